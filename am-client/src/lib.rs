@@ -1,0 +1,1 @@
+//! Submit jobs to Heddle or YARN, and write application masters.

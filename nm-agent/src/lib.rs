@@ -1,0 +1,1 @@
+//! Internal to Heddle: the node agent.

@@ -1,0 +1,1 @@
+//! Internal to Heddle: records, configuration files, Hadoop RPC, tokens and the node link.

@@ -1,0 +1,1 @@
+//! Internal to Heddle: a durable replicated log with snapshots.

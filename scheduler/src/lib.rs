@@ -1,0 +1,1 @@
+//! Internal to Heddle: queues, limits, placement and preemption, free of I/O and clocks.
