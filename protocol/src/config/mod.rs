@@ -1,0 +1,179 @@
+//! Hadoop's configuration files: layers of keys, each of which remembers where it was set.
+
+mod error;
+mod file;
+mod keys;
+mod managers;
+mod number;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod xml;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use error::{ConfigError, Origin, shown};
+pub use file::MAX_FILE_BYTES;
+pub use keys::{QUEUE_PREFIX, ineffective_keys, nearest};
+pub use managers::{Manager, managers};
+pub use number::Number;
+
+/// The files of a configuration folder, lowest layer first. The queue file lies above them all.
+pub const SITE_FILES: [&str; 4] = ["core-site.xml", YARN_SITE, "resource-types.xml", "node-resources.xml"];
+pub const YARN_SITE: &str = "yarn-site.xml";
+pub const QUEUE_FILE: &str = "capacity-scheduler.xml";
+
+/// One key space, built from layers. The last definition of a key wins unless an earlier one is final.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Configuration {
+    values: BTreeMap<String, (String, Origin)>,
+    finals: BTreeSet<String>,
+}
+
+impl Configuration {
+    /// Reads the [`SITE_FILES`] of a folder. Only `yarn-site.xml` has to be there.
+    pub fn load_dir(dir: &Path) -> Result<Self, ConfigError> {
+        if !dir.join(YARN_SITE).exists() {
+            let what = if dir.is_dir() { "this folder has no yarn-site.xml" } else { "no such folder" };
+            let advice =
+                "name a Hadoop configuration folder, such as the `conf` folder that `heddle up` writes";
+            return Err(ConfigError::new(Origin::file(dir), format!("{what}; {advice}")));
+        }
+        let mut conf = Self::default();
+        for path in SITE_FILES.iter().map(|name| dir.join(name)).filter(|path| path.exists()) {
+            conf.load_file(&path)?;
+        }
+        Ok(conf)
+    }
+
+    /// Reads a folder and then its queues: from `file`, else from its `capacity-scheduler.xml`, if it has one.
+    pub fn load_queues(dir: &Path, file: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut conf = Self::load_dir(dir)?;
+        let usual = dir.join(QUEUE_FILE);
+        if let Some(file) = file.or(usual.exists().then_some(&usual)) {
+            conf.load_file(file)?;
+        }
+        Ok(conf)
+    }
+
+    /// Adds one layer. A refused file changes nothing.
+    pub fn load_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        for property in xml::properties(path)? {
+            if self.finals.contains(&property.name) {
+                continue;
+            }
+            if property.is_final {
+                self.finals.insert(property.name.clone());
+            }
+            if !property.value.is_empty() {
+                self.values.insert(property.name, (property.value, property.origin));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets a key, even a final one. An empty value unsets it, since no file could hold one.
+    pub fn set(&mut self, key: &str, value: &str) {
+        if value.is_empty() {
+            self.remove(key);
+        } else {
+            self.values.insert(key.trim().to_owned(), (value.to_owned(), Origin::default()));
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.values.remove(key.trim());
+        self.finals.remove(key.trim());
+    }
+
+    /// Every key in order, with its value as it was written.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, (value, _))| (key.as_str(), value.as_str()))
+    }
+
+    pub fn contains(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    /// Where the winning definition of `key` is.
+    pub fn origin(&self, key: &str) -> Origin {
+        self.values.get(key).map(|(_, origin)| origin.clone()).unwrap_or_default()
+    }
+
+    fn written(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(|(value, _)| value.as_str())
+    }
+
+    /// The value with variables expanded and blanks kept. In an ACL, blanks have a meaning.
+    pub fn untrimmed(&self, key: &str) -> Result<Option<String>, ConfigError> {
+        let expand = |value| variables::expand(self, value).map_err(|expected| self.invalid(key, expected));
+        self.written(key).map(expand).transpose()
+    }
+
+    /// The value, expanded and trimmed. A blank value counts as absent.
+    pub fn text(&self, key: &str) -> Result<Option<String>, ConfigError> {
+        Ok(self.untrimmed(key)?.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()))
+    }
+
+    pub fn number<T: Number>(&self, key: &str, default: T) -> Result<T, ConfigError> {
+        let Some(text) = self.text(key)? else { return Ok(default) };
+        T::read(&text).ok_or_else(|| self.invalid(key, &T::expected()))
+    }
+
+    pub fn millis(&self, key: &str, default_ms: u64) -> Result<Duration, ConfigError> {
+        let Some(text) = self.text(key)? else { return Ok(Duration::from_millis(default_ms)) };
+        let millis = u64::read(&text).filter(|&millis| i64::try_from(millis).is_ok());
+        let expected = "a whole number of milliseconds, 0 or more, with no unit";
+        millis.map(Duration::from_millis).ok_or_else(|| self.invalid(key, expected))
+    }
+
+    /// As in Hadoop, anything but `true` or `false` gives the default; here it is logged as well.
+    pub fn flag(&self, key: &str, default: bool) -> Result<bool, ConfigError> {
+        let Some(text) = self.text(key)? else { return Ok(default) };
+        Ok(text.to_ascii_lowercase().parse().unwrap_or_else(|_| {
+            tracing::warn!("{}, so it counts as {default}", self.invalid(key, "true or false"));
+            default
+        }))
+    }
+
+    pub fn list(&self, key: &str) -> Result<Vec<String>, ConfigError> {
+        Ok(split_list(&self.text(key)?.unwrap_or_default()).map(str::to_owned).collect())
+    }
+
+    /// The text of the file that `key` names. A relative path starts at the file that sets the key.
+    pub fn file_named_by(&self, key: &str) -> Result<Option<(String, Origin)>, ConfigError> {
+        let Some(name) = self.text(key)? else { return Ok(None) };
+        let origin = self.origin(key);
+        let path = Path::new(&*origin.file).parent().unwrap_or(Path::new("")).join(name);
+        if !path.is_file() {
+            return Err(self.invalid(key, "the path of a file that exists"));
+        }
+        Ok(Some((file::read_text(&path)?, Origin::file(&path))))
+    }
+
+    /// An error that reads "FILE:LINE: KEY is `VALUE`; expected ...".
+    pub fn invalid(&self, key: &str, expected: &str) -> ConfigError {
+        ConfigError::invalid(self.origin(key), key, self.written(key), expected)
+    }
+
+    /// One file that loads as this configuration, with variables unexpanded.
+    pub fn to_xml(&self) -> String {
+        let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<configuration>\n");
+        for (key, value) in self.iter() {
+            let end = if self.finals.contains(key) { "<final>true</final>" } else { "" };
+            let (key, value) = (xml::escape(key), xml::escape(value));
+            let _ = writeln!(text, "  <property><name>{key}</name><value>{value}</value>{end}</property>");
+        }
+        text + "</configuration>\n"
+    }
+}
+
+/// The trimmed entries of a comma list, without the empty ones.
+pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
