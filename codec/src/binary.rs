@@ -22,8 +22,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     const SMALL: usize = 64 << 10;
     const MEDIUM: usize = 16 << 20;
     match bytes.len() {
-        0..=SMALL => decode_within(bytes, standard().with_limit::<{ 16 * SMALL }>()),
-        ..=MEDIUM => decode_within(bytes, standard().with_limit::<{ 16 * MEDIUM }>()),
+        length if length <= SMALL => decode_within(bytes, standard().with_limit::<{ 16 * SMALL }>()),
+        length if length <= MEDIUM => decode_within(bytes, standard().with_limit::<{ 16 * MEDIUM }>()),
         _ => decode_within(bytes, standard().with_limit::<{ 16 << 30 }>()),
     }
 }

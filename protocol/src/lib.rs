@@ -1,3 +1,7 @@
 //! Internal to Heddle: records, configuration files, Hadoop RPC, tokens and the node link.
 
+pub mod calls;
 pub mod config;
+pub mod daemon;
+pub mod link;
+pub mod records;

@@ -1,0 +1,38 @@
+//! Each request that an RM or a node agent serves, as a plain type with its reply.
+//!
+//! Hadoop RPC, HTTP and a forwarding follower all end in these, so no rule depends on the door.
+
+mod admin;
+mod client;
+mod container;
+mod master;
+mod status;
+
+pub use admin::*;
+pub use client::*;
+pub use container::*;
+pub use master::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use status::*;
+
+pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Hadoop's name for the method, where it has one.
+    const NAME: &'static str;
+    type Reply: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
+}
+
+/// Declares calls: `"name": pub struct Request { fields } -> Reply;`.
+#[macro_export]
+macro_rules! calls {
+    ($($(#[$meta:meta])* $name:literal: $vis:vis struct $request:ident { $($fields:tt)* } -> $reply:ty;)+) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        $vis struct $request { $($fields)* }
+
+        impl $crate::calls::Call for $request {
+            const NAME: &'static str = $name;
+            type Reply = $reply;
+        }
+    )+};
+}

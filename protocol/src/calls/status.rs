@@ -1,0 +1,26 @@
+//! JSON bodies under `/api/v1` that more than one program reads.
+
+use serde::{Deserialize, Serialize};
+
+/// `GET /api/v1/status`: what one RM says of itself. It answers with or without a leader.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagerStatus {
+    pub id: String,
+    pub pid: u32,
+    /// `leader` only while it serves; otherwise `follower` or `learner`.
+    pub role: String,
+    /// The leader that it knows of.
+    pub leader: Option<String>,
+    pub term: u64,
+    pub applied_index: u64,
+    /// The last entry that its snapshot covers.
+    pub snapshot_index: u64,
+    /// How many snapshots it has received from a leader since it started.
+    pub snapshots_installed: u64,
+}
+
+/// The body of every error under `/api/v1`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiError {
+    pub error: String,
+}

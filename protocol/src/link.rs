@@ -1,0 +1,138 @@
+//! The connection that a node agent keeps to the leading RM.
+//!
+//! The agent sends [`Hello::Node`] and then only [`Report`]s; the RM sends only [`Order`]s. A hello
+//! holds everything that the agent has, and the RM derives its orders afresh from committed state, so
+//! nothing is lost with a connection.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::records::{
+    ApplicationId, Completion, ContainerClaim, ContainerId, ExecutionType, ExitStatus, Keyring,
+    LaunchContext, NodeId, Resources, Signal, Timestamp, Token, Utilization,
+};
+
+pub const GREETING: codec::Greeting =
+    codec::Greeting { magic: *b"HDLK", version: 1, max_frame_bytes: 64 << 20 };
+
+/// The first message on an RM's resource-tracker port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hello {
+    Node(Box<NodeHello>),
+    /// Another RM, which forwards its callers' requests.
+    Follower,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeHello {
+    pub id: NodeId,
+    pub profile: NodeProfile,
+    /// Lists every live container and every unacknowledged completion.
+    pub heartbeat: Heartbeat,
+    /// The applications that have folders on the node and have not been cleaned up.
+    pub applications: Vec<ApplicationId>,
+}
+
+/// What is fixed while an agent runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeProfile {
+    /// `host:port` of its web server.
+    pub web: Arc<str>,
+    pub rack: String,
+    pub capacity: Resources,
+    /// How many opportunistic containers may wait on it.
+    pub queue_limit: u32,
+    pub pid: u32,
+    /// How it enforces limits, in words.
+    pub enforcement: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    Heartbeat(Heartbeat),
+    /// The agent has stopped its containers and is leaving.
+    Goodbye,
+}
+
+/// Sent at each interval, and at once when something happens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// Containers accepted or updated since the last report on this connection, queued ones included.
+    pub containers: Vec<HeldContainer>,
+    /// Each is sent once on a connection, and again in every later hello until it is acknowledged.
+    pub completed: Vec<Completion>,
+    pub health: Health,
+    /// How many opportunistic containers wait.
+    pub queued: u32,
+    /// Of every running container. Absent from the reports between intervals.
+    pub utilization: Option<Vec<(ContainerId, Utilization)>>,
+}
+
+/// A live container, in the version that the node enforces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldContainer {
+    pub id: ContainerId,
+    pub version: i32,
+    pub size: Resources,
+    pub execution: ExecutionType,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Health {
+    #[default]
+    Good,
+    /// Give it no new work, and leave what runs.
+    Full(String),
+    /// Give it no new work, and end what runs.
+    Bad(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// The first order from a leader. Repeated when the keys change.
+    Welcome {
+        keys: Keyring,
+        heartbeat_ms: u32,
+        cluster_timestamp: i64,
+    },
+    /// The only order from any other RM. `leader` is an RM's id.
+    TryElsewhere {
+        leader: Option<String>,
+    },
+    /// The node may not take part. The agent stops its containers and exits.
+    Shutdown {
+        reason: String,
+    },
+    /// May be repeated; the agent starts each id once.
+    StartMaster(Box<MasterLaunch>),
+    /// The RM has already ended the container. The agent never starts this id afterwards, and reports
+    /// the end only if it held the container.
+    Kill {
+        id: ContainerId,
+        exit: ExitStatus,
+        diagnostics: Arc<str>,
+    },
+    /// A container's next version. Ignored unless it is newer than the one held.
+    Update(Box<crate::records::Container>),
+    Signal {
+        id: ContainerId,
+        signal: Signal,
+    },
+    /// These completions are committed and may be forgotten.
+    Acknowledge(Vec<ContainerId>),
+    /// The application has ended: stop its containers, remove its work folders, and keep its logs.
+    CleanUp(ApplicationId),
+    /// Keep this many waiting opportunistic containers, and evict the newer ones.
+    LimitQueue(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MasterLaunch {
+    pub claim: ContainerClaim,
+    pub launch: LaunchContext,
+    /// The AMRM token, which the agent adds to the container's token file.
+    pub token: Token,
+    pub submitted: Timestamp,
+    pub max_attempts: u32,
+}

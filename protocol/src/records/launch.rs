@@ -1,0 +1,78 @@
+//! What a container runs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Timestamp, named_enum};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchContext {
+    /// Joined by spaces and run by bash, after YARN's expansions.
+    pub commands: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    /// By the name that each gets in the work folder.
+    pub resources: BTreeMap<String, LocalResource>,
+    /// In Hadoop's token storage format, or empty.
+    pub tokens: Vec<u8>,
+    pub service_data: BTreeMap<String, Vec<u8>>,
+    pub acls: ApplicationAcls,
+    /// Extension: when present it is run in place of `commands`, with no shell and no expansion.
+    pub exact: Option<ExactCommand>,
+}
+
+/// A program whose arguments and variables reach it byte for byte. Its output goes to the files
+/// `stdout` and `stderr` in the container's log folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExactCommand {
+    /// The program, then its arguments.
+    pub arguments: Vec<Vec<u8>>,
+    pub environment: Vec<(String, Vec<u8>)>,
+}
+
+/// Who besides the owner may view and modify an application, in Hadoop's `users groups` form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApplicationAcls {
+    pub view: Option<String>,
+    pub modify: Option<String>,
+}
+
+/// A file that the node fetches before the container starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalResource {
+    pub url: ResourceUrl,
+    pub kind: LocalResourceKind,
+    pub visibility: Visibility,
+    pub size: i64,
+    /// Must equal the source's modification time.
+    pub modified: Timestamp,
+    /// For [`LocalResourceKind::Pattern`]: which entries to unpack.
+    pub pattern: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ResourceUrl {
+    pub scheme: String,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    /// Not percent-encoded.
+    pub path: String,
+}
+
+named_enum! {
+    /// Whether a fetched file is unpacked.
+    LocalResourceKind {
+        File = "FILE",
+        Archive = "ARCHIVE",
+        Pattern = "PATTERN",
+    }
+}
+
+named_enum! {
+    /// Which containers may share one copy of a fetched file.
+    Visibility {
+        Public = "PUBLIC",
+        Private = "PRIVATE",
+        Application = "APPLICATION",
+    }
+}

@@ -1,0 +1,53 @@
+//! A queue, as Hadoop's clients see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ApplicationReport, Resources, named_enum};
+
+named_enum! {
+    /// Whether a queue takes new applications.
+    QueueState {
+        Running = "RUNNING",
+        Draining = "DRAINING",
+        Stopped = "STOPPED",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueInfo {
+    pub name: String,
+    pub path: String,
+    pub state: QueueState,
+    pub weight: Option<f32>,
+    pub max_parallel_applications: Option<i32>,
+    pub labels: BTreeSet<String>,
+    pub default_label: Option<String>,
+    pub preemption_disabled: bool,
+    pub intra_queue_preemption_disabled: bool,
+    /// By label. The default partition, `""`, is always present.
+    pub partitions: BTreeMap<String, QueueShare>,
+    pub waiting_applications: u32,
+    pub active_applications: u32,
+    pub children: Vec<QueueInfo>,
+    pub applications: Vec<ApplicationReport>,
+}
+
+/// A queue's share and use of one partition. Shares are fractions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueShare {
+    pub capacity: f32,
+    pub absolute_capacity: f32,
+    pub maximum_capacity: f32,
+    pub absolute_maximum_capacity: f32,
+    pub master_fraction: f32,
+    /// Use as a fraction of the guarantee.
+    pub used_capacity: f32,
+    pub guaranteed: Resources,
+    pub maximum: Resources,
+    pub used: Resources,
+    pub reserved: Resources,
+    pub pending: Resources,
+    pub containers: u32,
+}
