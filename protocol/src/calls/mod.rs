@@ -5,12 +5,14 @@
 mod admin;
 mod client;
 mod container;
+mod logs;
 mod master;
 mod status;
 
 pub use admin::*;
 pub use client::*;
 pub use container::*;
+pub use logs::*;
 pub use master::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -139,7 +139,25 @@ pub struct ContainerStatus {
     pub diagnostics: String,
     pub size: Resources,
     pub execution: ExecutionType,
+    /// Extension: present while the container runs.
+    pub memory: Option<MemoryUse>,
 }
+
+/// A running container's memory, as its node last measured it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryUse {
+    /// Without the file cache, which the kernel gives back when it must.
+    pub present_mb: i64,
+    pub peak_mb: i64,
+    /// What the node enforces. After a decrease below the present use it stays above the container's size
+    /// until the container has given the memory back.
+    pub limit_mb: i64,
+    /// An elastic container has reached its limit, and waits for an increase.
+    pub held_at_limit: bool,
+}
+
+/// A container is elastic if its launch environment sets this variable to more MiB than its size.
+pub const MEMORY_CEILING_VARIABLE: &str = "HEDDLE_MEMORY_CEILING_MB";
 
 /// A live container as the RM reports it to clients.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
