@@ -27,6 +27,8 @@ pub enum Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeHello {
     pub id: NodeId,
+    /// Rises with each connection that this process opens, so that a late hello cannot undo a newer one.
+    pub sequence: u64,
     pub profile: NodeProfile,
     /// Lists every live container and every unacknowledged completion.
     pub heartbeat: Heartbeat,

@@ -6,7 +6,7 @@ use crate::calls;
 use crate::records::{NodeId, NodeLabel};
 
 calls! {
-    /// Applies the queue file in the configuration folder of the RM that was called.
+    /// Applies the queue file in the leader's configuration folder.
     "refreshQueues": pub struct RefreshQueues {} -> ();
 
     "addToClusterNodeLabels": pub struct AddLabels { pub labels: Vec<NodeLabel> } -> ();
