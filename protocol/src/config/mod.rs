@@ -5,6 +5,7 @@ mod file;
 mod keys;
 mod managers;
 mod number;
+mod resources;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -22,6 +23,7 @@ pub use file::MAX_FILE_BYTES;
 pub use keys::{QUEUE_PREFIX, ineffective_keys, nearest};
 pub use managers::{Manager, managers};
 pub use number::Number;
+pub use resources::{amount, resource_types, resource_types_from};
 
 /// The files of a configuration folder, lowest layer first. The queue file lies above them all.
 pub const SITE_FILES: [&str; 4] = ["core-site.xml", YARN_SITE, "resource-types.xml", "node-resources.xml"];
@@ -173,7 +175,7 @@ impl Configuration {
     }
 }
 
-/// The trimmed entries of a comma list, without the empty ones.
+/// The trimmed entries of a comma list, without the empty ones. A line break separates entries too.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+    text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty())
 }

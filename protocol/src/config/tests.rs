@@ -3,6 +3,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use super::*;
+use crate::records::Unit;
 
 const XI: &str = r#"xmlns:xi="http://www.w3.org/2001/XInclude""#;
 
@@ -198,4 +199,16 @@ fn keys_with_no_effect_are_listed_with_the_nearest_real_key() {
             "yarn.sharedcache.enabled has no effect",
         ]
     );
+}
+
+#[test]
+fn resource_types_have_units_and_amounts_are_converted_to_them() {
+    let mut conf =
+        with(&[("yarn.resource-types", "disk, yarn.io/gpu"), ("yarn.resource-types.disk.units", "G")]);
+    let units: Vec<_> = resource_types(&conf).unwrap().custom.iter().map(|declared| declared.unit).collect();
+    assert_eq!(units, [Unit::Giga, Unit::One]);
+    conf.set("yarn.resource-types.disk.units", "GB");
+    assert_refused(resource_types(&conf), "yarn.resource-types.disk.units is `GB`");
+    let amounts = ["512", "8Gi", "8 G", "8g", "1.5Gi", "-1"].map(|text| amount(text, Unit::Mebi));
+    assert_eq!(amounts, [Some(512), Some(8192), Some(7629), None, None, None]);
 }
