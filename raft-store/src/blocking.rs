@@ -1,0 +1,21 @@
+//! The only way that work leaves the Raft thread, which must stay free to renew the lease.
+
+/// Work on fewer bytes than this costs less than the trip to another thread.
+pub(crate) const INLINE_BYTES: usize = 32 << 10;
+
+/// Runs work that waits for the disk or is large.
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is stopping, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+pub(crate) async fn off_thread_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if bytes < INLINE_BYTES { work() } else { off_thread(work).await }
+}

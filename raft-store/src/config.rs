@@ -1,0 +1,89 @@
+//! What a member is told when it starts.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::StartError;
+
+/// A member's name, such as `rm1`.
+pub type MemberId = String;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub id: MemberId,
+    /// The data folder. It is created if absent.
+    pub dir: PathBuf,
+    /// The `host:port` of each member's peer socket, this member's included.
+    pub members: BTreeMap<MemberId, String>,
+    pub timing: Timing,
+    pub compaction: Compaction,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How often the leader renews its lease.
+    pub heartbeat: Duration,
+    /// The time over which members take turns to stand, and the least that an election is given.
+    pub election_min: Duration,
+    /// The lease: how long a member that heard from the leader refuses to elect another.
+    pub election_max: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_millis(50),
+            election_min: Duration::from_millis(100),
+            election_max: Duration::from_millis(200),
+        }
+    }
+}
+
+impl Timing {
+    /// How long a leader carries on without an answer from a quorum.
+    pub(crate) fn patience(&self) -> Duration {
+        self.election_max * 5
+    }
+}
+
+/// When to take a snapshot and drop the log behind it. Either threshold is enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Compaction {
+    pub after_entries: u64,
+    pub after_bytes: u64,
+    /// Entries kept behind a snapshot, so that a member that lags a little does not need it.
+    pub keep_entries: u64,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { after_entries: 20_000, after_bytes: 64 << 20, keep_entries: 2_000 }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), StartError> {
+        let Timing { heartbeat, election_min, election_max } = self.timing;
+        let rising = [Duration::ZERO, heartbeat, election_min, election_max, Duration::from_secs(3600)];
+        let problem = if !self.members.contains_key(&self.id) {
+            format!("{:?} is not one of the members ({})", self.id, names(&self.members))
+        } else if !rising.is_sorted_by(|shorter, longer| shorter < longer) {
+            format!(
+                "the heartbeat ({heartbeat:?}) and the election timeouts ({election_min:?} and \
+                 {election_max:?}) must each be longer than the one before, above zero and under an hour"
+            )
+        } else if self.compaction.after_entries == 0 || self.compaction.after_bytes == 0 {
+            "the entries and the bytes between snapshots must each be at least 1".to_owned()
+        } else if self.dir.to_str().is_none_or(str::is_empty) {
+            format!("the data folder's path {:?} is empty or is not UTF-8", self.dir)
+        } else {
+            return Ok(());
+        };
+        Err(StartError::Config(problem))
+    }
+}
+
+pub(crate) fn names(members: &BTreeMap<MemberId, String>) -> String {
+    members.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,74 @@
+//! Passes the leadership on without waiting for the lease to run out.
+
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::timeout;
+
+use super::lease::Lease;
+use crate::node::Node;
+use crate::types::Name;
+use crate::{HandOverError, MemberId, Role};
+
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), HandOverError> {
+    let mut view = node.view.subscribe();
+    if view.borrow().role != Role::Leader {
+        return Err(HandOverError::NotLeader);
+    }
+    let successor = match to {
+        Some(id) => Name::new(&id),
+        None => best_successor(node).ok_or(HandOverError::NoSuccessor)?,
+    };
+    if successor == node.name {
+        return Ok(());
+    }
+    if !node.voters().all().contains(&successor) {
+        return Err(HandOverError::NotAVoter(successor.to_string()));
+    }
+    // Resigning cannot be undone, so first see that the successor is there and has the log.
+    if !timeout(CATCH_UP_TIMEOUT, await_ready(node, &successor)).await.unwrap_or(false) {
+        return Err(HandOverError::NotReady(successor.to_string()));
+    }
+    if view.borrow().role != Role::Leader {
+        return Err(HandOverError::NotLeader);
+    }
+    tracing::info!(%successor, "handing over");
+    node.lease.send_modify(Lease::resign);
+    node.withdraw_leadership();
+    node.raft.trigger().transfer_leader(successor).await.map_err(|_| HandOverError::NotLeader)?;
+    let succeeded = view.wait_for(|view| view.role != Role::Leader && view.leader.is_some());
+    timeout(ELECTION_TIMEOUT, succeeded).await.map(drop).map_err(|_| HandOverError::TimedOut)
+}
+
+/// Of the voters that answer, the one with the most of the log, and then the latest to answer.
+fn best_successor(node: &Node) -> Option<Name> {
+    let voters = node.voters();
+    let others = voters.all().into_iter().filter(|name| **name != node.name && answers(node, name));
+    others.max_by_key(|name| (matched(node, name), node.lease.borrow().last_answer(name))).cloned()
+}
+
+async fn await_ready(node: &Node, successor: &Name) -> bool {
+    let (asked, last) = (tokio::time::Instant::now(), node.last_position().map(|last| last.index));
+    let mut lease = node.lease.subscribe();
+    // A successor that has just died looks ready, until it is made to answer once more.
+    while lease.borrow_and_update().last_answer(successor) < Some(asked) || matched(node, successor) < last {
+        let silent = asked.elapsed() > node.timing.patience() && !answers(node, successor);
+        if silent || lease.changed().await.is_err() {
+            return false;
+        }
+    }
+    true
+}
+
+fn answers(node: &Node, member: &Name) -> bool {
+    node.lease.borrow().last_answer(member).is_some_and(|at| at.elapsed() < node.timing.patience())
+}
+
+fn matched(node: &Node, member: &Name) -> Option<u64> {
+    let metrics = node.raft.data_metrics();
+    let metrics = metrics.borrow_watched();
+    metrics.replication.as_ref()?.get(member)?.map(|position| position.index)
+}

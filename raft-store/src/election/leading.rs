@@ -1,0 +1,126 @@
+//! What an elected member does: renew the lease, and offer a [`Leadership`] while it has a quorum.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::lease::Lease;
+use super::voting;
+use crate::Leadership;
+use crate::node::{Node, STALL};
+use crate::peer::client::Client;
+use crate::peer::messages::{Heartbeat, Reply, Request};
+use crate::types::{Name, Types};
+
+/// How often openraft sends an empty append, which shows that the followers' disks still work.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs for as long as openraft has this member as the leader of `term`.
+pub(crate) async fn lead(node: &Node, term: u64) -> Result<Infallible, Fatal<Types>> {
+    node.lease.send_replace(Lease::new(&node.name, term, node.voters(), node.timing, Instant::now()));
+    let mut members: Vec<_> = node.peers().into_iter().map(|(name, client)| (name, Some(client))).collect();
+    if !members.is_empty() {
+        // The leader is one of the voters, and must promise like the others.
+        members.push((node.name.clone(), None));
+    }
+    let heartbeats = async {
+        join_all(members.into_iter().map(|(name, client)| send_heartbeats(node, term, name, client))).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        never = heartbeats => never,
+        stopped = offer_leaderships(node, term) => stopped,
+        stopped = probe(node) => stopped,
+    }
+}
+
+async fn send_heartbeats(node: &Node, term: u64, member: Name, mut client: Option<Client>) {
+    let mut ticks = interval(node.timing.heartbeat);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        let sent = Instant::now();
+        let binding = node.lease.borrow().has_quorum(sent);
+        let heartbeat = Heartbeat { term, leader: node.name.clone(), binding };
+        let reply = match &mut client {
+            Some(client) => client.call(&Request::Heartbeat(heartbeat), node.timing.patience()).await,
+            None => Ok(voting::on_heartbeat(node, &heartbeat).await),
+        };
+        if let Ok(Reply::Yes | Reply::Returned) = reply {
+            node.lease.send_modify(|lease| lease.on_answer(&member, sent, binding));
+        }
+        match reply {
+            Ok(Reply::Yes) => {}
+            // An append tells a member that has returned what is committed, and us of a later term.
+            // If openraft has stopped, the member's main loop reports it.
+            Ok(_) => {
+                let _ = node.raft.trigger().reset_backoff([member.clone()]).await;
+                let _ = node.raft.trigger().heartbeat().await;
+            }
+            Err(error) => node.note_unreachable(&member, &error),
+        }
+        ticks.tick().await;
+    }
+}
+
+async fn probe(node: &Node) -> Result<Infallible, Fatal<Types>> {
+    loop {
+        sleep(PROBE_INTERVAL).await;
+        node.raft.trigger().heartbeat().await?;
+    }
+}
+
+async fn offer_leaderships(node: &Node, term: u64) -> Result<Infallible, Fatal<Types>> {
+    // Once the term's first entry is applied, so is every entry that an earlier leader acknowledged.
+    let mut metrics = node.raft.data_metrics();
+    while metrics.borrow_watched().last_applied.is_none_or(|applied| *applied.leader_id < term) {
+        metrics.changed().await.map_err(|_| Fatal::Stopped)?;
+    }
+    let mut lease = node.lease.subscribe();
+    loop {
+        while !(lease.borrow_and_update().holds(Instant::now()) && disks_answer(node)) {
+            lease.changed().await.map_err(|_| Fatal::Stopped)?;
+        }
+        serve_one_leadership(node, term).await?;
+    }
+}
+
+async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>> {
+    let (leadership, mut proposals) = Leadership::new(term, node.lease.subscribe());
+    let _ends_with_this_future = leadership.ended().clone().drop_guard();
+    tracing::info!(term, "leading");
+    node.show_leader(Some((&node.name, term)));
+    node.leadership.send_replace(Some(leadership.clone()));
+    let forward = async {
+        while let Some((command, responder)) = proposals.recv().await {
+            node.raft.write(command).with_leader(term).responder(responder).await?;
+        }
+        Ok(())
+    };
+    let quorum_lost = async {
+        while node.lease.borrow().has_quorum(Instant::now()) && disks_answer(node) {
+            sleep(node.timing.election_max).await;
+        }
+        tracing::warn!(term, "no longer leading: a majority of the members does not answer");
+    };
+    tokio::select! {
+        biased;
+        () = leadership.lost() => {}
+        forwarded = forward => forwarded.map_err(|fatal: Fatal<Types>| fatal)?,
+        () = quorum_lost => {}
+    }
+    node.withdraw_leadership();
+    Ok(())
+}
+
+/// False if a quorum answers heartbeats but has long stored nothing, so that proposals would hang.
+fn disks_answer(node: &Node) -> bool {
+    let acknowledged = node.raft.data_metrics().borrow_watched().last_quorum_acked;
+    acknowledged.is_some_and(|sent| sent.into_inner().elapsed() < STALL)
+        || node.voters().is_quorum(|name| *name == node.name)
+}

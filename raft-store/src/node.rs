@@ -1,0 +1,258 @@
+//! One running member: openraft, and the state that the tasks around it share.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+use openraft::{ServerState, SnapshotPolicy};
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use crate::blocking::off_thread;
+use crate::election::lease::Lease;
+use crate::election::promise::Promise;
+use crate::election::{Voters, campaign, leading};
+use crate::peer::client::{CallError, Client, Dialer};
+use crate::peer::server;
+use crate::records::{Position, Vote};
+use crate::storage::folder::Checked;
+use crate::storage::log::LogStore;
+use crate::storage::machine::Signals;
+use crate::types::{Name, Raft, StoredMembership, Types};
+use crate::{
+    Compaction, Config, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError, Timing,
+    Transport, View,
+};
+
+/// How long a disk may take before the member behind it counts as gone.
+pub(crate) const STALL: Duration = Duration::from_secs(20);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) struct Node {
+    pub(crate) name: Name,
+    pub(crate) timing: Timing,
+    pub(crate) raft: Raft,
+    pub(crate) dialer: Dialer,
+    pub(crate) promise: Mutex<Promise>,
+    pub(crate) lease: watch::Sender<Lease>,
+    pub(crate) leadership: watch::Sender<Option<Leadership>>,
+    pub(crate) view: watch::Sender<View>,
+    signals: Arc<Signals>,
+    /// The last warning about each member that could not be reached, and when it was given.
+    warnings: std::sync::Mutex<BTreeMap<Name, (String, Instant)>>,
+}
+
+impl Node {
+    pub(crate) async fn start(
+        config: Config,
+        folder: Checked,
+        transport: Arc<dyn Transport>,
+    ) -> Result<Arc<Self>, StartError> {
+        let may_have_promised = !folder.is_new && config.members.len() > 1;
+        let promise = Promise::new(config.timing, may_have_promised, Instant::now());
+        let identity = Arc::new(folder.identity.clone());
+        let dialer = Dialer { transport, identity, configured: Arc::new(config.members) };
+        let (log, machine) = off_thread(move || folder.open()).await?;
+        let (name, signals) = (Name::new(&config.id), machine.signals.clone());
+        let failed = |error: Fatal<Types>| StartError::Raft(error.to_string());
+        let settings = Arc::new(settings(config.compaction));
+        let raft = Raft::new(name.clone(), settings, dialer.clone(), LogStore::new(log), machine)
+            .await
+            .map_err(failed)?;
+        // Once openraft answers, its metrics hold the stored term and members.
+        raft.is_initialized().await.map_err(failed)?;
+        let node = Self {
+            name,
+            timing: config.timing,
+            raft,
+            dialer,
+            promise: Mutex::new(promise),
+            lease: watch::Sender::new(Lease::none(config.timing, Instant::now())),
+            leadership: watch::Sender::new(None),
+            view: watch::Sender::default(),
+            signals,
+            warnings: std::sync::Mutex::default(),
+        };
+        node.show_members();
+        Ok(Arc::new(node))
+    }
+
+    /// Returns only if openraft stops, with the reason.
+    pub(crate) async fn run(self: &Arc<Self>, listener: Box<dyn Listener>) -> String {
+        let Err(noticed) = tokio::select! {
+            biased;
+            never = server::serve(self, listener) => Ok(never),
+            stopped = self.play_roles() => stopped,
+            stopped = self.compact() => stopped,
+        };
+        self.raft.is_initialized().await.err().unwrap_or(noticed).to_string()
+    }
+
+    pub(crate) async fn stop(&self) {
+        self.step_down();
+        self.show_leader(None);
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::warn!(%error, "replication did not stop cleanly");
+        }
+    }
+
+    /// Leads or campaigns, and starts afresh whenever the term led or the membership changes.
+    async fn play_roles(&self) -> Result<Infallible, Fatal<Types>> {
+        let mut metrics = self.raft.server_metrics();
+        let standing = |metrics: &openraft::metrics::RaftServerMetrics<Types>| {
+            let vote = Vote::from(&metrics.vote);
+            let leads = metrics.state == ServerState::Leader && vote.candidate == self.name;
+            (leads.then_some(vote.term), *metrics.membership_config.log_id())
+        };
+        loop {
+            let current = standing(&metrics.borrow_watched());
+            self.show_members();
+            let role = async {
+                match current.0 {
+                    Some(term) => leading::lead(self, term).await,
+                    None => campaign::campaign(self).await,
+                }
+            };
+            let changed = async {
+                while standing(&metrics.borrow_watched()) == current {
+                    metrics.changed().await.map_err(|_| Fatal::Stopped)?;
+                }
+                Ok::<(), Fatal<Types>>(())
+            };
+            tokio::select! {
+                biased;
+                changed = changed => changed?,
+                stopped = role => return stopped,
+            }
+            self.step_down();
+        }
+    }
+
+    async fn compact(&self) -> Result<Infallible, Fatal<Types>> {
+        loop {
+            self.signals.snapshot_due.notified().await;
+            // Entries are large, so keeping a number of them behind the snapshot would not bound the disk.
+            let previous = self.raft.data_metrics().borrow_watched().snapshot;
+            if let Some(previous) = previous {
+                self.raft.trigger().purge_log(previous.index).await?;
+            }
+            self.raft.trigger().snapshot().await?;
+        }
+    }
+
+    fn step_down(&self) {
+        self.lease.send_modify(Lease::resign);
+        self.withdraw_leadership();
+    }
+
+    pub(crate) fn withdraw_leadership(&self) {
+        if self.view.borrow().role == Role::Leader {
+            self.show_leader(None);
+        }
+        if let Some(leadership) = self.leadership.send_replace(None) {
+            leadership.ended().cancel();
+        }
+    }
+
+    pub(crate) fn show_leader(&self, leader: Option<(&Name, u64)>) {
+        let votes = self.membership().voter_ids().any(|name| name == self.name);
+        let role = match leader {
+            Some((name, _)) if *name == self.name => Role::Leader,
+            _ if !votes => Role::Learner,
+            Some(_) => Role::Follower,
+            None => Role::Candidate,
+        };
+        self.view.send_if_modified(|view| {
+            let term = leader.map_or(view.term, |(_, term)| term);
+            let shown = (role, leader.map(|(name, _)| name.to_string()), term);
+            let changed = (view.role, &view.leader, view.term) != (shown.0, &shown.1, shown.2);
+            (view.role, view.leader, view.term) = shown;
+            changed
+        });
+    }
+
+    fn show_members(&self) {
+        let (membership, voters) = (self.membership(), self.voters());
+        let member = |name, logged| Member {
+            address: self.dialer.address(name, logged),
+            voter: voters.all().contains(name),
+        };
+        let members =
+            membership.nodes().map(|(name, node)| (name.to_string(), member(name, &node.addr))).collect();
+        self.view.send_if_modified(|view| std::mem::replace(&mut view.members, members) != view.members);
+    }
+
+    /// Warns when the reason is new, and now and then while it lasts.
+    pub(crate) fn note_unreachable(&self, member: &Name, error: &CallError) {
+        let reason = error.to_string();
+        let mut warnings = self.warnings.lock().expect("no panic under this lock");
+        if warnings.get(member).is_none_or(|(last, at)| *last != reason || at.elapsed() > WARNING_INTERVAL) {
+            tracing::warn!(%member, %reason, "cannot reach a member");
+            warnings.insert(member.clone(), (reason, Instant::now()));
+        }
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.raft.metrics().borrow_watched().current_term
+    }
+
+    pub(crate) fn last_position(&self) -> Option<Position> {
+        self.raft.data_metrics().borrow_watched().last_log.map(Into::into)
+    }
+
+    fn membership(&self) -> Arc<StoredMembership> {
+        self.raft.server_metrics().borrow_watched().membership_config.clone()
+    }
+
+    pub(crate) fn voters(&self) -> Voters {
+        Voters(self.membership().get_joint_config().clone())
+    }
+
+    /// A new client for each of the other members.
+    pub(crate) fn peers(&self) -> Vec<(Name, Client)> {
+        let membership = self.membership();
+        let others = membership.nodes().filter(|(name, _)| **name != self.name);
+        others.map(|(name, node)| (name.clone(), self.dialer.client(name, &node.addr))).collect()
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let metrics = self.raft.data_metrics().borrow_watched().clone();
+        let index = |position: Option<crate::types::LogId>| position.map_or(0, |position| position.index);
+        let others = metrics.replication.into_iter().flatten().filter(|(name, _)| *name != self.name);
+        let followers = others.map(|(name, matched)| {
+            let silent_ms = self.lease.borrow().last_answer(&name).map(|at| at.elapsed().as_millis() as u64);
+            (name.to_string(), FollowerProgress { matched_index: index(matched), silent_ms })
+        });
+        Progress {
+            last_index: index(metrics.last_log),
+            applied_index: index(metrics.last_applied),
+            snapshot_index: index(metrics.snapshot),
+            snapshots_installed: self.signals.snapshots_installed.load(Ordering::Relaxed),
+            followers: followers.collect(),
+        }
+    }
+}
+
+fn settings(compaction: Compaction) -> openraft::Config {
+    let stall_ms = STALL.as_millis() as u64;
+    openraft::Config {
+        // `election` keeps the time. What is left of these three is the limit on a probe, the limit on a
+        // vote, and how long after the last acknowledgement a leader still accepts writes.
+        enable_tick: false,
+        heartbeat_interval: stall_ms / 2,
+        election_timeout_min: stall_ms,
+        election_timeout_max: stall_ms * 2,
+        // Otherwise a leader that is restarted quickly resumes its term, with a state that is behind.
+        enable_leader_restore: Some(false),
+        // A member whose damaged folder was moved aside comes back with an empty log.
+        allow_log_reversion: Some(true),
+        backoff: "50ms 100ms ...2s".to_owned(),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(compaction.after_entries),
+        max_in_snapshot_log_to_keep: compaction.keep_entries,
+        ..openraft::Config::default()
+    }
+}

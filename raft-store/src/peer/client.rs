@@ -1,0 +1,97 @@
+//! A connection to one member, made when it is first needed and again after any failure.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use codec::{ChannelError, Receiver, Sender};
+
+use super::messages::{GREETING, Reply, Request};
+use super::transport::Transport;
+use crate::MemberId;
+use crate::storage::folder::Identity;
+use crate::types::Name;
+
+/// Short, so that a link that comes back is not left waiting on TCP's slow retries.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("no answer in time")]
+    TimedOut(#[from] tokio::time::error::Elapsed),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Knows how to reach the other members.
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) configured: Arc<BTreeMap<MemberId, String>>,
+}
+
+impl Dialer {
+    /// The configuration overrides the log, so that a member can move.
+    pub(crate) fn address(&self, member: &Name, logged: &str) -> String {
+        self.configured.get(&member.to_string()).map_or(logged, String::as_str).to_owned()
+    }
+
+    pub(crate) fn client(&self, member: &Name, logged_address: &str) -> Client {
+        Client {
+            transport: self.transport.clone(),
+            address: self.address(member, logged_address),
+            callee: Identity { member: member.to_string(), founders: self.identity.founders.clone() },
+            channel: None,
+        }
+    }
+}
+
+pub(crate) struct Client {
+    transport: Arc<dyn Transport>,
+    address: String,
+    callee: Identity,
+    /// Taken during a call, so that a call that is abandoned cannot leave its reply for the next.
+    /// The mutex is only there because openraft wants a client to be `Sync`.
+    channel: Option<tokio::sync::Mutex<(Sender, Receiver)>>,
+}
+
+impl Client {
+    pub(crate) async fn call(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
+        tokio::time::timeout(timeout, async {
+            // A kept connection may have been closed since. Every request is safe to repeat.
+            if let Some(kept) = self.channel.take()
+                && let Ok(reply) = self.exchange(kept.into_inner(), request).await
+            {
+                return Ok(reply);
+            }
+            let channel = tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await??;
+            self.exchange(channel, request).await
+        })
+        .await?
+    }
+
+    async fn exchange(
+        &mut self,
+        mut channel: (Sender, Receiver),
+        request: &Request,
+    ) -> Result<Reply, CallError> {
+        channel.0.send(request).await?;
+        let reply = channel.1.receive().await?;
+        self.channel = Some(channel.into());
+        Ok(reply)
+    }
+
+    async fn connect(&self) -> Result<(Sender, Receiver), CallError> {
+        let socket = self.transport.connect(&self.address).await?;
+        let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+        sender.send(&self.callee).await?;
+        receiver.receive::<Result<(), String>>().await?.map_err(CallError::Refused)?;
+        Ok((sender, receiver))
+    }
+}

@@ -1,0 +1,137 @@
+//! openraft's calls, as our messages.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::impls::BasicNode;
+use openraft::network::v2::RaftNetworkV2;
+use openraft::network::{RPCOption, RaftNetworkFactory};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+
+use super::client::{CallError, Client, Dialer};
+use super::messages::{Append, Ballot, Reply, Request, SNAPSHOT_CHUNK_BYTES};
+use crate::blocking::off_thread;
+use crate::records::Vote;
+use crate::storage::snapshots::SnapshotData;
+use crate::types::{Name, RaftVote, Snapshot, Types};
+
+/// These calls wait for the other member's disk. Heartbeats find a dead member long before this does.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+
+impl RaftNetworkFactory<Types> for Dialer {
+    type Network = Client;
+
+    async fn new_client(&mut self, member: Name, node: &BasicNode) -> Client {
+        self.client(&member, &node.addr)
+    }
+}
+
+impl From<CallError> for RPCError<Types> {
+    fn from(error: CallError) -> Self {
+        Unreachable::new(&error).into()
+    }
+}
+
+fn refused() -> CallError {
+    CallError::Refused("the member declined".to_owned())
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = SnapshotData;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let append = Append {
+            leader: (&request.vote).into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        match self.call(&Request::Append(append), CALL_TIMEOUT).await? {
+            Reply::Yes => Ok(AppendEntriesResponse::Success),
+            Reply::Conflict if request.prev_log_id.is_some() => Ok(AppendEntriesResponse::Conflict),
+            Reply::CurrentVote(vote) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
+            _ => Err(refused().into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let Vote { term, candidate, .. } = (&request.vote).into();
+        let last = request.last_log_id.map(Into::into);
+        let ballot = Ballot { term, candidate, last, handed_over: request.leadership_transfer };
+        match self.call(&Request::Vote(ballot), CALL_TIMEOUT).await? {
+            Reply::Voted { vote, granted, last } => {
+                Ok(VoteResponse::new(RaftVote::from(vote), last.map(Into::into), granted))
+            }
+            _ => Err(refused().into()),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: RaftVote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            sent = self.send_snapshot((&vote).into(), snapshot.snapshot) => match sent {
+                Ok(vote) => Ok(SnapshotResponse::new(vote.into())),
+                Err(error) => Err(Unreachable::new(&error).into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let hand_over = Request::HandOver {
+            leader: request.from_leader().into(),
+            successor: request.to_node_id().clone(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        match self.call(&hand_over, CALL_TIMEOUT).await? {
+            Reply::Yes => Ok(Ok(())),
+            _ => Err(refused().into()),
+        }
+    }
+}
+
+impl Client {
+    async fn send_snapshot(&mut self, leader: Vote, data: SnapshotData) -> Result<Vote, CallError> {
+        // An empty chunk first, so that the file is not read again and again for a member that is down.
+        self.send_chunk(0, Bytes::new()).await?;
+        let sealed = off_thread(move || data.load()).await?.sealed;
+        for offset in (0..sealed.len()).step_by(SNAPSHOT_CHUNK_BYTES) {
+            self.send_chunk(offset, sealed.slice(offset..sealed.len().min(offset + SNAPSHOT_CHUNK_BYTES)))
+                .await?;
+        }
+        match self.call(&Request::InstallSnapshot { leader }, INSTALL_TIMEOUT).await? {
+            Reply::CurrentVote(vote) => Ok(vote),
+            _ => Err(refused()),
+        }
+    }
+
+    async fn send_chunk(&mut self, offset: usize, bytes: Bytes) -> Result<(), CallError> {
+        match self.call(&Request::SnapshotChunk { offset: offset as u64, bytes }, CALL_TIMEOUT).await? {
+            Reply::Yes => Ok(()),
+            _ => Err(refused()),
+        }
+    }
+}

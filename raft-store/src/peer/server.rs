@@ -1,0 +1,141 @@
+//! Answers the other members. Whatever goes wrong on a connection ends only that connection.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use codec::{ChannelError, Receiver, Sender};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::messages::{Append, GREETING, Reply, Request};
+use super::transport::{Listener, Socket};
+use crate::blocking::off_thread;
+use crate::election::voting;
+use crate::node::Node;
+use crate::records::Vote;
+use crate::storage::folder::Identity;
+use crate::storage::snapshots::Image;
+
+const MAX_CONNECTIONS: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_SNAPSHOT_BYTES: usize = 16 << 30;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) async fn serve(node: &Arc<Node>, mut listener: Box<dyn Listener>) -> Infallible {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok(socket) if connections.len() < MAX_CONNECTIONS => {
+                let node = node.clone();
+                connections.spawn(async move {
+                    if let Err(reason) = converse(&node, socket).await {
+                        tracing::debug!(%reason, "closed a peer connection");
+                    }
+                });
+            }
+            Ok(_) => tracing::debug!("refused a peer connection: {MAX_CONNECTIONS} are open"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a peer connection");
+                sleep(node.timing.heartbeat).await;
+            }
+        }
+    }
+}
+
+async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
+    let (mut sender, mut receiver) = timeout(HANDSHAKE_TIMEOUT, handshake(node, socket)).await??;
+    let mut snapshot = Vec::new();
+    loop {
+        let request = match timeout(IDLE_TIMEOUT, receiver.receive()).await? {
+            Err(ChannelError::Closed) => return Ok(()),
+            request => request?,
+        };
+        let reply = answer(node, request, &mut snapshot).await?;
+        timeout(IDLE_TIMEOUT, sender.send(&reply)).await??;
+    }
+}
+
+/// Turns away a caller that wants another member, or a member of another cluster that had this port.
+async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<(Sender, Receiver), Failure> {
+    let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+    let Identity { member, founders } = &*node.dialer.identity;
+    let verdict = if receiver.receive::<Identity>().await? == *node.dialer.identity {
+        Ok(())
+    } else {
+        Err(format!(
+            "that address belongs to {member:?} of the cluster founded as {founders:?}; give every \
+             member the same list of members"
+        ))
+    };
+    sender.send(&verdict).await?;
+    verdict?;
+    Ok((sender, receiver))
+}
+
+async fn answer(node: &Node, request: Request, snapshot: &mut Vec<u8>) -> Result<Reply, Failure> {
+    Ok(match request {
+        Request::Heartbeat(heartbeat) => voting::on_heartbeat(node, &heartbeat).await,
+        Request::PreVote { candidate, last } => voting::on_pre_vote(node, &candidate, last).await,
+        Request::Vote(ballot) if ballot.candidate == node.name => return Err("a vote in our own name".into()),
+        Request::Vote(ballot) => voting::on_ballot(node, ballot).await?,
+        Request::HandOver { leader, successor, last } => {
+            check_leader(node, &leader)?;
+            voting::on_hand_over(node, leader, successor, last).await?
+        }
+        Request::Append(request) => append(node, request).await?,
+        Request::SnapshotChunk { offset, bytes } => {
+            if offset == 0 {
+                snapshot.clear();
+            }
+            if offset != snapshot.len() as u64 || snapshot.len() + bytes.len() > MAX_SNAPSHOT_BYTES {
+                return Err("a snapshot is out of order or too large".into());
+            }
+            snapshot.extend_from_slice(&bytes);
+            Reply::Yes
+        }
+        Request::InstallSnapshot { leader } => install(node, leader, std::mem::take(snapshot)).await?,
+    })
+}
+
+fn check_leader(node: &Node, leader: &Vote) -> Result<(), Failure> {
+    if leader.elected && leader.candidate != node.name {
+        Ok(())
+    } else {
+        Err("the sender is no leader".into())
+    }
+}
+
+async fn append(node: &Node, append: Append) -> Result<Reply, Failure> {
+    check_leader(node, &append.leader)?;
+    if !append.is_well_formed() {
+        return Err("the entries are out of order".into());
+    }
+    let request = AppendEntriesRequest {
+        vote: append.leader.into(),
+        prev_log_id: append.previous.map(Into::into),
+        entries: append.entries.into_iter().map(Into::into).collect(),
+        leader_commit: append.committed.map(Into::into),
+    };
+    Ok(match node.raft.append_entries(request).await? {
+        AppendEntriesResponse::Success => Reply::Yes,
+        AppendEntriesResponse::PartialSuccess(_) => Reply::No,
+        AppendEntriesResponse::Conflict => Reply::Conflict,
+        AppendEntriesResponse::HigherVote(vote) => Reply::CurrentVote((&vote).into()),
+    })
+}
+
+async fn install(node: &Node, leader: Vote, sealed: Vec<u8>) -> Result<Reply, Failure> {
+    check_leader(node, &leader)?;
+    let image = off_thread(move || Image::parse(sealed.into())).await?;
+    if image.meta.last_log_id.is_some_and(|last| *last.leader_id > leader.term) {
+        return Err("the snapshot is from a later term than its sender".into());
+    }
+    let response = node.raft.install_full_snapshot(leader.into(), image.into_snapshot()).await?;
+    Ok(Reply::CurrentVote((&response.vote).into()))
+}

@@ -1,0 +1,150 @@
+//! The handle on a running member.
+
+use std::sync::Arc;
+
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::blocking::off_thread;
+use crate::election::hand_over::hand_over;
+use crate::node::Node;
+use crate::storage::folder;
+use crate::{
+    Config, HandOverError, Leadership, MemberId, Progress, StartError, StateMachine, Tcp, Transport, View,
+};
+
+/// One member of a cluster. Dropping the last clone stops it.
+#[derive(Clone)]
+pub struct Replica {
+    node: Arc<Node>,
+    failure: watch::Receiver<Option<String>>,
+    stop: CancellationToken,
+    stopped: CancellationToken,
+    _stops_when_dropped: Arc<DropGuard>,
+}
+
+type Started = oneshot::Sender<Result<Replica, StartError>>;
+
+impl Replica {
+    /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. New folders form the
+    /// cluster of `config.members`, whatever the order in which the members start.
+    pub async fn start(config: Config, machine: Box<dyn StateMachine>) -> Result<Self, StartError> {
+        Self::start_with(config, machine, Arc::new(Tcp)).await
+    }
+
+    /// Like [`start`](Self::start), with other sockets.
+    pub async fn start_with(
+        config: Config,
+        machine: Box<dyn StateMachine>,
+        transport: Arc<dyn Transport>,
+    ) -> Result<Self, StartError> {
+        let (started, outcome) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("raft".to_owned()).spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(live(config, machine, transport, started)),
+                Err(error) => drop(started.send(Err(StartError::Raft(error.to_string())))),
+            }
+        });
+        thread.map_err(|error| StartError::Raft(error.to_string()))?;
+        outcome.await.map_err(|_| StartError::Raft("its thread panicked".to_owned()))?
+    }
+
+    /// Like [`start_with`](Self::start_with), but on the caller's runtime, where a task that blocks for
+    /// longer than the lease costs the leadership.
+    pub async fn start_on_this_runtime(
+        config: Config,
+        machine: Box<dyn StateMachine>,
+        transport: Arc<dyn Transport>,
+    ) -> Result<Self, StartError> {
+        let (started, outcome) = oneshot::channel();
+        tokio::spawn(live(config, machine, transport, started));
+        outcome.await.map_err(|_| StartError::Raft("its task panicked".to_owned()))?
+    }
+
+    /// Changes only when the role, the leader or the members do.
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.node.view.subscribe()
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.node.progress()
+    }
+
+    /// Waits until this member leads with a fresh lease.
+    pub async fn leadership(&self) -> Leadership {
+        let mut offers = self.node.leadership.subscribe();
+        loop {
+            let offer = offers.borrow_and_update().clone();
+            if let Some(leadership) = offer
+                && leadership.confirm().await
+            {
+                return leadership;
+            }
+            offers.changed().await.expect("the node that `self` holds owns the sender");
+        }
+    }
+
+    /// Hands over to the named voter, or else to the most up to date. Returns once another member leads,
+    /// or at once if this member is named.
+    pub async fn hand_over(&self, to: Option<MemberId>) -> Result<(), HandOverError> {
+        hand_over(&self.node, to).await
+    }
+
+    /// Resolves with the reason if the disk or the state machine failed, which stops the member.
+    pub async fn failed(&self) -> String {
+        let failure = self.failure.clone().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
+        match failure {
+            Some(reason) => reason,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Stops without handing over. Returns once the folder and the port are free.
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        self.stopped.cancelled().await;
+    }
+}
+
+/// A member's whole life.
+async fn live(
+    config: Config,
+    machine: Box<dyn StateMachine>,
+    transport: Arc<dyn Transport>,
+    started: Started,
+) {
+    let open = async {
+        config.check()?;
+        let checked = config.clone();
+        let folder = off_thread(move || folder::check(&checked, machine)).await?;
+        let address = config.members[&config.id].clone();
+        let listener =
+            transport.listen(&address).await.map_err(|cause| StartError::Listen { address, cause })?;
+        let released = folder.released.clone();
+        Ok((Node::start(config, folder, transport).await?, listener, released))
+    };
+    let (node, listener, released) = match open.await {
+        Ok(opened) => opened,
+        Err(error) => return drop(started.send(Err(error))),
+    };
+    let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
+    let _stopped_on_return = stopped.clone().drop_guard();
+    let (fail, failure) = watch::channel(None);
+    let _stops_when_dropped = Arc::new(stop.clone().drop_guard());
+    // If the caller has stopped waiting, this drops the replica, and so stops it.
+    drop(started.send(Ok(Replica {
+        node: node.clone(),
+        failure,
+        stop: stop.clone(),
+        stopped,
+        _stops_when_dropped,
+    })));
+
+    let failure = stop.run_until_cancelled(node.run(listener)).await;
+    node.stop().await;
+    if let Some(reason) = failure {
+        tracing::error!(%reason, "replication stopped");
+        fail.send_replace(Some(reason));
+    }
+    released.cancelled().await;
+}

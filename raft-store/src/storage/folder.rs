@@ -1,0 +1,139 @@
+//! Opens a data folder in two steps: [`check`] only reads, and [`Checked::open`] may write.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::inspect::inspect;
+use super::log::Log;
+use super::machine::{Machine, StateMachine};
+use super::sealed::{self, Magic};
+use crate::config::names;
+use crate::records::{Membership, Position};
+use crate::{Config, MemberId, StartError};
+
+const IDENTITY_FILE: &str = "identity";
+const IDENTITY_MAGIC: Magic = *b"HDID";
+pub(super) const LOG_DIR: &str = "log";
+pub(super) const SNAPSHOT_FILE: &str = "snapshot";
+
+/// Whose folder this is. It is written last when a folder is made, and never again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) member: MemberId,
+    /// The members and addresses that the cluster began with, which tell it from any other cluster.
+    pub(crate) founders: BTreeMap<MemberId, String>,
+}
+
+/// The exclusive use of a data folder. Everything that writes there holds it.
+pub(crate) struct Folder {
+    pub(super) dir: PathBuf,
+    _lock: File,
+    _released: DropGuard,
+}
+
+/// A sound folder, locked and as yet unchanged.
+pub(crate) struct Checked {
+    folder: Arc<Folder>,
+    machine: Machine,
+    pub(crate) identity: Identity,
+    pub(crate) is_new: bool,
+    /// Cancelled once the folder is unlocked.
+    pub(crate) released: CancellationToken,
+}
+
+pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Checked, StartError> {
+    let dir = &config.dir;
+    let released = CancellationToken::new();
+    let folder =
+        Arc::new(Folder { dir: dir.clone(), _lock: lock(dir)?, _released: released.clone().drop_guard() });
+    let stored = read_identity(dir)?;
+    if let Some(stored) = &stored {
+        stored.check_against(config)?;
+    }
+    let log = inspect(&dir.join(LOG_DIR))?;
+    let machine = Machine::recover(folder.clone(), state, config.compaction)?;
+    let snapshot = machine.applied().map(Position::from);
+    if stored.is_none() && (log.has_voted || snapshot.is_some()) {
+        return Err(StartError::damaged(&dir.join(IDENTITY_FILE), "it is missing"));
+    }
+    if stored.is_some() && !log.has_entries {
+        return Err(StartError::damaged(&dir.join(LOG_DIR), "its files are missing or empty"));
+    }
+    if log.purged > snapshot {
+        return Err(StartError::damaged(&dir.join(SNAPSHOT_FILE), "it is missing or older than the log"));
+    }
+    let is_new = stored.is_none();
+    let identity =
+        stored.unwrap_or_else(|| Identity { member: config.id.clone(), founders: config.members.clone() });
+    Ok(Checked { folder, machine, identity, is_new, released })
+}
+
+impl Checked {
+    /// Drops a torn tail from the log, or fills a new folder.
+    pub(crate) fn open(self) -> Result<(Log, Machine), StartError> {
+        let dir = &self.folder.dir;
+        let open = || {
+            create_dir(&dir.join(LOG_DIR))?;
+            let mut log = Log::open(self.folder.clone())?;
+            if self.is_new {
+                log.found(Membership::founding(&self.identity.founders))?;
+                let identity = sealed::seal(IDENTITY_MAGIC, &[&codec::encode(&self.identity)]);
+                sealed::replace(dir, IDENTITY_FILE, &identity)?;
+                // The folder's own name must survive a power cut too.
+                File::open(dir.join(".."))?.sync_all()?;
+            }
+            Ok(log)
+        };
+        Ok((open().map_err(StartError::disk(dir))?, self.machine))
+    }
+}
+
+impl Identity {
+    fn check_against(&self, config: &Config) -> Result<(), StartError> {
+        let dir = config.dir.clone();
+        if self.member != config.id {
+            return Err(StartError::OtherMember { dir, owner: self.member.clone(), id: config.id.clone() });
+        }
+        if !self.founders.keys().eq(config.members.keys()) {
+            let (stored, configured) = (names(&self.founders), names(&config.members));
+            return Err(StartError::OtherMembers { dir, stored, configured });
+        }
+        Ok(())
+    }
+}
+
+/// The application's state may hold keys, so only its owner may enter.
+fn create_dir(dir: &Path) -> io::Result<()> {
+    if let Some(parent) = dir.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Locks the directory itself, since a lock file would change a folder that is then refused.
+fn lock(dir: &Path) -> Result<File, StartError> {
+    let handle = create_dir(dir).and_then(|()| File::open(dir)).map_err(StartError::disk(dir))?;
+    match handle.try_lock() {
+        Ok(()) => Ok(handle),
+        Err(TryLockError::WouldBlock) => Err(StartError::InUse { dir: dir.to_owned() }),
+        Err(TryLockError::Error(cause)) => Err(StartError::disk(dir)(cause)),
+    }
+}
+
+fn read_identity(dir: &Path) -> Result<Option<Identity>, StartError> {
+    let file = dir.join(IDENTITY_FILE);
+    match fs::read(&file) {
+        Ok(bytes) => sealed::unseal(IDENTITY_MAGIC, &bytes)
+            .and_then(|body| Ok(Some(codec::decode(body)?)))
+            .map_err(|flaw| flaw.in_file(&file)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(StartError::disk(&file)(error)),
+    }
+}

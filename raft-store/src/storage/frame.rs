@@ -1,0 +1,92 @@
+//! How our values sit inside raft-log's checksummed records.
+//!
+//! raft-log takes any record that runs past the end of the file for a torn write, and drops it with all
+//! that follows. So no flipped byte may make a record look longer than it is: each value starts with its
+//! kind, and its length is stored with its complement.
+
+use std::io::{self, Read, Write};
+
+use raft_log::codeq::{Decode, Encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use crate::records::{Payload, Position, Vote};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Schema;
+
+impl raft_log::Types for Schema {
+    type LogId = Position;
+    type LogPayload = Payload;
+    type Vote = Vote;
+    type Callback = Synced;
+    // Never written, but raft-log requires a type.
+    type UserData = Position;
+
+    fn log_index(position: &Position) -> u64 {
+        position.index
+    }
+
+    fn payload_size(payload: &Payload) -> u64 {
+        payload.size() as u64
+    }
+}
+
+pub(super) struct Synced(pub(super) oneshot::Sender<io::Result<()>>);
+
+impl raft_log::Callback for Synced {
+    fn send(self, result: io::Result<()>) {
+        // Nobody waits once the member is stopping.
+        let _ = self.0.send(result);
+    }
+}
+
+macro_rules! framed {
+    ($($value:ty = $kind:literal),*) => {$(
+        impl Encode for $value {
+            fn encode<W: Write>(&self, writer: W) -> io::Result<usize> {
+                write($kind, self, writer)
+            }
+        }
+
+        impl Decode for $value {
+            fn decode<R: Read>(reader: R) -> io::Result<Self> {
+                read($kind, reader)
+            }
+        }
+    )*};
+}
+
+framed!(Position = b'P', Payload = b'E', Vote = b'V');
+
+fn write(kind: u8, value: &impl Serialize, mut writer: impl Write) -> io::Result<usize> {
+    let body = codec::encode(value);
+    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+    let mut header = [kind; 9];
+    header[1..5].copy_from_slice(&length.to_be_bytes());
+    header[5..].copy_from_slice(&(!length).to_be_bytes());
+    writer.write_all(&header)?;
+    writer.write_all(&body)?;
+    Ok(header.len() + body.len())
+}
+
+fn read<T: DeserializeOwned>(kind: u8, mut reader: impl Read) -> io::Result<T> {
+    let invalid = |reason: &str| io::Error::new(io::ErrorKind::InvalidData, reason);
+    if bytes(&mut reader)? != [kind] {
+        return Err(invalid("a value is of the wrong kind"));
+    }
+    let length = u32::from_be_bytes(bytes(&mut reader)?);
+    if u32::from_be_bytes(bytes(&mut reader)?) != !length {
+        return Err(invalid("a length does not match its complement"));
+    }
+    let mut body = vec![0; length as usize];
+    reader.read_exact(&mut body)?;
+    codec::decode(&body).map_err(|error| invalid(&error.to_string()))
+}
+
+fn bytes<const N: usize>(reader: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    reader.read_exact(&mut bytes)?;
+    Ok(bytes)
+}

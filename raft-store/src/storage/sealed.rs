@@ -1,0 +1,76 @@
+//! Files that are written whole: `magic | format | body | CRC-32 of all before it`.
+//!
+//! Every format keeps this envelope, so that any build can tell a newer file from a damaged one.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::StartError;
+
+/// The format of the whole folder, the log included.
+pub(super) const FORMAT: u32 = 1;
+
+pub(super) type Magic = [u8; 4];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("{0}")]
+    Damaged(String),
+    #[error("it is in the newer format {0}")]
+    Newer(u32),
+}
+
+impl Flaw {
+    pub(super) fn in_file(self, file: &Path) -> StartError {
+        match self {
+            Self::Damaged(reason) => StartError::damaged(file, reason),
+            Self::Newer(found) => StartError::NewerFormat { file: file.to_owned(), found, supported: FORMAT },
+        }
+    }
+}
+
+impl From<codec::DecodeError> for Flaw {
+    fn from(error: codec::DecodeError) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+pub(super) fn seal(magic: Magic, body: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(12 + body.iter().map(|part| part.len()).sum::<usize>());
+    bytes.extend(magic);
+    bytes.extend(FORMAT.to_be_bytes());
+    body.iter().for_each(|part| bytes.extend_from_slice(part));
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    bytes
+}
+
+/// Returns the body.
+pub(super) fn unseal(magic: Magic, bytes: &[u8]) -> Result<&[u8], Flaw> {
+    let damaged = |reason: &str| Flaw::Damaged(reason.to_owned());
+    let (covered, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is cut short"))?;
+    if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
+        return Err(damaged("its checksum does not match"));
+    }
+    let (format, body) = covered
+        .strip_prefix(&magic)
+        .and_then(<[u8]>::split_first_chunk)
+        .ok_or_else(|| damaged("it is another kind of file"))?;
+    match u32::from_be_bytes(*format) {
+        newer if newer > FORMAT => Err(Flaw::Newer(newer)),
+        _ => Ok(body),
+    }
+}
+
+/// Durably replaces `dir/name`. A crash leaves the old file or the new one, never a mixture.
+pub(super) fn replace(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<File> {
+    let draft = dir.join(format!("{name}.new"));
+    let mut file =
+        File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, dir.join(name))?;
+    File::open(dir)?.sync_all()?;
+    Ok(file)
+}

@@ -1,0 +1,129 @@
+//! The snapshot file. A lagging member is sent the same bytes that are on the disk.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::folder::{Folder, SNAPSHOT_FILE};
+use super::sealed::{self, Flaw, Magic};
+use crate::StartError;
+use crate::records::{Membership, Position};
+use crate::types::{Snapshot, SnapshotMeta, StoredMembership};
+
+const MAGIC: Magic = *b"HDSN";
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    last: Option<Position>,
+    membership_at: Option<Position>,
+    membership: Membership,
+}
+
+/// A sound snapshot in memory. Its body is `header length | header | application state`.
+pub(crate) struct Image {
+    pub(crate) meta: SnapshotMeta,
+    pub(crate) sealed: Bytes,
+    pub(super) state: Bytes,
+}
+
+impl Image {
+    pub(super) fn new(meta: SnapshotMeta, state: &[u8]) -> Self {
+        let header = codec::encode(&Header {
+            last: meta.last_log_id.map(Into::into),
+            membership_at: meta.last_membership.log_id().map(Into::into),
+            membership: meta.last_membership.membership().into(),
+        });
+        let sealed =
+            Bytes::from(sealed::seal(MAGIC, &[&(header.len() as u32).to_be_bytes(), &header, state]));
+        let end = sealed.len() - size_of::<u32>();
+        Self { meta, state: sealed.slice(end - state.len()..end), sealed }
+    }
+
+    pub(crate) fn parse(sealed: Bytes) -> Result<Self, Flaw> {
+        let (header, state) = sealed::unseal(MAGIC, &sealed)?
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize))
+            .ok_or_else(|| Flaw::Damaged("its header is cut short".to_owned()))?;
+        let Header { last, membership_at, membership } = codec::decode(header)?;
+        let last_membership = StoredMembership::new(membership_at.map(Into::into), membership.into());
+        let meta = SnapshotMeta { last_log_id: last.map(Into::into), last_membership };
+        Ok(Self { meta, state: sealed.slice_ref(state), sealed })
+    }
+
+    pub(crate) fn into_snapshot(self) -> Snapshot {
+        Snapshot { meta: self.meta.clone(), snapshot: SnapshotData::Loaded(Box::new(self)) }
+    }
+}
+
+pub(crate) enum SnapshotData {
+    /// An open file stays readable when a newer snapshot takes its name.
+    Stored(Arc<File>),
+    Loaded(Box<Image>),
+}
+
+impl SnapshotData {
+    /// Waits for the disk.
+    pub(crate) fn load(self) -> io::Result<Image> {
+        match self {
+            Self::Stored(file) => Image::parse(read(&file)?)
+                .map_err(|flaw| io::Error::other(format!("the snapshot file is damaged: {flaw}"))),
+            Self::Loaded(image) => Ok(*image),
+        }
+    }
+}
+
+fn read(file: &File) -> io::Result<Bytes> {
+    let mut bytes = vec![0; file.metadata()?.len() as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(bytes.into())
+}
+
+pub(super) struct Snapshots {
+    current: Mutex<Option<(SnapshotMeta, Arc<File>)>>,
+    /// Held while writing, since a snapshot can arrive while another is being built.
+    folder: Mutex<Arc<Folder>>,
+}
+
+impl Snapshots {
+    pub(super) fn open(folder: Arc<Folder>) -> Result<(Self, Option<Image>), StartError> {
+        let path = folder.dir.join(SNAPSHOT_FILE);
+        let (current, image) = match File::open(&path) {
+            Ok(file) => {
+                let bytes = read(&file).map_err(StartError::disk(&path))?;
+                let image = Image::parse(bytes).map_err(|flaw| flaw.in_file(&path))?;
+                (Some((image.meta.clone(), Arc::new(file))), Some(image))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (None, None),
+            Err(error) => return Err(StartError::disk(&path)(error)),
+        };
+        Ok((Self { current: Mutex::new(current), folder: Mutex::new(folder) }, image))
+    }
+
+    pub(super) fn current(&self) -> Option<Snapshot> {
+        let (meta, file) = self.current.lock().expect("no panic under this lock").clone()?;
+        Some(Snapshot { meta, snapshot: SnapshotData::Stored(file) })
+    }
+
+    /// Makes `image` the current snapshot, unless a later one already is. Waits for the disk.
+    pub(super) fn save(&self, image: &Image) -> io::Result<()> {
+        let folder = self.folder.lock().expect("no panic under this lock");
+        if self.current().is_some_and(|current| current.meta.last_log_id > image.meta.last_log_id) {
+            return Ok(());
+        }
+        let file = sealed::replace(&folder.dir, SNAPSHOT_FILE, &image.sealed).map_err(|error| {
+            io::Error::new(error.kind(), format!("{}: {error}", folder.dir.join(SNAPSHOT_FILE).display()))
+        })?;
+        let replaced = self
+            .current
+            .lock()
+            .expect("no panic under this lock")
+            .replace((image.meta.clone(), Arc::new(file)));
+        // Closing the old file frees its blocks, which is too slow to do under the lock.
+        drop(replaced);
+        Ok(())
+    }
+}
