@@ -5,3 +5,6 @@ pub mod config;
 pub mod daemon;
 pub mod link;
 pub mod records;
+pub mod rpc;
+pub mod token;
+mod wire;

@@ -1,0 +1,159 @@
+//! Many calls at once on one connection. A task owns the socket, so no caller can leave a frame half written.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+
+use super::handshake::Established;
+use super::{CallError, lock};
+use crate::rpc::headers::{self, Encoded, MethodHeader, RequestHeader, ResponseHeader, Status};
+use crate::rpc::stream::{FrameReader, FrameStream, FrameWriter};
+use crate::rpc::{FrameError, Request, Response};
+
+/// Frames waiting to be written. Further callers wait their turn.
+const OUTBOX_FRAMES: usize = 64;
+
+type Outcome = Result<Response, CallError>;
+
+pub(super) struct Connection {
+    client_id: [u8; 16],
+    outbox: mpsc::Sender<Vec<u8>>,
+    calls: Arc<Mutex<Calls>>,
+    task: AbortHandle,
+}
+
+#[derive(Default)]
+struct Calls {
+    next_id: i32,
+    waiting: HashMap<i32, oneshot::Sender<Outcome>>,
+    /// No new call should come here, though those waiting may yet be answered.
+    retired: bool,
+    /// Why the socket is gone.
+    ended: Option<CallError>,
+}
+
+impl Connection {
+    pub(super) fn start<S: AsyncRead + AsyncWrite + Send + 'static>(established: Established<S>) -> Self {
+        let Established { stream, client_id } = established;
+        let (outbox, frames) = mpsc::channel(OUTBOX_FRAMES);
+        let calls = Arc::<Mutex<Calls>>::default();
+        let task = tokio::spawn(drive(stream, frames, calls.clone())).abort_handle();
+        Self { client_id, outbox, calls, task }
+    }
+
+    pub(super) fn is_usable(&self) -> bool {
+        !lock(&self.calls).retired && !self.task.is_finished()
+    }
+
+    pub(super) fn retire(&self) {
+        lock(&self.calls).retired = true;
+    }
+
+    pub(super) async fn call(&self, request: &Request) -> Outcome {
+        let (sender, outcome) = oneshot::channel();
+        let waiting = Waiting { id: lock(&self.calls).add(sender)?, calls: &self.calls };
+        let header = RequestHeader::new(waiting.id, &self.client_id);
+        let protocol = request.protocol.class_name().to_owned();
+        let target = MethodHeader { method: request.method.clone(), protocol, protocol_version: 1 };
+        let frame = headers::frame(&[&header, &target, &Encoded(&request.body)]);
+        // If the socket is gone, the outcome says why.
+        let _ = self.outbox.send(frame).await;
+        outcome.await.unwrap_or_else(|_| Err(FrameError::Closed.into()))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Calls {
+    fn add(&mut self, sender: oneshot::Sender<Outcome>) -> Result<i32, CallError> {
+        if let Some(error) = &self.ended {
+            return Err(error.clone());
+        }
+        let id = self.next_id;
+        self.next_id = id.checked_add(1).unwrap_or(0);
+        self.waiting.insert(id, sender);
+        Ok(id)
+    }
+
+    /// The caller may have given up by now, and then nobody needs the outcome.
+    fn complete(&mut self, id: i32, outcome: Outcome) {
+        if let Some(sender) = self.waiting.remove(&id) {
+            let _ = sender.send(outcome);
+        }
+    }
+
+    fn end(&mut self, error: CallError) {
+        for (_, sender) in self.waiting.drain() {
+            let _ = sender.send(Err(error.clone()));
+        }
+        self.retired = true;
+        self.ended = Some(error);
+    }
+}
+
+/// Forgets a call whose future is dropped.
+struct Waiting<'a> {
+    id: i32,
+    calls: &'a Mutex<Calls>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        lock(self.calls).waiting.remove(&self.id);
+    }
+}
+
+async fn drive<S: AsyncRead + AsyncWrite>(
+    stream: FrameStream<S>,
+    frames: mpsc::Receiver<Vec<u8>>,
+    calls: Arc<Mutex<Calls>>,
+) {
+    let FrameStream { mut reader, mut writer } = stream;
+    let error = tokio::select! {
+        biased;
+        error = read_replies(&mut reader, &calls) => error,
+        error = write_calls(&mut writer, frames) => error.into(),
+    };
+    lock(&calls).end(error);
+}
+
+async fn write_calls<W: AsyncWrite + Unpin>(
+    writer: &mut FrameWriter<W>,
+    mut frames: mpsc::Receiver<Vec<u8>>,
+) -> FrameError {
+    let mut batch = Vec::new();
+    while frames.recv_many(&mut batch, OUTBOX_FRAMES).await > 0 {
+        batch.drain(..).for_each(|frame| writer.queue(frame));
+        if let Err(error) = writer.flush().await {
+            return error.into();
+        }
+    }
+    FrameError::Closed
+}
+
+async fn read_replies<R: AsyncRead + Unpin>(reader: &mut FrameReader<R>, calls: &Mutex<Calls>) -> CallError {
+    loop {
+        match read_reply(reader).await {
+            Ok((id, outcome)) => lock(calls).complete(id, outcome),
+            Err(error) => return error,
+        }
+    }
+}
+
+async fn read_reply<R: AsyncRead + Unpin>(reader: &mut FrameReader<R>) -> Result<(i32, Outcome), CallError> {
+    let mut frame = reader.next().await?;
+    let header: ResponseHeader = headers::take(&mut frame, "response header")?;
+    let outcome = match header.refusal() {
+        Some(refusal) if header.status() == Status::Fatal => return Err(refusal.into()),
+        Some(refusal) => Err(refusal.into()),
+        None => Ok(Response(headers::take_part(&mut frame, "response")?)),
+    };
+    Ok((header.call_id.cast_signed(), outcome))
+}

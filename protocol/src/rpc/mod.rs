@@ -1,0 +1,43 @@
+//! Hadoop RPC, server and client.
+//!
+//! ```text
+//! client                                   server
+//!   preamble: "hrpc", version, auth  ->
+//!   SASL: negotiate                  ->           only if the client holds a token
+//!                                    <-    the ways to authenticate, and a challenge
+//!   SASL: its choice, and an answer  ->
+//!                                    <-    proof; what follows may be signed or encrypted
+//!   context: the user's name         ->
+//!   calls, each with an id           <->   replies, in any order
+//! ```
+//!
+//! A program implements [`Handler`] and passes it to [`serve`], or makes calls through a [`Client`].
+
+mod client;
+mod headers;
+mod method;
+mod sasl;
+mod server;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use client::{CallError, Client, ClientOptions, Identity};
+pub use method::{Method, Protocol, Request, Response};
+pub use sasl::Protection;
+pub use server::{Caller, Handler, ServerOptions, serve, serve_connection};
+
+/// Why no more frames can be read from a connection.
+#[derive(Debug, thiserror::Error)]
+enum FrameError {
+    #[error("the connection was closed")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("an RPC frame of {length} bytes is over the limit of {limit} bytes")]
+    TooLarge { length: usize, limit: usize },
+    #[error("malformed RPC frame: {0}")]
+    Malformed(String),
+    #[error(transparent)]
+    Sasl(#[from] sasl::SaslError),
+}

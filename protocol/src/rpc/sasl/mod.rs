@@ -1,0 +1,86 @@
+//! SASL DIGEST-MD5, the mechanism by which Hadoop proves that a caller holds a token. No I/O happens here.
+
+mod cipher;
+mod digest;
+mod directives;
+mod seal;
+#[cfg(test)]
+mod tests;
+
+use std::str::FromStr;
+
+pub(super) use digest::Challenge;
+pub(super) use seal::{Seal, Seals};
+
+/// What SASL does to the bytes that follow the handshake: a value of `hadoop.rpc.protection`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// Nothing.
+    Authentication,
+    /// Signs them.
+    Integrity,
+    /// Signs and encrypts them.
+    Privacy,
+}
+
+impl Protection {
+    /// Every level, the cheapest first.
+    pub const ALL: [Self; 3] = [Self::Authentication, Self::Integrity, Self::Privacy];
+
+    /// Reads the comma-separated value of `hadoop.rpc.protection`. A blank one means `authentication`.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
+        let names = text.split(',').filter(|name| !name.trim().is_empty());
+        let levels: Vec<Self> = names.map(str::parse).collect::<Result<_, _>>()?;
+        Ok(if levels.is_empty() { vec![Self::Authentication] } else { levels })
+    }
+
+    /// The name in configuration files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Authentication => "authentication",
+            Self::Integrity => "integrity",
+            Self::Privacy => "privacy",
+        }
+    }
+
+    /// The name in the handshake, where it is called quality of protection.
+    fn qop(self) -> &'static str {
+        match self {
+            Self::Authentication => "auth",
+            Self::Integrity => "auth-int",
+            Self::Privacy => "auth-conf",
+        }
+    }
+}
+
+impl FromStr for Protection {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        Self::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            format!(
+                "{text:?} is not a value of hadoop.rpc.protection: use authentication, integrity or privacy"
+            )
+        })
+    }
+}
+
+/// Why a handshake or a protected message was rejected.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum SaslError {
+    #[error("malformed DIGEST-MD5 message: {0}")]
+    Malformed(String),
+    #[error(
+        "no protection in common: the server offers {offered:?} and the client wants {wanted:?}; give both the same hadoop.rpc.protection"
+    )]
+    NoCommonProtection { offered: String, wanted: String },
+    #[error("no cipher in common: 3des and rc4 are supported")]
+    NoCommonCipher,
+    #[error("DIGEST-MD5: the token's password is wrong; the token is damaged or is from another cluster")]
+    WrongPassword,
+    #[error("DIGEST-MD5: the server could not prove that it issued the token")]
+    UnprovenServer,
+    #[error("a protected message was altered, repeated or out of order")]
+    BrokenSeal,
+}

@@ -1,0 +1,147 @@
+//! Signed tokens, in the forms that Hadoop's clients carry and can decode.
+//!
+//! A token's identifier says what it grants, and its password is the HMAC-SHA256 of the identifier. So anyone
+//! with the keyring can check a token, and no token is ever stored.
+
+mod credentials;
+mod identifiers;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use credentials::{Credentials, CredentialsError};
+use hmac::{Hmac, Mac};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use subtle::ConstantTimeEq;
+
+use self::identifiers::{ContainerIdentifier, MasterIdentifier, NodeIdentifier};
+use crate::records::{
+    AttemptId, ContainerClaim, ContainerId, Keyring, NodeId, Refusal, RefusalKind, SigningKey, Token,
+};
+
+/// The kind of the token with which an AM calls the RM.
+pub const MASTER_TOKEN_KIND: &str = "YARN_AM_RM_TOKEN";
+/// The kind of the token with which an AM calls one node.
+pub const NODE_TOKEN_KIND: &str = "NMToken";
+/// The kind of the token that lets one container start.
+pub const CONTAINER_TOKEN_KIND: &str = "ContainerToken";
+
+/// Who a token stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Claim {
+    /// The AM of an attempt, towards the RM.
+    Master { attempt: AttemptId },
+    /// The AM of an attempt, towards one node.
+    Node { attempt: AttemptId, node: NodeId, user: String },
+}
+
+impl Claim {
+    /// The caller's name in logs. As in Hadoop, an AM calls the RM under the name of its attempt.
+    pub fn user(&self) -> String {
+        match self {
+            Self::Master { attempt } => attempt.to_string(),
+            Self::Node { user, .. } => user.clone(),
+        }
+    }
+}
+
+/// What an identifier claims. It is true only of a caller who then proves to know the password.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Authenticated {
+    pub claim: Claim,
+    pub key_id: u32,
+    pub password: Vec<u8>,
+}
+
+impl fmt::Debug for Authenticated {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Authenticated")
+            .field("claim", &self.claim)
+            .field("key_id", &self.key_id)
+            .finish_non_exhaustive()
+    }
+}
+
+impl SigningKey {
+    pub fn generate(id: u32) -> Self {
+        Self { id, secret: random_bytes() }
+    }
+
+    fn sign(&self, identifier: &[u8]) -> Vec<u8> {
+        let signer = Hmac::<Sha256>::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
+        signer.chain_update(identifier).finalize().into_bytes().to_vec()
+    }
+}
+
+impl Keyring {
+    /// The service is left empty for the AM's client to fill in, so one token serves every RM.
+    pub fn master_token(&self, attempt: AttemptId) -> Token {
+        self.issue(&MasterIdentifier::new(attempt, self.current.id), MASTER_TOKEN_KIND, String::new())
+    }
+
+    pub fn node_token(&self, attempt: AttemptId, node: &NodeId, user: &str) -> Token {
+        self.issue(
+            &NodeIdentifier::new(attempt, node, user, self.current.id),
+            NODE_TOKEN_KIND,
+            node.to_string(),
+        )
+    }
+
+    pub fn container_token(&self, claim: &ContainerClaim) -> Token {
+        let mut identifier = ContainerIdentifier::new(claim, self.current.id);
+        let token = self.issue(&identifier, CONTAINER_TOKEN_KIND, String::new());
+        Token { service: std::mem::take(&mut identifier.node), ..token }
+    }
+
+    /// Checks the signature and the kind. The caller checks the expiry and the node.
+    pub fn verify_container(&self, token: &Token) -> Result<ContainerClaim, Refusal> {
+        let (claim, key_id) = identifiers::read_container(&token.identifier)?;
+        if !bool::from(self.password(&token.identifier, key_id)?.ct_eq(&token.password)) {
+            return Err(invalid(format!("the signature of the token for {} is wrong", claim.container.id)));
+        }
+        Ok(claim)
+    }
+
+    /// What a SASL handshake needs: who an identifier stands for, and the password that would prove it.
+    pub fn authenticate(&self, identifier: &[u8]) -> Result<Authenticated, Refusal> {
+        let (claim, key_id) = identifiers::read_caller(identifier)?;
+        let password = self.password(identifier, key_id).map_err(|refusal| match &claim {
+            // AMs match on this phrase.
+            Claim::Master { attempt } => {
+                Refusal::new(refusal.kind, format!("Invalid AMRMToken from {attempt}. {}", refusal.message))
+            }
+            Claim::Node { .. } => refusal,
+        })?;
+        Ok(Authenticated { claim, key_id, password })
+    }
+
+    fn issue(&self, identifier: &impl Message, kind: &str, service: String) -> Token {
+        let identifier = identifier.encode_to_vec();
+        Token { password: self.current.sign(&identifier), identifier, kind: kind.to_owned(), service }
+    }
+
+    fn password(&self, identifier: &[u8], key_id: u32) -> Result<Vec<u8>, Refusal> {
+        let unknown = || invalid(format!("its key {key_id} has been retired, or belongs to another cluster"));
+        Ok(self.find(key_id).ok_or_else(unknown)?.sign(identifier))
+    }
+}
+
+impl Token {
+    /// The container that a container token names, unchecked: enough to say which start was refused.
+    pub fn unverified_container(&self) -> Option<ContainerId> {
+        identifiers::peek_container(&self.identifier)
+    }
+}
+
+fn invalid(reason: impl fmt::Display) -> Refusal {
+    Refusal::new(RefusalKind::InvalidToken, format!("Invalid token: {reason}"))
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system has a source of randomness");
+    bytes
+}

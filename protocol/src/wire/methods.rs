@@ -1,0 +1,100 @@
+//! The table of Hadoop methods: for each call, the message that carries it and the one that carries its reply.
+
+use bytes::Bytes;
+
+use super::application::{ApplicationReportProto, AttemptReportProto};
+use super::client::{
+    ApplicationCallProto, GetApplicationsProto, KillProto, MoveProto, NewApplicationProto, SignalProto,
+    UpdatePriorityProto,
+};
+use super::container::{ContainerReportProto, StatusProto};
+use super::ids::{AttemptIdProto, ContainerIdProto, TokenProto};
+use super::labels::{LabelNodesProto, LabelsProto, NodeLabelsProto, ReplaceLabelsProto};
+use super::master::{AllocateProto, AllocationProto, FinishProto, RegisterProto, RegistrationProto};
+use super::node::{NodeCountsProto, NodeReportProto, NodeStatesProto};
+use super::node_calls::{OutcomesProto, StartProto, StartedProto};
+use super::queue::{GetQueueInfoProto, QueueInfoProto};
+use super::resources::{ProfilesProto, ResourceTypeProto, ResourcesProto};
+use super::shapes::{Flag, Many, Maybe, Number, One, Text, Texts};
+use super::submission::SubmissionProto;
+use super::{Decoded, decode, encode};
+use crate::calls::*;
+use crate::rpc::{Method, Protocol};
+
+/// A line reads `Call: request message => reply message`. The request message carries the whole call, or with
+/// `Call { field }` its only field, or with `Call {}` nothing.
+macro_rules! methods {
+    ($protocol:ident { $($call:ident $({ $($field:ident)? })?: $request:ty => $reply:ty $(, also on $other:ident)?;)+ }) => {$(
+        impl Method for $call {
+            const PROTOCOL: Protocol = Protocol::$protocol;
+            $(const ALSO_ON: Option<Protocol> = Some(Protocol::$other);)?
+
+            fn encode_request(&self) -> Vec<u8> {
+                encode::<$request, _>(methods!(@arguments self $({ $($field)? })?))
+            }
+
+            fn decode_request(bytes: Bytes) -> Decoded<Self> {
+                methods!(@call (decode::<$request, _>(bytes)) $({ $($field)? })?)
+            }
+
+            fn encode_reply(reply: &Self::Reply) -> Vec<u8> {
+                encode::<$reply, _>(reply)
+            }
+
+            fn decode_reply(bytes: Bytes) -> Decoded<Self::Reply> {
+                decode::<$reply, _>(bytes)
+            }
+        }
+    )+};
+    (@arguments $call:ident) => { $call };
+    (@arguments $call:ident {}) => { &() };
+    (@arguments $call:ident { $field:ident }) => { &$call.$field };
+    (@call ($decoded:expr)) => { $decoded };
+    (@call ($decoded:expr) {}) => { $decoded.map(|()| Self {}) };
+    (@call ($decoded:expr) { $field:ident }) => { $decoded.map(|$field| Self { $field }) };
+}
+
+methods!(Client {
+    GetNewApplication {}: () => NewApplicationProto;
+    SubmitApplication { submission }: One<SubmissionProto> => ();
+    GetApplicationReport { id }: ApplicationCallProto => One<ApplicationReportProto>;
+    GetApplications: GetApplicationsProto => Many<ApplicationReportProto>;
+    KillApplication: KillProto => Flag;
+    FailAttempt { id }: One<AttemptIdProto> => ();
+    MoveApplication: MoveProto => ();
+    UpdatePriority: UpdatePriorityProto => One<Number>;
+    GetAttempts { id }: ApplicationCallProto => Many<AttemptReportProto>;
+    GetAttemptReport { id }: One<AttemptIdProto> => One<AttemptReportProto>;
+    GetContainers { attempt }: One<AttemptIdProto> => Many<ContainerReportProto>;
+    GetContainerReport { id }: One<ContainerIdProto> => One<ContainerReportProto>;
+    SignalContainer: SignalProto => (), also on Container;
+    GetNodes { states }: NodeStatesProto => Many<NodeReportProto>;
+    GetClusterMetrics {}: () => One<NodeCountsProto>;
+    GetQueueInfo: GetQueueInfoProto => Maybe<QueueInfoProto>;
+    GetLabels {}: () => LabelsProto;
+    GetNodeToLabels {}: () => Many<NodeLabelsProto>;
+    GetLabelsToNodes { labels }: Texts => Many<LabelNodesProto>;
+    GetResourceTypes {}: () => Many<ResourceTypeProto>;
+    GetProfiles {}: () => One<ProfilesProto>;
+    GetProfile { name }: Text => One<ResourcesProto>;
+});
+
+methods!(Master {
+    RegisterMaster: RegisterProto => RegistrationProto;
+    Allocate: AllocateProto => AllocationProto;
+    FinishMaster: FinishProto => Flag;
+});
+
+methods!(Container {
+    StartContainers { starts }: Many<StartProto> => StartedProto;
+    StopContainers { ids }: Many<ContainerIdProto> => OutcomesProto<ContainerIdProto>;
+    GetContainerStatuses { ids }: Many<ContainerIdProto> => OutcomesProto<StatusProto>;
+    UpdateContainers { tokens }: Many<TokenProto> => OutcomesProto<ContainerIdProto>;
+});
+
+methods!(Admin {
+    RefreshQueues {}: () => ();
+    AddLabels { labels }: LabelsProto => ();
+    RemoveLabels { names }: Texts => ();
+    ReplaceLabels: ReplaceLabelsProto => ();
+});
