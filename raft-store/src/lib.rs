@@ -26,3 +26,6 @@ pub use peer::transport::{Listener, Socket, Tcp, Transport};
 pub use replica::Replica;
 pub use status::{FollowerProgress, Member, Progress, Role, View};
 pub use storage::machine::StateMachine;
+
+#[cfg(test)]
+mod tests;

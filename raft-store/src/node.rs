@@ -22,7 +22,7 @@ use crate::records::{Position, Vote};
 use crate::storage::folder::Checked;
 use crate::storage::log::LogStore;
 use crate::storage::machine::Signals;
-use crate::types::{Name, Raft, StoredMembership, Types};
+use crate::types::{LogId, Name, Raft, StoredMembership, Types};
 use crate::{
     Compaction, Config, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError, Timing,
     Transport, View,
@@ -221,13 +221,15 @@ impl Node {
 
     pub(crate) fn progress(&self) -> Progress {
         let metrics = self.raft.data_metrics().borrow_watched().clone();
-        let index = |position: Option<crate::types::LogId>| position.map_or(0, |position| position.index);
+        let index = |position: Option<LogId>| position.map_or(0, |position| position.index);
         let others = metrics.replication.into_iter().flatten().filter(|(name, _)| *name != self.name);
         let followers = others.map(|(name, matched)| {
             let silent_ms = self.lease.borrow().last_answer(&name).map(|at| at.elapsed().as_millis() as u64);
             (name.to_string(), FollowerProgress { matched_index: index(matched), silent_ms })
         });
         Progress {
+            term: self.term(),
+            first_index: metrics.purged.map_or(0, |purged| purged.index + 1),
             last_index: index(metrics.last_log),
             applied_index: index(metrics.last_applied),
             snapshot_index: index(metrics.snapshot),

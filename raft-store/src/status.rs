@@ -35,10 +35,14 @@ pub struct Member {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
+    /// The latest term that this member knows of, whether or not it had a leader.
+    pub term: u64,
     pub last_index: u64,
     pub applied_index: u64,
     /// The last entry in the current snapshot, or 0 if there is none.
     pub snapshot_index: u64,
+    /// The oldest entry that compaction has left in the log.
+    pub first_index: u64,
     /// Snapshots received from a leader since this member started.
     pub snapshots_installed: u64,
     /// Empty unless this member was the last to be elected.

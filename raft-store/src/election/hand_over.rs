@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::lease::Lease;
 use crate::node::Node;
@@ -39,8 +39,10 @@ pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), H
     node.lease.send_modify(Lease::resign);
     node.withdraw_leadership();
     node.raft.trigger().transfer_leader(successor).await.map_err(|_| HandOverError::NotLeader)?;
-    let succeeded = view.wait_for(|view| view.role != Role::Leader && view.leader.is_some());
-    timeout(ELECTION_TIMEOUT, succeeded).await.map(drop).map_err(|_| HandOverError::TimedOut)
+    match timeout(ELECTION_TIMEOUT, view.wait_for(|view| view.leader.is_some())).await {
+        Ok(Ok(view)) if view.role != Role::Leader => Ok(()),
+        _ => Err(HandOverError::TimedOut),
+    }
 }
 
 /// Of the voters that answer, the one with the most of the log, and then the latest to answer.
@@ -51,7 +53,7 @@ fn best_successor(node: &Node) -> Option<Name> {
 }
 
 async fn await_ready(node: &Node, successor: &Name) -> bool {
-    let (asked, last) = (tokio::time::Instant::now(), node.last_position().map(|last| last.index));
+    let (asked, last) = (Instant::now(), node.last_position().map(|last| last.index));
     let mut lease = node.lease.subscribe();
     // A successor that has just died looks ready, until it is made to answer once more.
     while lease.borrow_and_update().last_answer(successor) < Some(asked) || matched(node, successor) < last {

@@ -41,11 +41,14 @@ pub(crate) async fn lead(node: &Node, term: u64) -> Result<Infallible, Fatal<Typ
 }
 
 async fn send_heartbeats(node: &Node, term: u64, member: Name, mut client: Option<Client>) {
+    let elected_at = Instant::now();
     let mut ticks = interval(node.timing.heartbeat);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let sent = Instant::now();
-        let binding = node.lease.borrow().has_quorum(sent);
+        // The disk that has hung may be this member's own, so let the others elect another.
+        let stalled = sent > elected_at + STALL && !disks_answer(node);
+        let binding = node.lease.borrow().has_quorum(sent) && !stalled;
         let heartbeat = Heartbeat { term, leader: node.name.clone(), binding };
         let reply = match &mut client {
             Some(client) => client.call(&Request::Heartbeat(heartbeat), node.timing.patience()).await,
@@ -100,7 +103,7 @@ async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>
         while let Some((command, responder)) = proposals.recv().await {
             node.raft.write(command).with_leader(term).responder(responder).await?;
         }
-        Ok(())
+        Ok::<(), Fatal<Types>>(())
     };
     let quorum_lost = async {
         while node.lease.borrow().has_quorum(Instant::now()) && disks_answer(node) {
@@ -111,7 +114,7 @@ async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>
     tokio::select! {
         biased;
         () = leadership.lost() => {}
-        forwarded = forward => forwarded.map_err(|fatal: Fatal<Types>| fatal)?,
+        forwarded = forward => forwarded?,
         () = quorum_lost => {}
     }
     node.withdraw_leadership();

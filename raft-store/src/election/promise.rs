@@ -71,6 +71,11 @@ impl Promise {
         self.fruitless_votes = self.fruitless_votes.saturating_add(1);
     }
 
+    /// The successor has yet to store its own vote, and should have no rival meanwhile.
+    pub(super) fn on_hand_over(&mut self, now: Instant) {
+        self.election_until = now + self.timing.patience();
+    }
+
     pub(super) fn is_bound(&self, now: Instant) -> bool {
         now < self.bound_until
     }

@@ -68,6 +68,7 @@ pub(crate) async fn on_hand_over(
     successor: Name,
     last: Option<Position>,
 ) -> Result<Reply, Fatal<Types>> {
+    node.promise.lock().await.on_hand_over(Instant::now());
     let request = TransferLeaderRequest::new(leader.into(), successor, last.map(Into::into));
     Ok(if node.raft.handle_transfer_leader(request).await?.is_ok() { Reply::Yes } else { Reply::No })
 }

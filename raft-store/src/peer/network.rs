@@ -117,7 +117,8 @@ impl Client {
     async fn send_snapshot(&mut self, leader: Vote, data: SnapshotData) -> Result<Vote, CallError> {
         // An empty chunk first, so that the file is not read again and again for a member that is down.
         self.send_chunk(0, Bytes::new()).await?;
-        let sealed = off_thread(move || data.load()).await?.sealed;
+        let image = off_thread(move || data.load()).await;
+        let sealed = image.inspect_err(|error| tracing::error!(%error, "cannot send the snapshot"))?.sealed;
         for offset in (0..sealed.len()).step_by(SNAPSHOT_CHUNK_BYTES) {
             self.send_chunk(offset, sealed.slice(offset..sealed.len().min(offset + SNAPSHOT_CHUNK_BYTES)))
                 .await?;

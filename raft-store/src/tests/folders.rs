@@ -1,0 +1,228 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::cluster::{Cluster, Journal, until};
+use crate::storage::folder;
+use crate::{Compaction, Config, Replica, StartError};
+
+fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            files.extend(contents(&path));
+        } else {
+            files.insert(path.clone(), fs::read(path).unwrap());
+        }
+    }
+    files
+}
+
+fn log_files(dir: &Path) -> Vec<PathBuf> {
+    contents(dir).into_keys().filter(|path| path.extension().is_some_and(|end| end == "wal")).collect()
+}
+
+/// Starts a member that must be refused, and must change nothing.
+async fn refusal(config: Config) -> StartError {
+    let before = contents(&config.dir);
+    let error = Replica::start(config.clone(), Box::new(Journal::default())).await.err().expect("a refusal");
+    assert!(contents(&config.dir) == before, "the folder changed after: {error}");
+    error
+}
+
+/// A stopped member with a snapshot, and a log that has lost its start.
+async fn used_folder() -> Cluster {
+    let mut cluster = Cluster::new(1);
+    cluster.compaction = Compaction { after_entries: 5, keep_entries: 1, ..Compaction::default() };
+    cluster.start_all().await;
+    for entry in ["one", "two", "three"] {
+        cluster.commit(entry).await;
+    }
+    until("a compaction", || cluster.replica("rm1").progress().first_index > 0).await;
+    cluster.commit("four").await;
+    cluster.stop_all().await;
+    cluster.compaction = Compaction::default();
+    cluster
+}
+
+fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
+/// Leaves the start of a record at the end of the log, as a crash can.
+fn tear(dir: &Path) {
+    edit(log_files(dir).last().unwrap(), |bytes| bytes.extend([0, 0, 0, 1, b'P', 0]));
+}
+
+#[tokio::test]
+async fn a_torn_tail_is_dropped_and_the_rest_kept() {
+    let mut cluster = used_folder().await;
+    let tears: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes.truncate(bytes.len() - 1),
+        |bytes| bytes.truncate(bytes.len() - 20),
+        |bytes| bytes.extend([0; 4096]),
+    ];
+    for (round, tear) in tears.into_iter().enumerate() {
+        cluster.start_all().await;
+        cluster.commit(format!("round {round}")).await;
+        assert_eq!(cluster.leader().await.1.propose(b"#in the last record".to_vec()).await, Ok(false));
+        cluster.stop_all().await;
+        edit(log_files(&cluster.dir("rm1")).last().unwrap(), tear);
+    }
+    cluster.start_all().await;
+    cluster.converge().await;
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_flipped_byte_anywhere_is_refused_as_damage() {
+    let mut cluster = used_folder().await;
+    // A torn tail makes the log start a second file, so both kinds of file are covered.
+    tear(&cluster.dir("rm1"));
+    cluster.start_all().await;
+    cluster.commit("five").await;
+    cluster.stop_all().await;
+    let config = cluster.config("rm1");
+    assert_eq!(log_files(&config.dir).len(), 2);
+    let sound = contents(&config.dir);
+    for (path, bytes) in &sound {
+        let file = fs::File::options().write(true).open(path).unwrap();
+        for (offset, byte) in bytes.iter().enumerate() {
+            // The small masks turn each record type into each other one.
+            for mask in [1, 2, 3, 4, 5, 6, 7, 0x80, 0xff] {
+                file.write_all_at(&[byte ^ mask], offset as u64).unwrap();
+                match folder::check(&config, Box::new(Journal::default())).err() {
+                    Some(StartError::Damaged { file, .. }) if file == *path => {}
+                    other => panic!("{path:?}, byte {offset}, mask {mask}: {other:?}"),
+                }
+            }
+            file.write_all_at(&[*byte], offset as u64).unwrap();
+        }
+    }
+    assert!(contents(&config.dir) == sound);
+    cluster.start_all().await;
+    cluster.converge().await;
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_damaged_folder_is_left_alone_torn_tail_and_all() {
+    let cluster = used_folder().await;
+    let config = cluster.config("rm1");
+    tear(&config.dir);
+    fs::remove_file(config.dir.join("log/LOCK")).unwrap();
+    for (file, bytes) in contents(&config.dir) {
+        edit(&file, |bytes| bytes[10] ^= 1);
+        let flipped = refusal(config.clone()).await.to_string();
+        assert!(flipped.starts_with(&format!("{} is damaged", file.display())), "{flipped}");
+        assert!(flipped.contains("move this member's data folder aside"), "{flipped}");
+        fs::write(&file, []).unwrap();
+        assert!(matches!(refusal(config.clone()).await, StartError::Damaged { .. }), "{file:?} emptied");
+        fs::remove_file(&file).unwrap();
+        assert!(matches!(refusal(config.clone()).await, StartError::Damaged { .. }), "{file:?} removed");
+        fs::write(&file, bytes).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_log_with_a_gap_is_refused() {
+    let mut cluster = used_folder().await;
+    let config = cluster.config("rm1");
+    for _ in 0..2 {
+        tear(&config.dir);
+        cluster.start_all().await;
+        cluster.commit("more").await;
+        cluster.stop_all().await;
+    }
+    for file in &log_files(&config.dir)[..2] {
+        let bytes = fs::read(file).unwrap();
+        fs::write(file, &bytes[..bytes.len() - 1]).unwrap();
+        assert!(matches!(refusal(config.clone()).await, StartError::Damaged { .. }), "{file:?} cut");
+        fs::remove_file(file).unwrap();
+        assert!(matches!(refusal(config.clone()).await, StartError::Damaged { .. }), "{file:?} removed");
+        fs::write(file, bytes).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_folder_in_use_is_refused() {
+    let mut cluster = Cluster::new(3);
+    cluster.start("rm1").await;
+    assert!(matches!(refusal(cluster.config("rm1")).await, StartError::InUse { .. }));
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_folder_of_a_newer_format_is_refused() {
+    let cluster = used_folder().await;
+    let config = cluster.config("rm1");
+    tear(&config.dir);
+    edit(&config.dir.join("identity"), |bytes| {
+        bytes[7] = 2;
+        bytes.truncate(bytes.len() - 4);
+        bytes.extend(crc32fast::hash(bytes).to_be_bytes());
+    });
+    assert!(matches!(refusal(config).await, StartError::NewerFormat { found: 2, supported: 1, .. }));
+}
+
+#[tokio::test]
+async fn a_folder_of_another_member_or_cluster_is_refused() {
+    let mut cluster = Cluster::new(3);
+    cluster.start("rm1").await;
+    cluster.stop_all().await;
+    let borrowed = Config { dir: cluster.dir("rm1"), ..cluster.config("rm2") };
+    assert!(matches!(refusal(borrowed).await, StartError::OtherMember { owner, .. } if owner == "rm1"));
+    let mut shrunk = cluster.config("rm1");
+    shrunk.members.retain(|id, _| id == "rm1");
+    assert!(matches!(refusal(shrunk).await, StartError::OtherMembers { .. }));
+}
+
+#[tokio::test]
+async fn a_first_start_that_was_cut_short_is_finished_by_the_next() {
+    let mut cluster = Cluster::new(3);
+    cluster.start("rm1").await;
+    cluster.stop_all().await;
+    fs::remove_file(cluster.dir("rm1").join("identity")).unwrap();
+    cluster.start_all().await;
+    cluster.commit("entry").await;
+    cluster.converge().await;
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn bad_settings_are_refused_with_the_cause() {
+    let cluster = used_folder().await;
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let at =
+        |address: String| Config { members: [("rm1".to_owned(), address)].into(), ..cluster.config("rm1") };
+    let mut slow_heartbeat = cluster.config("rm1");
+    slow_heartbeat.timing.heartbeat *= 10;
+    for (config, cause) in [
+        (Config { id: "rm9".to_owned(), ..cluster.config("rm1") }, "\"rm9\" is not one of the members (rm1)"),
+        (slow_heartbeat, "the heartbeat (500ms)"),
+        (at("0.0.0.0:0".to_owned()), "use a loopback address"),
+        (at(taken.local_addr().unwrap().to_string()), "in use"),
+    ] {
+        let error = refusal(config).await.to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+/// The files in `format-1` were written by the first release. Every later one must read them.
+#[tokio::test]
+async fn a_folder_of_format_1_opens() {
+    let mut cluster = Cluster::new(1);
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/format-1");
+    for (path, bytes) in contents(&fixture) {
+        let copy = cluster.dir("rm1").join(path.strip_prefix(&fixture).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, bytes).unwrap();
+    }
+    cluster.start_all().await;
+    cluster.leader().await;
+    assert_eq!(cluster.entries("rm1"), ["one", "two", "three", "four"]);
+    cluster.stop_all().await;
+}

@@ -1,0 +1,139 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::cluster::{Cluster, soon};
+use crate::Tcp;
+use crate::peer::client::{Client, Dialer};
+use crate::peer::messages::{Append, Ballot, Heartbeat, Reply, Request};
+use crate::records::{Entry, Membership, Payload, Position, Vote};
+use crate::storage::folder::Identity;
+use crate::types::{Command, Name};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A client for `rm1` of `cluster`, which believes that it calls `id` of `founders`.
+fn client(cluster: &Cluster, id: &str, founders: &Cluster) -> Client {
+    let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: founders.members.clone() });
+    let dialer = Dialer { transport: Arc::new(Tcp), identity, configured: Arc::default() };
+    dialer.client(&Name::new(id), &cluster.members["rm1"])
+}
+
+fn leader() -> Vote {
+    Vote { term: 9, elected: true, candidate: Name::new("rm2") }
+}
+
+#[tokio::test]
+async fn garbage_costs_only_its_connection() {
+    let mut cluster = Cluster::new(1);
+    cluster.start_all().await;
+    let (_, leadership) = cluster.leader().await;
+    let _silent = TcpStream::connect(&cluster.members["rm1"]).await.unwrap();
+    for garbage in [
+        &b"GET / HTTP/1.1\r\n\r\n"[..],
+        b"HDRF\0\0\0\x02",
+        b"HDRF\0\0\0\x01\xff\xff\xff\xff",
+        b"HDRF\0\0\0\x01\0\0\0\x03\xfd\xff\xff",
+    ] {
+        let mut socket = TcpStream::connect(&cluster.members["rm1"]).await.unwrap();
+        socket.write_all(garbage).await.unwrap();
+        // The close may arrive as a reset.
+        let _ = soon("the close", socket.read_to_end(&mut Vec::new())).await;
+        assert_eq!(leadership.propose(garbage.to_vec()).await, Ok(true));
+    }
+
+    let blank = |term, index| Entry { position: Position { term, index }, payload: Payload::Blank };
+    let append =
+        |leader, entries| Request::Append(Append { leader, previous: None, entries, committed: None });
+    for nonsense in [
+        append(Vote { elected: false, ..leader() }, vec![]),
+        append(Vote { candidate: Name::new("rm1"), ..leader() }, vec![]),
+        append(leader(), vec![blank(1, 5)]),
+        append(leader(), vec![blank(1, 0), blank(1, 2)]),
+        append(leader(), vec![blank(10, 0)]),
+        Request::SnapshotChunk { offset: 7, bytes: Bytes::new() },
+        Request::InstallSnapshot { leader: leader() },
+    ] {
+        assert!(client(&cluster, "rm1", &cluster).call(&nonsense, TIMEOUT).await.is_err());
+        assert_eq!(leadership.propose(b"entry".to_vec()).await, Ok(true));
+    }
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_call_for_another_member_or_cluster_is_turned_away() {
+    let mut cluster = Cluster::new(3);
+    cluster.start("rm1").await;
+    let request = Request::PreVote { candidate: Name::new("rm2"), last: None };
+    for mut client in [client(&cluster, "rm3", &cluster), client(&cluster, "rm1", &Cluster::new(3))] {
+        let error = client.call(&request, TIMEOUT).await.err().unwrap().to_string();
+        assert!(error.starts_with("that address belongs to \"rm1\""), "{error}");
+    }
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_promise_holds_back_every_vote_but_a_successors_even_after_a_restart() {
+    let cluster = Cluster::new(3);
+    let mut config = cluster.config("rm1");
+    config.timing.election_max = Duration::from_secs(3000);
+    let start = || crate::Replica::start(config.clone(), Box::new(super::cluster::Journal::default()));
+    let mut client = client(&cluster, "rm1", &cluster);
+    let mut call = async |request| client.call(&request, TIMEOUT).await.unwrap();
+    let (candidate, last) = (Name::new("rm3"), Some(Position { term: 1, index: 1 }));
+    let pre_vote = || Request::PreVote { candidate: candidate.clone(), last };
+    let vote =
+        |handed_over| Request::Vote(Ballot { term: 2, candidate: candidate.clone(), last, handed_over });
+    let heartbeat = || Request::Heartbeat(Heartbeat { term: 1, leader: Name::new("rm2"), binding: true });
+
+    let replica = start().await.unwrap();
+    assert!(matches!(call(pre_vote()).await, Reply::Yes));
+    assert!(matches!(call(heartbeat()).await, Reply::Returned));
+    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (Reply::No, Reply::No)));
+    replica.shutdown().await;
+
+    let replica = start().await.unwrap();
+    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (Reply::No, Reply::No)));
+    assert!(matches!(call(vote(true)).await, Reply::Voted { granted: true, .. }));
+    assert!(matches!(call(heartbeat()).await, Reply::No));
+    replica.shutdown().await;
+
+    let replica = start().await.unwrap();
+    assert!(matches!(call(heartbeat()).await, Reply::No));
+    replica.shutdown().await;
+}
+
+#[test]
+fn wire_version_1_is_pinned() {
+    let (name, position) = (Name::new("a"), Position { term: 2, index: 3 });
+    let leader = || Vote { term: 2, elected: true, candidate: Name::new("a") };
+    let members = Membership::founding(&[("a".to_owned(), "h".to_owned())].into());
+    let payloads =
+        [Payload::Blank, Payload::Command(Command(Bytes::from("x"))), Payload::Membership(members)];
+    let entries = payloads.map(|payload| Entry { position, payload }).into();
+    let last = Some(position);
+    for (request, bytes) in [
+        (Request::Heartbeat(Heartbeat { term: 2, leader: name.clone(), binding: true }), &b"\0\x02\x01a\x01"[..]),
+        (Request::PreVote { candidate: name.clone(), last }, b"\x01\x01a\x01\x02\x03"),
+        (
+            Request::Vote(Ballot { term: 4, candidate: name.clone(), last, handed_over: false }),
+            b"\x02\x04\x01a\x01\x02\x03\0",
+        ),
+        (
+            Request::Append(Append { leader: leader(), previous: None, entries, committed: last }),
+            b"\x03\x02\x01\x01a\0\x03\x02\x03\0\x02\x03\x01\x01x\x02\x03\x02\x01\x01\x01a\x01\x01a\x01h\x01\x02\x03",
+        ),
+        (Request::SnapshotChunk { offset: 5, bytes: Bytes::from("x") }, b"\x04\x05\x01x"),
+        (Request::InstallSnapshot { leader: leader() }, b"\x05\x02\x01\x01a"),
+        (Request::HandOver { leader: leader(), successor: name, last: None }, b"\x06\x02\x01\x01a\x01a\0"),
+    ] {
+        assert_eq!(codec::encode(&request), bytes);
+    }
+    let voted = Reply::Voted { vote: leader(), granted: true, last };
+    let replies =
+        [Reply::Yes, Reply::No, Reply::Returned, voted, Reply::Conflict, Reply::CurrentVote(leader())];
+    assert_eq!(codec::encode(&replies), b"\0\x01\x02\x03\x02\x01\x01a\x01\x01\x02\x03\x04\x05\x02\x01\x01a");
+}

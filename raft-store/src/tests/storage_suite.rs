@@ -1,0 +1,34 @@
+//! openraft's own tests of a store.
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+
+use super::cluster::{Cluster, Journal};
+use crate::storage::folder;
+use crate::storage::log::LogStore;
+use crate::storage::machine::Machine;
+use crate::types::{Name, Types};
+
+impl From<u64> for Name {
+    fn from(number: u64) -> Self {
+        Self::new(&number.to_string())
+    }
+}
+
+struct EmptyFolders;
+
+impl StoreBuilder<Types, LogStore, Machine, Cluster> for EmptyFolders {
+    async fn build(&self) -> Result<(Cluster, LogStore, Machine), StorageError<Types>> {
+        let cluster = Cluster::new(1);
+        let mut folder = folder::check(&cluster.config("rm1"), Box::new(Journal::default())).unwrap();
+        // The suite wants a log without the founding entry.
+        folder.is_new = false;
+        let (log, machine) = folder.open().unwrap();
+        Ok((cluster, LogStore::new(log), machine))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_suite() {
+    Suite::test_all(EmptyFolders).await.unwrap();
+}
