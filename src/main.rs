@@ -1,1 +1,90 @@
-fn main() {}
+//! The `heddle` command: reads the command line and hands it to one module for each subcommand.
+
+mod app;
+mod cluster;
+mod node;
+mod output;
+mod status;
+mod units;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+/// A replicated cluster resource manager that speaks YARN's protocols
+#[derive(Parser)]
+#[command(name = "heddle", version, after_help = EXAMPLES)]
+struct CommandLine {
+    /// The cluster's Hadoop configuration folder [default: $YARN_CONF_DIR, $HADOOP_CONF_DIR, the local cluster]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    conf: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  heddle run -n 3 -- sh -c 'echo task $HEDDLE_TASK_INDEX'
+  heddle up && heddle status";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the resource managers and the nodes
+    Status(status::Arguments),
+
+    /// Inspect and control applications
+    #[command(subcommand, after_help = "Example:\n  heddle app list --state running")]
+    App(app::Command),
+
+    /// Inspect and label nodes
+    #[command(subcommand, after_help = "Example:\n  heddle node list")]
+    Node(node::Command),
+}
+
+fn main() -> ExitCode {
+    let CommandLine { conf, command } = CommandLine::parse();
+    let conf = conf.as_deref();
+    match command {
+        Command::Status(arguments) => complete(status::run(arguments, conf)),
+        Command::App(command) => complete(app::run(command, conf)),
+        Command::Node(command) => complete(node::run(command, conf)),
+    }
+}
+
+/// Runs a command to its end. An error is printed with its causes and gives exit status 1.
+fn complete(command: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.context("cannot start the async runtime").and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // A request to a frozen server may still block a thread.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        if !error.is::<output::Closed>() {
+            output::note(format_args!("error: {error:#}"));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_help_with_an_example() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(command.is_hide_set() || help.contains("Example"), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        CommandLine::command().debug_assert();
+        check(&CommandLine::command());
+    }
+}

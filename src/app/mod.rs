@@ -1,0 +1,218 @@
+//! `heddle app`: any application on the cluster, whichever client submitted it.
+
+mod view;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use protocol::calls::{
+    GetApplicationReport, GetApplications, GetAttempts, GetContainers, KillApplication, MoveApplication,
+    UpdatePriority,
+};
+use protocol::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus};
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, Unavailable};
+use crate::output::{self, Format};
+use crate::units;
+
+const FIRST_POLL: Duration = Duration::from_millis(10);
+const SLOWEST_POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List applications, the newest last
+    #[command(after_help = "Example:\n  heddle app list --state accepted,running --queue etl")]
+    List {
+        #[command(flatten)]
+        filters: Filters,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Show an application with its attempts and running containers
+    #[command(after_help = "Example:\n  heddle app show application_1700000000000_0001 --json")]
+    Show {
+        /// The application's id
+        id: ApplicationId,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Kill applications and their containers
+    #[command(after_help = "Example:\n  heddle app kill application_1700000000000_0001 --reason 'wrong input'")]
+    Kill {
+        /// The applications' ids
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<ApplicationId>,
+        /// Words for the application's diagnostics
+        #[arg(long)]
+        reason: Option<String>,
+    },
+
+    /// Wait for an application to end, and exit 0 only if it succeeded
+    #[command(after_help = "Example:\n  heddle app wait \"$(heddle run --detach -- sleep 5)\" --timeout 5m")]
+    Wait {
+        /// The application's id
+        id: ApplicationId,
+        /// Give up after this long, such as 90s or 5m; the application runs on
+        #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Move an application to another queue
+    #[command(after_help = "Example:\n  heddle app move application_1700000000000_0001 root.etl")]
+    Move {
+        /// The application's id
+        id: ApplicationId,
+        /// A leaf queue's path or short name
+        queue: String,
+    },
+
+    /// Change an application's priority within its queue
+    #[command(after_help = "Example:\n  heddle app priority application_1700000000000_0001 5")]
+    Priority {
+        /// The application's id
+        id: ApplicationId,
+        /// Higher goes first, up to yarn.cluster.max-application-priority
+        #[arg(allow_negative_numbers = true)]
+        priority: i32,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Filters {
+    /// Only applications in these states
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<ApplicationState>,
+    /// Only applications in these queues
+    #[arg(long, value_delimiter = ',')]
+    queue: Vec<String>,
+    /// Only these users' applications
+    #[arg(long, value_delimiter = ',')]
+    user: Vec<String>,
+}
+
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = &Cluster::find(conf)?;
+    match command {
+        Command::List { filters, format } => list(cluster, filters, format).await?,
+        Command::Show { id, format } => show(cluster, id, format).await?,
+        Command::Kill { ids, reason } => return kill_all(cluster, ids, reason).await,
+        Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await?,
+        Command::Move { id, queue } => {
+            cluster.call(&MoveApplication { id, queue }).await?;
+            let queue = cluster.call(&GetApplicationReport { id }).await?.queue;
+            output::print(format_args!("{id} is now in queue {queue}."))?;
+        }
+        Command::Priority { id, priority } => set_priority(cluster, id, priority).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(cluster: &Cluster, Filters { state, queue, user }: Filters, format: Format) -> Result<()> {
+    let request = GetApplications {
+        states: state.into_iter().collect(),
+        queues: queue.into_iter().collect(),
+        users: user.into_iter().collect(),
+        ..GetApplications::default()
+    };
+    let mut applications = cluster.call(&request).await?;
+    applications.sort_by_key(|application| (application.started, application.id));
+    if format.json {
+        output::print_json(&applications.iter().map(view::to_json).collect::<Value>())
+    } else {
+        output::print(view::table(&applications))
+    }
+}
+
+async fn show(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()> {
+    let application = cluster.call(&GetApplicationReport { id }).await?;
+    let attempts = cluster.call(&GetAttempts { id }).await?;
+    let containers = match attempts.iter().find(|attempt| !attempt.state.has_ended()) {
+        Some(attempt) => cluster.call(&GetContainers { attempt: attempt.id }).await?,
+        None => Vec::new(),
+    };
+    let details = view::Details { application, attempts, containers };
+    if format.json { output::print_json(&details.to_json()) } else { output::print(details) }
+}
+
+/// One id that is refused does not spare the others.
+async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<String>) -> Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    for id in ids {
+        match kill(cluster, id, reason.clone()).await {
+            Ok(ApplicationState::Killed) => output::print(format_args!("Killed {id}."))?,
+            Ok(state) => output::print(format_args!("{id} had already ended as {state}."))?,
+            Err(error) if error.is::<Unavailable>() => return Err(error),
+            Err(error) => {
+                output::note(format_args!("error: {error:#}"));
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(status)
+}
+
+async fn kill(cluster: &Cluster, id: ApplicationId, reason: Option<String>) -> Result<ApplicationState> {
+    let request = KillApplication { id, reason };
+    while !cluster.call(&request).await? {
+        sleep(FIRST_POLL).await;
+    }
+    Ok(cluster.call(&GetApplicationReport { id }).await?.state)
+}
+
+async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, format: Format) -> Result<()> {
+    let mut application = cluster.call(&GetApplicationReport { id }).await?;
+    let ending = follow_to_the_end(cluster, &mut application);
+    let limit = timeout.unwrap_or(Duration::MAX);
+    tokio::time::timeout(limit, ending).await.ok().with_context(|| {
+        format!("{id} is still {} after {}, and was left running", application.state, units::time(limit))
+    })??;
+    if format.json {
+        output::print_json(&view::to_json(&application))?;
+    } else {
+        output::print(format_args!("{id} {}", application.final_status))?;
+    }
+    match (application.final_status, application.diagnostics.trim()) {
+        (FinalStatus::Succeeded, _) => Ok(()),
+        (_, "") => bail!("the application did not succeed; `heddle app logs {id}` shows its output"),
+        (_, diagnostics) => bail!("{diagnostics}"),
+    }
+}
+
+/// Outlasts any outage, as the application does.
+async fn follow_to_the_end(cluster: &Cluster, application: &mut ApplicationReport) -> Result<()> {
+    let (mut pause, mut is_outage) = (FIRST_POLL, false);
+    while !application.state.has_ended() {
+        sleep(pause).await;
+        pause = SLOWEST_POLL.min(pause * 2);
+        match cluster.call(&GetApplicationReport { id: application.id }).await {
+            Ok(report) => (*application, is_outage) = (report, false),
+            Err(error) if !error.is::<Unavailable>() => return Err(error),
+            Err(_) if is_outage => {}
+            Err(error) => {
+                output::warn(format_args!("{error}\nStill waiting."));
+                is_outage = true;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn set_priority(cluster: &Cluster, id: ApplicationId, asked: i32) -> Result<()> {
+    let priority = cluster.call(&UpdatePriority { id, priority: asked }).await?;
+    let state = cluster.call(&GetApplicationReport { id }).await?.state;
+    if state.has_ended() {
+        bail!("{id} has ended as {state}, so its priority cannot change");
+    }
+    if priority < asked {
+        output::warn(format_args!("{asked} is above yarn.cluster.max-application-priority"));
+    }
+    output::print(format_args!("{id} now has priority {priority}."))
+}

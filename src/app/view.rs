@@ -1,0 +1,144 @@
+//! Applications as tables and as JSON.
+
+use std::fmt::{self, Display};
+
+use protocol::records::{ApplicationReport, AttemptReport, ContainerReport, Resources, wall_clock};
+use serde_json::{Value, json};
+
+use crate::output::{self, Table};
+use crate::units;
+
+pub(super) fn to_json(application: &ApplicationReport) -> Value {
+    let once_known = |moment| (moment > 0).then_some(moment);
+    json!({
+        "id": application.id,
+        "name": application.name,
+        "type": application.kind,
+        "user": application.user,
+        "queue": application.queue,
+        "priority": application.priority,
+        "tags": application.tags,
+        "label": application.label,
+        "state": application.state,
+        "final_status": application.final_status,
+        "diagnostics": application.diagnostics,
+        "progress": application.progress,
+        "attempt": application.attempt.number.max(0),
+        "tracking_url": application.tracking_url,
+        "started": application.started,
+        "launched": once_known(application.launched),
+        "finished": once_known(application.finished),
+        "running_containers": application.usage.used_containers.max(0),
+        "used": used(application),
+        "memory_mb_seconds": application.usage.memory_seconds,
+        "vcore_seconds": application.usage.vcore_seconds,
+    })
+}
+
+/// YARN reports -1 for an application that holds nothing.
+fn used(application: &ApplicationReport) -> Resources {
+    application.usage.used.map(|amount| amount.max(0))
+}
+
+fn time_taken(application: &ApplicationReport) -> String {
+    let end = if application.finished > 0 { application.finished } else { wall_clock() };
+    units::time_between(application.started, end)
+}
+
+/// Empty until the application has ended.
+fn outcome(application: &ApplicationReport) -> &'static str {
+    if application.state.has_ended() { application.final_status.name() } else { "" }
+}
+
+pub(super) fn table(applications: &[ApplicationReport]) -> Table<8> {
+    let mut table = Table::new(["ID", "STATE", "OUTCOME", "QUEUE", "USER", "CONTAINERS", "TIME", "NAME"]);
+    for application @ ApplicationReport { id, state, queue, user, usage, name, .. } in applications {
+        let (containers, time) = (usage.used_containers.max(0), time_taken(application));
+        table.row([id, state, &outcome(application), queue, user, &containers, &time, name]);
+    }
+    table
+}
+
+pub(super) struct Details {
+    pub(super) application: ApplicationReport,
+    pub(super) attempts: Vec<AttemptReport>,
+    pub(super) containers: Vec<ContainerReport>,
+}
+
+impl Details {
+    pub(super) fn to_json(&self) -> Value {
+        let attempt = |attempt: &AttemptReport| {
+            json!({
+                "id": attempt.id,
+                "state": attempt.state,
+                "master_container": attempt.master_container,
+                "diagnostics": attempt.diagnostics,
+            })
+        };
+        let container = |ContainerReport { container, created, log_url, utilization, .. }: &ContainerReport| {
+            json!({
+                "id": container.id,
+                "node": container.node,
+                "size": container.size,
+                "execution": container.execution,
+                "task": container.task,
+                "created": created,
+                "utilization": utilization,
+                "log_url": log_url,
+            })
+        };
+        let mut json = to_json(&self.application);
+        json["attempts"] = self.attempts.iter().map(attempt).collect();
+        json["containers"] = self.containers.iter().map(container).collect();
+        json
+    }
+
+    fn summary(&self) -> String {
+        let application = &self.application;
+        let while_live = |text: String| if application.state.has_ended() { String::new() } else { text };
+        output::fields(&[
+            ("Application", &application.id),
+            ("Name", &application.name),
+            ("Type", &application.kind),
+            ("User", &application.user),
+            ("Queue", &application.queue),
+            ("Priority", &application.priority),
+            ("Tags", &Vec::from_iter(application.tags.iter().cloned()).join(", ")),
+            ("Label", &application.label),
+            ("State", &application.state),
+            ("Outcome", &outcome(application)),
+            ("Progress", &while_live(format!("{:.0}%", application.progress * 100.0))),
+            ("Holds", &while_live(units::resources(&used(application)))),
+            ("Started", &units::date(application.started)),
+            ("Finished", &units::date(application.finished)),
+            ("Time", &time_taken(application)),
+            ("Tracking URL", &application.original_tracking_url.trim_start_matches("N/A")),
+            ("Diagnostics", &application.diagnostics),
+        ])
+    }
+}
+
+impl Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.summary())?;
+        if !self.attempts.is_empty() {
+            let mut table = Table::new(["ATTEMPT", "STATE", "STARTED", "MASTER"]);
+            for AttemptReport { id, state, started, master_container, .. } in &self.attempts {
+                let master = master_container.map(|id| id.to_string()).unwrap_or_default();
+                table.row([id, state, &units::date(*started), &master]);
+            }
+            write!(f, "\n\n{table}")?;
+        }
+        if !self.containers.is_empty() {
+            let mut table = Table::new(["CONTAINER", "NODE", "SIZE", "IN USE", "TYPE", "TIME"]);
+            for ContainerReport { container, created, utilization, .. } in &self.containers {
+                let size = units::resources(&container.size);
+                let in_use = utilization.map(|real| units::size(real.memory_mb)).unwrap_or_default();
+                let time = units::time_between(*created, wall_clock());
+                table.row([&container.id, &container.node, &size, &in_use, &container.execution, &time]);
+            }
+            write!(f, "\n\n{table}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Finds the cluster that the user means, and talks to it.
+
+pub(crate) mod http;
+mod survey;
+mod user;
+
+use std::env;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use protocol::config::{Configuration, Manager, YARN_SITE, managers};
+use protocol::rpc::{CallError, Client, ClientOptions, Identity, Method, Protocol};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub(crate) use survey::Survey;
+
+use self::http::Failure;
+
+/// How long a request waits for a leader, as long as enough managers answer to elect one.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// No leader answered. Unlike a refusal, this may pass.
+#[derive(Debug)]
+pub(crate) struct Unavailable(String);
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unavailable {}
+
+/// A cluster's addresses, and the user who calls it. Nothing is contacted before the first request.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    /// The configuration folder.
+    pub(crate) dir: PathBuf,
+    pub(crate) managers: Vec<Manager>,
+    pub(crate) user: String,
+    client: Client,
+    admin: Client,
+}
+
+impl Cluster {
+    /// The cluster that `--conf` or the environment names, else the local one in the default folder.
+    pub(crate) fn find(conf: Option<&Path>) -> Result<Self> {
+        if let Some((source, dir)) = named_folder(conf) {
+            return Self::open(&dir).with_context(|| format!("cannot use the folder that {source} names"));
+        }
+        let dir = default_folder()?.join("conf");
+        if !dir.join(YARN_SITE).exists() {
+            bail!("there is no cluster: start a local one with `heddle up`, or name one with --conf DIR");
+        }
+        Self::open(&dir)
+    }
+
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
+        let managers = managers(&Configuration::load_dir(dir)?)?;
+        let user = user::name();
+        let client_of = |address: fn(&Manager) -> &String| {
+            let options = ClientOptions {
+                connect_timeout: Duration::from_secs(3),
+                call_timeout: REQUEST_TIMEOUT,
+                // `call` decides whether another round is worth the wait.
+                patience: Duration::ZERO,
+                ..ClientOptions::default()
+            };
+            Client::new(managers.iter().map(address).cloned().collect(), Identity::User(user.clone()), options)
+        };
+        let (client, admin) = (client_of(|manager| &manager.client), client_of(|manager| &manager.admin));
+        Ok(Self { dir: std::path::absolute(dir)?, managers, user, client, admin })
+    }
+
+    /// Makes a Hadoop RPC call. The error is a `Refusal` or [`Unavailable`].
+    pub(crate) async fn call<M: Method>(&self, request: &M) -> Result<M::Reply> {
+        let client = if M::PROTOCOL == Protocol::Admin { &self.admin } else { &self.client };
+        let started = Instant::now();
+        loop {
+            match client.call(request).await {
+                Ok(reply) => return Ok(reply),
+                Err(CallError::Refused(refusal)) => return Err(refusal.into()),
+                Err(CallError::Unreachable(fault)) => self.pause_or_give_up(started, &fault).await?,
+            }
+        }
+    }
+
+    /// Reads a JSON route, such as `/api/v1/apps/ID/why`, from the first manager that can serve it.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.request("GET", path, None::<&()>).await
+    }
+
+    /// Any JSON request. It is sent again if its reply is lost, so a repeat must be harmless.
+    pub(crate) async fn request<T: DeserializeOwned>(
+        &self,
+        method: &'static str,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<T> {
+        let body = body.map(serde_json::to_vec).transpose()?;
+        let started = Instant::now();
+        loop {
+            let mut faults = Vec::new();
+            for Manager { web, .. } in &self.managers {
+                let url = http::url(web, path, &self.user);
+                match http::json(method, url, body.clone(), REQUEST_TIMEOUT).await {
+                    Ok(reply) => return Ok(reply),
+                    Err(Failure::Refused(message)) => bail!(message),
+                    Err(Failure::NoAnswer(fault)) => faults.push(format!("{web}: {fault}")),
+                }
+            }
+            self.pause_or_give_up(started, &faults.join("; ")).await?;
+        }
+    }
+
+    async fn pause_or_give_up(&self, started: Instant, fault: &str) -> Result<(), Unavailable> {
+        let survey = Survey::take(self).await;
+        if survey.has_majority() && started.elapsed() < ELECTION_PATIENCE {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            return Ok(());
+        }
+        Err(Unavailable(survey.problem(self).unwrap_or_else(|| fault.to_owned())))
+    }
+}
+
+/// The configuration folder that the user named, and what names it.
+pub(crate) fn named_folder(conf: Option<&Path>) -> Option<(&'static str, PathBuf)> {
+    let from_variable = |name| Some((name, path_in(name)?));
+    conf.map(|dir| ("--conf", dir.to_owned()))
+        .or_else(|| from_variable("YARN_CONF_DIR"))
+        .or_else(|| from_variable("HADOOP_CONF_DIR"))
+}
+
+/// Where Heddle keeps the user's own files.
+pub(crate) fn state_home() -> Option<PathBuf> {
+    let base = path_in("XDG_STATE_HOME").filter(|path| path.is_absolute());
+    Some(base.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("heddle"))
+}
+
+/// The folder of the local cluster, when `--dir` names no other.
+pub(crate) fn default_folder() -> Result<PathBuf> {
+    Ok(state_home().context("HOME is not set; set it, or name the cluster's folder")?.join("cluster"))
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}

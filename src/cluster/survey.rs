@@ -1,0 +1,81 @@
+//! What each manager says of itself, and from that, why the cluster has no leader.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use protocol::calls::ManagerStatus;
+use protocol::config::Manager;
+
+use super::http::{self, Failure};
+use super::{Cluster, default_folder};
+use crate::output::shell_word;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Survey {
+    /// Each manager with its answer, or with the reason that it gave none.
+    pub(crate) answers: Vec<(Manager, Result<ManagerStatus, String>)>,
+}
+
+impl Survey {
+    pub(crate) async fn take(cluster: &Cluster) -> Self {
+        let ask = async |manager: &Manager| {
+            let url = http::url(&manager.web, "/api/v1/status", &cluster.user);
+            let answer = match http::json::<ManagerStatus>("GET", url, None, TIMEOUT).await {
+                Ok(status) if status.id == manager.id => Ok(status),
+                Ok(status) => Err(format!("{} answers at its address", status.id)),
+                Err(Failure::NoAnswer(fault) | Failure::Refused(fault)) => Err(fault),
+            };
+            (manager.clone(), answer)
+        };
+        Self { answers: join_all(cluster.managers.iter().map(ask)).await }
+    }
+
+    pub(crate) fn answering(&self) -> impl Iterator<Item = &ManagerStatus> {
+        self.answers.iter().filter_map(|(_, answer)| answer.as_ref().ok())
+    }
+
+    pub(crate) fn leader(&self) -> Option<&ManagerStatus> {
+        self.answering().filter(|status| status.role == "leader").max_by_key(|status| status.term)
+    }
+
+    pub(crate) fn has_majority(&self) -> bool {
+        self.answering().count() >= self.majority()
+    }
+
+    fn majority(&self) -> usize {
+        self.answers.len() / 2 + 1
+    }
+
+    /// Why no leader serves, and what to do about it.
+    pub(crate) fn problem(&self, cluster: &Cluster) -> Option<String> {
+        if self.leader().is_some() {
+            return None;
+        }
+        let (answering, all, needed) = (self.answering().count(), self.answers.len(), self.majority());
+        let mut lines = vec![match answering {
+            0 => format!("no leader: the cluster of {} is not running", cluster.dir.display()),
+            _ if self.has_majority() => "no leader: the resource managers have not elected one".to_owned(),
+            _ => "no leader: the cluster has lost its quorum and grants nothing; running containers carry on"
+                .to_owned(),
+        }];
+        lines.push(format!("{answering} of {all} resource managers answer, and a majority of {needed} is needed."));
+        for (Manager { id, web, .. }, answer) in &self.answers {
+            lines.extend(answer.as_ref().err().map(|fault| format!("  {id} at {web}: {fault}")));
+        }
+        lines.push(if self.has_majority() {
+            "If this lasts, read their logs, and check that they reach each other's heddle.rm.peer.address.".to_owned()
+        } else {
+            format!("Start the missing ones with `{}`.", start_command(cluster))
+        });
+        Some(lines.join("\n"))
+    }
+}
+
+fn start_command(cluster: &Cluster) -> String {
+    match cluster.dir.parent().filter(|dir| dir.join("cluster.json").exists()) {
+        Some(dir) if default_folder().is_ok_and(|usual| usual == dir) => "heddle up".to_owned(),
+        Some(dir) => format!("heddle up --dir {}", shell_word(&dir.to_string_lossy())),
+        None => "heddle rm --conf DIR --id ID".to_owned(),
+    }
+}

@@ -1,0 +1,23 @@
+//! The name that the user goes by on the cluster.
+
+use std::process::Command;
+use std::{env, fs};
+
+/// `HADOOP_USER_NAME`, else the name of the operating-system account, as in Hadoop's clients.
+pub(super) fn name() -> String {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let claimed = env::var("HADOOP_USER_NAME").ok().filter(|name| !name.trim().is_empty());
+    claimed.or_else(|| local_account(&uid)).or_else(directory_account).unwrap_or(uid)
+}
+
+fn local_account(uid: &str) -> Option<String> {
+    let accounts = fs::read_to_string("/etc/passwd").ok()?;
+    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(uid))?;
+    account.split(':').next().map(str::to_owned)
+}
+
+/// `id` also knows the accounts of a directory service.
+fn directory_account() -> Option<String> {
+    let answer = Command::new("id").arg("-un").output().ok().filter(|answer| answer.status.success())?;
+    Some(String::from_utf8(answer.stdout).ok()?.trim().to_owned())
+}

@@ -1,0 +1,93 @@
+//! `heddle status`: who leads, who follows, and which nodes there are.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use protocol::calls::ManagerStatus;
+use protocol::config::Manager;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Survey};
+use crate::node;
+use crate::output::{self, Format, Table};
+
+/// An election that is under way is not worth reporting.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits 1, and says why, if no leader serves.\n\nExample:\n  heddle status --json")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = Cluster::find(conf)?;
+    let survey = settled_survey(&cluster).await;
+    let nodes = match survey.problem(&cluster) {
+        Some(problem) => Err(problem),
+        None => node::all(&cluster).await.map_err(|error| format!("{error:#}")),
+    };
+    if arguments.format.json {
+        output::print_json(&json!({
+            "leader": survey.leader().map(|leader| &leader.id),
+            "problem": nodes.as_ref().err(),
+            "managers": survey.answers.iter().map(manager_json).collect::<Value>(),
+            "nodes": nodes.iter().flatten().map(node::to_json).collect::<Value>(),
+        }))?;
+    } else {
+        output::print(manager_table(&survey))?;
+        if let Ok(nodes) = &nodes {
+            output::print(format_args!("\n{}", node::table(nodes)))?;
+        }
+    }
+    match nodes {
+        Ok(_) => Ok(ExitCode::SUCCESS),
+        Err(problem) => bail!(problem),
+    }
+}
+
+async fn settled_survey(cluster: &Cluster) -> Survey {
+    let started = Instant::now();
+    loop {
+        let survey = Survey::take(cluster).await;
+        if survey.leader().is_some() || !survey.has_majority() || started.elapsed() > ELECTION_PATIENCE {
+            return survey;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn role(answer: &Result<ManagerStatus, String>) -> &str {
+    answer.as_ref().map_or("unreachable", |status| &status.role)
+}
+
+fn manager_json((manager, answer): &(Manager, Result<ManagerStatus, String>)) -> Value {
+    let status = answer.as_ref().ok();
+    json!({
+        "id": manager.id,
+        "address": manager.client,
+        "web": format!("http://{}", manager.web),
+        "role": role(answer),
+        "pid": status.map(|status| status.pid),
+        "term": status.map(|status| status.term),
+        "applied_index": status.map(|status| status.applied_index),
+        "snapshot_index": status.map(|status| status.snapshot_index),
+        "snapshots_installed": status.map(|status| status.snapshots_installed),
+        "fault": answer.as_ref().err(),
+    })
+}
+
+fn manager_table(survey: &Survey) -> Table<7> {
+    let mut table = Table::new(["MANAGER", "ROLE", "ADDRESS", "WEB", "TERM", "APPLIED", "PID"]);
+    for (Manager { id, client, web, .. }, answer) in &survey.answers {
+        let [term, applied, pid] = match answer {
+            Ok(status) => [status.term, status.applied_index, status.pid.into()].map(|number| number.to_string()),
+            Err(_) => Default::default(),
+        };
+        table.row([id, &role(answer), client, &format!("http://{web}"), &term, &applied, &pid]);
+    }
+    table
+}
