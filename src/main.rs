@@ -2,6 +2,7 @@
 
 mod app;
 mod cluster;
+mod local;
 mod node;
 mod output;
 mod status;
@@ -32,6 +33,15 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a cluster on this machine
+    Up(local::Up),
+
+    /// Stop a local cluster and its containers, and keep its data
+    Down(local::Down),
+
+    /// Print the lines that point Spark and heddle at a local cluster
+    Env(local::Env),
+
     /// Show the resource managers and the nodes
     Status(status::Arguments),
 
@@ -42,15 +52,24 @@ enum Command {
     /// Inspect and label nodes
     #[command(subcommand, after_help = "Example:\n  heddle node list")]
     Node(node::Command),
+
+    /// Make a folder for a temporary cluster, and clean it up when standard input ends
+    #[command(hide = true)]
+    Janitor,
 }
 
 fn main() -> ExitCode {
+    local::detach_if_asked();
     let CommandLine { conf, command } = CommandLine::parse();
     let conf = conf.as_deref();
     match command {
+        Command::Up(arguments) => complete(local::up(arguments, conf)),
+        Command::Down(arguments) => complete(local::down(arguments, conf)),
+        Command::Env(arguments) => complete(local::env(arguments, conf)),
         Command::Status(arguments) => complete(status::run(arguments, conf)),
         Command::App(command) => complete(app::run(command, conf)),
         Command::Node(command) => complete(node::run(command, conf)),
+        Command::Janitor => complete(local::janitor()),
     }
 }
 

@@ -36,7 +36,9 @@ pub(crate) enum Command {
     },
 
     /// Move a node to a partition, which is created if it is new
-    #[command(after_help = "Examples:\n  heddle node label worker1:45454 gpu\n  heddle node label worker1 --remove")]
+    #[command(
+        after_help = "Examples:\n  heddle node label worker1:45454 gpu\n  heddle node label worker1 --remove"
+    )]
     Label {
         /// HOST:PORT, or a host for all of its nodes
         node: String,
@@ -85,7 +87,8 @@ pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<NodeReport>> {
 
 /// The node with this id, or those on this host.
 fn named<'a>(nodes: &'a [NodeReport], name: &str) -> Result<Vec<&'a NodeReport>> {
-    let is_named = |id: &NodeId| id.host.eq_ignore_ascii_case(name) || id.to_string().eq_ignore_ascii_case(name);
+    let is_named =
+        |id: &NodeId| id.host.eq_ignore_ascii_case(name) || id.to_string().eq_ignore_ascii_case(name);
     let found: Vec<_> = nodes.iter().filter(|node| is_named(&node.id)).collect();
     if found.is_empty() {
         let guess = nearest(name, nodes.iter().map(|node| node.id.to_string()));
@@ -99,7 +102,12 @@ fn ids(nodes: &[&NodeReport]) -> String {
     nodes.iter().map(|node| node.id.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-async fn relabel(cluster: &Cluster, nodes: &[&NodeReport], label: Option<String>, shared: bool) -> Result<()> {
+async fn relabel(
+    cluster: &Cluster,
+    nodes: &[&NodeReport],
+    label: Option<String>,
+    shared: bool,
+) -> Result<()> {
     if let Some(name) = &label {
         match cluster.call(&GetLabels {}).await?.iter().find(|known| known.name == *name) {
             Some(known) if shared && known.exclusive => {

@@ -84,7 +84,9 @@ fn manager_table(survey: &Survey) -> Table<7> {
     let mut table = Table::new(["MANAGER", "ROLE", "ADDRESS", "WEB", "TERM", "APPLIED", "PID"]);
     for (Manager { id, client, web, .. }, answer) in &survey.answers {
         let [term, applied, pid] = match answer {
-            Ok(status) => [status.term, status.applied_index, status.pid.into()].map(|number| number.to_string()),
+            Ok(status) => {
+                [status.term, status.applied_index, status.pid.into()].map(|number| number.to_string())
+            }
             Err(_) => Default::default(),
         };
         table.row([id, &role(answer), client, &format!("http://{web}"), &term, &applied, &pid]);

@@ -123,6 +123,9 @@ mod tests {
     fn amounts_print_briefly() {
         assert_eq!([size(512), size(1536), size(10_240)], ["512 MiB", "1.5 GiB", "10 GiB"]);
         assert_eq!(resources(&Resources::new(2048, 1)), "2 GiB, 1 vcore");
-        assert_eq!([time_between(0, 400), time_between(0, 307_000), time_between(9, 0)], ["0.4s", "5m07s", "0.0s"]);
+        assert_eq!(
+            [time_between(0, 400), time_between(0, 307_000), time_between(9, 0)],
+            ["0.4s", "5m07s", "0.0s"]
+        );
     }
 }

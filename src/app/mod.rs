@@ -43,7 +43,9 @@ pub(crate) enum Command {
     },
 
     /// Kill applications and their containers
-    #[command(after_help = "Example:\n  heddle app kill application_1700000000000_0001 --reason 'wrong input'")]
+    #[command(
+        after_help = "Example:\n  heddle app kill application_1700000000000_0001 --reason 'wrong input'"
+    )]
     Kill {
         /// The applications' ids
         #[arg(required = true, value_name = "ID")]

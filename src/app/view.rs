@@ -75,18 +75,19 @@ impl Details {
                 "diagnostics": attempt.diagnostics,
             })
         };
-        let container = |ContainerReport { container, created, log_url, utilization, .. }: &ContainerReport| {
-            json!({
-                "id": container.id,
-                "node": container.node,
-                "size": container.size,
-                "execution": container.execution,
-                "task": container.task,
-                "created": created,
-                "utilization": utilization,
-                "log_url": log_url,
-            })
-        };
+        let container =
+            |ContainerReport { container, created, log_url, utilization, .. }: &ContainerReport| {
+                json!({
+                    "id": container.id,
+                    "node": container.node,
+                    "size": container.size,
+                    "execution": container.execution,
+                    "task": container.task,
+                    "created": created,
+                    "utilization": utilization,
+                    "log_url": log_url,
+                })
+            };
         let mut json = to_json(&self.application);
         json["attempts"] = self.attempts.iter().map(attempt).collect();
         json["containers"] = self.containers.iter().map(container).collect();

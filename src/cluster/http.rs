@@ -43,13 +43,14 @@ pub(crate) async fn json<T: DeserializeOwned>(
     timeout: Duration,
 ) -> Result<T, Failure> {
     let exchange = tokio::task::spawn_blocking(move || exchange(method, &url, body, timeout)).await;
-    let (status, reply) = exchange.map_err(|error| Failure::NoAnswer(error.to_string()))?.map_err(|error| {
-        Failure::NoAnswer(match error {
-            ureq::Error::Timeout(_) => format!("silent for {timeout:?}"),
-            ureq::Error::Io(error) => error.kind().to_string(),
-            other => other.to_string(),
-        })
-    })?;
+    let (status, reply) =
+        exchange.map_err(|error| Failure::NoAnswer(error.to_string()))?.map_err(|error| {
+            Failure::NoAnswer(match error {
+                ureq::Error::Timeout(_) => format!("silent for {timeout:?}"),
+                ureq::Error::Io(error) => error.kind().to_string(),
+                other => other.to_string(),
+            })
+        })?;
     if status.is_success() {
         let unreadable = |error| Failure::Refused(format!("the reply is not what Heddle sends: {error}"));
         return serde_json::from_slice(&reply).map_err(unreadable);
@@ -58,7 +59,11 @@ pub(crate) async fn json<T: DeserializeOwned>(
         Ok(ApiError { error }) => error,
         Err(_) => format!("HTTP {status} {}", shown(String::from_utf8_lossy(&reply).trim())),
     };
-    Err(if status == StatusCode::SERVICE_UNAVAILABLE { Failure::NoAnswer(message) } else { Failure::Refused(message) })
+    Err(if status == StatusCode::SERVICE_UNAVAILABLE {
+        Failure::NoAnswer(message)
+    } else {
+        Failure::Refused(message)
+    })
 }
 
 fn exchange(

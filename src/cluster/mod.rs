@@ -59,6 +59,19 @@ impl Cluster {
         Self::open(&dir)
     }
 
+    /// Like [`find`](Self::find), but `None` if no cluster is named and the default one does not run.
+    pub(crate) async fn running(conf: Option<&Path>) -> Result<Option<Self>> {
+        if named_folder(conf).is_some() {
+            return Self::find(conf).map(Some);
+        }
+        if !default_folder().is_ok_and(|dir| dir.join("conf").join(YARN_SITE).exists()) {
+            return Ok(None);
+        }
+        let cluster = Self::find(conf)?;
+        let answers = Survey::take(&cluster).await.answering().count();
+        Ok((answers > 0).then_some(cluster))
+    }
+
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         let managers = managers(&Configuration::load_dir(dir)?)?;
         let user = user::name();
@@ -70,7 +83,11 @@ impl Cluster {
                 patience: Duration::ZERO,
                 ..ClientOptions::default()
             };
-            Client::new(managers.iter().map(address).cloned().collect(), Identity::User(user.clone()), options)
+            Client::new(
+                managers.iter().map(address).cloned().collect(),
+                Identity::User(user.clone()),
+                options,
+            )
         };
         let (client, admin) = (client_of(|manager| &manager.client), client_of(|manager| &manager.admin));
         Ok(Self { dir: std::path::absolute(dir)?, managers, user, client, admin })

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use protocol::calls::ManagerStatus;
 use protocol::config::Manager;
 
+use super::Cluster;
 use super::http::{self, Failure};
-use super::{Cluster, default_folder};
-use crate::output::shell_word;
+use crate::local::Folder;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -59,12 +59,15 @@ impl Survey {
             _ => "no leader: the cluster has lost its quorum and grants nothing; running containers carry on"
                 .to_owned(),
         }];
-        lines.push(format!("{answering} of {all} resource managers answer, and a majority of {needed} is needed."));
+        lines.push(format!(
+            "{answering} of {all} resource managers answer, and a majority of {needed} is needed."
+        ));
         for (Manager { id, web, .. }, answer) in &self.answers {
             lines.extend(answer.as_ref().err().map(|fault| format!("  {id} at {web}: {fault}")));
         }
         lines.push(if self.has_majority() {
-            "If this lasts, read their logs, and check that they reach each other's heddle.rm.peer.address.".to_owned()
+            "If this lasts, read their logs, and check that they reach each other's heddle.rm.peer.address."
+                .to_owned()
         } else {
             format!("Start the missing ones with `{}`.", start_command(cluster))
         });
@@ -73,9 +76,6 @@ impl Survey {
 }
 
 fn start_command(cluster: &Cluster) -> String {
-    match cluster.dir.parent().filter(|dir| dir.join("cluster.json").exists()) {
-        Some(dir) if default_folder().is_ok_and(|usual| usual == dir) => "heddle up".to_owned(),
-        Some(dir) => format!("heddle up --dir {}", shell_word(&dir.to_string_lossy())),
-        None => "heddle rm --conf DIR --id ID".to_owned(),
-    }
+    Folder::around(&cluster.dir)
+        .map_or("heddle rm --conf DIR --id ID".to_owned(), |local| local.command("up"))
 }

@@ -27,7 +27,8 @@ impl<const COLUMNS: usize> Display for Table<COLUMNS> {
         let widths: [usize; COLUMNS] =
             std::array::from_fn(|column| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
         for (index, row) in self.rows.iter().enumerate() {
-            let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.width() + 2);
+            let padded =
+                |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.width() + 2);
             let line: String = row.iter().zip(widths).map(padded).collect();
             write!(f, "{}{}", if index == 0 { "" } else { "\n" }, line.trim_end())?;
         }

@@ -79,6 +79,13 @@ impl Configuration {
         Ok(())
     }
 
+    /// Adds a layer that was read on its own.
+    pub fn overlay(&mut self, layer: &Self) {
+        let open = layer.values.iter().filter(|(key, _)| !self.finals.contains(*key));
+        self.values.extend(open.map(|(key, value)| (key.clone(), value.clone())));
+        self.finals.extend(layer.finals.iter().cloned());
+    }
+
     /// Sets a key, even a final one. An empty value unsets it, since no file could hold one.
     pub fn set(&mut self, key: &str, value: &str) {
         if value.is_empty() {

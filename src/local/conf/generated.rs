@@ -1,0 +1,115 @@
+//! The keys that `heddle up` writes by itself.
+
+use std::thread::available_parallelism;
+
+use crate::local::daemon::NODE_KEYS;
+use crate::local::folder::Plan;
+
+pub(super) const DATA_DIR: &str = "heddle.rm.data-dir";
+const HA_ENABLED: &str = "yarn.resourcemanager.ha.enabled";
+const MANAGER_IDS: &str = "yarn.resourcemanager.ha.rm-ids";
+
+/// Better values than an absent key has, for a cluster that takes no files from another.
+const DEFAULTS: &[(&str, &str)] = &[
+    ("fs.defaultFS", "file:///"),
+    ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
+    ("yarn.node-labels.enabled", "true"),
+    ("yarn.cluster.max-application-priority", "100"),
+    ("yarn.nodemanager.opportunistic-containers-max-queue-length", "100"),
+    ("yarn.resourcemanager.opportunistic-container-allocation.enabled", "true"),
+    ("yarn.resourcemanager.reservation-system.enable", "true"),
+    ("yarn.resourcemanager.scheduler.monitor.enable", "true"),
+    ("yarn.scheduler.maximum-allocation-mb", "${yarn.nodemanager.resource.memory-mb}"),
+    ("yarn.scheduler.maximum-allocation-vcores", "${yarn.nodemanager.resource.cpu-vcores}"),
+    ("yarn.scheduler.minimum-allocation-mb", "128"),
+    ("yarn.scheduler.capacity.maximum-am-resource-percent", "0.5"),
+    (
+        "yarn.scheduler.capacity.resource-calculator",
+        "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+    ),
+    ("yarn.scheduler.capacity.root.default.capacity", "100"),
+    // One user may fill the cluster, also after the queue has been given siblings.
+    ("yarn.scheduler.capacity.root.default.user-limit-factor", "-1"),
+    ("yarn.scheduler.capacity.root.queues", "default"),
+];
+
+/// For Hadoop's clients. Without these, each manager that they try costs them half a minute.
+const CLIENT_SETTINGS: &[(&str, &str)] = &[
+    ("ipc.client.connect.timeout", "2000"),
+    ("ipc.client.rpc-timeout.ms", "10000"),
+    ("ipc.ping.interval", "5000"),
+    ("yarn.client.failover-max-attempts", "2000"),
+    ("yarn.client.failover-sleep-base-ms", "20"),
+    ("yarn.client.failover-sleep-max-ms", "500"),
+    ("yarn.client.nodemanager-connect.retry-interval-ms", "500"),
+    ("yarn.resourcemanager.connect.retry-interval.ms", "200"),
+];
+
+/// A node is a budget, not a promise: these let Spark's defaults and dozens of small tasks run anywhere.
+const LEAST_NODE_MEMORY_MB: u64 = 8192;
+const LEAST_NODE_VCORES: usize = 32;
+
+fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+}
+
+pub(super) fn defaults(plan: &Plan) -> Vec<(String, String)> {
+    let nodes = plan.nodes.max(1);
+    let memory = rustix::system::sysinfo();
+    let machine_gib = (memory.totalram as u64).saturating_mul(memory.mem_unit.into()) >> 30;
+    let memory_mb = LEAST_NODE_MEMORY_MB.max(machine_gib / u64::from(nodes) * 1024);
+    let vcores = LEAST_NODE_VCORES.max(available_parallelism().map_or(1, usize::from) / usize::from(nodes));
+    let size = owned(&[
+        ("yarn.nodemanager.resource.memory-mb", &memory_mb.to_string()),
+        ("yarn.nodemanager.resource.cpu-vcores", &vcores.to_string()),
+    ]);
+    [owned(DEFAULTS), size].concat()
+}
+
+pub(super) fn client_settings() -> Vec<(String, String)> {
+    owned(CLIENT_SETTINGS)
+}
+
+/// The keys that are not worth a warning, since the user did not choose them.
+pub(super) fn own_keys() -> impl Iterator<Item = &'static str> {
+    DEFAULTS.iter().chain(CLIENT_SETTINGS).map(|(key, _)| *key)
+}
+
+pub(super) fn addresses(plan: &Plan) -> Vec<(String, String)> {
+    let ids: Vec<String> = (1..=plan.managers).map(|number| format!("rm{number}")).collect();
+    // Hadoop's clients refuse high availability with a single manager.
+    let is_replicated = ids.len() > 1;
+    let mut keys = if is_replicated {
+        owned(&[(HA_ENABLED, "true"), (MANAGER_IDS, &ids.join(","))])
+    } else {
+        Vec::new()
+    };
+    for (index, id) in (0..).zip(&ids) {
+        let suffix = if is_replicated { format!(".{id}") } else { String::new() };
+        let [rpc, tracker, web, peer] = plan.manager_addresses(index);
+        let addresses = [
+            ("yarn.resourcemanager.address", rpc),
+            ("yarn.resourcemanager.scheduler.address", rpc),
+            ("yarn.resourcemanager.admin.address", rpc),
+            ("yarn.resourcemanager.resource-tracker.address", tracker),
+            ("yarn.resourcemanager.webapp.address", web),
+            ("heddle.rm.peer.address", peer),
+        ];
+        keys.extend(addresses.map(|(key, address)| (format!("{key}{suffix}"), address.to_string())));
+    }
+    keys
+}
+
+/// Whether the cluster's shape decides the key, so that `--set` cannot.
+pub(super) fn is_fixed(key: &str) -> bool {
+    NODE_KEYS.contains(&key) || [DATA_DIR, HA_ENABLED, MANAGER_IDS].contains(&key)
+}
+
+/// Whether the key says where another cluster's daemons are.
+pub(super) fn is_placement(key: &str) -> bool {
+    let is_daemons = ["yarn.resourcemanager.", "yarn.nodemanager.", "heddle.rm."]
+        .iter()
+        .any(|start| key.starts_with(start));
+    let names_host = key.split('.').any(|part| matches!(part, "address" | "hostname" | "bind-host"));
+    is_fixed(key) || key == "yarn.resourcemanager.ha.id" || (is_daemons && names_host)
+}

@@ -1,0 +1,199 @@
+//! The files of a local cluster's configuration folder: a base, the generated keys, and then `--set`.
+
+mod changes;
+mod generated;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+pub(super) use changes::Changes;
+use protocol::config::{
+    Configuration, MAX_FILE_BYTES, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
+};
+
+use super::folder::{Folder, Plan};
+
+const CORE_SITE: &str = SITE_FILES[0];
+
+/// The files that Heddle reads, lowest layer first.
+fn layer_names() -> impl DoubleEndedIterator<Item = &'static str> {
+    SITE_FILES.into_iter().chain([QUEUE_FILE])
+}
+
+/// Reads a `--set`.
+pub(super) fn parse_setting(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').unwrap_or_default();
+    let key = key.trim();
+    if key.is_empty() || key.contains(char::is_whitespace) {
+        return Err("expected KEY=VALUE, such as yarn.nodemanager.resource.memory-mb=4096".to_owned());
+    }
+    if text.contains(|c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r')) {
+        return Err("an XML file cannot hold its control characters".to_owned());
+    }
+    if generated::is_fixed(key) {
+        return Err(format!("{key} follows from --dir, --rms and --nodes, and cannot be set"));
+    }
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    layers: BTreeMap<&'static str, Layer>,
+    /// Files to copy as they are, by name, such as resource profiles and logging settings.
+    others: BTreeMap<String, PathBuf>,
+}
+
+#[derive(Default)]
+struct Layer {
+    keys: Configuration,
+    /// The file that it was read from, for as long as its keys are unchanged. Copying that keeps its comments.
+    file: Option<PathBuf>,
+}
+
+impl Files {
+    /// The files of another cluster, without that cluster's addresses and paths.
+    pub(super) fn import(dir: &Path) -> Result<Self> {
+        let entries = fs::read_dir(dir)
+            .with_context(|| format!("cannot read the folder {} (--from)", dir.display()))?;
+        let mut files = Self::read(dir)?;
+        ensure!(
+            !files.layers.is_empty(),
+            "{} has neither {YARN_SITE} nor {QUEUE_FILE}; give --from a Hadoop configuration folder",
+            dir.display()
+        );
+        for entry in entries {
+            let (path, name) =
+                entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+            // A real cluster's folder also has files that only its daemons' accounts may read.
+            let size = path
+                .is_file()
+                .then(|| fs::File::open(&path)?.metadata())
+                .and_then(Result::ok)
+                .map(|file| file.len());
+            if size.is_some_and(|bytes| bytes <= MAX_FILE_BYTES as u64) && !files.layers.contains_key(&*name)
+            {
+                files.others.insert(name, path);
+            }
+        }
+        for layer in files.layers.values_mut() {
+            // What a file includes may lie outside the folder, so it is written out in full.
+            layer.file.take_if(|file| {
+                layer.keys.iter().any(|(key, _)| Path::new(&*layer.keys.origin(key).file) != file)
+            });
+        }
+        let merged = files.merged();
+        merged.iter().filter(|(key, _)| generated::is_placement(key)).for_each(|(key, _)| files.set(key, ""));
+        Ok(files)
+    }
+
+    fn read(dir: &Path) -> Result<Self> {
+        let mut files = Self::default();
+        for (name, path) in layer_names().map(|name| (name, dir.join(name))).filter(|(_, path)| path.exists())
+        {
+            let mut keys = Configuration::default();
+            keys.load_file(&path)?;
+            files.layers.insert(name, Layer { keys, file: Some(path) });
+        }
+        Ok(files)
+    }
+
+    /// Without `imported`, a cluster that has files keeps them, hand edits included.
+    pub(super) fn compose(
+        folder: &Folder,
+        plan: &Plan,
+        imported: Option<Self>,
+        new_settings: &[(String, String)],
+    ) -> Result<Self> {
+        let conf = PathBuf::from(folder.conf());
+        let mut files = if imported.is_none() && conf.join(YARN_SITE).exists() {
+            let mut files = Self::read(&conf)?;
+            files.set_all(new_settings.iter().cloned());
+            files
+        } else {
+            let mut files = imported.unwrap_or_else(|| {
+                let mut files = Self::default();
+                files.set_all(generated::defaults(plan));
+                files
+            });
+            files.set_all(generated::addresses(plan));
+            files.set_all(generated::client_settings());
+            files.set_all(plan.settings.clone());
+            files
+        };
+        // Set on every start, so that a folder that was moved or copied uses its own data.
+        files.set(generated::DATA_DIR, &folder.managers());
+        Ok(files)
+    }
+
+    fn set_all(&mut self, settings: impl IntoIterator<Item = (String, String)>) {
+        settings.into_iter().for_each(|(key, value)| self.set(&key, &value));
+    }
+
+    /// Changes the key in each file that has it, so that no other layer can overrule it.
+    fn set(&mut self, key: &str, value: &str) {
+        if !value.is_empty() && !self.layers.values().any(|layer| layer.keys.contains(key)) {
+            self.layers.entry(home_of(key)).or_default().change(key, value);
+        }
+        let holders = self.layers.values_mut().filter(|layer| layer.keys.contains(key));
+        holders.for_each(|layer| layer.change(key, value));
+    }
+
+    pub(super) fn merged(&self) -> Configuration {
+        let mut merged = Configuration::default();
+        layer_names().filter_map(|name| self.layers.get(name)).for_each(|layer| merged.overlay(&layer.keys));
+        merged
+    }
+
+    /// Refuses what would stop the cluster, and gives a warning for each of the user's keys that does nothing.
+    pub(super) fn check(&self) -> Result<Vec<String>> {
+        let mut conf = self.merged();
+        let mut warnings = Vec::new();
+        if let Some(system) = conf.text("fs.defaultFS")?.filter(|system| !system.starts_with("file:")) {
+            warnings.push(format!(
+                "fs.defaultFS is {system}, where nodes cannot fetch Spark's files; add --set fs.defaultFS=file:///"
+            ));
+        }
+        generated::own_keys().for_each(|key| conf.remove(key));
+        warnings.extend(ineffective_keys(&conf));
+        Ok(warnings)
+    }
+
+    /// Gives the names of the files that it changed.
+    pub(super) fn save(&self, folder: &Folder, changes: &mut Changes) -> Result<Vec<String>> {
+        let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let others = self.others.iter().map(|(name, path)| (name.as_str(), read(path)));
+        let layers = self.layers.iter().map(|(name, Layer { keys, file })| {
+            (*name, file.as_ref().map_or_else(|| Ok(keys.to_xml().into_bytes()), read))
+        });
+        let mut changed = Vec::new();
+        for (name, bytes) in others.chain(layers) {
+            if changes.write(&Path::new(&folder.conf()).join(name), &bytes?)? {
+                changed.push(name.to_owned());
+            }
+        }
+        Ok(changed)
+    }
+}
+
+impl Layer {
+    fn change(&mut self, key: &str, value: &str) {
+        if !self.keys.iter().any(|pair| pair == (key, value)) {
+            self.keys.set(key, value);
+            self.file = None;
+        }
+    }
+}
+
+/// The file in which Hadoop's clients look for a key.
+fn home_of(key: &str) -> &'static str {
+    match key.split('.').next() {
+        _ if key.starts_with(QUEUE_PREFIX) => QUEUE_FILE,
+        _ if key.starts_with("yarn.resource-types") => "resource-types.xml",
+        Some("fs" | "hadoop" | "io" | "ipc" | "net") => CORE_SITE,
+        _ => YARN_SITE,
+    }
+}

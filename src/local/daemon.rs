@@ -1,0 +1,172 @@
+//! How a local cluster's resource managers and node agents are started and recognised.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{self, Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Result, anyhow};
+use protocol::config::Manager;
+use protocol::daemon::loopback_address;
+
+use super::folder::{Folder, Plan};
+use super::processes::{self, Process};
+
+const DETACH_VARIABLE: &str = "HEDDLE_DETACH";
+/// A longer log is set aside when its daemon starts.
+const MAX_LOG_BYTES: u64 = 16 << 20;
+
+/// The keys that differ from node to node, and so are given on each agent's command line.
+pub(super) const NODE_KEYS: [&str; 5] = [
+    "yarn.nodemanager.address",
+    "yarn.nodemanager.webapp.address",
+    "yarn.nodemanager.local-dirs",
+    "yarn.nodemanager.log-dirs",
+    "yarn.nodemanager.recovery.dir",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Manager,
+    Node,
+}
+
+impl Kind {
+    fn first_arguments(self, folder: &Folder) -> [String; 3] {
+        [if self == Self::Manager { "rm" } else { "nm" }.to_owned(), "--conf".to_owned(), folder.conf()]
+    }
+
+    /// The folder's daemons of this kind that run now, each with its arguments.
+    pub(super) fn running(self, folder: &Folder) -> Result<Vec<(Process, Vec<String>)>> {
+        let first = self.first_arguments(folder);
+        let with_arguments = processes::all()?.into_iter().map(|process| (process, process.arguments()));
+        let mut found: Vec<_> =
+            with_arguments.filter(|(_, arguments)| arguments.starts_with(&first)).collect();
+        // Between fork and exec, a daemon's child looks like the daemon.
+        let pids: Vec<u32> = found.iter().map(|(process, _)| process.pid).collect();
+        found.retain(|(process, _)| !pids.contains(&process.parent));
+        Ok(found)
+    }
+}
+
+pub(super) struct Daemon {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    pub(super) arguments: Vec<String>,
+    /// All that it listens on, its RPC address first.
+    pub(super) addresses: Vec<SocketAddr>,
+    pub(super) log: PathBuf,
+}
+
+impl Daemon {
+    pub(super) fn manager(folder: &Folder, manager: &Manager) -> Result<Self> {
+        let Manager { id, client, scheduler, admin, tracker, web, peer } = manager;
+        let addresses = [client, scheduler, admin, tracker, web, peer]
+            .map(|address| loopback_address(&format!("an address of {id}"), address));
+        let addresses = addresses.into_iter().collect::<Result<_, _>>()?;
+        Ok(Self::new(folder, Kind::Manager, id.clone(), ["--id".to_owned(), id.clone()], addresses))
+    }
+
+    pub(super) fn node(folder: &Folder, plan: &Plan, index: u16) -> Self {
+        let name = format!("node{}", index + 1);
+        let path = |part| format!("{}/{name}/{part}", folder.nodes());
+        let [rpc, web] = plan.node_addresses(index);
+        let values = [rpc.to_string(), web.to_string(), path("work"), path("logs"), path("state")];
+        let settings = NODE_KEYS
+            .iter()
+            .zip(values)
+            .flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]);
+        Self::new(folder, Kind::Node, name, settings, vec![rpc, web])
+    }
+
+    fn new(
+        folder: &Folder,
+        kind: Kind,
+        name: String,
+        arguments: impl IntoIterator<Item = String>,
+        addresses: Vec<SocketAddr>,
+    ) -> Self {
+        let arguments = kind.first_arguments(folder).into_iter().chain(arguments).collect();
+        Self { log: folder.logs().join(format!("{name}.log")), name, kind, arguments, addresses }
+    }
+
+    pub(super) fn spawn(&self, folder: &Folder) -> Result<Child> {
+        let spawn = || {
+            fs::create_dir_all(folder.logs())?;
+            if fs::metadata(&self.log).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+                fs::rename(&self.log, self.log.with_extension("log.old"))?;
+            }
+            let log = File::options().create(true).append(true).open(&self.log)?;
+            let log_start = log.metadata()?.len();
+            let process = detached()?
+                .args(&self.arguments)
+                .current_dir(folder.path())
+                .envs(folder.variables())
+                .envs(java_home().map(|home| ("JAVA_HOME", home)))
+                .stdin(Stdio::null())
+                .stdout(log.try_clone()?)
+                .stderr(log)
+                .spawn()?;
+            io::Result::Ok(Child { name: self.name.clone(), process, log: self.log.clone(), log_start })
+        };
+        spawn().with_context(|| format!("cannot start {}, logging to {}", self.name, self.log.display()))
+    }
+}
+
+/// A daemon that this command started.
+pub(super) struct Child {
+    pub(super) name: String,
+    pub(super) process: process::Child,
+    log: PathBuf,
+    log_start: u64,
+}
+
+impl Child {
+    /// Fails with the daemon's last words if it has ended.
+    pub(super) fn check(&mut self) -> Result<()> {
+        let Some(status) = self.process.try_wait()? else { return Ok(()) };
+        Err(anyhow!("{} did not start ({status}):\n{}", self.name, self.last_words().unwrap_or_default()))
+    }
+
+    fn last_words(&self) -> io::Result<String> {
+        const MAX_BYTES: u64 = 4096;
+        let (mut log, mut bytes) = (File::open(&self.log)?, Vec::new());
+        log.seek(SeekFrom::Start(self.log_start.max(log.metadata()?.len().saturating_sub(MAX_BYTES))))?;
+        log.read_to_end(&mut bytes)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let reasons =
+            text.lines().filter(|line| !matches!(line.split_whitespace().nth(1), Some("INFO" | "WARN")));
+        Ok(reasons.map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+/// This program again, in a session of its own, where neither Ctrl-C nor a closed terminal reaches it.
+pub(super) fn detached() -> io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.env(DETACH_VARIABLE, "1");
+    Ok(command)
+}
+
+/// The child's half of [`detached`]. Safe Rust cannot make the call between fork and exec.
+pub(crate) fn detach_if_asked() {
+    if env::var_os(DETACH_VARIABLE).is_some() {
+        // It fails only for a process that already leads a group, and so is apart already.
+        let _ = rustix::process::setsid();
+    }
+}
+
+/// Java applications start as `$JAVA_HOME/bin/java`, and many machines have `java` only on the path.
+fn java_home() -> Option<PathBuf> {
+    if env::var_os("JAVA_HOME").is_some_and(|home| !home.is_empty()) {
+        return None;
+    }
+    let is_program = |path: &PathBuf| {
+        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let java = env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join("java")).find(is_program)?;
+    let homes = [java.canonicalize().ok()?, java].map(|java| Some(java.parent()?.parent()?.to_owned()));
+    homes.into_iter().flatten().find(|home| is_program(&home.join("bin/java")))
+}

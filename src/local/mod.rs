@@ -1,0 +1,143 @@
+//! A cluster on this machine: `heddle up`, `down` and `env`, and the temporary cluster of `heddle run`.
+//!
+//! Nothing supervises the daemons and no file records their pids. Each is recognised by its command line,
+//! which names the cluster's folder, so a reused pid cannot be mistaken for one.
+
+mod conf;
+mod daemon;
+mod folder;
+mod ports;
+mod processes;
+mod start;
+mod stop;
+mod temporary;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+pub(crate) use daemon::detach_if_asked;
+pub(crate) use folder::Folder;
+use serde_json::json;
+pub(crate) use temporary::{TemporaryCluster, janitor};
+
+use self::start::{Lifetime, Wishes};
+use crate::output::{self, Format, shell_word};
+use crate::{cluster, units};
+
+#[derive(clap::Args)]
+pub(crate) struct Place {
+    /// The cluster's folder [default: that of --conf or $YARN_CONF_DIR, else ~/.local/state/heddle/cluster]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+impl Place {
+    /// After `heddle env`, the variables name a local cluster, and that is the one that the user means.
+    fn folder(&self, conf: Option<&Path>) -> Result<Folder> {
+        if let Some(dir) = &self.dir {
+            return Folder::at(dir);
+        }
+        match (cluster::named_folder(conf).and_then(|(_, dir)| Folder::around(&dir)), conf) {
+            (Some(folder), _) => Ok(folder),
+            (None, None) => Folder::at(&cluster::default_folder()?),
+            (None, Some(conf)) => bail!(
+                "{} is not the configuration of a local cluster; name the cluster's folder with --dir, \
+                 or start one from these files with `heddle up --from`",
+                conf.display()
+            ),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Run again on the same folder, it starts whatever is not running, with the same ports and data.
+
+Examples:
+  heddle up
+  heddle up --dir /tmp/trial --nodes 3 --from /etc/hadoop/conf --set yarn.nodemanager.resource.memory-mb=4096")]
+pub(crate) struct Up {
+    #[command(flatten)]
+    place: Place,
+    /// How many resource managers a new cluster has [default: 3]
+    #[arg(long, value_name = "N", value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|n| n.parse::<u16>()))]
+    rms: Option<u16>,
+    /// How many nodes; an existing cluster can grow [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=100))]
+    nodes: Option<u16>,
+    /// Take the files of this Hadoop configuration folder, with new addresses and paths
+    #[arg(long, value_name = "CONF_DIR")]
+    from: Option<PathBuf>,
+    /// Set a configuration key; an empty value unsets it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = conf::parse_setting)]
+    set: Vec<(String, String)>,
+}
+
+pub(crate) async fn up(arguments: Up, conf: Option<&Path>) -> Result<ExitCode> {
+    let Up { place, rms, nodes, from, set } = arguments;
+    let folder = place.folder(conf)?;
+    let wishes = Wishes { managers: rms, nodes, from, settings: set };
+    let started = start::start(&folder, &wishes, Lifetime::Lasting).await?;
+    output::print(format_args!(
+        "{} and {} run in {folder} ({}).",
+        units::count(started.plan.managers, "resource manager"),
+        units::count(started.plan.nodes, "node"),
+        match started.children.len() {
+            0 => "all were running".to_owned(),
+            count => format!("started {count}"),
+        }
+    ))?;
+    if !started.children.is_empty() {
+        output::note(format_args!("Point Spark and heddle at it:  eval \"$({})\"", folder.command("env")));
+        output::note(format_args!("Stop it:                       {}", folder.command("down")));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  heddle down --dir /tmp/trial")]
+pub(crate) struct Down {
+    #[command(flatten)]
+    place: Place,
+}
+
+pub(crate) async fn down(Down { place }: Down, conf: Option<&Path>) -> Result<ExitCode> {
+    let folder = place.folder(conf)?;
+    // Daemons can outlive their folder, and are stopped all the same.
+    let lock = folder.holds_cluster().then(|| folder.lock()).transpose()?;
+    let was_running = stop::everything(&folder)?;
+    output::print(match (was_running, &lock) {
+        (true, Some(_)) => format!("Stopped the cluster in {folder}. Its data is kept."),
+        (true, None) => format!("Stopped the cluster that was in {folder}."),
+        (false, Some(_)) => format!("The cluster in {folder} was not running."),
+        (false, None) if place.dir.is_none() => "There is no local cluster to stop.".to_owned(),
+        (false, None) => bail!("{folder} holds no cluster; give --dir the folder that `heddle up` was given"),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  eval \"$(heddle env)\" && spark-submit --master yarn job.py")]
+pub(crate) struct Env {
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) async fn env(Env { place, format }: Env, conf: Option<&Path>) -> Result<ExitCode> {
+    let folder = place.folder(conf)?;
+    folder
+        .plan()?
+        .with_context(|| format!("{folder} holds no cluster; start one with `{}`", folder.command("up")))?;
+    let variables = folder.variables();
+    if format.json {
+        output::print_json(&json!(variables))?;
+    } else {
+        let exports = variables.iter().map(|(name, value)| format!("export {name}={}", shell_word(value)));
+        output::print_as_is(exports.collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

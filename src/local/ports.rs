@@ -1,0 +1,145 @@
+//! Loopback ports that stay a cluster's own.
+//!
+//! A port from `bind(0)` can be handed to any outgoing connection while its daemon is down. So clusters take
+//! blocks outside the kernel's ephemeral range, and three things keep them off each other's blocks:
+//!
+//! - while one starts, it listens on the block's first port, which no daemon uses;
+//! - while it runs, some port of the block is in use;
+//! - while it is stopped, a link in the user's state folder names its folder.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::folder::{Folder, Plan};
+use crate::cluster;
+
+pub(super) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
+const BLOCK_SIZE: u16 = 32;
+const USABLE_PER_BLOCK: usize = BLOCK_SIZE as usize - 1;
+/// Well-known services crowd the ports below.
+const LOWEST_PORT: u16 = 12_000;
+const HIGHEST_BLOCK: u16 = u16::MAX - (BLOCK_SIZE - 1);
+const PORTS_PER_MANAGER: usize = 4;
+const PORTS_PER_NODE: usize = 2;
+
+impl Plan {
+    /// For RPC, node agents, the web and the other managers.
+    pub(super) fn manager_addresses(&self, manager: u16) -> [SocketAddr; PORTS_PER_MANAGER] {
+        std::array::from_fn(|offset| self.address(usize::from(manager) * PORTS_PER_MANAGER + offset))
+    }
+
+    /// For RPC and the web.
+    pub(super) fn node_addresses(&self, node: u16) -> [SocketAddr; PORTS_PER_NODE] {
+        std::array::from_fn(|offset| self.address(self.ports_before_node(node) + offset))
+    }
+
+    pub(super) fn has_valid_ports(&self) -> bool {
+        self.port_blocks.len() >= self.blocks_needed()
+            && self.port_blocks.iter().all(|&block| block <= HIGHEST_BLOCK)
+    }
+
+    fn ports_before_node(&self, node: u16) -> usize {
+        usize::from(self.managers) * PORTS_PER_MANAGER + usize::from(node) * PORTS_PER_NODE
+    }
+
+    fn blocks_needed(&self) -> usize {
+        self.ports_before_node(self.nodes).div_ceil(USABLE_PER_BLOCK)
+    }
+
+    fn address(&self, index: usize) -> SocketAddr {
+        (HOST, self.port_blocks[index / USABLE_PER_BLOCK] + 1 + (index % USABLE_PER_BLOCK) as u16).into()
+    }
+}
+
+/// Adds the blocks that the plan lacks. The listeners keep others away until the daemons have bound.
+pub(super) fn claim(plan: &mut Plan) -> Result<Vec<TcpListener>> {
+    let mut guards: Vec<_> = plan.port_blocks.iter().filter_map(|&block| guard(block)).collect();
+    let mut free = candidates(&ephemeral_range()).into_iter().filter_map(|block| {
+        let guard = guard(block)?;
+        let is_unused = (1..BLOCK_SIZE).all(|offset| is_free((HOST, block + offset).into()));
+        (is_unused && !is_reserved(block)).then_some((block, guard))
+    });
+    while plan.port_blocks.len() < plan.blocks_needed() {
+        let (block, guard) = free.next().with_context(|| {
+            format!("cannot find {BLOCK_SIZE} free ports in a row on {HOST}; is the loopback interface up?")
+        })?;
+        plan.port_blocks.push(block);
+        guards.push(guard);
+    }
+    Ok(guards)
+}
+
+/// Keeps the plan's blocks for the times when its cluster is stopped. With no state folder it goes without.
+pub(super) fn reserve(plan: &Plan, folder: &Folder) {
+    for link in plan.port_blocks.iter().filter_map(|&block| reservation(block)) {
+        if fs::read_link(&link).is_ok_and(|owner| owner == folder.path()) {
+            continue;
+        }
+        let _ = link.parent().map(fs::create_dir_all);
+        let _ = fs::remove_file(&link);
+        let _ = std::os::unix::fs::symlink(folder.path(), &link);
+    }
+}
+
+pub(super) fn is_free(address: SocketAddr) -> bool {
+    !TcpListener::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+}
+
+fn guard(block: u16) -> Option<TcpListener> {
+    TcpListener::bind((HOST, block)).ok()
+}
+
+fn reservation(block: u16) -> Option<PathBuf> {
+    Some(cluster::state_home()?.join("ports").join(block.to_string()))
+}
+
+fn is_reserved(block: u16) -> bool {
+    let owners_plan = || Folder::at(&fs::read_link(reservation(block)?).ok()?).ok()?.plan().ok()?;
+    owners_plan().is_some_and(|plan| plan.port_blocks.contains(&block))
+}
+
+/// Every block in random order, those that touch the ephemeral range last.
+fn candidates(ephemeral: &RangeInclusive<u16>) -> Vec<u16> {
+    let mut blocks: Vec<u16> = (LOWEST_PORT..=HIGHEST_BLOCK).step_by(BLOCK_SIZE.into()).collect();
+    fastrand::shuffle(&mut blocks);
+    blocks.sort_by_key(|&block| block <= *ephemeral.end() && block + (BLOCK_SIZE - 1) >= *ephemeral.start());
+    blocks
+}
+
+fn ephemeral_range() -> RangeInclusive<u16> {
+    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    match text.split_whitespace().filter_map(|port| port.parse().ok()).collect::<Vec<_>>()[..] {
+        [low, high] => low..=high,
+        _ => 32_768..=60_999,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn clusters_that_start_together_share_no_port() {
+        let (mut ports, mut guards) = (BTreeSet::new(), Vec::new());
+        for _ in 0..20 {
+            let mut plan = Plan::new(5, 12);
+            guards.push(claim(&mut plan).unwrap());
+            ports.extend((0..5).flat_map(|manager| plan.manager_addresses(manager)));
+            ports.extend((0..12).flat_map(|node| plan.node_addresses(node)));
+        }
+        assert_eq!(ports.len(), 20 * (5 * 4 + 12 * 2));
+    }
+
+    #[test]
+    fn ephemeral_ports_are_the_last_resort() {
+        assert!(candidates(&(12_100..=65_535))[..3].iter().all(|block| block + BLOCK_SIZE <= 12_100));
+        assert!(!candidates(&(1024..=65_535)).is_empty());
+    }
+}

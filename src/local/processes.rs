@@ -1,0 +1,92 @@
+//! The machine's processes, as `/proc` shows them.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// One process. Its start time tells it from a later one with the same pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Process {
+    pub(super) pid: u32,
+    pub(super) parent: u32,
+    pub(super) group: u32,
+    started_ticks: u64,
+}
+
+impl Process {
+    /// `None` once it has let go of its files and ports.
+    fn read(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name, in brackets, may itself hold brackets and blanks.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let [state, parent, group, threads, started] =
+            [0, 1, 2, 17, 19].map(|index| fields.get(index).copied());
+        if matches!(state?, "Z" | "X") && matches!(threads?, "0" | "1") {
+            return None;
+        }
+        Some(Self {
+            pid,
+            parent: parent?.parse().ok()?,
+            group: group?.parse().ok()?,
+            started_ticks: started?.parse().ok()?,
+        })
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        Self::read(self.pid).is_some_and(|now| now.started_ticks == self.started_ticks)
+    }
+
+    /// Its command line, without the program.
+    pub(super) fn arguments(&self) -> Vec<String> {
+        self.strings("cmdline").into_iter().skip(1).collect()
+    }
+
+    /// The `NAME=value` entries that it started with. Other users' are hidden, except from root.
+    pub(super) fn environment(&self) -> Vec<String> {
+        self.strings("environ")
+    }
+
+    fn strings(&self, file: &str) -> Vec<String> {
+        let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    /// Does nothing if the process has ended.
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = self.pid.try_into().ok().and_then(Pid::from_raw).filter(|_| self.is_alive());
+        match pid.map(|pid| kill_process(pid, signal)) {
+            None | Some(Err(rustix::io::Errno::SRCH)) => Ok(()),
+            Some(sent) => {
+                sent.with_context(|| format!("cannot stop process {}; is it another user's?", self.pid))
+            }
+        }
+    }
+}
+
+/// Every live process but this one.
+pub(super) fn all() -> Result<Vec<Process>> {
+    let entries = fs::read_dir("/proc").context("cannot list the processes in /proc")?;
+    let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(pids.filter(|&pid| pid != std::process::id()).filter_map(Process::read).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_reused_pid_is_not_signalled() {
+        let mut child = Command::new("sleep").arg("600").spawn().unwrap();
+        let present = Process::read(child.id()).unwrap();
+        let earlier = Process { started_ticks: present.started_ticks - 1, ..present };
+        earlier.signal(Signal::KILL).unwrap();
+        present.signal(Signal::TERM).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+        assert!(!present.is_alive());
+    }
+}

@@ -1,0 +1,211 @@
+//! Brings a folder's cluster up, or else puts everything back as it was.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use protocol::config::managers;
+use protocol::records::NodeReport;
+use tokio::time::{sleep, timeout};
+
+use super::conf::{Changes, Files};
+use super::daemon::{Child, Daemon, Kind};
+use super::folder::{Folder, Plan};
+use super::{ports, stop};
+use crate::cluster::{Cluster, Survey};
+use crate::{node, output};
+
+const START_LIMIT: Duration = Duration::from_secs(120);
+/// A process that was just killed holds its ports for a moment.
+const PORT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What the command line asks for. `None` keeps what the cluster has, or takes the default.
+#[derive(Default)]
+pub(super) struct Wishes {
+    pub(super) managers: Option<u16>,
+    pub(super) nodes: Option<u16>,
+    pub(super) from: Option<PathBuf>,
+    pub(super) settings: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lifetime {
+    Lasting,
+    Temporary,
+}
+
+pub(super) struct Started {
+    pub(super) plan: Plan,
+    pub(super) cluster: Cluster,
+    pub(super) children: Vec<Child>,
+    _port_guards: Vec<TcpListener>,
+}
+
+pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) -> Result<Started> {
+    let source = wishes.from.as_deref().map(Files::import).transpose()?;
+    folder.create()?;
+    let _lock = folder.lock()?;
+    let earlier = folder.plan()?;
+    let mut plan = next_plan(folder, earlier.clone(), wishes)?;
+    let port_guards = ports::claim(&mut plan)?;
+    let files = Files::compose(folder, &plan, source, &wishes.settings)?;
+    let daemons = daemons(folder, &plan, &files)?;
+    files.check()?.iter().for_each(output::warn);
+
+    let mut changes = Changes::default();
+    let mut launch = Launch { folder, daemons, children: Vec::new() };
+    let attempt = async {
+        changes.write(&folder.plan_file(), &serde_json::to_vec_pretty(&plan)?)?;
+        let changed = files.save(folder, &mut changes)?;
+        if earlier.is_some() {
+            warn_of_late_changes(folder, &changed)?;
+        }
+        let cluster = Cluster::open(Path::new(&folder.conf()))?;
+        launch.until_ready(&cluster).await.map(|()| cluster)
+    };
+    match attempt.await {
+        Ok(cluster) => {
+            if lifetime == Lifetime::Lasting {
+                ports::reserve(&plan, folder);
+            }
+            Ok(Started { plan, cluster, children: launch.children, _port_guards: port_guards })
+        }
+        Err(error) => {
+            stop::children(launch.children);
+            changes.undo();
+            if earlier.is_none() {
+                folder.contents().iter().for_each(|part| _ = std::fs::remove_dir_all(part));
+            }
+            Err(error)
+        }
+    }
+}
+
+fn next_plan(folder: &Folder, earlier: Option<Plan>, wishes: &Wishes) -> Result<Plan> {
+    let mut plan = match earlier {
+        Some(plan) => plan,
+        None => {
+            if let Some(part) =
+                folder.contents().iter().find(|part| Path::new(part).symlink_metadata().is_ok())
+            {
+                bail!(
+                    "{part} exists, but {folder} holds no cluster; choose a new folder, so that nothing is overwritten"
+                );
+            }
+            Plan::new(wishes.managers.unwrap_or(3), wishes.nodes.unwrap_or(2))
+        }
+    };
+    let (managers, nodes) = (plan.managers, plan.nodes);
+    ensure!(
+        wishes.managers.is_none_or(|wish| wish == managers),
+        "the cluster in {folder} was made with --rms {managers}; leave out --rms, or choose a new folder"
+    );
+    ensure!(
+        wishes.nodes.is_none_or(|wish| wish >= nodes),
+        "the cluster in {folder} has --nodes {nodes} and can only grow; leave out --nodes, or choose a new folder"
+    );
+    plan.nodes = wishes.nodes.unwrap_or(nodes);
+    plan.settings.extend(wishes.settings.iter().cloned());
+    Ok(plan)
+}
+
+fn daemons(folder: &Folder, plan: &Plan, files: &Files) -> Result<Vec<Daemon>> {
+    let managers = managers(&files.merged())?;
+    let nodes = (0..plan.nodes).map(|index| Ok(Daemon::node(folder, plan, index)));
+    managers.iter().map(|manager| Daemon::manager(folder, manager)).chain(nodes).collect()
+}
+
+fn warn_of_late_changes(folder: &Folder, changed: &[String]) -> Result<()> {
+    let is_running = !(Kind::Manager.running(folder)?.is_empty() && Kind::Node.running(folder)?.is_empty());
+    for name in changed {
+        let path = format!("{}/{name}", folder.conf());
+        if name == protocol::config::QUEUE_FILE {
+            output::warn(format_args!(
+                "the cluster keeps its present queues until `heddle queue apply {path}`"
+            ));
+        } else if is_running {
+            let (down, up) = (folder.command("down"), folder.command("up"));
+            output::warn(format_args!(
+                "{path} has changed, but running daemons read it only after `{down} && {up}`"
+            ));
+        }
+    }
+    Ok(())
+}
+
+struct Launch<'a> {
+    folder: &'a Folder,
+    daemons: Vec<Daemon>,
+    children: Vec<Child>,
+}
+
+impl Launch<'_> {
+    /// Looks for missing daemons on every round, since one that was killed a moment ago still seems to run.
+    async fn until_ready(&mut self, cluster: &Cluster) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let pids = self.start_missing().await?;
+            let awaited = self.awaited(cluster, &pids).await;
+            self.children.iter_mut().try_for_each(Child::check)?;
+            let Some(awaited) = awaited else { return Ok(()) };
+            ensure!(
+                started.elapsed() < START_LIMIT,
+                "gave up after {START_LIMIT:?}: {awaited}; the daemons' logs are in {}",
+                self.folder.logs().display()
+            );
+            sleep((started.elapsed() / 20).clamp(Duration::from_millis(15), Duration::from_millis(250)))
+                .await;
+        }
+    }
+
+    /// Gives the pid of each daemon, in order.
+    async fn start_missing(&mut self) -> Result<Vec<u32>> {
+        let mut running = Vec::new();
+        if self.children.len() < self.daemons.len() {
+            running = [Kind::Manager.running(self.folder)?, Kind::Node.running(self.folder)?].concat();
+        }
+        let (mut pids, started) = (Vec::new(), Instant::now());
+        for daemon in &self.daemons {
+            if let Some(child) = self.children.iter().find(|child| child.name == daemon.name) {
+                pids.push(child.process.id());
+            } else if let Some((process, _)) =
+                running.iter().find(|(_, arguments)| *arguments == daemon.arguments)
+            {
+                pids.push(process.pid);
+            } else {
+                while !daemon.addresses.iter().copied().all(ports::is_free)
+                    && started.elapsed() < PORT_PATIENCE
+                {
+                    sleep(Duration::from_millis(10)).await;
+                }
+                let child = daemon.spawn(self.folder)?;
+                pids.push(child.process.id());
+                self.children.push(child);
+            }
+        }
+        Ok(pids)
+    }
+
+    /// What is not ready yet. Pids tell an answer from a stranger's, and a node from its last life.
+    async fn awaited(&self, cluster: &Cluster, pids: &[u32]) -> Option<String> {
+        let of_kind = |kind| self.daemons.iter().zip(pids).filter(move |(daemon, _)| daemon.kind == kind);
+        let survey = Survey::take(cluster).await;
+        let is_silent = |pid: u32| !survey.answering().any(|status| status.pid == pid);
+        if let Some((daemon, pid)) = of_kind(Kind::Manager).find(|(_, pid)| is_silent(**pid)) {
+            return Some(format!("{} (pid {pid}) does not answer", daemon.name));
+        }
+        if survey.leader().is_none() {
+            return Some("no leader was elected".to_owned());
+        }
+        let Ok(Ok(nodes)) = timeout(Duration::from_secs(5), node::all(cluster)).await else {
+            return Some("the leader does not list its nodes".to_owned());
+        };
+        let has_registered = |daemon: &Daemon, pid: u32| {
+            let is_it = |node: &NodeReport| node.id.port == daemon.addresses[0].port() && node.pid == pid;
+            nodes.iter().any(|node| is_it(node) && node.state.is_live())
+        };
+        let (daemon, pid) = of_kind(Kind::Node).find(|(daemon, pid)| !has_registered(daemon, **pid))?;
+        Some(format!("{} (pid {pid}) has not registered", daemon.name))
+    }
+}

@@ -1,0 +1,87 @@
+//! A cluster that lasts as long as the command that started it.
+//!
+//! A second process, the janitor, makes the folder and then waits for its standard input to end. That
+//! happens however the command ends, `kill -9` included, and the janitor then removes the cluster.
+
+use std::fs::{self, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{self, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::daemon::{Child, detached};
+use super::folder::Folder;
+use super::start::{Lifetime, Wishes, start};
+use super::stop;
+use crate::cluster::Cluster;
+use crate::output;
+
+/// Dropping it stops the cluster and removes its folder.
+pub(crate) struct TemporaryCluster {
+    pub(crate) cluster: Cluster,
+    _janitor: Janitor,
+}
+
+impl TemporaryCluster {
+    pub(crate) async fn start() -> Result<Self> {
+        let start = async {
+            let (mut janitor, folder) = Janitor::hire()?;
+            let started = start(&folder, &Wishes::default(), Lifetime::Temporary).await?;
+            janitor.daemons = started.children;
+            anyhow::Ok(Self { cluster: started.cluster, _janitor: janitor })
+        };
+        start.await.context("cannot start a temporary cluster")
+    }
+}
+
+struct Janitor {
+    process: process::Child,
+    daemons: Vec<Child>,
+}
+
+impl Janitor {
+    fn hire() -> Result<(Self, Folder)> {
+        let process = detached()?.arg("janitor").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut janitor = Self { process, daemons: Vec::new() };
+        let mut path = String::new();
+        BufReader::new(janitor.process.stdout.take().context("no pipe")?).read_line(&mut path)?;
+        ensure!(!path.is_empty(), "set TMPDIR to a folder that it can use");
+        Ok((janitor, Folder::at(Path::new(path.trim_end()))?))
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        // `wait` first closes the janitor's standard input.
+        let _ = self.process.wait();
+        stop::children(std::mem::take(&mut self.daemons));
+    }
+}
+
+pub(crate) async fn janitor() -> Result<ExitCode> {
+    let dir =
+        tempfile::Builder::new().prefix("heddle-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+    let folder = Folder::at(dir.path())?;
+    output::print_as_is(folder.to_string())?;
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    stop::everything(&folder)?;
+    make_writable(folder.path());
+    dir.close().with_context(|| format!("cannot remove {folder}"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Tasks and localised archives leave read-only folders, which even their owner cannot empty.
+fn make_writable(root: &Path) {
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+}
