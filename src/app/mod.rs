@@ -1,6 +1,7 @@
 //! `heddle app`: any application on the cluster, whichever client submitted it.
 
 mod view;
+mod why;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -36,6 +37,15 @@ pub(crate) enum Command {
     /// Show an application with its attempts and running containers
     #[command(after_help = "Example:\n  heddle app show application_1700000000000_0001 --json")]
     Show {
+        /// The application's id
+        id: ApplicationId,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Say what an application is waiting for, and what would change that
+    #[command(after_help = "Example:\n  heddle app why application_1700000000000_0001")]
+    Why {
         /// The application's id
         id: ApplicationId,
         #[command(flatten)]
@@ -105,6 +115,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     match command {
         Command::List { filters, format } => list(cluster, filters, format).await?,
         Command::Show { id, format } => show(cluster, id, format).await?,
+        Command::Why { id, format } => why::run(cluster, id, format).await?,
         Command::Kill { ids, reason } => return kill_all(cluster, ids, reason).await,
         Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await?,
         Command::Move { id, queue } => {

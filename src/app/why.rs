@@ -1,0 +1,69 @@
+//! `heddle app why`: the limits that hold an application's asks back.
+
+use anyhow::{Context, Result};
+use protocol::records::{ApplicationId, ApplicationState};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::output::{self, Format};
+
+/// The part of the reply that people read. `--json` passes on all of it.
+#[derive(Deserialize)]
+struct Explanation {
+    id: ApplicationId,
+    state: ApplicationState,
+    waits: Vec<Wait>,
+}
+
+#[derive(Deserialize)]
+struct Wait {
+    text: String,
+}
+
+pub(super) async fn run(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()> {
+    let reply: Value = cluster.get(&format!("/api/v1/apps/{id}/why")).await?;
+    if format.json {
+        return output::print_json(&reply);
+    }
+    output::print(in_words(&serde_json::from_value(reply).context("the reply is not what Heddle sends")?))
+}
+
+fn in_words(Explanation { id, state, waits }: &Explanation) -> String {
+    if !waits.is_empty() {
+        let reasons: String = waits.iter().map(|wait| format!("\n  - {}", wait.text)).collect();
+        return format!("{id} is {state} and waits:{reasons}");
+    }
+    match state {
+        ApplicationState::Accepted => {
+            format!("{id} is {state}. No limit holds it back: it waits for its master to start and register.")
+        }
+        _ if state.has_ended() => format!("{id} has ended as {state}; `heddle app show {id}` says how."),
+        _ => format!("{id} is {state}, and has everything that it has asked for."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_state_has_an_answer() {
+        for (state, waits, words) in [
+            (
+                "ACCEPTED",
+                json!([{"text": "One.", "key": "k"}, {"text": "Two."}]),
+                "waits:\n  - One.\n  - Two.",
+            ),
+            ("ACCEPTED", json!([]), "waits for its master"),
+            ("RUNNING", json!([]), "has everything"),
+            ("KILLED", json!([]), "has ended as KILLED"),
+        ] {
+            let reply = json!({"id": "application_1_0001", "state": state, "waits": waits});
+            let answer = in_words(&serde_json::from_value(reply).unwrap());
+            assert!(answer.contains(words), "{answer}");
+        }
+    }
+}
