@@ -1,0 +1,264 @@
+//! A local cluster that lasts as long as its test.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use protocol::config::{Configuration, QUEUE_PREFIX};
+use protocol::rpc::{Client, ClientOptions, Identity, Method};
+use serde_json::Value;
+
+use super::{HEDDLE, Outcome, PATIENCE, Sandbox, block_on, kill, last_lines, read_text, wait_for};
+
+/// The options of `heddle up`. A test gets one manager and one node unless it asks for more.
+#[derive(Default)]
+pub struct Builder {
+    managers: Option<u16>,
+    nodes: Option<u16>,
+    arguments: Vec<String>,
+    variables: Vec<(&'static str, PathBuf)>,
+}
+
+impl Builder {
+    pub fn managers(self, count: u16) -> Self {
+        Self { managers: Some(count), ..self }
+    }
+
+    pub fn nodes(self, count: u16) -> Self {
+        Self { nodes: Some(count), ..self }
+    }
+
+    pub fn set(mut self, key: &str, value: impl Display) -> Self {
+        self.arguments.extend(["--set".to_owned(), format!("{key}={value}")]);
+        self
+    }
+
+    pub fn node_size(self, memory_mb: u32, vcores: u32) -> Self {
+        self.set("yarn.nodemanager.resource.memory-mb", memory_mb)
+            .set("yarn.nodemanager.resource.cpu-vcores", vcores)
+    }
+
+    /// Keys of the queue file without their prefix, such as `("root.queues", "default,etl")`.
+    pub fn queues(self, keys: &[(&str, &str)]) -> Self {
+        keys.iter().fold(self, |builder, (key, value)| builder.set(&format!("{QUEUE_PREFIX}{key}"), value))
+    }
+
+    /// Takes the files of a Hadoop configuration folder, in place of the generated settings.
+    pub fn files(mut self, conf: impl AsRef<Path>) -> Self {
+        self.arguments.extend(["--from".to_owned(), conf.as_ref().to_str().unwrap().to_owned()]);
+        self
+    }
+
+    /// An environment variable for the daemons and for every command.
+    pub fn variable(mut self, name: &'static str, value: impl Into<PathBuf>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
+    #[track_caller]
+    pub fn start(self) -> Cluster {
+        let (cluster, outcome) = self.try_start();
+        outcome.succeeded();
+        cluster
+    }
+
+    /// For a start that is meant to fail.
+    #[track_caller]
+    pub fn try_start(self) -> (Cluster, Outcome) {
+        let mut cluster = Cluster::empty();
+        self.variables.into_iter().for_each(|(name, value)| cluster.sandbox.set_variable(name, value));
+        let [managers, nodes] = [self.managers, self.nodes].map(|count| count.unwrap_or(1).to_string());
+        let mut arguments = vec!["up", "--dir", &cluster.dir, "--rms", &managers, "--nodes", &nodes];
+        arguments.extend(self.arguments.iter().map(String::as_str));
+        let outcome = cluster.heddle(&arguments);
+        (cluster, outcome)
+    }
+}
+
+/// It is also a [`Sandbox`] whose commands are pointed at it. A failing test prints the ends of its logs.
+pub struct Cluster {
+    /// What `heddle up --dir` was given.
+    pub dir: String,
+    /// Removes the cluster when its standard input ends, so also if the tests are killed.
+    janitor: Child,
+    sandbox: Sandbox,
+}
+
+/// A manager or a node, as `heddle status` showed it.
+#[derive(Clone, Debug)]
+pub struct Daemon {
+    pub id: String,
+    pub pid: u32,
+    /// Its entry in `heddle status --json`.
+    pub status: Value,
+}
+
+impl Daemon {
+    /// Those that run.
+    fn all(list: &Value) -> Vec<Self> {
+        let read = |status: &Value| {
+            let (id, pid) = (status["id"].as_str()?.to_owned(), status["pid"].as_u64()?.try_into().ok()?);
+            Some(Self { id, pid, status: status.clone() })
+        };
+        list.as_array().unwrap().iter().filter_map(read).collect()
+    }
+
+    /// `host:port` for Hadoop RPC.
+    pub fn address(&self) -> &str {
+        self.status["address"].as_str().unwrap_or(&self.id)
+    }
+
+    /// `http://host:port`.
+    pub fn web(&self) -> &str {
+        self.status["web"].as_str().unwrap()
+    }
+}
+
+impl Cluster {
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// A folder for a cluster that the test starts by itself.
+    pub fn empty() -> Self {
+        let mut command = Command::new(HEDDLE);
+        command.arg("janitor").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut janitor = command.spawn().unwrap();
+        let dir = BufReader::new(janitor.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let mut sandbox = Sandbox::default();
+        sandbox.set_variable("YARN_CONF_DIR", Path::new(&dir).join("conf"));
+        // Clusters that share this folder leave each other's ports alone while they are stopped.
+        sandbox.set_variable("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR").into());
+        Self { dir, janitor, sandbox }
+    }
+
+    /// The configuration folder.
+    pub fn conf(&self) -> String {
+        format!("{}/conf", self.dir)
+    }
+
+    /// Starts whatever is not running.
+    #[track_caller]
+    pub fn up(&self) {
+        self.heddle(&["up", "--dir", &self.dir]).succeeded();
+    }
+
+    #[track_caller]
+    pub fn down(&self) {
+        self.heddle(&["down", "--dir", &self.dir]).succeeded();
+    }
+
+    /// `heddle status --json`, with or without a leader.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.heddle(&["status", "--json"]).json()
+    }
+
+    /// The managers that answer.
+    pub fn managers(&self) -> Vec<Daemon> {
+        Daemon::all(&self.status()["managers"])
+    }
+
+    /// The live nodes, in the order of their folders `nodes/node1`, `nodes/node2` and so on.
+    pub fn nodes(&self) -> Vec<Daemon> {
+        Daemon::all(&self.json(&["status"])["nodes"])
+    }
+
+    /// Waits for one.
+    #[track_caller]
+    pub fn leader(&self) -> Daemon {
+        wait_for("a leader", || {
+            self.managers().into_iter().find(|manager| manager.status["role"] == "leader")
+        })
+    }
+
+    /// Returns as soon as it is dead, which is before another leads.
+    #[track_caller]
+    pub fn kill_leader(&self) -> Daemon {
+        let leader = self.leader();
+        kill(leader.pid);
+        leader
+    }
+
+    /// `heddle run --detach ARGUMENTS`, giving the application's id.
+    #[track_caller]
+    pub fn submit(&self, arguments: &[&str]) -> String {
+        self.heddle(&[&["run", "--detach"], arguments].concat()).succeeded().trim().to_owned()
+    }
+
+    /// `heddle app show --json`.
+    #[track_caller]
+    pub fn application(&self, id: impl Display) -> Value {
+        self.json(&["app", "show", &id.to_string()])
+    }
+
+    /// The log of a daemon such as `rm1` or `node2`.
+    pub fn log(&self, daemon: &str) -> String {
+        read_text(format!("{}/logs/{daemon}.log", self.dir).as_ref())
+    }
+
+    /// The account that runs the tests, and so owns the cluster.
+    pub fn user(&self) -> String {
+        Outcome::of(Command::new("id").arg("-un")).succeeded().trim().to_owned()
+    }
+
+    /// A Hadoop RPC client of all the managers, which serve every protocol on one port.
+    pub fn client(&self, identity: Identity) -> Client {
+        let managers = protocol::config::managers(&Configuration::load_dir(self.conf().as_ref()).unwrap());
+        let addresses = managers.unwrap().into_iter().map(|manager| manager.client).collect();
+        Client::new(addresses, identity, ClientOptions { patience: PATIENCE, ..ClientOptions::default() })
+    }
+
+    /// One Hadoop RPC call as the cluster's owner, which must succeed.
+    #[track_caller]
+    pub fn call<M: Method>(&self, request: &M) -> M::Reply {
+        block_on(self.client(Identity::User(self.user())).call(request)).unwrap()
+    }
+
+    fn print_logs(&self) {
+        let mut logs = files_under(&Path::new(&self.dir).join("logs"));
+        let mut of_containers = files_under(&Path::new(&self.dir).join("nodes"));
+        of_containers
+            .retain(|path| path.ends_with("stderr") && path.metadata().is_ok_and(|file| file.len() > 0));
+        logs.extend(of_containers.into_iter().take(6));
+        for path in logs {
+            eprintln!("---- {}\n{}", path.display(), last_lines(&read_text(&path), 30));
+        }
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_logs();
+        }
+        // `wait` first closes the janitor's standard input.
+        let is_removed = self.janitor.wait().is_ok_and(|status| status.success());
+        assert!(is_removed || std::thread::panicking(), "the cluster in {} was not removed", self.dir);
+    }
+}
+
+/// In order of their paths. Links are not followed.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => files.extend(files_under(&entry.path())),
+            _ => files.push(entry.path()),
+        }
+    }
+    files.sort();
+    files
+}

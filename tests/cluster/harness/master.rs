@@ -1,0 +1,94 @@
+//! An unmanaged application master on the bare protocol, so that a test sees every reply as it was sent.
+
+use std::collections::BTreeMap;
+
+use protocol::calls::{
+    Allocate, Allocation, GetApplicationReport, GetNewApplication, RegisterMaster, StartContainers,
+    SubmitApplication,
+};
+use protocol::records::{
+    ApplicationId, Ask, Completion, ContainerId, Grant, LaunchContext, NodeId, Resources, Submission, Token,
+};
+use protocol::rpc::{CallError, Client, ClientOptions, Identity};
+
+use super::{Cluster, block_on, wait_for, wait_until};
+
+pub struct Master {
+    pub id: ApplicationId,
+    /// Every grant and completion that any reply has held, repeats included.
+    pub granted: Vec<Grant>,
+    pub completed: Vec<Completion>,
+    client: Client,
+    response_id: i32,
+    node_tokens: BTreeMap<NodeId, Token>,
+}
+
+impl Master {
+    /// Submits an application to the queue, and registers as its master.
+    #[track_caller]
+    pub fn register(cluster: &Cluster, queue: &str) -> Self {
+        let id = cluster.call(&GetNewApplication {}).id;
+        let submission = Submission { unmanaged: true, queue: queue.to_owned(), ..Submission::new(id) };
+        cluster.call(&SubmitApplication { submission });
+        let token =
+            wait_for("the master's token", || cluster.call(&GetApplicationReport { id }).master_token);
+        let client = cluster.client(Identity::Token(token));
+        let register =
+            RegisterMaster { host: "localhost".to_owned(), rpc_port: -1, tracking_url: String::new() };
+        block_on(client.call(&register)).unwrap();
+        let (granted, completed, node_tokens) = Default::default();
+        Self { id, granted, completed, client, response_id: 0, node_tokens }
+    }
+
+    /// Fills in the response id, and records the reply.
+    pub fn allocate(&mut self, request: Allocate) -> Result<Allocation, CallError> {
+        let reply = block_on(self.client.call(&Allocate { response_id: self.response_id, ..request }))?;
+        self.response_id = reply.response_id;
+        self.granted.extend(reply.granted.iter().cloned());
+        self.completed.extend(reply.completed.iter().cloned());
+        self.node_tokens.extend(reply.node_tokens.iter().cloned());
+        Ok(reply)
+    }
+
+    #[track_caller]
+    pub fn heartbeat(&mut self) -> Allocation {
+        self.allocate(Allocate::default()).unwrap()
+    }
+
+    /// Asks for containers of one vcore, and waits for them all.
+    #[track_caller]
+    pub fn obtain(&mut self, count: u32, memory_mb: i64) -> Vec<Grant> {
+        let before = self.granted.len();
+        let asks = vec![Ask::anywhere(1, Resources::new(memory_mb, 1), count)];
+        self.allocate(Allocate { asks, ..Allocate::default() }).unwrap();
+        wait_until("the grants", || {
+            self.heartbeat();
+            self.granted.len() >= before + count as usize
+        });
+        self.granted[before..].to_vec()
+    }
+
+    /// A client of a node on which this master has been granted a container.
+    pub fn node(&self, node: &NodeId) -> Client {
+        let identity = Identity::Token(self.node_tokens[node].clone());
+        Client::new(vec![node.to_string()], identity, ClientOptions::default())
+    }
+
+    /// Starts a shell command in the container.
+    #[track_caller]
+    pub fn launch(&self, grant: &Grant, command: &str) {
+        let launch = LaunchContext { commands: vec![command.to_owned()], ..LaunchContext::default() };
+        let request = StartContainers { starts: vec![(grant.token.clone(), launch)] };
+        let outcomes = block_on(self.node(&grant.container.node).call(&request)).unwrap().outcomes;
+        assert_eq!((outcomes.succeeded, outcomes.failed), (vec![grant.container.id], vec![]));
+    }
+
+    /// Heartbeats until the container has ended.
+    #[track_caller]
+    pub fn completion_of(&mut self, id: ContainerId) -> Completion {
+        wait_for("a container's end", || {
+            self.heartbeat();
+            self.completed.iter().find(|completion| completion.id == id).cloned()
+        })
+    }
+}
