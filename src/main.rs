@@ -3,9 +3,12 @@
 mod app;
 mod cluster;
 mod local;
+mod logs;
 mod node;
 mod output;
+mod run;
 mod status;
+mod task;
 mod units;
 
 use std::path::PathBuf;
@@ -33,6 +36,9 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command as one or more tasks, and print their output
+    Run(run::Arguments),
+
     /// Start a cluster on this machine
     Up(local::Up),
 
@@ -49,9 +55,17 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle app list --state running")]
     App(app::Command),
 
+    /// Inspect and change the tasks of a `heddle run` job
+    #[command(subcommand, after_help = "Example:\n  heddle task list application_1700000000000_0001")]
+    Task(task::Command),
+
     /// Inspect and label nodes
     #[command(subcommand, after_help = "Example:\n  heddle node list")]
     Node(node::Command),
+
+    /// Be the application master of a `heddle run` job; a node agent starts this
+    #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
+    Am,
 
     /// Make a folder for a temporary cluster, and clean it up when standard input ends
     #[command(hide = true)]
@@ -63,12 +77,15 @@ fn main() -> ExitCode {
     let CommandLine { conf, command } = CommandLine::parse();
     let conf = conf.as_deref();
     match command {
+        Command::Run(arguments) => complete(run::run(arguments, conf)),
         Command::Up(arguments) => complete(local::up(arguments, conf)),
         Command::Down(arguments) => complete(local::down(arguments, conf)),
         Command::Env(arguments) => complete(local::env(arguments, conf)),
         Command::Status(arguments) => complete(status::run(arguments, conf)),
         Command::App(command) => complete(app::run(command, conf)),
         Command::Node(command) => complete(node::run(command, conf)),
+        Command::Task(command) => complete(task::run(command, conf)),
+        Command::Am => am_client::job::main(),
         Command::Janitor => complete(local::janitor()),
     }
 }

@@ -7,4 +7,5 @@ pub mod link;
 pub mod records;
 pub mod rpc;
 pub mod token;
+pub mod user;
 mod wire;

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Unavailable};
 use crate::output::{self, Format};
-use crate::units;
+use crate::{logs, units};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -51,6 +51,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
+
+    /// Print the output of an application's containers, live or ended
+    #[command(after_help = "Example:\n  heddle app logs application_1700000000000_0001 -f --task 3")]
+    Logs(logs::Arguments),
 
     /// Kill applications and their containers
     #[command(
@@ -116,6 +120,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::List { filters, format } => list(cluster, filters, format).await?,
         Command::Show { id, format } => show(cluster, id, format).await?,
         Command::Why { id, format } => why::run(cluster, id, format).await?,
+        Command::Logs(arguments) => logs::run(cluster, arguments).await?,
         Command::Kill { ids, reason } => return kill_all(cluster, ids, reason).await,
         Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await?,
         Command::Move { id, queue } => {
@@ -172,7 +177,11 @@ async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<Str
     Ok(status)
 }
 
-async fn kill(cluster: &Cluster, id: ApplicationId, reason: Option<String>) -> Result<ApplicationState> {
+pub(crate) async fn kill(
+    cluster: &Cluster,
+    id: ApplicationId,
+    reason: Option<String>,
+) -> Result<ApplicationState> {
     let request = KillApplication { id, reason };
     while !cluster.call(&request).await? {
         sleep(FIRST_POLL).await;

@@ -2,7 +2,6 @@
 
 pub(crate) mod http;
 mod survey;
-mod user;
 
 use std::env;
 use std::fmt;
@@ -74,7 +73,7 @@ impl Cluster {
 
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         let managers = managers(&Configuration::load_dir(dir)?)?;
-        let user = user::name();
+        let user = protocol::user::name();
         let client_of = |address: fn(&Manager) -> &String| {
             let options = ClientOptions {
                 connect_timeout: Duration::from_secs(3),

@@ -86,7 +86,7 @@ fn spell_out(text: &str, must: impl Fn(char) -> bool) -> String {
 }
 
 /// JSON's own rules escape only the first 32 control characters.
-fn inert_json(json: &str) -> String {
+pub(crate) fn inert_json(json: &str) -> String {
     let mut plain = String::with_capacity(json.len());
     for c in json.chars() {
         if is_active(c) && c != '\n' {

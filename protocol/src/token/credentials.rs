@@ -19,8 +19,8 @@ const LONG_NUMBER: u8 = 0x90;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials {
     tokens: BTreeMap<Vec<u8>, Token>,
-    /// Heddle has no use for these, but frameworks pass their own keys in them.
-    secrets: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Frameworks pass their own keys in these.
+    pub secrets: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::{env, fs};
 
 /// `HADOOP_USER_NAME`, else the name of the operating-system account, as in Hadoop's clients.
-pub(super) fn name() -> String {
+pub fn name() -> String {
     let uid = rustix::process::geteuid().as_raw().to_string();
     let claimed = env::var("HADOOP_USER_NAME").ok().filter(|name| !name.trim().is_empty());
     claimed.or_else(|| local_account(&uid)).or_else(directory_account).unwrap_or(uid)

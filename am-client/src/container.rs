@@ -1,0 +1,67 @@
+//! A container in the hands of its AM.
+
+use protocol::records::{ContainerId, ExecutionType, Grant, NodeId, Resources};
+
+/// One version of a granted container, with the token that lets [`Nodes`](crate::Nodes) start or update it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container(pub(crate) Grant);
+
+impl Container {
+    /// The same in every version.
+    pub fn id(&self) -> ContainerId {
+        self.0.container.id
+    }
+
+    /// Where it runs.
+    pub fn node(&self) -> &NodeId {
+        &self.0.container.node
+    }
+
+    /// The size asked for, rounded up to the scheduler's step.
+    pub fn size(&self) -> &Resources {
+        &self.0.container.size
+    }
+
+    /// Guaranteed or opportunistic.
+    pub fn execution(&self) -> ExecutionType {
+        self.0.container.execution
+    }
+
+    /// 0 when granted. Each update adds 1.
+    pub fn version(&self) -> i32 {
+        self.0.container.version
+    }
+
+    /// That of the request that it answers.
+    pub fn priority(&self) -> i32 {
+        self.0.container.priority
+    }
+
+    /// That of the request that it answers.
+    pub fn request_id(&self) -> i64 {
+        self.0.container.request_id
+    }
+
+    /// The task that it is for, if it answers [`Master::request_tasks`](crate::Master::request_tasks).
+    pub fn task(&self) -> Option<u32> {
+        self.0.container.task
+    }
+
+    #[cfg(test)]
+    pub(crate) fn sample(number: i64, size: Resources) -> Self {
+        use protocol::records::{self, ApplicationId, Token};
+        let container = records::Container {
+            id: ApplicationId::new(1, 1).attempt(1).container(number),
+            node: NodeId::new("n", 1),
+            size,
+            priority: 1,
+            request_id: 0,
+            execution: ExecutionType::Guaranteed,
+            version: 0,
+            task: None,
+        };
+        let token =
+            Token { identifier: vec![], password: vec![], kind: String::new(), service: String::new() };
+        Self(Grant { container, node_web: "n:2".into(), token })
+    }
+}

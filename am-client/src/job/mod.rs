@@ -1,0 +1,35 @@
+//! The AM behind `heddle run`, and what it shares with that command. Not part of the stable API.
+//!
+//! ```text
+//! heddle run --- Spec, inside the submission ---> shell <-- events, effects --> state
+//! heddle task -- control ----------------------->   |
+//!                                              RM and nodes
+//! ```
+//!
+//! `state` decides and `shell` acts. The AM's standard output is for the user, and `heddle run` relays it.
+//! The final summary is the application's diagnostics.
+
+#![allow(missing_docs)]
+
+pub mod control;
+mod shell;
+mod spec;
+mod state;
+mod summary;
+
+use std::process::ExitCode;
+
+pub use spec::{APPLICATION_KIND, MAX_TASKS, Spec};
+
+/// Runs the AM in the container that a node has started for it.
+pub fn main() -> ExitCode {
+    protocol::daemon::start_logging();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(shell::run())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Feeds a [`Job`] with what happens, and carries out its effects. It decides nothing.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::Context;
+use protocol::records::{ContainerId, ContainerPhase, FinalStatus, NodeId, RefusalKind, Resources};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::control::{Answer, Order};
+use super::state::{Effect, Job, Outcome};
+use super::{Spec, control};
+use crate::{Cluster, Container, Error, Master, Nodes, Request};
+
+const TICK: Duration = Duration::from_millis(100);
+/// Keeps a call that starts many tasks well within the node's frame limit.
+const MAX_START_BYTES: usize = 1 << 20;
+const START_OVERHEAD_BYTES: usize = 1024;
+const APPLY_PATIENCE: Duration = Duration::from_secs(20);
+
+struct Shell {
+    spec: Spec,
+    job: Job,
+    master: Master,
+    starts_per_call: usize,
+    /// Each call to a node is a task of its own, so that a slow node holds up nothing else.
+    node_calls: JoinSet<Outcome>,
+    /// Orders that wait for their answer, one for each connection at most.
+    orders: Vec<(Order, oneshot::Sender<Answer>)>,
+}
+
+pub(super) async fn run() -> anyhow::Result<()> {
+    let mut spec = Spec::from_env()?;
+    let cluster = Cluster::from_env()?;
+    let container: ContainerId = std::env::var("CONTAINER_ID").context("CONTAINER_ID is not set")?.parse()?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+    let address = listener.local_addr()?;
+    let master = cluster.master().address(address.ip().to_string(), address.port()).register().await?;
+
+    let largest_mb = master.maximum_allocation().memory_mb;
+    if spec.is_elastic() && spec.max_memory_mb > largest_mb {
+        tell(&format!(
+            "tasks can grow only to {largest_mb} MiB, the most that this queue allows one container"
+        ));
+        spec.max_memory_mb = largest_mb.max(spec.memory_mb);
+    }
+    let step_mb = cluster.conf().number("yarn.scheduler.minimum-allocation-mb", 1024)?;
+    let job = Job::new(spec.clone(), step_mb, master.task_history(), master.survivors());
+    let starts_per_call = (MAX_START_BYTES / (spec.launch_bytes() + START_OVERHEAD_BYTES)).max(1);
+    let mut shell =
+        Shell { spec, job, master, starts_per_call, node_calls: JoinSet::new(), orders: Vec::new() };
+
+    let (status, diagnostics) = match shell.run(listener, container).await {
+        Ok(verdict) => verdict,
+        // Another attempt would be refused the same request.
+        Err(Error::Refused(refusal)) if is_about_the_request(refusal.kind) => {
+            (FinalStatus::Failed, format!("The RM refused the tasks' request: {refusal}"))
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Ok(shell.master.finish(status, &diagnostics).await?)
+}
+
+fn is_about_the_request(kind: RefusalKind) -> bool {
+    use RefusalKind::{General, InvalidLabelResourceRequest, InvalidResourceRequest};
+    matches!(kind, General | InvalidResourceRequest | InvalidLabelResourceRequest)
+}
+
+impl Shell {
+    async fn run(
+        &mut self,
+        listener: TcpListener,
+        container: ContainerId,
+    ) -> Result<(FinalStatus, String), Error> {
+        let (mailbox, mut orders) = mpsc::channel(16);
+        tokio::spawn(control::serve(listener, container.application(), mailbox));
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let began = Instant::now();
+        loop {
+            self.answer_orders(began.elapsed());
+            self.perform_effects()?;
+            if let Some(verdict) = self.job.verdict() {
+                return Ok(verdict);
+            }
+            tokio::select! {
+                event = self.master.next_event() => {
+                    self.job.on_event(event?, began.elapsed());
+                    while let Some(event) = self.master.try_next_event() {
+                        self.job.on_event(event, began.elapsed());
+                    }
+                }
+                Some(Ok(outcome)) = self.node_calls.join_next() => self.job.on_outcome(outcome, began.elapsed()),
+                Some(order) = orders.recv() => self.orders.push(order),
+                _ = ticks.tick(), if self.job.needs_ticks() => self.job.on_tick(began.elapsed()),
+            }
+        }
+    }
+
+    fn answer_orders(&mut self, now: Duration) {
+        for (order, reply) in std::mem::take(&mut self.orders) {
+            match self.job.on_order(order, now) {
+                Some(answer) => _ = reply.send(answer),
+                None if reply.is_closed() => {}
+                None => self.orders.push((order, reply)),
+            }
+        }
+    }
+
+    fn perform_effects(&mut self) -> Result<(), Error> {
+        let mut starts = BTreeMap::<NodeId, Vec<_>>::new();
+        for effect in self.job.take_effects() {
+            match effect {
+                Effect::Ask { memory_mb, tasks } => {
+                    self.master.request_tasks(&self.request(memory_mb), tasks)?
+                }
+                Effect::Start(task, container) => {
+                    starts.entry(container.node().clone()).or_default().push((task, container))
+                }
+                Effect::Release(id) => self.master.release(id),
+                Effect::Update(container, update) => self.master.update(&container, update)?,
+                Effect::Apply(container) => {
+                    self.call_node(async move |nodes| {
+                        let refusal = apply(&nodes, &container).await.err();
+                        Outcome::Applied { id: container.id(), version: container.version(), refusal }
+                    });
+                }
+                Effect::Measure(node, ids) => {
+                    self.call_node(async move |nodes| {
+                        let statuses = nodes.statuses(&node, ids).await.unwrap_or_default();
+                        Outcome::Measured(node, statuses)
+                    });
+                }
+                Effect::Notice(text) => tell(&text),
+            }
+        }
+        let starts_per_call = self.starts_per_call;
+        for batch in starts.values().flat_map(|starts| starts.chunks(starts_per_call)) {
+            let batch: Vec<_> =
+                batch.iter().map(|(task, container)| (container.clone(), self.spec.launch(*task))).collect();
+            self.call_node(async move |nodes| Outcome::NotStarted(nodes.start_all(batch).await));
+        }
+        self.master.set_progress(self.job.progress());
+        Ok(())
+    }
+
+    /// Tasks that have outgrown a node go first, lest smaller ones take all room as it appears.
+    fn request(&self, memory_mb: i64) -> Request {
+        let priority = if memory_mb > self.spec.memory_mb { 1 } else { 2 };
+        let request =
+            Request::new(Resources::new(memory_mb, self.spec.vcores)).id(memory_mb).priority(priority);
+        if self.spec.opportunistic { request.opportunistic() } else { request }
+    }
+
+    fn call_node<F: Future<Output = Outcome> + Send + 'static>(&mut self, call: impl FnOnce(Nodes) -> F) {
+        self.node_calls.spawn(call(self.master.nodes().clone()));
+    }
+}
+
+/// Hands the node a container's new version until it holds it. A refusal alone proves nothing: the RM
+/// may have been first, or the node may not have reported the change before this one yet.
+async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
+    let deadline = Instant::now() + APPLY_PATIENCE;
+    loop {
+        let refusal = nodes.update(container).await.err();
+        let status = nodes.status(container).await.map_err(|error| error.to_string())?;
+        if status.phase == ContainerPhase::Done {
+            return Err("the task has ended".to_owned());
+        }
+        if status.size == *container.size() && status.execution == container.execution() {
+            return match status.memory {
+                Some(memory) if memory.limit_mb > status.size.memory_mb => Err(format!(
+                    "it uses {} MiB, so its node keeps the limit at {} MiB for now",
+                    memory.present_mb, memory.limit_mb
+                )),
+                _ => Ok(()),
+            };
+        }
+        if Instant::now() > deadline {
+            let why = refusal.map_or(status.diagnostics, |error| error.to_string());
+            return Err(format!("its node has not made the change: {why}"));
+        }
+        sleep(TICK).await;
+    }
+}
+
+/// A full disk must not end the job for the sake of a notice.
+fn tell(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}

@@ -1,0 +1,110 @@
+//! A job's description, and how it gets from `heddle run` to the AM.
+
+use std::time::Duration;
+
+use protocol::records::{ApplicationId, LaunchContext, MEMORY_CEILING_VARIABLE, Resources, Submission};
+use protocol::token::Credentials;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::credentials_from_env;
+use crate::{Application, Error, Launch, Result};
+
+/// The application type of every job.
+pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
+
+/// What the AM's small container is sure to hold.
+pub const MAX_TASKS: u32 = 1_000_000;
+
+/// The description travels among the AM's credentials: only its user can read those, and unlike an
+/// argument they have room for the longest command line.
+const SECRET_NAME: &str = "heddle.job";
+
+/// Runs the AM from wherever the node's own executable is.
+const MASTER_SCRIPT: &str = r#"
+if [ -x "$HEDDLE_EXECUTABLE_DIR/heddle" ]; then exec "$HEDDLE_EXECUTABLE_DIR/heddle" am; fi
+exec "$HEDDLE_EXECUTABLE_DIR/am-client"
+"#;
+
+const MASTER_ATTEMPTS: u16 = 5;
+const MASTER_FAILURE_WINDOW: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub tasks: u32,
+    pub memory_mb: i64,
+    /// Above `memory_mb` for tasks that grow.
+    pub max_memory_mb: i64,
+    pub vcores: i64,
+    pub retries: u32,
+    pub opportunistic: bool,
+    pub gang: bool,
+    launch: LaunchContext,
+}
+
+impl Spec {
+    /// One small task.
+    pub fn new(Launch(launch): Launch) -> Self {
+        let (memory_mb, max_memory_mb) = (256, 256);
+        Self {
+            tasks: 1,
+            memory_mb,
+            max_memory_mb,
+            vcores: 1,
+            retries: 0,
+            opportunistic: false,
+            gang: false,
+            launch,
+        }
+    }
+
+    pub fn submission(&self, id: ApplicationId, name: &str) -> Result<Submission> {
+        let description =
+            serde_json::to_vec(self).map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        let mut credentials = Credentials::default();
+        credentials.secrets.insert(SECRET_NAME.into(), description);
+        let mut master = Launch::exact(["/bin/sh", "-c", MASTER_SCRIPT]);
+        master.0.tokens = credentials.to_bytes();
+        let application = Application::new(name, master)
+            .kind(APPLICATION_KIND)
+            .max_attempts(MASTER_ATTEMPTS, Some(MASTER_FAILURE_WINDOW))
+            .keep_containers();
+        Ok(Submission { id, ..if self.gang { application.gang() } else { application }.0 })
+    }
+
+    pub(super) fn from_env() -> Result<Self> {
+        let missing =
+            || Error::Setup("there is no job to run; a node starts this program for `heddle run`".into());
+        let credentials = credentials_from_env()?;
+        let description = credentials.secrets.get(SECRET_NAME.as_bytes()).ok_or_else(missing)?;
+        serde_json::from_slice(description).map_err(|error| {
+            Error::Setup(format!(
+                "cannot read the job ({error}); submit it with the cluster's version of heddle"
+            ))
+        })
+    }
+
+    /// Each task's size at its first start.
+    pub fn size(&self) -> Resources {
+        Resources::new(self.memory_mb, self.vcores)
+    }
+
+    pub(super) fn is_elastic(&self) -> bool {
+        self.max_memory_mb > self.memory_mb
+    }
+
+    pub(super) fn launch(&self, task: u32) -> Launch {
+        let launch = Launch(self.launch.clone())
+            .env("HEDDLE_TASK_INDEX", task.to_string())
+            .env("HEDDLE_TASK_COUNT", self.tasks.to_string());
+        if self.is_elastic() {
+            launch.env(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string())
+        } else {
+            launch
+        }
+    }
+
+    /// About how much each task adds to a call that starts it.
+    pub(super) fn launch_bytes(&self) -> usize {
+        serde_json::to_vec(&self.launch).map_or(0, |text| text.len())
+    }
+}

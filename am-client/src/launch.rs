@@ -1,0 +1,83 @@
+//! What a container runs.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use protocol::records::{
+    ExactCommand, LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, Visibility,
+};
+
+use crate::{Error, Result};
+
+/// A command, its variables, and the files that the node puts in its work folder first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Launch(pub(crate) LaunchContext);
+
+impl Launch {
+    /// A bash command line, as YARN runs it: `$NAME` and `<LOG_DIR>` are expanded in it and in the variables.
+    pub fn shell(command: impl Into<String>) -> Self {
+        Self(LaunchContext { commands: vec![command.into()], ..LaunchContext::default() })
+    }
+
+    /// A program and its arguments, which reach it byte for byte, as do the variables. Its output goes to
+    /// the container's logs. Apache YARN cannot run this.
+    pub fn exact(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let arguments = arguments.into_iter().map(|argument| argument.as_ref().as_bytes().to_vec()).collect();
+        let exact = Some(ExactCommand { arguments, environment: Vec::new() });
+        Self(LaunchContext { exact, ..LaunchContext::default() })
+    }
+
+    /// Sets a variable. For a [`shell`](Self::shell) command, bytes that are not UTF-8 are replaced.
+    pub fn env(mut self, name: impl Into<String>, value: impl AsRef<OsStr>) -> Self {
+        let (name, value) = (name.into(), value.as_ref());
+        match &mut self.0.exact {
+            Some(exact) => {
+                exact.environment.retain(|(other, _)| *other != name);
+                exact.environment.push((name, value.as_bytes().to_vec()));
+            }
+            None => _ = self.0.environment.insert(name, value.to_string_lossy().into_owned()),
+        }
+        self
+    }
+
+    /// Copies a file into the work folder as `name`. The node reads it from the same path, and fails the
+    /// container if it has changed since this call.
+    pub fn file(self, name: impl Into<String>, path: impl AsRef<Path>) -> Result<Self> {
+        self.resource(name.into(), path.as_ref(), LocalResourceKind::File)
+    }
+
+    /// As [`file`](Self::file), but unpacks a zip, jar or tar archive into the folder `name`.
+    pub fn archive(self, name: impl Into<String>, path: impl AsRef<Path>) -> Result<Self> {
+        self.resource(name.into(), path.as_ref(), LocalResourceKind::Archive)
+    }
+
+    fn resource(mut self, name: String, path: &Path, kind: LocalResourceKind) -> Result<Self> {
+        let invalid = |why: &str| Error::InvalidArgument(format!("cannot send {path:?}: {why}"));
+        if self.0.resources.contains_key(&name) {
+            return Err(invalid(&format!("another file is already named {name:?}")));
+        }
+        let absolute = std::path::absolute(path).map_err(|error| invalid(&error.to_string()))?;
+        let metadata = fs::metadata(&absolute).map_err(|error| invalid(&error.to_string()))?;
+        // Opening a pipe or a device could block for ever.
+        if !metadata.is_file() && !metadata.is_dir() {
+            return Err(invalid("it is neither a file nor a folder"));
+        }
+        fs::File::open(&absolute).map_err(|error| invalid(&error.to_string()))?;
+        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let path = absolute.to_str().ok_or_else(|| invalid("its path is not UTF-8"))?.to_owned();
+        let resource = LocalResource {
+            url: ResourceUrl { scheme: "file".to_owned(), path, ..ResourceUrl::default() },
+            kind,
+            visibility: Visibility::Application,
+            size: metadata.len().try_into().unwrap_or(i64::MAX),
+            modified: modified.unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX),
+            pattern: None,
+        };
+        self.0.resources.insert(name, resource);
+        Ok(self)
+    }
+}

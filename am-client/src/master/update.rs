@@ -1,0 +1,56 @@
+//! A change to a container that has been granted.
+
+use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
+use protocol::records::{Resources, UpdateKind, UpdateRequest};
+
+use crate::{Container, Error, Result};
+
+/// What [`Master::update`](crate::Master::update) can ask for. The container's processes keep running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// Grow to this size, once the container's node has room.
+    Increase(Resources),
+    /// Shrink to this size. It cancels an increase that still waits.
+    Decrease(Resources),
+    /// Become guaranteed, once the node and the queue have room.
+    Promote,
+    /// Become opportunistic.
+    Demote,
+}
+
+impl Update {
+    /// The request for the RM, if the change makes sense for this container.
+    pub(crate) fn of(&self, container: &Container) -> Result<UpdateRequest> {
+        let (id, present) = (container.id(), container.size());
+        let is_real = |size: &Resources| !size.is_zero() && !size.has_negative();
+        let invalid = |why: String| Err(Error::InvalidArgument(format!("cannot update {id}: {why}")));
+        let (kind, size, execution) = match self {
+            Self::Increase(size) if is_real(size) && present.fits_in(size) => {
+                (UpdateKind::Increase, Some(size.clone()), None)
+            }
+            Self::Decrease(size) if is_real(size) && size.fits_in(present) => {
+                (UpdateKind::Decrease, Some(size.clone()), None)
+            }
+            Self::Promote if container.execution() == Opportunistic => {
+                (UpdateKind::Promote, None, Some(Guaranteed))
+            }
+            Self::Demote if container.execution() == Guaranteed => {
+                (UpdateKind::Demote, None, Some(Opportunistic))
+            }
+            Self::Increase(size) => {
+                return invalid(format!("target {size} must be more than Original {present}"));
+            }
+            Self::Decrease(size) => {
+                return invalid(format!("target {size} must fit in Original {present} and be above zero"));
+            }
+            Self::Promote => {
+                return invalid("target should be GUARANTEED and original should be OPPORTUNISTIC".into());
+            }
+            Self::Demote => {
+                return invalid("target should be OPPORTUNISTIC and original should be GUARANTEED".into());
+            }
+        };
+        Ok(UpdateRequest { id, version: container.version(), kind, size, execution })
+    }
+}

@@ -1,0 +1,115 @@
+//! An AM's line to the node agents.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use protocol::calls::{GetContainerStatuses, Outcomes, StartContainers, StopContainers, UpdateContainers};
+use protocol::records::{ContainerId, ContainerStatus, NodeId, Refusal, Token};
+use protocol::rpc::{Client, ClientOptions, Identity, Method};
+
+use crate::{Container, Error, Launch, Result};
+
+/// Starts, updates and stops containers. Get one from [`Master::nodes`](crate::Master::nodes).
+///
+/// Clones share the nodes' tokens and one connection to each node. Calls do not wait for each other, so
+/// spawn them where a slow node must not hold up the rest.
+#[derive(Clone, Debug)]
+pub struct Nodes {
+    options: ClientOptions,
+    clients: Arc<Mutex<HashMap<NodeId, Client>>>,
+}
+
+impl Nodes {
+    pub(crate) fn new(options: ClientOptions) -> Self {
+        Self { options, clients: Arc::default() }
+    }
+
+    pub(crate) fn keep_tokens(&self, tokens: Vec<(NodeId, Token)>) {
+        let mut clients = self.clients();
+        for (node, token) in tokens {
+            let identity = Identity::Token(token);
+            match clients.get(&node) {
+                Some(client) => client.set_identity(identity),
+                None => {
+                    let client = Client::new(vec![node.to_string()], identity, self.options.clone());
+                    clients.insert(node, client);
+                }
+            }
+        }
+    }
+
+    /// The nodes for which the RM has sent a token.
+    pub fn known(&self) -> Vec<NodeId> {
+        self.clients().keys().cloned().collect()
+    }
+
+    /// Returns once the node has taken the container on. A later failure, such as a missing program,
+    /// comes as [`Event::Completed`](crate::Event::Completed).
+    pub async fn start(&self, container: &Container, launch: &Launch) -> Result<()> {
+        let mut failures = self.start_all([(container.clone(), launch.clone())]).await;
+        failures.pop().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Starts many containers, with one call to each of their nodes. Returns those that failed.
+    pub async fn start_all(
+        &self,
+        starts: impl IntoIterator<Item = (Container, Launch)>,
+    ) -> Vec<(ContainerId, Error)> {
+        let mut calls = BTreeMap::<NodeId, (Vec<_>, Vec<_>)>::new();
+        for (Container(grant), Launch(context)) in starts {
+            let (ids, starts) = calls.entry(grant.container.node).or_default();
+            ids.push(grant.container.id);
+            starts.push((grant.token, context));
+        }
+        let calls = calls.into_iter().map(|(node, (ids, starts))| async move {
+            match self.call(&node, StartContainers { starts }).await {
+                Ok(started) => {
+                    started.outcomes.failed.into_iter().map(|(id, why)| (id, Error::Refused(why))).collect()
+                }
+                Err(error) => ids.into_iter().map(|id| (id, error.clone())).collect::<Vec<_>>(),
+            }
+        });
+        futures_util::future::join_all(calls).await.into_iter().flatten().collect()
+    }
+
+    /// Hands the node the container from an [`Event::Updated`](crate::Event::Updated). The node refuses a
+    /// version that it already has from the RM: every decrease, and the rest under `auto-update.containers`.
+    pub async fn update(&self, container: &Container) -> Result<()> {
+        let tokens = vec![container.0.token.clone()];
+        only(self.call(container.node(), UpdateContainers { tokens }).await?).map(drop)
+    }
+
+    /// Ends the container's processes. It completes with
+    /// [`KILLED_BY_MASTER`](crate::ExitStatus::KILLED_BY_MASTER).
+    pub async fn stop(&self, container: &Container) -> Result<()> {
+        only(self.call(container.node(), StopContainers { ids: vec![container.id()] }).await?).map(drop)
+    }
+
+    /// The container as its node sees it now.
+    pub async fn status(&self, container: &Container) -> Result<ContainerStatus> {
+        only(self.call(container.node(), GetContainerStatuses { ids: vec![container.id()] }).await?)
+    }
+
+    /// Several containers of one node, without those that it does not know.
+    pub async fn statuses(&self, node: &NodeId, ids: Vec<ContainerId>) -> Result<Vec<ContainerStatus>> {
+        Ok(self.call(node, GetContainerStatuses { ids }).await?.succeeded)
+    }
+
+    async fn call<M: Method>(&self, node: &NodeId, request: M) -> Result<M::Reply> {
+        let client = self.clients().get(node).cloned();
+        let unknown = || Error::InvalidArgument(format!("the RM has sent this AM no token for node {node}"));
+        Ok(client.ok_or_else(unknown)?.call(&request).await?)
+    }
+
+    fn clients(&self) -> MutexGuard<'_, HashMap<NodeId, Client>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The outcome of a call about one container.
+fn only<T>(mut outcomes: Outcomes<T>) -> Result<T> {
+    outcomes.succeeded.pop().ok_or_else(|| {
+        let silence = || Refusal::general("the node's reply does not mention the container");
+        Error::Refused(outcomes.failed.pop().map_or_else(silence, |(_, refusal)| refusal))
+    })
+}

@@ -1,0 +1,139 @@
+//! The command line of `heddle run`.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use am_client::Launch;
+use am_client::job::{MAX_TASKS, Spec};
+use anyhow::{Context, Result};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::value_parser;
+
+use crate::units;
+
+const MAX_DEFAULT_NAME_CHARS: usize = 60;
+
+const EXAMPLES: &str = "\
+Each task sees HEDDLE_TASK_INDEX, from 0, and HEDDLE_TASK_COUNT. With no cluster, a temporary one is started.
+
+Examples:
+  heddle run -n 3 -- sh -c 'echo task $HEDDLE_TASK_INDEX'
+  heddle run -n 100 --memory 256m..4g --retries 2 --file fit.py -- python3 fit.py";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    /// How many tasks to run
+    #[arg(short = 'n', long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_TASKS)))]
+    tasks: u32,
+    /// Each task's memory, such as 2g; with 256m..4g a task starts small, and grows and shrinks with its use
+    #[arg(long, value_name = "SIZE[..MAX]", default_value = "256m", value_parser = parse_memory)]
+    memory: (i64, i64),
+    /// Each task's share of the processors
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i32).range(1..))]
+    vcores: i32,
+    /// The queue to run in [default: what the placement rules choose, else `default`]
+    #[arg(long)]
+    pub(super) queue: Option<String>,
+    /// Run only on nodes with this label
+    #[arg(long)]
+    pub(super) label: Option<String>,
+    /// The application's name [default: the command]
+    #[arg(long)]
+    name: Option<String>,
+    /// Copy a file or folder into each task's work folder
+    #[arg(long = "file", value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Set a variable for each task
+    #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
+    variables: Vec<(String, OsString)>,
+    /// How often a task that fails is run again; one that the cluster takes away always is
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Start in spare room beyond the queue's share, and give way to guaranteed work
+    #[arg(long)]
+    opportunistic: bool,
+    /// Start all tasks together or none, and stop them all when one has failed
+    #[arg(long, conflicts_with = "opportunistic")]
+    gang: bool,
+    /// Print the application's id and leave the job running
+    #[arg(long)]
+    pub(super) detach: bool,
+    /// The program and its arguments, which no shell reads
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub(super) fn spec(&self) -> Result<Spec> {
+        let mut launch = Launch::exact(&self.command);
+        for (name, value) in &self.variables {
+            launch = launch.env(name, value);
+        }
+        for path in &self.files {
+            let name = path.file_name().and_then(OsStr::to_str);
+            let name =
+                name.with_context(|| format!("--file {path:?} must end in a name, written in UTF-8"))?;
+            launch = launch.file(name, path)?;
+        }
+        let mut spec = Spec::new(launch);
+        (spec.tasks, spec.retries, spec.vcores) = (self.tasks, self.retries, self.vcores.into());
+        (spec.memory_mb, spec.max_memory_mb) = self.memory;
+        (spec.opportunistic, spec.gang) = (self.opportunistic, self.gang);
+        Ok(spec)
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(|| {
+            let command = self.command.join(OsStr::new(" "));
+            let words: Vec<_> = command.to_string_lossy().split_whitespace().map(str::to_owned).collect();
+            words.join(" ").chars().take(MAX_DEFAULT_NAME_CHARS).collect()
+        })
+    }
+}
+
+fn parse_memory(text: &str) -> Result<(i64, i64), String> {
+    let (least, most) = text.split_once("..").unwrap_or((text, text));
+    // `1...2g` would read as 1 MiB to 0.2 GiB.
+    if most.starts_with('.') && least != most {
+        return Err("expected two dots between the sizes, as in 256m..4g".to_owned());
+    }
+    let (least, most) = (units::parse_size_mb(least)?, units::parse_size_mb(most)?);
+    if least <= most {
+        Ok((least, most))
+    } else {
+        Err("expected the smaller size first, as in 256m..4g".to_owned())
+    }
+}
+
+fn parse_variable(text: OsString) -> Result<(String, OsString), &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    match (parts.next().map(str::from_utf8), parts.next()) {
+        (Some(Ok(name)), Some(value)) if !name.is_empty() => {
+            Ok((name.to_owned(), OsStr::from_bytes(value).to_owned()))
+        }
+        _ => Err("expected NAME=VALUE"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_a_size_or_a_range() {
+        assert_eq!(parse_memory("1.5g"), Ok((1536, 1536)));
+        assert_eq!(parse_memory("256m..4g"), Ok((256, 4096)));
+        for text in ["4g..256m", "..1g", "1g..", "1...2g", "1..2..3", "lots"] {
+            assert!(parse_memory(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_variable_is_split_at_its_first_equals_sign() {
+        assert_eq!(parse_variable("A=b=c".into()), Ok(("A".to_owned(), "b=c".into())));
+        assert_eq!(parse_variable("A=".into()), Ok(("A".to_owned(), OsString::new())));
+        assert!(parse_variable("A".into()).is_err() && parse_variable("=b".into()).is_err());
+    }
+}

@@ -1,0 +1,130 @@
+//! `heddle run`: submits a job, and relays its output until it ends. Its AM is in `am_client::job`.
+
+mod arguments;
+mod status;
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use am_client::job::Spec;
+use anyhow::{Context, Result, bail, ensure};
+pub(crate) use arguments::Arguments;
+use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
+use protocol::daemon::stop_requested;
+use protocol::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources};
+
+use self::status::Status;
+use crate::cluster::{Cluster, Unavailable};
+use crate::local::TemporaryCluster;
+use crate::logs::{Relay, Selection, Style};
+use crate::{output, units};
+
+/// How long a job that was killed has to give its last output.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
+    let spec = arguments.spec()?;
+    let temporary;
+    let cluster = match &Cluster::running(conf).await? {
+        Some(cluster) => cluster.clone(),
+        None if arguments.detach => {
+            bail!("--detach needs a cluster that outlasts this command: start one with `heddle up`")
+        }
+        None => {
+            temporary = TemporaryCluster::start().await?;
+            temporary.cluster.clone()
+        }
+    };
+    if arguments.detach {
+        output::print(submit(&cluster, &arguments, &spec).await?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // From here on a signal must not end this process before it has killed the job.
+    let interrupt = stop_requested()?;
+    let id = submit(&cluster, &arguments, &spec).await?;
+    let mut following = std::pin::pin!(follow(&cluster, id, &spec));
+    tokio::select! {
+        report = &mut following => conclude(&report?),
+        () = interrupt => {
+            let ending = async {
+                kill(&cluster, id, "`heddle run` was interrupted.").await?;
+                let _ = tokio::time::timeout(FAREWELL, following).await;
+                bail!("interrupted; {id} was killed")
+            };
+            tokio::select! {
+                outcome = ending => outcome,
+                () = stop_requested()? => bail!("interrupted again; `heddle app show {id}` tells if it still runs"),
+            }
+        }
+    }
+}
+
+async fn submit(cluster: &Cluster, arguments: &Arguments, spec: &Spec) -> Result<ApplicationId> {
+    let NewApplication { id, maximum_allocation } = cluster.call(&GetNewApplication {}).await?;
+    ensure!(
+        spec.size().fits_in(&maximum_allocation),
+        "a task of {} can never run: the largest container on this cluster is {}\n\
+         Ask for less with --memory and --vcores, or see yarn.scheduler.maximum-allocation-mb and -vcores.",
+        exactly(&spec.size()),
+        exactly(&maximum_allocation),
+    );
+    let mut submission = spec.submission(id, &arguments.name())?;
+    submission.label.clone_from(&arguments.label);
+    if let Some(queue) = &arguments.queue {
+        submission.queue.clone_from(queue);
+    }
+    match cluster.call(&SubmitApplication { submission }).await {
+        Ok(()) => Ok(id),
+        Err(error) if error.is::<Unavailable>() => {
+            Err(error.context(format!("{id} may or may not have been submitted")))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// In MiB, the unit of the keys, since two rounded sizes could look the same.
+fn exactly(size: &Resources) -> String {
+    format!("{} MiB and {}", size.memory_mb, units::count(size.vcores, "vcore"))
+}
+
+/// Returns the last report, once all output has been printed.
+async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<ApplicationReport> {
+    let mut relay = Relay::new(cluster, id, Style::Job { is_prefixed: spec.tasks > 1 }, Selection::default());
+    let (mut status, began) = (Status::new(spec.tasks), Instant::now());
+    let shows_progress =
+        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    while let Some(report) = relay.next_report().await? {
+        if report.state.has_ended() {
+            relay.finish().await?;
+            return Ok(report);
+        }
+        for reason in status.new_reasons(report.progress, &report.diagnostics, began.elapsed()) {
+            relay.note(reason).await;
+        }
+        if shows_progress {
+            relay.progress(status.line(&report, began.elapsed()));
+        }
+    }
+    // As a program at the head of a pipe would end.
+    kill(cluster, id, "The output of `heddle run` could not be written.").await?;
+    relay.finish().await?;
+    Err(output::Closed.into())
+}
+
+async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> {
+    let killing = crate::app::kill(cluster, id, Some(reason.to_owned())).await;
+    killing.map(drop).with_context(|| format!("the job may still run; end it with `heddle app kill {id}`"))
+}
+
+/// The AM's summary is the application's diagnostics.
+fn conclude(report: &ApplicationReport) -> Result<ExitCode> {
+    let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
+    match (state, final_status) {
+        (_, FinalStatus::Succeeded) => output::note(diagnostics.trim_end()),
+        (ApplicationState::Killed, _) => bail!("{id} was killed: {}", diagnostics.trim()),
+        _ => bail!("{id} failed: {}", diagnostics.trim()),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,195 @@
+//! `heddle task`: the tasks of a `heddle run` job, through its AM.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use am_client::job::APPLICATION_KIND;
+use am_client::job::control::{self, Change, Listing, Order, RunningTask};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use protocol::calls::GetApplicationReport;
+use protocol::records::{ApplicationId, ApplicationState, Resources};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::cluster::Cluster;
+use crate::output::{self, Format, Table};
+use crate::units;
+
+/// How long an AM may take to start, or to start again.
+const MASTER_PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Beyond this many, the table has only the tasks that run or have failed.
+const MAX_FULL_TABLE: u32 = 100;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List a running job's tasks
+    #[command(after_help = "Example:\n  heddle task list application_1700000000000_0001")]
+    List {
+        /// The job's application id
+        id: ApplicationId,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Make a running task guaranteed
+    #[command(after_help = "Example:\n  heddle task promote application_1700000000000_0001 3")]
+    Promote(Target),
+
+    /// Make a running task opportunistic, which frees its share of the queue
+    #[command(after_help = "Example:\n  heddle task demote application_1700000000000_0001 3")]
+    Demote(Target),
+
+    /// Change a running task's limits
+    #[command(after_help = "Example:\n  heddle task resize application_1700000000000_0001 3 --memory 2g")]
+    Resize {
+        #[command(flatten)]
+        target: Target,
+        /// Its new memory, such as 2g
+        #[arg(long, value_name = "SIZE", value_parser = units::parse_size_mb, required_unless_present = "vcores")]
+        memory: Option<i64>,
+        /// Its new share of the processors
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+        vcores: Option<i32>,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The job's application id
+    id: ApplicationId,
+    /// The task's index, from 0
+    task: u32,
+    /// How long to wait for the change, which stays asked for afterwards
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::parse_time)]
+    timeout: Duration,
+}
+
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = &Cluster::find(conf)?;
+    match command {
+        Command::List { id, format } => list(&ask(cluster, id, Order::List).await?, format)?,
+        Command::Promote(target) => change(cluster, target, Change::Promote).await?,
+        Command::Demote(target) => change(cluster, target, Change::Demote).await?,
+        Command::Resize { target, memory, vcores } => {
+            change(cluster, target, Change::Resize { memory_mb: memory, vcores: vcores.map(i64::from) })
+                .await?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Every order may be repeated, so one that gets no answer goes to whichever AM the job has next.
+async fn ask(cluster: &Cluster, id: ApplicationId, order: Order) -> Result<Listing> {
+    let deadline = Instant::now() + MASTER_PATIENCE;
+    loop {
+        let report = cluster.call(&GetApplicationReport { id }).await?;
+        ensure!(
+            report.kind == APPLICATION_KIND,
+            "{id} is a {} application, not a `heddle run` job",
+            report.kind
+        );
+        ensure!(!report.state.has_ended(), "{id} has ended; `heddle app show {id}` has its summary");
+        let fault = match u16::try_from(report.rpc_port) {
+            Ok(port) if report.state == ApplicationState::Running => {
+                match control::send(&report.host, port, id, order).await {
+                    Ok(answer) => return answer.map_err(|why| anyhow!(why)),
+                    Err(error) => {
+                        format!("the AM of {id} does not answer at {}:{port}: {error}", report.host)
+                    }
+                }
+            }
+            _ => format!("the AM of {id} has not started; `heddle app why {id}` says why"),
+        };
+        ensure!(Instant::now() < deadline, fault);
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn change(
+    cluster: &Cluster,
+    Target { id, task, timeout: limit }: Target,
+    change: Change,
+) -> Result<()> {
+    let show =
+        async |order| ask(cluster, id, order).await?.running.pop().context("the AM's answer lacks the task");
+    let mut running = show(Order::Change(task, change)).await?;
+    let settling = async {
+        while running.pending.is_some() {
+            running = show(Order::Await(task)).await?;
+        }
+        anyhow::Ok(())
+    };
+    timeout(limit, settling).await.unwrap_or(Ok(()))?;
+    if let Some(pending) = running.pending {
+        bail!(
+            "task {task} still waits for {pending}, and changes when it can; `heddle app why {id}` says more"
+        );
+    }
+    if let Some(why) = running.refusal {
+        bail!("task {task} did not change as asked: {why}");
+    }
+    let size = units::resources(&Resources::new(running.memory_mb, running.vcores));
+    output::print(format_args!("Task {task} is {} with {size}.", running.execution))
+}
+
+fn list(listing: &Listing, format: Format) -> Result<()> {
+    let tasks = (0..listing.tasks).map(|task| {
+        let running = listing.running.binary_search_by_key(&task, |running| running.task).ok();
+        let state = match running {
+            Some(_) => "RUNNING",
+            None if listing.succeeded.contains(task) => "SUCCEEDED",
+            None if listing.failed.contains(task) => "FAILED",
+            None => "WAITING",
+        };
+        (task, state, running.map(|index| &listing.running[index]))
+    });
+    if format.json {
+        return output::print_json(&tasks.map(to_json).collect::<Value>());
+    }
+    let mut table =
+        Table::new(["TASK", "STATE", "TYPE", "MEMORY", "VCORES", "TIME", "NODE", "CONTAINER", "WAITS FOR"]);
+    for (task, state, running) in tasks {
+        match running {
+            Some(run) => table.row([
+                &task,
+                &state,
+                &run.execution,
+                &units::size(run.memory_mb),
+                &run.vcores,
+                &units::time(Duration::from_secs(run.seconds)),
+                &run.node,
+                &run.container,
+                &run.pending.as_deref().unwrap_or_default(),
+            ]),
+            None if listing.tasks > MAX_FULL_TABLE && state != "FAILED" => {}
+            None => table.row([&task, &state, &"", &"", &"", &"", &"", &"", &""]),
+        }
+    }
+    output::print(table)?;
+    if listing.tasks > MAX_FULL_TABLE {
+        let succeeded = listing.succeeded.len();
+        let waiting =
+            listing.tasks.saturating_sub(succeeded + listing.failed.len() + listing.running.len() as u32);
+        output::note(format_args!(
+            "Not shown, except with --json: {succeeded} succeeded and {waiting} waiting."
+        ));
+    }
+    Ok(())
+}
+
+fn to_json((task, state, run): (u32, &str, Option<&RunningTask>)) -> Value {
+    let Some(run) = run else { return json!({"task": task, "state": state}) };
+    json!({
+        "task": task,
+        "state": state,
+        "execution_type": run.execution,
+        "memory_mb": run.memory_mb,
+        "vcores": run.vcores,
+        "seconds": run.seconds,
+        "node": run.node,
+        "container": run.container,
+        "waits_for": run.pending,
+    })
+}
