@@ -6,6 +6,7 @@ mod local;
 mod logs;
 mod node;
 mod output;
+mod queue;
 mod run;
 mod status;
 mod task;
@@ -59,6 +60,10 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle task list application_1700000000000_0001")]
     Task(task::Command),
 
+    /// Inspect queues, and check and apply queue files
+    #[command(subcommand, after_help = "Example:\n  heddle queue check capacity-scheduler.xml")]
+    Queue(queue::Command),
+
     /// Inspect and label nodes
     #[command(subcommand, after_help = "Example:\n  heddle node list")]
     Node(node::Command),
@@ -83,6 +88,7 @@ fn main() -> ExitCode {
         Command::Env(arguments) => complete(local::env(arguments, conf)),
         Command::Status(arguments) => complete(status::run(arguments, conf)),
         Command::App(command) => complete(app::run(command, conf)),
+        Command::Queue(command) => complete(queue::run(command, conf)),
         Command::Node(command) => complete(node::run(command, conf)),
         Command::Task(command) => complete(task::run(command, conf)),
         Command::Am => am_client::job::main(),

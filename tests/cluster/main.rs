@@ -2,4 +2,5 @@
 
 pub mod harness;
 
+mod queues;
 mod usage;

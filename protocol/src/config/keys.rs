@@ -5,6 +5,8 @@ use super::{ConfigError, Configuration, shown};
 /// Keys with this prefix depend on the tree of queues, so the scheduler judges them.
 pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
 
+const MAX_REPORTED: usize = 1000;
+
 /// In order, one a line. `*` stands for a manager's id or a resource's name.
 const KEYS: &[&str] = &[
     "heddle.rm.peer.address",
@@ -58,17 +60,24 @@ const KEYS: &[&str] = &[
 pub fn ineffective_keys(conf: &Configuration) -> Vec<String> {
     let report = |key: &str| {
         let is_ours = key.starts_with("yarn.") || key.starts_with("heddle.");
+        nearest(key.split('.').next()?, ["yarn", "heddle"])?;
         if key.starts_with(QUEUE_PREFIX) || KEYS.iter().any(|pattern| matches(pattern, key)) {
             return None;
         }
-        let advice = match nearest(key, spellings(key)) {
+        let advice = match nearest(key, spellings(key)).or_else(|| as_queue_key(key)) {
             Some(real) => format!("; did you mean {}?", shown(&real)),
             None if is_ours => String::new(),
             None => return None,
         };
         Some(ConfigError::new(conf.origin(key), format!("{} has no effect{advice}", shown(key))).to_string())
     };
-    conf.iter().filter_map(|(key, _)| report(key)).collect()
+    conf.iter().filter_map(|(key, _)| report(key)).take(MAX_REPORTED).collect()
+}
+
+/// The key with a slip in the queues' prefix put right.
+fn as_queue_key(key: &str) -> Option<String> {
+    let (end, _) = key.match_indices('.').nth(2)?;
+    nearest(&key[..=end], [QUEUE_PREFIX]).map(|prefix| format!("{prefix}{}", &key[end + 1..]))
 }
 
 fn matches(pattern: &str, key: &str) -> bool {

@@ -58,9 +58,24 @@ impl Configuration {
         let mut conf = Self::load_dir(dir)?;
         let usual = dir.join(QUEUE_FILE);
         if let Some(file) = file.or(usual.exists().then_some(&usual)) {
-            conf.load_file(file)?;
+            conf.load_queue_file(file)?;
         }
         Ok(conf)
+    }
+
+    /// Adds a file of queues as the top layer, and returns that layer.
+    pub fn load_queue_file(&mut self, path: &Path) -> Result<Self, ConfigError> {
+        let mut layer = Self::default();
+        layer.load_file(path)?;
+        // No queue keys at all mean one default queue, which the wrong file must not bring about.
+        let root = format!("{QUEUE_PREFIX}root.");
+        if !self.iter().chain(layer.iter()).any(|(key, _)| key.starts_with(&root)) {
+            let expected = "the names of root's children, such as `default`. This file describes no queues: \
+                            name a capacity-scheduler.xml, or convert a fair-scheduler.xml with `yarn fs2cs`";
+            return Err(ConfigError::invalid(Origin::file(path), &format!("{root}queues"), None, expected));
+        }
+        self.overlay(&layer);
+        Ok(layer)
     }
 
     /// Adds one layer. A refused file changes nothing.

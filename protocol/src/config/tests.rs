@@ -93,6 +93,20 @@ fn a_bad_file_is_named_with_its_line() {
 }
 
 #[test]
+fn a_queue_file_must_describe_queues_unless_a_lower_layer_does() {
+    let queues = document(&property("yarn.scheduler.capacity.root.queues", "a"));
+    let load = |site: &str, file: &str| {
+        Configuration::load_queues(folder(&[(YARN_SITE, site), (QUEUE_FILE, file)]).path(), None)
+    };
+    let fair = "<allocations><queue name='a'/></allocations>";
+    assert_refused(
+        load(&document(""), fair),
+        "capacity-scheduler.xml: yarn.scheduler.capacity.root.queues is not set",
+    );
+    assert!(load(&queues, &document("")).unwrap().contains("yarn.scheduler.capacity.root.queues"));
+}
+
+#[test]
 fn entities_are_internal_and_bounded() {
     let other = folder(&[("other", "text")]);
     let external = format!("<!DOCTYPE c [<!ENTITY e SYSTEM '{}'>]>", other.path().join("other").display());
@@ -190,12 +204,18 @@ fn managers_take_their_addresses_from_hostnames_and_defaults() {
 
 #[test]
 fn keys_with_no_effect_are_listed_with_the_nearest_real_key() {
-    let keys =
-        ["fs.defaultFS", "yarn.acl.enable", "yarn.resourcemanager.adress.rm2", "yarn.sharedcache.enabled"];
+    let keys = [
+        "fs.defaultFS",
+        "yarn.acl.enable",
+        "yarn.resourcemanager.adress.rm2",
+        "yarn.schedular.capacity.root.queues",
+        "yarn.sharedcache.enabled",
+    ];
     assert_eq!(
         ineffective_keys(&with(&keys.map(|key| (key, "1")))),
         [
             "yarn.resourcemanager.adress.rm2 has no effect; did you mean yarn.resourcemanager.address.rm2?",
+            "yarn.schedular.capacity.root.queues has no effect; did you mean yarn.scheduler.capacity.root.queues?",
             "yarn.sharedcache.enabled has no effect",
         ]
     );

@@ -52,12 +52,22 @@ impl Acl {
 }
 
 /// A queue's ACL added to its ancestors'. Root, which has no `inherited`, is open unless it says otherwise.
-pub(super) fn read_acls(keys: &mut Reader, key: &str, inherited: Option<&Vec<Arc<Acl>>>) -> Vec<Arc<Acl>> {
+pub(super) fn read_acls(
+    keys: &mut Reader,
+    key: &str,
+    inherited: Option<&Vec<Arc<Acl>>>,
+    are_enforced: bool,
+) -> Vec<Arc<Acl>> {
     let written = keys.untrimmed(key);
     let own = written.or(inherited.is_none().then_some("*")).map(Acl::parse);
     let users = written.and_then(|text| text.split_once(' ')).map_or("", |(users, _)| users);
     if own.as_ref().is_some_and(|acl| !acl.groups.is_empty()) && users.ends_with([',', '\n']) {
         keys.warn(key, "every name after the first space is a group, so write users as u1,u2 with no blanks");
+    }
+    let is_open_above = inherited.is_some_and(|acls| acls.iter().any(|acl| acl.everyone));
+    let names_some = |acl: &Acl| !acl.users.is_empty() || !acl.groups.is_empty();
+    if are_enforced && is_open_above && own.as_ref().is_some_and(names_some) {
+        keys.warn(key, "it keeps nobody out while a queue above allows everyone, as root does by default");
     }
     inherited.into_iter().flatten().cloned().chain(own.map(Arc::new)).collect()
 }
@@ -65,20 +75,21 @@ pub(super) fn read_acls(keys: &mut Reader, key: &str, inherited: Option<&Vec<Arc
 /// The rules in order of their maximum. None at all lets everyone use every priority.
 pub(super) fn read_priority_rules(keys: &mut Reader, key: &str) -> Vec<PriorityRule> {
     let expected = "* or entries such as [user=u1,u2 group=g1 max_priority=5 default_priority=2]";
-    let rules = keys.parsed(key, expected, |text| match text {
-        "*" => Some(Vec::new()),
-        _ => text.strip_suffix(']')?.split(']').map(priority_rule).collect(),
-    });
-    let mut rules = rules.unwrap_or_default();
+    if keys.text(key).is_some_and(|text| text != "*" && !text.contains('[')) {
+        keys.warn(key, &format!("everyone may use every priority, since this is not {expected}"));
+        return Vec::new();
+    }
+    let rules = keys.parsed(key, expected, |text| text.split('[').skip(1).map(priority_rule).collect());
+    let mut rules: Vec<PriorityRule> = rules.unwrap_or_default();
     rules.sort_by_key(|rule| rule.maximum);
     rules
 }
 
 fn priority_rule(entry: &str) -> Option<PriorityRule> {
     let (mut users, mut groups, mut maximum, mut default) = ("", "", None, None);
-    let fields = entry.trim_start_matches(|c: char| c == ',' || c.is_whitespace()).strip_prefix('[')?;
-    for field in fields.split_whitespace() {
-        match field.split_once('=')? {
+    for field in entry.split_once(']')?.0.split_whitespace() {
+        let (name, value) = field.split_once('=')?;
+        match (name.to_ascii_lowercase().as_str(), value) {
             ("user", names) => users = names,
             ("group", names) => groups = names,
             ("max_priority", number) => maximum = Some(i32::read(number)?),

@@ -58,7 +58,10 @@ pub(super) enum Fallback {
 
 #[derive(Deserialize)]
 struct JsonRules {
+    #[serde(default)]
     rules: Vec<JsonRule>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +128,15 @@ impl Mappings {
         let key = full_key("mapping-rule-json");
         let Some(json) = keys.text(&key) else { return };
         let rules = match serde_json::from_str::<JsonRules>(json) {
-            Ok(parsed) => parsed.rules,
+            Ok(JsonRules { rules, unknown }) => {
+                if let Some(field) = unknown.keys().next() {
+                    keys.warn(
+                        &key,
+                        &format!("the field `{}` has no effect; rules go in `rules`", shown(field)),
+                    );
+                }
+                rules
+            }
             Err(error) => {
                 return keys.refuse(
                     &key,

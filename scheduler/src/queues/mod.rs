@@ -7,6 +7,7 @@
 mod acl;
 mod auto;
 mod capacity;
+mod ceilings;
 mod mapping;
 mod placement;
 mod queue;

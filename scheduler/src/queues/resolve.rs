@@ -33,6 +33,7 @@ impl<'a> Resolver<'_, 'a> {
         let (maximum_lifetime, default_lifetime, written_default_lifetime) = self.lifetimes();
         let (submit, administer) = (self.key("acl_submit_applications"), self.key("acl_administer_queue"));
         let (parent, defaults) = (self.parent, &self.settings.defaults);
+        let are_enforced = self.settings.acls_enabled;
         let mut queue = Queue {
             id,
             parent: parent.map(|parent| parent.id),
@@ -68,8 +69,18 @@ impl<'a> Resolver<'_, 'a> {
                     parent.intra_queue_preemption_disabled
                 }),
             reservable: self.reservable(is_leaf),
-            submit_acls: read_acls(self.keys, &submit, parent.map(|parent| &parent.submit_acls)),
-            administer_acls: read_acls(self.keys, &administer, parent.map(|parent| &parent.administer_acls)),
+            submit_acls: read_acls(
+                self.keys,
+                &submit,
+                parent.map(|parent| &parent.submit_acls),
+                are_enforced,
+            ),
+            administer_acls: read_acls(
+                self.keys,
+                &administer,
+                parent.map(|parent| &parent.administer_acls),
+                are_enforced,
+            ),
             priority_rules: Vec::new(),
         };
         self.add_user_weights(&mut queue);
@@ -328,7 +339,7 @@ impl<'a> Resolver<'_, 'a> {
                 None => largest.vcores = amount,
             }
             if !largest.fits_in(cluster) {
-                self.keys.refuse(&key, &format!("at most the cluster's maximum allocation, {cluster}"));
+                self.keys.refuse(&key, &above_cluster(cluster, &largest));
                 largest = before;
             }
         }
@@ -396,4 +407,13 @@ fn is_fair(policy: &str) -> Option<bool> {
         "fifo" | "fifo-with-partitions" | "fifo-for-pending-apps" | "FifoOrderingPolicy" => Some(false),
         _ => None,
     }
+}
+
+fn above_cluster(cluster: &Resources, asked: &Resources) -> String {
+    let key = match (asked.memory_mb > cluster.memory_mb, asked.vcores > cluster.vcores) {
+        (true, _) => "yarn.scheduler.maximum-allocation-mb",
+        (_, true) => "yarn.scheduler.maximum-allocation-vcores",
+        _ => "yarn.resource-types.NAME.maximum-allocation",
+    };
+    format!("at most the cluster's maximum allocation, {cluster}, which {key} raises")
 }

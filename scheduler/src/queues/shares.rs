@@ -21,12 +21,13 @@ pub struct Share {
     pub weight: Option<f64>,
     pub guaranteed: Resources,
     pub maximum: Resources,
+    is_legacy: bool,
 }
 
 impl Share {
-    /// `capacity` as Hadoop reports it, which is 0 for a queue that has a weight.
+    /// `capacity` as Hadoop reports it, which in legacy mode is 0 for a queue that has a weight.
     pub fn reported_capacity(&self) -> f64 {
-        if self.weight.is_some() { 0.0 } else { self.capacity }
+        if self.is_legacy && self.weight.is_some() { 0.0 } else { self.capacity }
     }
 }
 
@@ -142,6 +143,7 @@ impl Partition<'_> {
             weight: if let Capacity::Weight(weight) = own.capacity { Some(weight) } else { None },
             guaranteed: self.resources(&guaranteed),
             maximum: self.resources(&maximum),
+            is_legacy: self.tree.settings().legacy_mode,
         };
         Exact { share, guaranteed, maximum }
     }
@@ -179,7 +181,7 @@ fn whole_units(amount: f64) -> f64 {
 }
 
 /// Divides one resource: amounts first, percentages of what they leave, and the rest by weight. When too
-/// much is claimed, legacy mode scales all amounts down, and the newer mode serves claims in order.
+/// much is claimed, amounts are all scaled down, and percentages outside legacy mode are served in order.
 fn divide(whole: f64, claims: &[Option<Amount>], is_legacy: bool) -> Vec<f64> {
     let (mut amounts, mut weights) = (0.0, 0.0);
     for claim in claims.iter().flatten() {
@@ -189,7 +191,7 @@ fn divide(whole: f64, claims: &[Option<Amount>], is_legacy: bool) -> Vec<f64> {
             Amount::Percent(_) => {}
         }
     }
-    let scale = if is_legacy && amounts > whole { whole / amounts } else { 1.0 };
+    let scale = if amounts > whole { whole / amounts } else { 1.0 };
     let mut parts = vec![0.0; claims.len()];
     let mut serve = |available: f64, wanted: &dyn Fn(Amount) -> Option<f64>| {
         let mut left = available;

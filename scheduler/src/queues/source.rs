@@ -71,6 +71,20 @@ impl QueueSource {
         Self { keys: keys.collect(), kept_stopped: BTreeSet::new() }
     }
 
+    /// These queues, with the cluster-wide keys, which belong in `yarn-site.xml`, taken from `site`.
+    #[must_use]
+    pub fn with_site_of(&self, site: &Self) -> Self {
+        let queues = self.keys.iter().filter(|(key, _)| Self::is_queue_key(key));
+        let others = site.keys.iter().filter(|(key, _)| !Self::is_queue_key(key));
+        let keys = queues.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect();
+        Self { keys, kept_stopped: self.kept_stopped.clone() }
+    }
+
+    /// Whether the key belongs in `capacity-scheduler.xml`.
+    pub fn is_queue_key(key: &str) -> bool {
+        key.starts_with(QUEUE_PREFIX) || key.starts_with("yarn.scheduler.queue-placement-rules.")
+    }
+
     /// Every key in order, with its untrimmed value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.under("")

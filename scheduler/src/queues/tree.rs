@@ -33,6 +33,12 @@ pub struct QueueTree {
 impl QueueTree {
     /// The tree, or all that is wrong with the source.
     pub fn parse(source: &QueueSource) -> Result<Self, Vec<Problem>> {
+        let mut slips = Vec::new();
+        Self::parse_noting_slips(source, &mut slips).map_err(|errors| [errors, slips].concat())
+    }
+
+    /// The same, but for a refused source the misspelt keys, which are often the cause, go in `slips`.
+    pub fn parse_noting_slips(source: &QueueSource, slips: &mut Vec<Problem>) -> Result<Self, Vec<Problem>> {
         let completed = source.or_default_queue();
         let mut labels = BTreeSet::new();
         if let Some((_, key)) =
@@ -63,11 +69,11 @@ impl QueueTree {
         tree.mappings = Arc::new(Mappings::read(&tree, &mut keys));
         let unread = unread::keys(&tree, &keys);
         if !keys.errors.is_empty() {
-            // A misspelt key is often the cause.
-            keys.errors.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
+            slips.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
             return Err(keys.errors);
         }
         tree.warnings = keys.warnings.into_iter().chain(unread.into_iter().map(|key| key.warning)).collect();
+        tree.warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
         Ok(tree)
     }
 

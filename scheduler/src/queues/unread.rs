@@ -6,6 +6,10 @@ use super::reader::{MAX_PROBLEMS, Reader};
 use super::source::full_key;
 use super::{Problem, Queue, QueueTree};
 
+/// Guessing what was meant is costly, so these bound the keys looked at and the queues tried for each.
+const MAX_EXAMINED: usize = 5000;
+const MAX_SIBLINGS_TRIED: usize = 200;
+
 const GLOBAL_KEYS: [&str; 18] = [
     "auto-queue-creation-v2.maximum-queue-depth",
     "auto-queue-creation-v2.queue-expiration-time",
@@ -66,6 +70,10 @@ const OTHER_QUEUE_KEYS: [&str; 26] = [
     "state",
 ];
 
+/// Keys that Hadoop 1 read, and that management tools still write.
+const RENAMED_KEYS: [(&str, &str); 2] =
+    [("acl_administer_jobs", "acl_administer_queue"), ("acl_submit_jobs", "acl_submit_applications")];
+
 /// What may stand between a queue's path and one of its keys. `*` is a label.
 const INFIXES: [&str; 6] = [
     "",
@@ -104,7 +112,7 @@ pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
         let warning = Problem::new(keys.source.origin(&key), format!("{} has no effect{why}", shown(&key)));
         Some(Unread { warning, is_misspelt: matches!(cause, Cause::Misspelt(_)) })
     };
-    unread.filter_map(report).take(MAX_PROBLEMS).collect()
+    unread.take(MAX_EXAMINED).filter_map(report).take(MAX_PROBLEMS).collect()
 }
 
 fn queue_keys() -> impl Iterator<Item = &'static str> + Clone {
@@ -114,6 +122,9 @@ fn queue_keys() -> impl Iterator<Item = &'static str> + Clone {
 /// `None` for a key that waits for its queue to be created.
 fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
     let Some((queue, rest)) = tree.deepest_on(key) else { return Some(global_cause(tree, key)) };
+    if let Some((_, today)) = RENAMED_KEYS.iter().find(|(old, _)| *old == rest) {
+        return Some(Cause::Other(format!("it is an old name of {}", queue.key(today))));
+    }
     // The real key that `rest` ends in, and what comes before it.
     let split = queue_keys()
         .filter_map(|setting| Some((rest.strip_suffix(setting)?.strip_suffix('.')?, setting)))
@@ -136,6 +147,7 @@ fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
             // In a short name, one letter is all that tells siblings apart.
             let siblings = tree
                 .children(queue)
+                .take(MAX_SIBLINGS_TRIED)
                 .map(Queue::name)
                 .filter(|sibling| name.len() > 3 || sibling.eq_ignore_ascii_case(name));
             let elsewhere = tree.named(name).next().map(|meant| meant.path.clone());

@@ -166,6 +166,10 @@ fn a_key_with_no_effect_gets_its_cause_or_the_nearest_real_key() {
         ("A priority=1", "mean yarn.scheduler.capacity.root.a.priority?"),
         ("! b.priority=1", "mean yarn.scheduler.capacity.root.b.priority?"),
         ("! maximum-aplications=1", "mean yarn.scheduler.capacity.maximum-applications?"),
+        ("a acl_submit_jobs=*", "an old name of yarn.scheduler.capacity.root.a.acl_submit_applications"),
+        ("a.a1 acl_application_max_priority=ann", "everyone may use every priority"),
+        ("! yarn.acl.enable=true;  a acl_submit_applications=ann", "it keeps nobody out"),
+        ("! mapping-rule-format=json mapping-rule-json={\"rule\":[]}", "the field `rule` has no effect"),
         ("gone 50", "root.queues does not list `gone`"),
         ("! per-node-heartbeat.maximum-offswitch-assignments=1", "not on heartbeats"),
     ] {
@@ -186,4 +190,11 @@ fn a_source_holds_only_the_schedulers_keys_expanded_and_survives_json() {
         serde_json::from_str::<QueueSource>(&serde_json::to_string(&source).unwrap()).unwrap(),
         source
     );
+}
+
+#[test]
+fn queues_can_take_the_cluster_wide_keys_of_another_source() {
+    let mine = source(&[T7, "! yarn.acl.enable=true yarn.scheduler.minimum-allocation-mb=1"]);
+    let site = source(&[T2, "! yarn.scheduler.minimum-allocation-mb=2"]);
+    assert_eq!(mine.with_site_of(&site), source(&[T7, "! yarn.scheduler.minimum-allocation-mb=2"]));
 }

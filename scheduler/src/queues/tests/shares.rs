@@ -46,6 +46,8 @@ fn the_dominant_calculator_measures_amounts_by_their_largest_share() {
 fn outside_legacy_mode_amounts_come_first_then_percentages_then_weights() {
     let mixed = "! legacy-queue-mode.enabled=false;  . queues=a,b,c,d;  a [memory=2048,vcores=20];  b 25;  c 1w;  d 3w";
     assert_eq!(guarantees(&tree(&[mixed]), 10240, ["a", "b", "c", "d"]), [2048, 2048, 1536, 4608]);
+    assert_eq!(share(&tree(&[mixed]), "c", "", 10240).reported_capacity(), 0.15);
+    assert_eq!(guarantees(&tree(&[mixed, "b [memory=6144]"]), 4096, ["a", "b", "c"]), [1024, 3072, 0]);
     let tree = tree(&[mixed, "c [memory=90%,vcores=1w]"]);
     assert_eq!(share(&tree, "c", "", 10240).guaranteed, Resources::new(6144, 15));
     assert_eq!(guarantees(&tree, 10240, ["d"]), [0]);
@@ -65,4 +67,17 @@ fn products_are_not_rounded_down_by_floating_point_error() {
 #[test]
 fn roots_maximum_is_honoured_and_minus_one_means_all() {
     assert_fractions(&tree(&[T7, ". 100/80;  a 50/-1;  b 50/0"]), "", &[("a", 0.5, 0.8), ("b", 0.5, 0.0)]);
+}
+
+#[test]
+fn a_leafs_ceilings_follow_from_its_share() {
+    let ceilings = |keys| {
+        let tree = tree(&[T7, "a 29/80;  b 71", keys]);
+        let (leaf, share) = (tree.find("a").unwrap(), share(&tree, "a", "", 102_400));
+        (tree.application_ceiling(leaf, share.absolute_capacity), tree.user_ceiling(leaf, &share).memory_mb)
+    };
+    assert_eq!(ceilings(""), (2900, 29_696));
+    assert_eq!(ceilings("a user-limit-factor=2 maximum-applications=7"), (7, 59_392));
+    assert_eq!(ceilings("a user-limit-factor=9;  ! global-queue-max-application=50"), (50, 81_920));
+    assert_eq!(ceilings("a 0;  b 100"), (0, 81_920));
 }

@@ -1,0 +1,31 @@
+//! A queue file that has been read, and not yet judged.
+
+use std::path::{Path, PathBuf};
+
+use protocol::config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
+use scheduler::queues::QueueSource;
+
+use crate::cluster::named_folder;
+
+pub(super) struct Draft {
+    pub(super) source: QueueSource,
+    /// About the file's keys that do not depend on the tree of queues.
+    pub(super) warnings: Vec<String>,
+}
+
+impl Draft {
+    /// Reads `file` above the files of the configuration folder `site`, or above the defaults.
+    pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
+        let own = conf.load_queue_file(file)?;
+        Ok(Self { source: QueueSource::of(&conf)?, warnings: ineffective_keys(&own) })
+    }
+}
+
+/// The folder whose `yarn-site.xml` goes with `file` when no cluster is asked: that of `--conf`, the
+/// file's own, or the one that the environment names.
+pub(super) fn site_of(file: &Path, conf: Option<&Path>) -> Option<PathBuf> {
+    let beside = std::path::absolute(file).ok().and_then(|file| Some(file.parent()?.to_owned()));
+    let mut folders = beside.into_iter().chain(named_folder(None).map(|(_, folder)| folder));
+    conf.map(Path::to_owned).or_else(|| folders.find(|folder| folder.join(YARN_SITE).is_file()))
+}
