@@ -8,7 +8,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use protocol::calls::GetQueueInfo;
 use protocol::config::{Configuration, QUEUE_PREFIX};
+use protocol::records::Resources;
 use protocol::rpc::{Client, ClientOptions, Identity, Method};
 use serde_json::Value;
 
@@ -194,6 +196,15 @@ impl Cluster {
     #[track_caller]
     pub fn application(&self, id: impl Display) -> Value {
         self.json(&["app", "show", &id.to_string()])
+    }
+
+    /// What the queue is charged for in the default partition.
+    #[track_caller]
+    pub fn queue_use(&self, queue: &str) -> Resources {
+        let queue = queue.to_owned();
+        let request =
+            GetQueueInfo { queue, with_applications: false, with_children: false, recursive: false };
+        self.call(&request).unwrap().partitions[""].used.clone()
     }
 
     /// The log of a daemon such as `rm1` or `node2`.

@@ -15,6 +15,7 @@ use super::{Cluster, block_on, wait_for, wait_until};
 
 pub struct Master {
     pub id: ApplicationId,
+    pub token: Token,
     /// Every grant and completion that any reply has held, repeats included.
     pub granted: Vec<Grant>,
     pub completed: Vec<Completion>,
@@ -32,12 +33,12 @@ impl Master {
         cluster.call(&SubmitApplication { submission });
         let token =
             wait_for("the master's token", || cluster.call(&GetApplicationReport { id }).master_token);
-        let client = cluster.client(Identity::Token(token));
+        let client = cluster.client(Identity::Token(token.clone()));
         let register =
             RegisterMaster { host: "localhost".to_owned(), rpc_port: -1, tracking_url: String::new() };
         block_on(client.call(&register)).unwrap();
         let (granted, completed, node_tokens) = Default::default();
-        Self { id, granted, completed, client, response_id: 0, node_tokens }
+        Self { id, token, granted, completed, client, response_id: 0, node_tokens }
     }
 
     /// Fills in the response id, and records the reply.
@@ -81,6 +82,14 @@ impl Master {
         let request = StartContainers { starts: vec![(grant.token.clone(), launch)] };
         let outcomes = block_on(self.node(&grant.container.node).call(&request)).unwrap().outcomes;
         assert_eq!((outcomes.succeeded, outcomes.failed), (vec![grant.container.id], vec![]));
+    }
+
+    /// Starts a process that exits 0 once the test writes the file `gate`, and gives its pid.
+    #[track_caller]
+    pub fn launch_gated(&self, cluster: &Cluster, grant: &Grant, gate: &str) -> u32 {
+        let pid_file = format!("{}.pid", grant.container.id);
+        self.launch(grant, &format!("echo $$ > '{}'; {}", cluster.path(&pid_file), cluster.gate(gate)));
+        wait_for("a container's process", || cluster.read(&pid_file).strip_suffix('\n')?.parse().ok())
     }
 
     /// Heartbeats until the container has ended.

@@ -31,7 +31,12 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 /// Polls until `find` gives something. `what` completes the words "gave up waiting for".
 #[track_caller]
 pub fn wait_for<T>(what: &str, find: impl FnMut() -> Option<T>) -> T {
-    let Some(found) = poll(PATIENCE, find) else { panic!("gave up waiting for {what}") };
+    wait_within(PATIENCE, what, find)
+}
+
+#[track_caller]
+pub fn wait_within<T>(patience: Duration, what: &str, find: impl FnMut() -> Option<T>) -> T {
+    let Some(found) = poll(patience, find) else { panic!("gave up waiting for {what}") };
     found
 }
 
