@@ -7,6 +7,7 @@ mod client;
 mod container;
 mod logs;
 mod master;
+mod reservation;
 mod status;
 
 pub use admin::*;
@@ -14,6 +15,7 @@ pub use client::*;
 pub use container::*;
 pub use logs::*;
 pub use master::*;
+pub use reservation::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use status::*;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApplicationId, Ask, AttemptId, ContainerId, LaunchContext, NodeId, Resources, Timestamp, Token,
-    named_enum,
+    ApplicationId, Ask, AttemptId, ContainerId, LaunchContext, NodeId, ReservationId, Resources, Timestamp,
+    Token, named_enum,
 };
 
 /// An application with this tag gets each of its asks whole or not at all.
@@ -59,12 +59,6 @@ impl Submission {
             reservation: None,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ReservationId {
-    pub cluster_timestamp: i64,
-    pub number: i64,
 }
 
 named_enum! {

@@ -31,6 +31,13 @@ pub struct ContainerId {
     pub number: i64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct ReservationId {
+    pub cluster_timestamp: i64,
+    pub number: i64,
+}
+
 /// A node agent, named by the address where it serves the container protocol.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(remote = "Self")]
@@ -99,6 +106,12 @@ impl fmt::Display for ContainerId {
     }
 }
 
+impl fmt::Display for ReservationId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "reservation_{}_{:04}", self.cluster_timestamp, self.number)
+    }
+}
+
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
@@ -130,6 +143,11 @@ fn parse_container(text: &str) -> Option<ContainerId> {
         .or_else(|| numbers(text, "container_").map(|[a, b, c, d]| [0, a, b, c, d]))?;
     let whole = epoch.checked_mul(1 << EPOCH_SHIFT)?.checked_add(sequence)?;
     Some(application(timestamp, number)?.attempt(attempt.try_into().ok()?).container(whole))
+}
+
+fn parse_reservation(text: &str) -> Option<ReservationId> {
+    numbers(text, "reservation_")
+        .map(|[cluster_timestamp, number]| ReservationId { cluster_timestamp, number })
 }
 
 fn parse_node(text: &str) -> Option<NodeId> {
@@ -175,6 +193,7 @@ macro_rules! spelt {
 spelt!(ApplicationId, parse_application, "an application id, such as application_1700000000000_0001");
 spelt!(AttemptId, parse_attempt, "an attempt id, such as appattempt_1700000000000_0001_000001");
 spelt!(ContainerId, parse_container, "a container id, such as container_1700000000000_0001_01_000001");
+spelt!(ReservationId, parse_reservation, "a reservation id, such as reservation_1700000000000_0001");
 spelt!(NodeId, parse_node, "a node id, such as host:8041");
 
 #[cfg(test)]

@@ -8,12 +8,15 @@ use super::client::{
     UpdatePriorityProto,
 };
 use super::container::{ContainerReportProto, StatusProto};
-use super::ids::{AttemptIdProto, ContainerIdProto, TokenProto};
+use super::ids::{AttemptIdProto, ContainerIdProto, ReservationIdProto, TokenProto};
 use super::labels::{LabelNodesProto, LabelsProto, NodeLabelsProto, ReplaceLabelsProto};
 use super::master::{AllocateProto, AllocationProto, FinishProto, RegisterProto, RegistrationProto};
 use super::node::{NodeCountsProto, NodeReportProto, NodeStatesProto};
 use super::node_calls::{OutcomesProto, StartProto, StartedProto};
 use super::queue::{GetQueueInfoProto, QueueInfoProto};
+use super::reservation::{
+    ListReservationsProto, ReservationProto, SubmitReservationProto, UpdateReservationProto,
+};
 use super::resources::{ProfilesProto, ResourceTypeProto, ResourcesProto};
 use super::shapes::{Flag, Many, Maybe, Number, One, Text, Texts};
 use super::submission::SubmissionProto;
@@ -77,6 +80,14 @@ methods!(Client {
     GetResourceTypes {}: () => Many<ResourceTypeProto>;
     GetProfiles {}: () => One<ProfilesProto>;
     GetProfile { name }: Text => One<ResourcesProto>;
+});
+
+methods!(Client {
+    GetNewReservation {}: () => One<ReservationIdProto>;
+    SubmitReservation: SubmitReservationProto => ();
+    UpdateReservation: UpdateReservationProto => ();
+    DeleteReservation { id }: One<ReservationIdProto> => ();
+    ListReservations: ListReservationsProto => Many<ReservationProto>;
 });
 
 methods!(Master {

@@ -56,6 +56,7 @@ mod methods;
 mod node;
 mod node_calls;
 mod queue;
+mod reservation;
 mod resources;
 mod shapes;
 mod submission;

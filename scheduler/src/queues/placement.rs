@@ -45,9 +45,11 @@ impl QueueTree {
         self.leaf(named).map(|leaf| Placement { path: leaf.path.clone(), must_create: false })
     }
 
-    /// Like [`Self::find`], for a queue that can hold applications.
+    /// Like [`Self::find`], for a queue that can hold applications. A reservable queue stands for its
+    /// unreserved leaf.
     pub fn leaf(&self, name: &str) -> Result<&Queue, String> {
         let queue = self.find(name)?;
+        let queue = self.unreserved_leaf(queue).unwrap_or(queue);
         if queue.is_leaf {
             return Ok(queue);
         }
@@ -109,11 +111,11 @@ impl QueueTree {
     pub(super) fn resolve_target(&self, target: &str, may_create: bool) -> Result<Placement, String> {
         let path = self.full_path(target)?;
         let must_create = may_create && self.get(&path).is_none();
-        if must_create {
-            self.creatable(&path)?;
+        let path = if must_create {
+            self.creatable(&path).map(|_| path.clone())?
         } else {
-            self.leaf(&path)?;
-        }
+            self.leaf(&path)?.path.clone()
+        };
         Ok(Placement { path, must_create })
     }
 }

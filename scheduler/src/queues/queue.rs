@@ -9,6 +9,7 @@ use protocol::records::{QueueState, Resources};
 
 use super::acl::{Acl, PriorityRule};
 use super::capacity::Capacity;
+use super::plans::PlanRole;
 
 /// Names a queue within one tree. Adding and removing auto-created queues leaves the other ids alone, but
 /// a refresh numbers the queues anew: only paths last. A parent's id is lower than its children's.
@@ -63,7 +64,7 @@ pub struct Queue {
     pub default_lifetime: Option<Duration>,
     pub preemption_disabled: bool,
     pub intra_queue_preemption_disabled: bool,
-    pub reservable: bool,
+    pub plan_role: PlanRole,
     /// The ACLs that this queue and its ancestors set, root's first. Any one of them grants the right.
     pub submit_acls: Vec<Arc<Acl>>,
     pub administer_acls: Vec<Arc<Acl>>,
@@ -145,7 +146,8 @@ impl Queue {
 
     /// The whole key that changes `setting`, such as `user-limit-factor`, for this queue.
     pub fn key(&self, setting: &str) -> String {
-        format!("{QUEUE_PREFIX}{}.{setting}", self.template.as_ref().unwrap_or(&self.path))
+        let plan = self.path.rsplit_once('.').filter(|_| self.follows_plan()).map(|(plan, _)| plan);
+        format!("{QUEUE_PREFIX}{}.{setting}", plan.or(self.template.as_deref()).unwrap_or(&self.path))
     }
 
     /// The same for `capacity`, `maximum-capacity` or `maximum-am-resource-percent` in one partition.

@@ -50,6 +50,7 @@ impl QueueTree {
             .map(|leaf| leaf.id)
             .collect();
         let mut problems = self.changed_units(&new);
+        new.inherit_reservation_leaves(self);
         for old in self.auto_queues() {
             if let Err(why) = new.restore_auto_queue(&old.path)
                 && busy.contains(&old.id)
@@ -101,6 +102,9 @@ impl QueueTree {
     fn upsets(&self, old_tree: &Self, old: &Queue, is_retired: bool) -> Option<Problem> {
         let state = old.key("state");
         let Some(new) = self.get(&old.path) else {
+            if old.follows_plan() {
+                return None;
+            }
             let is_stopped = old.is_stopped
                 || self.source.text(&state).is_some_and(|text| text.eq_ignore_ascii_case("STOPPED"));
             return (!is_stopped).then(|| {
@@ -113,7 +117,7 @@ impl QueueTree {
         };
         let is_legacy = |queue: &Queue| matches!(queue.auto_creation, Some(AutoCreation::Legacy { .. }));
         let (key, expected) = match (old.is_leaf, new.is_leaf) {
-            (true, false) if !old.is_stopped && !new.is_stopped => (
+            (true, false) if !old.is_stopped && !new.is_stopped && new.plan_rules().is_none() => (
                 parenthood_key(new),
                 format!("{} to stay a leaf while it is running; first set {state} to STOPPED", old.path),
             ),
@@ -139,7 +143,11 @@ impl QueueTree {
     /// Blames the list of children from which `old`, or the top of its branch, has gone.
     fn removed(&self, old_tree: &Self, old: &Queue, why: &str) -> Problem {
         let kept = old_tree.lineage(old.id).find_map(|above| self.get(&above.path)).unwrap_or(self.root());
-        self.source.invalid(&kept.key("queues"), &format!("{} to stay, since {why}", old.path))
+        let was_plan = old_tree.get(&kept.path).is_some_and(|before| before.plan_rules().is_some());
+        self.source.invalid(
+            &kept.key(if was_plan { "reservable" } else { "queues" }),
+            &format!("{} to stay, since {why}", old.path),
+        )
     }
 
     fn lowers_allocation(&self, old: &Queue, new: &Queue) -> bool {
@@ -165,6 +173,7 @@ fn parenthood_key(parent: &Queue) -> String {
     parent.key(match parent.auto_creation {
         Some(AutoCreation::Legacy { .. }) => "auto-create-child-queue.enabled",
         Some(AutoCreation::Flexible { .. }) => "auto-queue-creation-v2.enabled",
+        None if parent.plan_rules().is_some() => "reservable",
         None => "queues",
     })
 }

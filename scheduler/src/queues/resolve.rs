@@ -68,7 +68,7 @@ impl<'a> Resolver<'_, 'a> {
                 .inherited_flag("intra-queue-preemption.disable_preemption", |parent| {
                     parent.intra_queue_preemption_disabled
                 }),
-            reservable: self.reservable(is_leaf),
+            plan_role: self.plan_role(is_leaf),
             submit_acls: read_acls(
                 self.keys,
                 &submit,
@@ -388,15 +388,6 @@ impl<'a> Resolver<'_, 'a> {
         }
         let written = own.or(self.parent.and_then(|parent| parent.written_default_lifetime));
         (maximum, written.and_then(positive).into_iter().chain(maximum).min(), written)
-    }
-
-    fn reservable(&mut self, is_leaf: bool) -> bool {
-        let key = self.key("reservable");
-        let is_reservable = self.keys.flag(&key) == Some(true);
-        if is_reservable && !is_leaf {
-            self.keys.refuse(&key, "false on a parent; only a leaf can take reservations");
-        }
-        is_reservable
     }
 }
 

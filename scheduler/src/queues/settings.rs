@@ -6,6 +6,7 @@ use std::time::Duration;
 use protocol::config::{amount, resource_types_from, split_list};
 use protocol::records::{ResourceType, ResourceTypes, Resources, Unit};
 
+use super::plans::ReservationSettings;
 use super::reader::Reader;
 use super::source::full_key;
 
@@ -34,7 +35,7 @@ pub struct Settings {
     pub node_locality_delay: i32,
     pub rack_locality_additional_delay: i32,
     pub opportunistic_enabled: bool,
-    pub reservations_enabled: bool,
+    pub reservations: ReservationSettings,
     /// The share of a partition's nodes at which a master's blacklist is lifted. `None` keeps no blacklist.
     pub am_blacklist_threshold: Option<f64>,
     /// How long an auto-created queue may stay empty. `None` keeps it for ever.
@@ -99,7 +100,6 @@ impl Settings {
         Self {
             am_may_borrow: switch("node-labels.am.allow-non-exclusive-allocation"),
             opportunistic_enabled: switch("opportunistic-container-allocation.enabled"),
-            reservations_enabled: switch("reservation-system.enable"),
             am_blacklist_threshold: switch("am-scheduling.node-blacklisting-enabled").then(|| {
                 keys.fraction("yarn.resourcemanager.am-scheduling.node-blacklisting-disable-threshold")
                     .unwrap_or(0.2)
@@ -123,6 +123,7 @@ impl Settings {
                 .unwrap_or(-1),
             auto_queue_expiry: expiry.try_into().ok().map(Duration::from_secs),
             preemption: preemption(keys),
+            reservations: ReservationSettings::read(keys),
             user_parallel_apps: keys.count(&full_key("user.max-parallel-apps")),
             parallel_apps_by_user: parallel_apps_by_user(keys),
             defaults: queue_defaults(keys),

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 
 /// A key belongs to the scheduler if it starts with one of these.
-const PREFIXES: [&str; 11] = [
+const PREFIXES: [&str; 12] = [
     "yarn.acl.enable",
+    "yarn.acl.reservation-enable",
     "yarn.cluster.max-application-priority",
     "yarn.node-labels.enabled",
     "yarn.resource-types",

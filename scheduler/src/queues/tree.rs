@@ -74,6 +74,7 @@ impl QueueTree {
         }
         tree.warnings = keys.warnings.into_iter().chain(unread.into_iter().map(|key| key.warning)).collect();
         tree.warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
+        tree.open_plans();
         Ok(tree)
     }
 
@@ -125,6 +126,10 @@ impl QueueTree {
         self.by_name.entry(queue.name().to_owned()).or_default().insert(id);
         self.queues.insert(id, queue);
         id
+    }
+
+    pub(super) fn get_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.queues.get_mut(&id)
     }
 
     /// Removes a queue that has no children.

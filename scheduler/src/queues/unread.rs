@@ -2,6 +2,7 @@
 
 use protocol::config::{QUEUE_PREFIX, nearest, shown};
 
+use super::plans::PLAN_KEYS;
 use super::reader::{MAX_PROBLEMS, Reader};
 use super::source::full_key;
 use super::{Problem, Queue, QueueTree};
@@ -116,7 +117,7 @@ pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
 }
 
 fn queue_keys() -> impl Iterator<Item = &'static str> + Clone {
-    LEAF_KEYS.into_iter().chain(OTHER_QUEUE_KEYS)
+    LEAF_KEYS.into_iter().chain(OTHER_QUEUE_KEYS).chain(PLAN_KEYS)
 }
 
 /// `None` for a key that waits for its queue to be created.
@@ -171,6 +172,8 @@ fn misplaced(queue: &Queue, setting: &str) -> String {
         "does not create queues in that way"
     } else if !queue.is_leaf && LEAF_KEYS.iter().any(|key| setting.ends_with(key)) {
         "is a parent, and this key is for leaves and is not inherited"
+    } else if PLAN_KEYS.contains(&setting) {
+        "is not reservable"
     } else if setting.starts_with("maximum-allocation-") {
         "has a maximum-allocation, which comes first"
     } else {
