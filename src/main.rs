@@ -7,6 +7,7 @@ mod logs;
 mod node;
 mod output;
 mod queue;
+mod reservation;
 mod run;
 mod status;
 mod task;
@@ -68,6 +69,13 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle node list")]
     Node(node::Command),
 
+    /// Book capacity ahead of time
+    #[command(
+        subcommand,
+        after_help = "Example:\n  heddle reservation create -n 8 --duration 1h --start 02:00"
+    )]
+    Reservation(reservation::Command),
+
     /// Be the application master of a `heddle run` job; a node agent starts this
     #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
     Am,
@@ -90,6 +98,7 @@ fn main() -> ExitCode {
         Command::App(command) => complete(app::run(command, conf)),
         Command::Queue(command) => complete(queue::run(command, conf)),
         Command::Node(command) => complete(node::run(command, conf)),
+        Command::Reservation(command) => complete(reservation::run(command, conf)),
         Command::Task(command) => complete(task::run(command, conf)),
         Command::Am => am_client::job::main(),
         Command::Janitor => complete(local::janitor()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{ApplicationId, GANG_TAG, Resources, Submission};
+use protocol::records::{ApplicationId, GANG_TAG, ReservationId, Resources, Submission};
 
 use crate::Launch;
 
@@ -37,6 +37,12 @@ impl Application {
     /// The queue, if not `default`.
     pub fn queue(mut self, queue: impl Into<String>) -> Self {
         self.0.queue = queue.into();
+        self
+    }
+
+    /// Runs in an active reservation. The queue must be the one that holds it.
+    pub fn reservation(mut self, id: ReservationId) -> Self {
+        self.0.reservation = Some(id);
         self
     }
 

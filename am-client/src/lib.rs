@@ -38,8 +38,8 @@ pub use nodes::Nodes;
 pub use protocol::records::{
     ANYWHERE, ApplicationId, ApplicationReport, ApplicationState, Ask, AttemptId, BlacklistChange,
     Completion, ContainerId, ContainerPhase, ContainerStatus, DEFAULT_RACK, ExecutionType, ExitStatus,
-    FinalStatus, MemoryUse, NodeChange, NodeId, NodeReport, Refusal, RefusalKind, Resources, RunCost, Signal,
-    TaskHistory, TaskSet, Token, Unit, UpdateError, UpdateFault, UpdateKind, UpdateRequest,
+    FinalStatus, MemoryUse, NodeChange, NodeId, NodeReport, Refusal, RefusalKind, ReservationId, Resources,
+    RunCost, Signal, TaskHistory, TaskSet, Token, Unit, UpdateError, UpdateFault, UpdateKind, UpdateRequest,
 };
 
 /// Calls `check` at once, and again after each `pause`, until it returns true.

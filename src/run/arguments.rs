@@ -9,6 +9,7 @@ use am_client::job::{MAX_TASKS, Spec};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
+use protocol::records::ReservationId;
 
 use crate::units;
 
@@ -36,6 +37,9 @@ pub(crate) struct Arguments {
     /// The queue to run in [default: what the placement rules choose, else `default`]
     #[arg(long)]
     pub(super) queue: Option<String>,
+    /// Run in this active reservation, and so in its queue
+    #[arg(long, value_name = "ID")]
+    pub(super) reservation: Option<ReservationId>,
     /// Run only on nodes with this label
     #[arg(long)]
     pub(super) label: Option<String>,

@@ -32,6 +32,11 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         None if arguments.detach => {
             bail!("--detach needs a cluster that outlasts this command: start one with `heddle up`")
         }
+        None if arguments.reservation.is_some() => {
+            bail!(
+                "--reservation needs the cluster that holds it: name that with --conf DIR, or run `heddle up`"
+            )
+        }
         None => {
             temporary = TemporaryCluster::start().await?;
             temporary.cluster.clone()
@@ -74,7 +79,10 @@ async fn submit(cluster: &Cluster, arguments: &Arguments, spec: &Spec) -> Result
     submission.label.clone_from(&arguments.label);
     if let Some(queue) = &arguments.queue {
         submission.queue.clone_from(queue);
+    } else if let Some(reservation) = arguments.reservation {
+        submission.queue = crate::reservation::find(cluster, reservation).await?.queue;
     }
+    submission.reservation = arguments.reservation;
     match cluster.call(&SubmitApplication { submission }).await {
         Ok(()) => Ok(id),
         Err(error) if error.is::<Unavailable>() => {

@@ -1,0 +1,161 @@
+//! `heddle reservation`: capacity that is booked ahead.
+
+mod shape;
+mod view;
+mod when;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use protocol::calls::{
+    DeleteReservation, GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation,
+    UpdateReservation,
+};
+use protocol::config::Configuration;
+use protocol::records::{QueueInfo, Reservation, ReservationId, wall_clock};
+use serde_json::Value;
+
+use self::shape::Shape;
+use crate::cluster::Cluster;
+use crate::output::{self, Format};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the reservations that are active or still to come
+    #[command(after_help = "Example:\n  heddle reservation list --queue batch --all")]
+    List {
+        /// Only this reservation, with its allotments
+        id: Option<ReservationId>,
+        /// Only those in this queue
+        #[arg(long)]
+        queue: Option<String>,
+        /// Include those that have ended
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Reserve containers, and print the reservation's id
+    #[command(after_help = "Examples:\n  \
+        heddle reservation create -n 8 --memory 4g --duration 1h\n  \
+        heddle reservation create -n 8 --duration 1h --start 02:00 --deadline 06:00 --every 1d\n  \
+        heddle reservation create --stages order --stage n=20,duration=10m --stage n=2,memory=8g,duration=1h")]
+    #[command(group(clap::ArgGroup::new("length").args(["duration", "stage"]).required(true)))]
+    Create {
+        /// A reservable queue [default: the cluster's only one]
+        #[arg(long)]
+        queue: Option<String>,
+        #[command(flatten)]
+        shape: Shape,
+    },
+
+    /// Change a reservation; what is not given stays, and so does all of it if the change does not fit
+    #[command(after_help = "Example:\n  heddle reservation update reservation_1700000000000_0001 -n 12")]
+    Update {
+        /// The reservation
+        id: ReservationId,
+        #[command(flatten)]
+        shape: Shape,
+    },
+
+    /// Give a reservation up
+    #[command(after_help = "Example:\n  heddle reservation delete reservation_1700000000000_0001")]
+    Delete {
+        /// The reservation
+        id: ReservationId,
+    },
+}
+
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = &Cluster::find(conf)?;
+    match command {
+        Command::List { id, queue, all, format } => {
+            let (mut found, now) = (list(cluster, queue, id).await?, wall_clock());
+            found.retain(|one| all || id.is_some() || one.occurrence(now).is_some());
+            match (id, &found[..]) {
+                _ if format.json => {
+                    output::print_json(&Value::from_iter(found.iter().map(|one| view::json(one, now))))?
+                }
+                (Some(_), [one]) => output::print(view::details(one, now))?,
+                (Some(id), _) => bail!(unknown(id)),
+                (None, _) => output::print(view::table(&found, now))?,
+            }
+        }
+        Command::Create { queue, shape } => {
+            let id = cluster.call(&GetNewReservation {}).await?;
+            let queue = match queue {
+                Some(queue) => queue,
+                None => only_plan(cluster).await?,
+            };
+            let definition = shape.definition(None, wall_clock(), step_ms(cluster)?)?;
+            cluster.call(&SubmitReservation { id, queue, definition }).await?;
+            output::print(id)?;
+            confirm(cluster, id).await;
+        }
+        Command::Update { id, shape } => {
+            let old = find(cluster, id).await?.definition;
+            let definition = shape.definition(Some(old), wall_clock(), step_ms(cluster)?)?;
+            cluster.call(&UpdateReservation { id, definition }).await?;
+            confirm(cluster, id).await;
+        }
+        Command::Delete { id } => {
+            cluster.call(&DeleteReservation { id }).await?;
+            output::print(format_args!("Deleted {id}."))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn find(cluster: &Cluster, id: ReservationId) -> Result<Reservation> {
+    list(cluster, None, Some(id)).await?.pop().with_context(|| unknown(id))
+}
+
+async fn list(
+    cluster: &Cluster,
+    queue: Option<String>,
+    id: Option<ReservationId>,
+) -> Result<Vec<Reservation>> {
+    cluster.call(&ListReservations { queue, id, start: -1, end: -1, with_allotments: true }).await
+}
+
+fn unknown(id: ReservationId) -> String {
+    format!(
+        "{id} is unknown, or you may not see it; `heddle reservation list --all` shows those that you can"
+    )
+}
+
+/// Says where the planner put it. The change has been made, so a failure to read it back is not the command's.
+async fn confirm(cluster: &Cluster, id: ReservationId) {
+    match find(cluster, id).await {
+        Ok(reservation) => output::note(view::summary(&reservation, wall_clock())),
+        Err(error) => output::warn(format_args!("{id} was accepted, but cannot be read back: {error:#}")),
+    }
+}
+
+fn step_ms(cluster: &Cluster) -> Result<i64> {
+    let key = "yarn.resourcemanager.reservation-system.planfollower.time-step";
+    Ok(Configuration::load_dir(&cluster.dir)?.number::<i64>(key, 1000)?.max(1))
+}
+
+async fn only_plan(cluster: &Cluster) -> Result<String> {
+    let call =
+        GetQueueInfo { queue: "root".into(), with_applications: false, with_children: true, recursive: true };
+    let (mut unseen, mut plans) = (Vec::from_iter(cluster.call(&call).await?), Vec::new());
+    while let Some(QueueInfo { name, path, children, .. }) = unseen.pop() {
+        // Hadoop's queue report has no field for this, but only a reservable queue is given such a leaf.
+        plans.extend(
+            children.iter().any(|child| child.path == format!("{path}.{name}-default")).then_some(path),
+        );
+        unseen.extend(children);
+    }
+    match &plans[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!(
+            "no queue takes reservations: set yarn.scheduler.capacity.QUEUE.reservable to true for a leaf in \
+             capacity-scheduler.xml, then run `heddle queue apply`"
+        ),
+        several => bail!("several queues take reservations; choose with --queue from {}", several.join(", ")),
+    }
+}
