@@ -15,6 +15,9 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
     ("yarn.node-labels.enabled", "true"),
     ("yarn.cluster.max-application-priority", "100"),
+    // Hadoop stops using a disk that is 90% full, which many a laptop's is.
+    ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "100"),
+    ("yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb", "256"),
     ("yarn.nodemanager.opportunistic-containers-max-queue-length", "100"),
     ("yarn.resourcemanager.opportunistic-container-allocation.enabled", "true"),
     ("yarn.resourcemanager.reservation-system.enable", "true"),
