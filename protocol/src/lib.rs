@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod config;
 pub mod daemon;
+pub mod date;
 pub mod link;
 pub mod records;
 pub mod rpc;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::records::{
-    ApplicationId, Completion, ContainerClaim, ContainerId, ExecutionType, ExitStatus, Keyring,
+    ApplicationId, Attributes, Completion, ContainerClaim, ContainerId, ExecutionType, ExitStatus, Keyring,
     LaunchContext, NodeId, Resources, Signal, Timestamp, Token, Utilization,
 };
 
@@ -48,6 +48,7 @@ pub struct NodeProfile {
     pub pid: u32,
     /// How it enforces limits, in words.
     pub enforcement: String,
+    pub attributes: Attributes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +128,8 @@ pub enum Order {
     CleanUp(ApplicationId),
     /// Keep this many waiting opportunistic containers, and evict the newer ones.
     LimitQueue(u32),
+    /// The node counts as having this much, in place of what its profile says. Follows each `Welcome`.
+    Resize(Resources),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

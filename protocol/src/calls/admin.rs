@@ -1,13 +1,40 @@
-//! The admin protocol.
+//! The admin protocol. A refresh reads the files in the leader's configuration folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::calls;
-use crate::records::{NodeId, NodeLabel};
+use crate::records::{AttributeOperation, Attributes, NodeId, NodeLabel, Resources};
 
 calls! {
     /// Applies the queue file in the leader's configuration folder.
     "refreshQueues": pub struct RefreshQueues {} -> ();
+
+    "refreshClusterMaxPriority": pub struct RefreshMaximumPriority {} -> ();
+
+    "refreshAdminAcls": pub struct RefreshAdmins {} -> ();
+
+    "refreshUserToGroupsMappings": pub struct RefreshGroups {} -> ();
+
+    "refreshSuperUserGroupsConfiguration": pub struct RefreshProxyUsers {} -> ();
+
+    /// The primary group comes first.
+    "getGroupsForUser": pub struct GetGroups { pub user: String } -> Vec<String>;
+
+    /// Applies the include and exclude lists.
+    "refreshNodes": pub struct RefreshNodes {
+        pub manner: Decommission,
+        /// For a graceful one. Negative means for ever.
+        pub timeout_seconds: Option<i32>,
+    } -> ();
+
+    "checkForDecommissioningNodes": pub struct GetDrainingNodes {} -> Vec<NodeId>;
+
+    "updateNodeResource": pub struct ResizeNodes { pub nodes: BTreeMap<NodeId, NodeSize> } -> ();
+
+    /// Applies `dynamic-resources.xml`.
+    "refreshNodesResources": pub struct RefreshNodeSizes {} -> ();
 
     "addToClusterNodeLabels": pub struct AddLabels { pub labels: Vec<NodeLabel> } -> ();
 
@@ -18,4 +45,28 @@ calls! {
         pub nodes: BTreeMap<NodeId, BTreeSet<String>>,
         pub fail_on_unknown_nodes: bool,
     } -> ();
+
+    "mapAttributesToNodes": pub struct MapAttributes {
+        pub operation: AttributeOperation,
+        pub hosts: BTreeMap<String, Attributes>,
+        pub fail_on_unknown_nodes: bool,
+    } -> ();
+}
+
+/// What becomes of the nodes that the lists do not allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Decommission {
+    /// They leave at once.
+    Normal,
+    /// They take no new work, and leave when theirs is done.
+    Graceful,
+    /// The lists are not read. Every node that is draining leaves at once.
+    Forceful,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSize {
+    pub capacity: Resources,
+    /// How long the node may hold more than this before containers are preempted. `None` means for ever.
+    pub overcommit_ms: Option<u32>,
 }

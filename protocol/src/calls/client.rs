@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::calls;
 use crate::records::{
-    ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, ContainerId,
-    ContainerReport, NodeId, NodeLabel, NodeReport, NodeState, QueueInfo, ResourceTypes, Resources, Signal,
-    Submission, Timestamp,
+    ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, AttributeKey, Attributes,
+    ContainerId, ContainerReport, NodeId, NodeLabel, NodeReport, NodeState, QueueInfo, QueueRight,
+    ResourceTypes, Resources, Signal, Submission, Timestamp,
 };
 
 calls! {
@@ -44,6 +44,12 @@ calls! {
     /// The reply is the priority that now applies.
     "updateApplicationPriority": pub struct UpdatePriority { pub id: ApplicationId, pub priority: i32 } -> i32;
 
+    /// The reply is the deadline that now applies.
+    "updateApplicationTimeouts": pub struct UpdateLifetime {
+        pub id: ApplicationId,
+        pub expires: Timestamp,
+    } -> Timestamp;
+
     "getApplicationAttempts": pub struct GetAttempts { pub id: ApplicationId } -> Vec<AttemptReport>;
 
     "getApplicationAttemptReport": pub struct GetAttemptReport { pub id: AttemptId } -> AttemptReport;
@@ -68,6 +74,9 @@ calls! {
         pub recursive: bool,
     } -> Option<QueueInfo>;
 
+    /// The caller's rights in each queue, by its path.
+    "getQueueUserAcls": pub struct GetQueueRights {} -> Vec<(String, Vec<QueueRight>)>;
+
     "getClusterNodeLabels": pub struct GetLabels {} -> Vec<NodeLabel>;
 
     "getNodeToLabels": pub struct GetNodeToLabels {} -> BTreeMap<NodeId, BTreeSet<String>>;
@@ -76,6 +85,18 @@ calls! {
     "getLabelsToNodes": pub struct GetLabelsToNodes {
         pub labels: BTreeSet<String>,
     } -> BTreeMap<String, BTreeSet<NodeId>>;
+
+    "getClusterNodeAttributes": pub struct GetAttributeKeys {} -> BTreeSet<AttributeKey>;
+
+    /// For each key, the hosts that have it and their values. No keys means all.
+    "getAttributesToNodes": pub struct GetAttributesToHosts {
+        pub keys: BTreeSet<AttributeKey>,
+    } -> BTreeMap<AttributeKey, BTreeMap<String, String>>;
+
+    /// No hosts means all.
+    "getNodesToAttributes": pub struct GetHostsToAttributes {
+        pub hosts: BTreeSet<String>,
+    } -> BTreeMap<String, Attributes>;
 
     "getResourceTypeInfo": pub struct GetResourceTypes {} -> ResourceTypes;
 

@@ -3,6 +3,7 @@
 //! Hadoop RPC, HTTP and a forwarding follower all end in these, so no rule depends on the door.
 
 mod admin;
+mod availability;
 mod client;
 mod container;
 mod logs;
@@ -11,6 +12,7 @@ mod reservation;
 mod status;
 
 pub use admin::*;
+pub use availability::*;
 pub use client::*;
 pub use container::*;
 pub use logs::*;

@@ -16,6 +16,8 @@ const KEYS: &[&str] = &[
     "yarn.admin.acl",
     "yarn.cluster.max-application-priority",
     "yarn.node-labels.enabled",
+    "yarn.nodemanager.node-attributes.provider",
+    "yarn.nodemanager.node-attributes.provider.configured-node-attributes",
     "yarn.resource-types",
     "yarn.resource-types.*.maximum-allocation",
     "yarn.resource-types.*.minimum-allocation",

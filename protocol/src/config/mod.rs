@@ -1,5 +1,6 @@
 //! Hadoop's configuration files: layers of keys, each of which remembers where it was set.
 
+mod attributes;
 mod error;
 mod file;
 mod keys;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use attributes::node_attributes;
 pub use error::{ConfigError, Origin, shown};
 pub use file::MAX_FILE_BYTES;
 pub use keys::{QUEUE_PREFIX, ineffective_keys, nearest};

@@ -5,6 +5,7 @@
 
 mod application;
 mod ask;
+mod attributes;
 mod container;
 mod ids;
 mod keys;
@@ -17,10 +18,12 @@ mod resource_types;
 mod resources;
 mod tasks;
 mod time;
+mod timeline;
 mod update;
 
 pub use application::*;
 pub use ask::*;
+pub use attributes::*;
 pub use container::*;
 pub use ids::*;
 pub use keys::*;
@@ -33,6 +36,7 @@ pub use resource_types::*;
 pub use resources::*;
 pub use tasks::*;
 pub use time::*;
+pub use timeline::*;
 pub use update::*;
 
 /// Declares an enum that reads and prints under YARN's names, in JSON too.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, Resources, Timestamp, Utilization, named_enum};
+use super::{Attributes, NodeId, Resources, Timestamp, Utilization, named_enum};
 
 named_enum! {
     /// A node's state in the RM.
@@ -47,6 +47,8 @@ pub struct NodeReport {
     pub used: Resources,
     pub containers: u32,
     pub labels: BTreeSet<String>,
+    /// Those of its host.
+    pub attributes: Attributes,
     pub health_report: String,
     pub last_heard: Timestamp,
     /// What its containers really use, in all.

@@ -15,6 +15,14 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// What a queue's ACLs may let a user do.
+    QueueRight {
+        Submit = "SUBMIT_APPLICATIONS",
+        Administer = "ADMINISTER_QUEUE",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueueInfo {
     pub name: String,

@@ -32,6 +32,9 @@ pub enum RefusalKind {
     InvalidContainer,
     InvalidAuxService,
     NmNotYetReady,
+    HealthCheckFailed,
+    /// A change between active and standby could not be made.
+    ServiceFailed,
 }
 
 impl Refusal {

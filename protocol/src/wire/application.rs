@@ -5,7 +5,8 @@ use super::node::NodeAddressProto;
 use super::resources::ResourcesProto;
 use super::shapes::{Number, texts};
 use super::submission::LIFETIME;
-use super::{Carries, Decoded, date, maybe, need, or_default, pack, pack_all, some, unpack_all};
+use super::{Carries, Decoded, maybe, need, or_default, pack, pack_all, some, unpack_all};
+use crate::date;
 use crate::records::{
     ApplicationReport, ApplicationState, AttemptReport, AttemptState, FinalStatus, Lifetime, UsageReport,
 };

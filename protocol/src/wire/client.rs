@@ -4,12 +4,14 @@ use std::ops::RangeInclusive;
 
 use super::ids::{ApplicationIdProto, ContainerIdProto};
 use super::resources::ResourcesProto;
-use super::shapes::{Number, texts};
+use super::shapes::{Many, Number, texts};
+use super::submission::LIFETIME;
 use super::{Carries, Decoded, maybe, need, pack, pack_all, some, unpack_all};
 use crate::calls::{
     GetApplications, KillApplication, ListScope, MoveApplication, NewApplication, SignalContainer,
-    UpdatePriority,
+    UpdateLifetime, UpdatePriority,
 };
+use crate::date;
 use crate::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
 
 codes! {
@@ -40,6 +42,16 @@ messages! {
     struct UpdatePriorityProto {
         1 (message, optional) id: Option<ApplicationIdProto>,
         2 (message, optional) priority: Option<Number>,
+    }
+
+    struct UpdateLifetimeProto {
+        1 (message, optional) id: Option<ApplicationIdProto>,
+        2 (message, repeated) deadlines: Vec<ExpiryProto>,
+    }
+
+    struct ExpiryProto {
+        1 (int32, required) kind: i32,
+        2 (string, required) expires: String,
     }
 
     struct SignalProto {
@@ -118,6 +130,29 @@ impl Carries<UpdatePriority> for UpdatePriorityProto {
 
     fn unpack(self) -> Decoded<UpdatePriority> {
         Ok(UpdatePriority { id: application(self.id)?, priority: need(self.priority, "the new priority")? })
+    }
+}
+
+impl Carries<UpdateLifetime> for UpdateLifetimeProto {
+    fn pack(call: &UpdateLifetime) -> Self {
+        let Many { values: deadlines } = pack(&call.expires);
+        Self { id: some(&call.id), deadlines }
+    }
+
+    fn unpack(self) -> Decoded<UpdateLifetime> {
+        Ok(UpdateLifetime { id: application(self.id)?, expires: Many { values: self.deadlines }.unpack()? })
+    }
+}
+
+impl Carries<Timestamp> for Many<ExpiryProto> {
+    fn pack(expires: &Timestamp) -> Self {
+        Self { values: vec![ExpiryProto { kind: LIFETIME, expires: date::format(*expires) }] }
+    }
+
+    fn unpack(self) -> Decoded<Timestamp> {
+        let entry = self.values.iter().rfind(|entry| entry.kind == LIFETIME);
+        let missing = || Refusal::general("At least one ApplicationTimeoutType is needed; give a LIFETIME");
+        date::parse_deadline(&entry.ok_or_else(missing)?.expires)
     }
 }
 

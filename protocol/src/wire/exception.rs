@@ -47,6 +47,8 @@ exception_classes! {
     InvalidContainer = "yarn.exceptions.InvalidContainerException",
     InvalidAuxService = "yarn.exceptions.InvalidAuxServiceException",
     NmNotYetReady = "yarn.exceptions.NMNotYetReadyException",
+    HealthCheckFailed = "ha.HealthCheckFailedException",
+    ServiceFailed = "ha.ServiceFailedException",
 }
 
 pub(crate) fn refusal_from(class: &str, message: &str) -> Refusal {

@@ -2,18 +2,20 @@
 
 use bytes::Bytes;
 
+use super::admin::{NodeSizesProto, RefreshNodesProto, ServiceStatusProto, TransitionProto};
 use super::application::{ApplicationReportProto, AttemptReportProto};
+use super::attributes::{HostAttributesProto, KeyHostsProto, KeyProto, KeyTypeProto, MapAttributesProto};
 use super::client::{
-    ApplicationCallProto, GetApplicationsProto, KillProto, MoveProto, NewApplicationProto, SignalProto,
-    UpdatePriorityProto,
+    ApplicationCallProto, ExpiryProto, GetApplicationsProto, KillProto, MoveProto, NewApplicationProto,
+    SignalProto, UpdateLifetimeProto, UpdatePriorityProto,
 };
 use super::container::{ContainerReportProto, StatusProto};
-use super::ids::{AttemptIdProto, ContainerIdProto, ReservationIdProto, TokenProto};
+use super::ids::{AttemptIdProto, ContainerIdProto, NodeIdProto, ReservationIdProto, TokenProto};
 use super::labels::{LabelNodesProto, LabelsProto, NodeLabelsProto, ReplaceLabelsProto};
 use super::master::{AllocateProto, AllocationProto, FinishProto, RegisterProto, RegistrationProto};
 use super::node::{NodeCountsProto, NodeReportProto, NodeStatesProto};
 use super::node_calls::{OutcomesProto, StartProto, StartedProto};
-use super::queue::{GetQueueInfoProto, QueueInfoProto};
+use super::queue::{GetQueueInfoProto, QueueInfoProto, QueueRightsProto};
 use super::reservation::{
     ListReservationsProto, ReservationProto, SubmitReservationProto, UpdateReservationProto,
 };
@@ -66,6 +68,7 @@ methods!(Client {
     FailAttempt { id }: One<AttemptIdProto> => ();
     MoveApplication: MoveProto => ();
     UpdatePriority: UpdatePriorityProto => One<Number>;
+    UpdateLifetime: UpdateLifetimeProto => Many<ExpiryProto>;
     GetAttempts { id }: ApplicationCallProto => Many<AttemptReportProto>;
     GetAttemptReport { id }: One<AttemptIdProto> => One<AttemptReportProto>;
     GetContainers { attempt }: One<AttemptIdProto> => Many<ContainerReportProto>;
@@ -74,9 +77,13 @@ methods!(Client {
     GetNodes { states }: NodeStatesProto => Many<NodeReportProto>;
     GetClusterMetrics {}: () => One<NodeCountsProto>;
     GetQueueInfo: GetQueueInfoProto => Maybe<QueueInfoProto>;
+    GetQueueRights {}: () => Many<QueueRightsProto>;
     GetLabels {}: () => LabelsProto;
     GetNodeToLabels {}: () => Many<NodeLabelsProto>;
     GetLabelsToNodes { labels }: Texts => Many<LabelNodesProto>;
+    GetAttributeKeys {}: () => Many<KeyTypeProto>;
+    GetAttributesToHosts { keys }: Many<KeyProto> => Many<KeyHostsProto>;
+    GetHostsToAttributes { hosts }: Texts => Many<HostAttributesProto>;
     GetResourceTypes {}: () => Many<ResourceTypeProto>;
     GetProfiles {}: () => One<ProfilesProto>;
     GetProfile { name }: Text => One<ResourcesProto>;
@@ -105,7 +112,24 @@ methods!(Container {
 
 methods!(Admin {
     RefreshQueues {}: () => ();
+    RefreshMaximumPriority {}: () => ();
+    RefreshAdmins {}: () => ();
+    RefreshGroups {}: () => ();
+    RefreshProxyUsers {}: () => ();
+    GetGroups { user }: Text => Texts;
+    RefreshNodes: RefreshNodesProto => ();
+    GetDrainingNodes {}: () => Many<NodeIdProto>;
+    ResizeNodes { nodes }: NodeSizesProto => ();
+    RefreshNodeSizes {}: () => ();
     AddLabels { labels }: LabelsProto => ();
     RemoveLabels { names }: Texts => ();
     ReplaceLabels: ReplaceLabelsProto => ();
+    MapAttributes: MapAttributesProto => ();
+});
+
+methods!(HighAvailability {
+    GetServiceStatus {}: () => ServiceStatusProto;
+    MonitorHealth {}: () => ();
+    BecomeActive {}: TransitionProto => ();
+    BecomeStandby {}: TransitionProto => ();
 });

@@ -42,11 +42,12 @@ macro_rules! codes {
     )+};
 }
 
+mod admin;
 mod application;
 mod ask;
+mod attributes;
 mod client;
 mod container;
-mod date;
 mod exception;
 mod ids;
 mod labels;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::attributes::AttributeProto;
 use super::ids::NodeIdProto;
 use super::resources::{ResourcesProto, UtilizationProto};
 use super::shapes::texts;
@@ -33,6 +34,7 @@ messages! {
         11 (message, optional) utilization: Option<UtilizationProto>,
         13 (uint32, optional) decommissioning_timeout_seconds: Option<u32>,
         14 (int32, optional) change: Option<i32>,
+        15 (message, repeated) attributes: Vec<AttributeProto>,
         1000 (uint32, required) pid: u32,
         1001 (string, required) enforcement: String,
     }
@@ -60,8 +62,10 @@ messages! {
 
 impl Carries<NodeReport> for NodeReportProto {
     fn pack(report: &NodeReport) -> Self {
+        // An excluded host that never registered has no port.
+        let port = if report.id.port == 0 { -1 } else { report.id.port.into() };
         Self {
-            id: some(&report.id),
+            id: Some(NodeIdProto { port, ..pack(&report.id) }),
             web: report.web.clone(),
             rack: report.rack.clone(),
             used: some(&report.used),
@@ -71,6 +75,7 @@ impl Carries<NodeReport> for NodeReportProto {
             health_report: report.health_report.clone(),
             last_heard: report.last_heard,
             labels: texts(&report.labels),
+            attributes: pack(&report.attributes),
             utilization: some(&report.utilization),
             decommissioning_timeout_seconds: report.decommissioning_timeout_seconds.map(i32::cast_unsigned),
             change: report.change.as_ref().map(pack),
@@ -89,6 +94,7 @@ impl Carries<NodeReport> for NodeReportProto {
             used: or_default(self.used)?,
             containers: in_range(self.containers, "a number of containers")?,
             labels: self.labels.into_iter().collect(),
+            attributes: self.attributes.unpack()?,
             health_report: self.health_report,
             last_heard: self.last_heard,
             utilization: or_default(self.utilization)?,

@@ -7,13 +7,14 @@ use super::resources::ResourcesProto;
 use super::shapes::{Named, texts};
 use super::{Carries, Decoded, in_range, or_default, pack, pack_all, some, unpack_all};
 use crate::calls::GetQueueInfo;
-use crate::records::{QueueInfo, QueueShare, QueueState};
+use crate::records::{QueueInfo, QueueRight, QueueShare, QueueState};
 
 const NO_WEIGHT: f32 = -1.0;
 const UNLIMITED: i32 = i32::MAX;
 
 codes! {
     QueueState { Stopped = 1, Running = 2, Draining = 3 }
+    QueueRight { Submit = 1, Administer = 2 }
 }
 
 messages! {
@@ -42,6 +43,11 @@ messages! {
         15 (string, required) path: String,
         16 (int32, optional) max_parallel_applications: Option<i32>,
         17 (string, required) scheduler: String,
+    }
+
+    struct QueueRightsProto {
+        1 (string, required) queue: String,
+        2 (int32, repeated, packed = "false") rights: Vec<i32>,
     }
 
     struct StatisticsProto {
@@ -83,6 +89,16 @@ impl Carries<GetQueueInfo> for GetQueueInfoProto {
     fn unpack(self) -> Decoded<GetQueueInfo> {
         let Self { queue, with_applications, with_children, recursive } = self;
         Ok(GetQueueInfo { queue, with_applications, with_children, recursive })
+    }
+}
+
+impl Carries<(String, Vec<QueueRight>)> for QueueRightsProto {
+    fn pack((queue, rights): &(String, Vec<QueueRight>)) -> Self {
+        Self { queue: queue.clone(), rights: pack_all(rights) }
+    }
+
+    fn unpack(self) -> Decoded<(String, Vec<QueueRight>)> {
+        Ok((self.queue, unpack_all(self.rights)?))
     }
 }
 

@@ -161,6 +161,16 @@ impl Carries<BTreeSet<String>> for Texts {
     }
 }
 
+impl Carries<Vec<String>> for Texts {
+    fn pack(list: &Vec<String>) -> Self {
+        Self { values: list.clone() }
+    }
+
+    fn unpack(self) -> Decoded<Vec<String>> {
+        Ok(self.values)
+    }
+}
+
 pub(super) fn texts(set: &BTreeSet<String>) -> Vec<String> {
     set.iter().cloned().collect()
 }

@@ -1,12 +1,13 @@
 //! Times in the one text form that Hadoop uses for deadlines: `2030-01-31T12:00:00.000+0000`.
 
-use crate::records::Timestamp;
+use crate::config::shown;
+use crate::records::{Refusal, Timestamp};
 
 const DAY_MS: i64 = 86_400_000;
 /// The end of the year 9999, after which the form has no room.
 const LATEST: Timestamp = 253_402_300_799_999;
 
-pub(super) fn format(time: Timestamp) -> String {
+pub fn format(time: Timestamp) -> String {
     let time = time.clamp(0, LATEST);
     let (days, ms) = (time / DAY_MS, time % DAY_MS);
     // No year is longer than 366 days, so this starts at or shortly before the right one.
@@ -20,7 +21,17 @@ pub(super) fn format(time: Timestamp) -> String {
     format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{:03}+0000", ms % 1000)
 }
 
-pub(super) fn parse(text: &str) -> Option<Timestamp> {
+/// Like [`parse`], with the refusal that Hadoop's clients know.
+pub fn parse_deadline(text: &str) -> Result<Timestamp, Refusal> {
+    parse(text).ok_or_else(|| {
+        Refusal::general(format!(
+            "Expire time is not in ISO8601 format: `{}` should look like 2030-01-31T12:00:00.000+0000",
+            shown(text)
+        ))
+    })
+}
+
+pub fn parse(text: &str) -> Option<Timestamp> {
     let shape: String = text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
     let east = match shape.strip_prefix("0000-00-00T00:00:00.000")? {
         "+0000" => 1,
