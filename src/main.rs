@@ -76,6 +76,10 @@ enum Command {
     )]
     Reservation(reservation::Command),
 
+    /// Be a node agent
+    #[command(after_help = "Example:\n  heddle nm --conf /etc/heddle")]
+    Nm(nm_agent::Arguments),
+
     /// Be the application master of a `heddle run` job; a node agent starts this
     #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
     Am,
@@ -86,6 +90,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    nm_agent::keep_if_asked();
     local::detach_if_asked();
     let CommandLine { conf, command } = CommandLine::parse();
     let conf = conf.as_deref();
@@ -100,6 +105,7 @@ fn main() -> ExitCode {
         Command::Node(command) => complete(node::run(command, conf)),
         Command::Reservation(command) => complete(reservation::run(command, conf)),
         Command::Task(command) => complete(task::run(command, conf)),
+        Command::Nm(arguments) => nm_agent::main(arguments),
         Command::Am => am_client::job::main(),
         Command::Janitor => complete(local::janitor()),
     }

@@ -1,1 +1,70 @@
-//! Internal to Heddle: the node agent.
+//! Internal to Heddle: the node agent, which runs containers for application masters.
+//!
+//! ```text
+//! link (the RM) ---+                      +-> journal      what a restarted agent needs
+//! service (AMs) ---+-> agent -> node -----+-> localize     files, through a shared cache
+//! health ----------+   shell    decides   +-> container    one task each: limits, pauses, stops
+//! web <- logs                                   `-> keeper     a process that outlives the agent
+//!                                                     `-> the container's processes, in a cgroup
+//! ```
+
+mod agent;
+mod container;
+mod enforce;
+mod folders;
+mod health;
+mod journal;
+mod keeper;
+mod launch;
+mod link;
+mod localize;
+mod logs;
+mod node;
+mod service;
+mod settings;
+mod startup;
+mod web;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub use keeper::keep_if_asked;
+
+/// The agent's command line.
+#[derive(Clone, Debug, clap::Args)]
+#[non_exhaustive]
+pub struct Arguments {
+    /// The cluster's Hadoop configuration folder [default: $YARN_CONF_DIR, $HADOOP_CONF_DIR]
+    #[arg(long, value_name = "DIR")]
+    pub conf: Option<PathBuf>,
+
+    /// Override a key of the configuration; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub set: Vec<(String, String)>,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.
+pub fn main(arguments: Arguments) -> ExitCode {
+    protocol::daemon::start_logging();
+    match startup::run(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Runs a call that may wait on a disk or on the kernel, away from the agent's one async thread.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(call).await {
+        Ok(value) => value,
+        // A panic has already ended the process, so the runtime is shutting down.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,267 @@
+//! The task that attends one container while it has processes. A slow call here holds up no other container.
+
+mod governor;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
+use rustix::process::Signal as Unix;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::governor::{Governor, out_of_memory};
+use crate::agent::Agent;
+use crate::blocking;
+use crate::enforce::{Limits, Tree};
+use crate::folders::{remove_tree, size_bytes};
+use crate::keeper::{Job, Keeper, News, Outcome, Program};
+use crate::node::{Ending, Live, Site, Stage};
+use crate::settings::{ContainerSettings, LOG_LIMIT};
+
+/// How often the agent looks whether a keeper that is not its child has ended.
+const ADOPTED_POLL: Duration = Duration::from_millis(100);
+const KILL_REPEAT: Duration = Duration::from_millis(100);
+const LOG_CHECK: Duration = Duration::from_millis(500);
+const WAITING_SIGNALS: usize = 8;
+
+/// What the node wants of a container now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Wish {
+    memory_mb: i64,
+    vcores: i64,
+    execution: ExecutionType,
+    is_paused: bool,
+    must_stop: bool,
+}
+
+impl Wish {
+    fn of(live: &Live) -> Self {
+        let container = &live.claim.container;
+        Self {
+            memory_mb: container.size.memory_mb,
+            vcores: container.size.vcores,
+            execution: container.execution,
+            is_paused: live.stage == Stage::Paused,
+            must_stop: live.stop.is_some(),
+        }
+    }
+}
+
+/// The agent's hold on an [`Attendant`].
+pub(crate) struct Reins {
+    wish: watch::Sender<Wish>,
+    signals: mpsc::Sender<Signal>,
+}
+
+impl Reins {
+    pub(crate) fn steer(&self, live: &Live) {
+        self.wish.send_replace(Wish::of(live));
+    }
+
+    /// Signals merge when they come faster than they are taken, as the kernel's do.
+    pub(crate) fn signal(&self, signal: Signal) {
+        let _ = self.signals.try_send(signal);
+    }
+}
+
+pub(crate) struct Attendant {
+    agent: Arc<Agent>,
+    id: ContainerId,
+    site: Site,
+    settings: ContainerSettings,
+    wish: watch::Receiver<Wish>,
+    signals: mpsc::Receiver<Signal>,
+    governor: Governor,
+    began: Instant,
+    /// What the kernel has been told, if that is known.
+    limits: Option<Limits>,
+    is_frozen: Option<bool>,
+    logs_checked: Instant,
+    /// When asking turns into killing.
+    kill_at: Option<Instant>,
+}
+
+impl Attendant {
+    pub(crate) fn new(agent: Arc<Agent>, live: &Live, site: Site, is_adopted: bool) -> (Self, Reins) {
+        let (settings, first) = (agent.settings.containers, Wish::of(live));
+        let (wish_sender, wish) = watch::channel(first);
+        let (signal_sender, signals) = mpsc::channel(WAITING_SIGNALS);
+        let limit_mb = (!is_adopted).then_some(first.memory_mb);
+        let governor = Governor::new(settings, live.ceiling_mb, site.tree.group.is_some(), limit_mb);
+        let attendant = Self {
+            id: live.claim.container.id,
+            limits: (!is_adopted).then(|| governor.limits(&first)),
+            is_frozen: (!is_adopted).then_some(false),
+            began: Instant::now(),
+            logs_checked: Instant::now(),
+            kill_at: None,
+            agent,
+            site,
+            settings,
+            wish,
+            signals,
+            governor,
+        };
+        (attendant, Reins { wish: wish_sender, signals: signal_sender })
+    }
+
+    pub(crate) async fn launch(mut self, mut keeper: Keeper, program: Program) {
+        let wish = *self.wish.borrow();
+        let (limits, kill_delay) =
+            (self.limits.unwrap_or(self.governor.limits(&wish)), self.settings.kill_delay);
+        // If the keeper has died, the next read says so.
+        let _ =
+            keeper.assign(Job { id: self.id, site: self.site.clone(), limits, kill_delay, program }).await;
+        let mut news = keeper.news().await;
+        if let Some(News::Started(root)) = news {
+            self.site.tree.root = Some(root);
+            self.agent.decide(|node, step| node.started(self.id, root, step));
+            let first_sample =
+                if wish.must_stop { Duration::ZERO } else { self.governor.next_sample_in(&wish) };
+            news = self.attend(keeper.news(), first_sample).await;
+        }
+        let Some(News::Ended(outcome)) = news else { return self.lose().await };
+        self.report(outcome);
+        if let Some(News::Idle) = keeper.news().await {
+            self.agent.give_back(keeper);
+        }
+    }
+
+    /// `has_started` is false if the last agent died before it heard of a process.
+    pub(crate) async fn adopt(mut self, outcome_file: PathBuf, has_started: bool) {
+        let keeper = self.site.tree.keeper;
+        let gone = async {
+            while keeper.is_alive() {
+                sleep(ADOPTED_POLL).await;
+            }
+        };
+        self.attend(gone, Duration::ZERO).await;
+        let (path, logs) = (outcome_file.clone(), self.site.logs.clone());
+        match blocking(move || (Outcome::read(&path), logs.exists())).await {
+            (Some(outcome), _) => self.report(outcome),
+            (None, false) if !has_started => self.agent.decide(|node, step| node.rewind(self.id, step)),
+            (None, _) => self.lose().await,
+        }
+        let _ = blocking(move || std::fs::remove_file(outcome_file)).await;
+    }
+
+    async fn attend<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
+        let mut end = std::pin::pin!(end);
+        let mut due = Instant::now() + first_sample;
+        loop {
+            tokio::select! {
+                biased;
+                ended = &mut end => return ended,
+                Ok(()) = self.wish.changed() => {}
+                Some(signal) = self.signals.recv() => self.pass_on(signal).await,
+                () = sleep_until(due) => {}
+            }
+            let wish = *self.wish.borrow_and_update();
+            due = if wish.must_stop { self.stop().await } else { self.govern(&wish).await };
+        }
+    }
+
+    async fn on_tree<T: Send + 'static>(&self, call: impl FnOnce(&Tree) -> T + Send + 'static) -> T {
+        let tree = self.site.tree.clone();
+        blocking(move || call(&tree)).await
+    }
+
+    async fn pass_on(&self, signal: Signal) {
+        self.on_tree(move |tree| match signal {
+            // It would end a shell that stands between the keeper and a JVM.
+            Signal::ThreadDump => tree.signal_jvms_or_root(Unix::QUIT),
+            Signal::Terminate => drop(tree.signal(Unix::TERM)),
+            Signal::Kill => drop(tree.kill()),
+        })
+        .await;
+    }
+
+    /// Says when to come back.
+    async fn stop(&mut self) -> Instant {
+        match self.kill_at {
+            None => {
+                let ask = |tree: &Tree| {
+                    tree.signal(Unix::TERM);
+                    tree.freeze(false)
+                };
+                let _ = self.on_tree(ask).await;
+                *self.kill_at.insert(Instant::now() + self.settings.kill_delay)
+            }
+            Some(later) if later > Instant::now() => later,
+            Some(_) => {
+                self.on_tree(Tree::kill).await;
+                Instant::now() + KILL_REPEAT
+            }
+        }
+    }
+
+    /// Says when to come back.
+    async fn govern(&mut self, wish: &Wish) -> Instant {
+        let limit_mb = self.governor.gauge().memory.limit_mb.min(wish.memory_mb);
+        // It fails when the cgroup is not there: the keeper has yet to make it, or the container has just ended.
+        let Ok(sample) = self.on_tree(move |tree| tree.sample(limit_mb)).await else {
+            return Instant::now() + ADOPTED_POLL;
+        };
+        let breach = self.governor.review(wish, &sample, self.began.elapsed());
+        if let Some(ending) = breach.or(self.check_logs().await) {
+            self.kill_at = Some(Instant::now());
+            self.agent.decide(|node, step| node.stop(self.id, ending, step));
+            return Instant::now();
+        }
+        let (limits, before) = (self.governor.limits(wish), self.limits);
+        if before != Some(limits) {
+            match self.on_tree(move |tree| tree.limit(&limits, before.as_ref())).await {
+                Ok(()) => self.limits = Some(limits),
+                Err(error) => tracing::debug!("will try again to change the limits of {}: {error}", self.id),
+            }
+        }
+        let frozen = self.governor.is_frozen(wish);
+        if self.is_frozen != Some(frozen) {
+            self.is_frozen = self.on_tree(move |tree| tree.freeze(frozen)).await.ok().map(|()| frozen);
+        }
+        self.agent.decide(|node, _| node.measured(self.id, self.governor.gauge()));
+        Instant::now() + self.governor.next_sample_in(wish)
+    }
+
+    async fn check_logs(&mut self) -> Option<Ending> {
+        if self.logs_checked.elapsed() < LOG_CHECK.min(self.settings.sample_interval) {
+            return None;
+        }
+        self.logs_checked = Instant::now();
+        let (logs, limit) = (self.site.logs.clone(), self.settings.max_log_bytes);
+        let bytes = blocking(move || size_bytes(&logs)).await;
+        let text = || format!("Container killed for writing {bytes} bytes of logs; {LOG_LIMIT} is {limit}");
+        (bytes > limit).then(|| Ending::new(ExitStatus::EXCESS_LOGS, text()))
+    }
+
+    fn report(&self, outcome: Outcome) {
+        let seen_mb = self.governor.gauge().memory.peak_mb;
+        let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
+        let ending = match outcome.killed_at_mb {
+            Some(_) => out_of_memory(peak_memory_mb, self.wish.borrow().memory_mb),
+            None => Ending::new(outcome.exit, outcome.diagnostics),
+        };
+        let cost = outcome.duration_ms.map(|duration_ms| RunCost { duration_ms, peak_memory_mb });
+        self.agent.decide(|node, step| node.ended(self.id, ending, cost, step));
+    }
+
+    /// Does the rest of a dead keeper's work.
+    async fn lose(self) {
+        while self.on_tree(Tree::kill).await {
+            sleep(KILL_REPEAT).await;
+        }
+        let Site { tree, work, .. } = self.site.clone();
+        blocking(move || {
+            if let Some(group) = tree.group {
+                group.remove();
+                group.remove_parent();
+            }
+            remove_tree(&work);
+        })
+        .await;
+        let text = "Container lost: the machine restarted, or its heddle-keeper process was killed";
+        self.report(Outcome::unstarted(ExitStatus::LOST, text.to_owned()));
+    }
+}

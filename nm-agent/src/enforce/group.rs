@@ -1,0 +1,155 @@
+//! One interface to a cgroup of either version.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::v1::GroupV1;
+use super::v2::GroupV2;
+use super::{Limits, Sample};
+use crate::folders::entries;
+
+/// The period of a CPU quota, which is the kernel's default.
+pub(super) const QUOTA_PERIOD_US: f64 = 100_000.0;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Group {
+    V1(GroupV1),
+    V2(GroupV2),
+}
+
+impl Group {
+    pub(crate) fn child(&self, name: &str) -> Self {
+        match self {
+            Self::V1(group) => Self::V1(group.child(name)),
+            Self::V2(group) => Self::V2(GroupV2(group.0.join(name))),
+        }
+    }
+
+    fn folders(&self) -> Vec<&Path> {
+        match self {
+            Self::V1(group) => group.folders(),
+            Self::V2(group) => vec![&group.0],
+        }
+    }
+
+    /// Makes the agent's own group too, which exists only while it is needed.
+    pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
+        let create = || match self {
+            Self::V1(group) => group.create(limits),
+            Self::V2(group) => group.create(limits),
+        };
+        // A keeper that is leaving may remove the parent at the wrong moment.
+        create().or_else(|_| create())
+    }
+
+    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
+        match self {
+            Self::V1(group) => group.limit(limits),
+            Self::V2(group) => group.limit(limits),
+        }
+    }
+
+    /// A new process joins the group by writing `0` to each of these.
+    pub(crate) fn entrances(&self) -> io::Result<Vec<File>> {
+        // Moving a lone thread spares the kernel a machine-wide lock.
+        let name = if matches!(self, Self::V1(_)) { "tasks" } else { "cgroup.procs" };
+        self.folders().iter().map(|folder| File::options().write(true).open(folder.join(name))).collect()
+    }
+
+    pub(super) fn pids(&self) -> Vec<i32> {
+        let text = read(self.folders()[0], "cgroup.procs").unwrap_or_default();
+        text.lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    pub(super) fn freeze(&self, frozen: bool) -> io::Result<()> {
+        match self {
+            Self::V1(group) => {
+                write(&group.freezer, "freezer.state", if frozen { "FROZEN" } else { "THAWED" })
+            }
+            Self::V2(group) => write(&group.0, "cgroup.freeze", u8::from(frozen)),
+        }
+    }
+
+    /// The first step of a kill. The files are optional, and the caller goes on to signal each process.
+    pub(super) fn stop_forks(&self) {
+        let _ = match self {
+            Self::V1(group) => group.pids.as_ref().map_or(Ok(()), |pids| write(pids, "pids.max", 0)),
+            Self::V2(group) => write(&group.0, "cgroup.kill", 1).or_else(|_| write(&group.0, "pids.max", 0)),
+        };
+    }
+
+    pub(super) fn sample(&self) -> io::Result<Sample> {
+        match self {
+            Self::V1(group) => group.sample(),
+            Self::V2(group) => group.sample(),
+        }
+    }
+
+    /// See [`Sample::killed_at_mb`].
+    pub(crate) fn killed_at_mb(&self) -> Option<i64> {
+        match self {
+            Self::V1(group) => group.killed_at_mb(),
+            Self::V2(group) => group.killed_at_mb(),
+        }
+    }
+
+    /// Its processes must have ended.
+    pub(crate) fn remove(&self) {
+        self.folders().into_iter().for_each(remove_folder);
+    }
+
+    /// Removes the agent's own group, unless it has other containers.
+    pub(crate) fn remove_parent(&self) {
+        self.folders().iter().filter_map(|folder| folder.parent()).for_each(|it| drop(fs::remove_dir(it)));
+    }
+}
+
+fn remove_folder(folder: &Path) {
+    for pause_ms in [0, 1, 10, 100] {
+        if !fs::remove_dir(folder).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy) {
+            return;
+        }
+        // The container made groups of its own, or the kernel has not finished with a process.
+        entries(folder).filter(|path| path.is_dir()).for_each(|child| remove_folder(&child));
+        sleep(Duration::from_millis(pause_ms));
+    }
+}
+
+pub(super) fn quota_us(limits: &Limits) -> Option<i64> {
+    limits.quota_cores.map(|cores| ((cores * QUOTA_PERIOD_US) as i64).max(1000))
+}
+
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder).map_err(|error| about(folder, &error))
+}
+
+pub(super) fn read(folder: &Path, name: &str) -> io::Result<String> {
+    fs::read_to_string(folder.join(name)).map_err(|error| about(&folder.join(name), &error))
+}
+
+pub(super) fn number(folder: &Path, name: &str) -> Option<i64> {
+    read(folder, name).ok()?.trim().parse().ok()
+}
+
+pub(super) fn write(folder: &Path, name: &str, value: impl Display) -> io::Result<()> {
+    let path = folder.join(name);
+    let file = File::options().write(true).truncate(true).open(&path);
+    file.and_then(|mut file| file.write_all(value.to_string().as_bytes()))
+        .map_err(|error| about(&path, &error))
+}
+
+/// For a file that only some kernels or controllers have.
+pub(super) fn write_if_present(folder: &Path, name: &str, value: impl Display) -> io::Result<()> {
+    write(folder, name, value)
+        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn about(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,137 @@
+//! Holds a container's processes to its limits: with cgroups where the agent may use them, else by watching.
+
+mod discover;
+mod group;
+mod processes;
+mod v1;
+mod v2;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::discover::{Enforcement, Mode, available_memory_mb};
+pub(crate) use self::group::Group;
+pub(crate) use self::processes::Process;
+
+pub(crate) const MIB: i64 = 1 << 20;
+/// The `oom_score_adj` of the kernel's first victim.
+pub(crate) const FIRST_VICTIM: &str = "1000";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    /// Past this it is killed.
+    pub(crate) memory_mb: i64,
+    /// For an elastic container: the kernel makes it wait here, should the agent be too slow to hold it.
+    pub(crate) backstop_mb: Option<i64>,
+    pub(crate) vcores: i64,
+    pub(crate) is_opportunistic: bool,
+    pub(crate) quota_cores: Option<f64>,
+    pub(crate) processes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Sample {
+    /// Without the file cache.
+    pub(crate) memory_mb: i64,
+    /// Since the start.
+    pub(crate) cpu: Duration,
+    /// The kernel has killed one of its processes for memory. This is the most that it was charged.
+    pub(crate) killed_at_mb: Option<i64>,
+    /// It waits at its backstop.
+    pub(crate) is_stalled: bool,
+    /// Counted only where no cgroup limits them.
+    pub(crate) threads: u32,
+}
+
+/// A container's processes. The keeper adopts their orphans, so even a daemon stays below it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    pub(crate) keeper: Process,
+    /// The process that the keeper started.
+    pub(crate) root: Option<Process>,
+    pub(crate) group: Option<Group>,
+}
+
+impl Tree {
+    pub(crate) fn pids(&self) -> BTreeSet<i32> {
+        let mut pids = if self.keeper.is_alive() {
+            processes::descendants(self.keeper.pid)
+        } else {
+            self.root.map(processes::left_by).unwrap_or_default()
+        };
+        pids.extend(self.group.iter().flat_map(Group::pids));
+        pids
+    }
+
+    /// Says whether there was any process.
+    pub(crate) fn signal(&self, signal: Signal) -> bool {
+        let pids = self.pids();
+        pids.iter().for_each(|&pid| processes::signal(pid, signal));
+        !pids.is_empty()
+    }
+
+    pub(crate) fn signal_jvms_or_root(&self, signal: Signal) {
+        let mut pids: Vec<i32> = self.pids().into_iter().filter(|&pid| processes::is_jvm(pid)).collect();
+        if pids.is_empty() {
+            pids.extend(self.root.filter(Process::is_alive).map(|root| root.pid));
+        }
+        pids.into_iter().for_each(|pid| processes::signal(pid, signal));
+    }
+
+    /// Says whether there was any process. Without a cgroup one may fork meanwhile, so repeat it until none is.
+    pub(crate) fn kill(&self) -> bool {
+        self.group.iter().for_each(Group::stop_forks);
+        let pids = self.pids();
+        pids.iter().for_each(|&pid| processes::kill_with_followers(pid));
+        // Under cgroup v1 a frozen process dies only once it thaws.
+        self.group.iter().for_each(|group| drop(group.freeze(false)));
+        !pids.is_empty()
+    }
+
+    pub(crate) fn freeze(&self, frozen: bool) -> io::Result<()> {
+        if let Some(group) = &self.group {
+            return group.freeze(frozen);
+        }
+        if frozen {
+            // The second round catches what was forked during the first.
+            self.signal(Signal::STOP);
+        }
+        self.signal(if frozen { Signal::STOP } else { Signal::CONT });
+        Ok(())
+    }
+
+    /// `before` is what holds now, if that is known.
+    pub(crate) fn limit(&self, limits: &Limits, before: Option<&Limits>) -> io::Result<()> {
+        if before.is_none_or(|before| before.is_opportunistic != limits.is_opportunistic) {
+            let usual = fs::read_to_string("/proc/self/oom_score_adj")?;
+            let score = if limits.is_opportunistic { FIRST_VICTIM } else { usual.trim() };
+            // A process may end meanwhile.
+            self.pids().iter().for_each(|pid| drop(fs::write(format!("/proc/{pid}/oom_score_adj"), score)));
+        }
+        self.group.as_ref().map_or(Ok(()), |group| group.limit(limits))
+    }
+
+    /// Watching takes a closer and dearer look at a tree that seems to use more than `limit_mb`.
+    pub(crate) fn sample(&self, limit_mb: i64) -> io::Result<Sample> {
+        match &self.group {
+            Some(group) => group.sample(),
+            None => Ok(processes::sample(|| self.pids(), limit_mb)),
+        }
+    }
+}
+
+/// The number after `name` in lines such as `anon 4096` or `RssAnon:  4 kB`.
+fn field(text: &str, name: &str) -> Option<i64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        words.next().filter(|first| *first == name).and_then(|_| words.next()?.parse().ok())
+    })
+}
+
+pub(crate) fn whole_mb(bytes: i64) -> i64 {
+    bytes.saturating_add(MIB - 1) / MIB
+}

@@ -1,0 +1,163 @@
+//! Processes, as `/proc` shows them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
+use serde::{Deserialize, Serialize};
+
+use super::{Sample, field, whole_mb};
+use crate::folders::entries;
+
+static BOOT: LazyLock<u32> =
+    LazyLock::new(|| crc32fast::hash(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()));
+/// Not every kernel is built with this file.
+static LISTS_CHILDREN: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+
+/// One process, told apart from any later one with the same pid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) pid: i32,
+    started_ticks: u64,
+    boot: u32,
+}
+
+impl Process {
+    pub(crate) fn find(pid: u32) -> Option<Self> {
+        let stat = Stat::read(pid.try_into().ok()?)?;
+        Some(Self { pid: stat.pid, started_ticks: stat.started_ticks, boot: *BOOT })
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.boot == *BOOT
+            && Stat::read(self.pid).is_some_and(|now| now.started_ticks == self.started_ticks && !now.is_dead)
+    }
+}
+
+struct Stat {
+    pid: i32,
+    is_dead: bool,
+    parent: i32,
+    session: i32,
+    /// With that of the children that it has waited for.
+    cpu_ticks: u64,
+    threads: u32,
+    started_ticks: u64,
+}
+
+impl Stat {
+    fn read(pid: i32) -> Option<Self> {
+        let text = read(pid, "stat");
+        // The name, in brackets, may itself hold brackets and blanks.
+        let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        Some(Self {
+            pid,
+            is_dead: matches!(fields[0], "Z" | "X") && number(17)? <= 1,
+            parent: number(1)? as i32,
+            session: number(3)? as i32,
+            cpu_ticks: (11..=14).filter_map(number).sum(),
+            threads: number(17)? as u32,
+            started_ticks: number(19)?,
+        })
+    }
+
+    fn all() -> Vec<Self> {
+        entries(Path::new("/proc"))
+            .filter_map(|path| Self::read(path.file_name()?.to_str()?.parse().ok()?))
+            .collect()
+    }
+}
+
+/// Empty once the process has ended.
+fn read(pid: i32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
+fn below(roots: Vec<i32>, children: impl Fn(i32) -> Vec<i32>) -> BTreeSet<i32> {
+    let (mut found, mut pending) = (BTreeSet::new(), roots);
+    while let Some(pid) = pending.pop() {
+        pending.extend(children(pid).into_iter().filter(|&child| found.insert(child)));
+    }
+    found
+}
+
+fn children_in(table: &[Stat], parent: i32) -> Vec<i32> {
+    table.iter().filter(|stat| stat.parent == parent).map(|stat| stat.pid).collect()
+}
+
+pub(super) fn descendants(pid: i32) -> BTreeSet<i32> {
+    if !*LISTS_CHILDREN {
+        let table = Stat::all();
+        return below(vec![pid], |parent| children_in(&table, parent));
+    }
+    below(vec![pid], |parent| {
+        let threads = entries(Path::new(&format!("/proc/{parent}/task")));
+        let lists: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.join("children")).ok()).collect();
+        lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+    })
+}
+
+/// What can still be traced to a container that has lost its keeper: its session, and all below that.
+pub(super) fn left_by(root: Process) -> BTreeSet<i32> {
+    // Once the first process is gone, its number may come to name a stranger's session.
+    if !root.is_alive() {
+        return BTreeSet::new();
+    }
+    let table = Stat::all();
+    let session: Vec<i32> =
+        table.iter().filter(|stat| stat.session == root.pid).map(|stat| stat.pid).collect();
+    below(session.clone(), |parent| children_in(&table, parent)).into_iter().chain(session).collect()
+}
+
+pub(super) fn is_jvm(pid: i32) -> bool {
+    read(pid, "comm").trim() == "java"
+}
+
+/// A process that has ended needs no signal, so failures do not matter.
+pub(super) fn signal(pid: i32, signal: Signal) {
+    Pid::from_raw(pid.max(0)).map(|pid| kill_process(pid, signal));
+}
+
+/// A signal to a whole process group cannot be outrun by forking.
+pub(super) fn kill_with_followers(pid: i32) {
+    if let Some(leader) = Pid::from_raw(pid.max(0)).filter(|&pid| getpgid(Some(pid)) == Ok(pid)) {
+        let _ = kill_process_group(leader, Signal::KILL);
+    }
+    signal(pid, Signal::KILL);
+}
+
+pub(super) fn sample(list: impl Fn() -> BTreeSet<i32>, limit_mb: i64) -> Sample {
+    let pids = list();
+    let stats: Vec<Stat> = pids.iter().filter_map(|&pid| Stat::read(pid)).collect();
+    let ticks: u64 = stats.iter().map(|stat| stat.cpu_ticks).sum();
+    let mut memory_mb = whole_mb(pids.iter().map(|&pid| resident_bytes(pid)).sum());
+    if memory_mb > limit_mb && pids.len() > 1 {
+        // Forks share pages, and a child that is about to run a program shows all of its parent's for a moment.
+        std::thread::sleep(Duration::from_millis(10));
+        memory_mb = whole_mb(list().intersection(&pids).map(|&pid| proportional_bytes(pid)).sum());
+    }
+    Sample {
+        memory_mb,
+        cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+        threads: stats.iter().map(|stat| stat.threads).sum(),
+        ..Sample::default()
+    }
+}
+
+fn kibibytes(pid: i32, file: &str, names: [&str; 2]) -> Option<i64> {
+    let text = read(pid, file);
+    Some((field(&text, names[0])? + field(&text, names[1])?) * 1024)
+}
+
+fn resident_bytes(pid: i32) -> i64 {
+    kibibytes(pid, "status", ["RssAnon:", "RssShmem:"]).unwrap_or(0)
+}
+
+fn proportional_bytes(pid: i32) -> i64 {
+    kibibytes(pid, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).unwrap_or_else(|| resident_bytes(pid))
+}

@@ -1,0 +1,88 @@
+//! cgroup v1, where each controller has a tree of its own.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::{create_folder, number, quota_us, read, write};
+use super::{Limits, MIB, Sample, field, whole_mb};
+
+const SHARES_PER_VCORE: i64 = 1024;
+const FEWEST_SHARES: i64 = 2;
+const MOST_SHARES: i64 = 262_144;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GroupV1 {
+    pub(super) memory: PathBuf,
+    pub(super) freezer: PathBuf,
+    pub(super) cpu: Option<PathBuf>,
+    pub(super) cpuacct: Option<PathBuf>,
+    pub(super) pids: Option<PathBuf>,
+}
+
+impl GroupV1 {
+    pub(super) fn child(&self, name: &str) -> Self {
+        let below = |folder: &Option<PathBuf>| folder.as_ref().map(|folder| folder.join(name));
+        Self {
+            memory: self.memory.join(name),
+            freezer: self.freezer.join(name),
+            cpu: below(&self.cpu),
+            cpuacct: below(&self.cpuacct),
+            pids: below(&self.pids),
+        }
+    }
+
+    pub(super) fn folders(&self) -> Vec<&Path> {
+        let optional = [&self.cpu, &self.cpuacct, &self.pids].into_iter().flatten();
+        let mut folders: Vec<&Path> = optional.chain([&self.memory, &self.freezer]).map(|it| &**it).collect();
+        // Controllers can share a tree, as `cpu` and `cpuacct` often do.
+        folders.dedup();
+        folders
+    }
+
+    pub(super) fn create(&self, limits: &Limits) -> io::Result<()> {
+        self.folders().into_iter().try_for_each(create_folder)?;
+        // Otherwise a container at its limit would go on in swap.
+        write(&self.memory, "memory.swappiness", 0)?;
+        self.pids.iter().try_for_each(|pids| write(pids, "pids.max", limits.processes))?;
+        self.limit(limits)
+    }
+
+    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
+        if let Some(cpu) = &self.cpu {
+            let shares =
+                if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(SHARES_PER_VCORE) };
+            write(cpu, "cpu.shares", shares.clamp(FEWEST_SHARES, MOST_SHARES))?;
+            quota_us(limits).map_or(Ok(()), |quota| write(cpu, "cpu.cfs_quota_us", quota))?;
+        }
+        let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
+        // The order matters: a container that waits at its backstop must have its room before it can be killed.
+        write(&self.memory, "memory.limit_in_bytes", limit_mb.saturating_mul(MIB))?;
+        write(&self.memory, "memory.oom_control", u8::from(limits.backstop_mb.is_some()))
+    }
+
+    pub(super) fn sample(&self) -> io::Result<Sample> {
+        let stat = read(&self.memory, "memory.stat")?;
+        let bytes = ["total_rss", "total_shmem"].into_iter().filter_map(|name| field(&stat, name)).sum();
+        let cpu_ns = self.cpuacct.as_ref().and_then(|cpuacct| number(cpuacct, "cpuacct.usage"));
+        let oom = read(&self.memory, "memory.oom_control")?;
+        Ok(Sample {
+            memory_mb: whole_mb(bytes),
+            cpu: Duration::from_nanos(cpu_ns.unwrap_or(0).unsigned_abs()),
+            killed_at_mb: self.peak_if_killed(&oom),
+            is_stalled: field(&oom, "under_oom") == Some(1),
+            threads: 0,
+        })
+    }
+
+    pub(super) fn killed_at_mb(&self) -> Option<i64> {
+        self.peak_if_killed(&read(&self.memory, "memory.oom_control").ok()?)
+    }
+
+    fn peak_if_killed(&self, oom_control: &str) -> Option<i64> {
+        let peak_mb = || number(&self.memory, "memory.max_usage_in_bytes").map_or(0, whole_mb);
+        (field(oom_control, "oom_kill")? > 0).then(peak_mb)
+    }
+}

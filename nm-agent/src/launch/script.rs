@@ -1,0 +1,81 @@
+//! The bash script behind an ordinary YARN launch.
+//!
+//! Values and commands are not escaped: clients count on bash to expand them inside the double quotes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use protocol::records::LaunchContext;
+
+/// What YARN's placeholders stand for.
+pub(super) struct Markers<'a> {
+    pub(super) log_dir: &'a str,
+    pub(super) add_opens: &'a str,
+}
+
+impl Markers<'_> {
+    pub(super) fn expand(&self, text: &str) -> String {
+        let text = text.replace("<CPS>", ":").replace("{{", "$").replace("}}", "");
+        text.replace("<ADD_OPENS>", self.add_opens).replace("<LOG_DIR>", self.log_dir)
+    }
+}
+
+fn is_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+pub(super) fn is_identifier(name: &str) -> bool {
+    name.chars().all(is_word) && name.starts_with(|c: char| !c.is_ascii_digit())
+}
+
+pub(super) fn write(context: &LaunchContext, markers: &Markers) -> String {
+    let named = context.environment.iter().filter(|(name, _)| is_identifier(name));
+    let values: BTreeMap<&str, String> =
+        named.map(|(name, value)| (&**name, markers.expand(value))).collect();
+    let mut script = String::from("export JVM_PID=\"$$\"\n");
+    for name in in_order_of_use(&values) {
+        let _ = writeln!(script, "export {name}=\"{}\"", values[name]);
+    }
+    // The application may have changed PATH.
+    let _ = writeln!(script, "exec \"$BASH\" -c \"{}\"", markers.expand(&context.commands.join(" ")));
+    script
+}
+
+/// Each variable comes after those that it mentions, as far as cycles allow.
+fn in_order_of_use<'a>(values: &'a BTreeMap<&'a str, String>) -> Vec<&'a str> {
+    let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending: Vec<(&str, bool)> = values.keys().rev().map(|&name| (name, false)).collect();
+    while let Some((name, is_ready)) = pending.pop() {
+        if is_ready {
+            order.push(name);
+        } else if let Some(value) = values.get(name).filter(|_| seen.insert(name)) {
+            pending.push((name, true));
+            let mentions = value.split('$').skip(1).map(|rest| rest.trim_start_matches(['{', '#', '!']));
+            pending.extend(mentions.filter_map(|rest| Some((rest.split(|c| !is_word(c)).next()?, false))));
+        }
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn markers_are_expanded_and_variables_follow_those_that_they_mention() {
+        let environment = [("A", "{{Z}}<CPS>${M}"), ("M", "$M:$A"), ("Z", "<LOG_DIR>"), ("not.a.name", "x")];
+        let context = LaunchContext {
+            environment: environment.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            commands: vec!["java <ADD_OPENS>".to_owned(), "1><LOG_DIR>/out".to_owned()],
+            ..LaunchContext::default()
+        };
+        let script = write(&context, &Markers { log_dir: "/logs", add_opens: "--open" });
+        let expected = [
+            r#"export M="$M:$A""#,
+            r#"export Z="/logs""#,
+            r#"export A="$Z:${M}""#,
+            r#"exec "$BASH" -c "java --open 1>/logs/out""#,
+        ];
+        assert_eq!(script.lines().skip(1).collect::<Vec<_>>(), expected);
+    }
+}

@@ -1,0 +1,215 @@
+//! The connection to the leading RM.
+//!
+//! The agent dials every RM at once, so that a frozen one costs nothing, and keeps the one that welcomes it. When
+//! the leader is slow to answer, the agent asks the others without hanging up: a busy leader keeps its node, and a
+//! frozen one loses it to its successor at once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::agent::Agent;
+
+/// The pause between tries grows with the time spent trying, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How long a heartbeat may go unanswered before the agent asks the other RMs.
+const DOUBT_AFTER: Duration = Duration::from_millis(300);
+/// How long an RM may say nothing before the agent hangs up.
+const PATIENCE: Duration = Duration::from_secs(10);
+const COMPLAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// Where the agent stands with the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Searching,
+    Connected,
+    /// The RM does not want this node, for this reason.
+    Dismissed(String),
+    /// The agent is done, and the link is to say so and end.
+    Leaving,
+}
+
+pub(crate) struct Link {
+    agent: Arc<Agent>,
+    profile: NodeProfile,
+    standing: watch::Sender<Standing>,
+    hellos: AtomicU64,
+    /// One for each RM, to cut its pause short when another names it as the leader.
+    hints: Vec<Notify>,
+}
+
+struct Connection {
+    manager: usize,
+    sender: codec::Sender,
+    receiver: codec::Receiver,
+    first_order: Option<Order>,
+    /// What this connection has been told: a revision of the ledger, the health and the queue's length.
+    told: (u64, Health, u32),
+}
+
+impl Link {
+    pub(crate) fn new(agent: Arc<Agent>, profile: NodeProfile, standing: watch::Sender<Standing>) -> Self {
+        let hints = agent.settings.managers.iter().map(|_| Notify::new()).collect();
+        Self { agent, profile, standing, hellos: AtomicU64::new(0), hints }
+    }
+
+    /// Ends once it has said goodbye.
+    pub(crate) async fn run(self) {
+        let mut connection = self.find_leader(None).await;
+        loop {
+            let (leader, began) = (&self.agent.settings.managers[connection.manager].id, Instant::now());
+            connection = match self.converse(connection).await {
+                Ok(Some(successor)) => successor,
+                Ok(None) => return,
+                Err(error) => {
+                    tracing::info!("lost the connection to {leader}: {error:#}");
+                    self.stand(Standing::Connected, Standing::Searching);
+                    sleep_until(began + SHORTEST_PAUSE).await;
+                    self.find_leader(None).await
+                }
+            };
+        }
+    }
+
+    fn stand(&self, from: Standing, to: Standing) {
+        self.standing.send_if_modified(|standing| (*standing == from).then(|| *standing = to).is_some());
+    }
+
+    async fn find_leader(&self, except: Option<usize>) -> Connection {
+        let others = (0..self.hints.len()).filter(|&manager| Some(manager) != except);
+        let mut tries: FuturesUnordered<_> = others.map(|manager| self.keep_trying(manager)).collect();
+        match tries.next().await {
+            Some(connection) => connection,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn keep_trying(&self, manager: usize) -> Connection {
+        let (began, mut has_complained) = (Instant::now(), false);
+        loop {
+            match timeout(PATIENCE, self.greet(manager)).await.context("no answer").flatten() {
+                Ok(connection) => return connection,
+                Err(error) if began.elapsed() > COMPLAIN_AFTER && !has_complained => {
+                    let manager = &self.agent.settings.managers[manager];
+                    tracing::warn!("still trying {} at {}: {error:#}", manager.id, manager.tracker);
+                    has_complained = true;
+                }
+                Err(_) => {}
+            }
+            // The jitter keeps a cluster's nodes from all calling at the same moment.
+            let pause =
+                (began.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f32(0.5 + fastrand::f32());
+            let _ = timeout(pause, self.hints[manager].notified()).await;
+        }
+    }
+
+    async fn greet(&self, manager: usize) -> Result<Connection> {
+        let managers = &self.agent.settings.managers;
+        let socket = TcpStream::connect(&managers[manager].tracker).await?;
+        socket.set_nodelay(true)?;
+        let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+        let (heartbeat, revision) = self.agent.heartbeat(0, false);
+        let told = (revision, heartbeat.health.clone(), heartbeat.queued);
+        let hello = NodeHello {
+            id: self.agent.id.clone(),
+            sequence: self.hellos.fetch_add(1, Ordering::Relaxed) + 1,
+            profile: self.profile.clone(),
+            heartbeat,
+            applications: self.agent.inspect(|node| node.ledger().applications.iter().copied().collect()),
+        };
+        sender.send(&Hello::Node(Box::new(hello))).await?;
+        match receiver.receive().await? {
+            Order::TryElsewhere { leader } => {
+                // Two RMs that name each other must not make the agent spin.
+                sleep(Duration::from_millis(2)).await;
+                let named = managers.iter().position(|other| Some(&other.id) == leader.as_ref());
+                named.into_iter().for_each(|named| self.hints[named].notify_waiters());
+                bail!("it does not lead")
+            }
+            order => Ok(Connection { manager, sender, receiver, first_order: Some(order), told }),
+        }
+    }
+
+    /// Gives the connection to a newer leader, or nothing after a goodbye.
+    async fn converse(&self, mut connection: Connection) -> Result<Option<Connection>> {
+        tracing::info!("connected to {}", self.agent.settings.managers[connection.manager].id);
+        self.stand(Standing::Searching, Standing::Connected);
+        let (mut changes, mut standing) = (self.agent.changes(), self.standing.subscribe());
+        changes.mark_changed();
+        let mut interval = Duration::from_secs(1);
+        if let Some(order) = connection.first_order.take() {
+            self.take(order, &mut interval)?;
+        }
+        let (manager, mut next_beat) = (connection.manager, Instant::now());
+        let doubt = || async move {
+            sleep(DOUBT_AFTER).await;
+            timeout(PATIENCE, self.find_leader(Some(manager))).await
+        };
+        // It runs while a heartbeat is unanswered.
+        let mut search = None;
+        loop {
+            let searching = async {
+                if let Some(search) = &mut search { search.await } else { std::future::pending().await }
+            };
+            tokio::select! {
+                order = connection.receiver.receive() => {
+                    search = None;
+                    self.take(order?, &mut interval)?;
+                }
+                _ = changes.changed() => {
+                    // Whatever else is ready to happen shares the report.
+                    tokio::task::yield_now().await;
+                    self.report(&mut connection, false).await?;
+                }
+                () = sleep_until(next_beat) => {
+                    next_beat = Instant::now() + interval;
+                    self.report(&mut connection, true).await?;
+                    search.get_or_insert_with(|| Box::pin(doubt()));
+                }
+                successor = searching => return successor.map(Some).context("it has stopped answering"),
+                () = async { drop(standing.wait_for(|standing| *standing == Standing::Leaving).await) } => {
+                    self.report(&mut connection, false).await?;
+                    connection.sender.send(&Report::Goodbye).await?;
+                    // The RM hangs up when it has recorded the goodbye.
+                    while let Ok(order) = connection.receiver.receive().await {
+                        self.take(order, &mut interval)?;
+                    }
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    fn take(&self, order: Order, interval: &mut Duration) -> Result<()> {
+        match order {
+            Order::Welcome { keys, heartbeat_ms, .. } => {
+                *interval = Duration::from_millis(heartbeat_ms.max(1).into());
+                self.agent.keys.send_replace(Some(Arc::new(keys)));
+            }
+            Order::TryElsewhere { .. } => bail!("it no longer leads"),
+            Order::Shutdown { reason } => self.stand(Standing::Connected, Standing::Dismissed(reason)),
+            order => self.agent.decide(|node, step| node.obey(order, step)),
+        }
+        Ok(())
+    }
+
+    async fn report(&self, connection: &mut Connection, is_interval: bool) -> Result<()> {
+        let (heartbeat, revision) = self.agent.heartbeat(connection.told.0, is_interval);
+        let now_told = (revision, heartbeat.health.clone(), heartbeat.queued);
+        let (_, health, queued) = std::mem::replace(&mut connection.told, now_told);
+        if heartbeat != (Heartbeat { health, queued, ..Heartbeat::default() }) {
+            let report = Report::Heartbeat(heartbeat);
+            timeout(PATIENCE, connection.sender.send(&report)).await.context("it has stopped reading")??;
+        }
+        Ok(())
+    }
+}

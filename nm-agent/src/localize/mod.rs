@@ -1,0 +1,180 @@
+//! Fetches the files that containers need, once for all who may share them.
+
+mod fetch;
+mod unpack;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use protocol::config::shown;
+use protocol::records::{
+    ApplicationId, ContainerClaim, LocalResource, LocalResourceKind, ResourceUrl, Timestamp, Visibility,
+    wall_clock,
+};
+use tokio::sync::OnceCell;
+
+use self::fetch::Fetcher;
+use crate::folders::{entries, remove_tree};
+use crate::settings::FetchSettings;
+
+const FETCHES_PER_CONTAINER: usize = 4;
+const MAX_ENTRIES: usize = 8192;
+
+/// A folder in the cache. It is removed when neither the cache nor a container holds it.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(crate) folder: PathBuf,
+    /// What containers link to.
+    pub(crate) target: PathBuf,
+    bytes: u64,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let folder = std::mem::take(&mut self.folder);
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(move || remove_tree(&folder))),
+            Err(_) => remove_tree(&folder),
+        }
+    }
+}
+
+/// A container's resources, each under its name in the work folder.
+pub(crate) type Localized = Vec<(PathBuf, Arc<Entry>)>;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    scope: Scope,
+    url: ResourceUrl,
+    modified: Timestamp,
+    kind: LocalResourceKind,
+    pattern: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Everyone,
+    User(Arc<str>),
+    Application(ApplicationId),
+}
+
+/// If the container that is filling a slot fails or is stopped, the next one that waits takes over.
+type Slot = Arc<OnceCell<Arc<Entry>>>;
+
+pub(crate) struct Cache {
+    fetcher: Fetcher,
+    max_bytes: u64,
+    /// Each with the count of uses at its own last use.
+    slots: Mutex<BTreeMap<Key, (u64, Slot)>>,
+    uses: AtomicU64,
+}
+
+impl Cache {
+    pub(crate) fn new(settings: &FetchSettings) -> Result<Self> {
+        let (slots, uses) = Default::default();
+        Ok(Self { fetcher: Fetcher::new(settings)?, max_bytes: settings.cache_bytes, slots, uses })
+    }
+
+    fn slots(&self) -> MutexGuard<'_, BTreeMap<Key, (u64, Slot)>> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// New entries go into the folder `cache`. Dropping the future abandons its fetches.
+    pub(crate) async fn localize(
+        &self,
+        claim: &ContainerClaim,
+        resources: &BTreeMap<String, LocalResource>,
+        cache: &Path,
+    ) -> Result<Localized> {
+        let names = link_names(resources.keys())?;
+        let one = |(name, resource): (PathBuf, LocalResource)| async move {
+            let context = || format!("Cannot localise {name:?} from {}", shown(&fetch::spelt(&resource.url)));
+            let entry = self.entry(claim, &resource, cache).await.with_context(context)?;
+            anyhow::Ok((name, entry))
+        };
+        let fetches: Vec<_> = names.into_iter().zip(resources.values().cloned()).map(one).collect();
+        stream::iter(fetches).buffer_unordered(FETCHES_PER_CONTAINER).try_collect().await
+    }
+
+    async fn entry(
+        &self,
+        claim: &ContainerClaim,
+        resource: &LocalResource,
+        cache: &Path,
+    ) -> Result<Arc<Entry>> {
+        let scope = match resource.visibility {
+            // Without a timestamp nothing says when the source has changed.
+            Visibility::Public if resource.modified > 0 => Scope::Everyone,
+            Visibility::Private if resource.modified > 0 => Scope::User(claim.user.clone()),
+            _ => Scope::Application(claim.container.id.application()),
+        };
+        let LocalResource { url, modified, kind, pattern, .. } = resource.clone();
+        let count = self.uses.fetch_add(1, Ordering::Relaxed);
+        let slot = {
+            let mut slots = self.slots();
+            let (last_use, slot) = slots.entry(Key { scope, url, modified, kind, pattern }).or_default();
+            *last_use = count;
+            slot.clone()
+        };
+        let folder = cache.join(format!("{}-{count}", wall_clock()));
+        let is_new = !slot.initialized();
+        let entry = slot.get_or_try_init(|| self.fetcher.fetch(resource.clone(), folder)).await?.clone();
+        if is_new {
+            self.trim();
+        }
+        Ok(entry)
+    }
+
+    /// Drops entries that no container holds, the least recently used first, until the cache is within bounds.
+    pub(crate) fn trim(&self) {
+        let mut slots = self.slots();
+        slots.retain(|_, (_, slot)| slot.initialized() || Arc::strong_count(slot) > 1);
+        let mut bytes: u64 = slots.values().filter_map(|(_, slot)| slot.get()).map(|entry| entry.bytes).sum();
+        while bytes > self.max_bytes || slots.len() > MAX_ENTRIES {
+            let unheld = slots.iter().filter_map(|(key, (last_use, slot))| {
+                let entry = slot.get().filter(|entry| Arc::strong_count(entry) == 1)?;
+                Some((*last_use, entry.bytes, key))
+            });
+            let Some((_, freed, key)) = unheld.min() else { return };
+            let key = key.clone();
+            slots.remove(&key);
+            bytes -= freed;
+        }
+    }
+
+    pub(crate) fn forget(&self, application: ApplicationId) {
+        self.slots().retain(|key, _| key.scope != Scope::Application(application));
+    }
+}
+
+/// What an earlier agent left in the caches. Whatever the caller does not keep is removed.
+pub(crate) fn leftovers(caches: impl Iterator<Item = PathBuf>) -> BTreeMap<PathBuf, Arc<Entry>> {
+    let entry =
+        |folder: PathBuf| (folder.clone(), Arc::new(Entry { target: folder.clone(), folder, bytes: 0 }));
+    caches.flat_map(|cache| entries(&cache)).map(entry).collect()
+}
+
+/// `name` without its `.` parts, if it stays below the folder that it is joined to.
+fn enclosed(name: &Path) -> Option<PathBuf> {
+    let parts = name.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}
+
+fn link_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<Vec<PathBuf>> {
+    let check = |name: &String| {
+        let path =
+            enclosed(Path::new(name)).filter(|path| path.file_name().is_some() && !name.contains('\0'));
+        path.ok_or_else(|| anyhow!("The resource name `{}` would leave the work folder", shown(name)))
+    };
+    let paths = names.map(check).collect::<Result<Vec<_>>>()?;
+    let all: BTreeSet<&Path> = paths.iter().map(PathBuf::as_path).collect();
+    // The outer name is a link into the cache, which other containers share.
+    if let Some(inner) = paths.iter().find(|path| path.ancestors().skip(1).any(|outer| all.contains(outer))) {
+        bail!("The resource name {inner:?} lies inside another resource, and so would leave the work folder");
+    }
+    Ok(paths)
+}

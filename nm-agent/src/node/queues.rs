@@ -1,0 +1,169 @@
+//! The two queues in which containers wait for room, and who gives way to whom.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
+use protocol::records::{Container, ContainerId, ExecutionType, ExitStatus, Resources};
+
+use super::{Effect, Ending, Live, Node, QueuePolicy, Record, Stage, Step};
+
+// Clients match on these phrases.
+const QUEUE_FULL: &str = "Opportunistic container queue is full";
+const KILLED: &str = "Container Killed to make room for Guaranteed Container";
+pub(super) const PAUSED: &str = "Container Paused to make room for Guaranteed Container";
+const DEQUEUED: &str = "Container De-queued to meet NM queuing limits";
+
+impl Live {
+    fn size(&self) -> &Resources {
+        &self.claim.container.size
+    }
+
+    fn has_room(&self) -> bool {
+        matches!(self.stage, Stage::Running(_))
+    }
+
+    fn is_opportunistic(&self) -> bool {
+        self.claim.container.execution == Opportunistic
+    }
+}
+
+fn total<'a>(containers: impl Iterator<Item = &'a Live>) -> Resources {
+    containers.fold(Resources::ZERO, |sum, live| sum.plus(live.size()))
+}
+
+impl Node {
+    pub(super) fn queue_of(&mut self, execution: ExecutionType) -> &mut VecDeque<ContainerId> {
+        match execution {
+            Guaranteed => &mut self.guaranteed,
+            Opportunistic => &mut self.opportunistic,
+        }
+    }
+
+    /// Says whether it was queued.
+    pub(super) fn dequeue(&mut self, id: ContainerId) -> bool {
+        [&mut self.guaranteed, &mut self.opportunistic].into_iter().any(|queue| {
+            queue.iter().position(|&queued| queued == id).and_then(|at| queue.remove(at)).is_some()
+        })
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Live> {
+        self.ledger.live.values().filter(|live| live.has_room())
+    }
+
+    fn members<'a>(&'a self, queue: &'a VecDeque<ContainerId>) -> impl Iterator<Item = &'a Live> {
+        queue.iter().filter_map(|id| self.ledger.live.get(id))
+    }
+
+    /// A container joins a queue only once it has its files, so that a slow fetch holds up no other.
+    pub(crate) fn localized(&mut self, id: ContainerId, step: &mut Step) {
+        let Some(live) = self.ledger.live.get(&id) else { return };
+        if live.is_opportunistic() && !self.admits(live.size()) {
+            return self.finish(id, Ending::new(ExitStatus::EVICTED, QUEUE_FULL), None, step);
+        }
+        self.queue_of(live.claim.container.execution).push_back(id);
+        self.schedule(step);
+    }
+
+    fn admits(&self, size: &Resources) -> bool {
+        match self.policy.queue {
+            QueuePolicy::ByLength(limit) => self.opportunistic.len() < limit as usize,
+            QueuePolicy::ByResources => {
+                let queued = self.members(&self.guaranteed).chain(self.members(&self.opportunistic));
+                total(self.running().chain(queued)).plus(size).fits_in(&self.policy.capacity)
+            }
+        }
+    }
+
+    /// Takes on a container's next version.
+    pub(super) fn change(&mut self, container: Container, step: &mut Step) {
+        let Some(live) = self.ledger.live.get(&container.id) else { return };
+        let (id, execution) = (container.id, container.execution);
+        let has_grown = live.has_room() && !container.size.fits_in(live.size());
+        if execution != live.claim.container.execution && self.dequeue(id) {
+            self.queue_of(execution).push_back(id);
+        }
+        self.record(Record::Updated(container), step);
+        step.effects.push(Effect::Steer(id));
+        if has_grown {
+            self.make_room(step);
+        }
+        self.schedule(step);
+    }
+
+    pub(super) fn schedule(&mut self, step: &mut Step) {
+        self.start_guaranteed(step);
+        if !self.guaranteed.is_empty() {
+            self.make_room(step);
+            self.start_guaranteed(step);
+        }
+        while self.guaranteed.is_empty() && self.next_fits(&self.opportunistic) {
+            self.start_next(Opportunistic, step);
+        }
+    }
+
+    fn start_guaranteed(&mut self, step: &mut Step) {
+        while !self.guaranteed.is_empty() && (self.next_fits(&self.guaranteed) || !self.can_room_appear()) {
+            self.start_next(Guaranteed, step);
+        }
+    }
+
+    fn next_fits(&self, queue: &VecDeque<ContainerId>) -> bool {
+        let next = self.members(queue).next();
+        next.is_some_and(|next| total(self.running()).plus(next.size()).fits_in(&self.policy.capacity))
+    }
+
+    /// Whether the next guaranteed container, which does not fit, has a reason to wait.
+    ///
+    /// An RM that counts only memory grants more vcores than the node has, and waiting for those could last for
+    /// ever. A node that takes no opportunistic work trusts the RM on memory too.
+    fn can_room_appear(&self) -> bool {
+        let next = self.members(&self.guaranteed).take(1);
+        let lacks_memory = total(self.running().chain(next)).memory_mb > self.policy.capacity.memory_mb;
+        self.running().any(|live| live.stop.is_some() || live.is_opportunistic())
+            || (lacks_memory && self.policy.queue != QueuePolicy::ByLength(0))
+    }
+
+    fn start_next(&mut self, execution: ExecutionType, step: &mut Step) {
+        let Some(id) = self.queue_of(execution).pop_front() else { return };
+        let is_paused = self.ledger.live.get(&id).is_some_and(|live| live.stage == Stage::Paused);
+        self.record(Record::GivenRoom(id), step);
+        step.effects.push(if is_paused { Effect::Steer(id) } else { Effect::Launch(id) });
+    }
+
+    /// Evicts opportunistic containers, the newest first, until all guaranteed work would fit.
+    fn make_room(&mut self, step: &mut Step) {
+        let staying = || self.running().filter(|live| live.stop.is_none());
+        let mut needed = total(staying().chain(self.members(&self.guaranteed)));
+        let newest_first = |live: &Live| match live.stage {
+            Stage::Running(since) if live.is_opportunistic() => {
+                Some((Reverse(since), live.claim.container.id, live.size().clone()))
+            }
+            _ => None,
+        };
+        let mut candidates: Vec<_> = staying().filter_map(newest_first).collect();
+        candidates.sort();
+        for (_, id, size) in candidates {
+            if needed.fits_in(&self.policy.capacity) {
+                break;
+            }
+            needed -= &size;
+            if self.policy.pauses {
+                self.record(Record::Paused(id), step);
+                self.opportunistic.push_back(id);
+                step.effects.push(Effect::Steer(id));
+            } else {
+                self.condemn(id, Ending::new(ExitStatus::EVICTED, KILLED), step);
+            }
+        }
+    }
+
+    pub(super) fn limit_queue(&mut self, limit: usize, step: &mut Step) {
+        let waiting = self.members(&self.opportunistic).filter(|live| live.stage == Stage::Waiting);
+        let excess: Vec<ContainerId> = waiting.skip(limit).map(|live| live.claim.container.id).collect();
+        for id in excess {
+            self.condemn(id, Ending::new(ExitStatus::EVICTED, DEQUEUED), step);
+        }
+        self.schedule(step);
+    }
+}

@@ -1,0 +1,76 @@
+//! What the node tells the RM and application masters.
+
+use protocol::link::{Health, Heartbeat, HeldContainer};
+use protocol::records::{
+    Completion, Container, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, ExitStatus,
+    MemoryUse, Refusal, Utilization,
+};
+
+use super::queues::PAUSED;
+use super::{Live, Node, Stage};
+
+impl Node {
+    /// The news after a revision of the ledger. After 0, that is everything.
+    pub(crate) fn heartbeat(&self, after: u64, health: Health, with_utilization: bool) -> Heartbeat {
+        let held = |live: &Live| {
+            let Container { id, version, ref size, execution, .. } = live.claim.container;
+            HeldContainer { id, version, size: size.clone(), execution }
+        };
+        let completed = self.ledger.unacknowledged.values().filter(|(revision, _)| *revision > after);
+        let utilization = self
+            .gauges
+            .iter()
+            .map(|(&id, gauge)| (id, Utilization { memory_mb: gauge.memory.present_mb, cores: gauge.cores }));
+        Heartbeat {
+            containers: self.ledger.live.values().filter(|live| live.changed > after).map(held).collect(),
+            completed: completed.map(|(_, completion)| completion.clone()).collect(),
+            health,
+            queued: self.opportunistic.len() as u32,
+            utilization: with_utilization.then(|| utilization.collect()),
+        }
+    }
+
+    pub(crate) fn status(&self, id: ContainerId) -> Result<ContainerStatus, Refusal> {
+        let ended =
+            || self.ledger.recent.iter().rfind(|(_, completion)| completion.id == id).map(final_status);
+        let live = self.ledger.live.get(&id).map(|live| self.live_status(live));
+        live.or_else(ended).ok_or_else(|| self.not_here(id))
+    }
+
+    fn live_status(&self, live: &Live) -> ContainerStatus {
+        let Container { id, ref size, execution, .. } = live.claim.container;
+        let unmeasured = MemoryUse { limit_mb: size.memory_mb, ..MemoryUse::default() };
+        let measured = self.gauges.get(&id).map(|gauge| gauge.memory);
+        let memory = measured.or(live.launch.is_none().then_some(unmeasured));
+        let (phase, diagnostics) = match (&live.stop, live.stage, memory) {
+            (Some(ending), ..) => (ContainerPhase::Completing, ending.diagnostics.to_string()),
+            (None, Stage::Paused, _) => (ContainerPhase::Paused, PAUSED.to_owned()),
+            (None, _, None) => (ContainerPhase::Scheduled, String::new()),
+            (None, _, Some(memory)) => (ContainerPhase::Running, memory_note(memory, size.memory_mb)),
+        };
+        let (exit, size) = (ExitStatus::INVALID, size.clone());
+        ContainerStatus { id, phase, exit, diagnostics, size, execution, memory }
+    }
+}
+
+fn memory_note(MemoryUse { present_mb, limit_mb, held_at_limit, .. }: MemoryUse, size_mb: i64) -> String {
+    if held_at_limit {
+        format!("Held at its limit of {limit_mb} MiB until it is given more memory")
+    } else if present_mb > size_mb && limit_mb > size_mb {
+        format!("Uses {present_mb} MiB, and must give memory back to fit its new size of {size_mb} MiB")
+    } else {
+        String::new()
+    }
+}
+
+fn final_status((claim, completion): &(ContainerClaim, Completion)) -> ContainerStatus {
+    ContainerStatus {
+        id: completion.id,
+        phase: ContainerPhase::Done,
+        exit: completion.exit,
+        diagnostics: completion.diagnostics.to_string(),
+        size: claim.container.size.clone(),
+        execution: claim.container.execution,
+        memory: None,
+    }
+}

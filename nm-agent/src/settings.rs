@@ -1,0 +1,265 @@
+//! Every configuration key that the agent reads.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use protocol::config::{self, ConfigError, Configuration, Manager};
+use protocol::records::{Attributes, Resources};
+use protocol::rpc::Protection;
+
+use crate::enforce::{self, Mode};
+use crate::folders::Folders;
+use crate::health::{DiskLimits, Script};
+use crate::node::{Policy, QueuePolicy};
+
+pub(crate) const ADDRESS: &str = "yarn.nodemanager.address";
+pub(crate) const WEB_ADDRESS: &str = "yarn.nodemanager.webapp.address";
+pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
+pub(crate) const LOG_LIMIT: &str = "yarn.nodemanager.container-log-monitor.dir-size-limit-bytes";
+pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
+pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
+pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
+
+const PASSED_VARIABLES: &str = "JAVA_HOME,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,HADOOP_CONF_DIR,\
+    CLASSPATH_PREPEND_DISTCACHE,HADOOP_YARN_HOME,HADOOP_HOME,PATH,LANG,TZ";
+/// No timer runs faster, whatever is configured.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+type Read<T> = Result<T, ConfigError>;
+
+pub(crate) struct Settings {
+    pub(crate) managers: Vec<Manager>,
+    pub(crate) address: String,
+    pub(crate) web_address: String,
+    pub(crate) protection: Vec<Protection>,
+    pub(crate) rack: String,
+    pub(crate) attributes: Attributes,
+    pub(crate) folders: Folders,
+    pub(crate) policy: Policy,
+    pub(crate) enforcement: Mode,
+    pub(crate) cgroup_parent: Option<PathBuf>,
+    pub(crate) containers: ContainerSettings,
+    pub(crate) fetching: FetchSettings,
+    /// What every container inherits.
+    pub(crate) environment: Vec<(String, OsString)>,
+    pub(crate) scripts: Vec<Script>,
+    pub(crate) disks: Option<DiskLimits>,
+    pub(crate) log_retention: Duration,
+    /// Something will start the agent again, so a request to stop leaves the containers running.
+    pub(crate) is_supervised: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ContainerSettings {
+    /// Between SIGTERM and SIGKILL.
+    pub(crate) kill_delay: Duration,
+    pub(crate) sample_interval: Duration,
+    /// How long a container has to fit into a smaller size.
+    pub(crate) shrink_grace: Duration,
+    pub(crate) max_processes: u32,
+    pub(crate) max_log_bytes: u64,
+    /// The real cores in one vcore, if CPU has a hard quota.
+    pub(crate) cores_per_vcore: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FetchSettings {
+    /// How long a source may send nothing.
+    pub(crate) timeout: Duration,
+    pub(crate) max_resource_bytes: u64,
+    pub(crate) cache_bytes: u64,
+    /// PEM certificates, trusted in place of the public authorities.
+    pub(crate) authorities: Option<String>,
+}
+
+impl Settings {
+    pub(crate) fn read(conf: &Configuration) -> Read<Self> {
+        let host = conf.text("yarn.nodemanager.hostname")?.unwrap_or_else(|| "127.0.0.1".to_owned());
+        let protection = Protection::parse_list(&conf.text("hadoop.rpc.protection")?.unwrap_or_default());
+        let policy = policy(conf)?;
+        let modes = [("auto", Mode::Best), ("cgroups", Mode::Cgroups), ("watch", Mode::Watch)];
+        Ok(Self {
+            managers: config::managers(conf)?,
+            address: conf.text(ADDRESS)?.unwrap_or_else(|| format!("{host}:0")),
+            web_address: conf.text(WEB_ADDRESS)?.unwrap_or_else(|| format!("{host}:8042")),
+            protection: protection
+                .map_err(|_| conf.invalid("hadoop.rpc.protection", "authentication, integrity or privacy"))?,
+            rack: conf.text("heddle.nm.rack")?.unwrap_or_else(|| "/default-rack".to_owned()),
+            attributes: config::node_attributes(conf)?,
+            folders: folders(conf)?,
+            enforcement: choice(conf, ENFORCEMENT, &modes)?,
+            cgroup_parent: conf.text("heddle.nm.cgroup.parent")?.map(PathBuf::from),
+            containers: containers(conf, &policy.capacity)?,
+            policy,
+            fetching: fetching(conf)?,
+            environment: environment(conf)?,
+            scripts: scripts(conf)?,
+            disks: disks(conf)?,
+            log_retention: Duration::from_secs(conf.number("yarn.nodemanager.log.retain-seconds", 10_800)?),
+            is_supervised: conf.flag("yarn.nodemanager.recovery.supervised", false)?,
+        })
+    }
+}
+
+/// The first option is the default.
+fn choice<T: Copy>(conf: &Configuration, key: &str, options: &[(&str, T)]) -> Read<T> {
+    let text = conf.text(key)?;
+    let found = options.iter().find(|(name, _)| text.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name)));
+    let names: Vec<&str> = options.iter().map(|(name, _)| *name).collect();
+    found.map(|(_, value)| *value).ok_or_else(|| conf.invalid(key, &format!("one of {}", names.join(", "))))
+}
+
+fn interval(conf: &Configuration, key: &str, default_ms: u64) -> Read<Duration> {
+    Ok(conf.millis(key, default_ms)?.max(SHORTEST_INTERVAL))
+}
+
+fn mebibytes(conf: &Configuration, key: &str, default_mb: u64) -> Read<u64> {
+    Ok(conf.number(key, default_mb)?.saturating_mul(1 << 20))
+}
+
+fn folders(conf: &Configuration) -> Read<Folders> {
+    let user = env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
+    let base = conf.text("hadoop.tmp.dir")?.unwrap_or_else(|| format!("/tmp/hadoop-{user}"));
+    let list = |key: &str, default: &str| {
+        let mut names = conf.list(key)?;
+        if names.is_empty() {
+            names.push(format!("{base}/{default}"));
+        }
+        let absolute = |name: &String| {
+            let path = std::path::absolute(name.strip_prefix("file://").unwrap_or(name)).ok();
+            path.filter(|path| path.to_str().is_some()).ok_or_else(|| conf.invalid(key, "absolute paths"))
+        };
+        names.iter().map(absolute).collect::<Read<Vec<PathBuf>>>()
+    };
+    Ok(Folders {
+        state: list("yarn.nodemanager.recovery.dir", "yarn-nm-recovery")?.swap_remove(0),
+        local: list("yarn.nodemanager.local-dirs", "nm-local-dir")?,
+        logs: list("yarn.nodemanager.log-dirs", "userlogs")?,
+    })
+}
+
+fn policy(conf: &Configuration) -> Read<Policy> {
+    let length: i32 = conf.number("yarn.nodemanager.opportunistic-containers-max-queue-length", 0)?;
+    let policies = [
+        ("BY_QUEUE_LEN", QueuePolicy::ByLength(length.try_into().unwrap_or(0))),
+        ("BY_RESOURCES", QueuePolicy::ByResources),
+    ];
+    let expiry = "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms";
+    Ok(Policy {
+        capacity: capacity(conf)?,
+        queue: choice(conf, "yarn.nodemanager.opportunistic-containers-queue-policy", &policies)?,
+        pauses: conf.flag("yarn.nodemanager.opportunistic-containers-use-pause-for-preemption", false)?,
+        token_lifetime_ms: conf.number(expiry, 600_000)?,
+    })
+}
+
+fn cores() -> f64 {
+    // This heeds the affinity mask and a cgroup's quota.
+    thread::available_parallelism().map_or(1, usize::from) as f64
+}
+
+fn capacity(conf: &Configuration) -> Read<Resources> {
+    const DETECT: &str = "yarn.nodemanager.resource.detect-hardware-capabilities";
+    let amount = |key: &str, usual: i64, detected: i64| match conf.number(key, -1)? {
+        -1 if conf.flag(DETECT, conf.contains(key))? => Ok(detected.max(1)),
+        -1 => Ok(usual),
+        given @ 1..=0x7fff_ffff => Ok(given),
+        _ => Err(conf.invalid(key, "a number from 1 to 2147483647, or -1 to detect it")),
+    };
+    let machine_mb = enforce::available_memory_mb();
+    let reserved_mb = conf.number("yarn.nodemanager.resource.system-reserved-memory-mb", -1)?;
+    let spare_mb = machine_mb - if reserved_mb < 0 { machine_mb / 5 } else { reserved_mb };
+    let vcores = cores() * conf.number("yarn.nodemanager.resource.pcores-vcores-multiplier", 1.0)?;
+    let mut capacity = Resources::new(
+        amount("yarn.nodemanager.resource.memory-mb", 8192, spare_mb)?,
+        amount("yarn.nodemanager.resource.cpu-vcores", 8, vcores as i64)?,
+    );
+    for declared in config::resource_types(conf)?.custom {
+        let key = format!("yarn.nodemanager.resource-type.{}", declared.name);
+        let Some(text) = conf.text(&key)? else { continue };
+        let amount = config::amount(&text, declared.unit);
+        let amount = amount.ok_or_else(|| conf.invalid(&key, "an amount such as 4 or 16G"))?;
+        capacity = capacity.with(declared.name, amount, declared.unit);
+    }
+    Ok(capacity)
+}
+
+fn containers(conf: &Configuration, capacity: &Resources) -> Read<ContainerSettings> {
+    let strict =
+        conf.flag("yarn.nodemanager.linux-container-executor.cgroups.strict-resource-usage", false)?;
+    let percent: u8 = conf.number("yarn.nodemanager.resource.percentage-physical-cpu-limit", 100)?;
+    let usable_cores = cores() * f64::from(percent.clamp(1, 100)) / 100.0;
+    Ok(ContainerSettings {
+        kill_delay: conf.millis("yarn.nodemanager.sleep-delay-before-sigkill.ms", 250)?,
+        sample_interval: interval(conf, "yarn.nodemanager.container-monitor.interval-ms", 1000)?,
+        shrink_grace: conf.millis("heddle.nm.container.shrink-grace-ms", 60_000)?,
+        max_processes: conf.number::<u32>(MAX_PROCESSES, 8192)?.clamp(1, 1 << 22),
+        max_log_bytes: conf.number(LOG_LIMIT, 1_000_000_000)?,
+        cores_per_vcore: strict.then(|| usable_cores / capacity.vcores as f64),
+    })
+}
+
+fn fetching(conf: &Configuration) -> Read<FetchSettings> {
+    Ok(FetchSettings {
+        timeout: interval(conf, FETCH_TIMEOUT, 60_000)?,
+        max_resource_bytes: mebibytes(conf, MAX_RESOURCE, 32_768)?,
+        cache_bytes: mebibytes(conf, "yarn.nodemanager.localizer.cache.target-size-mb", 10_240)?,
+        authorities: conf.file_named_by("heddle.nm.localization.ca-file")?.map(|(text, _)| text),
+    })
+}
+
+fn environment(conf: &Configuration) -> Read<Vec<(String, OsString)>> {
+    const ADMIN: &str = "yarn.nodemanager.admin-env";
+    let passed = conf.text("yarn.nodemanager.env-whitelist")?.unwrap_or_else(|| PASSED_VARIABLES.to_owned());
+    let mut variables = vec![
+        ("PATH".to_owned(), "/usr/local/bin:/usr/bin:/bin".into()),
+        ("MALLOC_ARENA_MAX".to_owned(), "4".into()),
+    ];
+    let inherited = |name: &str| Some((name.to_owned(), env::var_os(name)?));
+    variables.extend(config::split_list(&passed).chain(["HOME"]).filter_map(inherited));
+    variables
+        .extend(conf.text("yarn.nodemanager.user-home-dir")?.map(|home| ("HOME".to_owned(), home.into())));
+    for entry in conf.list(ADMIN)? {
+        let (name, value) = entry.split_once('=').ok_or_else(|| conf.invalid(ADMIN, "NAME=VALUE,..."))?;
+        // `NAME=$NAME` is the usual way to pass one of the agent's own variables on.
+        let value = value.strip_prefix('$').map_or(Some(value.into()), env::var_os);
+        variables.extend(value.map(|value| (name.to_owned(), value)));
+    }
+    Ok(variables)
+}
+
+fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
+    const PREFIX: &str = "yarn.nodemanager.health-checker";
+    let names = conf.text(&format!("{PREFIX}.scripts"))?.unwrap_or_else(|| "script".to_owned());
+    let mut scripts = Vec::new();
+    for name in config::split_list(&names) {
+        let key = format!("{PREFIX}.{name}.path");
+        let Some(path) = conf.text(&key)? else { continue };
+        if !fs::metadata(Path::new(&path)).is_ok_and(|file| file.is_file()) {
+            return Err(conf.invalid(&key, "the path of a program"));
+        }
+        let time = |suffix: &str, default_ms| {
+            let own = format!("{PREFIX}.{name}.{suffix}");
+            interval(conf, &if conf.contains(&own) { own } else { format!("{PREFIX}.{suffix}") }, default_ms)
+        };
+        scripts.push(Script {
+            path,
+            arguments: conf.list(&format!("{PREFIX}.{name}.opts"))?,
+            interval: time("interval-ms", 600_000)?,
+            timeout: time("timeout-ms", 1_200_000)?,
+        });
+    }
+    Ok(scripts)
+}
+
+fn disks(conf: &Configuration) -> Read<Option<DiskLimits>> {
+    let key = |suffix: &str| format!("yarn.nodemanager.disk-health-checker.{suffix}");
+    let limits = DiskLimits {
+        interval: interval(conf, &key("interval-ms"), 10_000)?,
+        max_used_percent: conf.number(&key("max-disk-utilization-per-disk-percentage"), 90.0)?,
+        min_free_mb: conf.number(&key("min-free-space-per-disk-mb"), 0)?,
+    };
+    Ok(conf.flag(&key("enable"), true)?.then_some(limits))
+}

@@ -1,0 +1,170 @@
+//! Puts an agent together, and takes it apart.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, panic, process};
+
+use anyhow::{Context, Result, bail};
+use protocol::config::Configuration;
+use protocol::daemon::{listen, stop_requested};
+use protocol::link::NodeProfile;
+use protocol::records::NodeId;
+use protocol::rpc::{self, ServerOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::agent::Agent;
+use crate::enforce::Enforcement;
+use crate::journal::Journal;
+use crate::launch::Launcher;
+use crate::link::{Link, Standing};
+use crate::node::{Ledger, Node, QueuePolicy};
+use crate::service::Service;
+use crate::settings::{ADDRESS, Settings, WEB_ADDRESS};
+use crate::{Arguments, health, web};
+
+/// How long containers have to die, beyond the configured delay before SIGKILL.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+/// Each running container takes three descriptors.
+const OPEN_FILES: u64 = 65_536;
+const MAX_BLOCKING_THREADS: usize = 64;
+
+pub(crate) fn run(arguments: Arguments) -> Result<()> {
+    let from_environment = || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(env::var_os);
+    let dir = arguments.conf.or_else(|| from_environment().map(PathBuf::from));
+    let dir = dir.context("no configuration folder is named; give --conf DIR")?;
+    let mut conf = Configuration::load_dir(&dir)?;
+    arguments.set.iter().for_each(|(key, value)| conf.set(key, value));
+    let settings = Settings::read(&conf)?;
+    let _locks = settings.folders.lock()?;
+    let mut ledger = Journal::read(&settings.folders.journal())?;
+    let listener = listen_as_before(&settings.address, ledger.port)?;
+    let web_listener = listen(WEB_ADDRESS, &settings.web_address)?;
+    ledger.port = listener.local_addr()?.port();
+
+    exit_on_panic();
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(OPEN_FILES.min(maximum.unwrap_or(u64::MAX))));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
+    let result = runtime.block_on(serve(settings, &dir, ledger, listener, web_listener));
+    // Dropping the tasks would remove the cache entries of containers that are left running.
+    std::mem::forget(runtime);
+    result
+}
+
+/// The port is part of the node's name, so "any port" means the same one as last time.
+fn listen_as_before(address: &str, last_port: u16) -> Result<TcpListener> {
+    let again =
+        address.strip_suffix(":0").and_then(|host| listen(ADDRESS, &format!("{host}:{last_port}")).ok());
+    Ok(again.map_or_else(|| listen(ADDRESS, address), Ok)?)
+}
+
+/// Containers survive the agent, so a fresh start is safer than going on without one of its tasks.
+fn exit_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        // A fetch's thread reads other people's archives, and its failure fails only the container.
+        if std::thread::current().name() != Some("fetch") {
+            process::abort();
+        }
+    }));
+}
+
+fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
+}
+
+async fn serve(
+    settings: Settings,
+    conf: &Path,
+    ledger: Ledger,
+    listener: TcpListener,
+    web_listener: TcpListener,
+) -> Result<()> {
+    let stop = stop_requested()?;
+    let id = NodeId::new(host_of(&settings.address), ledger.port);
+    let web_port = web_listener.local_addr()?.port();
+    let group_name = format!("heddle-{}", listener.local_addr()?).replace(':', "-");
+    let Enforcement { group, description } =
+        Enforcement::choose(settings.enforcement, settings.cgroup_parent.as_deref(), &group_name)?;
+    let profile = NodeProfile {
+        web: format!("{}:{web_port}", host_of(&settings.web_address)).into(),
+        rack: settings.rack.clone(),
+        capacity: settings.policy.capacity.clone(),
+        queue_limit: match settings.policy.queue {
+            QueuePolicy::ByLength(length) => length,
+            QueuePolicy::ByResources => settings.policy.capacity.vcores as u32,
+        },
+        pid: process::id(),
+        enforcement: description,
+        attributes: settings.attributes.clone(),
+    };
+    tracing::info!(
+        "node {id} offers {}, and has {} containers from before",
+        profile.capacity,
+        ledger.live.len()
+    );
+    tracing::info!("limits are enforced by {}", profile.enforcement);
+
+    let launcher = Launcher::new(&settings.environment, conf, &id, web_port)?;
+    let options = ServerOptions {
+        protection: settings.protection.clone(),
+        allow_simple: false,
+        ..ServerOptions::default()
+    };
+    let agent = Agent::start(id, settings, launcher, group, ledger)?;
+    let mut duties = JoinSet::new();
+    duties.spawn(rpc::serve(
+        tokio::net::TcpListener::from_std(listener)?,
+        Arc::new(Service(agent.clone())),
+        options,
+    ));
+    duties.spawn(agent.clone().keep_house());
+    if let Some(limits) = agent.settings.disks {
+        duties.spawn(health::watch_disks(agent.clone(), limits));
+    }
+    for (index, script) in agent.settings.scripts.iter().enumerate() {
+        duties.spawn(health::watch_script(agent.clone(), index, script.clone()));
+    }
+    tokio::spawn(web::serve(agent.clone(), web_listener)?);
+    let (standing, mut watcher) = watch::channel(Standing::Searching);
+    let link = tokio::spawn(Link::new(agent.clone(), profile, standing.clone()).run());
+
+    let dismissal = tokio::select! {
+        () = stop => None,
+        Ok(now) = watcher.wait_for(|standing| matches!(standing, Standing::Dismissed(_))) => Some(now.clone()),
+    };
+    if dismissal.is_some() || !agent.settings.is_supervised {
+        stop_containers(&agent).await;
+        if standing.send_replace(Standing::Leaving) == Standing::Connected {
+            let _ = timeout(GOODBYE_PATIENCE, link).await;
+        }
+    }
+    duties.shutdown().await;
+    agent.settle(true).await;
+    if let Some(Standing::Dismissed(reason)) = dismissal {
+        bail!("the resource manager told this node to shut down: {reason}");
+    }
+    Ok(())
+}
+
+async fn stop_containers(agent: &Arc<Agent>) {
+    tracing::info!("stopping {} containers, and leaving", agent.inspect(|node| node.ledger().live.len()));
+    agent.decide(Node::leave);
+    let all_gone = async {
+        while !agent.is_idle() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    if timeout(agent.settings.containers.kill_delay + STOP_PATIENCE, all_gone).await.is_err() {
+        tracing::warn!("some containers have not died; the next agent will find them");
+    }
+}

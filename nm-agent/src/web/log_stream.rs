@@ -1,0 +1,78 @@
+//! `GET /api/v1/apps/{application}/logs`, as [`protocol::calls::LogFrame`] describes it.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use actix_web::{HttpResponse, web};
+use bytes::Bytes;
+use protocol::calls::{LOG_STREAM_TYPE, LogFrame};
+use protocol::records::ApplicationId;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::agent::Agent;
+use crate::logs::{Follower, Progress, Selection};
+
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+const OUTPUT_POLL: Duration = Duration::from_millis(100);
+/// Lets the ends of many short containers share a round.
+const ROUND_PAUSE: Duration = Duration::from_millis(10);
+
+pub(super) async fn get(
+    agent: web::Data<Agent>,
+    id: web::Path<String>,
+    selection: web::Query<Selection>,
+) -> HttpResponse {
+    let id: ApplicationId = match id.parse() {
+        Ok(id) => id,
+        Err(error) => {
+            return HttpResponse::BadRequest()
+                .content_type("text/plain; charset=utf-8")
+                .body(format!("{error}\n"));
+        }
+    };
+    let follower = Follower::new(agent.settings.folders.application_logs(id), *selection);
+    let stream = Stream { changes: agent.changes(), agent, id, follower, progress: Progress::More };
+    HttpResponse::Ok()
+        .content_type(LOG_STREAM_TYPE)
+        .streaming(futures_util::stream::unfold(stream, Stream::next))
+}
+
+struct Stream {
+    agent: web::Data<Agent>,
+    id: ApplicationId,
+    changes: watch::Receiver<()>,
+    follower: Follower,
+    progress: Progress,
+}
+
+impl Stream {
+    async fn next(mut self) -> Option<(Result<Bytes, Infallible>, Self)> {
+        let silent_since = Instant::now();
+        loop {
+            match self.progress {
+                Progress::Done => return None,
+                Progress::More => {}
+                Progress::Waiting { containers_run } => {
+                    sleep(ROUND_PAUSE).await;
+                    let _ = timeout(
+                        if containers_run { OUTPUT_POLL } else { KEEP_ALIVE },
+                        self.changes.changed(),
+                    )
+                    .await;
+                }
+            }
+            let has_ended = self.agent.inspect(|node| node.ledger().finished.contains_key(&self.id));
+            let mut follower = self.follower;
+            let mut batch;
+            ((batch, self.progress), self.follower) =
+                web::block(move || (follower.next_batch(has_ended), follower)).await.ok()?;
+            if batch.is_empty() && silent_since.elapsed() >= KEEP_ALIVE {
+                LogFrame::CaughtUp.append_to(&mut batch);
+            }
+            if !batch.is_empty() {
+                return Some((Ok(batch.into()), self));
+            }
+        }
+    }
+}
