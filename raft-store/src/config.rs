@@ -14,7 +14,8 @@ pub struct Config {
     pub id: MemberId,
     /// The data folder. It is created if absent.
     pub dir: PathBuf,
-    /// The `host:port` of each member's peer socket, this member's included.
+    /// The `host:port` of each member's peer socket, this member's included. Once the cluster is founded,
+    /// the log says who the members are, and this only where.
     pub members: BTreeMap<MemberId, String>,
     pub timing: Timing,
     pub compaction: Compaction,
@@ -67,7 +68,7 @@ impl Config {
         let Timing { heartbeat, election_min, election_max } = self.timing;
         let rising = [Duration::ZERO, heartbeat, election_min, election_max, Duration::from_secs(3600)];
         let problem = if !self.members.contains_key(&self.id) {
-            format!("{:?} is not one of the members ({})", self.id, names(&self.members))
+            format!("{:?} is not one of the members ({})", self.id, names(self.members.keys()))
         } else if !rising.is_sorted_by(|shorter, longer| shorter < longer) {
             format!(
                 "the heartbeat ({heartbeat:?}) and the election timeouts ({election_min:?} and \
@@ -84,6 +85,6 @@ impl Config {
     }
 }
 
-pub(crate) fn names(members: &BTreeMap<MemberId, String>) -> String {
-    members.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+pub(crate) fn names<'a>(ids: impl IntoIterator<Item = &'a MemberId>) -> String {
+    ids.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ")
 }

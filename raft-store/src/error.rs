@@ -32,11 +32,6 @@ pub enum StartError {
          {owner:?}, or give {id:?} a folder of its own"
     )]
     OtherMember { dir: PathBuf, owner: MemberId, id: MemberId },
-    #[error(
-        "the data folder {dir} belongs to a cluster of {stored}, but the configuration lists {configured}. \
-         Nothing was changed. List the same members as before, or use new folders for a new cluster"
-    )]
-    OtherMembers { dir: PathBuf, stored: String, configured: String },
     #[error("cannot use {path}: {cause}; check the path, its permissions and the disk's free space")]
     Disk { path: PathBuf, cause: io::Error },
     #[error("cannot listen for the other members on {address}: {cause}")]
@@ -72,4 +67,22 @@ pub enum HandOverError {
     NotReady(MemberId),
     #[error("this member stepped down, but no other took over in time; check that a majority is running")]
     TimedOut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MembershipError {
+    #[error("this member does not lead; ask the leader")]
+    NotLeader,
+    #[error("the leader cannot remove itself; hand over first")]
+    IsLeader,
+    #[error("{0:?} is not a member")]
+    Unknown(MemberId),
+    #[error("{0:?} is a member already, at {1}; remove it first, or choose another id")]
+    Taken(MemberId, String),
+    #[error("cannot reach {id:?} at {address}: {reason}. Start it first, with an empty data folder")]
+    Unreachable { id: MemberId, address: String, reason: String },
+    #[error("{0:?} has not caught up, and stays a learner; add it again once it runs, or remove it")]
+    Behind(MemberId),
+    #[error("without {0:?}, too few voters would answer to make a majority; bring the others back first")]
+    WouldLoseQuorum(MemberId),
 }

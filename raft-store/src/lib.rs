@@ -4,13 +4,15 @@
 //! [`StateMachine`], and while it leads, hands out a [`Leadership`] through which to propose more.
 //!
 //! openraft counts the votes and replicates the log. Around it, `storage` keeps the data folder,
-//! `peer` talks to the other members, and `election` decides when to vote and how long a lease lasts.
+//! `peer` talks to the other members, `election` decides when to vote and how long a lease lasts, and
+//! `membership` lets members join and leave.
 
 mod blocking;
 mod config;
 mod election;
 mod error;
 mod leadership;
+mod membership;
 mod node;
 mod peer;
 mod records;
@@ -20,7 +22,7 @@ mod storage;
 mod types;
 
 pub use config::{Compaction, Config, MemberId, Timing};
-pub use error::{Deposed, HandOverError, StartError};
+pub use error::{Deposed, HandOverError, MembershipError, StartError};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};
 pub use peer::transport::{Listener, Socket, Tcp, Transport};
 pub use replica::Replica;

@@ -16,10 +16,11 @@ use crate::blocking::off_thread;
 use crate::election::lease::Lease;
 use crate::election::promise::Promise;
 use crate::election::{Voters, campaign, leading};
+use crate::membership::survey::{Floor, Origin, Standing};
 use crate::peer::client::{CallError, Client, Dialer};
 use crate::peer::server;
 use crate::records::{Position, Vote};
-use crate::storage::folder::Checked;
+use crate::storage::folder::{Checked, Identity};
 use crate::storage::log::LogStore;
 use crate::storage::machine::Signals;
 use crate::types::{LogId, Name, Raft, StoredMembership, Types};
@@ -41,6 +42,9 @@ pub(crate) struct Node {
     pub(crate) lease: watch::Sender<Lease>,
     pub(crate) leadership: watch::Sender<Option<Leadership>>,
     pub(crate) view: watch::Sender<View>,
+    pub(crate) floor: Floor,
+    /// Held through a hand-over or a change of members, each of which upsets the other.
+    pub(crate) reshaping: Mutex<()>,
     signals: Arc<Signals>,
     /// The last warning about each member that could not be reached, and when it was given.
     warnings: std::sync::Mutex<BTreeMap<Name, (String, Instant)>>,
@@ -50,13 +54,16 @@ impl Node {
     pub(crate) async fn start(
         config: Config,
         folder: Checked,
+        origin: Origin,
         transport: Arc<dyn Transport>,
     ) -> Result<Arc<Self>, StartError> {
-        let may_have_promised = !folder.is_new && config.members.len() > 1;
-        let promise = Promise::new(config.timing, may_have_promised, Instant::now());
-        let identity = Arc::new(folder.identity.clone());
+        let floor = origin.floor;
+        let has_past = folder.origin.is_some() || floor.term > 0;
+        let identity = Identity { member: config.id.clone(), founders: origin.founders };
+        let identity = Arc::new(identity);
         let dialer = Dialer { transport, identity, configured: Arc::new(config.members) };
-        let (log, machine) = off_thread(move || folder.open()).await?;
+        let identity = dialer.identity.clone();
+        let (log, machine) = off_thread(move || folder.open(&identity, floor)).await?;
         let (name, signals) = (Name::new(&config.id), machine.signals.clone());
         let failed = |error: Fatal<Types>| StartError::Raft(error.to_string());
         let settings = Arc::new(settings(config.compaction));
@@ -65,6 +72,9 @@ impl Node {
             .map_err(failed)?;
         // Once openraft answers, its metrics hold the stored term and members.
         raft.is_initialized().await.map_err(failed)?;
+        let has_peers = raft.server_metrics().borrow_watched().membership_config.nodes().count() > 1;
+        let mut promise = Promise::new(config.timing, has_past && has_peers, Instant::now());
+        promise.learn_term(floor.term);
         let node = Self {
             name,
             timing: config.timing,
@@ -74,6 +84,8 @@ impl Node {
             lease: watch::Sender::new(Lease::none(config.timing, Instant::now())),
             leadership: watch::Sender::new(None),
             view: watch::Sender::default(),
+            floor,
+            reshaping: Mutex::new(()),
             signals,
             warnings: std::sync::Mutex::default(),
         };
@@ -202,6 +214,39 @@ impl Node {
 
     pub(crate) fn last_position(&self) -> Option<Position> {
         self.raft.data_metrics().borrow_watched().last_log.map(Into::into)
+    }
+
+    /// Whether this member has made up for whatever it forgot, and so may vote for itself.
+    pub(crate) fn is_above_floor(&self) -> bool {
+        self.term() >= self.floor.term && self.last_position() >= self.floor.last
+    }
+
+    pub(crate) async fn standing(&self) -> Result<Standing, Fatal<Types>> {
+        // From openraft's own state, since its metrics may be behind.
+        let reached = self.raft.with_raft_state(|state| Floor {
+            term: Vote::from(state.vote_ref()).term,
+            last: state.log_ids.last().copied().map(Into::into),
+        });
+        let floor = reached.await?.max(self.floor);
+        let View { role, members, .. } = self.view.borrow().clone();
+        Ok(Standing {
+            founders: self.dialer.identity.founders.clone(),
+            members,
+            floor,
+            leads: role == Role::Leader,
+        })
+    }
+
+    /// Whether the member has lately answered this leader.
+    pub(crate) fn answers(&self, member: &Name) -> bool {
+        self.lease.borrow().last_answer(member).is_some_and(|at| at.elapsed() < self.timing.patience())
+    }
+
+    /// The last entry that this leader knows the member to hold.
+    pub(crate) fn matched(&self, member: &Name) -> Option<u64> {
+        let metrics = self.raft.data_metrics();
+        let metrics = metrics.borrow_watched();
+        metrics.replication.as_ref()?.get(member)?.map(|position| position.index)
     }
 
     fn membership(&self) -> Arc<StoredMembership> {

@@ -7,16 +7,19 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::blocking::off_thread;
 use crate::election::hand_over::hand_over;
+use crate::membership::{changes, joining};
 use crate::node::Node;
 use crate::storage::folder;
 use crate::{
-    Config, HandOverError, Leadership, MemberId, Progress, StartError, StateMachine, Tcp, Transport, View,
+    Config, HandOverError, Leadership, MemberId, MembershipError, Progress, StartError, StateMachine, Tcp,
+    Transport, View,
 };
 
 /// One member of a cluster. Dropping the last clone stops it.
 #[derive(Clone)]
 pub struct Replica {
     node: Arc<Node>,
+    runtime: tokio::runtime::Handle,
     failure: watch::Receiver<Option<String>>,
     stop: CancellationToken,
     stopped: CancellationToken,
@@ -26,8 +29,8 @@ pub struct Replica {
 type Started = oneshot::Sender<Result<Replica, StartError>>;
 
 impl Replica {
-    /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. New folders form the
-    /// cluster of `config.members`, whatever the order in which the members start.
+    /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. With an empty folder it
+    /// first waits for the other members, and then founds the cluster of `config.members` or joins theirs.
     pub async fn start(config: Config, machine: Box<dyn StateMachine>) -> Result<Self, StartError> {
         Self::start_with(config, machine, Arc::new(Tcp)).await
     }
@@ -90,6 +93,26 @@ impl Replica {
         hand_over(&self.node, to).await
     }
 
+    /// Adds a member that is running. Returns once it votes. Repeating the call is harmless.
+    pub async fn add_member(&self, id: &str, address: &str) -> Result<(), MembershipError> {
+        let (node, id, address) = (self.node.clone(), id.to_owned(), address.to_owned());
+        self.on_raft_runtime(async move { changes::add(&node, &id, &address).await }).await
+    }
+
+    pub async fn remove_member(&self, id: &str) -> Result<(), MembershipError> {
+        let (node, id) = (self.node.clone(), id.to_owned());
+        self.on_raft_runtime(async move { changes::remove(&node, &id).await }).await
+    }
+
+    /// Where the transport is used, and where a change runs to its end even if its caller leaves.
+    async fn on_raft_runtime(
+        &self,
+        change: impl Future<Output = Result<(), MembershipError>> + Send + 'static,
+    ) -> Result<(), MembershipError> {
+        let change = self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(change));
+        change.await.ok().flatten().unwrap_or(Err(MembershipError::NotLeader))
+    }
+
     /// Resolves with the reason if the disk or the state machine failed, which stops the member.
     pub async fn failed(&self) -> String {
         let failure = self.failure.clone().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
@@ -111,19 +134,28 @@ async fn live(
     config: Config,
     machine: Box<dyn StateMachine>,
     transport: Arc<dyn Transport>,
-    started: Started,
+    mut started: Started,
 ) {
     let open = async {
         config.check()?;
         let checked = config.clone();
         let folder = off_thread(move || folder::check(&checked, machine)).await?;
         let address = config.members[&config.id].clone();
-        let listener =
+        let mut listener =
             transport.listen(&address).await.map_err(|cause| StartError::Listen { address, cause })?;
         let released = folder.released.clone();
-        Ok((Node::start(config, folder, transport).await?, listener, released))
+        let origin = match folder.origin.clone() {
+            Some(origin) => origin,
+            None => joining::find_origin(&config, &*transport, &mut *listener).await,
+        };
+        Ok((Node::start(config, folder, origin, transport).await?, listener, released))
     };
-    let (node, listener, released) = match open.await {
+    let opened = tokio::select! {
+        biased;
+        opened = open => opened,
+        () = started.closed() => return,
+    };
+    let (node, listener, released) = match opened {
         Ok(opened) => opened,
         Err(error) => return drop(started.send(Err(error))),
     };
@@ -134,6 +166,7 @@ async fn live(
     // If the caller has stopped waiting, this drops the replica, and so stops it.
     drop(started.send(Ok(Replica {
         node: node.clone(),
+        runtime: tokio::runtime::Handle::current(),
         failure,
         stop: stop.clone(),
         stopped,

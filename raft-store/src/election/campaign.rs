@@ -71,7 +71,7 @@ async fn await_turn(node: &Node) {
 fn delay(node: &Node) -> Option<Duration> {
     let voters = node.voters();
     let voters = voters.all();
-    let rank = voters.iter().position(|name| **name == node.name)?;
+    let rank = voters.iter().position(|name| **name == node.name).filter(|_| node.is_above_floor())?;
     Some(node.timing.election_min * rank as u32 / (2 * voters.len() as u32))
 }
 

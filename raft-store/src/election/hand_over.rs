@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, timeout};
 
 use super::lease::Lease;
@@ -14,6 +13,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), HandOverError> {
+    let _alone = node.reshaping.lock().await;
     let mut view = node.view.subscribe();
     if view.borrow().role != Role::Leader {
         return Err(HandOverError::NotLeader);
@@ -48,29 +48,19 @@ pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), H
 /// Of the voters that answer, the one with the most of the log, and then the latest to answer.
 fn best_successor(node: &Node) -> Option<Name> {
     let voters = node.voters();
-    let others = voters.all().into_iter().filter(|name| **name != node.name && answers(node, name));
-    others.max_by_key(|name| (matched(node, name), node.lease.borrow().last_answer(name))).cloned()
+    let others = voters.all().into_iter().filter(|name| **name != node.name && node.answers(name));
+    others.max_by_key(|name| (node.matched(name), node.lease.borrow().last_answer(name))).cloned()
 }
 
 async fn await_ready(node: &Node, successor: &Name) -> bool {
     let (asked, last) = (Instant::now(), node.last_position().map(|last| last.index));
     let mut lease = node.lease.subscribe();
     // A successor that has just died looks ready, until it is made to answer once more.
-    while lease.borrow_and_update().last_answer(successor) < Some(asked) || matched(node, successor) < last {
-        let silent = asked.elapsed() > node.timing.patience() && !answers(node, successor);
+    while lease.borrow_and_update().last_answer(successor) < Some(asked) || node.matched(successor) < last {
+        let silent = asked.elapsed() > node.timing.patience() && !node.answers(successor);
         if silent || lease.changed().await.is_err() {
             return false;
         }
     }
     true
-}
-
-fn answers(node: &Node, member: &Name) -> bool {
-    node.lease.borrow().last_answer(member).is_some_and(|at| at.elapsed() < node.timing.patience())
-}
-
-fn matched(node: &Node, member: &Name) -> Option<u64> {
-    let metrics = node.raft.data_metrics();
-    let metrics = metrics.borrow_watched();
-    metrics.replication.as_ref()?.get(member)?.map(|position| position.index)
 }

@@ -44,7 +44,7 @@ impl Promise {
         }
     }
 
-    pub(super) fn learn_term(&mut self, term: u64) {
+    pub(crate) fn learn_term(&mut self, term: u64) {
         self.term = self.term.max(term);
     }
 

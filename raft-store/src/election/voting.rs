@@ -31,7 +31,7 @@ pub(crate) async fn on_heartbeat(node: &Node, heartbeat: &Heartbeat) -> Reply {
 /// refusing it here could leave the only member with a complete log unable to stand.
 pub(crate) async fn on_pre_vote(node: &Node, candidate: &Name, last: Option<Position>) -> Reply {
     let mut promise = node.promise.lock().await;
-    let (now, own_last) = (Instant::now(), node.last_position());
+    let (now, own_last) = (Instant::now(), node.last_position().max(node.floor.last));
     if now < promise.free_at() || last < own_last || node.lease.borrow().has_quorum(now) {
         return Reply::No;
     }
@@ -44,7 +44,8 @@ pub(crate) async fn on_pre_vote(node: &Node, candidate: &Name, last: Option<Posi
 pub(crate) async fn on_ballot(node: &Node, ballot: Ballot) -> Result<Reply, RaftError<Types>> {
     let mut promise = node.promise.lock().await;
     let began = Instant::now();
-    if promise.is_bound(began) && !ballot.handed_over {
+    let is_below_floor = ballot.term <= node.floor.term || ballot.last < node.floor.last;
+    if is_below_floor || (promise.is_bound(began) && !ballot.handed_over) {
         return Ok(Reply::No);
     }
     let request = VoteRequest {
@@ -68,6 +69,9 @@ pub(crate) async fn on_hand_over(
     successor: Name,
     last: Option<Position>,
 ) -> Result<Reply, Fatal<Types>> {
+    if successor == node.name && !node.is_above_floor() {
+        return Ok(Reply::No);
+    }
     node.promise.lock().await.on_hand_over(Instant::now());
     let request = TransferLeaderRequest::new(leader.into(), successor, last.map(Into::into));
     Ok(if node.raft.handle_transfer_leader(request).await?.is_ok() { Reply::Yes } else { Reply::No })

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use codec::{ChannelError, Receiver, Sender};
 
-use super::messages::{GREETING, Reply, Request};
+use super::messages::{GREETING, Opening, Reply, Request};
 use super::transport::Transport;
 use crate::MemberId;
 use crate::storage::folder::Identity;
@@ -76,6 +76,11 @@ impl Client {
         .await?
     }
 
+    /// Whether the member is there, and of this cluster.
+    pub(crate) async fn probe(self) -> Result<(), CallError> {
+        tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await?.map(drop)
+    }
+
     async fn exchange(
         &mut self,
         mut channel: (Sender, Receiver),
@@ -90,7 +95,7 @@ impl Client {
     async fn connect(&self) -> Result<(Sender, Receiver), CallError> {
         let socket = self.transport.connect(&self.address).await?;
         let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
-        sender.send(&self.callee).await?;
+        sender.send(&Opening::Call(self.callee.clone())).await?;
         receiver.receive::<Result<(), String>>().await?.map_err(CallError::Refused)?;
         Ok((sender, receiver))
     }

@@ -1,20 +1,30 @@
 //! The wire format between members. Enums only grow at the end; any other change needs a new version.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use codec::Greeting;
 use serde::{Deserialize, Serialize};
 
-use crate::MAX_ENTRY_BYTES;
 use crate::records::{Entry, Position, Vote};
+use crate::storage::folder::Identity;
 use crate::storage::log::BATCH_BYTES;
 use crate::types::Name;
+use crate::{MAX_ENTRY_BYTES, MemberId};
 
-/// After the greeting, the caller sends the identity that it expects to reach, and is told
-/// `Result<(), String>`. Requests follow.
 pub(crate) const GREETING: Greeting =
     Greeting { magic: *b"HDRF", version: 1, max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
 
 pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
+
+/// The caller's first message after the greeting.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Opening {
+    /// Whom it expects to reach. It is told `Result<(), String>`, and requests follow.
+    Call(Identity),
+    /// From a member with an empty folder. It is told `Result<Introduction, String>`.
+    Survey { from: MemberId, to: MemberId, members: BTreeMap<MemberId, String> },
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {

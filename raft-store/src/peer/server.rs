@@ -9,10 +9,11 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::messages::{Append, GREETING, Reply, Request};
+use super::messages::{Append, GREETING, Opening, Reply, Request};
 use super::transport::{Listener, Socket};
 use crate::blocking::off_thread;
 use crate::election::voting;
+use crate::membership::survey::Introduction;
 use crate::node::Node;
 use crate::records::Vote;
 use crate::storage::folder::Identity;
@@ -49,7 +50,9 @@ pub(crate) async fn serve(node: &Arc<Node>, mut listener: Box<dyn Listener>) -> 
 }
 
 async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
-    let (mut sender, mut receiver) = timeout(HANDSHAKE_TIMEOUT, handshake(node, socket)).await??;
+    let Some((mut sender, mut receiver)) = timeout(HANDSHAKE_TIMEOUT, handshake(node, socket)).await?? else {
+        return Ok(());
+    };
     let mut snapshot = Vec::new();
     loop {
         let request = match timeout(IDLE_TIMEOUT, receiver.receive()).await? {
@@ -62,20 +65,27 @@ async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
 }
 
 /// Turns away a caller that wants another member, or a member of another cluster that had this port.
-async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<(Sender, Receiver), Failure> {
+/// `None` if the caller only asked for an introduction.
+async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sender, Receiver)>, Failure> {
     let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
-    let Identity { member, founders } = &*node.dialer.identity;
-    let verdict = if receiver.receive::<Identity>().await? == *node.dialer.identity {
-        Ok(())
-    } else {
-        Err(format!(
-            "that address belongs to {member:?} of the cluster founded as {founders:?}; give every \
-             member the same list of members"
-        ))
-    };
-    sender.send(&verdict).await?;
-    verdict?;
-    Ok((sender, receiver))
+    let own @ Identity { member, founders } = &*node.dialer.identity;
+    match receiver.receive().await? {
+        Opening::Call(callee) if callee == *own => {
+            sender.send(&Ok::<(), String>(())).await?;
+            return Ok(Some((sender, receiver)));
+        }
+        Opening::Survey { to, .. } if to == *member => {
+            sender.send(&Ok::<_, String>(Introduction::Settled(node.standing().await?))).await?;
+        }
+        Opening::Call(_) | Opening::Survey { .. } => {
+            let refusal = format!(
+                "that address belongs to {member:?} of the cluster founded as {founders:?}; give every \
+                 member the same list of members"
+            );
+            sender.send(&Err::<(), String>(refusal)).await?;
+        }
+    }
+    Ok(None)
 }
 
 async fn answer(node: &Node, request: Request, snapshot: &mut Vec<u8>) -> Result<Reply, Failure> {
@@ -104,7 +114,7 @@ async fn answer(node: &Node, request: Request, snapshot: &mut Vec<u8>) -> Result
 }
 
 fn check_leader(node: &Node, leader: &Vote) -> Result<(), Failure> {
-    if leader.elected && leader.candidate != node.name {
+    if leader.elected && leader.candidate != node.name && leader.term >= node.floor.term {
         Ok(())
     } else {
         Err("the sender is no leader".into())

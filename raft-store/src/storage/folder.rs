@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,12 +15,15 @@ use super::inspect::inspect;
 use super::log::Log;
 use super::machine::{Machine, StateMachine};
 use super::sealed::{self, Magic};
-use crate::config::names;
+use crate::membership::survey::{Floor, Origin};
 use crate::records::{Membership, Position};
 use crate::{Config, MemberId, StartError};
 
 const IDENTITY_FILE: &str = "identity";
 const IDENTITY_MAGIC: Magic = *b"HDID";
+/// Only a member that joined a running cluster has one.
+const FLOOR_FILE: &str = "floor";
+const FLOOR_MAGIC: Magic = *b"HDFL";
 pub(super) const LOG_DIR: &str = "log";
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
@@ -42,8 +46,8 @@ pub(crate) struct Folder {
 pub(crate) struct Checked {
     folder: Arc<Folder>,
     machine: Machine,
-    pub(crate) identity: Identity,
-    pub(crate) is_new: bool,
+    /// `None` for an empty folder.
+    pub(crate) origin: Option<Origin>,
     /// Cancelled once the folder is unlocked.
     pub(crate) released: CancellationToken,
 }
@@ -53,9 +57,13 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     let released = CancellationToken::new();
     let folder =
         Arc::new(Folder { dir: dir.clone(), _lock: lock(dir)?, _released: released.clone().drop_guard() });
-    let stored = read_identity(dir)?;
-    if let Some(stored) = &stored {
-        stored.check_against(config)?;
+    let stored: Option<Identity> = read_sealed(dir, IDENTITY_FILE, IDENTITY_MAGIC)?;
+    if let Some(Identity { member, .. }) = stored.as_ref().filter(|stored| stored.member != config.id) {
+        return Err(StartError::OtherMember {
+            dir: dir.clone(),
+            owner: member.clone(),
+            id: config.id.clone(),
+        });
     }
     let log = inspect(&dir.join(LOG_DIR))?;
     let machine = Machine::recover(folder.clone(), state, config.compaction)?;
@@ -69,22 +77,24 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     if log.purged > snapshot {
         return Err(StartError::damaged(&dir.join(SNAPSHOT_FILE), "it is missing or older than the log"));
     }
-    let is_new = stored.is_none();
-    let identity =
-        stored.unwrap_or_else(|| Identity { member: config.id.clone(), founders: config.members.clone() });
-    Ok(Checked { folder, machine, identity, is_new, released })
+    let floor = read_sealed(dir, FLOOR_FILE, FLOOR_MAGIC)?.unwrap_or_default();
+    let origin = stored.map(|Identity { founders, .. }| Origin { founders, floor });
+    Ok(Checked { folder, machine, origin, released })
 }
 
 impl Checked {
     /// Drops a torn tail from the log, or fills a new folder.
-    pub(crate) fn open(self) -> Result<(Log, Machine), StartError> {
+    pub(crate) fn open(self, identity: &Identity, floor: Floor) -> Result<(Log, Machine), StartError> {
         let dir = &self.folder.dir;
         let open = || {
             create_dir(&dir.join(LOG_DIR))?;
             let mut log = Log::open(self.folder.clone())?;
-            if self.is_new {
-                log.found(Membership::founding(&self.identity.founders))?;
-                let identity = sealed::seal(IDENTITY_MAGIC, &[&codec::encode(&self.identity)]);
+            if self.origin.is_none() {
+                log.found(Membership::founding(&identity.founders))?;
+                if floor.term > 0 {
+                    sealed::replace(dir, FLOOR_FILE, &sealed::seal(FLOOR_MAGIC, &[&codec::encode(&floor)]))?;
+                }
+                let identity = sealed::seal(IDENTITY_MAGIC, &[&codec::encode(identity)]);
                 sealed::replace(dir, IDENTITY_FILE, &identity)?;
                 // The folder's own name must survive a power cut too.
                 File::open(dir.join(".."))?.sync_all()?;
@@ -92,20 +102,6 @@ impl Checked {
             Ok(log)
         };
         Ok((open().map_err(StartError::disk(dir))?, self.machine))
-    }
-}
-
-impl Identity {
-    fn check_against(&self, config: &Config) -> Result<(), StartError> {
-        let dir = config.dir.clone();
-        if self.member != config.id {
-            return Err(StartError::OtherMember { dir, owner: self.member.clone(), id: config.id.clone() });
-        }
-        if !self.founders.keys().eq(config.members.keys()) {
-            let (stored, configured) = (names(&self.founders), names(&config.members));
-            return Err(StartError::OtherMembers { dir, stored, configured });
-        }
-        Ok(())
     }
 }
 
@@ -127,10 +123,10 @@ fn lock(dir: &Path) -> Result<File, StartError> {
     }
 }
 
-fn read_identity(dir: &Path) -> Result<Option<Identity>, StartError> {
-    let file = dir.join(IDENTITY_FILE);
+fn read_sealed<T: DeserializeOwned>(dir: &Path, name: &str, magic: Magic) -> Result<Option<T>, StartError> {
+    let file = dir.join(name);
     match fs::read(&file) {
-        Ok(bytes) => sealed::unseal(IDENTITY_MAGIC, &bytes)
+        Ok(bytes) => sealed::unseal(magic, &bytes)
             .and_then(|body| Ok(Some(codec::decode(body)?)))
             .map_err(|flaw| flaw.in_file(&file)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, select_all};
+use futures_util::future::{BoxFuture, join_all, select_all};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
 
+use crate::storage::folder::{self, Identity};
 use crate::*;
 
 /// Entries that start with `#` are ignored, and those that start with `!` cannot be decoded.
@@ -137,7 +138,7 @@ impl Cluster {
         Config { id: id.to_owned(), dir: self.dir(id), members, timing: Timing::default(), compaction }
     }
 
-    pub(super) async fn start(&mut self, id: &str) {
+    async fn launch(&self, id: &str) -> (MemberId, (Replica, Journal)) {
         let journal = Journal::default();
         let (config, machine) = (self.config(id), Box::new(journal.clone()));
         let replica = match &self.cuts {
@@ -147,12 +148,31 @@ impl Cluster {
             }
             None => Replica::start(config, machine).await,
         };
-        self.running.insert(id.to_owned(), (replica.unwrap(), journal));
+        (id.to_owned(), (replica.unwrap(), journal))
+    }
+
+    /// Together, since a member with an empty folder waits for the others.
+    pub(super) async fn start_these(&mut self, ids: &[MemberId]) {
+        let started = soon("members to start", join_all(ids.iter().map(|id| self.launch(id)))).await;
+        self.running.extend(started);
+    }
+
+    pub(super) async fn start(&mut self, id: &str) {
+        self.start_these(&[id.to_owned()]).await;
     }
 
     pub(super) async fn start_all(&mut self) {
-        for id in self.others("") {
-            self.start(&id).await;
+        self.start_these(&self.others("")).await;
+    }
+
+    /// Fills the members' folders, with nobody elected, so that each can then start alone.
+    pub(super) async fn found(&self) {
+        for id in self.members.keys() {
+            let identity = Identity { member: id.clone(), founders: self.members.clone() };
+            let folder = folder::check(&self.config(id), Box::new(Journal::default())).unwrap();
+            let released = folder.released.clone();
+            drop(folder.open(&identity, Default::default()).unwrap());
+            released.cancelled().await;
         }
     }
 

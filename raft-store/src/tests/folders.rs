@@ -150,6 +150,7 @@ async fn a_log_with_a_gap_is_refused() {
 #[tokio::test]
 async fn a_folder_in_use_is_refused() {
     let mut cluster = Cluster::new(3);
+    cluster.found().await;
     cluster.start("rm1").await;
     assert!(matches!(refusal(cluster.config("rm1")).await, StartError::InUse { .. }));
     cluster.stop_all().await;
@@ -169,22 +170,21 @@ async fn a_folder_of_a_newer_format_is_refused() {
 }
 
 #[tokio::test]
-async fn a_folder_of_another_member_or_cluster_is_refused() {
+async fn a_folder_of_another_member_is_refused_and_a_shorter_list_removes_nobody() {
     let mut cluster = Cluster::new(3);
-    cluster.start("rm1").await;
-    cluster.stop_all().await;
+    cluster.found().await;
     let borrowed = Config { dir: cluster.dir("rm1"), ..cluster.config("rm2") };
     assert!(matches!(refusal(borrowed).await, StartError::OtherMember { owner, .. } if owner == "rm1"));
-    let mut shrunk = cluster.config("rm1");
-    shrunk.members.retain(|id, _| id == "rm1");
-    assert!(matches!(refusal(shrunk).await, StartError::OtherMembers { .. }));
+    cluster.members.retain(|id, _| id == "rm1");
+    cluster.start_all().await;
+    assert_eq!(cluster.replica("rm1").view().borrow().members.len(), 3);
+    cluster.stop_all().await;
 }
 
 #[tokio::test]
 async fn a_first_start_that_was_cut_short_is_finished_by_the_next() {
     let mut cluster = Cluster::new(3);
-    cluster.start("rm1").await;
-    cluster.stop_all().await;
+    cluster.found().await;
     fs::remove_file(cluster.dir("rm1").join("identity")).unwrap();
     cluster.start_all().await;
     cluster.commit("entry").await;

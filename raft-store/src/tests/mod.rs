@@ -2,6 +2,7 @@
 
 mod cluster;
 mod folders;
+mod membership;
 mod peers;
 mod replication;
 mod storage_suite;

@@ -6,12 +6,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::cluster::{Cluster, soon};
-use crate::Tcp;
+use crate::membership::joining::find_origin;
 use crate::peer::client::{Client, Dialer};
 use crate::peer::messages::{Append, Ballot, Heartbeat, Reply, Request};
 use crate::records::{Entry, Membership, Payload, Position, Vote};
 use crate::storage::folder::Identity;
 use crate::types::{Command, Name};
+use crate::{Tcp, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -66,6 +67,7 @@ async fn garbage_costs_only_its_connection() {
 #[tokio::test]
 async fn a_call_for_another_member_or_cluster_is_turned_away() {
     let mut cluster = Cluster::new(3);
+    cluster.found().await;
     cluster.start("rm1").await;
     let request = Request::PreVote { candidate: Name::new("rm2"), last: None };
     for mut client in [client(&cluster, "rm3", &cluster), client(&cluster, "rm1", &Cluster::new(3))] {
@@ -89,7 +91,12 @@ async fn a_promise_holds_back_every_vote_but_a_successors_even_after_a_restart()
         |handed_over| Request::Vote(Ballot { term: 2, candidate: candidate.clone(), last, handed_over });
     let heartbeat = || Request::Heartbeat(Heartbeat { term: 1, leader: Name::new("rm2"), binding: true });
 
-    let replica = start().await.unwrap();
+    // The others only show themselves, so that nobody is elected.
+    let show = async |id: &str| {
+        let mut listener = Tcp.listen(&cluster.members[id]).await.unwrap();
+        find_origin(&cluster.config(id), &Tcp, &mut *listener).await
+    };
+    let replica = tokio::join!(start(), show("rm2"), show("rm3")).0.unwrap();
     assert!(matches!(call(pre_vote()).await, Reply::Yes));
     assert!(matches!(call(heartbeat()).await, Reply::Returned));
     assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (Reply::No, Reply::No)));

@@ -23,6 +23,7 @@ async fn one_three_and_five_members_keep_what_they_acknowledged_through_a_restar
 #[tokio::test]
 async fn members_may_start_in_any_order_and_agree_on_the_view() {
     let mut cluster = Cluster::new(3);
+    cluster.found().await;
     cluster.start("rm3").await;
     assert_eq!(cluster.replica("rm3").view().borrow().role, Role::Candidate);
     cluster.start("rm2").await;
@@ -141,6 +142,7 @@ async fn what_a_cut_off_leader_logged_alone_is_replaced() {
 #[tokio::test]
 async fn a_member_that_cannot_win_does_not_raise_its_term() {
     let mut cluster = Cluster::new(3);
+    cluster.found().await;
     cluster.start("rm1").await;
     // Nothing is meant to happen, so there is no condition to wait on.
     tokio::time::sleep(crate::Timing::default().election_max * 5).await;
@@ -233,6 +235,7 @@ async fn a_hand_over_that_cannot_work_is_refused() {
     alone.stop_all().await;
 
     let mut cluster = Cluster::new(3);
+    cluster.found().await;
     cluster.start("rm1").await;
     assert_eq!(cluster.replica("rm1").hand_over(None).await, Err(HandOverError::NotLeader));
     cluster.start("rm2").await;

@@ -4,6 +4,7 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 
 use super::cluster::{Cluster, Journal};
+use crate::membership::survey::{Floor, Origin};
 use crate::storage::folder;
 use crate::storage::log::LogStore;
 use crate::storage::machine::Machine;
@@ -22,8 +23,9 @@ impl StoreBuilder<Types, LogStore, Machine, Cluster> for EmptyFolders {
         let cluster = Cluster::new(1);
         let mut folder = folder::check(&cluster.config("rm1"), Box::new(Journal::default())).unwrap();
         // The suite wants a log without the founding entry.
-        folder.is_new = false;
-        let (log, machine) = folder.open().unwrap();
+        folder.origin = Some(Origin { founders: cluster.members.clone(), floor: Floor::default() });
+        let identity = folder::Identity { member: "rm1".to_owned(), founders: cluster.members.clone() };
+        let (log, machine) = folder.open(&identity, Floor::default()).unwrap();
         Ok((cluster, LogStore::new(log), machine))
     }
 }

@@ -1,0 +1,91 @@
+//! Adds and removes one member at a time, and refuses a change that would cost the quorum.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use openraft::ChangeMembers;
+use openraft::impls::BasicNode;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::election::Voters;
+use crate::node::{Node, STALL};
+use crate::types::Name;
+use crate::{MembershipError, Role};
+
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The member first copies the log as a learner, so the quorum never waits for it.
+pub(crate) async fn add(node: &Node, id: &str, address: &str) -> Result<(), MembershipError> {
+    let name = Name::new(id);
+    let _alone = begin(node).await?;
+    let listed = node.view.borrow().members.get(id).cloned();
+    match listed {
+        Some(member) if member.address != address => {
+            return Err(MembershipError::Taken(id.to_owned(), member.address));
+        }
+        Some(member) if member.voter => return Ok(()),
+        Some(_) => {}
+        None => {
+            node.dialer.client(&name, address).probe().await.map_err(|error| {
+                MembershipError::Unreachable {
+                    id: id.to_owned(),
+                    address: address.to_owned(),
+                    reason: error.to_string(),
+                }
+            })?;
+            change(node, ChangeMembers::AddNodes([(name.clone(), BasicNode::new(address))].into())).await?;
+        }
+    }
+    let (asked, last) = (Instant::now(), node.last_position().map(|last| last.index));
+    while node.matched(&name) < last {
+        let is_silent = asked.elapsed() > node.timing.patience() * 5 && !node.answers(&name);
+        if is_silent || asked.elapsed() > CATCH_UP_TIMEOUT {
+            return Err(MembershipError::Behind(id.to_owned()));
+        }
+        sleep(node.timing.heartbeat).await;
+    }
+    change(node, ChangeMembers::AddVoterIds([name].into())).await
+}
+
+/// The leader does not remove itself: it hands over, and its successor is asked.
+pub(crate) async fn remove(node: &Node, id: &str) -> Result<(), MembershipError> {
+    let name = Name::new(id);
+    let _alone = begin(node).await?;
+    let listed = node.view.borrow().members.get(id).cloned();
+    if !listed.ok_or_else(|| MembershipError::Unknown(id.to_owned()))?.voter {
+        return change(node, ChangeMembers::RemoveNodes([name].into())).await;
+    }
+    let rest: BTreeSet<Name> =
+        node.voters().all().into_iter().filter(|voter| **voter != name).cloned().collect();
+    if !Voters(vec![rest]).is_quorum(|voter| *voter == node.name || node.answers(voter)) {
+        return Err(MembershipError::WouldLoseQuorum(id.to_owned()));
+    }
+    if name == node.name {
+        return Err(MembershipError::IsLeader);
+    }
+    change(node, ChangeMembers::RemoveVoters([name].into())).await
+}
+
+/// Waits for any other change, and finishes one that an earlier leader left half done.
+async fn begin(node: &Node) -> Result<tokio::sync::MutexGuard<'_, ()>, MembershipError> {
+    let alone = node.reshaping.lock().await;
+    if node.view.borrow().role != Role::Leader {
+        return Err(MembershipError::NotLeader);
+    }
+    if node.voters().0.len() > 1 {
+        change(node, ChangeMembers::AddVoterIds(BTreeSet::new())).await?;
+    }
+    Ok(alone)
+}
+
+/// Returns once this member leads the changed cluster.
+async fn change(node: &Node, change: ChangeMembers<Name, BasicNode>) -> Result<(), MembershipError> {
+    let changed = async {
+        let response = node.raft.change_membership(change, false).await.ok()?;
+        let ids: BTreeSet<_> = response.membership?.nodes().map(|(name, _)| name.to_string()).collect();
+        let mut view = node.view.subscribe();
+        let view = view.wait_for(|view| view.leader.is_some() && view.members.keys().eq(&ids)).await.ok()?;
+        (view.role == Role::Leader).then_some(())
+    };
+    timeout(STALL, changed).await.ok().flatten().ok_or(MembershipError::NotLeader)
+}

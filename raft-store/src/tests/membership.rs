@@ -1,0 +1,136 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cluster::{Cluster, Journal, soon, until};
+use crate::peer::client::Dialer;
+use crate::peer::messages::{Append, Ballot, Reply, Request};
+use crate::records::{Position, Vote};
+use crate::storage::folder::Identity;
+use crate::types::Name;
+use crate::{MembershipError, Replica, Tcp};
+
+/// Asks each leader in turn, as a client would on a machine so loaded that they change.
+async fn change(
+    cluster: &Cluster,
+    change: impl AsyncFn(&Replica) -> Result<(), MembershipError>,
+) -> Result<(), MembershipError> {
+    loop {
+        match soon("a change", change(cluster.replica(&cluster.leader().await.0))).await {
+            Err(MembershipError::NotLeader) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+fn voters(cluster: &Cluster, id: &str) -> Vec<String> {
+    let members = cluster.replica(id).view().borrow().members.clone();
+    members.into_iter().filter(|(_, member)| member.voter).map(|(id, _)| id).collect()
+}
+
+#[tokio::test]
+async fn one_member_grows_to_three_and_is_itself_replaced() {
+    let mut cluster = Cluster::new(3);
+    cluster.compaction.after_entries = 3;
+    cluster.compaction.keep_entries = 0;
+    let all = cluster.members.clone();
+    cluster.members.retain(|id, _| id == "rm1");
+    cluster.start_all().await;
+    for number in 0..10 {
+        cluster.commit(format!("entry {number}")).await;
+    }
+    let absent = change(&cluster, async |leader| leader.add_member("rm2", &all["rm2"]).await).await;
+    assert!(matches!(absent, Err(MembershipError::Unreachable { .. })), "{absent:?}");
+    let last = change(&cluster, async |leader| leader.remove_member("rm1").await).await;
+    assert_eq!(last, Err(MembershipError::WouldLoseQuorum("rm1".to_owned())));
+
+    cluster.members = all.clone();
+    for id in ["rm2", "rm3"] {
+        cluster.start(id).await;
+        assert_eq!(change(&cluster, async |leader| leader.add_member(id, &all[id]).await).await, Ok(()));
+    }
+    cluster.make_leader("rm3").await;
+    while change(&cluster, async |leader| leader.remove_member("rm1").await).await
+        == Err(MembershipError::IsLeader)
+    {
+        cluster.make_leader("rm3").await;
+    }
+    cluster.stop_all().await;
+
+    cluster.start_these(&cluster.others("rm1")).await;
+    cluster.commit("after the change").await;
+    cluster.converge().await;
+    assert_eq!([voters(&cluster, "rm2"), voters(&cluster, "rm3")], [["rm2", "rm3"], ["rm2", "rm3"]]);
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_dead_member_can_be_removed_but_not_one_that_the_quorum_needs() {
+    let mut cluster = Cluster::new(3);
+    cluster.start_all().await;
+    cluster.stop("rm3").await;
+    let (leader, _) = cluster.leader().await;
+    until("rm3 to count as silent", || {
+        cluster
+            .replica(&leader)
+            .progress()
+            .followers
+            .get("rm3")
+            .is_none_or(|rm3| rm3.silent_ms.is_none_or(|ms| ms > 1000))
+    })
+    .await;
+    for (id, outcome) in [
+        ("rm9", Err(MembershipError::Unknown("rm9".to_owned()))),
+        ("rm2", Err(MembershipError::WouldLoseQuorum("rm2".to_owned()))),
+        ("rm3", Ok(())),
+    ] {
+        assert_eq!(change(&cluster, async |leader| leader.remove_member(id).await).await, outcome);
+    }
+    cluster.commit("entry").await;
+    cluster.stop_all().await;
+}
+
+#[tokio::test]
+async fn a_member_that_lost_its_disk_keeps_the_promises_that_it_forgot() {
+    let mut cluster = Cluster::new(3);
+    cluster.start_all().await;
+    cluster.commit("acknowledged").await;
+    cluster.converge().await;
+    let reached = cluster.replica("rm2").progress();
+    cluster.stop_all().await;
+    std::fs::remove_dir_all(cluster.dir("rm1")).unwrap();
+
+    // The others answer, but are too slow to elect anybody, so rm1 never catches up.
+    let mut others = Vec::new();
+    for id in ["rm2", "rm3"] {
+        let mut config = cluster.config(id);
+        config.timing.election_max = Duration::from_secs(3000);
+        others.push(Replica::start(config, Box::new(Journal::default())).await.unwrap());
+    }
+    let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: cluster.members.clone() });
+    let dialer = Dialer { transport: Arc::new(Tcp), identity, configured: Arc::default() };
+    let mut client = dialer.client(&Name::new("rm1"), &cluster.members["rm1"]);
+    let mut call = async |request| client.call(&request, Duration::from_secs(60)).await;
+    let ballot = |term, last| {
+        Request::Vote(Ballot { term, candidate: Name::new("rm2"), last: Some(last), handed_over: true })
+    };
+    let (behind, ahead) = (Position { term: 1, index: 1 }, Position { term: 99, index: 99 });
+
+    for _restart in 0..2 {
+        cluster.start("rm1").await;
+        assert!(matches!(call(ballot(reached.term, ahead)).await, Ok(Reply::No)));
+        assert!(matches!(call(ballot(100, behind)).await, Ok(Reply::No)));
+        let leader = Vote { term: reached.term - 1, elected: true, candidate: Name::new("rm3") };
+        assert!(
+            call(Request::Append(Append { leader, previous: None, entries: Vec::new(), committed: None }))
+                .await
+                .is_err()
+        );
+        cluster.stop("rm1").await;
+    }
+    cluster.start("rm1").await;
+    assert!(matches!(call(ballot(100, ahead)).await, Ok(Reply::Voted { granted: true, .. })));
+    cluster.stop_all().await;
+    for replica in others {
+        replica.shutdown().await;
+    }
+}
