@@ -26,6 +26,7 @@ pub use keys::{QUEUE_PREFIX, ineffective_keys, nearest};
 pub use managers::{Manager, managers};
 pub use number::Number;
 pub use resources::{amount, resource_types, resource_types_from};
+pub use xml::escape as escape_xml;
 
 /// The files of a configuration folder, lowest layer first. The queue file lies above them all.
 pub const SITE_FILES: [&str; 4] = ["core-site.xml", YARN_SITE, "resource-types.xml", "node-resources.xml"];

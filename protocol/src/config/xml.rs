@@ -165,7 +165,7 @@ fn ill_formed(file: &Origin, first_line: usize, text: &str, error: &Error) -> Co
 }
 
 /// Text for the inside of an element. Characters that XML cannot hold at all are replaced.
-pub(super) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         match c {

@@ -72,6 +72,11 @@ impl Credentials {
         self.tokens.insert(alias.as_ref().to_vec(), token);
     }
 
+    /// Adds a token that is in Hadoop's own binary form, which REST clients hold in base64.
+    pub fn add_encoded(&mut self, alias: impl AsRef<[u8]>, bytes: &[u8]) -> Result<(), CredentialsError> {
+        Reader(bytes).token().map(|token| self.add(alias, token))
+    }
+
     /// Removes every token of a kind, such as one that an application inherited from the AM that submitted it.
     pub fn remove(&mut self, kind: &str) {
         self.tokens.retain(|_, token| token.kind != kind);
@@ -85,9 +90,7 @@ impl Credentials {
     fn parse_writable(mut reader: Reader) -> Result<Self, CredentialsError> {
         let mut credentials = Self::default();
         for _ in 0..reader.number()? {
-            let (alias, identifier, password) = (reader.field()?, reader.field()?, reader.field()?);
-            credentials
-                .add(alias, Token { identifier, password, kind: reader.text()?, service: reader.text()? });
+            credentials.add(reader.field()?, reader.token()?);
         }
         for _ in 0..reader.number()? {
             credentials.secrets.insert(reader.field()?, reader.field()?);
@@ -132,6 +135,15 @@ impl Reader<'_> {
     fn field(&mut self) -> Result<Vec<u8>, CredentialsError> {
         let length = self.number()?;
         Ok(self.take(length)?.to_vec())
+    }
+
+    fn token(&mut self) -> Result<Token, CredentialsError> {
+        Ok(Token {
+            identifier: self.field()?,
+            password: self.field()?,
+            kind: self.text()?,
+            service: self.text()?,
+        })
     }
 
     fn text(&mut self) -> Result<String, CredentialsError> {

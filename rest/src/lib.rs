@@ -1,0 +1,68 @@
+//! Internal to Heddle: what YARN's REST API has in common on resource managers and on nodes.
+//!
+//! A route reads its [`Params`] and [`Body`], and returns a [`Reply`]. None of these knows whether the client
+//! speaks JSON or XML. Routes are put under their prefix with [`mount`], which gives every error its body.
+
+mod body;
+mod document;
+mod failure;
+mod format;
+mod params;
+mod resources;
+
+use actix_web::body::BoxBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use actix_web::middleware::{Next, from_fn};
+use actix_web::web::{self, ServiceConfig};
+pub use body::{Body, Field};
+pub use document::{Document, Value};
+pub use failure::Failure;
+pub use format::Format;
+pub use params::{Params, parse};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use protocol::config::shown;
+use protocol::records::ContainerId;
+
+pub type Reply = Result<Document, Failure>;
+
+/// The release of Hadoop whose API is served. Tools choose their behaviour by it.
+pub const HADOOP_VERSION: &str = "3.4.1";
+/// What stands in the fields that describe a build.
+pub const BUILD: &str = concat!("Heddle ", env!("CARGO_PKG_VERSION"));
+
+/// Serves `routes` under `prefix`.
+pub fn mount(config: &mut ServiceConfig, prefix: &str, routes: fn(&mut ServiceConfig)) {
+    config.service(web::scope(prefix).configure(routes).wrap(from_fn(finish)));
+}
+
+/// Only here are both the error and the request, with the format that it asks for, at hand.
+async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, actix_web::Error> {
+    let mut response = next.call(request).await?;
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let (request, status) = (response.request(), response.status());
+    let path = || shown(request.path());
+    let failure = match (response.response().error(), status) {
+        (Some(error), _) => error.as_error().cloned().unwrap_or_else(|| Failure::new(status, error)),
+        (None, StatusCode::NOT_FOUND) => Failure::not_found(format!("There is no route {}", path())),
+        (None, StatusCode::METHOD_NOT_ALLOWED) => {
+            Failure::new(status, format!("{} does not take the method {}", path(), request.method()))
+        }
+        (None, _) => return Ok(response),
+    };
+    let format = Format::accepted_by(request);
+    response.headers_mut().insert(CONTENT_TYPE, format.content_type());
+    Ok(response.map_body(|_, _| BoxBody::new(failure.document().render(format))))
+}
+
+/// The page of a container's logs, on the node whose web server is at `node_web`.
+pub fn logs_link(node_web: &str, container: ContainerId, user: &str) -> String {
+    format!("http://{node_web}/node/containerlogs/{container}/{}", path_segment(user))
+}
+
+/// Any text as one step of a URL's path.
+pub fn path_segment(text: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, ESCAPED)
+}
