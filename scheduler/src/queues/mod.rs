@@ -8,6 +8,7 @@ mod acl;
 mod auto;
 mod capacity;
 mod ceilings;
+mod edit;
 mod mapping;
 mod placement;
 mod plans;
@@ -26,6 +27,7 @@ mod validate;
 
 pub use acl::{Acl, Right};
 pub use capacity::{Amount, Capacity};
+pub use edit::QueueEdit;
 pub use placement::{Placement, Submission};
 pub use plans::{PlanRole, PlanRules, ReservationSettings};
 pub use queue::{ApplicationOrder, AutoCreation, Entitlement, Labels, Queue, QueueId, QueueOrder};

@@ -86,6 +86,15 @@ impl QueueSource {
         key.starts_with(QUEUE_PREFIX) || key.starts_with("yarn.scheduler.queue-placement-rules.")
     }
 
+    /// An empty value removes the key.
+    pub(super) fn set(&mut self, key: String, text: &str, origin: Origin) {
+        if text.is_empty() {
+            self.keys.remove(&key);
+        } else {
+            self.keys.insert(key, Value { text: text.to_owned(), origin });
+        }
+    }
+
     /// Every key in order, with its untrimmed value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.under("")
