@@ -35,6 +35,8 @@ pub struct Settings {
     pub node_locality_delay: i32,
     pub rack_locality_additional_delay: i32,
     pub opportunistic_enabled: bool,
+    /// `auto-update.containers`: every update goes to the node without the master's help.
+    pub updates_reach_nodes: bool,
     pub reservations: ReservationSettings,
     /// The share of a partition's nodes at which a master's blacklist is lifted. `None` keeps no blacklist.
     pub am_blacklist_threshold: Option<f64>,
@@ -99,6 +101,7 @@ impl Settings {
         let mut switch = |name: &str| keys.flag(&format!("yarn.resourcemanager.{name}")).unwrap_or(false);
         Self {
             am_may_borrow: switch("node-labels.am.allow-non-exclusive-allocation"),
+            updates_reach_nodes: switch("auto-update.containers"),
             opportunistic_enabled: switch("opportunistic-container-allocation.enabled"),
             am_blacklist_threshold: switch("am-scheduling.node-blacklisting-enabled").then(|| {
                 keys.fraction("yarn.resourcemanager.am-scheduling.node-blacklisting-disable-threshold")

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 
 /// A key belongs to the scheduler if it starts with one of these.
-const PREFIXES: [&str; 12] = [
+const PREFIXES: [&str; 13] = [
     "yarn.acl.enable",
     "yarn.acl.reservation-enable",
     "yarn.cluster.max-application-priority",
     "yarn.node-labels.enabled",
     "yarn.resource-types",
     "yarn.resourcemanager.am-scheduling.",
+    "yarn.resourcemanager.auto-update.containers",
     "yarn.resourcemanager.monitor.capacity.",
     "yarn.resourcemanager.node-labels.am.",
     "yarn.resourcemanager.opportunistic-container-allocation.enabled",

@@ -1,0 +1,138 @@
+//! A container is granted, started and ended.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use protocol::link::HeldContainer;
+use protocol::records::{ApplicationId, Completion, Container, ContainerId, ExitStatus, NodeId};
+
+use super::Scheduler;
+use crate::Notice;
+use crate::books::{Alarm, Slots};
+use crate::ledger::{AskKey, Change, Lease, Origin, Phase};
+
+impl Scheduler {
+    /// Returns how many containers that is.
+    pub(super) fn grant(&mut self, id: ApplicationId, key: &AskKey, slots: &Slots) -> usize {
+        self.use_hold(id, key, slots);
+        for (node, count) in slots {
+            (0..*count).for_each(|_| self.grant_one(id, key, node));
+        }
+        self.sync_request(id, key);
+        self.wake(id);
+        slots.values().map(|count| *count as usize).sum()
+    }
+
+    fn grant_one(&mut self, id: ApplicationId, key: &AskKey, node: &NodeId) {
+        let (record, node) = (self.record_of(id), &self.nodes[node]);
+        let Some(request) = record.requests.get(key) else { return };
+        let container = Container {
+            id: record.attempt.container(record.last_number + 1),
+            node: node.id.clone(),
+            size: request.terms.size.clone(),
+            priority: key.priority,
+            request_id: key.request_id,
+            execution: request.terms.execution,
+            version: 0,
+            task: request.tasks.as_ref().and_then(|tasks| tasks.first()),
+        };
+        let places =
+            [&*node.id.host, &*node.spec.rack].into_iter().filter(|name| request.names(name).is_some());
+        let origin = Origin { key: key.clone(), places: places.map(str::to_owned).collect() };
+        let is_borrowed = node.partition != request.terms.partition;
+        let master = (record.phase == Phase::AwaitingMaster).then(|| container.clone());
+        let attempt = record.attempt;
+        self.change_record(id, Change::Granted { container, origin, is_borrowed, at: self.now.wall });
+        if let Some(master) = master {
+            self.sync_master(id);
+            self.alarm_in(self.timers.allocation_expiry, Alarm::Unused(master.id));
+            self.notify(Notice::MasterGranted(master));
+        } else {
+            self.news.insert(attempt);
+        }
+    }
+
+    /// A node reports that a container has ended. The first end counts, and only its own node's word.
+    pub fn finish(&mut self, node: &NodeId, completion: Completion) {
+        if self.ledger.lease(completion.id).is_some_and(|lease| lease.container.node == *node) {
+            self.end(completion, false);
+        }
+    }
+
+    pub(super) fn kill(&mut self, id: ContainerId, exit: ExitStatus, why: &str) {
+        self.end(Completion::new(id, exit, why), true);
+    }
+
+    pub(super) fn end(&mut self, completion: Completion, kill: bool) {
+        let (id, application) = (completion.id, completion.id.application());
+        let Some(lease) = self.ledger.lease(id).cloned() else { return };
+        let restored = self.record_of(application).undelivered.get(&id).map(|origin| origin.key.clone());
+        self.forget_growth(id);
+        self.reprieve(id);
+        self.alarms.cancel(Alarm::Unused(id));
+        self.alarms.cancel(Alarm::UnusedIncrease(id));
+        self.change_record(application, Change::Ended { id, exit: completion.exit, at: self.now.wall });
+        if lease.is_master {
+            self.sync_master(application);
+        }
+        match restored {
+            Some(key) => self.sync_request(application, &key),
+            None => {
+                let Lease { container, is_master, .. } = Arc::unwrap_or_clone(lease);
+                self.notify(Notice::Ended { container, is_master, completion, kill });
+            }
+        }
+        self.wake(application);
+        self.review_waiting_later();
+    }
+
+    /// A node reports containers that it holds; with `whole`, all of them. One that the node has not
+    /// reported before may still be on its way there, so only a started one can be lost.
+    pub fn node_holds(&mut self, node: &NodeId, held: &[HeldContainer], whole: bool) {
+        for report in held {
+            match self.ledger.lease(report.id).filter(|lease| lease.container.node == *node).cloned() {
+                Some(lease) => self.confirm(&lease, report, whole),
+                None => self.notify(Notice::Stray { node: node.clone(), id: report.id }),
+            }
+        }
+        if whole {
+            let held: BTreeSet<ContainerId> = held.iter().map(|report| report.id).collect();
+            for lease in self.leases_on(node) {
+                if lease.is_started && !held.contains(&lease.container.id) {
+                    let why = "Container is lost: its node no longer reports it";
+                    self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why), false);
+                }
+            }
+        }
+    }
+
+    fn confirm(&mut self, lease: &Lease, report: &HeldContainer, whole: bool) {
+        let id = lease.container.id;
+        if !lease.is_started {
+            self.change_record(id.application(), Change::Started(id));
+            self.alarms.cancel(Alarm::Unused(id));
+            if lease.charge().is_none() {
+                self.edit_node(&lease.container.node, |node| node.unreported -= 1);
+            }
+        }
+        let may_have_missed_news = whole || !lease.is_started;
+        if lease.is_master && may_have_missed_news {
+            self.notify(Notice::MasterStarted(id));
+        }
+        self.reconcile_update(&lease.container, report, may_have_missed_news);
+    }
+
+    /// After a failover, whatever is delivered and unused gets the full time again.
+    pub(super) fn restart_expiries(&mut self) {
+        for record in self.ledger.applications.clone().values() {
+            let unused = record
+                .containers
+                .iter()
+                .filter(|(id, lease)| !lease.is_started && !record.undelivered.contains_key(id));
+            let increases = record.fallbacks.keys().map(|id| Alarm::UnusedIncrease(*id));
+            for alarm in unused.map(|(id, _)| Alarm::Unused(*id)).chain(increases) {
+                self.alarm_in(self.timers.allocation_expiry, alarm);
+            }
+        }
+    }
+}

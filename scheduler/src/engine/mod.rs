@@ -1,0 +1,202 @@
+//! The scheduler itself, one file for each kind of decision.
+//!
+//! Calls change the ledger and wake the applications that they concern. A [`pass`] then tries only those:
+//! an application that cannot be served goes to sleep on whatever it lacks, and costs nothing until then.
+
+mod activation;
+mod admission;
+mod applications;
+mod asks;
+mod audit;
+mod bookkeeping;
+mod configuration;
+mod containers;
+mod explain;
+mod holds;
+mod labels;
+mod limits;
+mod nodes;
+mod pass;
+mod placement;
+mod preemption;
+mod reports;
+mod spare;
+mod turn;
+mod updates;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::records::{ApplicationId, AttemptId, ContainerId, NodeId, Now, Resources};
+
+use crate::books::{Alarm, Alarms, App, Node, Partition, Roster};
+use crate::ledger::{Application, Entry};
+use crate::queues::{QueueId, QueueTree};
+use crate::{Decision, Label, Ledger, Notice, Plan, QueueSource, Timers};
+
+/// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same
+/// plans. Call [`advance`](Self::advance) before each other call, and [`take_plan`](Self::take_plan) after.
+#[derive(Debug)]
+pub struct Scheduler {
+    ledger: Ledger,
+    tree: QueueTree,
+    timers: Timers,
+    now: Now,
+
+    partitions: BTreeMap<Label, Partition>,
+    nodes: BTreeMap<NodeId, Node>,
+    apps: BTreeMap<ApplicationId, App>,
+    rosters: BTreeMap<QueueId, Roster>,
+    active_by_user: BTreeMap<Arc<str>, BTreeSet<ApplicationId>>,
+    /// The room that is kept for each waiting increase.
+    promises: BTreeMap<ContainerId, Resources>,
+    /// Containers that have been given notice, and the application that needs the room.
+    doomed: BTreeMap<ContainerId, ApplicationId>,
+
+    agenda: Agenda,
+    alarms: Alarms,
+    plan: Plan,
+    /// The attempts that have something new to deliver.
+    news: BTreeSet<AttemptId>,
+}
+
+/// What the next pass has to look at, besides the applications that are awake.
+#[derive(Debug, Default)]
+struct Agenda {
+    /// Something has happened since the last pass.
+    is_stirred: bool,
+    arrivals: BTreeSet<ApplicationId>,
+    /// Leaves whose waiting applications are all to be examined.
+    leaves: BTreeSet<QueueId>,
+    /// Leaves where an application waits for one to end, which may be in any queue.
+    leaves_at_parallel_limit: BTreeSet<QueueId>,
+    growths: BTreeSet<ContainerId>,
+    /// Growths that wait for a limit rather than for their node.
+    growths_at_limit: BTreeSet<ContainerId>,
+    opportunists: BTreeSet<ApplicationId>,
+    /// Whoever last got room that is dealt out in turns.
+    last_dealt: Option<ApplicationId>,
+    is_preemption_due: bool,
+}
+
+impl Scheduler {
+    /// Carries on from a ledger, which may be empty. Timers start afresh, and every node accepts work.
+    pub fn rebuild(ledger: Ledger, timers: Timers, now: Now) -> Self {
+        let tree = tree_of(&ledger);
+        let mut scheduler = Self::with_tree(ledger, tree, timers, now);
+        scheduler.restart_expiries();
+        scheduler
+    }
+
+    fn with_tree(ledger: Ledger, tree: QueueTree, timers: Timers, now: Now) -> Self {
+        let mut scheduler = Self {
+            ledger: ledger.clone(),
+            tree,
+            timers,
+            now,
+            partitions: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            apps: BTreeMap::new(),
+            rosters: BTreeMap::new(),
+            active_by_user: BTreeMap::new(),
+            promises: BTreeMap::new(),
+            doomed: BTreeMap::new(),
+            agenda: Agenda::default(),
+            alarms: Alarms::default(),
+            plan: Plan::default(),
+            news: BTreeSet::new(),
+        };
+        for label in ledger.labels.keys().chain([&Label::default()]) {
+            scheduler.open_partition(label);
+        }
+        ledger.nodes.keys().for_each(|id| scheduler.seat_node(id));
+        ledger.applications.keys().for_each(|id| scheduler.enrol(*id));
+        scheduler.apportion();
+        for path in &ledger.auto_queues {
+            scheduler.expire_if_idle(path);
+        }
+        scheduler
+    }
+
+    pub fn advance(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    /// Its decisions turn the ledger as it was into the scheduler's own.
+    pub fn take_plan(&mut self) -> Plan {
+        self.plan.notices.extend(mem::take(&mut self.news).into_iter().map(Notice::Ready));
+        mem::take(&mut self.plan)
+    }
+
+    /// When [`schedule`](Self::schedule) next has something to do, on the scale of `Now::elapsed`.
+    pub fn next_wake(&self) -> Option<Duration> {
+        if self.agenda.is_stirred { Some(self.now.elapsed) } else { self.alarms.next() }
+    }
+
+    /// With every decision so far applied.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    fn decide(&mut self, entry: Entry) {
+        let decision = Decision(entry);
+        self.ledger.apply(&decision);
+        self.plan.decisions.push(decision);
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        self.plan.notices.push(notice);
+    }
+
+    fn alarm_in(&mut self, delay: Duration, alarm: Alarm) {
+        self.alarms.set(alarm, self.now.elapsed.saturating_add(delay));
+    }
+
+    /// The ledger's half of an application that is in the books.
+    fn record_of(&self, id: ApplicationId) -> &Application {
+        &self.ledger.applications[&id]
+    }
+
+    /// `None` unless this is the latest attempt of a live application.
+    fn current(&self, id: AttemptId) -> Option<&Application> {
+        self.ledger.applications.get(&id.application).map(Arc::as_ref).filter(|record| record.attempt == id)
+    }
+
+    fn roster(&self, queue: QueueId) -> &Roster {
+        self.rosters.get(&queue).unwrap_or(Roster::EMPTY)
+    }
+
+    fn open_partition(&mut self, label: &Label) -> &mut Partition {
+        self.partitions.entry(label.clone()).or_insert_with(|| Partition::new(label.clone(), &self.tree))
+    }
+
+    /// Shares follow the nodes once for each pass, however many have come and gone.
+    fn apportion(&mut self) {
+        if self.partitions.values().any(|partition| partition.is_stale) {
+            self.reread_tree();
+        }
+    }
+
+    /// Brings the books in line with a tree whose shares have changed, or that has gained or lost empty queues.
+    fn reread_tree(&mut self) {
+        self.partitions.values_mut().for_each(|partition| partition.apportion(&self.tree));
+        self.review_all_waiting();
+        self.agenda.growths.extend(self.promises.keys());
+        self.agenda.is_stirred = true;
+    }
+}
+
+/// Only a source that parsed is ever logged. Before the first, there is one queue that has everything.
+fn tree_of(ledger: &Ledger) -> QueueTree {
+    let logged = ledger.queue_source().and_then(|source| QueueTree::parse(source).ok());
+    let mut tree = logged
+        .or_else(|| QueueTree::parse(&QueueSource::default()).ok())
+        .expect("a source with no keys parses");
+    for path in &ledger.auto_queues {
+        // A queue that cannot come back leaves its applications to `enrol`.
+        tree.restore_auto_queue(path).ok();
+    }
+    tree
+}

@@ -1,0 +1,196 @@
+//! The scheduler's replicated state. Applying a decision is a plain update, with no policy and no clock.
+
+mod application;
+mod decision;
+mod request;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use protocol::records::{
+    ApplicationId, Container, ContainerId, NodeId, NodeLabel, Resources, Timestamp, UsageReport,
+};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use application::{Application, Lease, Phase};
+pub use decision::Decision;
+pub(crate) use decision::{Change, Entry, Growth, Leaf};
+pub(crate) use request::{AskKey, Origin, Place, Request, Row, Terms};
+
+use crate::measure::Sign;
+use crate::{Label, Limits, NodeSpec, QueueSource};
+
+/// Queues, labels, nodes, asks and containers. A clone is cheap, and shares what has not changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    source: Option<Arc<QueueSource>>,
+    pub(crate) previous_source: Option<Arc<QueueSource>>,
+    queue_version: u64,
+    limits: Arc<Limits>,
+    /// The auto-created leaves, oldest first.
+    pub(crate) auto_queues: Vector<String>,
+    /// Whether each label is exclusive.
+    pub(crate) labels: OrdMap<Label, bool>,
+    /// An empty label exempts a node from its host's.
+    pub(crate) node_labels: OrdMap<NodeId, Label>,
+    pub(crate) nodes: OrdMap<NodeId, NodeEntry>,
+    cluster_memory_mb: i64,
+    pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeEntry {
+    pub spec: Arc<NodeSpec>,
+    used: Resources,
+    containers: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LiveContainer {
+    pub container: Container,
+    pub granted: Timestamp,
+    pub is_master: bool,
+    /// Its application's master has received it.
+    pub acquired: bool,
+}
+
+impl Ledger {
+    pub fn apply(&mut self, Decision(entry): &Decision) {
+        match entry {
+            Entry::Configured { source, limits, auto_queues } => {
+                self.previous_source = self.source.replace(source.clone());
+                self.queue_version += 1;
+                self.limits = limits.clone();
+                self.auto_queues = auto_queues.iter().cloned().collect();
+            }
+            Entry::QueueCreated(path) => self.auto_queues.push_back(path.clone()),
+            Entry::QueueRemoved(path) => self.auto_queues.retain(|kept| kept != path),
+            Entry::LabelAdded(label) => {
+                self.labels.insert(label.name.as_str().into(), label.exclusive);
+            }
+            Entry::LabelRemoved(label) => {
+                self.labels.remove(label);
+                self.node_labels =
+                    self.node_labels.clone().into_iter().filter(|(_, own)| own != label).collect();
+            }
+            Entry::NodeLabelled(id, label) => {
+                application::set(&mut self.node_labels, id.clone(), label.clone())
+            }
+            Entry::NodeSet(id, spec) => {
+                let (used, containers) = self.node_use(id);
+                self.set_node(id, Some(NodeEntry { spec: Arc::new(spec.clone()), used, containers }));
+            }
+            Entry::NodeRemoved(id) => self.set_node(id, None),
+            Entry::Admitted(admission, leaf) => {
+                let application = Application::new(admission.clone(), leaf.clone());
+                self.applications.insert(admission.id, Arc::new(application));
+            }
+            Entry::Changed(id, change) => self.change(*id, change),
+            Entry::Removed(id) => drop(self.applications.remove(id)),
+        }
+    }
+
+    fn set_node(&mut self, id: &NodeId, node: Option<NodeEntry>) {
+        let memory = |node: Option<&NodeEntry>| node.map_or(0, |node| node.spec.capacity.memory_mb);
+        let gain = memory(node.as_ref()).saturating_sub(memory(self.nodes.get(id)));
+        self.cluster_memory_mb = self.cluster_memory_mb.saturating_add(gain);
+        application::set(&mut self.nodes, id.clone(), node);
+    }
+
+    fn change(&mut self, id: ApplicationId, change: &Change) {
+        let Some(application) = self.applications.get_mut(&id).map(Arc::make_mut) else { return };
+        let lease = |application: &Application| application.containers.get(&change.charged()?).cloned();
+        let before = lease(application);
+        application.apply(change);
+        for (lease, sign) in [(before, Sign::Minus), (lease(application), Sign::Plus)] {
+            let Some(lease) = lease else { continue };
+            let charge = lease.charge().cloned().unwrap_or_default();
+            sign.add(&mut application.meter.used, &charge);
+            if let Some(node) = self.nodes.get_mut(&lease.container.node) {
+                sign.add(&mut node.used, &charge);
+                sign.count(&mut node.containers);
+            }
+        }
+    }
+
+    /// `None` until the scheduler is first configured.
+    pub fn queue_source(&self) -> Option<&Arc<QueueSource>> {
+        self.source.as_ref()
+    }
+
+    pub fn queue_version(&self) -> u64 {
+        self.queue_version
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub(crate) fn lease(&self, id: ContainerId) -> Option<&Arc<Lease>> {
+        self.applications.get(&id.application())?.containers.get(&id)
+    }
+
+    pub fn container(&self, id: ContainerId) -> Option<LiveContainer> {
+        let application = self.applications.get(&id.application())?;
+        Some(live(application, application.containers.get(&id)?))
+    }
+
+    /// Over all its attempts.
+    pub fn containers_of(&self, id: ApplicationId) -> impl Iterator<Item = LiveContainer> {
+        let application = self.applications.get(&id).into_iter();
+        application
+            .flat_map(|application| application.containers.values().map(|lease| live(application, lease)))
+    }
+
+    /// The guaranteed resources in use on a node, and how many containers it has.
+    pub fn node_use(&self, id: &NodeId) -> (Resources, u32) {
+        self.nodes.get(id).map(|node| (node.used.clone(), node.containers)).unwrap_or_default()
+    }
+
+    pub fn usage(&self, id: ApplicationId, now: Timestamp) -> Option<UsageReport> {
+        let Application { meter, containers, leaf, .. } = self.applications.get(&id)?.as_ref();
+        let [memory_seconds, vcore_seconds] = meter.spent(now).seconds();
+        let [preempted_memory_seconds, preempted_vcore_seconds] = meter.preempted.seconds();
+        let cluster_percent = 100.0 * meter.used.memory_mb as f32 / self.cluster_memory_mb.max(1) as f32;
+        Some(UsageReport {
+            used_containers: containers.len().try_into().unwrap_or(i32::MAX),
+            used: meter.used.clone(),
+            needed: meter.used.clone(),
+            memory_seconds,
+            vcore_seconds,
+            preempted_memory_seconds,
+            preempted_vcore_seconds,
+            queue_percent: if leaf.fraction > 0.0 { cluster_percent / leaf.fraction } else { 0.0 },
+            cluster_percent,
+            ..UsageReport::default()
+        })
+    }
+
+    pub fn labels(&self) -> Vec<NodeLabel> {
+        let labels = self.labels.iter();
+        labels.map(|(name, &exclusive)| NodeLabel { name: name.to_string(), exclusive }).collect()
+    }
+
+    /// A node's own label, or else its host's.
+    pub fn label_of(&self, id: &NodeId) -> Option<Arc<str>> {
+        let own = self.node_labels.get(id);
+        let label = own.or_else(|| self.node_labels.get(&NodeId { port: 0, ..id.clone() }));
+        label.filter(|label| !label.is_empty()).cloned()
+    }
+
+    /// Labels as they were set. Port 0 stands for every node on the host.
+    pub fn labelled(&self) -> impl Iterator<Item = (NodeId, Arc<str>)> {
+        let labelled = self.node_labels.iter().filter(|(_, label)| !label.is_empty());
+        labelled.map(|(id, label)| (id.clone(), label.clone()))
+    }
+}
+
+fn live(application: &Application, lease: &Lease) -> LiveContainer {
+    LiveContainer {
+        container: lease.container.clone(),
+        granted: lease.granted,
+        is_master: lease.is_master,
+        acquired: !application.undelivered.contains_key(&lease.container.id),
+    }
+}

@@ -1,0 +1,156 @@
+//! Why an application waits.
+
+use std::fmt;
+
+use protocol::records::{ApplicationId, ContainerId, Resources};
+use serde::{Deserialize, Serialize};
+
+/// One limit that holds an ask back. It displays as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    pub limit: Limit,
+    /// The size of one container, or of an increase.
+    pub size: Resources,
+    pub count: u32,
+    pub is_master: bool,
+    /// The container that waits to grow or to be promoted.
+    pub container: Option<ContainerId>,
+    /// The queue whose limit it is, or else the application's.
+    pub queue: String,
+    /// Empty for the default partition.
+    pub partition: String,
+    /// What the limit allows.
+    pub allowed: Option<Figure>,
+    /// How much of that is taken.
+    pub used: Option<Figure>,
+    /// Applications that hold what is missing; not all of them, if they are many.
+    pub holders: Vec<ApplicationId>,
+    /// The configuration key that changes the limit.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Limit {
+    /// The partition has no nodes.
+    NoNodes,
+    QueueMasterLimit,
+    UserMasterLimit,
+    QueueParallelApplications,
+    UserParallelApplications,
+    UserLimit,
+    QueueMaximum,
+    /// No node has the room free.
+    NoRoom,
+    /// A node is held for this ask, and others' containers have yet to leave it.
+    HoldingNode,
+    /// The free room is kept for the holders, which were first.
+    HeldForOthers,
+    /// The holders' containers have been given notice.
+    Preempting,
+    /// A short wait for the named hosts or racks.
+    Locality,
+    /// An ask of the same application comes first.
+    EarlierAsk,
+    /// The blacklist, or strict locality, rules out every node that is large enough.
+    NoEligibleNode,
+    /// It would not fit on the nodes even if they were idle.
+    ExceedsNodes,
+    /// It would not fit under the queue's maximum even if the queue were idle.
+    ExceedsQueue,
+    /// The gang is larger than one user may ever have in the queue.
+    ExceedsUserLimit,
+    /// No node can queue another opportunistic container.
+    NodeQueuesFull,
+}
+
+impl Limit {
+    /// Whether the ask waits until the nodes, the queues or the ask itself are changed.
+    pub fn is_lasting(self) -> bool {
+        matches!(
+            self,
+            Self::NoEligibleNode | Self::ExceedsNodes | Self::ExceedsQueue | Self::ExceedsUserLimit
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Figure {
+    Resources(Resources),
+    Applications(u64),
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Resources(amount) => amount.fmt(f),
+            Self::Applications(count) => count.fmt(f),
+        }
+    }
+}
+
+impl Wait {
+    fn subject(&self) -> String {
+        let Self { size, count, .. } = self;
+        match self.container {
+            Some(id) => format!("A further {size} for {id}"),
+            None if self.is_master => format!("The application master of {size}"),
+            None if *count == 0 => "The application".to_owned(),
+            None => format!("An ask for {count} x {size}"),
+        }
+    }
+
+    fn cause(&self) -> String {
+        let queue = &self.queue;
+        let nodes = match self.partition.as_str() {
+            "" => "the default partition".to_owned(),
+            label => format!("partition {label}"),
+        };
+        match self.limit {
+            Limit::NoNodes => format!("{nodes} has no nodes"),
+            Limit::QueueMasterLimit => format!("queue {queue} is at its limit for application masters"),
+            Limit::UserMasterLimit => format!("its user is at the limit for application masters in {queue}"),
+            Limit::QueueParallelApplications => format!("queue {queue} runs as many applications as it may"),
+            Limit::UserParallelApplications => "its user runs as many applications as one user may".into(),
+            Limit::UserLimit => format!("its user is at the user limit of queue {queue} in {nodes}"),
+            Limit::QueueMaximum => format!("queue {queue} would pass its maximum capacity in {nodes}"),
+            Limit::NoRoom if self.container.is_some() => "its node lacks the room".into(),
+            Limit::NoRoom => format!("the nodes that it may use in {nodes} lack the room"),
+            Limit::HoldingNode => format!("the room that is held for it in {nodes} is still in use"),
+            Limit::HeldForOthers => format!("the free room in {nodes} is kept for an earlier ask"),
+            Limit::Preempting => "the containers that are preempted for it have yet to end".into(),
+            Limit::Locality => "the hosts or racks that it prefers are full; it will soon take others".into(),
+            Limit::EarlierAsk => "an ask of the same application comes first".into(),
+            Limit::NoEligibleNode => {
+                format!("its blacklist or strict locality leaves too few nodes of its size in {nodes}")
+            }
+            Limit::ExceedsNodes => format!("the nodes of {nodes} are too small or too few, even when idle"),
+            Limit::ExceedsQueue => format!("it is over the maximum capacity of queue {queue} in {nodes}"),
+            Limit::ExceedsUserLimit => format!("it is more than one user may have of queue {queue}"),
+            Limit::NodeQueuesFull => format!("no node in {nodes} can queue another opportunistic container"),
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let verb = if self.limit.is_lasting() { "can never fit" } else { "waits" };
+        write!(f, "{} {verb}: {}", self.subject(), self.cause())?;
+        match (&self.used, &self.allowed) {
+            (Some(used), Some(allowed)) => write!(f, " ({used} used of {allowed})")?,
+            (None, Some(allowed)) => write!(f, " (at most {allowed})")?,
+            (_, None) => {}
+        }
+        if !self.holders.is_empty() {
+            let holders: Vec<String> = self.holders.iter().map(ToString::to_string).collect();
+            write!(f, ". Held by {}", holders.join(", "))?;
+        }
+        if let Some(key) = &self.key {
+            write!(f, ". The limit is set by {key}")?;
+        }
+        f.write_str(".")
+    }
+}
