@@ -7,17 +7,75 @@ pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
 
 const MAX_REPORTED: usize = 1000;
 
-/// In order, one a line. `*` stands for a manager's id or a resource's name.
+/// The starts of keys that Hadoop's clients read from the same folder.
+const CLIENT_PREFIXES: [&str; 3] =
+    ["yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect."];
+
+/// In order, one a line, and each with a row in `docs/configuration.md`. `*` stands for an id or a name.
 const KEYS: &[&str] = &[
+    "heddle.nm.cgroup.parent",
+    "heddle.nm.container.max-processes",
+    "heddle.nm.container.shrink-grace-ms",
+    "heddle.nm.enforcement",
+    "heddle.nm.localization.ca-file",
+    "heddle.nm.localization.max-resource-mb",
+    "heddle.nm.localization.timeout-ms",
+    "heddle.nm.rack",
+    "heddle.rm.data-dir",
     "heddle.rm.peer.address",
     "heddle.rm.peer.address.*",
+    "heddle.rm.raft.election-max-ms",
+    "heddle.rm.raft.election-min-ms",
+    "heddle.rm.raft.heartbeat-ms",
+    "heddle.rm.snapshot.after-entries",
+    "heddle.rm.snapshot.keep-entries",
     "yarn.acl.enable",
     "yarn.acl.reservation-enable",
     "yarn.admin.acl",
+    "yarn.am.liveness-monitor.expiry-interval-ms",
+    "yarn.app.attempt.diagnostics.limit.kc",
     "yarn.cluster.max-application-priority",
+    "yarn.nm.liveness-monitor.expiry-interval-ms",
     "yarn.node-labels.enabled",
+    "yarn.nodemanager.address",
+    "yarn.nodemanager.admin-env",
+    "yarn.nodemanager.container-log-monitor.dir-size-limit-bytes",
+    "yarn.nodemanager.container-monitor.interval-ms",
+    "yarn.nodemanager.disk-health-checker.enable",
+    "yarn.nodemanager.disk-health-checker.interval-ms",
+    "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage",
+    "yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb",
+    "yarn.nodemanager.env-whitelist",
+    "yarn.nodemanager.health-checker.*.interval-ms",
+    "yarn.nodemanager.health-checker.*.opts",
+    "yarn.nodemanager.health-checker.*.path",
+    "yarn.nodemanager.health-checker.*.timeout-ms",
+    "yarn.nodemanager.health-checker.interval-ms",
+    "yarn.nodemanager.health-checker.scripts",
+    "yarn.nodemanager.health-checker.timeout-ms",
+    "yarn.nodemanager.hostname",
+    "yarn.nodemanager.linux-container-executor.cgroups.strict-resource-usage",
+    "yarn.nodemanager.local-dirs",
+    "yarn.nodemanager.localizer.cache.target-size-mb",
+    "yarn.nodemanager.log-dirs",
+    "yarn.nodemanager.log.retain-seconds",
     "yarn.nodemanager.node-attributes.provider",
     "yarn.nodemanager.node-attributes.provider.configured-node-attributes",
+    "yarn.nodemanager.opportunistic-containers-max-queue-length",
+    "yarn.nodemanager.opportunistic-containers-queue-policy",
+    "yarn.nodemanager.opportunistic-containers-use-pause-for-preemption",
+    "yarn.nodemanager.recovery.dir",
+    "yarn.nodemanager.recovery.supervised",
+    "yarn.nodemanager.resource-type.*",
+    "yarn.nodemanager.resource.cpu-vcores",
+    "yarn.nodemanager.resource.detect-hardware-capabilities",
+    "yarn.nodemanager.resource.memory-mb",
+    "yarn.nodemanager.resource.pcores-vcores-multiplier",
+    "yarn.nodemanager.resource.percentage-physical-cpu-limit",
+    "yarn.nodemanager.resource.system-reserved-memory-mb",
+    "yarn.nodemanager.sleep-delay-before-sigkill.ms",
+    "yarn.nodemanager.user-home-dir",
+    "yarn.nodemanager.webapp.address",
     "yarn.resource-types",
     "yarn.resource-types.*.maximum-allocation",
     "yarn.resource-types.*.minimum-allocation",
@@ -26,12 +84,20 @@ const KEYS: &[&str] = &[
     "yarn.resourcemanager.address.*",
     "yarn.resourcemanager.admin.address",
     "yarn.resourcemanager.admin.address.*",
+    "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs",
     "yarn.resourcemanager.am-scheduling.node-blacklisting-disable-threshold",
     "yarn.resourcemanager.am-scheduling.node-blacklisting-enabled",
+    "yarn.resourcemanager.am.global.max-attempts",
+    "yarn.resourcemanager.am.max-attempts",
+    "yarn.resourcemanager.application.max-tag.length",
+    "yarn.resourcemanager.application.max-tags",
+    "yarn.resourcemanager.auto-update.containers",
     "yarn.resourcemanager.ha.enabled",
+    "yarn.resourcemanager.ha.id",
     "yarn.resourcemanager.ha.rm-ids",
     "yarn.resourcemanager.hostname",
     "yarn.resourcemanager.hostname.*",
+    "yarn.resourcemanager.max-completed-applications",
     "yarn.resourcemanager.monitor.capacity.preemption.intra-queue-preemption.enabled",
     "yarn.resourcemanager.monitor.capacity.preemption.intra-queue-preemption.max-allowable-limit",
     "yarn.resourcemanager.monitor.capacity.preemption.intra-queue-preemption.minimum-threshold",
@@ -43,11 +109,16 @@ const KEYS: &[&str] = &[
     "yarn.resourcemanager.monitor.capacity.preemption.observe_only",
     "yarn.resourcemanager.monitor.capacity.preemption.total_preemption_per_round",
     "yarn.resourcemanager.node-labels.am.allow-non-exclusive-allocation",
+    "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms",
+    "yarn.resourcemanager.opportunistic-container-allocation.enabled",
     "yarn.resourcemanager.reservation-system.enable",
     "yarn.resourcemanager.reservation-system.max-periodicity",
     "yarn.resourcemanager.reservation-system.planfollower.time-step",
+    "yarn.resourcemanager.resource-profiles.enabled",
+    "yarn.resourcemanager.resource-profiles.source-file",
     "yarn.resourcemanager.resource-tracker.address",
     "yarn.resourcemanager.resource-tracker.address.*",
+    "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms",
     "yarn.resourcemanager.scheduler.address",
     "yarn.resourcemanager.scheduler.address.*",
     "yarn.resourcemanager.scheduler.monitor.enable",
@@ -59,6 +130,7 @@ const KEYS: &[&str] = &[
     "yarn.scheduler.minimum-allocation-mb",
     "yarn.scheduler.minimum-allocation-vcores",
     "yarn.scheduler.queue-placement-rules.app-name",
+    "yarn.webapp.filter-entity-list-by-user",
 ];
 
 /// A sentence for each `yarn.*` or `heddle.*` key that Heddle does not act on, with its place and, for a
@@ -67,7 +139,9 @@ pub fn ineffective_keys(conf: &Configuration) -> Vec<String> {
     let report = |key: &str| {
         let is_ours = key.starts_with("yarn.") || key.starts_with("heddle.");
         nearest(key.split('.').next()?, ["yarn", "heddle"])?;
-        if key.starts_with(QUEUE_PREFIX) || KEYS.iter().any(|pattern| matches(pattern, key)) {
+        let is_read_elsewhere =
+            CLIENT_PREFIXES.iter().chain([&QUEUE_PREFIX]).any(|start| key.starts_with(start));
+        if is_read_elsewhere || KEYS.iter().any(|pattern| matches(pattern, key)) {
             return None;
         }
         let advice = match nearest(key, spellings(key)).or_else(|| as_queue_key(key)) {
@@ -121,4 +195,24 @@ pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T
         .filter(|(distance, _)| *distance <= allowed)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_has_a_row_for_each_key_and_for_no_other() {
+        let rows = include_str!("../../../docs/configuration.md").lines();
+        let documented: BTreeSet<String> = rows
+            .filter_map(|row| row.strip_prefix("| `")?.split('`').next())
+            .filter(|key| key.starts_with("yarn.") || key.starts_with("heddle."))
+            .map(|key| key.replace("ID", "*").replace("NAME", "*"))
+            .flat_map(|key| [key.replace("[.*]", ""), key.replace("[.*]", ".*")])
+            .collect();
+        let listed: BTreeSet<String> = KEYS.iter().map(|&key| key.to_owned()).collect();
+        assert_eq!(listed.symmetric_difference(&documented).collect::<Vec<_>>(), [""; 0]);
+    }
 }

@@ -207,6 +207,7 @@ fn keys_with_no_effect_are_listed_with_the_nearest_real_key() {
     let keys = [
         "fs.defaultFS",
         "yarn.acl.enable",
+        "yarn.client.failover-max-attempts",
         "yarn.resourcemanager.adress.rm2",
         "yarn.schedular.capacity.root.queues",
         "yarn.sharedcache.enabled",

@@ -73,11 +73,6 @@ pub(super) fn client_settings() -> Vec<(String, String)> {
     owned(CLIENT_SETTINGS)
 }
 
-/// The keys that are not worth a warning, since the user did not choose them.
-pub(super) fn own_keys() -> impl Iterator<Item = &'static str> {
-    DEFAULTS.iter().chain(CLIENT_SETTINGS).map(|(key, _)| *key)
-}
-
 pub(super) fn addresses(plan: &Plan) -> Vec<(String, String)> {
     let ids: Vec<String> = (1..=plan.managers).map(|number| format!("rm{number}")).collect();
     // Hadoop's clients refuse high availability with a single manager.

@@ -150,14 +150,13 @@ impl Files {
 
     /// Refuses what would stop the cluster, and gives a warning for each of the user's keys that does nothing.
     pub(super) fn check(&self) -> Result<Vec<String>> {
-        let mut conf = self.merged();
+        let conf = self.merged();
         let mut warnings = Vec::new();
         if let Some(system) = conf.text("fs.defaultFS")?.filter(|system| !system.starts_with("file:")) {
             warnings.push(format!(
                 "fs.defaultFS is {system}, where nodes cannot fetch Spark's files; add --set fs.defaultFS=file:///"
             ));
         }
-        generated::own_keys().for_each(|key| conf.remove(key));
         warnings.extend(ineffective_keys(&conf));
         Ok(warnings)
     }
