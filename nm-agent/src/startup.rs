@@ -134,7 +134,7 @@ async fn serve(
     for (index, script) in agent.settings.scripts.iter().enumerate() {
         duties.spawn(health::watch_script(agent.clone(), index, script.clone()));
     }
-    tokio::spawn(web::serve(agent.clone(), web_listener)?);
+    tokio::spawn(web::serve(agent.clone(), web_listener, profile.web.clone())?);
     let (standing, mut watcher) = watch::channel(Standing::Searching);
     let link = tokio::spawn(Link::new(agent.clone(), profile, standing.clone()).run());
 

@@ -129,6 +129,10 @@ impl Agent {
         (core.node.heartbeat(after, core.health(), with_utilization), core.node.ledger().revision)
     }
 
+    pub(crate) fn health(&self) -> Health {
+        self.core().health()
+    }
+
     pub(crate) fn note_findings(&self, change: impl FnOnce(&mut Findings)) {
         let mut core = self.core();
         let before = core.health();

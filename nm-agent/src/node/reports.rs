@@ -3,7 +3,7 @@
 use protocol::link::{Health, Heartbeat, HeldContainer};
 use protocol::records::{
     Completion, Container, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, ExitStatus,
-    MemoryUse, Refusal, Utilization,
+    MemoryUse, Refusal, Resources, Utilization,
 };
 
 use super::queues::PAUSED;
@@ -28,6 +28,16 @@ impl Node {
             queued: self.opportunistic.len() as u32,
             utilization: with_utilization.then(|| utilization.collect()),
         }
+    }
+
+    pub(crate) fn capacity(&self) -> &Resources {
+        &self.policy.capacity
+    }
+
+    /// Of the live containers, then of the ended ones that still have a status.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &ContainerClaim> {
+        let live = self.ledger.live.values().map(|live| &live.claim);
+        live.chain(self.ledger.recent.iter().map(|(claim, _)| claim))
     }
 
     pub(crate) fn status(&self, id: ContainerId) -> Result<ContainerStatus, Refusal> {

@@ -1,0 +1,150 @@
+//! A container's log files, one at a time, as YARN's tools ask for them.
+
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use actix_web::HttpResponse;
+use actix_web::http::header::ContentType;
+use actix_web::web::{self, Data, Path};
+use bytes::Bytes;
+use chrono::DateTime;
+use futures_util::{Stream, StreamExt, stream};
+use protocol::config::shown;
+use protocol::records::ContainerId;
+use rest::{Document, Failure, Params, Reply, Value, object};
+
+use crate::agent::Agent;
+use crate::logs;
+
+const CHUNK_BYTES: u64 = 64 << 10;
+const OVERVIEW_BYTES: i64 = 4096;
+
+type Text = Result<HttpResponse, Failure>;
+
+/// As it was when the request came. What is written later is not sent.
+struct LogFile {
+    name: String,
+    path: PathBuf,
+    length: u64,
+    modified: String,
+}
+
+impl LogFile {
+    async fn all(agent: &Agent, id: ContainerId) -> Result<Vec<Self>, Failure> {
+        let folder = agent.settings.folders.container_logs(id);
+        let describe = |folder: &PathBuf, (name, length): (String, u64)| {
+            let path = folder.join(&name);
+            let modified =
+                DateTime::from_timestamp(fs::symlink_metadata(&path).ok()?.mtime(), 0).unwrap_or_default();
+            Some(Self {
+                name,
+                path,
+                length,
+                modified: modified.format("%a %b %d %H:%M:%S %z %Y").to_string(),
+            })
+        };
+        let read = move || {
+            folder.is_dir().then(|| {
+                logs::files(&folder).into_iter().filter_map(|file| describe(&folder, file)).collect()
+            })
+        };
+        web::block(read).await?.ok_or_else(|| Failure::not_found(format!("This node has no logs of {id}")))
+    }
+
+    /// The name is looked up in the folder's listing, and never made into a path.
+    async fn find(agent: &Agent, id: ContainerId, name: &str) -> Result<Self, Failure> {
+        let found = Self::all(agent, id).await?.into_iter().find(|file| file.name == name);
+        found.ok_or_else(|| Failure::not_found(format!("{id} has no log file `{}`", shown(name))))
+    }
+
+    /// A negative position counts from the end.
+    fn offset(&self, position: i64) -> u64 {
+        let distance = position.unsigned_abs().min(self.length);
+        if position < 0 { self.length - distance } else { distance }
+    }
+
+    /// `range` of the file, between two texts.
+    fn send(self, before: String, range: Range<u64>, after: String) -> impl Stream<Item = io::Result<Bytes>> {
+        let chunks = stream::try_unfold(range, move |range| read_chunk(self.path.clone(), range));
+        let text = |text: String| stream::iter((!text.is_empty()).then(|| Ok(text.into())));
+        text(before).chain(chunks).chain(text(after))
+    }
+}
+
+/// The first bytes of `range`, and what is left of it. A file that has shrunk just ends sooner.
+async fn read_chunk(
+    path: PathBuf,
+    Range { start, end }: Range<u64>,
+) -> io::Result<Option<(Bytes, Range<u64>)>> {
+    let read = web::block(move || logs::read_at(&path, start, CHUNK_BYTES.min(end - start)));
+    let bytes = read.await.map_err(io::Error::other)??;
+    let rest = start + bytes.len() as u64..end;
+    Ok((!bytes.is_empty()).then(|| (bytes.into(), rest)))
+}
+
+fn container_id(text: &str) -> Result<ContainerId, Failure> {
+    rest::parse("container id", text)
+}
+
+pub(super) async fn list(agent: Data<Agent>, id: Path<String>) -> Reply {
+    let id = container_id(&id)?;
+    let files = LogFile::all(&agent, id).await?.into_iter().map(|file| {
+        object! { "fileName": file.name, "fileSize": Value::text(file.length), "lastModifiedTime": file.modified }
+    });
+    let local = object! {
+        "containerLogInfo": Value::list(files),
+        "logAggregationType": "LOCAL",
+        "containerId": Value::text(id),
+        "nodeId": Value::text(&agent.id),
+    };
+    Ok(Document::bare("containerLogsInfoes", object! { "containerLogsInfo": local }))
+}
+
+/// Between the lines that tools cut a log out by. `size` keeps the first bytes or, if negative, the last.
+pub(super) async fn framed(agent: Data<Agent>, path: Path<(String, String)>, params: Params) -> Text {
+    let id = container_id(&path.0)?;
+    let content_type = match params.text("format").map(str::to_ascii_lowercase).as_deref() {
+        None | Some("text") => ContentType::plaintext(),
+        Some("octet-stream") => ContentType::octet_stream(),
+        Some(_) => return Err(Failure::bad_request("Invalid format: give text or octet-stream")),
+    };
+    let size = params.parse("size")?.unwrap_or(i64::MAX);
+    let file = LogFile::find(&agent, id, &path.1).await?;
+    let range = if size < 0 { file.offset(size)..file.length } else { 0..file.offset(size) };
+
+    let (name, title) = (shown(&file.name), format!("Container: {id} on {}", agent.id));
+    let before = format!(
+        "{title}\nLogAggregationType: LOCAL\n{}\nLogType:{name}\nLogLastModifiedTime:{}\nLogLength:{}\nLogContents:\n",
+        "=".repeat(title.len()),
+        file.modified,
+        file.length
+    );
+    let end = format!("End of LogType:{name}.");
+    let is_live = agent.inspect(|node| node.ledger().live.contains_key(&id));
+    let note = if is_live { " The container is still running, and may write more." } else { "" };
+    let after = format!("\n{end}{note}\n{}\n\n", "*".repeat(end.len() + 50));
+    Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(before, range, after)))
+}
+
+/// The end of each file.
+pub(super) async fn overview(agent: Data<Agent>, path: Path<(String, String)>) -> Text {
+    let id = container_id(&path.0)?;
+    let user = rest::path_segment(&path.1).to_string();
+    let ends = stream::iter(LogFile::all(&agent, id).await?).flat_map(move |file| {
+        let whole = format!("/node/containerlogs/{id}/{user}/{}", rest::path_segment(&file.name));
+        let title = format!("==> {}: {} bytes, all at {whole} <==\n", shown(&file.name), file.length);
+        let range = file.offset(-OVERVIEW_BYTES)..file.length;
+        file.send(title, range, "\n".to_owned())
+    });
+    Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(ends))
+}
+
+/// The file's own bytes, from `start`.
+pub(super) async fn plain(agent: Data<Agent>, path: Path<(String, String, String)>, params: Params) -> Text {
+    let file = LogFile::find(&agent, container_id(&path.0)?, &path.2).await?;
+    let range = file.offset(params.parse("start")?.unwrap_or(0))..file.length;
+    let bytes = file.send(String::new(), range, String::new());
+    Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(bytes))
+}
