@@ -80,6 +80,9 @@ enum Command {
     #[command(after_help = "Example:\n  heddle nm --conf /etc/heddle")]
     Nm(nm_agent::Arguments),
 
+    /// Run one resource manager, as the rm-node program does
+    Rm(rm_node::Arguments),
+
     /// Be the application master of a `heddle run` job; a node agent starts this
     #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
     Am,
@@ -106,6 +109,7 @@ fn main() -> ExitCode {
         Command::Reservation(command) => complete(reservation::run(command, conf)),
         Command::Task(command) => complete(task::run(command, conf)),
         Command::Nm(arguments) => nm_agent::main(arguments),
+        Command::Rm(arguments) => rm_node::main(arguments, conf),
         Command::Am => am_client::job::main(),
         Command::Janitor => complete(local::janitor()),
     }

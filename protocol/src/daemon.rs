@@ -43,7 +43,8 @@ pub fn start_logging() {
     let quiet = Targets::new()
         .with_default(LevelFilter::INFO)
         .with_target("actix_server", LevelFilter::WARN)
-        .with_target("raft_log", LevelFilter::WARN)
+        .with_target("raft_log", LevelFilter::ERROR)
+        .with_target("chunked_wal", LevelFilter::ERROR)
         .with_target("openraft", LevelFilter::OFF);
     let filter = std::env::var("HEDDLE_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or(quiet);
     let output =

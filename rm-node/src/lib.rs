@@ -1,1 +1,120 @@
 //! Internal to Heddle: the resource manager.
+//!
+//! A request comes in through one of the `doors`, is judged by the `service` layer, and reaches the actor
+//! of an `application`, `attempt` or `node`, or the `catalog` or the `scheduling` actor. Each is a pure
+//! `machine`. The `epoch` runs them while this RM leads, and logs their decisions into the `state`.
+
+mod application;
+mod attempt;
+mod catalog;
+mod doors;
+mod epoch;
+mod machine;
+mod node;
+mod scheduling;
+mod service;
+mod settings;
+mod state;
+#[cfg(test)]
+mod testing;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use protocol::daemon;
+use raft_store::Replica;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::doors::Doors;
+use crate::service::Service;
+use crate::settings::Settings;
+
+/// More threads than this would only wait for the one that the actors share.
+const MAX_DOOR_THREADS: usize = 8;
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Run one resource manager
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  rm-node --conf /etc/heddle --id rm1")]
+#[non_exhaustive]
+pub struct Arguments {
+    /// Which of the configured resource managers this is [default: the only one]
+    #[arg(long)]
+    id: Option<String>,
+}
+
+/// Runs a resource manager on the configuration folder `conf` until it is told to stop.
+pub fn main(arguments: Arguments, conf: Option<&Path>) -> ExitCode {
+    daemon::start_logging();
+    // actix would lose the actor that panicked and carry on. Another RM can take over instead.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match start(&arguments, conf) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
+    let from_environment =
+        || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(std::env::var_os).map(PathBuf::from);
+    let Some(conf) = conf.map(Path::to_owned).or_else(from_environment) else {
+        bail!("name the configuration folder with --conf DIR");
+    };
+    let settings = Settings::load(&conf, arguments.id.as_deref())?;
+    match settings.read_queues() {
+        Err(error)
+            if settings.replication.dir.read_dir().map_or(true, |mut files| files.next().is_none()) =>
+        {
+            return Err(error);
+        }
+        Err(error) => {
+            tracing::warn!("the replicated queues stay in force, but a refresh would fail: {error:#}")
+        }
+        Ok(_) => {}
+    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DOOR_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&runtime, run(Arc::new(settings)));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run(settings: Arc<Settings>) -> Result<()> {
+    let mut stop_requested = std::pin::pin!(daemon::stop_requested()?);
+    let (copy, applied) = state::Replica::new();
+    let replica = tokio::select! {
+        replica = Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone()) => replica?,
+        () = &mut stop_requested => return Ok(()),
+    };
+    let doors = Doors::bind(&settings.own)?;
+
+    let (seat, seated) = watch::channel(None);
+    let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
+    let mut tasks = JoinSet::new();
+    tasks.spawn(forwarding);
+    doors.open(&service, &mut tasks)?;
+    tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
+
+    let outcome = tokio::select! {
+        Err(error) = epoch::lead(&replica, &applied, &settings, &seat) => Err(error),
+        reason = replica.failed() => Err(anyhow::anyhow!(reason)),
+        () = stop_requested => Ok(()),
+    };
+    // The others need not wait for the lease to run out. It is harmless if this RM does not lead.
+    if outcome.is_ok() && settings.managers.len() > 1 {
+        let _ = tokio::time::timeout(HAND_OVER_TIMEOUT, replica.hand_over(None)).await;
+    }
+    replica.shutdown().await;
+    outcome
+}

@@ -1,0 +1,320 @@
+//! An application: its life from submission to its end, across as many attempts as it is allowed.
+
+mod record;
+mod retry;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::records::{
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, NodeChange, NodeId, Now,
+    Refusal, RefusalKind, TaskSet, UsageReport,
+};
+pub(crate) use record::{ApplicationRecord, Change, Charter, Phase};
+pub(crate) use retry::Failure;
+use scheduler::User;
+
+use crate::attempt::{self, Attempt};
+use crate::machine::{Address, Effect, Machine, Message, Responder, Step};
+use crate::settings::Policy;
+use crate::state::Decision;
+use crate::{catalog, node, scheduling};
+
+/// How many of an application's attempts are remembered. Preemption can cause any number.
+const ATTEMPT_HISTORY: i32 = 100;
+
+/// The wall clock may be set while a lifetime runs, so it is read again this often.
+const DEADLINE_RECHECK: Duration = Duration::from_secs(3);
+
+pub(crate) enum Event {
+    Start,
+    Accepted,
+    Rejected(String),
+    MasterLaunched,
+    AttemptRegistered,
+    AttemptFinishing(Option<FinalStatus>),
+    AttemptFinished {
+        outcome: Option<FinalStatus>,
+        diagnostics: Arc<str>,
+    },
+    AttemptFailed(Failure),
+    AttemptKilled,
+    /// The reply says whether the application had already ended.
+    Kill {
+        text: Option<String>,
+        reply: Option<Responder<bool>>,
+    },
+    Move {
+        queue: String,
+        caller: User,
+        reply: Responder<()>,
+    },
+    Moved {
+        queue: String,
+        reply: Responder<()>,
+    },
+    Prioritise {
+        priority: i32,
+        caller: User,
+        reply: Responder<i32>,
+    },
+    Prioritised {
+        priority: i32,
+        reply: Responder<i32>,
+    },
+    RanOn(NodeId),
+    NodeChanged(NodeId, NodeChange),
+    /// Containers other than its AM's have ended.
+    ContainersEnded(Vec<(Container, Completion)>),
+    /// An attempt ended before its AM heard of these.
+    Undelivered(AttemptId, Vec<Completion>),
+    /// The scheduler has let go of the application.
+    Settled(Option<UsageReport>),
+    Wake,
+}
+
+pub(crate) struct Application {
+    record: ApplicationRecord,
+    policy: Arc<Policy>,
+    settled: bool,
+}
+
+impl Application {
+    pub(crate) fn new(record: ApplicationRecord, policy: Arc<Policy>) -> Self {
+        Self { record, policy, settled: false }
+    }
+
+    pub(crate) fn id(&self) -> ApplicationId {
+        self.record.charter.submission.id
+    }
+
+    fn decide(&mut self, change: Change, step: &mut Step) {
+        self.record.apply(&change);
+        step.decisions.push(Decision::Application(self.id(), change));
+    }
+
+    fn enter(&mut self, phase: Phase, step: &mut Step) {
+        self.decide(Change::Entered(phase, step.now.wall), step);
+    }
+
+    fn tell_attempt(&self, event: attempt::Event, step: &mut Step) {
+        if let Some(attempt) = self.record.attempt {
+            step.send(Message::Attempt(attempt, event));
+        }
+    }
+
+    fn start_attempt(&mut self, step: &mut Step) {
+        let id = self.id().attempt(self.record.attempt.map_or(1, |last| last.number.saturating_add(1)));
+        self.enter(Phase::Submitted, step);
+        self.decide(Change::AttemptStarted(id), step);
+        if id.number > ATTEMPT_HISTORY {
+            step.decisions.push(Decision::AttemptForgotten(self.id().attempt(id.number - ATTEMPT_HISTORY)));
+        }
+        let attempt = Attempt::create(id, self.record.charter.clone(), self.policy.clone(), step);
+        step.effects.push(Effect::SpawnAttempt(Box::new(attempt)));
+        self.tell_attempt(attempt::Event::Start { avoid: self.record.avoided_hosts.clone() }, step);
+    }
+
+    fn note_outcome(&mut self, outcome: Option<FinalStatus>, step: &mut Step) {
+        if let Some(status) = outcome.filter(|_| self.record.outcome.is_none()) {
+            self.decide(Change::OutcomeGiven(status), step);
+        }
+    }
+
+    fn end(&mut self, phase: Phase, diagnostics: &str, step: &mut Step) {
+        if !diagnostics.is_empty() {
+            self.decide(Change::Diagnosed(self.policy.clip_diagnostics(diagnostics)), step);
+        }
+        self.enter(phase, step);
+        self.tell_attempt(attempt::Event::Kill, step);
+        step.send(Message::Scheduler(scheduling::Event::RemoveApplication(self.id())));
+    }
+
+    fn kill(&mut self, text: Option<String>, reply: Option<Responder<bool>>, step: &mut Step) {
+        let had_ended = self.record.phase.visible().has_ended();
+        let text = text.as_deref().unwrap_or("Application killed by user.");
+        match self.record.phase {
+            Phase::New | Phase::Submitted | Phase::Accepted | Phase::Running => {
+                self.end(Phase::Killed, text, step)
+            }
+            // The AM has given its outcome, which a kill must not overwrite. A client's kill even
+            // leaves it the time to clean up.
+            Phase::Finishing if reply.is_none() => self.end(Phase::Finished, text, step),
+            Phase::Finishing | Phase::Finished | Phase::Failed | Phase::Killed => {}
+        }
+        if let Some(reply) = reply {
+            step.reply(reply, Ok(had_ended || self.record.charter.submission.unmanaged));
+        }
+    }
+
+    fn containers_ended(&mut self, ended: Vec<(Container, Completion)>, step: &mut Step) {
+        let (mut succeeded, mut failed) = (TaskSet::default(), Vec::new());
+        for (container, completion) in &ended {
+            match container.task {
+                Some(task) if completion.exit == ExitStatus::SUCCESS => succeeded.insert(task),
+                Some(task) if !completion.exit.is_blameless() => failed.push(task),
+                Some(_) | None => {}
+            }
+        }
+        if !succeeded.is_empty() || !failed.is_empty() {
+            self.decide(Change::TasksEnded { succeeded, failed }, step);
+        }
+        self.pass_on(ended.into_iter().map(|(_, completion)| completion).collect(), step);
+    }
+
+    /// An AM hears of an earlier attempt's containers only if the application keeps them.
+    fn pass_on(&self, mut completions: Vec<Completion>, step: &mut Step) {
+        if !self.record.charter.submission.keep_containers {
+            completions.retain(|completion| Some(completion.id.attempt) == self.record.attempt);
+        }
+        if !completions.is_empty() {
+            self.tell_attempt(attempt::Event::Completed(completions), step);
+        }
+    }
+
+    fn settle(&mut self, usage: Option<UsageReport>, step: &mut Step) {
+        self.decide(Change::Settled(usage), step);
+        for node in &self.record.nodes {
+            step.send(Message::Node(node.clone(), node::Event::CleanUp(self.id())));
+        }
+        step.send(Message::Catalog(catalog::Event::ApplicationEnded(self.id())));
+        self.settled = true;
+    }
+
+    fn check_lifetime(&mut self, step: &mut Step) {
+        if self.record.deadline.is_some_and(|deadline| step.now.wall >= deadline) {
+            let text =
+                format!("Application {} was killed because it exceeded the lifetime period.", self.id());
+            self.kill(Some(text), None, step);
+        }
+    }
+}
+
+impl Machine for Application {
+    type Event = Event;
+
+    fn address(&self) -> Address {
+        Address::Application(self.id())
+    }
+
+    fn addressed(&self, event: Event) -> Message {
+        Message::Application(self.id(), event)
+    }
+
+    fn on(&mut self, event: Event, step: &mut Step) {
+        use Phase::{Accepted, Failed, Finished, Finishing, Killed, New, Running, Submitted};
+        let id = self.id();
+        match (self.record.phase, event) {
+            (New, Event::Start) => self.start_attempt(step),
+            (New | Submitted, Event::Rejected(text)) => self.end(Failed, &text, step),
+            (Submitted, Event::Accepted) => self.enter(Accepted, step),
+            (Accepted, Event::AttemptRegistered) => self.enter(Running, step),
+            (Accepted | Running, Event::AttemptFailed(failure)) => self.attempt_failed(&failure, step),
+            (Running, Event::AttemptFinishing(status)) => {
+                self.note_outcome(status, step);
+                self.enter(Finishing, step);
+            }
+            (Running | Finishing, Event::AttemptFinished { outcome, diagnostics }) => {
+                self.note_outcome(outcome, step);
+                self.end(Finished, &diagnostics, step);
+            }
+            (_, Event::Kill { text, reply }) => self.kill(text, reply, step),
+            (New | Submitted | Accepted | Running, Event::Wake) => self.check_lifetime(step),
+            (Finished | Failed | Killed, Event::Settled(usage)) => self.settle(usage, step),
+
+            (Accepted | Running, Event::Move { queue, caller, reply }) => {
+                step.send(Message::Scheduler(scheduling::Event::Move { id, queue, caller, reply }));
+            }
+            (_, Event::Move { reply, .. }) => {
+                step.reply(reply, Err(self.record.refusal_in_this_state("cannot be moved")))
+            }
+            (_, Event::Moved { queue, reply }) => {
+                self.decide(Change::Moved(queue), step);
+                step.reply(reply, Ok(()));
+            }
+            (Accepted | Running, Event::Prioritise { priority, caller, reply }) => {
+                step.send(Message::Scheduler(scheduling::Event::Prioritise { id, priority, caller, reply }));
+            }
+            (New | Submitted, Event::Prioritise { reply, .. }) => {
+                step.reply(reply, Err(self.record.refusal_in_this_state("cannot update priority")));
+            }
+            (_, Event::Prioritise { reply, .. }) => step.reply(reply, Ok(self.record.priority)),
+            (_, Event::Prioritised { priority, reply }) => {
+                self.decide(Change::Prioritised(priority), step);
+                step.reply(reply, Ok(priority));
+            }
+
+            (_, Event::MasterLaunched) if self.record.launched.is_none() => {
+                self.decide(Change::Launched(step.now.wall), step);
+            }
+            (_, Event::RanOn(node)) if !self.record.nodes.contains(&node) => {
+                self.decide(Change::RanOn(node), step)
+            }
+            (Submitted | Accepted | Running, Event::NodeChanged(node, change)) => {
+                self.tell_attempt(attempt::Event::NodeChanged(node, change), step);
+            }
+            (Submitted | Accepted | Running, Event::ContainersEnded(ended)) => {
+                self.containers_ended(ended, step)
+            }
+            (Submitted | Accepted | Running, Event::Undelivered(from, completions))
+                if Some(from) != self.record.attempt =>
+            {
+                self.pass_on(completions, step);
+            }
+
+            // Overtaken by an earlier event, such as a kill.
+            (
+                _,
+                Event::Start
+                | Event::Accepted
+                | Event::Rejected(_)
+                | Event::MasterLaunched
+                | Event::AttemptRegistered
+                | Event::AttemptFinishing(_)
+                | Event::AttemptFinished { .. }
+                | Event::AttemptFailed(_)
+                | Event::AttemptKilled
+                | Event::RanOn(_)
+                | Event::NodeChanged(..)
+                | Event::ContainersEnded(_)
+                | Event::Undelivered(..)
+                | Event::Settled(_)
+                | Event::Wake,
+            ) => {}
+        }
+    }
+
+    fn next_wake(&self, now: Now) -> Option<Duration> {
+        let deadline = self.record.deadline.filter(|_| !self.record.phase.visible().has_ended())?;
+        let left = Duration::from_millis(deadline.saturating_sub(now.wall).try_into().unwrap_or(0));
+        Some(now.elapsed + left.min(DEADLINE_RECHECK))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.settled
+    }
+}
+
+impl Event {
+    /// What happens in place of an event for an application that has ended or never was.
+    pub(crate) fn undeliverable(self, id: ApplicationId, step: &mut Step) {
+        match self {
+            Self::Kill { reply: Some(reply), .. } => step.reply(reply, Err(not_found(id))),
+            Self::Move { reply, .. } | Self::Moved { reply, .. } => step.reply(reply, Err(not_found(id))),
+            Self::Prioritise { reply, .. } | Self::Prioritised { reply, .. } => {
+                step.reply(reply, Err(not_found(id)))
+            }
+            Self::RanOn(node) => step.send(Message::Node(node, node::Event::CleanUp(id))),
+            _ => {}
+        }
+    }
+}
+
+pub(crate) fn not_found(id: ApplicationId) -> Refusal {
+    let text = format!(
+        "Application with id '{id}' doesn't exist in RM. Check the id; old applications are forgotten."
+    );
+    Refusal::new(RefusalKind::ApplicationNotFound, text)
+}

@@ -1,0 +1,144 @@
+//! What is replicated about an attempt.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use protocol::calls::RegisterMaster;
+use protocol::records::{
+    AttemptState, Completion, Container, FinalStatus, NodeChange, NodeId, Timestamp, UpdateError,
+};
+use scheduler::Delivery;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AttemptRecord {
+    pub(crate) state: AttemptState,
+    pub(crate) started: Timestamp,
+    pub(crate) finished: Option<Timestamp>,
+    pub(crate) master: Option<Container>,
+    pub(crate) registration: Option<Arc<RegisterMaster>>,
+    pub(crate) tracking_url: Arc<str>,
+    pub(crate) progress: f32,
+    /// What the AM said when it unregistered.
+    pub(crate) outcome: Option<FinalStatus>,
+    pub(crate) diagnostics: Arc<str>,
+    /// The latest allocate reply, which any leader can send again.
+    pub(crate) last_response: Arc<Response>,
+    /// News that the AM has yet to hear.
+    pub(crate) completions: Vector<Completion>,
+    pub(crate) node_changes: OrdMap<NodeId, NodeChange>,
+    /// The nodes whose NM token the AM has.
+    introduced: OrdSet<NodeId>,
+}
+
+/// An allocate reply, short of its tokens, which the front door signs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Response {
+    pub(crate) id: i32,
+    pub(crate) answer: Answer,
+    pub(crate) completions: Vec<Completion>,
+    pub(crate) node_changes: Vec<(NodeId, NodeChange)>,
+    pub(crate) new_nodes: Vec<NodeId>,
+}
+
+/// The part of a reply that does not follow from the record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub(crate) at: Timestamp,
+    pub(crate) delivery: Delivery,
+    pub(crate) update_errors: Vec<UpdateError>,
+    pub(crate) was_held: bool,
+}
+
+/// Stored in the log: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Entered(AttemptState, Timestamp),
+    MasterGranted(Container),
+    Registered(Arc<RegisterMaster>),
+    Tracked(Arc<str>),
+    Progressed(f32),
+    OutcomeGiven(FinalStatus),
+    Diagnosed(Arc<str>),
+    Completed(Vec<Completion>),
+    NodeChanged(NodeId, NodeChange),
+    /// The next reply holds `answer`, the oldest `completions`, and every node change.
+    Responded {
+        answer: Box<Answer>,
+        completions: u32,
+    },
+}
+
+/// The response id that follows `id`.
+pub(crate) fn next_response_id(id: i32) -> i32 {
+    id.checked_add(1).unwrap_or(0)
+}
+
+impl AttemptRecord {
+    pub(crate) fn new(started: Timestamp) -> Self {
+        Self {
+            state: AttemptState::New,
+            started,
+            finished: None,
+            master: None,
+            registration: None,
+            tracking_url: Arc::default(),
+            progress: 0.0,
+            outcome: None,
+            diagnostics: Arc::default(),
+            last_response: Arc::default(),
+            completions: Vector::new(),
+            node_changes: OrdMap::new(),
+            introduced: OrdSet::new(),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Entered(state, at) => {
+                self.state = *state;
+                if state.has_ended() {
+                    self.finished = Some(self.started.max(*at));
+                    self.completions.clear();
+                    self.node_changes.clear();
+                    self.start_conversation();
+                }
+            }
+            Change::MasterGranted(container) => self.master = Some(container.clone()),
+            Change::Registered(call) => {
+                self.tracking_url = call.tracking_url.trim().into();
+                self.registration = Some(call.clone());
+                self.start_conversation();
+            }
+            Change::Tracked(url) => self.tracking_url = url.clone(),
+            Change::Progressed(progress) => self.progress = *progress,
+            Change::OutcomeGiven(status) => self.outcome = Some(*status),
+            Change::Diagnosed(text) => self.diagnostics = text.clone(),
+            Change::Completed(completions) => self.completions.extend(completions.iter().cloned()),
+            Change::NodeChanged(node, change) => drop(self.node_changes.insert(node.clone(), *change)),
+            Change::Responded { answer, completions } => self.respond(answer, *completions as usize),
+        }
+    }
+
+    fn start_conversation(&mut self) {
+        self.last_response = Arc::default();
+        self.introduced.clear();
+    }
+
+    fn respond(&mut self, answer: &Answer, completions: usize) {
+        let mut new_nodes = Vec::new();
+        for Container { node, .. } in &answer.delivery.granted {
+            if !self.introduced.contains(node) {
+                self.introduced.insert(node.clone());
+                new_nodes.push(node.clone());
+            }
+        }
+        self.last_response = Arc::new(Response {
+            id: next_response_id(self.last_response.id),
+            answer: answer.clone(),
+            completions: std::iter::from_fn(|| self.completions.pop_front()).take(completions).collect(),
+            node_changes: std::mem::take(&mut self.node_changes).into_iter().collect(),
+            new_nodes,
+        });
+    }
+}

@@ -1,0 +1,27 @@
+//! The web port.
+
+mod api;
+mod visitor;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use actix_web::web::Data;
+use actix_web::{App, HttpServer};
+
+use crate::service::Service;
+
+pub(super) fn serve(
+    listener: TcpListener,
+    service: Arc<Service>,
+) -> io::Result<impl Future<Output = ()> + Send> {
+    let (service, own) = (Data::from(service), Data::new(super::own_caller()));
+    let routes = move || App::new().app_data(service.clone()).app_data(own.clone()).configure(api::routes);
+    let server = HttpServer::new(routes).workers(1).disable_signals().listen(listener)?.run();
+    Ok(async move {
+        if let Err(error) = server.await {
+            tracing::error!("the web server stopped: {error}");
+        }
+    })
+}

@@ -1,0 +1,42 @@
+//! Who is calling over HTTP.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+
+use actix_web::dev::Payload;
+use actix_web::web::{Data, Query};
+use actix_web::{FromRequest, HttpRequest};
+use protocol::records::Refusal;
+use protocol::rpc::Caller;
+
+use crate::service::{Serve, Service};
+
+/// The user that `user.name` in the query names, or else the user who runs the RM.
+pub(super) struct Visitor {
+    caller: Caller,
+    service: Data<Service>,
+}
+
+impl Visitor {
+    pub(super) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Refusal> {
+        self.service.call(&self.caller, call).await
+    }
+}
+
+impl FromRequest for Visitor {
+    type Error = Infallible;
+    type Future = Ready<Result<Self, Infallible>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let own = request.app_data::<Data<Caller>>().expect("the server is given its own user");
+        let service = request.app_data::<Data<Service>>().expect("the server is given the service").clone();
+        let query = Query::<HashMap<String, String>>::from_query(request.query_string());
+        let named =
+            query.ok().and_then(|mut query| query.remove("user.name")).filter(|name| !name.is_empty());
+        let user = named.unwrap_or_else(|| own.user.clone());
+        let caller =
+            Caller { user, claim: None, key_id: None, address: request.peer_addr().unwrap_or(own.address) };
+        ready(Ok(Self { caller, service }))
+    }
+}

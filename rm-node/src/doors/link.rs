@@ -1,0 +1,129 @@
+//! The resource-tracker port: one connection from each node agent, and one from each follower.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::link::{GREETING, Hello, NodeHello, Order, Report};
+use protocol::records::{Refusal, wall_clock};
+use raft_store::{Listener, Socket};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::epoch::Leader;
+use crate::machine::{Directive, Link, Message};
+use crate::node::Event;
+use crate::service::{Service, Signer, serve_follower};
+
+const MAX_CONNECTIONS: usize = 65_536;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long an agent has to take the last orders before its connection is closed.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A failed accept most often means that file descriptors ran out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) async fn serve(mut listener: Box<dyn Listener>, service: Arc<Service>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok(socket) if connections.len() < MAX_CONNECTIONS => {
+                let connection = greet(socket, service.clone());
+                connections.spawn(async move {
+                    if let Err(error) = connection.await {
+                        tracing::debug!("a tracker connection ended: {error}");
+                    }
+                });
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a node's connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn greet(socket: Box<dyn Socket>, service: Arc<Service>) -> Result<()> {
+    let opening = async {
+        let (sender, mut receiver) = codec::open(socket, GREETING).await?;
+        receiver.receive().await.map(|hello: Hello| (hello, sender, receiver))
+    };
+    match timeout(HELLO_TIMEOUT, opening).await?? {
+        (Hello::Follower, sender, receiver) => Ok(serve_follower(service, sender, receiver).await?),
+        (Hello::Node(hello), mut sender, receiver) => match service.leader_once_ready().await {
+            Some(leader) => serve_node(&leader, hello, sender, receiver).await,
+            None => Ok(sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?),
+        },
+    }
+}
+
+async fn serve_node(
+    leader: &Leader,
+    hello: Box<NodeHello>,
+    sender: codec::Sender,
+    mut receiver: codec::Receiver,
+) -> Result<()> {
+    let id = hello.id.clone();
+    let tell = |event| leader.tell(Message::Node(id.clone(), event));
+    let (link, directives) = Link::new();
+    tell(Event::Connected(hello, link.clone())).await?;
+    let reports = async {
+        loop {
+            let report: Report = receiver.receive().await?;
+            tell(Event::Reported(link.clone(), report)).await?;
+        }
+    };
+    let cut_off = async {
+        link.closed().cancelled().await;
+        sleep(FAREWELL_TIMEOUT).await;
+    };
+    let ending = tokio::select! {
+        ending = reports => ending,
+        ending = send_orders(leader, &link, directives, sender) => ending,
+        () = cut_off => Ok(()),
+        () = leader.ended() => Ok(()),
+    };
+    tell(Event::Disconnected(link.clone())).await?;
+    ending
+}
+
+async fn send_orders(
+    leader: &Leader,
+    link: &Link,
+    mut directives: mpsc::Receiver<Vec<Directive>>,
+    mut sender: codec::Sender,
+) -> Result<()> {
+    loop {
+        let batch = tokio::select! {
+            biased;
+            Some(batch) = directives.recv() => batch,
+            () = link.closed().cancelled() => return Ok(()),
+        };
+        for directive in batch {
+            sender.send(&order(directive, leader)?).await?;
+        }
+    }
+}
+
+fn order(directive: Directive, leader: &Leader) -> Result<Order, Refusal> {
+    Ok(match directive {
+        Directive::Order(order) => order,
+        Directive::Launch { container, charter } => {
+            let launch =
+                Signer::new(&leader.applied(), leader)?.master_launch(&container, &charter, wall_clock());
+            Order::StartMaster(Box::new(launch))
+        }
+        Directive::Welcome => {
+            let state = leader.applied();
+            let identity = Signer::new(&state, leader)?.identity;
+            Order::Welcome {
+                keys: identity.node_keys.clone(),
+                heartbeat_ms: leader.settings.policy.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
+                cluster_timestamp: identity.cluster_timestamp,
+            }
+        }
+    })
+}

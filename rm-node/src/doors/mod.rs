@@ -1,0 +1,56 @@
+//! The front doors. Each turns bytes into calls on the service layer or messages for a node's actor.
+
+mod http;
+pub(crate) mod link;
+mod rpc;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::config::Manager;
+use protocol::daemon::{listen, loopback_address};
+use protocol::rpc::Caller;
+use tokio::task::JoinSet;
+
+use crate::service::{AccessRules, Service};
+
+pub(crate) struct Doors {
+    rpc: Vec<TcpListener>,
+    tracker: TcpListener,
+    web: TcpListener,
+}
+
+impl Doors {
+    pub(crate) fn bind(own: &Manager) -> Result<Self> {
+        let key = |name: &str| format!("yarn.resourcemanager.{name} of {}", own.id);
+        let (mut rpc, mut bound) = (Vec::new(), BTreeSet::new());
+        // Every RPC port serves every protocol, so the three may be one.
+        for (name, address) in
+            [("address", &own.client), ("scheduler.address", &own.scheduler), ("admin.address", &own.admin)]
+        {
+            if bound.insert(loopback_address(&key(name), address)?) {
+                rpc.push(listen(&key(name), address)?);
+            }
+        }
+        let tracker = listen(&key("resource-tracker.address"), &own.tracker)?;
+        Ok(Self { rpc, tracker, web: listen(&key("webapp.address"), &own.web)? })
+    }
+
+    /// Serves until the tasks are dropped.
+    pub(crate) fn open(self, service: &Arc<Service>, tasks: &mut JoinSet<()>) -> Result<()> {
+        for listener in self.rpc {
+            tasks.spawn(rpc::serve(listener.try_into()?, service.clone()));
+        }
+        tasks.spawn(link::serve(Box::new(tokio::net::TcpListener::from_std(self.tracker)?), service.clone()));
+        tasks.spawn(http::serve(self.web, service.clone())?);
+        Ok(())
+    }
+}
+
+/// The user who runs this RM.
+fn own_caller() -> Caller {
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    Caller { user: AccessRules::own_user(), claim: None, key_id: None, address }
+}

@@ -1,0 +1,74 @@
+//! The handle through which the front doors reach the actors and read the state.
+
+use std::sync::Arc;
+
+use protocol::records::{Refusal, RefusalKind};
+use raft_store::Leadership;
+use scheduler::Scheduler;
+use tokio::sync::{mpsc, watch};
+
+use super::Board;
+use crate::machine::{Message, Responder, Step};
+use crate::scheduling;
+use crate::settings::Settings;
+use crate::state::{Applied, ClusterState};
+
+/// Good for one epoch. Afterwards every method gives a standby refusal.
+pub(crate) struct Leader {
+    pub(crate) settings: Arc<Settings>,
+    pub(super) inbox: mpsc::Sender<Message>,
+    pub(super) leadership: Leadership,
+    pub(super) applied: Applied,
+    pub(super) board: watch::Receiver<Board>,
+}
+
+impl Leader {
+    /// Waits for room in the inbox, which is what slows callers down when the leader is busy.
+    pub(crate) async fn tell(&self, message: Message) -> Result<(), Refusal> {
+        self.inbox.send(message).await.map_err(|_| deposed())
+    }
+
+    /// The reply comes once everything that it reveals is applied.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        message: impl FnOnce(Responder<T>) -> Message,
+    ) -> Result<T, Refusal> {
+        let (responder, reply) = Responder::new();
+        self.tell(message(responder)).await?;
+        reply.await.map_err(|_| deposed())?
+    }
+
+    /// Runs `task` in the scheduler's actor.
+    pub(crate) async fn with_scheduler<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Scheduler) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.ask(|reply| {
+            let task = move |scheduler: &mut Scheduler, step: &mut Step| step.reply(reply, task(scheduler));
+            Message::Scheduler(scheduling::Event::Run(Box::new(task)))
+        })
+        .await
+    }
+
+    /// The applied state, at a moment when no other RM can have led.
+    pub(crate) async fn read(&self) -> Result<Arc<ClusterState>, Refusal> {
+        if self.leadership.confirm().await { Ok(self.applied()) } else { Err(deposed()) }
+    }
+
+    /// The applied state, for filling in an output that has been released already.
+    pub(crate) fn applied(&self) -> Arc<ClusterState> {
+        self.applied.borrow().clone()
+    }
+
+    pub(crate) fn board(&self) -> Board {
+        self.board.borrow().clone()
+    }
+
+    pub(crate) async fn ended(&self) {
+        self.inbox.closed().await;
+    }
+}
+
+pub(crate) fn deposed() -> Refusal {
+    Refusal::new(RefusalKind::Standby, "The leading resource manager changed during the call; try again")
+}

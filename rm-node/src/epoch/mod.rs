@@ -1,0 +1,154 @@
+//! An epoch: the time for which one leader's actors live.
+//!
+//! ```text
+//! inbox, timers -> a wave through the actors -> journal -> Raft -> applied state
+//!                                                  `-> outputs, once applied and under the lease
+//! ```
+
+mod actor;
+mod actors;
+mod board;
+mod clock;
+mod journal;
+mod leader;
+mod switchboard;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use actors::Actors;
+use anyhow::Context;
+pub(crate) use board::Board;
+use clock::Clock;
+use journal::Journal;
+pub(crate) use leader::{Leader, deposed};
+use raft_store::{Deposed, Leadership, Replica};
+use tokio::sync::{mpsc, watch};
+
+use crate::machine::{Message, Output};
+use crate::scheduling;
+use crate::settings::Settings;
+use crate::state::{Applied, ClusterState, Decision, Entry};
+
+const INBOX_SIZE: usize = 1024;
+/// Of calls and reports, and again of timers.
+const INPUTS_PER_WAVE: usize = 128;
+
+/// Holds the leader's handle while this RM serves.
+pub(crate) type Seat = watch::Receiver<Option<Arc<Leader>>>;
+
+/// All that a set of inputs led to.
+#[derive(Default)]
+struct Wave {
+    decisions: Vec<Decision>,
+    outputs: Vec<Output>,
+}
+
+/// Runs an epoch whenever this RM is elected. Returns only if it cannot found the cluster.
+pub(crate) async fn lead(
+    replica: &Replica,
+    applied: &Applied,
+    settings: &Arc<Settings>,
+    seat: &watch::Sender<Option<Arc<Leader>>>,
+) -> anyhow::Result<Infallible> {
+    loop {
+        let leadership = replica.leadership().await;
+        let Some(state) = begin(&leadership, applied).await else { continue };
+        let configure = configure(&state, settings)?;
+
+        let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
+        let (posts, board) = watch::channel(Board::default());
+        let leader = Leader {
+            settings: settings.clone(),
+            inbox,
+            leadership: leadership.clone(),
+            applied: applied.clone(),
+            board,
+        };
+        let mut clock = Clock::start(settings.outside.wall_clock);
+        let (actors, resumptions) =
+            Actors::rebuild(&state, &settings.policy, settings.outside.new_key, clock.read());
+        let journal = Journal::new(leadership.clone(), state.position);
+        let mut epoch = Epoch { actors, journal, clock, inputs, posts };
+        let number = state.position.epoch;
+        drop(state);
+
+        let serve = async {
+            epoch.open(std::iter::once(configure).chain(resumptions)).await?;
+            tracing::info!(epoch = number, term = leadership.term(), "leading");
+            seat.send_replace(Some(Arc::new(leader)));
+            epoch.serve().await
+        };
+        tokio::select! {
+            Err(Deposed) = serve => {}
+            () = leadership.lost() => {}
+        }
+        seat.send_replace(None);
+        tracing::info!(epoch = number, "no longer leading");
+    }
+}
+
+/// Fences off every earlier epoch, and returns the state that this one starts from.
+async fn begin(leadership: &Leadership, applied: &Applied) -> Option<Arc<ClusterState>> {
+    let epoch = applied.borrow().position.epoch + 1;
+    let verdict = leadership.propose(Entry::Begin { epoch }.encode()).await;
+    let state = applied.borrow().clone();
+    (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
+}
+
+/// Each leader states the settings of its site files. Only the first has a say in the queues.
+fn configure(state: &ClusterState, settings: &Settings) -> anyhow::Result<Message> {
+    let queues = match state.ledger.queue_source() {
+        Some(replicated) => Arc::new(replicated.with_site_of(&settings.site)),
+        None => settings.read_queues().context("cannot found the cluster")?,
+    };
+    Ok(Message::Scheduler(scheduling::Event::Configure(queues)))
+}
+
+struct Epoch {
+    actors: Actors,
+    journal: Journal,
+    clock: Clock,
+    inputs: mpsc::Receiver<Message>,
+    posts: watch::Sender<Board>,
+}
+
+impl Epoch {
+    /// Commits the first wave, so that whoever is served afterwards finds keys and queues.
+    async fn open(&mut self, inputs: impl Iterator<Item = Message>) -> Result<(), Deposed> {
+        self.journal.add(self.actors.run_wave(self.clock.read(), inputs).await);
+        while !self.journal.is_settled() {
+            let outputs = self.journal.released().await?;
+            self.release(outputs);
+        }
+        Ok(())
+    }
+
+    async fn serve(&mut self) -> Result<Infallible, Deposed> {
+        let mut inputs = Vec::new();
+        loop {
+            let has_room = self.journal.has_room();
+            tokio::select! {
+                biased;
+                outputs = self.journal.released() => {
+                    self.release(outputs?);
+                    continue;
+                }
+                _ = self.inputs.recv_many(&mut inputs, INPUTS_PER_WAVE), if has_room => {}
+                () = self.clock.wait(self.actors.next_wake()), if has_room => {}
+            }
+            let now = self.clock.read();
+            inputs.extend(std::iter::from_fn(|| self.actors.take_due(now)).take(INPUTS_PER_WAVE));
+            self.journal.add(self.actors.run_wave(now, inputs.drain(..)).await);
+        }
+    }
+
+    fn release(&self, outputs: Vec<Output>) {
+        for output in outputs {
+            output.release(|bulletin| self.posts.send_modify(|board| board.post(bulletin)));
+        }
+    }
+}

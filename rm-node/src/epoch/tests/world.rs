@@ -1,0 +1,219 @@
+//! Clients, application masters and node agents, as plain values that outlive any leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use protocol::calls::Allocate;
+use protocol::link::{Heartbeat, HeldContainer, NodeHello, Order};
+use protocol::records::{
+    ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, ExitStatus, NodeId, Resources,
+};
+
+use crate::attempt::Response;
+use crate::testing::profile;
+
+pub(super) const NODE_MEMORY_MB: i64 = 4096;
+
+#[derive(Clone)]
+pub(super) struct World {
+    pub(super) random: Rng,
+    pub(super) jobs: Vec<Job>,
+    pub(super) masters: BTreeMap<AttemptId, Master>,
+    pub(super) agents: Vec<Agent>,
+    /// Every container that an AM has received.
+    granted: BTreeSet<ContainerId>,
+}
+
+#[derive(Clone)]
+pub(super) struct Job {
+    pub(super) id: ApplicationId,
+    pub(super) tasks: u32,
+    pub(super) is_submitted: bool,
+    /// Its client kills it at some point.
+    pub(super) is_doomed: bool,
+    pub(super) is_over: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Master {
+    pub(super) is_registered: bool,
+    /// Sent again until it is answered.
+    call: Option<Allocate>,
+    response_id: i32,
+    tasks_left: u32,
+    /// Each ask has its own request id and is made once, so a lost ask hangs and a doubled one shows.
+    owed: BTreeMap<i64, u32>,
+    to_ask: u32,
+    to_release: Vec<ContainerId>,
+    held: BTreeSet<ContainerId>,
+}
+
+#[derive(Clone)]
+pub(super) struct Agent {
+    pub(super) id: NodeId,
+    hellos: u64,
+    pub(super) running: BTreeMap<ContainerId, HeldContainer>,
+    /// Started or killed, and so never started again.
+    seen: BTreeSet<ContainerId>,
+    unacknowledged: BTreeMap<ContainerId, Completion>,
+    unsent: Heartbeat,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let job = |number| Job {
+            id: ApplicationId::new(7, number),
+            tasks: random.u32(1..6),
+            is_submitted: false,
+            is_doomed: random.u8(..4) == 0,
+            is_over: false,
+        };
+        let jobs = (1..=4).map(job).collect();
+        let agents = (1..=2).map(|port| Agent::new(NodeId::new("host", port))).collect();
+        Self { random, jobs, masters: BTreeMap::new(), agents, granted: BTreeSet::new() }
+    }
+
+    pub(super) fn one_in(&mut self, odds: u32) -> bool {
+        self.random.u32(..odds) == 0
+    }
+
+    pub(super) fn launch(&mut self, agent: usize, container: &Container) {
+        if self.agents[agent].start(container) {
+            let job = self.jobs.iter().find(|job| job.id == container.id.application()).unwrap();
+            let master = Master { tasks_left: job.tasks, to_ask: job.tasks, ..Master::default() };
+            assert!(self.masters.insert(container.id.attempt, master).is_none());
+        }
+    }
+
+    pub(super) fn obey(&mut self, agent: usize, order: Order) {
+        match order {
+            Order::Kill { id, exit, .. } => self.end(agent, id, exit),
+            Order::Acknowledge(ids) => self.agents[agent].unacknowledged.retain(|id, _| !ids.contains(id)),
+            Order::CleanUp(application) => {
+                let ids: Vec<_> = self.agents[agent].running.keys().copied().collect();
+                for id in ids.into_iter().filter(|id| id.application() == application) {
+                    self.end(agent, id, ExitStatus::KILLED_AFTER_APPLICATION_END);
+                }
+            }
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    fn end(&mut self, agent: usize, id: ContainerId, exit: ExitStatus) {
+        self.agents[agent].end(id, exit);
+        if id.number == 1 {
+            self.masters.remove(&id.attempt);
+        }
+    }
+
+    /// Tasks succeed or fail, an AM that has finished exits, and now and then one crashes.
+    pub(super) fn run_processes(&mut self, agent: usize) {
+        for id in self.agents[agent].running.keys().copied().collect::<Vec<_>>() {
+            let exit = match (id.number, self.masters.contains_key(&id.attempt)) {
+                (1, true) => self.one_in(60).then_some(1),
+                (1, false) => Some(0),
+                _ => self.one_in(3).then(|| i32::from(self.one_in(5))),
+            };
+            exit.into_iter().for_each(|code| self.end(agent, id, ExitStatus(code)));
+        }
+    }
+
+    /// `None` once the AM has nothing left to do but finish.
+    pub(super) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
+        let hold_ms = self.random.u32(..2) * 300;
+        let master = self.masters.get_mut(&id).filter(|master| master.tasks_left > 0)?;
+        if master.call.is_none() {
+            let (response_id, releases) = (master.response_id, std::mem::take(&mut master.to_release));
+            let mut call = Allocate { response_id, releases, hold_ms, ..Allocate::default() };
+            if master.to_ask > 0 {
+                let (request_id, count) = (response_id.into(), self.random.u32(1..=master.to_ask));
+                master.to_ask -= count;
+                master.owed.insert(request_id, count);
+                call.asks.push(Ask { request_id, ..Ask::anywhere(1, Resources::new(1024, 1), count) });
+            }
+            master.call = Some(call);
+        }
+        master.call.clone()
+    }
+
+    pub(super) fn receive(&mut self, id: AttemptId, response: &Response) {
+        let Some(master) = self.masters.get_mut(&id) else { return };
+        assert_eq!(response.id, master.response_id + 1);
+        (master.response_id, master.call) = (response.id, None);
+        for container in &response.answer.delivery.granted {
+            assert!(self.granted.insert(container.id), "{} was granted twice", container.id);
+            let owed = master.owed.get_mut(&container.request_id).unwrap();
+            *owed = owed.checked_sub(1).expect("no more is granted than was asked for");
+            master.held.insert(container.id);
+            let (starts, releases) =
+                [(true, true), (false, true)].get(self.random.usize(..10)).copied().unwrap_or((true, false));
+            master.to_release.extend(releases.then_some(container.id));
+            if starts {
+                self.agents.iter_mut().find(|agent| agent.id == container.node).unwrap().start(container);
+            }
+        }
+        for completion in &response.completions {
+            assert!(master.held.remove(&completion.id), "{} was completed twice", completion.id);
+            match completion.exit {
+                ExitStatus::SUCCESS => master.tasks_left -= 1,
+                _ => master.to_ask += 1,
+            }
+        }
+        if master.tasks_left == 0 {
+            assert!(master.held.is_empty() && master.owed.values().all(|owed| *owed == 0));
+        }
+    }
+}
+
+impl Agent {
+    fn new(id: NodeId) -> Self {
+        let (running, seen, unacknowledged, unsent) = Default::default();
+        Self { id, hellos: 0, running, seen, unacknowledged, unsent }
+    }
+
+    fn start(&mut self, container: &Container) -> bool {
+        let is_new = self.seen.insert(container.id);
+        if is_new {
+            let Container { id, version, size, execution, .. } = container.clone();
+            self.running.insert(id, HeldContainer { id, version, size, execution });
+            self.unsent.containers.push(self.running[&id].clone());
+        }
+        is_new
+    }
+
+    fn end(&mut self, id: ContainerId, exit: ExitStatus) {
+        self.seen.insert(id);
+        if self.running.remove(&id).is_some() {
+            self.unacknowledged.insert(id, Completion::new(id, exit, ""));
+            self.unsent.containers.retain(|container| container.id != id);
+            self.unsent.completed.push(Completion::new(id, exit, ""));
+        }
+    }
+
+    pub(super) fn hello(&mut self) -> Box<NodeHello> {
+        self.hellos += 1;
+        self.unsent = Heartbeat::default();
+        let heartbeat = Heartbeat {
+            containers: self.running.values().cloned().collect(),
+            completed: self.unacknowledged.values().cloned().collect(),
+            ..Heartbeat::default()
+        };
+        let applications = self.running.keys().map(|id| id.application()).collect();
+        Box::new(NodeHello {
+            id: self.id.clone(),
+            sequence: self.hellos,
+            profile: profile(NODE_MEMORY_MB),
+            heartbeat,
+            applications,
+        })
+    }
+
+    pub(super) fn heartbeat(&mut self) -> Heartbeat {
+        std::mem::take(&mut self.unsent)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.unacknowledged.is_empty()
+    }
+}

@@ -1,0 +1,39 @@
+//! When each actor next wants to be woken.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use crate::machine::Address;
+
+#[derive(Default)]
+pub(super) struct Timers {
+    deadlines: HashMap<Address, Duration>,
+    in_order: BTreeSet<(Duration, Address)>,
+}
+
+impl Timers {
+    /// An earlier deadline is left as it is: most deadlines only move later, and an early wake is harmless.
+    pub(super) fn wake_by(&mut self, address: Address, deadline: Duration) {
+        if self.deadlines.get(&address).is_none_or(|armed| deadline < *armed) {
+            self.cancel(&address);
+            self.deadlines.insert(address.clone(), deadline);
+            self.in_order.insert((deadline, address));
+        }
+    }
+
+    pub(super) fn cancel(&mut self, address: &Address) {
+        if let Some((address, deadline)) = self.deadlines.remove_entry(address) {
+            self.in_order.remove(&(deadline, address));
+        }
+    }
+
+    pub(super) fn earliest(&self) -> Option<Duration> {
+        self.in_order.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(super) fn take_due(&mut self, now: Duration) -> Option<Address> {
+        let (_, address) = self.in_order.first().filter(|(deadline, _)| *deadline <= now)?.clone();
+        self.cancel(&address);
+        Some(address)
+    }
+}

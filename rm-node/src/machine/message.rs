@@ -1,0 +1,34 @@
+//! An event together with the actor that it is for.
+
+use protocol::records::{ApplicationId, AttemptId, NodeId};
+
+use crate::{application, attempt, catalog, node, scheduling};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Address {
+    Catalog,
+    Scheduler,
+    Application(ApplicationId),
+    Attempt(AttemptId),
+    Node(NodeId),
+}
+
+pub(crate) enum Message {
+    Catalog(catalog::Event),
+    Scheduler(scheduling::Event),
+    Application(ApplicationId, application::Event),
+    Attempt(AttemptId, attempt::Event),
+    Node(NodeId, node::Event),
+}
+
+impl Message {
+    pub(crate) fn wake(address: Address) -> Self {
+        match address {
+            Address::Catalog => Self::Catalog(catalog::Event::Wake),
+            Address::Scheduler => Self::Scheduler(scheduling::Event::Wake),
+            Address::Application(id) => Self::Application(id, application::Event::Wake),
+            Address::Attempt(id) => Self::Attempt(id, attempt::Event::Wake),
+            Address::Node(id) => Self::Node(id, node::Event::Wake),
+        }
+    }
+}

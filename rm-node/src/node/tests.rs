@@ -1,0 +1,106 @@
+use protocol::records::Utilization;
+use tokio::sync::mpsc;
+
+use super::*;
+use crate::scheduling::NodeEvent;
+use crate::testing::{at, handle, profile};
+
+fn hello(sequence: u64) -> Box<NodeHello> {
+    let id = NodeId::new("host", 1);
+    Box::new(NodeHello {
+        id,
+        sequence,
+        profile: profile(4096),
+        heartbeat: Heartbeat::default(),
+        applications: Vec::new(),
+    })
+}
+
+fn connected() -> (Node, Link, mpsc::Receiver<Vec<Directive>>) {
+    let policy = Policy::with(&[("yarn.nm.liveness-monitor.expiry-interval-ms", "10000")]);
+    let (mut node, (link, directives)) = (Node::new(hello(1).id, None, policy), Link::new());
+    handle(&mut node, Event::Connected(hello(1), link.clone()), at(0));
+    (node, link, directives)
+}
+
+fn heartbeat(link: &Link, health: Health) -> Event {
+    let utilization = Some(Vec::<(ContainerId, Utilization)>::new());
+    Event::Reported(
+        link.clone(),
+        Report::Heartbeat(Heartbeat { health, utilization, ..Heartbeat::default() }),
+    )
+}
+
+/// What the scheduler is told of an event.
+fn told(node: &mut Node, event: Event, millis: u64) -> Vec<&'static str> {
+    let name = |message| match message {
+        Message::Scheduler(scheduling::Event::Node(_, event)) => Some(match event {
+            NodeEvent::Usable(_) => "usable",
+            NodeEvent::Unusable => "unusable",
+            NodeEvent::Accepting(true) => "accepting",
+            NodeEvent::Accepting(false) => "not accepting",
+            NodeEvent::Queued(_) => "queued",
+            NodeEvent::Report { .. } => "report",
+        }),
+        _ => None,
+    };
+    handle(node, event, at(millis)).into_iter().filter_map(name).collect()
+}
+
+fn state(node: &Node) -> NodeState {
+    node.record.as_ref().unwrap().state
+}
+
+#[test]
+fn a_heartbeat_that_changes_nothing_decides_nothing() {
+    let (mut node, link, _directives) = connected();
+    let mut step = Step::new(at(1000));
+    node.on(heartbeat(&link, Health::Good), &mut step);
+    assert_eq!(step.decisions, []);
+}
+
+#[test]
+fn a_silent_node_gets_no_work_long_before_it_is_lost() {
+    let (mut node, link, _directives) = connected();
+    assert_eq!(told(&mut node, Event::Wake, 3000), [""; 0]);
+    assert_eq!(told(&mut node, Event::Wake, 3001), ["not accepting"]);
+    assert_eq!(told(&mut node, heartbeat(&link, Health::Good), 4000), ["accepting"]);
+    assert_eq!(told(&mut node, Event::Wake, 14_000), ["not accepting"]);
+    assert_eq!(told(&mut node, Event::Wake, 14_001), ["unusable"]);
+    assert_eq!((state(&node), link.closed().is_cancelled()), (NodeState::Lost, true));
+
+    assert_eq!(told(&mut node, Event::Connected(hello(2), Link::new().0), 20_000), ["report", "usable"]);
+    assert_eq!(state(&node), NodeState::Running);
+}
+
+#[test]
+fn a_full_node_keeps_its_containers_and_an_unhealthy_one_loses_them() {
+    let (mut node, link, _directives) = connected();
+    assert_eq!(
+        told(&mut node, heartbeat(&link, Health::Full("disk".into())), 1),
+        ["usable", "not accepting"]
+    );
+    assert_eq!(told(&mut node, heartbeat(&link, Health::Bad("script".into())), 2), ["unusable"]);
+    assert_eq!(state(&node), NodeState::Unhealthy);
+    assert_eq!(told(&mut node, heartbeat(&link, Health::Good), 3), ["usable"]);
+}
+
+#[test]
+fn a_late_hello_or_report_cannot_undo_a_newer_connection() {
+    let (mut node, old, _directives) = connected();
+    let ((newest, _kept), (late, _also_kept)) = (Link::new(), Link::new());
+    handle(&mut node, Event::Connected(hello(3), newest.clone()), at(1));
+    assert_eq!(told(&mut node, Event::Connected(hello(2), late.clone()), 2), [""; 0]);
+    assert_eq!(told(&mut node, Event::Reported(old.clone(), Report::Goodbye), 3), [""; 0]);
+    assert_eq!([old, late, newest].map(|link| link.closed().is_cancelled()), [true, true, false]);
+}
+
+#[test]
+fn a_node_that_left_is_forgotten_after_a_day() {
+    let (mut node, link, _directives) = connected();
+    handle(&mut node, Event::Reported(link, Report::Goodbye), at(0));
+    assert_eq!(state(&node), NodeState::Shutdown);
+    let wake = node.next_wake(at(0)).unwrap();
+    handle(&mut node, Event::Wake, at(wake.as_millis() as u64));
+    assert!(node.is_spent() && wake > REMEMBERED_FOR);
+}

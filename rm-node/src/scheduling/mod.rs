@@ -1,0 +1,220 @@
+//! The scheduler as an actor: events become calls on the `scheduler` crate, and its notices become messages.
+
+mod notices;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::calls::Allocate;
+use protocol::link::HeldContainer;
+use protocol::records::{ApplicationId, AttemptId, Completion, NodeId, Now, Submission, UpdateError};
+use scheduler::queues::{self, QueueSource};
+use scheduler::{NodeSpec, Scheduler, User};
+
+use crate::application::{self, Charter};
+use crate::machine::{Address, Bulletin, Effect, Machine, Message, Output, Responder, Step};
+use crate::state::Decision;
+use crate::{attempt, catalog, node};
+
+/// Bounds one pass, so that a large ask holds up no other input.
+const GRANTS_PER_PASS: usize = 4096;
+
+/// Reports get fresh wait reasons at most this often, and less often the more applications wait.
+const EXPLAIN_INTERVAL: Duration = Duration::from_millis(100);
+const EXPLAIN_INTERVAL_PER_APPLICATION: Duration = Duration::from_millis(1);
+
+/// A query or an administrative change, which replies by itself.
+pub(crate) type Task = Box<dyn FnOnce(&mut Scheduler, &mut Step) + Send>;
+
+pub(crate) enum Event {
+    /// A new leader's settings.
+    Configure(Arc<QueueSource>),
+    Vet {
+        submission: Box<Submission>,
+        user: User,
+        reply: Responder<()>,
+    },
+    StartAttempt {
+        id: AttemptId,
+        charter: Arc<Charter>,
+        avoid: Vec<String>,
+    },
+    /// An allocate call, or nothing new for a held one. It is answered after the next pass.
+    Exchange(AttemptId, Option<Box<Allocate>>),
+    StopGranting(AttemptId),
+    EndAttempt {
+        id: AttemptId,
+        keep_running: bool,
+    },
+    RemoveApplication(ApplicationId),
+    Move {
+        id: ApplicationId,
+        queue: String,
+        caller: User,
+        reply: Responder<()>,
+    },
+    Prioritise {
+        id: ApplicationId,
+        priority: i32,
+        caller: User,
+        reply: Responder<i32>,
+    },
+    Node(NodeId, NodeEvent),
+    Run(Task),
+    /// Every other message of the wave has been handled.
+    Pass,
+    Wake,
+}
+
+pub(crate) enum NodeEvent {
+    Usable(NodeSpec),
+    Unusable,
+    Accepting(bool),
+    Queued(u32),
+    Report { held: Vec<HeldContainer>, completed: Vec<Completion>, whole: bool },
+}
+
+pub(crate) struct Scheduling {
+    scheduler: Scheduler,
+    /// The allocate calls that wait for the pass.
+    exchanges: Vec<(AttemptId, Vec<UpdateError>)>,
+    waits_are_stale: bool,
+    next_explanation: Duration,
+}
+
+impl Scheduling {
+    pub(crate) fn new(scheduler: Scheduler) -> Self {
+        Self { scheduler, exchanges: Vec::new(), waits_are_stale: true, next_explanation: Duration::ZERO }
+    }
+
+    fn start_attempt(&mut self, id: AttemptId, charter: &Charter, avoid: &[String], step: &mut Step) {
+        if id.number == 1
+            && let Err(text) = self.scheduler.add_application(&charter.admission)
+        {
+            return step.send(Message::Application(id.application, application::Event::Rejected(text)));
+        }
+        self.scheduler.start_attempt(id, avoid);
+        step.send(Message::Application(id.application, application::Event::Accepted));
+        step.send(Message::Attempt(id, attempt::Event::Scheduled));
+    }
+
+    fn exchange(&mut self, id: AttemptId, call: Option<&Allocate>, step: &mut Step) {
+        match call.map_or(Ok(Vec::new()), |call| self.scheduler.change(id, call)) {
+            Ok(update_errors) => self.exchanges.push((id, update_errors)),
+            Err(refusal) => step.send(Message::Attempt(id, attempt::Event::Delivered(Err(refusal)))),
+        }
+    }
+
+    fn node_event(&mut self, id: NodeId, event: NodeEvent, step: &mut Step) {
+        match event {
+            NodeEvent::Usable(spec) => {
+                if let Err(reason) = self.scheduler.set_node(&id, &spec) {
+                    step.send(Message::Node(id, node::Event::Refused(reason)));
+                }
+            }
+            NodeEvent::Unusable => self.scheduler.remove_node(&id),
+            NodeEvent::Accepting(accepting) => self.scheduler.set_accepting(&id, accepting),
+            NodeEvent::Queued(length) => self.scheduler.set_queue_length(&id, length),
+            NodeEvent::Report { held, completed, whole } => {
+                completed.into_iter().for_each(|completion| self.scheduler.finish(&id, completion));
+                self.scheduler.node_holds(&id, &held, whole);
+            }
+        }
+    }
+
+    fn pass(&mut self, step: &mut Step) {
+        self.scheduler.schedule(GRANTS_PER_PASS);
+        self.flush(step);
+        for (id, update_errors) in std::mem::take(&mut self.exchanges) {
+            let delivery = self.scheduler.deliver(id);
+            step.send(Message::Attempt(id, attempt::Event::Delivered(Ok((delivery, update_errors)))));
+        }
+        self.waits_are_stale = step.now.elapsed < self.next_explanation;
+        if !self.waits_are_stale {
+            self.explain(step);
+        }
+    }
+
+    fn explain(&mut self, step: &mut Step) {
+        let waiting = self.scheduler.waiting_applications();
+        let pause = EXPLAIN_INTERVAL + EXPLAIN_INTERVAL_PER_APPLICATION * waiting.len() as u32;
+        self.next_explanation = step.now.elapsed + pause;
+        let waits = waiting.into_iter().map(|id| (id, self.scheduler.explain(id))).collect();
+        step.output(Output::Post(Bulletin::Waits(waits)));
+    }
+
+    fn flush(&mut self, step: &mut Step) {
+        let plan = self.scheduler.take_plan();
+        step.decisions.extend(plan.decisions.into_iter().map(Decision::Scheduler));
+        notices::send(plan.notices, step);
+    }
+}
+
+impl Machine for Scheduling {
+    type Event = Event;
+
+    fn address(&self) -> Address {
+        Address::Scheduler
+    }
+
+    fn addressed(&self, event: Event) -> Message {
+        Message::Scheduler(event)
+    }
+
+    fn on(&mut self, event: Event, step: &mut Step) {
+        self.scheduler.advance(step.now);
+        if !matches!(event, Event::Pass) {
+            step.effects.push(Effect::Pass);
+        }
+        match event {
+            Event::Configure(queues) => match self.scheduler.configure(queues) {
+                Ok(warnings) => warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
+                Err(problems) => tracing::error!(
+                    "the settings of the last leader stay in force: {}",
+                    queues::describe(&problems)
+                ),
+            },
+            Event::Vet { submission, user, reply } => {
+                let verdict = self.scheduler.vet(&submission, &user);
+                step.send(Message::Catalog(catalog::Event::Submit { submission, verdict, reply }));
+            }
+            Event::StartAttempt { id, charter, avoid } => self.start_attempt(id, &charter, &avoid, step),
+            Event::Exchange(id, call) => self.exchange(id, call.as_deref(), step),
+            Event::StopGranting(id) => self.scheduler.stop_granting(id),
+            Event::EndAttempt { id, keep_running } => self.scheduler.end_attempt(id, keep_running),
+            Event::RemoveApplication(id) => {
+                let usage = self.scheduler.remove_application(id);
+                // Its containers are killed before their nodes are told to clean up.
+                self.flush(step);
+                step.send(Message::Application(id, application::Event::Settled(usage)));
+            }
+            Event::Move { id, queue, caller, reply } => match self
+                .scheduler
+                .move_application(id, &queue, &caller)
+            {
+                Ok(queue) => step.send(Message::Application(id, application::Event::Moved { queue, reply })),
+                Err(refusal) => step.reply(reply, Err(refusal)),
+            },
+            Event::Prioritise { id, priority, caller, reply } => {
+                match self.scheduler.set_priority(id, priority, &caller) {
+                    Ok(priority) => step
+                        .send(Message::Application(id, application::Event::Prioritised { priority, reply })),
+                    Err(refusal) => step.reply(reply, Err(refusal)),
+                }
+            }
+            Event::Node(id, event) => self.node_event(id, event, step),
+            Event::Run(task) => task(&mut self.scheduler, step),
+            Event::Pass => self.pass(step),
+            Event::Wake => {}
+        }
+        self.flush(step);
+    }
+
+    fn next_wake(&self, _: Now) -> Option<Duration> {
+        self.scheduler
+            .next_wake()
+            .into_iter()
+            .chain(self.waits_are_stale.then_some(self.next_explanation))
+            .min()
+    }
+}

@@ -1,0 +1,52 @@
+//! Turns the scheduler's notices into messages: one for each node and application, however many containers.
+
+use std::collections::BTreeMap;
+
+use protocol::link::Order;
+use protocol::records::{ApplicationId, ExitStatus, NodeId};
+use scheduler::Notice;
+
+use crate::machine::{Message, Step};
+use crate::{application, attempt, node};
+
+pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
+    let mut orders: BTreeMap<NodeId, Vec<Order>> = BTreeMap::new();
+    let mut ended: BTreeMap<ApplicationId, Vec<_>> = BTreeMap::new();
+    let mut order = |node: &NodeId, order| orders.entry(node.clone()).or_default().push(order);
+    for notice in notices {
+        match notice {
+            Notice::MasterGranted(container) => {
+                step.send(Message::Attempt(container.id.attempt, attempt::Event::MasterGranted(container)));
+            }
+            Notice::MasterStarted(id) => {
+                step.send(Message::Attempt(id.attempt, attempt::Event::MasterStarted))
+            }
+            Notice::Ready(id) => step.send(Message::Attempt(id, attempt::Event::Ready)),
+            Notice::Ended { container, is_master, completion, kill } => {
+                let id = container.id;
+                if kill {
+                    let diagnostics = completion.diagnostics.clone();
+                    order(&container.node, Order::Kill { id, exit: completion.exit, diagnostics });
+                }
+                if is_master {
+                    step.send(Message::Attempt(id.attempt, attempt::Event::MasterEnded(completion)));
+                } else {
+                    ended.entry(id.application()).or_default().push((container, completion));
+                }
+            }
+            Notice::Stray { node, id } => {
+                let diagnostics = "Container killed because the resource manager has already ended it".into();
+                order(&node, Order::Kill { id, exit: ExitStatus::KILLED_BY_MANAGER, diagnostics });
+            }
+            Notice::PushUpdate(container) => {
+                order(&container.node.clone(), Order::Update(Box::new(container)))
+            }
+        }
+    }
+    for (id, orders) in orders {
+        step.send(Message::Node(id, node::Event::Orders(orders)));
+    }
+    for (id, ended) in ended {
+        step.send(Message::Application(id, application::Event::ContainersEnded(ended)));
+    }
+}

@@ -1,0 +1,148 @@
+//! The calls that report on applications, attempts and containers.
+
+use std::collections::BTreeSet;
+
+use protocol::calls::{
+    GetApplicationReport, GetApplications, GetAttemptReport, GetAttempts, GetContainerReport, GetContainers,
+    ListScope,
+};
+use protocol::records::{
+    ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, Refusal,
+    RefusalKind,
+};
+use protocol::rpc::Caller;
+
+use super::Found;
+use crate::application::ApplicationRecord;
+use crate::epoch::{Leader, deposed};
+use crate::service::Serve;
+use crate::service::access::Rights;
+use crate::service::reports::Reporter;
+
+pub(super) fn no_container(id: ContainerId) -> Refusal {
+    let text = format!("Container with id '{id}' doesn't exist in RM. Only live containers are known.");
+    Refusal::new(RefusalKind::ContainerNotFound, text)
+}
+
+fn no_attempt(id: AttemptId) -> Refusal {
+    Refusal::new(
+        RefusalKind::ApplicationAttemptNotFound,
+        format!("ApplicationAttempt with id '{id}' doesn't exist in RM."),
+    )
+}
+
+impl Serve for GetApplicationReport {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ApplicationReport, Refusal> {
+        let Found { state, record, rights } = Found::any(self.id, caller, leader).await?;
+        Ok(Reporter::new(&state, leader).application(&record, &rights))
+    }
+}
+
+impl Serve for GetApplications {
+    async fn serve(mut self, caller: &Caller, leader: &Leader) -> Result<Vec<ApplicationReport>, Refusal> {
+        if let Some(range) =
+            [&self.started, &self.finished].into_iter().flatten().find(|range| range.is_empty())
+        {
+            let text =
+                format!("A range of times begins at {}, after its end at {}", range.start(), range.end());
+            return Err(Refusal::general(text));
+        }
+        let lower_case = |texts: &BTreeSet<String>| texts.iter().map(|text| text.to_lowercase()).collect();
+        (self.kinds, self.tags) = (lower_case(&self.kinds), lower_case(&self.tags));
+        let in_queues = active_in(self.queues.clone(), leader).await?;
+        let state = leader.read().await?;
+        let rights =
+            Rights::over(state.applications.values().map(|record| &**record), caller, leader).await?;
+        let hides = leader.settings.access.hides_unviewable;
+        let reporter = Reporter::new(&state, leader);
+
+        let list = move || {
+            let is_in_scope = |record: &ApplicationRecord| match self.scope {
+                ListScope::All => !hides || rights.may_view(record),
+                ListScope::Viewable => rights.may_view(record),
+                ListScope::Own => rights.owns(record),
+            };
+            (state.applications.values())
+                .filter(|record| passes(&self, record, &in_queues) && is_in_scope(record))
+                .take(self.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+                .map(|record| reporter.application(record, &rights))
+                .collect()
+        };
+        // A long list must not hold up the calls that share this thread.
+        tokio::task::spawn_blocking(list).await.map_err(|_| deposed())
+    }
+}
+
+/// The applications that are in or below these queues now.
+async fn active_in(queues: BTreeSet<String>, leader: &Leader) -> Result<BTreeSet<ApplicationId>, Refusal> {
+    if queues.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    leader
+        .with_scheduler(move |scheduler| {
+            Ok(queues.iter().flat_map(|queue| scheduler.queue_applications(queue)).collect())
+        })
+        .await
+}
+
+fn passes(filter: &GetApplications, record: &ApplicationRecord, in_queues: &BTreeSet<ApplicationId>) -> bool {
+    let (charter, submission) = (&record.charter, &record.charter.submission);
+    let is_same_queue = |name: &String| {
+        let ends_with =
+            |path: &str, leaf: &str| path.strip_suffix(leaf).is_some_and(|parent| parent.ends_with('.'));
+        *name == record.queue || ends_with(name, &record.queue) || ends_with(&record.queue, name)
+    };
+    (filter.states.is_empty() || filter.states.contains(&record.phase.visible()))
+        && (filter.kinds.is_empty() || filter.kinds.contains(&submission.kind.to_lowercase()))
+        && (filter.users.is_empty() || filter.users.contains(&*charter.admission.user))
+        && (filter.queues.is_empty()
+            || in_queues.contains(&submission.id)
+            || filter.queues.iter().any(is_same_queue))
+        && (filter.tags.is_empty() || !filter.tags.is_disjoint(&submission.tags))
+        && filter.name.as_ref().is_none_or(|name| *name == submission.name)
+        && filter.started.as_ref().is_none_or(|range| range.contains(&charter.submitted))
+        && filter.finished.as_ref().is_none_or(|range| range.contains(&record.finished.unwrap_or(0)))
+}
+
+impl Serve for GetAttempts {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<AttemptReport>, Refusal> {
+        let Found { state, .. } = Found::to_view(self.id, caller, leader).await?;
+        let reporter = Reporter::new(&state, leader);
+        Ok(state.attempts_of(self.id).map(|(id, record)| reporter.attempt(*id, record)).collect())
+    }
+}
+
+impl Serve for GetAttemptReport {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<AttemptReport, Refusal> {
+        let Found { state, .. } = Found::to_view(self.id.application, caller, leader).await?;
+        let record = state.attempts.get(&self.id).ok_or_else(|| no_attempt(self.id))?;
+        Ok(Reporter::new(&state, leader).attempt(self.id, record))
+    }
+}
+
+impl Serve for GetContainers {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<ContainerReport>, Refusal> {
+        let id = self.attempt;
+        let Found { state, record, .. } = Found::to_view(id.application, caller, leader).await?;
+        if !state.attempts.contains_key(&id) {
+            return Err(no_attempt(id));
+        }
+        // Containers that outlive their attempt belong to the present one.
+        let live = state.ledger.containers_of(id.application).filter(|_| record.attempt == Some(id));
+        let reporter = Reporter::new(&state, leader);
+        Ok(live.map(|live| reporter.container(live, &record)).collect())
+    }
+}
+
+impl Serve for GetContainerReport {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ContainerReport, Refusal> {
+        let Found { state, record, .. } = Found::to_view(self.id.application(), caller, leader).await?;
+        let live = state.ledger.container(self.id).ok_or_else(|| {
+            match state.attempts.contains_key(&self.id.attempt) {
+                true => no_container(self.id),
+                false => no_attempt(self.id.attempt),
+            }
+        })?;
+        Ok(Reporter::new(&state, leader).container(live, &record))
+    }
+}

@@ -1,0 +1,62 @@
+//! The calls that report on nodes and on the resources that the cluster counts.
+
+use std::collections::BTreeMap;
+
+use protocol::calls::{GetClusterMetrics, GetNodes, GetProfile, GetProfiles, GetResourceTypes};
+use protocol::config::shown;
+use protocol::records::{NodeReport, NodeState, Refusal, ResourceTypes, Resources};
+use protocol::rpc::Caller;
+
+use crate::epoch::Leader;
+use crate::service::Serve;
+use crate::service::reports::Reporter;
+
+impl Serve for GetNodes {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeReport>, Refusal> {
+        let state = leader.read().await?;
+        let reporter = Reporter::new(&state, leader);
+        let chosen = state
+            .nodes
+            .iter()
+            .filter(|(_, node)| self.states.is_empty() || self.states.contains(&node.state));
+        Ok(chosen.map(|(id, record)| reporter.node(id, record)).collect())
+    }
+}
+
+impl Serve for GetClusterMetrics {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<NodeState, u32>, Refusal> {
+        let mut counts = BTreeMap::new();
+        for node in leader.read().await?.nodes.values() {
+            *counts.entry(node.state).or_default() += 1;
+        }
+        Ok(counts)
+    }
+}
+
+impl Serve for GetResourceTypes {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<ResourceTypes, Refusal> {
+        Ok(leader.read().await?.ledger.limits().resource_types.clone())
+    }
+}
+
+impl Serve for GetProfiles {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<String, Resources>, Refusal> {
+        let off =
+            "Resource profiles are not enabled; set yarn.resourcemanager.resource-profiles.enabled to true";
+        leader
+            .settings
+            .profiles
+            .all(leader.read().await?.ledger.limits())
+            .ok_or_else(|| Refusal::general(off))
+    }
+}
+
+impl Serve for GetProfile {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Resources, Refusal> {
+        let mut profiles = GetProfiles {}.serve(caller, leader).await?;
+        profiles.remove(&self.name).ok_or_else(|| {
+            let known = profiles.into_keys().collect::<Vec<_>>().join(", ");
+            Refusal::general(format!("Resource profile {} not found; there are {known}", shown(&self.name)))
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! The calls with which a user changes an application.
+
+use protocol::calls::{FailAttempt, KillApplication, MoveApplication, SignalContainer, UpdatePriority};
+use protocol::link::Order;
+use protocol::records::{ApplicationId, Refusal, RefusalKind};
+use protocol::rpc::Caller;
+
+use super::Found;
+use super::applications::no_container;
+use crate::application::{ApplicationRecord, Event};
+use crate::epoch::Leader;
+use crate::machine::{Message, Responder};
+use crate::service::Serve;
+use crate::{attempt, node};
+
+/// Asks the application's actor. One that has ended has none, and `if_ended` answers from its record.
+async fn ask<T: Send + 'static>(
+    leader: &Leader,
+    id: ApplicationId,
+    event: impl FnOnce(Responder<T>) -> Event,
+    if_ended: impl FnOnce(&ApplicationRecord) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    match leader.ask(|reply| Message::Application(id, event(reply))).await {
+        Err(refusal) if refusal.kind == RefusalKind::ApplicationNotFound => {
+            if_ended(leader.applied().applications.get(&id).ok_or(refusal)?)
+        }
+        answer => answer,
+    }
+}
+
+impl Serve for KillApplication {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<bool, Refusal> {
+        let id = self.id;
+        Found::to_modify(id, caller, leader).await.map_err(|refusal| match refusal.kind {
+            RefusalKind::ApplicationNotFound => {
+                Refusal::new(refusal.kind, format!("Trying to kill an absent application {id}"))
+            }
+            _ => refusal,
+        })?;
+        let mut text =
+            format!("Application {id} was killed by user {} at {}", caller.user, caller.address.ip());
+        if let Some(reason) = self.reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
+            text = format!("{text} with diagnostic message: {reason}");
+        }
+        ask(leader, id, |reply| Event::Kill { text: Some(text), reply: Some(reply) }, |_| Ok(true)).await
+    }
+}
+
+impl Serve for MoveApplication {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let Self { id, queue } = self;
+        let caller = Found::to_modify(id, caller, leader).await?.rights.user;
+        let refuse = |record: &ApplicationRecord| Err(record.refusal_in_this_state("cannot be moved"));
+        ask(leader, id, |reply| Event::Move { queue, caller, reply }, refuse).await
+    }
+}
+
+impl Serve for UpdatePriority {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<i32, Refusal> {
+        let Self { id, priority } = self;
+        let caller = Found::to_modify(id, caller, leader).await?.rights.user;
+        ask(leader, id, |reply| Event::Prioritise { priority, caller, reply }, |record| Ok(record.priority))
+            .await
+    }
+}
+
+impl Serve for FailAttempt {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let Found { state, .. } = Found::to_modify(self.id.application, caller, leader).await?;
+        match leader.ask(|reply| Message::Attempt(self.id, attempt::Event::Fail(reply))).await {
+            Err(Refusal { kind: RefusalKind::ApplicationAttemptNotFound, .. })
+                if state.attempts.contains_key(&self.id) =>
+            {
+                Ok(())
+            }
+            answer => answer,
+        }
+    }
+}
+
+impl Serve for SignalContainer {
+    const MAY_REPEAT: bool = false;
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let Self { id, signal } = self;
+        let Found { state, .. } = Found::to_modify(id.application(), caller, leader).await?;
+        let node = state.ledger.container(id).ok_or_else(|| no_container(id))?.container.node;
+        leader.tell(Message::Node(node, node::Event::Orders(vec![Order::Signal { id, signal }]))).await
+    }
+}

@@ -1,0 +1,125 @@
+//! The three calls of an application master. Its token says which attempt it is.
+
+use std::collections::BTreeSet;
+
+use protocol::calls::{Allocate, Allocation, FinishMaster, RegisterMaster, Registration};
+use protocol::records::{AttemptId, Container, NodeReport, Refusal, RefusalKind, wall_clock};
+use protocol::rpc::Caller;
+use protocol::token::Claim;
+
+use super::check_length;
+use crate::attempt::{Event, not_found};
+use crate::epoch::Leader;
+use crate::machine::Message;
+use crate::service::reports::Reporter;
+use crate::service::{Serve, Signer};
+
+const MAX_URL_BYTES: usize = 8192;
+const MAX_HOST_BYTES: usize = 1024;
+
+fn attempt_of(caller: &Caller) -> Result<AttemptId, Refusal> {
+    match caller.claim {
+        Some(Claim::Master { attempt }) => Ok(attempt),
+        _ => Err(Refusal::new(
+            RefusalKind::AccessControl,
+            "This call needs an application master's AMRM token",
+        )),
+    }
+}
+
+fn check_url(url: &str) -> Result<(), Refusal> {
+    check_length("The tracking URL", url.len(), MAX_URL_BYTES)
+}
+
+impl Serve for RegisterMaster {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Registration, Refusal> {
+        let id = attempt_of(caller)?;
+        check_url(&self.tracking_url)?;
+        check_length("The host name", self.host.len(), MAX_HOST_BYTES)?;
+        leader.ask(|reply| Message::Attempt(id, Event::Register(self, reply))).await?;
+
+        // One version of the state, so that a task is either a survivor or in the history.
+        let state = leader.applied();
+        let application = state.applications.get(&id.application).ok_or_else(|| not_found(id))?;
+        let queue = application.queue.clone();
+        let (maximum_allocation, counts_vcores) = leader
+            .with_scheduler(move |scheduler| {
+                Ok((scheduler.maximum_allocation(Some(&queue)), scheduler.counts_vcores()))
+            })
+            .await?;
+
+        let (submission, user) = (&application.charter.submission, &application.charter.admission.user);
+        let is_inherited = |container: &Container| container.id.attempt != id || submission.unmanaged;
+        let signer = Signer::new(&state, leader)?;
+        let survivors: Vec<_> = (state.ledger.containers_of(id.application))
+            .filter(|live| {
+                submission.keep_containers
+                    && live.acquired
+                    && !live.is_master
+                    && is_inherited(&live.container)
+            })
+            .map(|live| signer.grant(&live.container, user, wall_clock()))
+            .collect();
+        let nodes: BTreeSet<_> = survivors.iter().map(|grant| &grant.container.node).collect();
+        Ok(Registration {
+            queue: application.queue.clone(),
+            maximum_allocation,
+            counts_vcores,
+            acls: submission.master_launch.acls.clone(),
+            resource_types: state.ledger.limits().resource_types.clone(),
+            profiles: leader.settings.profiles.all(state.ledger.limits()).unwrap_or_default(),
+            node_tokens: nodes.into_iter().map(|node| signer.node_token(id, node, user)).collect(),
+            tasks: application.tasks.clone(),
+            survivors,
+        })
+    }
+}
+
+impl Serve for Allocate {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Allocation, Refusal> {
+        let id = attempt_of(caller)?;
+        check_url(self.tracking_url.as_deref().unwrap_or_default())?;
+        let response =
+            leader.ask(|reply| Message::Attempt(id, Event::Allocate(Box::new(self), reply))).await?;
+
+        let state = leader.applied();
+        let user =
+            &state.applications.get(&id.application).ok_or_else(|| not_found(id))?.charter.admission.user;
+        let (signer, reporter) = (Signer::new(&state, leader)?, Reporter::new(&state, leader));
+        let (answer, delivery) = (&response.answer, &response.answer.delivery);
+        let grant = |container| signer.grant(container, user, answer.at);
+        let keys = signer.master_keys();
+        Ok(Allocation {
+            response_id: response.id,
+            granted: delivery.granted.iter().map(grant).collect(),
+            completed: response.completions.clone(),
+            updated: delivery.updated.iter().map(|(kind, container)| (*kind, grant(container))).collect(),
+            update_errors: answer.update_errors.clone(),
+            node_changes: (response.node_changes.iter())
+                .filter_map(|(node, change)| {
+                    Some(NodeReport { change: Some(*change), ..reporter.node(node, state.nodes.get(node)?) })
+                })
+                .collect(),
+            node_tokens: response.new_nodes.iter().map(|node| signer.node_token(id, node, user)).collect(),
+            headroom: delivery.headroom.clone(),
+            cluster_nodes: delivery.cluster_nodes,
+            preempting: delivery.preempting.clone(),
+            priority: delivery.priority,
+            master_token: (caller.key_id != Some(keys.current.id)).then(|| keys.master_token(id)),
+            was_held: answer.was_held,
+        })
+    }
+}
+
+impl Serve for FinishMaster {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<bool, Refusal> {
+        let id = attempt_of(caller)?;
+        check_url(&self.tracking_url)?;
+        let has_finished =
+            || leader.applied().attempts.get(&id).is_some_and(|record| record.outcome.is_some());
+        match leader.ask(|reply| Message::Attempt(id, Event::Finish(self, reply))).await {
+            Err(Refusal { kind: RefusalKind::ApplicationAttemptNotFound, .. }) if has_finished() => Ok(true),
+            answer => answer.map(|()| true),
+        }
+    }
+}

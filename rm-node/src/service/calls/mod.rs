@@ -1,0 +1,72 @@
+//! What each call does, grouped by its subject.
+
+mod applications;
+mod cluster;
+mod control;
+mod labels;
+mod master;
+pub(super) mod queues;
+mod submit;
+
+use std::sync::Arc;
+
+use protocol::calls::{Call, SubmitApplication};
+use protocol::config::shown;
+use protocol::records::{ApplicationId, Refusal};
+use protocol::rpc::Caller;
+pub(crate) use submit::SubmissionRules;
+
+use super::access::Rights;
+use crate::application::{self, ApplicationRecord};
+use crate::epoch::Leader;
+use crate::state::ClusterState;
+
+const MAX_CALL_BYTES: usize = 8 << 20;
+
+/// Refuses an oversized call before it is decoded.
+pub(super) fn check_size(call: &str, bytes: usize) -> Result<(), Refusal> {
+    let limit = if call == SubmitApplication::NAME { submit::MAX_SUBMISSION_BYTES } else { MAX_CALL_BYTES };
+    check_length(&format!("This {call} call"), bytes, limit)
+}
+
+fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Refusal> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(Refusal::general(format!("{what} is {bytes} bytes long, and the limit is {limit} bytes")))
+}
+
+pub(super) fn unknown_call(name: &str) -> Refusal {
+    Refusal::general(format!(
+        "The resource managers disagree on the call {}; run one release on all",
+        shown(name)
+    ))
+}
+
+/// An application that exists, the state that it was read from, and the caller's rights over it.
+struct Found {
+    state: Arc<ClusterState>,
+    record: Arc<ApplicationRecord>,
+    rights: Rights,
+}
+
+impl Found {
+    async fn any(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
+        let state = leader.read().await?;
+        let record = state.applications.get(&id).ok_or_else(|| application::not_found(id))?.clone();
+        let rights = Rights::over([&*record], caller, leader).await?;
+        Ok(Self { state, record, rights })
+    }
+
+    async fn to_view(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
+        let found = Self::any(id, caller, leader).await?;
+        found.rights.require_view(&found.record)?;
+        Ok(found)
+    }
+
+    async fn to_modify(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
+        let found = Self::any(id, caller, leader).await?;
+        found.rights.require_modify(&found.record)?;
+        Ok(found)
+    }
+}

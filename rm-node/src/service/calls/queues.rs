@@ -1,0 +1,133 @@
+//! The calls that read and change the queues, and say why an application waits.
+//!
+//! These ask the scheduler's actor, since limits and shares are worked out there and not replicated.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use protocol::calls;
+use protocol::calls::{Call, GetApplications, GetQueueInfo, ListScope, RefreshQueues};
+use protocol::records::{ApplicationId, ApplicationState, QueueInfo, Refusal, Resources};
+use protocol::rpc::Caller;
+use scheduler::queues::{self, Problem, QueueSource};
+use scheduler::{Preview, QueueReport, Wait};
+use serde::{Deserialize, Serialize};
+
+use super::Found;
+use crate::epoch::{Leader, deposed};
+use crate::service::Serve;
+
+calls! {
+    "explain": pub(crate) struct Explain { pub(crate) id: ApplicationId } -> (ApplicationState, Vec<Wait>);
+
+    "listQueues": pub(crate) struct ListQueues {} -> Queues;
+
+    "applyQueues": pub(crate) struct ApplyQueues { pub(crate) source: Arc<QueueSource> } -> QueuesChanged;
+
+    "checkQueues": pub(crate) struct CheckQueues { pub(crate) source: Arc<QueueSource> } -> Preview;
+
+    "rollBackQueues": pub(crate) struct RollBackQueues {} -> QueuesChanged;
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Queues {
+    version: u64,
+    cluster_size: BTreeMap<String, Resources>,
+    queues: Vec<QueueReport>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct QueuesChanged {
+    version: u64,
+    warnings: Vec<String>,
+}
+
+impl QueuesChanged {
+    fn new(warnings: &[Problem], leader: &Leader) -> Self {
+        Self {
+            version: leader.applied().ledger.queue_version(),
+            warnings: warnings.iter().map(Problem::to_string).collect(),
+        }
+    }
+}
+
+fn refused(problems: Vec<Problem>) -> Refusal {
+    Refusal::general(queues::describe(&problems))
+}
+
+impl Serve for Explain {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let Found { record, .. } = Found::to_view(self.id, caller, leader).await?;
+        let waits = leader.with_scheduler(move |scheduler| Ok(scheduler.explain(self.id))).await?;
+        Ok((record.phase.visible(), waits))
+    }
+}
+
+impl Serve for GetQueueInfo {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Option<QueueInfo>, Refusal> {
+        let Self { queue, with_applications, with_children, recursive } = self;
+        let mut info = leader
+            .with_scheduler(move |scheduler| Ok(scheduler.queue_info(&queue, with_children, recursive)))
+            .await?;
+        if let Some(info) = info.as_mut().filter(|_| with_applications) {
+            let active = GetApplications {
+                queues: [info.path.clone()].into(),
+                states: ApplicationState::ALL.iter().copied().filter(|state| !state.has_ended()).collect(),
+                scope: ListScope::Viewable,
+                ..GetApplications::default()
+            };
+            info.applications = active.serve(caller, leader).await?;
+        }
+        Ok(info)
+    }
+}
+
+impl Serve for ListQueues {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Queues, Refusal> {
+        let (cluster_size, queues) = leader
+            .with_scheduler(|scheduler| Ok((scheduler.cluster_size(), scheduler.queue_reports())))
+            .await?;
+        Ok(Queues { version: leader.applied().ledger.queue_version(), cluster_size, queues })
+    }
+}
+
+impl Serve for CheckQueues {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Preview, Refusal> {
+        let source = self.source.with_site_of(&leader.settings.site);
+        leader.with_scheduler(move |scheduler| scheduler.preview(&source).map_err(refused)).await
+    }
+}
+
+impl Serve for ApplyQueues {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
+        leader.settings.access.require_admin(caller, Self::NAME).await?;
+        // A client's site files must not switch ACLs or preemption off.
+        let source = Arc::new(self.source.with_site_of(&leader.settings.site));
+        let warnings =
+            leader.with_scheduler(|scheduler| scheduler.configure(source).map_err(refused)).await?;
+        Ok(QueuesChanged::new(&warnings, leader))
+    }
+}
+
+impl Serve for RefreshQueues {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        leader.settings.access.require_admin(caller, Self::NAME).await?;
+        let settings = leader.settings.clone();
+        let read =
+            tokio::task::spawn_blocking(move || settings.read_queues()).await.map_err(|_| deposed())?;
+        let source = read.map_err(|error| Refusal::general(format!("{error:#}")))?;
+        let changed = ApplyQueues { source }.serve(caller, leader).await?;
+        changed.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
+    }
+}
+
+impl Serve for RollBackQueues {
+    const MAY_REPEAT: bool = false;
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
+        leader.settings.access.require_admin(caller, Self::NAME).await?;
+        leader.with_scheduler(|scheduler| scheduler.roll_back().map_err(refused)).await?;
+        Ok(QueuesChanged::new(&[], leader))
+    }
+}

@@ -1,0 +1,96 @@
+//! New application ids, and the checks on a submission that need no scheduler.
+
+use std::collections::BTreeSet;
+
+use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
+use protocol::config::{ConfigError, Configuration};
+use protocol::records::{Refusal, Submission};
+use protocol::rpc::Caller;
+
+use super::check_length;
+use crate::epoch::Leader;
+use crate::machine::Message;
+use crate::service::Serve;
+use crate::{catalog, scheduling};
+
+/// Spark's submissions are a few KiB.
+pub(super) const MAX_SUBMISSION_BYTES: usize = 1 << 20;
+/// For what history keeps and every list repeats.
+const MAX_NAME_BYTES: usize = 8192;
+const MAX_KIND_CHARS: usize = 20;
+
+pub(crate) struct SubmissionRules {
+    max_tags: usize,
+    max_tag_length: usize,
+}
+
+impl SubmissionRules {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
+        Ok(Self {
+            max_tags: conf.number("yarn.resourcemanager.application.max-tags", 10)?,
+            max_tag_length: conf.number("yarn.resourcemanager.application.max-tag.length", 100)?,
+        })
+    }
+
+    fn check_tags(&self, tags: &BTreeSet<String>) -> Result<(), String> {
+        if tags.len() > self.max_tags {
+            return Err(format!(
+                "Too many applicationTags, a maximum of only {} are allowed!",
+                self.max_tags
+            ));
+        }
+        for tag in tags {
+            let start: String = tag.chars().take(self.max_tag_length.saturating_add(100)).collect();
+            if tag.chars().count() > self.max_tag_length {
+                return Err(format!(
+                    "Tag {start} is too long, maximum allowed length of a tag is {}",
+                    self.max_tag_length
+                ));
+            }
+            if !tag.chars().all(|c| matches!(c, ' '..='~')) {
+                return Err(format!("A tag can only have ASCII characters! Invalid tag - {start}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn normalise(&self, submission: &mut Submission) -> Result<(), Refusal> {
+        submission.tags = submission.tags.iter().map(|tag| tag.to_lowercase()).collect();
+        self.check_tags(&submission.tags).map_err(Refusal::general)?;
+        submission.kind = submission.kind.chars().take(MAX_KIND_CHARS).collect();
+        let acls = &submission.master_launch.acls;
+        for (what, text) in [
+            ("name", Some(&submission.name)),
+            ("queue", Some(&submission.queue)),
+            ("label expression", submission.label.as_ref()),
+            ("view ACL", acls.view.as_ref()),
+            ("modify ACL", acls.modify.as_ref()),
+        ] {
+            check_length(&format!("The application's {what}"), text.map_or(0, String::len), MAX_NAME_BYTES)?;
+        }
+        match submission.lifetime_seconds {
+            Some(seconds @ ..=0) => Err(Refusal::general(format!(
+                "Invalid application timeout, value={seconds} for type=LIFETIME; give more than 0 seconds, or none"
+            ))),
+            Some(_) | None => Ok(()),
+        }
+    }
+}
+
+impl Serve for GetNewApplication {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<NewApplication, Refusal> {
+        let id = leader.ask(|reply| Message::Catalog(catalog::Event::NewId(reply)));
+        let maximum = leader.with_scheduler(|scheduler| Ok(scheduler.maximum_allocation(None)));
+        let (id, maximum_allocation) = tokio::try_join!(id, maximum)?;
+        Ok(NewApplication { id, maximum_allocation })
+    }
+}
+
+impl Serve for SubmitApplication {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let mut submission = Box::new(self.submission);
+        leader.settings.submissions.normalise(&mut submission)?;
+        let user = leader.settings.access.user(caller).await;
+        leader.ask(|reply| Message::Scheduler(scheduling::Event::Vet { submission, user, reply })).await
+    }
+}

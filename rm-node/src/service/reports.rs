@@ -1,0 +1,220 @@
+//! Reports, from one version of the state and of the board.
+
+use protocol::link::Health;
+use protocol::records::{
+    ApplicationId, ApplicationReport, AttemptId, AttemptReport, AttemptState, ContainerReport, Lifetime,
+    NodeAddress, NodeId, NodeReport, Timestamp, Token, UsageReport, Utilization, wall_clock,
+};
+use scheduler::LiveContainer;
+use std::sync::Arc;
+
+use super::access::Rights;
+use crate::application::ApplicationRecord;
+use crate::attempt::AttemptRecord;
+use crate::epoch::{Board, Leader};
+use crate::node::NodeRecord;
+use crate::settings::Settings;
+use crate::state::ClusterState;
+
+const ABSENT: &str = "N/A";
+
+pub(super) struct Reporter {
+    state: Arc<ClusterState>,
+    board: Board,
+    settings: Arc<Settings>,
+    now: Timestamp,
+}
+
+impl Reporter {
+    pub(super) fn new(state: &Arc<ClusterState>, leader: &Leader) -> Self {
+        Self {
+            state: state.clone(),
+            board: leader.board(),
+            settings: leader.settings.clone(),
+            now: wall_clock(),
+        }
+    }
+
+    pub(super) fn application(&self, record: &ApplicationRecord, rights: &Rights) -> ApplicationReport {
+        let mut report = record.reduced_report(self.now);
+        if !rights.may_view(record) {
+            return report;
+        }
+        let id = report.id;
+        let attempt = record.attempt.and_then(|id| Some((id, self.state.attempts.get(&id)?)));
+        report.diagnostics = record.diagnostics.to_string();
+        report.tracking_url = self.page(id);
+        if let Some((attempt_id, attempt)) = attempt {
+            let AttemptReport { host, rpc_port, tracking_url, original_tracking_url, diagnostics, .. } =
+                self.attempt(attempt_id, attempt);
+            report = ApplicationReport {
+                attempt: attempt_id,
+                host,
+                rpc_port,
+                tracking_url,
+                original_tracking_url,
+                ..report
+            };
+            report.progress = if report.state.has_ended() { 1.0 } else { attempt.progress };
+            if report.diagnostics.is_empty() {
+                report.diagnostics = diagnostics;
+            }
+            if report.unmanaged && rights.owns(record) {
+                report.master_token = self.unmanaged_token(attempt_id, attempt);
+            }
+        }
+        if let Some(waits) = self.board.waits.get(&id).filter(|_| !report.state.has_ended()) {
+            report.diagnostics =
+                waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
+        }
+        if let Some(usage) = record.final_usage.clone().or_else(|| self.state.ledger.usage(id, self.now)) {
+            report.usage = usage;
+        }
+        let address =
+            |id: &NodeId| NodeAddress { id: id.clone(), web: self.state.web_address(id).to_string() };
+        report.nodes = record.nodes.iter().map(address).collect();
+        report
+    }
+
+    fn unmanaged_token(&self, id: AttemptId, attempt: &AttemptRecord) -> Option<Token> {
+        let identity = self.state.catalog.identity.as_ref()?;
+        matches!(attempt.state, AttemptState::Launched | AttemptState::Running)
+            .then(|| identity.master_keys.master_token(id))
+    }
+
+    /// The RM's own page for an application.
+    fn page(&self, id: ApplicationId) -> String {
+        format!("http://{}/cluster/app/{id}", self.settings.own.web)
+    }
+
+    pub(super) fn attempt(&self, id: AttemptId, record: &AttemptRecord) -> AttemptReport {
+        let is_cut_short = matches!(record.state, AttemptState::Failed | AttemptState::Killed);
+        let registration = record.registration.as_ref().filter(|_| !is_cut_short);
+        let (tracking_url, original_tracking_url) = match &*record.tracking_url {
+            _ if is_cut_short => (self.page(id.application), self.page(id.application)),
+            "" => (self.page(id.application), ABSENT.to_owned()),
+            url if url.contains("://") => (url.to_owned(), url.to_owned()),
+            url => (format!("http://{url}"), url.to_owned()),
+        };
+        AttemptReport {
+            id,
+            state: record.state,
+            host: registration.map_or(ABSENT, |call| &call.host).to_owned(),
+            rpc_port: registration.map_or(-1, |call| call.rpc_port),
+            tracking_url,
+            original_tracking_url,
+            diagnostics: record.diagnostics.to_string(),
+            master_container: record.master.as_ref().map(|container| container.id),
+            started: record.started,
+            finished: record.finished.unwrap_or(0),
+        }
+    }
+
+    pub(super) fn container(&self, live: LiveContainer, application: &ApplicationRecord) -> ContainerReport {
+        let (id, node) = (live.container.id, &live.container.node);
+        let node_web = self.state.web_address(node).to_string();
+        let measured = self
+            .board
+            .vitals
+            .get(node)
+            .and_then(|vitals| vitals.utilization.iter().find(|(of, _)| *of == id));
+        ContainerReport {
+            log_url: format!(
+                "http://{node_web}/node/containerlogs/{id}/{}",
+                application.charter.admission.user
+            ),
+            utilization: measured.map(|(_, utilization)| *utilization),
+            created: live.granted,
+            container: live.container,
+            node_web,
+        }
+    }
+
+    pub(super) fn node(&self, id: &NodeId, record: &NodeRecord) -> NodeReport {
+        let (used, containers) = self.state.ledger.node_use(id);
+        let vitals = self.board.vitals.get(id);
+        let mut utilization = Utilization::default();
+        for (_, container) in vitals.iter().flat_map(|vitals| &vitals.utilization) {
+            utilization.memory_mb = utilization.memory_mb.saturating_add(container.memory_mb);
+            utilization.cores += container.cores;
+        }
+        NodeReport {
+            id: id.clone(),
+            state: record.state,
+            web: record.profile.web.to_string(),
+            rack: record.profile.rack.clone(),
+            capacity: record.profile.capacity.clone(),
+            used,
+            containers,
+            labels: self
+                .state
+                .ledger
+                .label_of(id)
+                .iter()
+                .filter(|label| !label.is_empty())
+                .map(|label| label.to_string())
+                .collect(),
+            health_report: match &record.health {
+                Health::Good => String::new(),
+                Health::Full(reason) | Health::Bad(reason) => reason.clone(),
+            },
+            last_heard: vitals.map_or(record.changed, |vitals| vitals.heard),
+            utilization,
+            decommissioning_timeout_seconds: None,
+            change: None,
+            attributes: record.profile.attributes.clone(),
+            pid: record.profile.pid,
+            enforcement: record.profile.enforcement.clone(),
+        }
+    }
+}
+
+impl ApplicationRecord {
+    /// What anybody may see. It is also the report before the first attempt.
+    pub(crate) fn reduced_report(&self, now: Timestamp) -> ApplicationReport {
+        let (submission, admission) = (&self.charter.submission, &self.charter.admission);
+        let state = self.phase.visible();
+        let remaining = |deadline: Timestamp| {
+            if state.has_ended() { 0 } else { deadline.saturating_sub(now).max(0) / 1000 }
+        };
+        ApplicationReport {
+            id: submission.id,
+            name: submission.name.clone(),
+            kind: submission.kind.clone(),
+            user: admission.user.to_string(),
+            queue: self.queue.clone(),
+            priority: self.priority,
+            tags: submission.tags.clone(),
+            state,
+            final_status: self.final_status(),
+            diagnostics: ABSENT.to_owned(),
+            progress: 0.0,
+            attempt: submission.id.attempt(-1),
+            host: ABSENT.to_owned(),
+            rpc_port: -1,
+            tracking_url: ABSENT.to_owned(),
+            original_tracking_url: ABSENT.to_owned(),
+            started: self.charter.submitted,
+            launched: self.launched.unwrap_or(0),
+            finished: self.finished.unwrap_or(0),
+            usage: UsageReport::placeholder(),
+            unmanaged: submission.unmanaged,
+            master_token: None,
+            label: label_text(admission.label.as_deref()),
+            master_label: (!submission.unmanaged).then(|| label_text(admission.master_label.as_deref())),
+            lifetime: self
+                .deadline
+                .map(|expires| Lifetime { expires, remaining_seconds: remaining(expires) }),
+            nodes: Vec::new(),
+        }
+    }
+}
+
+fn label_text(expression: Option<&str>) -> String {
+    match expression.map(str::trim) {
+        None => "<Not set>",
+        Some("") => "<DEFAULT_PARTITION>",
+        Some(label) => label,
+    }
+    .to_owned()
+}

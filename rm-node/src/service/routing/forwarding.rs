@@ -1,0 +1,164 @@
+//! Both ends of the connection over which a follower passes its callers' requests to the leader.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use codec::ChannelError;
+use protocol::calls::Call;
+use protocol::link::{GREETING, Hello};
+use protocol::records::Refusal;
+use protocol::rpc::Caller;
+use raft_store::{Transport, View};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::{Service, table};
+use crate::epoch::deposed;
+use crate::service::calls::unknown_call;
+use crate::settings::Settings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const UNSENT_CALLS: usize = 256;
+/// For each follower. Every AM may have one call held.
+const CALLS_IN_FLIGHT: usize = 65_536;
+
+#[derive(Serialize, Deserialize)]
+struct Forwarded {
+    caller: Caller,
+    name: String,
+    body: Bytes,
+}
+
+/// `None` if no leader took the call.
+type Outcome = Option<Result<Bytes, Refusal>>;
+type Job = (Forwarded, oneshot::Sender<Outcome>);
+
+pub(super) struct Uplink(mpsc::Sender<Job>);
+
+impl Uplink {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        view: watch::Receiver<View>,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (sender, jobs) = mpsc::channel(UNSENT_CALLS);
+        (Self(sender), follow_leader(settings, view, jobs))
+    }
+
+    /// `None` if no leader took the call.
+    pub(super) async fn forward<C: Call>(
+        &self,
+        caller: &Caller,
+        call: &C,
+    ) -> Option<Result<C::Reply, Refusal>> {
+        let (reply, outcome) = oneshot::channel();
+        let call =
+            Forwarded { caller: caller.clone(), name: C::NAME.to_owned(), body: codec::encode(call).into() };
+        self.0.send((call, reply)).await.ok()?;
+        let reply = outcome.await.unwrap_or_else(|_| Some(Err(deposed())))?;
+        Some(reply.and_then(|body| codec::decode(&body).map_err(|_| unknown_call(C::NAME))))
+    }
+}
+
+async fn follow_leader(
+    settings: Arc<Settings>,
+    mut view: watch::Receiver<View>,
+    mut jobs: mpsc::Receiver<Job>,
+) {
+    while let Some(first) = jobs.recv().await {
+        let leader = view.borrow().leader.clone();
+        let is_leader = |id: &String| leader.as_ref() == Some(id) && *id != settings.own.id;
+        let Some(manager) = settings.managers.iter().find(|manager| is_leader(&manager.id)) else {
+            let _ = first.1.send(None);
+            continue;
+        };
+        // A frozen leader never closes its connection, so the calls on it are given up when it is replaced.
+        tokio::select! {
+            _ = view.wait_for(|view| view.leader != leader) => {}
+            Err(error) = relay(&*settings.outside.transport, &manager.tracker, first, &mut jobs) => {
+                tracing::debug!(leader = manager.id, "cannot forward calls: {error}");
+            }
+        }
+    }
+}
+
+async fn connect(
+    transport: &dyn Transport,
+    address: &str,
+) -> Result<(codec::Sender, codec::Receiver), ChannelError> {
+    let socket = transport.connect(address).await?;
+    let (mut sender, receiver) = codec::open(socket, GREETING).await?;
+    sender.send(&Hello::Follower).await?;
+    Ok((sender, receiver))
+}
+
+async fn relay(
+    transport: &dyn Transport,
+    address: &str,
+    first: Job,
+    jobs: &mut mpsc::Receiver<Job>,
+) -> Result<Infallible, ChannelError> {
+    let (mut sender, mut receiver) = match timeout(CONNECT_TIMEOUT, connect(transport, address)).await {
+        Ok(Ok(channel)) => channel,
+        failed => {
+            let _ = first.1.send(None);
+            return Err(failed.ok().and_then(Result::err).unwrap_or(ChannelError::Closed));
+        }
+    };
+    let waiting = Mutex::new(BTreeMap::<u64, oneshot::Sender<Outcome>>::new());
+    let waiting = || waiting.lock().expect("a panic ends the process");
+    let send = async {
+        let ((mut call, mut reply), mut number) = (first, 0);
+        loop {
+            number += 1;
+            waiting().insert(number, reply);
+            sender.send(&(number, &call)).await?;
+            (call, reply) = jobs.recv().await.ok_or(ChannelError::Closed)?;
+        }
+    };
+    let receive = async {
+        loop {
+            let (number, outcome): (u64, Outcome) = receiver.receive().await?;
+            if let Some(reply) = waiting().remove(&number) {
+                let _ = reply.send(outcome);
+            }
+        }
+    };
+    tokio::select! {
+        ended = send => ended,
+        ended = receive => ended,
+    }
+}
+
+/// Answers one follower's calls until it hangs up.
+pub(crate) async fn serve_follower(
+    service: Arc<Service>,
+    mut sender: codec::Sender,
+    mut receiver: codec::Receiver,
+) -> Result<(), ChannelError> {
+    let mut calls = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
+            call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
+                let ((number, call), service) = (call?, service.clone());
+                calls.spawn(async move { (number, answer(&service, call).await) });
+            }
+        }
+    }
+}
+
+async fn answer(service: &Service, Forwarded { caller, name, body }: Forwarded) -> Outcome {
+    let leader = service.leader_once_ready().await?;
+    let fit = |reply: Vec<u8>| match reply.len() < GREETING.max_frame_bytes - 64 {
+        true => Ok(reply.into()),
+        false => {
+            Err(Refusal::general(format!("The reply to {name} is too large; ask for less, with a filter")))
+        }
+    };
+    Some(table::answer_forwarded(&leader, &caller, &name, &body).await.and_then(fit))
+}

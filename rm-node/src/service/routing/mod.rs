@@ -1,0 +1,149 @@
+//! Takes a call to the leader, whichever RM was called, and holds it through a short election.
+
+mod forwarding;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forwarding::Uplink;
+pub(crate) use forwarding::serve_follower;
+use protocol::calls;
+use protocol::calls::ManagerStatus;
+use protocol::records::{Refusal, RefusalKind};
+use protocol::rpc::Caller;
+use protocol::token::Authenticated;
+use raft_store::{Replica, Role, View};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::Serve;
+use crate::epoch::{Leader, Seat};
+use crate::settings::Settings;
+use crate::state::{Applied, ClusterState, Position};
+
+/// How long a call waits for a leader.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A new leader serves a moment after the others know of it.
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+
+pub(crate) struct Service {
+    pub(crate) settings: Arc<Settings>,
+    replica: Replica,
+    view: watch::Receiver<View>,
+    applied: Applied,
+    seat: Seat,
+    uplink: Uplink,
+}
+
+impl Service {
+    /// The future carries forwarded calls, and must be polled for as long as the service is used.
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        replica: Replica,
+        applied: Applied,
+        seat: Seat,
+    ) -> (Arc<Self>, impl Future<Output = ()> + Send + 'static) {
+        let view = replica.view();
+        let (uplink, forwarding) = Uplink::new(settings.clone(), view.clone());
+        (Arc::new(Self { settings, replica, view, applied, seat, uplink }), forwarding)
+    }
+
+    pub(crate) async fn call<C: Serve>(&self, caller: &Caller, call: C) -> Result<C::Reply, Refusal> {
+        let mut give_up = None;
+        loop {
+            let outcome = match self.leader() {
+                Some(leader) => Some(call.clone().serve(caller, &leader).await),
+                None => self.uplink.forward(caller, &call).await,
+            };
+            match outcome {
+                Some(Err(Refusal { kind: RefusalKind::Standby, .. })) if !C::MAY_REPEAT => {
+                    let text = "The leader changed during the call. Check whether it took effect before repeating it";
+                    return Err(Refusal::general(text));
+                }
+                None | Some(Err(Refusal { kind: RefusalKind::Standby, .. })) => {}
+                Some(answer) => return answer,
+            }
+            if Instant::now() > *give_up.get_or_insert_with(|| Instant::now() + PATIENCE) {
+                return Err(self.standby());
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn standby(&self) -> Refusal {
+        let members = self.view.borrow().members.len();
+        let text = format!(
+            "Resource manager {} is in touch with no leader. {} of the {members} resource managers must be \
+             running and able to reach each other",
+            self.settings.own.id,
+            members / 2 + 1
+        );
+        Refusal::new(RefusalKind::Standby, text)
+    }
+
+    /// The leader's handle, if this RM serves.
+    pub(crate) fn leader(&self) -> Option<Arc<Leader>> {
+        self.seat.borrow().clone()
+    }
+
+    /// Like [`Self::leader`], but if this RM has just been elected, waits for it to serve.
+    pub(crate) async fn leader_once_ready(&self) -> Option<Arc<Leader>> {
+        let (mut seat, mut view) = (self.seat.clone(), self.view.clone());
+        tokio::select! {
+            _ = seat.wait_for(Option::is_some) => {}
+            _ = view.wait_for(|view| view.role != Role::Leader) => {}
+        }
+        self.leader()
+    }
+
+    pub(crate) fn status(&self) -> ManagerStatus {
+        let (view, progress) = (self.view.borrow().clone(), self.replica.progress());
+        let role = match view.role {
+            _ if self.leader().is_some() => "leader",
+            Role::Learner => "learner",
+            Role::Leader | Role::Follower | Role::Candidate => "follower",
+        };
+        ManagerStatus {
+            id: self.settings.own.id.clone(),
+            pid: std::process::id(),
+            role: role.to_owned(),
+            leader: view.leader,
+            term: progress.term,
+            applied_index: progress.applied_index,
+            snapshot_index: progress.snapshot_index,
+            snapshots_installed: progress.snapshots_installed,
+        }
+    }
+
+    /// Looks up an AM's token. A key that is unknown here may only be new, so this RM catches up first.
+    pub(crate) async fn authenticate(
+        &self,
+        identifier: &[u8],
+        own: &Caller,
+    ) -> Result<Authenticated, Refusal> {
+        let look_up = |state: &ClusterState| match &state.catalog.identity {
+            Some(identity) => identity.master_keys.authenticate(identifier),
+            None => Err(self.standby()),
+        };
+        let mut applied = self.applied.clone();
+        if let Ok(known) = look_up(&applied.borrow()) {
+            return Ok(known);
+        }
+        let position = self.call(own, GetPosition {}).await?;
+        match timeout(PATIENCE, applied.wait_for(|state| state.position >= position)).await {
+            Ok(Ok(state)) => look_up(&state),
+            Ok(Err(_)) | Err(_) => Err(self.standby()),
+        }
+    }
+}
+
+calls! {
+    "getPosition": pub(crate) struct GetPosition {} -> Position;
+}
+
+impl Serve for GetPosition {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Position, Refusal> {
+        Ok(leader.read().await?.position)
+    }
+}

@@ -1,0 +1,118 @@
+//! Everything that an RM reads from its configuration folder at start-up.
+
+mod policy;
+mod profiles;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+pub(crate) use policy::Policy;
+use profiles::Profiles;
+use protocol::config::{self, ConfigError, Configuration, Manager};
+use protocol::daemon::loopback_address;
+use protocol::records::{SigningKey, Timestamp, wall_clock};
+use protocol::rpc::Protection;
+use raft_store::{Compaction, Tcp, Timing, Transport};
+use scheduler::queues::{self, QueueSource, QueueTree};
+
+use crate::catalog::KeySource;
+use crate::service::{AccessRules, SubmissionRules};
+
+const DATA_DIR: &str = "heddle.rm.data-dir";
+const PROTECTION: &str = "hadoop.rpc.protection";
+
+pub(crate) struct Settings {
+    pub(crate) dir: PathBuf,
+    pub(crate) outside: Outside,
+    pub(crate) own: Manager,
+    pub(crate) managers: Vec<Manager>,
+    pub(crate) replication: raft_store::Config,
+    pub(crate) protection: Vec<Protection>,
+    pub(crate) policy: Arc<Policy>,
+    /// The keys of the site files that bear on queues.
+    pub(crate) site: QueueSource,
+    pub(crate) access: AccessRules,
+    pub(crate) submissions: SubmissionRules,
+    pub(crate) profiles: Profiles,
+}
+
+/// All that makes one run differ from the next. A simulation supplies its own.
+pub(crate) struct Outside {
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) wall_clock: fn() -> Timestamp,
+    pub(crate) new_key: KeySource,
+}
+
+impl Settings {
+    pub(crate) fn load(dir: &Path, id: Option<&str>) -> Result<Self> {
+        let conf = Configuration::load_dir(dir)?;
+        config::ineffective_keys(&conf).iter().for_each(|warning| tracing::warn!("{warning}"));
+        let managers = config::managers(&conf)?;
+        let own = choose(&managers, id.map(str::to_owned).or(conf.text("yarn.resourcemanager.ha.id")?))?;
+        for Manager { id, tracker, peer, .. } in &managers {
+            loopback_address(&format!("the resource tracker address of {id}"), tracker)?;
+            loopback_address(&format!("the peer address of {id}"), peer)?;
+        }
+        let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
+        Ok(Self {
+            dir: dir.to_owned(),
+            outside: Outside { transport: Arc::new(Tcp), wall_clock, new_key: SigningKey::generate },
+            replication: replication(&conf, dir, &own, &managers)?,
+            protection: Protection::parse_list(&protection)
+                .map_err(|_| conf.invalid(PROTECTION, "a list of authentication, integrity and privacy"))?,
+            policy: Arc::new(Policy::read(&conf)?),
+            access: AccessRules::read(&conf)?,
+            submissions: SubmissionRules::read(&conf)?,
+            profiles: Profiles::read(&conf, dir)?,
+            site: QueueSource::of(&conf)?,
+            own,
+            managers,
+        })
+    }
+
+    /// Reads this RM's queue file afresh. It founds a cluster and serves a refresh; at any other time
+    /// the replicated queues count.
+    pub(crate) fn read_queues(&self) -> Result<Arc<QueueSource>> {
+        let source = QueueSource::of(&Configuration::load_queues(&self.dir, None)?)?;
+        QueueTree::parse(&source).map_err(|problems| anyhow!(queues::describe(&problems)))?;
+        Ok(Arc::new(source))
+    }
+}
+
+fn choose(managers: &[Manager], id: Option<String>) -> Result<Manager> {
+    let ids = managers.iter().map(|manager| manager.id.as_str()).collect::<Vec<_>>().join(", ");
+    match (id, managers) {
+        (None, [only]) => Ok(only.clone()),
+        (None, _) => bail!("say which resource manager this is with --id: one of {ids}"),
+        (Some(id), _) => (managers.iter().find(|manager| manager.id == id).cloned())
+            .ok_or_else(|| anyhow!("the configuration has no resource manager {id:?}; use one of {ids}")),
+    }
+}
+
+fn replication(
+    conf: &Configuration,
+    dir: &Path,
+    own: &Manager,
+    managers: &[Manager],
+) -> Result<raft_store::Config, ConfigError> {
+    let data =
+        conf.text(DATA_DIR)?.ok_or_else(|| conf.invalid(DATA_DIR, "the folder for the replicated log"))?;
+    let (timing, compaction) = (Timing::default(), Compaction::default());
+    let time = |key, default: std::time::Duration| conf.millis(key, default.as_millis() as u64);
+    Ok(raft_store::Config {
+        id: own.id.clone(),
+        dir: dir.join(data).join(&own.id),
+        members: managers.iter().map(|manager| (manager.id.clone(), manager.peer.clone())).collect(),
+        timing: Timing {
+            heartbeat: time("heddle.rm.raft.heartbeat-ms", timing.heartbeat)?,
+            election_min: time("heddle.rm.raft.election-min-ms", timing.election_min)?,
+            election_max: time("heddle.rm.raft.election-max-ms", timing.election_max)?,
+        },
+        compaction: Compaction {
+            after_entries: conf.number("heddle.rm.snapshot.after-entries", compaction.after_entries)?,
+            keep_entries: conf.number("heddle.rm.snapshot.keep-entries", compaction.keep_entries)?,
+            ..compaction
+        },
+    })
+}

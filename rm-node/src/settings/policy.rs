@@ -1,0 +1,95 @@
+//! The settings that the state machines decide by.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::config::{ConfigError, Configuration};
+use scheduler::Timers;
+
+const MASTER_EXPIRY: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
+const KEY_LIFETIME: &str = "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) heartbeat: Duration,
+    pub(crate) master_expiry: Duration,
+    pub(crate) node_expiry: Duration,
+    pub(crate) allocation_expiry: Duration,
+    pub(crate) master_key_lifetime: Duration,
+    pub(crate) max_completed_applications: usize,
+    default_attempts: u32,
+    max_attempts: u32,
+    diagnostics_chars: usize,
+}
+
+impl Policy {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
+        let interval = |key, default_ms| match conf.millis(key, default_ms)? {
+            Duration::ZERO => Err(conf.invalid(key, "at least 1 millisecond")),
+            interval => Ok(interval),
+        };
+        let at_least_one = |key, default: u32| match conf.number(key, default)? {
+            0 => Err(conf.invalid(key, "at least 1")),
+            count => Ok(count),
+        };
+        let default_attempts = at_least_one("yarn.resourcemanager.am.max-attempts", 2)?;
+        let policy = Self {
+            heartbeat: interval("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", 1000)?,
+            master_expiry: interval(MASTER_EXPIRY, 900_000)?,
+            node_expiry: interval("yarn.nm.liveness-monitor.expiry-interval-ms", 600_000)?,
+            allocation_expiry: interval(
+                "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms",
+                600_000,
+            )?,
+            master_key_lifetime: Duration::from_secs(at_least_one(KEY_LIFETIME, 86_400)?.into()),
+            max_completed_applications: conf
+                .number("yarn.resourcemanager.max-completed-applications", 1000u32)?
+                as usize,
+            default_attempts,
+            max_attempts: at_least_one("yarn.resourcemanager.am.global.max-attempts", default_attempts)?,
+            diagnostics_chars: at_least_one("yarn.app.attempt.diagnostics.limit.kc", 64)? as usize * 1024,
+        };
+        if policy.master_key_lifetime <= policy.master_expiry.saturating_mul(3) {
+            let seconds = policy.master_expiry.as_secs() * 3;
+            return Err(conf.invalid(
+                KEY_LIFETIME,
+                &format!("more than {seconds}, which is three times {MASTER_EXPIRY}"),
+            ));
+        }
+        Ok(policy)
+    }
+
+    pub(crate) fn timers(&self) -> Timers {
+        Timers { heartbeat: self.heartbeat, allocation_expiry: self.allocation_expiry }
+    }
+
+    /// A node that is silent for this long gets no new containers.
+    pub(crate) fn node_silence(&self) -> Duration {
+        self.heartbeat.saturating_mul(3)
+    }
+
+    pub(crate) fn attempts_allowed(&self, asked: i32) -> u32 {
+        u32::try_from(asked)
+            .ok()
+            .filter(|asked| *asked > 0)
+            .unwrap_or(self.default_attempts)
+            .min(self.max_attempts)
+    }
+
+    /// Keeps the end, where the cause of a failure most often is.
+    pub(crate) fn clip_diagnostics(&self, text: &str) -> Arc<str> {
+        match text.char_indices().nth_back(self.diagnostics_chars - 1) {
+            Some((start, _)) if start > 0 => format!("...{}", &text[start..]).into(),
+            Some(_) | None => text.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Policy {
+    pub(crate) fn with(settings: &[(&str, &str)]) -> Arc<Self> {
+        let mut conf = Configuration::default();
+        settings.iter().for_each(|(key, value)| conf.set(key, value));
+        Arc::new(Self::read(&conf).unwrap())
+    }
+}

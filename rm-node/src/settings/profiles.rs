@@ -1,0 +1,70 @@
+//! Named container sizes, from `resource-profiles.json`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use protocol::config::{ConfigError, Configuration, Origin, amount, resource_types, shown};
+use protocol::records::{ResourceTypes, Resources, Unit};
+use scheduler::Limits;
+use serde_json::Value;
+
+const SOURCE: &str = "yarn.resourcemanager.resource-profiles.source-file";
+
+/// `None` if profiles are switched off.
+pub(crate) struct Profiles(Option<BTreeMap<String, Resources>>);
+
+impl Profiles {
+    pub(super) fn read(conf: &Configuration, dir: &Path) -> Result<Self, ConfigError> {
+        if !conf.flag("yarn.resourcemanager.resource-profiles.enabled", false)? {
+            return Ok(Self(None));
+        }
+        let mut conf = conf.clone();
+        let path = dir.join(conf.text(SOURCE)?.as_deref().unwrap_or("resource-profiles.json"));
+        conf.set(SOURCE, &path.to_string_lossy());
+        let (text, origin) = conf.file_named_by(SOURCE)?.unwrap_or_default();
+        let profiles = parse(&text, &resource_types(&conf)?);
+        Ok(Self(Some(
+            profiles.map_err(|(line, message)| ConfigError::new(Origin { line, ..origin }, message))?,
+        )))
+    }
+
+    /// Those of the file, and the two that follow from the limits.
+    pub(crate) fn all(&self, limits: &Limits) -> Option<BTreeMap<String, Resources>> {
+        let mut profiles = self.0.clone()?;
+        profiles.insert("minimum".to_owned(), limits.minimum_allocation.clone());
+        profiles.insert("maximum".to_owned(), limits.maximum_allocation.clone());
+        Some(profiles)
+    }
+}
+
+fn parse(text: &str, types: &ResourceTypes) -> Result<BTreeMap<String, Resources>, (usize, String)> {
+    let entries: BTreeMap<String, Value> =
+        serde_json::from_str(text).map_err(|error| (error.line(), error.to_string()))?;
+    let mut profiles = BTreeMap::new();
+    // Anything but an object is a comment, such as a licence.
+    for (name, amounts) in entries.iter().filter_map(|(name, value)| Some((name, value.as_object()?))) {
+        let blame = |problem: String| (0, format!("the profile {} {problem}", shown(name)));
+        let mut size = Resources::ZERO;
+        for (resource, value) in amounts {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let read = |unit| {
+                amount(&text, unit).ok_or_else(|| {
+                    blame(format!("has {} for {}; expected a whole number", shown(&text), shown(resource)))
+                })
+            };
+            match (resource.as_str(), types.get(resource)) {
+                ("memory-mb" | "memory", _) => size.memory_mb = read(Unit::Mebi)?,
+                ("vcores", _) => size.vcores = read(Unit::One)?,
+                (_, Some(kind)) => size = size.with(kind.name.clone(), read(kind.unit)?, kind.unit),
+                (_, None) => {
+                    return Err(blame(format!("names {}, which yarn.resource-types lacks", shown(resource))));
+                }
+            }
+        }
+        if name == "minimum" || name == "maximum" {
+            return Err(blame("follows from the allocation limits; remove it from the file".to_owned()));
+        }
+        profiles.insert(name.clone(), size);
+    }
+    Ok(profiles)
+}

@@ -1,0 +1,102 @@
+//! The replicated state, and the decisions that change it.
+//!
+//! Applying a decision is a plain update with no policy and no clock, the same on every RM. The maps
+//! share structure, so readers and snapshots keep a version for free while the next is built.
+
+mod entry;
+mod replica;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub(crate) use entry::Entry;
+use imbl::{OrdMap, Vector};
+use protocol::records::{ApplicationId, AttemptId, NodeId};
+pub(crate) use replica::{Applied, Replica};
+use scheduler::Ledger;
+use serde::{Deserialize, Serialize};
+
+use crate::application::{self, ApplicationRecord, Charter};
+use crate::attempt::{self, AttemptRecord};
+use crate::catalog::{self, CatalogRecord};
+use crate::node::NodeRecord;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClusterState {
+    pub(crate) position: Position,
+    pub(crate) catalog: CatalogRecord,
+    pub(crate) applications: OrdMap<ApplicationId, Arc<ApplicationRecord>>,
+    pub(crate) attempts: OrdMap<AttemptId, Arc<AttemptRecord>>,
+    pub(crate) nodes: OrdMap<NodeId, Arc<NodeRecord>>,
+    pub(crate) ledger: Ledger,
+    /// The beginning of a batch that is too large for one entry.
+    parts: Vector<Bytes>,
+}
+
+/// How far the state has come: the latest epoch, and how many of its entries are applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) epoch: u64,
+    pub(crate) entries: u64,
+}
+
+/// Stored in the log: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Decision {
+    Catalog(catalog::Change),
+    Scheduler(scheduler::Decision),
+    ApplicationCreated(Arc<Charter>),
+    Application(ApplicationId, application::Change),
+    ApplicationForgotten(ApplicationId),
+    AttemptCreated(AttemptId, protocol::records::Timestamp),
+    Attempt(AttemptId, attempt::Change),
+    AttemptForgotten(AttemptId),
+    Node(NodeId, Arc<NodeRecord>),
+    NodeForgotten(NodeId),
+}
+
+impl ClusterState {
+    fn apply(&mut self, decision: Decision) {
+        match decision {
+            Decision::Catalog(change) => self.catalog.apply(&change),
+            Decision::Scheduler(decision) => self.ledger.apply(&decision),
+            Decision::ApplicationCreated(charter) => {
+                self.applications.insert(charter.submission.id, Arc::new(ApplicationRecord::new(charter)));
+            }
+            Decision::Application(id, change) => {
+                if let Some(record) = self.applications.get_mut(&id) {
+                    Arc::make_mut(record).apply(&change);
+                }
+            }
+            Decision::ApplicationForgotten(id) => {
+                self.applications.remove(&id);
+                for attempt in self.attempts_of(id).map(|(id, _)| *id).collect::<Vec<_>>() {
+                    self.attempts.remove(&attempt);
+                }
+            }
+            Decision::AttemptCreated(id, at) => {
+                drop(self.attempts.insert(id, Arc::new(AttemptRecord::new(at))))
+            }
+            Decision::Attempt(id, change) => {
+                if let Some(record) = self.attempts.get_mut(&id) {
+                    Arc::make_mut(record).apply(&change);
+                }
+            }
+            Decision::AttemptForgotten(id) => drop(self.attempts.remove(&id)),
+            Decision::Node(id, record) => drop(self.nodes.insert(id, record)),
+            Decision::NodeForgotten(id) => drop(self.nodes.remove(&id)),
+        }
+    }
+
+    pub(crate) fn attempts_of(
+        &self,
+        id: ApplicationId,
+    ) -> impl Iterator<Item = (&AttemptId, &Arc<AttemptRecord>)> {
+        self.attempts.range(id.attempt(i32::MIN)..=id.attempt(i32::MAX))
+    }
+
+    /// `host:port` of a node's web server, or nothing once the node is forgotten.
+    pub(crate) fn web_address(&self, node: &NodeId) -> Arc<str> {
+        self.nodes.get(node).map(|record| record.profile.web.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,74 @@
+//! What the tests of the state machines share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::link::NodeProfile;
+use protocol::records::{ApplicationId, Now, Resources, Submission};
+use scheduler::queues::QueueSource;
+use scheduler::{Ledger, Scheduler, User};
+
+use crate::application::Charter;
+use crate::machine::{Effect, Machine, Message, Output, Step};
+use crate::settings::Policy;
+
+pub(crate) const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 1, number: 1 };
+
+pub(crate) fn at(millis: u64) -> Now {
+    Now { wall: 1_000_000 + millis as i64, elapsed: Duration::from_millis(millis) }
+}
+
+pub(crate) fn queues() -> Arc<QueueSource> {
+    let keys = [
+        ("root.queues", "default"),
+        ("root.default.capacity", "100"),
+        ("maximum-am-resource-percent", "0.5"),
+    ];
+    Arc::new(QueueSource::from_pairs(keys))
+}
+
+pub(crate) fn user() -> User {
+    User { name: "owner".into(), groups: Vec::new() }
+}
+
+pub(crate) fn submission(id: ApplicationId) -> Submission {
+    Submission { master_size: Some(Resources::new(1024, 1)), ..Submission::new(id) }
+}
+
+pub(crate) fn charter(submission: Submission, max_attempts: u32) -> Arc<Charter> {
+    let mut scheduler = Scheduler::rebuild(Ledger::default(), Policy::with(&[]).timers(), at(0));
+    scheduler.configure(queues()).unwrap();
+    let admission = scheduler.vet(&submission, &user()).unwrap();
+    Arc::new(Charter { submission, admission, submitted: at(0).wall, max_attempts })
+}
+
+pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
+    NodeProfile {
+        web: "localhost:1".into(),
+        rack: "/default-rack".to_owned(),
+        capacity: Resources::new(memory_mb, 16),
+        queue_limit: 0,
+        pid: 1,
+        attributes: Default::default(),
+        enforcement: String::new(),
+    }
+}
+
+/// Hands a machine one event. Its outputs are released at once, and its messages returned.
+pub(crate) fn handle<M: Machine>(machine: &mut M, event: M::Event, now: Now) -> Vec<Message> {
+    let mut step = Step::new(now);
+    machine.on(event, &mut step);
+    let mut messages = Vec::new();
+    for effect in step.effects {
+        match effect {
+            Effect::Send(message) => messages.push(message),
+            Effect::Output(output) => release(output),
+            Effect::SpawnApplication(_) | Effect::SpawnAttempt(_) | Effect::Pass => {}
+        }
+    }
+    messages
+}
+
+pub(crate) fn release(output: Output) {
+    output.release(drop);
+}
