@@ -25,6 +25,8 @@ pub struct QueueReport {
     pub minimum_user_limit_percent: f64,
     /// `None` lets one user take the queue's maximum.
     pub user_limit_factor: Option<f64>,
+    /// Its use as a fraction of the whole partition, by the labels of `info.partitions`.
+    pub absolute_use: BTreeMap<String, f32>,
     /// For a leaf, by the labels of `info.partitions`.
     pub partitions: BTreeMap<String, PartitionReport>,
 }
@@ -47,6 +49,8 @@ pub struct UserReport {
     /// Whether the user has unmet asks in the partition.
     pub is_active: bool,
     pub applications: u64,
+    /// How many of those the limits on masters and on parallel applications hold back.
+    pub waiting_applications: u64,
     pub used: Resources,
     pub limit: Resources,
     pub master_used: Resources,

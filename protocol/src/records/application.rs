@@ -175,6 +175,17 @@ pub struct UsageReport {
     pub preempted_vcore_seconds: i64,
     pub queue_percent: f32,
     pub cluster_percent: f32,
+    /// Only the REST API carries these.
+    pub preempted: Preempted,
+}
+
+/// The containers that an application has lost to preemption, over all its attempts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preempted {
+    /// In all.
+    pub size: Resources,
+    pub masters: u64,
+    pub others: u64,
 }
 
 impl UsageReport {

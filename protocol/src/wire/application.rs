@@ -215,6 +215,7 @@ impl Carries<UsageReport> for UsageProto {
             preempted_vcore_seconds: self.preempted_vcore_seconds,
             queue_percent: self.queue_percent,
             cluster_percent: self.cluster_percent,
+            ..UsageReport::default()
         })
     }
 }

@@ -7,7 +7,7 @@ use protocol::records::{ApplicationId, ExecutionType, QueueInfo, QueueShare, Res
 
 use super::Scheduler;
 use super::limits::Allowance;
-use crate::books::Partition;
+use crate::books::{Partition, Roster};
 use crate::queues::{ApplicationOrder, Calculator, Queue, QueueOrder};
 use crate::{PartitionReport, QueueReport, Right, User, UserReport};
 
@@ -22,6 +22,18 @@ impl Scheduler {
     /// By partition.
     pub fn node_counts(&self) -> BTreeMap<String, usize> {
         self.live_partitions().map(|partition| (partition.label.to_string(), partition.nodes.len())).collect()
+    }
+
+    /// How many containers are still asked for.
+    pub fn pending_containers(&self) -> u64 {
+        let requests =
+            self.ledger.applications.values().flat_map(|application| application.requests.values());
+        requests.map(|request| u64::from(request.anywhere.count)).sum()
+    }
+
+    /// How many nodes keep room for an ask that waits.
+    pub fn held_nodes(&self) -> usize {
+        self.nodes.values().filter(|node| node.hold.is_some()).count()
     }
 
     /// A partition outlasts its label while asks may still name it.
@@ -145,6 +157,10 @@ impl Scheduler {
         let labels = info.partitions.keys().filter(|_| queue.is_leaf);
         let partitions =
             labels.map(|label| (label.clone(), self.partition_report(self.allowance(queue.id, label))));
+        let absolute_use = info.partitions.iter().map(|(label, share)| {
+            let measure = &self.partitions[label.as_str()].measure;
+            (label.clone(), measure.utilization(&share.used, &measure.total) as f32)
+        });
         let (maximum_applications, maximum_applications_per_user) = self.application_limits(queue);
         let ordering = match (queue.is_leaf, queue.application_order, queue.queue_order) {
             (true, ApplicationOrder::Fifo, _) => "fifo",
@@ -164,13 +180,18 @@ impl Scheduler {
             maximum_applications_per_user,
             minimum_user_limit_percent: queue.minimum_user_limit_percent,
             user_limit_factor: queue.user_limit_factor,
+            absolute_use: absolute_use.collect(),
             partitions: partitions.collect(),
             info,
         }
     }
 
     fn partition_report(&self, allowance: Allowance) -> PartitionReport {
-        let users = &self.roster(allowance.queue.id).users;
+        let Roster { users, waiting, .. } = self.roster(allowance.queue.id);
+        let mut waiting_of = BTreeMap::<&str, u64>::new();
+        for (_, id) in waiting {
+            *waiting_of.entry(&self.record_of(*id).admission.user).or_default() += 1;
+        }
         let user = |(name, applications): (&Arc<str>, &u32)| {
             let member = allowance.account.member(name);
             UserReport {
@@ -178,6 +199,7 @@ impl Scheduler {
                 weight: allowance.queue.user_weight(name),
                 is_active: member.wanting > 0,
                 applications: (*applications).into(),
+                waiting_applications: waiting_of.get(&**name).copied().unwrap_or(0),
                 used: member.used.clone(),
                 limit: allowance.user_limit(name),
                 master_used: member.masters.clone(),

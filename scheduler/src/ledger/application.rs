@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use protocol::records::{
-    AttemptId, Container, ContainerId, ExecutionType, ExitStatus, Resources, Timestamp, UpdateKind,
+    AttemptId, Container, ContainerId, ExecutionType, ExitStatus, Preempted, Resources, Timestamp, UpdateKind,
 };
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,7 @@ pub(crate) struct Meter {
     read: Timestamp,
     spent: Spent,
     pub preempted: Spent,
+    pub losses: Preempted,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,6 +217,9 @@ impl Application {
         self.meter.advance(at);
         if exit == ExitStatus::PREEMPTED {
             self.meter.preempted = self.meter.preempted.plus(&lease.container.size, lease.granted, at);
+            let Preempted { size, masters, others } = &mut self.meter.losses;
+            *size += &lease.container.size;
+            *(if lease.is_master { masters } else { others }) += 1;
         }
         if let Some(origin) = self.undelivered.remove(&id) {
             self.edit_request(&origin.key, |request| request.put_back(&origin, lease.container.task));

@@ -163,6 +163,7 @@ impl Ledger {
             preempted_vcore_seconds,
             queue_percent: if leaf.fraction > 0.0 { cluster_percent / leaf.fraction } else { 0.0 },
             cluster_percent,
+            preempted: meter.losses.clone(),
             ..UsageReport::default()
         })
     }
