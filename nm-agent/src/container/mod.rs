@@ -1,6 +1,8 @@
 //! The task that attends one container while it has processes. A slow call here holds up no other container.
 
 mod governor;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;

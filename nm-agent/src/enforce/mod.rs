@@ -3,6 +3,8 @@
 mod discover;
 mod group;
 mod processes;
+#[cfg(test)]
+mod tests;
 mod v1;
 mod v2;
 

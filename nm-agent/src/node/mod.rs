@@ -7,6 +7,8 @@ mod ledger;
 mod queues;
 mod reports;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 

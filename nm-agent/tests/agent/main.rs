@@ -1,5 +1,10 @@
 //! A real agent and real containers, under mock resource managers on loopback.
 
+mod health;
 mod launching;
+mod limits;
 mod link;
+mod localizing;
+mod logs;
+mod restart;
 mod rig;

@@ -1,0 +1,207 @@
+//! Files, archives and the cache.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use flate2::write::GzEncoder;
+use protocol::link::Order;
+use protocol::records::LocalResourceKind::{Archive, File as Plain, Pattern};
+use protocol::records::{ContainerPhase, LocalResource, ResourceUrl, Visibility};
+use tar::EntryType::{self, Link, Regular, Symlink};
+use zip::write::SimpleFileOptions;
+
+use crate::rig::{APPLICATION, Rig, assert_ended, eventually, local, shell, with};
+
+fn zip(rig: &Rig, name: &str, entries: &[(&str, &str)]) -> PathBuf {
+    let mut archive = zip::ZipWriter::new(File::create(rig.path(name)).unwrap());
+    for (name, text) in entries {
+        archive.start_file(*name, SimpleFileOptions::default()).unwrap();
+        archive.write_all(text.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap();
+    rig.path(name)
+}
+
+/// Each entry has its contents, or the target of its link.
+fn tgz(rig: &Rig, name: &str, entries: &[(&str, EntryType, &str)]) -> PathBuf {
+    let mut archive =
+        tar::Builder::new(GzEncoder::new(File::create(rig.path(name)).unwrap(), Default::default()));
+    for &(name, kind, text) in entries {
+        let (mut header, contents) = (tar::Header::new_gnu(), if kind == Regular { text } else { "" });
+        // The builder's own setter refuses the names that these tests need.
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_link_name_literal(if kind == Regular { "" } else { text }).unwrap();
+        header.set_entry_type(kind);
+        header.set_size(contents.len() as u64);
+        header.set_cksum();
+        archive.append(&header, contents.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap();
+    rig.path(name)
+}
+
+/// Serves `/a file`, never answers `/stalled`, and has nothing else. It counts the requests.
+fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
+    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (port, count) = (listener.local_addr().unwrap().port(), requests.clone());
+    std::thread::spawn(move || {
+        let mut stalled = Vec::new();
+        for mut socket in listener.incoming().flatten() {
+            let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+            count.fetch_add(1, Ordering::Relaxed);
+            let reply = match head.first().and_then(|line| line.split(' ').nth(1)) {
+                Some("/a%20file") => "200 OK\r\nContent-Length: 6\r\n\r\nserved",
+                Some("/cut") => "200 OK\r\nContent-Length: 6\r\n\r\nser",
+                Some("/stalled") => {
+                    stalled.push(socket);
+                    continue;
+                }
+                _ => "404 Not Found\r\nContent-Length: 0\r\n\r\n",
+            };
+            let _ = write!(socket, "HTTP/1.1 {reply}");
+        }
+    });
+    let resource = move |path: &str| LocalResource {
+        url: ResourceUrl {
+            scheme: "http".to_owned(),
+            host: Some("127.0.0.1".to_owned()),
+            port: Some(port),
+            path: path.to_owned(),
+        },
+        kind: Plain,
+        visibility: Visibility::Application,
+        size: 0,
+        modified: 0,
+        pattern: None,
+    };
+    (resource, requests)
+}
+
+fn cached(rig: &Rig) -> usize {
+    fs::read_dir(rig.path("local/cache")).unwrap().count()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn files_folders_and_archives_appear_under_their_names() {
+    let rig = Rig::start_unprivileged(&[]).await;
+    fs::create_dir(rig.path("folder")).unwrap();
+    fs::write(rig.path("folder/tool"), "#!/bin/sh\nprintf tool").unwrap();
+    let tarball = [("./d/x", Regular, "t"), ("soft", Symlink, "d/x"), ("hard", Link, "./d/x")];
+    let jar = zip(&rig, "job.jar", &[("lib/in", "j"), ("out", "")]);
+    let resources = [
+        ("deep/down/tool", local(&rig.path("folder/tool"), Plain)),
+        ("whole", local(&rig.path("folder"), Plain)),
+        ("each/*", local(&rig.path("folder"), Plain)),
+        ("zipped", local(&zip(&rig, "a.ZIP", &[("d/x", "z")]), Archive)),
+        ("tarred", local(&tgz(&rig, "a.tar.gz", &tarball), Archive)),
+        (
+            "job.jar",
+            LocalResource { pattern: Some("(?:classes/|lib/).*".to_owned()), ..local(&jar, Pattern) },
+        ),
+    ];
+    let script = "deep/down/tool; whole/tool; each/tool; cat zipped/d/x tarred/{soft,hard} job.jar/lib/in; \
+        ls job.jar/; ! test -w whole/tool";
+    let context = resources.into_iter().fold(shell(script), |context, (name, it)| with(context, name, it));
+    let completion = rig.run(context).await;
+    assert_ended(&completion, 0, &[]);
+    assert_eq!(rig.output(completion.id), "tooltooltoolzttjjob.jar\nlib\n");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
+    let rig = Rig::start(&[("heddle.nm.localization.max-resource-mb", "1")]).await;
+    let neighbour = rig.launch(shell(&rig.gate("go"))).await;
+    let (outside, root) = (rig.path("outside"), rig.folder.path().to_str().unwrap());
+    let good = local(&zip(&rig, "good.zip", &[("x", "")]), Archive);
+    let archive = |name, entries: &[(&str, EntryType, &str)]| local(&tgz(&rig, name, entries), Archive);
+    let from = |scheme: &str, path: &str| {
+        let url = ResourceUrl { scheme: scheme.to_owned(), path: path.to_owned(), ..ResourceUrl::default() };
+        LocalResource { url, ..good.clone() }
+    };
+    fs::write(rig.path("broken.zip"), "not an archive").unwrap();
+    let (served, _) = file_server();
+    const LEAVES: &str = "would leave the work folder";
+    for (name, resource, phrase) in [
+        ("../../../../outside", good.clone(), LEAVES),
+        (outside.to_str().unwrap(), good.clone(), LEAVES),
+        ("", good.clone(), LEAVES),
+        ("good/inner", good.clone(), LEAVES),
+        ("container_tokens", good.clone(), "cannot link"),
+        ("a", local(&zip(&rig, "1.zip", &[("../../../../outside", "")]), Archive), LEAVES),
+        ("a", archive("2.tgz", &[("../../../../outside", Regular, "")]), LEAVES),
+        ("a", archive("3.tgz", &[(outside.to_str().unwrap(), Regular, "")]), LEAVES),
+        ("a", archive("4.tgz", &[("door", Symlink, root), ("door/outside", Regular, "")]), LEAVES),
+        ("a", archive("5.tgz", &[("conf", Link, "../../../../yarn-site.xml")]), LEAVES),
+        ("a", archive("6.tgz", &[("large", Regular, &"0".repeat(2 << 20))]), "larger than 1 MiB"),
+        ("a", local(&rig.path("broken.zip"), Archive), "cannot unpack"),
+        ("a", LocalResource { modified: 1, ..good.clone() }, "changed on src filesystem"),
+        ("a", from("file", "/no/such/file"), "file:///no/such/file: No such file"),
+        ("a", local("/dev/zero".as_ref(), Plain), "neither a file nor a folder"),
+        ("a", from("hdfs", "/x"), "scheme `hdfs`"),
+        ("a", served("/missing"), "404"),
+        ("a", served("/cut"), "/cut"),
+    ] {
+        let context = with(with(shell("true"), "good", good.clone()), name, resource);
+        assert_ended(&rig.run(context).await, -1000, &[phrase]);
+    }
+    let replacing = archive("7.tgz", &[("file", Symlink, outside.to_str().unwrap()), ("file", Regular, "x")]);
+    assert_ended(&rig.run(with(shell("test -f a/file"), "a", replacing)).await, 0, &[]);
+    assert!(!outside.exists());
+    eventually("only the two good entries to be left", || cached(&rig) == 2).await;
+    rig.open("go");
+    assert_ended(&rig.completion(neighbour).await, 0, &[]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn containers_share_one_fetch_until_their_application_ends() {
+    let (rig, (served, requests)) = (Rig::start(&[]).await, file_server());
+    let context = with(shell("cat got"), "got", served("/a file"));
+    for completion in futures_util::future::join_all([(); 4].map(|()| rig.run(context.clone()))).await {
+        assert_eq!(rig.output(completion.id), "served");
+    }
+    assert_eq!((requests.load(Ordering::Relaxed), cached(&rig)), (1, 1));
+    rig.leader().order(Order::CleanUp(APPLICATION));
+    eventually("the clean-up", || {
+        cached(&rig) == 0 && !rig.path(&format!("local/apps/{APPLICATION}")).exists()
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_full_cache_drops_what_no_container_uses() {
+    let rig = Rig::start(&[("yarn.nodemanager.localizer.cache.target-size-mb", "1")]).await;
+    let using = |name: &str, script: &str| {
+        fs::write(rig.path(name), vec![0; 700 << 10]).unwrap();
+        with(shell(script), "data", local(&rig.path(name), Plain))
+    };
+    let holder = rig.launch(using("held", &format!("{}; test -s data", rig.gate("go")))).await;
+    for name in ["a", "b", "c", "d"] {
+        assert_ended(&rig.run(using(name, "test -s data")).await, 0, &[]);
+    }
+    eventually("evictions", || cached(&rig) <= 3).await;
+    rig.open("go");
+    assert_ended(&rig.completion(holder).await, 0, &[]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn ff_12_one_stalled_file_call_holds_up_nothing_else() {
+    let (rig, (served, requests)) = (Rig::start(&[]).await, file_server());
+    let stalled = rig.launch(with(shell("true"), "data", served("/stalled"))).await;
+    eventually("the request", || requests.load(Ordering::Relaxed) == 1).await;
+    assert_ended(&rig.run(shell("true")).await, 0, &[]);
+    assert_ended(&rig.run(with(shell("true"), "data", served("/a file"))).await, 0, &[]);
+    let beats = rig.leader().heard().interval_beats;
+    eventually("heartbeats", || rig.leader().heard().interval_beats > beats + 2).await;
+    assert_eq!(rig.status(stalled).await.unwrap().phase, ContainerPhase::Scheduled);
+    rig.stop(stalled).await;
+    assert_ended(&rig.completion(stalled).await, -105, &[]);
+
+    let impatient = Rig::start(&[("heddle.nm.localization.timeout-ms", "200")]).await;
+    let left_alone = impatient.run(with(shell("true"), "data", served("/stalled"))).await;
+    assert_ended(&left_alone, -1000, &["/stalled", "timed out"]);
+}

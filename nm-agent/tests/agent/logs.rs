@@ -1,0 +1,88 @@
+//! The log stream, and how long logs are kept.
+
+use std::collections::BTreeMap;
+
+use protocol::calls::LogFrame;
+use protocol::link::Order;
+use protocol::records::ContainerId;
+use protocol::records::ExecutionType::Guaranteed;
+use tokio::sync::mpsc::Receiver;
+
+use crate::rig::{APPLICATION, Rig, assert_ended, eventually, shell};
+
+#[derive(Debug, Default, PartialEq)]
+struct Read {
+    files: BTreeMap<(ContainerId, String), String>,
+    exits: BTreeMap<ContainerId, i32>,
+    has_caught_up: bool,
+}
+
+impl Read {
+    /// Takes frames until `is_enough`, or to the end.
+    async fn on(&mut self, stream: &mut Receiver<LogFrame>, is_enough: impl Fn(&Self) -> bool) {
+        while !is_enough(self) {
+            match stream.recv().await {
+                Some(LogFrame::Output { source, file, offset, bytes }) => {
+                    let text = self.files.entry((source.container, file)).or_default();
+                    assert!(offset == text.len() as u64 && !self.exits.contains_key(&source.container));
+                    assert_eq!(source.task, Some(source.container.number as u32));
+                    text.push_str(str::from_utf8(&bytes).unwrap());
+                }
+                Some(LogFrame::Ended { source, exit, .. }) => {
+                    assert!(self.exits.insert(source.container, exit.0).is_none())
+                }
+                Some(LogFrame::CaughtUp) => self.has_caught_up = true,
+                None => return,
+            }
+        }
+    }
+
+    async fn whole(rig: &Rig, query: &str) -> Self {
+        let mut read = Self::default();
+        read.on(&mut rig.log_stream(query), |_| false).await;
+        read
+    }
+
+    fn text(&self, id: ContainerId, file: &str) -> &str {
+        self.files.get(&(id, file.to_owned())).map_or("", String::as_str)
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_follower_gets_all_output_until_the_application_is_cleaned_up() {
+    let rig = Rig::start(&[]).await;
+    let (mut read, mut stream) = (Read::default(), rig.log_stream("follow=true"));
+    read.on(&mut stream, |read| read.has_caught_up).await;
+
+    let mut claim = rig.grant(256, Guaranteed);
+    claim.is_master = true;
+    let master = rig.launch_as(&claim, shell("echo master; sleep 600")).await;
+    let script = "ln -s /etc/passwd $LOG_DIRS/link; mkfifo $LOG_DIRS/pipe; echo first >&2";
+    let task = rig.launch(shell(&format!("{script}; {}; seq 200000; exit 2", rig.gate("go")))).await;
+    read.on(&mut stream, |read| read.files.len() == 2).await;
+    assert_eq!((read.text(master, "stdout"), read.text(task, "stderr")), ("master\n", "first\n"));
+    assert_eq!(Read::whole(&rig, "").await, read);
+
+    rig.open("go");
+    let alone = Read::whole(&rig, &format!("follow=true&container={task}")).await;
+    assert!(alone.text(task, "stdout") == rig.output(task) && alone.exits == [(task, 2)].into());
+    assert!(Read::whole(&rig, "tasks_only=true").await == alone);
+
+    rig.leader().order(Order::CleanUp(APPLICATION));
+    assert_ended(&rig.completion(master).await, -107, &[]);
+    read.on(&mut stream, |_| false).await;
+    assert_eq!((read.files.len(), &read.exits), (3, &[(master, -107), (task, 2)].into()));
+    assert!(Read::whole(&rig, "follow=true").await == read);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn logs_go_when_their_time_is_up_but_never_before_the_application_ends() {
+    let rig = Rig::start(&[("yarn.nodemanager.log.retain-seconds", "0")]).await;
+    let id = rig.run(shell("echo kept")).await.id;
+    let beats = rig.leader().heard().interval_beats;
+    eventually("a sweep", || rig.leader().heard().interval_beats > beats + 45).await;
+    assert_eq!(rig.output(id), "kept\n");
+    rig.leader().order(Order::CleanUp(APPLICATION));
+    eventually("the logs to go", || !rig.path(&format!("logs/{APPLICATION}")).exists()).await;
+    assert!(Read::whole(&rig, "follow=true").await.files.is_empty());
+}
