@@ -21,3 +21,12 @@ fn directory_account() -> Option<String> {
     let answer = Command::new("id").arg("-un").output().ok().filter(|answer| answer.status.success())?;
     Some(String::from_utf8(answer.stdout).ok()?.trim().to_owned())
 }
+
+/// A name that a caller claims goes into logs and the environment of containers, so each door checks it.
+pub fn check(name: &str) -> Result<(), String> {
+    const MAX_BYTES: usize = 256;
+    if name.trim().is_empty() || name.len() > MAX_BYTES || name.contains(char::is_control) {
+        return Err(format!("the user name must be 1 to {MAX_BYTES} bytes with no control character"));
+    }
+    Ok(())
+}

@@ -9,7 +9,9 @@ mod signing;
 
 pub(crate) use access::AccessRules;
 pub(crate) use calls::SubmissionRules;
+pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
+pub(crate) use calls::summaries::*;
 use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;

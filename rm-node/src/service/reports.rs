@@ -119,10 +119,7 @@ impl Reporter {
             .get(node)
             .and_then(|vitals| vitals.utilization.iter().find(|(of, _)| *of == id));
         ContainerReport {
-            log_url: format!(
-                "http://{node_web}/node/containerlogs/{id}/{}",
-                application.charter.admission.user
-            ),
+            log_url: rest::logs_link(&node_web, id, &application.charter.admission.user),
             utilization: measured.map(|(_, utilization)| *utilization),
             created: live.granted,
             container: live.container,

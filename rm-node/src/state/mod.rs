@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub(crate) use entry::Entry;
 use imbl::{OrdMap, Vector};
-use protocol::records::{ApplicationId, AttemptId, NodeId};
+use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeId};
 pub(crate) use replica::{Applied, Replica};
 use scheduler::Ledger;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub(crate) struct ClusterState {
     pub(crate) position: Position,
     pub(crate) catalog: CatalogRecord,
     pub(crate) applications: OrdMap<ApplicationId, Arc<ApplicationRecord>>,
+    /// How many applications that are no longer remembered ended in each state.
+    pub(crate) forgotten: OrdMap<ApplicationState, u64>,
     pub(crate) attempts: OrdMap<AttemptId, Arc<AttemptRecord>>,
     pub(crate) nodes: OrdMap<NodeId, Arc<NodeRecord>>,
     pub(crate) ledger: Ledger,
@@ -69,7 +71,9 @@ impl ClusterState {
                 }
             }
             Decision::ApplicationForgotten(id) => {
-                self.applications.remove(&id);
+                if let Some(record) = self.applications.remove(&id) {
+                    *self.forgotten.entry(record.phase.visible()).or_default() += 1;
+                }
                 for attempt in self.attempts_of(id).map(|(id, _)| *id).collect::<Vec<_>>() {
                     self.attempts.remove(&attempt);
                 }

@@ -15,7 +15,6 @@ use crate::rpc::sasl::Challenge;
 use crate::rpc::stream::FrameStream;
 use crate::token::Authenticated;
 
-const MAX_USER_BYTES: usize = 256;
 const HTTP_VERBS: [&[u8; 4]; 7] = [b"GET ", b"HEAD", b"POST", b"PUT ", b"DELE", b"OPTI", b"PATC"];
 
 pub(super) async fn identify<S: AsyncRead + AsyncWrite>(
@@ -129,14 +128,10 @@ async fn read_step<S: AsyncRead>(
     }
 }
 
-/// The name goes into logs and the environment of containers, so it is checked at the door.
 fn claimed_user(context: ConnectionContext) -> Result<String, Ending> {
     let user = context.user.and_then(|user| user.effective_user).unwrap_or_default();
-    if user.trim().is_empty() || user.len() > MAX_USER_BYTES || user.contains(char::is_control) {
-        let message = format!(
-            "the user name must be 1 to {MAX_USER_BYTES} bytes with no control character; set HADOOP_USER_NAME"
-        );
-        return Err(Ending::unauthorized(RefusalKind::AccessControl, message));
-    }
+    crate::user::check(&user).map_err(|problem| {
+        Ending::unauthorized(RefusalKind::AccessControl, format!("{problem}; set HADOOP_USER_NAME"))
+    })?;
     Ok(user)
 }

@@ -14,7 +14,9 @@ use scheduler::queues::QueueSource;
 use serde_json::{Value, json};
 
 use super::visitor::Visitor;
-use crate::service::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues, Serve, Service};
+use crate::service::{
+    ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, ListQueues, RollBackQueues, Serve, Service,
+};
 
 type Reply = Result<HttpResponse, Refused>;
 
@@ -67,7 +69,10 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .default_service(web::to(async || {
             error(StatusCode::NOT_FOUND, "no such route, or not with this method")
         }));
-    config.service(api).route("/cluster/app/{id}", web::get().to(application_page));
+    config
+        .service(api)
+        .route("/cluster", web::get().to(front_page))
+        .route("/cluster/app/{id}", web::get().to(application_page));
 }
 
 async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply {
@@ -88,6 +93,13 @@ async fn why(visitor: Visitor, id: Path<String>) -> Reply {
     };
     let waits: Vec<_> = waits.iter().map(with_text).collect();
     Ok(HttpResponse::Ok().json(json!({ "id": id.to_string(), "state": state, "waits": waits })))
+}
+
+/// Some clients take a manager for active if this page answers.
+async fn front_page(visitor: Visitor) -> Reply {
+    let id = visitor.call(GetClusterTimestamp {}).await?;
+    let text = format!("Heddle cluster {id}\nYARN's REST API is under /ws/v1/cluster.\n");
+    Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).body(text))
 }
 
 async fn application_page(visitor: Visitor, id: Path<String>) -> Reply {

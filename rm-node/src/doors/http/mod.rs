@@ -2,11 +2,13 @@
 
 mod api;
 mod visitor;
+mod ws;
 
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use actix_web::middleware::NormalizePath;
 use actix_web::web::Data;
 use actix_web::{App, HttpServer};
 
@@ -17,7 +19,14 @@ pub(super) fn serve(
     service: Arc<Service>,
 ) -> io::Result<impl Future<Output = ()> + Send> {
     let (service, own) = (Data::from(service), Data::new(super::own_caller()));
-    let routes = move || App::new().app_data(service.clone()).app_data(own.clone()).configure(api::routes);
+    let routes = move || {
+        App::new()
+            .wrap(NormalizePath::trim())
+            .app_data(service.clone())
+            .app_data(own.clone())
+            .configure(api::routes)
+            .configure(ws::routes)
+    };
     let server = HttpServer::new(routes).workers(1).disable_signals().listen(listener)?.run();
     Ok(async move {
         if let Err(error) = server.await {

@@ -1,7 +1,6 @@
 //! Who is calling over HTTP.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::future::{Ready, ready};
 
 use actix_web::dev::Payload;
@@ -9,6 +8,7 @@ use actix_web::web::{Data, Query};
 use actix_web::{FromRequest, HttpRequest};
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
+use rest::Failure;
 
 use crate::service::{Serve, Service};
 
@@ -25,8 +25,8 @@ impl Visitor {
 }
 
 impl FromRequest for Visitor {
-    type Error = Infallible;
-    type Future = Ready<Result<Self, Infallible>>;
+    type Error = Failure;
+    type Future = Ready<Result<Self, Failure>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let own = request.app_data::<Data<Caller>>().expect("the server is given its own user");
@@ -34,6 +34,9 @@ impl FromRequest for Visitor {
         let query = Query::<HashMap<String, String>>::from_query(request.query_string());
         let named =
             query.ok().and_then(|mut query| query.remove("user.name")).filter(|name| !name.is_empty());
+        if let Some(Err(problem)) = named.as_deref().map(protocol::user::check) {
+            return ready(Err(Failure::bad_request(format!("Invalid user.name: {problem}"))));
+        }
         let user = named.unwrap_or_else(|| own.user.clone());
         let caller =
             Caller { user, claim: None, key_id: None, address: request.peer_addr().unwrap_or(own.address) };

@@ -5,8 +5,10 @@ mod cluster;
 mod control;
 mod labels;
 mod master;
+pub(super) mod queue_edits;
 pub(super) mod queues;
 mod submit;
+pub(super) mod summaries;
 
 use std::sync::Arc;
 

@@ -33,17 +33,17 @@ calls! {
 pub(crate) struct Queues {
     version: u64,
     cluster_size: BTreeMap<String, Resources>,
-    queues: Vec<QueueReport>,
+    pub(crate) queues: Vec<QueueReport>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct QueuesChanged {
-    version: u64,
-    warnings: Vec<String>,
+    pub(crate) version: u64,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl QueuesChanged {
-    fn new(warnings: &[Problem], leader: &Leader) -> Self {
+    pub(super) fn new(warnings: &[Problem], leader: &Leader) -> Self {
         Self {
             version: leader.applied().ledger.queue_version(),
             warnings: warnings.iter().map(Problem::to_string).collect(),
@@ -51,7 +51,7 @@ impl QueuesChanged {
     }
 }
 
-fn refused(problems: Vec<Problem>) -> Refusal {
+pub(super) fn refused(problems: Vec<Problem>) -> Refusal {
     Refusal::general(queues::describe(&problems))
 }
 

@@ -9,7 +9,9 @@ use protocol::rpc::{Caller, Method, Request, Response};
 use super::{GetPosition, Service};
 use crate::epoch::Leader;
 use crate::service::Serve;
+use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
+use crate::service::calls::summaries::*;
 use crate::service::calls::{check_size, unknown_call};
 
 macro_rules! served {
@@ -54,6 +56,8 @@ served! {
         GetLabels, GetNodeToLabels, GetLabelsToNodes, AddLabels, RemoveLabels, ReplaceLabels,
         GetQueueInfo, RefreshQueues;
     heddle:
+        GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
+        GetQueueKeys, EditQueues, TryQueueEdit,
         GetPosition, Explain, ListQueues, ApplyQueues, CheckQueues, RollBackQueues;
 }
 

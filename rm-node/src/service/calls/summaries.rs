@@ -1,0 +1,174 @@
+//! The calls that report what Hadoop's RPC replies leave out, and its REST API shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use protocol::calls;
+use protocol::calls::{GetApplicationReport, GetApplications, GetAttempts};
+use protocol::records::{
+    ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, FinalStatus, NodeAddress,
+    NodeId, NodeReport, QueueShare, Refusal, Resources, Timestamp, Utilization,
+};
+use protocol::rpc::Caller;
+use serde::{Deserialize, Serialize};
+
+use crate::epoch::{Leader, deposed};
+use crate::service::Serve;
+use crate::service::reports::Reporter;
+use crate::state::ClusterState;
+
+calls! {
+    "getClusterTimestamp": pub(crate) struct GetClusterTimestamp {} -> Timestamp;
+
+    "getTotals": pub(crate) struct GetTotals {} -> Totals;
+
+    /// Of those that are remembered. `kind` is in lower case.
+    "countApplications": pub(crate) struct CountApplications {
+        pub(crate) kind: Option<String>,
+    } -> BTreeMap<ApplicationState, u64>;
+
+    "listApplications": pub(crate) struct ListApplications {
+        pub(crate) filter: GetApplications,
+        pub(crate) final_statuses: BTreeSet<FinalStatus>,
+    } -> Vec<Placed<ApplicationReport>>;
+
+    "showApplication": pub(crate) struct ShowApplication { pub(crate) id: ApplicationId } -> Placed<ApplicationReport>;
+
+    "listAttempts": pub(crate) struct ListAttempts { pub(crate) id: ApplicationId } -> Vec<Placed<AttemptReport>>;
+
+    "showNode": pub(crate) struct ShowNode { pub(crate) id: NodeId } -> Option<NodeReport>;
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    /// Of every application that the cluster has had.
+    pub(crate) applications: BTreeMap<ApplicationState, u64>,
+    /// By partition.
+    pub(crate) sizes: BTreeMap<String, Resources>,
+    /// The root queue's, by partition.
+    pub(crate) shares: BTreeMap<String, QueueShare>,
+    pub(crate) pending_containers: u64,
+    pub(crate) reserved_containers: usize,
+    /// What all containers really use.
+    pub(crate) utilization: Utilization,
+}
+
+/// A report, and where its AM runs or ran.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Placed<T> {
+    pub(crate) report: T,
+    pub(crate) master: Option<MasterPlace>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MasterPlace {
+    pub(crate) node: NodeAddress,
+    pub(crate) log_url: String,
+}
+
+/// The report for a caller who may not view the application names no attempt, and so gives no place away.
+fn master_place(state: &ClusterState, attempt: AttemptId) -> Option<MasterPlace> {
+    let container = state.attempts.get(&attempt)?.master.as_ref()?;
+    let user = &state.applications.get(&attempt.application)?.charter.admission.user;
+    let web = state.nodes.get(&container.node)?.profile.web.to_string();
+    let log_url = rest::logs_link(&web, container.id, user);
+    Some(MasterPlace { node: NodeAddress { id: container.node.clone(), web }, log_url })
+}
+
+fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<ApplicationState, u64> {
+    let mut counts = BTreeMap::new();
+    for record in state.applications.values() {
+        if kind.is_none_or(|kind| kind == record.charter.submission.kind.to_lowercase()) {
+            *counts.entry(record.phase.visible()).or_default() += 1;
+        }
+    }
+    counts
+}
+
+impl Serve for GetClusterTimestamp {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
+        leader
+            .read()
+            .await?
+            .catalog
+            .identity
+            .as_ref()
+            .map(|identity| identity.cluster_timestamp)
+            .ok_or_else(deposed)
+    }
+}
+
+impl Serve for GetTotals {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Totals, Refusal> {
+        let totals = leader.with_scheduler(|scheduler| {
+            Ok(Totals {
+                sizes: scheduler.cluster_size(),
+                shares: scheduler
+                    .queue_info("root", false, false)
+                    .map(|root| root.partitions)
+                    .unwrap_or_default(),
+                pending_containers: scheduler.pending_containers(),
+                reserved_containers: scheduler.held_nodes(),
+                applications: BTreeMap::new(),
+                utilization: Utilization::default(),
+            })
+        });
+        let mut totals = totals.await?;
+        let state = leader.applied();
+        totals.applications = count_applications(&state, None);
+        for (end, count) in &state.forgotten {
+            *totals.applications.entry(*end).or_default() += count;
+        }
+        for (_, used) in leader.board().vitals.values().flat_map(|vitals| &vitals.utilization) {
+            totals.utilization.memory_mb = totals.utilization.memory_mb.saturating_add(used.memory_mb);
+            totals.utilization.cores += used.cores;
+        }
+        Ok(totals)
+    }
+}
+
+impl Serve for CountApplications {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        Ok(count_applications(&*leader.read().await?, self.kind.as_deref()))
+    }
+}
+
+impl Serve for ListApplications {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let Self { mut filter, final_statuses } = self;
+        // The limit counts what passes both filters.
+        let limit = filter.limit.take_if(|_| !final_statuses.is_empty());
+        let (reports, state) = (filter.serve(caller, leader).await?, leader.applied());
+        let place = move || {
+            (reports.into_iter())
+                .filter(|report| final_statuses.is_empty() || final_statuses.contains(&report.final_status))
+                .take(limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+                .map(|report| Placed { master: master_place(&state, report.attempt), report })
+                .collect()
+        };
+        tokio::task::spawn_blocking(place).await.map_err(|_| deposed())
+    }
+}
+
+impl Serve for ShowApplication {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let report = GetApplicationReport { id: self.id }.serve(caller, leader).await?;
+        Ok(Placed { master: master_place(&leader.applied(), report.attempt), report })
+    }
+}
+
+impl Serve for ListAttempts {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let (reports, state) = (GetAttempts { id: self.id }.serve(caller, leader).await?, leader.applied());
+        Ok(reports
+            .into_iter()
+            .map(|report| Placed { master: master_place(&state, report.id), report })
+            .collect())
+    }
+}
+
+impl Serve for ShowNode {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Option<NodeReport>, Refusal> {
+        let state = leader.read().await?;
+        Ok(state.nodes.get(&self.id).map(|record| Reporter::new(&state, leader).node(&self.id, record)))
+    }
+}
