@@ -11,7 +11,7 @@ mod measure;
 pub mod queues;
 mod records;
 mod report;
-pub mod reservations;
+mod reservations;
 mod wait;
 
 pub use engine::Scheduler;

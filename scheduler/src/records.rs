@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::records::{
-    ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, NodeId, ResourceTypes, Resources,
-    UpdateKind,
+    ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, NodeId, Reservation, ReservationId,
+    ResourceTypes, Resources, UpdateKind,
 };
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +68,10 @@ pub struct NodeSpec {
 pub struct Admission {
     pub id: ApplicationId,
     pub user: Arc<str>,
-    /// The full path of its leaf; or the name that was submitted, if there is a `rejection`.
+    /// The full path of its leaf, or of the reservable queue above it; or the name that was submitted, if
+    /// there is a `rejection`.
     pub queue: String,
+    pub reservation: Option<ReservationId>,
     /// Why it has no leaf. Hadoop accepts such a submission and then fails the application.
     pub rejection: Option<String>,
     pub priority: i32,
@@ -115,4 +117,8 @@ pub enum Notice {
     Stray { node: NodeId, id: ContainerId },
     /// Send this version to its node.
     PushUpdate(Container),
+    /// Its reservation has ended, and it is to be killed.
+    Evicted { application: ApplicationId, why: String },
+    /// Its plan has shrunk to `capacity`.
+    ReservationDropped { reservation: Arc<Reservation>, capacity: Resources },
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use protocol::config::shown;
 use protocol::link::Order;
 use protocol::records::{ApplicationId, ExitStatus, NodeId};
 use scheduler::Notice;
@@ -38,6 +39,18 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                 let diagnostics = "Container killed because the resource manager has already ended it".into();
                 order(&node, Order::Kill { id, exit: ExitStatus::KILLED_BY_MANAGER, diagnostics });
             }
+            Notice::Evicted { application, why } => {
+                step.send(Message::Application(
+                    application,
+                    application::Event::Kill { text: Some(why), reply: None },
+                ));
+            }
+            Notice::ReservationDropped { reservation, capacity } => tracing::warn!(
+                "Dropped {} of user {}: the capacity of {} has fallen to {capacity}",
+                reservation.id,
+                shown(&reservation.user),
+                reservation.queue
+            ),
             Notice::PushUpdate(container) => {
                 order(&container.node.clone(), Order::Update(Box::new(container)))
             }

@@ -17,6 +17,8 @@ pub(crate) enum Alarm {
     Activation,
     /// An auto-created queue has stayed empty.
     IdleQueue(String),
+    /// A reservation starts, changes or ends, or its plan may no longer fit.
+    Plans,
     PreemptionRound,
     /// A preempted container's grace period is over.
     Grace(ContainerId),

@@ -21,6 +21,8 @@ impl Scheduler {
     pub fn vet(&self, submission: &Submission, user: &User) -> Result<Admission, Refusal> {
         let placed = self.place(submission, user);
         let queue = placed.as_deref().ok();
+        let reservation = submission.reservation.or(queue.and_then(Queue::reservation));
+        self.check_may_use(reservation, user)?;
         let lifetime_seconds = lifetime(submission.lifetime_seconds, queue)?;
         let master_asks = self.master_asks(submission, queue)?;
         let priority = match queue {
@@ -33,7 +35,8 @@ impl Scheduler {
         Ok(Admission {
             id: submission.id,
             user: user.name.clone(),
-            queue: queue.map_or(&submission.queue, |queue| &queue.path).clone(),
+            queue: queue.map_or(&submission.queue, |queue| &self.tree.as_configured(queue).path).clone(),
+            reservation,
             priority,
             lifetime_seconds,
             label: submission.label.clone(),
@@ -47,6 +50,9 @@ impl Scheduler {
 
     fn place(&self, submission: &Submission, user: &User) -> Result<Cow<'_, Queue>, String> {
         let Submission { name, queue, .. } = submission;
+        if let Some(reservation) = submission.reservation {
+            return self.reserved_leaf(reservation, queue).map(Cow::Borrowed);
+        }
         let placement =
             self.tree.place(&queues::Submission { user: &user.name, groups: &user.groups, name, queue })?;
         self.tree.preview(&placement.path)

@@ -45,7 +45,10 @@ impl Scheduler {
             ));
         }
         self.apportion();
-        let leaf = self.open_leaf(&admission.queue)?;
+        let leaf = match admission.reservation {
+            Some(reservation) => self.reserved_leaf(reservation, &admission.queue)?.id,
+            None => self.open_leaf(&admission.queue)?,
+        };
         self.check_takes_one_more(&self.tree[leaf], &admission.user)?;
         Ok(leaf)
     }
@@ -148,7 +151,7 @@ impl Scheduler {
         usage
     }
 
-    /// Returns the full path of the application's new leaf.
+    /// Returns the full path of the application's new leaf, or of the reservable queue above it.
     pub fn move_application(
         &mut self,
         id: ApplicationId,
@@ -167,7 +170,8 @@ impl Scheduler {
             }
         })?;
         self.check_may_submit(target, user)?;
-        let (leaf, path) = (target.id, target.path.clone());
+        self.check_may_use(target.reservation(), user)?;
+        let (leaf, path) = (target.id, self.tree.as_configured(target).path.clone());
         if leaf == app.leaf {
             return Ok(path);
         }

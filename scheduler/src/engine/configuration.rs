@@ -30,7 +30,8 @@ impl Scheduler {
             return Err(vec![Problem::new(Origin::default(), "there is no earlier queue configuration")]);
         };
         let previous = previous.with_site_of(self.tree.source());
-        self.install(self.tree.roll_back(&previous, |queue| self.holds_applications(queue))?);
+        let tree = self.tree.roll_back(&previous, |queue| self.holds_applications(queue))?;
+        self.install(self.keeping_plans(tree)?);
         Ok(())
     }
 
@@ -49,7 +50,7 @@ impl Scheduler {
 
     fn refreshed(&self, source: &QueueSource) -> Result<QueueTree, Vec<Problem>> {
         match self.ledger.queue_source() {
-            Some(_) => self.tree.refresh(source, |queue| self.holds_applications(queue)),
+            Some(_) => self.keeping_plans(self.tree.refresh(source, |queue| self.holds_applications(queue))?),
             None => QueueTree::parse(source),
         }
     }
@@ -69,7 +70,7 @@ impl Scheduler {
         self.doomed.clone().into_keys().for_each(|container| self.reprieve(container));
         let fresh = Self::with_tree(self.ledger.clone(), tree, self.timers, self.now);
         let old = mem::replace(self, fresh);
-        (self.plan, self.news) = (old.plan, old.news);
+        (self.plan, self.news, self.patience) = (old.plan, old.news, old.patience);
         self.alarms.absorb(old.alarms);
         for node in old.nodes.values() {
             self.set_accepting(&node.id, node.is_accepting);

@@ -26,6 +26,13 @@ impl<'a> Allowance<'a> {
         self.measure.larger(self.account.share.guaranteed.clone(), self.measure.minimum.clone())
     }
 
+    /// What the limits on users and masters are parts of. For a leaf that follows a plan it is the plan's
+    /// guarantee, since its own comes and goes.
+    fn basis(&self) -> &Resources {
+        let plan = self.account.parent.filter(|_| self.queue.follows_plan());
+        &plan.map_or(self.account, |plan| &self.partition.accounts[&plan]).share.guaranteed
+    }
+
     fn weighted(&self, amount: &Resources, user: &str) -> Resources {
         self.measure.down(&scale_down(&self.measure.up(amount), self.queue.user_weight(user)))
     }
@@ -33,8 +40,11 @@ impl<'a> Allowance<'a> {
     fn ceiling(&self) -> Resources {
         let share = &self.account.share;
         match self.queue.user_limit_factor {
-            Some(factor) if self.measure.share(&share.guaranteed) > 0.0 => {
-                scale_down(&self.capacity(), factor)
+            Some(factor) if self.measure.share(self.basis()) > 0.0 => {
+                let basis = self.measure.larger(self.basis().clone(), self.measure.minimum.clone());
+                let ceiling = scale_down(&basis, factor);
+                // A reservation was promised to one user, whatever the factor.
+                if self.queue.reservation().is_some() { most(&ceiling, &share.guaranteed) } else { ceiling }
             }
             _ => self.measure.down(&share.maximum),
         }
@@ -94,7 +104,7 @@ impl<'a> Allowance<'a> {
 
     /// In the default partition, room that other queues leave idle counts too.
     pub(super) fn master_limit(&self) -> Resources {
-        let mut base = self.account.share.guaranteed.clone();
+        let mut base = self.basis().clone();
         if self.partition.label.is_empty() {
             base = self.measure.larger(base, self.measure.down(&self.room().plus(&self.account.taken())));
         }
@@ -107,7 +117,7 @@ impl<'a> Allowance<'a> {
         let part = |factor: f64| factor * (self.queue.user_weight(user) * even).min(1.0);
         let fraction =
             self.queue.am_fraction_in(&self.partition.label) * self.queue.user_limit_factor.map_or(1.0, part);
-        let own = self.measure.up(&scale_up(&self.account.share.guaranteed, fraction));
+        let own = self.measure.up(&scale_up(self.basis(), fraction));
         self.measure.smaller(own, self.master_limit())
     }
 }
@@ -140,7 +150,7 @@ impl Scheduler {
 
     /// How many applications a leaf may hold, waiting or active; and how many of them one user may have.
     pub(super) fn application_limits(&self, queue: &Queue) -> (u64, u64) {
-        let settings = self.tree.settings();
+        let (settings, queue) = (self.tree.settings(), self.tree.as_configured(queue));
         let cluster = settings.maximum_applications;
         let parent = queue.parent.and_then(|parent| self.tree[parent].auto_creation);
         // These leaves have no share until another gives one up, or until there are nodes.

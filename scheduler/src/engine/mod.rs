@@ -18,6 +18,7 @@ mod limits;
 mod nodes;
 mod pass;
 mod placement;
+mod plans;
 mod preemption;
 mod reports;
 mod spare;
@@ -54,6 +55,7 @@ pub struct Scheduler {
     promises: BTreeMap<ContainerId, Resources>,
     /// Containers that have been given notice, and the application that needs the room.
     doomed: BTreeMap<ContainerId, ApplicationId>,
+    patience: plans::Patience,
 
     agenda: Agenda,
     alarms: Alarms,
@@ -103,6 +105,7 @@ impl Scheduler {
             active_by_user: BTreeMap::new(),
             promises: BTreeMap::new(),
             doomed: BTreeMap::new(),
+            patience: plans::Patience::starting(now.elapsed),
             agenda: Agenda::default(),
             alarms: Alarms::default(),
             plan: Plan::default(),
@@ -114,6 +117,8 @@ impl Scheduler {
         ledger.nodes.keys().for_each(|id| scheduler.seat_node(id));
         ledger.applications.keys().for_each(|id| scheduler.enrol(*id));
         scheduler.apportion();
+        scheduler.entitle_reservations();
+        scheduler.review_plans();
         for path in &ledger.auto_queues {
             scheduler.expire_if_idle(path);
         }
@@ -176,6 +181,7 @@ impl Scheduler {
     fn apportion(&mut self) {
         if self.partitions.values().any(|partition| partition.is_stale) {
             self.reread_tree();
+            self.review_plans();
         }
     }
 
@@ -198,5 +204,6 @@ fn tree_of(ledger: &Ledger) -> QueueTree {
         // A queue that cannot come back leaves its applications to `enrol`.
         tree.restore_auto_queue(path).ok();
     }
+    plans::restore_leaves(&mut tree, ledger);
     tree
 }

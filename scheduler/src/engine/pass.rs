@@ -47,6 +47,7 @@ impl Scheduler {
             Alarm::Retry(id) => self.wake(id),
             Alarm::Activation => self.review_all_waiting(),
             Alarm::IdleQueue(path) => self.remove_if_idle(path),
+            Alarm::Plans => self.follow_plans(),
             Alarm::PreemptionRound => self.agenda.is_preemption_due = true,
             Alarm::Grace(id) => self.end_grace(id),
         }

@@ -9,7 +9,7 @@ use protocol::records::{
 use serde::{Deserialize, Serialize};
 
 use super::request::{AskKey, Origin, Row};
-use crate::{Admission, Label, Limits, NodeSpec, QueueSource};
+use crate::{Admission, Label, Limits, NodeSpec, QueueSource, reservations};
 
 /// One change to a [`Ledger`](super::Ledger). Only the scheduler makes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,7 @@ pub(crate) enum Entry {
     Admitted(Arc<Admission>, Leaf),
     Changed(ApplicationId, Change),
     Removed(ApplicationId),
+    Calendar(reservations::Change),
 }
 
 /// The queue that an application is in.

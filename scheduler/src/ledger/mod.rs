@@ -18,6 +18,7 @@ pub(crate) use decision::{Change, Entry, Growth, Leaf};
 pub(crate) use request::{AskKey, Origin, Place, Request, Row, Terms};
 
 use crate::measure::Sign;
+use crate::reservations::Calendar;
 use crate::{Label, Limits, NodeSpec, QueueSource};
 
 /// Queues, labels, nodes, asks and containers. A clone is cheap, and shares what has not changed.
@@ -36,6 +37,7 @@ pub struct Ledger {
     pub(crate) nodes: OrdMap<NodeId, NodeEntry>,
     cluster_memory_mb: i64,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
+    pub(crate) calendar: Calendar,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +89,7 @@ impl Ledger {
                 self.applications.insert(admission.id, Arc::new(application));
             }
             Entry::Changed(id, change) => self.change(*id, change),
+            Entry::Calendar(change) => self.calendar.apply(change),
             Entry::Removed(id) => drop(self.applications.remove(id)),
         }
     }

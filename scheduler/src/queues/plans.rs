@@ -163,6 +163,11 @@ impl QueueTree {
         plan.plan_rules().and(plan.children.first()).map(|&id| &self[id])
     }
 
+    /// The queue itself; but for a leaf that follows a plan, the reservable queue that the file names.
+    pub fn as_configured<'a>(&'a self, queue: &'a Queue) -> &'a Queue {
+        queue.parent.filter(|_| queue.follows_plan()).map_or(queue, |plan| &self[plan])
+    }
+
     pub fn reservation_leaf(&self, plan: &Queue, id: ReservationId) -> Option<&Queue> {
         self.get(&format!("{}.{id}", plan.path))
     }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 pub(super) const MAX_WEIGHT: usize = 20_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Calendar {
+pub(crate) struct Calendar {
     last_issued: i64,
     reservations: OrdMap<ReservationId, Arc<Reservation>>,
 }
 
 /// Stored in the log: add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Change {
+pub(crate) enum Change {
     Issued(i64),
     /// A new reservation, or the new form of an old one.
     Booked(Arc<Reservation>),
@@ -26,7 +26,7 @@ pub enum Change {
 }
 
 impl Calendar {
-    pub fn apply(&mut self, change: &Change) {
+    pub(crate) fn apply(&mut self, change: &Change) {
         match change {
             Change::Issued(number) => self.last_issued = *number,
             Change::Booked(reservation) => {
@@ -36,21 +36,21 @@ impl Calendar {
         }
     }
 
-    pub fn get(&self, id: ReservationId) -> Option<&Arc<Reservation>> {
+    pub(crate) fn get(&self, id: ReservationId) -> Option<&Arc<Reservation>> {
         self.reservations.get(&id)
     }
 
     /// In the order of their ids.
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Reservation>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Reservation>> {
         self.reservations.values()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.reservations.is_empty()
     }
 
     /// A fresh id, and the change that keeps it from being issued again.
-    pub fn next_id(&self, cluster_timestamp: i64) -> (ReservationId, Change) {
+    pub(crate) fn next_id(&self, cluster_timestamp: i64) -> (ReservationId, Change) {
         let mut id = ReservationId { cluster_timestamp, number: self.last_issued + 1 };
         // A client may have submitted under an id that it made up.
         while self.reservations.contains_key(&id) {

@@ -13,7 +13,7 @@ use super::{Calendar, Change, PlanView};
 use crate::queues::{PlanRules, Queue, QueueTree};
 
 /// Answers one caller. It changes nothing itself.
-pub struct Desk<'a> {
+pub(crate) struct Desk<'a> {
     pub tree: &'a QueueTree,
     pub calendar: &'a Calendar,
     /// A queue's guarantee in the default partition.
@@ -34,13 +34,13 @@ enum Right {
 type Plan<'a> = (&'a Queue, &'a PlanRules);
 
 impl<'a> Desk<'a> {
-    pub fn issue(&self, cluster_timestamp: i64) -> Result<(ReservationId, Change), Refusal> {
+    pub(crate) fn issue(&self, cluster_timestamp: i64) -> Result<(ReservationId, Change), Refusal> {
         self.check_enabled()?;
         Ok(self.calendar.next_id(cluster_timestamp))
     }
 
     /// `None` for a repeat.
-    pub fn submit(&self, call: &SubmitReservation) -> Result<Option<Change>, Refusal> {
+    pub(crate) fn submit(&self, call: &SubmitReservation) -> Result<Option<Change>, Refusal> {
         let plan = self.plan(&call.queue)?;
         let known = self.calendar.get(call.id).filter(|known| known.queue == plan.0.path);
         self.check(plan, Right::Submit, known)?;
@@ -51,15 +51,15 @@ impl<'a> Desk<'a> {
     }
 
     /// `None` for a repeat. The reservation stays its creator's, whoever updates it.
-    pub fn update(&self, call: &UpdateReservation) -> Result<Option<Change>, Refusal> {
+    pub(crate) fn update(&self, call: &UpdateReservation) -> Result<Option<Change>, Refusal> {
         self.book(self.administered(call.id)?, call.id, &call.definition, &|_| false)
     }
 
-    pub fn delete(&self, id: ReservationId) -> Result<Change, Refusal> {
+    pub(crate) fn delete(&self, id: ReservationId) -> Result<Change, Refusal> {
         self.administered(id).map(|_| Change::Removed(id))
     }
 
-    pub fn list(&self, call: &ListReservations) -> Result<Vec<Arc<Reservation>>, Refusal> {
+    pub(crate) fn list(&self, call: &ListReservations) -> Result<Vec<Arc<Reservation>>, Refusal> {
         self.check_enabled()?;
         let (start, end) = (call.start.max(0), if call.end < 0 { Timestamp::MAX } else { call.end });
         if end < start {
@@ -84,7 +84,7 @@ impl<'a> Desk<'a> {
 
     /// Whether the caller may submit an application in this reservation. One that is unknown passes, and
     /// the application then fails.
-    pub fn check_use(&self, id: ReservationId) -> Result<(), Refusal> {
+    pub(crate) fn check_use(&self, id: ReservationId) -> Result<(), Refusal> {
         let Some(reservation) = self.calendar.get(id) else { return Ok(()) };
         self.plan(&reservation.queue)
             .map_or(Ok(()), |plan| self.check(plan, Right::Submit, Some(reservation)))

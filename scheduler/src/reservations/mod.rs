@@ -14,10 +14,9 @@ mod tests;
 mod timeline;
 mod upkeep;
 
-pub use calendar::{Calendar, Change};
-pub use desk::Desk;
+pub(crate) use calendar::{Calendar, Change};
+pub(crate) use desk::Desk;
 use protocol::records::{Resources, Timestamp};
-pub use upkeep::Outlook;
 
 use crate::queues::{Calculator, PlanRules, Queue, Settings};
 
@@ -26,7 +25,7 @@ const HORIZON: Timestamp = 253_402_300_800_000;
 
 /// One reservable queue at one moment.
 #[derive(Clone, Copy)]
-pub struct PlanView<'a> {
+pub(crate) struct PlanView<'a> {
     pub queue: &'a Queue,
     pub rules: &'a PlanRules,
     pub settings: &'a Settings,

@@ -12,7 +12,7 @@ use crate::queues::QueueTree;
 
 /// A plan's active reservations.
 #[derive(Debug, PartialEq)]
-pub struct Outlook {
+pub(crate) struct Outlook {
     /// What each is guaranteed. Between two stages that is nothing.
     pub shares: BTreeMap<ReservationId, Resources>,
     /// When that next changes by itself.
@@ -22,7 +22,7 @@ pub struct Outlook {
 impl PlanView<'_> {
     /// Arrivals are rounded up to a step, so one that starts within a step counts as active: a client can use
     /// what it has just reserved. It gets its share early too, unless another still holds the room.
-    pub fn outlook(&self) -> Outlook {
+    pub(crate) fn outlook(&self) -> Outlook {
         let (now, step) = (self.now, self.step_ms());
         let mut outlook = Outlook { shares: BTreeMap::new(), until: HORIZON };
         let mut early = Vec::new();
@@ -53,7 +53,7 @@ impl PlanView<'_> {
 
     /// The reservations to drop so that the plan fits over its enforcement window: at each moment at which it
     /// does not, the most recently accepted of those that hold something then.
-    pub fn overbooked(&self) -> BTreeSet<ReservationId> {
+    pub(crate) fn overbooked(&self) -> BTreeSet<ReservationId> {
         let mut oldest_first: Vec<&Reservation> =
             self.calendar.in_queue(&self.queue.path).map(|one| &**one).collect();
         oldest_first.sort_by_key(|one| (one.accepted, one.id));
@@ -88,7 +88,7 @@ impl PlanView<'_> {
 impl Calendar {
     /// The ended reservations that are older than their plan's window or past the bound on history, and any
     /// whose plan has gone.
-    pub fn forgettable(&self, tree: &QueueTree, now: Timestamp) -> Vec<ReservationId> {
+    pub(crate) fn forgettable(&self, tree: &QueueTree, now: Timestamp) -> Vec<ReservationId> {
         let (mut forgettable, mut history) = (Vec::new(), Vec::new());
         for reservation in self.iter() {
             let rules = tree.get(&reservation.queue).and_then(|queue| queue.plan_rules());

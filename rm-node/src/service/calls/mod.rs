@@ -7,6 +7,7 @@ mod labels;
 mod master;
 pub(super) mod queue_edits;
 pub(super) mod queues;
+mod reservations;
 mod submit;
 pub(super) mod summaries;
 

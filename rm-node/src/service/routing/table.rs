@@ -54,6 +54,7 @@ served! {
         GetContainers, GetContainerReport, SignalContainer,
         GetNodes, GetClusterMetrics, GetResourceTypes, GetProfiles, GetProfile,
         GetLabels, GetNodeToLabels, GetLabelsToNodes, AddLabels, RemoveLabels, ReplaceLabels,
+        GetNewReservation, SubmitReservation, UpdateReservation, DeleteReservation, ListReservations,
         GetQueueInfo, RefreshQueues;
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,

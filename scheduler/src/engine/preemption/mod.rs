@@ -39,6 +39,7 @@ impl Scheduler {
             self.alarms.set_by(Alarm::PreemptionRound, self.now.elapsed.saturating_add(interval));
             if is_due {
                 let mut round = self.open_round(label);
+                self.preempt_for_reservations(&mut round);
                 self.preempt_across_queues(&mut round);
                 self.preempt_within_queues(&mut round);
             }
@@ -78,6 +79,24 @@ impl Scheduler {
             self.wake_in(id, &label);
         }
         round
+    }
+
+    /// A reservation is due at a set time, so it takes all that it is owed in one round.
+    fn preempt_for_reservations(&mut self, round: &mut Round) {
+        if self.ledger.calendar.is_empty() {
+            return;
+        }
+        let partition = &self.partitions[&round.label];
+        let mut leaves = self.claimants_by_leaf(&round.label);
+        leaves.retain(|leaf, _| {
+            let account = &partition.accounts[leaf];
+            self.tree[*leaf].reservation().is_some()
+                && partition.measure.exceeds(&account.share.guaranteed, &account.used)
+        });
+        if !leaves.is_empty() {
+            let victims = self.victims(&round.label, Ground::Reservation, QueueId::ROOT);
+            self.press_claims(round, leaves.into_values().flatten(), &victims, f64::INFINITY);
+        }
     }
 
     fn preempt_across_queues(&mut self, round: &mut Round) {

@@ -19,6 +19,8 @@ use crate::queues::{ApplicationOrder, QueueId};
 pub(super) enum Ground {
     /// Its queue is within its guarantee, and the victim's is over.
     Guarantee,
+    /// The same for a reservation, for which even a queue that is only a little over gives way.
+    Reservation,
     /// They share a leaf, and it has the higher priority or the victim's user has more than a fair part.
     Rank,
 }
@@ -41,7 +43,7 @@ impl Scheduler {
             let overuse =
                 Score::from(partition.measure.utilization(&account.used, &account.share.guaranteed));
             let (is_exposed, rank) =
-                (ground == Ground::Rank || self.is_exposed(partition, app.leaf), self.rank(app.id));
+                (ground != Ground::Guarantee || self.is_exposed(partition, app.leaf), self.rank(app.id));
             for lease in self.record_of(app.id).containers.values() {
                 let container = &lease.container;
                 if (is_exposed || lease.is_borrowed)
@@ -72,7 +74,7 @@ impl Scheduler {
     pub(super) fn may_take(&self, lease: &Lease, want: &Want, ground: Ground, relief: &Relief) -> bool {
         let victim = &self.apps[&lease.container.id.application()];
         match ground {
-            Ground::Guarantee => {
+            Ground::Guarantee | Ground::Reservation => {
                 victim.leaf != want.app.leaf && self.is_over_guarantee(lease, victim, want, relief)
             }
             Ground::Rank => {

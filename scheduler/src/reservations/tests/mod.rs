@@ -2,6 +2,7 @@
 //! seconds from [`T`].
 
 mod calls;
+mod following;
 mod placing;
 mod upkeep;
 

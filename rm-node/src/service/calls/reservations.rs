@@ -1,0 +1,54 @@
+//! The calls about advance reservations. The scheduler has the plans, and with them the ACLs.
+
+use std::sync::Arc;
+
+use protocol::calls::{
+    DeleteReservation, GetNewReservation, ListReservations, SubmitReservation, UpdateReservation,
+};
+use protocol::records::{Refusal, Reservation, ReservationId};
+use protocol::rpc::Caller;
+
+use crate::epoch::Leader;
+use crate::service::Serve;
+
+impl Serve for GetNewReservation {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ReservationId, Refusal> {
+        let user = leader.settings.access.user(caller).await;
+        let timestamp = leader.read().await?.catalog.identity.as_ref().map_or(0, |own| own.cluster_timestamp);
+        leader.with_scheduler(move |scheduler| scheduler.new_reservation(timestamp, &user)).await
+    }
+}
+
+impl Serve for SubmitReservation {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let user = leader.settings.access.user(caller).await;
+        leader.with_scheduler(move |scheduler| scheduler.submit_reservation(&self, &user)).await
+    }
+}
+
+impl Serve for UpdateReservation {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let user = leader.settings.access.user(caller).await;
+        leader.with_scheduler(move |scheduler| scheduler.update_reservation(&self, &user)).await
+    }
+}
+
+impl Serve for DeleteReservation {
+    const MAY_REPEAT: bool = false;
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let user = leader.settings.access.user(caller).await;
+        leader.with_scheduler(move |scheduler| scheduler.delete_reservation(self.id, &user)).await
+    }
+}
+
+impl Serve for ListReservations {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<Reservation>, Refusal> {
+        let (user, with_allotments) = (leader.settings.access.user(caller).await, self.with_allotments);
+        let found = leader.with_scheduler(move |scheduler| scheduler.reservations(&self, &user)).await?;
+        let trim = |whole: Reservation| {
+            if with_allotments { whole } else { Reservation { allotments: Vec::new(), ..whole } }
+        };
+        Ok(found.into_iter().map(Arc::unwrap_or_clone).map(trim).collect())
+    }
+}

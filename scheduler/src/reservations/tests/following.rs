@@ -1,0 +1,204 @@
+//! The whole scheduler, on ten nodes of 10 GiB.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::calls::Allocate;
+use protocol::records::{ApplicationId, Ask, NodeId, Now, Submission};
+
+use super::*;
+use crate::{Ledger, NodeSpec, Notice, Scheduler, Timers, User};
+
+const TIMERS: Timers = Timers { heartbeat: Duration::from_secs(1), allocation_expiry: Duration::MAX };
+const UNRESERVED: &str = "dedicated-default";
+
+struct Cluster {
+    scheduler: Scheduler,
+    /// What a follower has.
+    ledger: Ledger,
+    notices: Vec<Notice>,
+    elapsed: Duration,
+    applications: i32,
+}
+
+fn ann() -> User {
+    User { name: "ann".into(), groups: Vec::new() }
+}
+
+fn node(number: u16) -> NodeId {
+    NodeId::new("host", number)
+}
+
+impl Cluster {
+    fn with(keys: &[(&str, &str)]) -> Self {
+        let scheduler = Scheduler::rebuild(Ledger::default(), TIMERS, Now { wall: T, ..Now::default() });
+        let (ledger, notices, elapsed, applications) = Default::default();
+        let mut cluster = Self { scheduler, ledger, notices, elapsed, applications };
+        cluster.scheduler.configure(Arc::new(source(keys))).unwrap();
+        (1..=10).for_each(|number| cluster.add_node(number));
+        cluster
+    }
+
+    fn add_node(&mut self, number: u16) {
+        let spec = NodeSpec { rack: "/rack".into(), capacity: Resources::new(10_240, 10), queue_limit: 0 };
+        self.scheduler.set_node(&node(number), &spec).unwrap();
+        self.settle();
+    }
+
+    fn now(&self) -> Now {
+        Now { wall: T + self.elapsed.as_millis() as i64, elapsed: self.elapsed }
+    }
+
+    fn settle(&mut self) {
+        self.run_until(self.elapsed.as_secs());
+    }
+
+    /// Wakes the scheduler only when it asks to be.
+    fn run_until(&mut self, second: u64) {
+        let end = Duration::from_secs(second);
+        while let Some(wake) = self.scheduler.next_wake().filter(|wake| *wake <= end) {
+            self.elapsed = self.elapsed.max(wake);
+            self.scheduler.advance(self.now());
+            self.scheduler.schedule(1000);
+            self.scheduler.audit().unwrap();
+        }
+        self.elapsed = end;
+        self.scheduler.advance(self.now());
+        let plan = self.scheduler.take_plan();
+        plan.decisions.iter().for_each(|decision| self.ledger.apply(decision));
+        self.notices.extend(plan.notices);
+        assert_eq!(&self.ledger, self.scheduler.ledger());
+    }
+
+    fn fail_over(&mut self) {
+        self.scheduler = Scheduler::rebuild(self.ledger.clone(), TIMERS, self.now());
+    }
+
+    fn reserve(&mut self, definition: ReservationDefinition) -> ReservationId {
+        let id = self.scheduler.new_reservation(7, &ann()).unwrap();
+        self.scheduler
+            .submit_reservation(&SubmitReservation { id, queue: PLAN.into(), definition }, &ann())
+            .unwrap();
+        self.settle();
+        id
+    }
+
+    /// An application that asks for so many containers of 1 GiB.
+    fn start(
+        &mut self,
+        queue: &str,
+        reservation: Option<ReservationId>,
+        count: u32,
+    ) -> Result<ApplicationId, String> {
+        self.applications += 1;
+        let id = ApplicationId::new(7, self.applications);
+        let submission =
+            Submission { unmanaged: true, queue: queue.into(), reservation, ..Submission::new(id) };
+        self.scheduler.add_application(&self.scheduler.vet(&submission, &ann()).unwrap())?;
+        self.scheduler.start_attempt(id.attempt(1), &[]);
+        let asks = vec![Ask::anywhere(1, Resources::new(1024, 1), count)];
+        self.scheduler.change(id.attempt(1), &Allocate { asks, ..Allocate::default() }).unwrap();
+        self.settle();
+        self.scheduler.deliver(id.attempt(1));
+        Ok(id)
+    }
+
+    /// A queue's guarantee and its use, in GiB.
+    fn gib(&self, queue: impl ToString) -> Option<(i64, i64)> {
+        let share = &self.scheduler.queue_info(&queue.to_string(), false, false)?.partitions[""];
+        Some((share.guaranteed.memory_mb / 1024, share.used.memory_mb / 1024))
+    }
+}
+
+#[test]
+fn leaves_come_and_go_with_no_event_but_time() {
+    let mut cluster = Cluster::with(&[]);
+    let id = cluster.reserve(every(100, block(80, 30, 40)));
+    for start in [30, 130] {
+        cluster.run_until(start - 2);
+        let early = cluster.start("dedicated", Some(id), 1).unwrap_err();
+        assert!(early.contains("not currently active: it starts in 2 s"), "{early}");
+        cluster.run_until(start);
+        let elsewhere = cluster.start("default", Some(id), 1).unwrap_err();
+        assert!(elsewhere.contains("belongs to queue root.dedicated"), "{elsewhere}");
+        let application = cluster.start("dedicated", Some(id), 5).unwrap();
+        assert_eq!([cluster.gib(id), cluster.gib(UNRESERVED)], [Some((80, 5)), Some((0, 0))]);
+        cluster.run_until(start + 10);
+        assert_eq!([cluster.gib(id), cluster.gib(UNRESERVED)], [None, Some((80, 5))]);
+        cluster.scheduler.remove_application(application);
+    }
+}
+
+#[test]
+fn work_in_either_leaf_may_grow_to_the_whole_plan() {
+    for (reserved, is_inside) in [(1, true), (80, false)] {
+        let mut cluster = Cluster::with(&[("root.dedicated.maximum-capacity", "80")]);
+        let id = cluster.reserve(block(reserved, 0, 60));
+        cluster.start(PLAN, is_inside.then_some(id), 100).unwrap();
+        assert_eq!(cluster.gib(PLAN), Some((80, 80)));
+    }
+}
+
+#[test]
+fn a_reservation_gets_all_its_room_back_after_one_grace_period() {
+    // The second borrower is within the margin that preemption otherwise ignores.
+    for (borrower, reserved) in [("default", 80), (PLAN, 2)] {
+        let mut cluster = Cluster::with(&[
+            ("yarn.resourcemanager.scheduler.monitor.enable", "true"),
+            ("root.default.user-limit-factor", "10"),
+            ("root.dedicated.maximum-capacity", "80"),
+        ]);
+        cluster.start(borrower, None, 100).unwrap();
+        let id = cluster.reserve(block(reserved, 0, 600));
+        cluster.start(PLAN, Some(id), reserved as u32).unwrap();
+        assert_eq!(cluster.gib(id), Some((reserved.into(), 0)));
+        cluster.run_until(18);
+        assert_eq!(cluster.gib(id), Some((reserved.into(), reserved.into())), "from {borrower}");
+    }
+}
+
+#[test]
+fn a_new_leader_restores_active_leaves_and_closes_those_that_ended_meanwhile() {
+    let mut cluster = Cluster::with(&[("root.dedicated.reservation-move-on-expiry", "false")]);
+    let (short, long) = (cluster.reserve(block(10, 0, 10)), cluster.reserve(block(20, 0, 100)));
+    let application = cluster.start(PLAN, Some(short), 3).unwrap();
+    cluster.elapsed = Duration::from_secs(50);
+    cluster.fail_over();
+    cluster.start(PLAN, Some(long), 4).unwrap();
+    assert_eq!([cluster.gib(short), cluster.gib(long)], [None, Some((20, 4))]);
+    let evicted =
+        |notice: &Notice| matches!(notice, Notice::Evicted { application: id, .. } if *id == application);
+    assert!(cluster.notices.iter().any(evicted));
+}
+
+#[test]
+fn only_a_shortage_that_lasts_drops_a_reservation() {
+    let mut cluster = Cluster::with(&[]);
+    let ids = [cluster.reserve(block(40, 0, 600)), cluster.reserve(block(40, 0, 600))];
+    let kept = |cluster: &Cluster| ids.map(|id| cluster.ledger.calendar.get(id).is_some());
+    cluster.scheduler.remove_node(&node(1));
+    cluster.run_until(9);
+    cluster.add_node(1);
+    cluster.run_until(20);
+    cluster.scheduler.remove_node(&node(1));
+    cluster.run_until(24);
+    assert_eq!((kept(&cluster), cluster.gib(ids[1])), ([true, true], Some((36, 0))));
+    cluster.run_until(25);
+    assert_eq!((kept(&cluster), cluster.gib(ids[0])), ([true, false], Some((40, 0))));
+}
+
+#[test]
+fn a_refresh_keeps_reservations_and_may_not_take_their_plan() {
+    let mut cluster = Cluster::with(&[]);
+    let id = cluster.reserve(block(10, 0, 60));
+    let plain = Arc::new(source(&[("root.dedicated.reservable", "false")]));
+    assert!(describe(&cluster.scheduler.configure(plain.clone()).unwrap_err()).contains(&id.to_string()));
+    let application = cluster.start(PLAN, Some(id), 3).unwrap();
+    cluster.scheduler.configure(Arc::new(source(&[("root.dedicated.priority", "1")]))).unwrap();
+    assert_eq!(cluster.gib(id), Some((10, 3)));
+    cluster.scheduler.remove_application(application);
+    cluster.run_until(60);
+    cluster.scheduler.configure(plain).unwrap();
+    cluster.settle();
+    assert!(cluster.ledger.calendar.is_empty() && cluster.scheduler.next_wake().is_none());
+}
