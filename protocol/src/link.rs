@@ -128,7 +128,7 @@ pub enum Order {
     CleanUp(ApplicationId),
     /// Keep this many waiting opportunistic containers, and evict the newer ones.
     LimitQueue(u32),
-    /// The node counts as having this much, in place of what its profile says. Follows each `Welcome`.
+    /// The node counts as having this much, in place of what its profile says. Repeated after `Welcome`.
     Resize(Resources),
 }
 

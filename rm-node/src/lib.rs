@@ -1,7 +1,7 @@
 //! Internal to Heddle: the resource manager.
 //!
 //! A request comes in through one of the `doors`, is judged by the `service` layer, and reaches the actor
-//! of an `application`, `attempt` or `node`, or the `catalog` or the `scheduling` actor. Each is a pure
+//! of an `application`, `attempt` or `node`, or the `catalog`, `roster` or `scheduling` actor. Each is a pure
 //! `machine`. The `epoch` runs them while this RM leads, and logs their decisions into the `state`.
 
 mod application;
@@ -11,6 +11,7 @@ mod doors;
 mod epoch;
 mod machine;
 mod node;
+mod roster;
 mod scheduling;
 mod service;
 mod settings;

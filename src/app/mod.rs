@@ -1,5 +1,6 @@
 //! `heddle app`: any application on the cluster, whichever client submitted it.
 
+mod history;
 mod view;
 mod why;
 
@@ -12,7 +13,9 @@ use protocol::calls::{
     GetApplicationReport, GetApplications, GetAttempts, GetContainers, KillApplication, MoveApplication,
     UpdatePriority,
 };
-use protocol::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus};
+use protocol::records::{
+    ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Timestamp, wall_clock,
+};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -26,7 +29,7 @@ const SLOWEST_POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List applications, the newest last
-    #[command(after_help = "Example:\n  heddle app list --state accepted,running --queue etl")]
+    #[command(after_help = "Example:\n  heddle app list --state accepted,running --queue etl --since 2h")]
     List {
         #[command(flatten)]
         filters: Filters,
@@ -46,6 +49,15 @@ pub(crate) enum Command {
     /// Say what an application is waiting for, and what would change that
     #[command(after_help = "Example:\n  heddle app why application_1700000000000_0001")]
     Why {
+        /// The application's id
+        id: ApplicationId,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Show an application's steps so far, each with its cause
+    #[command(after_help = "Example:\n  heddle app history application_1700000000000_0001")]
+    History {
         /// The application's id
         id: ApplicationId,
         #[command(flatten)]
@@ -112,6 +124,24 @@ pub(crate) struct Filters {
     /// Only these users' applications
     #[arg(long, value_delimiter = ',')]
     user: Vec<String>,
+    /// Only applications of these types, such as spark
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
+    kind: Vec<String>,
+    /// Only applications with one of these tags
+    #[arg(long, value_delimiter = ',')]
+    tag: Vec<String>,
+    /// Only applications with exactly this name
+    #[arg(long)]
+    name: Option<String>,
+    /// Only applications that ended with one of these outcomes, such as failed
+    #[arg(long, visible_alias = "final-status", value_delimiter = ',')]
+    outcome: Vec<FinalStatus>,
+    /// Only applications submitted within this time, such as 90s or 2h
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+    since: Option<Duration>,
+    /// Only the newest N of those that match
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
@@ -120,6 +150,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::List { filters, format } => list(cluster, filters, format).await?,
         Command::Show { id, format } => show(cluster, id, format).await?,
         Command::Why { id, format } => why::run(cluster, id, format).await?,
+        Command::History { id, format } => history::run(cluster, id, format).await?,
         Command::Logs(arguments) => logs::run(cluster, arguments).await?,
         Command::Kill { ids, reason } => return kill_all(cluster, ids, reason).await,
         Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await?,
@@ -133,15 +164,24 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(cluster: &Cluster, Filters { state, queue, user }: Filters, format: Format) -> Result<()> {
+async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()> {
+    let Filters { state, queue, user, kind, tag, name, outcome, since, limit } = filters;
+    let ago =
+        |span: Duration| wall_clock().saturating_sub(span.as_millis().try_into().unwrap_or(Timestamp::MAX));
     let request = GetApplications {
         states: state.into_iter().collect(),
         queues: queue.into_iter().collect(),
         users: user.into_iter().collect(),
+        kinds: kind.into_iter().collect(),
+        tags: tag.into_iter().collect(),
+        name,
+        started: since.map(|span| ago(span).max(0)..=Timestamp::MAX),
         ..GetApplications::default()
     };
     let mut applications = cluster.call(&request).await?;
+    applications.retain(|application| outcome.is_empty() || outcome.contains(&application.final_status));
     applications.sort_by_key(|application| (application.started, application.id));
+    applications.drain(..limit.map_or(0, |limit| applications.len().saturating_sub(limit)));
     if format.json {
         output::print_json(&applications.iter().map(view::to_json).collect::<Value>())
     } else {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use protocol::config::managers;
-use protocol::records::NodeReport;
+use protocol::records::{NodeReport, NodeState};
 use tokio::time::{sleep, timeout};
 
 use super::conf::{Changes, Files};
@@ -147,7 +147,13 @@ impl Launch<'_> {
         loop {
             let pids = self.start_missing().await?;
             let awaited = self.awaited(cluster, &pids).await;
-            self.children.iter_mut().try_for_each(Child::check)?;
+            for child in &mut self.children {
+                if let Err(error) = child.check()
+                    && !is_decommissioned(cluster, child.process.id()).await
+                {
+                    return Err(error);
+                }
+            }
             let Some(awaited) = awaited else { return Ok(()) };
             ensure!(
                 started.elapsed() < START_LIMIT,
@@ -203,9 +209,18 @@ impl Launch<'_> {
         };
         let has_registered = |daemon: &Daemon, pid: u32| {
             let is_it = |node: &NodeReport| node.id.port == daemon.addresses[0].port() && node.pid == pid;
-            nodes.iter().any(|node| is_it(node) && node.state.is_live())
+            nodes
+                .iter()
+                .any(|node| is_it(node) && (node.state.is_live() || node.state == NodeState::Decommissioned))
         };
         let (daemon, pid) = of_kind(Kind::Node).find(|(daemon, pid)| !has_registered(daemon, **pid))?;
         Some(format!("{} (pid {pid}) has not registered", daemon.name))
     }
+}
+
+/// The agent of an excluded node is told to exit, which is no failure of the start.
+async fn is_decommissioned(cluster: &Cluster, pid: u32) -> bool {
+    let is_it = |node: &NodeReport| node.pid == pid && node.state == NodeState::Decommissioned;
+    let nodes = timeout(Duration::from_secs(1), node::all(cluster)).await;
+    matches!(nodes, Ok(Ok(nodes)) if nodes.iter().any(is_it))
 }

@@ -1,6 +1,6 @@
 //! An application and its attempts, as clients submit and see them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -173,6 +173,9 @@ pub struct UsageReport {
     pub vcore_seconds: i64,
     pub preempted_memory_seconds: i64,
     pub preempted_vcore_seconds: i64,
+    /// For each custom resource that it has held, in that resource's unit.
+    pub custom_seconds: BTreeMap<String, i64>,
+    pub preempted_custom_seconds: BTreeMap<String, i64>,
     pub queue_percent: f32,
     pub cluster_percent: f32,
     /// Only the REST API carries these.

@@ -68,6 +68,11 @@ impl Request {
         Self { protocol: M::PROTOCOL, method: M::NAME.to_owned(), body: request.encode_request().into() }
     }
 
+    /// A call of any method, with every argument left out.
+    pub fn bare(protocol: Protocol, method: &str) -> Self {
+        Self { protocol, method: method.to_owned(), body: Bytes::new() }
+    }
+
     pub fn protocol(&self) -> Protocol {
         self.protocol
     }
@@ -93,8 +98,18 @@ impl Request {
     /// The answer to a method that is not served. Hadoop's own no-such-method error would make a client
     /// with several addresses fail over without end.
     pub fn not_served(&self) -> Refusal {
-        let message = format!("Heddle does not serve {} of {} here", self.method, self.protocol.class_name());
-        Refusal::general(message)
+        let is_about = |words: &[&str]| words.iter().any(|word| self.method.contains(word));
+        let reason = if is_about(&["Federation", "SubCluster"]) {
+            ": it belongs to the router of a YARN federation, and Heddle is one cluster"
+        } else if is_about(&["ServiceAcls"]) {
+            ": Service Authorization is not enabled. Use yarn.admin.acl and the queues' ACLs"
+        } else if is_about(&["Observer"]) {
+            ": every follower takes calls already"
+        } else {
+            ""
+        };
+        let (method, protocol) = (&self.method, self.protocol.class_name());
+        Refusal::general(format!("Heddle does not serve {method} of {protocol} here{reason}"))
     }
 }
 

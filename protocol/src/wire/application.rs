@@ -1,8 +1,10 @@
 //! Reports of applications and attempts.
 
+use std::collections::BTreeMap;
+
 use super::ids::{ApplicationIdProto, AttemptIdProto, ContainerIdProto, TokenProto};
 use super::node::NodeAddressProto;
-use super::resources::ResourcesProto;
+use super::resources::{ResourcesProto, is_custom};
 use super::shapes::{Number, texts};
 use super::submission::LIFETIME;
 use super::{Carries, Decoded, maybe, need, or_default, pack, pack_all, some, unpack_all};
@@ -80,6 +82,14 @@ messages! {
         9 (float, required) cluster_percent: f32,
         10 (int64, required) preempted_memory_seconds: i64,
         11 (int64, required) preempted_vcore_seconds: i64,
+        /// Java takes memory and vcores from the fields above.
+        12 (message, repeated) custom_seconds: Vec<SecondsProto>,
+        13 (message, repeated) preempted_custom_seconds: Vec<SecondsProto>,
+    }
+
+    struct SecondsProto {
+        1 (string, required) resource: String,
+        2 (int64, required) seconds: i64,
     }
 
     struct AttemptReportProto {
@@ -199,6 +209,8 @@ impl Carries<UsageReport> for UsageProto {
             cluster_percent: usage.cluster_percent,
             preempted_memory_seconds: usage.preempted_memory_seconds,
             preempted_vcore_seconds: usage.preempted_vcore_seconds,
+            custom_seconds: pack(&usage.custom_seconds),
+            preempted_custom_seconds: pack(&usage.preempted_custom_seconds),
         }
     }
 
@@ -213,10 +225,23 @@ impl Carries<UsageReport> for UsageProto {
             vcore_seconds: self.vcore_seconds,
             preempted_memory_seconds: self.preempted_memory_seconds,
             preempted_vcore_seconds: self.preempted_vcore_seconds,
+            custom_seconds: self.custom_seconds.unpack()?,
+            preempted_custom_seconds: self.preempted_custom_seconds.unpack()?,
             queue_percent: self.queue_percent,
             cluster_percent: self.cluster_percent,
             ..UsageReport::default()
         })
+    }
+}
+
+impl Carries<BTreeMap<String, i64>> for Vec<SecondsProto> {
+    fn pack(seconds: &BTreeMap<String, i64>) -> Self {
+        seconds.clone().into_iter().map(|(resource, seconds)| SecondsProto { resource, seconds }).collect()
+    }
+
+    fn unpack(self) -> Decoded<BTreeMap<String, i64>> {
+        let custom = self.into_iter().filter(|entry| is_custom(&entry.resource));
+        Ok(custom.map(|entry| (entry.resource, entry.seconds)).collect())
     }
 }
 

@@ -112,7 +112,7 @@ impl Carries<Utilization> for UtilizationProto {
     }
 }
 
-fn is_custom(name: &str) -> bool {
+pub(super) fn is_custom(name: &str) -> bool {
     name != MEMORY && name != VCORES
 }
 

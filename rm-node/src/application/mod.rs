@@ -4,13 +4,15 @@ mod record;
 mod retry;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use protocol::date;
 use protocol::records::{
-    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, NodeChange, NodeId, Now,
-    Refusal, RefusalKind, TaskSet, UsageReport,
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, NodeChange, NodeId,
+    Now, Refusal, RefusalKind, TaskSet, Timestamp, UsageReport,
 };
 pub(crate) use record::{ApplicationRecord, Change, Charter, Phase};
 pub(crate) use retry::Failure;
@@ -53,6 +55,7 @@ pub(crate) enum Event {
     },
     Moved {
         queue: String,
+        by: Arc<str>,
         reply: Responder<()>,
     },
     Prioritise {
@@ -62,8 +65,16 @@ pub(crate) enum Event {
     },
     Prioritised {
         priority: i32,
+        by: Arc<str>,
         reply: Responder<i32>,
     },
+    SetDeadline {
+        deadline: Timestamp,
+        by: Arc<str>,
+        reply: Responder<Timestamp>,
+    },
+    /// A step of its attempt, with the cause, for the timeline.
+    Happened(Happening, String),
     RanOn(NodeId),
     NodeChanged(NodeId, NodeChange),
     /// Containers other than its AM's have ended.
@@ -71,7 +82,7 @@ pub(crate) enum Event {
     /// An attempt ended before its AM heard of these.
     Undelivered(AttemptId, Vec<Completion>),
     /// The scheduler has let go of the application.
-    Settled(Option<UsageReport>),
+    Settled(Option<Box<UsageReport>>),
     Wake,
 }
 
@@ -128,6 +139,7 @@ impl Application {
             self.decide(Change::Diagnosed(self.policy.clip_diagnostics(diagnostics)), step);
         }
         self.enter(phase, step);
+        self.note_end(diagnostics, step);
         self.tell_attempt(attempt::Event::Kill, step);
         step.send(Message::Scheduler(scheduling::Event::RemoveApplication(self.id())));
     }
@@ -150,6 +162,7 @@ impl Application {
     }
 
     fn containers_ended(&mut self, ended: Vec<(Container, Completion)>, step: &mut Step) {
+        self.note_mishaps(&ended, step);
         let (mut succeeded, mut failed) = (TaskSet::default(), Vec::new());
         for (container, completion) in &ended {
             match container.task {
@@ -174,13 +187,24 @@ impl Application {
         }
     }
 
-    fn settle(&mut self, usage: Option<UsageReport>, step: &mut Step) {
+    fn settle(&mut self, usage: Option<Box<UsageReport>>, step: &mut Step) {
         self.decide(Change::Settled(usage), step);
         for node in &self.record.nodes {
             step.send(Message::Node(node.clone(), node::Event::CleanUp(self.id())));
         }
         step.send(Message::Catalog(catalog::Event::ApplicationEnded(self.id())));
         self.settled = true;
+    }
+
+    fn set_deadline(&mut self, deadline: Timestamp, by: &str, step: &mut Step) {
+        if !self.record.phase.visible().has_ended() && self.record.deadline != Some(deadline) {
+            self.decide(Change::DeadlineSet(deadline), step);
+            self.note(
+                Happening::LifetimeChanged,
+                &format!("To end at {}, by {by}", date::format(deadline)),
+                step,
+            );
+        }
     }
 
     fn check_lifetime(&mut self, step: &mut Step) {
@@ -207,14 +231,22 @@ impl Machine for Application {
         use Phase::{Accepted, Failed, Finished, Finishing, Killed, New, Running, Submitted};
         let id = self.id();
         match (self.record.phase, event) {
-            (New, Event::Start) => self.start_attempt(step),
+            (New, Event::Start) => {
+                self.note_submission(step);
+                self.start_attempt(step);
+            }
             (New | Submitted, Event::Rejected(text)) => self.end(Failed, &text, step),
-            (Submitted, Event::Accepted) => self.enter(Accepted, step),
+            (Submitted, Event::Accepted) => {
+                self.enter(Accepted, step);
+                self.note_acceptance(step);
+            }
             (Accepted, Event::AttemptRegistered) => self.enter(Running, step),
             (Accepted | Running, Event::AttemptFailed(failure)) => self.attempt_failed(&failure, step),
             (Running, Event::AttemptFinishing(status)) => {
                 self.note_outcome(status, step);
                 self.enter(Finishing, step);
+                let cause = format!("Its master unregistered as {}", self.record.final_status());
+                self.note(Happening::Finishing, &cause, step);
             }
             (Running | Finishing, Event::AttemptFinished { outcome, diagnostics }) => {
                 self.note_outcome(outcome, step);
@@ -230,7 +262,14 @@ impl Machine for Application {
             (_, Event::Move { reply, .. }) => {
                 step.reply(reply, Err(self.record.refusal_in_this_state("cannot be moved")))
             }
-            (_, Event::Moved { queue, reply }) => {
+            (_, Event::Moved { queue, by, reply }) => {
+                if queue != self.record.queue {
+                    self.note(
+                        Happening::Moved,
+                        &format!("From {} to {queue}, by {by}", self.record.queue),
+                        step,
+                    );
+                }
                 self.decide(Change::Moved(queue), step);
                 step.reply(reply, Ok(()));
             }
@@ -241,11 +280,26 @@ impl Machine for Application {
                 step.reply(reply, Err(self.record.refusal_in_this_state("cannot update priority")));
             }
             (_, Event::Prioritise { reply, .. }) => step.reply(reply, Ok(self.record.priority)),
-            (_, Event::Prioritised { priority, reply }) => {
+            (_, Event::Prioritised { priority, by, reply }) => {
+                if priority != self.record.priority {
+                    let cause = format!("From {} to {priority}, by {by}", self.record.priority);
+                    self.note(Happening::PriorityChanged, &cause, step);
+                }
                 self.decide(Change::Prioritised(priority), step);
                 step.reply(reply, Ok(priority));
             }
 
+            (New, Event::SetDeadline { reply, .. }) => {
+                step.reply(reply, Err(self.record.refusal_in_this_state("cannot update timeout")));
+            }
+            (_, Event::SetDeadline { deadline, by, reply }) => {
+                self.set_deadline(deadline, &by, step);
+                step.reply(reply, Ok(deadline));
+            }
+
+            (Submitted | Accepted | Running, Event::Happened(happening, cause)) => {
+                self.note(happening, &cause, step)
+            }
             (_, Event::MasterLaunched) if self.record.launched.is_none() => {
                 self.decide(Change::Launched(step.now.wall), step);
             }
@@ -276,6 +330,7 @@ impl Machine for Application {
                 | Event::AttemptFinished { .. }
                 | Event::AttemptFailed(_)
                 | Event::AttemptKilled
+                | Event::Happened(..)
                 | Event::RanOn(_)
                 | Event::NodeChanged(..)
                 | Event::ContainersEnded(_)
@@ -306,6 +361,7 @@ impl Event {
             Self::Prioritise { reply, .. } | Self::Prioritised { reply, .. } => {
                 step.reply(reply, Err(not_found(id)))
             }
+            Self::SetDeadline { reply, .. } => step.reply(reply, Err(not_found(id))),
             Self::RanOn(node) => step.send(Message::Node(node, node::Event::CleanUp(id))),
             _ => {}
         }

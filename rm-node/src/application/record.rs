@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use imbl::OrdSet;
 use protocol::records::{
-    ApplicationState, AttemptId, FinalStatus, LaunchContext, NodeId, Refusal, Submission, TaskHistory,
-    TaskSet, Timestamp, UsageReport,
+    ApplicationState, AttemptId, FinalStatus, LaunchContext, Milestone, NodeId, Refusal, Submission,
+    TaskHistory, TaskSet, Timestamp, UsageReport,
 };
 use scheduler::Admission;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,9 @@ pub(crate) struct ApplicationRecord {
     pub(crate) nodes: OrdSet<NodeId>,
     pub(crate) tasks: TaskHistory,
     /// Kept here once the scheduler has forgotten the application.
-    pub(crate) final_usage: Option<UsageReport>,
+    pub(crate) final_usage: Option<Box<UsageReport>>,
+    pub(crate) timeline: Arc<Vec<Milestone>>,
+    pub(crate) forgotten_steps: u64,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -85,10 +87,17 @@ pub(crate) enum Change {
     FailureCounted(Timestamp),
     HostAvoided(String),
     RanOn(NodeId),
-    TasksEnded { succeeded: TaskSet, failed: Vec<u32> },
+    TasksEnded {
+        succeeded: TaskSet,
+        failed: Vec<u32>,
+    },
     Moved(String),
     Prioritised(i32),
-    Settled(Option<UsageReport>),
+    Settled(Option<Box<UsageReport>>),
+    DeadlineSet(Timestamp),
+    Noted(Milestone),
+    /// By its place in the timeline.
+    StepForgotten(u32),
 }
 
 impl ApplicationRecord {
@@ -110,6 +119,8 @@ impl ApplicationRecord {
             nodes: OrdSet::new(),
             tasks: TaskHistory::default(),
             final_usage: None,
+            timeline: Arc::default(),
+            forgotten_steps: 0,
             charter,
         }
     }
@@ -135,6 +146,13 @@ impl ApplicationRecord {
             Change::TasksEnded { succeeded, failed } => self.count_tasks(succeeded, failed),
             Change::Moved(queue) => self.queue.clone_from(queue),
             Change::Prioritised(priority) => self.priority = *priority,
+            Change::DeadlineSet(deadline) => self.deadline = Some(*deadline),
+            Change::Noted(milestone) => Arc::make_mut(&mut self.timeline).push(milestone.clone()),
+            Change::StepForgotten(place) if (*place as usize) < self.timeline.len() => {
+                Arc::make_mut(&mut self.timeline).remove(*place as usize);
+                self.forgotten_steps += 1;
+            }
+            Change::StepForgotten(_) => {}
             Change::Settled(usage) => {
                 self.final_usage.clone_from(usage);
                 // History keeps neither the job's secrets nor its bulk.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::records::{ExitStatus, Timestamp};
+use protocol::records::{ExitStatus, Happening, Timestamp};
 
 use super::{Application, Change, Phase};
 use crate::machine::{Message, Step};
@@ -35,6 +35,8 @@ impl Application {
         if failure.counts() {
             self.decide(Change::FailureCounted(step.now.wall), step);
         }
+        let charge = if failure.counts() { "" } else { "Not counted against its attempts. " };
+        self.note(Happening::AttemptFailed, &format!("{charge}{}", failure.diagnostics), step);
         let Some(failed) = self.record.attempt.filter(|_| self.may_retry(step.now.wall)) else {
             return self.end(Phase::Failed, &self.failure_text(failure), step);
         };

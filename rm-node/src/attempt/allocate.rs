@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::calls::Allocate;
-use protocol::records::{AttemptState, Refusal, RefusalKind, UpdateError};
+use protocol::records::{AttemptState, Happening, Refusal, RefusalKind, UpdateError};
 use scheduler::Delivery;
 
 use super::record::{Answer, next_response_id};
@@ -94,6 +94,7 @@ impl Attempt {
                 return;
             }
             Ok((delivery, update_errors)) => {
+                self.note_updates(&delivery, step);
                 let answer = Answer {
                     at: step.now.wall,
                     delivery,
@@ -107,6 +108,16 @@ impl Attempt {
             Err(refusal) => Err(refusal),
         };
         pending.callers.into_iter().for_each(|caller| step.reply(caller, result.clone()));
+    }
+
+    fn note_updates(&self, delivery: &Delivery, step: &mut Step) {
+        let Some(((kind, first), rest)) = delivery.updated.split_first() else { return };
+        let others = if rest.is_empty() { String::new() } else { format!("; and {} more", rest.len()) };
+        let cause = format!(
+            "Its master asked for {kind}: {} is {} with {}{others}",
+            first.id, first.execution, first.size
+        );
+        self.note(Happening::ContainersUpdated, cause, step);
     }
 
     fn may_keep_holding(&self, pending: &Pending, delivery: &Delivery, step: &Step) -> bool {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use allocate::Pending;
 use protocol::calls::{Allocate, FinishMaster, RegisterMaster};
 use protocol::records::{
-    AttemptId, AttemptState, Completion, Container, NodeChange, NodeId, Now, Refusal, RefusalKind,
+    AttemptId, AttemptState, Completion, Container, Happening, NodeChange, NodeId, Now, Refusal, RefusalKind,
     UpdateError,
 };
 pub(crate) use record::{AttemptRecord, Change, Response};
@@ -96,6 +96,10 @@ impl Attempt {
         step.send(Message::Application(self.id.application, event));
     }
 
+    fn note(&self, happening: Happening, cause: String, step: &mut Step) {
+        self.tell_application(application::Event::Happened(happening, cause), step);
+    }
+
     fn launched(&mut self, step: &mut Step) {
         self.enter(AttemptState::Launched, step);
         self.tell_application(application::Event::MasterLaunched, step);
@@ -112,6 +116,8 @@ impl Attempt {
         let submission = &self.charter.submission;
         match &self.record.registration {
             None => {
+                let from = if call.host.is_empty() { String::new() } else { format!(" from {}", call.host) };
+                self.note(Happening::Running, format!("Its master registered{from}"), step);
                 self.decide(Change::Registered(Arc::new(call)), step);
                 self.enter(AttemptState::Running, step);
                 self.tell_application(application::Event::MasterLaunched, step);
@@ -235,12 +241,18 @@ impl Machine for Attempt {
             (Submitted, Event::Scheduled) if self.charter.submission.unmanaged => self.launched(step),
             (Submitted, Event::Scheduled) => self.enter(Scheduled, step),
             (Scheduled, Event::MasterGranted(container)) => {
+                let cause =
+                    format!("{} had room for {}, of {}", container.node, container.id, container.size);
+                self.note(Happening::MasterGranted, cause, step);
                 self.decide(Change::MasterGranted(container), step);
                 self.enter(Allocated, step);
                 self.order_launch(step);
             }
             (Allocated, Event::Resume) => self.order_launch(step),
-            (Allocated, Event::MasterStarted) => self.launched(step),
+            (Allocated, Event::MasterStarted) => {
+                self.note(Happening::MasterStarted, "Its node took the master's container".to_owned(), step);
+                self.launched(step);
+            }
 
             (New | Submitted | Scheduled, Event::Register(_, reply)) => {
                 let text = format!("The AM of {} must register after it has been launched", self.id);

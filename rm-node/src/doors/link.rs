@@ -1,5 +1,6 @@
 //! The resource-tracker port: one connection from each node agent, and one from each follower.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::epoch::Leader;
 use crate::machine::{Directive, Link, Message};
 use crate::node::Event;
+use crate::roster;
 use crate::service::{Service, Signer, serve_follower};
 
 const MAX_CONNECTIONS: usize = 65_536;
@@ -26,11 +28,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) async fn serve(mut listener: Box<dyn Listener>, service: Arc<Service>) {
     let mut connections = JoinSet::new();
     loop {
-        let accepted = listener.accept().await;
+        let accepted = listener.accept_with_address().await;
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok(socket) if connections.len() < MAX_CONNECTIONS => {
-                let connection = greet(socket, service.clone());
+            Ok((socket, address)) if connections.len() < MAX_CONNECTIONS => {
+                let connection = greet(socket, address, service.clone());
                 connections.spawn(async move {
                     if let Err(error) = connection.await {
                         tracing::debug!("a tracker connection ended: {error}");
@@ -46,7 +48,7 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, service: Arc<Service>
     }
 }
 
-async fn greet(socket: Box<dyn Socket>, service: Arc<Service>) -> Result<()> {
+async fn greet(socket: Box<dyn Socket>, address: Option<IpAddr>, service: Arc<Service>) -> Result<()> {
     let opening = async {
         let (sender, mut receiver) = codec::open(socket, GREETING).await?;
         receiver.receive().await.map(|hello: Hello| (hello, sender, receiver))
@@ -54,7 +56,7 @@ async fn greet(socket: Box<dyn Socket>, service: Arc<Service>) -> Result<()> {
     match timeout(HELLO_TIMEOUT, opening).await?? {
         (Hello::Follower, sender, receiver) => Ok(serve_follower(service, sender, receiver).await?),
         (Hello::Node(hello), mut sender, receiver) => match service.leader_once_ready().await {
-            Some(leader) => serve_node(&leader, hello, sender, receiver).await,
+            Some(leader) => serve_node(&leader, hello, address, sender, receiver).await,
             None => Ok(sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?),
         },
     }
@@ -63,13 +65,16 @@ async fn greet(socket: Box<dyn Socket>, service: Arc<Service>) -> Result<()> {
 async fn serve_node(
     leader: &Leader,
     hello: Box<NodeHello>,
+    address: Option<IpAddr>,
     sender: codec::Sender,
     mut receiver: codec::Receiver,
 ) -> Result<()> {
     let id = hello.id.clone();
     let tell = |event| leader.tell(Message::Node(id.clone(), event));
     let (link, directives) = Link::new();
-    tell(Event::Connected(hello, link.clone())).await?;
+    leader
+        .ask(|reply| Message::Roster(roster::Event::Arrived { hello, link: link.clone(), address, reply }))
+        .await?;
     let reports = async {
         loop {
             let report: Report = receiver.receive().await?;

@@ -16,6 +16,7 @@ use crate::attempt::{self, Attempt};
 use crate::catalog::{Catalog, KeySource};
 use crate::machine::{Address, Message};
 use crate::node::Node;
+use crate::roster::Roster;
 use crate::scheduling::{self, Scheduling};
 use crate::settings::Policy;
 use crate::state::ClusterState;
@@ -33,9 +34,10 @@ impl Actors {
     ) -> (Self, Vec<Message>) {
         let catalog = Catalog::new(state, policy.clone(), new_key);
         let scheduling = Scheduling::new(Scheduler::rebuild(state.ledger.clone(), policy.timers(), now));
-        let shared = Switchboard::new(catalog, scheduling, policy.clone());
+        let shared =
+            Switchboard::new(catalog, Roster::new(state, policy.clone()), scheduling, policy.clone());
         let mut switchboard = shared.borrow_mut();
-        let mut first = vec![Message::wake(Address::Catalog), Message::wake(Address::Scheduler)];
+        let mut first = Vec::from([Address::Catalog, Address::Roster, Address::Scheduler].map(Message::wake));
         for (id, record) in &state.nodes {
             switchboard.spawn_node(Node::new(id.clone(), Some(record.clone()), policy.clone()));
             first.push(Message::wake(Address::Node(id.clone())));

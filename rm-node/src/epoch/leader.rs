@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use protocol::records::{Refusal, RefusalKind};
-use raft_store::Leadership;
+use raft_store::{Leadership, Replica};
 use scheduler::Scheduler;
 use tokio::sync::{mpsc, watch};
 
@@ -16,6 +16,7 @@ use crate::state::{Applied, ClusterState};
 /// Good for one epoch. Afterwards every method gives a standby refusal.
 pub(crate) struct Leader {
     pub(crate) settings: Arc<Settings>,
+    pub(crate) replica: Replica,
     pub(super) inbox: mpsc::Sender<Message>,
     pub(super) leadership: Leadership,
     pub(super) applied: Applied,

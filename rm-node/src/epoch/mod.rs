@@ -62,6 +62,7 @@ pub(crate) async fn lead(
         let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
         let (posts, board) = watch::channel(Board::default());
         let leader = Leader {
+            replica: replica.clone(),
             settings: settings.clone(),
             inbox,
             leadership: leadership.clone(),
@@ -99,9 +100,11 @@ async fn begin(leadership: &Leadership, applied: &Applied) -> Option<Arc<Cluster
     (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
 }
 
-/// Each leader states the settings of its site files. Only the first has a say in the queues.
+/// Each leader states the settings of its site files, unless a refresh has read them since. Only the
+/// first has a say in the queues.
 fn configure(state: &ClusterState, settings: &Settings) -> anyhow::Result<Message> {
     let queues = match state.ledger.queue_source() {
+        Some(replicated) if state.roster.site_read >= settings.read_at => replicated.clone(),
         Some(replicated) => Arc::new(replicated.with_site_of(&settings.site)),
         None => settings.read_queues().context("cannot found the cluster")?,
     };

@@ -17,6 +17,7 @@ use crate::attempt::Attempt;
 use crate::catalog::Catalog;
 use crate::machine::{Address, Effect, Machine, Message, Step};
 use crate::node::{self, Node};
+use crate::roster::Roster;
 use crate::scheduling::Scheduling;
 use crate::settings::Policy;
 
@@ -24,6 +25,7 @@ pub(super) struct Switchboard {
     itself: Weak<RefCell<Self>>,
     policy: Arc<Policy>,
     catalog: Addr<Shell<Catalog>>,
+    roster: Addr<Shell<Roster>>,
     scheduler: Addr<Shell<Scheduling>>,
     applications: HashMap<ApplicationId, Addr<Shell<Application>>>,
     attempts: HashMap<AttemptId, Addr<Shell<Attempt>>>,
@@ -38,12 +40,18 @@ pub(super) struct Switchboard {
 }
 
 impl Switchboard {
-    pub(super) fn new(catalog: Catalog, scheduling: Scheduling, policy: Arc<Policy>) -> Rc<RefCell<Self>> {
+    pub(super) fn new(
+        catalog: Catalog,
+        roster: Roster,
+        scheduling: Scheduling,
+        policy: Arc<Policy>,
+    ) -> Rc<RefCell<Self>> {
         Rc::new_cyclic(|itself| {
             RefCell::new(Self {
                 itself: itself.clone(),
                 policy,
                 catalog: Shell::spawn(catalog, itself.clone()),
+                roster: Shell::spawn(roster, itself.clone()),
                 scheduler: Shell::spawn(scheduling, itself.clone()),
                 applications: HashMap::new(),
                 attempts: HashMap::new(),
@@ -76,7 +84,7 @@ impl Switchboard {
             Address::Application(id) => drop(self.applications.remove(id)),
             Address::Attempt(id) => drop(self.attempts.remove(id)),
             Address::Node(id) => drop(self.nodes.remove(id)),
-            Address::Catalog | Address::Scheduler => {}
+            Address::Catalog | Address::Roster | Address::Scheduler => {}
         }
     }
 
@@ -90,6 +98,7 @@ impl Switchboard {
         let in_flight = &mut self.in_flight;
         match message {
             Message::Catalog(event) => post(&self.catalog, event, in_flight),
+            Message::Roster(event) => post(&self.roster, event, in_flight),
             Message::Scheduler(event) => post(&self.scheduler, event, in_flight),
             Message::Application(id, event) => match self.applications.get(&id) {
                 Some(actor) => post(actor, event, in_flight),

@@ -2,11 +2,12 @@
 
 use protocol::records::{ApplicationId, AttemptId, NodeId};
 
-use crate::{application, attempt, catalog, node, scheduling};
+use crate::{application, attempt, catalog, node, roster, scheduling};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Address {
     Catalog,
+    Roster,
     Scheduler,
     Application(ApplicationId),
     Attempt(AttemptId),
@@ -15,6 +16,7 @@ pub(crate) enum Address {
 
 pub(crate) enum Message {
     Catalog(catalog::Event),
+    Roster(roster::Event),
     Scheduler(scheduling::Event),
     Application(ApplicationId, application::Event),
     Attempt(AttemptId, attempt::Event),
@@ -25,6 +27,7 @@ impl Message {
     pub(crate) fn wake(address: Address) -> Self {
         match address {
             Address::Catalog => Self::Catalog(catalog::Event::Wake),
+            Address::Roster => Self::Roster(roster::Event::Wake),
             Address::Scheduler => Self::Scheduler(scheduling::Event::Wake),
             Address::Application(id) => Self::Application(id, application::Event::Wake),
             Address::Attempt(id) => Self::Attempt(id, attempt::Event::Wake),

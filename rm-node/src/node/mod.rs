@@ -1,5 +1,6 @@
 //! A node: its state, its liveness, and the orders that go down its agent's connection.
 
+mod admin;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -8,26 +9,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use admin::{Instruction, Terms};
 use protocol::link::{Health, Heartbeat, NodeHello, NodeProfile, Order, Report};
-use protocol::records::{ApplicationId, Container, ContainerId, NodeChange, NodeId, NodeState, Now};
+use protocol::records::{ApplicationId, Container, ContainerId, NodeId, NodeState, Now};
 pub(crate) use record::NodeRecord;
 use scheduler::NodeSpec;
 
 use crate::application::{self, Charter};
 use crate::machine::{Address, Bulletin, Directive, Link, Machine, Message, Output, Step, expiry};
+use crate::scheduling::{self, NodeEvent};
 use crate::settings::Policy;
 use crate::state::Decision;
-use crate::{catalog, scheduling};
+use crate::{catalog, roster};
 
 /// How long a node that has left stays in the lists.
 const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) enum Event {
-    Connected(Box<NodeHello>, Link),
+    Connected(Box<NodeHello>, Link, Terms),
     Reported(Link, Report),
     Disconnected(Link),
     /// The scheduler cannot use the node.
     Refused(String),
+    Instructed(Instruction),
+    /// The scheduler has no container left on the draining node.
+    Emptied,
     Launch(Container, Arc<Charter>),
     Orders(Vec<Order>),
     CleanUp(ApplicationId),
@@ -78,11 +84,15 @@ impl Node {
         self.record.as_ref().is_some_and(|record| record.state.is_live())
     }
 
+    fn is_withdrawn(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.is_withdrawn)
+    }
+
     fn is_usable(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.is_usable())
     }
 
-    fn tell_scheduler(&self, event: scheduling::NodeEvent, step: &mut Step) {
+    fn tell_scheduler(&self, event: NodeEvent, step: &mut Step) {
         step.send(Message::Scheduler(scheduling::Event::Node(self.id.clone(), event)));
     }
 
@@ -99,47 +109,46 @@ impl Node {
     }
 
     /// Logs the record if it differs, and keeps the scheduler and the applications in step with it.
-    fn record(&mut self, profile: &NodeProfile, state: NodeState, health: &Health, step: &mut Step) {
-        let before = self.record.clone();
-        if before
-            .as_ref()
-            .is_some_and(|old| (&old.profile, old.state, &old.health) == (profile, state, health))
-        {
+    fn record(&mut self, mut record: Arc<NodeRecord>, step: &mut Step) {
+        if self.record.as_ref() == Some(&record) {
             return;
         }
-        let record =
-            NodeRecord { profile: profile.clone(), state, health: health.clone(), changed: step.now.wall };
-        let was_usable = self.is_usable();
-        self.record = Some(Arc::new(record));
-        step.decisions.extend(self.record.clone().map(|record| Decision::Node(self.id.clone(), record)));
+        Arc::make_mut(&mut record).changed = step.now.wall;
+        let (was_usable, before) = (self.is_usable(), self.record.replace(record.clone()));
+        step.decisions.push(Decision::Node(self.id.clone(), record.clone()));
 
-        if self.is_usable() {
-            let NodeProfile { rack, capacity, queue_limit, .. } = profile.clone();
-            self.tell_scheduler(
-                scheduling::NodeEvent::Usable(NodeSpec { rack, capacity, queue_limit }),
-                step,
-            );
+        if record.is_usable() {
+            let NodeProfile { rack, capacity, queue_limit, .. } = record.profile.clone();
+            self.tell_scheduler(NodeEvent::Usable(NodeSpec { rack, capacity, queue_limit }), step);
+            if record.size.is_some() {
+                self.tell_scheduler(NodeEvent::Resized(record.capacity()), step);
+            }
         } else if was_usable {
-            self.tell_scheduler(scheduling::NodeEvent::Unusable, step);
+            self.tell_scheduler(NodeEvent::Unusable, step);
             (self.is_accepting, self.queued) = (true, 0);
             self.launches.clear();
         }
-        if before.is_some() && was_usable != self.is_usable() {
-            let change = if was_usable { NodeChange::Unusable } else { NodeChange::Usable };
-            step.send(Message::Catalog(catalog::Event::NodeChanged(self.id.clone(), change)));
+        if before.is_some_and(|before| before.news() != record.news()) {
+            step.send(Message::Catalog(catalog::Event::NodeChanged(self.id.clone(), record.news())));
         }
     }
 
+    /// A decommissioned node stays so, however its agent goes.
     fn leave(&mut self, state: NodeState, health: Option<Health>, step: &mut Step) {
-        if let Some(record) = self.record.clone() {
-            self.record(&record.profile, state, &health.unwrap_or_else(|| record.health.clone()), step);
+        if let Some(mut next) = self.record.as_deref().cloned().filter(|record| record.state.is_live()) {
+            (next.state, next.drain, next.health) = (state, None, health.unwrap_or(next.health));
+            self.record(Arc::new(next), step);
         }
+        self.part(step);
+    }
+
+    fn part(&mut self, step: &mut Step) {
         self.hang_up(step);
         self.applications.clear();
         step.output(Output::Post(Bulletin::NodeGone(self.id.clone())));
     }
 
-    fn connected(&mut self, hello: NodeHello, link: Link, step: &mut Step) {
+    fn connected(&mut self, hello: NodeHello, link: Link, terms: Terms, step: &mut Step) {
         let NodeHello { sequence, profile, heartbeat, applications, .. } = hello;
         if self.hello.is_some_and(|(pid, latest)| pid == profile.pid && sequence < latest)
             && self.link.is_some()
@@ -148,11 +157,17 @@ impl Node {
         }
         self.hang_up(step);
         (self.link, self.hello) = (Some(link), Some((profile.pid, sequence)));
-        self.direct(vec![Directive::Welcome], step);
+        let next = NodeRecord::on_connecting(self.record.as_deref(), profile, terms);
+        if next.is_barred && next.drain.is_none() {
+            // A stranger leaves no record.
+            return if self.record.is_some() { self.drain(next, None, step) } else { self.turn_away(step) };
+        }
+        let resize = next.size.as_ref().map(|_| Directive::Order(Order::Resize(next.capacity())));
+        self.direct(std::iter::once(Directive::Welcome).chain(resize).collect(), step);
         // An order to clean up may have been lost with the last connection.
         self.applications.clear();
         applications.into_iter().for_each(|id| self.ran(id, step));
-        self.heard(&profile, heartbeat, true, step);
+        self.heard(Arc::new(next), heartbeat, true, step);
         let launches = self.launches.values().cloned();
         self.direct(
             launches.map(|(container, charter)| Directive::Launch { container, charter }).collect(),
@@ -166,7 +181,7 @@ impl Node {
         }
     }
 
-    fn heard(&mut self, profile: &NodeProfile, heartbeat: Heartbeat, whole: bool, step: &mut Step) {
+    fn heard(&mut self, mut record: Arc<NodeRecord>, heartbeat: Heartbeat, whole: bool, step: &mut Step) {
         let Heartbeat { containers: held, completed, health, queued, utilization } = heartbeat;
         (self.last_heard, self.is_silent) = (step.now.elapsed, false);
 
@@ -177,12 +192,19 @@ impl Node {
         }
         // Before the health, so that a container that has ended keeps its own exit status.
         if whole || !held.is_empty() || !completed.is_empty() {
-            self.tell_scheduler(scheduling::NodeEvent::Report { held, completed, whole }, step);
+            self.tell_scheduler(NodeEvent::Report { held, completed, whole }, step);
         }
-        let state = if matches!(health, Health::Bad(_)) { NodeState::Unhealthy } else { NodeState::Running };
-        self.record(profile, state, &health, step);
+        let (state, is_draining) = (record.connected_state(&health), record.drain.is_some());
+        if (record.state, &record.health) != (state, &health) {
+            let record = Arc::make_mut(&mut record);
+            (record.state, record.health) = (state, health);
+        }
+        self.record(record, step);
+        if is_draining {
+            self.tell_scheduler(NodeEvent::Draining, step);
+        }
         if self.is_usable() && std::mem::replace(&mut self.queued, queued) != queued {
-            self.tell_scheduler(scheduling::NodeEvent::Queued(queued), step);
+            self.tell_scheduler(NodeEvent::Queued(queued), step);
         }
         // An empty acknowledgement tells the agent that this leader is alive.
         if !ended.is_empty() || utilization.is_some() {
@@ -207,9 +229,10 @@ impl Node {
     }
 
     fn wake(&mut self, step: &mut Step) {
+        self.meet_deadlines(step);
         let has_passed = |interval| step.now.elapsed >= expiry(self.last_heard, interval);
         if !self.is_live() {
-            if has_passed(REMEMBERED_FOR) && self.record.take().is_some() {
+            if has_passed(REMEMBERED_FOR) && !self.is_withdrawn() && self.record.take().is_some() {
                 step.decisions.push(Decision::NodeForgotten(self.id.clone()));
             }
         } else if has_passed(self.policy.node_expiry) {
@@ -220,10 +243,13 @@ impl Node {
     }
 
     fn update_accepting(&mut self, step: &mut Step) {
-        let has_room = self.record.as_ref().is_some_and(|record| record.health == Health::Good);
+        let has_room = self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.health == Health::Good && record.drain.is_none());
         let accepting = has_room && !self.is_silent;
         if self.is_usable() && std::mem::replace(&mut self.is_accepting, accepting) != accepting {
-            self.tell_scheduler(scheduling::NodeEvent::Accepting(accepting), step);
+            self.tell_scheduler(NodeEvent::Accepting(accepting), step);
         }
     }
 }
@@ -240,13 +266,14 @@ impl Machine for Node {
     }
 
     fn on(&mut self, event: Event, step: &mut Step) {
+        let was_known = self.record.is_some();
         match event {
-            Event::Connected(hello, link) => self.connected(*hello, link, step),
+            Event::Connected(hello, link, terms) => self.connected(*hello, link, terms, step),
             // A newer hello has said everything that an older connection could.
             Event::Reported(link, _) | Event::Disconnected(link) if self.link.as_ref() != Some(&link) => {}
             Event::Reported(_, Report::Heartbeat(heartbeat)) => {
                 if let Some(record) = self.record.clone() {
-                    self.heard(&record.profile, heartbeat, false, step);
+                    self.heard(record, heartbeat, false, step);
                 }
             }
             Event::Reported(_, Report::Goodbye) => self.leave(NodeState::Shutdown, None, step),
@@ -255,6 +282,8 @@ impl Machine for Node {
                 self.direct(vec![Directive::Order(Order::Shutdown { reason: reason.clone() })], step);
                 self.leave(NodeState::Shutdown, Some(Health::Bad(reason)), step);
             }
+            Event::Instructed(instruction) => self.obey(instruction, step),
+            Event::Emptied => self.emptied(step),
             Event::Launch(container, charter) => {
                 self.launches.insert(container.id, (container.clone(), charter.clone()));
                 self.direct(vec![Directive::Launch { container, charter }], step);
@@ -268,15 +297,20 @@ impl Machine for Node {
             Event::Wake => self.wake(step),
         }
         self.update_accepting(step);
+        let is_known = self.record.is_some();
+        if !(was_known && is_known) {
+            step.send(Message::Roster(roster::Event::Known(self.id.clone(), is_known)));
+        }
     }
 
-    fn next_wake(&self, _: Now) -> Option<Duration> {
+    fn next_wake(&self, now: Now) -> Option<Duration> {
         let interval = match (self.is_live(), self.is_silent) {
+            (false, _) if self.is_withdrawn() => return None,
             (false, _) => REMEMBERED_FOR,
             (true, true) => self.policy.node_expiry,
             (true, false) => self.policy.node_expiry.min(self.policy.node_silence()),
         };
-        Some(expiry(self.last_heard, interval))
+        self.next_deadline(now).into_iter().chain([expiry(self.last_heard, interval)]).min()
     }
 
     fn is_spent(&self) -> bool {

@@ -2,7 +2,6 @@ use protocol::records::Utilization;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::scheduling::NodeEvent;
 use crate::testing::{at, handle, profile};
 
 fn hello(sequence: u64) -> Box<NodeHello> {
@@ -19,7 +18,7 @@ fn hello(sequence: u64) -> Box<NodeHello> {
 fn connected() -> (Node, Link, mpsc::Receiver<Vec<Directive>>) {
     let policy = Policy::with(&[("yarn.nm.liveness-monitor.expiry-interval-ms", "10000")]);
     let (mut node, (link, directives)) = (Node::new(hello(1).id, None, policy), Link::new());
-    handle(&mut node, Event::Connected(hello(1), link.clone()), at(0));
+    handle(&mut node, Event::Connected(hello(1), link.clone(), Terms::default()), at(0));
     (node, link, directives)
 }
 
@@ -41,6 +40,9 @@ fn told(node: &mut Node, event: Event, millis: u64) -> Vec<&'static str> {
             NodeEvent::Accepting(false) => "not accepting",
             NodeEvent::Queued(_) => "queued",
             NodeEvent::Report { .. } => "report",
+            NodeEvent::Resized(_) => "resized",
+            NodeEvent::Draining => "draining",
+            NodeEvent::Shed => "shed",
         }),
         _ => None,
     };
@@ -69,7 +71,10 @@ fn a_silent_node_gets_no_work_long_before_it_is_lost() {
     assert_eq!(told(&mut node, Event::Wake, 14_001), ["unusable"]);
     assert_eq!((state(&node), link.closed().is_cancelled()), (NodeState::Lost, true));
 
-    assert_eq!(told(&mut node, Event::Connected(hello(2), Link::new().0), 20_000), ["report", "usable"]);
+    assert_eq!(
+        told(&mut node, Event::Connected(hello(2), Link::new().0, Terms::default()), 20_000),
+        ["report", "usable"]
+    );
     assert_eq!(state(&node), NodeState::Running);
 }
 
@@ -89,8 +94,8 @@ fn a_full_node_keeps_its_containers_and_an_unhealthy_one_loses_them() {
 fn a_late_hello_or_report_cannot_undo_a_newer_connection() {
     let (mut node, old, _directives) = connected();
     let ((newest, _kept), (late, _also_kept)) = (Link::new(), Link::new());
-    handle(&mut node, Event::Connected(hello(3), newest.clone()), at(1));
-    assert_eq!(told(&mut node, Event::Connected(hello(2), late.clone()), 2), [""; 0]);
+    handle(&mut node, Event::Connected(hello(3), newest.clone(), Terms::default()), at(1));
+    assert_eq!(told(&mut node, Event::Connected(hello(2), late.clone(), Terms::default()), 2), [""; 0]);
     assert_eq!(told(&mut node, Event::Reported(old.clone(), Report::Goodbye), 3), [""; 0]);
     assert_eq!([old, late, newest].map(|link| link.closed().is_cancelled()), [true, true, false]);
 }

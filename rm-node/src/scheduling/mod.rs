@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use protocol::calls::Allocate;
 use protocol::link::HeldContainer;
-use protocol::records::{ApplicationId, AttemptId, Completion, NodeId, Now, Submission, UpdateError};
+use protocol::records::{
+    ApplicationId, AttemptId, Completion, NodeId, Now, Resources, Submission, UpdateError,
+};
 use scheduler::queues::{self, QueueSource};
 use scheduler::{NodeSpec, Scheduler, User};
 
@@ -69,9 +71,19 @@ pub(crate) enum Event {
 pub(crate) enum NodeEvent {
     Usable(NodeSpec),
     Unusable,
+    /// An admin's size, in place of the one that it was made usable with.
+    Resized(Resources),
+    /// It may hold no more than its size any longer.
+    Shed,
+    /// A draining node has been heard from.
+    Draining,
     Accepting(bool),
     Queued(u32),
-    Report { held: Vec<HeldContainer>, completed: Vec<Completion>, whole: bool },
+    Report {
+        held: Vec<HeldContainer>,
+        completed: Vec<Completion>,
+        whole: bool,
+    },
 }
 
 pub(crate) struct Scheduling {
@@ -113,6 +125,14 @@ impl Scheduling {
                 }
             }
             NodeEvent::Unusable => self.scheduler.remove_node(&id),
+            NodeEvent::Resized(size) => self.scheduler.resize_node(&id, &size),
+            NodeEvent::Shed => self.scheduler.shed_excess(&id),
+            NodeEvent::Draining => {
+                self.scheduler.shrink_to_use(&id);
+                if self.scheduler.ledger().node_use(&id).1 == 0 {
+                    step.send(Message::Node(id, node::Event::Emptied));
+                }
+            }
             NodeEvent::Accepting(accepting) => self.scheduler.set_accepting(&id, accepting),
             NodeEvent::Queued(length) => self.scheduler.set_queue_length(&id, length),
             NodeEvent::Report { held, completed, whole } => {
@@ -186,19 +206,23 @@ impl Machine for Scheduling {
                 let usage = self.scheduler.remove_application(id);
                 // Its containers are killed before their nodes are told to clean up.
                 self.flush(step);
-                step.send(Message::Application(id, application::Event::Settled(usage)));
+                step.send(Message::Application(id, application::Event::Settled(usage.map(Box::new))));
             }
-            Event::Move { id, queue, caller, reply } => match self
-                .scheduler
-                .move_application(id, &queue, &caller)
-            {
-                Ok(queue) => step.send(Message::Application(id, application::Event::Moved { queue, reply })),
-                Err(refusal) => step.reply(reply, Err(refusal)),
-            },
+            Event::Move { id, queue, caller, reply } => {
+                match self.scheduler.move_application(id, &queue, &caller) {
+                    Ok(queue) => step.send(Message::Application(
+                        id,
+                        application::Event::Moved { queue, by: caller.name, reply },
+                    )),
+                    Err(refusal) => step.reply(reply, Err(refusal)),
+                }
+            }
             Event::Prioritise { id, priority, caller, reply } => {
                 match self.scheduler.set_priority(id, priority, &caller) {
-                    Ok(priority) => step
-                        .send(Message::Application(id, application::Event::Prioritised { priority, reply })),
+                    Ok(priority) => step.send(Message::Application(
+                        id,
+                        application::Event::Prioritised { priority, by: caller.name, reply },
+                    )),
                     Err(refusal) => step.reply(reply, Err(refusal)),
                 }
             }

@@ -3,18 +3,21 @@
 use std::collections::BTreeSet;
 
 use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{Refusal, RefusalKind};
+use protocol::records::{Refusal, RefusalKind, wall_clock};
 use protocol::rpc::Caller;
 use scheduler::User;
 use scheduler::queues::Acl;
 
+use super::Serve;
 use super::groups::Groups;
 use crate::application::ApplicationRecord;
 use crate::epoch::Leader;
+use crate::roster::Reading;
 
+/// As this RM found them when it started. A later refresh, which is replicated, takes their place.
 pub(crate) struct AccessRules {
-    enabled: bool,
-    admins: Acl,
+    own_user: String,
+    admins: Reading<String>,
     /// Whether lists leave out the applications that the caller may not view.
     pub(super) hides_unviewable: bool,
     groups: Groups,
@@ -22,11 +25,9 @@ pub(crate) struct AccessRules {
 
 impl AccessRules {
     pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        let mut admins = Acl::parse(conf.untrimmed("yarn.admin.acl")?.as_deref().unwrap_or("*"));
-        admins.users.insert(Self::own_user());
         Ok(Self {
-            enabled: conf.flag("yarn.acl.enable", false)?,
-            admins,
+            own_user: Self::own_user(),
+            admins: read_admins(conf)?,
             hides_unviewable: conf.flag("yarn.webapp.filter-entity-list-by-user", false)?,
             groups: Groups::read(conf)?,
         })
@@ -37,23 +38,36 @@ impl AccessRules {
         let name = uzers::get_effective_username().map(|name| name.to_string_lossy().into_owned());
         name.unwrap_or_else(|| uzers::get_effective_uid().to_string())
     }
+}
 
-    pub(super) async fn user(&self, caller: &Caller) -> User {
-        User { name: caller.user.as_str().into(), groups: self.groups.of(&caller.user).await }
-    }
+pub(super) fn read_admins(conf: &Configuration) -> Result<Reading<String>, ConfigError> {
+    Ok(Reading::new(conf.untrimmed("yarn.admin.acl")?.unwrap_or_else(|| "*".to_owned()), wall_clock()))
+}
 
-    /// As in Hadoop, the admin list counts even where the other ACLs are switched off.
-    pub(super) async fn require_admin(&self, caller: &Caller, call: &str) -> Result<(), Refusal> {
-        let user = self.user(caller).await;
-        if self.admins.allows(&user.name, &user.groups) {
-            return Ok(());
-        }
-        let text = format!(
-            "User {} doesn't have permission to call '{call}'; see yarn.admin.acl",
-            shown(&user.name)
-        );
-        Err(Refusal::new(RefusalKind::AccessControl, text))
+pub(super) async fn user(caller: &Caller, leader: &Leader) -> User {
+    user_named(&caller.user, leader).await
+}
+
+pub(super) async fn user_named(name: &str, leader: &Leader) -> User {
+    let refreshed = leader.applied().roster.groups.clone();
+    User { name: name.into(), groups: leader.settings.access.groups.of(name, &refreshed).await }
+}
+
+pub(super) fn is_admin(user: &User, leader: &Leader) -> bool {
+    let (rules, state) = (&leader.settings.access, leader.applied());
+    let admins = rules.admins.or_later(&state.roster.admins);
+    *user.name == rules.own_user || Acl::parse(&admins.value).allows(&user.name, &user.groups)
+}
+
+/// Whether the caller may make the call at all. As in Hadoop, the admin list counts even where the
+/// other ACLs are switched off.
+pub(super) async fn admit<C: Serve>(caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+    if !C::IS_FOR_ADMINS || is_admin(&user(caller, leader).await, leader) {
+        return Ok(());
     }
+    let (user, call) = (shown(&caller.user), C::NAME);
+    let text = format!("User {user} doesn't have permission to call '{call}'; see yarn.admin.acl");
+    Err(Refusal::new(RefusalKind::AccessControl, text))
 }
 
 /// One caller's rights over a set of applications.
@@ -69,15 +83,15 @@ impl Rights {
         caller: &Caller,
         leader: &Leader,
     ) -> Result<Self, Refusal> {
-        let rules = &leader.settings.access;
-        let user = rules.user(caller).await;
-        let has_all = !rules.enabled || rules.admins.allows(&user.name, &user.groups);
+        let user = user(caller, leader).await;
+        let has_all = !leader.applied().ledger.limits().acls_enabled || is_admin(&user, leader);
         let mut rights = Self { user: user.clone(), has_all, administered_queues: BTreeSet::new() };
         if has_all {
             return Ok(rights);
         }
         let of_others = applications.into_iter().filter(|record| !rights.owns(record));
-        let mut queues: BTreeSet<String> = of_others.map(|record| record.queue.clone()).collect();
+        let queues: BTreeSet<&str> = of_others.map(|record| &*record.queue).collect();
+        let mut queues: BTreeSet<String> = queues.into_iter().map(str::to_owned).collect();
         if !queues.is_empty() {
             let administered = leader.with_scheduler(move |scheduler| {
                 queues.retain(|queue| scheduler.may_administer(queue, &user));

@@ -1,17 +1,21 @@
 //! The one service layer behind every door: who may make each call, and what it does.
 
 mod access;
+mod audit;
 mod calls;
 mod groups;
+mod preprocessor;
 mod reports;
 mod routing;
 mod signing;
 
 pub(crate) use access::AccessRules;
-pub(crate) use calls::SubmissionRules;
+pub(crate) use audit::AuditLog;
+pub(crate) use calls::nodes::{DrainNodes, ResumeNodes};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
 pub(crate) use calls::summaries::*;
+pub(crate) use calls::{GetHistory, SubmissionRules};
 use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
@@ -24,6 +28,15 @@ use crate::epoch::Leader;
 pub(crate) trait Serve: Call {
     /// Whether the call may be sent again when a failover leaves its outcome unknown.
     const MAY_REPEAT: bool = true;
+    /// Whether only those in `yarn.admin.acl` may make the call.
+    const IS_FOR_ADMINS: bool = false;
+    /// Whether the reply may be so long that encoding it would hold up other calls.
+    const IS_BULKY: bool = false;
+
+    /// What the call changes, in words for the audit log. `None` if it only reads.
+    fn change(&self) -> Option<String> {
+        None
+    }
 
     fn serve(
         self,

@@ -1,18 +1,22 @@
 //! Reports, from one version of the state and of the board.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use protocol::link::Health;
 use protocol::records::{
-    ApplicationId, ApplicationReport, AttemptId, AttemptReport, AttemptState, ContainerReport, Lifetime,
-    NodeAddress, NodeId, NodeReport, Timestamp, Token, UsageReport, Utilization, wall_clock,
+    ApplicationId, ApplicationReport, AttemptId, AttemptReport, AttemptState, Attributes, ContainerReport,
+    DEFAULT_RACK, Lifetime, NodeAddress, NodeId, NodeReport, NodeState, Resources, Timestamp, Token,
+    UsageReport, Utilization, wall_clock,
 };
 use scheduler::LiveContainer;
-use std::sync::Arc;
 
 use super::access::Rights;
 use crate::application::ApplicationRecord;
 use crate::attempt::AttemptRecord;
 use crate::epoch::{Board, Leader};
 use crate::node::NodeRecord;
+use crate::roster::HostLists;
 use crate::settings::Settings;
 use crate::state::ClusterState;
 
@@ -67,7 +71,9 @@ impl Reporter {
             report.diagnostics =
                 waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
         }
-        if let Some(usage) = record.final_usage.clone().or_else(|| self.state.ledger.usage(id, self.now)) {
+        if let Some(usage) =
+            record.final_usage.as_deref().cloned().or_else(|| self.state.ledger.usage(id, self.now))
+        {
             report.usage = usage;
         }
         let address =
@@ -135,12 +141,16 @@ impl Reporter {
             utilization.memory_mb = utilization.memory_mb.saturating_add(container.memory_mb);
             utilization.cores += container.cores;
         }
+        let mut attributes = record.profile.attributes.clone();
+        attributes
+            .extend(self.state.roster.attributes.get(&*id.host).into_iter().flat_map(|set| (**set).clone()));
         NodeReport {
             id: id.clone(),
             state: record.state,
             web: record.profile.web.to_string(),
             rack: record.profile.rack.clone(),
-            capacity: record.profile.capacity.clone(),
+            // Nothing more can land on a draining node.
+            capacity: if record.drain.is_some() { used.clone() } else { record.capacity() },
             used,
             containers,
             labels: self
@@ -157,12 +167,45 @@ impl Reporter {
             },
             last_heard: vitals.map_or(record.changed, |vitals| vitals.heard),
             utilization,
-            decommissioning_timeout_seconds: None,
+            decommissioning_timeout_seconds: record.drain.map(|drain| drain.timeout_seconds),
             change: None,
-            attributes: record.profile.attributes.clone(),
+            attributes,
             pid: record.profile.pid,
             enforcement: record.profile.enforcement.clone(),
         }
+    }
+}
+
+impl ClusterState {
+    /// The names in the exclude list that mean no known node.
+    pub(super) fn absent_hosts(&self) -> impl Iterator<Item = &str> {
+        let excluded = &self.roster.hosts.value.excluded;
+        let nodes = self.nodes.iter().take(if excluded.is_empty() { 0 } else { usize::MAX });
+        let known: BTreeSet<_> = nodes.flat_map(|(id, node)| HostLists::names(id, node.address)).collect();
+        excluded.keys().filter(move |name| !known.contains(*name)).map(String::as_str)
+    }
+}
+
+/// As in Hadoop, an excluded host is listed though it never registered.
+pub(super) fn absent_host(name: &str) -> NodeReport {
+    let is_node = name.matches(':').count() == 1;
+    NodeReport {
+        id: name.parse().ok().filter(|_| is_node).unwrap_or_else(|| NodeId::new(name, 0)),
+        state: NodeState::Decommissioned,
+        web: String::new(),
+        rack: DEFAULT_RACK.to_owned(),
+        capacity: Resources::ZERO,
+        used: Resources::ZERO,
+        containers: 0,
+        labels: BTreeSet::new(),
+        attributes: Attributes::new(),
+        health_report: String::new(),
+        last_heard: 0,
+        utilization: Utilization::default(),
+        decommissioning_timeout_seconds: None,
+        change: None,
+        pid: 0,
+        enforcement: String::new(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Everything that an RM reads from its configuration folder at start-up.
 
+mod nodes;
 mod policy;
 mod profiles;
 
@@ -7,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-pub(crate) use policy::Policy;
+pub(crate) use nodes::{read_host_lists, read_node_sizes};
+pub(crate) use policy::{Policy, drain_timeout};
 use profiles::Profiles;
 use protocol::config::{self, ConfigError, Configuration, Manager};
 use protocol::daemon::loopback_address;
@@ -17,13 +19,15 @@ use raft_store::{Compaction, Tcp, Timing, Transport};
 use scheduler::queues::{self, QueueSource, QueueTree};
 
 use crate::catalog::KeySource;
-use crate::service::{AccessRules, SubmissionRules};
+use crate::service::{AccessRules, AuditLog, SubmissionRules};
 
 const DATA_DIR: &str = "heddle.rm.data-dir";
 const PROTECTION: &str = "hadoop.rpc.protection";
 
 pub(crate) struct Settings {
     pub(crate) dir: PathBuf,
+    /// When the files were read.
+    pub(crate) read_at: Timestamp,
     pub(crate) outside: Outside,
     pub(crate) own: Manager,
     pub(crate) managers: Vec<Manager>,
@@ -33,6 +37,7 @@ pub(crate) struct Settings {
     /// The keys of the site files that bear on queues.
     pub(crate) site: QueueSource,
     pub(crate) access: AccessRules,
+    pub(crate) audit: AuditLog,
     pub(crate) submissions: SubmissionRules,
     pub(crate) profiles: Profiles,
 }
@@ -55,15 +60,23 @@ impl Settings {
             loopback_address(&format!("the peer address of {id}"), peer)?;
         }
         let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
+        let replication = replication(&conf, dir, &own, &managers)?;
+        let mut policy = Policy::read(&conf)?;
+        // What is replicated stays in force, so a list that cannot be read need not stop this RM.
+        let warn = |error| tracing::warn!("{error}; correct it, then refresh with `yarn rmadmin`");
+        policy.hosts = read_host_lists(&conf).map_err(warn).unwrap_or_default();
+        policy.node_sizes = read_node_sizes(dir).map_err(warn).unwrap_or_default();
         Ok(Self {
             dir: dir.to_owned(),
+            read_at: wall_clock(),
+            audit: AuditLog::new(&conf, dir, &replication.dir, &own.id)?,
             outside: Outside { transport: Arc::new(Tcp), wall_clock, new_key: SigningKey::generate },
-            replication: replication(&conf, dir, &own, &managers)?,
+            replication,
             protection: Protection::parse_list(&protection)
                 .map_err(|_| conf.invalid(PROTECTION, "a list of authentication, integrity and privacy"))?,
-            policy: Arc::new(Policy::read(&conf)?),
+            policy: Arc::new(policy),
             access: AccessRules::read(&conf)?,
-            submissions: SubmissionRules::read(&conf)?,
+            submissions: SubmissionRules::read(&conf, dir)?,
             profiles: Profiles::read(&conf, dir)?,
             site: QueueSource::of(&conf)?,
             own,

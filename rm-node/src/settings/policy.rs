@@ -6,6 +6,8 @@ use std::time::Duration;
 use protocol::config::{ConfigError, Configuration};
 use scheduler::Timers;
 
+use crate::roster::{HostLists, NodeSizes, Reading};
+
 const MASTER_EXPIRY: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
 const KEY_LIFETIME: &str = "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs";
 
@@ -17,9 +19,18 @@ pub(crate) struct Policy {
     pub(crate) allocation_expiry: Duration,
     pub(crate) master_key_lifetime: Duration,
     pub(crate) max_completed_applications: usize,
+    /// Negative means for ever.
+    pub(crate) drain_timeout_seconds: i32,
+    /// As this RM found them when it started.
+    pub(crate) hosts: Reading<HostLists>,
+    pub(crate) node_sizes: Reading<NodeSizes>,
     default_attempts: u32,
     max_attempts: u32,
     diagnostics_chars: usize,
+}
+
+pub(crate) fn drain_timeout(conf: &Configuration) -> Result<i32, ConfigError> {
+    conf.number("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs", 3600)
 }
 
 impl Policy {
@@ -45,6 +56,9 @@ impl Policy {
             max_completed_applications: conf
                 .number("yarn.resourcemanager.max-completed-applications", 1000u32)?
                 as usize,
+            drain_timeout_seconds: drain_timeout(conf)?,
+            hosts: Reading::default(),
+            node_sizes: Reading::default(),
             default_attempts,
             max_attempts: at_least_one("yarn.resourcemanager.am.global.max-attempts", default_attempts)?,
             diagnostics_chars: at_least_one("yarn.app.attempt.diagnostics.limit.kc", 64)? as usize * 1024,

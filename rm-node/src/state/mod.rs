@@ -20,11 +20,13 @@ use crate::application::{self, ApplicationRecord, Charter};
 use crate::attempt::{self, AttemptRecord};
 use crate::catalog::{self, CatalogRecord};
 use crate::node::NodeRecord;
+use crate::roster::{self, RosterRecord};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClusterState {
     pub(crate) position: Position,
     pub(crate) catalog: CatalogRecord,
+    pub(crate) roster: RosterRecord,
     pub(crate) applications: OrdMap<ApplicationId, Arc<ApplicationRecord>>,
     /// How many applications that are no longer remembered ended in each state.
     pub(crate) forgotten: OrdMap<ApplicationState, u64>,
@@ -55,12 +57,14 @@ pub(crate) enum Decision {
     AttemptForgotten(AttemptId),
     Node(NodeId, Arc<NodeRecord>),
     NodeForgotten(NodeId),
+    Roster(roster::Change),
 }
 
 impl ClusterState {
     fn apply(&mut self, decision: Decision) {
         match decision {
             Decision::Catalog(change) => self.catalog.apply(&change),
+            Decision::Roster(change) => self.roster.apply(&change),
             Decision::Scheduler(decision) => self.ledger.apply(&decision),
             Decision::ApplicationCreated(charter) => {
                 self.applications.insert(charter.submission.id, Arc::new(ApplicationRecord::new(charter)));

@@ -1,5 +1,7 @@
 //! Nodes come, change and go.
 
+use std::cmp::Reverse;
+
 use protocol::records::{Completion, ExitStatus, NodeId, Resources};
 
 use super::Scheduler;
@@ -14,12 +16,50 @@ const MAX_AMOUNT: i64 = 1 << 48;
 impl Scheduler {
     /// Adds a node or resizes it. An error is the reason why it cannot join.
     pub fn set_node(&mut self, id: &NodeId, spec: &NodeSpec) -> Result<(), String> {
-        let spec = NodeSpec { capacity: self.node_capacity(id, &spec.capacity)?, ..spec.clone() };
+        self.specify_node(id, NodeSpec { capacity: self.node_capacity(id, &spec.capacity)?, ..spec.clone() });
+        Ok(())
+    }
+
+    fn specify_node(&mut self, id: &NodeId, spec: NodeSpec) {
         if self.nodes.get(id).is_none_or(|node| *node.spec != spec) {
             self.decide(Entry::NodeSet(id.clone(), spec));
             self.reseat_node(id);
         }
-        Ok(())
+    }
+
+    /// Gives a node an admin's size, which may be below the minimum allocation or below what it holds.
+    pub fn resize_node(&mut self, id: &NodeId, size: &Resources) {
+        if let Some(node) = self.nodes.get(id) {
+            let capacity = size.map(|amount| amount.clamp(0, MAX_AMOUNT));
+            self.specify_node(id, NodeSpec { capacity, ..(*node.spec).clone() });
+        }
+    }
+
+    /// Takes a draining node's idle room out of the queues' shares. The last node of its size keeps it,
+    /// since asks that only it could serve would otherwise be refused, not kept waiting.
+    pub fn shrink_to_use(&mut self, id: &NodeId) {
+        let Some(node) = self.nodes.get(id).filter(|node| node.spec.capacity != node.used) else { return };
+        let can_stand_in = |other: &Node| {
+            other.is_accepting
+                && other.partition == node.partition
+                && node.spec.capacity.fits_in(&other.spec.capacity)
+        };
+        if self.nodes.values().any(|other| other.id != *id && can_stand_in(other)) {
+            self.resize_node(id, &node.used.clone());
+        }
+    }
+
+    /// Preempts until the node holds no more than its size: the newest first, and masters last.
+    pub fn shed_excess(&mut self, id: &NodeId) {
+        let mut leases = self.leases_on(id);
+        leases.retain(|lease| lease.charge().is_some());
+        leases.sort_by_key(|lease| (lease.is_master, Reverse((lease.granted, lease.container.id))));
+        for lease in leases {
+            if self.nodes.get(id).is_some_and(|node| !node.used.fits_in(&node.spec.capacity)) {
+                let why = "Container preempted by scheduler, because its node was made smaller";
+                self.kill(lease.container.id, ExitStatus::PREEMPTED, why);
+            }
+        }
     }
 
     fn node_capacity(&self, id: &NodeId, stated: &Resources) -> Result<Resources, String> {

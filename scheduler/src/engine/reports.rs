@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use protocol::records::{ApplicationId, ExecutionType, QueueInfo, QueueShare, Resources};
 
@@ -47,6 +48,11 @@ impl Scheduler {
     /// The largest size that may be asked for, in a queue or in the cluster, given the nodes' sizes.
     pub fn maximum_allocation(&self, queue: Option<&str>) -> Resources {
         self.largest_container(queue.and_then(|queue| self.tree.find(queue).ok()))
+    }
+
+    /// The longest that an application in the queue may live.
+    pub fn maximum_lifetime(&self, queue: &str) -> Option<Duration> {
+        self.tree.find(queue).ok()?.maximum_lifetime
     }
 
     pub fn counts_vcores(&self) -> bool {

@@ -1,5 +1,6 @@
 //! One application's asks and containers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -79,25 +80,40 @@ pub(crate) struct Meter {
     pub losses: Preempted,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Spent {
     memory_mb_ms: i128,
     vcore_ms: i128,
+    custom_ms: BTreeMap<Arc<str>, i128>,
 }
 
 impl Spent {
-    fn plus(self, amount: &Resources, from: Timestamp, to: Timestamp) -> Self {
+    fn plus(&self, amount: &Resources, from: Timestamp, to: Timestamp) -> Self {
         let millis = i128::from(to.saturating_sub(from).max(0));
+        let mut custom_ms = self.custom_ms.clone();
+        for custom in amount.custom() {
+            let sum = custom_ms.entry(custom.name.clone()).or_default();
+            *sum = sum.saturating_add(millis * i128::from(custom.amount));
+        }
         Self {
+            custom_ms,
             memory_mb_ms: self.memory_mb_ms.saturating_add(millis * i128::from(amount.memory_mb)),
             vcore_ms: self.vcore_ms.saturating_add(millis * i128::from(amount.vcores)),
         }
     }
 
     /// Memory and vcore seconds.
-    pub(super) fn seconds(self) -> [i64; 2] {
-        [self.memory_mb_ms, self.vcore_ms].map(|millis| (millis / 1000).try_into().unwrap_or(i64::MAX))
+    pub(super) fn seconds(&self) -> [i64; 2] {
+        [self.memory_mb_ms, self.vcore_ms].map(in_seconds)
     }
+
+    pub(super) fn custom_seconds(&self) -> BTreeMap<String, i64> {
+        self.custom_ms.iter().map(|(name, millis)| (name.to_string(), in_seconds(*millis))).collect()
+    }
+}
+
+fn in_seconds(millis: i128) -> i64 {
+    (millis / 1000).try_into().unwrap_or(i64::MAX)
 }
 
 impl Meter {

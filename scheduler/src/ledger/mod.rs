@@ -153,7 +153,8 @@ impl Ledger {
 
     pub fn usage(&self, id: ApplicationId, now: Timestamp) -> Option<UsageReport> {
         let Application { meter, containers, leaf, .. } = self.applications.get(&id)?.as_ref();
-        let [memory_seconds, vcore_seconds] = meter.spent(now).seconds();
+        let spent = meter.spent(now);
+        let [memory_seconds, vcore_seconds] = spent.seconds();
         let [preempted_memory_seconds, preempted_vcore_seconds] = meter.preempted.seconds();
         let cluster_percent = 100.0 * meter.used.memory_mb as f32 / self.cluster_memory_mb.max(1) as f32;
         Some(UsageReport {
@@ -164,6 +165,8 @@ impl Ledger {
             vcore_seconds,
             preempted_memory_seconds,
             preempted_vcore_seconds,
+            custom_seconds: spent.custom_seconds(),
+            preempted_custom_seconds: meter.preempted.custom_seconds(),
             queue_percent: if leaf.fraction > 0.0 { cluster_percent / leaf.fraction } else { 0.0 },
             cluster_percent,
             preempted: meter.losses.clone(),

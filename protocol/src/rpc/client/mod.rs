@@ -134,7 +134,8 @@ impl Client {
         Ok(self.send(&request).await?.decode::<M>()?)
     }
 
-    async fn send(&self, request: &Request) -> Result<Response, CallError> {
+    /// Like [`call`](Self::call), for a request that is already encoded.
+    pub async fn send(&self, request: &Request) -> Result<Response, CallError> {
         let Shared { addresses, options, preferred, .. } = &*self.0;
         if addresses.is_empty() {
             return Err(CallError::Unreachable(format!("there is no address to send {} to", request.method)));

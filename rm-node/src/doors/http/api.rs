@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 use super::visitor::Visitor;
 use crate::service::{
-    ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, ListQueues, RollBackQueues, Serve, Service,
+    ApplyQueues, CheckQueues, DrainNodes, Explain, GetClusterTimestamp, GetHistory, ListQueues, ResumeNodes,
+    RollBackQueues, Serve, Service,
 };
 
 type Reply = Result<HttpResponse, Refused>;
@@ -54,6 +55,12 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .app_data(bodies)
         .route("/status", web::get().to(async |service: Data<Service>| Json(service.status())))
         .route("/apps/{id}/why", web::get().to(why))
+        .route("/apps/{id}/history", web::get().to(history))
+        .route("/nodes/drain", web::post().to(|visitor, Json(call): Json<DrainNodes>| answer(visitor, call)))
+        .route(
+            "/nodes/resume",
+            web::post().to(|visitor, Json(call): Json<ResumeNodes>| answer(visitor, call)),
+        )
         .route("/queues", web::get().to(|visitor| answer(visitor, ListQueues {})))
         .route(
             "/queues",
@@ -81,6 +88,10 @@ async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply {
 
 fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
     text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
+}
+
+async fn history(visitor: Visitor, id: Path<String>) -> Reply {
+    answer(visitor, GetHistory { id: application_id(&id)? }).await
 }
 
 async fn why(visitor: Visitor, id: Path<String>) -> Reply {

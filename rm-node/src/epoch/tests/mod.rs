@@ -148,7 +148,7 @@ impl Run {
             Some((link, _)) => node::Event::Reported(link.clone(), Report::Heartbeat(agent.heartbeat())),
             None => {
                 self.links.insert(index, Link::new());
-                node::Event::Connected(agent.hello(), self.links[&index].0.clone())
+                node::Event::Connected(agent.hello(), self.links[&index].0.clone(), node::Terms::default())
             }
         };
         self.inputs.push(Message::Node(agent.id.clone(), event));

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use protocol::calls;
 use protocol::calls::{
     GetApplicationReport, GetApplications, GetAttemptReport, GetAttempts, GetContainerReport, GetContainers,
     ListScope,
 };
 use protocol::records::{
-    ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, Refusal,
-    RefusalKind,
+    ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, History,
+    Refusal, RefusalKind,
 };
 use protocol::rpc::Caller;
 
@@ -18,6 +19,10 @@ use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::access::Rights;
 use crate::service::reports::Reporter;
+
+calls! {
+    "getHistory": pub(crate) struct GetHistory { pub(crate) id: ApplicationId } -> History;
+}
 
 pub(super) fn no_container(id: ContainerId) -> Refusal {
     let text = format!("Container with id '{id}' doesn't exist in RM. Only live containers are known.");
@@ -38,7 +43,16 @@ impl Serve for GetApplicationReport {
     }
 }
 
+impl Serve for GetHistory {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<History, Refusal> {
+        let Found { record, .. } = Found::to_view(self.id, caller, leader).await?;
+        Ok(History { steps: record.timeline.to_vec(), omitted: record.forgotten_steps })
+    }
+}
+
 impl Serve for GetApplications {
+    const IS_BULKY: bool = true;
+
     async fn serve(mut self, caller: &Caller, leader: &Leader) -> Result<Vec<ApplicationReport>, Refusal> {
         if let Some(range) =
             [&self.started, &self.finished].into_iter().flatten().find(|range| range.is_empty())

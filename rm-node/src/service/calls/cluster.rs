@@ -9,9 +9,11 @@ use protocol::rpc::Caller;
 
 use crate::epoch::Leader;
 use crate::service::Serve;
-use crate::service::reports::Reporter;
+use crate::service::reports::{Reporter, absent_host};
 
 impl Serve for GetNodes {
+    const IS_BULKY: bool = true;
+
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeReport>, Refusal> {
         let state = leader.read().await?;
         let reporter = Reporter::new(&state, leader);
@@ -19,15 +21,20 @@ impl Serve for GetNodes {
             .nodes
             .iter()
             .filter(|(_, node)| self.states.is_empty() || self.states.contains(&node.state));
-        Ok(chosen.map(|(id, record)| reporter.node(id, record)).collect())
+        let mut reports: Vec<_> = chosen.map(|(id, record)| reporter.node(id, record)).collect();
+        if self.states.is_empty() || self.states.contains(&NodeState::Decommissioned) {
+            reports.extend(state.absent_hosts().map(absent_host));
+        }
+        Ok(reports)
     }
 }
 
 impl Serve for GetClusterMetrics {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<NodeState, u32>, Refusal> {
-        let mut counts = BTreeMap::new();
-        for node in leader.read().await?.nodes.values() {
-            *counts.entry(node.state).or_default() += 1;
+        let (state, mut counts) = (leader.read().await?, BTreeMap::new());
+        let absent = state.absent_hosts().map(|_| NodeState::Decommissioned);
+        for node in state.nodes.values().map(|node| node.state).chain(absent) {
+            *counts.entry(node).or_default() += 1;
         }
         Ok(counts)
     }

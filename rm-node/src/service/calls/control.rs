@@ -1,8 +1,11 @@
 //! The calls with which a user changes an application.
 
-use protocol::calls::{FailAttempt, KillApplication, MoveApplication, SignalContainer, UpdatePriority};
+use protocol::calls::{
+    FailAttempt, KillApplication, MoveApplication, SignalContainer, UpdateLifetime, UpdatePriority,
+};
+use protocol::date;
 use protocol::link::Order;
-use protocol::records::{ApplicationId, Refusal, RefusalKind};
+use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp, wall_clock};
 use protocol::rpc::Caller;
 
 use super::Found;
@@ -29,6 +32,10 @@ async fn ask<T: Send + 'static>(
 }
 
 impl Serve for KillApplication {
+    fn change(&self) -> Option<String> {
+        Some(format!("kill {}", self.id))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<bool, Refusal> {
         let id = self.id;
         Found::to_modify(id, caller, leader).await.map_err(|refusal| match refusal.kind {
@@ -47,6 +54,10 @@ impl Serve for KillApplication {
 }
 
 impl Serve for MoveApplication {
+    fn change(&self) -> Option<String> {
+        Some(format!("move {} to {}", self.id, self.queue))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Self { id, queue } = self;
         let caller = Found::to_modify(id, caller, leader).await?.rights.user;
@@ -56,6 +67,10 @@ impl Serve for MoveApplication {
 }
 
 impl Serve for UpdatePriority {
+    fn change(&self) -> Option<String> {
+        Some(format!("give {} priority {}", self.id, self.priority))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<i32, Refusal> {
         let Self { id, priority } = self;
         let caller = Found::to_modify(id, caller, leader).await?.rights.user;
@@ -64,7 +79,34 @@ impl Serve for UpdatePriority {
     }
 }
 
+impl Serve for UpdateLifetime {
+    fn change(&self) -> Option<String> {
+        Some(format!("end {} at {}", self.id, date::format(self.expires)))
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
+        let Self { id, expires } = self;
+        let Found { record, rights, .. } = Found::to_modify(id, caller, leader).await?;
+        if expires < wall_clock() {
+            let (asked, now) = (date::format(expires), date::format(wall_clock()));
+            return Err(Refusal::general(format!(
+                "Expire time is less than current time: {asked} is before {now}"
+            )));
+        }
+        let queue = record.queue.clone();
+        let maximum = leader.with_scheduler(move |scheduler| Ok(scheduler.maximum_lifetime(&queue))).await?;
+        let maximum_ms = maximum.and_then(|span| span.as_millis().try_into().ok()).unwrap_or(Timestamp::MAX);
+        let (deadline, by) =
+            (expires.min(record.charter.submitted.saturating_add(maximum_ms)), rights.user.name);
+        ask(leader, id, |reply| Event::SetDeadline { deadline, by, reply }, |_| Ok(deadline)).await
+    }
+}
+
 impl Serve for FailAttempt {
+    fn change(&self) -> Option<String> {
+        Some(format!("fail {}", self.id))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Found { state, .. } = Found::to_modify(self.id.application, caller, leader).await?;
         match leader.ask(|reply| Message::Attempt(self.id, attempt::Event::Fail(reply))).await {
@@ -80,6 +122,10 @@ impl Serve for FailAttempt {
 
 impl Serve for SignalContainer {
     const MAY_REPEAT: bool = false;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("send {} to {}", self.signal, self.id))
+    }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Self { id, signal } = self;

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls::{
-    AddLabels, Call, GetLabels, GetLabelsToNodes, GetNodeToLabels, RemoveLabels, ReplaceLabels,
-};
+use protocol::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, RemoveLabels, ReplaceLabels};
 use protocol::records::{NodeId, NodeLabel, Refusal};
 use protocol::rpc::Caller;
 
 use crate::epoch::Leader;
 use crate::service::Serve;
+use crate::service::audit::listed;
 
 impl Serve for GetLabels {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeLabel>, Refusal> {
@@ -46,24 +45,41 @@ impl Serve for GetLabelsToNodes {
 }
 
 impl Serve for AddLabels {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("add the labels {}", listed(self.labels.iter().map(|label| &label.name))))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         leader.with_scheduler(move |scheduler| scheduler.add_labels(&self.labels)).await
     }
 }
 
 impl Serve for RemoveLabels {
+    const IS_FOR_ADMINS: bool = true;
     const MAY_REPEAT: bool = false;
 
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    fn change(&self) -> Option<String> {
+        Some(format!("remove the labels {}", listed(&self.names)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         leader.with_scheduler(move |scheduler| scheduler.remove_labels(&self.names)).await
     }
 }
 
 impl Serve for ReplaceLabels {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!(
+            "label {}",
+            listed(self.nodes.iter().map(|(node, labels)| format!("{node} [{}]", listed(labels))))
+        ))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         leader.with_scheduler(move |scheduler| scheduler.replace_labels(&self)).await
     }
 }

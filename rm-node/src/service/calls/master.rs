@@ -32,6 +32,10 @@ fn check_url(url: &str) -> Result<(), Refusal> {
 }
 
 impl Serve for RegisterMaster {
+    fn change(&self) -> Option<String> {
+        Some(format!("register a master on {}", self.host))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Registration, Refusal> {
         let id = attempt_of(caller)?;
         check_url(&self.tracking_url)?;
@@ -112,6 +116,10 @@ impl Serve for Allocate {
 }
 
 impl Serve for FinishMaster {
+    fn change(&self) -> Option<String> {
+        Some(format!("unregister a master as {}", self.status))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<bool, Refusal> {
         let id = attempt_of(caller)?;
         check_url(&self.tracking_url)?;

@@ -1,18 +1,23 @@
 //! What each call does, grouped by its subject.
 
 mod applications;
+mod attributes;
 mod cluster;
 mod control;
 mod labels;
 mod master;
+pub(super) mod nodes;
 pub(super) mod queue_edits;
 pub(super) mod queues;
+mod refresh;
 mod reservations;
 mod submit;
 pub(super) mod summaries;
+mod users;
 
 use std::sync::Arc;
 
+pub(crate) use applications::GetHistory;
 use protocol::calls::{Call, SubmitApplication};
 use protocol::config::shown;
 use protocol::records::{ApplicationId, Refusal};

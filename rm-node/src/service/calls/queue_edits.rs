@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use protocol::calls;
-use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
 use scheduler::Scheduler;
@@ -30,18 +29,23 @@ fn edited(scheduler: &Scheduler, edit: &QueueEdit) -> Result<QueueSource, Refusa
 }
 
 impl Serve for GetQueueKeys {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    const IS_FOR_ADMINS: bool = true;
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let ledger = &leader.read().await?.ledger;
         Ok((ledger.queue_version(), ledger.queue_source().cloned().unwrap_or_default()))
     }
 }
 
 impl Serve for EditQueues {
+    const IS_FOR_ADMINS: bool = true;
     const MAY_REPEAT: bool = false;
 
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    fn change(&self) -> Option<String> {
+        Some(format!("edit the queues: {:?}", self.edit))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         let warnings = leader.with_scheduler(move |scheduler| {
             let source = edited(scheduler, &self.edit)?;
             scheduler.configure(Arc::new(source)).map_err(refused)
@@ -51,8 +55,9 @@ impl Serve for EditQueues {
 }
 
 impl Serve for TryQueueEdit {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueueSource, Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    const IS_FOR_ADMINS: bool = true;
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueueSource, Refusal> {
         let source = leader.with_scheduler(move |scheduler| {
             let source = edited(scheduler, &self.edit)?;
             scheduler.preview(&source).map(|_| source).map_err(refused)

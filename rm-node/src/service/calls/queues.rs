@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use protocol::calls;
-use protocol::calls::{Call, GetApplications, GetQueueInfo, ListScope, RefreshQueues};
+use protocol::calls::{GetApplications, GetQueueInfo, ListScope};
 use protocol::records::{ApplicationId, ApplicationState, QueueInfo, Refusal, Resources};
 use protocol::rpc::Caller;
 use scheduler::queues::{self, Problem, QueueSource};
@@ -14,7 +14,7 @@ use scheduler::{Preview, QueueReport, Wait};
 use serde::{Deserialize, Serialize};
 
 use super::Found;
-use crate::epoch::{Leader, deposed};
+use crate::epoch::Leader;
 use crate::service::Serve;
 
 calls! {
@@ -49,6 +49,11 @@ impl QueuesChanged {
             warnings: warnings.iter().map(Problem::to_string).collect(),
         }
     }
+}
+
+/// The source whose keys from the site files count.
+pub(super) fn site_in_force(leader: &Leader) -> Arc<QueueSource> {
+    leader.applied().ledger.queue_source().cloned().unwrap_or_default()
 }
 
 pub(super) fn refused(problems: Vec<Problem>) -> Refusal {
@@ -93,40 +98,36 @@ impl Serve for ListQueues {
 
 impl Serve for CheckQueues {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Preview, Refusal> {
-        let source = self.source.with_site_of(&leader.settings.site);
+        let source = self.source.with_site_of(&site_in_force(leader));
         leader.with_scheduler(move |scheduler| scheduler.preview(&source).map_err(refused)).await
     }
 }
 
 impl Serve for ApplyQueues {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some("replace the queues".to_owned())
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         // A client's site files must not switch ACLs or preemption off.
-        let source = Arc::new(self.source.with_site_of(&leader.settings.site));
+        let source = Arc::new(self.source.with_site_of(&site_in_force(leader)));
         let warnings =
             leader.with_scheduler(|scheduler| scheduler.configure(source).map_err(refused)).await?;
         Ok(QueuesChanged::new(&warnings, leader))
     }
 }
 
-impl Serve for RefreshQueues {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
-        let settings = leader.settings.clone();
-        let read =
-            tokio::task::spawn_blocking(move || settings.read_queues()).await.map_err(|_| deposed())?;
-        let source = read.map_err(|error| Refusal::general(format!("{error:#}")))?;
-        let changed = ApplyQueues { source }.serve(caller, leader).await?;
-        changed.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
-    }
-}
-
 impl Serve for RollBackQueues {
+    const IS_FOR_ADMINS: bool = true;
     const MAY_REPEAT: bool = false;
 
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        leader.settings.access.require_admin(caller, Self::NAME).await?;
+    fn change(&self) -> Option<String> {
+        Some("roll the queues back".to_owned())
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         leader.with_scheduler(|scheduler| scheduler.roll_back().map_err(refused)).await?;
         Ok(QueuesChanged::new(&[], leader))
     }

@@ -9,26 +9,34 @@ use protocol::records::{Refusal, Reservation, ReservationId};
 use protocol::rpc::Caller;
 
 use crate::epoch::Leader;
-use crate::service::Serve;
+use crate::service::{Serve, access};
 
 impl Serve for GetNewReservation {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ReservationId, Refusal> {
-        let user = leader.settings.access.user(caller).await;
+        let user = access::user(caller, leader).await;
         let timestamp = leader.read().await?.catalog.identity.as_ref().map_or(0, |own| own.cluster_timestamp);
         leader.with_scheduler(move |scheduler| scheduler.new_reservation(timestamp, &user)).await
     }
 }
 
 impl Serve for SubmitReservation {
+    fn change(&self) -> Option<String> {
+        Some(format!("reserve {} in {}", self.id, self.queue))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let user = leader.settings.access.user(caller).await;
+        let user = access::user(caller, leader).await;
         leader.with_scheduler(move |scheduler| scheduler.submit_reservation(&self, &user)).await
     }
 }
 
 impl Serve for UpdateReservation {
+    fn change(&self) -> Option<String> {
+        Some(format!("update {}", self.id))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let user = leader.settings.access.user(caller).await;
+        let user = access::user(caller, leader).await;
         leader.with_scheduler(move |scheduler| scheduler.update_reservation(&self, &user)).await
     }
 }
@@ -36,15 +44,19 @@ impl Serve for UpdateReservation {
 impl Serve for DeleteReservation {
     const MAY_REPEAT: bool = false;
 
+    fn change(&self) -> Option<String> {
+        Some(format!("delete {}", self.id))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let user = leader.settings.access.user(caller).await;
+        let user = access::user(caller, leader).await;
         leader.with_scheduler(move |scheduler| scheduler.delete_reservation(self.id, &user)).await
     }
 }
 
 impl Serve for ListReservations {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<Reservation>, Refusal> {
-        let (user, with_allotments) = (leader.settings.access.user(caller).await, self.with_allotments);
+        let (user, with_allotments) = (access::user(caller, leader).await, self.with_allotments);
         let found = leader.with_scheduler(move |scheduler| scheduler.reservations(&self, &user)).await?;
         let trim = |whole: Reservation| {
             if with_allotments { whole } else { Reservation { allotments: Vec::new(), ..whole } }

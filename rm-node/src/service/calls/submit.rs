@@ -1,6 +1,8 @@
 //! New application ids, and the checks on a submission that need no scheduler.
 
 use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
 
 use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
 use protocol::config::{ConfigError, Configuration};
@@ -8,9 +10,10 @@ use protocol::records::{Refusal, Submission};
 use protocol::rpc::Caller;
 
 use super::check_length;
-use crate::epoch::Leader;
+use crate::epoch::{Leader, deposed};
 use crate::machine::Message;
-use crate::service::Serve;
+use crate::service::preprocessor::Preprocessor;
+use crate::service::{Serve, access};
 use crate::{catalog, scheduling};
 
 /// Spark's submissions are a few KiB.
@@ -22,13 +25,15 @@ const MAX_KIND_CHARS: usize = 20;
 pub(crate) struct SubmissionRules {
     max_tags: usize,
     max_tag_length: usize,
+    preprocessor: Option<Arc<Preprocessor>>,
 }
 
 impl SubmissionRules {
-    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
+    pub(crate) fn read(conf: &Configuration, dir: &Path) -> Result<Self, ConfigError> {
         Ok(Self {
             max_tags: conf.number("yarn.resourcemanager.application.max-tags", 10)?,
             max_tag_length: conf.number("yarn.resourcemanager.application.max-tag.length", 100)?,
+            preprocessor: Preprocessor::read(conf, dir)?,
         })
     }
 
@@ -53,27 +58,26 @@ impl SubmissionRules {
         }
         Ok(())
     }
+}
 
-    fn normalise(&self, submission: &mut Submission) -> Result<(), Refusal> {
-        submission.tags = submission.tags.iter().map(|tag| tag.to_lowercase()).collect();
-        self.check_tags(&submission.tags).map_err(Refusal::general)?;
-        submission.kind = submission.kind.chars().take(MAX_KIND_CHARS).collect();
-        let acls = &submission.master_launch.acls;
-        for (what, text) in [
-            ("name", Some(&submission.name)),
-            ("queue", Some(&submission.queue)),
-            ("label expression", submission.label.as_ref()),
-            ("view ACL", acls.view.as_ref()),
-            ("modify ACL", acls.modify.as_ref()),
-        ] {
-            check_length(&format!("The application's {what}"), text.map_or(0, String::len), MAX_NAME_BYTES)?;
-        }
-        match submission.lifetime_seconds {
-            Some(seconds @ ..=0) => Err(Refusal::general(format!(
-                "Invalid application timeout, value={seconds} for type=LIFETIME; give more than 0 seconds, or none"
-            ))),
-            Some(_) | None => Ok(()),
-        }
+fn normalise(submission: &mut Submission) -> Result<(), Refusal> {
+    check_length("The submission", codec::encode(submission).len(), MAX_SUBMISSION_BYTES)?;
+    submission.kind = submission.kind.chars().take(MAX_KIND_CHARS).collect();
+    let acls = &submission.master_launch.acls;
+    for (what, text) in [
+        ("name", Some(&submission.name)),
+        ("queue", Some(&submission.queue)),
+        ("label expression", submission.label.as_ref()),
+        ("view ACL", acls.view.as_ref()),
+        ("modify ACL", acls.modify.as_ref()),
+    ] {
+        check_length(&format!("The application's {what}"), text.map_or(0, String::len), MAX_NAME_BYTES)?;
+    }
+    match submission.lifetime_seconds {
+        Some(seconds @ ..=0) => Err(Refusal::general(format!(
+            "Invalid application timeout, value={seconds} for type=LIFETIME; give more than 0 seconds, or none"
+        ))),
+        Some(_) | None => Ok(()),
     }
 }
 
@@ -87,10 +91,28 @@ impl Serve for GetNewApplication {
 }
 
 impl Serve for SubmitApplication {
+    fn change(&self) -> Option<String> {
+        Some(format!("submit {} to {}", self.submission.id, self.submission.queue))
+    }
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let mut submission = Box::new(self.submission);
-        leader.settings.submissions.normalise(&mut submission)?;
-        let user = leader.settings.access.user(caller).await;
+        let rules = &leader.settings.submissions;
+        submission.tags = submission.tags.iter().map(|tag| tag.to_lowercase()).collect();
+        rules.check_tags(&submission.tags).map_err(Refusal::general)?;
+        if leader.read().await?.applications.contains_key(&submission.id) {
+            return Ok(());
+        }
+        if let Some(preprocessor) = rules.preprocessor.clone() {
+            let address = caller.address.ip();
+            let rewrite = move || {
+                preprocessor.apply(&mut submission, address);
+                submission
+            };
+            submission = tokio::task::spawn_blocking(rewrite).await.map_err(|_| deposed())?;
+        }
+        normalise(&mut submission)?;
+        let user = access::user(caller, leader).await;
         leader.ask(|reply| Message::Scheduler(scheduling::Event::Vet { submission, user, reply })).await
     }
 }

@@ -133,6 +133,8 @@ impl Serve for CountApplications {
 }
 
 impl Serve for ListApplications {
+    const IS_BULKY: bool = true;
+
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let Self { mut filter, final_statuses } = self;
         // The limit counts what passes both filters.

@@ -1,6 +1,8 @@
 //! Takes a call to the leader, whichever RM was called, and holds it through a short election.
 
+mod availability;
 mod forwarding;
+mod gate;
 mod table;
 
 use std::sync::Arc;
@@ -53,7 +55,7 @@ impl Service {
         let mut give_up = None;
         loop {
             let outcome = match self.leader() {
-                Some(leader) => Some(call.clone().serve(caller, &leader).await),
+                Some(leader) => Some(gate::pass(call.clone(), caller, &leader).await),
                 None => self.uplink.forward(caller, &call).await,
             };
             match outcome {

@@ -6,16 +6,18 @@ use protocol::calls::*;
 use protocol::records::Refusal;
 use protocol::rpc::{Caller, Method, Request, Response};
 
-use super::{GetPosition, Service};
-use crate::epoch::Leader;
+use super::availability::{HandOver, ServeHere};
+use super::{GetPosition, Service, gate};
+use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
+use crate::service::calls::nodes::{DrainNodes, ResumeNodes};
 use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
 use crate::service::calls::summaries::*;
-use crate::service::calls::{check_size, unknown_call};
+use crate::service::calls::{GetHistory, check_size, unknown_call};
 
 macro_rules! served {
-    (hadoop: $($method:ty),+; heddle: $($call:ty),+;) => {
+    (hadoop: $($method:ty),+; heddle: $($call:ty),+; here: $($own:ty),+;) => {
         impl Service {
             pub(crate) fn answer_rpc<'a>(
                 &'a self,
@@ -25,7 +27,10 @@ macro_rules! served {
                 $(if request.is::<$method>() {
                     return rpc::<$method>(self, caller, request).boxed();
                 })+
-                std::future::ready(Err(request.not_served())).boxed()
+                $(if request.is::<$own>() {
+                    return here::<$own>(self, caller, request).boxed();
+                })+
+                std::future::ready(Err(self.turn_down(caller, &request, request.not_served()))).boxed()
             }
         }
 
@@ -50,16 +55,36 @@ served! {
     hadoop:
         Allocate, RegisterMaster, FinishMaster,
         GetNewApplication, SubmitApplication, KillApplication, FailAttempt, MoveApplication, UpdatePriority,
+        UpdateLifetime, GetQueueRights, GetGroups,
         GetApplicationReport, GetApplications, GetAttempts, GetAttemptReport,
         GetContainers, GetContainerReport, SignalContainer,
         GetNodes, GetClusterMetrics, GetResourceTypes, GetProfiles, GetProfile,
         GetLabels, GetNodeToLabels, GetLabelsToNodes, AddLabels, RemoveLabels, ReplaceLabels,
         GetNewReservation, SubmitReservation, UpdateReservation, DeleteReservation, ListReservations,
+        GetAttributeKeys, GetAttributesToHosts, GetHostsToAttributes, MapAttributes,
+        RefreshNodes, GetDrainingNodes, ResizeNodes, RefreshNodeSizes,
+        RefreshAdmins, RefreshGroups, RefreshProxyUsers, RefreshMaximumPriority,
         GetQueueInfo, RefreshQueues;
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
         GetQueueKeys, EditQueues, TryQueueEdit,
+        GetHistory, DrainNodes, ResumeNodes, HandOver,
         GetPosition, Explain, ListQueues, ApplyQueues, CheckQueues, RollBackQueues;
+    here:
+        GetServiceStatus, MonitorHealth, BecomeActive, BecomeStandby;
+}
+
+impl Service {
+    /// Audits the refusal of a request that never becomes a call.
+    fn turn_down(&self, caller: &Caller, request: &Request, refusal: Refusal) -> Refusal {
+        self.settings.audit.begin(caller, request.method(), None).end(Some(&refusal));
+        refusal
+    }
+
+    fn decode<M: Method>(&self, caller: &Caller, request: Request) -> Result<M, Refusal> {
+        let call = check_size(M::NAME, request.size_bytes()).and_then(|()| request.decode());
+        call.map_err(|refusal| self.turn_down(caller, &request, refusal))
+    }
 }
 
 async fn rpc<M: Method + Serve>(
@@ -67,11 +92,27 @@ async fn rpc<M: Method + Serve>(
     caller: &Caller,
     request: Request,
 ) -> Result<Response, Refusal> {
-    check_size(M::NAME, request.size_bytes())?;
-    service.call(caller, request.decode::<M>()?).await.map(Response::of::<M>)
+    let reply = service.call(caller, service.decode::<M>(caller, request)?).await?;
+    encode::<M, _>(reply, Response::of::<M>).await
+}
+
+async fn here<M: ServeHere>(
+    service: &Service,
+    caller: &Caller,
+    request: Request,
+) -> Result<Response, Refusal> {
+    service.decode::<M>(caller, request)?.serve_here(caller, service).await.map(Response::of::<M>)
 }
 
 async fn forwarded<C: Serve>(leader: &Leader, caller: &Caller, body: &[u8]) -> Result<Vec<u8>, Refusal> {
     let call: C = codec::decode(body).map_err(|_| unknown_call(C::NAME))?;
-    Ok(codec::encode(&call.serve(caller, leader).await?))
+    encode::<C, _>(gate::pass(call, caller, leader).await?, |reply| codec::encode(&reply)).await
+}
+
+async fn encode<C: Serve, T: Send + 'static>(reply: C::Reply, how: fn(C::Reply) -> T) -> Result<T, Refusal> {
+    if C::IS_BULKY {
+        tokio::task::spawn_blocking(move || how(reply)).await.map_err(|_| deposed())
+    } else {
+        Ok(how(reply))
+    }
 }

@@ -1,5 +1,7 @@
 //! `heddle node`: the machines that run containers.
 
+mod drain;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
@@ -52,6 +54,24 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with_all = ["label", "shared"])]
         remove: bool,
     },
+
+    /// Give a node no new containers, and take it out of the cluster once its applications have ended
+    #[command(after_help = "Example:\n  heddle node drain worker1 --timeout 30m --wait")]
+    Drain {
+        /// HOST:PORT, or a host for all of its nodes
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        options: drain::Options,
+    },
+
+    /// Put a draining or drained node back to work
+    #[command(after_help = "Example:\n  heddle node resume worker1")]
+    Resume {
+        /// HOST:PORT, or a host for all of its nodes
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
@@ -74,6 +94,10 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::Label { node, label, shared, .. } => {
             relabel(&cluster, &named(&nodes, &node)?, label.filter(|name| !name.is_empty()), shared).await?;
         }
+        Command::Drain { nodes: names, options } => {
+            drain::drain(&cluster, &all_named(&nodes, &names)?, &options).await?
+        }
+        Command::Resume { nodes: names } => drain::resume(&cluster, &all_named(&nodes, &names)?).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -96,6 +120,10 @@ fn named<'a>(nodes: &'a [NodeReport], name: &str) -> Result<Vec<&'a NodeReport>>
         bail!("the cluster has no node `{name}`{guess}; `heddle node list` shows them all");
     }
     Ok(found)
+}
+
+fn all_named<'a>(nodes: &'a [NodeReport], names: &[String]) -> Result<Vec<&'a NodeReport>> {
+    Ok(names.iter().map(|name| named(nodes, name)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn ids(nodes: &[&NodeReport]) -> String {
@@ -138,6 +166,8 @@ pub(crate) fn to_json(node: &NodeReport) -> Value {
         "web": format!("http://{}", node.web),
         "rack": node.rack,
         "labels": node.labels,
+        "attributes": node.attributes,
+        "drain_timeout_seconds": node.decommissioning_timeout_seconds,
         "containers": node.containers,
         "capacity": node.capacity,
         "used": node.used,
@@ -160,12 +190,14 @@ pub(crate) fn table(nodes: &[NodeReport]) -> Table<7> {
 
 fn details(node: &NodeReport) -> String {
     let in_use = format!("{}, {:.1} cores", units::size(node.utilization.memory_mb), node.utilization.cores);
+    let attributes: Vec<_> = node.attributes.iter().map(|(key, value)| format!("{key}={value}")).collect();
     output::fields(&[
         ("Node", &node.id),
         ("State", &node.state),
         ("Health", &node.health_report),
         ("Last heard", &units::date(node.last_heard)),
         ("Label", &label_of(node)),
+        ("Attributes", &attributes.join("\n")),
         ("Rack", &node.rack),
         ("Containers", &node.containers),
         ("Capacity", &units::resources(&node.capacity)),

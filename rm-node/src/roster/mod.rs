@@ -1,0 +1,151 @@
+//! The roster: which hosts may join, what admins have said of them, and who the admins are.
+//!
+//! Every agent's connection passes through here on its way to its node, so none slips past a refresh.
+
+mod attributes;
+mod hosts;
+mod record;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use hosts::{HostLists, Verdict};
+use protocol::calls::MapAttributes;
+use protocol::link::NodeHello;
+use protocol::records::{NodeId, Now};
+pub(crate) use record::{Change, NodeSizes, Reading, RosterRecord, StaticGroups};
+
+use crate::machine::{Address, Link, Machine, Message, Responder, Step};
+use crate::node::{self, Instruction, Terms};
+use crate::settings::Policy;
+use crate::state::{ClusterState, Decision};
+
+pub(crate) enum Event {
+    /// The reply comes once the node has the connection.
+    Arrived {
+        hello: Box<NodeHello>,
+        link: Link,
+        address: Option<IpAddr>,
+        reply: Responder<()>,
+    },
+    /// Whether the node has a record now.
+    Known(NodeId, bool),
+    /// Barred nodes may drain for `grace_seconds`. With none they leave at once.
+    Listed {
+        lists: Reading<HostLists>,
+        grace_seconds: Option<i32>,
+        reply: Responder<()>,
+    },
+    Refreshed(Change, Responder<()>),
+    Instruct(Vec<(NodeId, Instruction)>, Responder<()>),
+    MapAttributes(MapAttributes, Responder<()>),
+    /// A new leader has rebuilt the roster.
+    Wake,
+}
+
+pub(crate) struct Roster {
+    record: RosterRecord,
+    policy: Arc<Policy>,
+    nodes: BTreeSet<NodeId>,
+}
+
+impl Roster {
+    pub(crate) fn new(state: &ClusterState, policy: Arc<Policy>) -> Self {
+        Self { record: state.roster.clone(), policy, nodes: state.nodes.keys().cloned().collect() }
+    }
+
+    fn decide(&mut self, change: Change, step: &mut Step) {
+        self.record.apply(&change);
+        if let Change::Sizes(sizes) = &change {
+            for (id, size) in sizes.value.iter() {
+                instruct(id.clone(), Instruction::Resize(size.clone()), step);
+            }
+        }
+        step.decisions.push(Decision::Roster(change));
+    }
+
+    fn knows_host(&self, host: &str) -> bool {
+        self.nodes.range(NodeId::new(host, 0)..=NodeId::new(host, u16::MAX)).next().is_some()
+    }
+
+    fn arrived(&mut self, hello: Box<NodeHello>, link: Link, address: Option<IpAddr>, step: &mut Step) {
+        let id = hello.id.clone();
+        let terms = Terms {
+            address,
+            is_barred: self.record.hosts.value.judge(&id, address) != Verdict::Allowed,
+            size: self.record.sizes.value.get(&id).map(|size| size.capacity.clone()),
+        };
+        self.nodes.insert(id.clone());
+        step.send(Message::Node(id, node::Event::Connected(hello, link, terms)));
+    }
+
+    fn list(&mut self, lists: Reading<HostLists>, grace_seconds: Option<i32>, step: &mut Step) {
+        for id in &self.nodes {
+            instruct(id.clone(), Instruction::Listed { lists: lists.value.clone(), grace_seconds }, step);
+        }
+        self.decide(Change::Hosts(lists), step);
+    }
+
+    /// Files that changed before this RM started count as a refresh, and the gentle kind.
+    fn adopt_newer_files(&mut self, step: &mut Step) {
+        let policy = self.policy.clone();
+        if policy.hosts.at > self.record.hosts.at {
+            self.list(policy.hosts.clone(), Some(policy.drain_timeout_seconds), step);
+        }
+        if policy.node_sizes.at > self.record.sizes.at {
+            self.decide(Change::Sizes(policy.node_sizes.clone()), step);
+        }
+    }
+}
+
+fn instruct(id: NodeId, instruction: Instruction, step: &mut Step) {
+    step.send(Message::Node(id, node::Event::Instructed(instruction)));
+}
+
+impl Machine for Roster {
+    type Event = Event;
+
+    fn address(&self) -> Address {
+        Address::Roster
+    }
+
+    fn addressed(&self, event: Event) -> Message {
+        Message::Roster(event)
+    }
+
+    fn on(&mut self, event: Event, step: &mut Step) {
+        match event {
+            Event::Arrived { hello, link, address, reply } => {
+                self.arrived(hello, link, address, step);
+                step.reply(reply, Ok(()));
+            }
+            Event::Known(id, true) => _ = self.nodes.insert(id),
+            Event::Known(id, false) => _ = self.nodes.remove(&id),
+            Event::Listed { lists, grace_seconds, reply } => {
+                self.list(lists, grace_seconds, step);
+                step.reply(reply, Ok(()));
+            }
+            Event::Refreshed(change, reply) => {
+                self.decide(change, step);
+                step.reply(reply, Ok(()));
+            }
+            Event::Instruct(instructions, reply) => {
+                instructions.into_iter().for_each(|(id, instruction)| instruct(id, instruction, step));
+                step.reply(reply, Ok(()));
+            }
+            Event::MapAttributes(call, reply) => {
+                let changes = self.map_attributes(call);
+                let result =
+                    changes.map(|changes| changes.into_iter().for_each(|change| self.decide(change, step)));
+                step.reply(reply, result);
+            }
+            Event::Wake => self.adopt_newer_files(step),
+        }
+    }
+
+    fn next_wake(&self, _: Now) -> Option<Duration> {
+        None
+    }
+}

@@ -1,0 +1,169 @@
+//! The calls with which an admin drains, bars and resizes nodes.
+
+use std::collections::BTreeSet;
+
+use protocol::calls;
+use protocol::calls::{
+    Decommission, GetDrainingNodes, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes,
+};
+use protocol::config::{Configuration, shown};
+use protocol::records::{NodeId, Refusal, wall_clock};
+use protocol::rpc::Caller;
+
+use super::refresh::{read_files, refresh};
+use crate::epoch::Leader;
+use crate::machine::Message;
+use crate::node::{Instruction, NodeRecord};
+use crate::roster::{Change, Event, Reading};
+use crate::service::Serve;
+use crate::service::audit::listed;
+use crate::settings::{drain_timeout, read_host_lists, read_node_sizes};
+use crate::state::ClusterState;
+
+calls! {
+    /// The reply is the timeout that applies, in seconds. Negative means for ever, and 0 at once.
+    "drainNodes": pub(crate) struct DrainNodes {
+        pub(crate) nodes: BTreeSet<NodeId>,
+        pub(crate) timeout_seconds: Option<i32>,
+    } -> i32;
+
+    "resumeNodes": pub(crate) struct ResumeNodes { pub(crate) nodes: BTreeSet<NodeId> } -> ();
+}
+
+fn known<'a>(state: &'a ClusterState, id: &NodeId) -> Result<&'a NodeRecord, Refusal> {
+    let record = state.nodes.get(id).map(|record| &**record);
+    record.ok_or_else(|| Refusal::general(format!("The cluster has no node {}", shown(&id.to_string()))))
+}
+
+/// The nodes take their instructions in one batch.
+async fn instruct(
+    leader: &Leader,
+    nodes: impl IntoIterator<Item = NodeId>,
+    instruction: Instruction,
+) -> Result<(), Refusal> {
+    let instructions = nodes.into_iter().map(|id| (id, instruction.clone())).collect();
+    leader.ask(|reply| Message::Roster(Event::Instruct(instructions, reply))).await
+}
+
+impl Serve for DrainNodes {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("drain {}", listed(&self.nodes)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<i32, Refusal> {
+        let state = leader.read().await?;
+        self.nodes.iter().try_for_each(|id| known(&state, id).map(drop))?;
+        let timeout_seconds = self.timeout_seconds.unwrap_or(leader.settings.policy.drain_timeout_seconds);
+        instruct(leader, self.nodes, Instruction::Withdraw { timeout_seconds }).await?;
+        Ok(timeout_seconds)
+    }
+}
+
+impl Serve for ResumeNodes {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("resume {}", listed(&self.nodes)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let state = leader.read().await?;
+        for id in &self.nodes {
+            if known(&state, id)?.is_barred {
+                return Err(Refusal::general(format!(
+                    "The include and exclude lists do not allow {id}; change the file, then run \
+                     `yarn rmadmin -refreshNodes`"
+                )));
+            }
+        }
+        instruct(leader, self.nodes, Instruction::Resume).await
+    }
+}
+
+impl Serve for RefreshNodes {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        let words = match self.manner {
+            Decommission::Normal => "apply the host lists at once",
+            Decommission::Graceful => "apply the host lists gracefully",
+            Decommission::Forceful => "end every drain",
+        };
+        Some(words.to_owned())
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        if self.manner == Decommission::Forceful {
+            let draining = GetDrainingNodes {}.serve(caller, leader).await?;
+            return instruct(leader, draining, Instruction::EndDrain).await;
+        }
+        let (lists, default_seconds) = read_files(leader, |settings| {
+            let conf = Configuration::load_dir(&settings.dir)?;
+            Ok((read_host_lists(&conf)?, drain_timeout(&conf)?))
+        })
+        .await?;
+        let lists = Reading { at: wall_clock(), ..lists };
+        let grace_seconds =
+            (self.manner == Decommission::Graceful).then(|| self.timeout_seconds.unwrap_or(default_seconds));
+        leader.ask(|reply| Message::Roster(Event::Listed { lists, grace_seconds, reply })).await
+    }
+}
+
+impl Serve for GetDrainingNodes {
+    const IS_FOR_ADMINS: bool = true;
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeId>, Refusal> {
+        let state = leader.read().await?;
+        Ok(state.nodes.iter().filter(|(_, node)| node.drain.is_some()).map(|(id, _)| id.clone()).collect())
+    }
+}
+
+impl Serve for ResizeNodes {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        let sizes = self.nodes.iter().map(|(id, size)| format!("{id} to {}", size.capacity));
+        Some(format!("resize {}", listed(sizes)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let state = leader.read().await?;
+        let mut instructions = Vec::new();
+        for (id, size) in self.nodes {
+            let capacity = state.ledger.limits().resource_types.admit(&size.capacity)?;
+            let fault = match state.nodes.get(&id) {
+                Some(node) if node.state.is_live() => {
+                    let is_in_range = |amount| (0..=i32::MAX.into()).contains(&amount);
+                    let is_valid = !capacity.has_negative()
+                        && is_in_range(capacity.memory_mb)
+                        && is_in_range(capacity.vcores);
+                    (!is_valid).then(|| format!("{capacity} has an amount that is negative or too large"))
+                }
+                _ => Some("the cluster has no such live node".to_owned()),
+            };
+            if let Some(fault) = fault {
+                let id = shown(&id.to_string());
+                return Err(Refusal::general(format!(
+                    "Resource update get failed on all nodes due to {id}: {fault}"
+                )));
+            }
+            instructions.push((id, Instruction::Resize(NodeSize { capacity, ..size })));
+        }
+        leader.ask(|reply| Message::Roster(Event::Instruct(instructions, reply))).await
+    }
+}
+
+impl Serve for RefreshNodeSizes {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some("apply dynamic-resources.xml".to_owned())
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let sizes = read_files(leader, |settings| Ok(read_node_sizes(&settings.dir)?)).await?;
+        refresh(leader, Change::Sizes(Reading { at: wall_clock(), ..sizes })).await
+    }
+}

@@ -1,0 +1,28 @@
+//! The calls that say which groups and rights a user has.
+
+use protocol::calls::{GetGroups, GetQueueRights};
+use protocol::records::{QueueRight, Refusal};
+use protocol::rpc::Caller;
+use scheduler::Right;
+
+use crate::epoch::Leader;
+use crate::service::{Serve, access};
+
+impl Serve for GetGroups {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
+        protocol::user::check(&self.user).map_err(Refusal::general)?;
+        Ok(access::user_named(&self.user, leader).await.groups)
+    }
+}
+
+impl Serve for GetQueueRights {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let user = access::user(caller, leader).await;
+        let queues = leader.with_scheduler(move |scheduler| Ok(scheduler.queue_rights(&user))).await?;
+        let named = |right| match right {
+            Right::Submit => QueueRight::Submit,
+            Right::Administer => QueueRight::Administer,
+        };
+        Ok(queues.into_iter().map(|(path, rights)| (path, rights.into_iter().map(named).collect())).collect())
+    }
+}

@@ -1,0 +1,96 @@
+//! The high-availability protocol, which each RM answers for itself.
+
+use protocol::calls;
+use protocol::calls::{BecomeActive, BecomeStandby, GetServiceStatus, MonitorHealth, ServiceStatus};
+use protocol::records::{Refusal, RefusalKind};
+use protocol::rpc::{Caller, Method};
+use raft_store::HandOverError;
+
+use super::Service;
+use crate::epoch::{Leader, deposed};
+use crate::service::Serve;
+
+/// A call that the RM which was called answers, leader or not.
+pub(super) trait ServeHere: Method {
+    fn serve_here(
+        self,
+        caller: &Caller,
+        service: &Service,
+    ) -> impl Future<Output = Result<Self::Reply, Refusal>> + Send;
+}
+
+calls! {
+    /// It names the RM that it is about, so a repeat does not move the leadership on again.
+    "handOver": pub(super) struct HandOver { manager: String, should_lead: bool } -> ();
+}
+
+impl Serve for HandOver {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("make {} {}", self.manager, if self.should_lead { "the leader" } else { "a follower" }))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        if self.should_lead == (self.manager == leader.settings.own.id) {
+            return leader.read().await.map(drop);
+        }
+        leader.replica.hand_over(self.should_lead.then_some(self.manager)).await.map_err(
+            |error| match error {
+                HandOverError::NotLeader => deposed(),
+                other => Refusal::new(
+                    RefusalKind::ServiceFailed,
+                    format!("Cannot hand over the leadership: {other}"),
+                ),
+            },
+        )
+    }
+}
+
+impl Service {
+    async fn transition(&self, caller: &Caller, should_lead: bool) -> Result<(), Refusal> {
+        let call = HandOver { manager: self.settings.own.id.clone(), should_lead };
+        self.call(caller, call).await.map_err(|refusal| match refusal.kind {
+            RefusalKind::Standby => Refusal::new(RefusalKind::ServiceFailed, refusal.message),
+            _ => refusal,
+        })
+    }
+
+    fn missing_leader(&self) -> Option<String> {
+        let has_leader = self.view.borrow().leader.is_some();
+        (!has_leader).then(|| self.standby().message)
+    }
+}
+
+impl ServeHere for GetServiceStatus {
+    async fn serve_here(self, _: &Caller, service: &Service) -> Result<ServiceStatus, Refusal> {
+        let is_active = match service.leader_once_ready().await {
+            Some(leader) => leader.read().await.is_ok(),
+            None => false,
+        };
+        Ok(ServiceStatus { is_active, not_ready: service.missing_leader() })
+    }
+}
+
+impl ServeHere for MonitorHealth {
+    async fn serve_here(self, _: &Caller, service: &Service) -> Result<(), Refusal> {
+        let mut view = service.view.clone();
+        // An election is no fault.
+        let _ = tokio::time::timeout(super::PATIENCE, view.wait_for(|view| view.leader.is_some())).await;
+        service
+            .missing_leader()
+            .map_or(Ok(()), |text| Err(Refusal::new(RefusalKind::HealthCheckFailed, text)))
+    }
+}
+
+impl ServeHere for BecomeActive {
+    async fn serve_here(self, caller: &Caller, service: &Service) -> Result<(), Refusal> {
+        service.transition(caller, true).await
+    }
+}
+
+impl ServeHere for BecomeStandby {
+    async fn serve_here(self, caller: &Caller, service: &Service) -> Result<(), Refusal> {
+        service.transition(caller, false).await
+    }
+}

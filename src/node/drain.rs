@@ -1,0 +1,86 @@
+//! `heddle node drain` and `heddle node resume`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::records::{NodeReport, NodeState};
+use serde_json::json;
+
+use super::{all, ids};
+use crate::cluster::Cluster;
+use crate::{output, units};
+
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// End what still runs after this long, such as 10m [default: the cluster's setting, or 1h]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+    timeout: Option<Duration>,
+    /// Let what runs take as long as it needs
+    #[arg(long, conflicts_with = "timeout")]
+    no_timeout: bool,
+    /// End what runs at once. It does not count against retries
+    #[arg(long, visible_alias = "force", conflicts_with_all = ["timeout", "no_timeout"])]
+    now: bool,
+    /// Return only when the drain is over
+    #[arg(long)]
+    wait: bool,
+}
+
+impl Options {
+    fn timeout_seconds(&self) -> Option<i32> {
+        match self.timeout {
+            _ if self.now => Some(0),
+            _ if self.no_timeout => Some(-1),
+            timeout => timeout.map(|span| span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX)),
+        }
+    }
+}
+
+pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Options) -> Result<()> {
+    let body = json!({
+        "nodes": nodes.iter().map(|node| &node.id).collect::<Vec<_>>(),
+        "timeout_seconds": options.timeout_seconds(),
+    });
+    let seconds: i32 = cluster.request("POST", "/api/v1/nodes/drain", Some(&body)).await?;
+    match u64::try_from(seconds) {
+        Ok(0) => return output::print(format_args!("Drained {}.", ids(nodes))),
+        Ok(seconds) => {
+            let limit = units::time(Duration::from_secs(seconds));
+            output::print(format_args!("Draining {}. What still runs after {limit} is ended.", ids(nodes)))?;
+        }
+        Err(_) => output::print(format_args!("Draining {}.", ids(nodes)))?,
+    }
+    if options.wait {
+        while now(cluster, nodes).await?.iter().any(|node| node.state == NodeState::Decommissioning) {
+            tokio::time::sleep(POLL).await;
+        }
+        print_states(cluster, nodes).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn resume(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
+    let body = json!({ "nodes": nodes.iter().map(|node| &node.id).collect::<Vec<_>>() });
+    cluster.request::<()>("POST", "/api/v1/nodes/resume", Some(&body)).await?;
+    print_states(cluster, nodes).await?;
+    for node in now(cluster, nodes).await?.iter().filter(|node| !node.state.is_live()) {
+        output::note(format_args!("{} takes work as soon as its agent connects.", node.id));
+    }
+    Ok(())
+}
+
+async fn print_states(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
+    now(cluster, nodes)
+        .await?
+        .iter()
+        .try_for_each(|node| output::print(format_args!("{} is {}.", node.id, node.state)))
+}
+
+/// Fresh reports of the same nodes.
+async fn now(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<Vec<NodeReport>> {
+    let mut fresh = all(cluster).await?;
+    fresh.retain(|report| nodes.iter().any(|node| node.id == report.id));
+    Ok(fresh)
+}
