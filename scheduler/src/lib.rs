@@ -12,6 +12,8 @@ pub mod queues;
 mod records;
 mod report;
 mod reservations;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 pub use engine::Scheduler;

@@ -96,6 +96,18 @@ pub(crate) struct Hold {
     pub slots: Slots,
     /// The sum of `slots`.
     pub count: u32,
+    pub watch: Watch,
+}
+
+/// Tells whether a hold is getting anywhere.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Watch {
+    pub until: Duration,
+    /// What was in use on the held nodes when the watch began.
+    pub used: Resources,
+    /// How often the hold has been found stuck, and on which nodes.
+    pub setbacks: u32,
+    pub stuck_on: BTreeSet<NodeId>,
 }
 
 impl Hold {

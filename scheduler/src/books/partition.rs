@@ -74,8 +74,12 @@ impl Partition {
             account.is_capped = !self.measure.fits(&self.measure.total, &account.share.maximum);
             self.edit_lineage(queue.id, |_| {});
         }
-        self.roused.clone_from(&self.wanting);
+        self.rouse_all();
         self.is_stale = false;
+    }
+
+    pub(crate) fn rouse_all(&mut self) {
+        self.roused.clone_from(&self.wanting);
     }
 
     pub(crate) fn root(&self) -> &Account {

@@ -151,7 +151,7 @@ impl Scheduler {
     ) -> Result<Label, Refusal> {
         check_location(&ask.location)?;
         let is_enabled = self.tree.settings().labels_enabled;
-        let default = || fallback.or(queue.filter(|_| is_enabled)?.default_label.as_deref());
+        let default = || fallback.or_else(|| queue.filter(|_| is_enabled)?.default_label.as_deref());
         let label = ask.label.as_deref().or_else(|| default().filter(|_| ask.location == ANYWHERE));
         let label = label.unwrap_or("").trim();
         let why = if label.is_empty() {

@@ -28,7 +28,8 @@ impl Scheduler {
                 if let Turn::Grant(key, slots) = self.consider(*id, &partition.label)
                     && !is_saved
                 {
-                    return Err(format!("{id} waits, though {key:?} fits on {slots:?}"));
+                    let demand = &self.apps[id].demands[&partition.label];
+                    return Err(format!("{id} waits, though {key:?} fits on {slots:?}: {demand:?}"));
                 }
             }
         }

@@ -220,7 +220,7 @@ impl Scheduler {
         if partition.wanting.insert(id) {
             partition.edit_member(app, |member| member.wanting += 1);
         }
-        self.age_gang(id);
+        self.age_gang(id, self.now.elapsed);
     }
 
     fn unlist_request(&mut self, id: ApplicationId, label: &Label, key: &AskKey) {

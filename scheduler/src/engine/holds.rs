@@ -1,6 +1,7 @@
 //! Keeping room for a large ask or a gang as it comes free, so that small asks cannot starve it.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use protocol::records::{ApplicationId, NodeId, Resources};
@@ -9,12 +10,15 @@ use super::Scheduler;
 use super::placement::{Reach, Want};
 use super::turn::lasting_use;
 use crate::Label;
-use crate::books::{Alarm, Hold, HoldKind, Node, NodeHold, Slots, Span};
+use crate::books::{Alarm, Hold, HoldKind, Node, NodeHold, Slots, Span, Watch};
 use crate::ledger::AskKey;
 use crate::measure::{Sign, left};
 
 /// Heartbeat intervals after which a gang goes to the front of its leaf, and holds room.
 const GANG_PATIENCE: u32 = 3;
+
+/// Heartbeat intervals after which a hold that has gained nothing first moves.
+const HOLD_PATIENCE: u32 = 20;
 
 /// How many of the emptiest nodes a single ask looks at for one to hold.
 const NODES_TRIED: u32 = 64;
@@ -34,34 +38,91 @@ impl Scheduler {
     }
 
     /// A gang moves up when it has aged, even if it has never had a turn.
-    pub(super) fn age_gang(&mut self, id: ApplicationId) {
-        if self.record_of(id).admission.is_gang {
-            self.alarms.set_by(Alarm::Retry(id), self.now.elapsed.saturating_add(self.gang_patience()));
+    pub(super) fn age_gang(&mut self, id: ApplicationId, since: Duration) {
+        if self.record_of(id).admission.is_gang && !self.has_aged(since) {
+            self.alarms.set_by(Alarm::Retry(id), since.saturating_add(self.gang_patience()));
         }
     }
 
-    /// A gang holds all that it needs or nothing, so two gangs never wait for each other.
+    /// An application has one alarm, which has to be set again for the next of its gangs to age.
+    pub(super) fn retry(&mut self, id: ApplicationId) {
+        let demands = self.apps.get(&id).into_iter().flat_map(|app| app.demands.values());
+        let waits = demands.flat_map(|demand| demand.requests.values().copied());
+        if let Some(since) = waits.filter(|since| !self.has_aged(*since)).min() {
+            self.age_gang(id, since);
+        }
+        self.wake(id);
+    }
+
     pub(super) fn plan_hold(&self, want: &Want) -> Option<Hold> {
-        let (size, measure) = (want.size(), want.measure());
-        let kind = if want.count > 1 { HoldKind::Gang } else { HoldKind::Large };
-        let out_of_reach = lasting_use(want, want.partition.root()).plus(&want.partition.firmly_held);
+        let slots = self.slots_to_hold(want, &BTreeSet::new())?;
+        Some(self.watched_hold(want, slots, Watch::default()))
+    }
+
+    /// The hold that follows one whose watch is over. If nothing has ended on its nodes, they may be running
+    /// services, so it tries others. Each watch is then twice as long, and in the end outlasts any task.
+    pub(super) fn review_hold(&self, want: &Want, hold: &Hold) -> Hold {
+        let mut watch = hold.watch.clone();
+        let mut moved = None;
+        if self.used_on(&hold.slots) == watch.used {
+            watch.setbacks += 1;
+            watch.stuck_on.extend(hold.slots.keys().cloned());
+            moved = self.slots_to_hold(want, &watch.stuck_on);
+            if moved.is_none() {
+                watch.stuck_on.clear();
+            }
+        }
+        self.watched_hold(want, moved.unwrap_or_else(|| hold.slots.clone()), watch)
+    }
+
+    fn watched_hold(&self, want: &Want, slots: Slots, watch: Watch) -> Hold {
+        let intervals = HOLD_PATIENCE.saturating_mul(2u32.saturating_pow(watch.setbacks));
+        let until = self.now.elapsed.saturating_add(self.timers.heartbeat.saturating_mul(intervals));
+        let watch = Watch { until, used: self.used_on(&slots), ..watch };
+        Hold {
+            key: want.key.clone(),
+            kind: kind_of(want),
+            size: want.size().clone(),
+            slots,
+            count: want.count,
+            watch,
+        }
+    }
+
+    fn used_on(&self, slots: &Slots) -> Resources {
+        slots.keys().fold(Resources::ZERO, |sum, node| sum.plus(&self.nodes[node].used))
+    }
+
+    /// A gang holds all that it needs or nothing, so two gangs never wait for each other. Nothing more is
+    /// expected to come free on the nodes that it has been `stuck_on`.
+    fn slots_to_hold(&self, want: &Want, stuck_on: &BTreeSet<NodeId>) -> Option<Slots> {
+        let (size, measure, kind) = (want.size(), want.measure(), kind_of(want));
+        let held = left(&want.partition.firmly_held, &want.hold.map(Hold::amount).unwrap_or_default());
+        let out_of_reach = lasting_use(want, want.partition.root()).plus(&held);
         if !measure.fits(&want.need(), &left(&measure.total, &out_of_reach)) {
             return None;
         }
-        // On a full node there is nothing to keep yet, and the next release should go by the order of the day.
+        // A full node is not held for an ask that is new to waiting: a more deserving one may yet arrive.
+        let takes_full_nodes = kind == HoldKind::Gang || want.hold.is_some();
         let tried = Cell::new(0);
         let is_promising = |span: &Span| {
             measure.fits(size, &span.capacity)
-                && (kind == HoldKind::Gang || (!span.spare.is_zero() && tried.get() < NODES_TRIED))
+                && (takes_full_nodes || !span.spare.is_zero())
+                && (kind == HoldKind::Gang || tried.get() < NODES_TRIED)
         };
         let slots_on = |node: &Node| {
             tried.set(tried.get() + 1);
-            let is_open = node.is_accepting && node.hold.as_ref().is_none_or(|hold| hold.kind < kind);
-            let has_room = kind == HoldKind::Gang || measure.fits(&measure.minimum, &node.spare());
-            if is_open && has_room { measure.slots(size, &self.room_to_come(want.app.id, node)) } else { 0 }
+            let yields = |hold: &NodeHold| hold.kind < kind || hold.application == want.app.id;
+            let is_open = node.is_accepting && node.hold.as_ref().is_none_or(yields);
+            if !is_open || !(takes_full_nodes || measure.fits(&measure.minimum, &node.spare())) {
+                0
+            } else if stuck_on.contains(&node.id) {
+                measure.slots(size, &node.free())
+            } else {
+                measure.slots(size, &self.room_to_come(want.app.id, node))
+            }
         };
-        let slots = self.gather(want, Reach::Anywhere, &is_promising, &slots_on)?;
-        Some(Hold { key: want.key.clone(), kind, size: size.clone(), slots, count: want.count })
+        self.gather(want, Reach::Anywhere, &is_promising, &slots_on)
     }
 
     /// A node's room once all has ended but masters and the application's own containers.
@@ -184,4 +245,8 @@ impl Scheduler {
             self.release_slot(id, &label, &node);
         }
     }
+}
+
+fn kind_of(want: &Want) -> HoldKind {
+    if want.count > 1 { HoldKind::Gang } else { HoldKind::Large }
 }

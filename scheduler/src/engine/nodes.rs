@@ -92,7 +92,10 @@ impl Scheduler {
     pub fn set_accepting(&mut self, id: &NodeId, is_accepting: bool) {
         if self.nodes.get(id).is_some_and(|node| node.is_accepting != is_accepting) {
             self.drop_hold_on(id);
-            self.edit_node(id, |node| node.is_accepting = is_accepting);
+            if let Some(label) = self.edit_node(id, |node| node.is_accepting = is_accepting) {
+                // Some may be waiting for this very node.
+                self.open_partition(&label).rouse_all();
+            }
         }
     }
 

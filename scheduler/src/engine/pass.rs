@@ -44,7 +44,7 @@ impl Scheduler {
         match alarm {
             Alarm::Unused(id) => self.kill(id, ExitStatus::ABORTED, "Container expired since it was unused"),
             Alarm::UnusedIncrease(id) => self.roll_back_increase(id),
-            Alarm::Retry(id) => self.wake(id),
+            Alarm::Retry(id) => self.retry(id),
             Alarm::Activation => self.review_all_waiting(),
             Alarm::IdleQueue(path) => self.remove_if_idle(path),
             Alarm::Plans => self.follow_plans(),
@@ -110,7 +110,7 @@ impl Scheduler {
                 match hold {
                     Holding::Nothing => self.set_hold(id, label, None),
                     Holding::AsBefore => {}
-                    Holding::New(hold) => self.set_hold(id, label, Some(hold)),
+                    Holding::New(hold) => self.set_hold(id, label, Some(*hold)),
                 }
                 self.stand(id, label, Standing::Asleep(sleep));
                 if let Some(until) = until {

@@ -29,12 +29,23 @@ pub(super) struct Rest {
     pub hold: Holding,
 }
 
+impl Rest {
+    fn end_by(&mut self, time: Duration) {
+        self.until = Some(self.until.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    fn take(&mut self, hold: Hold) {
+        self.end_by(hold.watch.until);
+        self.hold = Holding::New(Box::new(hold));
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) enum Holding {
     #[default]
     Nothing,
     AsBefore,
-    New(Hold),
+    New(Box<Hold>),
 }
 
 /// A limit that stands in the way of a request for now.
@@ -108,16 +119,22 @@ impl Scheduler {
 
     fn wait_for_room(&self, want: &Want, since: Duration, until: Option<Duration>, rest: &mut Rest) {
         let mut room = want.size();
-        if want.hold.is_some() {
-            rest.hold = Holding::AsBefore;
-        } else if let Some(until) = until.or_else(|| self.gang_ages_at(want, since)) {
-            rest.until = Some(rest.until.map_or(until, |earlier| earlier.min(until)));
-        } else if matches!(rest.hold, Holding::Nothing) {
-            match self.plan_hold(want) {
-                Some(hold) => rest.hold = Holding::New(hold),
+        match (want.hold, until.or_else(|| self.gang_ages_at(want, since))) {
+            (Some(hold), _) if hold.kind == HoldKind::Preemption => rest.hold = Holding::AsBefore,
+            (Some(hold), _) if self.now.elapsed >= hold.watch.until => {
+                rest.take(self.review_hold(want, hold))
+            }
+            (Some(hold), _) => {
+                rest.hold = Holding::AsBefore;
+                rest.end_by(hold.watch.until);
+            }
+            (None, Some(until)) => rest.end_by(until),
+            (None, None) if matches!(rest.hold, Holding::Nothing) => match self.plan_hold(want) {
+                Some(hold) => rest.take(hold),
                 // Any room at all may give it a node to hold.
                 None => room = &want.measure().minimum,
-            }
+            },
+            (None, None) => {}
         }
         rest.sleep.room =
             Some(rest.sleep.room.as_ref().map_or_else(|| room.clone(), |other| least(other, room)));

@@ -20,7 +20,7 @@ mod settings;
 mod shares;
 mod source;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tree;
 mod unread;
 mod validate;

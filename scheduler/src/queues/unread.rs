@@ -188,6 +188,9 @@ fn global_cause(tree: &QueueTree, key: &str) -> Cause {
             "Heddle schedules when an ask arrives or room appears, not on heartbeats".to_owned(),
         );
     }
+    if key == "reservations-continue-look-all-nodes" {
+        return Cause::Other("an ask that holds a node always takes any other that fits".to_owned());
+    }
     let (first, end) = key.split_at(key.find('.').unwrap_or(key.len()));
     let user = end.rsplit_once('.').map(|(user, _)| format!("user{user}.max-parallel-apps"));
     // The start of the path may be missing, or misspelt.

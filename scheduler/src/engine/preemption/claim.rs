@@ -6,7 +6,7 @@ use std::sync::Arc;
 use protocol::records::{ContainerId, NodeId, Resources};
 
 use super::victims::{Ground, Victims};
-use crate::books::{App, Hold, HoldKind, Node, Slots, Span};
+use crate::books::{App, Hold, HoldKind, Node, Slots, Span, Watch};
 use crate::engine::Scheduler;
 use crate::engine::placement::{Reach, Want};
 use crate::ledger::Lease;
@@ -66,7 +66,8 @@ impl<'a> Claim<'a> {
 
     pub(super) fn hold(&self) -> Hold {
         let (key, size) = (self.want.key.clone(), self.want.size().clone());
-        Hold { key, kind: HoldKind::Preemption, size, slots: self.slots.clone(), count: self.count }
+        let (slots, count) = (self.slots.clone(), self.count);
+        Hold { key, kind: HoldKind::Preemption, size, slots, count, watch: Watch::default() }
     }
 
     fn amount(&self, count: u32) -> Resources {

@@ -11,7 +11,7 @@ use protocol::records::Resources;
 
 use super::*;
 
-const T2: &str = "
+pub(crate) const T2: &str = "
     . queues=a,b
     a 10/15 queues=a1,a2;  a.a1 30/45;  a.a2 70/85
     b 90 queues=b1,b2,b3;  b.b1 50/85;  b.b2 30/35;  b.b3 20/35";
@@ -21,17 +21,17 @@ const T1: &[&str] = &[
     c 70/70 queues=c1,c2,c3,c4;  c.c2 10/25;  c.c3 35/38;  c.c4 5/5
     c.c1 50/55 queues=c11,c12,c13;  c.c1.c11 15/30;  c.c1.c12 45/70;  c.c1.c13 40/40",
 ];
-const T3: &[&str] = &[
+pub(crate) const T3: &[&str] = &[
     T2,
     ". red:100 blue:100
     a {red,blue} red:50/50 blue:50;  a.a1 red:50 blue:100;  a.a2 {red} red:50/60
     b {red,blue} red:50 blue:50;  b.b1 red:50 blue:50;  b.b2 red:25 blue:25;  b.b3 red:25 blue:25",
 ];
-const T7: &str = ". queues=a,b;  a 50;  b 50";
+pub(crate) const T7: &str = ". queues=a,b;  a 50;  b 50";
 
 /// `.` is root and `!` a global key. `30/45` is a capacity and its maximum, `red:30/45` the same for a
 /// label, and `{red}` the accessible labels. In a value, `~` is a space. Later keys win.
-fn source(texts: &[&str]) -> QueueSource {
+pub(crate) fn source(texts: &[&str]) -> QueueSource {
     let mut pairs = Vec::new();
     for line in texts.iter().flat_map(|text| text.split(['\n', ';'])) {
         let mut words = line.split_whitespace();
@@ -73,7 +73,7 @@ fn tree(texts: &[&str]) -> QueueTree {
 }
 
 #[track_caller]
-fn assert_says(text: &str, phrase: &str) {
+pub(crate) fn assert_says(text: &str, phrase: &str) {
     assert!(text.contains(phrase), "`{phrase}` is not in: {text}");
 }
 
