@@ -28,6 +28,7 @@ mod web;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+pub use enforce::thaw_container_of;
 pub use keeper::keep_if_asked;
 
 /// The agent's command line.

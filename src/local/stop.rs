@@ -80,6 +80,7 @@ fn end(processes: &[Process], grace: Duration) -> Result<Vec<Process>> {
         process.signal(Signal::TERM)?;
         // A paused process would never see the request.
         process.signal(Signal::CONT)?;
+        nm_agent::thaw_container_of(process.pid);
     }
     let stubborn = survivors(processes, grace);
     stubborn.iter().try_for_each(|process| process.signal(Signal::KILL))?;

@@ -2,5 +2,6 @@
 
 pub mod harness;
 
+mod nodes;
 mod queues;
 mod usage;

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::governor::{Governor, out_of_memory};
 use crate::agent::Agent;
 use crate::blocking;
-use crate::enforce::{Limits, Tree};
+use crate::enforce::{Group, Limits, Tree};
 use crate::folders::{remove_tree, size_bytes};
 use crate::keeper::{Job, Keeper, News, Outcome, Program};
 use crate::node::{Ending, Live, Site, Stage};
@@ -184,7 +184,9 @@ impl Attendant {
     async fn stop(&mut self) -> Instant {
         match self.kill_at {
             None => {
-                let ask = |tree: &Tree| {
+                let is_lowly = self.limits.is_none_or(|limits| limits.is_opportunistic);
+                let ask = move |tree: &Tree| {
+                    tree.group.iter().filter(|_| is_lowly).for_each(Group::hurry);
                     tree.signal(Unix::TERM);
                     tree.freeze(false)
                 };

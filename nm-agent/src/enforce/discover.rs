@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, process};
 
 use anyhow::{Result, bail};
+use protocol::records::ContainerId;
 
 use super::group::{create_folder, number, read, write};
 use super::v1::GroupV1;
@@ -11,7 +12,7 @@ use super::v2::{self, GroupV2};
 use super::{Group, Limits, MIB};
 use crate::settings::ENFORCEMENT;
 
-/// Under v2 the agent moves itself here, since a group with processes cannot pass controllers on.
+/// Where the agent itself goes under v2.
 const LEAF: &str = "heddle-agent";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +34,7 @@ impl Enforcement {
     pub(crate) fn choose(mode: Mode, parent: Option<&Path>, name: &str) -> Result<Self> {
         let reason = match mode {
             Mode::Watch => format!("{ENFORCEMENT} is watch"),
-            Mode::Best | Mode::Cgroups => match Mounts::read().usable(parent, name) {
+            Mode::Best | Mode::Cgroups => match Mounts::of("self").usable(parent, name) {
                 Ok(enforcement) => return Ok(enforcement),
                 Err(error) if mode == Mode::Cgroups => bail!("{ENFORCEMENT} is cgroups, but {error}"),
                 Err(error) => error.to_string(),
@@ -48,20 +49,20 @@ impl Enforcement {
 pub(crate) fn available_memory_mb() -> i64 {
     let machine = rustix::system::sysinfo();
     let machine_bytes = (machine.totalram as i64).saturating_mul(machine.mem_unit.into());
-    Mounts::read().memory_limit().map_or(machine_bytes, |limit| limit.min(machine_bytes)) / MIB
+    Mounts::of("self").memory_limit().map_or(machine_bytes, |limit| limit.min(machine_bytes)) / MIB
 }
 
 pub(super) struct Mounts {
     /// `/proc/self/mountinfo`.
     pub(super) table: String,
-    /// `/proc/self/cgroup`.
+    /// A process's `cgroup` file.
     pub(super) memberships: String,
 }
 
 impl Mounts {
-    fn read() -> Self {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Self { table: read("/proc/self/mountinfo"), memberships: read("/proc/self/cgroup") }
+    fn of(process: &str) -> Self {
+        let read = |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+        Self { table: read("/proc/self/mountinfo"), memberships: read(&format!("/proc/{process}/cgroup")) }
     }
 
     /// The folder of a group, by default the agent's, under a v1 controller or, for `""`, under v2.
@@ -125,29 +126,49 @@ impl Mounts {
     }
 
     fn version_2(&self, parent: Option<&Path>) -> io::Result<(u8, Group, Vec<&'static str>)> {
-        let mut folder = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
-        if folder.ends_with(LEAF) {
-            folder.pop();
-        }
-        if !may_write(&folder) {
-            return Err(denied(&folder.to_string_lossy()));
-        }
-        let controllers = v2::controllers(&folder, "cgroup.controllers");
+        let own = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
+        let folder = home_under_v2(&own)?;
+        let controllers = v2::controllers(folder, "cgroup.controllers");
         if !controllers.contains(&"memory") {
             return Err(io::Error::other(format!("{} has no memory controller", folder.display())));
         }
-        let members = read(&folder, "cgroup.procs")?;
-        if members.trim() == process::id().to_string() {
-            create_folder(&folder.join(LEAF))?;
-            write(&folder.join(LEAF), "cgroup.procs", 0)?;
-        }
-        v2::delegate(&folder).map_err(|error| {
-            io::Error::other(format!(
-                "the agent needs a cgroup to itself, or heddle.nm.cgroup.parent: {error}"
-            ))
-        })?;
-        Ok((2, Group::V2(GroupV2(folder)), controllers))
+        v2::delegate(folder)?;
+        Ok((2, Group::V2(GroupV2(folder.to_owned())), controllers))
     }
+}
+
+/// Under v2 a group that holds processes cannot pass controllers on, unless it is the root. So the agent moves
+/// out of a group that it has to itself, and from a shared one, such as a terminal's, it uses the parent.
+pub(super) fn home_under_v2(own: &Path) -> io::Result<&Path> {
+    let members = read(own, "cgroup.procs")?;
+    let is_root = !own.join("cgroup.type").exists();
+    let is_alone = members.trim() == process::id().to_string();
+    let folder = match own.parent() {
+        Some(parent) if own.ends_with(LEAF) => parent,
+        _ if is_root || is_alone || members.is_empty() => own,
+        // Containers must not escape a limit that was meant for them.
+        Some(parent) if number(own, "memory.max").is_none() && parent.join("cgroup.procs").exists() => parent,
+        _ => {
+            return Err(io::Error::other(format!("the agent shares {} with other processes", own.display())));
+        }
+    };
+    if !may_write(folder) {
+        return Err(denied(&folder.to_string_lossy()));
+    }
+    if folder == own && is_alone && !is_root {
+        create_folder(&own.join(LEAF))?;
+        write(&own.join(LEAF), "cgroup.procs", 0)?;
+    }
+    Ok(folder)
+}
+
+/// For whoever ends containers without their agent: under cgroup v1 a frozen process dies only once it thaws.
+pub fn thaw_container_of(pid: u32) {
+    let folder = Mounts::of(&pid.to_string()).folder("freezer", None);
+    let is_container = |folder: &PathBuf| {
+        folder.file_name().and_then(|name| name.to_str()?.parse::<ContainerId>().ok()).is_some()
+    };
+    folder.filter(is_container).map(|folder| write(&folder, "freezer.state", "THAWED"));
 }
 
 fn may_write(folder: &Path) -> bool {
@@ -158,7 +179,7 @@ fn denied(what: &str) -> io::Error {
     io::Error::other(format!("this user may not write to {what}"))
 }
 
-/// Does all that a launch does, short of starting a process.
+/// Does all that a launch does, so that the agent falls back now rather than fail every container.
 fn try_out(parent: &Group) -> io::Result<()> {
     let limits = Limits {
         memory_mb: 64,
@@ -169,8 +190,19 @@ fn try_out(parent: &Group) -> io::Result<()> {
         processes: 1,
     };
     let probe = parent.child("probe");
-    let result = probe.create(&limits).and_then(|()| probe.entrances()).and_then(|_| probe.freeze(false));
+    let result = probe.create(&limits).and_then(|()| try_entering(&probe)).and_then(|()| probe.freeze(false));
     probe.remove();
     probe.remove_parent();
     result
+}
+
+/// The right to move a process is checked only when one moves.
+fn try_entering(group: &Group) -> io::Result<()> {
+    for entrance in group.entrances()? {
+        let mut shell = process::Command::new("/bin/sh");
+        if !shell.args(["-c", "echo 0"]).stdout(entrance).stderr(process::Stdio::null()).status()?.success() {
+            return Err(io::Error::other("a process cannot join a new cgroup"));
+        }
+    }
+    Ok(())
 }

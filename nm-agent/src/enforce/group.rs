@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::v1::GroupV1;
-use super::v2::GroupV2;
+use super::v1::{self, GroupV1};
+use super::v2::{self, GroupV2};
 use super::{Limits, Sample};
 use crate::folders::entries;
 
@@ -74,6 +74,16 @@ impl Group {
             }
             Self::V2(group) => write(&group.0, "cgroup.freeze", u8::from(frozen)),
         }
+    }
+
+    /// Dying takes CPU time too, and on a busy node the lowest weight gets next to none.
+    pub(crate) fn hurry(&self) {
+        let _ = match self {
+            Self::V1(group) => {
+                group.cpu.as_ref().map_or(Ok(()), |cpu| write(cpu, "cpu.shares", v1::SHARES_PER_VCORE))
+            }
+            Self::V2(group) => write(&group.0, "cpu.weight", v2::WEIGHT_PER_VCORE),
+        };
     }
 
     /// The first step of a kill. The files are optional, and the caller goes on to signal each process.

@@ -15,6 +15,7 @@ use std::{fs, io};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+pub use self::discover::thaw_container_of;
 pub(crate) use self::discover::{Enforcement, Mode, available_memory_mb};
 pub(crate) use self::group::Group;
 pub(crate) use self::processes::Process;
@@ -87,6 +88,7 @@ impl Tree {
     /// Says whether there was any process. Without a cgroup one may fork meanwhile, so repeat it until none is.
     pub(crate) fn kill(&self) -> bool {
         self.group.iter().for_each(Group::stop_forks);
+        self.group.iter().for_each(Group::hurry);
         let pids = self.pids();
         pids.iter().for_each(|&pid| processes::kill_with_followers(pid));
         // Under cgroup v1 a frozen process dies only once it thaws.

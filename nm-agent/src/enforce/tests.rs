@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::discover::Mounts;
+use super::discover::{Mounts, home_under_v2};
 use super::v2::GroupV2;
 use super::*;
 
@@ -132,4 +132,26 @@ fn the_lowest_limit_above_the_agent_bounds_its_memory() {
     fill(&root.path().join("outer/own"), &[("memory.max", "max\n")]);
     let table = format!("30 24 0:26 / {} rw - cgroup2 cgroup2 rw\n", root.path().display());
     assert_eq!(Mounts { table, memberships: "0::/outer/own\n".to_owned() }.memory_limit(), Some(1 << 30));
+}
+
+#[test]
+fn under_version_2_containers_go_below_a_group_that_holds_no_process() {
+    let root = TempDir::new().unwrap();
+    let (own, pid) = (root.path().join("own"), format!("{}\n", std::process::id()));
+    let leaf = own.join("heddle-agent");
+    fill(root.path(), &[("cgroup.procs", "1\n2\n")]);
+    fill(&leaf, &[("cgroup.procs", "")]);
+    assert_eq!(home_under_v2(root.path()).unwrap(), root.path());
+    for (members, limit, home) in [
+        ("7\n8\n", "max\n", Some(root.path())),
+        ("7\n8\n", "4096\n", None),
+        ("", "4096\n", Some(&own)),
+        (&pid, "4096\n", Some(&own)),
+    ] {
+        assert_holds(&leaf, &[("cgroup.procs", "")]);
+        fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", members), ("memory.max", limit)]);
+        assert_eq!(home_under_v2(&own).ok(), home);
+    }
+    assert_holds(&leaf, &[("cgroup.procs", "0")]);
+    assert_eq!(home_under_v2(&leaf).unwrap(), own);
 }

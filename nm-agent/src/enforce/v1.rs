@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::group::{create_folder, number, quota_us, read, write};
 use super::{Limits, MIB, Sample, field, whole_mb};
 
-const SHARES_PER_VCORE: i64 = 1024;
+pub(super) const SHARES_PER_VCORE: i64 = 1024;
 const FEWEST_SHARES: i64 = 2;
 const MOST_SHARES: i64 = 262_144;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::group::{QUOTA_PERIOD_US, create_folder, number, quota_us, read, write, write_if_present};
 use super::{Limits, MIB, Sample, field, whole_mb};
 
-const WEIGHT_PER_VCORE: i64 = 100;
+pub(super) const WEIGHT_PER_VCORE: i64 = 100;
 const MOST_WEIGHT: i64 = 10_000;
 const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 

@@ -4,17 +4,35 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{getpid, set_child_subreaper, setsid};
+use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit, setsid};
 
 use crate::enforce::FIRST_VICTIM;
 
+/// Without a cgroup, endless forks stop here, which leaves the agent the threads that it needs to end them.
+static PROCESS_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nproc);
+    let of_machine =
+        fs::read_to_string("/proc/sys/kernel/pid_max").ok().and_then(|text| text.trim().parse().ok());
+    Rlimit { current: current.into_iter().chain(of_machine).min().map(|most| most - most / 10), maximum }
+});
+
 /// Leaves the agent's session, so that its terminal cannot end a container, and adopts all orphans below.
-#[expect(unsafe_code, reason = "containers must not get the descriptors that the agent itself inherited")]
+#[expect(
+    unsafe_code,
+    reason = "containers must not get the descriptors and ignored signals that the agent inherited"
+)]
 pub(super) fn become_keeper(name: &str) {
-    // SAFETY: the process has just started, so nothing in it owns a descriptor above the standard three.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+    // SAFETY: the process has just started, so it has no handlers for these signals, and nothing in it owns a
+    // descriptor above the standard three.
+    unsafe {
+        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGCHLD] {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+    }
     let _ = setsid();
     let _ = set_child_subreaper(Some(getpid()));
     let _ = fs::write("/proc/self/comm", name);
@@ -23,8 +41,10 @@ pub(super) fn become_keeper(name: &str) {
 /// The process is in its own session and its cgroups before its first instruction.
 #[expect(unsafe_code, reason = "nothing else runs between fork and exec")]
 pub(super) fn confine(command: &mut Command, entrances: Vec<File>, is_first_victim: bool) {
+    let process_limit = entrances.is_empty().then(|| *PROCESS_LIMIT);
     let enter = move || {
         setsid()?;
+        process_limit.map(|limit| setrlimit(Resource::Nproc, limit));
         for entrance in &entrances {
             rustix::io::write(entrance, b"0")?;
         }

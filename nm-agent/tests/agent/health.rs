@@ -45,7 +45,7 @@ async fn bad_disks_stop_new_work_and_keep_the_old() {
     ])
     .await;
     let old = rig.launch(shell(&format!("echo $$; {}", rig.gate("go")))).await;
-    rig.pids(old, 1).await;
+    rig.numbers(old, 1).await;
     let rename = |from, to| fs::rename(rig.path(from), rig.path(to)).unwrap();
     rename("one", "one.away");
     rename("two", "two.away");

@@ -85,7 +85,7 @@ async fn no_process_outlives_its_container() {
     const FAMILY: &str = "trap '' TERM; sleep 600 & echo $!; (setsid env -i sleep 600 & echo $!); echo $$";
     for rig in [Rig::start(&[]).await, Rig::start_unprivileged(&[]).await] {
         let stopped = rig.launch(shell(&format!("{FAMILY}; wait"))).await;
-        let pids = rig.pids(stopped, 3).await;
+        let pids = rig.numbers(stopped, 3).await;
         rig.status_when(stopped, |status| status.phase == ContainerPhase::Running).await;
         rig.stop(stopped).await;
         assert_ended(&rig.completion(stopped).await, -105, &["ApplicationMaster"]);
@@ -93,7 +93,7 @@ async fn no_process_outlives_its_container() {
 
         let finished = rig.run(shell(&format!("mkdir -p a/b; chmod 0 a/b a; {FAMILY}"))).await;
         assert_ended(&finished, 0, &[]);
-        assert!(!pids.into_iter().chain(rig.pids(finished.id, 3).await).any(is_alive));
+        assert!(!pids.into_iter().chain(rig.numbers(finished.id, 3).await).any(is_alive));
         let application = rig.path(&format!("local/apps/{APPLICATION}"));
         eventually("the work folders to go", || fs::read_dir(&application).unwrap().count() == 0).await;
     }
@@ -107,7 +107,7 @@ async fn signals_reach_the_container_and_a_stop_asks_first() {
     let [asked, killed, stopped] =
         [rig.launch(shell(script)).await, rig.launch(shell(script)).await, rig.launch(shell(script)).await];
     for id in [asked, killed, stopped] {
-        rig.pids(id, 1).await;
+        rig.numbers(id, 1).await;
     }
     rig.master().call(&SignalContainer { id: asked, signal: Signal::ThreadDump }).await.unwrap();
     eventually("the handler", || rig.output(asked).ends_with("quit\n")).await;

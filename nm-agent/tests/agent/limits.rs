@@ -87,7 +87,7 @@ async fn a_memory_kill_of_any_process_ends_the_container_and_shared_pages_count_
                 "a = touch(100); os.fork(); os.fork(); os.write(1, b'%d\\n' % os.getpid()); gate('go')",
             ))
             .await;
-        rig.pids(forks, 4).await;
+        rig.numbers(forks, 4).await;
         let beats = rig.leader().heard().interval_beats;
         eventually("more samples", || rig.leader().heard().interval_beats > beats + 6).await;
         rig.open("go");
@@ -101,7 +101,7 @@ async fn an_update_changes_what_the_kernel_enforces_and_keeps_the_process() {
     let rig = Rig::start(&[(strict, "true"), ("yarn.nodemanager.resource.cpu-vcores", "10")]).await;
     let mut claim = rig.grant(256, Opportunistic);
     let id = rig.launch_as(&claim, shell("echo $$; exec sleep 600")).await;
-    let pid = rig.pids(id, 1).await[0];
+    let pid = rig.numbers(id, 1).await[0];
     let (score, own_score) = (
         format!("/proc/{pid}/oom_score_adj").into(),
         fs::read_to_string("/proc/self/oom_score_adj").unwrap(),
@@ -199,7 +199,7 @@ async fn a_paused_container_stands_still_and_can_resume_or_be_stopped() {
             victims.push(rig.launch_as(&rig.grant(1024, Opportunistic), counter).await);
         }
         let [resumed, stopped] = victims[..] else { unreachable!() };
-        let pids = [rig.pids(resumed, 1).await[0], rig.pids(stopped, 1).await[0]];
+        let pids = [rig.numbers(resumed, 1).await[0], rig.numbers(stopped, 1).await[0]];
         let large = rig.launch_as(&rig.grant(4096, Guaranteed), shell(&rig.gate("go"))).await;
         rig.status_when(resumed, |status| {
             status.phase == Paused && status.diagnostics.contains("Paused to make room")

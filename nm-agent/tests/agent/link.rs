@@ -41,7 +41,7 @@ async fn the_agent_leaves_a_frozen_leader_and_kills_nothing_meanwhile() {
 async fn an_agent_that_is_asked_to_stop_ends_its_containers_and_says_goodbye() {
     let mut rig = Rig::start(&[]).await;
     let id = rig.launch(shell("echo $$; echo $PPID; sleep 600")).await;
-    let pids = rig.pids(id, 2).await;
+    let pids = rig.numbers(id, 2).await;
     assert!(rig.end_agent(Some(Signal::TERM)).await.success());
     assert_ended(&rig.completion(id).await, -100, &["shutting down"]);
     eventually("the goodbye", || rig.leader().heard().goodbyes == 1).await;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -66,20 +67,20 @@ fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
             let _ = write!(socket, "HTTP/1.1 {reply}");
         }
     });
-    let resource = move |path: &str| LocalResource {
-        url: ResourceUrl {
-            scheme: "http".to_owned(),
-            host: Some("127.0.0.1".to_owned()),
-            port: Some(port),
-            path: path.to_owned(),
-        },
+    (move |path: &str| on_loopback("http", port, path), requests)
+}
+
+fn on_loopback(scheme: &str, port: u16, path: &str) -> LocalResource {
+    let (scheme, host, path) = (scheme.to_owned(), Some("127.0.0.1".to_owned()), path.to_owned());
+    let url = ResourceUrl { scheme, host, port: Some(port), path };
+    LocalResource {
+        url,
         kind: Plain,
         visibility: Visibility::Application,
         size: 0,
         modified: 0,
         pattern: None,
-    };
-    (resource, requests)
+    }
 }
 
 fn cached(rig: &Rig) -> usize {
@@ -204,4 +205,30 @@ async fn ff_12_one_stalled_file_call_holds_up_nothing_else() {
     let impatient = Rig::start(&[("heddle.nm.localization.timeout-ms", "200")]).await;
     let left_alone = impatient.run(with(shell("true"), "data", served("/stalled"))).await;
     assert_ended(&left_alone, -1000, &["/stalled", "timed out"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_https_source_needs_a_certificate_that_the_node_trusts() {
+    const SERVER: &str = "import http.server as h, ssl\n\
+        server, tls = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)\n\
+        tls.load_cert_chain('certificate', 'key')\n\
+        server.socket = tls.wrap_socket(server.socket, server_side=True)\n\
+        print(server.server_port, flush=True)\n\
+        server.serve_forever()";
+    const NEW_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out certificate";
+    let mut trusting = Rig::prepare(&[("heddle.nm.localization.ca-file", "certificate")]).await;
+    let made =
+        Command::new("openssl").args(NEW_CERTIFICATE.split(' ')).current_dir(&trusting.folder).output();
+    assert!(made.unwrap().status.success());
+    fs::write(trusting.path("data"), "secret").unwrap();
+    trusting.start_agent().await;
+    let mut server =
+        shell(&format!("cd {} && exec python3 -c \"$SERVER\"", trusting.folder.path().display()));
+    server.environment.insert("SERVER".to_owned(), SERVER.to_owned());
+    let port = trusting.numbers(trusting.launch(server).await, 1).await[0];
+
+    let context = with(shell("grep secret data"), "data", on_loopback("https", port as u16, "/data"));
+    assert_ended(&trusting.run(context.clone()).await, 0, &[]);
+    assert_ended(&Rig::start(&[]).await.run(context).await, -1000, &["https://127.0.0.1", "certificate"]);
 }

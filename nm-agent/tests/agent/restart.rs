@@ -31,8 +31,8 @@ async fn a_killed_agent_finds_its_containers_and_their_exit_codes_again() {
         });
         rig.leader().heard().withholds_acknowledgements = true;
         let unacknowledged = rig.run(shell("exit 3")).await;
-        let (node, away) = (rig.hello().id, rig.pids(ends_away, 2).await);
-        let others = [rig.pids(ends_later, 2).await, rig.pids(stopped, 2).await].concat();
+        let (node, away) = (rig.hello().id, rig.numbers(ends_away, 2).await);
+        let others = [rig.numbers(ends_later, 2).await, rig.numbers(stopped, 2).await].concat();
 
         rig.end_agent(Some(Signal::KILL)).await;
         rig.open("away");
@@ -87,7 +87,7 @@ async fn an_agent_that_is_killed_in_mid_launch_runs_each_container_once() {
 async fn a_supervised_agent_leaves_its_containers_for_its_successor() {
     let mut rig = Rig::start(&[("yarn.nodemanager.recovery.supervised", "true")]).await;
     let id = rig.launch(shell(&format!("echo $$; {}; exit 6", rig.gate("go")))).await;
-    rig.pids(id, 1).await;
+    rig.numbers(id, 1).await;
     assert!(rig.end_agent(Some(Signal::TERM)).await.success());
     rig.start_agent().await;
     rig.open("go");
@@ -99,7 +99,7 @@ async fn a_supervised_agent_leaves_its_containers_for_its_successor() {
 async fn a_container_whose_keeper_is_killed_is_ended_and_reported_lost() {
     for rig in [Rig::start(&[]).await, Rig::start_unprivileged(&[]).await] {
         let id = rig.launch(shell("echo $PPID; echo $$; sleep 600 & echo $!; wait")).await;
-        let pids = rig.pids(id, 3).await;
+        let pids = rig.numbers(id, 3).await;
         rig.status_when(id, |status| status.phase == ContainerPhase::Running).await;
         kill_process(Pid::from_raw(pids[0]).unwrap(), Signal::KILL).unwrap();
         assert_ended(&rig.completion(id).await, 154, &["lost"]);

@@ -231,9 +231,9 @@ impl Rig {
         fs::read_to_string(self.path(&format!("logs/{}/{id}/stdout", id.application()))).unwrap_or_default()
     }
 
-    /// The process ids that a container has printed, one a line.
-    pub(crate) async fn pids(&self, id: ContainerId, count: usize) -> Vec<i32> {
-        eventually("the container's pids", || self.output(id).matches('\n').count() >= count).await;
+    /// The first numbers, such as process ids, that a container prints one a line.
+    pub(crate) async fn numbers(&self, id: ContainerId, count: usize) -> Vec<i32> {
+        eventually("the container's output", || self.output(id).matches('\n').count() >= count).await;
         self.output(id).lines().take(count).map(|line| line.parse().unwrap()).collect()
     }
 

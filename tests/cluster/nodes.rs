@@ -1,0 +1,137 @@
+//! Node agents under a real resource manager. Their other tests are in `nm-agent/tests`.
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use protocol::calls::{GetContainerStatuses, StartContainers, StopContainers};
+use protocol::records::{
+    ExitStatus, Grant, LaunchContext, LocalResource, LocalResourceKind, MEMORY_CEILING_VARIABLE, ResourceUrl,
+    Visibility,
+};
+
+use crate::harness::{
+    Cluster, Master, Sandbox, assert_contains, block_on, is_alive, kill, wait_for, wait_until,
+};
+
+fn start(master: &Master, grant: &Grant, launch: LaunchContext) {
+    let request = StartContainers { starts: vec![(grant.token.clone(), launch)] };
+    assert_eq!(block_on(master.node(&grant.container.node).call(&request)).unwrap().outcomes.failed, []);
+}
+
+fn command(text: &str) -> LaunchContext {
+    LaunchContext { commands: vec![text.to_owned()], ..LaunchContext::default() }
+}
+
+#[test]
+fn a_job_goes_on_through_the_death_of_its_agent_with_every_exit_code_right() {
+    let cluster = Cluster::builder().start();
+    let script = format!(
+        "i=$HEDDLE_TASK_INDEX; echo $$ >> {}$i; if [ $i -lt 2 ]; then {}; else {}; fi; exit $((i % 2 * (10 + i)))",
+        cluster.path("pid"),
+        cluster.gate("away"),
+        cluster.gate("back")
+    );
+    let job = cluster.spawn(&["run", "-n", "4", "--retries", "0", "--", "sh", "-c", &script]);
+    let pid_of = |task| cluster.read(&format!("pid{task}")).strip_suffix('\n')?.parse::<u32>().ok();
+    let pids = [0, 1, 2, 3].map(|task| wait_for("a task", || pid_of(task)));
+
+    kill(cluster.nodes()[0].pid);
+    cluster.write("away", "");
+    wait_until("two tasks to end", || !is_alive(pids[0]) && !is_alive(pids[1]));
+    cluster.up();
+    assert!(is_alive(pids[2]) && is_alive(pids[3]));
+    cluster.write("back", "");
+
+    let outcome = job.finish();
+    assert_contains(outcome.failed(), &["exit code 11", "exit code 13"]);
+    assert_eq!([0, 1, 2, 3].map(pid_of), pids.map(Some), "no task ran twice");
+}
+
+#[test]
+fn ff_12_a_stalled_file_server_holds_up_neither_other_containers_nor_heartbeats() {
+    let cluster = Cluster::builder().set("heddle.nm.localization.timeout-ms", 3000).start();
+    // The kernel accepts connections for it, and nothing ever answers.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let needing = |path: &str| {
+        let (host, port) = (Some("127.0.0.1".to_owned()), Some(server.local_addr().unwrap().port()));
+        let url = ResourceUrl { scheme: "http".to_owned(), host, port, path: path.to_owned() };
+        let (kind, visibility) = (LocalResourceKind::File, Visibility::Application);
+        let resource = LocalResource { url, kind, visibility, size: 0, modified: 0, pattern: None };
+        LaunchContext { resources: [("data".to_owned(), resource)].into(), ..command("true") }
+    };
+    let mut master = Master::register(&cluster, "default");
+    let [left_alone, stopped, free] = &master.obtain(3, 128)[..] else { panic!("too many grants") };
+    start(&master, left_alone, needing("/first.dat"));
+    start(&master, stopped, needing("/second.dat"));
+    block_on(master.node(&stopped.container.node).call(&StopContainers { ids: vec![stopped.container.id] }))
+        .unwrap();
+    master.launch(free, "true");
+
+    assert_eq!(master.completion_of(free.container.id).exit, ExitStatus::SUCCESS);
+    assert_eq!(master.completion_of(stopped.container.id).exit, ExitStatus::KILLED_BY_MASTER);
+    assert_contains(&master.completion_of(left_alone.container.id).diagnostics, &["/first.dat", "timed out"]);
+    assert_eq!(cluster.nodes()[0].status["state"], "RUNNING");
+}
+
+#[test]
+fn ff_14_a_task_is_killed_for_real_memory_and_not_for_address_space() {
+    for enforcement in ["auto", "watch"] {
+        let cluster = Cluster::builder().set("heddle.nm.enforcement", enforcement).start();
+        let run = |program| {
+            cluster.heddle(&["run", "--memory", "256m", "--retries", "0", "--", "python3", "-c", program])
+        };
+        run("import mmap, time; a = mmap.mmap(-1, 1126 << 20); b = b'x' * (88 << 20); time.sleep(0.5)")
+            .succeeded();
+        let killed = run("import time; a = b'x' * (400 << 20); time.sleep(600)");
+        assert_contains(killed.failed(), &["-104", "peak ", "limit 256 MiB", "--memory 512m"]);
+
+        let shown = cluster.heddle(&["node", "show", &cluster.nodes()[0].id]).stdout;
+        assert!(
+            shown.contains("watching the real memory")
+                || (enforcement == "auto" && shown.contains("cgroup v"))
+        );
+    }
+}
+
+#[test]
+fn an_unhealthy_node_loses_its_containers_and_comes_back_when_its_script_is_content() {
+    let files = Sandbox::default();
+    let script = files.write("check", format!("#!/bin/sh\ncat '{}' 2>/dev/null\n", files.path("verdict")));
+    fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
+    let cluster = Cluster::builder()
+        .set("yarn.nodemanager.health-checker.script.path", script)
+        .set("yarn.nodemanager.health-checker.interval-ms", 50)
+        .start();
+    let mut master = Master::register(&cluster, "default");
+    let grant = master.obtain(1, 128).remove(0);
+    let pid = master.launch_gated(&cluster, &grant, "never");
+
+    files.write("verdict", "ERROR the fan has stopped\n");
+    assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::ABORTED);
+    let shown = cluster.heddle(&["node", "show", &grant.container.node.to_string()]).stdout;
+    assert_contains(&shown, &["UNHEALTHY", "the fan has stopped"]);
+    wait_until("the container's process to end", || !is_alive(pid));
+    files.write("verdict", "");
+    cluster.heddle(&["run", "--", "true"]).succeeded();
+}
+
+#[test]
+fn down_ends_a_frozen_container_whose_agent_is_dead() {
+    let cluster = Cluster::builder().start();
+    let mut master = Master::register(&cluster, "default");
+    let grant = master.obtain(1, 128).remove(0);
+    let program = "import time; a = bytearray(1) * (300 << 20); time.sleep(600)";
+    let mut launch = command(&format!("echo $$ > '{}'; python3 -c '{program}'", cluster.path("pid")));
+    launch.environment.insert(MEMORY_CEILING_VARIABLE.to_owned(), "1024".to_owned());
+    start(&master, &grant, launch);
+    let (node, request) =
+        (master.node(&grant.container.node), GetContainerStatuses { ids: vec![grant.container.id] });
+    wait_until("the container to be held", || {
+        block_on(node.call(&request)).unwrap().succeeded[0].memory.is_some_and(|memory| memory.held_at_limit)
+    });
+
+    kill(cluster.nodes()[0].pid);
+    cluster.down();
+    assert!(!is_alive(cluster.read("pid").trim().parse().unwrap()));
+}
