@@ -118,7 +118,8 @@ fn fill(web: &ureq::Agent, resource: &LocalResource, folder: PathBuf, meter: &Me
     let mut entry = Entry { target: folder.join(name), folder, bytes: 0 };
     fs::create_dir(&entry.folder).with_context(|| format!("cannot create {}", entry.folder.display()))?;
     match url.scheme.to_ascii_lowercase().as_str() {
-        "file" => copy_local(resource, &entry.target, meter)?,
+        // Spark sends no scheme if its staging folder was given as a plain path.
+        "file" | "" => copy_local(resource, &entry.target, meter)?,
         "http" | "https" => {
             let response = web.get(spelt(url)).call().map_err(|error| anyhow!("{error}"))?;
             meter.copy(response.into_body().into_reader(), &entry.target, &mut 0)?;
@@ -178,6 +179,7 @@ fn copy_tree(source: &Path, target: &Path, meter: &Meter, total: &mut u64, depth
 
 pub(super) fn spelt(ResourceUrl { scheme, host, port, path }: &ResourceUrl) -> String {
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let scheme = if scheme.is_empty() { "file" } else { scheme };
     let mut text = format!("{scheme}://{}{port}", host.as_deref().unwrap_or_default());
     if !scheme.to_ascii_lowercase().starts_with("http") {
         return text + path;
