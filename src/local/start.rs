@@ -73,11 +73,12 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
         }
         Err(error) => {
             stop::children(launch.children);
+            let message = files.trace_back(folder, &format!("{error:#}"));
             changes.undo();
             if earlier.is_none() {
                 folder.contents().iter().for_each(|part| _ = std::fs::remove_dir_all(part));
             }
-            Err(error)
+            bail!(message)
         }
     }
 }

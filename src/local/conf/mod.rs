@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 pub(super) use changes::Changes;
 use protocol::config::{
-    Configuration, MAX_FILE_BYTES, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
+    ConfigError, Configuration, MAX_FILE_BYTES, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE,
+    ineffective_keys,
 };
 
 use super::folder::{Folder, Plan};
@@ -175,6 +176,29 @@ impl Files {
             }
         }
         Ok(changed)
+    }
+
+    /// Daemons name places in the saved copies, which a failed start takes back. This gives the message with
+    /// the places where the user wrote those values.
+    pub(super) fn trace_back(&self, folder: &Folder, message: &str) -> String {
+        let place = |origin| ConfigError::new(origin, "").to_string();
+        let conf = PathBuf::from(folder.conf());
+        let mut places = Vec::new();
+        for (name, saved) in Self::read(&conf).unwrap_or_default().layers {
+            let Some(Layer { keys, .. }) = self.layers.get(name) else { continue };
+            places
+                .extend(keys.iter().map(|(key, _)| (place(saved.keys.origin(key)), place(keys.origin(key)))));
+        }
+        // One pass, since a file that was edited in place is on both sides.
+        let trace = |line: &str| {
+            let found = places.iter().find(|(copy, _)| !copy.is_empty() && line.contains(copy));
+            found.map_or_else(|| line.to_owned(), |(copy, source)| line.replacen(copy, source, 1))
+        };
+        let mut message = message.lines().map(trace).collect::<Vec<_>>().join("\n");
+        for (name, source) in &self.others {
+            message = message.replace(&*conf.join(name).to_string_lossy(), &source.to_string_lossy());
+        }
+        message
     }
 }
 
