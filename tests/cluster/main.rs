@@ -2,6 +2,12 @@
 
 pub mod harness;
 
+mod bad_input;
+mod commands;
+mod conformance;
+mod field_faults;
 mod nodes;
 mod queues;
+mod recovery;
+mod sharing;
 mod usage;
