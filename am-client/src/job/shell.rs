@@ -165,14 +165,15 @@ impl Shell {
 /// Hands the node a container's new version until it holds it. A refusal alone proves nothing: the RM
 /// may have been first, or the node may not have reported the change before this one yet.
 async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
-    let deadline = Instant::now() + APPLY_PATIENCE;
+    let (deadline, mut pause) = (Instant::now() + APPLY_PATIENCE, Duration::from_millis(2));
     loop {
         let refusal = nodes.update(container).await.err();
         let status = nodes.status(container).await.map_err(|error| error.to_string())?;
         if status.phase == ContainerPhase::Done {
             return Err("the task has ended".to_owned());
         }
-        if status.size == *container.size() && status.execution == container.execution() {
+        let is_enforced = status.memory.is_some() || status.phase != ContainerPhase::Running;
+        if is_enforced && status.size == *container.size() && status.execution == container.execution() {
             return match status.memory {
                 Some(memory) if memory.limit_mb > status.size.memory_mb => Err(format!(
                     "it uses {} MiB, so its node keeps the limit at {} MiB for now",
@@ -185,7 +186,8 @@ async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
             let why = refusal.map_or(status.diagnostics, |error| error.to_string());
             return Err(format!("its node has not made the change: {why}"));
         }
-        sleep(TICK).await;
+        sleep(pause).await;
+        pause = TICK.min(pause * 2);
     }
 }
 

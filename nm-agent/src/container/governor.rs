@@ -44,12 +44,17 @@ impl Governor {
         limit_mb: Option<i64>,
     ) -> Self {
         let memory = MemoryUse { limit_mb: limit_mb.unwrap_or(i64::MAX), ..MemoryUse::default() };
-        let gauge = Gauge { memory, cores: 0.0 };
+        let gauge = Gauge { memory, ..Gauge::default() };
         Self { settings, ceiling_mb, has_cgroup, gauge, cpu_mark: None, oversized_since: None }
     }
 
     pub(super) fn gauge(&self) -> Gauge {
         self.gauge
+    }
+
+    /// The kernel has taken the limits for this wish.
+    pub(super) fn enforced(&mut self, wish: &Wish) {
+        self.gauge.version = wish.version;
     }
 
     fn is_elastic(&self, wish: &Wish) -> bool {

@@ -31,6 +31,7 @@ const WAITING_SIGNALS: usize = 8;
 /// What the node wants of a container now.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Wish {
+    version: i32,
     memory_mb: i64,
     vcores: i64,
     execution: ExecutionType,
@@ -42,6 +43,7 @@ impl Wish {
     fn of(live: &Live) -> Self {
         let container = &live.claim.container;
         Self {
+            version: container.version,
             memory_mb: container.size.memory_mb,
             vcores: container.size.vcores,
             execution: container.execution,
@@ -220,6 +222,9 @@ impl Attendant {
                 Ok(()) => self.limits = Some(limits),
                 Err(error) => tracing::debug!("will try again to change the limits of {}: {error}", self.id),
             }
+        }
+        if self.limits == Some(limits) {
+            self.governor.enforced(wish);
         }
         let frozen = self.governor.is_frozen(wish);
         if self.is_frozen != Some(frozen) {

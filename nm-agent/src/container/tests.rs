@@ -12,7 +12,14 @@ const SETTINGS: ContainerSettings = ContainerSettings {
 };
 
 fn sized(memory_mb: i64) -> Wish {
-    Wish { memory_mb, vcores: 1, execution: ExecutionType::Guaranteed, is_paused: false, must_stop: false }
+    Wish {
+        version: 0,
+        memory_mb,
+        vcores: 1,
+        execution: ExecutionType::Guaranteed,
+        is_paused: false,
+        must_stop: false,
+    }
 }
 
 fn using(memory_mb: i64) -> Sample {

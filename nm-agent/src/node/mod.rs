@@ -67,6 +67,8 @@ pub(crate) enum Effect {
 pub(crate) struct Gauge {
     pub(crate) memory: MemoryUse,
     pub(crate) cores: f32,
+    /// The version of the container whose limits were in force.
+    pub(crate) version: i32,
 }
 
 pub(crate) struct Node {

@@ -48,16 +48,18 @@ impl Node {
     }
 
     fn live_status(&self, live: &Live) -> ContainerStatus {
-        let Container { id, ref size, execution, .. } = live.claim.container;
+        let Container { id, ref size, execution, version, .. } = live.claim.container;
         let unmeasured = MemoryUse { limit_mb: size.memory_mb, ..MemoryUse::default() };
-        let measured = self.gauges.get(&id).map(|gauge| gauge.memory);
-        let memory = measured.or(live.launch.is_none().then_some(unmeasured));
+        let gauge = self.gauges.get(&id);
+        let memory = gauge.map(|gauge| gauge.memory).or(live.launch.is_none().then_some(unmeasured));
         let (phase, diagnostics) = match (&live.stop, live.stage, memory) {
             (Some(ending), ..) => (ContainerPhase::Completing, ending.diagnostics.to_string()),
             (None, Stage::Paused, _) => (ContainerPhase::Paused, PAUSED.to_owned()),
             (None, _, None) => (ContainerPhase::Scheduled, String::new()),
             (None, _, Some(memory)) => (ContainerPhase::Running, memory_note(memory, size.memory_mb)),
         };
+        // Figures from before an update would pass for its outcome.
+        let memory = memory.filter(|_| gauge.map_or(0, |gauge| gauge.version) == version);
         let (exit, size) = (ExitStatus::INVALID, size.clone());
         ContainerStatus { id, phase, exit, diagnostics, size, execution, memory }
     }
