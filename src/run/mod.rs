@@ -8,12 +8,14 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use am_client::job::Spec;
+use am_client::job::{MASTER_SIZE, Spec};
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use arguments::Arguments;
 use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
 use protocol::daemon::stop_requested;
 use protocol::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources};
+use scheduler::Wait;
+use serde::Deserialize;
 
 use self::status::Status;
 use crate::cluster::{Cluster, Unavailable};
@@ -103,12 +105,27 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<App
     let (mut status, began) = (Status::new(spec.tasks), Instant::now());
     let shows_progress =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let mut has_run_nothing = true;
     while let Some(report) = relay.next_report().await? {
         if report.state.has_ended() {
             relay.finish().await?;
             return Ok(report);
         }
-        for reason in status.new_reasons(report.progress, &report.diagnostics, began.elapsed()) {
+        let reasons = status.new_reasons(report.progress, &report.diagnostics, began.elapsed());
+        // Once tasks have run, the nodes that they need were there, and may well come back.
+        has_run_nothing &= report.progress == 0.0 && report.usage.used_containers <= 1;
+        if !reasons.is_empty()
+            && has_run_nothing
+            && let Some(obstacle) = lasting_obstacle(cluster, id).await
+        {
+            kill(cluster, id, &obstacle.to_string()).await?;
+            relay.finish().await?;
+            let master = exactly(&MASTER_SIZE);
+            bail!(
+                "{id} cannot run, and was killed.\n{obstacle}\nBeside its tasks, a job needs {master} for its AM."
+            );
+        }
+        for reason in reasons {
             relay.note(reason).await;
         }
         if shows_progress {
@@ -121,6 +138,16 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<App
     Err(output::Closed.into())
 }
 
+/// A limit that no amount of waiting gets past.
+async fn lasting_obstacle(cluster: &Cluster, id: ApplicationId) -> Option<Wait> {
+    #[derive(Deserialize)]
+    struct Explanation {
+        waits: Vec<Wait>,
+    }
+    let Explanation { waits } = cluster.get(&format!("/api/v1/apps/{id}/why")).await.ok()?;
+    waits.into_iter().find(|wait| wait.limit.is_lasting())
+}
+
 async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> {
     let killing = crate::app::kill(cluster, id, Some(reason.to_owned())).await;
     killing.map(drop).with_context(|| format!("the job may still run; end it with `heddle app kill {id}`"))
@@ -131,8 +158,8 @@ fn conclude(report: &ApplicationReport) -> Result<ExitCode> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
     match (state, final_status) {
         (_, FinalStatus::Succeeded) => output::note(diagnostics.trim_end()),
-        (ApplicationState::Killed, _) => bail!("{id} was killed: {}", diagnostics.trim()),
-        _ => bail!("{id} failed: {}", diagnostics.trim()),
+        (ApplicationState::Killed, _) => bail!("{id} was killed.\n{}", diagnostics.trim()),
+        _ => bail!("{id} failed.\n{}", diagnostics.trim()),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -19,7 +19,7 @@ mod summary;
 
 use std::process::ExitCode;
 
-pub use spec::{APPLICATION_KIND, MAX_TASKS, Spec};
+pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
 
 /// Runs the AM in the container that a node has started for it.
 pub fn main() -> ExitCode {

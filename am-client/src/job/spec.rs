@@ -12,6 +12,8 @@ use crate::{Application, Error, Launch, Result};
 /// The application type of every job.
 pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
 
+pub const MASTER_SIZE: Resources = Resources::new(128, 1);
+
 /// What the AM's small container is sure to hold.
 pub const MAX_TASKS: u32 = 1_000_000;
 
@@ -65,6 +67,7 @@ impl Spec {
         let mut master = Launch::exact(["/bin/sh", "-c", MASTER_SCRIPT]);
         master.0.tokens = credentials.to_bytes();
         let application = Application::new(name, master)
+            .master_size(MASTER_SIZE)
             .kind(APPLICATION_KIND)
             .max_attempts(MASTER_ATTEMPTS, Some(MASTER_FAILURE_WINDOW))
             .keep_containers();

@@ -66,10 +66,12 @@ impl Run {
         appetite.recent_mb = appetite.recent_mb.max(memory.present_mb);
         if memory.held_at_limit && size < ceiling_mb {
             appetite.held_since.get_or_insert(now);
+            // It may have passed its size before the node held it, and goes on only with more than it has.
+            let least = memory.present_mb.saturating_add(1);
             return match asked {
-                None => growth(size.saturating_mul(2)),
+                None => growth(size.saturating_mul(2).max(least)),
                 Some(asked) if now >= appetite.last_ask + STARVED_AFTER => {
-                    growth(size.midpoint(asked)).filter(|less| *less < asked)
+                    growth(size.midpoint(asked).max(least)).filter(|less| *less < asked)
                 }
                 Some(_) => None,
             };
@@ -135,7 +137,7 @@ impl Job {
 
     fn evict(&mut self, id: ContainerId) {
         if let Some(run) = self.runs.get_mut(&id) {
-            let more = run.container.size().memory_mb.saturating_add(self.step_mb);
+            let more = round_up(run.container.size().memory_mb.max(run.appetite.recent_mb) + 1, self.step_mb);
             run.restart_mb = more.min(self.spec.max_memory_mb);
         }
         self.give_up(id, GiveUp::NoRoomToGrow);
