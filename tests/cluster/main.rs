@@ -6,6 +6,8 @@ mod bad_input;
 mod commands;
 mod conformance;
 mod field_faults;
+mod jobs;
+mod library;
 mod nodes;
 mod queues;
 mod recovery;

@@ -1,0 +1,41 @@
+//! `heddle run`, `heddle task` and `heddle app logs`.
+
+mod changes;
+mod kernel;
+mod output;
+mod placement;
+mod recovery;
+mod temporary;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, wait_for};
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+/// The id of the application that was submitted last.
+#[track_caller]
+fn newest(cluster: &Cluster) -> String {
+    wait_for("an application", || {
+        Some(cluster.json(&["app", "list"]).as_array()?.last()?["id"].as_str()?.to_owned())
+    })
+}
+
+/// Waits until `heddle task list` shows a task of which `holds` is true.
+#[track_caller]
+fn task_when(cluster: &Cluster, id: &str, task: usize, holds: impl Fn(&Value) -> bool) -> Value {
+    wait_for("a task's state", || {
+        let outcome = cluster.heddle(&["task", "list", id, "--json"]);
+        (outcome.code == 0).then(|| outcome.json()[task].clone()).filter(&holds)
+    })
+}
+
+/// Waits for a file of the sandbox into which a task writes its process id.
+#[track_caller]
+fn pid_in(cluster: &Cluster, file: &str) -> u32 {
+    wait_for("a process id", || cluster.read(file).strip_suffix('\n')?.parse().ok())
+}
