@@ -11,5 +11,6 @@ mod library;
 mod nodes;
 mod queues;
 mod recovery;
+mod reservations;
 mod sharing;
 mod usage;

@@ -162,7 +162,7 @@ impl Scheduler {
         if !self.ledger.calendar.is_empty() {
             let next_change =
                 Duration::from_millis(until.saturating_sub(self.now.wall).try_into().unwrap_or(0));
-            self.alarm_in(next_change.min(RECHECK), Alarm::Plans);
+            self.alarm_in(next_change.clamp(Duration::from_millis(1), RECHECK), Alarm::Plans);
             self.patience.deadlines.values().for_each(|deadline| self.alarms.set_by(Alarm::Plans, *deadline));
         }
     }

@@ -29,7 +29,13 @@ impl Master {
     #[track_caller]
     pub fn register(cluster: &Cluster, queue: &str) -> Self {
         let id = cluster.call(&GetNewApplication {}).id;
-        let submission = Submission { unmanaged: true, queue: queue.to_owned(), ..Submission::new(id) };
+        Self::submit(cluster, Submission { unmanaged: true, queue: queue.to_owned(), ..Submission::new(id) })
+    }
+
+    /// The same for any submission with an unmanaged master.
+    #[track_caller]
+    pub fn submit(cluster: &Cluster, submission: Submission) -> Self {
+        let id = submission.id;
         cluster.call(&SubmitApplication { submission });
         let token =
             wait_for("the master's token", || cluster.call(&GetApplicationReport { id }).master_token);

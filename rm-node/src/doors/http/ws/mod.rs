@@ -10,6 +10,7 @@ mod labels;
 mod nodes;
 mod queue_conf;
 mod queues;
+mod reservations;
 mod submit;
 
 use actix_web::HttpRequest;
@@ -45,6 +46,11 @@ pub(super) fn routes(config: &mut ServiceConfig) {
                 resource("/apps/{id}/appattempts/{attempt}/containers/{container}").get(attempts::container),
             )
             .service(resource("/containers/{id}/signal/{command}").post(control::signal))
+            .service(resource("/reservation/new-reservation").post(reservations::new_id))
+            .service(resource("/reservation/submit").post(reservations::submit))
+            .service(resource("/reservation/update").post(reservations::update))
+            .service(resource("/reservation/delete").post(reservations::delete))
+            .service(resource("/reservation/list").get(reservations::list))
             .service(resource("/nodes").get(nodes::list))
             .service(resource("/nodes/{id}").get(nodes::show))
             .service(resource("/nodes/{id}/get-labels").get(labels::of_node))
