@@ -4,7 +4,7 @@ use actix_web::http::StatusCode;
 use actix_web::web::Path;
 use actix_web::{HttpRequest, HttpResponse, Responder};
 use protocol::calls::{
-    GetApplicationReport, KillApplication, MoveApplication, SignalContainer, UpdatePriority,
+    GetApplicationReport, KillApplication, MoveApplication, SignalContainer, UpdateLifetime, UpdatePriority,
 };
 use protocol::config::shown;
 use protocol::date;
@@ -87,6 +87,14 @@ pub(super) async fn timeouts(visitor: Visitor, id: Path<String>) -> Reply {
 pub(super) async fn timeout(visitor: Visitor, path: Path<(String, String)>) -> Reply {
     check_timeout_type(&path.1)?;
     Ok(Document::wrapped("timeout", lifetime(report(&visitor, &path.0).await?.lifetime)))
+}
+
+pub(super) async fn set_timeout(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+    let (id, body) = (application_id(&id)?, body.root("timeout"));
+    check_timeout_type(&body.get("type")?.need::<String>()?)?;
+    let expires = date::parse_deadline(&body.get("expiryTime")?.need::<String>()?)?;
+    visitor.call(UpdateLifetime { id, expires }).await?;
+    Ok(Document::wrapped("timeout", lifetime(visitor.call(GetApplicationReport { id }).await?.lifetime)))
 }
 
 fn check_timeout_type(given: &str) -> Result<(), Failure> {

@@ -2,10 +2,10 @@
 
 use actix_web::web::Path;
 use actix_web::{HttpRequest, HttpResponse};
-use protocol::calls::GetNodes;
+use protocol::calls::{GetNodes, NodeSize, ResizeNodes};
 use protocol::config::shown;
 use protocol::records::{NodeId, NodeReport, Resources};
-use rest::{Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
+use rest::{Body, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
 use crate::doors::http::visitor::Visitor;
 use crate::service::ShowNode;
@@ -23,6 +23,17 @@ pub(super) async fn list(
 
 pub(super) async fn show(visitor: Visitor, id: Path<String>) -> Reply {
     Ok(Document::wrapped("node", describe(&find(&visitor, &id).await?)))
+}
+
+pub(super) async fn resize(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+    let body = body.root("resourceOption");
+    // Hadoop takes an amount that is left out as 0, which would empty the node.
+    let given = body.get("resource")?;
+    let _: [i64; 2] = [given.get("memory")?.need()?, given.get("vCores")?.need()?];
+    let overcommit_ms = body.get("overCommitTimeout")?.parse::<i32>()?.and_then(|ms| ms.try_into().ok());
+    let size = NodeSize { capacity: given.resources()?, overcommit_ms };
+    visitor.call(ResizeNodes { nodes: [(find(&visitor, &id).await?.id, size)].into() }).await?;
+    Ok(Document::wrapped("resourceInfo", Value::from(&find(&visitor, &id).await?.capacity)))
 }
 
 async fn find(visitor: &Visitor, id: &str) -> Result<NodeReport, Failure> {
