@@ -24,13 +24,14 @@ install_system_package() {
   fi
 }
 
-# install_python_package NAME VERSION, into .tools/NAME-VERSION. An interrupted install leaves no such folder.
+# install_python_package NAME VERSION [DEPENDENCY==VERSION...], into .tools/NAME-VERSION.
+# An interrupted install leaves no such folder.
 install_python_package() {
   local target=$tools/$1-$2
   [ ! -d "$target" ] || return 0
   python3 -m pip --version >/dev/null 2>&1 || install_system_package python3-pip python3-pip ||
     die "cannot install pip; install Python 3.9 or later, with pip"
   rm -rf "$target.new"
-  python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$target.new" "$1==$2"
+  python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$target.new" "$1==$2" "${@:3}"
   mv "$target.new" "$target"
 }

@@ -27,3 +27,8 @@ fn group_queues() {
 fn group_updates() {
     assert_passes("updates");
 }
+
+#[test]
+fn group_rest() {
+    assert_passes("rest");
+}

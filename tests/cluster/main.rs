@@ -12,5 +12,6 @@ mod nodes;
 mod queues;
 mod recovery;
 mod reservations;
+mod rest;
 mod sharing;
 mod usage;
