@@ -14,4 +14,5 @@ mod recovery;
 mod reservations;
 mod rest;
 mod sharing;
+mod spark;
 mod usage;

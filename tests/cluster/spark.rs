@@ -1,0 +1,135 @@
+//! Unmodified Spark, given only `heddle env` and ordinary options.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, HEDDLE, Java, Outcome, Running, assert_contains, files_under, wait_within};
+
+const JOB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/spark/count_digits.py");
+const RESULT: &str = "counted 488890 digits";
+const EXECUTORS: usize = 2;
+/// Short-lived JVMs start sooner without the optimising compiler.
+const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+
+struct Spark {
+    cluster: Cluster,
+    java: Java,
+}
+
+impl Spark {
+    fn start() -> Self {
+        let java = Java::take_turn();
+        Self { cluster: java.cluster().managers(3).nodes(2).start(), java }
+    }
+
+    /// Without it, Spark packs its jars and the nodes unpack them.
+    fn installed_jars(&self) -> String {
+        format!("spark.yarn.jars=local:{}/*", self.java.jars().display())
+    }
+
+    fn submit(&self, mode: &str, settings: &[String], arguments: &[&str]) -> Running {
+        let cluster = &self.cluster;
+        fs::create_dir(cluster.path("events")).unwrap();
+        let usual = [
+            format!("spark.executor.instances={EXECUTORS}"),
+            "spark.scheduler.minRegisteredResourcesRatio=1".to_owned(),
+            format!("spark.yarn.stagingDir={}", cluster.path("staging")),
+            "spark.eventLog.enabled=true".to_owned(),
+            "spark.eventLog.compress=false".to_owned(),
+            "spark.eventLog.rolling.enabled=false".to_owned(),
+            format!("spark.eventLog.dir={}", cluster.path("events")),
+            format!("spark.local.dir={}", cluster.path("tmp")),
+            format!("spark.driver.extraJavaOptions={QUICK_JVM}"),
+            format!("spark.executor.extraJavaOptions={QUICK_JVM}"),
+            format!("spark.yarn.am.extraJavaOptions={QUICK_JVM}"),
+        ];
+        let mut command = cluster.program("sh");
+        command.env_remove("YARN_CONF_DIR").env("SPARK_HOME", &self.java.spark_home);
+        command.args(["-c", r#"eval "$("$0" env --dir "$1")" && shift && exec "$@""#, HEDDLE, &cluster.dir]);
+        command.arg(self.java.spark_home.join("bin/spark-submit"));
+        command.args(["--master", "yarn", "--deploy-mode", mode]);
+        command.args(usual.iter().chain(settings).flat_map(|setting| ["--conf", setting]));
+        Running::start(command.arg(JOB).args(arguments))
+    }
+
+    fn application(&self) -> Value {
+        let list = self.cluster.json(&["app", "list"]);
+        assert_eq!(list.as_array().unwrap().len(), 1, "{list}");
+        self.cluster.application(list[0]["id"].as_str().unwrap())
+    }
+
+    /// The job gave the right result on its first attempt, with the executors that it began with.
+    fn assert_clean_run(&self, mode: &str, outcome: &Outcome) {
+        let printed = outcome.succeeded();
+        let id = self.application()["id"].as_str().unwrap().to_owned();
+        self.cluster.heddle(&["app", "wait", &id]).succeeded();
+        let application = self.application();
+        assert_eq!((&application["type"], &application["attempt"]), (&"SPARK".into(), &1.into()));
+        match mode {
+            "client" => assert_contains(printed, &[RESULT]),
+            _ => assert_contains(self.cluster.heddle(&["app", "logs", &id]).succeeded(), &[RESULT]),
+        }
+        let [log] = &files_under(self.cluster.path("events").as_ref())
+            .into_iter()
+            .filter(|path| path.extension().is_none_or(|extension| extension != "crc"))
+            .collect::<Vec<_>>()[..]
+        else {
+            panic!("there should be one event log");
+        };
+        let events = fs::read_to_string(log).unwrap();
+        let count = |event| events.matches(&format!(r#""Event":"SparkListener{event}""#)).count();
+        assert_eq!((count("ExecutorAdded"), count("ExecutorRemoved"), count("TaskEnd")), (EXECUTORS, 0, 8));
+    }
+
+    fn runs_through_a_failover(&self, mode: &str) {
+        let meeting = self.cluster.path("meeting");
+        fs::create_dir(&meeting).unwrap();
+        let job = self.submit(mode, &[self.installed_jars()], &[&meeting]);
+        wait_within(Java::PATIENCE, "a task in the second stage", || {
+            assert!(!job.has_ended(), "spark-submit ended early");
+            files_under(meeting.as_ref()).pop()
+        });
+        let containers = || {
+            let list = self.application()["containers"].as_array().unwrap().clone();
+            list.iter().map(|container| container["id"].clone()).collect::<Vec<_>>()
+        };
+        let before = containers();
+        assert_eq!(before.len(), EXECUTORS + 1);
+
+        let killed = self.cluster.kill_leader();
+        assert_ne!(self.cluster.leader().id, killed.id);
+        // Each heartbeat of Spark's master is logged, and nothing else happens now.
+        let applied = || self.cluster.leader().status["applied_index"].as_u64().unwrap();
+        let after_election = applied();
+        wait_within(Java::PATIENCE, "Spark's heartbeats", || (applied() > after_election + 1).then_some(()));
+        assert_eq!(containers(), before);
+
+        self.cluster.write("meeting/resume", "");
+        self.assert_clean_run(mode, &job.finish_within(Java::PATIENCE));
+    }
+}
+
+#[test]
+fn runs_in_client_mode_with_its_jars_in_an_archive() {
+    let spark = Spark::start();
+    let outcome = spark.submit("client", &[], &[]).finish_within(Java::PATIENCE);
+    spark.assert_clean_run("client", &outcome);
+}
+
+#[test]
+fn runs_in_cluster_mode() {
+    let spark = Spark::start();
+    let outcome = spark.submit("cluster", &[spark.installed_jars()], &[]).finish_within(Java::PATIENCE);
+    spark.assert_clean_run("cluster", &outcome);
+}
+
+#[test]
+fn outlasts_the_leader_in_client_mode() {
+    Spark::start().runs_through_a_failover("client");
+}
+
+#[test]
+fn outlasts_the_leader_in_cluster_mode() {
+    Spark::start().runs_through_a_failover("cluster");
+}
