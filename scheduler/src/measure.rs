@@ -1,5 +1,7 @@
 //! Comparing and rounding resources, as the configured calculator does.
 
+use std::collections::BTreeSet;
+
 use protocol::records::Resources;
 
 use crate::queues::{Calculator, Settings};
@@ -126,6 +128,10 @@ pub(crate) enum Sign {
 }
 
 impl Sign {
+    pub(crate) fn of(is_in: bool) -> Self {
+        if is_in { Self::Plus } else { Self::Minus }
+    }
+
     pub(crate) fn add(self, tally: &mut Resources, amount: &Resources) {
         match self {
             Self::Plus => *tally += amount,
@@ -137,7 +143,7 @@ impl Sign {
         *tally = tally.saturating_add_signed(if self == Self::Plus { 1 } else { -1 });
     }
 
-    pub(crate) fn list<T: Ord>(self, set: &mut std::collections::BTreeSet<T>, member: T) {
+    pub(crate) fn list<T: Ord>(self, set: &mut BTreeSet<T>, member: T) {
         match self {
             Self::Plus => set.insert(member),
             Self::Minus => set.remove(&member),

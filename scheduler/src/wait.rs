@@ -64,6 +64,8 @@ pub enum Limit {
     ExceedsUserLimit,
     /// No node can queue another opportunistic container.
     NodeQueuesFull,
+    /// The nodes that have the room take no new work.
+    NodesNotAccepting,
 }
 
 impl Limit {
@@ -130,6 +132,9 @@ impl Wait {
             Limit::ExceedsNodes => format!("the nodes of {nodes} are too small or too few, even when idle"),
             Limit::ExceedsQueue => format!("it is over the maximum capacity of queue {queue} in {nodes}"),
             Limit::ExceedsUserLimit => format!("it is more than one user may have of queue {queue}"),
+            Limit::NodesNotAccepting => {
+                format!("the nodes that have the room in {nodes} are silent, draining or short of disk space")
+            }
             Limit::NodeQueuesFull => format!("no node in {nodes} can queue another opportunistic container"),
         }
     }

@@ -64,6 +64,15 @@ pub(crate) struct Demand {
     pub hold: Option<Hold>,
 }
 
+/// A turn looks no further, so that a long table of asks that cannot be met slows nobody down.
+pub(crate) const REQUESTS_TRIED: usize = 1000;
+
+impl Demand {
+    pub(crate) fn first_requests(&self) -> impl Iterator<Item = (&AskKey, &Duration)> {
+        self.requests.iter().take(REQUESTS_TRIED)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Standing {
     #[default]

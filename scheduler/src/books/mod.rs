@@ -10,7 +10,7 @@ mod room;
 
 pub(crate) use account::{Account, Member, Stall};
 pub(crate) use alarms::{Alarm, Alarms};
-pub(crate) use app::{App, Hold, HoldKind, Roster, Sleep, Slots, Standing, Watch};
+pub(crate) use app::{App, Hold, HoldKind, REQUESTS_TRIED, Roster, Sleep, Slots, Standing, Watch};
 pub(crate) use line::{AppRank, Score};
 pub(crate) use node::{Node, NodeHold};
 pub(crate) use partition::Partition;

@@ -85,6 +85,10 @@ impl Node {
         }
     }
 
+    pub(crate) fn is_withheld(&self) -> bool {
+        !self.is_accepting || self.hold.is_some() || !self.promised.is_zero()
+    }
+
     /// The room that is held for an ask that preempts.
     pub(crate) fn preempted(&self) -> Option<&Resources> {
         self.hold.as_ref().filter(|hold| hold.kind == HoldKind::Preemption).map(|hold| &hold.amount)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use protocol::records::{ApplicationId, Resources};
+use protocol::records::{ApplicationId, NodeId, Resources};
 
 use super::node::Load;
 use super::room::RoomIndex;
@@ -25,6 +25,8 @@ pub(crate) struct Partition {
     pub nodes: RoomIndex,
     pub racks: BTreeMap<String, RoomIndex>,
     pub loads: BTreeSet<Load>,
+    /// The nodes whose free room is not for just any ask.
+    pub withheld: BTreeSet<NodeId>,
     /// What is held for gangs and for asks that preempt, which no gang can take.
     pub firmly_held: Resources,
 
@@ -49,6 +51,7 @@ impl Partition {
             nodes: RoomIndex::default(),
             racks: BTreeMap::new(),
             loads: BTreeSet::new(),
+            withheld: BTreeSet::new(),
             firmly_held: Resources::ZERO,
             wanting: BTreeSet::new(),
             ahead: BTreeSet::new(),
@@ -195,6 +198,7 @@ impl Partition {
                 self.racks.remove(&node.spec.rack);
             }
         }
+        self.withheld.remove(&node.id);
         self.measure.total -= &node.spec.capacity;
         self.free -= &node.free();
         self.is_stale = true;
@@ -208,8 +212,12 @@ impl Partition {
         let (old_spare, old_load, old_free) =
             (self.usable(node.spare()), node.load(), node.free_for_holder());
         self.free -= &node.free();
+        let was_withheld = node.is_withheld();
         edit(node);
         self.free += &node.free();
+        if node.is_withheld() != was_withheld {
+            Sign::of(!was_withheld).list(&mut self.withheld, node.id.clone());
+        }
         let (spare, load) = (self.usable(node.spare()), node.load());
         if load != old_load {
             if let Some(load) = old_load {

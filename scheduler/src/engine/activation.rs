@@ -11,6 +11,10 @@ use crate::ledger::Change;
 use crate::measure::Sign;
 use crate::queues::QueueId;
 
+/// When an application leaves, so many of those that wait in a leaf are examined at once, and the rest
+/// within a heartbeat interval.
+const EXAMINED_AT_ONCE: usize = 64;
+
 /// What keeps an application from being activated.
 pub(super) struct Barrier {
     pub limit: Limit,
@@ -20,7 +24,10 @@ pub(super) struct Barrier {
 impl Scheduler {
     pub(super) fn activate_waiting(&mut self) {
         let leaves = mem::take(&mut self.agenda.leaves);
-        let waiting = leaves.iter().flat_map(|leaf| &self.roster(*leaf).waiting).map(|(_, id)| *id);
+        let examined = |queue: &QueueId| if *queue == QueueId::ROOT { usize::MAX } else { EXAMINED_AT_ONCE };
+        let waiting =
+            leaves.iter().flat_map(|queue| self.roster(*queue).waiting.iter().take(examined(queue)));
+        let waiting = waiting.map(|(_, id)| *id);
         let mut candidates: Vec<_> = waiting.collect();
         candidates.extend(mem::take(&mut self.agenda.arrivals));
         candidates.sort_by_cached_key(|id| (-i64::from(self.record_of(*id).priority), *id));
@@ -88,11 +95,11 @@ impl Scheduler {
         self.agenda.leaves.insert(leaf);
         self.agenda.leaves.append(&mut self.agenda.leaves_at_parallel_limit);
         self.agenda.is_stirred = true;
+        self.review_waiting_later();
         self.expire_if_idle(&self.tree[leaf].path.clone());
     }
 
     pub(super) fn review_all_waiting(&mut self) {
-        // Root's roster lists them all.
         self.agenda.leaves.insert(QueueId::ROOT);
     }
 

@@ -1,5 +1,6 @@
 //! An allocate call: what it changes, and what it takes home.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use protocol::calls::Allocate;
@@ -52,7 +53,8 @@ impl Scheduler {
     }
 
     fn rows(&self, record: &Application, asks: &[Ask]) -> Result<Vec<(AskKey, Row)>, Refusal> {
-        let rows: Vec<_> = asks.iter().map(|ask| self.row(record, ask)).collect::<Result<_, _>>()?;
+        let mut rows: Vec<_> = asks.iter().map(|ask| self.row(record, ask)).collect::<Result<_, _>>()?;
+        omit_granted_tasks(record, &mut rows);
         let is_new = |(key, row): &&(AskKey, Row)| {
             let is_known = |request: &Arc<Request>| {
                 row.location == ANYWHERE || request.places.contains_key(&row.location)
@@ -85,15 +87,8 @@ impl Scheduler {
                 partition: self.partition_for(ask, admission.label.as_deref(), queue)?,
             }
         };
-        let mut place = Place { count: ask.count, is_relaxed: ask.relax_locality };
-        let mut tasks = ask.tasks.clone().filter(|_| ask.location == ANYWHERE);
-        if let Some(tasks) = &mut tasks {
-            // The master still lists the tasks whose grants are on their way to it.
-            let on_their_way =
-                record.undelivered.keys().filter_map(|id| record.containers[id].container.task);
-            let granted = on_their_way.filter(|task| tasks.remove(*task)).count();
-            place.count = place.count.saturating_sub(granted.try_into().unwrap_or(u32::MAX));
-        }
+        let place = Place { count: ask.count, is_relaxed: ask.relax_locality };
+        let tasks = ask.tasks.clone().filter(|_| ask.location == ANYWHERE);
         Ok((key, Row { location: ask.location.clone(), place, terms, tasks }))
     }
 
@@ -124,6 +119,23 @@ impl Scheduler {
             cluster_nodes,
             preempting: self.apps[&id].doomed.iter().take(MAX_DELIVERED).copied().collect(),
             priority: self.record_of(id).priority,
+        }
+    }
+}
+
+/// A master still lists the tasks whose grants are on their way to it. Of several rows for one request, the
+/// last is the one that stays.
+fn omit_granted_tasks(record: &Application, rows: &mut [(AskKey, Row)]) {
+    let numbered = rows.iter_mut().filter(|(_, row)| row.tasks.is_some());
+    let mut numbered: BTreeMap<&AskKey, &mut Row> = numbered.map(|(key, row)| (&*key, row)).collect();
+    if numbered.is_empty() {
+        return;
+    }
+    for (id, origin) in &record.undelivered {
+        if let Some((row, task)) = numbered.get_mut(&origin.key).zip(record.containers[id].container.task)
+            && row.tasks.as_mut().is_some_and(|tasks| tasks.remove(task))
+        {
+            row.place.count = row.place.count.saturating_sub(1);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use protocol::records::{NodeId, Resources};
+use protocol::records::{ApplicationId, NodeId, Resources};
 
 use super::Scheduler;
 use super::turn::Turn;
@@ -25,11 +25,11 @@ impl Scheduler {
             for id in &partition.wanting {
                 let mut lineage = partition.lineage(self.apps[id].leaf);
                 let is_saved = lineage.any(|(_, account)| matches!(account.stall, Some(Stall::SavingFor(_))));
-                if let Turn::Grant(key, slots) = self.consider(*id, &partition.label)
-                    && !is_saved
-                {
+                let has_room = matches!(self.consider(*id, &partition.label), Turn::Grant(..))
+                    || self.scan_finds_room(*id, partition);
+                if has_room && !is_saved {
                     let demand = &self.apps[id].demands[&partition.label];
-                    return Err(format!("{id} waits, though {key:?} fits on {slots:?}: {demand:?}"));
+                    return Err(format!("{id} waits, though there is room for {demand:?}"));
                 }
             }
         }
@@ -40,6 +40,19 @@ impl Scheduler {
             Some(id) => Err(format!("{id} waits without a reason")),
             None => Ok(()),
         }
+    }
+
+    /// Tries an application's first request on every node, without the indexes.
+    fn scan_finds_room(&self, id: ApplicationId, partition: &Partition) -> bool {
+        self.apps[&id].demands[&partition.label].first_requests().next().is_some_and(|(key, _)| {
+            let want = self.want(id, key, &partition.label);
+            let nodes = self.nodes.values().filter(|node| self.is_eligible(&want, node));
+            let slots: u64 =
+                nodes.map(|node| u64::from(want.measure().slots(want.size(), &node.spare()))).sum();
+            want.request.places.is_empty()
+                && slots >= want.count.into()
+                && self.obstacles(&want).next().is_none()
+        })
     }
 
     fn recount(&self, partition: &Partition) -> Result<(), String> {

@@ -198,9 +198,8 @@ impl Scheduler {
             unmet.is_some_and(|request| request.terms.execution == ExecutionType::Opportunistic);
         let wanted = unmet.filter(|_| !is_opportunistic).map(|request| request.terms.partition.clone());
         let Some(app) = self.apps.get_mut(&id) else { return };
-        let sign = |is_in: bool| if is_in { Sign::Plus } else { Sign::Minus };
-        sign(is_opportunistic).list(&mut app.opportunistic, key.clone());
-        sign(!app.opportunistic.is_empty()).list(&mut self.agenda.opportunists, id);
+        Sign::of(is_opportunistic).list(&mut app.opportunistic, key.clone());
+        Sign::of(!app.opportunistic.is_empty()).list(&mut self.agenda.opportunists, id);
 
         let listed = app.demands.iter().find(|(_, demand)| demand.requests.contains_key(key));
         let listed = listed.map(|(label, _)| label.clone());

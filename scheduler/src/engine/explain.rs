@@ -10,7 +10,7 @@ use super::Scheduler;
 use super::activation::Barrier;
 use super::placement::{Reach, Want};
 use super::turn::Obstacle;
-use crate::books::{App, HoldKind, Partition, Stall};
+use crate::books::{App, HoldKind, Node, Partition, Stall};
 use crate::ledger::Growth;
 use crate::queues::QueueId;
 use crate::{Figure, Limit, Wait};
@@ -109,7 +109,11 @@ impl Scheduler {
             waits.push(Wait { holders: owners(holders.copied()), ..self.wait(&subject, limit, leaf) });
         } else if self.find_room(want, reach).is_none() {
             let is_local = until.is_some() && self.find_room(want, Reach::Anywhere).is_some();
-            waits.push(self.wait(&subject, if is_local { Limit::Locality } else { Limit::NoRoom }, leaf));
+            waits.push(if is_local {
+                self.wait(&subject, Limit::Locality, leaf)
+            } else {
+                self.explain_no_room(want)
+            });
         }
         let saver = want.partition.lineage(leaf).find_map(|(queue, account)| match account.stall {
             Some(Stall::SavingFor(first)) if first != want.app.id => Some((queue, first)),
@@ -122,6 +126,25 @@ impl Scheduler {
             waits.push(self.wait(&subject, Limit::EarlierAsk, leaf));
         }
         (waits, true)
+    }
+
+    /// Room that is free and still not to be had needs its own explanation.
+    fn explain_no_room(&self, want: &Want) -> Wait {
+        let wait = |limit| self.wait(&Subject::of(want), limit, want.app.leaf);
+        let withheld = want.partition.withheld.iter().take(HOLDERS_COMPARED).map(|id| &self.nodes[id]);
+        let has_room = |node: &&Node| {
+            self.is_eligible(want, node)
+                && want.measure().fits(&want.need().plus(&node.used), &node.spec.capacity)
+        };
+        match withheld.filter(has_room).max_by_key(|node| node.is_accepting) {
+            Some(node) if node.is_accepting => {
+                let holder = node.hold.as_ref().map(|hold| vec![hold.application]);
+                let holders = holder.unwrap_or_else(|| owners(node.growing.iter().copied()));
+                Wait { holders, ..wait(Limit::HeldForOthers) }
+            }
+            Some(_) => wait(Limit::NodesNotAccepting),
+            None => wait(Limit::NoRoom),
+        }
     }
 
     fn explain_lasting(&self, want: &Want, limit: Limit) -> Wait {
@@ -236,6 +259,7 @@ impl Scheduler {
                 wait.set_by("yarn.nodemanager.opportunistic-containers-max-queue-length".to_owned())
             }
             Limit::NoNodes
+            | Limit::NodesNotAccepting
             | Limit::HoldingNode
             | Limit::HeldForOthers
             | Limit::Preempting

@@ -70,7 +70,7 @@ struct Agenda {
     /// Something has happened since the last pass.
     is_stirred: bool,
     arrivals: BTreeSet<ApplicationId>,
-    /// Leaves whose waiting applications are all to be examined.
+    /// Leaves whose waiting applications are to be examined. Root stands for all of them.
     leaves: BTreeSet<QueueId>,
     /// Leaves where an application waits for one to end, which may be in any queue.
     leaves_at_parallel_limit: BTreeSet<QueueId>,

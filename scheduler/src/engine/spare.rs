@@ -9,7 +9,7 @@ use protocol::records::ApplicationId;
 use super::Scheduler;
 use super::placement::{Reach, Want};
 use crate::Label;
-use crate::books::{Node, Partition, Slots};
+use crate::books::{Node, Partition, REQUESTS_TRIED, Slots};
 use crate::ledger::AskKey;
 
 impl Scheduler {
@@ -37,7 +37,7 @@ impl Scheduler {
     }
 
     pub(super) fn borrow(&self, id: ApplicationId, lender: &str) -> Option<(AskKey, Slots)> {
-        for (key, since) in &self.apps[&id].demands[""].requests {
+        for (key, since) in self.apps[&id].demands[""].first_requests() {
             let (at_home, want) = (self.want(id, key, ""), self.want(id, key, lender));
             // During a locality wait it is not yet known that the default partition cannot serve the ask.
             if !self.may_borrow(&want) || self.reach(&at_home, *since).1.is_some() {
@@ -65,7 +65,7 @@ impl Scheduler {
     }
 
     pub(super) fn next_opportunistic(&self, id: ApplicationId) -> Option<(AskKey, Slots)> {
-        self.apps[&id].opportunistic.iter().find_map(|key| {
+        self.apps[&id].opportunistic.iter().take(REQUESTS_TRIED).find_map(|key| {
             let partition = self.partitions.get(&self.record_of(id).requests[key].terms.partition)?;
             let node = self.shortest_queue(&self.want(id, key, &partition.label))?;
             Some((key.clone(), Slots::from([(node.id.clone(), 1)])))

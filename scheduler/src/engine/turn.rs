@@ -62,7 +62,7 @@ impl Scheduler {
     /// for particular nodes.
     pub(super) fn consider(&self, id: ApplicationId, partition: &str) -> Turn {
         let mut rest = Rest::default();
-        for (key, since) in &self.apps[&id].demands[partition].requests {
+        for (key, since) in self.apps[&id].demands[partition].first_requests() {
             let want = self.want(id, key, partition);
             let obstacle = self.obstacles(&want).next();
             let (reach, until) = self.reach(&want, *since);

@@ -220,7 +220,7 @@ fn a_node_that_does_not_accept_keeps_its_containers_and_gets_no_more() {
     world.step(|scheduler| scheduler.set_accepting(&node("h1"), false));
     world.configure(&[ONE, "a user-limit-factor=2"]).unwrap();
     world.add_node("h1", 5 * 1024);
-    assert_eq!(world.ask(app, 9, gib(1)), []);
+    assert_eq!((world.ask(app, 9, gib(1)), world.limits(app)), (vec![], vec![Limit::NodesNotAccepting]));
     world.step(|scheduler| scheduler.set_accepting(&node("h1"), true));
     assert_eq!(world.counts([app]), [5]);
 }

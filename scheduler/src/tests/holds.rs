@@ -85,15 +85,10 @@ fn a_hold_moves_on_from_a_node_where_nothing_ends() {
     world.ask(service, 1, gib(1));
     world.ask(large, 1, gib(4));
     world.ask(small, 1000, gib(1));
+    let wait = world.waits(small).remove(0);
+    assert_eq!((wait.limit, wait.holders), (Limit::HeldForOthers, vec![large.application]));
     // The new node is full before the large ask can have it.
-    world
-        .step(|scheduler| {
-            scheduler.set_node(
-                &node("h2"),
-                &NodeSpec { rack: DEFAULT_RACK.into(), capacity: gib(3), queue_limit: 0 },
-            )
-        })
-        .unwrap();
+    world.add_node("h2", 3072);
     world.add_node("h2", 4096);
     assert_eq!(world.counts([large, small]), [0, 4]);
 

@@ -165,3 +165,16 @@ fn a_master_waits_for_the_first_node() {
     world.add_node("h1", 1024);
     assert_eq!(world.counts([app]), [1]);
 }
+
+#[test]
+fn an_application_far_down_the_list_starts_when_it_alone_may() {
+    let mut world = World::with_nodes(&[ONE, "! user.max-parallel-apps=1"], &[8]);
+    let first = world.submit("v", "a");
+    for _ in 0..70 {
+        world.submit("u", "a");
+    }
+    let last = world.submit_managed("v", "a", gib(1));
+    world.remove(first);
+    world.pass_time(HEARTBEAT);
+    assert_eq!(world.counts([last]), [1]);
+}

@@ -190,7 +190,7 @@ impl Scheduler {
 
     /// The request that an application is stopped at, once it has done waiting for locality.
     fn first_want(&self, id: ApplicationId, label: &str) -> Option<Want<'_>> {
-        let requests = self.apps[&id].demands.get(label)?.requests.iter();
+        let requests = self.apps[&id].demands.get(label)?.first_requests();
         let mut wants = requests.map(|(key, since)| (self.want(id, key, label), *since));
         let (want, since) = wants.find(|(want, _)| self.lasting_limit(want).is_none())?;
         self.reach(&want, since).1.is_none().then_some(want)
