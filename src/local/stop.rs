@@ -21,6 +21,7 @@ pub(super) fn everything(folder: &Folder) -> Result<bool> {
     // Agents go first, while there is still a leader to hear how their containers ended.
     let had_nodes = daemons(folder, Kind::Node)?;
     let had_containers = containers(folder)?;
+    await_keepers(folder)?;
     Ok(daemons(folder, Kind::Manager)? || had_nodes || had_containers)
 }
 
@@ -56,6 +57,17 @@ fn containers(folder: &Folder) -> Result<bool> {
         end(&found, if found_any { Duration::ZERO } else { CONTAINER_GRACE })?;
         found_any = true;
     }
+}
+
+/// A container's keeper cleans up after it, and writes into the folder if its agent is dead.
+fn await_keepers(folder: &Folder) -> Result<()> {
+    let nodes = format!("{}/", folder.nodes());
+    let mut keepers = processes::all()?;
+    keepers.retain(
+        |it| matches!(&it.arguments()[..], [path] if path.starts_with(&nodes) && path.ends_with("/exits")),
+    );
+    survivors(&keepers, KILL_LIMIT);
+    Ok(())
 }
 
 /// Those whose environment has a container's log folder, with their descendants and their groups.

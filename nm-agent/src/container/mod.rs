@@ -211,7 +211,12 @@ impl Attendant {
             return Instant::now() + ADOPTED_POLL;
         };
         let breach = self.governor.review(wish, &sample, self.began.elapsed());
-        if let Some(ending) = breach.or(self.check_logs().await) {
+        let frozen = self.governor.is_frozen(wish);
+        // Holding comes first, since the container grows meanwhile. Letting go waits for the new limits.
+        if frozen {
+            self.freeze(true).await;
+        }
+        if let Some(ending) = if breach.is_some() { breach } else { self.check_logs().await } {
             self.kill_at = Some(Instant::now());
             self.agent.decide(|node, step| node.stop(self.id, ending, step));
             return Instant::now();
@@ -226,12 +231,15 @@ impl Attendant {
         if self.limits == Some(limits) {
             self.governor.enforced(wish);
         }
-        let frozen = self.governor.is_frozen(wish);
+        self.freeze(frozen).await;
+        self.agent.decide(|node, _| node.measured(self.id, self.governor.gauge()));
+        Instant::now() + self.governor.next_sample_in(wish)
+    }
+
+    async fn freeze(&mut self, frozen: bool) {
         if self.is_frozen != Some(frozen) {
             self.is_frozen = self.on_tree(move |tree| tree.freeze(frozen)).await.ok().map(|()| frozen);
         }
-        self.agent.decide(|node, _| node.measured(self.id, self.governor.gauge()));
-        Instant::now() + self.governor.next_sample_in(wish)
     }
 
     async fn check_logs(&mut self) -> Option<Ending> {
