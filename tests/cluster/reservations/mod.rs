@@ -2,6 +2,7 @@
 
 mod calls;
 mod running;
+mod web;
 
 use protocol::calls::{GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation};
 use protocol::records::{
