@@ -231,8 +231,9 @@ impl Scheduler {
     /// Why the request would not fit even if all but its own master ended.
     pub(super) fn lasting_limit(&self, want: &Want) -> Option<Limit> {
         let allowance = self.allowance_of(want);
-        let master =
-            if want.is_master() { Resources::ZERO } else { want.app.master_in(&want.partition.label) };
+        let master = want.record.master().map(|lease| &lease.container);
+        let master = master.filter(|master| self.nodes[&master.node].partition == want.partition.label);
+        let master = master.map(|master| master.size.clone()).unwrap_or_default();
         if want.partition.nodes.len() == 0 {
             Some(Limit::NoNodes)
         } else if !self.fits_idle_nodes(want) {

@@ -178,3 +178,16 @@ fn an_application_far_down_the_list_starts_when_it_alone_may() {
     world.pass_time(HEARTBEAT);
     assert_eq!(world.counts([last]), [1]);
 }
+
+#[test]
+fn what_can_never_fit_goes_by_the_masters_present_size() {
+    let mut world = World::with_nodes(&[T7, "a 50/50"], &[8]);
+    let (app, other) = (world.submit_managed("u", "a", gib(2)), world.submit("v", "a"));
+    let running = world.ask(other, 1, gib(2));
+    world.ask(app, 1, gib(3));
+    assert_eq!(world.limits(app), [Limit::ExceedsQueue]);
+    let shrink = super::updates::request(&world.containers(app)[0], UpdateKind::Decrease, Some(gib(1)));
+    world.call(app, Allocate { updates: vec![shrink], ..Allocate::default() }).unwrap();
+    world.finish(&running[0]);
+    assert_eq!(world.counts([app]), [2]);
+}
