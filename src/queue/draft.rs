@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use protocol::config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
+use protocol::config::{ConfigError, Configuration, YARN_SITE, ineffective_keys, shown};
 use scheduler::queues::QueueSource;
 
 use crate::cluster::named_folder;
@@ -11,6 +11,8 @@ pub(super) struct Draft {
     pub(super) source: QueueSource,
     /// About the file's keys that do not depend on the tree of queues.
     pub(super) warnings: Vec<String>,
+    /// The file alone.
+    own: Configuration,
 }
 
 impl Draft {
@@ -18,7 +20,21 @@ impl Draft {
     pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
         let own = conf.load_queue_file(file)?;
-        Ok(Self { source: QueueSource::of(&conf)?, warnings: ineffective_keys(&own) })
+        Ok(Self { source: QueueSource::of(&conf)?, warnings: ineffective_keys(&own), own })
+    }
+
+    /// Takes the cluster-wide keys from those in force, since a client's `yarn-site.xml` may say anything.
+    pub(super) fn for_cluster(mut self, in_force: &QueueSource) -> Self {
+        let source = self.source.with_site_of(in_force);
+        let kept: Vec<_> = source.iter().collect();
+        let is_overruled =
+            |pair: &(&str, &str)| self.own.contains(pair.0) && kept.binary_search(pair).is_err();
+        for (key, _) in self.source.iter().filter(is_overruled) {
+            let message =
+                format!("{} is not applied with the queues; set it in the managers' {YARN_SITE}", shown(key));
+            self.warnings.push(ConfigError::new(self.own.origin(key), message).to_string());
+        }
+        Self { source, ..self }
     }
 }
 

@@ -1,31 +1,130 @@
 //! `heddle queue`: the tree of queues, and safe changes to it.
 
+mod api;
 mod check;
 mod draft;
 mod outline;
 mod size;
+mod view;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use protocol::records::Resources;
+use anyhow::{Result, anyhow};
+use protocol::config::Configuration;
+use scheduler::queues::QueueSource;
+use serde_json::Value;
 
-use crate::units;
+use self::draft::Draft;
+use crate::cluster::{Cluster, Unavailable};
+use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Validate a queue file, and show the shares and limits that it gives
-    #[command(
-        after_help = "Example:\n  heddle queue check capacity-scheduler.xml --cluster-size memory=100g,vcores=100"
-    )]
+    /// List the queues, with their shares and use
+    #[command(after_help = "Example:\n  heddle queue list")]
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Show one queue's limits, use and users
+    #[command(after_help = "Example:\n  heddle queue show root.etl.nightly")]
+    Show {
+        /// A full path, or a last name that only one queue has
+        queue: String,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Validate a queue file, and show the shares and limits that it gives and what it would change
+    #[command(after_help = "Examples:\n  heddle queue check new.xml\n  \
+                            heddle queue check new.xml --cluster-size memory=100g,vcores=100")]
     Check(check::Arguments),
+
+    /// Replace the cluster's queues with those of a file, wholly or not at all
+    #[command(after_help = "Example:\n  heddle queue apply new.xml")]
+    Apply {
+        /// A capacity-scheduler.xml
+        file: PathBuf,
+    },
+
+    /// Return to the queues as they were before the last change
+    #[command(after_help = "Example:\n  heddle queue rollback")]
+    Rollback,
+
+    /// Print the cluster's queues as a capacity-scheduler.xml
+    #[command(after_help = "Example:\n  heddle queue export > new.xml")]
+    Export,
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = || Cluster::find(conf);
     match command {
-        Command::Check(arguments) => check::run(arguments, conf).await,
+        Command::Check(arguments) => return check::run(arguments, conf).await,
+        Command::List { format } => list(&cluster()?, format).await?,
+        Command::Show { queue, format } => show(&cluster()?, &queue, format).await?,
+        Command::Apply { file } => apply(&cluster()?, &file).await?,
+        Command::Rollback => roll_back(&cluster()?).await?,
+        Command::Export => export(&cluster()?).await?,
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(cluster: &Cluster, format: Format) -> Result<()> {
+    let queues = api::queues(cluster).await?.queues;
+    if format.json {
+        return output::print_json(&queues.iter().map(view::to_json).collect::<Value>());
+    }
+    output::print(view::table(&queues))
+}
+
+async fn show(cluster: &Cluster, name: &str, format: Format) -> Result<()> {
+    let queues = api::queues(cluster).await?.queues;
+    let queue = view::find(&queues, name)?;
+    if format.json { output::print_json(&view::to_json(queue)) } else { output::print(view::details(queue)) }
+}
+
+async fn apply(cluster: &Cluster, file: &Path) -> Result<()> {
+    let refused = |error: anyhow::Error| match error.is::<Unavailable>() {
+        true => error,
+        false => anyhow!("{} was refused, and the queues are unchanged:\n{error}", file.display()),
+    };
+    let draft = Draft::read(file, Some(&cluster.dir)).map_err(|problem| refused(problem.into()))?;
+    let draft = draft.for_cluster(&api::source(cluster).await?);
+    draft.warnings.iter().for_each(output::warn);
+    let changed = api::apply(cluster, &draft.source).await.map_err(refused)?;
+    changed.warnings.iter().for_each(output::warn);
+    output::print(format_args!(
+        "The queues of {} are in force, as version {}.",
+        file.display(),
+        changed.version
+    ))
+}
+
+async fn roll_back(cluster: &Cluster) -> Result<()> {
+    let undone = api::queues(cluster).await?.version;
+    let version = api::roll_back(cluster, undone).await?.version;
+    output::print(format_args!("The queues from before version {undone} are in force, as version {version}."))
+}
+
+async fn export(cluster: &Cluster) -> Result<()> {
+    let mut file = Configuration::default();
+    let source = api::source(cluster).await?;
+    source
+        .iter()
+        .filter(|(key, _)| QueueSource::is_queue_key(key))
+        .for_each(|(key, value)| file.set(key, value));
+    output::print(file.to_xml().trim_end())
+}
+
+fn partition_name(label: &str) -> String {
+    if label.is_empty() { "Default partition".to_owned() } else { format!("Partition {label}") }
+}
+
+/// `25% (2 GiB)`.
+fn part(fraction: f64, amount: String) -> String {
+    format!("{} ({amount})", percent(fraction))
 }
 
 /// `12.5%`. A share that is not zero never reads as zero.
@@ -37,11 +136,6 @@ fn percent(fraction: f64) -> String {
     };
     let digits = format!("{:.*}", decimals as usize, fraction * 100.0);
     format!("{}%", digits.trim_end_matches('0').trim_end_matches('.'))
-}
-
-/// Memory alone, unless the scheduler counts every resource.
-fn amount(resources: &Resources, counts_all: bool) -> String {
-    if counts_all { units::resources(resources) } else { units::size(resources.memory_mb) }
 }
 
 #[cfg(test)]

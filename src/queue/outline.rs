@@ -6,7 +6,7 @@ use protocol::records::Resources;
 use scheduler::queues::{Calculator, Queue, QueueId, QueueTree, Share};
 use serde_json::{Map, Value, json};
 
-use super::{amount, percent};
+use super::{part, partition_name, percent};
 use crate::output::Table;
 use crate::units;
 
@@ -82,14 +82,12 @@ impl<'a> Outline<'a> {
     /// A table for each partition.
     pub(super) fn to_text(&self) -> String {
         let section = |(label, partition): (&&str, &Partition)| {
-            let name =
-                if label.is_empty() { "Default partition".to_owned() } else { format!("Partition {label}") };
             let size = if partition.size.is_zero() {
                 "no nodes".to_owned()
             } else {
                 units::resources(&partition.size)
             };
-            format!("{name} ({size})\n{}", self.table(label, partition))
+            format!("{} ({size})\n{}", partition_name(label), self.table(label, partition))
         };
         self.partitions.iter().map(section).collect::<Vec<_>>().join("\n\n")
     }
@@ -107,12 +105,11 @@ impl<'a> Outline<'a> {
         ]);
         let counts_all = self.tree.settings().calculator == Calculator::Dominant;
         let has_size = !partition.size.is_zero();
-        let part = |fraction: f64, resources: &Resources| {
-            if has_size {
-                format!("{} ({})", percent(fraction), amount(resources, counts_all))
-            } else {
-                percent(fraction)
-            }
+        let amount = |resources: &Resources| {
+            if counts_all { units::resources(resources) } else { units::size(resources.memory_mb) }
+        };
+        let part = |fraction, resources| {
+            if has_size { part(fraction, amount(resources)) } else { percent(fraction) }
         };
         for (queue, own) in self.tree.iter().filter_map(|queue| Some((queue, queue.partitions.get(label)?))) {
             let share = &partition.shares[&queue.id];
@@ -124,7 +121,7 @@ impl<'a> Outline<'a> {
                 &part(share.absolute_capacity, &share.guaranteed),
                 &part(share.absolute_maximum_capacity, &share.maximum),
                 &of_leaf(&|| match queue.user_limit_factor {
-                    _ if has_size => amount(&self.tree.user_ceiling(queue, share), counts_all),
+                    _ if has_size => amount(&self.tree.user_ceiling(queue, share)),
                     Some(factor) => format!("{factor} x guarantee"),
                     None => "the maximum".to_owned(),
                 }),

@@ -187,7 +187,7 @@ impl Machine for Scheduling {
             step.effects.push(Effect::Pass);
         }
         match event {
-            Event::Configure(queues) => match self.scheduler.configure(queues) {
+            Event::Configure(queues) => match self.scheduler.restate(&queues) {
                 Ok(warnings) => warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
                 Err(problems) => tracing::error!(
                     "the settings of the last leader stay in force: {}",

@@ -78,7 +78,7 @@ impl Settings {
             access: AccessRules::read(&conf)?,
             submissions: SubmissionRules::read(&conf, dir)?,
             profiles: Profiles::read(&conf, dir)?,
-            site: QueueSource::of(&conf)?,
+            site: site(dir, &conf)?,
             own,
             managers,
         })
@@ -91,6 +91,13 @@ impl Settings {
         QueueTree::parse(&source).map_err(|problems| anyhow!(queues::describe(&problems)))?;
         Ok(Arc::new(source))
     }
+}
+
+/// Cluster-wide keys count in the queue file too, but a bad one must not stop a manager that has no need of it.
+fn site(dir: &Path, conf: &Configuration) -> Result<QueueSource, ConfigError> {
+    Configuration::load_queues(dir, None)
+        .and_then(|all| QueueSource::of(&all))
+        .or_else(|_| QueueSource::of(conf))
 }
 
 fn choose(managers: &[Manager], id: Option<String>) -> Result<Manager> {

@@ -17,11 +17,23 @@ impl Scheduler {
     /// Applies all of a source or none of it, and returns its warnings. A repeat decides nothing.
     pub fn configure(&mut self, source: Arc<QueueSource>) -> Result<Vec<Problem>, Vec<Problem>> {
         let tree = self.refreshed(&source)?;
+        Ok(self.install_if_new(tree))
+    }
+
+    /// The same for a manager that starts to lead. As after a restart of Hadoop's, its settings may do what
+    /// a refresh may not, such as lower the largest container.
+    pub fn restate(&mut self, source: &QueueSource) -> Result<Vec<Problem>, Vec<Problem>> {
+        let tree = self.tree.roll_back(source, |queue| self.holds_applications(queue))?;
+        let tree = self.keeping_plans(tree)?;
+        Ok(self.install_if_new(tree))
+    }
+
+    fn install_if_new(&mut self, tree: QueueTree) -> Vec<Problem> {
         let warnings = tree.warnings().to_vec();
-        if self.ledger.queue_source().is_none_or(|current| **current != *tree.source()) {
+        if self.ledger.queue_source().is_none_or(|current| !current.means_the_same(tree.source())) {
             self.install(tree);
         }
-        Ok(warnings)
+        warnings
     }
 
     /// Returns to the source before the present one. Doing so twice changes nothing.

@@ -5,7 +5,7 @@ use protocol::records::{ApplicationId, Resources};
 use super::Scheduler;
 use crate::books::{Account, App, Partition};
 use crate::measure::{Measure, least, left, most, scale_down, scale_up};
-use crate::queues::{AutoCreation, Queue, QueueId};
+use crate::queues::{Queue, QueueId};
 
 /// One leaf in one partition.
 #[derive(Clone, Copy)]
@@ -150,18 +150,11 @@ impl Scheduler {
 
     /// How many applications a leaf may hold, waiting or active; and how many of them one user may have.
     pub(super) fn application_limits(&self, queue: &Queue) -> (u64, u64) {
-        let (settings, queue) = (self.tree.settings(), self.tree.as_configured(queue));
-        let cluster = settings.maximum_applications;
-        let parent = queue.parent.and_then(|parent| self.tree[parent].auto_creation);
-        // These leaves have no share until another gives one up, or until there are nodes.
-        let has_no_share_yet = matches!(parent, Some(AutoCreation::Legacy { .. }))
-            || (queue.is_absolute() && self.nodes.is_empty());
-        let derived = || match settings.queue_maximum_applications.map(|limit| limit.min(cluster)) {
-            _ if has_no_share_yet => cluster,
-            Some(base) if !queue.is_absolute() => base,
-            base => times(base.unwrap_or(cluster), self.largest_fraction(queue)),
-        };
-        let limit = queue.maximum_applications.unwrap_or_else(derived);
+        let queue = self.tree.as_configured(queue);
+        // Amounts are no share of anything until there are nodes.
+        let fraction =
+            if queue.is_absolute() && self.nodes.is_empty() { 1.0 } else { self.largest_fraction(queue) };
+        let limit = self.tree.application_ceiling(queue, fraction);
         let part = |factor: f64| times(limit, factor * queue.minimum_user_limit_percent / 100.0).min(limit);
         (limit, queue.user_limit_factor.map_or(limit, part))
     }

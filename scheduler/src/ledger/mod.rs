@@ -61,7 +61,10 @@ impl Ledger {
     pub fn apply(&mut self, Decision(entry): &Decision) {
         match entry {
             Entry::Configured { source, limits, auto_queues } => {
-                self.previous_source = self.source.replace(source.clone());
+                // A new leader's site files are no step to roll back to.
+                let replaced =
+                    self.source.replace(source.clone()).filter(|old| !old.has_the_same_queues(source));
+                self.previous_source = replaced.or(self.previous_source.take());
                 self.queue_version += 1;
                 self.limits = limits.clone();
                 self.auto_queues = auto_queues.iter().cloned().collect();

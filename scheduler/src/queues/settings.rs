@@ -30,7 +30,6 @@ pub struct Settings {
     pub legacy_mode: bool,
     /// Whether a master may run in a non-exclusive partition that it did not ask for.
     pub am_may_borrow: bool,
-
     pub node_locality_delay: i32,
     pub rack_locality_additional_delay: i32,
     pub opportunistic_enabled: bool,
@@ -118,7 +117,6 @@ impl Settings {
             labels_enabled: keys.flag("yarn.node-labels.enabled").unwrap_or(false),
             acls_enabled: keys.flag("yarn.acl.enable").unwrap_or(false),
             legacy_mode: keys.flag(&full_key("legacy-queue-mode.enabled")).unwrap_or(true),
-
             node_locality_delay: keys.number(&full_key("node-locality-delay")).unwrap_or(40),
             rack_locality_additional_delay: keys
                 .number(&full_key("rack-locality-additional-delay"))

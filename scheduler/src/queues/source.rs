@@ -82,6 +82,18 @@ impl QueueSource {
         Self { keys, kept_stopped: self.kept_stopped.clone() }
     }
 
+    /// Whether the two have the same keys and values, wherever those were written.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        self.kept_stopped == other.kept_stopped && self.iter().eq(other.iter())
+    }
+
+    /// Whether the two differ at most in their cluster-wide keys.
+    pub fn has_the_same_queues(&self, other: &Self) -> bool {
+        let is_queue_key = |(key, _): &(&str, &str)| Self::is_queue_key(key);
+        self.kept_stopped == other.kept_stopped
+            && self.iter().filter(is_queue_key).eq(other.iter().filter(is_queue_key))
+    }
+
     /// Whether the key belongs in `capacity-scheduler.xml`.
     pub fn is_queue_key(key: &str) -> bool {
         key.starts_with(QUEUE_PREFIX) || key.starts_with("yarn.scheduler.queue-placement-rules.")

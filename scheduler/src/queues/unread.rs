@@ -11,7 +11,7 @@ use super::{Problem, Queue, QueueTree};
 const MAX_EXAMINED: usize = 5000;
 const MAX_SIBLINGS_TRIED: usize = 200;
 
-const GLOBAL_KEYS: [&str; 18] = [
+const GLOBAL_KEYS: [&str; 17] = [
     "auto-queue-creation-v2.maximum-queue-depth",
     "auto-queue-creation-v2.queue-expiration-time",
     "global-queue-max-application",
@@ -27,7 +27,6 @@ const GLOBAL_KEYS: [&str; 18] = [
     "queue-mappings",
     "queue-mappings-override.enable",
     "rack-locality-additional-delay",
-    "reservations-continue-look-all-nodes",
     "resource-calculator",
     "user-limit-factor",
 ];

@@ -15,6 +15,7 @@ use protocol::config::{
     ConfigError, Configuration, MAX_FILE_BYTES, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE,
     ineffective_keys,
 };
+use scheduler::queues::{QueueSource, QueueTree};
 
 use super::folder::{Folder, Plan};
 
@@ -159,6 +160,9 @@ impl Files {
             ));
         }
         warnings.extend(ineffective_keys(&conf));
+        // Only a manager knows whether a bad queue file matters: the replicated queues may stand in for it.
+        let tree = QueueSource::of(&conf).ok().and_then(|source| QueueTree::parse(&source).ok());
+        warnings.extend(tree.iter().flat_map(QueueTree::warnings).map(ToString::to_string));
         Ok(warnings)
     }
 

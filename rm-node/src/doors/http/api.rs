@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::visitor::Visitor;
 use crate::service::{
-    ApplyQueues, CheckQueues, DrainNodes, Explain, GetClusterTimestamp, GetHistory, ListQueues, ResumeNodes,
-    RollBackQueues, Serve, Service,
+    ApplyQueues, CheckQueues, DrainNodes, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
+    ResumeNodes, RollBackQueues, Serve, Service,
 };
 
 type Reply = Result<HttpResponse, Refused>;
@@ -72,7 +72,11 @@ pub(super) fn routes(config: &mut ServiceConfig) {
             web::post()
                 .to(|visitor, Json(source): Json<Arc<QueueSource>>| answer(visitor, CheckQueues { source })),
         )
-        .route("/queues/rollback", web::post().to(|visitor| answer(visitor, RollBackQueues {})))
+        .route("/queues/source", web::get().to(queue_source))
+        .route(
+            "/queues/rollback",
+            web::post().to(|visitor, web::Query(call)| answer::<RollBackQueues>(visitor, call)),
+        )
         .default_service(web::to(async || {
             error(StatusCode::NOT_FOUND, "no such route, or not with this method")
         }));
@@ -84,6 +88,11 @@ pub(super) fn routes(config: &mut ServiceConfig) {
 
 async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply {
     Ok(HttpResponse::Ok().json(visitor.call(call).await?))
+}
+
+async fn queue_source(visitor: Visitor) -> Reply {
+    let (_, source) = visitor.call(GetQueueKeys {}).await?;
+    Ok(HttpResponse::Ok().json(source))
 }
 
 fn application_id(text: &str) -> Result<ApplicationId, Refusal> {

@@ -26,7 +26,8 @@ calls! {
 
     "checkQueues": pub(crate) struct CheckQueues { pub(crate) source: Arc<QueueSource> } -> Preview;
 
-    "rollBackQueues": pub(crate) struct RollBackQueues {} -> QueuesChanged;
+    /// With `from`, only if that is still the version in force.
+    "rollBackQueues": pub(crate) struct RollBackQueues { pub(crate) from: Option<u64> } -> QueuesChanged;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -97,6 +98,8 @@ impl Serve for ListQueues {
 }
 
 impl Serve for CheckQueues {
+    const IS_FOR_ADMINS: bool = true;
+
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Preview, Refusal> {
         let source = self.source.with_site_of(&site_in_force(leader));
         leader.with_scheduler(move |scheduler| scheduler.preview(&source).map_err(refused)).await
@@ -128,7 +131,15 @@ impl Serve for RollBackQueues {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        leader.with_scheduler(|scheduler| scheduler.roll_back().map_err(refused)).await?;
+        leader
+            .with_scheduler(move |scheduler| match (self.from, scheduler.ledger().queue_version()) {
+                (Some(from), version) if from != version => Err(Refusal::general(format!(
+                    "the queues have gone from version {from} to {version} meanwhile; \
+                     see `heddle queue export` before rolling back again"
+                ))),
+                _ => scheduler.roll_back().map_err(refused),
+            })
+            .await?;
         Ok(QueuesChanged::new(&[], leader))
     }
 }
