@@ -18,7 +18,7 @@ pub(super) fn to_json(application: &ApplicationReport) -> Value {
         "queue": application.queue,
         "priority": application.priority,
         "tags": application.tags,
-        "label": application.label,
+        "label": label(application),
         "state": application.state,
         "final_status": application.final_status,
         "diagnostics": application.diagnostics,
@@ -38,6 +38,11 @@ pub(super) fn to_json(application: &ApplicationReport) -> Value {
 /// YARN reports -1 for an application that holds nothing.
 fn used(application: &ApplicationReport) -> Resources {
     application.usage.used.map(|amount| amount.max(0))
+}
+
+/// YARN reports no label as `<Not set>` or `<DEFAULT_PARTITION>`, and no real label starts like those.
+fn label(application: &ApplicationReport) -> Option<&str> {
+    Some(application.label.as_str()).filter(|label| !label.starts_with('<'))
 }
 
 fn time_taken(application: &ApplicationReport) -> String {
@@ -105,7 +110,7 @@ impl Details {
             ("Queue", &application.queue),
             ("Priority", &application.priority),
             ("Tags", &Vec::from_iter(application.tags.iter().cloned()).join(", ")),
-            ("Label", &application.label),
+            ("Label", &label(application).unwrap_or_default()),
             ("State", &application.state),
             ("Outcome", &outcome(application)),
             ("Progress", &while_live(format!("{:.0}%", application.progress * 100.0))),

@@ -77,6 +77,7 @@ fn an_application_is_listed_moved_raised_and_killed() {
     let (pid, id) = (master.launch_gated(&cluster, &grant, "never"), &master.id.to_string());
     assert_contains(cluster.heddle(&["app", "list"]).succeeded(), &[id, "RUNNING"]);
     assert_contains(cluster.heddle(&["app", "show", id]).succeeded(), &[&grant.container.id.to_string()]);
+    assert_eq!(cluster.application(id)["label"], json!(null));
 
     assert_contains(cluster.heddle(&["app", "move", id, "nowhere"]).failed(), &["nowhere"]);
     cluster.heddle(&["app", "move", id, "etl"]).succeeded();
