@@ -81,7 +81,7 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
             }
         }
     } else if report.nodes.is_empty() {
-        output::note(format_args!("{id} is {} and has run no container, so it has no logs.", report.state));
+        output::note(format_args!("{id} is {} and has run no container.", report.state));
     } else {
         relay.read_once(&report.nodes).await;
     }

@@ -41,6 +41,7 @@ struct Printer {
     style: Style,
     selection: Selection,
     is_terminal: bool,
+    has_printed: bool,
     unwritten: Vec<u8>,
     progress: String,
     is_progress_shown: bool,
@@ -59,6 +60,7 @@ pub(super) fn print(mut items: mpsc::Receiver<Item>, style: Style, selection: Se
         style,
         selection,
         is_terminal: io::stdout().is_terminal(),
+        has_printed: false,
         unwritten: Vec::new(),
         progress: String::new(),
         is_progress_shown: false,
@@ -78,6 +80,9 @@ pub(super) fn print(mut items: mpsc::Receiver<Item>, style: Style, selection: Se
     pieces.finish().try_for_each(|piece| printer.piece(&piece))?;
     printer.flush()?;
     printer.end_line();
+    if !printer.has_printed && !matches!(style, Style::Job { .. }) {
+        output::note("No output was found.");
+    }
     Ok(())
 }
 
@@ -86,6 +91,7 @@ impl Printer {
         if !self.selection.includes(source, file) {
             return Ok(());
         }
+        self.has_printed = true;
         let text = || String::from_utf8_lossy(bytes);
         match self.style {
             Style::Job { .. } if source.is_master && file == "stdout" => {

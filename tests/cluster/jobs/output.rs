@@ -140,6 +140,7 @@ fn logs_are_shown_live_and_after_the_end() {
         cluster.heddle(&["app", "logs", &id, "--task", "1", "--file", "stderr", "--raw"]).succeeded(),
         "late"
     );
+    assert_contains(&cluster.heddle(&["app", "logs", &id, "--task", "2"]).stderr, &["No output"]);
     let record = cluster.json(&["app", "logs", &id, "--task", "0", "--file", "stdout"]);
     let container = record["container"].as_str().unwrap();
     let one = cluster.heddle(&["app", "logs", &id, "--container", container]);

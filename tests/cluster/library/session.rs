@@ -2,6 +2,7 @@
 
 use am_client::{Error, FinalStatus, RefusalKind, Token};
 use protocol::calls::Allocate;
+use protocol::records::{ApplicationId, Keyring, SigningKey};
 use protocol::rpc::{CallError, Identity};
 
 use super::{Am, fixture};
@@ -48,6 +49,17 @@ fn am_19_the_token_rolls_over_and_an_old_one_is_refused() {
 
     block_on(am.master.take().unwrap().finish(FinalStatus::Succeeded, "done")).unwrap();
     assert_eq!(block_on(am.client.wait(am.id)).unwrap().final_status, FinalStatus::Succeeded);
+}
+
+/// Only the holder of the key can sign such a token, so this stands in for the RM.
+#[test]
+fn am_19_a_token_with_an_unknown_field_names_the_same_attempt() {
+    const FIELD_99_IS_1: [u8; 3] = [0x98, 0x06, 0x01];
+    let keys = Keyring::new(SigningKey::generate(1));
+    let token = keys.master_token(ApplicationId::new(1, 1).attempt(1));
+    let extended = keys.authenticate(&[&token.identifier[..], &FIELD_99_IS_1].concat()).unwrap();
+    assert_eq!(extended.claim, keys.authenticate(&token.identifier).unwrap().claim);
+    assert_ne!(extended.password, token.password);
 }
 
 #[test]
