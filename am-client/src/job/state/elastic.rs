@@ -4,7 +4,7 @@
 //! needed less for a while. A held task whose increase finds no room is *starved*. Then, in turn:
 //!
 //! 1. it asks for less and less, down to one step;
-//! 2. the job starts no more tasks, so that freed room goes to those that run;
+//! 2. the job starts no more tasks, and those that run grow only when held, in small steps;
 //! 3. if no task on its node can move, nothing will ever free room there. The youngest gives way, and
 //!    starts again later with more memory than it had. So every task gets further each time.
 
@@ -23,10 +23,19 @@ const TARGET_PERCENT: i64 = 130;
 const SHRINK_AFTER: Duration = Duration::from_millis(1500);
 /// An increase that takes longer than this has found no room.
 const STARVED_AFTER: Duration = Duration::from_millis(300);
+/// A task that was starved and has just grown will most likely need more.
+const SHORTAGE_LINGERS: Duration = Duration::from_millis(500);
 const DEADLOCKED_AFTER: Duration = Duration::from_secs(1);
 /// A task alone on its node waits for other jobs, which will most likely end. But they may wait for it.
 const ALONE_DEADLOCKED_AFTER: Duration = Duration::from_secs(30);
 const BETWEEN_EVICTIONS: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy)]
+struct Room {
+    step_mb: i64,
+    ceiling_mb: i64,
+    is_short: bool,
+}
 
 /// What is known of one task's memory.
 #[derive(Debug)]
@@ -57,7 +66,8 @@ impl Appetite {
 
 impl Run {
     /// The memory that it should ask for now, if any.
-    fn next_size(&mut self, memory: &MemoryUse, step_mb: i64, ceiling_mb: i64, now: Duration) -> Option<i64> {
+    fn next_size(&mut self, memory: &MemoryUse, room: Room, now: Duration) -> Option<i64> {
+        let Room { step_mb, ceiling_mb, is_short } = room;
         let (size, appetite) = (self.container.size().memory_mb, &mut self.appetite);
         let asked = self.changes.size.as_ref().map(|target| target.memory_mb);
         let comfortable = |use_mb: i64| round_up(use_mb.saturating_mul(TARGET_PERCENT) / 100, step_mb);
@@ -69,6 +79,7 @@ impl Run {
             // It may have passed its size before the node held it, and goes on only with more than it has.
             let least = memory.present_mb.saturating_add(1);
             return match asked {
+                None if is_short => growth(least.max(size.saturating_add(size / 4))),
                 None => growth(size.saturating_mul(2).max(least)),
                 Some(asked) if now >= appetite.last_ask + STARVED_AFTER => {
                     growth(size.midpoint(asked).max(least)).filter(|less| *less < asked)
@@ -78,7 +89,7 @@ impl Run {
         }
         appetite.held_since = None;
         if asked.is_none() && memory.present_mb.saturating_mul(100) >= size.saturating_mul(GROW_AT_PERCENT) {
-            return growth(comfortable(memory.present_mb));
+            return growth(comfortable(memory.present_mb)).filter(|_| !is_short);
         }
         if now < appetite.watched_from + SHRINK_AFTER {
             return None;
@@ -92,6 +103,8 @@ impl Run {
 impl Job {
     pub(super) fn on_measured(&mut self, node: &NodeId, statuses: &[ContainerStatus]) {
         self.measuring.remove(node);
+        let room =
+            Room { step_mb: self.step_mb, ceiling_mb: self.spec.max_memory_mb, is_short: self.is_short };
         for status in statuses {
             let (Some(run), Some(memory)) = (self.runs.get_mut(&status.id), &status.memory) else { continue };
             let present = run.container.size().clone();
@@ -99,7 +112,7 @@ impl Job {
             if status.size.memory_mb != present.memory_mb || !run.is_open_to_change(self.now) {
                 continue;
             }
-            if let Some(memory_mb) = run.next_size(memory, self.step_mb, self.spec.max_memory_mb, self.now) {
+            if let Some(memory_mb) = run.next_size(memory, room, self.now) {
                 let resize = if memory_mb > present.memory_mb { Update::Increase } else { Update::Decrease };
                 run.appetite.last_ask = self.now;
                 self.effects.push(run.ask(resize(Resources::new(memory_mb, present.vcores)), self.now));
@@ -124,7 +137,10 @@ impl Job {
             // With one task on each node, what they all wait for may be their queue's limit.
             victims.extend(victim(&all, self.now));
         }
-        let is_short = all.iter().any(|run| run.appetite.held_for(self.now) >= STARVED_AFTER);
+        if all.iter().any(|run| run.appetite.held_for(self.now) >= STARVED_AFTER) {
+            self.short_until = self.now + SHORTAGE_LINGERS;
+        }
+        let is_short = self.now < self.short_until;
         if self.is_short != is_short {
             self.is_short = is_short;
             self.changed_asks.extend(self.waiting.keys());

@@ -71,6 +71,7 @@ pub(super) struct Job {
     refused_starts: BTreeMap<u32, u32>,
     /// While running tasks are short of memory, no more are started.
     is_short: bool,
+    short_until: Duration,
     next_eviction: Duration,
     measuring: BTreeSet<NodeId>,
     summary: Summary,
@@ -117,6 +118,7 @@ impl Job {
             failures: history.failures.clone(),
             refused_starts: BTreeMap::new(),
             is_short: false,
+            short_until: Duration::ZERO,
             next_eviction: Duration::ZERO,
             measuring: BTreeSet::new(),
             summary: Summary::inheriting(history.succeeded.clone(), failed),

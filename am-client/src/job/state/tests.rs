@@ -192,7 +192,17 @@ fn when_no_task_can_grow_the_youngest_gives_way() {
     assert_eq!(world.pass(700), [Effect::Release(young.id())]);
     world.end(&young, ExitStatus::ABORTED);
     world.resize(&mut old.clone(), 256);
-    assert_eq!(world.pass(100), [ask(128, &[2]), ask(256, &[1])]);
+    assert_eq!(world.pass(500), [ask(128, &[2]), ask(256, &[1])]);
+}
+
+#[test]
+fn no_task_grows_ahead_of_its_need_while_another_is_starved() {
+    let mut world = World::new(spec(2, |spec| spec.max_memory_mb = 1024));
+    let (starved, snug) = (world.start(0), world.start(1));
+    assert_eq!(world.measure(&starved, 300), [increase(&starved, 384)]);
+    world.pass(300);
+    assert_eq!(world.measure(&snug, 120), []);
+    assert_eq!(world.measure(&snug, 128), [increase(&snug, 256)]);
 }
 
 #[test]
