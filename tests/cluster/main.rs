@@ -13,6 +13,7 @@ mod queues;
 mod recovery;
 mod reservations;
 mod rest;
+mod service;
 mod sharing;
 mod spark;
 mod usage;

@@ -260,3 +260,18 @@ fn an_application_killed_when_its_lifetime_is_over() {
     let subject = subject.on(Event::Wake, Phase::Running).on(Event::Wake, Phase::Killed);
     assert!(subject.has_ended_as(FinalStatus::Killed).contains("exceeded the lifetime period"));
 }
+
+#[test]
+fn the_timeline_is_bounded_and_keeps_the_applications_own_steps() {
+    let mut subject = Subject::new().running();
+    for number in 0..300 {
+        let cause = format!("{number} {}", "x".repeat(2000));
+        subject = subject.on(Event::Happened(Happening::ContainersFailed, cause), Phase::Running);
+    }
+    let subject = subject.on(Event::Kill { text: None, reply: None }, Phase::Killed);
+    let (steps, forgotten) = (&subject.record().timeline, subject.record().forgotten_steps);
+    assert_eq!((steps.len(), forgotten), (100, 203));
+    let kept = [0, 1, 99].map(|place| steps[place].step);
+    assert_eq!(kept, [Happening::Submitted, Happening::Accepted, Happening::Killed]);
+    assert!(steps[98].cause.starts_with("299 ") && steps[98].cause.len() < 600);
+}

@@ -109,3 +109,40 @@ fn a_node_that_left_is_forgotten_after_a_day() {
     handle(&mut node, Event::Wake, at(wake.as_millis() as u64));
     assert!(node.is_spent() && wake > REMEMBERED_FOR);
 }
+
+fn withdraw(timeout_seconds: i32) -> Event {
+    Event::Instructed(Instruction::Withdraw { timeout_seconds })
+}
+
+#[test]
+fn a_new_leader_ends_a_drain_at_its_first_deadline() {
+    let (mut node, _link, _directives) = connected();
+    assert_eq!(told(&mut node, withdraw(5), 0), ["usable", "not accepting"]);
+    let mut rebuilt = Node::new(node.id.clone(), node.record.clone(), node.policy.clone());
+    assert_eq!(told(&mut rebuilt, Event::Wake, 4999), ["not accepting"]);
+    assert_eq!(rebuilt.next_wake(at(4999)), Some(Duration::from_secs(5)));
+    assert_eq!(told(&mut rebuilt, Event::Wake, 5000), ["unusable"]);
+    assert_eq!(state(&rebuilt), NodeState::Decommissioned);
+}
+
+#[test]
+fn a_draining_node_keeps_its_containers_when_it_turns_unhealthy() {
+    let (mut node, link, _directives) = connected();
+    handle(&mut node, withdraw(-1), at(0));
+    assert_eq!(told(&mut node, heartbeat(&link, Health::Bad("disk".into())), 1), ["usable", "draining"]);
+    assert_eq!(told(&mut node, Event::Instructed(Instruction::Resume), 2), ["unusable"]);
+    assert_eq!(state(&node), NodeState::Unhealthy);
+}
+
+#[test]
+fn a_drained_node_is_not_forgotten_until_it_is_resumed() {
+    let (mut node, link, _directives) = connected();
+    handle(&mut node, withdraw(0), at(0));
+    handle(&mut node, Event::Reported(link, Report::Goodbye), at(1));
+    let late = REMEMBERED_FOR.as_millis() as u64 * 2;
+    handle(&mut node, Event::Wake, at(late));
+    assert_eq!((state(&node), node.next_wake(at(late))), (NodeState::Decommissioned, None));
+    handle(&mut node, Event::Instructed(Instruction::Resume), at(late));
+    handle(&mut node, Event::Wake, at(late));
+    assert!(node.is_spent());
+}

@@ -149,3 +149,24 @@ impl Machine for Roster {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{at, handle};
+
+    #[test]
+    fn a_new_leaders_lists_count_only_if_they_changed_after_the_last_refresh() {
+        let excluding = |host: &str, at| {
+            Reading::new(HostLists { excluded: [(host.to_owned(), None)].into(), ..HostLists::default() }, at)
+        };
+        for (modified, in_force) in [(9, "refreshed"), (11, "own")] {
+            let (mut state, mut policy) = (ClusterState::default(), Policy::with(&[]));
+            state.roster.hosts = excluding("refreshed", 10);
+            Arc::make_mut(&mut policy).hosts = excluding("own", modified);
+            let mut roster = Roster::new(&state, policy);
+            handle(&mut roster, Event::Wake, at(0));
+            assert_eq!(roster.record.hosts.value.excluded.keys().collect::<Vec<_>>(), [in_force]);
+        }
+    }
+}

@@ -141,6 +141,8 @@ impl Reporter {
             utilization.memory_mb = utilization.memory_mb.saturating_add(container.memory_mb);
             utilization.cores += container.cores;
         }
+        let capacity =
+            self.state.ledger.limits().resource_types.admit(&record.capacity()).unwrap_or_default();
         let mut attributes = record.profile.attributes.clone();
         attributes
             .extend(self.state.roster.attributes.get(&*id.host).into_iter().flat_map(|set| (**set).clone()));
@@ -150,7 +152,7 @@ impl Reporter {
             web: record.profile.web.to_string(),
             rack: record.profile.rack.clone(),
             // Nothing more can land on a draining node.
-            capacity: if record.drain.is_some() { used.clone() } else { record.capacity() },
+            capacity: if record.drain.is_some() { used.clone() } else { capacity },
             used,
             containers,
             labels: self

@@ -46,6 +46,8 @@ const CLIENT_SETTINGS: &[(&str, &str)] = &[
     ("yarn.client.failover-sleep-max-ms", "500"),
     ("yarn.client.nodemanager-connect.retry-interval-ms", "500"),
     ("yarn.resourcemanager.connect.retry-interval.ms", "200"),
+    // Otherwise `yarn rmadmin -transitionToStandby` warns of a split brain, which cannot happen here.
+    ("yarn.resourcemanager.ha.automatic-failover.enabled", "false"),
 ];
 
 /// A node is a budget, not a promise: these let Spark's defaults and dozens of small tasks run anywhere.

@@ -30,6 +30,13 @@ impl Builder {
         Self { managers: Some(count), ..self }
     }
 
+    /// Three, slow enough that a busy machine causes no election of its own.
+    pub fn steady_managers(self) -> Self {
+        self.managers(3)
+            .set("heddle.rm.raft.election-min-ms", 1000)
+            .set("heddle.rm.raft.election-max-ms", 2000)
+    }
+
     pub fn nodes(self, count: u16) -> Self {
         Self { nodes: Some(count), ..self }
     }
