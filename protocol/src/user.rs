@@ -5,9 +5,12 @@ use std::{env, fs};
 
 /// `HADOOP_USER_NAME`, else the name of the operating-system account, as in Hadoop's clients.
 pub fn name() -> String {
+    env::var("HADOOP_USER_NAME").ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(account)
+}
+
+pub(crate) fn account() -> String {
     let uid = rustix::process::geteuid().as_raw().to_string();
-    let claimed = env::var("HADOOP_USER_NAME").ok().filter(|name| !name.trim().is_empty());
-    claimed.or_else(|| local_account(&uid)).or_else(directory_account).unwrap_or(uid)
+    local_account(&uid).or_else(directory_account).unwrap_or(uid)
 }
 
 fn local_account(uid: &str) -> Option<String> {

@@ -8,8 +8,12 @@ pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
 const MAX_REPORTED: usize = 1000;
 
 /// The starts of keys that Hadoop's clients read from the same folder.
-const CLIENT_PREFIXES: [&str; 3] =
-    ["yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect."];
+const CLIENT_PREFIXES: [&str; 4] = [
+    "yarn.application.classpath",
+    "yarn.client.",
+    "yarn.resourcemanager.connect.",
+    "yarn.resourcemanager.ha.automatic-failover.enabled",
+];
 
 /// In order, one a line, and each with a row in `docs/configuration.md`. `*` stands for an id or a name.
 const KEYS: &[&str] = &[

@@ -53,7 +53,7 @@ fn environment(variable: &str) -> Option<String> {
 /// The Java system properties that files commonly name.
 fn system_property(name: &str) -> Option<String> {
     match name {
-        "user.name" => env::var("USER").or_else(|_| env::var("LOGNAME")).ok(),
+        "user.name" => Some(crate::user::account()),
         "user.home" => env::var("HOME").ok(),
         "java.io.tmpdir" => env::temp_dir().into_os_string().into_string().ok(),
         _ => None,

@@ -139,7 +139,7 @@ pub struct ContainerStatus {
     pub diagnostics: String,
     pub size: Resources,
     pub execution: ExecutionType,
-    /// Extension: present while the container runs.
+    /// Extension: present while the container runs, except until the node has enforced an update.
     pub memory: Option<MemoryUse>,
 }
 
