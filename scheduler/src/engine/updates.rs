@@ -53,16 +53,24 @@ impl Scheduler {
         let is_outstanding = match (record.untold.get(id), record.growths.get(id)) {
             (Some(UpdateKind::Increase), _) => !is_resize,
             (Some(_), _) => true,
-            (None, Some(Growth::Promotion)) => {
-                matches!(request.kind, UpdateKind::Promote | UpdateKind::Increase)
+            (None, Some(_)) => {
+                request.kind == UpdateKind::Promote && *execution == ExecutionType::Opportunistic
             }
-            (None, _) => false,
+            (None, None) => false,
         };
         if is_outstanding {
             return Err(UpdateFault::UpdateOutstanding);
         }
         let is_being_promoted = record.growths.get(id) == Some(&Growth::Promotion);
         match (request.kind, execution) {
+            // A container has one place in line. The promotion keeps it, so the increase cannot wait.
+            (UpdateKind::Increase, _) if is_being_promoted => {
+                let target = most(&target, size);
+                if !self.growth_limits(lease, &Growth::To(target.clone())).1.is_empty() {
+                    return Err(UpdateFault::UpdateOutstanding);
+                }
+                self.increase(&lease.container, target);
+            }
             (UpdateKind::Increase, _) => self.set_growth(*id, Some(Growth::To(most(&target, size)))),
             (UpdateKind::Decrease, _) => {
                 self.set_growth(*id, is_being_promoted.then_some(Growth::Promotion));
@@ -171,9 +179,12 @@ impl Scheduler {
         for id in due {
             let record = self.record_of(id.application());
             // One delivery tells of one kind of update.
-            let is_due =
-                record.is_active && record.untold.get(&id).is_none_or(|kind| *kind == UpdateKind::Increase);
-            let Some(growth) = record.growths.get(&id).filter(|_| is_due).cloned() else { continue };
+            let is_due = |growth: &&Growth| {
+                let is_same =
+                    |kind: &UpdateKind| *kind == UpdateKind::Increase && **growth != Growth::Promotion;
+                record.is_active && record.untold.get(&id).is_none_or(is_same)
+            };
+            let Some(growth) = record.growths.get(&id).filter(is_due).cloned() else { continue };
             let lease = record.containers[&id].clone();
             let (extra, limits) = self.growth_limits(&lease, &growth);
             if limits.is_empty() {
@@ -182,7 +193,7 @@ impl Scheduler {
             }
             let waits_for_room =
                 |(limit, _): &(Limit, _)| matches!(limit, Limit::NoRoom | Limit::QueueMaximum);
-            let is_kept = growth != Growth::Promotion && limits.iter().all(waits_for_room);
+            let is_kept = lease.charge().is_some() && limits.iter().all(waits_for_room);
             self.promise(&lease.container, if is_kept { extra } else { Resources::ZERO });
             if limits.iter().any(|(_, obstacle)| obstacle.is_some()) {
                 self.agenda.growths_at_limit.insert(id);
@@ -209,7 +220,12 @@ impl Scheduler {
             return (extra, vec![(Limit::ExceedsNodes, None)]);
         }
         let mut limits = Vec::new();
-        if extra.is_zero() || (lease.charge().is_none() && *growth != Growth::Promotion) {
+        if extra.is_zero() {
+            return (extra, limits);
+        }
+        if lease.charge().is_none() && *growth != Growth::Promotion {
+            // It is charged to nobody, but its node would evict it if it did not fit beside the guaranteed work.
+            limits.extend((!measure.fits(target, &node.free())).then_some((Limit::NoRoom, None)));
             return (extra, limits);
         }
         if allowance.is_over_limit(&app.user) {
@@ -231,11 +247,18 @@ impl Scheduler {
     }
 
     fn grant_growth(&mut self, container: &Container, growth: Growth) {
-        let Container { id, size, execution, .. } = container;
+        let Container { id, size, .. } = container;
         self.set_growth(*id, None);
-        let Growth::To(target) = growth else {
-            return self.update(*id, UpdateKind::Promote, size.clone(), ExecutionType::Guaranteed);
-        };
+        match growth {
+            Growth::To(target) => self.increase(container, target),
+            Growth::Promotion => {
+                self.update(*id, UpdateKind::Promote, size.clone(), ExecutionType::Guaranteed)
+            }
+        }
+    }
+
+    fn increase(&mut self, container: &Container, target: Resources) {
+        let Container { id, size, execution, .. } = container;
         if !self.tree.settings().updates_reach_nodes
             && !self.record_of(id.application()).fallbacks.contains_key(id)
         {

@@ -207,3 +207,18 @@ fn an_opportunistic_ask_prefers_its_host_and_is_guaranteed_where_there_are_none(
         assert_eq!((hosts(&granted), granted[0].execution), (vec!["h2"], execution));
     }
 }
+
+#[test]
+fn an_opportunistic_container_grows_only_into_room_that_guaranteed_work_leaves() {
+    let mut world = World::with_nodes(&[ONE, OPPORTUNISTIC], &[4]);
+    let app = world.submit("u", "a");
+    let guaranteed = world.running(app, 3, gib(1));
+    let spare = world.ask_for(app, &[opportunistic(1)]).remove(0);
+    assert_eq!(world.update(&spare, UpdateKind::Increase, Some(gib(2))), None);
+    assert_eq!(world.limits(app), [Limit::NoRoom]);
+    let promotion = request(&spare, UpdateKind::Promote, None);
+    assert_eq!(world.faults(app, vec![promotion]), [(UpdateFault::UpdateOutstanding, 0)]);
+    world.finish(&guaranteed[0]);
+    assert_eq!(world.updated(app, UpdateKind::Increase).unwrap().size, gib(2));
+    assert_eq!(world.charged_gib(), 2);
+}

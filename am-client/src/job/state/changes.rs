@@ -22,6 +22,8 @@ pub(super) struct Changes {
     is_applying: bool,
     /// A user demoted it, so it is not promoted again unasked.
     is_pinned: bool,
+    /// A user's last order was a resize, which is done whether or not a promotion still waits.
+    was_resized: bool,
     refusal: Option<String>,
     /// No policy asks for anything before then.
     quiet_until: Duration,
@@ -44,10 +46,14 @@ impl Run {
         Effect::Update(self.container.clone(), update)
     }
 
-    fn describe(&self, now: Duration) -> RunningTask {
-        let Changes { size, execution, is_applying, refusal, .. } = &self.changes;
+    fn describe(&self, order: Order, now: Duration) -> RunningTask {
+        let Changes { size, execution, is_applying, refusal, was_resized, .. } = &self.changes;
+        let execution = execution.filter(|_| order == Order::List || !was_resized);
         let pending = match (size, execution) {
-            (Some(size), _) => Some(format!("room for {} MiB and {} vcores", size.memory_mb, size.vcores)),
+            (Some(size), _) => {
+                let plural = if size.vcores == 1 { "" } else { "s" };
+                Some(format!("room for {} MiB and {} vcore{plural}", size.memory_mb, size.vcores))
+            }
             (_, Some(ExecutionType::Guaranteed)) => Some("guaranteed room".to_owned()),
             (_, Some(ExecutionType::Opportunistic)) => Some("its demotion".to_owned()),
             _ => is_applying.then(|| "its node".to_owned()),
@@ -80,7 +86,7 @@ impl Job {
         let mut listing = Listing { tasks: self.spec.tasks, ..Listing::default() };
         match order {
             Order::List => {
-                listing.running = self.runs.values().map(|run| run.describe(now)).collect();
+                listing.running = self.runs.values().map(|run| run.describe(order, now)).collect();
                 listing.running.sort_unstable_by_key(|running| running.task);
                 (listing.succeeded, listing.failed) =
                     (self.summary.succeeded.clone(), self.summary.failed.clone());
@@ -90,7 +96,7 @@ impl Job {
                 if let Order::Change(_, change) = order {
                     self.change(id, change)?;
                 }
-                listing.running.extend(self.runs.get(&id).map(|run| run.describe(now)));
+                listing.running.extend(self.runs.get(&id).map(|run| run.describe(order, now)));
             }
         }
         Ok(listing)
@@ -99,6 +105,8 @@ impl Job {
     pub(super) fn on_updated(&mut self, kind: UpdateKind, container: Container) {
         let Some(run) = self.runs.get_mut(&container.id()) else { return };
         run.changes.settle(kind);
+        // The RM drops an increase that waits when it demotes the container.
+        run.changes.size.take_if(|_| kind == UpdateKind::Demote);
         run.changes.is_applying = true;
         run.appetite.restart(self.now);
         run.container = container.clone();
@@ -192,6 +200,7 @@ impl Job {
             }
         };
         run.changes.refusal = None;
+        run.changes.was_resized = matches!(change, Change::Resize { .. });
         self.effects.extend(update.map(|update| run.ask(update, self.now)));
         Ok(())
     }
