@@ -25,7 +25,7 @@ mod settings;
 mod startup;
 mod web;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub use enforce::thaw_container_of;
@@ -47,6 +47,12 @@ pub struct Arguments {
 fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Refuses a configuration folder with a value that would stop an agent.
+pub fn check(conf: &Path) -> anyhow::Result<()> {
+    settings::Settings::read(&protocol::config::Configuration::load_dir(conf)?)?;
+    Ok(())
 }
 
 /// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.

@@ -66,6 +66,11 @@ pub fn main(arguments: Arguments, conf: Option<&Path>) -> ExitCode {
     }
 }
 
+/// Refuses a configuration folder with a value that would stop the resource manager `id`.
+pub fn check(conf: &Path, id: &str) -> Result<()> {
+    Settings::load(conf, Some(id)).map(drop)
+}
+
 fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
     let from_environment =
         || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(std::env::var_os).map(PathBuf::from);

@@ -58,10 +58,13 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
     let attempt = async {
         changes.write(&folder.plan_file(), &serde_json::to_vec_pretty(&plan)?)?;
         let changed = files.save(folder, &mut changes)?;
-        if earlier.is_some() {
+        let cluster = Cluster::open(Path::new(&folder.conf()))?;
+        if earlier.is_some() && !changed.is_empty() {
+            // Daemons that already run would find a bad value only at their next start.
+            cluster.managers.iter().try_for_each(|manager| rm_node::check(&cluster.dir, &manager.id))?;
+            nm_agent::check(&cluster.dir)?;
             warn_of_late_changes(folder, &changed)?;
         }
-        let cluster = Cluster::open(Path::new(&folder.conf()))?;
         launch.until_ready(&cluster).await.map(|()| cluster)
     };
     match attempt.await {

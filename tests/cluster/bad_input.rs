@@ -123,6 +123,17 @@ fn a_bad_value_is_named_with_its_file_and_line() {
     }
 }
 
+#[test]
+fn a_bad_value_for_a_running_cluster_is_refused_and_not_kept() {
+    let cluster = Cluster::builder().start();
+    let before = contents(&cluster.conf());
+    for key in ["yarn.nodemanager.resource.memory-mb", "yarn.nm.liveness-monitor.expiry-interval-ms"] {
+        let outcome = cluster.heddle(&["up", "--dir", &cluster.dir, "--set", &format!("{key}=plenty")]);
+        assert_contains(outcome.failed(), &[key, "plenty"]);
+        assert_eq!(contents(&cluster.conf()), before);
+    }
+}
+
 fn contents(folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
     files_under(folder.as_ref()).into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
