@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use am_client::Launch;
 use am_client::job::{MAX_TASKS, Spec};
@@ -11,6 +11,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
 use protocol::records::ReservationId;
 
+use crate::output::shell_word;
 use crate::units;
 
 const MAX_DEFAULT_NAME_CHARS: usize = 60;
@@ -71,7 +72,15 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(super) fn spec(&self) -> Result<Spec> {
-        let mut launch = Launch::exact(&self.command);
+        let mut command = self.command.clone();
+        // A task's work folder is empty, so `./my-task` can only mean the program here.
+        if let Some(program) = command.first_mut()
+            && program.as_bytes().contains(&b'/')
+            && self.is_left_behind(program.as_ref())
+        {
+            *program = std::path::absolute(&program)?.into();
+        }
+        let mut launch = Launch::exact(command);
         for (name, value) in &self.variables {
             launch = launch.env(name, value);
         }
@@ -86,6 +95,36 @@ impl Arguments {
         (spec.memory_mb, spec.max_memory_mb) = self.memory;
         (spec.opportunistic, spec.gang) = (self.opportunistic, self.gang);
         Ok(spec)
+    }
+
+    /// Whether this is a relative path that leads to a file here, and to none in a task's work folder.
+    fn is_left_behind(&self, path: &Path) -> bool {
+        let first = path.components().find(|part| *part != Component::CurDir).map(Component::as_os_str);
+        path.is_relative() && path.is_file() && !self.files.iter().any(|file| file.file_name() == first)
+    }
+
+    /// What to type differently, if a failed job's diagnostics point to a common slip.
+    pub(super) fn hint(&self, diagnostics: &str) -> Option<String> {
+        let (program, arguments) = self.command.split_first()?;
+        let is_named = |word: &&str| diagnostics.contains(word);
+        let mut named = arguments.iter().filter_map(|word| word.to_str()).filter(is_named);
+        if diagnostics.contains("(out of memory)") {
+            let (least, most) = self.memory;
+            let ceiling_gib = (most / 256).max(4);
+            (least == most)
+                .then(|| format!("with --memory {least}m..{ceiling_gib}g, a task grows as it needs"))
+        } else if diagnostics.contains("command not found") && program.as_bytes().contains(&b' ') {
+            Some(format!(
+                "no shell reads the command; for one, write sh -c {}",
+                shell_word(program.to_str()?)
+            ))
+        } else {
+            let path = named.find(|word| self.is_left_behind(word.as_ref()))?;
+            Some(format!(
+                "a task starts in an empty folder; send {} with --file, or give its absolute path",
+                shell_word(path)
+            ))
+        }
     }
 
     pub(super) fn name(&self) -> String {

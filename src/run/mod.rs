@@ -14,7 +14,7 @@ pub(crate) use arguments::Arguments;
 use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
 use protocol::daemon::stop_requested;
 use protocol::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources};
-use scheduler::Wait;
+use scheduler::{Limit, Wait};
 use serde::Deserialize;
 
 use self::status::Status;
@@ -53,7 +53,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     let id = submit(&cluster, &arguments, &spec).await?;
     let mut following = std::pin::pin!(follow(&cluster, id, &spec));
     tokio::select! {
-        report = &mut following => conclude(&report?),
+        report = &mut following => conclude(&report?, &arguments),
         () = interrupt => {
             let ending = async {
                 kill(&cluster, id, "`heddle run` was interrupted.").await?;
@@ -114,15 +114,24 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<App
         let reasons = status.new_reasons(report.progress, &report.diagnostics, began.elapsed());
         // Once tasks have run, the nodes that they need were there, and may well come back.
         has_run_nothing &= report.progress == 0.0 && report.usage.used_containers <= 1;
-        if !reasons.is_empty()
-            && has_run_nothing
-            && let Some(obstacle) = lasting_obstacle(cluster, id).await
+        let obstacle = if has_run_nothing && !reasons.is_empty() {
+            let lasting = waits(cluster, id).await.into_iter().find(|wait| wait.limit.is_lasting());
+            lasting.map(|wait| ("cannot run", wait))
+        } else if spec.max_memory_mb > spec.memory_mb
+            && report.usage.used_containers <= 1
+            && status.is_stalled(began.elapsed())
         {
+            outgrown(waits(cluster, id).await, spec)
+                .map(|wait| ("has tasks that have outgrown the cluster", wait))
+        } else {
+            None
+        };
+        if let Some((fate, obstacle)) = obstacle {
             kill(cluster, id, &obstacle.to_string()).await?;
             relay.finish().await?;
             let master = exactly(&MASTER_SIZE);
             bail!(
-                "{id} cannot run, and was killed.\n{obstacle}\nBeside its tasks, a job needs {master} for its AM."
+                "{id} {fate}, and was killed.\n{obstacle}\nBeside its tasks, a job needs {master} for its AM."
             );
         }
         for reason in reasons {
@@ -138,14 +147,22 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<App
     Err(output::Closed.into())
 }
 
-/// A limit that no amount of waiting gets past.
-async fn lasting_obstacle(cluster: &Cluster, id: ApplicationId) -> Option<Wait> {
+/// None, if the cluster cannot say just now.
+async fn waits(cluster: &Cluster, id: ApplicationId) -> Vec<Wait> {
     #[derive(Deserialize)]
     struct Explanation {
         waits: Vec<Wait>,
     }
-    let Explanation { waits } = cluster.get(&format!("/api/v1/apps/{id}/why")).await.ok()?;
-    waits.into_iter().find(|wait| wait.limit.is_lasting())
+    let explanation = cluster.get(&format!("/api/v1/apps/{id}/why")).await;
+    explanation.map(|Explanation { waits }| waits).unwrap_or_default()
+}
+
+/// One of the waits, if all are of elastic tasks that gave way and now ask for more than can ever fit.
+fn outgrown(mut waits: Vec<Wait>, spec: &Spec) -> Option<Wait> {
+    let is_outgrown = |wait: &Wait| {
+        wait.limit.is_lasting() && wait.limit != Limit::NoEligibleNode && wait.size.memory_mb > spec.memory_mb
+    };
+    waits.iter().all(is_outgrown).then(|| waits.pop())?
 }
 
 async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> {
@@ -154,12 +171,15 @@ async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> 
 }
 
 /// The AM's summary is the application's diagnostics.
-fn conclude(report: &ApplicationReport) -> Result<ExitCode> {
+fn conclude(report: &ApplicationReport, arguments: &Arguments) -> Result<ExitCode> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
     match (state, final_status) {
         (_, FinalStatus::Succeeded) => output::note(diagnostics.trim_end()),
         (ApplicationState::Killed, _) => bail!("{id} was killed.\n{}", diagnostics.trim()),
-        _ => bail!("{id} failed.\n{}", diagnostics.trim()),
+        _ => {
+            let hint = arguments.hint(diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+            bail!("{id} failed.\n{}{hint}", diagnostics.trim())
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

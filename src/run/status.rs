@@ -30,7 +30,7 @@ impl Status {
         if progress != self.progress {
             (self.progress, self.last_moved) = (progress, now);
         }
-        let is_stalled = now >= self.last_moved + STALLED_AFTER;
+        let is_stalled = self.is_stalled(now);
         let reasons = diagnostics.lines().filter(|line| is_stalled && line.starts_with(REASON_PREFIX));
         let is_new = |line: &&str| {
             // The limit comes first, and a list of its holders may follow.
@@ -39,6 +39,10 @@ impl Status {
             self.reasons.len() < MAX_REASONS && self.reasons.insert(gist)
         };
         reasons.filter(is_new).map(str::to_owned).collect()
+    }
+
+    pub(super) fn is_stalled(&self, now: Duration) -> bool {
+        now >= self.last_moved + STALLED_AFTER
     }
 
     pub(super) fn line(&self, report: &ApplicationReport, now: Duration) -> String {

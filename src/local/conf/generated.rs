@@ -19,6 +19,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "100"),
     ("yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb", "256"),
     ("yarn.nodemanager.opportunistic-containers-max-queue-length", "100"),
+    ("yarn.resourcemanager.am.global.max-attempts", "5"),
     ("yarn.resourcemanager.opportunistic-container-allocation.enabled", "true"),
     ("yarn.resourcemanager.reservation-system.enable", "true"),
     ("yarn.resourcemanager.scheduler.monitor.enable", "true"),

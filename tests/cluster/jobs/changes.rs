@@ -129,6 +129,13 @@ fn a_change_that_cannot_be_made_says_why() {
     }
     // Asking for the present size calls the increase off.
     cluster.heddle(&["task", "resize", id, "0", "--memory", "512m"]).succeeded();
+    // So does a demotion.
+    let resize = ["task", "resize", id, "0", "--memory", "896m", "--vcores", "8", "--timeout", "300ms"];
+    cluster.heddle(&resize).failed();
+    assert_contains(
+        cluster.heddle(&["task", "demote", id, "0"]).succeeded(),
+        &["OPPORTUNISTIC with 512 MiB"],
+    );
     cluster.heddle(&["app", "kill", id]).succeeded();
     assert_contains(cluster.heddle(&["task", "list", id]).failed(), &["has ended"]);
 }
@@ -154,6 +161,7 @@ fn a_task_that_touches_a_gibibyte_needs_a_range_that_holds_it() {
     for (memory, limit) in [("128m", "128 MiB"), ("128m..512m", "512 MiB")] {
         let outcome = run_script(&cluster, &["--memory", memory], &holding("1G", "sleep 1000"));
         assert_contains(outcome.failed(), &["exit code -104", "peak", limit, "--memory"]);
+        assert_eq!(outcome.stderr.contains("--memory 128m..4g"), memory == "128m");
     }
 }
 
@@ -172,4 +180,31 @@ fn elastic_tasks_that_cannot_all_grow_take_turns() {
     let cluster = Cluster::builder().node_size(640, 8).start();
     let outcome = run_script(&cluster, &["-n", "4", "--memory", "128m..512m"], &holding("200M", "echo done"));
     assert_eq!(outcome.succeeded().lines().count(), 4);
+}
+
+#[test]
+fn a_task_that_waits_for_its_promotion_grows_in_place() {
+    let queues = [
+        ("root.queues", "default,other"),
+        ("root.default.capacity", "25"),
+        ("root.default.maximum-capacity", "25"),
+        ("root.other.capacity", "75"),
+    ];
+    let cluster = Cluster::builder().node_size(2048, 32).queues(&queues).start();
+    let script = format!("{}; {}", cluster.gate("grow"), holding("520M", "sleep 1000"));
+    let id = &cluster.submit(&["--opportunistic", "--memory", "512m..1g", "--", "sh", "-c", &script]);
+    let first = task_when(&cluster, id, 0, |task| task["waits_for"] == "guaranteed room");
+    cluster.write("grow", "");
+    let grown = task_when(&cluster, id, 0, |task| task["memory_mb"].as_u64() > Some(512));
+    assert_eq!(grown["container"], first["container"]);
+    let resized = cluster.heddle(&["task", "resize", id, "0", "--memory", "1500m"]);
+    assert_contains(resized.succeeded(), &["OPPORTUNISTIC with 1.5 GiB"]);
+    task_when(&cluster, id, 0, |task| task["waits_for"] == "guaranteed room");
+}
+
+#[test]
+fn a_job_whose_tasks_outgrow_every_node_ends() {
+    let cluster = Cluster::builder().node_size(384, 8).start();
+    let outcome = run_script(&cluster, &["-n", "2", "--memory", "128m..2g"], &holding("500M", "true"));
+    assert_contains(outcome.failed(), &["outgrown", "can never fit"]);
 }

@@ -1,7 +1,9 @@
 //! What goes into a job and what comes out of it.
 
 use std::ffi::OsStr;
+use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
@@ -145,4 +147,17 @@ fn logs_are_shown_live_and_after_the_end() {
     let container = record["container"].as_str().unwrap();
     let one = cluster.heddle(&["app", "logs", &id, "--container", container]);
     assert_eq!(sorted_lines(one.succeeded()), all[..2]);
+}
+
+#[test]
+fn a_program_in_the_present_folder_runs_and_common_slips_get_a_hint() {
+    let cluster = Cluster::builder().start();
+    let program = cluster.write("my-task", "#!/bin/sh\necho \"$0\"");
+    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    assert!(cluster.heddle(&["run", "--", "./my-task"]).succeeded().starts_with('/'));
+    assert_eq!(cluster.heddle(&["run", "--file", "my-task", "--", "./my-task"]).succeeded(), "./my-task\n");
+
+    assert_contains(cluster.heddle(&["run", "--", "sh", "my-task"]).failed(), &["send my-task with --file"]);
+    assert_contains(cluster.heddle(&["run", "--", "echo hi"]).failed(), &["sh -c 'echo hi'"]);
+    assert!(!cluster.heddle(&["run", "--", "false", "my-task"]).failed().contains("hint"));
 }

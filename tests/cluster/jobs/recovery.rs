@@ -27,8 +27,8 @@ fn finish_job(cluster: &Cluster, job: Running) -> String {
     outcome.stderr
 }
 
-fn master_of(cluster: &Cluster, id: &str) -> u32 {
-    let container = format!("CONTAINER_ID={}_01_000001\0", id.replace("application", "container"));
+fn master_of(cluster: &Cluster, id: &str, attempt: u32) -> u32 {
+    let container = format!("CONTAINER_ID={}_{attempt:02}_000001\0", id.replace("application", "container"));
     wait_for("the AM's process", || {
         fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
             let read = |name| {
@@ -49,8 +49,12 @@ fn the_next_attempt_adopts_running_tasks_and_repeats_none() {
     let id = newest(&cluster);
     task_when(&cluster, &id, 0, |task| task["state"] == "SUCCEEDED");
     cluster.write("go1", "");
-    kill(master_of(&cluster, &id));
-    wait_until("the next attempt", || job.stderr().contains("AM was restarted"));
+    for attempt in 1..=2 {
+        kill(master_of(&cluster, &id, attempt));
+        wait_until("the next attempt", || {
+            job.stderr().matches("AM was restarted").count() == attempt as usize
+        });
+    }
     cluster.heddle(&["task", "resize", &id, "2", "--memory", "512m"]).succeeded();
     assert_contains(&finish_job(&cluster, job), &["All 4 tasks succeeded"]);
 }
