@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use protocol::config::{ConfigError, Configuration, YARN_SITE, ineffective_keys, shown};
 use scheduler::queues::QueueSource;
 
+use super::markup;
 use crate::cluster::named_folder;
 
 pub(super) struct Draft {
@@ -20,7 +21,8 @@ impl Draft {
     pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
         let own = conf.load_queue_file(file)?;
-        Ok(Self { source: QueueSource::of(&conf)?, warnings: ineffective_keys(&own), own })
+        let warnings = [markup::slips(file), ineffective_keys(&own)].concat();
+        Ok(Self { source: QueueSource::of(&conf)?, warnings, own })
     }
 
     /// Takes the cluster-wide keys from those in force, since a client's `yarn-site.xml` may say anything.

@@ -3,6 +3,7 @@
 mod api;
 mod check;
 mod draft;
+mod markup;
 mod outline;
 mod size;
 mod view;

@@ -117,7 +117,7 @@ fn settings(queue: &QueueReport) -> String {
         ("Most at once", &info.max_parallel_applications.map(|most| most.to_string()).unwrap_or_default()),
         ("One user", &of_leaf(format!("up to {most}; {least} of the queue when others compete"))),
         ("Largest container", &units::resources(&queue.maximum_allocation)),
-        ("Preemption", &if info.preemption_disabled { "takes none of its containers" } else { "" }),
+        ("Preemption", &if info.preemption_disabled { "disabled" } else { "" }),
     ])
 }
 

@@ -8,6 +8,7 @@ mod acl;
 mod auto;
 mod capacity;
 mod ceilings;
+mod doubts;
 mod edit;
 mod mapping;
 mod placement;

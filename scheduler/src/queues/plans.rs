@@ -114,10 +114,8 @@ impl PlanRules {
             let why = "everyone may administer reservations, which includes submitting and listing them";
             keys.warn(&key("acl_administer_reservations"), why);
         }
-        if system.enabled && !settings.preemption.enabled {
-            let why = "with yarn.resourcemanager.scheduler.monitor.enable off, a reservation has to wait for \
-                       the containers that borrowed its share";
-            keys.warn(&key("reservable"), why);
+        if !system.enabled {
+            keys.warn(&key("reservable"), &format!("nothing can be reserved until {SYSTEM}.enable is true"));
         }
         rules
     }

@@ -65,6 +65,7 @@ impl QueueTree {
             validate::capacities(&tree, &mut keys);
         }
         validate::user_weights(&tree, &mut keys);
+        super::doubts::note(&tree, &mut keys);
         tree.try_templates(&mut keys);
         tree.mappings = Arc::new(Mappings::read(&tree, &mut keys));
         let unread = unread::keys(&tree, &keys);

@@ -172,6 +172,9 @@ fn wrong_sum(tree: &QueueTree, parent: &Queue, partition: &str, summary: &str, k
     if parent.children.len() > MAX_LISTED {
         listed.push(format!("and {} more", parent.children.len() - MAX_LISTED));
     }
+    if tree.children(parent).any(|child| child.name().contains([' ', '\t', '\n', ';'])) {
+        listed.push(format!("and only commas separate the names in {}", parent.key("queues")));
+    }
     let first =
         child_keys.into_iter().find(|key| source.text(key).is_some()).unwrap_or_else(|| parent.key("queues"));
     Problem::new(source.origin(&first), format!("{summary}: {}", listed.join(", ")))

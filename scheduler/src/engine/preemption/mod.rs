@@ -34,14 +34,21 @@ impl Scheduler {
         let settings = &self.tree.settings().preemption;
         let (is_on, interval) = (settings.enabled && !settings.observe_only, settings.interval);
         let is_due = mem::take(&mut self.agenda.is_preemption_due);
-        let contested = self.partitions.values().filter(|partition| is_on && !partition.wanting.is_empty());
+        // A reservation is a promise, so it is kept whatever the switch says.
+        let is_booked = |label: &str| label.is_empty() && !self.ledger.calendar.is_empty();
+        let contested = self
+            .partitions
+            .values()
+            .filter(|partition| (is_on || is_booked(&partition.label)) && !partition.wanting.is_empty());
         for label in contested.map(|partition| partition.label.clone()).collect::<Vec<_>>() {
             self.alarms.set_by(Alarm::PreemptionRound, self.now.elapsed.saturating_add(interval));
             if is_due {
                 let mut round = self.open_round(label);
                 self.preempt_for_reservations(&mut round);
-                self.preempt_across_queues(&mut round);
-                self.preempt_within_queues(&mut round);
+                if is_on {
+                    self.preempt_across_queues(&mut round);
+                    self.preempt_within_queues(&mut round);
+                }
             }
         }
     }
@@ -265,6 +272,8 @@ impl Scheduler {
         let Want { app, record, .. } = claim.want;
         let ground = if app.leaf == self.apps[&victim.application()].leaf {
             "comes first in the same queue"
+        } else if self.tree[app.leaf].reservation().is_some() {
+            "has reserved the room"
         } else {
             "is within its queue's guarantee"
         };

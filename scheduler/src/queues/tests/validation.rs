@@ -140,3 +140,21 @@ fn a_tree_has_at_most_100_levels() {
     assert_eq!(chain(100).unwrap().iter().count(), 101);
     assert_says(&describe(&chain(101).unwrap_err()), "at most 100 levels");
 }
+
+#[test]
+fn values_that_are_hardly_meant_load_with_a_warning() {
+    for (keys, phrase) in [
+        ("a 50/0.8", "root.a.maximum-capacity is `0.8`; the queue stops at 0.8% of the cluster, short of"),
+        ("a 50/60 queues=x;  a.x 100/50", "stops at 30% of the cluster, short of its guarantee of 50%"),
+        ("a user-limit-factor=0", "root.a.user-limit-factor is `0`; that leaves a user next to nothing"),
+        ("! user-limit-factor=-2", "capacity.user-limit-factor is `-2`"),
+        ("a minimum-user-limit-percent=0.25", "this is a percentage"),
+        ("a minimum-user-limit-percent=200", "this is a percentage"),
+    ] {
+        let tree = tree(&[T7, keys]);
+        assert_eq!(tree.warnings().len(), 1, "{keys}");
+        assert_says(&describe(tree.warnings()), phrase);
+    }
+    assert_eq!(tree(&[T7, "a 50/100 queues=x;  a.x 100/50 user-limit-factor=-1"]).warnings(), []);
+    assert_refused(&[T7, ". queues=a~b"], "only commas separate the names in");
+}

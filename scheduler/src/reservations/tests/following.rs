@@ -140,20 +140,41 @@ fn work_in_either_leaf_may_grow_to_the_whole_plan() {
 }
 
 #[test]
-fn a_reservation_gets_all_its_room_back_after_one_grace_period() {
-    // The second borrower is within the margin that preemption otherwise ignores.
-    for (borrower, reserved) in [("default", 80), (PLAN, 2)] {
-        let mut cluster = Cluster::with(&[
-            ("yarn.resourcemanager.scheduler.monitor.enable", "true"),
-            ("root.default.user-limit-factor", "10"),
-            ("root.dedicated.maximum-capacity", "80"),
-        ]);
-        cluster.start(borrower, None, 100).unwrap();
-        let id = cluster.reserve(block(reserved, 0, 600));
-        cluster.start(PLAN, Some(id), reserved as u32).unwrap();
-        assert_eq!(cluster.gib(id), Some((reserved.into(), 0)));
-        cluster.run_until(18);
-        assert_eq!(cluster.gib(id), Some((reserved.into(), reserved.into())), "from {borrower}");
+fn a_reservation_gets_all_its_room_back_after_one_grace_period_whatever_the_switch_says() {
+    let observe_only = "yarn.resourcemanager.monitor.capacity.preemption.observe_only";
+    for (is_on, only_observes) in [("true", "false"), ("false", "false"), ("true", "true")] {
+        // The second borrower is within the margin that preemption otherwise ignores.
+        for (borrower, reserved) in [("default", 80), (PLAN, 2)] {
+            let mut cluster = Cluster::with(&[
+                ("yarn.resourcemanager.scheduler.monitor.enable", is_on),
+                (observe_only, only_observes),
+                ("root.default.user-limit-factor", "10"),
+                ("root.dedicated.maximum-capacity", "80"),
+            ]);
+            cluster.start(borrower, None, 100).unwrap();
+            let id = cluster.reserve(block(reserved, 0, 600));
+            cluster.start(PLAN, Some(id), reserved as u32).unwrap();
+            assert_eq!(cluster.gib(id), Some((reserved.into(), 0)));
+            cluster.run_until(18);
+            assert_eq!(cluster.gib(id), Some((reserved.into(), reserved.into())), "from {borrower}");
+        }
+    }
+}
+
+#[test]
+fn with_preemption_off_no_more_is_taken_than_a_reservation_holds() {
+    for (is_deleted, taken) in [(false, 10), (true, 0)] {
+        let mut cluster = Cluster::with(&[("root.default.user-limit-factor", "10")]);
+        cluster.start("default", None, 100).unwrap();
+        let id = cluster.reserve(block(10, 0, 600));
+        cluster.start(PLAN, None, 50).unwrap();
+        cluster.start(PLAN, Some(id), 50).unwrap();
+        cluster.run_until(10);
+        if is_deleted {
+            cluster.scheduler.delete_reservation(id, &ann()).unwrap();
+        }
+        cluster.run_until(100);
+        assert_eq!([cluster.gib("default"), cluster.gib(PLAN)], [Some((10, 100 - taken)), Some((80, taken))]);
     }
 }
 

@@ -114,5 +114,12 @@ fn bad_or_idle_keys_are_reported() {
         assert!(describe(&QueueTree::parse(&source(&[(key, "0")])).unwrap_err()).contains("from 1 up to"));
     }
     let warnings = describe(World::with(&[("root.default.average-capacity", "5")]).tree.warnings());
-    assert!(warnings.contains("root.default is not reservable") && warnings.contains("monitor.enable off"));
+    assert!(warnings.contains("root.default is not reservable") && !warnings.contains("monitor.enable"));
+    for (key, value, phrase) in [
+        ("yarn.resourcemanager.reservation-system.enable", "false", "nothing can be reserved until"),
+        ("root.default.disable_preemption", "true", "a reservation in root.dedicated has to wait"),
+    ] {
+        let warnings = describe(QueueTree::parse(&source(&[(key, value)])).unwrap().warnings());
+        assert!(warnings.contains(phrase), "{warnings}");
+    }
 }

@@ -1,0 +1,72 @@
+//! Slips in a file's tags. Hadoop skips what it does not know, so each silently drops a setting.
+
+use std::path::Path;
+
+use protocol::config::{ConfigError, Origin, shown};
+use roxmltree::{Document, Node, ParsingOptions};
+
+const MAX_SLIPS: usize = 50;
+
+/// For a file that has loaded, and so is within the limits.
+pub(super) fn slips(file: &Path) -> Vec<String> {
+    // A pipe can be read only once.
+    let bytes = file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
+    let warning = |(line, why)| ConfigError::new(Origin { line, ..Origin::file(file) }, why);
+    slips_in(&bytes).into_iter().map(|slip| warning(slip).to_string()).collect()
+}
+
+fn slips_in(bytes: &[u8]) -> Vec<(usize, String)> {
+    // Tags are ASCII in every encoding that is read, and UTF-16 only adds zeros to them.
+    let whole: String =
+        bytes.iter().filter(|byte| (1..128).contains(*byte)).map(|&byte| char::from(byte)).collect();
+    let text = whole.trim_start();
+    let blank_lines = whole[..whole.len() - text.len()].matches('\n').count();
+    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    let Ok(document) = Document::parse_with_options(text, options) else { return Vec::new() };
+    let line = |node: Node| blank_lines + document.text_pos_at(node.range().start).row as usize;
+    let found = document.descendants().filter_map(|node| Some((node, slip(node)?)));
+    found.take(MAX_SLIPS).map(|(node, why)| (line(node), why)).collect()
+}
+
+fn slip(node: Node) -> Option<String> {
+    let count = |field| {
+        let children = node.children().filter(|child| child.tag_name().name() == field);
+        children.count() + usize::from(node.has_attribute(field))
+    };
+    match (node.tag_name().name(), count("name"), count("value")) {
+        ("property", 0, _) => Some("this <property> has no <name>, so it has no effect".into()),
+        ("property", _, 0) => Some("this <property> has no <value>, so it has no effect".into()),
+        ("property", 1, 1) | (_, 0, _) | (_, _, 0) => None,
+        ("property", ..) => {
+            Some("only the last <name> and <value> of this <property> count; give each key its own".into())
+        }
+        (other, ..) => {
+            Some(format!("<{}> has no effect; a key and its value go in a <property>", shown(other)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_that_drops_a_setting_is_named_with_its_line() {
+        for (markup, phrase) in [
+            ("<property><name>k</name><vaule>1</vaule></property>", Some("no <value>")),
+            ("<property><Name>k</Name><value>1</value></property>", Some("no <name>")),
+            ("<propery><name>k</name><value>1</value></propery>", Some("<propery> has no effect")),
+            ("<property><name>j</name><value>1</value><name>k</name><value/></property>", Some("the last")),
+            ("<property><name>k</name><value/><description>caf\u{e9}</description></property>", None),
+            ("<property name='k' value='1'/>", None),
+        ] {
+            let text = format!("\u{feff}\n<configuration>\r\n{markup}\n</configuration>");
+            let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            for found in [slips_in(text.as_bytes()), slips_in(&wide)] {
+                let lines: Vec<_> = found.iter().map(|(line, _)| *line).collect();
+                assert_eq!(lines, Vec::from_iter(phrase.map(|_| 3)), "{markup}");
+                assert!(phrase.is_none_or(|phrase| found[0].1.contains(phrase)), "{found:?}");
+            }
+        }
+    }
+}
