@@ -153,8 +153,13 @@ impl fmt::Display for Wait {
             let holders: Vec<String> = self.holders.iter().map(ToString::to_string).collect();
             write!(f, ". Held by {}", holders.join(", "))?;
         }
-        if let Some(key) = &self.key {
-            write!(f, ". The limit is set by {key}")?;
+        match &self.key {
+            Some(key) if self.limit != Limit::NoRoom => write!(f, ". The limit is set by {key}")?,
+            Some(key) if key.ends_with(".capacity") => {
+                write!(f, ". It is beyond its queue's guarantee, which is set by {key}")?
+            }
+            Some(key) => write!(f, ". It is within its queue's guarantee, but {key} rules out preemption")?,
+            None => {}
         }
         f.write_str(".")
     }

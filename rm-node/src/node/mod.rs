@@ -124,7 +124,7 @@ impl Node {
                 self.tell_scheduler(NodeEvent::Resized(record.capacity()), step);
             }
         } else if was_usable {
-            self.tell_scheduler(NodeEvent::Unusable, step);
+            self.tell_scheduler(NodeEvent::Unusable(record.state), step);
             (self.is_accepting, self.queued) = (true, 0);
             self.launches.clear();
         }

@@ -35,7 +35,7 @@ fn told(node: &mut Node, event: Event, millis: u64) -> Vec<&'static str> {
     let name = |message| match message {
         Message::Scheduler(scheduling::Event::Node(_, event)) => Some(match event {
             NodeEvent::Usable(_) => "usable",
-            NodeEvent::Unusable => "unusable",
+            NodeEvent::Unusable(_) => "unusable",
             NodeEvent::Accepting(true) => "accepting",
             NodeEvent::Accepting(false) => "not accepting",
             NodeEvent::Queued(_) => "queued",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use protocol::calls::Allocate;
 use protocol::link::HeldContainer;
 use protocol::records::{
-    ApplicationId, AttemptId, Completion, NodeId, Now, Resources, Submission, UpdateError,
+    ApplicationId, AttemptId, Completion, NodeId, NodeState, Now, Resources, Submission, UpdateError,
 };
 use scheduler::queues::{self, QueueSource};
 use scheduler::{NodeSpec, Scheduler, User};
@@ -70,7 +70,7 @@ pub(crate) enum Event {
 
 pub(crate) enum NodeEvent {
     Usable(NodeSpec),
-    Unusable,
+    Unusable(NodeState),
     /// An admin's size, in place of the one that it was made usable with.
     Resized(Resources),
     /// It may hold no more than its size any longer.
@@ -124,7 +124,7 @@ impl Scheduling {
                     step.send(Message::Node(id, node::Event::Refused(reason)));
                 }
             }
-            NodeEvent::Unusable => self.scheduler.remove_node(&id),
+            NodeEvent::Unusable(state) => self.scheduler.retire_node(&id, state),
             NodeEvent::Resized(size) => self.scheduler.resize_node(&id, &size),
             NodeEvent::Shed => self.scheduler.shed_excess(&id),
             NodeEvent::Draining => {

@@ -143,8 +143,36 @@ impl Scheduler {
                 Wait { holders, ..wait(Limit::HeldForOthers) }
             }
             Some(_) => wait(Limit::NodesNotAccepting),
-            None => wait(Limit::NoRoom),
+            None => {
+                let wait = wait(Limit::NoRoom);
+                Wait { key: self.key_to_room(want, &wait.holders), ..wait }
+            }
         }
+    }
+
+    /// What keeps an ask from taking room back. There is nothing to change if preemption will see to it.
+    fn key_to_room(&self, want: &Want, holders: &[ApplicationId]) -> Option<String> {
+        let (leaf, partition) = (&self.tree[want.app.leaf], want.partition);
+        let is_over = |id: QueueId, more: &Resources| {
+            let account = &partition.accounts[&id];
+            partition.measure.exceeds(&account.used.plus(more), &account.share.guaranteed)
+        };
+        if is_over(leaf.id, &want.need()) {
+            return (!leaf.follows_plan()).then(|| leaf.key_in(&partition.label, "capacity"));
+        }
+        if let Some(key) = self.tree.settings().preemption.switched_off_by()
+            && leaf.reservation().is_none()
+        {
+            return Some(key);
+        }
+        let mut borrowers = holders
+            .iter()
+            .map(|id| self.apps[id].leaf)
+            .filter(|id| is_over(*id, &Resources::ZERO))
+            .peekable();
+        let first = *borrowers.peek()?;
+        let protected = self.tree.lineage(first).take_while(|queue| queue.preemption_disabled).last()?;
+        borrowers.all(|id| self.tree[id].preemption_disabled).then(|| protected.key("disable_preemption"))
     }
 
     fn explain_lasting(&self, want: &Want, limit: Limit) -> Wait {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use protocol::records::{Completion, ExitStatus, NodeId, Resources};
+use protocol::records::{Completion, ExitStatus, NodeId, NodeState, Resources};
 
 use super::Scheduler;
 use crate::NodeSpec;
@@ -77,12 +77,19 @@ impl Scheduler {
 
     /// Its containers end with it.
     pub fn remove_node(&mut self, id: &NodeId) {
+        self.retire_node(id, NodeState::Lost);
+    }
+
+    /// The same, for a node that is now in `state`.
+    pub fn retire_node(&mut self, id: &NodeId, state: NodeState) {
         if !self.nodes.contains_key(id) {
             return;
         }
+        // Masters match on Hadoop's phrase, whatever became of the node.
+        let cause = if state == NodeState::Lost { String::new() } else { format!(": the node is {state}") };
+        let why = format!("Container released on a *lost* node{cause}");
         for lease in self.leases_on(id) {
-            let why = "Container released on a *lost* node";
-            self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why), true);
+            self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why.as_str()), true);
         }
         self.unseat_node(id);
         self.decide(Entry::NodeRemoved(id.clone()));

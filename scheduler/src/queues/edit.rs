@@ -1,5 +1,7 @@
 //! A change to a few keys of a source, as YARN's `scheduler-conf` route describes one.
 
+use std::fmt;
+
 use protocol::config::{MAX_FILE_BYTES, Origin, shown, split_list};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,22 @@ impl QueueEdit {
         let mut editor = Editor { source: source.or_default_queue(), bytes };
         editor.carry_out(self).map_err(|message| Problem::new(origin(), message))?;
         Ok(editor.source)
+    }
+}
+
+impl fmt::Display for QueueEdit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let removed = self.removed.iter().map(|path| format!("remove {path}"));
+        let added = self.added.iter().map(|(path, _)| format!("add {path}"));
+        let own = self.added.iter().chain(&self.updated).flat_map(|(path, keys)| {
+            keys.iter().map(|(key, value)| (format!("{}.{key}", shown(path)), value)).collect::<Vec<_>>()
+        });
+        let keys = own.chain(self.global.iter().map(|(key, value)| (key.clone(), value)));
+        let set = keys.map(|(key, value)| match value.as_str() {
+            "" => format!("unset {key}"),
+            _ => format!("set {key} to {value}"),
+        });
+        f.write_str(&removed.chain(added).chain(set).collect::<Vec<_>>().join("; "))
     }
 }
 
@@ -140,6 +158,18 @@ mod tests {
 
     fn keys(pairs: &[(&str, &str)]) -> Keys {
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    #[test]
+    fn an_edit_reads_as_its_steps() {
+        let edit = QueueEdit {
+            removed: vec!["root.a".into()],
+            added: vec![("root.b".into(), keys(&[("capacity", "50")]))],
+            updated: vec![("root.c".into(), keys(&[("state", "")]))],
+            global: keys(&[("k", "v")]),
+        };
+        let steps = "remove root.a; add root.b; set root.b.capacity to 50; unset root.c.state; set k to v";
+        assert_eq!(edit.to_string(), steps);
     }
 
     fn edited(edit: QueueEdit) -> Result<Vec<String>, String> {

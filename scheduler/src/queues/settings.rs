@@ -56,6 +56,8 @@ pub enum Calculator {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preemption {
     pub enabled: bool,
+    /// Whether the monitor runs, which it may do for other policies alone.
+    is_monitored: bool,
     pub observe_only: bool,
     pub interval: Duration,
     /// From the notice to the kill.
@@ -65,6 +67,17 @@ pub struct Preemption {
     pub ignored_over_capacity: f64,
     pub natural_termination_factor: f64,
     pub within_queues: Option<IntraQueuePreemption>,
+}
+
+impl Preemption {
+    /// The key that keeps queues from taking their guarantees back, if one does.
+    pub(crate) fn switched_off_by(&self) -> Option<String> {
+        match (self.is_monitored, self.enabled) {
+            (false, _) => Some(format!("{MONITOR}.enable")),
+            (true, false) => Some(format!("{MONITOR}.policies")),
+            (true, true) => self.observe_only.then(|| format!("{PREEMPTION}.observe_only")),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -218,12 +231,14 @@ fn preemption(keys: &mut Reader) -> Preemption {
     let is_listed = keys.text(&format!("{MONITOR}.policies")).is_none_or(|classes| {
         split_list(classes).any(|class| class.ends_with("ProportionalCapacityPreemptionPolicy"))
     });
+    let is_monitored = keys.flag(&format!("{MONITOR}.enable")).unwrap_or(false);
     let mut millis =
         |name: &str, default: u32| Duration::from_millis(keys.number(&key(name)).unwrap_or(default).into());
     Preemption {
         interval: millis("monitoring_interval", 3000).max(Duration::from_millis(1)),
         grace: millis("max_wait_before_kill", 15_000),
-        enabled: keys.flag(&format!("{MONITOR}.enable")).unwrap_or(false) && is_listed,
+        enabled: is_monitored && is_listed,
+        is_monitored,
         observe_only: keys.flag(&key("observe_only")).unwrap_or(false),
         round_fraction: keys.fraction(&key("total_preemption_per_round")).unwrap_or(0.1),
         ignored_over_capacity: keys.fraction(&key("max_ignored_over_capacity")).unwrap_or(0.1),

@@ -68,7 +68,8 @@ impl PlanView<'_> {
         let ReservationDefinition { arrival, deadline, interpreter, ref stages, .. } = *definition;
         if deadline <= self.now {
             return Err(format!(
-                "The deadline {deadline} is in the past; give one after {}, in milliseconds since 1970",
+                "The deadline {deadline} ({}) is in the past; give one after {}, in milliseconds since 1970",
+                protocol::date::format(deadline),
                 self.now
             ));
         }

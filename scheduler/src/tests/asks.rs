@@ -247,3 +247,15 @@ fn a_repeat_or_a_heartbeat_decides_nothing() {
     world.call(app, Allocate::default()).unwrap();
     assert_eq!((world.granted(app), &world.replica, world.scheduler.next_wake()), (vec![], &before, None));
 }
+
+#[test]
+fn a_container_that_ends_with_its_node_says_what_became_of_the_node() {
+    use protocol::records::NodeState::{Decommissioned, Lost};
+    for (state, cause) in [(Lost, ""), (Decommissioned, ": the node is DECOMMISSIONED")] {
+        let mut world = World::with_nodes(&[ONE], &[4]);
+        let app = world.submit("u", "a");
+        world.ask(app, 1, gib(1));
+        world.step(|scheduler| scheduler.retire_node(&node("h1"), state));
+        assert_eq!(*world.ended()[0].diagnostics, format!("Container released on a *lost* node{cause}"));
+    }
+}

@@ -164,3 +164,27 @@ fn ff_9_an_impossible_ask_causes_no_preemption() {
     assert_eq!(contend(&mut world, &[(borrower, 1)]), 1);
     assert_eq!((world.counts([borrower, gang]), world.limits(gang)), ([0, 3], vec![Limit::ExceedsNodes]));
 }
+
+#[test]
+fn an_ask_in_a_full_cluster_names_the_key_that_keeps_it_from_the_room() {
+    let observing = "! yarn.resourcemanager.monitor.capacity.preemption.observe_only=true";
+    for (keys, phrase) in [
+        (["", ""], Some("scheduler.monitor.enable rules out preemption")),
+        ([PREEMPTION, "! yarn.resourcemanager.scheduler.monitor.policies=Other"], Some("policies rules out")),
+        ([PREEMPTION, observing], Some("observe_only rules out preemption")),
+        ([PREEMPTION, ". disable_preemption=true"], Some("capacity.root.disable_preemption rules out")),
+        (
+            [PREEMPTION, "a 95;  b 5"],
+            Some("guarantee, which is set by yarn.scheduler.capacity.root.b.capacity"),
+        ),
+        ([PREEMPTION, ""], None),
+    ] {
+        let mut world = World::with_nodes(&[T7, BORROWING, keys[0], keys[1]], &[4, 4]);
+        let (over, under) = (world.submit("u", "a"), world.submit("v", "b"));
+        world.ask(over, 8, gib(1));
+        world.ask(under, 1, gib(1));
+        let wait = &world.waits(under)[0];
+        assert_eq!((wait.limit, wait.key.is_some()), (Limit::NoRoom, phrase.is_some()), "{wait}");
+        assert_says(&wait.to_string(), phrase.unwrap_or("lack the room"));
+    }
+}

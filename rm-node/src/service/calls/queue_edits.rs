@@ -42,7 +42,7 @@ impl Serve for EditQueues {
     const MAY_REPEAT: bool = false;
 
     fn change(&self) -> Option<String> {
-        Some(format!("edit the queues: {:?}", self.edit))
+        Some(format!("edit the queues: {}", self.edit))
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {

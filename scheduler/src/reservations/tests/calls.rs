@@ -83,7 +83,7 @@ fn bad_definitions_are_refused_with_the_reason() {
     let recurring = |period: &str| ReservationDefinition { recurrence: period.into(), ..v() };
     let mut world = World::new();
     for (definition, phrase) in [
-        (block(1, -10, 0), "in the past"),
+        (block(1, -10, 0), "+0000) is in the past"),
         (ReservationDefinition { arrival: i64::MIN, ..v() }, "out of range"),
         (ReservationDefinition { arrival: i64::MAX, ..v() }, "out of range"),
         (ReservationDefinition { arrival: T + 1, ..block(1, 0, 60) }, "time difference"),
