@@ -1,9 +1,11 @@
 //! The `heddle` command: reads the command line and hands it to one module for each subcommand.
 
 mod app;
+mod backup;
 mod cluster;
 mod local;
 mod logs;
+mod member;
 mod node;
 mod output;
 mod queue;
@@ -76,6 +78,16 @@ enum Command {
     )]
     Reservation(reservation::Command),
 
+    /// List, add and remove resource managers
+    #[command(subcommand, after_help = "Example:\n  heddle member list")]
+    Member(member::Command),
+
+    /// Save the cluster's whole state to a file
+    Backup(backup::Backup),
+
+    /// Replace the cluster's whole state by a backup
+    Restore(backup::Restore),
+
     /// Be a node agent
     #[command(after_help = "Example:\n  heddle nm --conf /etc/heddle")]
     Nm(nm_agent::Arguments),
@@ -107,6 +119,9 @@ fn main() -> ExitCode {
         Command::Queue(command) => complete(queue::run(command, conf)),
         Command::Node(command) => complete(node::run(command, conf)),
         Command::Reservation(command) => complete(reservation::run(command, conf)),
+        Command::Member(command) => complete(member::run(command, conf)),
+        Command::Backup(arguments) => complete(backup::save(arguments, conf)),
+        Command::Restore(arguments) => complete(backup::restore(arguments, conf)),
         Command::Task(command) => complete(task::run(command, conf)),
         Command::Nm(arguments) => nm_agent::main(arguments),
         Command::Rm(arguments) => rm_node::main(arguments, conf),

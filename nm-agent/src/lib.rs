@@ -19,6 +19,7 @@ mod launch;
 mod link;
 mod localize;
 mod logs;
+mod managers;
 mod node;
 mod service;
 mod settings;

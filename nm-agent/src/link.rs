@@ -13,10 +13,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::agent::Agent;
+use crate::managers::{Dialled, Managers};
 
 /// The pause between tries grows with the time spent trying, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
@@ -43,12 +44,11 @@ pub(crate) struct Link {
     profile: NodeProfile,
     standing: watch::Sender<Standing>,
     hellos: AtomicU64,
-    /// One for each RM, to cut its pause short when another names it as the leader.
-    hints: Vec<Notify>,
+    managers: Managers,
 }
 
 struct Connection {
-    manager: usize,
+    manager: String,
     sender: codec::Sender,
     receiver: codec::Receiver,
     first_order: Option<Order>,
@@ -58,15 +58,15 @@ struct Connection {
 
 impl Link {
     pub(crate) fn new(agent: Arc<Agent>, profile: NodeProfile, standing: watch::Sender<Standing>) -> Self {
-        let hints = agent.settings.managers.iter().map(|_| Notify::new()).collect();
-        Self { agent, profile, standing, hellos: AtomicU64::new(0), hints }
+        let managers = Managers::new(&agent.settings);
+        Self { agent, profile, standing, hellos: AtomicU64::new(0), managers }
     }
 
     /// Ends once it has said goodbye.
     pub(crate) async fn run(self) {
         let mut connection = self.find_leader(None).await;
         loop {
-            let (leader, began) = (&self.agent.settings.managers[connection.manager].id, Instant::now());
+            let (leader, began) = (connection.manager.clone(), Instant::now());
             connection = match self.converse(connection).await {
                 Ok(Some(successor)) => successor,
                 Ok(None) => return,
@@ -84,8 +84,8 @@ impl Link {
         self.standing.send_if_modified(|standing| (*standing == from).then(|| *standing = to).is_some());
     }
 
-    async fn find_leader(&self, except: Option<usize>) -> Connection {
-        let others = (0..self.hints.len()).filter(|&manager| Some(manager) != except);
+    async fn find_leader(&self, except: Option<&str>) -> Connection {
+        let others = self.managers.all().into_iter().filter(|manager| Some(&*manager.id) != except);
         let mut tries: FuturesUnordered<_> = others.map(|manager| self.keep_trying(manager)).collect();
         match tries.next().await {
             Some(connection) => connection,
@@ -93,13 +93,12 @@ impl Link {
         }
     }
 
-    async fn keep_trying(&self, manager: usize) -> Connection {
+    async fn keep_trying(&self, manager: Arc<Dialled>) -> Connection {
         let (began, mut has_complained) = (Instant::now(), false);
         loop {
-            match timeout(PATIENCE, self.greet(manager)).await.context("no answer").flatten() {
+            match timeout(PATIENCE, self.greet(&manager)).await.context("no answer").flatten() {
                 Ok(connection) => return connection,
                 Err(error) if began.elapsed() > COMPLAIN_AFTER && !has_complained => {
-                    let manager = &self.agent.settings.managers[manager];
                     tracing::warn!("still trying {} at {}: {error:#}", manager.id, manager.tracker);
                     has_complained = true;
                 }
@@ -108,13 +107,12 @@ impl Link {
             // The jitter keeps a cluster's nodes from all calling at the same moment.
             let pause =
                 (began.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f32(0.5 + fastrand::f32());
-            let _ = timeout(pause, self.hints[manager].notified()).await;
+            let _ = timeout(pause, manager.hint.notified()).await;
         }
     }
 
-    async fn greet(&self, manager: usize) -> Result<Connection> {
-        let managers = &self.agent.settings.managers;
-        let socket = TcpStream::connect(&managers[manager].tracker).await?;
+    async fn greet(&self, manager: &Dialled) -> Result<Connection> {
+        let socket = TcpStream::connect(&manager.tracker).await?;
         socket.set_nodelay(true)?;
         let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
         let (heartbeat, revision) = self.agent.heartbeat(0, false);
@@ -131,17 +129,23 @@ impl Link {
             Order::TryElsewhere { leader } => {
                 // Two RMs that name each other must not make the agent spin.
                 sleep(Duration::from_millis(2)).await;
-                let named = managers.iter().position(|other| Some(&other.id) == leader.as_ref());
-                named.into_iter().for_each(|named| self.hints[named].notify_waiters());
+                let named = self.managers.all().into_iter().find(|other| Some(&other.id) == leader.as_ref());
+                named.into_iter().for_each(|named| named.hint.notify_waiters());
                 bail!("it does not lead")
             }
-            order => Ok(Connection { manager, sender, receiver, first_order: Some(order), told }),
+            order => Ok(Connection {
+                manager: manager.id.clone(),
+                sender,
+                receiver,
+                first_order: Some(order),
+                told,
+            }),
         }
     }
 
     /// Gives the connection to a newer leader, or nothing after a goodbye.
     async fn converse(&self, mut connection: Connection) -> Result<Option<Connection>> {
-        tracing::info!("connected to {}", self.agent.settings.managers[connection.manager].id);
+        tracing::info!("connected to {}", connection.manager);
         self.stand(Standing::Searching, Standing::Connected);
         let (mut changes, mut standing) = (self.agent.changes(), self.standing.subscribe());
         changes.mark_changed();
@@ -149,7 +153,7 @@ impl Link {
         if let Some(order) = connection.first_order.take() {
             self.take(order, &mut interval)?;
         }
-        let (manager, mut next_beat) = (connection.manager, Instant::now());
+        let (manager, mut next_beat) = (&connection.manager.clone(), Instant::now());
         let doubt = || async move {
             sleep(DOUBT_AFTER).await;
             timeout(PATIENCE, self.find_leader(Some(manager))).await
@@ -191,7 +195,8 @@ impl Link {
 
     fn take(&self, order: Order, interval: &mut Duration) -> Result<()> {
         match order {
-            Order::Welcome { keys, heartbeat_ms, .. } => {
+            Order::Welcome { keys, heartbeat_ms, managers, .. } => {
+                self.managers.learn(managers);
                 *interval = Duration::from_millis(heartbeat_ms.max(1).into());
                 self.agent.keys.send_replace(Some(Arc::new(keys)));
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Manager;
 use crate::records::{
     ApplicationId, Attributes, Completion, ContainerClaim, ContainerId, ExecutionType, ExitStatus, Keyring,
     LaunchContext, NodeId, Resources, Signal, Timestamp, Token, Utilization,
@@ -98,6 +99,8 @@ pub enum Order {
         keys: Keyring,
         heartbeat_ms: u32,
         cluster_timestamp: i64,
+        /// The present members, which may no longer be those of the agent's configuration.
+        managers: Vec<Manager>,
     },
     /// The only order from any other RM. `leader` is an RM's id.
     TryElsewhere {

@@ -7,7 +7,7 @@ use protocol::config::shown;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, StatusCode};
 
-const MAX_REPLY_BYTES: u64 = 256 << 20;
+const MAX_REPLY_BYTES: u64 = 1 << 30;
 
 pub(crate) enum Failure {
     /// Another server, or a later try, may do better.
@@ -42,6 +42,16 @@ pub(crate) async fn json<T: DeserializeOwned>(
     body: Option<Vec<u8>>,
     timeout: Duration,
 ) -> Result<T, Failure> {
+    let unreadable = |error| Failure::Refused(format!("the reply is not what Heddle sends: {error}"));
+    serde_json::from_slice(&bytes(method, url, body, timeout).await?).map_err(unreadable)
+}
+
+pub(crate) async fn bytes(
+    method: &'static str,
+    url: String,
+    body: Option<Vec<u8>>,
+    timeout: Duration,
+) -> Result<Vec<u8>, Failure> {
     let exchange = tokio::task::spawn_blocking(move || exchange(method, &url, body, timeout)).await;
     let (status, reply) =
         exchange.map_err(|error| Failure::NoAnswer(error.to_string()))?.map_err(|error| {
@@ -52,8 +62,7 @@ pub(crate) async fn json<T: DeserializeOwned>(
             })
         })?;
     if status.is_success() {
-        let unreadable = |error| Failure::Refused(format!("the reply is not what Heddle sends: {error}"));
-        return serde_json::from_slice(&reply).map_err(unreadable);
+        return Ok(reply);
     }
     let message = match serde_json::from_slice(&reply) {
         Ok(ApiError { error }) => error,

@@ -118,12 +118,24 @@ impl Cluster {
         body: Option<&impl Serialize>,
     ) -> Result<T> {
         let body = body.map(serde_json::to_vec).transpose()?;
+        let reply = self.exchange(method, path, body, REQUEST_TIMEOUT).await?;
+        serde_json::from_slice(&reply).context("the reply is not what Heddle sends")
+    }
+
+    /// Like [`request`](Self::request), in bytes.
+    pub(crate) async fn exchange(
+        &self,
+        method: &'static str,
+        path: &str,
+        body: Option<Vec<u8>>,
+        timeout: Duration,
+    ) -> Result<Vec<u8>> {
         let started = Instant::now();
         loop {
             let mut faults = Vec::new();
             for Manager { web, .. } in &self.managers {
                 let url = http::url(web, path, &self.user);
-                match http::json(method, url, body.clone(), REQUEST_TIMEOUT).await {
+                match http::bytes(method, url, body.clone(), timeout).await {
                     Ok(reply) => return Ok(reply),
                     Err(Failure::Refused(message)) => bail!(message),
                     Err(Failure::NoAnswer(fault)) => faults.push(format!("{web}: {fault}")),

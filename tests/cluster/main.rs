@@ -9,6 +9,7 @@ mod field_faults;
 mod jobs;
 mod library;
 mod nodes;
+mod operations;
 mod queues;
 mod recovery;
 mod reservations;

@@ -19,6 +19,20 @@ pub struct ManagerStatus {
     pub snapshots_installed: u64,
 }
 
+/// `GET /api/v1/members`: one resource manager, as the leader sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberReport {
+    pub id: String,
+    /// `leader`, `follower` or `learner`.
+    pub role: String,
+    pub address: Option<String>,
+    pub web: Option<String>,
+    pub peer: String,
+    pub lag_entries: u64,
+    /// Absent if it has not answered this leader yet.
+    pub silent_ms: Option<u64>,
+}
+
 /// The body of every error under `/api/v1`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiError {

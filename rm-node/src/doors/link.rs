@@ -124,7 +124,13 @@ fn order(directive: Directive, leader: &Leader) -> Result<Order, Refusal> {
         Directive::Welcome => {
             let state = leader.applied();
             let identity = Signer::new(&state, leader)?.identity;
+            let members = leader.replica.view().borrow().members.clone();
             Order::Welcome {
+                managers: members
+                    .keys()
+                    .filter_map(|id| leader.settings.manager(id, &state))
+                    .cloned()
+                    .collect(),
                 keys: identity.node_keys.clone(),
                 heartbeat_ms: leader.settings.policy.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
                 cluster_timestamp: identity.cluster_timestamp,

@@ -11,7 +11,7 @@ use scheduler::Scheduler;
 
 use super::Wave;
 use super::switchboard::Switchboard;
-use crate::application::Application;
+use crate::application::{self, Application};
 use crate::attempt::{self, Attempt};
 use crate::catalog::{Catalog, KeySource};
 use crate::machine::{Address, Message};
@@ -45,6 +45,13 @@ impl Actors {
         for (id, application) in state.applications.iter().filter(|(_, record)| !record.phase.has_ended()) {
             switchboard.spawn_application(Application::new((**application).clone(), policy.clone()));
             first.push(Message::wake(Address::Application(*id)));
+            if state.overtaken.contains(id) {
+                let text = Some(
+                    "The cluster was restored from a backup in which this application had not ended"
+                        .to_owned(),
+                );
+                first.push(Message::Application(*id, application::Event::Kill { text, reply: None }));
+            }
             for (id, record) in state.attempts_of(*id).filter(|(_, record)| !record.state.has_ended()) {
                 let charter = application.charter.clone();
                 switchboard.spawn_attempt(Attempt::new(*id, (**record).clone(), charter, policy.clone()));

@@ -2,21 +2,26 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use protocol::records::{Refusal, RefusalKind};
 use raft_store::{Leadership, Replica};
 use scheduler::Scheduler;
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::Board;
 use crate::machine::{Message, Responder, Step};
 use crate::scheduling;
 use crate::settings::Settings;
-use crate::state::{Applied, ClusterState};
+use crate::state::{Applied, ClusterState, Decision, Entry, Position};
 
 /// Good for one epoch. Afterwards every method gives a standby refusal.
 pub(crate) struct Leader {
     pub(crate) settings: Arc<Settings>,
     pub(crate) replica: Replica,
+    pub(super) number: u64,
+    /// Ends the epoch, though this RM goes on leading.
+    pub(super) end: CancellationToken,
     pub(super) inbox: mpsc::Sender<Message>,
     pub(super) leadership: Leadership,
     pub(super) applied: Applied,
@@ -59,6 +64,22 @@ impl Leader {
     /// The applied state, for filling in an output that has been released already.
     pub(crate) fn applied(&self) -> Arc<ClusterState> {
         self.applied.borrow().clone()
+    }
+
+    /// Logs `state` in an epoch of its own, which fences off this one. The next builds its actors from it.
+    pub(crate) async fn replace_state(&self, state: ClusterState) -> Result<(), Refusal> {
+        let epoch = self.number + 1;
+        let encode =
+            move || Entry::batch(&mut Position { epoch, entries: 0 }, &[Decision::Restored(Box::new(state))]);
+        let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| deposed())?;
+        let entries = std::iter::once(Entry::Begin { epoch }.encode()).chain(batch);
+        let verdicts: Vec<_> = entries.map(|entry| self.leadership.propose(entry)).collect();
+        self.end.cancel();
+        if join_all(verdicts).await.iter().all(|verdict| *verdict == Ok(true)) {
+            Ok(())
+        } else {
+            Err(deposed())
+        }
     }
 
     pub(crate) fn board(&self) -> Board {

@@ -27,6 +27,7 @@ use journal::Journal;
 pub(crate) use leader::{Leader, deposed};
 use raft_store::{Deposed, Leadership, Replica};
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::machine::{Message, Output};
 use crate::scheduling;
@@ -61,7 +62,10 @@ pub(crate) async fn lead(
 
         let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
         let (posts, board) = watch::channel(Board::default());
+        let (number, end) = (state.position.epoch, CancellationToken::new());
         let leader = Leader {
+            number,
+            end: end.clone(),
             replica: replica.clone(),
             settings: settings.clone(),
             inbox,
@@ -74,7 +78,6 @@ pub(crate) async fn lead(
             Actors::rebuild(&state, &settings.policy, settings.outside.new_key, clock.read());
         let journal = Journal::new(leadership.clone(), state.position);
         let mut epoch = Epoch { actors, journal, clock, inputs, posts };
-        let number = state.position.epoch;
         drop(state);
 
         let serve = async {
@@ -86,6 +89,7 @@ pub(crate) async fn lead(
         tokio::select! {
             Err(Deposed) = serve => {}
             () = leadership.lost() => {}
+            () = end.cancelled() => {}
         }
         seat.send_replace(None);
         tracing::info!(epoch = number, "no longer leading");

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use protocol::calls::NodeSize;
+use protocol::config::Manager;
 use protocol::records::{Attributes, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,8 @@ pub(crate) struct RosterRecord {
     pub(crate) site_read: Timestamp,
     /// By host: those that an admin has set.
     pub(crate) attributes: OrdMap<String, Arc<Attributes>>,
+    /// Where the RMs are that were added after the founding.
+    pub(crate) managers: BTreeMap<String, Manager>,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -54,6 +57,11 @@ pub(crate) enum Change {
     Groups(Reading<StaticGroups>),
     SiteRead(Timestamp),
     Attributes(String, Arc<Attributes>),
+    /// Any that is not `kept` has been removed since.
+    Managers {
+        added: Manager,
+        kept: Vec<String>,
+    },
 }
 
 impl RosterRecord {
@@ -63,6 +71,10 @@ impl RosterRecord {
             Change::Sizes(reading) => self.sizes = reading,
             Change::Admins(reading) => self.admins = reading,
             Change::Groups(reading) => self.groups = reading,
+            Change::Managers { added, kept } => {
+                self.managers.retain(|id, _| kept.contains(id));
+                self.managers.insert(added.id.clone(), added);
+            }
             Change::SiteRead(at) => self.site_read = at,
             Change::Attributes(host, attributes) if attributes.is_empty() => {
                 drop(self.attributes.remove(&host))

@@ -11,6 +11,8 @@ mod signing;
 
 pub(crate) use access::AccessRules;
 pub(crate) use audit::AuditLog;
+pub(crate) use calls::backup::{BackUp, Restore};
+pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
 pub(crate) use calls::nodes::{DrainNodes, ResumeNodes};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
@@ -19,7 +21,7 @@ pub(crate) use calls::{GetHistory, SubmissionRules};
 use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
-pub(crate) use routing::{Service, serve_follower};
+pub(crate) use routing::{HandOver, Service, serve_follower};
 pub(crate) use signing::Signer;
 
 use crate::epoch::Leader;

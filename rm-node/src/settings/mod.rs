@@ -20,6 +20,7 @@ use scheduler::queues::{self, QueueSource, QueueTree};
 
 use crate::catalog::KeySource;
 use crate::service::{AccessRules, AuditLog, SubmissionRules};
+use crate::state::ClusterState;
 
 const DATA_DIR: &str = "heddle.rm.data-dir";
 const PROTECTION: &str = "hadoop.rpc.protection";
@@ -55,10 +56,7 @@ impl Settings {
         config::ineffective_keys(&conf).iter().for_each(|warning| tracing::warn!("{warning}"));
         let managers = config::managers(&conf)?;
         let own = choose(&managers, id.map(str::to_owned).or(conf.text("yarn.resourcemanager.ha.id")?))?;
-        for Manager { id, tracker, peer, .. } in &managers {
-            loopback_address(&format!("the resource tracker address of {id}"), tracker)?;
-            loopback_address(&format!("the peer address of {id}"), peer)?;
-        }
+        managers.iter().try_for_each(Self::check_dialable)?;
         let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
         let replication = replication(&conf, dir, &own, &managers)?;
         let mut policy = Policy::read(&conf)?;
@@ -82,6 +80,18 @@ impl Settings {
             own,
             managers,
         })
+    }
+
+    /// Refuses a manager that this one must not connect to.
+    pub(crate) fn check_dialable(Manager { id, tracker, peer, .. }: &Manager) -> Result<()> {
+        loopback_address(&format!("the resource tracker address of {id}"), tracker)?;
+        loopback_address(&format!("the peer address of {id}"), peer)?;
+        Ok(())
+    }
+
+    /// Where a member is. One that was added since this RM started is found in the state.
+    pub(crate) fn manager<'a>(&'a self, id: &str, state: &'a ClusterState) -> Option<&'a Manager> {
+        self.managers.iter().find(|manager| manager.id == id).or_else(|| state.roster.managers.get(id))
     }
 
     /// Reads this RM's queue file afresh. It founds a cluster and serves a refresh; at any other time

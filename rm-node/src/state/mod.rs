@@ -3,6 +3,7 @@
 //! Applying a decision is a plain update with no policy and no clock, the same on every RM. The maps
 //! share structure, so readers and snapshots keep a version for free while the next is built.
 
+mod backup;
 mod entry;
 mod replica;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use entry::Entry;
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeId};
 pub(crate) use replica::{Applied, Replica};
 use scheduler::Ledger;
@@ -33,6 +34,9 @@ pub(crate) struct ClusterState {
     pub(crate) attempts: OrdMap<AttemptId, Arc<AttemptRecord>>,
     pub(crate) nodes: OrdMap<NodeId, Arc<NodeRecord>>,
     pub(crate) ledger: Ledger,
+    /// The applications that had not ended in the backup that was last restored. Their AMs may have gone
+    /// on since, or finished, so they are killed and not resumed.
+    pub(crate) overtaken: OrdSet<ApplicationId>,
     /// The beginning of a batch that is too large for one entry.
     parts: Vector<Bytes>,
 }
@@ -58,12 +62,16 @@ pub(crate) enum Decision {
     Node(NodeId, Arc<NodeRecord>),
     NodeForgotten(NodeId),
     Roster(roster::Change),
+    Restored(Box<ClusterState>),
 }
 
 impl ClusterState {
     fn apply(&mut self, decision: Decision) {
         match decision {
             Decision::Catalog(change) => self.catalog.apply(&change),
+            Decision::Restored(state) => {
+                *self = Self { position: self.position, parts: Vector::new(), ..*state }
+            }
             Decision::Roster(change) => self.roster.apply(&change),
             Decision::Scheduler(decision) => self.ledger.apply(&decision),
             Decision::ApplicationCreated(charter) => {

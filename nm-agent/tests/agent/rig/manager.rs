@@ -75,7 +75,10 @@ impl Manager {
             Role::Follower => return sender.send(&Order::TryElsewhere { leader: None }).await.ok(),
             Role::Frozen => std::future::pending().await,
         }
-        sender.send(&Order::Welcome { keys, heartbeat_ms: 50, cluster_timestamp: 1 }).await.ok()?;
+        sender
+            .send(&Order::Welcome { keys, heartbeat_ms: 50, cluster_timestamp: 1, managers: Vec::new() })
+            .await
+            .ok()?;
         let (orders, mut waiting) = mpsc::channel(1024);
         self.heard().orders = Some(orders);
         self.hear(hello.heartbeat.clone());

@@ -19,11 +19,11 @@ use crate::service::{
     ResumeNodes, RollBackQueues, Serve, Service,
 };
 
-type Reply = Result<HttpResponse, Refused>;
+pub(super) type Reply = Result<HttpResponse, Refused>;
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-struct Refused(#[from] Refusal);
+pub(super) struct Refused(#[from] Refusal);
 
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
@@ -53,6 +53,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     });
     let api = web::scope("/api/v1")
         .app_data(bodies)
+        .configure(super::operations::routes)
         .route("/status", web::get().to(async |service: Data<Service>| Json(service.status())))
         .route("/apps/{id}/why", web::get().to(why))
         .route("/apps/{id}/history", web::get().to(history))
@@ -86,7 +87,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .route("/cluster/app/{id}", web::get().to(application_page));
 }
 
-async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply {
+pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply {
     Ok(HttpResponse::Ok().json(visitor.call(call).await?))
 }
 

@@ -1,6 +1,7 @@
 //! The web port.
 
 mod api;
+mod operations;
 mod visitor;
 mod ws;
 

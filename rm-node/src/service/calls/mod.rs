@@ -2,10 +2,12 @@
 
 mod applications;
 mod attributes;
+pub(super) mod backup;
 mod cluster;
 mod control;
 mod labels;
 mod master;
+pub(super) mod members;
 pub(super) mod nodes;
 pub(super) mod queue_edits;
 pub(super) mod queues;

@@ -21,7 +21,7 @@ pub(super) trait ServeHere: Method {
 
 calls! {
     /// It names the RM that it is about, so a repeat does not move the leadership on again.
-    "handOver": pub(super) struct HandOver { manager: String, should_lead: bool } -> ();
+    "handOver": pub(crate) struct HandOver { pub(crate) manager: String, pub(crate) should_lead: bool } -> ();
 }
 
 impl Serve for HandOver {

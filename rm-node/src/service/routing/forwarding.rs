@@ -21,6 +21,7 @@ use super::{Service, table};
 use crate::epoch::deposed;
 use crate::service::calls::unknown_call;
 use crate::settings::Settings;
+use crate::state::Applied;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const UNSENT_CALLS: usize = 256;
@@ -44,9 +45,10 @@ impl Uplink {
     pub(super) fn new(
         settings: Arc<Settings>,
         view: watch::Receiver<View>,
+        applied: Applied,
     ) -> (Self, impl Future<Output = ()>) {
         let (sender, jobs) = mpsc::channel(UNSENT_CALLS);
-        (Self(sender), follow_leader(settings, view, jobs))
+        (Self(sender), follow_leader(settings, view, applied, jobs))
     }
 
     /// `None` if no leader took the call.
@@ -67,12 +69,13 @@ impl Uplink {
 async fn follow_leader(
     settings: Arc<Settings>,
     mut view: watch::Receiver<View>,
+    applied: Applied,
     mut jobs: mpsc::Receiver<Job>,
 ) {
     while let Some(first) = jobs.recv().await {
         let leader = view.borrow().leader.clone();
-        let is_leader = |id: &String| leader.as_ref() == Some(id) && *id != settings.own.id;
-        let Some(manager) = settings.managers.iter().find(|manager| is_leader(&manager.id)) else {
+        let other = leader.as_ref().filter(|id| **id != settings.own.id);
+        let Some(manager) = other.and_then(|id| settings.manager(id, &applied.borrow()).cloned()) else {
             let _ = first.1.send(None);
             continue;
         };

@@ -8,6 +8,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use availability::HandOver;
 use forwarding::Uplink;
 pub(crate) use forwarding::serve_follower;
 use protocol::calls;
@@ -47,7 +48,7 @@ impl Service {
         seat: Seat,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + 'static) {
         let view = replica.view();
-        let (uplink, forwarding) = Uplink::new(settings.clone(), view.clone());
+        let (uplink, forwarding) = Uplink::new(settings.clone(), view.clone(), applied.clone());
         (Arc::new(Self { settings, replica, view, applied, seat, uplink }), forwarding)
     }
 

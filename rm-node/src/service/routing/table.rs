@@ -10,6 +10,8 @@ use super::availability::{HandOver, ServeHere};
 use super::{GetPosition, Service, gate};
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
+use crate::service::calls::backup::{BackUp, Restore};
+use crate::service::calls::members::{AddMember, ListMembers, RemoveMember};
 use crate::service::calls::nodes::{DrainNodes, ResumeNodes};
 use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
@@ -68,6 +70,7 @@ served! {
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
         GetQueueKeys, EditQueues, TryQueueEdit,
+        ListMembers, AddMember, RemoveMember, BackUp, Restore,
         GetHistory, DrainNodes, ResumeNodes, HandOver,
         GetPosition, Explain, ListQueues, ApplyQueues, CheckQueues, RollBackQueues;
     here:

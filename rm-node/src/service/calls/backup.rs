@@ -1,0 +1,55 @@
+//! Saving the whole state, and bringing it back.
+
+use bytes::Bytes;
+use protocol::calls;
+use protocol::records::Refusal;
+use protocol::rpc::Caller;
+
+use crate::epoch::{Leader, deposed};
+use crate::service::Serve;
+use crate::state::ClusterState;
+
+calls! {
+    "backUp": pub(crate) struct BackUp {} -> Bytes;
+
+    /// The reply is the number of applications in the backup, and how many of them had not ended.
+    "restore": pub(crate) struct Restore { pub(crate) backup: Bytes, pub(crate) force: bool } -> (usize, usize);
+}
+
+impl Serve for BackUp {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some("take a backup, which holds the cluster's keys".to_owned())
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Bytes, Refusal> {
+        let state = leader.read().await?;
+        tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| deposed())
+    }
+}
+
+impl Serve for Restore {
+    const IS_FOR_ADMINS: bool = true;
+    const MAY_REPEAT: bool = false;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("replace the whole state by a backup of {} bytes", self.backup.len()))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let reading = tokio::task::spawn_blocking(move || ClusterState::from_backup(&self.backup));
+        let backup = reading.await.map_err(|_| deposed())?.map_err(Refusal::general)?;
+        let present = leader.read().await?;
+        if !self.force && !present.applications.is_empty() {
+            return Err(Refusal::general(format!(
+                "This cluster holds {} applications, which a restore would stop and forget. Add --force to do so",
+                present.applications.len()
+            )));
+        }
+        let outside = &leader.settings.outside;
+        let restored = backup.restored_over(&present, (outside.wall_clock)(), outside.new_key);
+        let counts = (restored.applications.len(), restored.overtaken.len());
+        leader.replace_state(restored).await.map(|()| counts)
+    }
+}

@@ -1,0 +1,103 @@
+//! The calls that list, add and remove resource managers.
+
+use protocol::calls;
+use protocol::calls::MemberReport;
+use protocol::config::{Manager, shown};
+use protocol::records::Refusal;
+use protocol::rpc::Caller;
+use raft_store::{HandOverError, MembershipError};
+
+use crate::epoch::{Leader, deposed};
+use crate::machine::Message;
+use crate::roster::{Change, Event};
+use crate::service::Serve;
+use crate::settings::Settings;
+
+const MAX_MEMBERS: usize = 9;
+
+calls! {
+    "listMembers": pub(crate) struct ListMembers {} -> Vec<MemberReport>;
+
+    "addMember": pub(crate) struct AddMember { pub(crate) manager: Manager } -> ();
+
+    /// Removing one that is no member succeeds, so that the call can be repeated.
+    "removeMember": pub(crate) struct RemoveMember { pub(crate) id: String } -> ();
+}
+
+fn refused(error: MembershipError) -> Refusal {
+    match error {
+        MembershipError::NotLeader => deposed(),
+        other => Refusal::general(other.to_string()),
+    }
+}
+
+impl Serve for ListMembers {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let state = leader.read().await?;
+        let (members, progress) = (leader.replica.view().borrow().members.clone(), leader.replica.progress());
+        let report = |(id, member): (String, raft_store::Member)| {
+            let (manager, follower) = (leader.settings.manager(&id, &state), progress.followers.get(&id));
+            MemberReport {
+                role: match member.voter {
+                    _ if id == leader.settings.own.id => "leader",
+                    true => "follower",
+                    false => "learner",
+                }
+                .to_owned(),
+                address: manager.map(|manager| manager.client.clone()),
+                web: manager.map(|manager| format!("http://{}", manager.web)),
+                peer: member.address,
+                lag_entries: follower
+                    .map_or(0, |follower| progress.last_index.saturating_sub(follower.matched_index)),
+                silent_ms: follower.map_or(Some(0), |follower| follower.silent_ms),
+                id,
+            }
+        };
+        Ok(members.into_iter().map(report).collect())
+    }
+}
+
+impl Serve for AddMember {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("add the resource manager {} at {}", shown(&self.manager.id), shown(&self.manager.peer)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let Manager { id, peer, .. } = self.manager.clone();
+        Settings::check_dialable(&self.manager).map_err(|error| Refusal::general(error.to_string()))?;
+        let members = leader.replica.view().borrow().members.clone();
+        if !members.contains_key(&id) {
+            if members.len() >= MAX_MEMBERS {
+                return Err(Refusal::general(format!(
+                    "A cluster has at most {MAX_MEMBERS} resource managers; remove one first"
+                )));
+            }
+            // First, so that the others can reach it from the moment when it could lead.
+            let change = Change::Managers { added: self.manager, kept: members.into_keys().collect() };
+            leader.ask(|reply| Message::Roster(Event::Refreshed(change, reply))).await?;
+        }
+        leader.replica.add_member(&id, &peer).await.map_err(refused)
+    }
+}
+
+impl Serve for RemoveMember {
+    const IS_FOR_ADMINS: bool = true;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("remove the resource manager {}", shown(&self.id)))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        match leader.replica.remove_member(&self.id).await {
+            Ok(()) | Err(MembershipError::Unknown(_)) => Ok(()),
+            // The call goes on to the successor.
+            Err(MembershipError::IsLeader) => match leader.replica.hand_over(None).await {
+                Ok(()) | Err(HandOverError::NotLeader) => Err(deposed()),
+                Err(error) => Err(Refusal::general(error.to_string())),
+            },
+            Err(error) => Err(refused(error)),
+        }
+    }
+}

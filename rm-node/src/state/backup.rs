@@ -1,0 +1,79 @@
+//! A backup: the whole state as one checksummed file, and what it becomes when it is restored.
+
+use protocol::records::{Keyring, Timestamp};
+
+use super::ClusterState;
+use crate::catalog::{Identity, KeySource};
+
+/// The file is this, a snapshot with its format byte, and the CRC-32 of both.
+const MAGIC: &[u8] = b"HDBK";
+
+impl ClusterState {
+    pub(crate) fn to_backup(&self) -> Vec<u8> {
+        let mut bytes = [MAGIC, &self.to_snapshot()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+        bytes
+    }
+
+    pub(crate) fn from_backup(bytes: &[u8]) -> Result<Self, String> {
+        let sealed = bytes
+            .split_last_chunk()
+            .and_then(|(covered, sum)| Some((covered, covered.strip_prefix(MAGIC)?, sum)));
+        let (covered, snapshot, checksum) = sealed.ok_or("the file is not one that `heddle backup` wrote")?;
+        if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
+            return Err("the backup is damaged or cut short: its checksum does not match; use another copy"
+                .to_owned());
+        }
+        Self::from_snapshot(snapshot)
+    }
+
+    /// The backup's cluster went on issuing ids and tokens, and so did this one. A later cluster timestamp
+    /// and new keys set everything from now on apart from both.
+    pub(crate) fn restored_over(mut self, present: &Self, now: Timestamp, new_key: KeySource) -> Self {
+        let identities = [&self.catalog.identity, &present.catalog.identity];
+        let known = || identities.into_iter().flatten();
+        let cluster_timestamp =
+            known().map(|old| old.cluster_timestamp.saturating_add(1)).fold(now, Timestamp::max);
+        let key_id = known().map(|old| old.master_keys.current.id.wrapping_add(1)).fold(1, u32::max);
+        let (master_keys, node_keys) = (Keyring::new(new_key(key_id)), Keyring::new(new_key(key_id)));
+        self.catalog.identity = Some(Identity { cluster_timestamp, master_keys, rolled: now, node_keys });
+        self.catalog.reserved_through = 0;
+        self.roster.managers = present.roster.managers.clone();
+        let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
+        self.overtaken = unfinished.map(|(id, _)| *id).collect();
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use protocol::records::SigningKey;
+
+    use super::*;
+
+    #[test]
+    fn a_flipped_or_missing_byte_anywhere_is_refused() {
+        let backup = ClusterState::default()
+            .restored_over(&ClusterState::default(), 7, SigningKey::generate)
+            .to_backup();
+        assert!(ClusterState::from_backup(&backup).is_ok());
+        for index in 0..backup.len() {
+            let mut flipped = backup.clone();
+            flipped[index] ^= 1;
+            assert!(
+                ClusterState::from_backup(&flipped).is_err()
+                    && ClusterState::from_backup(&backup[..index]).is_err()
+            );
+        }
+    }
+
+    #[test]
+    fn the_cluster_timestamp_rises_even_if_the_clock_has_gone_back() {
+        let founded_at =
+            |now| ClusterState::default().restored_over(&ClusterState::default(), now, SigningKey::generate);
+        for (backup, present) in [(500, 100), (100, 500)] {
+            let restored = founded_at(backup).restored_over(&founded_at(present), 50, SigningKey::generate);
+            assert_eq!(restored.catalog.identity.unwrap().cluster_timestamp, 501);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `heddle backup` and `heddle restore`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use tempfile::NamedTempFile;
+
+use crate::cluster::{Cluster, Survey};
+use crate::output;
+
+const ROUTE: &str = "/api/v1/backup";
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  heddle backup /var/backups/heddle.backup")]
+pub(crate) struct Backup {
+    /// The file to write. It holds the cluster's keys, so only its owner may read it
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  heddle restore /var/backups/heddle.backup")]
+pub(crate) struct Restore {
+    /// A file that `heddle backup` wrote
+    file: PathBuf,
+    /// Restore even if the cluster holds applications, which are then stopped and forgotten
+    #[arg(long)]
+    force: bool,
+}
+
+/// The cluster with its leader first, since a follower does not forward what is very large.
+async fn find(conf: Option<&Path>) -> Result<Cluster> {
+    let mut cluster = Cluster::find(conf)?;
+    let leader = Survey::take(&cluster).await.leader().map(|leader| leader.id.clone());
+    cluster.managers.sort_by_key(|manager| Some(&manager.id) != leader.as_ref());
+    Ok(cluster)
+}
+
+pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result<ExitCode> {
+    let cannot_write = || format!("cannot write {}", file.display());
+    if file.exists() && !file.is_file() {
+        bail!("{}: it is not a plain file; name one", cannot_write());
+    }
+    // An earlier backup of the same name stays until this one is whole.
+    let folder = std::path::absolute(&file).with_context(cannot_write)?.with_file_name("");
+    let mut draft = NamedTempFile::new_in(&folder).with_context(cannot_write)?;
+    let backup = find(conf).await?.exchange("GET", ROUTE, None, TIMEOUT).await?;
+    let write = || {
+        draft.write_all(&backup)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&file)?;
+        std::fs::File::open(folder)?.sync_all()
+    };
+    write().with_context(cannot_write)?;
+    output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Deserialize)]
+struct Restored {
+    applications: usize,
+    unfinished: usize,
+}
+
+pub(crate) async fn restore(Restore { file, force }: Restore, conf: Option<&Path>) -> Result<ExitCode> {
+    let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let (cluster, path) = (find(conf).await?, format!("{ROUTE}?force={force}"));
+    let reply = cluster.exchange("PUT", &path, Some(backup), TIMEOUT).await;
+    let Restored { applications, unfinished } =
+        serde_json::from_slice(&reply.with_context(|| format!("cannot restore {}", file.display()))?)?;
+    output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
+    if unfinished > 0 {
+        output::warn(format_args!(
+            "{unfinished} had not ended and are now KILLED; submit those again that are still needed"
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,97 @@
+//! `heddle member`: the resource managers that replicate the cluster's state.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use protocol::calls::MemberReport;
+use protocol::config::{Manager, shown};
+
+use crate::cluster::Cluster;
+use crate::cluster::http::encode;
+use crate::output::{self, Format, Table};
+
+const MEMBERS: &str = "/api/v1/members";
+/// A new member first copies the whole state.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(330);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the members, as the leader sees them
+    #[command(after_help = "Example:\n  heddle member list")]
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Add a resource manager that is in the configuration and has been started with an empty data folder
+    #[command(after_help = "Example:\n  heddle member add rm4")]
+    Add { id: String },
+
+    /// Remove a resource manager, running or not. The leader hands over first
+    #[command(after_help = "Example:\n  heddle member remove rm3")]
+    Remove { id: String },
+
+    /// Make a member the leader
+    #[command(after_help = "Example:\n  heddle member lead rm2")]
+    Lead { id: String },
+}
+
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = Cluster::find(conf)?;
+    let members: Vec<MemberReport> = cluster.get(MEMBERS).await?;
+    let path_of = |id: &str| {
+        let ids: Vec<_> = members.iter().map(|member| member.id.as_str()).collect();
+        let path = ids.contains(&id).then(|| format!("{MEMBERS}/{}", encode(id)));
+        path.with_context(|| format!("{} is not a member; the members are {}", shown(id), ids.join(", ")))
+    };
+    match command {
+        Command::List { format } if format.json => output::print_json(&members)?,
+        Command::List { .. } => output::print(table(&members))?,
+        Command::Add { id } => {
+            let manager = cluster.managers.iter().find(|manager| manager.id == id).with_context(|| {
+                format!(
+                    "{} has no resource manager {}; add it to yarn.resourcemanager.ha.rm-ids, and set its \
+                     yarn.resourcemanager.hostname",
+                    cluster.dir.display(),
+                    shown(&id)
+                )
+            })?;
+            change(&cluster, "POST", MEMBERS, Some(manager)).await?;
+            output::print(format_args!("{id} is a voting member"))?;
+        }
+        Command::Remove { id } => {
+            change(&cluster, "DELETE", &path_of(&id)?, None).await?;
+            output::print(format_args!(
+                "{id} is no longer a member; stop it, and remove it from the configuration"
+            ))?;
+        }
+        Command::Lead { id } => {
+            change(&cluster, "POST", &format!("{}/lead", path_of(&id)?), None).await?;
+            output::print(format_args!("{id} leads"))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn change(cluster: &Cluster, method: &'static str, path: &str, body: Option<&Manager>) -> Result<()> {
+    let body = body.map(serde_json::to_vec).transpose()?;
+    cluster.exchange(method, path, body, CHANGE_TIMEOUT).await.map(drop)
+}
+
+fn table(members: &[MemberReport]) -> Table<5> {
+    let mut table = Table::new(["ID", "ROLE", "ADDRESS", "ENTRIES BEHIND", "LAST HEARD"]);
+    for member in members {
+        let heard =
+            member.silent_ms.map_or("never".to_owned(), |ms| format!("{:.1}s ago", ms as f64 / 1000.0));
+        table.row([
+            &member.id,
+            &member.role,
+            member.address.as_ref().unwrap_or(&member.peer),
+            &member.lag_entries,
+            &heard,
+        ]);
+    }
+    table
+}
