@@ -21,6 +21,7 @@ mod status;
 mod storage;
 mod types;
 
+pub use blocking::simulate_disk;
 pub use config::{Compaction, Config, MemberId, Timing};
 pub use error::{Deposed, HandOverError, MembershipError, StartError};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};

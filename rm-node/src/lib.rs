@@ -15,6 +15,8 @@ mod roster;
 mod scheduling;
 mod service;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod state;
 #[cfg(test)]
 mod testing;

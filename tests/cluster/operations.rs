@@ -18,7 +18,8 @@ fn configuration_with_rm4(cluster: &Cluster) -> String {
     site.set("yarn.resourcemanager.ha.rm-ids", "rm1,rm2,rm3,rm4");
     // An address of its own, so that no other test can take a port before rm4 starts.
     let [_, _, high, low] = std::process::id().to_be_bytes();
-    let keys = ["address", "scheduler.address", "admin.address", "resource-tracker.address", "webapp.address"];
+    let keys =
+        ["address", "scheduler.address", "admin.address", "resource-tracker.address", "webapp.address"];
     let keys = keys.map(|key| format!("yarn.resourcemanager.{key}.rm4"));
     let mut ports = Vec::new();
     for key in keys.iter().map(String::as_str).chain(["heddle.rm.peer.address.rm4"]) {
@@ -70,7 +71,11 @@ fn a_manager_that_lost_its_disk_rejoins_and_leads() {
     cluster.heddle(&["run", "--", "true"]).succeeded();
     let before = cluster.json(&["app", "list"]);
     let lost = cluster.kill_leader();
-    let data = Configuration::load_dir(cluster.conf().as_ref()).unwrap().text("heddle.rm.data-dir").unwrap().unwrap();
+    let data = Configuration::load_dir(cluster.conf().as_ref())
+        .unwrap()
+        .text("heddle.rm.data-dir")
+        .unwrap()
+        .unwrap();
     fs::remove_dir_all(format!("{data}/{}", lost.id)).unwrap();
 
     cluster.up();
@@ -81,7 +86,8 @@ fn a_manager_that_lost_its_disk_rejoins_and_leads() {
 
 #[test]
 fn a_restore_brings_back_the_state_and_later_ids_are_new() {
-    let queues = [("root.queues", "default,etl"), ("root.default.capacity", "40"), ("root.etl.capacity", "60")];
+    let queues =
+        [("root.queues", "default,etl"), ("root.default.capacity", "40"), ("root.etl.capacity", "60")];
     let old = Cluster::builder().queues(&queues).start();
     let ended = old.submit(&["--queue", "etl", "--", "true"]);
     old.heddle(&["app", "wait", &ended]).succeeded();

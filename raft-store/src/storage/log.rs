@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::folder::{Folder, LOG_DIR};
 use super::frame::{Schema, Synced};
-use crate::blocking::{INLINE_BYTES, off_thread, off_thread_if_large};
+use crate::blocking::{INLINE_BYTES, off_thread, off_thread_if_large, simulated_delay};
 use crate::records::{Entry, Membership, Payload, Position, Vote};
 use crate::types::{LogId, RaftEntry, RaftVote, Types};
 
@@ -156,7 +156,10 @@ async fn acknowledge(log: Arc<Mutex<Log>>, mut writes: mpsc::Receiver<IOFlushed<
     let mut health = Ok(());
     while writes.recv_many(&mut group, MAX_WAITING_WRITES).await > 0 {
         if health.is_ok() {
-            health = sync(&log).await;
+            health = match simulated_delay() {
+                None => sync(&log).await,
+                Some(delay) => simulate_sync(&log, delay).await.map_err(|error| error.to_string()),
+            };
         }
         for write in group.drain(..) {
             write.io_completed(health.clone().map_err(io::Error::other));
@@ -179,6 +182,17 @@ async fn sync(shared: &Arc<Mutex<Log>>) -> Result<(), String> {
     let log = shared.clone().lock_owned().await;
     Err(off_thread(move || log.explain(log.records.wait_worker_idle().err().unwrap_or(error)).to_string())
         .await)
+}
+
+/// A crash can come before the write, or between the write and its acknowledgement.
+async fn simulate_sync(shared: &Mutex<Log>, delay: fn() -> Duration) -> io::Result<()> {
+    tokio::time::sleep(delay()).await;
+    let mut log = shared.lock().await;
+    log.records.flush(false, None)?;
+    log.records.wait_worker_idle()?;
+    drop(log);
+    tokio::time::sleep(delay()).await;
+    Ok(())
 }
 
 impl RaftLogReader<Types> for LogStore {

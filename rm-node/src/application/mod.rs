@@ -341,6 +341,11 @@ impl Machine for Application {
         }
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &crate::state::ClusterState) -> bool {
+        state.applications.get(&self.id()).is_some_and(|record| **record == self.record)
+    }
+
     fn next_wake(&self, now: Now) -> Option<Duration> {
         let deadline = self.record.deadline.filter(|_| !self.record.phase.visible().has_ended())?;
         let left = Duration::from_millis(deadline.saturating_sub(now.wall).try_into().unwrap_or(0));

@@ -310,6 +310,11 @@ impl Machine for Attempt {
         }
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &crate::state::ClusterState) -> bool {
+        state.attempts.get(&self.id).is_some_and(|record| **record == self.record)
+    }
+
     fn next_wake(&self, _: Now) -> Option<Duration> {
         self.liveness_deadline().into_iter().chain(self.hold_deadline()).min()
     }

@@ -168,6 +168,12 @@ impl Machine for Catalog {
         }
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &ClusterState) -> bool {
+        let rebuilt = Self::new(state, self.policy.clone(), self.new_key);
+        (&self.record, &self.live, &self.ended) == (&rebuilt.record, &rebuilt.live, &rebuilt.ended)
+    }
+
     fn next_wake(&self, now: Now) -> Option<Duration> {
         let left = self.next_key_change(self.record.identity.as_ref()?).saturating_sub(now.wall);
         Some(now.elapsed + Duration::from_millis(left.try_into().unwrap_or(0)).min(KEY_RECHECK))

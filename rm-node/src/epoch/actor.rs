@@ -9,7 +9,7 @@ use super::switchboard::Switchboard;
 use crate::machine::{Machine, Step};
 
 pub(super) struct Shell<M> {
-    machine: M,
+    pub(super) machine: M,
     is_retired: bool,
     /// Gone once the epoch is over.
     switchboard: Weak<RefCell<Switchboard>>,

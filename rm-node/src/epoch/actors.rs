@@ -22,7 +22,7 @@ use crate::settings::Policy;
 use crate::state::ClusterState;
 
 /// Dropping this stops every actor.
-pub(super) struct Actors(Rc<RefCell<Switchboard>>);
+pub(super) struct Actors(pub(super) Rc<RefCell<Switchboard>>);
 
 impl Actors {
     /// Starts an actor for everything in `state` that has not ended. The messages belong in the first wave.

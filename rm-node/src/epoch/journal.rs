@@ -8,6 +8,8 @@ use raft_store::{Deposed, Leadership};
 
 use super::Wave;
 use crate::machine::Output;
+#[cfg(test)]
+use crate::simulation::witness::{self, Flaw};
 use crate::state::{Entry, Position};
 
 /// One batch is on its way to the followers while the one before is being synced.
@@ -56,6 +58,8 @@ impl Journal {
         let entries = if has_decisions { Entry::batch(&mut self.position, &decisions) } else { Vec::new() };
         // The last entry is accepted only if all before it were.
         let verdict = entries.into_iter().fold(None, |_, entry| Some(self.leadership.propose(entry)));
+        #[cfg(test)]
+        let verdict = verdict.filter(|_| !witness::is_planted(Flaw::EarlyRelease));
         let leadership = self.leadership.clone();
         let is_safe = async move {
             let is_applied = match verdict {
@@ -74,6 +78,8 @@ impl Journal {
             return Err(Deposed);
         }
         let outputs = std::mem::take(&mut oldest.outputs);
+        #[cfg(test)]
+        witness::released(self.position.epoch);
         self.sealed.pop_front();
         self.seal();
         Ok(outputs)

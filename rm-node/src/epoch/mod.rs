@@ -9,6 +9,8 @@ mod actor;
 mod actors;
 mod board;
 mod clock;
+#[cfg(test)]
+mod comparison;
 mod journal;
 mod leader;
 mod switchboard;
@@ -32,6 +34,8 @@ use tokio_util::sync::CancellationToken;
 use crate::machine::{Message, Output};
 use crate::scheduling;
 use crate::settings::Settings;
+#[cfg(test)]
+use crate::simulation::witness::{self, Flaw};
 use crate::state::{Applied, ClusterState, Decision, Entry};
 
 const INBOX_SIZE: usize = 1024;
@@ -84,7 +88,12 @@ pub(crate) async fn lead(
             epoch.open(std::iter::once(configure).chain(resumptions)).await?;
             tracing::info!(epoch = number, term = leadership.term(), "leading");
             seat.send_replace(Some(Arc::new(leader)));
-            epoch.serve().await
+            epoch
+                .serve(
+                    #[cfg(test)]
+                    applied,
+                )
+                .await
         };
         tokio::select! {
             Err(Deposed) = serve => {}
@@ -134,7 +143,7 @@ impl Epoch {
         Ok(())
     }
 
-    async fn serve(&mut self) -> Result<Infallible, Deposed> {
+    async fn serve(&mut self, #[cfg(test)] applied: &Applied) -> Result<Infallible, Deposed> {
         let mut inputs = Vec::new();
         loop {
             let has_room = self.journal.has_room();
@@ -142,6 +151,11 @@ impl Epoch {
                 biased;
                 outputs = self.journal.released() => {
                     self.release(outputs?);
+                    #[cfg(test)]
+                    if self.journal.is_settled() && !witness::is_planted(Flaw::EarlyRelease) {
+                        let state = applied.borrow().clone();
+                        self.actors.assert_equal_to(state).await;
+                    }
                     continue;
                 }
                 _ = self.inputs.recv_many(&mut inputs, INPUTS_PER_WAVE), if has_room => {}

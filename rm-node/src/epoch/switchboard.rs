@@ -24,12 +24,12 @@ use crate::settings::Policy;
 pub(super) struct Switchboard {
     itself: Weak<RefCell<Self>>,
     policy: Arc<Policy>,
-    catalog: Addr<Shell<Catalog>>,
-    roster: Addr<Shell<Roster>>,
-    scheduler: Addr<Shell<Scheduling>>,
-    applications: HashMap<ApplicationId, Addr<Shell<Application>>>,
-    attempts: HashMap<AttemptId, Addr<Shell<Attempt>>>,
-    nodes: HashMap<NodeId, Addr<Shell<Node>>>,
+    pub(super) catalog: Addr<Shell<Catalog>>,
+    pub(super) roster: Addr<Shell<Roster>>,
+    pub(super) scheduler: Addr<Shell<Scheduling>>,
+    pub(super) applications: HashMap<ApplicationId, Addr<Shell<Application>>>,
+    pub(super) attempts: HashMap<AttemptId, Addr<Shell<Attempt>>>,
+    pub(super) nodes: HashMap<NodeId, Addr<Shell<Node>>>,
     /// Messages that are in a mailbox or being handled.
     in_flight: usize,
     on_quiet: Option<Waker>,

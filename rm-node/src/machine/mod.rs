@@ -30,6 +30,10 @@ pub(crate) trait Machine: Unpin + 'static {
     fn is_spent(&self) -> bool {
         false
     }
+
+    /// Whether a machine rebuilt from `state` would hold the same record.
+    #[cfg(test)]
+    fn agrees_with(&self, state: &crate::state::ClusterState) -> bool;
 }
 
 /// What one event led to.

@@ -303,6 +303,11 @@ impl Machine for Node {
         }
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &crate::state::ClusterState) -> bool {
+        state.nodes.get(&self.id) == self.record.as_ref()
+    }
+
     fn next_wake(&self, now: Now) -> Option<Duration> {
         let interval = match (self.is_live(), self.is_silent) {
             (false, _) if self.is_withdrawn() => return None,

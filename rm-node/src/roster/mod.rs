@@ -145,6 +145,11 @@ impl Machine for Roster {
         }
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &ClusterState) -> bool {
+        self.record == state.roster && self.nodes.iter().eq(state.nodes.keys())
+    }
+
     fn next_wake(&self, _: Now) -> Option<Duration> {
         None
     }

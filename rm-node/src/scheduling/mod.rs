@@ -234,6 +234,11 @@ impl Machine for Scheduling {
         self.flush(step);
     }
 
+    #[cfg(test)]
+    fn agrees_with(&self, state: &crate::state::ClusterState) -> bool {
+        *self.scheduler.ledger() == state.ledger && self.scheduler.audit().is_ok()
+    }
+
     fn next_wake(&self, _: Now) -> Option<Duration> {
         self.scheduler
             .next_wake()

@@ -5,6 +5,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterState, Decision, Position};
+#[cfg(test)]
+use crate::simulation::witness::{self, Flaw};
 
 /// The first byte of every entry and snapshot.
 const FORMAT: u8 = 1;
@@ -61,6 +63,12 @@ impl ClusterState {
                 if is_last {
                     self.apply_parts()?;
                 }
+            }
+            #[cfg(test)]
+            Entry::Batch { part, .. } if witness::is_planted(Flaw::NoFence) => {
+                self.parts.push_back(part);
+                self.apply_parts()?;
+                return Ok(false);
             }
             Entry::Begin { .. } | Entry::Batch { .. } => return Ok(false),
         }

@@ -28,6 +28,8 @@ impl Replica {
 impl raft_store::StateMachine for Replica {
     fn apply(&mut self, entry: &[u8]) -> Result<bool, String> {
         let accepted = self.state.accept(entry)?;
+        #[cfg(test)]
+        crate::simulation::witness::applied(&self.state, Some(entry));
         // Before the proposer hears of it, so that whoever gets a reply can read what it decided.
         self.publish();
         Ok(accepted)
@@ -40,6 +42,8 @@ impl raft_store::StateMachine for Replica {
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
         self.state = ClusterState::from_snapshot(snapshot)?;
+        #[cfg(test)]
+        crate::simulation::witness::applied(&self.state, None);
         self.publish();
         Ok(())
     }

@@ -9,34 +9,33 @@ use protocol::records::{
     ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, ExitStatus, NodeId, Resources,
 };
 
-use crate::attempt::Response;
 use crate::testing::profile;
 
-pub(super) const NODE_MEMORY_MB: i64 = 4096;
+pub(crate) const NODE_MEMORY_MB: i64 = 4096;
 
 #[derive(Clone)]
-pub(super) struct World {
-    pub(super) random: Rng,
-    pub(super) jobs: Vec<Job>,
-    pub(super) masters: BTreeMap<AttemptId, Master>,
-    pub(super) agents: Vec<Agent>,
+pub(crate) struct World {
+    pub(crate) random: Rng,
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) masters: BTreeMap<AttemptId, Master>,
+    pub(crate) agents: Vec<Agent>,
     /// Every container that an AM has received.
     granted: BTreeSet<ContainerId>,
 }
 
 #[derive(Clone)]
-pub(super) struct Job {
-    pub(super) id: ApplicationId,
-    pub(super) tasks: u32,
-    pub(super) is_submitted: bool,
+pub(crate) struct Job {
+    pub(crate) id: ApplicationId,
+    pub(crate) tasks: u32,
+    pub(crate) is_submitted: bool,
     /// Its client kills it at some point.
-    pub(super) is_doomed: bool,
-    pub(super) is_over: bool,
+    pub(crate) is_doomed: bool,
+    pub(crate) is_over: bool,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Master {
-    pub(super) is_registered: bool,
+pub(crate) struct Master {
+    pub(crate) is_registered: bool,
     /// Sent again until it is answered.
     call: Option<Allocate>,
     response_id: i32,
@@ -49,10 +48,10 @@ pub(super) struct Master {
 }
 
 #[derive(Clone)]
-pub(super) struct Agent {
-    pub(super) id: NodeId,
+pub(crate) struct Agent {
+    pub(crate) id: NodeId,
     hellos: u64,
-    pub(super) running: BTreeMap<ContainerId, HeldContainer>,
+    pub(crate) running: BTreeMap<ContainerId, HeldContainer>,
     /// Started or killed, and so never started again.
     seen: BTreeSet<ContainerId>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
@@ -60,7 +59,7 @@ pub(super) struct Agent {
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64, jobs: i32) -> Self {
         let mut random = Rng::with_seed(seed);
         let job = |number| Job {
             id: ApplicationId::new(7, number),
@@ -69,24 +68,27 @@ impl World {
             is_doomed: random.u8(..4) == 0,
             is_over: false,
         };
-        let jobs = (1..=4).map(job).collect();
+        let jobs = (1..=jobs).map(job).collect();
         let agents = (1..=2).map(|port| Agent::new(NodeId::new("host", port))).collect();
         Self { random, jobs, masters: BTreeMap::new(), agents, granted: BTreeSet::new() }
     }
 
-    pub(super) fn one_in(&mut self, odds: u32) -> bool {
+    pub(crate) fn one_in(&mut self, odds: u32) -> bool {
         self.random.u32(..odds) == 0
     }
 
-    pub(super) fn launch(&mut self, agent: usize, container: &Container) {
-        if self.agents[agent].start(container) {
+    /// Returns whether the AM is new.
+    pub(crate) fn launch(&mut self, agent: usize, container: &Container) -> bool {
+        let is_new = self.agents[agent].start(container);
+        if is_new {
             let job = self.jobs.iter().find(|job| job.id == container.id.application()).unwrap();
             let master = Master { tasks_left: job.tasks, to_ask: job.tasks, ..Master::default() };
             assert!(self.masters.insert(container.id.attempt, master).is_none());
         }
+        is_new
     }
 
-    pub(super) fn obey(&mut self, agent: usize, order: Order) {
+    pub(crate) fn obey(&mut self, agent: usize, order: Order) {
         match order {
             Order::Kill { id, exit, .. } => self.end(agent, id, exit),
             Order::Acknowledge(ids) => self.agents[agent].unacknowledged.retain(|id, _| !ids.contains(id)),
@@ -96,7 +98,8 @@ impl World {
                     self.end(agent, id, ExitStatus::KILLED_AFTER_APPLICATION_END);
                 }
             }
-            other => panic!("unexpected {other:?}"),
+            Order::Shutdown { reason } => panic!("an agent was refused: {reason}"),
+            _ => {}
         }
     }
 
@@ -108,7 +111,7 @@ impl World {
     }
 
     /// Tasks succeed or fail, an AM that has finished exits, and now and then one crashes.
-    pub(super) fn run_processes(&mut self, agent: usize) {
+    pub(crate) fn run_processes(&mut self, agent: usize) {
         for id in self.agents[agent].running.keys().copied().collect::<Vec<_>>() {
             let exit = match (id.number, self.masters.contains_key(&id.attempt)) {
                 (1, true) => self.one_in(60).then_some(1),
@@ -120,7 +123,7 @@ impl World {
     }
 
     /// `None` once the AM has nothing left to do but finish.
-    pub(super) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
+    pub(crate) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
         let hold_ms = self.random.u32(..2) * 300;
         let master = self.masters.get_mut(&id).filter(|master| master.tasks_left > 0)?;
         if master.call.is_none() {
@@ -137,11 +140,17 @@ impl World {
         master.call.clone()
     }
 
-    pub(super) fn receive(&mut self, id: AttemptId, response: &Response) {
+    pub(crate) fn receive(
+        &mut self,
+        id: AttemptId,
+        response_id: i32,
+        granted: &[Container],
+        completions: &[Completion],
+    ) {
         let Some(master) = self.masters.get_mut(&id) else { return };
-        assert_eq!(response.id, master.response_id + 1);
-        (master.response_id, master.call) = (response.id, None);
-        for container in &response.answer.delivery.granted {
+        assert_eq!(response_id, master.response_id + 1);
+        (master.response_id, master.call) = (response_id, None);
+        for container in granted {
             assert!(self.granted.insert(container.id), "{} was granted twice", container.id);
             let owed = master.owed.get_mut(&container.request_id).unwrap();
             *owed = owed.checked_sub(1).expect("no more is granted than was asked for");
@@ -153,7 +162,7 @@ impl World {
                 self.agents.iter_mut().find(|agent| agent.id == container.node).unwrap().start(container);
             }
         }
-        for completion in &response.completions {
+        for completion in completions {
             assert!(master.held.remove(&completion.id), "{} was completed twice", completion.id);
             match completion.exit {
                 ExitStatus::SUCCESS => master.tasks_left -= 1,
@@ -191,7 +200,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn hello(&mut self) -> Box<NodeHello> {
+    pub(crate) fn hello(&mut self) -> Box<NodeHello> {
         self.hellos += 1;
         self.unsent = Heartbeat::default();
         let heartbeat = Heartbeat {
@@ -209,11 +218,11 @@ impl Agent {
         })
     }
 
-    pub(super) fn heartbeat(&mut self) -> Heartbeat {
+    pub(crate) fn heartbeat(&mut self) -> Heartbeat {
         std::mem::take(&mut self.unsent)
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.running.is_empty() && self.unacknowledged.is_empty()
     }
 }

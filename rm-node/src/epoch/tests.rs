@@ -1,17 +1,15 @@
 //! Drives the real actors through random work, and cuts the log at every batch.
 
-mod world;
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::simulation::world::{NODE_MEMORY_MB, World};
 use protocol::calls::{FinishMaster, RegisterMaster};
 use protocol::link::Report;
 use protocol::records::{AttemptId, FinalStatus, Refusal, SigningKey, Submission};
 use tokio::sync::mpsc;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::task::LocalSet;
-use world::{NODE_MEMORY_MB, World};
 
 use super::{Actors, Wave};
 use crate::machine::{Directive, Link, Message, Responder};
@@ -119,7 +117,12 @@ impl Run {
                 caller,
                 |reply| to(attempt::Event::Allocate(Box::new(call), reply)),
                 move |world, answer| match answer {
-                    Ok(response) => world.receive(id, &response),
+                    Ok(response) => world.receive(
+                        id,
+                        response.id,
+                        &response.answer.delivery.granted,
+                        &response.completions,
+                    ),
                     Err(refusal) => {
                         assert_eq!(refusal, attempt::not_found(id));
                         world.masters.remove(&id);
@@ -197,7 +200,7 @@ impl Run {
             for directive in std::iter::from_fn(|| directives.try_recv().ok()).flatten() {
                 match directive {
                     Directive::Welcome => {}
-                    Directive::Launch { container, .. } => self.world.launch(*index, &container),
+                    Directive::Launch { container, .. } => drop(self.world.launch(*index, &container)),
                     Directive::Order(order) => self.world.obey(*index, order),
                 }
             }
@@ -234,12 +237,13 @@ async fn actors_rebuilt_from_any_cut_of_the_log_finish_the_work() {
     let cut_everywhere = async {
         for seed in 0..SEEDS {
             println!("seed {seed}");
-            let mut run = Run::take_over(&World::new(seed), &ClusterState::default());
+            let mut run = Run::take_over(&World::new(seed, 4), &ClusterState::default());
             while !run.is_done() {
                 let wave = run.decide().await;
                 // The leader dies before the batch is committed, or before anybody hears that it was.
                 Run::take_over(&run.world, &run.state).finish().await;
                 run.commit(&wave);
+                run.actors.assert_equal_to(Arc::new(run.state.clone())).await;
                 Run::take_over(&run.world, &run.state).finish().await;
                 run.release(wave);
             }

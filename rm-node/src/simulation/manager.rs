@@ -1,0 +1,195 @@
+//! The simulated hosts that run RMs, and the handles by which faults reach them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use protocol::config::{Configuration, QUEUE_FILE, YARN_SITE};
+use protocol::link::GREETING;
+use protocol::records::SigningKey;
+use protocol::rpc::{Caller, Request};
+use raft_store::{Listener, Replica, Transport};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{sleep, timeout};
+use turmoil::Sim;
+
+use super::network::{Network, Port, address, manager_id};
+use super::witness;
+use crate::service::Service;
+use crate::settings::{Outside, Settings};
+use crate::{doors, epoch, state};
+
+/// What whoever leads is asked to do.
+pub(super) enum Command {
+    HandOver(usize),
+    Remove(usize),
+    Add(usize),
+    /// Propose an entry again, as if a deposed leader's proposal had been held up.
+    RepeatEntry,
+}
+
+#[derive(Clone)]
+pub(super) struct Managers(Rc<Shared>);
+
+struct Shared {
+    folder: TempDir,
+    pauses: Vec<watch::Sender<bool>>,
+    leader: Cell<usize>,
+    command: RefCell<Option<Command>>,
+}
+
+impl Managers {
+    pub(super) fn new(count: usize, random: &mut Rng) -> Self {
+        let ids: Vec<String> = (0..count).map(manager_id).collect();
+        let mut site = Configuration::default();
+        for (key, value) in [
+            ("hadoop.user.group.static.mapping.overrides", "user="),
+            ("heddle.rm.data-dir", "data"),
+            ("heddle.rm.snapshot.after-entries", &random.u32(10..200).to_string()),
+            ("heddle.rm.snapshot.keep-entries", &random.u32(..20).to_string()),
+            ("yarn.nm.liveness-monitor.expiry-interval-ms", &random.u32(1500..20_000).to_string()),
+            ("yarn.resourcemanager.am.global.max-attempts", "50"),
+            ("yarn.resourcemanager.ha.enabled", "true"),
+            ("yarn.resourcemanager.ha.rm-ids", &ids.join(",")),
+        ] {
+            site.set(key, value);
+        }
+        for (index, id) in ids.iter().enumerate() {
+            site.set(&format!("yarn.resourcemanager.address.{id}"), &address(index, Port::Calls));
+            site.set(
+                &format!("yarn.resourcemanager.resource-tracker.address.{id}"),
+                &address(index, Port::Tracker),
+            );
+            site.set(&format!("heddle.rm.peer.address.{id}"), &address(index, Port::Peer));
+        }
+        let mut queues = Configuration::default();
+        crate::testing::queues().iter().for_each(|(key, value)| queues.set(key, value));
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join(YARN_SITE), site.to_xml()).unwrap();
+        fs::write(folder.path().join(QUEUE_FILE), queues.to_xml()).unwrap();
+        let pauses = ids.iter().map(|_| watch::Sender::new(false)).collect();
+        Self(Rc::new(Shared { folder, pauses, leader: Cell::new(0), command: RefCell::new(None) }))
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.pauses.len()
+    }
+
+    pub(super) fn last_leader(&self) -> usize {
+        self.0.leader.get()
+    }
+
+    pub(super) fn command(&self, command: Command) {
+        self.0.command.replace(Some(command));
+    }
+
+    /// Stops the actors and the journal, while the clocks run on.
+    pub(super) fn pause(&self, index: usize, is_paused: bool) {
+        self.0.pauses[index].send_replace(is_paused);
+    }
+
+    fn data(&self, index: usize) -> PathBuf {
+        self.0.folder.path().join("data").join(manager_id(index))
+    }
+
+    /// The log writes out what is unsynced when it is dropped. Any part of that is cut off again.
+    pub(super) fn crash(&self, sim: &mut Sim, index: usize, random: &mut Rng) {
+        let files =
+            fs::read_dir(self.data(index).join("log")).into_iter().flatten().map(|entry| entry.unwrap());
+        let synced: BTreeMap<_, _> =
+            files.map(|file| (file.path(), file.metadata().unwrap().len())).collect();
+        sim.crash(manager_id(index));
+        for (path, length) in synced {
+            let file = File::options().write(true).open(path).unwrap();
+            file.set_len(random.u64(length..=file.metadata().unwrap().len())).unwrap();
+        }
+    }
+
+    pub(super) fn lose_disk(&self, index: usize) {
+        fs::remove_dir_all(self.data(index)).unwrap();
+    }
+
+    pub(super) fn add_to(&self, sim: &mut Sim) {
+        for index in 0..self.count() {
+            let managers = self.clone();
+            sim.host(manager_id(index), move || managers.clone().run(index));
+        }
+    }
+
+    async fn run(self, index: usize) -> turmoil::Result {
+        let outside = Outside {
+            transport: Arc::new(Network),
+            wall_clock: || turmoil::since_epoch().unwrap_or_default().as_millis() as i64,
+            new_key: |id| SigningKey { id, secret: [0; 32] },
+        };
+        let settings =
+            Arc::new(Settings { outside, ..Settings::load(self.0.folder.path(), Some(&manager_id(index)))? });
+        let (copy, applied) = state::Replica::new();
+        let replica =
+            Replica::start_on_this_runtime(settings.replication.clone(), Box::new(copy), Arc::new(Network))
+                .await?;
+        let (seat, seated) = watch::channel(None);
+        let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
+        tokio::spawn(forwarding);
+        tokio::spawn(doors::link::serve(
+            Network.listen(&address(index, Port::Tracker)).await?,
+            service.clone(),
+        ));
+        tokio::spawn(answer_calls(Network.listen(&address(index, Port::Calls)).await?, service));
+        spawn_local(self.clone().obey(index, replica.clone()));
+
+        let actors = LocalSet::new();
+        let mut leading = pin!(actors.run_until(epoch::lead(&replica, &applied, &settings, &seat)));
+        let mut pause = self.0.pauses[index].subscribe();
+        loop {
+            pause.wait_for(|is_paused| !is_paused).await?;
+            tokio::select! {
+                biased;
+                _ = pause.changed() => {}
+                Err(error) = &mut leading => panic!("{error:#}"),
+                reason = replica.failed() => panic!("replication stopped: {reason}"),
+            }
+        }
+    }
+
+    /// A command may well fail or be refused; what counts is that it breaks no rule.
+    async fn obey(self, index: usize, replica: Replica) {
+        loop {
+            sleep(Duration::from_millis(20)).await;
+            let leadership = replica.leadership().await;
+            self.0.leader.set(index);
+            let Some(command) = self.0.command.take() else { continue };
+            let carry_out = async {
+                match command {
+                    Command::HandOver(to) => drop(replica.hand_over(Some(manager_id(to))).await),
+                    Command::Remove(member) => drop(replica.remove_member(&manager_id(member)).await),
+                    Command::Add(member) => {
+                        drop(replica.add_member(&manager_id(member), &address(member, Port::Peer)).await)
+                    }
+                    Command::RepeatEntry => drop(witness::old_entry().map(|entry| leadership.propose(entry))),
+                }
+            };
+            let _ = timeout(Duration::from_secs(3), carry_out).await;
+        }
+    }
+}
+
+/// Stands in for the RPC door, whose handshake is random. Each connection carries one call.
+async fn answer_calls(mut listener: Box<dyn Listener>, service: Arc<Service>) {
+    while let Ok(socket) = listener.accept().await {
+        let service = service.clone();
+        tokio::spawn(async move {
+            let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+            let (caller, request): (Caller, Request) = receiver.receive().await?;
+            sender.send(&service.answer_rpc(&caller, request).await).await
+        });
+    }
+}

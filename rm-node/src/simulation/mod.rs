@@ -1,0 +1,97 @@
+//! A deterministic simulation of a whole cluster, on turmoil.
+//!
+//! The RMs are real from the service layer down to the log's files. Their network, clocks and syncs are
+//! simulated, and so are the agents, AMs and clients. `HEDDLE_SEEDS=0..2000` chooses the seeds.
+
+mod faults;
+mod manager;
+mod network;
+mod users;
+pub(crate) mod witness;
+pub(crate) mod world;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use fastrand::Rng;
+use faults::Nemesis;
+use manager::Managers;
+use witness::Flaw;
+use world::World;
+
+const JOBS: i32 = 8;
+const FAULTS_END: Duration = Duration::from_secs(8);
+/// A connection that lost a packet is given up only by a timeout, so recovery can take several.
+const LIMIT: Duration = Duration::from_secs(180);
+
+/// Returns a digest of everything that was applied and when, or the first rule that was broken.
+fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<u64, String> {
+    witness::begin(seed, flaw);
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed)));
+    let digest = witness::end()?;
+    outcome.map_err(|_| "the simulation panicked".to_owned())?.map(|()| digest)
+}
+
+fn run(seed: u64) -> Result<(), String> {
+    let mut random = Rng::with_seed(seed);
+    let managers = Managers::new(if random.u8(..4) == 0 { 5 } else { 3 }, &mut random);
+    let world = Rc::new(RefCell::new(World::new(seed, JOBS)));
+    let mut sim = turmoil::Builder::new()
+        .rng_seed(seed)
+        .epoch(UNIX_EPOCH + Duration::from_secs(1_800_000_000))
+        .tick_duration(Duration::from_millis(2))
+        .simulation_duration(LIMIT)
+        .max_message_latency(Duration::from_millis(random.u64(1..40)))
+        .tcp_capacity(4096)
+        .build();
+    managers.add_to(&mut sim);
+    let others = users::add_to(&mut sim, &world, managers.count());
+    let mut nemesis = Nemesis::new(random, managers, others);
+    while !witness::has_seen_a_violation() {
+        nemesis.act(&mut sim);
+        if sim.step().map_err(|error| format!("the work does not finish: {error}"))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("HEDDLE_SEEDS") else { return 0..8 };
+    let (first, end) = text.split_once("..").expect("HEDDLE_SEEDS is a range such as 0..2000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn every_promise_holds_through_faults() {
+    let failures: Vec<_> =
+        seeds().filter_map(|seed| Some(format!("seed {seed}: {}", simulate(seed, None).err()?))).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[cfg(tokio_unstable)]
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, None).unwrap());
+    assert!(first == again && first != other);
+}
+
+#[track_caller]
+fn assert_caught(flaw: Flaw, rules: &[&str]) {
+    let is_caught =
+        |seed| simulate(seed, Some(flaw)).is_err_and(|broken| rules.iter().any(|rule| broken.contains(rule)));
+    assert!((0..50).any(is_caught));
+}
+
+#[test]
+fn a_reply_released_before_its_commit_is_caught() {
+    assert_caught(Flaw::EarlyRelease, &["was acknowledged and is lost"]);
+}
+
+#[test]
+fn a_dropped_epoch_fence_is_caught() {
+    assert_caught(Flaw::NoFence, &["differs from the log", "over-committed", "replicas differ"]);
+}
