@@ -4,6 +4,7 @@
 //! speaks JSON or XML. Routes are put under their prefix with [`mount`], which gives every error its body.
 
 mod body;
+mod caller;
 mod document;
 mod failure;
 mod format;
@@ -12,11 +13,12 @@ mod resources;
 
 use actix_web::body::BoxBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::StatusCode;
-use actix_web::http::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use actix_web::http::header::{CONTENT_TYPE, HeaderValue, SET_COOKIE, X_CONTENT_TYPE_OPTIONS};
+use actix_web::http::{Method, StatusCode};
 use actix_web::middleware::{Next, from_fn};
 use actix_web::web::{self, ServiceConfig};
 pub use body::{Body, Field};
+pub use caller::claimed_user;
 pub use document::{Document, Value};
 pub use failure::Failure;
 pub use format::Format;
@@ -46,6 +48,13 @@ async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceR
     let failure = match (response.response().error(), status) {
         (Some(error), _) => error.as_error().cloned().unwrap_or_else(|| Failure::new(status, error)),
         (None, StatusCode::NOT_FOUND) => Failure::not_found(format!("There is no route {}", path())),
+        (None, StatusCode::METHOD_NOT_ALLOWED) if request.method() == Method::OPTIONS => {
+            if let Some(cookie) = caller::cookie(request) {
+                response.headers_mut().insert(SET_COOKIE, cookie);
+            }
+            *response.response_mut().status_mut() = StatusCode::OK;
+            return Ok(response);
+        }
         (None, StatusCode::METHOD_NOT_ALLOWED) => {
             Failure::new(status, format!("{} does not take the method {}", path(), request.method()))
         }

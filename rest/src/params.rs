@@ -21,6 +21,12 @@ pub fn parse<T: FromStr<Err: Display>>(what: &str, text: &str) -> Result<T, Fail
 pub struct Params(Vec<(String, String)>);
 
 impl Params {
+    pub(crate) fn of(request: &HttpRequest) -> Result<Self, Failure> {
+        Query::from_query(request.query_string())
+            .map(|Query(pairs)| Self(pairs))
+            .map_err(Failure::bad_request)
+    }
+
     fn all(&self, name: &str) -> impl Iterator<Item = &str> {
         let given =
             self.0.iter().filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_empty());
@@ -51,10 +57,6 @@ impl FromRequest for Params {
     type Future = Ready<Result<Self, Failure>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(
-            Query::from_query(request.query_string())
-                .map(|Query(pairs)| Self(pairs))
-                .map_err(Failure::bad_request),
-        )
+        ready(Self::of(request))
     }
 }

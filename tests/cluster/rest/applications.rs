@@ -214,6 +214,8 @@ fn access_rules_apply_to_the_named_user() {
     stranger.fetch(&format!("{app}/appattempts")).refused(403, "does not have privilege");
     viewer.fetch(&format!("{app}/appattempts")).expect(200);
     viewer.send("PUT", &format!("{app}/state"), json!({ "state": "KILLED" })).refused(403, "MODIFY_APP");
+    web.signed_in("j%C3%BC%3B%26").fetch("/scheduler-conf").refused(403, "User jü;& ");
+    web.signed_in("boss").fetch("/scheduler-conf").expect(200);
     alice.fetch("/scheduler-conf").refused(403, "yarn.admin.acl");
     alice
         .send("PUT", "/scheduler-conf", json!({ "remove-queue": "root.default" }))

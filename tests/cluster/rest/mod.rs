@@ -21,6 +21,7 @@ pub(crate) struct Web {
     base: String,
     accept: &'static str,
     user: Option<String>,
+    cookie: String,
 }
 
 pub(crate) struct Answer {
@@ -31,7 +32,7 @@ pub(crate) struct Answer {
 
 impl Web {
     pub(crate) fn at(base: String) -> Self {
-        Self { base, accept: JSON, user: None }
+        Self { base, accept: JSON, user: None, cookie: String::new() }
     }
 
     /// `/ws/v1/cluster` on a follower if there is one, since a call to it passes through the leader too.
@@ -51,16 +52,25 @@ impl Web {
         Self { user: Some(name.to_owned()), ..self.clone() }
     }
 
+    /// As Hadoop's Java clients do: the name goes into one OPTIONS request, and later requests carry a cookie.
+    #[track_caller]
+    pub(crate) fn signed_in(&self, name: &str) -> Self {
+        let answer = self.as_user(name).send("OPTIONS", "/apps", "");
+        answer.expect(200);
+        Self { cookie: answer.header("Set-Cookie").split(';').next().unwrap().to_owned(), ..self.clone() }
+    }
+
     #[track_caller]
     pub(crate) fn request(&self, method: &str, path: &str, content_type: &str, body: &str) -> Answer {
         let joint = if path.contains('?') { '&' } else { '?' };
         let user = self.user.as_ref().map(|name| format!("{joint}user.name={name}")).unwrap_or_default();
         let request = Request::builder().method(method).uri(format!("{}{path}{user}", self.base));
         let request = request.header("Accept", self.accept).header("Content-Type", content_type);
+        let request = request.header("Cookie", &self.cookie);
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
         let response = match method {
-            "GET" | "DELETE" => agent.run(request.body(()).unwrap()),
+            "GET" | "DELETE" | "OPTIONS" => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
         };
         let (head, mut body) = response.unwrap().into_parts();

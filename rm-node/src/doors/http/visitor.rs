@@ -1,10 +1,9 @@
 //! Who is calling over HTTP.
 
-use std::collections::HashMap;
 use std::future::{Ready, ready};
 
 use actix_web::dev::Payload;
-use actix_web::web::{Data, Query};
+use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest};
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
@@ -12,7 +11,7 @@ use rest::Failure;
 
 use crate::service::{Serve, Service};
 
-/// The user that `user.name` in the query names, or else the user who runs the RM.
+/// The user that the request names, or else the user who runs the RM.
 pub(super) struct Visitor {
     caller: Caller,
     service: Data<Service>,
@@ -31,15 +30,10 @@ impl FromRequest for Visitor {
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let own = request.app_data::<Data<Caller>>().expect("the server is given its own user");
         let service = request.app_data::<Data<Service>>().expect("the server is given the service").clone();
-        let query = Query::<HashMap<String, String>>::from_query(request.query_string());
-        let named =
-            query.ok().and_then(|mut query| query.remove("user.name")).filter(|name| !name.is_empty());
-        if let Some(Err(problem)) = named.as_deref().map(protocol::user::check) {
-            return ready(Err(Failure::bad_request(format!("Invalid user.name: {problem}"))));
-        }
-        let user = named.unwrap_or_else(|| own.user.clone());
-        let caller =
-            Caller { user, claim: None, key_id: None, address: request.peer_addr().unwrap_or(own.address) };
-        ready(Ok(Self { caller, service }))
+        ready(rest::claimed_user(request).map(|named| {
+            let user = named.unwrap_or_else(|| own.user.clone());
+            let address = request.peer_addr().unwrap_or(own.address);
+            Self { caller: Caller { user, claim: None, key_id: None, address }, service }
+        }))
     }
 }

@@ -1,0 +1,35 @@
+//! Who a client says that it is.
+//!
+//! Scripts put `user.name` in every URL. Hadoop's Java clients put it in one OPTIONS request, and from then on
+//! send back the cookie that they got. The cookie is not signed: it claims no more than the parameter does.
+
+use actix_web::HttpRequest;
+use actix_web::http::header::{COOKIE, HeaderValue};
+use percent_encoding::percent_decode_str;
+
+use crate::{Failure, Params, path_segment};
+
+const COOKIE_NAME: &str = "hadoop.auth";
+
+pub fn claimed_user(request: &HttpRequest) -> Result<Option<String>, Failure> {
+    let named = Params::of(request)?.text("user.name").map(str::to_owned);
+    let user = named.or_else(|| user_in_cookie(request));
+    match user.as_deref().map(protocol::user::check) {
+        Some(Err(problem)) => Err(Failure::bad_request(format!("Invalid user.name: {problem}"))),
+        Some(Ok(())) | None => Ok(user),
+    }
+}
+
+fn user_in_cookie(request: &HttpRequest) -> Option<String> {
+    let headers = request.headers().get_all(COOKIE).filter_map(|header| header.to_str().ok());
+    let mut cookies = headers.flat_map(|header| header.split(';'));
+    let value = cookies.find_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('='))?;
+    let user = value.trim_matches('"').split('&').find_map(|part| part.strip_prefix("u="))?;
+    Some(percent_decode_str(user).decode_utf8_lossy().into_owned())
+}
+
+/// The `Set-Cookie` for a request that names a user. Hadoop's clients require all four parts.
+pub(crate) fn cookie(request: &HttpRequest) -> Option<HeaderValue> {
+    let user = path_segment(&claimed_user(request).ok()??).to_string();
+    format!(r#"{COOKIE_NAME}="u={user}&p={user}&t=simple&e={}"; Path=/; HttpOnly"#, i64::MAX).try_into().ok()
+}
