@@ -21,12 +21,13 @@ const MAX_READING_THREADS: usize = 16;
 /// `address` is the `host:port` by which others know the listener.
 pub(crate) fn serve(agent: Arc<Agent>, listener: TcpListener, address: Arc<str>) -> io::Result<Server> {
     let agent = web::Data::from(agent);
-    let facts = web::Data::new(ws::Server { address, started: wall_clock() });
+    let facts = web::Data::new(ws::Server { address: address.clone(), started: wall_clock() });
     let app = move || {
         App::new()
             .wrap(NormalizePath::trim())
             .app_data(agent.clone())
             .app_data(facts.clone())
+            .configure(|config| rest::refuse_foreign_pages(config, address.clone()))
             .configure(ws::routes)
             .route("/api/v1/apps/{application}/logs", web::get().to(log_stream::get))
     };

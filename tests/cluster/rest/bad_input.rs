@@ -96,3 +96,30 @@ fn bad_bodies_change_nothing() {
     assert_has(&web.get(&app)["app"], unchanged);
     assert_eq!(web.get("/metrics")["clusterMetrics"]["totalMB"], 4096);
 }
+
+#[test]
+fn a_page_of_another_site_reaches_no_web_port() {
+    let cluster = Cluster::builder().start();
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    let agent = config.build().new_agent();
+    let node = cluster.call(&protocol::calls::GetNodes { states: Default::default() }).remove(0).web;
+    let manager = cluster.leader();
+    let manager = manager.web();
+    for url in [
+        format!("{manager}/ws/v1/cluster/apps"),
+        format!("{manager}/api/v1/status"),
+        format!("http://{node}/ws/v1/node/info"),
+    ] {
+        for (header, value, status) in [
+            ("Host", "localhost:1", 200),
+            ("Host", "site.example", 403),
+            ("Origin", "http://site.example", 403),
+        ] {
+            assert_eq!(
+                agent.get(&url).header(header, value).call().unwrap().status(),
+                status,
+                "{url} {header}"
+            );
+        }
+    }
+}

@@ -25,6 +25,7 @@ pub(super) fn serve(
             .wrap(NormalizePath::trim())
             .app_data(service.clone())
             .app_data(own.clone())
+            .configure(|config| rest::refuse_foreign_pages(config, service.settings.own.web.as_str().into()))
             .configure(api::routes)
             .configure(ws::routes)
     };
