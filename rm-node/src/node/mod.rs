@@ -68,7 +68,8 @@ impl Node {
             link: None,
             hello: None,
             last_heard: Duration::ZERO,
-            is_silent: false,
+            // It may have been dead for long, and a live agent finds a new leader at once.
+            is_silent: true,
             is_accepting: true,
             queued: 0,
             launches: BTreeMap::new(),

@@ -79,6 +79,15 @@ fn a_silent_node_gets_no_work_long_before_it_is_lost() {
 }
 
 #[test]
+fn a_new_leader_gives_a_node_no_work_until_it_has_connected() {
+    let (before, ..) = connected();
+    let mut node = Node::new(before.id, before.record, before.policy);
+    assert_eq!(told(&mut node, Event::Wake, 0), ["not accepting"]);
+    let connected = Event::Connected(hello(2), Link::new().0, Terms::default());
+    assert_eq!(told(&mut node, connected, 1), ["report", "accepting"]);
+}
+
+#[test]
 fn a_full_node_keeps_its_containers_and_an_unhealthy_one_loses_them() {
     let (mut node, link, _directives) = connected();
     assert_eq!(
