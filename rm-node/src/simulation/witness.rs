@@ -96,7 +96,9 @@ pub(crate) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
     state.to_snapshot().hash(&mut hasher);
     let digest = hasher.finish();
     let first = with(|witness| {
-        (turmoil::sim_elapsed(), digest).hash(&mut witness.trace);
+        // Not the digest: the queues remember their file, whose temporary path differs from run to run.
+        let records = codec::encode(&(state.position, &state.applications, &state.attempts, &state.nodes));
+        (turmoil::sim_elapsed(), records, entry.map(<[u8]>::len)).hash(&mut witness.trace);
         if !witness.states.contains_key(&state.position) {
             witness.entries.extend(entry.map(<[u8]>::to_vec));
             witness.entries.drain(..witness.entries.len().saturating_sub(100));
