@@ -17,4 +17,5 @@ mod rest;
 mod service;
 mod sharing;
 mod spark;
+mod submitting;
 mod usage;

@@ -3,6 +3,7 @@
 mod http;
 pub(crate) mod link;
 mod rpc;
+mod submitters;
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use protocol::calls::{GetApplicationReport, SubmitApplication};
 use protocol::records::Refusal;
 use protocol::rpc::{self, Caller, Handler, Request, Response, ServerOptions};
 use protocol::token::Authenticated;
 use tokio::net::TcpListener;
 
+use super::submitters::{Submitters, as_accepted};
 use crate::service::Service;
 
 struct Door {
     service: Arc<Service>,
     own: Caller,
+    submitters: Submitters,
 }
 
 impl Handler for Door {
@@ -20,12 +23,31 @@ impl Handler for Door {
     }
 
     async fn handle(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
-        self.service.answer_rpc(caller, request).await
+        let submit = request.is::<SubmitApplication>().then(|| request.clone());
+        let is_confirming = request.is::<GetApplicationReport>()
+            && request
+                .decode()
+                .is_ok_and(|GetApplicationReport { id }| self.submitters.is_confirming(caller.address, id));
+        let response = self.service.answer_rpc(caller, request).await?;
+        if let Some(Ok(SubmitApplication { submission })) = submit.map(|request| request.decode()) {
+            self.submitters.submitted(caller.address, submission.id);
+        }
+        if is_confirming {
+            return Ok(Response::of::<GetApplicationReport>(as_accepted(
+                response.decode::<GetApplicationReport>()?,
+            )));
+        }
+        Ok(response)
     }
 }
 
 pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
     let options =
         ServerOptions { protection: service.settings.protection.clone(), ..ServerOptions::default() };
-    rpc::serve(listener, Arc::new(Door { service, own: super::own_caller() }), options).await;
+    rpc::serve(
+        listener,
+        Arc::new(Door { service, own: super::own_caller(), submitters: Submitters::default() }),
+        options,
+    )
+    .await;
 }
