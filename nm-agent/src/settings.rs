@@ -34,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) address: String,
     pub(crate) web_address: String,
     pub(crate) protection: Vec<Protection>,
+    pub(crate) acls_enabled: bool,
     pub(crate) rack: String,
     pub(crate) attributes: Attributes,
     pub(crate) folders: Folders,
@@ -82,6 +83,7 @@ impl Settings {
         let modes = [("auto", Mode::Best), ("cgroups", Mode::Cgroups), ("watch", Mode::Watch)];
         Ok(Self {
             managers: config::managers(conf)?,
+            acls_enabled: conf.flag("yarn.acl.enable", false)?,
             address: conf.text(ADDRESS)?.unwrap_or_else(|| format!("{host}:0")),
             web_address: conf.text(WEB_ADDRESS)?.unwrap_or_else(|| format!("{host}:8042")),
             protection: protection

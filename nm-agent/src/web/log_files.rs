@@ -15,6 +15,7 @@ use protocol::config::shown;
 use protocol::records::ContainerId;
 use rest::{Document, Failure, Params, Reply, Value, object};
 
+use super::viewer::Viewer;
 use crate::agent::Agent;
 use crate::logs;
 
@@ -88,7 +89,7 @@ fn container_id(text: &str) -> Result<ContainerId, Failure> {
     rest::parse("container id", text)
 }
 
-pub(super) async fn list(agent: Data<Agent>, id: Path<String>) -> Reply {
+pub(super) async fn list(_: Viewer, agent: Data<Agent>, id: Path<String>) -> Reply {
     let id = container_id(&id)?;
     let files = LogFile::all(&agent, id).await?.into_iter().map(|file| {
         object! { "fileName": file.name, "fileSize": Value::text(file.length), "lastModifiedTime": file.modified }
@@ -103,7 +104,12 @@ pub(super) async fn list(agent: Data<Agent>, id: Path<String>) -> Reply {
 }
 
 /// Between the lines that tools cut a log out by. `size` keeps the first bytes or, if negative, the last.
-pub(super) async fn framed(agent: Data<Agent>, path: Path<(String, String)>, params: Params) -> Text {
+pub(super) async fn framed(
+    _: Viewer,
+    agent: Data<Agent>,
+    path: Path<(String, String)>,
+    params: Params,
+) -> Text {
     let id = container_id(&path.0)?;
     let content_type = match params.text("format").map(str::to_ascii_lowercase).as_deref() {
         None | Some("text") => ContentType::plaintext(),
@@ -129,7 +135,7 @@ pub(super) async fn framed(agent: Data<Agent>, path: Path<(String, String)>, par
 }
 
 /// The end of each file.
-pub(super) async fn overview(agent: Data<Agent>, path: Path<(String, String)>) -> Text {
+pub(super) async fn overview(_: Viewer, agent: Data<Agent>, path: Path<(String, String)>) -> Text {
     let id = container_id(&path.0)?;
     let user = rest::path_segment(&path.1).to_string();
     let ends = stream::iter(LogFile::all(&agent, id).await?).flat_map(move |file| {
@@ -142,7 +148,12 @@ pub(super) async fn overview(agent: Data<Agent>, path: Path<(String, String)>) -
 }
 
 /// The file's own bytes, from `start`.
-pub(super) async fn plain(agent: Data<Agent>, path: Path<(String, String, String)>, params: Params) -> Text {
+pub(super) async fn plain(
+    _: Viewer,
+    agent: Data<Agent>,
+    path: Path<(String, String, String)>,
+    params: Params,
+) -> Text {
     let file = LogFile::find(&agent, container_id(&path.0)?, &path.2).await?;
     let range = file.offset(params.parse("start")?.unwrap_or(0))..file.length;
     let bytes = file.send(String::new(), range, String::new());

@@ -10,6 +10,7 @@ use protocol::records::ApplicationId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::viewer::Viewer;
 use crate::agent::Agent;
 use crate::logs::{Follower, Progress, Selection};
 
@@ -19,6 +20,7 @@ const OUTPUT_POLL: Duration = Duration::from_millis(100);
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) async fn get(
+    _: Viewer,
     agent: web::Data<Agent>,
     id: web::Path<String>,
     selection: web::Query<Selection>,

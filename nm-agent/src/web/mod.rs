@@ -2,6 +2,7 @@
 
 mod log_files;
 mod log_stream;
+mod viewer;
 mod ws;
 
 use std::io;

@@ -93,3 +93,29 @@ fn a_node_reports_its_containers_and_serves_their_logs() {
     web.wait_for(&format!("/apps/{app}"), "/app/state", "FINISHED");
     assert_eq!(page.fetch("/a%20b").expect(200), "<b>");
 }
+
+#[test]
+fn with_acls_on_a_node_serves_logs_only_to_those_who_may_view_the_application() {
+    let cluster = Cluster::builder()
+        .set("yarn.acl.enable", true)
+        .set("yarn.admin.acl", "boss")
+        .queues(&[("root.acl_administer_queue", "boss")])
+        .start();
+    assert_eq!(cluster.heddle(&["run", "--", "echo", "private"]).succeeded(), "private\n");
+    let report = cluster.call(&protocol::calls::GetApplications::default()).remove(0);
+    let (app, container) = (report.id, report.attempt.container(2));
+    let web = Web::at(format!("http://{}", report.nodes[0].web));
+    for path in [
+        format!("/ws/v1/node/containers/{container}/logs"),
+        format!("/ws/v1/node/containerlogs/{container}/stdout"),
+        format!("/node/containerlogs/{container}/anyone"),
+        format!("/node/containerlogs/{container}/anyone/stdout"),
+    ] {
+        assert_eq!(
+            ["boss", "stranger"].map(|user| web.as_user(user).fetch(&path).status),
+            [200, 403],
+            "{path}"
+        );
+    }
+    assert_eq!(web.as_user("stranger").fetch(&format!("/api/v1/apps/{app}/logs")).status, 403);
+}
