@@ -6,7 +6,7 @@ use protocol::records::{Refusal, RefusalKind};
 use protocol::rpc::{Caller, Method};
 use raft_store::HandOverError;
 
-use super::Service;
+use super::{GetPosition, Service};
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 
@@ -50,7 +50,12 @@ impl Serve for HandOver {
 impl Service {
     async fn transition(&self, caller: &Caller, should_lead: bool) -> Result<(), Refusal> {
         let call = HandOver { manager: self.settings.own.id.clone(), should_lead };
-        self.call(caller, call).await.map_err(|refusal| match refusal.kind {
+        let handed_over = async {
+            self.call(caller, call).await?;
+            // The successor is elected a moment before it serves, and only then calls itself active.
+            self.call(caller, GetPosition {}).await.map(drop)
+        };
+        handed_over.await.map_err(|refusal| match refusal.kind {
             RefusalKind::Standby => Refusal::new(RefusalKind::ServiceFailed, refusal.message),
             _ => refusal,
         })
