@@ -71,7 +71,9 @@ impl Nemesis {
     fn strike(&mut self, sim: &mut Sim) -> Vec<Cure> {
         let anyone = self.random.usize(..self.managers.count());
         let victim = if self.random.bool() { self.managers.last_leader() } else { anyone };
-        match self.random.u8(..15) {
+        let fault = self.random.u8(..15);
+        tracing::info!(at = ?sim.elapsed(), fault, victim, anyone, "striking");
+        match fault {
             0..=2 => self.crash(sim, victim).into_iter().collect(),
             3 => (0..self.managers.count()).filter_map(|index| self.crash(sim, index)).collect(),
             4 if !self.has_lost_disk => {

@@ -122,7 +122,10 @@ impl Users {
                 Ok(_) if job.is_doomed && self.one_in(3) => {
                     drop(self.call(None, &KillApplication { id, reason: None }).await)
                 }
-                Ok(_) => sleep(STEP * 4).await,
+                Ok(report) => {
+                    tracing::debug!(%id, state = %report.state, attempt = report.attempt.number, report.diagnostics);
+                    sleep(STEP * 4).await;
+                }
             }
         };
         assert!(
