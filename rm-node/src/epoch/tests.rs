@@ -144,7 +144,7 @@ impl Run {
     }
 
     fn act_as_agent(&mut self, index: usize) {
-        self.world.run_processes(index);
+        self.world.run_processes(index, true);
         let reconnects = self.world.one_in(30);
         let agent = &mut self.world.agents[index];
         let event = match self.links.get(&index).filter(|_| !reconnects) {

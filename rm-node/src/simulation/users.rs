@@ -32,11 +32,13 @@ type Failure = Box<dyn std::error::Error>;
 struct Users {
     world: Rc<RefCell<World>>,
     managers: usize,
+    /// The RM that last answered a call.
+    favourite: Rc<RefCell<Option<String>>>,
 }
 
 /// Returns the names of the hosts.
 pub(super) fn add_to(sim: &mut Sim, world: &Rc<RefCell<World>>, managers: usize) -> Vec<String> {
-    let users = Users { world: world.clone(), managers };
+    let users = Users { world: world.clone(), managers, favourite: Rc::default() };
     let mut names = vec!["clients".to_owned()];
     for index in 0..world.borrow().agents.len() {
         let users = users.clone();
@@ -67,17 +69,26 @@ impl Users {
             sender.send(&message).await?;
             Ok::<Result<Response, Refusal>, Failure>(receiver.receive().await?)
         };
+        let mut has_failed = false;
         loop {
             if self.one_in(20) {
                 let (address, message) = (self.any_manager(Port::Calls), message.clone());
                 spawn_local(async move { timeout(TIMEOUT, exchange(address, message)).await });
             }
-            match timeout(TIMEOUT, exchange(self.any_manager(Port::Calls), message.clone())).await {
+            // Like real clients they stay with an RM that answers, but only once the faults are over.
+            let favourite =
+                self.favourite.borrow().clone().filter(|_| turmoil::elapsed() > FAULTS_END && !has_failed);
+            let address = favourite.unwrap_or_else(|| self.any_manager(Port::Calls));
+            match timeout(TIMEOUT, exchange(address.clone(), message.clone())).await {
                 Ok(Ok(Err(refusal)))
                     if refusal.kind == RefusalKind::Standby || refusal.message.contains("later call") => {}
-                Ok(Ok(reply)) if !self.one_in(20) => return reply?.decode::<M>(),
+                Ok(Ok(reply)) if !self.one_in(20) => {
+                    self.favourite.replace(Some(address));
+                    return reply?.decode::<M>();
+                }
                 _ => {}
             }
+            has_failed = true;
             sleep(STEP / 4).await;
         }
     }
@@ -171,7 +182,7 @@ impl Users {
         spawn_local(async move {
             loop {
                 sleep(STEP).await;
-                world.borrow_mut().run_processes(index);
+                world.borrow_mut().run_processes(index, turmoil::elapsed() < FAULTS_END);
             }
         });
         loop {

@@ -111,10 +111,10 @@ impl World {
     }
 
     /// Tasks succeed or fail, an AM that has finished exits, and now and then one crashes.
-    pub(crate) fn run_processes(&mut self, agent: usize) {
+    pub(crate) fn run_processes(&mut self, agent: usize, masters_crash: bool) {
         for id in self.agents[agent].running.keys().copied().collect::<Vec<_>>() {
             let exit = match (id.number, self.masters.contains_key(&id.attempt)) {
-                (1, true) => self.one_in(60).then_some(1),
+                (1, true) => (masters_crash && self.one_in(60)).then_some(1),
                 (1, false) => Some(0),
                 _ => self.one_in(3).then(|| i32::from(self.one_in(5))),
             };
