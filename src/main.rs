@@ -1,5 +1,6 @@
 //! The `heddle` command: reads the command line and hands it to one module for each subcommand.
 
+mod admin;
 mod app;
 mod authority;
 mod backup;
@@ -96,6 +97,10 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle token create --user batch --out batch.token")]
     Token(token::Command),
 
+    /// Have the cluster read its files again
+    #[command(subcommand, after_help = "Example:\n  heddle admin refresh admins")]
+    Admin(admin::Command),
+
     /// Save the cluster's whole state to a file
     Backup(backup::Backup),
 
@@ -145,6 +150,7 @@ fn main() -> ExitCode {
         Command::Reservation(command) => complete(reservation::run(command, conf)),
         Command::Member(command) => complete(member::run(command, conf)),
         Command::Token(command) => complete(token::run(command, conf)),
+        Command::Admin(command) => complete(admin::run(command, conf)),
         Command::Backup(arguments) => complete(backup::save(arguments, conf)),
         Command::Restore(arguments) => complete(backup::restore(arguments, conf)),
         Command::Task(command) => complete(task::run(command, conf)),

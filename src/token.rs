@@ -47,6 +47,9 @@ pub(crate) enum Command {
         /// End every token of this user
         #[arg(long, value_name = "NAME", conflicts_with = "id")]
         user: Option<String>,
+        /// Go ahead even if no admin is left with a token
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -100,10 +103,10 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             tokens.retain(|token| user.as_ref().is_none_or(|user| *user == token.user));
             if format.json { output::print_json(&tokens)? } else { output::print(table(&tokens))? }
         }
-        Command::Revoke { id, user, format } => {
+        Command::Revoke { id, user, force, format } => {
             let path = match id {
-                Some(id) => format!("{TOKENS}/{id}"),
-                None => format!("{TOKENS}?user={}", encode(&user.unwrap_or_default())),
+                Some(id) => format!("{TOKENS}/{id}?force={force}"),
+                None => format!("{TOKENS}?force={force}&user={}", encode(&user.unwrap_or_default())),
             };
             report_revoked(&Cluster::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)?;
         }

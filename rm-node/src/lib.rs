@@ -87,7 +87,7 @@ fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
         bail!("name the configuration folder with --conf DIR");
     };
     logging::start(&Configuration::load_dir(&conf)?, arguments.log_file.as_deref())?;
-    let settings = Settings::load(&conf, arguments.id.as_deref())?;
+    let settings = Settings::load(&conf, arguments.id.as_deref())?.with_host_lists()?;
     match settings.read_queues() {
         Err(error)
             if settings.replication.dir.read_dir().map_or(true, |mut files| files.next().is_none()) =>
@@ -122,6 +122,8 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let mut tasks = JoinSet::new();
     tasks.spawn(forwarding);
     tasks.spawn(metrics::count_elections(replica.view()));
+    let audited = settings.clone();
+    tasks.spawn(async move { audited.audit.sum_up_regularly().await });
     doors.open(&service, chronicle, &mut tasks)?;
     tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
 
@@ -135,5 +137,6 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
         let _ = tokio::time::timeout(HAND_OVER_TIMEOUT, replica.hand_over(None)).await;
     }
     replica.shutdown().await;
+    settings.audit.sum_up();
     outcome
 }

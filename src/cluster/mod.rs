@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use protocol::config::{Configuration, Manager, Scheme, YARN_SITE, managers};
 use protocol::rpc::{CallError, Identity, Method};
 use protocol::security::{Role, Trust};
+use protocol::user::TOKEN_FILE_VARIABLE;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use survey::Survey;
@@ -59,15 +60,34 @@ impl Cluster {
             return Self::open(&dir).with_context(|| format!("cannot use the folder that {source} names"));
         }
         let dir = default_folder()?.join("conf");
-        if !dir.join(YARN_SITE).exists() {
-            bail!("there is no cluster: start a local one with `heddle up`, or name one with --conf DIR");
+        let is_there = dir.join(YARN_SITE).exists();
+        if !holds_token()? {
+            ensure!(
+                is_there,
+                "there is no cluster: start a local one with `heddle up`, or name one with --conf DIR"
+            );
+            return Self::open(&dir);
         }
-        Self::open(&dir)
+        let problem = if is_there {
+            let local = Self::open(&dir)?;
+            if matches!(local.web.identity, Identity::Token(_)) {
+                return Ok(local);
+            }
+            format!("the token is not for the local cluster in {}", dir.display())
+        } else {
+            format!("there is no local cluster in {}", dir.display())
+        };
+        bail!(
+            "you hold a token, but no configuration folder says where its cluster is, and {problem}\n\
+             Name the cluster's `conf` folder in HADOOP_CONF_DIR or YARN_CONF_DIR, or with --conf DIR. To work on \
+             this machine alone, unset {TOKEN_FILE_VARIABLE} and HADOOP_TOKEN."
+        )
     }
 
-    /// Like [`find`](Self::find), but `None` if no cluster is named and the default one does not run.
+    /// Like [`find`](Self::find), but `None` if the user names no cluster, holds no token for one, and the
+    /// default one does not run.
     pub(crate) async fn running(conf: Option<&Path>) -> Result<Option<Self>> {
-        if named_folder(conf).is_some() {
+        if named_folder(conf).is_some() || holds_token()? {
             return Self::find(conf).map(Some);
         }
         if !default_folder().is_ok_and(|dir| dir.join("conf").join(YARN_SITE).exists()) {
@@ -172,6 +192,10 @@ impl Cluster {
         }
         Err(Unavailable(survey.problem(self).unwrap_or_else(|| fault.to_owned())))
     }
+}
+
+fn holds_token() -> Result<bool> {
+    Ok(!protocol::user::tokens().map_err(anyhow::Error::msg)?.is_empty())
 }
 
 /// The configuration folder that the user named, and what names it.

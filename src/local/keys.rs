@@ -1,8 +1,9 @@
 //! What a local cluster needs in order to be secure.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use protocol::config::Manager;
 use protocol::security::{AUTHORITY_FILE, NODE_FOLDER};
 
@@ -10,6 +11,13 @@ use super::conf::Changes;
 use super::folder::Folder;
 use super::ports;
 use crate::authority::{AUTHORITY_FOLDER, Authority, make_folder};
+
+/// The owner is whoever ran `heddle up`, and so wrote the plan.
+pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {
+    let plan = folder.plan_file();
+    let owner = plan.metadata().with_context(|| format!("cannot read {}", plan.display()))?.uid();
+    Ok(owner == rustix::process::geteuid().as_raw())
+}
 
 /// Makes whatever is missing.
 pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Changes) -> Result<()> {

@@ -22,6 +22,7 @@ pub(crate) use conf::parse_setting;
 pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
 use protocol::config::{self, Configuration, Scheme};
+use protocol::user::TOKEN_FILE_VARIABLE;
 use serde_json::json;
 pub(crate) use temporary::{TemporaryCluster, janitor};
 
@@ -147,7 +148,13 @@ pub(crate) async fn env(Env { place, format }: Env, conf: Option<&Path>) -> Resu
         .plan()?
         .with_context(|| format!("{folder} holds no cluster; start one with `{}`", folder.command("up")))?;
     let mut variables = folder.variables();
-    variables.extend(plan.is_secure.then(|| (protocol::user::TOKEN_FILE_VARIABLE, folder.admin_token())));
+    if plan.is_secure && keys::is_owned_by_this_user(&folder)? {
+        variables.insert(TOKEN_FILE_VARIABLE, folder.admin_token());
+    } else if plan.is_secure {
+        output::note(format_args!(
+            "This is another user's cluster. Ask its owner for a token, and name that file in {TOKEN_FILE_VARIABLE}."
+        ));
+    }
     if format.json {
         output::print_json(&json!(variables))?;
     } else {

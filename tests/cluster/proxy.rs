@@ -9,7 +9,9 @@ use std::thread;
 use protocol::calls::{
     Allocate, FinishMaster, GetApplicationReport, GetNewApplication, RegisterMaster, SubmitApplication,
 };
-use protocol::records::{ApplicationId, FinalStatus, LaunchContext, Resources, Submission, Token};
+use protocol::records::{
+    ApplicationAcls, ApplicationId, FinalStatus, LaunchContext, Resources, Submission, Token,
+};
 use protocol::rpc::{Client, Identity};
 use protocol::token::{Credentials, MASTER_TOKEN_KIND};
 use serde_json::Value;
@@ -77,11 +79,19 @@ struct Am {
 
 impl Am {
     fn launch(cluster: &Cluster) -> Self {
+        Self::launch_with(cluster, ApplicationAcls::default())
+    }
+
+    fn launch_with(cluster: &Cluster, acls: ApplicationAcls) -> Self {
         let id = cluster.call(&GetNewApplication {}).id;
         let command =
             r#"cp "$HADOOP_TOKEN_FILE_LOCATION" <LOG_DIR>/t && mv <LOG_DIR>/t <LOG_DIR>/token; sleep 600"#;
         let submission = Submission {
-            master_launch: LaunchContext { commands: vec![command.to_owned()], ..LaunchContext::default() },
+            master_launch: LaunchContext {
+                commands: vec![command.to_owned()],
+                acls,
+                ..LaunchContext::default()
+            },
             master_size: Some(Resources::new(128, 1)),
             ..Submission::new(id)
         };
@@ -240,4 +250,47 @@ fn a_ticket_shows_one_application_and_no_credential_is_passed_on() {
     cluster.heddle(&["token", "revoke", &made["id"].to_string()]).succeeded();
     assert_refused(&get(path, &[]), 401, "revoked");
     assert_eq!(mock.heads().len(), 2);
+}
+
+/// The `Authorization` header of a new token.
+fn bearer_of(cluster: &Cluster, user: &str) -> String {
+    format!("Bearer {}", cluster.json(&["token", "create", "--user", user])["bearer"].as_str().unwrap())
+}
+
+/// The path of a new ticket.
+fn ticket_for(web: &str, id: ApplicationId, bearer: &str) -> String {
+    let issued = send("POST", &format!("{web}/api/v1/apps/{id}/ticket"), &[("Authorization", bearer)]);
+    serde_json::from_str::<Value>(issued.body()).unwrap()["path"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_kill_link_needs_the_right_to_modify() {
+    let cluster = Cluster::builder().secure().start();
+    let web = cluster.leader().web().to_owned();
+    let acls = ApplicationAcls { view: Some("viewer,editor".into()), modify: Some("editor".into()) };
+    let am = Am::launch_with(&cluster, acls);
+    let mock = Mock::start("127.0.0.1", "page");
+    am.register(&mock.address.to_string());
+    let [viewer, editor] = ["viewer", "editor"].map(|user| bearer_of(&cluster, user));
+    let get = |bearer: &str, rest: &str| {
+        let plain = send("GET", &format!("{web}/proxy/{}/{rest}", am.id), &[("Authorization", bearer)]);
+        [plain, send("GET", &format!("{web}{}{rest}", ticket_for(&web, am.id, bearer)), &[])]
+    };
+
+    for rest in [
+        "jobs/job/kill/?id=0",
+        "stages/stage/kill?id=0",
+        "jobs/job/%6bill/?id=0",
+        "jobs/job/KILL;x=y/?id=0",
+        "jobs/job%2fkill/?id=0",
+        "jobs/1/yarn-cancel",
+    ] {
+        get(&viewer, rest).iter().for_each(|response| assert_refused(response, 403, "MODIFY_APP"));
+    }
+    assert_eq!(mock.heads().len(), 0);
+    for (bearer, rest) in
+        [(&viewer, "jobs/job/?id=0"), (&viewer, "static/skill.js"), (&editor, "jobs/job/kill/?id=0")]
+    {
+        assert_eq!(get(bearer, rest).map(|response| response.into_body()), ["page", "page"], "{rest}");
+    }
 }

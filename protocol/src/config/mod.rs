@@ -42,6 +42,11 @@ pub struct Configuration {
     finals: BTreeSet<String>,
 }
 
+/// A broken link, or a file that cannot be examined, may stand for access rules, and so must fail to load.
+fn is_absent(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
 impl Configuration {
     /// Reads the [`SITE_FILES`] of a folder. Only `yarn-site.xml` has to be there.
     pub fn load_dir(dir: &Path) -> Result<Self, ConfigError> {
@@ -52,7 +57,7 @@ impl Configuration {
             return Err(ConfigError::new(Origin::file(dir), format!("{what}; {advice}")));
         }
         let mut conf = Self::default();
-        for path in SITE_FILES.iter().map(|name| dir.join(name)).filter(|path| path.exists()) {
+        for path in SITE_FILES.iter().map(|name| dir.join(name)).filter(|path| !is_absent(path)) {
             conf.load_file(&path)?;
         }
         Ok(conf)
@@ -62,7 +67,7 @@ impl Configuration {
     pub fn load_queues(dir: &Path, file: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = Self::load_dir(dir)?;
         let usual = dir.join(QUEUE_FILE);
-        if let Some(file) = file.or(usual.exists().then_some(&usual)) {
+        if let Some(file) = file.or((!is_absent(&usual)).then_some(&usual)) {
             conf.load_queue_file(file)?;
         }
         Ok(conf)

@@ -56,7 +56,13 @@ pub(crate) enum TokenEvent {
     Enrol(UserClaim, Responder<()>),
     Create(Asker, CreateToken, Responder<Arc<TokenRecord>>),
     Renew(Asker, UserClaim, Responder<Timestamp>),
-    Revoke(Asker, Target, Responder<Vec<u32>>),
+    /// One of `admins` must keep a token.
+    Revoke {
+        asker: Asker,
+        target: Target,
+        admins: BTreeSet<String>,
+        reply: Responder<Vec<u32>>,
+    },
 }
 
 pub(crate) struct Catalog {
@@ -209,8 +215,8 @@ impl Catalog {
             TokenEvent::Renew(asker, claim, reply) => {
                 self.carry_out(book.renew(&asker, &claim, policy, now), reply, step);
             }
-            TokenEvent::Revoke(asker, target, reply) => {
-                self.carry_out(book.revoke(&asker, &target), reply, step)
+            TokenEvent::Revoke { asker, target, admins, reply } => {
+                self.carry_out(book.revoke(&asker, &target, &admins, now), reply, step)
             }
         }
     }

@@ -61,7 +61,7 @@ impl Desk {
     }
 
     fn revoke(&mut self, asker: &Asker, target: Target) -> Result<Vec<u32>, Refusal> {
-        self.apply(self.book.revoke(asker, &target))
+        self.apply(self.book.revoke(asker, &target, &Default::default(), self.now))
     }
 
     fn pass(&mut self, span: Timestamp) {

@@ -88,6 +88,16 @@ pub(crate) enum Target {
     Shown(UserClaim),
 }
 
+impl Target {
+    pub(crate) fn includes(&self, claim: &UserClaim) -> bool {
+        match self {
+            Self::Id(id) => claim.id == *id,
+            Self::AllOf(user) => claim.user == *user,
+            Self::Shown(shown) => claim == shown,
+        }
+    }
+}
+
 /// An answer, and the changes behind it.
 pub(super) type Ruling<T> = Result<(T, Vec<Change>), Refusal>;
 
@@ -217,13 +227,15 @@ impl TokenBook {
         Ok((expires, Vec::from_iter((expires > before).then_some(Change::Renewed(claim.id, expires)))))
     }
 
-    /// Gives the ids that it ends. A repeat ends none, and succeeds.
-    pub(super) fn revoke(&self, asker: &Asker, target: &Target) -> Ruling<Vec<u32>> {
-        let is_chosen = |claim: &UserClaim| match target {
-            Target::Id(id) => claim.id == *id,
-            Target::AllOf(user) => claim.user == *user,
-            Target::Shown(shown) => claim == shown,
-        };
+    /// Gives the ids that it ends. A repeat ends none, and succeeds. If any of `admins` holds a token, one of
+    /// them must still hold one afterwards.
+    pub(super) fn revoke(
+        &self,
+        asker: &Asker,
+        target: &Target,
+        admins: &BTreeSet<String>,
+        now: Timestamp,
+    ) -> Ruling<Vec<u32>> {
         let is_own = match target {
             Target::Id(id) if *id > self.last_id => {
                 return Err(Refusal::general(format!("There is no token {id}; see `heddle token list`")));
@@ -238,9 +250,19 @@ impl TokenBook {
         // A parent comes before its children.
         let mut ended = BTreeSet::new();
         for (id, record) in &self.live {
-            if is_chosen(&record.claim) || record.parent.is_some_and(|parent| ended.contains(&parent)) {
+            if target.includes(&record.claim) || record.parent.is_some_and(|parent| ended.contains(&parent)) {
                 ended.insert(*id);
             }
+        }
+        let of_admins =
+            self.live.values().filter(|record| now < record.expires && admins.contains(&record.claim.user));
+        let of_admins: BTreeSet<u32> = of_admins.map(|record| record.claim.id).collect();
+        if !of_admins.is_empty() && of_admins.is_subset(&ended) {
+            return Err(Refusal::general(
+                "That would leave no admin with a token. Make another first with `heddle token create`, or go \
+                 ahead with `heddle token revoke --force`. After that, only `heddle token recover` on a resource \
+                 manager's host lets an admin in",
+            ));
         }
         let ended = Vec::from_iter(ended);
         Ok((ended.clone(), Vec::from_iter((!ended.is_empty()).then_some(Change::Ended(ended)))))

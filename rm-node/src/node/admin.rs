@@ -92,7 +92,7 @@ impl Node {
     pub(super) fn turn_away(&mut self, step: &mut Step) {
         let reason = format!(
             "Disallowed NodeManager {}: see the files that yarn.resourcemanager.nodes.include-path and \
-             yarn.resourcemanager.nodes.exclude-path name, then run `yarn rmadmin -refreshNodes`",
+             yarn.resourcemanager.nodes.exclude-path name, then run `heddle admin refresh nodes`",
             self.id
         );
         self.direct(vec![Directive::Order(Order::Shutdown { reason })], step);

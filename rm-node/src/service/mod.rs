@@ -20,9 +20,11 @@ pub(crate) use calls::nodes::{DrainNodes, ResumeNodes};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-pub(crate) use calls::sites::{FindSite, IssueTicket, Site};
+pub(crate) use calls::sites::{FindSite, IssueTicket, PermitChange, Site};
 pub(crate) use calls::summaries::*;
-pub(crate) use calls::tokens::{ListTokens, RevokeToken, RevokeTokensOf};
+pub(crate) use calls::tokens::{
+    ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
+};
 pub(crate) use calls::{GetHistory, SubmissionRules};
 use protocol::calls::Call;
 use protocol::records::Refusal;

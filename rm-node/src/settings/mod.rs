@@ -73,9 +73,8 @@ impl Settings {
         let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
         let replication = replication(&conf, dir, &own, &managers)?;
         let mut policy = Policy::read(&conf)?;
-        // What is replicated stays in force, so a list that cannot be read need not stop this RM.
-        let warn = |error| tracing::warn!("{error}; correct it, then refresh with `yarn rmadmin`");
-        policy.hosts = read_host_lists(&conf).map_err(warn).unwrap_or_default();
+        // The replicated sizes stay in force, so a faulty file need not stop this RM.
+        let warn = |error| tracing::warn!("{error}; correct it, then run `heddle admin refresh node-sizes`");
         policy.node_sizes = read_node_sizes(dir).map_err(warn).unwrap_or_default();
         Ok(Self {
             dir: dir.to_owned(),
@@ -98,6 +97,13 @@ impl Settings {
             own,
             managers,
         })
+    }
+
+    /// Adds the host lists, without which an RM must not start. They are read apart from the rest because
+    /// the machine on which `heddle init` checks a configuration need not have them.
+    pub(crate) fn with_host_lists(mut self) -> Result<Self> {
+        Arc::make_mut(&mut self.policy).hosts = read_host_lists(&Configuration::load_dir(&self.dir)?)?;
+        Ok(self)
     }
 
     /// Where a member is. One that was added since this RM started is found in the state.

@@ -1,10 +1,12 @@
 //! Who may do what on a secure cluster.
 
+mod audit;
 mod daemons;
 mod keys;
 mod limits;
 mod methods;
 mod routes;
+mod rules;
 mod tokens;
 
 use protocol::calls::{CancelToken, CreateToken, GetClusterMetrics, GetNewReservation, SubmitReservation};
@@ -16,7 +18,7 @@ use protocol::rpc::{CallError, Client, ClientOptions, Identity, Method};
 use ureq::Body;
 use ureq::http::{Request, Response};
 
-use crate::harness::{Builder, Cluster, Daemon, Master, PATIENCE, block_on, wait_until};
+use crate::harness::{Builder, Cluster, Daemon, HEDDLE, Master, Outcome, PATIENCE, block_on, wait_until};
 
 /// Every host has this account, so its containers can start under an agent that runs as root.
 const OWNER: &str = "nobody";
@@ -41,6 +43,11 @@ fn issue(cluster: &Cluster, user: &str, lifetime_ms: u64) -> Token {
         note: String::new(),
     };
     cluster.call(&call).token
+}
+
+/// `heddle ARGUMENTS` with the token in `file`, or with none if that is empty.
+fn holding(cluster: &Cluster, file: &str, arguments: &[&str]) -> Outcome {
+    Outcome::of(cluster.program(HEDDLE).env("HADOOP_TOKEN_FILE_LOCATION", file).args(arguments))
 }
 
 fn client_of(address: &str, identity: Identity) -> Client {

@@ -11,13 +11,8 @@ use protocol::records::{LaunchContext, Resources, SigningKey, Submission, Token}
 use protocol::token::{Credentials, KEY_FILE, MASTER_TOKEN_KIND, USER_TOKEN_KIND};
 use serde_json::{Value, json};
 
-use super::{HOUR_MS, admin_token, call_as, get, is_taken, issue, secure};
-use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, files_under, wait_for, wait_until};
-
-/// `heddle ARGUMENTS` with the token in `file`, or with none if that is empty.
-fn holding(cluster: &Cluster, file: &str, arguments: &[&str]) -> Outcome {
-    Outcome::of(cluster.program(HEDDLE).env("HADOOP_TOKEN_FILE_LOCATION", file).args(arguments))
-}
+use super::{HOUR_MS, admin_token, call_as, get, holding, is_taken, issue, secure};
+use crate::harness::{HEDDLE, Outcome, Sandbox, assert_contains, files_under, wait_for, wait_until};
 
 fn mode(path: impl AsRef<Path>) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
@@ -76,6 +71,48 @@ fn tokens_are_made_listed_and_revoked_and_outlast_the_leader() {
     assert!(is_taken(cluster, &bob));
     holding(cluster, "ops", &["token", "revoke", "--user", "bob"]).succeeded();
     assert!(!is_taken(cluster, &bob));
+}
+
+#[test]
+fn the_last_token_of_any_admin_is_revoked_only_by_force() {
+    let cluster = &secure().nodes(0).set("yarn.admin.acl", "ops").start();
+    let founding = admin_token(cluster);
+    issue(cluster, "alice", HOUR_MS);
+    assert_contains(cluster.heddle(&["token", "revoke", "0"]).failed(), &["no admin", "--force"]);
+    assert_contains(cluster.heddle(&["token", "revoke", "--user", &cluster.user()]).failed(), &["--force"]);
+    call_as(cluster, &founding, &CancelToken { token: founding.clone() }).unwrap_err();
+    assert!(is_taken(cluster, &founding));
+
+    let id = cluster.json(&["token", "create", "--user", "ops", "--out", "ops"])["id"].to_string();
+    cluster.heddle(&["token", "revoke", "0"]).succeeded();
+    assert_contains(holding(cluster, "ops", &["token", "revoke", &id]).failed(), &["--force"]);
+    holding(cluster, "ops", &["token", "revoke", &id, "--force"]).succeeded();
+    assert_contains(holding(cluster, "ops", &["token", "list"]).failed(), &["revoked"]);
+}
+
+#[test]
+fn a_token_without_a_configuration_runs_nothing() {
+    let sandbox = Sandbox::default();
+    sandbox.heddle(&["init", "--dir", "kit", "--rms", "127.0.0.1"]).succeeded();
+    let text = sandbox.heddle(&["token", "bearer", "kit/admin.token"]).stdout;
+    for (variable, value) in [("HADOOP_TOKEN_FILE_LOCATION", "kit/admin.token"), ("HADOOP_TOKEN", &text)] {
+        let outcome = Outcome::of(sandbox.program(HEDDLE).env(variable, value).args(["run", "--", "true"]));
+        assert_contains(outcome.failed(), &["HADOOP_CONF_DIR", &sandbox.path("state/heddle/cluster/conf")]);
+    }
+}
+
+#[test]
+fn env_names_the_admins_token_only_to_the_clusters_owner() {
+    let cluster = secure().nodes(0).start();
+    let env = || cluster.heddle(&["env", "--dir", &cluster.dir]);
+    assert_contains(env().succeeded(), &[&cluster.admin_token_file()]);
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped the rest: only root can give a cluster to another user");
+    }
+    std::os::unix::fs::chown(Path::new(&cluster.dir).join("cluster.json"), Some(65534), None).unwrap();
+    let outcome = env();
+    assert_contains(outcome.succeeded(), &["HADOOP_CONF_DIR"]);
+    assert!(!outcome.stdout.contains("TOKEN") && outcome.stderr.contains("Ask its owner"), "{outcome}");
 }
 
 /// One character for each byte, so that text search can find any bytes.

@@ -110,7 +110,7 @@ fn cs_25_host_lists_apply_from_the_start_and_a_bad_one_changes_nothing() {
     cluster.call(&normal);
     user.await_node(&NodeId::new("host2", 1), Decommissioned);
     assert_eq!([is_welcome("host1:1"), is_welcome("host2:1")], [true, false]);
-    assert_contains(cluster.heddle(&["node", "resume", "host2"]).failed(), &["refreshNodes"]);
+    assert_contains(cluster.heddle(&["node", "resume", "host2"]).failed(), &["heddle admin refresh nodes"]);
 }
 
 #[test]

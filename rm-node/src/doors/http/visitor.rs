@@ -41,6 +41,10 @@ impl Visitor {
         Ok(visitor)
     }
 
+    pub(super) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
     pub(super) fn user(&self) -> &str {
         &self.caller.user
     }

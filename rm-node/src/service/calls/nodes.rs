@@ -76,7 +76,7 @@ impl Serve for ResumeNodes {
             if known(&state, id)?.is_barred {
                 return Err(Refusal::general(format!(
                     "The include and exclude lists do not allow {id}; change the file, then run \
-                     `yarn rmadmin -refreshNodes`"
+                     `heddle admin refresh nodes`"
                 )));
             }
         }

@@ -19,6 +19,9 @@ calls! {
 
     /// The reply is the ticket, and when it expires.
     "issueTicket": pub(crate) struct IssueTicket { pub(crate) id: ApplicationId } -> (String, Timestamp);
+
+    /// Succeeds if the caller may open an address that changes the application.
+    "permitChange": pub(crate) struct PermitChange { pub(crate) id: ApplicationId, pub(crate) path: String } -> ();
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,16 @@ impl Serve for FindSite {
             let node_address = state.nodes.get(node).and_then(|record| record.address);
             Some(Site { url: attempt.proxied_url()?, node: node.host.to_string(), node_address })
         }))
+    }
+}
+
+impl Serve for PermitChange {
+    fn change(&self) -> Option<String> {
+        Some(format!("open a page that changes {}: {}", self.id, self.path))
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        Found::to_modify(self.id, caller, leader).await.map(drop)
     }
 }
 

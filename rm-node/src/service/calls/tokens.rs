@@ -1,5 +1,7 @@
 //! The calls that make, list, renew and revoke users' tokens.
 
+use std::collections::BTreeSet;
+
 use protocol::calls;
 use protocol::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTokens, TokenReport};
 use protocol::records::{Refusal, Timestamp, Token};
@@ -17,8 +19,12 @@ calls! {
 
     "revokeToken": pub(crate) struct RevokeToken { pub(crate) id: u32 } -> RevokedTokens;
 
-    #[derive(utoipa::IntoParams)]
     "revokeTokensOf": pub(crate) struct RevokeTokensOf { pub(crate) user: String } -> RevokedTokens;
+
+    /// These two go ahead even if no admin is left with a token.
+    "forceRevokeToken": pub(crate) struct ForceRevokeToken { pub(crate) id: u32 } -> RevokedTokens;
+
+    "forceRevokeTokensOf": pub(crate) struct ForceRevokeTokensOf { pub(crate) user: String } -> RevokedTokens;
 }
 
 async fn asker(caller: &Caller, leader: &Leader) -> Asker {
@@ -36,8 +42,40 @@ async fn ask<T: Send + 'static>(
 }
 
 async fn revoke(target: Target, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-    let revoked = ask(caller, leader, |asker, reply| TokenEvent::Revoke(asker, target, reply)).await?;
-    Ok(RevokedTokens { revoked })
+    revoke_sparing(admins_to_spare(&target, caller, leader).await, target, caller, leader).await
+}
+
+async fn revoke_sparing(
+    admins: BTreeSet<String>,
+    target: Target,
+    caller: &Caller,
+    leader: &Leader,
+) -> Result<RevokedTokens, Refusal> {
+    let event = |asker, reply| TokenEvent::Revoke { asker, target, admins, reply };
+    Ok(RevokedTokens { revoked: ask(caller, leader, event).await? })
+}
+
+/// Admins of whom one must keep a token. Finding them all may take a look-up for each user with a token, so
+/// the search ends at the first who has a token that the target leaves alone.
+async fn admins_to_spare(target: &Target, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
+    let mut admins = BTreeSet::new();
+    if !leader.settings.policy.is_secure || !asker(caller, leader).await.is_admin {
+        return admins;
+    }
+    admins.insert(caller.user.clone());
+    let (live, now) = (leader.applied().catalog.tokens.live.clone(), (leader.settings.outside.wall_clock)());
+    let kept = live.values().filter(|record| now < record.expires && !target.includes(&record.claim));
+    let holders: BTreeSet<String> = kept.map(|record| record.claim.user.clone()).collect();
+    if holders.contains(&caller.user) {
+        return admins;
+    }
+    for holder in holders {
+        if access::is_admin(&access::user_named(&holder, leader).await, leader) {
+            admins.insert(holder);
+            break;
+        }
+    }
+    admins
 }
 
 /// Words for the audit log.
@@ -99,6 +137,26 @@ impl Serve for RevokeTokensOf {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
         revoke(Target::AllOf(self.user), caller, leader).await
+    }
+}
+
+impl Serve for ForceRevokeToken {
+    fn change(&self) -> Option<String> {
+        Some(format!("revoke token {} by force", self.id))
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
+        revoke_sparing(BTreeSet::new(), Target::Id(self.id), caller, leader).await
+    }
+}
+
+impl Serve for ForceRevokeTokensOf {
+    fn change(&self) -> Option<String> {
+        Some(format!("revoke every token of {} by force", self.user))
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
+        revoke_sparing(BTreeSet::new(), Target::AllOf(self.user), caller, leader).await
     }
 }
 

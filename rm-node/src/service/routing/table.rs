@@ -17,9 +17,9 @@ use crate::service::calls::nodes::{DrainNodes, ResumeNodes};
 use crate::service::calls::pages::*;
 use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-use crate::service::calls::sites::{FindSite, IssueTicket};
+use crate::service::calls::sites::*;
 use crate::service::calls::summaries::*;
-use crate::service::calls::tokens::{ListTokens, RevokeToken, RevokeTokensOf};
+use crate::service::calls::tokens::*;
 use crate::service::calls::{GetHistory, check_size, unknown_call};
 
 macro_rules! served {
@@ -83,8 +83,8 @@ served! {
         GetQueueInfo, RefreshQueues;
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
-        ListTokens, RevokeToken, RevokeTokensOf,
-        Upload, PermitOrder, FindSite, IssueTicket,
+        ListTokens, RevokeToken, RevokeTokensOf, ForceRevokeToken, ForceRevokeTokensOf,
+        Upload, PermitOrder, FindSite, IssueTicket, PermitChange,
         GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
         GetQueueKeys, EditQueues, TryQueueEdit,
         ListMembers, AddMember, RemoveMember, BackUp, Restore,

@@ -1,6 +1,11 @@
 //! The proxy's own addresses.
 
+use percent_encoding::percent_decode_str;
 use protocol::records::ApplicationId;
+
+/// The steps of a path at which a GET changes an application: Spark's kill links, and Flink's two ways to end a
+/// job through a proxy.
+const CHANGING_STEPS: [&str; 3] = ["kill", "yarn-cancel", "yarn-stop"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Door {
@@ -45,6 +50,15 @@ impl Address {
             rest: rest.into(),
             query: query.into(),
         })
+    }
+
+    /// Whether opening it may change the application. Servers differ in how they decode a path, so every
+    /// spelling of such a step counts.
+    pub(super) fn is_a_change(&self) -> bool {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let path = decode(&decode(&self.rest)).to_lowercase();
+        let mut steps = path.split(|c: char| "/\\;?#".contains(c) || c.is_whitespace() || c.is_control());
+        steps.any(|step| CHANGING_STEPS.contains(&step))
     }
 
     /// The same place, under another root.

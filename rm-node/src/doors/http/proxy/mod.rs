@@ -19,6 +19,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use address::{Address, Door};
 use fetch::{Fetch, Fetched};
 use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
+use protocol::rpc::Caller;
 use rest::{Api, Failure};
 use serde::Serialize;
 pub(super) use turns::Turns;
@@ -26,7 +27,7 @@ use utoipa::ToSchema;
 
 use super::api::{Reply, application_id};
 use super::visitor::Visitor;
-use crate::service::{FindSite, IssueTicket, Service, Site};
+use crate::service::{FindSite, IssueTicket, PermitChange, Service, Site};
 
 pub(super) fn routes(api: &mut Api) {
     let summary = "An address at which a browser can see the application's own pages for 30 minutes";
@@ -87,7 +88,7 @@ async fn answer(request: &HttpRequest, address: &Address) -> Result<HttpResponse
         Door::Plain | Door::Bounce => {
             let visitor = Visitor::of(request).await?;
             let site = visitor.call(FindSite { id }).await?;
-            show(request, address, id, site, visitor.user()).await
+            show(request, address, id, site, visitor.caller()).await
         }
     }
 }
@@ -118,13 +119,17 @@ async fn admit_browser(
     }
 }
 
+fn service(request: &HttpRequest) -> &Service {
+    request.app_data::<Data<Service>>().expect("the server is given the service")
+}
+
 async fn with_ticket(
     request: &HttpRequest,
     address: &Address,
     id: ApplicationId,
     ticket: &str,
 ) -> Result<HttpResponse, Failure> {
-    let service = request.app_data::<Data<Service>>().expect("the server is given the service");
+    let service = service(request);
     let holder = request.peer_addr().and_then(|peer| service.holder(ticket, id, peer));
     let Some(holder) = holder else {
         let plain = address::root(id, None);
@@ -137,7 +142,7 @@ async fn with_ticket(
         };
     };
     match service.call(&holder, FindSite { id }).await {
-        Ok(site) => show(request, address, id, site, &holder.user).await,
+        Ok(site) => show(request, address, id, site, &holder).await,
         Err(_) if rest::is_browser(request) => Ok(reply::to_console(id)),
         Err(refusal) => Err(refusal.into()),
     }
@@ -148,7 +153,7 @@ async fn show(
     address: &Address,
     id: ApplicationId,
     site: Option<Site>,
-    viewer: &str,
+    viewer: &Caller,
 ) -> Result<HttpResponse, Failure> {
     let Some(site) = site else { return Ok(reply::to_console(id)) };
     let root = address::root(id, address.door.ticket());
@@ -156,12 +161,15 @@ async fn show(
     if address.rest.is_empty() {
         return Ok(reply::redirect(&address.under(&root)));
     }
+    if address.is_a_change() {
+        service(request).call(viewer, PermitChange { id, path: address.under("") }).await?;
+    }
     let fetch = Fetch {
         id,
         site,
         rest: address.rest.clone(),
         query: address.query.clone(),
-        viewer: viewer.to_owned(),
+        viewer: viewer.user.clone(),
         accept: request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok()).map(str::to_owned),
         root: root.clone(),
     };

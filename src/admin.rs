@@ -1,0 +1,99 @@
+//! `heddle admin`: has the cluster read its files again.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::calls::{
+    Decommission, RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshNodeSizes, RefreshNodes,
+    RefreshProxyUsers, RefreshQueues,
+};
+
+use crate::cluster::Cluster;
+use crate::{output, units};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Put into force what the files of the leading resource manager say now
+    #[command(subcommand, after_help = "Example:\n  heddle admin refresh nodes --graceful")]
+    Refresh(Refresh),
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Refresh {
+    /// Apply capacity-scheduler.xml, and the keys for scheduling and ACLs in the site files
+    #[command(after_help = "Example:\n  heddle admin refresh queues")]
+    Queues,
+
+    /// Apply the keys for scheduling and ACLs in the site files, and leave the queues as they are
+    #[command(after_help = "Example:\n  heddle admin refresh scheduler")]
+    Scheduler,
+
+    /// Apply the include and exclude lists. Nodes that they no longer allow leave at once
+    #[command(after_help = "Example:\n  heddle admin refresh nodes --timeout 30m")]
+    Nodes {
+        /// Let those nodes finish their work first, within the cluster's timeout for a drain
+        #[arg(long)]
+        graceful: bool,
+        /// The same, within this time
+        #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+        timeout: Option<Duration>,
+    },
+
+    /// Apply dynamic-resources.xml
+    #[command(after_help = "Example:\n  heddle admin refresh node-sizes")]
+    NodeSizes,
+
+    /// Apply yarn.admin.acl
+    #[command(after_help = "Example:\n  heddle admin refresh admins")]
+    Admins,
+
+    /// Apply the static mapping of users to groups, and look up every other user's groups again
+    #[command(after_help = "Example:\n  heddle admin refresh groups")]
+    Groups,
+
+    /// Accepted for scripts that were written for YARN. No user may act for another here
+    #[command(after_help = "Example:\n  heddle admin refresh proxy-users")]
+    ProxyUsers,
+}
+
+pub(crate) async fn run(Command::Refresh(refresh): Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = Cluster::find(conf)?;
+    let outcome = match refresh {
+        Refresh::Queues => {
+            cluster.call(&RefreshQueues {}).await?;
+            "The leader's queue file is in force."
+        }
+        Refresh::Scheduler => {
+            cluster.call(&RefreshMaximumPriority {}).await?;
+            "The keys for scheduling and ACLs in the leader's site files are in force."
+        }
+        Refresh::Nodes { graceful, timeout } => {
+            let manner =
+                if graceful || timeout.is_some() { Decommission::Graceful } else { Decommission::Normal };
+            let timeout_seconds =
+                timeout.map(|span| span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX));
+            cluster.call(&RefreshNodes { manner, timeout_seconds }).await?;
+            "The leader's include and exclude lists are in force."
+        }
+        Refresh::NodeSizes => {
+            cluster.call(&RefreshNodeSizes {}).await?;
+            "The leader's dynamic-resources.xml is in force."
+        }
+        Refresh::Admins => {
+            cluster.call(&RefreshAdmins {}).await?;
+            "The leader's yarn.admin.acl is in force."
+        }
+        Refresh::Groups => {
+            cluster.call(&RefreshGroups {}).await?;
+            "The leader's mapping of users to groups is in force."
+        }
+        Refresh::ProxyUsers => {
+            cluster.call(&RefreshProxyUsers {}).await?;
+            "No user may act for another, so there was nothing to read."
+        }
+    };
+    output::print(outcome)?;
+    Ok(ExitCode::SUCCESS)
+}

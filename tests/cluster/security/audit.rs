@@ -1,0 +1,28 @@
+//! What refusals do to the audit log.
+
+use protocol::calls::GetAttempts;
+use protocol::rpc::Identity;
+use serde_json::Value;
+
+use super::{HOUR_MS, issue, secure};
+use crate::harness::{Master, Sandbox, assert_contains, block_on, wait_until};
+
+#[test]
+fn ten_thousand_refused_reads_are_summed_up_and_displace_no_change() {
+    const READS: u64 = 10_000;
+    let folder = Sandbox::default();
+    let builder = secure().nodes(0).set("heddle.rm.audit.dir", folder.path("audit"));
+    let cluster = builder.set("heddle.rm.audit.max-mb", 1).start();
+    let master = Master::register(&cluster, "default");
+    let stranger = cluster.client(Identity::Token(issue(&cluster, "bob", HOUR_MS)));
+    for _ in 0..READS {
+        block_on(stranger.call(&GetAttempts { id: master.id })).unwrap_err();
+    }
+    wait_until("every refusal to be counted", || {
+        let text = folder.read("audit/rm1.log");
+        let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let refusals = lines.filter(|line| line["user"] == "bob" && line["outcome"] == "refused");
+        refusals.map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>() == READS
+    });
+    assert_contains(&folder.read("audit/rm1.log"), &["create a token for bob"]);
+}
