@@ -115,7 +115,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Filters {
-    /// Only applications in these states
+    /// Only applications in these states; failed and killed also match one that finished with that outcome
     #[arg(long, value_delimiter = ',')]
     state: Vec<ApplicationState>,
     /// Only applications in these queues
@@ -168,8 +168,10 @@ async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()>
     let Filters { state, queue, user, kind, tag, name, outcome, since, limit } = filters;
     let ago =
         |span: Duration| wall_clock().saturating_sub(span.as_millis().try_into().unwrap_or(Timestamp::MAX));
+    // An application whose master reports a failure has the state FINISHED.
+    let may_be_finished = state.iter().any(|state| outcome_named_like(*state).is_some());
     let request = GetApplications {
-        states: state.into_iter().collect(),
+        states: state.iter().copied().chain(may_be_finished.then_some(ApplicationState::Finished)).collect(),
         queues: queue.into_iter().collect(),
         users: user.into_iter().collect(),
         kinds: kind.into_iter().collect(),
@@ -179,6 +181,8 @@ async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()>
         ..GetApplications::default()
     };
     let mut applications = cluster.call(&request).await?;
+    applications
+        .retain(|application| state.is_empty() || state.iter().any(|state| is_in(application, *state)));
     applications.retain(|application| outcome.is_empty() || outcome.contains(&application.final_status));
     applications.sort_by_key(|application| (application.started, application.id));
     applications.drain(..limit.map_or(0, |limit| applications.len().saturating_sub(limit)));
@@ -186,6 +190,18 @@ async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()>
         output::print_json(&applications.iter().map(view::to_json).collect::<Value>())
     } else {
         output::print(view::table(&applications))
+    }
+}
+
+fn is_in(application: &ApplicationReport, state: ApplicationState) -> bool {
+    application.state == state || outcome_named_like(state) == Some(application.final_status)
+}
+
+fn outcome_named_like(state: ApplicationState) -> Option<FinalStatus> {
+    match state {
+        ApplicationState::Failed => Some(FinalStatus::Failed),
+        ApplicationState::Killed => Some(FinalStatus::Killed),
+        _ => None,
     }
 }
 

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use protocol::job::{NO_ROOM, UPLOAD_PIECE_BYTES};
 use protocol::records::{ApplicationId, LocalResource, LocalResourceKind};
 
 use crate::cluster::Cluster;
-use crate::output;
 
 const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
 /// What a tar archive spends on an entry, at most: a header, two long names, and padding.
@@ -77,47 +75,34 @@ impl<'a> Files<'a> {
         if self.paths.is_empty() {
             return Ok(());
         }
-        let refusal = match self.upload(cluster, id).await? {
-            Ok(resources) => {
-                return resources.into_iter().try_for_each(|(name, it)| Ok(spec.add_resource(name, it)?));
-            }
-            Err(refusal) => refusal,
-        };
-        if !is_on_this_host(cluster) {
-            bail!("{refusal}\nFor a file that the nodes can read at the same path, use --shared-file.");
+        for (name, resource) in self.upload(cluster, id).await? {
+            spec.add_resource(name, resource)?;
         }
-        output::note(format_args!(
-            "warning: {refusal}. This cluster is on this machine, so its nodes read the files where they are: \
-             leave them unchanged until the job ends."
-        ));
-        self.paths.iter().try_for_each(|path| Ok(spec.add_shared_file(name_of(path)?, path)?))
+        Ok(())
     }
 
-    /// The inner error says that the cluster has no room for them.
-    async fn upload(&self, cluster: &Cluster, id: ApplicationId) -> Result<Result<Resources<'a>>> {
+    async fn upload(&self, cluster: &Cluster, id: ApplicationId) -> Result<Resources<'a>> {
         let ask_for_room = async |total: u64| match put(cluster, id, total, 0, &[]).await {
-            Err(error) if !error.to_string().starts_with(NO_ROOM) => Err(error),
-            answer => Ok(answer),
+            Err(refusal) if refusal.to_string().starts_with(NO_ROOM) => {
+                bail!("{refusal}\nFor a file that the nodes can read at the same path, use --shared-file.")
+            }
+            answer => answer,
         };
         // What cannot fit is not even read.
         let least =
             self.content_bytes.saturating_add((self.entries - self.paths.len() as u64) * HEADER_BYTES);
-        if let Err(refusal) = ask_for_room(least).await? {
-            return Ok(Err(refusal));
-        }
+        ask_for_room(least).await?;
         let (bytes, resources) = self.pack()?;
         let total = bytes.len() as u64;
-        if total > least
-            && let Err(refusal) = ask_for_room(total).await?
-        {
-            return Ok(Err(refusal));
+        if total > least {
+            ask_for_room(total).await?;
         }
         for (index, piece) in bytes.chunks(UPLOAD_PIECE_BYTES).enumerate() {
             put(cluster, id, total, index * UPLOAD_PIECE_BYTES, piece)
                 .await
                 .context("cannot upload the files")?;
         }
-        Ok(Ok(resources))
+        Ok(resources)
     }
 
     /// One after the other, each folder as a tar archive.
@@ -148,13 +133,6 @@ impl<'a> Files<'a> {
             let _ = put(cluster, id, 0, 0, &[]).await;
         }
     }
-}
-
-/// Nodes reach the RMs over loopback only from the same machine.
-fn is_on_this_host(cluster: &Cluster) -> bool {
-    let is_loopback =
-        |address: &str| address.to_socket_addrs().is_ok_and(|mut all| all.all(|it| it.ip().is_loopback()));
-    cluster.managers.iter().all(|manager| is_loopback(&manager.tracker))
 }
 
 async fn put(cluster: &Cluster, id: ApplicationId, total: u64, offset: usize, piece: &[u8]) -> Result<()> {

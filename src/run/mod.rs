@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use am_client::job::{MASTER_SIZE, Spec};
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use arguments::Arguments;
-use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
+use protocol::calls::{GetApplicationReport, GetNewApplication, NewApplication, SubmitApplication};
 use protocol::daemon::stop_requested;
 use protocol::records::{
     ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources, Submission,
@@ -29,6 +29,7 @@ use crate::{output, units};
 
 /// How long a job that was killed has to give its last output.
 const FAREWELL: Duration = Duration::from_secs(5);
+const ACCEPTANCE_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
     let (spec, files) = (arguments.spec()?, Files::survey(&arguments.files)?);
@@ -50,7 +51,9 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     };
     let submission = prepare(&cluster, &arguments, spec.clone(), &files).await?;
     if arguments.detach {
-        output::print(submit(&cluster, submission, &files).await?)?;
+        let id = submit(&cluster, submission, &files).await?;
+        wait_until_accepted(&cluster, id).await?;
+        output::print(id)?;
         return Ok(ExitCode::SUCCESS);
     }
     // From here on a signal must not end this process before it has killed the job.
@@ -110,6 +113,21 @@ async fn submit(cluster: &Cluster, submission: Submission, files: &Files<'_>) ->
         Err(error) => {
             files.withdraw(cluster, id).await;
             Err(error)
+        }
+    }
+}
+
+/// A queue rejects an application only after the submission itself has succeeded.
+async fn wait_until_accepted(cluster: &Cluster, id: ApplicationId) -> Result<()> {
+    use ApplicationState::{Failed, New, NewSaving, Submitted};
+    loop {
+        let report = cluster.call(&GetApplicationReport { id }).await;
+        let report =
+            report.with_context(|| format!("{id} was submitted, but may or may not have been accepted"))?;
+        match report.state {
+            New | NewSaving | Submitted => tokio::time::sleep(ACCEPTANCE_POLL).await,
+            Failed if report.launched == 0 => bail!("{id} was rejected.\n{}", report.diagnostics.trim()),
+            _ => return Ok(()),
         }
     }
 }

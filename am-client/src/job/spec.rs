@@ -1,6 +1,5 @@
 //! A job's description, and how it gets from `heddle run` to the AM.
 
-use std::path::Path;
 use std::time::Duration;
 
 use protocol::job::JobKey;
@@ -63,12 +62,6 @@ impl Spec {
             gang: false,
             launch,
         }
-    }
-
-    /// Gives each task a file that the nodes read from `path`.
-    pub fn add_shared_file(&mut self, name: &str, path: &Path) -> Result<()> {
-        self.launch = Launch(self.launch.clone()).file(name, path)?.0;
-        Ok(())
     }
 
     pub fn add_resource(&mut self, name: &str, resource: LocalResource) -> Result<()> {

@@ -47,22 +47,17 @@ fn uploaded_files_outlive_their_source_and_the_leader_and_go_with_their_job() {
         &["has uploaded no such file"],
     );
 
-    // Past a limit, a cluster on this machine reads files in place.
-    let warnings = |file: &str| {
-        let outcome = cluster.heddle(&["run", "--file", file, "--", "true"]);
-        outcome.succeeded();
-        outcome.stderr
-    };
+    let is_accepted = |file: &str| cluster.heddle(&["run", "--file", file, "--", "true"]).code == 0;
     assert_contains(
-        &warnings(&copy),
-        &["No room for an upload of 3 MiB", "heddle.rm.uploads.user-mb", "hold 3 MiB"],
+        cluster.heddle(&["run", "--file", &copy, "--", "true"]).failed(),
+        &["No room for an upload of 3 MiB", "heddle.rm.uploads.user-mb", "hold 3 MiB", "--shared-file"],
     );
     cluster.write("go", "");
     cluster.heddle(&["app", "wait", &id]).succeeded();
-    wait_until("its files to be dropped", || !warnings(&copy).contains("No room"));
+    wait_until("its files to be dropped", || is_accepted(&copy));
     let refused = cluster.heddle(&["run", "--queue", "absent", "--file", &copy, "--", "true"]);
     assert_contains(refused.failed(), &["absent"]);
-    wait_until("a refused job's files to be dropped", || !warnings(&copy).contains("No room"));
+    wait_until("a refused job's files to be dropped", || is_accepted(&copy));
     let shared = cluster.heddle(&["run", "--shared-file", &copy, "--", "tail", "-n1", "copy"]);
     assert_eq!(shared.succeeded(), "399999\n");
 }

@@ -77,6 +77,40 @@ fn what_can_never_run_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_detached_job_that_is_rejected_gives_the_reason_and_no_id() {
+    let cluster = Cluster::builder().queues(&[("root.default.state", "STOPPED")]).start();
+    for (queue, reason) in [("nope", "nope"), ("default", "STOPPED")] {
+        let outcome = cluster.heddle(&["run", "--detach", "--queue", queue, "--", "true"]);
+        assert_contains(outcome.failed(), &[reason]);
+        assert_eq!(outcome.stdout, "");
+    }
+}
+
+#[test]
+fn a_folder_that_is_too_large_to_upload_is_refused_on_a_local_cluster_too() {
+    let cluster = Cluster::builder().start();
+    fs::File::create(cluster.write("data/large", "")).unwrap().set_len(71 << 20).unwrap();
+    let outcome = cluster.heddle(&["run", "--detach", "--file", "data", "--", "true"]);
+    assert_contains(outcome.failed(), &["heddle.rm.uploads.application-mb", "--shared-file"]);
+    assert_eq!(cluster.json(&["app", "list"]), serde_json::json!([]));
+}
+
+#[test]
+fn the_list_of_failed_applications_has_those_whose_tasks_failed() {
+    let cluster = Cluster::builder().start();
+    cluster.heddle(&["run", "--name", "good", "--", "true"]).succeeded();
+    cluster.heddle(&["run", "--name", "bad task", "--", "false"]).failed();
+    cluster.heddle(&["run", "--name", "bad queue", "--queue", "nope", "--", "true"]).failed();
+    let names = |states: &str| -> Vec<String> {
+        let listed = cluster.json(&["app", "list", "--state", states]);
+        listed.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(names("failed"), ["bad task", "bad queue"]);
+    assert_eq!(names("finished"), ["good", "bad task"]);
+    assert_eq!(names("killed"), [""; 0]);
+}
+
+#[test]
 fn a_job_that_waits_says_why() {
     let cluster = Cluster::builder().node_size(2048, 8).start();
     let holder = format!("echo $$ > '{}'; {}", cluster.path("pid"), cluster.gate("go"));
