@@ -1,25 +1,65 @@
 //! The only module that names bincode, so that replacing it touches nothing else.
 
 use bincode::config::{Config, standard};
+use bincode::enc::write::SizeWriter;
+use bincode::error::EncodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::{Format, in_format};
 
 /// The bytes do not hold a value of the expected type.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DecodeError(String);
 
+/// The value uses a field or a variant that only this format, or a later one, has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it needs format {0}")]
+pub struct NeedsFormat(pub Format);
+
 /// Encodes one of Heddle's own types.
-pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+pub fn encode<T: Serialize + ?Sized>(format: Format, value: &T) -> Result<Vec<u8>, NeedsFormat> {
     // Room for most messages, which would otherwise grow their buffer several times.
     let mut bytes = Vec::with_capacity(128);
-    bincode::serde::encode_into_std_write(value, &mut bytes, standard())
-        .expect("derived serializers cannot fail");
-    bytes
+    write_in(format, || bincode::serde::encode_into_std_write(value, &mut bytes, standard()).map(drop))?;
+    Ok(bytes)
+}
+
+/// For bytes that only this same program will read.
+pub fn encode_newest<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    encode(Format::NEWEST, value).expect("no tag names a format after the newest")
+}
+
+/// Uses the oldest format that can hold the value, so every release gives the same bytes. For checksums and
+/// signatures.
+pub fn encode_oldest<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    Format::all()
+        .find_map(|format| encode(format, value).ok())
+        .expect("no tag names a format after the newest")
+}
+
+/// How many bytes [`encode`] would give.
+pub fn encoded_size<T: Serialize + ?Sized>(format: Format, value: &T) -> Result<usize, NeedsFormat> {
+    let mut size = SizeWriter::default();
+    write_in(format, || bincode::serde::encode_into_writer(value, &mut size, standard()))?;
+    Ok(size.bytes_written)
+}
+
+fn write_in(format: Format, write: impl FnOnce() -> Result<(), EncodeError>) -> Result<(), NeedsFormat> {
+    match in_format(format, write) {
+        (Ok(()), _) => Ok(()),
+        (Err(_), Some(needed)) => Err(NeedsFormat(needed)),
+        (Err(error), None) => panic!("a derived serializer has failed: {error}"),
+    }
 }
 
 /// Decodes a value that fills `bytes` exactly.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+pub fn decode<T: DeserializeOwned>(format: Format, bytes: &[u8]) -> Result<T, DecodeError> {
+    in_format(format, || decode_bounded(bytes)).0
+}
+
+fn decode_bounded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     // bincode allocates what a length claims, up to a limit that is a constant. Choosing the limit by
     // the input's size stops a few bytes from claiming gigabytes. It counts an integer at its full
     // width, which is at most 16 times its encoding.
@@ -48,17 +88,18 @@ mod tests {
     fn the_encoding_is_pinned() {
         let value = (300u32, -2i64, "é".to_owned(), Some(true));
         let bytes = [251, 44, 1, 3, 2, 0xc3, 0xa9, 1, 1];
-        assert_eq!(encode(&value), bytes);
-        assert_eq!(decode::<(u32, i64, String, Option<bool>)>(&bytes).unwrap(), value);
+        assert_eq!(encode_newest(&value), bytes);
+        assert_eq!(encoded_size(Format::FIRST, &value), Ok(bytes.len()));
+        assert_eq!(decode::<(u32, i64, String, Option<bool>)>(Format::FIRST, &bytes).unwrap(), value);
     }
 
     #[test]
     fn a_huge_claimed_length_is_refused() {
-        assert!(decode::<String>(&encode(&(1u64 << 40))).is_err());
+        assert!(decode::<String>(Format::FIRST, &encode_newest(&(1u64 << 40))).is_err());
     }
 
     #[test]
     fn trailing_bytes_are_refused() {
-        assert_eq!(decode::<u8>(&[1, 2]).unwrap_err().to_string(), "1 bytes follow the value");
+        assert_eq!(decode::<u8>(Format::FIRST, &[1, 2]).unwrap_err().to_string(), "1 bytes follow the value");
     }
 }

@@ -18,6 +18,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use codec::Format;
 use protocol::records::{ApplicationId, ContainerId};
 
 use crate::public::others_may_execute;
@@ -25,7 +26,6 @@ use crate::users::Account;
 
 const FORMAT_FILE: &str = "heddle-format";
 const FORMAT_PREFIX: &str = "nm-agent ";
-const FORMAT: u32 = 1;
 
 /// No list is empty, and every path is absolute.
 #[derive(Clone, Debug)]
@@ -48,6 +48,17 @@ impl Folders {
             }
         }
         Ok(locks)
+    }
+
+    /// Makes every agent that lacks `format` refuse to start here. Only the state folder must take the mark, since
+    /// a local folder may be on a disk that has failed.
+    pub(crate) fn raise_format(&self, format: Format) -> io::Result<()> {
+        for local in &self.local {
+            if let Err(error) = write_format(local, format) {
+                tracing::warn!("cannot write {FORMAT_FILE} in {}: {error}", local.display());
+            }
+        }
+        write_format(&self.state, format)
     }
 
     /// For an agent that keeps users apart: they may pass through its folders, and may change none of them.
@@ -153,18 +164,24 @@ fn claim(folder: &Path) -> Result<File> {
     let path = folder.join(FORMAT_FILE);
     let text = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            write_whole(&path, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
+            // The cluster may still have the first format. If not, the leader's welcome raises this one.
+            write_format(folder, Format::FIRST)?;
             return Ok(lock);
         }
         read => String::from_utf8_lossy(&read?).into_owned(),
     };
     match text.trim().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse::<u32>().ok()) {
-        Some(FORMAT) => Ok(lock),
-        Some(newer @ FORMAT..) => {
-            bail!("it has format {newer}, which is newer than this build's {FORMAT}; run the newer release")
-        }
+        Some(newer) if Format::from_u32(newer) > Format::NEWEST => bail!(
+            "it has format {newer}, which is newer than this build's {}; run the newer release",
+            Format::NEWEST
+        ),
+        Some(1..) => Ok(lock),
         _ => bail!("its file {FORMAT_FILE} is damaged; move the folder away to start afresh"),
     }
+}
+
+fn write_format(folder: &Path, format: Format) -> io::Result<()> {
+    write_whole(&folder.join(FORMAT_FILE), format!("{FORMAT_PREFIX}{format}\n").as_bytes()).map(drop)
 }
 
 /// Readers see the old file or the whole new one, also after a power cut. Only the owner may read it.

@@ -1,5 +1,6 @@
 //! Helpers are this program again, started by the agent under another name. The two exchange messages over the
-//! helper's standard input and output, each after its length.
+//! helper's standard input and output, each after its length. Both are always the same build, so the messages
+//! can change freely.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -7,6 +8,7 @@ use std::process::Stdio;
 use std::{env, fs, process};
 
 use bytes::{Buf, BytesMut};
+use codec::Format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -89,7 +91,7 @@ impl Output {
             if let Some((length, rest)) = self.received.split_first_chunk::<4>()
                 && let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize)
             {
-                let (message, used) = (codec::decode(body).ok(), length.len() + body.len());
+                let (message, used) = (codec::decode(Format::NEWEST, body).ok(), length.len() + body.len());
                 self.received.advance(used);
                 return message;
             }
@@ -99,7 +101,7 @@ impl Output {
 }
 
 fn framed(message: &impl Serialize) -> Vec<u8> {
-    let body = codec::encode(message);
+    let body = codec::encode_newest(message);
     [&(body.len() as u32).to_be_bytes()[..], &body].concat()
 }
 
@@ -109,7 +111,7 @@ pub(crate) fn receive<T: DeserializeOwned>() -> io::Result<T> {
     io::stdin().read_exact(&mut length)?;
     let mut body = vec![0; u32::from_be_bytes(length) as usize];
     io::stdin().read_exact(&mut body)?;
-    codec::decode(&body).map_err(io::Error::other)
+    codec::decode(Format::NEWEST, &body).map_err(io::Error::other)
 }
 
 /// In a helper: wakes the agent once, with all the messages.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use codec::ChannelError;
+use codec::{ChannelError, Format};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
@@ -118,8 +118,8 @@ impl Link {
     }
 
     async fn greet(&self, manager: &Dialled) -> Result<Connection> {
-        let socket = self.agent.settings.security.dial(&manager.tracker).await?;
-        let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+        let connect = || self.agent.settings.security.dial(&manager.tracker);
+        let (mut sender, mut receiver) = codec::dial(connect, GREETING, Format::FIRST).await?;
         let (heartbeat, revision) = self.agent.heartbeat(0, false);
         let told = (revision, heartbeat.health.clone(), heartbeat.queued);
         let hello = NodeHello {
@@ -156,6 +156,9 @@ impl Link {
         changes.mark_changed();
         let (mut pacer, mut has_news) = (Pacer::new(Instant::now()), false);
         if let Some(order) = connection.first_order.take() {
+            if matches!(order, Order::Welcome { .. }) {
+                self.agent.raise_format(connection.receiver.format())?;
+            }
             self.take(order, &connection.manager, &mut pacer)?;
         }
         let manager = &connection.manager.clone();
@@ -245,9 +248,9 @@ impl Link {
 /// Whether the two ends are set up so that waiting will not help.
 fn is_refusal(error: &anyhow::Error) -> bool {
     let of_socket = match error.downcast_ref() {
-        Some(ChannelError::OtherVersion { .. } | ChannelError::OtherProtocol) => return true,
         Some(ChannelError::Io(error)) => Some(error),
-        _ => error.downcast_ref::<std::io::Error>(),
+        Some(error) => return error.is_mismatch(),
+        None => error.downcast_ref::<std::io::Error>(),
     };
     of_socket
         .is_some_and(|error| matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied))

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, panic, process};
 
 use anyhow::{Context, Result, bail};
+use codec::Format;
 use protocol::config::Configuration;
 use protocol::daemon::{raise_file_limit, stop_requested};
 use protocol::link::NodeProfile;
@@ -51,7 +52,7 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
         settings.folders.guard()?;
     }
     let _locks = settings.folders.lock()?;
-    let mut ledger = Journal::read(&settings.folders.journal())?;
+    let (mut ledger, format) = Journal::read(&settings.folders.journal())?;
     let listener = listen_as_before(&settings, ledger.port)?;
     let web_listener = settings.security.listen(WEB_ADDRESS, &settings.web_address.bound)?;
     ledger.port = listener.local_addr()?.port();
@@ -60,7 +61,7 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     raise_file_limit(OPEN_FILES);
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
-    let result = runtime.block_on(serve(settings, ledger, listener, web_listener));
+    let result = runtime.block_on(serve(settings, ledger, format, listener, web_listener));
     // Dropping the tasks would remove the cache entries of containers that are left running.
     std::mem::forget(runtime);
     result
@@ -86,6 +87,7 @@ fn exit_on_panic() {
 async fn serve(
     settings: Settings,
     ledger: Ledger,
+    format: Format,
     listener: TcpListener,
     web_listener: TcpListener,
 ) -> Result<()> {
@@ -121,7 +123,7 @@ async fn serve(
         owner_only: settings.security.is_local(),
         ..ServerOptions::default()
     };
-    let agent = Agent::start(id, settings, launcher, group, ledger)?;
+    let agent = Agent::start(id, settings, launcher, group, ledger, format)?;
     let mut duties = JoinSet::new();
     duties.spawn(rpc::serve(
         tokio::net::TcpListener::from_std(listener)?,

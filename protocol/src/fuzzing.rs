@@ -76,8 +76,9 @@ pub fn tokens(bytes: &[u8]) {
 /// What agents and forwarding followers exchange with the leader.
 pub fn link(bytes: &[u8]) {
     fn message<T: serde::Serialize + serde::de::DeserializeOwned + std::fmt::Debug>(bytes: &[u8]) {
-        if let Ok(message) = codec::decode::<T>(bytes) {
-            let again = codec::decode::<T>(&codec::encode(&message)).unwrap();
+        for format in codec::Format::all() {
+            let Ok(message) = codec::decode::<T>(format, bytes) else { continue };
+            let again = codec::decode::<T>(format, &codec::encode(format, &message).unwrap()).unwrap();
             assert_eq!(format!("{message:?}"), format!("{again:?}"));
         }
     }

@@ -61,7 +61,7 @@ impl JobKey {
     /// Good for this order alone, on the connection that was set this challenge.
     pub fn permit(&self, challenge: &str, order: &str) -> String {
         let signer = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        let signer = signer.chain_update(codec::encode(&(challenge, order)));
+        let signer = signer.chain_update(codec::encode_oldest(&(challenge, order)));
         URL_SAFE_NO_PAD.encode(signer.finalize().into_bytes())
     }
 

@@ -3,6 +3,8 @@
 //! The agent sends [`Hello::Node`] and then only [`Report`]s; the RM sends only [`Order`]s. A hello
 //! holds everything that the agent has, and the RM derives its orders afresh from committed state, so
 //! nothing is lost with a connection.
+//!
+//! Every connection to this port uses the cluster's format, and is closed when that is raised.
 
 use std::sync::Arc;
 
@@ -14,8 +16,7 @@ use crate::records::{
     LaunchContext, NodeId, Resources, Signal, Timestamp, Token, Utilization,
 };
 
-pub const GREETING: codec::Greeting =
-    codec::Greeting { magic: *b"HDLK", version: 1, max_frame_bytes: 64 << 20 };
+pub const GREETING: codec::Greeting = codec::Greeting { magic: *b"HDLK", max_frame_bytes: 64 << 20 };
 
 /// The first message on an RM's resource-tracker port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use codec::Format;
+
 use crate::StartError;
 
 /// A member's name, such as `rm1`.
@@ -19,6 +21,9 @@ pub struct Config {
     pub members: BTreeMap<MemberId, String>,
     pub timing: Timing,
     pub compaction: Compaction,
+    /// Gives the format of one of the state machine's entries or snapshots. The data folder is marked with a
+    /// later format before it stores any such bytes, and from then on the member refuses peers that lack it.
+    pub format_of: fn(&[u8]) -> Format,
 }
 
 #[derive(Clone, Copy, Debug)]

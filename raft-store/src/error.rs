@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use codec::Format;
+
 use crate::MemberId;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,10 +20,10 @@ pub enum StartError {
     )]
     Damaged { file: PathBuf, reason: String },
     #[error(
-        "{file} is in the newer format {found}, and this build reads format {supported}. Nothing was \
+        "{file} is in the newer format {found}, and this build reads formats up to {supported}. Nothing was \
          changed. Run the release that wrote it, or a later one"
     )]
-    NewerFormat { file: PathBuf, found: u32, supported: u32 },
+    NewerFormat { file: PathBuf, found: Format, supported: Format },
     #[error(
         "{file} is intact, but this build cannot read the state in it: {reason}. Nothing was changed. Run \
          the release that wrote it, or a later one"

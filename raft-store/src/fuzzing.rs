@@ -1,5 +1,7 @@
 //! What `fuzz/` runs. Any input may be refused, but none may cause a panic.
 
+use codec::Format;
+
 use crate::membership::survey::Introduction;
 use crate::peer::messages::{Opening, Reply, Request};
 use crate::storage::inspect::Findings;
@@ -9,16 +11,18 @@ use crate::types::RaftEntry;
 
 /// The messages between members, a log file, and a snapshot whose checksum is right.
 pub fn raft(bytes: &[u8]) {
-    let _ = codec::decode::<Opening>(bytes);
-    let _ = codec::decode::<Result<Introduction, String>>(bytes);
-    let _ = codec::decode::<Reply>(bytes);
-    if let Ok(Request::Append(append)) = codec::decode(bytes)
-        && append.is_well_formed()
-    {
-        append.entries.into_iter().for_each(|entry| drop(RaftEntry::from(entry)));
+    for format in Format::all() {
+        let _ = codec::decode::<Opening>(format, bytes);
+        let _ = codec::decode::<Result<Introduction, String>>(format, bytes);
+        let _ = codec::decode::<Reply>(format, bytes);
+        if let Ok(Request::Append(append)) = codec::decode(format, bytes)
+            && append.is_well_formed()
+        {
+            append.entries.into_iter().for_each(|entry| drop(RaftEntry::from(entry)));
+        }
+        let _ = Image::parse(seal(snapshots::MAGIC, format, &[bytes]).into());
     }
     assert!(Findings::default().read(bytes).unwrap_or(0) <= bytes.len());
-    let _ = Image::parse(seal(snapshots::MAGIC, &[bytes]).into());
 }
 
 #[test]

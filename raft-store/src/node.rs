@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use codec::Version;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::{ServerState, SnapshotPolicy};
@@ -46,6 +47,8 @@ pub(crate) struct Node {
     /// Held through a hand-over or a change of members, each of which upsets the other.
     pub(crate) reshaping: Mutex<()>,
     log: WeakLogStore,
+    /// The program of each member, when it last answered a heartbeat of this one.
+    versions: std::sync::Mutex<BTreeMap<Name, Version>>,
     signals: Arc<Signals>,
     /// The last warning about each member that could not be reached, and when it was given.
     warnings: std::sync::Mutex<BTreeMap<Name, (String, Instant)>>,
@@ -62,7 +65,8 @@ impl Node {
         let has_past = folder.origin.is_some() || floor.term > 0;
         let identity = Identity { member: config.id.clone(), founders: origin.founders };
         let identity = Arc::new(identity);
-        let dialer = Dialer { transport, identity, configured: Arc::new(config.members) };
+        let dialer =
+            Dialer { transport, identity, configured: Arc::new(config.members), format: folder.format() };
         let identity = dialer.identity.clone();
         let (log, machine) = off_thread(move || folder.open(&identity, floor)).await?;
         let (name, signals) = (Name::new(&config.id), machine.signals.clone());
@@ -88,6 +92,7 @@ impl Node {
             floor,
             reshaping: Mutex::new(()),
             log,
+            versions: std::sync::Mutex::default(),
             signals,
             warnings: std::sync::Mutex::default(),
         };
@@ -210,6 +215,13 @@ impl Node {
         }
     }
 
+    pub(crate) fn note_version(&self, member: &Name, version: &Version) {
+        let mut versions = self.versions.lock().expect("no panic under this lock");
+        if versions.get(member) != Some(version) {
+            versions.insert(member.clone(), version.clone());
+        }
+    }
+
     pub(crate) fn term(&self) -> u64 {
         self.raft.metrics().borrow_watched().current_term
     }
@@ -268,7 +280,9 @@ impl Node {
         let others = metrics.replication.into_iter().flatten().filter(|(name, _)| *name != self.name);
         let followers = others.map(|(name, matched)| {
             let silent_ms = self.lease.borrow().last_answer(&name).map(|at| at.elapsed().as_millis() as u64);
-            (name.to_string(), FollowerProgress { matched_index: index(matched), silent_ms })
+            let version = self.versions.lock().expect("no panic under this lock").get(&name).cloned();
+            let version = version.filter(|_| self.answers(&name));
+            (name.to_string(), FollowerProgress { matched_index: index(matched), silent_ms, version })
         });
         Progress {
             term: self.term(),

@@ -1,5 +1,5 @@
 //! Raft's values as they are stored and sent. They are our own, so that a new release of openraft
-//! changes neither format. Changing one needs a new folder format and a new wire version.
+//! changes no byte.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -99,7 +99,7 @@ impl Payload {
         match self {
             Self::Blank => FRAMING,
             Self::Command(command) => FRAMING + command.0.len(),
-            Self::Membership(membership) => FRAMING + codec::encode(membership).len(),
+            Self::Membership(membership) => FRAMING + codec::encode_newest(membership).len(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use codec::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::MemberId;
@@ -55,4 +56,6 @@ pub struct FollowerProgress {
     pub matched_index: u64,
     /// The age of the last heartbeat that it answered, if it has answered one in this term.
     pub silent_ms: Option<u64>,
+    /// The program that it runs, while it answers.
+    pub version: Option<Version>,
 }

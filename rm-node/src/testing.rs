@@ -56,7 +56,7 @@ pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
 
 /// Hands a machine one event. Its outputs are released at once, and its messages returned.
 pub(crate) fn handle<M: Machine>(machine: &mut M, event: M::Event, now: Now) -> Vec<Message> {
-    let mut step = Step::new(now);
+    let mut step = Step::new(now, codec::Format::NEWEST);
     machine.on(event, &mut step);
     let mut messages = Vec::new();
     for effect in step.effects {

@@ -167,9 +167,12 @@ impl Link {
     async fn greet(&self, manager: usize) -> Option<Connection> {
         let address = &self.world.managers[manager].tracker;
         let greeting = async {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+            let connect = || async {
+                let socket = TcpStream::connect(address).await?;
+                socket.set_nodelay(true)?;
+                Ok(socket)
+            };
+            let (mut sender, mut receiver) = codec::dial(connect, GREETING, codec::Format::FIRST).await?;
             let (hello, told) = self.hello();
             sender.send(&hello).await?;
             anyhow::Ok(match receiver.receive().await? {

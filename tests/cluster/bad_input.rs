@@ -41,7 +41,7 @@ fn a_bad_frame_costs_only_its_own_connection() {
     let daemons = [cluster.managers(), cluster.nodes()].concat();
 
     let (plain, sasl) = (&b"hrpc\x09\x00\x00"[..], &b"hrpc\x09\x00\xdf"[..]);
-    let link = [protocol::link::GREETING.magic, protocol::link::GREETING.version.to_be_bytes()].concat();
+    let [link, peer] = [b"HDLK", b"HDRF"].map(|magic| [*magic, [0, 0, 0, codec::Format::NEWEST.0]].concat());
     let node = grant.container.node.to_string();
     let mut ports = vec![(node.clone(), plain), (node, sasl)];
     for manager in managers(&Configuration::load_dir(cluster.conf().as_ref()).unwrap()).unwrap() {
@@ -49,7 +49,7 @@ fn a_bad_frame_costs_only_its_own_connection() {
             (manager.client.clone(), plain),
             (manager.client, sasl),
             (manager.tracker, &link),
-            (manager.peer, b"HDRF\0\0\0\x01"),
+            (manager.peer, &peer),
         ]);
     }
     for (address, greeting) in ports {

@@ -168,3 +168,11 @@ async fn read_line<T: DeserializeOwned>(stream: &mut TcpStream, limit: u64) -> i
     BufReader::new(stream.take(limit)).read_until(b'\n', &mut line).await?;
     Ok(serde_json::from_slice(&line)?)
 }
+
+/// A job's AM may be of an earlier release than the command that started it or talks to it.
+#[test]
+fn a_jobs_description_and_orders_keep_the_layout_of_each_format() {
+    support::assert_layouts("job.layout", |layout| {
+        layout.add::<(super::Spec, Greeting, Envelope, Order, Answer)>()
+    });
+}

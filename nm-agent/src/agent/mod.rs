@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use codec::Format;
 use futures_util::future::join_all;
 use protocol::config::Manager;
 use protocol::link::{Health, Heartbeat};
@@ -73,6 +74,7 @@ impl Agent {
         launcher: Launcher,
         group: Option<Group>,
         ledger: Ledger,
+        format: Format,
     ) -> Result<Arc<Self>> {
         let folders = &settings.folders;
         folders.create()?;
@@ -84,7 +86,7 @@ impl Agent {
         let in_use: Vec<_> =
             ledger.live.values().filter_map(|live| live.site.as_ref()?.tree.group.as_ref()).collect();
         group.iter().for_each(|group| group.remove_children(&in_use));
-        let journal = Journal::create(folders.journal(), &ledger)
+        let journal = Journal::create(folders.journal(), format, &ledger)
             .map_err(|error| anyhow!(Journal::unwritable(&folders.journal(), &error)))?;
         let core = Mutex::new(Core {
             node: Node::new(settings.policy.clone(), ledger),
@@ -130,6 +132,20 @@ impl Agent {
             self.changes.send_replace(());
         }
         result
+    }
+
+    /// Takes on the cluster's format, if it is later than the journal's. The folders are marked first, so that an
+    /// older agent never meets a journal that it cannot read.
+    pub(crate) fn raise_format(&self, format: Format) -> Result<()> {
+        let core = &mut *self.core();
+        if format > core.journal.format() {
+            let folders = &self.settings.folders;
+            folders
+                .raise_format(format)
+                .with_context(|| format!("cannot write in {}", folders.state.display()))?;
+            core.journal.raise_format(format, core.node.ledger());
+        }
+        Ok(())
     }
 
     /// Fires when the RM or a reader of logs may have something to learn.

@@ -53,7 +53,7 @@ impl Downloader {
     async fn find(&self, hello: &Hello) -> Result<Option<(codec::Sender, codec::Receiver)>> {
         let ask = |tracker: String| async move {
             let (mut sender, mut receiver) =
-                codec::open(self.security.dial(&tracker).await?, GREETING).await?;
+                codec::dial(|| self.security.dial(&tracker), GREETING, codec::Format::FIRST).await?;
             sender.send(hello).await?;
             anyhow::Ok((receiver.receive().await?, sender, receiver))
         };

@@ -1,6 +1,6 @@
 //! What the node must still know after a restart, and the records that change it.
 //!
-//! These types are the journal's format: enums only grow at the end, and a changed struct needs a new version.
+//! These types are the journal's format. CONTRIBUTING.md says how to change them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
@@ -132,7 +132,7 @@ impl Ending {
 
 impl Launch {
     pub(super) fn fingerprint(&self) -> u32 {
-        crc32fast::hash(&codec::encode(&self.context))
+        crc32fast::hash(&codec::encode_oldest(&self.context))
     }
 
     fn ceiling_mb(&self) -> i64 {

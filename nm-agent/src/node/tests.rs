@@ -1,9 +1,11 @@
-mod format_1;
+mod formats;
 
 use protocol::link::Health;
 use protocol::records::ContainerPhase::{self, Completing, Done, Paused, Scheduled};
 use protocol::records::ExecutionType::{self, Guaranteed as G, Opportunistic as O};
 use protocol::records::{LaunchContext, NodeId, Refusal};
+
+use codec::Format;
 
 use super::*;
 use crate::enforce::Tree;
@@ -252,21 +254,27 @@ fn eventful() -> World {
     world
 }
 
-fn journal_of(world: &World, path: &std::path::Path) -> Vec<u8> {
-    Journal::create(path.to_owned(), &Ledger::default()).unwrap().append(&world.records, &world.node.ledger);
+fn journal_of(world: &World, format: Format, path: &std::path::Path) -> Vec<u8> {
+    Journal::create(path.to_owned(), format, &Ledger::default())
+        .unwrap()
+        .append(&world.records, &world.node.ledger);
     std::fs::read(path).unwrap()
 }
 
 #[test]
 fn a_torn_journal_loses_only_its_last_record_and_a_flipped_byte_is_never_believed() {
+    Format::all().for_each(tear_and_flip_journal);
+}
+
+fn tear_and_flip_journal(format: Format) {
     let (folder, world) = (tempfile::tempdir().unwrap(), eventful());
     let path = folder.path().join("journal");
-    let whole = journal_of(&world, &path);
+    let whole = journal_of(&world, format, &path);
     let read = |bytes: &[u8]| std::fs::write(&path, bytes).ok().and_then(|()| Journal::read(&path).ok());
     for lost in 1..12 {
         for zeros in [0, 100] {
             let torn = [&whole[..whole.len() - lost], &vec![0; zeros]].concat();
-            assert_eq!(read(&torn).unwrap().revision, world.node.ledger.revision - 1);
+            assert_eq!(read(&torn).unwrap().0.revision, world.node.ledger.revision - 1);
         }
     }
     for index in 0..whole.len() {

@@ -72,7 +72,8 @@ async fn a_folder_or_setting_that_cannot_be_used_stops_start_up_and_is_left_alon
     let mut journal = fs::read(rig.path("state/journal")).unwrap();
     journal[14] ^= 1;
     fs::write(rig.path("state/journal"), journal).unwrap();
-    refused(&rig, &[], "journal is damaged at byte 0");
-    fs::write(rig.path("state/heddle-format"), "nm-agent 2\n").unwrap();
+    refused(&rig, &[], "journal is damaged at byte 6");
+    fs::write(rig.path("state/heddle-format"), format!("nm-agent {}\n", codec::Format::NEWEST.0 + 1))
+        .unwrap();
     refused(&rig, &[], "newer");
 }

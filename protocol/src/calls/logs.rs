@@ -43,7 +43,7 @@ pub struct LogStreamError(String);
 
 impl LogFrame {
     pub fn append_to(&self, stream: &mut Vec<u8>) {
-        let body = codec::encode(self);
+        let body = codec::encode_oldest(self);
         stream.extend(u32::try_from(body.len()).unwrap_or(u32::MAX).to_be_bytes());
         stream.extend(body);
     }
@@ -71,5 +71,5 @@ fn frame_length(prefix: [u8; 4]) -> Result<usize, LogStreamError> {
 }
 
 fn decode(body: &[u8]) -> Result<LogFrame, LogStreamError> {
-    codec::decode(body).map_err(|error| LogStreamError(error.to_string()))
+    codec::decode(codec::Format::FIRST, body).map_err(|error| LogStreamError(error.to_string()))
 }

@@ -11,6 +11,7 @@ mod master;
 mod reservation;
 mod status;
 mod tokens;
+mod upgrade;
 
 pub use admin::*;
 pub use availability::*;
@@ -23,6 +24,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use status::*;
 pub use tokens::*;
+pub use upgrade::*;
 
 pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Hadoop's name for the method, where it has one.

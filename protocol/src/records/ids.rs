@@ -217,7 +217,10 @@ mod tests {
         {
             let id = attempt.container(number);
             assert_eq!((id.to_string().as_str(), text.parse()), (text, Ok(id)));
-            assert_eq!(codec::decode::<ContainerId>(&codec::encode(&id)).unwrap(), id);
+            assert_eq!(
+                codec::decode::<ContainerId>(codec::Format::NEWEST, &codec::encode_newest(&id)).unwrap(),
+                id
+            );
         }
     }
 

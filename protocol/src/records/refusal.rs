@@ -1,5 +1,6 @@
 //! Why a call was refused.
 
+use codec::Format;
 use serde::{Deserialize, Serialize};
 
 /// A refused call. Clients match on some phrases in the message.
@@ -44,5 +45,14 @@ impl Refusal {
 
     pub fn general(message: impl Into<String>) -> Self {
         Self::new(RefusalKind::General, message)
+    }
+
+    /// `what` is the subject of the sentence, such as "This backup".
+    #[doc(hidden)]
+    pub fn upgrade_not_finished(what: &str, needed: Format, present: Format) -> Self {
+        Self::general(format!(
+            "{what} needs format {needed}, and the cluster still has format {present}. Upgrade every manager and \
+             agent, and then run `heddle upgrade finish`"
+        ))
     }
 }

@@ -54,6 +54,9 @@ async fn send_heartbeats(node: &Node, term: u64, member: Name, mut client: Optio
             Some(client) => client.call(&Request::Heartbeat(heartbeat), node.timing.patience()).await,
             None => Ok(voting::on_heartbeat(node, &heartbeat).await),
         };
+        if let Some(version) = client.as_mut().and_then(Client::peer) {
+            node.note_version(&member, version);
+        }
         if let Ok(Reply::Yes | Reply::Returned) = reply {
             node.lease.send_modify(|lease| lease.on_answer(&member, sent, binding));
         }

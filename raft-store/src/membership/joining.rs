@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use codec::Format;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -59,7 +60,8 @@ async fn keep_asking(
     survey: &watch::Sender<Survey>,
 ) {
     let ask = async || {
-        let (mut sender, mut receiver) = codec::open(transport.connect(address).await?, GREETING).await?;
+        let (mut sender, mut receiver) =
+            codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
         let opening =
             Opening::Survey { from: config.id.clone(), to: id.clone(), members: config.members.clone() };
         sender.send(&opening).await?;
@@ -99,7 +101,7 @@ async fn answer(
     socket: Box<dyn Socket>,
     survey: &watch::Sender<Survey>,
 ) -> Result<(), CallError> {
-    let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+    let (mut sender, mut receiver) = codec::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
     match receiver.receive().await? {
         Opening::Survey { from, to, members } if to == config.id && config.members.contains_key(&from) => {
             sender.send(&Ok::<_, String>(Introduction::Blank(config.members.clone()))).await?;

@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::{ChannelError, Receiver, Sender};
+use codec::{ChannelError, Format, Receiver, Sender, Version};
+use tokio::sync::watch;
 
 use super::messages::{GREETING, Opening, Reply, Request};
 use super::transport::Transport;
@@ -34,6 +35,8 @@ pub(crate) struct Dialer {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) identity: Arc<Identity>,
     pub(crate) configured: Arc<BTreeMap<MemberId, String>>,
+    /// That of this member's data folder. A peer that lacks it could not read the log.
+    pub(crate) format: watch::Receiver<Format>,
 }
 
 impl Dialer {
@@ -47,6 +50,7 @@ impl Dialer {
             transport: self.transport.clone(),
             address: self.address(member, logged_address),
             callee: Identity { member: member.to_string(), founders: self.identity.founders.clone() },
+            format: self.format.clone(),
             channel: None,
         }
     }
@@ -56,6 +60,7 @@ pub(crate) struct Client {
     transport: Arc<dyn Transport>,
     address: String,
     callee: Identity,
+    format: watch::Receiver<Format>,
     /// Taken during a call, so that a call that is abandoned cannot leave its reply for the next.
     /// The mutex is only there because openraft wants a client to be `Sync`.
     channel: Option<tokio::sync::Mutex<(Sender, Receiver)>>,
@@ -65,8 +70,10 @@ impl Client {
     pub(crate) async fn call(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
         tokio::time::timeout(timeout, async {
             // A kept connection may have been closed since. Every request is safe to repeat.
-            if let Some(kept) = self.channel.take()
-                && let Ok(reply) = self.exchange(kept.into_inner(), request).await
+            let oldest = *self.format.borrow();
+            if let Some(kept) = self.channel.take().map(tokio::sync::Mutex::into_inner)
+                && kept.1.format() >= oldest
+                && let Ok(reply) = self.exchange(kept, request).await
             {
                 return Ok(reply);
             }
@@ -74,6 +81,11 @@ impl Client {
             self.exchange(channel, request).await
         })
         .await?
+    }
+
+    /// The program that answered the last call.
+    pub(crate) fn peer(&mut self) -> Option<&Version> {
+        Some(self.channel.as_mut()?.get_mut().1.peer())
     }
 
     /// Whether the member is there, and of this cluster.
@@ -93,8 +105,9 @@ impl Client {
     }
 
     async fn connect(&self) -> Result<(Sender, Receiver), CallError> {
-        let socket = self.transport.connect(&self.address).await?;
-        let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+        let oldest = *self.format.borrow();
+        let connect = || self.transport.connect(&self.address);
+        let (mut sender, mut receiver) = codec::dial(connect, GREETING, oldest).await?;
         sender.send(&Opening::Call(self.callee.clone())).await?;
         receiver.receive::<Result<(), String>>().await?.map_err(CallError::Refused)?;
         Ok((sender, receiver))

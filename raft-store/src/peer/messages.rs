@@ -1,4 +1,4 @@
-//! The wire format between members. Enums only grow at the end; any other change needs a new version.
+//! The messages between members. A connection uses the newest format that both of its ends know.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::types::Name;
 use crate::{MAX_ENTRY_BYTES, MemberId};
 
 pub(crate) const GREETING: Greeting =
-    Greeting { magic: *b"HDRF", version: 1, max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
+    Greeting { magic: *b"HDRF", max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
 
 pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
 

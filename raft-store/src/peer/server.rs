@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::{ChannelError, Receiver, Sender};
+use codec::{ChannelError, Format, Receiver, Sender};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -67,7 +67,8 @@ async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
 /// Turns away a caller that wants another member, or a member of another cluster that had this port.
 /// `None` if the caller only asked for an introduction.
 async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sender, Receiver)>, Failure> {
-    let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+    let oldest = *node.dialer.format.borrow();
+    let (mut sender, mut receiver) = codec::accept(socket, GREETING, oldest..=Format::NEWEST).await?;
     let own @ Identity { member, founders } = &*node.dialer.identity;
     match receiver.receive().await? {
         Opening::Call(callee) if callee == *own => {

@@ -5,10 +5,12 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use codec::Format;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::inspect::inspect;
@@ -27,7 +29,7 @@ const FLOOR_MAGIC: Magic = *b"HDFL";
 pub(super) const LOG_DIR: &str = "log";
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
-/// Whose folder this is. It is written last when a folder is made, and never again.
+/// Whose folder this is. It is written last when a folder is made, and again only to raise the folder's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) member: MemberId,
@@ -38,8 +40,37 @@ pub(crate) struct Identity {
 /// The exclusive use of a data folder. Everything that writes there holds it.
 pub(crate) struct Folder {
     pub(super) dir: PathBuf,
+    pub(super) format_of: fn(&[u8]) -> Format,
+    /// The format of the identity file. Nothing in the folder has a later one.
+    format: watch::Sender<Format>,
+    /// Held while the identity file is replaced, since an entry and a snapshot can arrive together.
+    raising: Mutex<()>,
     _lock: File,
     _released: DropGuard,
+}
+
+impl Folder {
+    pub(super) fn format(&self) -> Format {
+        *self.format.borrow()
+    }
+
+    /// Makes programs that lack `format` refuse this folder. Waits for the disk, unless that is so already.
+    pub(super) fn raise_format(&self, format: Format) -> io::Result<()> {
+        let _alone = self.raising.lock().expect("no panic under this lock");
+        if format <= self.format() {
+            return Ok(());
+        }
+        let stored =
+            read_sealed::<Identity>(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC).map_err(io::Error::other)?;
+        let file = self.dir.join(IDENTITY_FILE);
+        let written = match stored {
+            Some((_, identity)) => write_sealed(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC, format, &identity),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
+        written.map_err(|error| super::explain(&file, &error))?;
+        self.format.send_replace(format);
+        Ok(())
+    }
 }
 
 /// A sound folder, locked and as yet unchanged.
@@ -55,9 +86,16 @@ pub(crate) struct Checked {
 pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Checked, StartError> {
     let dir = &config.dir;
     let released = CancellationToken::new();
-    let folder =
-        Arc::new(Folder { dir: dir.clone(), _lock: lock(dir)?, _released: released.clone().drop_guard() });
-    let stored: Option<Identity> = read_sealed(dir, IDENTITY_FILE, IDENTITY_MAGIC)?;
+    let lock = lock(dir)?;
+    let (format, stored) = read_sealed::<Identity>(dir, IDENTITY_FILE, IDENTITY_MAGIC)?.unzip();
+    let folder = Arc::new(Folder {
+        dir: dir.clone(),
+        format_of: config.format_of,
+        format: watch::Sender::new(format.unwrap_or(Format::FIRST)),
+        raising: Mutex::new(()),
+        _lock: lock,
+        _released: released.clone().drop_guard(),
+    });
     if let Some(Identity { member, .. }) = stored.as_ref().filter(|stored| stored.member != config.id) {
         return Err(StartError::OtherMember {
             dir: dir.clone(),
@@ -77,12 +115,16 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     if log.purged > snapshot {
         return Err(StartError::damaged(&dir.join(SNAPSHOT_FILE), "it is missing or older than the log"));
     }
-    let floor = read_sealed(dir, FLOOR_FILE, FLOOR_MAGIC)?.unwrap_or_default();
+    let floor = read_sealed(dir, FLOOR_FILE, FLOOR_MAGIC)?.map(|(_, floor)| floor).unwrap_or_default();
     let origin = stored.map(|Identity { founders, .. }| Origin { founders, floor });
     Ok(Checked { folder, machine, origin, released })
 }
 
 impl Checked {
+    pub(crate) fn format(&self) -> watch::Receiver<Format> {
+        self.folder.format.subscribe()
+    }
+
     /// Drops a torn tail from the log, or fills a new folder.
     pub(crate) fn open(self, identity: &Identity, floor: Floor) -> Result<(Log, Machine), StartError> {
         let dir = &self.folder.dir;
@@ -92,10 +134,10 @@ impl Checked {
             if self.origin.is_none() {
                 log.found(Membership::founding(&identity.founders))?;
                 if floor.term > 0 {
-                    sealed::replace(dir, FLOOR_FILE, &sealed::seal(FLOOR_MAGIC, &[&codec::encode(&floor)]))?;
+                    write_sealed(dir, FLOOR_FILE, FLOOR_MAGIC, Format::FIRST, &floor)?;
                 }
-                let identity = sealed::seal(IDENTITY_MAGIC, &[&codec::encode(identity)]);
-                sealed::replace(dir, IDENTITY_FILE, &identity)?;
+                // The cluster may still have the first format. If not, its first entry raises the folder's.
+                write_sealed(dir, IDENTITY_FILE, IDENTITY_MAGIC, Format::FIRST, identity)?;
                 // The folder's own name must survive a power cut too.
                 File::open(dir.join(".."))?.sync_all()?;
             }
@@ -123,13 +165,28 @@ fn lock(dir: &Path) -> Result<File, StartError> {
     }
 }
 
-fn read_sealed<T: DeserializeOwned>(dir: &Path, name: &str, magic: Magic) -> Result<Option<T>, StartError> {
+fn read_sealed<T: DeserializeOwned>(
+    dir: &Path,
+    name: &str,
+    magic: Magic,
+) -> Result<Option<(Format, T)>, StartError> {
     let file = dir.join(name);
     match fs::read(&file) {
         Ok(bytes) => sealed::unseal(magic, &bytes)
-            .and_then(|body| Ok(Some(codec::decode(body)?)))
+            .and_then(|(format, body)| Ok(Some((format, codec::decode(format, body)?))))
             .map_err(|flaw| flaw.in_file(&file)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(StartError::disk(&file)(error)),
     }
+}
+
+fn write_sealed(
+    dir: &Path,
+    name: &str,
+    magic: Magic,
+    format: Format,
+    value: &impl Serialize,
+) -> io::Result<()> {
+    let body = codec::encode(format, value).map_err(io::Error::other)?;
+    sealed::replace(dir, name, &sealed::seal(magic, format, &[&body])).map(drop)
 }

@@ -139,6 +139,18 @@ impl LogStore {
         self.waiting.send(synced).await.map_err(|_| closed())
     }
 
+    async fn raise_format_for(&self, entries: &[Entry]) -> io::Result<()> {
+        let folder = self.log.lock().await.folder.clone();
+        let formats = entries.iter().filter_map(|entry| match &entry.payload {
+            Payload::Command(command) => Some((folder.format_of)(&command.0)),
+            Payload::Blank | Payload::Membership(_) => None,
+        });
+        match formats.max() {
+            Some(format) if format > folder.format() => off_thread(move || folder.raise_format(format)).await,
+            _ => Ok(()),
+        }
+    }
+
     async fn write_and_wait(
         &self,
         change: impl FnOnce(&mut RaftLog<Schema>) -> io::Result<()> + Send + 'static,
@@ -283,6 +295,7 @@ impl RaftLogStorage<Types> for LogStore {
         I::IntoIter: Send,
     {
         let entries: Vec<Entry> = entries.into_iter().map(Into::into).collect();
+        self.raise_format_for(&entries).await?;
         let bytes = entries.iter().map(|entry| entry.payload.size()).sum();
         let entries = entries.into_iter().map(|entry| (entry.position, entry.payload));
         self.write(bytes, synced, move |records| records.append(entries).map(drop)).await

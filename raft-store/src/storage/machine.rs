@@ -169,7 +169,9 @@ impl RaftSnapshotBuilder<Types> for Capture {
         let serialise = serialise.ok_or_else(|| io::Error::other("a capture makes only one snapshot"))?;
         let (meta, snapshots) = (self.meta.clone(), self.snapshots.clone());
         off_thread(move || {
-            let image = Image::new(meta, &serialise());
+            let state = serialise();
+            let image = Image::new(meta, (snapshots.format_of)(&state), &state)?;
+            drop(state);
             snapshots.save(&image)?;
             Ok(image.into_snapshot())
         })

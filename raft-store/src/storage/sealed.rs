@@ -7,10 +7,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::StartError;
+use codec::Format;
 
-/// The format of the whole folder, the log included.
-pub(super) const FORMAT: u32 = 1;
+use crate::StartError;
 
 pub(crate) type Magic = [u8; 4];
 
@@ -19,14 +18,16 @@ pub(crate) enum Flaw {
     #[error("{0}")]
     Damaged(String),
     #[error("it is in the newer format {0}")]
-    Newer(u32),
+    Newer(Format),
 }
 
 impl Flaw {
     pub(super) fn in_file(self, file: &Path) -> StartError {
         match self {
             Self::Damaged(reason) => StartError::damaged(file, reason),
-            Self::Newer(found) => StartError::NewerFormat { file: file.to_owned(), found, supported: FORMAT },
+            Self::Newer(found) => {
+                StartError::NewerFormat { file: file.to_owned(), found, supported: Format::NEWEST }
+            }
         }
     }
 }
@@ -37,17 +38,17 @@ impl From<codec::DecodeError> for Flaw {
     }
 }
 
-pub(crate) fn seal(magic: Magic, body: &[&[u8]]) -> Vec<u8> {
+pub(crate) fn seal(magic: Magic, format: Format, body: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(12 + body.iter().map(|part| part.len()).sum::<usize>());
     bytes.extend(magic);
-    bytes.extend(FORMAT.to_be_bytes());
+    bytes.extend(u32::from(format.0).to_be_bytes());
     body.iter().for_each(|part| bytes.extend_from_slice(part));
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
     bytes
 }
 
-/// Returns the body.
-pub(super) fn unseal(magic: Magic, bytes: &[u8]) -> Result<&[u8], Flaw> {
+/// Returns the format and the body.
+pub(super) fn unseal(magic: Magic, bytes: &[u8]) -> Result<(Format, &[u8]), Flaw> {
     let damaged = |reason: &str| Flaw::Damaged(reason.to_owned());
     let (covered, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is cut short"))?;
     if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
@@ -57,9 +58,9 @@ pub(super) fn unseal(magic: Magic, bytes: &[u8]) -> Result<&[u8], Flaw> {
         .strip_prefix(&magic)
         .and_then(<[u8]>::split_first_chunk)
         .ok_or_else(|| damaged("it is another kind of file"))?;
-    match u32::from_be_bytes(*format) {
-        newer if newer > FORMAT => Err(Flaw::Newer(newer)),
-        _ => Ok(body),
+    match Format::from_u32(u32::from_be_bytes(*format)) {
+        newer if newer > Format::NEWEST => Err(Flaw::Newer(newer)),
+        format => Ok((format, body)),
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use codec::Format;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, SNAPSHOT_FILE};
@@ -28,32 +29,35 @@ pub(crate) struct Header {
 /// A sound snapshot in memory. Its body is `header length | header | application state`.
 pub(crate) struct Image {
     pub(crate) meta: SnapshotMeta,
+    format: Format,
     pub(crate) sealed: Bytes,
     pub(super) state: Bytes,
 }
 
 impl Image {
-    pub(super) fn new(meta: SnapshotMeta, state: &[u8]) -> Self {
-        let header = codec::encode(&Header {
+    pub(super) fn new(meta: SnapshotMeta, format: Format, state: &[u8]) -> io::Result<Self> {
+        let header = Header {
             last: meta.last_log_id.map(Into::into),
             membership_at: meta.last_membership.log_id().map(Into::into),
             membership: meta.last_membership.membership().into(),
-        });
+        };
+        let header = codec::encode(format, &header).map_err(io::Error::other)?;
         let sealed =
-            Bytes::from(sealed::seal(MAGIC, &[&(header.len() as u32).to_be_bytes(), &header, state]));
+            Bytes::from(sealed::seal(MAGIC, format, &[&(header.len() as u32).to_be_bytes(), &header, state]));
         let end = sealed.len() - size_of::<u32>();
-        Self { meta, state: sealed.slice(end - state.len()..end), sealed }
+        Ok(Self { meta, format, state: sealed.slice(end - state.len()..end), sealed })
     }
 
     pub(crate) fn parse(sealed: Bytes) -> Result<Self, Flaw> {
-        let (header, state) = sealed::unseal(MAGIC, &sealed)?
+        let (format, body) = sealed::unseal(MAGIC, &sealed)?;
+        let (header, state) = body
             .split_first_chunk()
             .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize))
             .ok_or_else(|| Flaw::Damaged("its header is cut short".to_owned()))?;
-        let Header { last, membership_at, membership } = codec::decode(header)?;
+        let Header { last, membership_at, membership } = codec::decode(format, header)?;
         let last_membership = StoredMembership::new(membership_at.map(Into::into), membership.into());
         let meta = SnapshotMeta { last_log_id: last.map(Into::into), last_membership };
-        Ok(Self { meta, state: sealed.slice_ref(state), sealed })
+        Ok(Self { meta, format, state: sealed.slice_ref(state), sealed })
     }
 
     pub(crate) fn into_snapshot(self) -> Snapshot {
@@ -94,6 +98,7 @@ pub(super) struct Snapshots {
     current: Mutex<Option<(SnapshotMeta, Arc<File>)>>,
     /// Held while writing, since a snapshot can arrive while another is being built.
     folder: Mutex<Arc<Folder>>,
+    pub(super) format_of: fn(&[u8]) -> Format,
     /// The size of the current one.
     pub(super) bytes: AtomicU64,
     pub(super) signals: Arc<Signals>,
@@ -112,8 +117,9 @@ impl Snapshots {
             Err(error) => return Err(StartError::disk(&path)(error)),
         };
         let bytes = AtomicU64::new(image.as_ref().map_or(0, |image| image.sealed.len() as u64));
+        let format_of = folder.format_of;
         let (current, folder) = (Mutex::new(current), Mutex::new(folder));
-        Ok((Self { current, folder, bytes, signals: Arc::default() }, image))
+        Ok((Self { current, folder, format_of, bytes, signals: Arc::default() }, image))
     }
 
     pub(super) fn current(&self) -> Option<Snapshot> {
@@ -127,6 +133,7 @@ impl Snapshots {
         if self.current().is_some_and(|current| current.meta.last_log_id > image.meta.last_log_id) {
             return Ok(());
         }
+        folder.raise_format(image.format)?;
         let file = sealed::replace(&folder.dir, SNAPSHOT_FILE, &image.sealed)
             .map_err(|error| super::explain(&folder.dir.join(SNAPSHOT_FILE), &error))?;
         self.bytes.store(image.sealed.len() as u64, Ordering::Relaxed);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use codec::Format;
 use futures_util::future::{BoxFuture, join_all, select_all};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -36,13 +37,21 @@ impl StateMachine for Journal {
 
     fn capture(&self) -> Box<dyn FnOnce() -> Vec<u8> + Send> {
         let entries = self.entries();
-        Box::new(move || codec::encode(&entries))
+        Box::new(move || codec::encode_newest(&entries))
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
-        *self.0.lock().unwrap() = codec::decode(snapshot).map_err(|error| error.to_string())?;
+        *self.0.lock().unwrap() =
+            codec::decode(Format::NEWEST, snapshot).map_err(|error| error.to_string())?;
         Ok(())
     }
+}
+
+/// An entry with this text, and a snapshot that ends with it, has the newest format.
+pub(super) const NEW_ENTRY: &str = "in the newest format";
+
+fn format_of(bytes: &[u8]) -> Format {
+    if bytes.ends_with(NEW_ENTRY.as_bytes()) { Format::NEWEST } else { Format::FIRST }
 }
 
 /// Fails the test in place of hanging it.
@@ -135,7 +144,14 @@ impl Cluster {
 
     pub(super) fn config(&self, id: &str) -> Config {
         let (members, compaction) = (self.members.clone(), self.compaction);
-        Config { id: id.to_owned(), dir: self.dir(id), members, timing: Timing::default(), compaction }
+        Config {
+            id: id.to_owned(),
+            dir: self.dir(id),
+            members,
+            timing: Timing::default(),
+            compaction,
+            format_of,
+        }
     }
 
     async fn launch(&self, id: &str) -> (MemberId, (Replica, Journal)) {

@@ -3,9 +3,10 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use codec::Format;
 use openraft::storage::RaftLogReader;
 
-use super::cluster::{Cluster, Journal, until};
+use super::cluster::{Cluster, Journal, NEW_ENTRY, until};
 use crate::membership::survey::{Floor, Introduction};
 use crate::peer::messages::{Opening, Reply, Request};
 use crate::records::Entry;
@@ -106,7 +107,8 @@ async fn a_log_that_is_cut_at_any_byte_keeps_its_whole_records_or_is_refused() {
         let released = folder.released.clone();
         let mut log = LogStore::new(folder.open(&identity, Default::default()).unwrap().0);
         let entries = log.try_get_log_entries(..).await.unwrap();
-        let entries: Vec<_> = entries.into_iter().map(|entry| codec::encode(&Entry::from(entry))).collect();
+        let entries: Vec<_> =
+            entries.into_iter().map(|entry| codec::encode_newest(&Entry::from(entry))).collect();
         assert!(entries.starts_with(&kept) && entries.len() <= kept.len() + 1, "cut at byte {length}");
         kept = entries;
         drop(log);
@@ -219,11 +221,37 @@ async fn a_folder_of_a_newer_format_is_refused() {
     let config = cluster.config("rm1");
     tear(&config.dir);
     edit(&config.dir.join("identity"), |bytes| {
-        bytes[7] = 2;
+        bytes[7] = Format::NEWEST.0 + 1;
         bytes.truncate(bytes.len() - 4);
         bytes.extend(crc32fast::hash(bytes).to_be_bytes());
     });
-    assert!(matches!(refusal(config).await, StartError::NewerFormat { found: 2, supported: 1, .. }));
+    let error = refusal(config).await;
+    assert!(
+        matches!(error, StartError::NewerFormat { found, .. } if found.0 == Format::NEWEST.0 + 1),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_folder_keeps_its_format_until_it_stores_an_entry_of_a_later_one() {
+    let mut cluster = Cluster::new(3);
+    let formats = |cluster: &Cluster| {
+        ["rm1", "rm2", "rm3"].map(|id| Format(fs::read(cluster.dir(id).join("identity")).unwrap()[7]))
+    };
+    cluster.start_all().await;
+    cluster.commit("old").await;
+    cluster.converge().await;
+    assert_eq!(formats(&cluster), [Format::FIRST; 3]);
+    cluster.commit(NEW_ENTRY).await;
+    cluster.converge().await;
+    assert_eq!(formats(&cluster), [Format::NEWEST; 3]);
+    cluster.stop_all().await;
+
+    cluster.start_all().await;
+    cluster.commit("old").await;
+    cluster.converge().await;
+    assert_eq!(formats(&cluster), [Format::NEWEST; 3]);
+    cluster.stop_all().await;
 }
 
 #[tokio::test]
@@ -270,26 +298,31 @@ async fn bad_settings_are_refused_with_the_cause() {
 
 /// Unlike that of the RM's folder, this log has lost its start.
 #[test]
-fn a_folder_of_format_1_opens() {
+fn a_folder_of_each_format_opens() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let fixture = support::format_1("raft", |path| {
+    let fixtures = support::fixtures("raft", |path| {
         support::copy_folder(&runtime.block_on(used_folder()).dir("rm1"), path);
         fs::remove_file(path.join("log/LOCK")).unwrap();
     });
-    runtime.block_on(async {
+    let open = async |fixture: &Path| {
         let mut cluster = Cluster::new(1);
-        support::copy_folder(&fixture, &cluster.dir("rm1"));
+        support::copy_folder(fixture, &cluster.dir("rm1"));
         cluster.start_all().await;
         cluster.leader().await;
         let mut entries = cluster.entries("rm1");
         entries.dedup();
         assert_eq!(entries, ["one", "two", "three", "four"]);
         cluster.stop_all().await;
-    });
+    };
+    for (_, fixture) in fixtures {
+        runtime.block_on(open(&fixture));
+    }
 }
 
 #[test]
-fn what_is_stored_and_sent_keeps_the_layout_of_format_1() {
-    let stored = support::Layout::default().with::<(Identity, Floor, Header, Entry)>();
-    stored.with::<(Opening, Introduction, Request, Reply)>().assert_extends_format_1("raft.layout");
+fn what_is_stored_and_sent_keeps_the_layout_of_each_format() {
+    support::assert_layouts("raft.layout", |layout| {
+        layout.add::<(Identity, Floor, Header, Entry)>();
+        layout.add::<(Opening, Introduction, Request, Reply)>();
+    });
 }

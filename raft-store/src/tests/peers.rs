@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use codec::Format;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -19,7 +20,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// A client for `rm1` of `cluster`, which believes that it calls `id` of `founders`.
 fn client(cluster: &Cluster, id: &str, founders: &Cluster) -> Client {
     let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: founders.members.clone() });
-    let dialer = Dialer { transport: Arc::new(Tcp), identity, configured: Arc::default() };
+    let (_, format) = tokio::sync::watch::channel(Format::FIRST);
+    let dialer = Dialer { transport: Arc::new(Tcp), identity, configured: Arc::default(), format };
     dialer.client(&Name::new(id), &cluster.members["rm1"])
 }
 
@@ -35,7 +37,8 @@ async fn garbage_costs_only_its_connection() {
     let _silent = TcpStream::connect(&cluster.members["rm1"]).await.unwrap();
     for garbage in [
         &b"GET / HTTP/1.1\r\n\r\n"[..],
-        b"HDRF\0\0\0\x02",
+        b"HDRF\0\0\0\0",
+        b"HDRF\0\0\0\x02\0\0\0\x01\xff",
         b"HDRF\0\0\0\x01\xff\xff\xff\xff",
         b"HDRF\0\0\0\x01\0\0\0\x03\xfd\xff\xff",
     ] {
@@ -114,7 +117,7 @@ async fn a_promise_holds_back_every_vote_but_a_successors_even_after_a_restart()
 }
 
 #[test]
-fn wire_version_1_is_pinned() {
+fn the_messages_of_format_1_are_pinned() {
     let (name, position) = (Name::new("a"), Position { term: 2, index: 3 });
     let leader = || Vote { term: 2, elected: true, candidate: Name::new("a") };
     let members = Membership::founding(&[("a".to_owned(), "h".to_owned())].into());
@@ -137,10 +140,13 @@ fn wire_version_1_is_pinned() {
         (Request::InstallSnapshot { leader: leader() }, b"\x05\x02\x01\x01a"),
         (Request::HandOver { leader: leader(), successor: name, last: None }, b"\x06\x02\x01\x01a\x01a\0"),
     ] {
-        assert_eq!(codec::encode(&request), bytes);
+        assert_eq!(codec::encode(Format::FIRST, &request).unwrap(), bytes);
     }
     let voted = Reply::Voted { vote: leader(), granted: true, last };
     let replies =
         [Reply::Yes, Reply::No, Reply::Returned, voted, Reply::Conflict, Reply::CurrentVote(leader())];
-    assert_eq!(codec::encode(&replies), b"\0\x01\x02\x03\x02\x01\x01a\x01\x01\x02\x03\x04\x05\x02\x01\x01a");
+    assert_eq!(
+        codec::encode(Format::FIRST, &replies).unwrap(),
+        b"\0\x01\x02\x03\x02\x01\x01a\x01\x01\x02\x03\x04\x05\x02\x01\x01a"
+    );
 }

@@ -32,7 +32,8 @@ impl Subject {
     }
 
     fn log(&mut self, decisions: &[Decision]) {
-        for entry in Entry::batch(&mut self.state.position.clone(), decisions) {
+        for entry in Entry::batch(codec::Format::NEWEST, &mut self.state.position.clone(), decisions).unwrap()
+        {
             assert_eq!(self.state.accept(&entry), Ok(true));
         }
     }
@@ -45,7 +46,7 @@ impl Subject {
     #[track_caller]
     fn on(mut self, event: Event, expected: Phase) -> Self {
         self.millis += 1;
-        let mut step = Step::new(at(self.millis));
+        let mut step = Step::new(at(self.millis), codec::Format::NEWEST);
         self.application.on(event, &mut step);
         for effect in std::mem::take(&mut step.effects) {
             match (effect, &mut self.attempt) {

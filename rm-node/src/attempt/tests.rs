@@ -9,7 +9,12 @@ type Reply<T> = oneshot::Receiver<Result<T, Refusal>>;
 fn launched() -> Attempt {
     let charter = charter(Submission { unmanaged: true, ..submission(APPLICATION) }, 2);
     let policy = Policy::with(&[("yarn.am.liveness-monitor.expiry-interval-ms", "9000")]);
-    let mut attempt = Attempt::create(APPLICATION.attempt(1), charter, policy, &mut Step::new(at(0)));
+    let mut attempt = Attempt::create(
+        APPLICATION.attempt(1),
+        charter,
+        policy,
+        &mut Step::new(at(0), codec::Format::NEWEST),
+    );
     handle(&mut attempt, Event::Start { avoid: Vec::new() }, at(0));
     handle(&mut attempt, Event::Scheduled, at(0));
     attempt

@@ -80,5 +80,5 @@ impl Quotas {
 }
 
 fn size(submission: &Submission) -> usize {
-    codec::encode(submission).len()
+    codec::encode_newest(submission).len()
 }

@@ -212,7 +212,7 @@ fn a_node_key_is_known_a_turn_before_it_signs_and_a_turn_after() {
 }
 
 fn new_id(catalog: &mut Catalog) -> ApplicationId {
-    catalog.new_id(&mut Step::new(at(0))).unwrap()
+    catalog.new_id(&mut Step::new(at(0), codec::Format::NEWEST)).unwrap()
 }
 
 fn submit(catalog: &mut Catalog, user: &str, submission: Submission) -> Result<(), Refusal> {
@@ -275,7 +275,7 @@ fn on_a_secure_cluster_an_id_is_good_once_and_only_after_it_is_issued() {
     assert!(submit(catalog, "bob", submission(id)).is_err() && catalog.check_id(slow).is_ok());
     for _ in 0..MAX_SPENT_IDS {
         let later = new_id(catalog);
-        catalog.archive(later, &mut Step::new(at(0)));
+        catalog.archive(later, &mut Step::new(at(0), codec::Format::NEWEST));
     }
     assert!(catalog.check_id(id).is_err() && catalog.check_id(slow).is_err());
 }

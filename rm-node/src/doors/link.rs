@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use codec::ChannelError;
 use protocol::config::shown;
 use protocol::link::{GREETING, Hello, Order, Report, Stock};
 use protocol::records::{ApplicationId, NodeId, Refusal, wall_clock};
@@ -95,8 +94,9 @@ struct Session {
 async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Result<Option<Box<Session>>> {
     // Turned away at once, every node would call again and again just when an election needs the time.
     service.leader_within(PARKING).await;
+    let format = service.applied().format;
     let opening = async {
-        let (sender, mut receiver) = codec::open(socket, GREETING).await?;
+        let (sender, mut receiver) = codec::accept(socket, GREETING, format..=format).await?;
         receiver.receive().await.map(|hello: Hello| (hello, sender, receiver))
     };
     let refuse = |reason: &dyn std::fmt::Display| {
@@ -104,7 +104,9 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
         warn_seldom(format!("refused {from} on the resource tracker port: {reason}"));
     };
     let opened = timeout(HELLO_TIMEOUT, opening).await?;
-    if let Err(error @ (ChannelError::OtherVersion { .. } | ChannelError::OtherProtocol)) = &opened {
+    if let Err(error) = &opened
+        && error.is_mismatch()
+    {
         refuse(error);
     }
     match opened? {
@@ -130,7 +132,7 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
             send_upload(parts.ok_or(lack), sender).await?;
         }
         (Hello::Node(hello), mut sender, receiver) => match service.leader_once_ready().await {
-            Some(leader) => {
+            Some(leader) if leader.format == format => {
                 let (id, applications) = (hello.id.clone(), hello.applications.clone());
                 let ((link, directives), address) = (Link::new(), peer.address);
                 let arrival = |reply| roster::Event::Arrived { hello, link: link.clone(), address, reply };
@@ -145,7 +147,7 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
                     receiver,
                 })));
             }
-            None => sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?,
+            _ => sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?,
         },
     }
     Ok(None)
@@ -163,16 +165,17 @@ async fn send_upload(parts: Result<Vec<Bytes>, Stock>, mut sender: codec::Sender
 async fn serve_node(mut session: Box<Session>) -> Result<()> {
     let Session { leader, id, link, directives, applications, sender, receiver } = &mut *session;
     let (leader, id, link) = (&**leader, &*id, &*link);
+    let _listed = leader.agents.add(id.clone(), receiver.peer().clone());
     let tell = |event| leader.tell(Message::Node(id.clone(), event));
     let reports = async {
         if let Some(event) = unaccounted(std::mem::take(applications), id, leader) {
             tell(event).await?;
         }
         let policy = &leader.settings.policy;
-        let (attendance, mut told) = (leader.attendance.clone(), policy.pace(0));
+        let mut told = policy.pace(0);
         loop {
             let report: Report = receiver.receive().await?;
-            let pace = policy.pace(Arc::strong_count(&attendance) - 1);
+            let pace = policy.pace(leader.agents.count());
             if std::mem::replace(&mut told, pace) != pace {
                 tell(Event::Paced(link.clone(), pace)).await?;
             }

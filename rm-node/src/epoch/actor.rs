@@ -41,7 +41,7 @@ impl<M: Machine> Handler<Mail<M>> for Shell<M> {
     fn handle(&mut self, Mail(event): Mail<M>, _: &mut Context<Self>) {
         let Some(switchboard) = self.switchboard.upgrade() else { return };
         let mut switchboard = switchboard.borrow_mut();
-        let mut step = Step::new(switchboard.now);
+        let mut step = Step::new(switchboard.now, switchboard.format);
         if self.is_retired {
             // It was in the mailbox when the machine ended, and gets what later mail gets.
             step.send(self.machine.addressed(event));

@@ -34,8 +34,13 @@ impl Actors {
     ) -> (Self, Vec<Message>) {
         let catalog = Catalog::new(state, policy.clone(), new_key);
         let scheduling = Scheduling::new(Scheduler::rebuild(state.ledger.clone(), policy.timers(), now));
-        let shared =
-            Switchboard::new(catalog, Roster::new(state, policy.clone()), scheduling, policy.clone());
+        let shared = Switchboard::new(
+            catalog,
+            Roster::new(state, policy.clone()),
+            scheduling,
+            policy.clone(),
+            state.format,
+        );
         let mut switchboard = shared.borrow_mut();
         let mut first = Vec::from([Address::Catalog, Address::Roster, Address::Scheduler].map(Message::wake));
         for (id, record) in &state.nodes {

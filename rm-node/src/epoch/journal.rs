@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use codec::Format;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use raft_store::{Deposed, Leadership};
@@ -19,6 +20,7 @@ const MAX_WAITING: usize = 20_000;
 
 pub(super) struct Journal {
     leadership: Leadership,
+    format: Format,
     position: Position,
     open: Wave,
     sealed: VecDeque<Sealed>,
@@ -31,8 +33,8 @@ struct Sealed {
 }
 
 impl Journal {
-    pub(super) fn new(leadership: Leadership, position: Position) -> Self {
-        Self { leadership, position, open: Wave::default(), sealed: VecDeque::new() }
+    pub(super) fn new(leadership: Leadership, format: Format, position: Position) -> Self {
+        Self { leadership, format, position, open: Wave::default(), sealed: VecDeque::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -56,7 +58,16 @@ impl Journal {
         }
         let Wave { decisions, outputs } = std::mem::take(&mut self.open);
         let sealed_at = has_decisions.then(std::time::Instant::now);
-        let entries = if has_decisions { Entry::batch(&mut self.position, &decisions) } else { Vec::new() };
+        let batch = has_decisions.then(|| Entry::batch(self.format, &mut self.position, &decisions));
+        let entries = match batch.transpose() {
+            Ok(entries) => entries.unwrap_or_default(),
+            Err(error) => {
+                // A fault in a machine. Ending the epoch forgets the batch, and leaves the log readable by all.
+                tracing::error!("cannot log a batch in format {}: {error}", self.format);
+                debug_assert!(false, "a decision does not fit the cluster's format");
+                return self.sealed.push_back(Sealed { is_safe: async { false }.boxed_local(), outputs });
+            }
+        };
         // The last entry is accepted only if all before it were.
         let verdict = entries.into_iter().fold(None, |_, entry| Some(self.leadership.propose(entry)));
         #[cfg(test)]

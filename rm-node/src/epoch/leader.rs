@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use codec::Format;
 use futures_util::future::join_all;
 use protocol::records::{Refusal, RefusalKind};
 use raft_store::{Leadership, Replica};
@@ -9,7 +10,7 @@ use scheduler::Scheduler;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::Board;
+use super::{Board, ConnectedAgents};
 use crate::machine::{Message, Responder, Step};
 use crate::scheduling;
 use crate::settings::Settings;
@@ -19,8 +20,9 @@ use crate::state::{Applied, ClusterState, Decision, Entry, Position};
 pub(crate) struct Leader {
     pub(crate) settings: Arc<Settings>,
     pub(crate) replica: Replica,
-    /// Each node's connection holds a clone, and is counted by it.
-    pub(crate) attendance: Arc<()>,
+    /// The cluster's format, which changes only between epochs.
+    pub(crate) format: Format,
+    pub(crate) agents: ConnectedAgents,
     pub(super) number: u64,
     /// Ends the epoch, though this RM goes on leading.
     pub(super) end: CancellationToken,
@@ -75,11 +77,21 @@ impl Leader {
 
     /// Logs `state` in an epoch of its own, which fences off this one. The next builds its actors from it.
     pub(crate) async fn replace_state(&self, state: ClusterState) -> Result<(), Refusal> {
-        let epoch = self.number + 1;
-        let encode =
-            move || Entry::batch(&mut Position { epoch, entries: 0 }, &[Decision::Restored(Box::new(state))]);
+        let format = self.format;
+        let mut position = Position { epoch: self.number + 1, entries: 0 };
+        let encode = move || Entry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
         let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| deposed())?;
-        let entries = std::iter::once(Entry::Begin { epoch }.encode()).chain(batch);
+        let batch = batch.map_err(|needs| Refusal::upgrade_not_finished("This state", needs.0, format))?;
+        self.begin_next_epoch(format, batch).await
+    }
+
+    /// Ends this epoch, so that no actor or connection goes on in the earlier format.
+    pub(crate) async fn raise_format(&self, format: Format) -> Result<(), Refusal> {
+        self.begin_next_epoch(format, Vec::new()).await
+    }
+
+    async fn begin_next_epoch(&self, format: Format, batch: Vec<Vec<u8>>) -> Result<(), Refusal> {
+        let entries = std::iter::once(Entry::begin(format, self.number + 1)).chain(batch);
         let verdicts: Vec<_> = entries.map(|entry| self.leadership.propose(entry)).collect();
         self.end.cancel();
         if join_all(verdicts).await.iter().all(|verdict| *verdict == Ok(true)) {

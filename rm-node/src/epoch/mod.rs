@@ -7,6 +7,7 @@
 
 mod actor;
 mod actors;
+mod agents;
 mod board;
 mod clock;
 #[cfg(test)]
@@ -22,9 +23,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use actors::Actors;
+use agents::ConnectedAgents;
 use anyhow::Context;
 pub(crate) use board::Board;
 use clock::Clock;
+use codec::Format;
 use journal::Journal;
 pub(crate) use leader::{Leader, deposed};
 use raft_store::{Deposed, Leadership, Replica};
@@ -70,7 +73,8 @@ pub(crate) async fn lead(
         let (number, end) = (state.position.epoch, CancellationToken::new());
         let leader = Leader {
             number,
-            attendance: Arc::default(),
+            format: state.format,
+            agents: ConnectedAgents::default(),
             end: end.clone(),
             replica: replica.clone(),
             settings: settings.clone(),
@@ -82,13 +86,13 @@ pub(crate) async fn lead(
         let mut clock = Clock::start(settings.outside.wall_clock);
         let (actors, resumptions) =
             Actors::rebuild(&state, &settings.policy, settings.outside.new_key, clock.read());
-        let journal = Journal::new(leadership.clone(), state.position);
+        let journal = Journal::new(leadership.clone(), state.format, state.position);
         let mut epoch = Epoch { actors, journal, clock, inputs, posts };
         drop(state);
 
         let serve = async {
             epoch.open(std::iter::once(configure).chain(resumptions)).await?;
-            tracing::info!(epoch = number, term = leadership.term(), "leading");
+            tracing::info!(epoch = number, term = leadership.term(), format = leader.format.0, "leading");
             seat.send_replace(Some(Arc::new(leader)));
             epoch
                 .serve(
@@ -110,7 +114,9 @@ pub(crate) async fn lead(
 /// Fences off every earlier epoch, and returns the state that this one starts from.
 async fn begin(leadership: &Leadership, applied: &Applied) -> Option<Arc<ClusterState>> {
     let epoch = applied.borrow().position.epoch + 1;
-    let verdict = leadership.propose(Entry::Begin { epoch }.encode()).await;
+    let is_new_cluster = epoch == 1;
+    let format = if is_new_cluster { Format::NEWEST } else { applied.borrow().format };
+    let verdict = leadership.propose(Entry::begin(format, epoch)).await;
     let state = applied.borrow().clone();
     (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use actix::Addr;
+use codec::Format;
 use protocol::records::{ApplicationId, AttemptId, NodeId, Now};
 use rustc_hash::FxHashMap;
 
@@ -34,6 +35,7 @@ pub(super) struct Switchboard {
     in_flight: usize,
     on_quiet: Option<Waker>,
     pub(super) now: Now,
+    pub(super) format: Format,
     pub(super) timers: Timers,
     pub(super) wave: Wave,
     pub(super) wants_pass: bool,
@@ -45,6 +47,7 @@ impl Switchboard {
         roster: Roster,
         scheduling: Scheduling,
         policy: Arc<Policy>,
+        format: Format,
     ) -> Rc<RefCell<Self>> {
         Rc::new_cyclic(|itself| {
             RefCell::new(Self {
@@ -59,6 +62,7 @@ impl Switchboard {
                 in_flight: 0,
                 on_quiet: None,
                 now: Now::default(),
+                format,
                 timers: Timers::default(),
                 wave: Wave::default(),
                 wants_pass: false,
@@ -94,7 +98,7 @@ impl Switchboard {
         {
             self.spawn_node(Node::new(id.clone(), None, self.policy.clone()));
         }
-        let mut instead = Step::new(self.now);
+        let mut instead = Step::new(self.now, self.format);
         let in_flight = &mut self.in_flight;
         match message {
             Message::Catalog(event) => post(&self.catalog, event, in_flight),

@@ -46,7 +46,7 @@ impl Run {
     fn take_over(world: &World, state: &ClusterState) -> Self {
         let mut restored = ClusterState::from_snapshot(&state.to_snapshot()).unwrap();
         assert!(restored == *state);
-        assert_eq!(restored.accept(&Entry::Begin { epoch: state.position.epoch + 1 }.encode()), Ok(true));
+        assert_eq!(restored.accept(&Entry::begin(codec::Format::NEWEST, state.position.epoch + 1)), Ok(true));
         let policy = Policy::with(&[("yarn.resourcemanager.am.global.max-attempts", "50")]);
         let (actors, resumptions) =
             Actors::rebuild(&restored, &policy, |id| SigningKey { id, secret: [0; 32] }, at(0));
@@ -192,7 +192,9 @@ impl Run {
     }
 
     fn commit(&mut self, wave: &Wave) {
-        for entry in Entry::batch(&mut self.state.position.clone(), &wave.decisions) {
+        for entry in
+            Entry::batch(self.state.format, &mut self.state.position.clone(), &wave.decisions).unwrap()
+        {
             assert_eq!(self.state.accept(&entry), Ok(true));
         }
         for agent in &self.world.agents {

@@ -5,6 +5,7 @@ mod output;
 
 use std::time::Duration;
 
+use codec::Format;
 pub(crate) use message::{Address, Message};
 pub(crate) use output::{Bulletin, Directive, Link, Output, Responder};
 use protocol::records::{Now, Refusal};
@@ -39,6 +40,9 @@ pub(crate) trait Machine: Unpin + 'static {
 /// What one event led to.
 pub(crate) struct Step {
     pub(crate) now: Now,
+    /// The cluster's format. A decision that needs a later one cannot be logged.
+    #[allow(dead_code)]
+    pub(crate) format: Format,
     pub(crate) decisions: Vec<Decision>,
     pub(crate) effects: Vec<Effect>,
 }
@@ -54,8 +58,8 @@ pub(crate) enum Effect {
 }
 
 impl Step {
-    pub(crate) fn new(now: Now) -> Self {
-        Self { now, decisions: Vec::new(), effects: Vec::new() }
+    pub(crate) fn new(now: Now, format: Format) -> Self {
+        Self { now, format, decisions: Vec::new(), effects: Vec::new() }
     }
 
     pub(crate) fn send(&mut self, message: Message) {

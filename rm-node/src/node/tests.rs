@@ -56,7 +56,7 @@ fn state(node: &Node) -> NodeState {
 #[test]
 fn a_heartbeat_that_changes_nothing_decides_nothing() {
     let (mut node, link, _directives) = connected();
-    let mut step = Step::new(at(1000));
+    let mut step = Step::new(at(1000), codec::Format::NEWEST);
     node.on(heartbeat(&link, Health::Good), &mut step);
     assert_eq!(step.decisions, []);
 }

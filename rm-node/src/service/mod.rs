@@ -25,7 +25,9 @@ pub(crate) use calls::summaries::*;
 pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
 };
+pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
 pub(crate) use calls::{GetHistory, SubmissionRules};
+use codec::Format;
 use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
@@ -42,6 +44,11 @@ pub(crate) trait Serve: Call {
     const IS_FOR_ADMINS: bool = false;
     /// Whether the reply may be so long that encoding it would hold up other calls.
     const IS_BULKY: bool = false;
+    /// The format that added the call.
+    const SINCE: Format = Format::FIRST;
+    /// The call is refused until the cluster has this format, and also any that a field of the call needs. A new
+    /// call that stores nothing new may lower it, and then works as soon as the leader has been upgraded.
+    const NEEDS_FORMAT: Format = Self::SINCE;
 
     /// What the call changes, in words for the audit log. `None` if it only reads.
     fn change(&self) -> Option<String> {

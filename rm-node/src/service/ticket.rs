@@ -31,7 +31,7 @@ fn signer(key: &SigningKey, own: Option<&SigningKey>, id: ApplicationId, body: &
 impl Ticket {
     /// As one step of a URL's path.
     pub(super) fn sign(&self, id: ApplicationId, key: &SigningKey, own: Option<&SigningKey>) -> String {
-        let body = codec::encode(self);
+        let body = codec::encode_oldest(self);
         let signature = signer(key, own, id, &body).finalize().into_bytes();
         URL_SAFE_NO_PAD.encode([&signature[..], &key.id.to_be_bytes(), &body].concat())
     }
@@ -48,7 +48,9 @@ impl Ticket {
         let (signature, rest) = bytes.split_first_chunk::<32>()?;
         let (key_id, body) = rest.split_first_chunk()?;
         signer(find_key(u32::from_be_bytes(*key_id))?, own, id, body).verify_slice(signature).ok()?;
-        codec::decode::<Self>(body).ok().filter(|ticket| now < ticket.expires)
+        codec::Format::all()
+            .find_map(|format| codec::decode::<Self>(format, body).ok())
+            .filter(|ticket| now < ticket.expires)
     }
 }
 

@@ -173,5 +173,6 @@ fn replication(
             keep_entries: conf.number("heddle.rm.snapshot.keep-entries", compaction.keep_entries)?,
             ..compaction
         },
+        format_of: crate::state::format_of,
     })
 }

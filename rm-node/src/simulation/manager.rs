@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use codec::Format;
 use fastrand::Rng;
 use protocol::config::{Configuration, QUEUE_FILE, YARN_SITE};
 use protocol::link::GREETING;
@@ -240,7 +241,8 @@ async fn answer_calls(mut listener: Box<dyn Listener>, service: Arc<Service>) {
     while let Ok(socket) = listener.accept().await {
         let service = service.clone();
         tokio::spawn(async move {
-            let (mut sender, mut receiver) = codec::open(socket, GREETING).await?;
+            let (mut sender, mut receiver) =
+                codec::accept(socket, GREETING, Format::NEWEST..=Format::NEWEST).await?;
             let (caller, request): (Caller, Request) = receiver.receive().await?;
             sender.send(&service.answer_rpc(&caller, request).await).await
         });

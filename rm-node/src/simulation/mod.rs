@@ -4,7 +4,7 @@
 //! simulated, and so are the agents, AMs and clients. `HEDDLE_SEEDS=0..2000` chooses the seeds.
 
 mod faults;
-mod format_1;
+mod formats;
 mod manager;
 mod network;
 mod users;

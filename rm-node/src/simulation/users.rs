@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use codec::Format;
 use futures_util::future::join_all;
 use protocol::calls::{
     FinishMaster, GetApplicationReport, GetNewApplication, GetNodes, KillApplication, RegisterMaster,
@@ -62,7 +63,8 @@ pub(super) async fn exchange(
     address: String,
     message: (Caller, Request),
 ) -> Result<Result<Response, Refusal>, Failure> {
-    let (mut sender, mut receiver) = codec::open(Network.connect(&address).await?, GREETING).await?;
+    let (mut sender, mut receiver) =
+        codec::dial(|| Network.connect(&address), GREETING, Format::FIRST).await?;
     sender.send(&message).await?;
     Ok(receiver.receive().await?)
 }
@@ -203,7 +205,7 @@ impl Users {
 
     async fn stay_linked(&self, index: usize) -> Result<(), Failure> {
         let address = self.any_manager(Port::Tracker);
-        let open = async { Ok::<_, Failure>(codec::open(Network.connect(&address).await?, GREETING).await?) };
+        let open = codec::dial(|| Network.connect(&address), GREETING, Format::FIRST);
         let (mut sender, mut receiver) = timeout(TIMEOUT, open).await??;
         let hello = Hello::Node(self.world.borrow_mut().agents[index].hello());
         sender.send(&hello).await?;

@@ -1,6 +1,10 @@
 //! The stored form of log entries and snapshots, and the fence between epochs.
+//!
+//! The first byte of every entry and snapshot is its format. The cluster's format is that in which its latest epoch
+//! began, so a leader raises it by beginning an epoch in a later one.
 
 use bytes::Bytes;
+use codec::{Format, NeedsFormat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +13,6 @@ use crate::recollection::Chronicler;
 #[cfg(test)]
 use crate::simulation::witness::{self, Flaw};
 
-/// The first byte of every entry and snapshot.
-const FORMAT: u8 = 1;
 const PART_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,23 +25,31 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        codec::encode(&(FORMAT, self))
+    fn encode(&self, format: Format) -> Vec<u8> {
+        codec::encode(format, &(format, self)).expect("every format has these variants")
+    }
+
+    pub(crate) fn begin(format: Format, epoch: u64) -> Vec<u8> {
+        Self::Begin { epoch }.encode(format)
     }
 
     /// The encoded entries of the batch that follows `position`, which moves past them.
-    pub(crate) fn batch(position: &mut Position, decisions: &[Decision]) -> Vec<Vec<u8>> {
-        let mut rest = Bytes::from(codec::encode(&by_application(decisions)));
+    pub(crate) fn batch(
+        format: Format,
+        position: &mut Position,
+        decisions: &[Decision],
+    ) -> Result<Vec<Vec<u8>>, NeedsFormat> {
+        let mut rest = Bytes::from(codec::encode(format, &by_application(decisions))?);
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let part = rest.split_to(rest.len().min(PART_BYTES));
-            let mut entry = Self::Batch { after: *position, part, is_last: rest.is_empty() }.encode();
+            let mut entry = Self::Batch { after: *position, part, is_last: rest.is_empty() }.encode(format);
             // The log's cache is bounded by length, not by capacity.
             entry.shrink_to_fit();
             entries.push(entry);
             position.entries += 1;
         }
-        entries
+        Ok(entries)
     }
 }
 
@@ -53,19 +63,26 @@ fn by_application(decisions: &[Decision]) -> Vec<&Decision> {
     ordered
 }
 
+/// The format of an entry or a snapshot.
+pub(crate) fn format_of(bytes: &[u8]) -> Format {
+    bytes.first().map_or(Format::FIRST, |number| Format(*number))
+}
+
 fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, String> {
-    match bytes.split_first() {
-        Some((&FORMAT, body)) => codec::decode(body).map_err(|cause| format!("{what} is damaged: {cause}")),
-        Some((newer, _)) => Err(format!(
-            "{what} has format {newer}, and this release reads format {FORMAT}; run a newer release"
-        )),
-        None => Err(format!("{what} is empty")),
+    let format = format_of(bytes);
+    if format > Format::NEWEST {
+        return Err(format!(
+            "{what} has format {format}, and this release reads formats up to {}; run a newer release",
+            Format::NEWEST
+        ));
     }
+    let body = bytes.get(1..).ok_or_else(|| format!("{what} is empty"))?;
+    codec::decode(format, body).map_err(|cause| format!("{what} is damaged: {cause}"))
 }
 
 /// What an accepted entry does. It is decoded apart, so that readers wait only while it is applied.
 pub(super) enum Advance {
-    Begin(u64),
+    Begin(u64, Format),
     Part(Bytes),
     Batch(Vec<Decision>),
 }
@@ -76,14 +93,15 @@ impl ClusterState {
         let is_next = |after| after == self.position;
         #[cfg(test)]
         let is_next = |after| is_next(after) || witness::is_planted(Flaw::NoFence);
+        let format = format_of(entry);
         Ok(match decode("a log entry", entry)? {
-            Entry::Begin { epoch } if epoch > self.position.epoch => Some(Advance::Begin(epoch)),
+            Entry::Begin { epoch } if epoch > self.position.epoch => Some(Advance::Begin(epoch, format)),
             Entry::Batch { after, part, is_last: false } if is_next(after) => Some(Advance::Part(part)),
             Entry::Batch { after, part, .. } if is_next(after) => {
                 let decisions = if self.parts.is_empty() {
-                    codec::decode(&part)
+                    codec::decode(format, &part)
                 } else {
-                    codec::decode(&Vec::from_iter(self.parts.iter().cloned().chain([part])).concat())
+                    codec::decode(format, &Vec::from_iter(self.parts.iter().cloned().chain([part])).concat())
                 };
                 Some(Advance::Batch(decisions.map_err(|cause| format!("a log entry is damaged: {cause}"))?))
             }
@@ -95,8 +113,10 @@ impl ClusterState {
     pub(super) fn advance(&mut self, advance: Advance, chronicler: &mut Chronicler) {
         self.position.entries += 1;
         match advance {
-            Advance::Begin(epoch) => {
-                (self.position, self.parts) = (Position { epoch, entries: 0 }, Vec::new())
+            Advance::Begin(epoch, format) => {
+                self.position = Position { epoch, entries: 0 };
+                self.format = self.format.max(format);
+                self.parts = Vec::new();
             }
             Advance::Part(part) => self.parts.push(part),
             Advance::Batch(decisions) => {
@@ -116,11 +136,11 @@ impl ClusterState {
     }
 
     pub(crate) fn to_snapshot(&self) -> Vec<u8> {
-        codec::encode(&(FORMAT, self))
+        codec::encode(self.format, &(self.format, self)).expect("the state came from entries of its format")
     }
 
     pub(crate) fn from_snapshot(bytes: &[u8]) -> Result<Self, String> {
-        decode("the snapshot", bytes)
+        Ok(Self { format: format_of(bytes), ..decode("the snapshot", bytes)? })
     }
 }
 
@@ -132,11 +152,11 @@ mod tests {
     use crate::attempt::Change;
 
     fn begin(epoch: u64) -> Vec<u8> {
-        Entry::Begin { epoch }.encode()
+        Entry::begin(Format::FIRST, epoch)
     }
 
     fn batch(epoch: u64, entries: u64) -> Vec<u8> {
-        Entry::batch(&mut Position { epoch, entries }, &[]).remove(0)
+        Entry::batch(Format::FIRST, &mut Position { epoch, entries }, &[]).unwrap().remove(0)
     }
 
     #[test]
@@ -164,9 +184,11 @@ mod tests {
         let id = ApplicationId::new(1, 1).attempt(1);
         let text = Change::Diagnosed("x".repeat(PART_BYTES).into());
         let entries = Entry::batch(
+            Format::FIRST,
             &mut Position::default(),
             &[Decision::AttemptCreated(id, 1), Decision::Attempt(id, text)],
-        );
+        )
+        .unwrap();
         let mut state = ClusterState::default();
         assert_eq!((entries.len(), state.accept(&entries[0]), state.attempts.len()), (2, Ok(true), 0));
 
@@ -197,7 +219,17 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_named() {
-        let error = ClusterState::from_snapshot(&[FORMAT + 1, 0]).unwrap_err();
-        assert!(error.contains("format 2") && error.contains("newer release"), "{error}");
+        let newer = Format::NEWEST.0 + 1;
+        let error = ClusterState::from_snapshot(&[newer, 0]).unwrap_err();
+        assert!(error.contains(&format!("format {newer}")) && error.contains("newer release"), "{error}");
+    }
+
+    #[test]
+    fn only_an_accepted_epoch_raises_the_format_and_nothing_lowers_it() {
+        let mut state = ClusterState::default();
+        for (format, epoch, expected) in [(1, 1, 1), (2, 1, 1), (2, 2, 2), (1, 3, 2)] {
+            state.accept(&Entry::begin(Format(format), epoch)).unwrap();
+            assert_eq!(ClusterState::from_snapshot(&state.to_snapshot()).unwrap().format, Format(expected));
+        }
     }
 }

@@ -10,7 +10,8 @@ mod replica;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use entry::Entry;
+use codec::Format;
+pub(crate) use entry::{Entry, format_of};
 use imbl::{OrdMap, OrdSet};
 use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeId};
 pub(crate) use replica::{Applied, Replica};
@@ -25,6 +26,9 @@ use crate::roster::{self, RosterRecord};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClusterState {
+    /// Managers store and send nothing that this format lacks. It is stored as the first byte of a snapshot.
+    #[serde(skip)]
+    pub(crate) format: Format,
     pub(crate) position: Position,
     pub(crate) catalog: CatalogRecord,
     pub(crate) roster: RosterRecord,
@@ -83,7 +87,7 @@ impl ClusterState {
         match decision {
             Decision::Catalog(change) => self.catalog.apply(&change),
             Decision::Restored(state) => {
-                *self = Self { position: self.position, parts: Vec::new(), ..*state }
+                *self = Self { format: self.format, position: self.position, parts: Vec::new(), ..*state }
             }
             Decision::Roster(change) => self.roster.apply(&change),
             Decision::Scheduler(decision) => self.ledger.apply(&decision),

@@ -123,7 +123,10 @@ fn ff_1_the_limit_on_masters_says_what_it_is_and_lifts() {
     }
     let json = serde_json::to_string(&wait).unwrap();
     assert_says(&json, r#""limit":"queue_master_limit""#);
-    assert_eq!(serde_json::from_str::<Wait>(&json).unwrap(), codec::decode(&codec::encode(&wait)).unwrap());
+    assert_eq!(
+        serde_json::from_str::<Wait>(&json).unwrap(),
+        codec::decode(codec::Format::NEWEST, &codec::encode_newest(&wait)).unwrap()
+    );
     world.remove(apps[0]);
     assert_eq!(world.counts(apps), [0, 1]);
 }

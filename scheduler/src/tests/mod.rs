@@ -110,7 +110,8 @@ impl World {
         let plan = self.scheduler.take_plan();
         for decision in &plan.decisions {
             let before = self.replica.clone();
-            self.replica.apply(&codec::decode(&codec::encode(decision)).unwrap());
+            self.replica
+                .apply(&codec::decode(codec::Format::NEWEST, &codec::encode_newest(decision)).unwrap());
             if let ledger::Entry::Changed(
                 _,
                 ledger::Change::Granted { container: Container { id, .. }, .. }
@@ -142,8 +143,11 @@ impl World {
 
     /// A new leader takes over from a snapshot.
     fn fail_over(&mut self) {
-        self.scheduler =
-            Scheduler::rebuild(codec::decode(&codec::encode(&self.replica)).unwrap(), TIMERS, self.now);
+        self.scheduler = Scheduler::rebuild(
+            codec::decode(codec::Format::NEWEST, &codec::encode_newest(&self.replica)).unwrap(),
+            TIMERS,
+            self.now,
+        );
         self.step(|_| ());
     }
 

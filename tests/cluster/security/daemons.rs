@@ -20,7 +20,8 @@ fn node_of(dir: &str) -> Security {
 /// The manager's first answer, or why there is none.
 fn greet(security: &Security, address: &str, hello: &Hello) -> Result<Stock, String> {
     let talk = async {
-        let (mut sender, mut receiver) = codec::open(security.dial(address).await?, GREETING).await?;
+        let (mut sender, mut receiver) =
+            codec::dial(|| security.dial(address), GREETING, codec::Format::FIRST).await?;
         sender.send(hello).await?;
         anyhow::Ok(receiver.receive().await?)
     };

@@ -37,8 +37,9 @@ impl Agent {
         let tracker =
             managers(&Configuration::load_dir(cluster.conf().as_ref()).unwrap()).unwrap().remove(0).tracker;
         block_on(async {
-            let socket = TcpStream::connect(tracker).await.unwrap();
-            let (mut sender, mut receiver) = codec::open(socket, GREETING).await.unwrap();
+            let connect = || TcpStream::connect(&tracker);
+            let (mut sender, mut receiver) =
+                codec::dial(connect, GREETING, codec::Format::FIRST).await.unwrap();
             sender.send(&hello).await.unwrap();
             Self { id, first_order: next_order(&mut receiver).await, sender, receiver }
         })

@@ -4,15 +4,53 @@ use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use codec::Format;
 use serde::de::value::Error;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
-/// One line for each struct and each enum variant that the added types can hold.
+/// Checks the types that `add` names against `tests/format-N/FILE`, for every format. Each of those files has the
+/// lines that its format added or changed.
+#[track_caller]
+pub fn assert_layouts(file: &str, add: impl Fn(&mut Layout)) {
+    let mut earlier = BTreeSet::new();
+    for format in Format::all() {
+        let mut layout = Layout::new(format);
+        add(&mut layout);
+        let added: BTreeSet<&str> = layout.lines.difference(&earlier).map(String::as_str).collect();
+        let path = crate::in_format_folder(format, file);
+        if crate::is_writing(format) {
+            fs::write(&path, added.iter().flat_map(|line| [line, "\n"]).collect::<String>()).unwrap();
+        }
+        let text = fs::read_to_string(path).unwrap();
+        let pinned: BTreeSet<&str> = text.lines().collect();
+        let gone = pinned.difference(&added).map(|line| format!("- {line}\n"));
+        let new = added.difference(&pinned).map(|line| format!("+ {line}\n"));
+        let differences: String = gone.chain(new).collect();
+        let advice = if format == Format::NEWEST {
+            "Run this test again with HEDDLE_WRITE_FORMAT=1, and commit the file"
+        } else {
+            "That format is released, so tag the change as \"Change a format\" in CONTRIBUTING.md says. If only a \
+             name or a module has changed, change it in the file too"
+        };
+        assert!(
+            differences.is_empty(),
+            "the types differ from tests/format-{format}/{file}. {advice}:\n{differences}"
+        );
+        earlier = layout.lines;
+    }
+}
+
+/// One line for each struct and each enum variant that the added types can hold in one format.
 #[derive(Default)]
 pub struct Layout {
+    pub format: Format,
     lines: BTreeSet<String>,
     /// For each enum, how many variants it has and how often it has been decoded. They take turns.
     turns: BTreeMap<&'static str, (usize, usize)>,
+    /// The variants, by enum and index, that a later format added.
+    later_variants: BTreeSet<(&'static str, usize)>,
+    /// The variant that was entered last.
+    last_variant: Option<(&'static str, usize)>,
     /// The structs that are being described, outermost first.
     open: Vec<&'static str>,
     /// Makes lists empty, which is how a struct that holds itself comes to an end.
@@ -20,46 +58,52 @@ pub struct Layout {
 }
 
 impl Layout {
-    #[must_use]
-    pub fn with<T: DeserializeOwned>(mut self) -> Self {
+    fn new(format: Format) -> Self {
+        Self { format, ..Self::default() }
+    }
+
+    pub fn add<T: DeserializeOwned>(&mut self) {
         self.describe::<T>();
-        self
     }
 
     /// Also gives `T` itself a line, for a type that has no name of its own.
-    #[must_use]
-    pub fn with_named<T: DeserializeOwned>(mut self, name: &str) -> Self {
+    pub fn add_named<T: DeserializeOwned>(&mut self, name: &str) {
         let shape = self.describe::<T>();
         self.lines.insert(format!("{name}: {shape}"));
-        self
     }
 
     fn describe<T: DeserializeOwned>(&mut self) -> String {
         loop {
             let mut shape = String::new();
-            if let Err(error) = T::deserialize(Probe { layout: self, shape: &mut shape }) {
-                panic!("cannot describe {}: {error}", type_name::<T>());
-            }
-            if self.turns.values().all(|(variants, turns)| turns >= variants) {
-                return shape;
+            let format = self.format;
+            match codec::in_format(format, || T::deserialize(Probe { layout: self, shape: &mut shape })) {
+                (Ok(_), _) if self.turns.values().all(|(variants, turns)| turns >= variants) => return shape,
+                (Ok(_), _) => {}
+                (Err(_), Some(_)) => {
+                    let is_news =
+                        self.last_variant.is_some_and(|variant| self.later_variants.insert(variant));
+                    assert!(
+                        is_news,
+                        "in {}, VariantSince is not on a variant's first field",
+                        type_name::<T>()
+                    );
+                    self.turns.clear();
+                }
+                (Err(error), None) => panic!("cannot describe {}: {error}", type_name::<T>()),
             }
         }
     }
+}
 
-    /// New types and variants may appear, but every line of format 1 must stay as it is.
-    #[track_caller]
-    pub fn assert_extends_format_1(&self, file: &str) {
-        let text = || self.lines.iter().flat_map(|line| [line, "\n"]).collect::<String>();
-        let pinned =
-            fs::read_to_string(crate::format_1(file, |path| fs::write(path, text()).unwrap())).unwrap();
-        let changed: Vec<_> = pinned.lines().filter(|line| !self.lines.contains(*line)).collect();
-        assert!(
-            changed.is_empty(),
-            "these lines of {file} no longer hold. Add a variant at the end in place of changing a type; \
-             if only a name has changed, change it there too:\n{}",
-            changed.join("\n")
-        );
+/// A type's name with its module. The standard library's modules are left out, since they vary by compiler.
+fn full_name<T>() -> String {
+    let is_in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+    let mut name = String::new();
+    for piece in type_name::<T>().split_inclusive(|c| !is_in_path(c)) {
+        let is_standard = ["core::", "alloc::", "std::"].iter().any(|prefix| piece.starts_with(prefix));
+        name += piece.rsplit_once("::").filter(|_| is_standard).map_or(piece, |(_, last)| last);
     }
+    name
 }
 
 /// Supplies a value of whatever type is asked for, and writes that type into `shape`.
@@ -78,8 +122,13 @@ impl Probe<'_> {
         visit: impl FnOnce(Parts) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.shape.push_str(open);
-        let value =
-            visit(Parts { probe: Probe { layout: self.layout, shape: self.shape }, names, count, done: 0 })?;
+        let value = visit(Parts {
+            probe: Probe { layout: self.layout, shape: self.shape },
+            names,
+            count,
+            done: 0,
+            is_empty: true,
+        })?;
         self.shape.push_str(close);
         Ok(value)
     }
@@ -175,30 +224,37 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        name: &str,
+        _: &str,
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
         let Probe { layout, shape } = self;
-        let mut innermost = Layout { is_innermost: true, ..Layout::default() };
+        let later_variants = layout.later_variants.clone();
+        let mut innermost = Layout { is_innermost: true, later_variants, ..Layout::new(layout.format) };
         let layout = if layout.open.contains(&type_name::<V>()) { &mut innermost } else { layout };
         layout.open.push(type_name::<V>());
-        let value = Probe { layout, shape }
-            .named(name, |probe| de::VariantAccess::struct_variant(probe, fields, visitor));
+        let value = Probe { layout, shape }.named(&full_name::<V::Value>(), |probe| {
+            de::VariantAccess::struct_variant(probe, fields, visitor)
+        });
         layout.open.pop();
         value
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        name: &str,
+        _: &str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let (count, turns) = self.layout.turns.entry(type_name::<V>()).or_insert((variants.len(), 0));
-        let index = *turns % *count;
+        let key = type_name::<V::Value>();
+        let known: Vec<_> = (0..variants.len())
+            .filter(|index| !self.layout.later_variants.contains(&(key, *index)))
+            .collect();
+        let (count, turns) = self.layout.turns.entry(key).or_insert((known.len(), 0));
+        let index = known[*turns % *count];
         *turns += 1;
-        self.named(name, |probe| {
+        self.layout.last_variant = Some((key, index));
+        self.named(&full_name::<V::Value>(), |probe| {
             probe.shape.push_str(&format!(" {index:2} {}", variants[index]));
             visitor.visit_enum(Variant(probe, index))
         })
@@ -210,6 +266,7 @@ struct Parts<'a> {
     names: &'static [&'static str],
     count: usize,
     done: usize,
+    is_empty: bool,
 }
 
 impl<'de> de::SeqAccess<'de> for Parts<'_> {
@@ -220,10 +277,17 @@ impl<'de> de::SeqAccess<'de> for Parts<'_> {
             return Ok(None);
         }
         let Probe { layout, shape } = &mut self.probe;
-        shape.push_str(if self.done > 0 { ", " } else { "" });
-        shape.extend(self.names.get(self.done).map(|name| format!("{name}: ")));
+        let mut part = String::new();
+        let value = seed.deserialize(Probe { layout, shape: &mut part })?;
+        // A field of a later format asks for nothing.
+        if !part.is_empty() {
+            shape.push_str(if self.is_empty { "" } else { ", " });
+            shape.extend(self.names.get(self.done).map(|name| format!("{name}: ")));
+            shape.push_str(&part);
+            self.is_empty = false;
+        }
         self.done += 1;
-        seed.deserialize(Probe { layout, shape }).map(Some)
+        Ok(Some(value))
     }
 }
 
@@ -276,44 +340,74 @@ impl<'de> de::VariantAccess<'de> for Probe<'_> {
 
 #[cfg(test)]
 mod tests {
-    use serde::Deserialize;
+    use codec::{Since, VariantSince};
+    use serde::{Deserialize, Serialize};
 
     use super::*;
 
-    #[derive(Deserialize, serde::Serialize)]
+    /// The lines of a type, with this module's path left out.
+    fn lines<T: DeserializeOwned>(format: u8) -> Vec<String> {
+        let mut layout = Layout::new(Format(format));
+        layout.add::<T>();
+        layout.lines.iter().map(|line| line.replace("support::layout::tests::", "")).collect()
+    }
+
+    #[derive(Deserialize, Serialize)]
     enum Outer {
         Nothing,
         Inner { maybe: Option<Inner>, sizes: BTreeMap<String, Vec<u32>> },
     }
 
-    #[derive(Deserialize, serde::Serialize)]
+    #[derive(Deserialize, Serialize)]
     enum Inner {
         One(i64),
         Two(bool, String),
+        Three(#[serde(with = "VariantSince::<2>")] Tree),
     }
 
-    #[test]
-    fn a_struct_may_hold_itself() {
-        #[derive(Deserialize, serde::Serialize)]
-        struct Tree {
-            children: Vec<Tree>,
+    #[derive(Deserialize, Serialize)]
+    struct Tree {
+        #[serde(with = "Since::<2>")]
+        weight: u8,
+        children: Vec<Tree>,
+    }
+
+    mod other {
+        #[derive(serde::Deserialize, serde::Serialize)]
+        pub(super) struct Tree<T> {
+            height: T,
         }
-        assert_eq!(
-            Vec::from_iter(Layout::default().with_named::<Option<Tree>>("root").lines),
-            ["Tree { children: [Tree] }", "root: Tree?"]
-        );
     }
 
     #[test]
-    fn every_variant_is_described_however_deep_it_lies() {
+    fn a_struct_may_hold_itself_and_has_a_tagged_field_only_from_its_format_on() {
+        assert_eq!(lines::<Tree>(1), ["Tree { children: [Tree] }"]);
+        assert_eq!(lines::<Tree>(2), ["Tree { weight: u8, children: [Tree] }"]);
+    }
+
+    #[test]
+    fn types_of_one_name_are_told_apart() {
         assert_eq!(
-            Vec::from_iter(Layout::default().with::<Outer>().lines),
+            lines::<(Tree, other::Tree<String>, other::Tree<u8>)>(1),
             [
-                "Inner  0 One(i64)",
-                "Inner  1 Two(bool, text)",
-                "Outer  0 Nothing",
-                "Outer  1 Inner { maybe: Inner?, sizes: {text, [u32]} }"
+                "Tree { children: [Tree] }",
+                "other::Tree<String> { height: text }",
+                "other::Tree<u8> { height: u8 }"
             ]
         );
+    }
+
+    #[test]
+    fn every_variant_of_a_format_is_described_however_deep_it_lies() {
+        let first = [
+            "Inner  0 One(i64)",
+            "Inner  1 Two(bool, text)",
+            "Outer  0 Nothing",
+            "Outer  1 Inner { maybe: Inner?, sizes: {text, [u32]} }",
+        ];
+        assert_eq!(lines::<Outer>(1), first);
+        let mut added = lines::<Outer>(2);
+        added.retain(|line| !first.contains(&line.as_str()));
+        assert_eq!(added, ["Inner  2 Three(Tree)", "Tree { weight: u8, children: [Tree] }"]);
     }
 }

@@ -1,26 +1,37 @@
-//! For the crates' tests: the files of format 1 in `tests/format-1`, and the fuzzers' inputs in `fuzz/inputs`.
+//! For the crates' tests: the files of each format in `tests/format-N`, and the fuzzers' inputs in `fuzz/inputs`.
 
 mod layout;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub use layout::Layout;
+use codec::Format;
+pub use layout::{Layout, assert_layouts};
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-/// The path of a file or folder of format 1. If `HEDDLE_WRITE_FORMAT_1` is set, `write` first makes it anew.
-pub fn format_1(name: &str, write: impl FnOnce(&Path)) -> PathBuf {
-    let path = in_repository("tests/format-1").join(name);
-    if std::env::var_os("HEDDLE_WRITE_FORMAT_1").is_some() {
-        if path.is_dir() {
-            fs::remove_dir_all(&path).unwrap();
-        }
-        write(&path);
+/// Whether the tests are to write the files of the newest format again. Those of a released format never change.
+fn is_writing(format: Format) -> bool {
+    format == Format::NEWEST && std::env::var_os("HEDDLE_WRITE_FORMAT").is_some()
+}
+
+fn in_format_folder(format: Format, name: &str) -> PathBuf {
+    in_repository(&format!("tests/format-{format}/{name}"))
+}
+
+/// The folder of this name in each format. If `HEDDLE_WRITE_FORMAT` is set, `write` first makes the newest again.
+pub fn fixtures(name: &str, write: impl FnOnce(&Path)) -> Vec<(Format, PathBuf)> {
+    let newest = in_format_folder(Format::NEWEST, name);
+    if is_writing(Format::NEWEST) && newest.is_dir() {
+        fs::remove_dir_all(&newest).unwrap();
+        write(&newest);
     }
-    path
+    Format::all()
+        .map(|format| (format, in_format_folder(format, name)))
+        .filter(|(_, path)| path.exists())
+        .collect()
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {

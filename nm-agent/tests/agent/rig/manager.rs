@@ -67,7 +67,8 @@ impl Manager {
     }
 
     async fn serve(self, socket: TcpStream, keys: Keyring) -> Option<()> {
-        let (mut sender, mut receiver) = codec::open(socket, GREETING).await.ok()?;
+        let (mut sender, mut receiver) =
+            codec::accept(socket, GREETING, codec::Format::NEWEST..=codec::Format::NEWEST).await.ok()?;
         let Hello::Node(hello) = receiver.receive().await.ok()? else { return None };
         let role = self.heard().role;
         match role {

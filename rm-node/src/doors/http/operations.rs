@@ -1,4 +1,4 @@
-//! The routes under `/api/v1` for members and backups.
+//! The routes under `/api/v1` for members, upgrades and backups.
 
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
@@ -11,7 +11,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::api::{Reply, answer};
 use super::visitor::Visitor;
-use crate::service::{AddMember, BackUp, HandOver, ListMembers, RemoveMember, Restore};
+use crate::service::{
+    AddMember, BackUp, FinishUpgrade, GetUpgradeStatus, HandOver, ListMembers, RemoveMember, Restore,
+};
 
 const MAX_BACKUP_BYTES: usize = 1 << 30;
 
@@ -25,6 +27,12 @@ pub(super) fn routes(api: &mut Api) {
     api.post("/members", "addMember", "Add a resource manager", add);
     api.delete("/members/{id}", "removeMember", "Remove a resource manager", remove);
     api.post("/members/{id}/lead", "handOver", "Make a resource manager the leader", lead);
+    api.get("/upgrade", "getUpgradeStatus", "The cluster's format, and each daemon's release", |visitor| {
+        answer(visitor, GetUpgradeStatus {})
+    });
+    api.post("/upgrade/finish", "finishUpgrade", "Raise the cluster's format to the newest", |visitor| {
+        answer(visitor, FinishUpgrade {})
+    });
     api.get("/backup", "backUp", "The cluster's whole state", back_up);
     api.put("/backup", "restore", "Replace the cluster's whole state by a backup", restore);
 }

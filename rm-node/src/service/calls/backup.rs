@@ -43,6 +43,9 @@ impl Serve for Restore {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let reading = tokio::task::spawn_blocking(move || ClusterState::from_backup(&self.backup));
         let backup = reading.await.map_err(|_| deposed())?.map_err(Refusal::general)?;
+        if backup.format > leader.format {
+            return Err(Refusal::upgrade_not_finished("This backup", backup.format, leader.format));
+        }
         let present = leader.read().await?;
         if !self.force && !present.applications.is_empty() {
             return Err(Refusal::general(format!(

@@ -19,6 +19,7 @@ pub(super) mod sites;
 mod submit;
 pub(super) mod summaries;
 pub(super) mod tokens;
+pub(super) mod upgrade;
 mod users;
 
 use std::sync::Arc;
@@ -52,7 +53,7 @@ fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Refusal> {
 
 pub(super) fn unknown_call(name: &str) -> Refusal {
     Refusal::general(format!(
-        "The resource managers disagree on the call {}; run one release on all",
+        "The leading resource manager runs a release that lacks the call {}; upgrade every manager",
         shown(name)
     ))
 }

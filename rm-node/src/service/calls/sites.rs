@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use codec::Format;
 use protocol::calls;
 use protocol::records::{ApplicationId, AttemptState, Refusal, Timestamp};
 use protocol::rpc::Caller;
@@ -62,6 +63,9 @@ impl Serve for FindSite {
 }
 
 impl Serve for PermitChange {
+    const SINCE: Format = Format(2);
+    const NEEDS_FORMAT: Format = Format::FIRST;
+
     fn change(&self) -> Option<String> {
         Some(format!("open a page that changes {}: {}", self.id, self.path))
     }

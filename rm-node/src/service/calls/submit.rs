@@ -62,7 +62,7 @@ impl SubmissionRules {
 }
 
 fn normalise(submission: &mut Submission) -> Result<(), Refusal> {
-    check_length("The submission", codec::encode(submission).len(), MAX_SUBMISSION_BYTES)?;
+    check_length("The submission", codec::encode_newest(submission).len(), MAX_SUBMISSION_BYTES)?;
     submission.kind = submission.kind.chars().take(MAX_KIND_CHARS).collect();
     let acls = &submission.master_launch.acls;
     for (what, text) in [

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use codec::Format;
 use protocol::calls;
 use protocol::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTokens, TokenReport};
 use protocol::records::{Refusal, Timestamp, Token};
@@ -141,6 +142,9 @@ impl Serve for RevokeTokensOf {
 }
 
 impl Serve for ForceRevokeToken {
+    const SINCE: Format = Format(2);
+    const NEEDS_FORMAT: Format = Format::FIRST;
+
     fn change(&self) -> Option<String> {
         Some(format!("revoke token {} by force", self.id))
     }
@@ -151,6 +155,9 @@ impl Serve for ForceRevokeToken {
 }
 
 impl Serve for ForceRevokeTokensOf {
+    const SINCE: Format = Format(2);
+    const NEEDS_FORMAT: Format = Format::FIRST;
+
     fn change(&self) -> Option<String> {
         Some(format!("revoke every token of {} by force", self.user))
     }

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use codec::ChannelError;
-use protocol::calls::Call;
+use codec::{ChannelError, Format};
 use protocol::link::{GREETING, Hello};
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
@@ -17,8 +16,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Service, table};
+use super::{Service, gate, table};
 use crate::epoch::deposed;
+use crate::service::Serve;
 use crate::service::calls::unknown_call;
 use crate::settings::Settings;
 use crate::state::Applied;
@@ -37,7 +37,11 @@ pub(super) struct Forwarded {
 
 /// `None` if no leader took the call.
 type Outcome = Option<Result<Bytes, Refusal>>;
-type Job = (Forwarded, oneshot::Sender<Outcome>);
+/// Encodes a call in the format of the connection that will carry it.
+type Encoder = Box<dyn FnOnce(Format) -> Result<Forwarded, Refusal> + Send>;
+/// Takes a call's outcome, and the format of the reply in it.
+type Waiter = oneshot::Sender<(Outcome, Format)>;
+type Job = (Encoder, Waiter);
 
 pub(super) struct Uplink(mpsc::Sender<Job>);
 
@@ -52,17 +56,21 @@ impl Uplink {
     }
 
     /// `None` if no leader took the call.
-    pub(super) async fn forward<C: Call>(
+    pub(super) async fn forward<C: Serve>(
         &self,
         caller: &Caller,
         call: &C,
     ) -> Option<Result<C::Reply, Refusal>> {
-        let (reply, outcome) = oneshot::channel();
-        let call =
-            Forwarded { caller: caller.clone(), name: C::NAME.to_owned(), body: codec::encode(call).into() };
-        self.0.send((call, reply)).await.ok()?;
-        let reply = outcome.await.unwrap_or_else(|_| Some(Err(deposed())))?;
-        Some(reply.and_then(|body| codec::decode(&body).map_err(|_| unknown_call(C::NAME))))
+        let (caller, call) = (caller.clone(), call.clone());
+        let encode = move |format| {
+            gate::check_format(&call, format)?;
+            let body = codec::encode(format, &call).map_err(|_| unknown_call(C::NAME))?;
+            Ok(Forwarded { caller, name: C::NAME.to_owned(), body: body.into() })
+        };
+        let (waiter, answer) = oneshot::channel();
+        self.0.send((Box::new(encode), waiter)).await.ok()?;
+        let Ok((outcome, format)) = answer.await else { return Some(Err(deposed())) };
+        Some(outcome?.and_then(|body| codec::decode(format, &body).map_err(|_| unknown_call(C::NAME))))
     }
 }
 
@@ -76,7 +84,7 @@ async fn follow_leader(
         let leader = view.borrow().leader.clone();
         let other = leader.as_ref().filter(|id| **id != settings.own.id);
         let Some(manager) = other.and_then(|id| settings.manager(id, &applied.borrow()).cloned()) else {
-            let _ = first.1.send(None);
+            let _ = first.1.send((None, Format::FIRST));
             continue;
         };
         // A frozen leader never closes its connection, so the calls on it are given up when it is replaced.
@@ -93,8 +101,7 @@ async fn connect(
     transport: &dyn Transport,
     address: &str,
 ) -> Result<(codec::Sender, codec::Receiver), ChannelError> {
-    let socket = transport.connect(address).await?;
-    let (mut sender, receiver) = codec::open(socket, GREETING).await?;
+    let (mut sender, receiver) = codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
     sender.send(&Hello::Follower).await?;
     Ok((sender, receiver))
 }
@@ -108,26 +115,32 @@ async fn relay(
     let (mut sender, mut receiver) = match timeout(CONNECT_TIMEOUT, connect(transport, address)).await {
         Ok(Ok(channel)) => channel,
         failed => {
-            let _ = first.1.send(None);
+            let _ = first.1.send((None, Format::FIRST));
             return Err(failed.ok().and_then(Result::err).unwrap_or(ChannelError::Closed));
         }
     };
-    let waiting = Mutex::new(BTreeMap::<u64, oneshot::Sender<Outcome>>::new());
+    let format = receiver.format();
+    let waiting = Mutex::new(BTreeMap::<u64, Waiter>::new());
     let waiting = || waiting.lock().expect("a panic ends the process");
     let send = async {
-        let ((mut call, mut reply), mut number) = (first, 0);
+        let ((mut encode, mut reply), mut number) = (first, 0);
         loop {
-            number += 1;
-            waiting().insert(number, reply);
-            sender.send(&(number, &call)).await?;
-            (call, reply) = jobs.recv().await.ok_or(ChannelError::Closed)?;
+            match encode(format) {
+                Ok(call) => {
+                    number += 1;
+                    waiting().insert(number, reply);
+                    sender.send(&(number, &call)).await?;
+                }
+                Err(refusal) => drop(reply.send((Some(Err(refusal)), format))),
+            }
+            (encode, reply) = jobs.recv().await.ok_or(ChannelError::Closed)?;
         }
     };
     let receive = async {
         loop {
             let (number, outcome): (u64, Outcome) = receiver.receive().await?;
             if let Some(reply) = waiting().remove(&number) {
-                let _ = reply.send(outcome);
+                let _ = reply.send((outcome, format));
             }
         }
     };
@@ -137,31 +150,40 @@ async fn relay(
     }
 }
 
-/// Answers one follower's calls until it hangs up.
+/// Answers one follower's calls until it hangs up, or the cluster's format is raised.
 pub(crate) async fn serve_follower(
     service: Arc<Service>,
     mut sender: codec::Sender,
     mut receiver: codec::Receiver,
 ) -> Result<(), ChannelError> {
+    let format = receiver.format();
+    let mut applied = service.applied.clone();
+    let mut raised = std::pin::pin!(async {
+        if format == Format::NEWEST {
+            std::future::pending().await
+        }
+        drop(applied.wait_for(|state| state.format > format).await);
+    });
     let mut calls = JoinSet::new();
     loop {
         tokio::select! {
+            () = &mut raised => return Ok(()),
             Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
             call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
                 let ((number, call), service) = (call?, service.clone());
-                calls.spawn(async move { (number, answer(&service, call).await) });
+                calls.spawn(async move { (number, answer(&service, format, call).await) });
             }
         }
     }
 }
 
-async fn answer(service: &Service, Forwarded { caller, name, body }: Forwarded) -> Outcome {
-    let leader = service.leader_once_ready().await?;
+async fn answer(service: &Service, format: Format, Forwarded { caller, name, body }: Forwarded) -> Outcome {
+    let leader = service.leader_once_ready().await.filter(|leader| leader.format == format)?;
     let fit = |reply: Vec<u8>| match reply.len() < GREETING.max_frame_bytes - 64 {
         true => Ok(reply.into()),
         false => {
             Err(Refusal::general(format!("The reply to {name} is too large; ask for less, with a filter")))
         }
     };
-    Some(table::answer_forwarded(&leader, &caller, &name, &body).await.and_then(fit))
+    Some(table::answer_forwarded(&leader, &caller, &name, format, &body).await.and_then(fit))
 }

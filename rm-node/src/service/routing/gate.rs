@@ -1,5 +1,6 @@
 //! The one way into a call's `serve`, whichever door and RM it came through.
 
+use codec::{Format, NeedsFormat};
 use protocol::calls::{Allocate, Call};
 use protocol::records::{Refusal, RefusalKind};
 use protocol::rpc::Caller;
@@ -10,12 +11,28 @@ use crate::service::{Serve, access};
 /// Judges the caller, serves the call, and audits the outcome.
 pub(super) async fn pass<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
     let entry = leader.settings.audit.begin(caller, C::NAME, call.change());
-    let outcome = match access::admit::<C>(caller, leader).await {
+    let admitted = access::admit::<C>(caller, leader).await;
+    let outcome = match admitted.and_then(|()| check_format(&call, leader.format)) {
         Ok(()) => call.serve(caller, leader).await,
         Err(refusal) => Err(refusal),
     };
     entry.end(outcome.as_ref().err().filter(|refusal| !is_routine::<C>(refusal)));
     outcome
+}
+
+/// Refuses a call that a cluster of this format cannot serve.
+pub(super) fn check_format<C: Serve>(call: &C, format: Format) -> Result<(), Refusal> {
+    if format == Format::NEWEST {
+        return Ok(());
+    }
+    let needed = match codec::encoded_size(format, call) {
+        Ok(_) => C::NEEDS_FORMAT,
+        Err(NeedsFormat(needed)) => needed,
+    };
+    if needed > format {
+        return Err(Refusal::upgrade_not_finished(&format!("This {} call", C::NAME), needed, format));
+    }
+    Ok(())
 }
 
 /// A held allocate call is refused when the AM's next call takes its place.

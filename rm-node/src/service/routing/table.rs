@@ -1,5 +1,6 @@
 //! The list of calls that are served. A call that is missing here reaches no door and cannot be forwarded.
 
+use codec::Format;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use protocol::calls::*;
@@ -20,6 +21,7 @@ use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueue
 use crate::service::calls::sites::*;
 use crate::service::calls::summaries::*;
 use crate::service::calls::tokens::*;
+use crate::service::calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
 use crate::service::calls::{GetHistory, check_size, unknown_call};
 
 macro_rules! served {
@@ -44,24 +46,30 @@ macro_rules! served {
             leader: &'a Leader,
             caller: &'a Caller,
             name: &str,
+            format: Format,
             body: &'a [u8],
         ) -> BoxFuture<'a, Result<Vec<u8>, Refusal>> {
-            served!(@forwarded leader caller name body: $($method),+, $($call),+);
+            served!(@forwarded leader caller name format body: $($method),+, $($call),+);
             std::future::ready(Err(unknown_call(name))).boxed()
         }
 
         #[test]
-        fn forwarded_calls_keep_the_layout_of_format_1() {
-            support::Layout::default()
-                $(.with_named::<($method, <$method as Call>::Reply)>(<$method>::NAME))+
-                $(.with_named::<($call, <$call as Call>::Reply)>(<$call>::NAME))+
-                .with::<(super::forwarding::Forwarded, Refusal)>()
-                .assert_extends_format_1("calls.layout");
+        fn forwarded_calls_keep_the_layout_of_each_format() {
+            fn add<C: Serve>(layout: &mut support::Layout) {
+                if C::SINCE <= layout.format {
+                    layout.add_named::<(C, C::Reply)>(C::NAME);
+                }
+            }
+            support::assert_layouts("calls.layout", |layout| {
+                $(add::<$method>(layout);)+
+                $(add::<$call>(layout);)+
+                layout.add::<(super::forwarding::Forwarded, Refusal)>();
+            });
         }
     };
-    (@forwarded $leader:ident $caller:ident $name:ident $body:ident: $($call:ty),+) => {
+    (@forwarded $leader:ident $caller:ident $name:ident $format:ident $body:ident: $($call:ty),+) => {
         $(if $name == <$call>::NAME {
-            return forwarded::<$call>($leader, $caller, $body).boxed();
+            return forwarded::<$call>($leader, $caller, $format, $body).boxed();
         })+
     };
 }
@@ -88,6 +96,7 @@ served! {
         GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
         GetQueueKeys, EditQueues, TryQueueEdit,
         ListMembers, AddMember, RemoveMember, BackUp, Restore,
+        GetUpgradeStatus, FinishUpgrade,
         GetHistory, DrainNodes, ResumeNodes, HandOver,
         GetPosition, Explain, ListQueues, ApplyQueues, CheckQueues, RollBackQueues;
     here:
@@ -125,12 +134,23 @@ async fn here<M: ServeHere>(
     service.decode::<M>(caller, request)?.serve_here(caller, service).await.map(Response::of::<M>)
 }
 
-async fn forwarded<C: Serve>(leader: &Leader, caller: &Caller, body: &[u8]) -> Result<Vec<u8>, Refusal> {
-    let call: C = codec::decode(body).map_err(|_| unknown_call(C::NAME))?;
-    encode::<C, _>(gate::pass(call, caller, leader).await?, |reply| codec::encode(&reply)).await
+async fn forwarded<C: Serve>(
+    leader: &Leader,
+    caller: &Caller,
+    format: Format,
+    body: &[u8],
+) -> Result<Vec<u8>, Refusal> {
+    let call: C = codec::decode(format, body).map_err(|_| unknown_call(C::NAME))?;
+    let reply = gate::pass(call, caller, leader).await?;
+    let encoded = encode::<C, _>(reply, move |reply| codec::encode(format, &reply)).await?;
+    encoded
+        .map_err(|needs| Refusal::upgrade_not_finished(&format!("The reply to {}", C::NAME), needs.0, format))
 }
 
-async fn encode<C: Serve, T: Send + 'static>(reply: C::Reply, how: fn(C::Reply) -> T) -> Result<T, Refusal> {
+async fn encode<C: Serve, T: Send + 'static>(
+    reply: C::Reply,
+    how: impl FnOnce(C::Reply) -> T + Send + 'static,
+) -> Result<T, Refusal> {
     if C::IS_BULKY {
         tokio::task::spawn_blocking(move || how(reply)).await.map_err(|_| deposed())
     } else {

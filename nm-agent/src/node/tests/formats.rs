@@ -1,11 +1,11 @@
-//! The agent's folders in `tests/format-1`, which every release must open.
+//! The agent's folders in each `tests/format-N`, which every later release must open.
 
 use std::fs;
 use std::path::Path;
 
 use protocol::calls::LogFrame;
 use protocol::config::{Configuration, Manager};
-use support::{Layout, copy_folder, format_1};
+use support::{assert_layouts, copy_folder, fixtures};
 
 use super::*;
 use crate::keeper::Outcome;
@@ -32,11 +32,12 @@ fn write(root: &Path) {
     let (settings, world) = (settings(root), eventful());
     let folders = &settings.folders;
     folders.lock().and_then(|_| folders.create()).unwrap();
+    folders.raise_format(Format::NEWEST).unwrap();
 
     let (early, late) = world.records.split_at(world.records.len() / 2);
     let mut ledger = Ledger { port: PORT, ..Ledger::default() };
     early.iter().for_each(|record| ledger.apply(record.clone()));
-    Journal::create(folders.journal(), &ledger).unwrap().append(late, &world.node.ledger);
+    Journal::create(folders.journal(), Format::NEWEST, &ledger).unwrap().append(late, &world.node.ledger);
     outcome().write(&Outcome::path(&folders.exits(), id(3))).unwrap();
 
     let joined =
@@ -54,14 +55,24 @@ fn write(root: &Path) {
 
 #[test]
 fn the_folders_give_the_containers_their_ends_the_managers_and_the_logs() {
+    for (format, fixture) in fixtures("agent", write) {
+        assert_opens(&fixture, format);
+    }
+}
+
+fn assert_opens(fixture: &Path, format: Format) {
     let root = tempfile::tempdir().unwrap();
-    copy_folder(&format_1("agent", write), root.path());
+    copy_folder(fixture, root.path());
     let settings = settings(root.path());
     let folders = &settings.folders;
     let _locks = folders.lock().unwrap();
 
     let mut world = World::new(QueuePolicy::ByLength(3), true);
-    world.node = Node::new(world.node.policy.clone(), Journal::read(&folders.journal()).unwrap());
+    let (stored, found) = Journal::read(&folders.journal()).unwrap();
+    assert_eq!(found, format);
+    Journal::create(folders.journal(), format, &stored).unwrap().raise_format(Format::NEWEST, &stored);
+    assert_eq!(Journal::read(&folders.journal()).unwrap(), (stored.clone(), Format::NEWEST));
+    world.node = Node::new(world.node.policy.clone(), stored);
     let mut step = Step::at(0);
     world.node.recover(&mut step);
     let expected =
@@ -92,6 +103,7 @@ fn the_folders_give_the_containers_their_ends_the_managers_and_the_logs() {
 }
 
 #[test]
-fn the_journal_keeps_its_layout() {
-    Layout::default().with::<Record>().assert_extends_format_1("agent.layout");
+fn the_journal_the_other_files_and_the_log_stream_keep_the_layout_of_each_format() {
+    assert_layouts("agent.layout", |layout| layout.add::<Record>());
+    assert_layouts("agent-files.layout", |layout| layout.add::<(Outcome, IndexLine, Manager, LogFrame)>());
 }

@@ -1,4 +1,4 @@
-//! The data folder and the backup in `tests/format-1`, which every release must open, and the simulated
+//! The data folder and the backup in each `tests/format-N`, which every later release must open, and the simulated
 //! cluster that wrote them.
 
 use std::cell::RefCell;
@@ -8,13 +8,14 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs};
 
+use codec::Format;
 use protocol::calls::*;
 use protocol::link::{Hello, Order, Report, Stock};
 use protocol::records::*;
 use protocol::rpc::Method;
 use raft_store::{Config, Replica};
 use scheduler::QueueSource;
-use support::{Layout, copy_folder, format_1};
+use support::{assert_layouts, copy_folder, fixtures};
 
 use super::manager::Managers;
 use super::network::{Port, address};
@@ -168,7 +169,8 @@ fn open(dir: &Path) -> ClusterState {
     let members = [(id.clone(), "127.0.0.1:0".to_owned())].into();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (copy, applied) = state::Replica::new();
-        let config = Config { id, dir: dir.to_owned(), members, timing, compaction };
+        let config =
+            Config { id, dir: dir.to_owned(), members, timing, compaction, format_of: state::format_of };
         let replica = Replica::start(config, Box::new(copy)).await.unwrap();
         tokio::select! {
             _ = replica.leadership() => replica.shutdown().await,
@@ -180,7 +182,12 @@ fn open(dir: &Path) -> ClusterState {
 
 #[test]
 fn the_snapshot_the_log_and_the_backup_give_the_state_that_was_stored() {
-    let fixture = format_1("rm", write);
+    for (format, fixture) in fixtures("rm", write) {
+        assert_holds_the_state(&fixture, format);
+    }
+}
+
+fn assert_holds_the_state(fixture: &Path, format: Format) {
     let [state, replayed] = [true, false].map(|has_snapshot| {
         let folder = tempfile::tempdir().unwrap();
         copy_folder(&fixture.join("data"), folder.path());
@@ -189,6 +196,7 @@ fn the_snapshot_the_log_and_the_backup_give_the_state_that_was_stored() {
         }
         open(folder.path())
     });
+    assert_eq!(state.format, format);
     assert!(state == replayed, "the snapshot and the log differ");
     let snapshot = fs::read(fixture.join("data/snapshot")).unwrap();
     assert!(snapshot.windows(UPLOADED.len()).any(|bytes| bytes == UPLOADED), "the snapshot is too early");
@@ -233,6 +241,6 @@ fn the_snapshot_the_log_and_the_backup_give_the_state_that_was_stored() {
 /// This covers every kind of decision and record, those that the files lack included.
 #[test]
 fn what_is_stored_and_sent_keeps_its_layout() {
-    Layout::default().with::<(Entry, Decision, ClusterState)>().assert_extends_format_1("rm.layout");
-    Layout::default().with::<(Hello, Report, Order, Stock)>().assert_extends_format_1("link.layout");
+    assert_layouts("rm.layout", |layout| layout.add::<(Entry, Decision, ClusterState)>());
+    assert_layouts("link.layout", |layout| layout.add::<(Hello, Report, Order, Stock)>());
 }
