@@ -289,6 +289,18 @@ async fn a_silent_server_is_given_up_on() {
 }
 
 #[tokio::test]
+async fn a_frozen_server_is_left_for_one_that_answers_without_waiting_for_a_timeout() {
+    let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = Server::standard().await;
+    let addresses = vec![frozen.local_addr().unwrap().to_string(), server.address.clone()];
+    let never = Duration::from_secs(3600);
+    let options = ClientOptions { connect_timeout: never, call_timeout: never, ..one_round() };
+    // The first call waits for its answer, and the second for its handshake.
+    assert!(Client::new(addresses.clone(), alice(), options.clone()).call(&GetLabels {}).await.is_ok());
+    assert!(register(Client::new(addresses, server.master(1), options), "h").await.is_ok());
+}
+
+#[tokio::test]
 async fn a_bad_frame_costs_its_own_connection_and_nothing_else() {
     let server = Server::standard().await;
     let held = tokio::spawn(register(server.client(server.master(1)), "held"));

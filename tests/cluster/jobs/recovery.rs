@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use super::{newest, sorted_lines, task_when};
-use crate::harness::{Cluster, Running, assert_contains, kill, wait_for, wait_until};
+use crate::harness::{Cluster, Running, assert_contains, kill, signal, wait_for, wait_until};
 
 /// Four tasks that note each start. Task 0 ends at once, and each of the others at its own gate.
 fn start_job(cluster: &Cluster) -> Running {
@@ -72,4 +74,22 @@ fn run_rides_out_a_failover_and_a_restart_of_every_daemon() {
     wait_until("the warning", || job.stderr().contains("Still following"));
     cluster.up();
     assert!(!finish_job(&cluster, job).contains("AM was restarted"));
+}
+
+#[test]
+fn a_master_leaves_a_frozen_leader_before_its_successor_gives_it_up() {
+    // The expiry is shorter than the timeout of an AM's call, so an AM that waited for that would be replaced.
+    let builder = Cluster::builder().managers(3).node_size(512, 2);
+    let cluster = builder.set("yarn.am.liveness-monitor.expiry-interval-ms", 9000).start();
+    let script = format!("echo $CONTAINER_ID >> '{}'; {}", cluster.path("starts"), cluster.gate("go"));
+    let id = cluster.submit(&["-n", "10", "--", "sh", "-c", &script]);
+    wait_until("the first task", || !cluster.read("starts").is_empty());
+    let leader = cluster.leader();
+    signal(leader.pid, Signal::STOP);
+    cluster.write("go", "");
+    wait_until("the other tasks", || cluster.read("starts").lines().count() == 10);
+    signal(leader.pid, Signal::CONT);
+    let starts = cluster.read("starts");
+    assert!(starts.lines().all(|container| container.contains("_01_")), "{starts}");
+    cluster.heddle(&["app", "wait", &id]).succeeded();
 }

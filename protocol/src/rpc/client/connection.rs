@@ -15,6 +15,8 @@ use crate::rpc::{FrameError, Request, Response};
 
 /// Frames waiting to be written. Further callers wait their turn.
 const OUTBOX_FRAMES: usize = 64;
+/// Hadoop's own ping has no answer. But any server refuses a protocol that it does not know, without doing any work.
+const PING_PROTOCOL: &str = "heddle.Ping";
 
 type Outcome = Result<Response, CallError>;
 
@@ -53,12 +55,22 @@ impl Connection {
     }
 
     pub(super) async fn call(&self, request: &Request) -> Outcome {
+        self.exchange(request.protocol.class_name(), &request.method, &request.body).await
+    }
+
+    /// Says whether the server answered, and has kept the connection open.
+    pub(super) async fn ping(&self) -> bool {
+        let _ = self.exchange(PING_PROTOCOL, "ping", &[]).await;
+        lock(&self.calls).ended.is_none()
+    }
+
+    async fn exchange(&self, protocol: &str, method: &str, body: &[u8]) -> Outcome {
         let (sender, outcome) = oneshot::channel();
         let waiting = Waiting { id: lock(&self.calls).add(sender)?, calls: &self.calls };
         let header = RequestHeader::new(waiting.id, &self.client_id);
-        let protocol = request.protocol.class_name().to_owned();
-        let target = MethodHeader { method: request.method.clone(), protocol, protocol_version: 1 };
-        let frame = headers::frame(&[&header, &target, &Encoded(&request.body)]);
+        let target =
+            MethodHeader { method: method.to_owned(), protocol: protocol.to_owned(), protocol_version: 1 };
+        let frame = headers::frame(&[&header, &target, &Encoded(body)]);
         // If the socket is gone, the outcome says why.
         let _ = self.outbox.send(frame).await;
         outcome.await.unwrap_or_else(|_| Err(FrameError::Closed.into()))

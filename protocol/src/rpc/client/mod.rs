@@ -1,6 +1,7 @@
 //! The client: finds a server that answers, and keeps one connection to it for each protocol.
 
 mod connection;
+mod failover;
 mod handshake;
 
 use std::fmt;
@@ -93,6 +94,7 @@ struct Shared {
     routes: [tokio::sync::Mutex<Option<Route>>; Protocol::ALL.len()],
 }
 
+#[derive(Clone)]
 struct Route {
     address_index: usize,
     identity: Arc<Identity>,
@@ -171,33 +173,53 @@ impl Client {
         }
     }
 
-    /// Uses the open connection if there is one, and then sets `index` to its address.
+    /// Sets `index` to the address that it used last: that of the open connection, or of a server that took over.
     async fn try_once(&self, request: &Request, index: &mut usize) -> Result<Response, CallError> {
         let ClientOptions { connect_timeout, call_timeout, .. } = self.0.options;
-        let connection =
-            within(connect_timeout.min(call_timeout), self.connect(request.protocol, index)).await?;
-        let outcome = within(call_timeout, connection.call(request)).await;
+        let mut route =
+            within(connect_timeout.min(call_timeout), self.connect(request.protocol, *index)).await?;
+        let outcome = within(call_timeout, self.call_on(&mut route, request)).await;
+        *index = route.address_index;
         match &outcome {
-            Err(CallError::Unreachable(_)) => connection.retire(),
-            Err(CallError::Refused(refusal)) if means_try_again(refusal) => connection.retire(),
+            Err(CallError::Unreachable(_)) => route.connection.retire(),
+            Err(CallError::Refused(refusal)) if means_try_again(refusal) => route.connection.retire(),
             _ => {}
         }
         outcome
     }
 
-    async fn connect(&self, protocol: Protocol, index: &mut usize) -> Result<Arc<Connection>, CallError> {
+    async fn call_on(&self, route: &mut Route, request: &Request) -> Result<Response, CallError> {
+        loop {
+            let replacement = tokio::select! {
+                biased;
+                outcome = route.connection.call(request) => return outcome,
+                other = self.replacement_for(&route.connection, route.address_index, request) => other,
+            };
+            *self.0.routes[request.protocol as usize].lock().await = Some(replacement.clone());
+            *route = replacement;
+        }
+    }
+
+    async fn connect(&self, protocol: Protocol, index: usize) -> Result<Route, CallError> {
         let mut slot = self.0.routes[protocol as usize].lock().await;
         let identity = lock(&self.0.identity).clone();
         slot.take_if(|route| !route.connection.is_usable() || !Arc::ptr_eq(&route.identity, &identity));
         if let Some(route) = &*slot {
-            *index = route.address_index;
-            return Ok(route.connection.clone());
+            return Ok(route.clone());
         }
-        let stream =
-            handshake::dial(&self.0.addresses[*index], protocol, &identity, &self.0.options.protection);
-        let connection = Arc::new(Connection::start(stream.await?));
-        *slot = Some(Route { address_index: *index, identity, connection: connection.clone() });
-        Ok(connection)
+        let route = tokio::select! {
+            biased;
+            route = self.dial(protocol, index) => route?,
+            route = self.other_route(protocol, index) => route,
+        };
+        Ok(slot.insert(route).clone())
+    }
+
+    async fn dial(&self, protocol: Protocol, address_index: usize) -> Result<Route, CallError> {
+        let identity = lock(&self.0.identity).clone();
+        let address = &self.0.addresses[address_index];
+        let stream = handshake::dial(address, protocol, &identity, &self.0.options.protection).await?;
+        Ok(Route { address_index, identity, connection: Arc::new(Connection::start(stream)) })
     }
 }
 
