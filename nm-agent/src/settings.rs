@@ -1,6 +1,5 @@
 //! Every configuration key that the agent reads.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -17,8 +16,9 @@ use crate::addresses::{self, Address};
 use crate::enforce::{self, Mode};
 use crate::folders::Folders;
 use crate::health::{DiskLimits, Script};
+use crate::launch::Environment;
 use crate::node::{Policy, QueuePolicy};
-use crate::public::{PublicConf, others_may_execute};
+use crate::public::PublicConf;
 use crate::users::Users;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
@@ -27,8 +27,6 @@ pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
 pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
 
-const PASSED_VARIABLES: &str = "JAVA_HOME,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,HADOOP_CONF_DIR,\
-    CLASSPATH_PREPEND_DISTCACHE,HADOOP_YARN_HOME,HADOOP_HOME,PATH,LANG,TZ";
 /// No timer runs faster, whatever is configured.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -55,8 +53,7 @@ pub(crate) struct Settings {
     pub(crate) cgroup_parent: Option<PathBuf>,
     pub(crate) containers: ContainerSettings,
     pub(crate) fetching: FetchSettings,
-    /// What every container inherits.
-    pub(crate) environment: Vec<(String, OsString)>,
+    pub(crate) environment: Environment,
     pub(crate) scripts: Vec<Script>,
     pub(crate) disks: Option<DiskLimits>,
     pub(crate) log_retention: Duration,
@@ -118,7 +115,7 @@ impl Settings {
             containers: containers(conf, &policy.capacity)?,
             policy,
             fetching: fetching(conf)?,
-            environment: environment(conf, &users)?,
+            environment: Environment::read(conf, &users)?,
             users,
             scripts: scripts(conf)?,
             disks: disks(conf)?,
@@ -233,34 +230,6 @@ fn fetching(conf: &Configuration) -> Read<FetchSettings> {
         cache_bytes: mebibytes(conf, "yarn.nodemanager.localizer.cache.target-size-mb", 10_240)?,
         authorities: conf.file_named_by("heddle.nm.localization.ca-file")?.map(|(text, _)| text),
     })
-}
-
-fn environment(conf: &Configuration, users: &Users) -> Read<Vec<(String, OsString)>> {
-    const ADMIN: &str = "yarn.nodemanager.admin-env";
-    let passed = conf.text("yarn.nodemanager.env-whitelist")?.unwrap_or_else(|| PASSED_VARIABLES.to_owned());
-    let mut variables = vec![
-        ("PATH".to_owned(), "/usr/local/bin:/usr/bin:/bin".into()),
-        ("MALLOC_ARENA_MAX".to_owned(), "4".into()),
-    ];
-    let inherited = |name: &str| Some((name.to_owned(), env::var_os(name)?));
-    let home = (!users.are_separate()).then_some("HOME");
-    variables.extend(config::split_list(&passed).chain(home).filter_map(inherited));
-    if users.are_separate() {
-        // A search that met a folder of root's would end in "permission denied" for any missing command.
-        let is_open = |folder: &PathBuf| folder.is_absolute() && folder.ancestors().all(others_may_execute);
-        for (_, path) in variables.iter_mut().filter(|(name, _)| name == "PATH") {
-            *path = env::join_paths(env::split_paths(path).filter(is_open)).unwrap_or_default();
-        }
-    }
-    variables
-        .extend(conf.text("yarn.nodemanager.user-home-dir")?.map(|home| ("HOME".to_owned(), home.into())));
-    for entry in conf.list(ADMIN)? {
-        let (name, value) = entry.split_once('=').ok_or_else(|| conf.invalid(ADMIN, "NAME=VALUE,..."))?;
-        // `NAME=$NAME` is the usual way to pass one of the agent's own variables on.
-        let value = value.strip_prefix('$').map_or(Some(value.into()), env::var_os);
-        variables.extend(value.map(|value| (name.to_owned(), value)));
-    }
-    Ok(variables)
 }
 
 fn scripts(conf: &Configuration) -> Read<Vec<Script>> {

@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
 use protocol::records::ReservationId;
+use protocol::script::{dos_first_line, dos_line_ends_message};
 
 use super::files::name_of;
 use crate::output::shell_word;
@@ -76,6 +77,7 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(super) fn spec(&self) -> Result<Spec> {
+        self.check_line_ends()?;
         let mut command = self.command.clone();
         // A task's work folder is empty, so `./my-task` can only mean the program here.
         if let Some(program) = command.first_mut()
@@ -96,6 +98,30 @@ impl Arguments {
         (spec.memory_mb, spec.max_memory_mb) = self.memory;
         (spec.opportunistic, spec.gang) = (self.opportunistic, self.gang);
         Ok(spec)
+    }
+
+    /// A `#!` line that ends in a carriage return names an interpreter that no node has.
+    fn check_line_ends(&self) -> Result<()> {
+        let Some(program) = self.command.first().filter(|program| program.as_bytes().contains(&b'/')) else {
+            return Ok(());
+        };
+        let parts = || Path::new(program).components().filter(|part| *part != Component::CurDir);
+        let mut sent = self.files.iter().chain(&self.shared_files);
+        let source = match sent.find(|file| file.file_name() == parts().next().map(Component::as_os_str)) {
+            Some(file) => file.components().chain(parts().skip(1)).collect(),
+            None => PathBuf::from(program),
+        };
+        // Interpreters differ in what they make of an option with a carriage return, so that is left to them.
+        let is_broken = |line: Vec<u8>| {
+            let Some(interpreter) = line.strip_prefix(b"#!") else { return false };
+            let words: Vec<_> =
+                interpreter.split(|byte| b" \t".contains(byte)).filter(|it| !it.is_empty()).collect();
+            words.len() == 1 || (words.len() == 2 && words[0].ends_with(b"/env"))
+        };
+        if dos_first_line(&source).is_some_and(is_broken) {
+            anyhow::bail!(dos_line_ends_message(&source.to_string_lossy()));
+        }
+        Ok(())
     }
 
     /// Whether this is a relative path that leads to a file here, and to none in a task's work folder.

@@ -3,13 +3,15 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use am_client::job::Spec;
 use anyhow::{Context, Result, bail, ensure};
 use protocol::job::{NO_ROOM, UPLOAD_PIECE_BYTES};
-use protocol::records::{ApplicationId, LocalResource, LocalResourceKind};
+use protocol::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE};
+use protocol::tree::{self, Item, Kind};
 
 use crate::cluster::Cluster;
 
@@ -23,9 +25,14 @@ type Resources<'a> = Vec<(&'a str, LocalResource)>;
 
 /// The name that `path` gets in a task's work folder.
 pub(super) fn name_of(path: &Path) -> Result<&str> {
-    path.file_name()
-        .and_then(OsStr::to_str)
-        .with_context(|| format!("{path:?} must end in a name, written in UTF-8"))
+    let name = path.file_name().and_then(OsStr::to_str);
+    let name = name.with_context(|| format!("{path:?} must end in a name, written in UTF-8"))?;
+    ensure!(
+        name != TOKEN_FILE,
+        "cannot send {path:?}: nodes write a task's tokens under that name; rename it"
+    );
+    ensure!(name != "*", "cannot send {path:?}: nodes take that name for a wildcard; rename it");
+    Ok(name)
 }
 
 /// Files and folders that have been looked at, and not read yet.
@@ -47,27 +54,16 @@ impl<'a> Files<'a> {
         Ok(files)
     }
 
-    /// Only `root` itself is followed if it is a link.
     fn measure(&mut self, root: &Path) -> Result<()> {
-        let mut pending = vec![root.to_owned()];
-        while let Some(path) = pending.pop() {
-            let context = || format!("cannot send {path:?}");
-            let found = if path == root { fs::metadata(&path) } else { fs::symlink_metadata(&path) };
-            let found = found.with_context(context)?;
+        let count = |item: Item| {
             self.entries += 1;
-            if found.is_dir() {
-                for entry in fs::read_dir(&path).with_context(context)? {
-                    pending.push(entry.with_context(context)?.path());
-                }
-            } else if found.is_file() {
-                File::open(&path).with_context(context)?;
-                self.content_bytes = self.content_bytes.saturating_add(found.len());
-            } else if !found.is_symlink() {
-                // Opening a pipe or a device could block for ever.
-                bail!("cannot send {path:?}: it is neither a file nor a folder");
+            if matches!(item.kind, Kind::File) {
+                File::open(item.source)?;
+                self.content_bytes = self.content_bytes.saturating_add(item.metadata.len());
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        tree::walk(root, count).with_context(|| format!("cannot send {root:?}"))
     }
 
     /// Uploads the files for the application `id`, and gives them to the job's tasks.
@@ -112,17 +108,17 @@ impl<'a> Files<'a> {
         for path in self.paths {
             let (name, offset) = (name_of(path)?, parcel.bytes.len());
             let (packed, file_name, kind) = if path.is_dir() {
-                let mut archive = tar::Builder::new(&mut parcel);
-                archive.follow_symlinks(false);
-                let packed = archive.append_dir_all(".", path.join("")).and_then(|()| archive.finish());
-                (packed, "folder.tar", LocalResourceKind::Archive)
+                (archive(path, &mut parcel), "folder.tar", LocalResourceKind::Archive)
             } else {
                 let copied = File::open(path).and_then(|mut file| io::copy(&mut file, &mut parcel));
                 (copied.map(drop), name, LocalResourceKind::File)
             };
             packed.with_context(|| format!("cannot send {path:?}"))?;
-            resources
-                .push((name, LocalResource::uploaded(offset, parcel.bytes.len() - offset, file_name, kind)));
+            let mut resource = LocalResource::uploaded(offset, parcel.bytes.len() - offset, file_name, kind);
+            let found = fs::metadata(path).with_context(|| format!("cannot send {path:?}"))?;
+            resource.modified =
+                found.mtime().saturating_mul(1000).saturating_add(found.mtime_nsec() / 1_000_000);
+            resources.push((name, resource));
         }
         Ok((parcel.bytes, resources))
     }
@@ -133,6 +129,18 @@ impl<'a> Files<'a> {
             let _ = put(cluster, id, 0, 0, &[]).await;
         }
     }
+}
+
+fn archive(folder: &Path, output: impl Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(output);
+    tree::walk(folder, |item| {
+        let name = Path::new(".").join(item.name);
+        let Kind::Link(text) = item.kind else { return archive.append_path_with_name(item.source, name) };
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(item.metadata);
+        archive.append_link(&mut header, name, text)
+    })?;
+    archive.finish()
 }
 
 async fn put(cluster: &Cluster, id: ApplicationId, total: u64, offset: usize, piece: &[u8]) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::container::{Attendant, Reins};
 use crate::enforce::Tree;
 use crate::folders::{application_in, cache_in};
 use crate::keeper::Outcome;
+use crate::launch::Placement;
 use crate::localize::{Entry, Localized};
 use crate::logs::IndexLine;
 use crate::node::{Effect, Ending, Site};
@@ -119,8 +120,8 @@ impl Agent {
             logs: self.settings.folders.container_logs(id),
             cached: files.iter().map(|(_, entry)| entry.folder.clone()).collect(),
         };
-        let folders = core.findings.disks.usable.iter().map(|local| application_in(local, id.application()));
-        let mut program = match self.launcher.program(&live.claim, launch, &site, folders.collect()) {
+        let placement = Placement { site: &site, usable: &core.findings.disks.usable };
+        let mut program = match self.launcher.program(&live.claim, launch, &placement) {
             Ok(program) => program,
             Err(error) => {
                 keeper.forget_group();

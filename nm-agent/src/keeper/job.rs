@@ -16,7 +16,7 @@ use rustix::process::Signal;
 
 use super::system::{self, Fault, Reaped, Spawner, Start};
 use super::work::Spare;
-use super::{Job, Outcome};
+use super::{Job, Outcome, line_ends};
 use crate::enforce::{Group, Process, whole_mb};
 use crate::folders::create_for;
 use crate::logs;
@@ -45,7 +45,7 @@ pub(super) struct Bench {
 impl Bench {
     /// Afterwards the work folder is left to the caller, unless it has become the spare.
     pub(super) fn run(&mut self, job: &Job, started: impl FnOnce(Process)) -> Outcome {
-        let (outcome, was_short) = match self.start(job) {
+        let (mut outcome, was_short) = match self.start(job) {
             Ok((root, began)) => {
                 started(Process::find(root).unwrap_or_default());
                 let (outcome, left_processes) = wait(job, root, began);
@@ -53,6 +53,11 @@ impl Bench {
             }
             Err(outcome) => (outcome, false),
         };
+        if line_ends::can_explain(outcome.exit)
+            && let Ok(Some(cause)) = acting_as(self.account(), || Ok(line_ends::explain(job, outcome.exit)))
+        {
+            outcome.diagnostics = format!("{cause}. {}", outcome.diagnostics);
+        }
         self.drop_spare();
         if was_short {
             let set_aside = || Ok(Spare::set_aside(&job.site.work, &job.program.furniture));

@@ -6,6 +6,7 @@
 //! keeper leaves the [`Outcome`] in a file and exits. That file is all that a later release must understand.
 
 mod job;
+mod line_ends;
 mod pool;
 mod system;
 mod work;

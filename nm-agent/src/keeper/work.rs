@@ -9,11 +9,11 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat, readlinkat};
 use serde::{Deserialize, Serialize};
 
-use crate::folders::{create_private, entries};
+use crate::folders::create_private;
 use crate::trees::{for_each_name, open_folder};
 
 const TEMPORARY: &str = "tmp";
@@ -65,10 +65,18 @@ impl Furniture {
                 .with_context(|| format!("cannot make a folder for the resource {name:?}"))?;
         }
         for (name, target) in self.links.iter().filter(|(name, _)| !is_wild(name)) {
+            let is_taken = self.files.iter().any(|(file, _)| name == Path::new(file));
+            ensure!(
+                !is_taken,
+                "a resource cannot be named {name:?}, since the node writes that file itself; rename it"
+            );
             symlink(target, work.join(name)).with_context(|| format!("cannot link the resource {name:?}"))?;
         }
         for (name, folder) in self.links.iter().filter(|(name, _)| is_wild(name)) {
-            for target in entries(folder) {
+            let unlisted =
+                || format!("cannot list the resource {name:?}, whose `*` asks for a folder's entries");
+            for entry in fs::read_dir(folder).with_context(unlisted)? {
+                let target = entry.with_context(unlisted)?.path();
                 let link = work.join(name.with_file_name(target.file_name().unwrap_or_default()));
                 symlink(&target, &link)
                     .with_context(|| format!("cannot link {link:?} for the resource {name:?}"))?;

@@ -1,31 +1,40 @@
 //! Turns a launch context into a program, its variables and its files.
 
+mod environment;
 mod script;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use protocol::records::{ContainerClaim, NodeId};
+use protocol::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
 use protocol::token::{Credentials, MASTER_TOKEN_KIND};
 
-use self::script::Markers;
+pub(crate) use self::environment::Environment;
+use self::environment::{HOME, Syntax, Variables};
+use self::script::{Script, expand_markers, is_identifier};
+use crate::folders::application_in;
 use crate::keeper::Program;
 use crate::node::{Launch, Site};
 use crate::public;
 use crate::settings::Settings;
 
-const TOKEN_FILE: &str = "container_tokens";
-const SCRIPT_FILE: &str = "launch_container.sh";
-const ADD_OPENS: &str = "--add-opens=java.base/java.lang=ALL-UNNAMED";
+pub(crate) const SCRIPT_FILE: &str = "launch_container.sh";
 
 /// What is the same for every container of a node.
 pub(crate) struct Launcher {
-    environment: Vec<(String, OsString)>,
-    add_opens: &'static str,
+    environment: Environment,
+    own: Variables,
+}
+
+/// What the node has chosen for one container.
+pub(crate) struct Placement<'a> {
+    pub(crate) site: &'a Site,
+    /// All local folders that it may use.
+    pub(crate) usable: &'a [PathBuf],
 }
 
 impl Launcher {
@@ -38,90 +47,63 @@ impl Launcher {
             ("HEDDLE_CONF_DIR", settings.public_conf.folder.clone().into()),
             ("HEDDLE_BIND_ADDRESS", bound.to_string().into()),
         ];
-        let own = own.map(|(name, value)| (name.to_owned(), value));
-        let release = env::var_os("JAVA_HOME")
-            .and_then(|home| fs::read_to_string(Path::new(&home).join("release")).ok());
-        // Java 8 refuses the option.
-        let is_old_java = release.is_some_and(|release| release.contains("JAVA_VERSION=\"1."));
-        Ok(Self {
-            environment: [&settings.environment[..], &own].concat(),
-            add_opens: if is_old_java { "" } else { ADD_OPENS },
-        })
+        let own = own.map(|(name, value)| (name.to_owned(), value)).into();
+        Ok(Self { environment: settings.environment.clone(), own })
     }
 
-    /// `folders` are the application's, one on each local disk.
     pub(crate) fn program(
         &self,
         claim: &ContainerClaim,
         launch: &Launch,
-        site: &Site,
-        folders: Vec<PathBuf>,
+        placement: &Placement,
     ) -> Result<Program> {
         let context = &launch.context;
+        let given = given_variables(context)?;
+        let application = claim.container.id.application();
+        let application_folders: Vec<_> =
+            placement.usable.iter().map(|local| application_in(local, application)).collect();
+        let user_folders: Vec<_> = placement.usable.iter().map(|local| user_in(local, &claim.user)).collect();
+        let mut own = self.own_variables(claim, launch, placement);
+        own.insert("LOCAL_DIRS".to_owned(), comma_list(&application_folders));
+        own.insert("LOCAL_USER_DIRS".to_owned(), comma_list(&user_folders));
+
+        let log_dir = placement.site.logs.to_string_lossy();
+        let syntax = if context.exact.is_some() { Syntax::Literal } else { Syntax::Bash };
+        let given = self.environment.merge(given, &own, syntax, &log_dir);
         let mut program = Program {
-            environment: self.variables(claim, launch, site, &folders),
-            folders,
+            environment: self.environment.inherited.clone().into_iter().chain(own).collect(),
+            folders: [application_folders, user_folders].concat(),
             ..Program::default()
         };
         program.furniture.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));
-        let names = context.environment.keys();
-        let exact_names = context.exact.iter().flat_map(|exact| &exact.environment).map(|(name, _)| name);
-        if let Some(name) =
-            names.chain(exact_names).find(|name| name.is_empty() || name.contains(['=', '\0']))
-        {
-            bail!("{name:?} cannot be the name of a variable");
-        }
-        if let Some(exact) = &context.exact {
-            let bytes = |bytes: &Vec<u8>| OsString::from_vec(bytes.clone());
-            program.arguments = exact.arguments.iter().map(bytes).collect();
-            program
-                .environment
-                .extend(context.environment.iter().map(|(name, value)| (name.clone(), value.into())));
-            program
-                .environment
-                .extend(exact.environment.iter().map(|(name, value)| (name.clone(), bytes(value))));
-            return Ok(program);
-        }
-        if context.commands.iter().all(|command| command.trim().is_empty()) {
-            bail!("its command is empty");
-        }
-        let markers = Markers { log_dir: &site.logs.to_string_lossy(), add_opens: self.add_opens };
-        // A shell cannot set these, though it passes them on.
-        let odd = context.environment.iter().filter(|(name, _)| !script::is_identifier(name));
-        program.environment.extend(odd.map(|(name, value)| (name.clone(), markers.expand(value).into())));
-        if let Some((variables, command)) = script::literal(context, &markers) {
-            program
-                .environment
-                .extend(variables.into_iter().map(|(name, value)| (name.to_owned(), value.into())));
-            program.arguments = vec!["bash".into(), "-c".into(), command.into()];
-        } else {
-            program
-                .furniture
-                .files
-                .push((SCRIPT_FILE.to_owned(), script::write(context, &markers).into_bytes()));
-            program.arguments = vec!["bash".into(), SCRIPT_FILE.into()];
+        match &context.exact {
+            Some(exact) => {
+                program.arguments = exact.arguments.iter().cloned().map(OsString::from_vec).collect();
+                program.environment.extend(given);
+            }
+            None => run_in_bash(&mut program, &context.commands.join(" "), &given, &log_dir)?,
         }
         Ok(program)
     }
 
-    fn variables(
+    fn own_variables(
         &self,
         claim: &ContainerClaim,
         launch: &Launch,
-        site: &Site,
-        folders: &[PathBuf],
-    ) -> Vec<(String, OsString)> {
+        Placement { site, .. }: &Placement,
+    ) -> Variables {
         let id = claim.container.id;
-        let folders: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
-        let mut variables = self.environment.clone();
-        let mut set = |name: &str, value: OsString| variables.push((name.to_owned(), value));
+        let mut variables = self.own.clone();
+        let mut set = |name: &str, value: OsString| drop(variables.insert(name.to_owned(), value));
         set("CONTAINER_ID", id.to_string().into());
-        set("LOCAL_DIRS", folders.join(",").into());
         set("LOG_DIRS", site.logs.clone().into());
         set("USER", (*claim.user).into());
         set("LOGNAME", (*claim.user).into());
         set("PWD", site.work.clone().into());
         set("HADOOP_TOKEN_FILE_LOCATION", site.work.join(TOKEN_FILE).into());
+        if let Some(home) = self.environment.home.clone() {
+            set(HOME, home);
+        }
         if let Some(master) = &launch.master {
             set("APP_SUBMIT_TIME_ENV", master.submitted.to_string().into());
             set("APPLICATION_WEB_PROXY_BASE", format!("/proxy/{}", id.application()).into());
@@ -129,6 +111,53 @@ impl Launcher {
         }
         variables
     }
+}
+
+fn given_variables(context: &LaunchContext) -> Result<Variables> {
+    let mut given: Variables =
+        context.environment.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+    for (name, value) in context.exact.iter().flat_map(|exact| &exact.environment) {
+        given.insert(name.clone(), OsString::from_vec(value.clone()));
+    }
+    if let Some(name) = given.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        bail!("{name:?} cannot be the name of a variable");
+    }
+    Ok(given)
+}
+
+fn run_in_bash(program: &mut Program, command: &str, given: &Variables, log_dir: &str) -> Result<()> {
+    if command.trim().is_empty() {
+        bail!("its command is empty");
+    }
+    let mut script = Script { variables: BTreeMap::new(), command: expand_markers(command, log_dir) };
+    for (name, value) in given {
+        let value = expand_markers(&value.to_string_lossy(), log_dir);
+        if is_identifier(name) {
+            script.variables.insert(name, value);
+        } else {
+            // A shell cannot set it, though it passes it on.
+            program.environment.push((name.clone(), value.into()));
+        }
+    }
+    if let Some(command) = script.literal_command() {
+        let variables = script.variables.into_iter().map(|(name, value)| (name.to_owned(), value.into()));
+        program.environment.extend(variables);
+        program.arguments = vec!["bash".into(), "-c".into(), command.into()];
+    } else {
+        program.furniture.files.push((SCRIPT_FILE.to_owned(), script.write().into_bytes()));
+        program.arguments = vec!["bash".into(), SCRIPT_FILE.into()];
+    }
+    Ok(())
+}
+
+/// A user's own folder. Any name gives one plain part of a path.
+fn user_in(local: &Path, user: &str) -> PathBuf {
+    let name = user.replace('%', "%25").replace('/', "%2F").replace(',', "%2C");
+    local.join("users").join(name.strip_prefix('.').map_or_else(|| name.clone(), |rest| format!("%2E{rest}")))
+}
+
+fn comma_list(folders: &[PathBuf]) -> OsString {
+    folders.iter().map(|folder| folder.as_os_str()).collect::<Vec<_>>().join(",".as_ref())
 }
 
 fn token_file(launch: &Launch) -> Result<Vec<u8>> {

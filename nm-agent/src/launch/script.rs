@@ -5,22 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use protocol::records::LaunchContext;
+const ADD_OPENS_MARKER: &str = "<ADD_OPENS>";
+/// Stands in for that marker. Only the script can tell which Java will run, since that may be among the container's
+/// own files or be named by its variables.
+const ADD_OPENS_VARIABLE: &str = "HEDDLE_ADD_OPENS";
+const ADD_OPENS_FUNCTION: &str = include_str!("add_opens.sh");
 
-/// What YARN's placeholders stand for.
-pub(super) struct Markers<'a> {
-    pub(super) log_dir: &'a str,
-    pub(super) add_opens: &'a str,
-}
-
-impl Markers<'_> {
-    pub(super) fn expand(&self, text: &str) -> String {
-        let text = text.replace("<CPS>", ":").replace("{{", "$").replace("}}", "");
-        text.replace("<ADD_OPENS>", self.add_opens).replace("<LOG_DIR>", self.log_dir)
-    }
-}
-
-fn is_word(c: char) -> bool {
+pub(super) fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
@@ -28,34 +19,64 @@ pub(super) fn is_identifier(name: &str) -> bool {
     name.chars().all(is_word) && name.starts_with(|c: char| !c.is_ascii_digit())
 }
 
-type Variables<'a> = BTreeMap<&'a str, String>;
-
-fn variables<'a>(context: &'a LaunchContext, markers: &Markers) -> Variables<'a> {
-    let named = context.environment.iter().filter(|(name, _)| is_identifier(name));
-    named.map(|(name, value)| (&**name, markers.expand(value))).collect()
+/// Replaces YARN's placeholders, apart from `<ADD_OPENS>`.
+pub(super) fn expand_markers(text: &str, log_dir: &str) -> String {
+    text.replace("<CPS>", ":").replace("{{", "$").replace("}}", "").replace("<LOG_DIR>", log_dir)
 }
 
-/// The variables, and the command for `bash -c`, if the script would only pass them on. That saves a shell.
-pub(super) fn literal<'a>(context: &'a LaunchContext, markers: &Markers) -> Option<(Variables<'a>, String)> {
-    let (values, command) = (variables(context, markers), markers.expand(&context.commands.join(" ")));
-    let is_expanded = values.values().chain([&command]).any(|text| text.contains(['$', '`', '\\', '"']));
-    // Bash is found by the node's PATH.
-    (!is_expanded && !values.contains_key("PATH")).then(|| (values, format!("export JVM_PID=$$; {command}")))
+pub(super) struct Script<'a> {
+    pub(super) variables: BTreeMap<&'a str, String>,
+    pub(super) command: String,
 }
 
-pub(super) fn write(context: &LaunchContext, markers: &Markers) -> String {
-    let values = variables(context, markers);
-    let mut script = String::from("export JVM_PID=\"$$\"\n");
-    for name in in_order_of_use(&values) {
-        let _ = writeln!(script, "export {name}=\"{}\"", values[name]);
+impl Script<'_> {
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        self.variables.values().chain([&self.command])
     }
-    // The application may have changed PATH.
-    let _ = writeln!(script, "exec \"$BASH\" -c \"{}\"", markers.expand(&context.commands.join(" ")));
-    script
+
+    /// The command for `bash -c`, if the script would only pass it and the variables on. That saves a shell.
+    pub(super) fn literal_command(&self) -> Option<String> {
+        let is_expanded =
+            self.texts().any(|text| text.contains(['$', '`', '\\', '"']) || text.contains(ADD_OPENS_MARKER));
+        // Bash is found by the node's PATH.
+        let is_literal = !is_expanded && !self.variables.contains_key("PATH");
+        is_literal.then(|| format!("export JVM_PID=$$; {}", self.command))
+    }
+
+    pub(super) fn write(mut self) -> String {
+        let mut script = String::from("export JVM_PID=\"$$\"\n");
+        if self.texts().any(|text| text.contains(ADD_OPENS_MARKER)) {
+            script += ADD_OPENS_FUNCTION;
+            // The mention of PATH puts this after the application's own value.
+            let java = java_in(&self.command).unwrap_or_default();
+            let call =
+                format!(r#"$(PATH="$PATH" add_opens {java} ${{JAVA_HOME:+"$JAVA_HOME/bin/java"}} java)"#);
+            for text in self.variables.values_mut().chain([&mut self.command]) {
+                *text = text.replace(ADD_OPENS_MARKER, &format!("${{{ADD_OPENS_VARIABLE}}}"));
+            }
+            self.variables.insert(ADD_OPENS_VARIABLE, call);
+        }
+        for name in in_order_of_use(&self.variables) {
+            let _ = writeln!(script, "export {name}=\"{}\"", self.variables[name]);
+        }
+        // The application may have changed PATH.
+        let _ = writeln!(script, "exec \"$BASH\" -c \"{}\"", self.command);
+        script
+    }
+}
+
+/// The last word before the marker that names a Java program, in double quotes.
+fn java_in(command: &str) -> Option<String> {
+    let before = command.split(ADD_OPENS_MARKER).next()?.replace(['"', '\'', '\\'], "");
+    let mut words = before.rsplit(|c: char| c.is_whitespace() || ";&|(".contains(c));
+    let java = words.find(|word| *word == "java" || word.ends_with("/bin/java"))?;
+    let is_plain = java.chars().all(|c| is_word(c) || "/.-+@${}".contains(c));
+    let is_balanced = java.matches('{').count() == java.matches('}').count();
+    (is_plain && is_balanced).then(|| format!("\"{java}\""))
 }
 
 /// Each variable comes after those that it mentions, as far as cycles allow.
-fn in_order_of_use<'a>(values: &'a BTreeMap<&'a str, String>) -> Vec<&'a str> {
+pub(super) fn in_order_of_use<'a>(values: &'a BTreeMap<&'a str, String>) -> Vec<&'a str> {
     let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
     let mut pending: Vec<(&str, bool)> = values.keys().rev().map(|&name| (name, false)).collect();
     while let Some((name, is_ready)) = pending.pop() {
@@ -74,22 +95,22 @@ fn in_order_of_use<'a>(values: &'a BTreeMap<&'a str, String>) -> Vec<&'a str> {
 mod tests {
     use super::*;
 
+    fn script<'a>(variables: &[(&'a str, &str)], command: &str) -> Script<'a> {
+        let variables = variables.iter().map(|(name, value)| (*name, expand_markers(value, "/logs")));
+        Script { variables: variables.collect(), command: expand_markers(command, "/logs") }
+    }
+
     #[test]
     fn markers_are_expanded_and_variables_follow_those_that_they_mention() {
-        let environment = [("A", "{{Z}}<CPS>${M}"), ("M", "$M:$A"), ("Z", "<LOG_DIR>"), ("not.a.name", "x")];
-        let context = LaunchContext {
-            environment: environment.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
-            commands: vec!["java <ADD_OPENS>".to_owned(), "1><LOG_DIR>/out".to_owned()],
-            ..LaunchContext::default()
-        };
-        let script = write(&context, &Markers { log_dir: "/logs", add_opens: "--open" });
+        let variables = [("A", "{{Z}}<CPS>${M}"), ("M", "$M:$A"), ("Z", "<LOG_DIR>")];
+        let text = script(&variables, "java 1><LOG_DIR>/out").write();
         let expected = [
             r#"export M="$M:$A""#,
             r#"export Z="/logs""#,
             r#"export A="$Z:${M}""#,
-            r#"exec "$BASH" -c "java --open 1>/logs/out""#,
+            r#"exec "$BASH" -c "java 1>/logs/out""#,
         ];
-        assert_eq!(script.lines().skip(1).collect::<Vec<_>>(), expected);
+        assert_eq!(text.lines().skip(1).collect::<Vec<_>>(), expected);
     }
 
     #[test]
@@ -100,12 +121,10 @@ mod tests {
             ("A", "a", r"x \y", false),
             ("A", "a", r#"x "y""#, false),
             ("A", "`b`", "x", false),
+            ("A", "a", "java <ADD_OPENS>", false),
             ("PATH", "/opt", "x", false),
         ] {
-            let (environment, commands) =
-                ([(name.to_owned(), value.to_owned())].into(), vec![command.to_owned()]);
-            let context = LaunchContext { environment, commands, ..LaunchContext::default() };
-            assert_eq!(literal(&context, &Markers { log_dir: "/logs", add_opens: "" }).is_some(), is_literal);
+            assert_eq!(script(&[(name, value)], command).literal_command().is_some(), is_literal);
         }
     }
 }

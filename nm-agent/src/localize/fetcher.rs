@@ -13,8 +13,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use protocol::config::shown;
 use protocol::job::UPLOAD_SCHEME;
 use protocol::records::{LocalResource, ResourceUrl, Visibility};
+use protocol::tree::{self, Kind};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
+use ureq::http::StatusCode;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::unpack;
@@ -24,7 +27,6 @@ use crate::settings::{FetchSettings, MAX_RESOURCE};
 use crate::users::RunAs;
 
 pub(crate) const FETCHER: &str = "heddle-fetcher";
-const MAX_DEPTH: usize = 64;
 /// An error may quote a name from an archive.
 const MAX_ERROR_CHARS: usize = 4096;
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
@@ -136,19 +138,45 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
     match url.scheme.to_ascii_lowercase().as_str() {
         // Spark sends no scheme if its staging folder was given as a plain path.
         "file" | "" => copy_local(resource, &target, meter)?,
-        "http" | "https" => {
-            let response =
-                web_client(settings)?.get(spelt(url)).call().map_err(|error| anyhow!("{error}"))?;
-            meter.copy(response.into_body().into_reader(), &target, &mut 0)?;
-        }
-        _ if url.scheme == UPLOAD_SCHEME => {
-            meter.copy(io::stdin().lock().take(resource.size.unsigned_abs()), &target, &mut 0)?;
-        }
+        "http" | "https" => download(url, &target, settings, meter)?,
+        _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, meter)?,
         other => bail!("the scheme `{}` is not supported; use file, http or https", shown(other)),
     }
     unpack::in_place(resource, &target, meter)?;
     let is_public = resource.visibility == Visibility::Public && account.is_none();
     Ok(seal(folder, if is_public { 0o555 } else { 0o500 }, meter)?)
+}
+
+fn download(url: &ResourceUrl, target: &Path, settings: &FetchSettings, meter: &Meter) -> Result<()> {
+    let response = web_client(settings)?.get(spelt(url)).call().map_err(|error| anyhow!("{error}"))?;
+    let status = response.status();
+    // Other answers that are no error, such as 204, 206 and 304, do not carry the whole file.
+    ensure!(
+        [StatusCode::OK, StatusCode::NON_AUTHORITATIVE_INFORMATION].contains(&status),
+        "the server answered {status} and did not send the file"
+    );
+    Ok(meter.copy(response.into_body().into_reader(), target, &mut 0)?)
+}
+
+fn receive_upload(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<()> {
+    let expected = resource.size.unsigned_abs();
+    let mut received = 0;
+    meter.copy(io::stdin().lock().take(expected), target, &mut received)?;
+    ensure!(received == expected, "only {received} of its {expected} bytes arrived");
+    if resource.modified > 0 {
+        let time =
+            Timespec { tv_sec: resource.modified / 1000, tv_nsec: resource.modified % 1000 * 1_000_000 };
+        set_modified(target, time)?;
+    }
+    Ok(())
+}
+
+/// Python compares this time with the one in a `.pyc` file, and `make` with those of other files.
+pub(super) fn set_modified(path: &Path, time: Timespec) -> io::Result<()> {
+    // The access time stays the present, so that a cleaner of old files does not take this one for unused.
+    let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let times = Timestamps { last_access, last_modification: time };
+    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 /// Makes everything read-only, and gives its size.
@@ -186,26 +214,31 @@ fn copy_local(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<
         Ok(())
     };
     check()?;
-    copy_tree(source, target, meter, &mut 0, 0)?;
+    copy_tree(source, target, meter)?;
     check()
 }
 
-fn copy_tree(source: &Path, target: &Path, meter: &Meter, total: &mut u64, depth: usize) -> Result<()> {
-    let file = if depth == 0 { fs::metadata(source) } else { fs::symlink_metadata(source) }?;
-    if file.is_file() {
-        return Ok(meter.copy(File::open(source)?, target, total)?);
-    }
-    if file.is_symlink() {
-        return Ok(symlink(fs::read_link(source)?, target)?);
-    }
-    ensure!(file.is_dir(), "{source:?} is neither a file nor a folder");
-    ensure!(depth < MAX_DEPTH, "it has folders nested more than {MAX_DEPTH} deep");
-    fs::create_dir(target)?;
-    for child in fs::read_dir(source)? {
-        let child = child?;
-        copy_tree(&child.path(), &target.join(child.file_name()), meter, total, depth + 1)?;
-    }
-    Ok(meter.step()?)
+fn copy_tree(source: &Path, target: &Path, meter: &Meter) -> io::Result<()> {
+    let mut total = 0;
+    let mut folder_times = Vec::new();
+    tree::walk(source, |item| {
+        // Joining an empty name would add a slash.
+        let copy: PathBuf = target.components().chain(item.name.components()).collect();
+        let time = Timespec { tv_sec: item.metadata.mtime(), tv_nsec: item.metadata.mtime_nsec() };
+        match item.kind {
+            Kind::File => {
+                meter.copy(File::open(item.source)?, &copy, &mut total)?;
+                set_modified(&copy, time)?;
+            }
+            Kind::Folder => {
+                fs::create_dir(&copy)?;
+                folder_times.push((copy, time));
+            }
+            Kind::Link(text) => symlink(text, &copy)?,
+        }
+        meter.step()
+    })?;
+    folder_times.into_iter().try_for_each(|(folder, time)| set_modified(&folder, time))
 }
 
 pub(super) fn spelt(ResourceUrl { scheme, host, port, path }: &ResourceUrl) -> String {

@@ -15,8 +15,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use protocol::config::shown;
 use protocol::job::UPLOAD_SCHEME;
 use protocol::records::{
-    ApplicationId, ContainerClaim, LocalResource, LocalResourceKind, ResourceUrl, Timestamp, Visibility,
-    wall_clock,
+    ApplicationId, ContainerClaim, LocalResource, LocalResourceKind, ResourceUrl, TOKEN_FILE, Timestamp,
+    Visibility, wall_clock,
 };
 use tokio::sync::OnceCell;
 
@@ -190,6 +190,11 @@ fn link_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<Vec<PathBuf
         path.ok_or_else(|| anyhow!("The resource name `{}` would leave the work folder", shown(name)))
     };
     let paths = names.map(check).collect::<Result<Vec<_>>>()?;
+    if paths.iter().any(|path| path.starts_with(TOKEN_FILE)) {
+        bail!(
+            "A resource cannot be named {TOKEN_FILE}, since the node writes the container's tokens there; rename it"
+        );
+    }
     let all: BTreeSet<&Path> = paths.iter().map(PathBuf::as_path).collect();
     // The outer name is a link into the cache, which other containers share.
     if let Some(inner) = paths.iter().find(|path| path.ancestors().skip(1).any(|outer| all.contains(outer))) {

@@ -1,19 +1,22 @@
-//! Unpacks archives. An archive may hold links to anywhere, but nothing is ever written through one.
+//! Unpacks archives. An archive may hold links to anywhere, but nothing is ever written outside its folder.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufReader, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use chrono::{Local, NaiveDate, TimeDelta};
 use flate2::read::MultiGzDecoder;
 use protocol::records::{LocalResource, LocalResourceKind};
 use regex_lite::Regex;
+use rustix::fs::Timespec;
+use zip::ExtraField;
+use zip::read::ZipFile;
 
-use super::enclosed;
-use super::fetcher::Meter;
+use super::fetcher::{Meter, set_modified};
 
 /// What an entry is taken to cost on disk besides its contents, so that empty ones count against the limit.
 const ENTRY_BYTES: u64 = 4096;
@@ -31,7 +34,8 @@ pub(super) fn in_place(resource: &LocalResource, path: &Path, meter: &Meter) -> 
     let packed = path.with_file_name("packed");
     fs::rename(path, &packed)?;
     fs::create_dir(path)?;
-    let (file, mut output) = (BufReader::new(File::open(&packed)?), Output { root: path, meter, total: 0 });
+    let file = BufReader::new(File::open(&packed)?);
+    let mut output = Output { root: path.canonicalize()?, meter, total: 0, folder_times: Vec::new() };
     if resource.kind == LocalResourceKind::Pattern && has(&[".jar"]) {
         let pattern = format!("^(?:{})$", resource.pattern.as_deref().unwrap_or(".*"));
         output.zip(file, Some(&Regex::new(&pattern).context("its pattern is not valid")?))?;
@@ -43,28 +47,51 @@ pub(super) fn in_place(resource: &LocalResource, path: &Path, meter: &Meter) -> 
         _ => output.tar(MultiGzDecoder::new(file)),
     }
     .context("cannot unpack it")?;
+    for (folder, time) in &output.folder_times {
+        set_modified(folder, *time)?;
+    }
     Ok(fs::remove_file(&packed)?)
 }
 
 struct Output<'a> {
-    root: &'a Path,
+    /// It has no link in it.
+    root: PathBuf,
     meter: &'a Meter,
     total: u64,
+    /// These are set last, since each new entry changes the time of its folder.
+    folder_times: Vec<(PathBuf, Timespec)>,
 }
 
 fn escapes(name: &Path) -> anyhow::Error {
     anyhow!("the archive entry {name:?} would leave the work folder")
 }
 
+/// Where an entry goes below the root. As with `tar`, a leading slash does not count.
+fn relative(name: &Path) -> Result<PathBuf> {
+    let mut path = PathBuf::new();
+    for part in name.components() {
+        match part {
+            Component::Normal(part) => path.push(part),
+            Component::ParentDir => ensure!(path.pop(), escapes(name)),
+            Component::RootDir | Component::CurDir | Component::Prefix(_) => {}
+        }
+    }
+    Ok(path)
+}
+
 impl Output<'_> {
-    /// Makes the folder `name`, passing through no link.
-    fn folder(&mut self, name: &Path, entry: &Path) -> Result<PathBuf> {
-        let mut path = self.root.to_owned();
-        for part in &enclosed(name).ok_or_else(|| escapes(entry))? {
+    /// Makes a folder for `entry`, and gives its real path. It follows only links that stay below the root.
+    fn make_folders(&mut self, below_root: &Path, entry: &Path) -> Result<PathBuf> {
+        let mut path = self.root.clone();
+        for part in below_root {
             path.push(part);
             match fs::symlink_metadata(&path) {
                 Ok(found) if found.is_dir() => {}
-                Ok(found) if found.is_symlink() => return Err(escapes(entry)),
+                Ok(found) if found.is_symlink() => {
+                    let real =
+                        path.canonicalize().ok().filter(|real| real.starts_with(&self.root) && real.is_dir());
+                    path = real.ok_or_else(|| escapes(entry))?;
+                }
                 _ => {
                     self.meter.count(&mut self.total, ENTRY_BYTES)?;
                     fs::create_dir(&path).with_context(|| format!("cannot make a folder for {entry:?}"))?;
@@ -74,9 +101,18 @@ impl Output<'_> {
         Ok(path)
     }
 
+    fn folder(&mut self, name: &Path, time: Option<Timespec>) -> Result<()> {
+        // An archive can name one folder any number of times, and each adds to the list of times.
+        self.meter.count(&mut self.total, ENTRY_BYTES)?;
+        let path = self.make_folders(&relative(name)?, name)?;
+        self.folder_times.extend(time.map(|time| (path, time)));
+        Ok(())
+    }
+
     fn locate(&mut self, name: &Path) -> Result<PathBuf> {
-        let (parent, last) = name.parent().zip(name.file_name()).ok_or_else(|| escapes(name))?;
-        Ok(self.folder(parent, name)?.join(last))
+        let path = relative(name)?;
+        let (parent, last) = path.parent().zip(path.file_name()).ok_or_else(|| escapes(name))?;
+        Ok(self.make_folders(parent, name)?.join(last))
     }
 
     /// Where to create the entry `name`. Of two entries with one name, the later wins.
@@ -89,27 +125,32 @@ impl Output<'_> {
         }
     }
 
-    fn file(&mut self, name: &Path, contents: impl Read) -> Result<()> {
+    fn file(&mut self, name: &Path, contents: impl Read, time: Option<Timespec>) -> Result<()> {
         let path = self.vacancy(name)?;
-        self.meter.copy(contents, &path, &mut self.total).with_context(|| format!("at {name:?}"))
+        self.meter.copy(contents, &path, &mut self.total).with_context(|| format!("at {name:?}"))?;
+        if let Some(time) = time {
+            set_modified(&path, time)?;
+        }
+        Ok(())
     }
 
     fn zip(&mut self, file: BufReader<File>, wanted: Option<&Regex>) -> Result<()> {
         let mut archive = zip::ZipArchive::new(file)?;
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
-            let name = PathBuf::from(entry.name());
-            if wanted.is_some_and(|wanted| !wanted.is_match(entry.name())) {
+            let text = zip_name(&entry);
+            let name = Path::new(&text);
+            let time = zip_time(&entry);
+            if wanted.is_some_and(|wanted| !wanted.is_match(&text)) {
                 self.meter.step()?;
             } else if entry.is_dir() {
-                // Some jars have an entry for their own root.
-                self.folder(if name == Path::new("/") { Path::new("") } else { &name }, &name)?;
+                self.folder(name, time)?;
             } else if entry.is_symlink() {
                 let mut target = Vec::new();
                 entry.take(MAX_LINK_BYTES).read_to_end(&mut target)?;
-                symlink(OsStr::from_bytes(&target), self.vacancy(&name)?)?;
+                symlink(OsStr::from_bytes(&target), self.vacancy(name)?)?;
             } else {
-                self.file(&name, entry)?;
+                self.file(name, entry, time)?;
             }
         }
         Ok(())
@@ -119,25 +160,74 @@ impl Output<'_> {
         use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
 
         for entry in tar::Archive::new(stream).entries()? {
-            let entry = entry?;
+            let mut entry = entry?;
             let name = entry.path()?.into_owned();
             let link = entry.link_name()?.unwrap_or_default().into_owned();
             match entry.header().entry_type() {
-                Directory => drop(self.folder(&name, &name)?),
-                Regular | Continuous | GNUSparse => self.file(&name, entry)?,
-                Symlink => symlink(&link, self.vacancy(&name)?)?,
-                Link => {
-                    let original = self.locate(&link)?;
-                    ensure!(
-                        original.symlink_metadata().is_ok(),
-                        "{name:?} links to the missing entry {link:?}"
-                    );
-                    fs::hard_link(original, self.vacancy(&name)?)?;
+                Directory => self.folder(&name, tar_time(&mut entry))?,
+                // The oldest format marks a folder only by its name.
+                Regular if entry.path_bytes().ends_with(b"/") => self.folder(&name, tar_time(&mut entry))?,
+                Regular | Continuous | GNUSparse => {
+                    let time = tar_time(&mut entry);
+                    self.file(&name, entry, time)?;
                 }
+                Symlink => symlink(&link, self.vacancy(&name)?)?,
+                Link => self.hard_link(&name, &link)?,
                 // Devices, pipes and headers for the whole archive.
                 _ => self.meter.count(&mut self.total, entry.size())?,
             }
         }
         Ok(())
     }
+
+    fn hard_link(&mut self, name: &Path, link: &Path) -> Result<()> {
+        let original = self.locate(link)?;
+        ensure!(original.symlink_metadata().is_ok(), "{name:?} links to the missing entry {link:?}");
+        // `tar` stores a file that it was given twice as a link to itself.
+        if original != self.locate(name)? {
+            fs::hard_link(original, self.vacancy(name)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// Hadoop reads a name as UTF-8 whether or not it has that flag, and takes a Windows path's backslashes as slashes.
+fn zip_name(entry: &ZipFile<impl Read>) -> String {
+    let name = str::from_utf8(entry.name_raw()).unwrap_or(entry.name());
+    if name.contains('/') { name.to_owned() } else { name.replace('\\', "/") }
+}
+
+/// The exact time of an extra field, or else the entry's local time, read in the node's time zone.
+fn zip_time(entry: &ZipFile<impl Read>) -> Option<Timespec> {
+    const NTFS_TICKS_PER_SECOND: u64 = 10_000_000;
+    const SECONDS_FROM_1601_TO_1970: i64 = 11_644_473_600;
+    let exact = entry.extra_data_fields().find_map(|field| match field {
+        ExtraField::ExtendedTimestamp(times) => times.mod_time().map(i64::from),
+        ExtraField::Ntfs(times) => {
+            Some((times.mtime() / NTFS_TICKS_PER_SECOND) as i64 - SECONDS_FROM_1601_TO_1970)
+        }
+    });
+    let local = || {
+        let time = entry.last_modified()?;
+        let date = NaiveDate::from_ymd_opt(time.year().into(), time.month().into(), time.day().into())?;
+        let time = date.and_hms_opt(time.hour().into(), time.minute().into(), time.second().into())?;
+        // The hour that is skipped in spring does not exist.
+        let existing =
+            [time, time + TimeDelta::hours(1)].map(|time| time.and_local_timezone(Local).earliest());
+        existing.into_iter().flatten().next().map(|time| time.timestamp())
+    };
+    exact.or_else(local).map(|tv_sec| Timespec { tv_sec, tv_nsec: 0 })
+}
+
+/// An extended header's time, which may have a fraction, comes before that of the entry's own header.
+fn tar_time(entry: &mut tar::Entry<impl Read>) -> Option<Timespec> {
+    let in_header = entry.header().mtime().ok().and_then(|seconds| i64::try_from(seconds).ok());
+    let mut extensions = entry.pax_extensions().ok().flatten().into_iter().flatten().flatten();
+    let extended = extensions.find(|extension| extension.key() == Ok("mtime")).and_then(|extension| {
+        let text = extension.value().ok()?;
+        let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let nanoseconds: u32 = format!("{fraction:0<9.9}").parse().ok()?;
+        Some(Timespec { tv_sec: seconds.parse().ok()?, tv_nsec: nanoseconds.into() })
+    });
+    extended.or(in_header.map(|tv_sec| Timespec { tv_sec, tv_nsec: 0 }))
 }

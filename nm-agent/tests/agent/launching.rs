@@ -1,6 +1,7 @@
 //! Starting and stopping containers, and the tokens that allow it.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use protocol::calls::{SignalContainer, StopContainers};
 use protocol::link::{MasterLaunch, Order};
@@ -48,6 +49,99 @@ async fn an_exact_command_gets_its_arguments_and_variables_unchanged() {
     assert_eq!(rig.output(id), format!("{odd}||{odd}|{}|", rig.path("local/public/conf").display()));
     let id = rig.run(shell("test -x $HEDDLE_EXECUTABLE_DIR/nm-agent && ls /proc/self/fd")).await.id;
     assert_eq!(rig.output(id), "0\n1\n2\n3\n", "a container inherits no descriptor of the agent's");
+}
+
+fn yarn_command(command: &str, variables: &[(&str, &str)]) -> LaunchContext {
+    let environment =
+        variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+    LaunchContext { commands: vec![command.to_owned()], environment, ..LaunchContext::default() }
+}
+
+/// What `printenv` says of the names, which must be the same for a YARN command and an exact one.
+async fn values_seen(rig: &Rig, names: &str, variables: &[(&str, &str)]) -> Vec<String> {
+    let by_shell = yarn_command(&format!("printenv {names}"), variables);
+    let arguments: Vec<&str> = ["printenv"].into_iter().chain(names.split(' ')).collect();
+    let direct = LaunchContext { environment: by_shell.environment.clone(), ..exact(&arguments) };
+    let mut outputs = Vec::new();
+    for context in [by_shell, direct] {
+        let completion = rig.run(context).await;
+        assert_ended(&completion, 0, &[]);
+        outputs.push(rig.output(completion.id).replace(&completion.id.to_string(), "ID"));
+    }
+    assert_eq!(outputs[0], outputs[1]);
+    outputs[0].lines().map(str::to_owned).collect()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_admins_variables_are_expanded_as_hadoop_does() {
+    let rig = Rig::start(&[
+        (
+            "yarn.nodemanager.admin-env",
+            "PATH=/opt/x/bin:$PATH,L=$A/lib:$B,ADDED=admin,SAME=s,KEYED=list,stray",
+        ),
+        ("yarn.nodemanager.admin-env.KEYED", "a,b {{Z}} ${CONTAINER_ID} $CARGO_PKG_NAME"),
+        ("yarn.nodemanager.admin-env.MALLOC_ARENA_MAX", "$MALLOC_ARENA_MAX"),
+        ("yarn.nodemanager.admin-env.Z", "z"),
+    ])
+    .await;
+    let given = [("A", "/a"), ("ADDED", "mine"), ("SAME", "s"), ("MALLOC_ARENA_MAX", "2")];
+    let path = format!("/opt/x/bin:{}", std::env::var("PATH").unwrap());
+    assert_eq!(
+        values_seen(&rig, "PATH L ADDED SAME KEYED MALLOC_ARENA_MAX", &given).await,
+        [&*path, "/a/lib:", "mine:admin", "s", "a,b z ID nm-agent", "2"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_nodes_own_variables_replace_the_applications() {
+    const NAMES: &str = "CONTAINER_ID LOCAL_DIRS LOCAL_USER_DIRS LOG_DIRS USER NM_HOST HOME";
+    let rig = Rig::start(&[("yarn.nodemanager.user-home-dir", "/home/shared")]).await;
+    let given: Vec<_> = NAMES.split(' ').map(|name| (name, "mine")).collect();
+    let path = |name: &str| rig.path(name).display().to_string();
+    let (local, logs) = (path(&format!("local/apps/{APPLICATION}")), path(&format!("logs/{APPLICATION}/ID")));
+    assert_eq!(
+        values_seen(&rig, NAMES, &given).await,
+        ["ID", &local, &path("local/users/ada"), &logs, "ada", "127.0.0.1", "/home/shared"]
+    );
+    assert_ended(&rig.run(shell("touch $LOCAL_USER_DIRS/file")).await, 0, &[]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn add_opens_suits_the_java_that_the_container_runs() {
+    const OPTIONS: &str = "--add-opens=java.base/java.lang=ALL-UNNAMED \
+        --add-exports=java.base/sun.net.dns=ALL-UNNAMED --add-exports=java.base/sun.net.util=ALL-UNNAMED";
+    let rig = Rig::start(&[]).await;
+    let install = |version: &str, has_release_file: bool| {
+        let home = rig.path(version);
+        fs::create_dir_all(home.join("bin")).unwrap();
+        let program = format!(
+            "#!/bin/sh\n[ \"$1\" != -version ] || exec echo 'openjdk version \"{version}\"' >&2\necho \"$@\""
+        );
+        fs::write(home.join("bin/java"), program).unwrap();
+        fs::set_permissions(home.join("bin/java"), fs::Permissions::from_mode(0o755)).unwrap();
+        if has_release_file {
+            fs::write(home.join("release"), format!("IMPLEMENTOR=\"x\"\nJAVA_VERSION=\"{version}\"\n"))
+                .unwrap();
+        }
+        home.display().to_string()
+    };
+    let [eight, eleven] = [install("1.8.0_402", false), install("11.0.2", true)];
+    let [seventeen, wrapped] = [install("17.0.9", true), install("21", false)];
+    let usual = "{{JAVA_HOME}}/bin/java <ADD_OPENS>";
+    let path = format!("{seventeen}/bin:$PATH");
+    for (command, variables, expected) in [
+        (usual, vec![("JAVA_HOME", &*eight)], ""),
+        (usual, vec![("JAVA_HOME", &*eleven)], ""),
+        (usual, vec![("JAVA_HOME", &*seventeen)], OPTIONS),
+        (usual, vec![("JAVA_HOME", &*wrapped)], OPTIONS),
+        (&format!("{eight}/bin/java <ADD_OPENS>"), vec![("JAVA_HOME", &*seventeen)], ""),
+        ("java <ADD_OPENS>", vec![("JAVA_HOME", &*eight), ("PATH", &*path)], OPTIONS),
+        ("$JAVA_HOME/bin/java $A", vec![("JAVA_HOME", &*seventeen), ("A", "<ADD_OPENS>")], OPTIONS),
+    ] {
+        let completion = rig.run(yarn_command(command, &variables)).await;
+        assert_ended(&completion, 0, &[]);
+        assert_eq!(rig.output(completion.id).trim(), expected, "{command} {variables:?}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

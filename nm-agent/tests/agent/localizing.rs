@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use flate2::write::GzEncoder;
 use protocol::link::Order;
 use protocol::records::LocalResourceKind::{Archive, File as Plain, Pattern};
-use protocol::records::{ContainerPhase, LocalResource, ResourceUrl, Visibility};
+use protocol::records::{ContainerPhase, LaunchContext, LocalResource, ResourceUrl, Visibility};
 use tar::EntryType::{self, Link, Regular, Symlink};
 use zip::write::SimpleFileOptions;
 
-use crate::rig::{APPLICATION, Rig, assert_ended, eventually, local, shell, with};
+use crate::rig::{APPLICATION, Rig, assert_ended, eventually, exact, local, shell, with};
 
 fn zip(rig: &Rig, name: &str, entries: &[(&str, &str)]) -> PathBuf {
     let mut archive = zip::ZipWriter::new(File::create(rig.path(name)).unwrap());
@@ -58,6 +58,8 @@ fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
             let reply = match head.first().and_then(|line| line.split(' ').nth(1)) {
                 Some("/a%20file") => "200 OK\r\nContent-Length: 6\r\n\r\nserved",
                 Some("/cut") => "200 OK\r\nContent-Length: 6\r\n\r\nser",
+                Some("/unchanged") => "304 Not Modified\r\n\r\n",
+                Some("/part") => "206 Partial Content\r\nContent-Length: 3\r\n\r\nser",
                 Some("/stalled") => {
                     stalled.push(socket);
                     continue;
@@ -114,6 +116,88 @@ async fn files_folders_and_archives_appear_under_their_names() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn archives_and_folders_arrive_with_their_times_names_and_linked_files() {
+    const MAKE: &str = r#"
+import io, os, struct, tarfile, time, zipfile
+TIME = 1234567890
+with tarfile.open('a.tar', 'w', format=tarfile.PAX_FORMAT) as tar:
+    for name, kind, link, when in [('d', tarfile.DIRTYPE, '', TIME), ('door', tarfile.SYMTYPE, 'd', TIME),
+            ('door/x', tarfile.REGTYPE, '', TIME + 0.5), (os.path.abspath('outside'), tarfile.REGTYPE, '', TIME)]:
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.linkname, entry.mtime = kind, link, when
+        tar.addfile(entry, io.BytesIO())
+with zipfile.ZipFile('a.zip', 'w') as archive:
+    archive.writestr(zipfile.ZipInfo('/local', time.localtime(TIME)[:6]), 'packed', zipfile.ZIP_BZIP2)
+    exact = zipfile.ZipInfo('cafXX')
+    exact.extra = struct.pack('<HHBI', 0x5455, 5, 1, TIME + 1)
+    archive.writestr(exact, '')
+    archive.writestr('windows\path', '')
+unflagged = open('a.zip', 'rb').read().replace(b'cafXX', 'café'.encode())
+open('a.zip', 'wb').write(unflagged)
+os.makedirs('folder/sub')
+os.mkdir('other')
+for name in ['folder/own', 'other/shared']:
+    open(name, 'w').write(name)
+    os.utime(name, (TIME, TIME))
+for name, text in [('near', '../own'), ('far', os.path.abspath('folder/own')), ('out', '../../other/shared'),
+        ('all', '../../other'), ('nowhere', '/no/such/file')]:
+    os.symlink(text, 'folder/sub/' + name)
+"#;
+    let rig = Rig::start(&[]).await;
+    let made = Command::new("python3").args(["-c", MAKE]).env_remove("TZ").current_dir(&rig.folder).status();
+    assert!(made.unwrap().success());
+    let outside = rig.path("outside");
+    let script = format!(
+        "stat -c %.1Y tar/d tar/d/x tar{} zip/local zip/café folder/own folder/sub/out; \
+        cat zip/local zip/windows/path; cd folder/sub; cat near far out all/shared; echo; readlink near far nowhere",
+        outside.display()
+    );
+    let mut context = shell(&script);
+    for (name, source) in [("tar", "a.tar"), ("zip", "a.zip"), ("folder", "folder")] {
+        context = with(context, name, local(&rig.path(source), Archive));
+    }
+    let completion = rig.run(context).await;
+    assert_ended(&completion, 0, &[]);
+    let output = rig.output(completion.id).replace("123456789", "");
+    let contents = "packedfolder/ownfolder/ownother/sharedother/shared";
+    assert_eq!(
+        output,
+        format!("0.0\n0.5\n0.0\n0.0\n1.0\n0.0\n0.0\n{contents}\n../own\n./../own\n/no/such/file\n")
+    );
+    assert!(!outside.exists());
+
+    fs::create_dir(rig.path("other/inner")).unwrap();
+    std::os::unix::fs::symlink("..", rig.path("other/inner/up")).unwrap();
+    fs::create_dir(rig.path("holder")).unwrap();
+    std::os::unix::fs::symlink("../other/inner", rig.path("holder/inner")).unwrap();
+    let endless = rig.run(with(shell("true"), "other", local(&rig.path("holder"), Plain))).await;
+    assert_ended(&endless, -1000, &["inner/up", "a folder that contains the link"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_script_with_dos_line_ends_is_named_as_the_cause() {
+    let rig = Rig::start(&[]).await;
+    let by_shell =
+        |command: &str| LaunchContext { commands: vec![command.to_owned()], ..LaunchContext::default() };
+    for (number, (text, context)) in [
+        ("#!/bin/sh\r\ntrue\r\n", exact(&["./run.sh"])),
+        ("#!/usr/bin/env bash\r\ntrue\r\n", by_shell("./run.sh $HOME")),
+        ("cd .\r\n\r\n", by_shell("bash run.sh")),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let source = rig.path(&format!("{number}.sh"));
+        fs::write(&source, text).unwrap();
+        let completion = rig.run(with(context, "run.sh", local(&source, Plain))).await;
+        assert!(
+            completion.exit.0 > 0 && completion.diagnostics.contains("run.sh` has DOS line ends"),
+            "{completion:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
     let rig = Rig::start(&[("heddle.nm.localization.max-resource-mb", "1")]).await;
     let neighbour = rig.launch(shell(&rig.gate("go"))).await;
@@ -132,10 +216,10 @@ async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
         (outside.to_str().unwrap(), good.clone(), LEAVES),
         ("", good.clone(), LEAVES),
         ("good/inner", good.clone(), LEAVES),
-        ("container_tokens", good.clone(), "cannot link"),
+        ("container_tokens", good.clone(), "the node writes the container's tokens there"),
         ("a", local(&zip(&rig, "1.zip", &[("../../../../outside", "")]), Archive), LEAVES),
         ("a", archive("2.tgz", &[("../../../../outside", Regular, "")]), LEAVES),
-        ("a", archive("3.tgz", &[(outside.to_str().unwrap(), Regular, "")]), LEAVES),
+        ("a", archive("3.tgz", &[("up", Symlink, "../../../.."), ("up/outside", Regular, "")]), LEAVES),
         ("a", archive("4.tgz", &[("door", Symlink, root), ("door/outside", Regular, "")]), LEAVES),
         ("a", archive("5.tgz", &[("conf", Link, "../../../../yarn-site.xml")]), LEAVES),
         ("a", archive("6.tgz", &[("large", Regular, &"0".repeat(2 << 20))]), "larger than 1 MiB"),
@@ -146,6 +230,8 @@ async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
         ("a", from("hdfs", "/x"), "scheme `hdfs`"),
         ("a", served("/missing"), "404"),
         ("a", served("/cut"), "/cut"),
+        ("a", served("/unchanged"), "answered 304 Not Modified"),
+        ("a", served("/part"), "answered 206"),
     ] {
         let context = with(with(shell("true"), "good", good.clone()), name, resource);
         assert_ended(&rig.run(context).await, -1000, &[phrase]);
@@ -154,6 +240,8 @@ async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
     assert_ended(&rig.run(with(shell("test -f a/file"), "a", replacing)).await, 0, &[]);
     assert!(!outside.exists());
     eventually("only the two good entries to be left", || cached(&rig) == 2).await;
+    let not_a_folder = with(shell("true"), "each/*", local(&rig.path("broken.zip"), Plain));
+    assert_ended(&rig.run(not_a_folder).await, -1000, &["asks for a folder's entries"]);
     rig.open("go");
     assert_ended(&rig.completion(neighbour).await, 0, &[]);
 }

@@ -61,6 +61,7 @@ const KEYS: &[&str] = &[
     "yarn.node-labels.enabled",
     "yarn.nodemanager.address",
     "yarn.nodemanager.admin-env",
+    "yarn.nodemanager.admin-env.*",
     "yarn.nodemanager.bind-host",
     "yarn.nodemanager.container-log-monitor.dir-size-limit-bytes",
     "yarn.nodemanager.container-monitor.interval-ms",

@@ -88,3 +88,6 @@ named_enum! {
         Application = "APPLICATION",
     }
 }
+
+/// The file in each work folder that holds the container's tokens.
+pub const TOKEN_FILE: &str = "container_tokens";

@@ -1,6 +1,7 @@
 //! `heddle run`, `heddle task` and `heddle app logs`.
 
 mod changes;
+mod files;
 mod hosts;
 mod kernel;
 mod output;

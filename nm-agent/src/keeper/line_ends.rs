@@ -1,0 +1,32 @@
+//! Finds out whether a container failed because its script has DOS line ends.
+
+use protocol::records::ExitStatus;
+use protocol::script::{dos_first_line, dos_line_ends_message};
+
+use super::Job;
+use crate::launch::SCRIPT_FILE;
+
+/// A shell's code for a syntax error.
+const BAD_SYNTAX: ExitStatus = ExitStatus(2);
+const NOT_FOUND: ExitStatus = ExitStatus(127);
+const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
+const MAX_WORDS: usize = 64;
+
+pub(super) fn can_explain(exit: ExitStatus) -> bool {
+    [BAD_SYNTAX, NOT_FOUND, NOT_EXECUTABLE].contains(&exit)
+}
+
+/// Looks at the files that the command names. It must run with the rights of the container's user.
+pub(super) fn explain(Job { program, site, .. }: &Job, exit: ExitStatus) -> Option<String> {
+    let command = match program.furniture.files.iter().find(|(name, _)| name == SCRIPT_FILE) {
+        Some((_, script)) => String::from_utf8_lossy(script).lines().last()?.to_owned(),
+        None => program.arguments.join(" ".as_ref()).to_string_lossy().into_owned(),
+    };
+    let is_cause = |word: &&str| {
+        let Some(line) = dos_first_line(&site.work.join(word)) else { return false };
+        // Python reads such files well, and has other uses for the code of a syntax error.
+        word.ends_with(".sh") || (line.starts_with(b"#!") && exit != BAD_SYNTAX)
+    };
+    let words = command.split(|c: char| c.is_whitespace() || "\"';&|()".contains(c));
+    words.filter(|word| !word.is_empty()).take(MAX_WORDS).find(is_cause).map(dos_line_ends_message)
+}
