@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use codec::Format;
 use protocol::link::NodeProfile;
 use protocol::records::{ApplicationId, Now, Resources, Submission};
 use scheduler::queues::QueueSource;
@@ -56,7 +57,16 @@ pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
 
 /// Hands a machine one event. Its outputs are released at once, and its messages returned.
 pub(crate) fn handle<M: Machine>(machine: &mut M, event: M::Event, now: Now) -> Vec<Message> {
-    let mut step = Step::new(now, codec::Format::NEWEST);
+    handle_in(Format::NEWEST, machine, event, now)
+}
+
+pub(crate) fn handle_in<M: Machine>(
+    format: Format,
+    machine: &mut M,
+    event: M::Event,
+    now: Now,
+) -> Vec<Message> {
+    let mut step = Step::new(now, format);
     machine.on(event, &mut step);
     let mut messages = Vec::new();
     for effect in step.effects {

@@ -21,7 +21,7 @@ mod wait;
 pub use engine::Scheduler;
 pub use ledger::{ContainerEvent, Decision, Ledger, LiveContainer};
 pub use queues::{Problem, QueueSource, Right};
-pub use records::{Admission, Delivery, Limits, NodeSpec, Notice, Plan, Timers, User};
+pub use records::{Admission, Delivery, EndedBy, Limits, NodeSpec, Notice, Plan, Timers, User};
 pub use report::{ApplicationEffect, PartitionReport, Preview, QueueReport, UserReport};
 pub use wait::{Figure, Limit, Wait};
 

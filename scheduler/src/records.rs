@@ -111,8 +111,8 @@ pub enum Notice {
     MasterStarted(ContainerId),
     /// `deliver` has something new.
     Ready(AttemptId),
-    /// Once for each container that was acquired, whatever ended it. With `kill`, its node must be told.
-    Ended { container: Container, is_master: bool, completion: Completion, kill: bool },
+    /// Once for each container that was acquired, whatever ended it.
+    Ended { container: Container, is_master: bool, completion: Completion, by: EndedBy },
     /// The node runs something that the ledger lacks.
     Stray { node: NodeId, id: ContainerId },
     /// Send this version to its node.
@@ -121,4 +121,13 @@ pub enum Notice {
     Evicted { application: ApplicationId, why: String },
     /// Its plan has shrunk to `capacity`.
     ReservationDropped { reservation: Arc<Reservation>, capacity: Resources },
+}
+
+/// What ended a container. Unless that was its node, the node must be told to kill it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    Node,
+    /// Its AM gave it back.
+    Release,
+    Scheduler,
 }

@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use protocol::date;
 use protocol::records::{
-    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, NodeChange, NodeId,
-    Now, Refusal, RefusalKind, TaskSet, Timestamp, UsageReport,
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, NodeId, Now,
+    Refusal, RefusalKind, TaskSet, Timestamp, UsageReport,
 };
 pub(crate) use record::{ApplicationRecord, Change, Charter, Phase};
 pub(crate) use retry::Failure;
 use scheduler::User;
 
-use crate::attempt::{self, Attempt};
+use crate::attempt::{self, Attempt, NodeNotice};
 use crate::machine::{Address, Effect, Machine, Message, Responder, Step};
 use crate::settings::Policy;
 use crate::state::Decision;
@@ -76,10 +76,10 @@ pub(crate) enum Event {
     /// A step of its attempt, with the cause, for the timeline.
     Happened(Happening, String),
     RanOn(NodeId, node::NodeNumber),
-    NodeChanged(NodeId, NodeChange),
+    NodesChanged(NodeNotice),
     NodeKeysRolled,
     /// Containers other than its AM's have ended.
-    ContainersEnded(Vec<(Container, Completion)>),
+    ContainersEnded(Vec<EndedContainer>),
     /// An attempt ended before its AM heard of these.
     Undelivered(AttemptId, Vec<Completion>),
     /// The scheduler has let go of the application.
@@ -87,15 +87,29 @@ pub(crate) enum Event {
     Wake,
 }
 
+pub(crate) struct EndedContainer {
+    pub(crate) container: Container,
+    pub(crate) completion: Completion,
+    /// Whether its AM gave it back.
+    pub(crate) is_released: bool,
+}
+
 pub(crate) struct Application {
     record: ApplicationRecord,
     policy: Arc<Policy>,
     settled: bool,
+    /// How many node changes the cluster has logged, as far as this actor has been told.
+    node_changes: u64,
 }
 
 impl Application {
     pub(crate) fn new(record: ApplicationRecord, policy: Arc<Policy>) -> Self {
-        Self { record, policy, settled: false }
+        Self { record, policy, settled: false, node_changes: 0 }
+    }
+
+    /// Its master will not be told of this many changes, which came before the application.
+    pub(crate) fn after_node_changes(self, node_changes: u64) -> Self {
+        Self { node_changes, ..self }
     }
 
     pub(crate) fn id(&self) -> ApplicationId {
@@ -126,6 +140,9 @@ impl Application {
         }
         let attempt = Attempt::create(id, self.record.charter.clone(), self.policy.clone(), step);
         step.effects.push(Effect::SpawnAttempt(Box::new(attempt)));
+        if self.node_changes > 0 {
+            self.tell_attempt(attempt::Event::NodesChanged(NodeNotice::Logged(self.node_changes)), step);
+        }
         self.tell_attempt(attempt::Event::Start { avoid: self.record.avoided_hosts.clone() }, step);
     }
 
@@ -162,10 +179,10 @@ impl Application {
         }
     }
 
-    fn containers_ended(&mut self, ended: Vec<(Container, Completion)>, step: &mut Step) {
+    fn containers_ended(&mut self, ended: Vec<EndedContainer>, step: &mut Step) {
         self.note_mishaps(&ended, step);
         let (mut succeeded, mut failed) = (TaskSet::default(), Vec::new());
-        for (container, completion) in &ended {
+        for EndedContainer { container, completion, .. } in &ended {
             match container.task {
                 Some(task) if completion.exit == ExitStatus::SUCCESS => succeeded.insert(task),
                 Some(task) if !completion.exit.is_blameless() => failed.push(task),
@@ -175,7 +192,7 @@ impl Application {
         if !succeeded.is_empty() || !failed.is_empty() {
             self.decide(Change::TasksEnded { succeeded, failed }, step);
         }
-        self.pass_on(ended.into_iter().map(|(_, completion)| completion).collect(), step);
+        self.pass_on(ended.into_iter().map(|ended| ended.completion).collect(), step);
     }
 
     /// An AM hears of an earlier attempt's containers only if the application keeps them.
@@ -305,8 +322,11 @@ impl Machine for Application {
             (_, Event::RanOn(_, node)) if !self.record.nodes.contains(node) => {
                 self.decide(Change::RanOn(node), step)
             }
-            (Submitted | Accepted | Running, Event::NodeChanged(node, change)) => {
-                self.tell_attempt(attempt::Event::NodeChanged(node, change), step);
+            (Submitted | Accepted | Running, Event::NodesChanged(notice)) => {
+                if let NodeNotice::Logged(count) = notice {
+                    self.node_changes = count;
+                }
+                self.tell_attempt(attempt::Event::NodesChanged(notice), step);
             }
             (Accepted | Running, Event::NodeKeysRolled) => {
                 self.tell_attempt(attempt::Event::NodeKeysRolled, step)
@@ -334,7 +354,7 @@ impl Machine for Application {
                 | Event::AttemptKilled
                 | Event::Happened(..)
                 | Event::RanOn(..)
-                | Event::NodeChanged(..)
+                | Event::NodesChanged(_)
                 | Event::NodeKeysRolled
                 | Event::ContainersEnded(_)
                 | Event::Undelivered(..)

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use protocol::records::{ApplicationId, Completion, Container, ExitStatus, Happening, Milestone};
+use protocol::records::{ApplicationId, Completion, ExitStatus, Happening, Milestone};
 
-use super::{Application, Change, Phase};
+use super::{Application, Change, EndedContainer, Phase};
 use crate::machine::Step;
 
 const MAX_STEPS: usize = 100;
@@ -66,14 +66,13 @@ impl Application {
     }
 
     /// One step for each exit status that the AM did not ask for.
-    pub(super) fn note_mishaps(&mut self, ended: &[(Container, Completion)], step: &mut Step) {
+    pub(super) fn note_mishaps(&mut self, ended: &[EndedContainer], step: &mut Step) {
         let mut by_exit = BTreeMap::new();
-        for entry in ended.iter().filter(|(_, completion)| !was_intended(completion)) {
-            by_exit.entry(entry.1.exit.0).or_insert((entry, 0)).1 += 1;
+        for entry in ended.iter().filter(|ended| !was_intended(ended)) {
+            by_exit.entry(entry.completion.exit.0).or_insert((entry, 0)).1 += 1;
         }
-        for ((container, Completion { id, exit, diagnostics, .. }), count) in
-            by_exit.into_values().take(MAX_STEPS)
-        {
+        for (EndedContainer { container, completion, .. }, count) in by_exit.into_values().take(MAX_STEPS) {
+            let Completion { id, exit, diagnostics, .. } = completion;
             let happening = match *exit {
                 ExitStatus::PREEMPTED | ExitStatus::EVICTED => Happening::ContainersPreempted,
                 _ => Happening::ContainersFailed,
@@ -103,10 +102,6 @@ fn is_about_containers(happening: Happening) -> bool {
     )
 }
 
-fn was_intended(completion: &Completion) -> bool {
-    match completion.exit {
-        ExitStatus::SUCCESS | ExitStatus::KILLED_BY_MASTER => true,
-        ExitStatus::ABORTED => completion.diagnostics.contains("released by application"),
-        _ => false,
-    }
+fn was_intended(ended: &EndedContainer) -> bool {
+    ended.is_released || matches!(ended.completion.exit, ExitStatus::SUCCESS | ExitStatus::KILLED_BY_MASTER)
 }

@@ -100,6 +100,7 @@ impl Attempt {
                     delivery,
                     update_errors,
                     was_held: pending.hold_until.is_some(),
+                    node_cursor: self.node_changes,
                 };
                 let completions = self.record.completions.len().min(MAX_COMPLETIONS_PER_REPLY) as u32;
                 self.decide(Change::Responded { answer: Box::new(answer), completions }, step);
@@ -127,6 +128,7 @@ impl Attempt {
             && delivery.preempting == self.record.last_response.answer.delivery.preempting
             && self.record.completions.is_empty()
             && self.record.node_changes.is_empty()
+            && self.node_changes <= self.record.node_cursor
     }
 
     /// Asks the scheduler again for a held call, since there may be news.

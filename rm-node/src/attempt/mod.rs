@@ -39,7 +39,7 @@ pub(crate) enum Event {
     /// The scheduler has something to deliver.
     Ready,
     Completed(Vec<Completion>),
-    NodeChanged(NodeId, NodeChange),
+    NodesChanged(NodeNotice),
     NodeKeysRolled,
     Finish(FinishMaster, Responder<()>),
     Fail(Responder<()>),
@@ -49,6 +49,14 @@ pub(crate) enum Event {
     Wake,
 }
 
+#[derive(Clone)]
+pub(crate) enum NodeNotice {
+    /// The cluster has logged this many node changes.
+    Logged(u64),
+    /// In format 1, which has no shared log of them, the attempt must log the change itself.
+    Unlogged(NodeId, NodeChange),
+}
+
 pub(crate) struct Attempt {
     id: AttemptId,
     record: AttemptRecord,
@@ -56,6 +64,8 @@ pub(crate) struct Attempt {
     policy: Arc<Policy>,
     last_heard: Duration,
     pending: Option<Pending>,
+    /// How many node changes the cluster has logged, as far as this actor has been told.
+    node_changes: u64,
 }
 
 impl Attempt {
@@ -70,7 +80,7 @@ impl Attempt {
         charter: Arc<Charter>,
         policy: Arc<Policy>,
     ) -> Self {
-        Self { id, record, charter, policy, last_heard: Duration::ZERO, pending: None }
+        Self { id, record, charter, policy, last_heard: Duration::ZERO, pending: None, node_changes: 0 }
     }
 
     pub(crate) fn id(&self) -> AttemptId {
@@ -99,6 +109,13 @@ impl Attempt {
 
     fn note(&self, happening: Happening, cause: String, step: &mut Step) {
         self.tell_application(application::Event::Happened(happening, cause), step);
+    }
+
+    /// A master needs to hear only of the nodes that change from now on.
+    fn skip_node_changes(&mut self, step: &mut Step) {
+        if self.node_changes > self.record.node_cursor {
+            self.decide(Change::NodeCursorSet(self.node_changes), step);
+        }
     }
 
     fn launched(&mut self, step: &mut Step) {
@@ -239,13 +256,17 @@ impl Machine for Attempt {
                     avoid,
                 }));
             }
-            (Submitted, Event::Scheduled) if self.charter.submission.unmanaged => self.launched(step),
+            (Submitted, Event::Scheduled) if self.charter.submission.unmanaged => {
+                self.skip_node_changes(step);
+                self.launched(step);
+            }
             (Submitted, Event::Scheduled) => self.enter(Scheduled, step),
             (Scheduled, Event::MasterGranted(container)) => {
                 let cause =
                     format!("{} had room for {}, of {}", container.node, container.id, container.size);
                 self.note(Happening::MasterGranted, cause, step);
                 self.decide(Change::MasterGranted(container), step);
+                self.skip_node_changes(step);
                 self.enter(Allocated, step);
                 self.order_launch(step);
             }
@@ -277,9 +298,13 @@ impl Machine for Attempt {
                 self.decide(Change::Completed(completions), step);
                 self.end_hold(step);
             }
+            (_, Event::NodesChanged(NodeNotice::Logged(count))) => {
+                self.node_changes = count;
+                self.end_hold(step);
+            }
             // It may wait for long, and has no master yet that could have known the node.
-            (New | Submitted | Scheduled, Event::NodeChanged(..)) => {}
-            (_, Event::NodeChanged(node, change)) => {
+            (New | Submitted | Scheduled, Event::NodesChanged(_)) => {}
+            (_, Event::NodesChanged(NodeNotice::Unlogged(node, change))) => {
                 self.decide(Change::NodeChanged(node, change), step);
                 self.end_hold(step);
             }

@@ -1,7 +1,9 @@
 //! What is replicated about an attempt.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use codec::{Since, VariantSince};
 use imbl::{OrdMap, OrdSet, Vector};
 use protocol::calls::RegisterMaster;
 use protocol::records::{
@@ -30,11 +32,15 @@ pub(crate) struct AttemptRecord {
     pub(crate) last_response: Arc<Response>,
     /// News that the AM has yet to hear.
     pub(crate) completions: Vector<Completion>,
+    /// Filled only in format 1.
     pub(crate) node_changes: OrdMap<NodeId, NodeChange>,
     /// The nodes whose NM token the AM has.
     pub(crate) introduced: OrdSet<NodeId>,
     /// Whether the key of those tokens has been replaced.
     has_old_tokens: bool,
+    /// The number of the first of the cluster's node changes that the AM has not been sent.
+    #[serde(with = "Since::<2>")]
+    pub(crate) node_cursor: u64,
 }
 
 /// An allocate reply, short of its tokens, which the front door signs.
@@ -47,6 +53,9 @@ pub(crate) struct Response {
     pub(crate) new_nodes: Vec<NodeId>,
     /// Whether it replaces every NM token that the AM has.
     pub(crate) renews_tokens: bool,
+    /// The numbers of the cluster's node changes that it carries.
+    #[serde(with = "Since::<2>")]
+    pub(crate) logged_node_changes: Range<u64>,
 }
 
 /// The part of a reply that does not follow from the record.
@@ -56,6 +65,9 @@ pub(crate) struct Answer {
     pub(crate) delivery: Delivery,
     pub(crate) update_errors: Vec<UpdateError>,
     pub(crate) was_held: bool,
+    /// Where the reply leaves the attempt's cursor.
+    #[serde(with = "Since::<2>")]
+    pub(crate) node_cursor: u64,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -76,6 +88,7 @@ pub(crate) enum Change {
         completions: u32,
     },
     NodeKeysRolled,
+    NodeCursorSet(#[serde(with = "VariantSince::<2>")] u64),
 }
 
 /// The response id that follows `id`.
@@ -100,6 +113,7 @@ impl AttemptRecord {
             node_changes: OrdMap::new(),
             introduced: OrdSet::new(),
             has_old_tokens: false,
+            node_cursor: 0,
         }
     }
 
@@ -126,6 +140,7 @@ impl AttemptRecord {
             Change::Diagnosed(text) => self.diagnostics = text.clone(),
             Change::Completed(completions) => self.completions.extend(completions.iter().cloned()),
             Change::NodeChanged(node, change) => drop(self.node_changes.insert(node.clone(), *change)),
+            Change::NodeCursorSet(cursor) => self.node_cursor = *cursor,
             Change::NodeKeysRolled => self.has_old_tokens = true,
             Change::Responded { answer, completions } => self.respond(answer, *completions as usize),
         }
@@ -144,12 +159,15 @@ impl AttemptRecord {
         new_nodes.sort_unstable();
         new_nodes.dedup();
         self.introduced.extend(new_nodes.iter().take(room).cloned());
+        let logged_node_changes = self.node_cursor..answer.node_cursor.max(self.node_cursor);
+        self.node_cursor = logged_node_changes.end;
         self.last_response = Arc::new(Response {
             id: next_response_id(self.last_response.id),
             answer: answer.clone(),
             completions: std::iter::from_fn(|| self.completions.pop_front()).take(completions).collect(),
             node_changes: std::mem::take(&mut self.node_changes).into_iter().collect(),
             new_nodes,
+            logged_node_changes,
             renews_tokens: std::mem::take(&mut self.has_old_tokens),
         });
     }

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codec::Format;
 use node_news::NodeNews;
 use protocol::calls::CreateToken;
 use protocol::records::{ApplicationId, NodeChange, NodeId, Now, Refusal, SigningKey, Submission, Timestamp};
@@ -92,7 +93,7 @@ impl Catalog {
             ended,
             last_issued: state.catalog.reserved_through,
             quotas,
-            node_news: NodeNews::default(),
+            node_news: NodeNews::new(state.node_changes.count),
         }
     }
 
@@ -101,10 +102,20 @@ impl Catalog {
         step.decisions.push(Decision::Catalog(change));
     }
 
+    fn node_changed(&mut self, node: NodeId, change: NodeChange, step: &mut Step) {
+        if step.format == Format::FIRST {
+            self.node_news.add_unlogged(node, change);
+        } else {
+            step.decisions.push(Decision::NodeChanged(node, change));
+            self.node_news.logged += 1;
+        }
+        self.spread_node_news(step);
+    }
+
     fn spread_node_news(&mut self, step: &mut Step) {
-        while let Some((node, change)) = self.node_news.take(self.live.len(), step.now.elapsed) {
+        while let Some(notice) = self.node_news.take(self.live.len(), step.now.elapsed) {
             for id in &self.live {
-                step.send(Message::Application(*id, application::Event::NodeChanged(node.clone(), change)));
+                step.send(Message::Application(*id, application::Event::NodesChanged(notice.clone())));
             }
         }
     }
@@ -144,7 +155,8 @@ impl Catalog {
         let charter = Arc::new(Charter { submission, admission, submitted: step.now.wall, max_attempts });
         self.live.insert(id);
         step.decisions.push(Decision::ApplicationCreated(charter.clone()));
-        let application = Application::new(ApplicationRecord::new(charter), self.policy.clone());
+        let application = Application::new(ApplicationRecord::new(charter), self.policy.clone())
+            .after_node_changes(self.node_news.logged);
         step.effects.push(Effect::SpawnApplication(Box::new(application)));
         step.send(Message::Application(id, application::Event::Start));
     }
@@ -263,10 +275,7 @@ impl Machine for Catalog {
                 step.reply(reply, result);
             }
             Event::ApplicationEnded(id) => self.archive(id, step),
-            Event::NodeChanged(node, change) => {
-                self.node_news.add(node, change);
-                self.spread_node_news(step);
-            }
+            Event::NodeChanged(node, change) => self.node_changed(node, change, step),
             Event::Token(event) => self.on_token(event, step),
             Event::Wake => {
                 self.tend_keys(step);
@@ -280,6 +289,7 @@ impl Machine for Catalog {
     fn agrees_with(&self, state: &ClusterState) -> bool {
         let rebuilt = Self::new(state, self.policy.clone(), self.new_key);
         (&self.record, &self.live, &self.ended) == (&rebuilt.record, &rebuilt.live, &rebuilt.ended)
+            && self.node_news.logged == rebuilt.node_news.logged
     }
 
     fn next_wake(&self, now: Now) -> Option<Duration> {

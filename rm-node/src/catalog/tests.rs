@@ -5,7 +5,8 @@ use protocol::records::RefusalKind;
 use super::record::MAX_SPENT_IDS;
 use super::tokens::{MAX_LIFETIME_MS, MAX_PER_USER, TokenBook};
 use super::*;
-use crate::testing::{at, charter, handle, submission};
+use crate::attempt::NodeNotice;
+use crate::testing::{at, charter, handle, handle_in, submission};
 
 const HOUR: Timestamp = 3_600_000;
 const DAY: Timestamp = 24 * HOUR;
@@ -212,7 +213,7 @@ fn a_node_key_is_known_a_turn_before_it_signs_and_a_turn_after() {
 }
 
 fn new_id(catalog: &mut Catalog) -> ApplicationId {
-    catalog.new_id(&mut Step::new(at(0), codec::Format::NEWEST)).unwrap()
+    catalog.new_id(&mut Step::new(at(0), Format::NEWEST)).unwrap()
 }
 
 fn submit(catalog: &mut Catalog, user: &str, submission: Submission) -> Result<(), Refusal> {
@@ -239,7 +240,7 @@ fn a_users_unfinished_submissions_are_bounded_in_number_and_in_size() {
 }
 
 #[test]
-fn a_flood_of_node_changes_reaches_every_application_at_a_pace_and_with_each_nodes_latest() {
+fn in_format_1_a_flood_of_node_changes_reaches_every_application_at_a_pace_and_with_each_nodes_latest() {
     let catalog = &mut founded(&[]);
     for _ in 0..100 {
         let id = new_id(catalog);
@@ -247,7 +248,8 @@ fn a_flood_of_node_changes_reaches_every_application_at_a_pace_and_with_each_nod
     }
     let node = |port| NodeId::new("host", port);
     let changes = (0..200).map(|port| (port, NodeChange::Unusable)).chain([(199, NodeChange::Usable)]);
-    let tell = |(port, change)| handle(catalog, Event::NodeChanged(node(port), change), at(0));
+    let tell =
+        |(port, change)| handle_in(Format::FIRST, catalog, Event::NodeChanged(node(port), change), at(0));
     let mut told: Vec<_> = changes.flat_map(tell).collect();
     assert_eq!(told.len(), 5000);
     for millis in [100, 200, 300] {
@@ -257,7 +259,7 @@ fn a_flood_of_node_changes_reaches_every_application_at_a_pace_and_with_each_nod
     assert_eq!((told.len(), catalog.node_news.next_wake()), (200 * 100, None));
     assert!(matches!(
         told.last(),
-        Some(Message::Application(_, application::Event::NodeChanged(last, NodeChange::Usable))) if *last == node(199)
+        Some(Message::Application(_, application::Event::NodesChanged(NodeNotice::Unlogged(last, NodeChange::Usable)))) if *last == node(199)
     ));
 }
 
@@ -275,7 +277,7 @@ fn on_a_secure_cluster_an_id_is_good_once_and_only_after_it_is_issued() {
     assert!(submit(catalog, "bob", submission(id)).is_err() && catalog.check_id(slow).is_ok());
     for _ in 0..MAX_SPENT_IDS {
         let later = new_id(catalog);
-        catalog.archive(later, &mut Step::new(at(0), codec::Format::NEWEST));
+        catalog.archive(later, &mut Step::new(at(0), Format::NEWEST));
     }
     assert!(catalog.check_id(id).is_err() && catalog.check_id(slow).is_err());
 }

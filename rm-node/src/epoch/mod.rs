@@ -14,6 +14,8 @@ mod clock;
 mod comparison;
 mod journal;
 mod leader;
+#[cfg(test)]
+mod node_change_tests;
 mod switchboard;
 #[cfg(test)]
 mod tests;

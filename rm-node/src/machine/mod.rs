@@ -41,7 +41,6 @@ pub(crate) trait Machine: Unpin + 'static {
 pub(crate) struct Step {
     pub(crate) now: Now,
     /// The cluster's format. A decision that needs a later one cannot be logged.
-    #[allow(dead_code)]
     pub(crate) format: Format,
     pub(crate) decisions: Vec<Decision>,
     pub(crate) effects: Vec<Effect>,

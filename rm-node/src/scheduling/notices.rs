@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use protocol::config::shown;
 use protocol::link::Order;
 use protocol::records::{ApplicationId, ExitStatus, NodeId};
-use scheduler::Notice;
+use scheduler::{EndedBy, Notice};
 
+use crate::application::EndedContainer;
 use crate::machine::{Message, Step};
 use crate::{application, attempt, node};
 
@@ -23,16 +24,21 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                 step.send(Message::Attempt(id.attempt, attempt::Event::MasterStarted))
             }
             Notice::Ready(id) => step.send(Message::Attempt(id, attempt::Event::Ready)),
-            Notice::Ended { container, is_master, completion, kill } => {
+            Notice::Ended { container, is_master, completion, by } => {
                 let id = container.id;
-                if kill {
+                if by != EndedBy::Node {
                     let diagnostics = completion.diagnostics.clone();
                     order(&container.node, Order::Kill { id, exit: completion.exit, diagnostics });
                 }
                 if is_master {
                     step.send(Message::Attempt(id.attempt, attempt::Event::MasterEnded(completion)));
                 } else {
-                    ended.entry(id.application()).or_default().push((container, completion));
+                    let is_released = by == EndedBy::Release;
+                    ended.entry(id.application()).or_default().push(EndedContainer {
+                        container,
+                        completion,
+                        is_released,
+                    });
                 }
             }
             Notice::Stray { node, id } => {

@@ -5,15 +5,17 @@
 
 mod backup;
 mod entry;
+mod node_changes;
 mod replica;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use codec::Format;
+use codec::{Format, Since, VariantSince};
 pub(crate) use entry::{Entry, format_of};
 use imbl::{OrdMap, OrdSet};
-use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeId};
+use node_changes::NodeChangeLog;
+use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeChange, NodeId};
 pub(crate) use replica::{Applied, Replica};
 use scheduler::Ledger;
 use serde::{Deserialize, Serialize};
@@ -44,6 +46,8 @@ pub(crate) struct ClusterState {
     pub(crate) overtaken: OrdSet<ApplicationId>,
     /// The beginning of a batch that is too large for one entry.
     parts: Vec<Bytes>,
+    #[serde(with = "Since::<2>")]
+    pub(crate) node_changes: NodeChangeLog,
 }
 
 /// How far the state has come: the latest epoch, and how many of its entries are applied.
@@ -68,6 +72,7 @@ pub(crate) enum Decision {
     NodeForgotten(NodeId),
     Roster(roster::Change),
     Restored(Box<ClusterState>),
+    NodeChanged(#[serde(with = "VariantSince::<2>")] NodeId, NodeChange),
 }
 
 impl Decision {
@@ -120,7 +125,9 @@ impl ClusterState {
                 self.node_ids.insert(record.number, id.clone());
                 self.nodes.insert(id, record);
             }
+            Decision::NodeChanged(id, change) => self.node_changes.add(id, change),
             Decision::NodeForgotten(id) => {
+                self.node_changes.forget(&id);
                 if let Some(record) = self.nodes.remove(&id) {
                     self.node_ids.remove(&record.number);
                 }

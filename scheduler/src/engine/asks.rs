@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use protocol::calls::Allocate;
 use protocol::records::{
-    ANYWHERE, Ask, AttemptId, BlacklistChange, Container, ExecutionType, ExitStatus, Refusal, RefusalKind,
-    TaskSet, UpdateError,
+    ANYWHERE, Ask, AttemptId, BlacklistChange, Completion, Container, ExecutionType, ExitStatus, Refusal,
+    RefusalKind, TaskSet, UpdateError,
 };
 
 use super::Scheduler;
 use super::admission::{check_location, invalid};
 use crate::Delivery;
 use crate::ledger::{Application, AskKey, Change, Phase, Place, Request, Row, Terms};
+use crate::records::EndedBy;
 
 /// For one application.
 const MAX_ROWS: usize = 500_000;
@@ -39,7 +40,9 @@ impl Scheduler {
         let rows = self.rows(record, if is_open { &call.asks } else { &[] })?;
 
         for container in call.releases.iter().filter(|container| container.application() == id) {
-            self.kill(*container, ExitStatus::ABORTED, "Container released by application");
+            let completion =
+                Completion::new(*container, ExitStatus::ABORTED, "Container released by application");
+            self.end(completion, EndedBy::Release);
         }
         if !is_open {
             return Ok(Vec::new());

@@ -10,6 +10,7 @@ use super::Scheduler;
 use crate::Notice;
 use crate::books::{Alarm, Slots};
 use crate::ledger::{AskKey, Change, Lease, Origin, Phase};
+use crate::records::EndedBy;
 
 /// An unused container expires late by at most this part of its time, which bounds an application's alarms.
 const EXPIRY_GRAINS: u32 = 32;
@@ -58,15 +59,15 @@ impl Scheduler {
     /// A node reports that a container has ended. The first end counts, and only its own node's word.
     pub fn finish(&mut self, node: &NodeId, completion: Completion) {
         if self.ledger.lease(completion.id).is_some_and(|lease| lease.container.node == *node) {
-            self.end(completion, false);
+            self.end(completion, EndedBy::Node);
         }
     }
 
     pub(super) fn kill(&mut self, id: ContainerId, exit: ExitStatus, why: &str) {
-        self.end(Completion::new(id, exit, why), true);
+        self.end(Completion::new(id, exit, why), EndedBy::Scheduler);
     }
 
-    pub(super) fn end(&mut self, completion: Completion, kill: bool) {
+    pub(super) fn end(&mut self, completion: Completion, by: EndedBy) {
         let (id, application) = (completion.id, completion.id.application());
         let Some(lease) = self.ledger.lease(id).cloned() else { return };
         let restored = self.record_of(application).undelivered.get(&id).map(|origin| origin.key.clone());
@@ -83,7 +84,7 @@ impl Scheduler {
             Some(key) => self.sync_request(application, &key),
             None => {
                 let Lease { container, is_master, .. } = Arc::unwrap_or_clone(lease);
-                self.notify(Notice::Ended { container, is_master, completion, kill });
+                self.notify(Notice::Ended { container, is_master, completion, by });
             }
         }
         self.wake(application);
@@ -104,7 +105,7 @@ impl Scheduler {
             for lease in self.leases_on(node) {
                 if lease.is_started && !held.contains(&lease.container.id) {
                     let why = "Container is lost: its node no longer reports it";
-                    self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why), false);
+                    self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why), EndedBy::Node);
                 }
             }
         }

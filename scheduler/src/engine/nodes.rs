@@ -9,6 +9,7 @@ use crate::NodeSpec;
 use crate::books::Node;
 use crate::ledger::Entry;
 use crate::measure::Sign;
+use crate::records::EndedBy;
 
 /// Of any one resource on a node. Thirty thousand such nodes still add up within 64 bits.
 const MAX_AMOUNT: i64 = 1 << 48;
@@ -89,7 +90,10 @@ impl Scheduler {
         let cause = if state == NodeState::Lost { String::new() } else { format!(": the node is {state}") };
         let why = format!("Container released on a *lost* node{cause}");
         for lease in self.leases_on(id) {
-            self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why.as_str()), true);
+            self.end(
+                Completion::new(lease.container.id, ExitStatus::ABORTED, why.as_str()),
+                EndedBy::Scheduler,
+            );
         }
         self.unseat_node(id);
         self.decide(Entry::NodeRemoved(id.clone()));

@@ -10,7 +10,7 @@ use protocol::rpc::Caller;
 use protocol::token::Claim;
 
 use super::check_length;
-use crate::attempt::{Event, not_found};
+use crate::attempt::{Event, Response, not_found};
 use crate::epoch::Leader;
 use crate::machine::Message;
 use crate::service::reports::Reporter;
@@ -37,8 +37,8 @@ fn nodes_of(id: AttemptId, state: &ClusterState) -> Vec<NodeId> {
     introduced.chain(held.map(|live| live.container.node)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-fn node_reports(changes: &[(NodeId, NodeChange)], leader: &Leader) -> Vec<NodeReport> {
-    if changes.is_empty() {
+fn node_reports(response: &Response, leader: &Leader) -> Vec<NodeReport> {
+    if response.node_changes.is_empty() && response.logged_node_changes.is_empty() {
         return Vec::new();
     }
     let state = leader.applied();
@@ -46,7 +46,8 @@ fn node_reports(changes: &[(NodeId, NodeChange)], leader: &Leader) -> Vec<NodeRe
     let report = |(node, change): &(NodeId, NodeChange)| {
         Some(NodeReport { change: Some(*change), ..reporter.node(node, state.nodes.get(node)?) })
     };
-    changes.iter().filter_map(report).collect()
+    let logged = state.node_changes.read(response.logged_node_changes.clone());
+    response.node_changes.iter().chain(logged).filter_map(report).collect()
 }
 
 fn check_url(url: &str) -> Result<(), Refusal> {
@@ -126,7 +127,7 @@ impl Serve for Allocate {
             completed: response.completions.clone(),
             updated: delivery.updated.iter().map(|(kind, container)| (*kind, grant(container))).collect(),
             update_errors: answer.update_errors.clone(),
-            node_changes: node_reports(&response.node_changes, leader),
+            node_changes: node_reports(&response, leader),
             node_tokens: nodes.iter().map(|node| signer.node_token(id, node, user)).collect(),
             headroom: delivery.headroom.clone(),
             cluster_nodes: delivery.cluster_nodes,
