@@ -22,6 +22,7 @@ mod status;
 mod task;
 mod token;
 mod units;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -93,6 +94,10 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle member list")]
     Member(member::Command),
 
+    /// Show which release each daemon runs, and finish an upgrade
+    #[command(subcommand, after_help = "Example:\n  heddle upgrade status")]
+    Upgrade(upgrade::Command),
+
     /// Create, list and revoke users' tokens
     #[command(subcommand, after_help = "Example:\n  heddle token create --user batch --out batch.token")]
     Token(token::Command),
@@ -149,6 +154,7 @@ fn main() -> ExitCode {
         Command::Node(command) => complete(node::run(command, conf)),
         Command::Reservation(command) => complete(reservation::run(command, conf)),
         Command::Member(command) => complete(member::run(command, conf)),
+        Command::Upgrade(command) => complete(upgrade::run(command, conf)),
         Command::Token(command) => complete(token::run(command, conf)),
         Command::Admin(command) => complete(admin::run(command, conf)),
         Command::Backup(arguments) => complete(backup::save(arguments, conf)),

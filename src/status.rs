@@ -34,6 +34,8 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     if arguments.format.json {
         output::print_json(&json!({
             "leader": survey.leader().map(|leader| &leader.id),
+            "format": survey.leader().map(|leader| leader.format),
+            "upgrade_pending": is_upgrade_pending(&survey),
             "problem": nodes.as_ref().err(),
             "managers": survey.answers.iter().map(|answer| manager_json(answer, scheme)).collect::<Value>(),
             "nodes": nodes.iter().flatten().map(|node| node::to_json(node, scheme)).collect::<Value>(),
@@ -42,6 +44,12 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         output::print(manager_table(&survey, scheme))?;
         if let Ok(nodes) = &nodes {
             output::print(format_args!("\n{}", node::table(nodes)))?;
+        }
+        if is_upgrade_pending(&survey) {
+            output::print(
+                "\nAn upgrade waits to be finished. Once every daemon runs the new release, run `heddle upgrade \
+                 finish`; `heddle upgrade status` lists them.",
+            )?;
         }
     }
     match nodes {
@@ -61,6 +69,13 @@ async fn settled_survey(cluster: &Cluster) -> Survey {
     }
 }
 
+/// Whether any manager knows a later format than the cluster has.
+fn is_upgrade_pending(survey: &Survey) -> bool {
+    survey
+        .leader()
+        .is_some_and(|leader| survey.answering().any(|status| status.newest_format > leader.format))
+}
+
 fn role(answer: &Result<ManagerStatus, String>) -> &str {
     answer.as_ref().map_or("unreachable", |status| &status.role)
 }
@@ -73,6 +88,7 @@ fn manager_json((manager, answer): &(Manager, Result<ManagerStatus, String>), sc
         "web": format!("{scheme}://{}", manager.web),
         "role": role(answer),
         "pid": status.map(|status| status.pid),
+        "release": status.map(|status| &status.release),
         "term": status.map(|status| status.term),
         "applied_index": status.map(|status| status.applied_index),
         "snapshot_index": status.map(|status| status.snapshot_index),

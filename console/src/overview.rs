@@ -60,6 +60,8 @@ pub struct Overview {
     pub samples: Vec<Sample>,
     pub nodes: BTreeMap<NodeState, u32>,
     pub members: Vec<MemberReport>,
+    /// Whether the cluster waits for `heddle upgrade finish`.
+    pub is_upgrade_pending: bool,
     pub waiting: Found,
     pub latest: Found,
 }
@@ -88,6 +90,7 @@ impl View for Overview {
             nodes => value(&self.nodes),
             members => value(&self.members),
             down => value(Vec::from_iter(self.members.iter().filter(is_down).map(|member| &member.id))),
+            is_upgrade_pending => self.is_upgrade_pending,
             waiting => value(&self.waiting),
             latest => value(&self.latest),
             memory => chart(Measure::Memory, &[

@@ -151,12 +151,20 @@ fn the_overview_names_what_is_wrong() {
         samples: (0..700).rev().map(sample).collect(),
         nodes: [(NodeState::Running, 1), (NodeState::Lost, 2)].into(),
         members: vec![member("rm1", Some(0)), member("rm2", Some(9000)), member("rm3", None)],
+        is_upgrade_pending: true,
         waiting: found(3),
         latest: found(3),
     };
     assert_shows(
         &overview,
-        &["2 lost nodes", "rm2 is not answering", "1,234 entries", "<span>6 GiB</span>", "<polyline"],
+        &[
+            "2 lost nodes",
+            "rm2 is not answering",
+            "1,234 entries",
+            "<span>6 GiB</span>",
+            "<polyline",
+            "heddle upgrade finish",
+        ],
     );
     assert!(!shown(&overview).contains("rm1 is not"));
     (overview.nodes, overview.waiting, overview.latest) = (BTreeMap::new(), found(0), found(0));

@@ -39,6 +39,12 @@ impl Web {
             Identity::Token(_) => target,
         }
     }
+
+    /// For a route that anyone may read. The request names no user and carries no token.
+    pub(crate) fn public_target(&self, role: Role, address: &str, path: &str) -> Target {
+        let web = Self { identity: Identity::User(String::new()), ..self.clone() };
+        Target { url: format!("{}://{address}{path}", self.scheme), role, web }
+    }
 }
 
 #[derive(Clone)]

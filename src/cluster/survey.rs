@@ -132,6 +132,9 @@ mod tests {
                     applied_index: 1,
                     snapshot_index: 0,
                     snapshots_installed: 0,
+                    format: codec::Format::NEWEST,
+                    newest_format: codec::Format::NEWEST,
+                    release: String::new(),
                 };
                 (
                     Manager { id: id.into(), ..manager.clone() },

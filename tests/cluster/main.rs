@@ -27,4 +27,5 @@ mod sharing;
 mod simulating;
 mod spark;
 mod submitting;
+mod upgrade;
 mod usage;

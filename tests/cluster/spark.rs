@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use am_client::job::APPLICATION_KIND;
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -13,8 +14,8 @@ const RESULT: &str = "counted 488890 digits";
 const EXECUTORS: usize = 2;
 const QUICK_JVM: &str = Java::QUICK;
 
-struct Spark {
-    cluster: Cluster,
+pub(crate) struct Spark {
+    pub(crate) cluster: Cluster,
     java: Java,
     /// `NAME=value`, on top of `heddle env`.
     variables: Vec<String>,
@@ -31,8 +32,11 @@ impl Spark {
         let java = Java::take_turn();
         let cluster = java.cluster().secure().managers(3).nodes(2).start();
         let made = cluster.json(&["token", "create"]);
-        let variables = vec![format!("HADOOP_TOKEN_FILE_LOCATION={}", made["file"].as_str().unwrap())];
-        Self { cluster, java, variables }
+        Self::on(cluster, java, made["file"].as_str().unwrap())
+    }
+
+    pub(crate) fn on(cluster: Cluster, java: Java, token_file: &str) -> Self {
+        Self { cluster, java, variables: vec![format!("HADOOP_TOKEN_FILE_LOCATION={token_file}")] }
     }
 
     /// Without it, Spark packs its jars and the nodes unpack them.
@@ -67,8 +71,10 @@ impl Spark {
 
     fn application(&self) -> Value {
         let list = self.cluster.json(&["app", "list"]);
-        assert_eq!(list.as_array().unwrap().len(), 1, "{list}");
-        self.cluster.application(list[0]["id"].as_str().unwrap())
+        let own: Vec<_> =
+            list.as_array().unwrap().iter().filter(|it| it["type"] != APPLICATION_KIND).collect();
+        assert_eq!(own.len(), 1, "{list}");
+        self.cluster.application(own[0]["id"].as_str().unwrap())
     }
 
     /// The job gave the right result on its first attempt, with the executors that it began with.
@@ -95,7 +101,7 @@ impl Spark {
     }
 
     /// A job that stays in its second stage until `resume`.
-    fn submit_and_hold(&self, mode: &str) -> Running {
+    pub(crate) fn submit_and_hold(&self, mode: &str) -> Running {
         let meeting = self.cluster.path("meeting");
         fs::create_dir(&meeting).unwrap();
         let job = self.submit(mode, &[self.installed_jars()], &[&meeting]);
@@ -106,7 +112,7 @@ impl Spark {
         job
     }
 
-    fn resume(&self, mode: &str, job: Running) {
+    pub(crate) fn resume(&self, mode: &str, job: Running) {
         self.cluster.write("meeting/resume", "");
         self.assert_clean_run(mode, &job.finish_within(Java::PATIENCE));
     }

@@ -14,6 +14,8 @@ use std::sync::Arc;
 use actix_web::dev::Server;
 use actix_web::middleware::{NormalizePath, from_fn};
 use actix_web::{App, web};
+use codec::Version;
+use protocol::calls::NodeStatus;
 use protocol::records::wall_clock;
 use tokio::sync::watch;
 
@@ -54,5 +56,9 @@ fn api() -> actix_web::Scope {
     let mut api = rest::Api::new("Heddle node agent");
     let summary = "Stream an application's logs on this node, in the frames that `heddle app logs` reads";
     api.get("/apps/{application}/logs", "streamLogs", summary, log_stream::get);
+    api.get("/status", "getStatus", "Which program this agent runs", async |_: web::Data<Agent>| {
+        let Version { release, newest_format } = Version::own();
+        web::Json(NodeStatus { release, newest_format: newest_format.0 })
+    });
     api.finish()
 }

@@ -19,8 +19,8 @@ use rest::Failure;
 
 use crate::agent::Agent;
 
-/// They say only whether this agent is up, and what its API is.
-const PUBLIC: [&str; 3] = ["/api/v1/openapi.json", "/health", "/ready"];
+/// They say only whether this agent is up, which release it runs, and what its API is.
+const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How often the token behind an open stream is checked again.
 const RECHECK: Duration = Duration::from_secs(3);

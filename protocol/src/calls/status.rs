@@ -1,5 +1,6 @@
 //! JSON bodies under `/api/v1` that more than one program reads.
 
+use codec::{Format, Version};
 use serde::{Deserialize, Serialize};
 
 /// `GET /api/v1/status`: what one RM says of itself. It answers with or without a leader.
@@ -17,6 +18,32 @@ pub struct ManagerStatus {
     pub snapshot_index: u64,
     /// How many snapshots it has received from a leader since it started.
     pub snapshots_installed: u64,
+    /// The cluster's format, as far as this manager has applied the log.
+    #[serde(default)]
+    #[schema(value_type = u8)]
+    pub format: Format,
+    #[serde(default)]
+    #[schema(value_type = u8)]
+    pub newest_format: Format,
+    #[serde(default = "first_release")]
+    pub release: String,
+}
+
+fn first_release() -> String {
+    Version::first().release
+}
+
+impl ManagerStatus {
+    pub fn version(&self) -> Version {
+        Version { release: self.release.clone(), newest_format: self.newest_format }
+    }
+}
+
+/// `GET /api/v1/status` on a node: which program its agent runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct NodeStatus {
+    pub release: String,
+    pub newest_format: u8,
 }
 
 /// `GET /api/v1/members`: one resource manager, as the leader sees it.

@@ -7,6 +7,7 @@ mod cluster;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use codec::Format;
 use prometheus::{Histogram, HistogramOpts, IntCounter};
 use raft_store::{Replica, View};
 use rest::monitoring::Scrape;
@@ -81,6 +82,16 @@ pub(crate) async fn scrape(service: &Service) -> Scrape {
     );
     replication(&scrape, &service.replica, leader.is_some());
     if let Some(leader) = leader {
+        scrape.gauge(
+            "cluster_format",
+            "The format in which the cluster stores and sends",
+            leader.format.0.into(),
+        );
+        scrape.gauge(
+            "upgrade_pending",
+            "1 while the leader knows a later format, and waits for `heddle upgrade finish`",
+            (leader.format < Format::NEWEST).into(),
+        );
         let (depth, capacity) = leader.mailbox();
         scrape.gauge(
             "mailbox_depth",

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use turmoil::Sim;
 
 use super::FAULTS_END;
-use super::manager::{Command, Managers};
+use super::manager::{Command, Managers, Upgrade};
 use super::network::manager_id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,10 +22,12 @@ pub(super) enum Fault {
     HandOver,
     Removal,
     RepeatedEntry,
+    /// Not drawn: it strikes once the first RM has stored the entry that raises the format.
+    CrashInUpgrade,
 }
 
 /// Each fault, with its weight in the draw.
-pub(super) const FAULTS: [(Fault, usize); 10] = [
+pub(super) const FAULTS: [(Fault, usize); 11] = [
     (Fault::Crash, 3),
     (Fault::CrashOfAll, 1),
     (Fault::LostDisk, 2),
@@ -36,6 +38,7 @@ pub(super) const FAULTS: [(Fault, usize); 10] = [
     (Fault::HandOver, 1),
     (Fault::Removal, 2),
     (Fault::RepeatedEntry, 2),
+    (Fault::CrashInUpgrade, 0),
 ];
 
 /// How often each fault has struck.
@@ -60,6 +63,8 @@ pub(super) struct Nemesis<'a> {
     may_lose_disk: bool,
     /// So could the disk of a sole voter, so where one may be lost, this many members are never removed.
     lasting_members: usize,
+    /// When an admin asks to finish the upgrade. Absent for a new cluster, and once the raise has had its crash.
+    upgrade_at: Option<Duration>,
     tally: &'a mut Tally,
 }
 
@@ -71,7 +76,13 @@ impl<'a> Nemesis<'a> {
         tally: &'a mut Tally,
     ) -> Self {
         let may_lose_disk = random.u8(..4) > 0;
+        let upgrade_at =
+            random.bool().then(|| Duration::from_millis(random.u64(..FAULTS_END.as_millis() as u64)));
+        if upgrade_at.is_some() {
+            managers.set_upgrade(Upgrade::NotAskedFor);
+        }
         Self {
+            upgrade_at,
             hosts: (0..managers.count()).map(manager_id).chain(other_hosts).collect(),
             next_fault: Duration::from_millis(random.u64(..600)),
             random,
@@ -98,13 +109,32 @@ impl<'a> Nemesis<'a> {
                 Cure::Add(index) => self.managers.command(Command::Add(index)),
             }
         }
+        if self.upgrade_at.is_some_and(|at| at <= now) {
+            self.disturb_upgrade(sim);
+        }
         if now >= FAULTS_END {
             self.managers.mend();
         } else if self.next_fault <= now {
             self.next_fault = now + Duration::from_millis(self.random.u64(..900));
-            let due = now + Duration::from_millis(self.random.u64(..2000));
-            let cures = self.strike(sim);
-            self.cures.extend(cures.into_iter().map(|cure| (due, cure)));
+            let fault = self.draw();
+            self.inflict(fault, sim);
+        }
+    }
+
+    fn inflict(&mut self, fault: Fault, sim: &mut Sim) {
+        let due = sim.elapsed() + Duration::from_millis(self.random.u64(..2000));
+        let cures = self.strike(fault, sim);
+        self.cures.extend(cures.into_iter().map(|cure| (due, cure)));
+    }
+
+    /// The crash comes a few steps after the first folder is raised, so it meets the entry at every stage.
+    fn disturb_upgrade(&mut self, sim: &mut Sim) {
+        if self.managers.upgrade() == Upgrade::NotAskedFor {
+            self.managers.set_upgrade(Upgrade::AskedFor);
+        }
+        if !self.managers.with_raised_folders().is_empty() && self.random.u8(..8) == 0 {
+            self.upgrade_at = None;
+            self.inflict(Fault::CrashInUpgrade, sim);
         }
     }
 
@@ -115,16 +145,23 @@ impl<'a> Nemesis<'a> {
         self.random.choice(lots).unwrap()
     }
 
-    fn strike(&mut self, sim: &mut Sim) -> Vec<Cure> {
+    fn strike(&mut self, fault: Fault, sim: &mut Sim) -> Vec<Cure> {
         let anyone = self.random.usize(..self.managers.count());
         let victim = if self.random.bool() { self.managers.last_leader() } else { anyone };
-        let fault = self.draw();
         *self.tally.entry(fault).or_default() += 1;
         tracing::info!(at = ?sim.elapsed(), ?fault, victim = manager_id(victim), "striking");
         match fault {
             Fault::Crash => self.crash(sim, victim).into_iter().collect(),
             Fault::CrashOfAll => {
                 (0..self.managers.count()).filter_map(|index| self.crash(sim, index)).collect()
+            }
+            Fault::CrashInUpgrade => {
+                let victims = match self.random.u8(..3) {
+                    0 => vec![victim],
+                    1 => self.managers.with_raised_folders(),
+                    _ => (0..self.managers.count()).collect(),
+                };
+                victims.into_iter().filter_map(|index| self.crash(sim, index)).collect()
             }
             Fault::LostDisk => {
                 self.may_lose_disk = false;

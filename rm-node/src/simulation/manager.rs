@@ -22,10 +22,10 @@ use tokio::time::{sleep, timeout};
 use turmoil::Sim;
 
 use super::network::{self, Network, Port, address, manager_id};
-use super::witness;
-use crate::service::Service;
+use super::{users, witness};
+use crate::service::{FinishUpgrade, Service};
 use crate::settings::{Outside, Settings};
-use crate::state::{Applied, ClusterState, Position};
+use crate::state::{Applied, ClusterState, Entry, Position};
 use crate::{doors, epoch, state};
 
 /// What whoever leads is asked to do.
@@ -35,6 +35,16 @@ pub(super) enum Command {
     Add(usize),
     /// Propose an entry again, as if a deposed leader's proposal had been held up.
     RepeatEntry,
+}
+
+/// How far the cluster has come from the first format to the newest.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Upgrade {
+    /// The cluster was founded in the newest format, or an admin has been told that the upgrade is finished.
+    #[default]
+    Finished,
+    NotAskedFor,
+    AskedFor,
 }
 
 #[derive(Clone)]
@@ -47,6 +57,7 @@ struct Shared {
     command: RefCell<Option<Command>>,
     /// Set once the faults are over, when the leader adds every member that is missing.
     is_mending: Cell<bool>,
+    upgrade: Cell<Upgrade>,
     /// Each RM's copy of the state, while it runs.
     copies: RefCell<Vec<Option<Applied>>>,
     /// That of the RM which was started last.
@@ -92,7 +103,7 @@ impl Managers {
         fs::write(folder.join(YARN_SITE), site.to_xml()).unwrap();
         fs::write(folder.join(QUEUE_FILE), queue_file.to_xml()).unwrap();
         let pauses = ids.iter().map(|_| watch::Sender::new(false)).collect();
-        let (leader, command, is_mending, service) = Default::default();
+        let (leader, command, is_mending, upgrade, service) = Default::default();
         let copies = RefCell::new(vec![None; count]);
         Self(Rc::new(Shared {
             folder: folder.to_owned(),
@@ -100,6 +111,7 @@ impl Managers {
             leader,
             command,
             is_mending,
+            upgrade,
             copies,
             service,
         }))
@@ -121,10 +133,30 @@ impl Managers {
         self.0.is_mending.set(true);
     }
 
-    /// An RM that has not applied the log up to `position`.
+    pub(super) fn upgrade(&self) -> Upgrade {
+        self.0.upgrade.get()
+    }
+
+    pub(super) fn set_upgrade(&self, upgrade: Upgrade) {
+        self.0.upgrade.set(upgrade);
+    }
+
+    /// The RMs whose folders the first release would refuse.
+    pub(super) fn with_raised_folders(&self) -> Vec<usize> {
+        let is_raised = |identity: Vec<u8>| Format(identity[7]) == Format::NEWEST;
+        (0..self.count())
+            .filter(|index| fs::read(self.data(*index).join("identity")).is_ok_and(is_raised))
+            .collect()
+    }
+
+    /// An RM that has not applied the log up to `position`, or lacks the newest format.
     pub(super) fn one_behind(&self, position: Position) -> Option<String> {
-        let is_behind =
-            |copy: &Option<Applied>| copy.as_ref().is_none_or(|copy| copy.borrow().position < position);
+        let is_behind = |copy: &Option<Applied>| {
+            copy.as_ref().is_none_or(|copy| {
+                let state = copy.borrow();
+                state.position < position || state.format < Format::NEWEST
+            })
+        };
         self.0.copies.borrow().iter().position(is_behind).map(manager_id)
     }
 
@@ -193,11 +225,17 @@ impl Managers {
             Network.listen(&address(index, Port::Tracker)).await?,
             service.clone(),
         ));
-        tokio::spawn(answer_calls(Network.listen(&address(index, Port::Calls)).await?, service));
+        tokio::spawn(answer_calls(Network.listen(&address(index, Port::Calls)).await?, service.clone()));
+        spawn_local(self.clone().finish_upgrade(service));
         spawn_local(self.clone().obey(index, replica.clone()));
 
         let actors = LocalSet::new();
-        let mut leading = pin!(actors.run_until(epoch::lead(&replica, &applied, &settings, &seat)));
+        let mut leading = pin!(actors.run_until(async {
+            if self.upgrade() != Upgrade::Finished {
+                found_in_first_format(&replica, applied.clone()).await;
+            }
+            epoch::lead(&replica, &applied, &settings, &seat).await
+        }));
         let mut pause = self.0.pauses[index].subscribe();
         loop {
             pause.wait_for(|is_paused| !is_paused).await?;
@@ -206,6 +244,18 @@ impl Managers {
                 _ = pause.changed() => {}
                 Err(error) = &mut leading => panic!("{error:#}"),
                 reason = replica.failed() => panic!("replication stopped: {reason}"),
+            }
+        }
+    }
+
+    /// Repeats the admin's call until one succeeds, so a raise that was acknowledged and lost is never made up for.
+    async fn finish_upgrade(self, service: Arc<Service>) {
+        while self.upgrade() != Upgrade::Finished {
+            sleep(Duration::from_millis(50)).await;
+            if self.upgrade() == Upgrade::AskedFor
+                && service.call(&users::caller(None), FinishUpgrade {}).await.is_ok()
+            {
+                self.set_upgrade(Upgrade::Finished);
             }
         }
     }
@@ -233,6 +283,20 @@ impl Managers {
             };
             let _ = timeout(Duration::from_secs(3), carry_out).await;
         }
+    }
+}
+
+/// Begins the first epoch as the first release would have.
+async fn found_in_first_format(replica: &Replica, mut applied: Applied) {
+    let propose = async {
+        loop {
+            let _ = replica.leadership().await.propose(Entry::begin(Format::FIRST, 1)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = applied.wait_for(|state| state.position.epoch > 0) => {}
+        () = propose => {}
     }
 }
 

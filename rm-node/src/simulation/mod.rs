@@ -67,7 +67,9 @@ fn run(seed: u64, tally: &mut Tally) -> Result<(), String> {
         }
         match managers.one_behind(*last_position.get_or_insert_with(witness::latest_position)) {
             None => break,
-            Some(id) if sim.elapsed() > LIMIT => return Err(format!("{id} never catches up")),
+            Some(id) if sim.elapsed() > LIMIT => {
+                return Err(format!("{id} never catches up, or never gets the newest format"));
+            }
             Some(_) => {}
         }
     }

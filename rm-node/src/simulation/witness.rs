@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
 
+use codec::Format;
 use fastrand::Rng;
 use raft_store::SimulatedDisk;
 
@@ -32,6 +33,8 @@ struct Witness {
     entries: Vec<Vec<u8>>,
     /// For each running RM's folder, how much of the newest log file is synced.
     synced: BTreeMap<PathBuf, u64>,
+    /// The first position that has the newest format.
+    raised_at: Option<Position>,
     violation: Option<String>,
 }
 
@@ -66,6 +69,7 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
         trace,
         entries,
         synced,
+        raised_at: None,
         violation: None,
     }));
     let synced = |folder: &Path, bytes| _ = with(|witness| witness.synced.insert(folder.to_owned(), bytes));
@@ -121,6 +125,13 @@ pub(crate) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
             format!("{node} is over-committed")
         });
     }
+    let is_lowered = with(|witness| {
+        if state.format == Format::NEWEST {
+            witness.raised_at = Some(witness.raised_at.map_or(state.position, |at| at.min(state.position)));
+        }
+        state.format < Format::NEWEST && witness.raised_at.is_some_and(|at| at < state.position)
+    });
+    require(is_lowered != Some(true), || format!("the format has fallen at {:?}", state.position));
     require(first == Some(digest), || format!("replicas differ at {:?}", state.position));
 }
 

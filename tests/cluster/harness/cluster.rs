@@ -22,6 +22,7 @@ pub struct Builder {
     managers: Option<u16>,
     nodes: Option<u16>,
     is_secure: bool,
+    program: Option<PathBuf>,
     arguments: Vec<String>,
     variables: Vec<(&'static str, PathBuf)>,
 }
@@ -41,6 +42,11 @@ impl Builder {
     /// `up --secure`. Commands and calls then carry the admin's token.
     pub fn secure(self) -> Self {
         Self { is_secure: true, ..self }
+    }
+
+    /// Starts the cluster with another build of `heddle`.
+    pub fn program(self, program: PathBuf) -> Self {
+        Self { program: Some(program), ..self }
     }
 
     pub fn nodes(self, count: u16) -> Self {
@@ -93,7 +99,7 @@ impl Builder {
         let mut arguments = vec!["up", "--dir", &cluster.dir, "--rms", &managers, "--nodes", &nodes];
         arguments.extend(self.is_secure.then_some("--secure"));
         arguments.extend(self.arguments.iter().map(String::as_str));
-        let outcome = cluster.heddle(&arguments);
+        let outcome = Outcome::of(cluster.program(self.program.unwrap_or(HEDDLE.into())).args(arguments));
         (cluster, outcome)
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use availability::HandOver;
+use codec::{Format, Version};
 use forwarding::Uplink;
 pub(crate) use forwarding::serve_follower;
 use protocol::calls;
@@ -127,6 +128,9 @@ impl Service {
             applied_index: progress.applied_index,
             snapshot_index: progress.snapshot_index,
             snapshots_installed: progress.snapshots_installed,
+            format: self.applied.borrow().format,
+            newest_format: Format::NEWEST,
+            release: Version::own().release,
         }
     }
 

@@ -6,6 +6,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::ContentType;
 use actix_web::web::{self, Data, Path, Query};
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use codec::Format;
 use console::{
     ApplicationPage, ApplicationsPage, Frame, LogChoice, NodesPage, Overview, PAGE_ROWS, Problem,
     QueueFilter, QueuesPage, ReservationsPage, Search, Span, Status, View,
@@ -90,7 +91,11 @@ struct Period {
     span: Option<Span>,
 }
 
-pub(super) async fn overview(request: HttpRequest, console: Data<Console>) -> HttpResponse {
+pub(super) async fn overview(
+    request: HttpRequest,
+    console: Data<Console>,
+    service: Data<Service>,
+) -> HttpResponse {
     show(&request, async |visitor| {
         let span = parameters::<Period>(&request)?.span.unwrap_or(Span::Quarter);
         let present = sample(&visitor.call(GetTotals {}).await?);
@@ -101,6 +106,7 @@ pub(super) async fn overview(request: HttpRequest, console: Data<Console>) -> Ht
             samples,
             nodes: visitor.call(GetClusterMetrics {}).await?,
             members: visitor.call(ListMembers {}).await?,
+            is_upgrade_pending: service.applied().format < Format::NEWEST,
             waiting: visitor.call(waiting_in("")).await?,
             latest: visitor.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
         })
