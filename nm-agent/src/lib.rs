@@ -25,6 +25,7 @@ mod managers;
 mod metrics;
 mod node;
 mod public;
+mod rack;
 mod service;
 mod settings;
 mod startup;

@@ -19,6 +19,7 @@ use crate::health::{DiskLimits, Script};
 use crate::launch::Environment;
 use crate::node::{Policy, QueuePolicy};
 use crate::public::PublicConf;
+use crate::rack::RackSource;
 use crate::users::Users;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
@@ -42,7 +43,7 @@ pub(crate) struct Settings {
     pub(crate) protection: Vec<Protection>,
     pub(crate) acls_enabled: bool,
     pub(crate) has_public_metrics: bool,
-    pub(crate) rack: String,
+    pub(crate) rack: RackSource,
     pub(crate) attributes: Attributes,
     pub(crate) folders: Folders,
     pub(crate) public_conf: PublicConf,
@@ -89,10 +90,10 @@ impl Settings {
     pub(crate) fn read(conf: &Configuration, dir: &Path) -> Read<Self> {
         let (managers, security) =
             (config::managers(conf)?, Security::read(conf, dir, Role::Node, NODE_FOLDER)?);
-        let [address, web_address] = addresses::read(conf, &security, &managers)?;
         let protection = Protection::parse_list(&conf.text("hadoop.rpc.protection")?.unwrap_or_default());
         let policy = policy(conf)?;
         let (folders, users) = (folders(conf)?, Users::read(conf, &security)?);
+        let [address, web_address] = addresses::read(conf, &security, &managers, &folders)?;
         let modes = [("auto", Mode::Best), ("cgroups", Mode::Cgroups), ("watch", Mode::Watch)];
         Ok(Self {
             managers,
@@ -105,7 +106,7 @@ impl Settings {
             web_address,
             protection: protection
                 .map_err(|_| conf.invalid("hadoop.rpc.protection", "authentication, integrity or privacy"))?,
-            rack: conf.text("heddle.nm.rack")?.unwrap_or_else(|| "/default-rack".to_owned()),
+            rack: RackSource::read(conf),
             attributes: config::node_attributes(conf)?,
             program: Program::default(),
             public_conf: PublicConf::read(conf, folders.public().join("conf"))?,
@@ -150,7 +151,7 @@ fn folders(conf: &Configuration) -> Read<Folders> {
             names.push(format!("{base}/{default}"));
         }
         let absolute = |name: &String| {
-            let path = std::path::absolute(name.strip_prefix("file://").unwrap_or(name)).ok();
+            let path = config::local_path(name).and_then(|path| std::path::absolute(path).ok());
             path.filter(|path| path.to_str().is_some()).ok_or_else(|| conf.invalid(key, "absolute paths"))
         };
         names.iter().map(absolute).collect::<Read<Vec<PathBuf>>>()
@@ -238,7 +239,7 @@ fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
     let mut scripts = Vec::new();
     for name in config::split_list(&names) {
         let key = format!("{PREFIX}.{name}.path");
-        let Some(path) = conf.text(&key)? else { continue };
+        let Some(path) = conf.path(&key)?.map(|path| path.display().to_string()) else { continue };
         if !fs::metadata(Path::new(&path)).is_ok_and(|file| file.is_file()) {
             return Err(conf.invalid(&key, "the path of a program"));
         }

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::addresses::{ADDRESS, WEB_ADDRESS};
+use crate::addresses::{self, ADDRESS, WEB_ADDRESS};
 use crate::agent::Agent;
 use crate::enforce::Enforcement;
 use crate::journal::Journal;
@@ -52,6 +52,8 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
         settings.folders.guard()?;
     }
     let _locks = settings.folders.lock()?;
+    addresses::remember(&settings.folders, host_of(&settings.address.public))
+        .with_context(|| format!("cannot store the node's name in {}", settings.folders.state.display()))?;
     let (mut ledger, format) = Journal::read(&settings.folders.journal())?;
     let listener = listen_as_before(&settings, ledger.port)?;
     let web_listener = settings.security.listen(WEB_ADDRESS, &settings.web_address.bound)?;
@@ -99,7 +101,7 @@ async fn serve(
         Enforcement::choose(settings.enforcement, settings.cgroup_parent.as_deref(), &group_name)?;
     let profile = NodeProfile {
         web: format!("{}:{web_port}", host_of(&settings.web_address.public)).into(),
-        rack: settings.rack.clone(),
+        rack: settings.rack.rack_of(&id.host, &settings.managers).await,
         capacity: settings.policy.capacity.clone(),
         queue_limit: match settings.policy.queue {
             QueuePolicy::ByLength(length) => length,

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use protocol::config::Manager;
 use protocol::security::{RESERVED_DOMAIN, host_of};
 
+use crate::local::conf::Files;
+
 /// For clients, masters, admins, nodes, the web and the other managers. All but the last are YARN's.
 const USUAL_PORTS: [u16; 6] = [8032, 8030, 8033, 8031, 8088, 8034];
 /// What `HOST:PORT` takes, counted from that port.
@@ -113,6 +115,21 @@ pub(super) fn node_addresses(managers: &[Manager]) -> Vec<(String, String)> {
     [("hostname", host.to_owned()), ("address", on(rpc)), ("webapp.address", on(web))]
         .map(|(key, value)| (format!("yarn.nodemanager.{key}"), value))
         .into()
+}
+
+/// Nodes on loopback addresses share one machine, so each listens on its own address and has its own folders.
+pub(super) fn files_of_node(files: &Files, host: &str) -> Result<Files> {
+    const HOSTNAME: &str = "yarn.nodemanager.hostname";
+    let (conf, mut files) = (files.merged(), files.clone());
+    if !is_loopback(host) || conf.text(HOSTNAME)?.as_deref() == Some(host) {
+        return Ok(files);
+    }
+    files.set(HOSTNAME, &parse_host(host).map_err(anyhow::Error::msg)?);
+    for key in ["yarn.nodemanager.local-dirs", "yarn.nodemanager.log-dirs", "yarn.nodemanager.recovery.dir"] {
+        let own = |folder: &String| format!("{}-{}", folder.trim_end_matches('/'), host.replace(':', "_"));
+        files.set(key, &conf.list(key)?.iter().map(own).collect::<Vec<_>>().join(","));
+    }
+    Ok(files)
 }
 
 #[cfg(test)]

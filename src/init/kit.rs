@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use protocol::config::Manager;
 use protocol::security::{AUTHORITY_FILE, NODE_FOLDER};
 
+use super::hosts::files_of_node;
 use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};
-use crate::local::conf::{Changes, Files};
+use crate::local::conf::{Changes, Files, REPORT_FILE, Report};
 use crate::output;
 
 pub(super) const CONF: &str = "conf";
@@ -25,6 +26,8 @@ pub(super) struct Kit<'a> {
     pub(super) files: &'a Files,
     pub(super) managers: &'a [Manager],
     pub(super) is_new: bool,
+    /// What became of the settings of an imported folder.
+    pub(super) report: Option<&'a Report>,
 }
 
 /// The hosts that have been given new secrets, and whether older folders have changed.
@@ -94,9 +97,17 @@ impl<'a> Kit<'a> {
         self.is_new.then(issue).transpose()?;
         let mut made = self.equip(&authority, nodes, work)?;
 
+        if let Some(report) = self.report {
+            let path = work.claim(self.dir.join(REPORT_FILE))?;
+            work.changes.write(&path, report.to_text().as_bytes())?;
+        }
         let mut copy = |folder: &Path, unit: Option<Unit>| {
             make_folder(folder, 0o755)?;
-            let changed = self.files.save(folder, &mut work.changes)?;
+            let node = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NODE_PREFIX));
+            let changed = match node {
+                Some(host) => files_of_node(self.files, host)?.save(folder, &mut work.changes)?,
+                None => self.files.save(folder, &mut work.changes)?,
+            };
             work.changes.copy(&authority.certificate_file(), &folder.join(AUTHORITY_FILE))?;
             if let Some((name, text)) = unit {
                 work.changes.write(&folder.join(name), text.as_bytes())?;

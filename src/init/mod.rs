@@ -24,7 +24,7 @@ use self::hosts::Seat;
 use self::kit::Kit;
 use crate::authority::AUTHORITY_FOLDER;
 use crate::local::Folder;
-use crate::local::conf::{Files, generated, split_setting};
+use crate::local::conf::{Files, Import, Purpose, REPORT_FILE, generated, split_setting};
 use crate::output;
 
 /// systemd makes this, as the units ask.
@@ -47,7 +47,7 @@ pub(crate) struct Arguments {
     /// Give each of these nodes a key that fits only its own host [default: one key for all nodes]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_host)]
     nodes: Vec<String>,
-    /// Take the files of this Hadoop configuration folder, with new addresses and paths
+    /// Take the settings, queues and disks of this Hadoop configuration folder, with new addresses
     #[arg(long, value_name = "CONF_DIR", requires = "rms")]
     from: Option<PathBuf>,
     /// Set a configuration key; an empty value unsets it
@@ -90,14 +90,17 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         "`heddle init` makes only closed clusters; leave {} true",
         security::ENABLED
     );
-    files.check_shareable()?.iter().for_each(output::warn);
+    let report = files.check_shareable()?;
+    let is_import = arguments.from.is_some();
+    report.print(is_import.then(|| dir.join(REPORT_FILE)).as_deref());
     let managers = managers(&files.merged())?;
     if is_new && managers.len() % 2 == 0 {
         output::warn("an even number of resource managers survives no more losses than one fewer");
     }
 
     let admin = arguments.admin.or_else(|| is_new.then(protocol::user::name));
-    let kit = Kit { dir, files: &files, managers: &managers, is_new };
+    let report = is_import.then_some(&report);
+    let kit = Kit { dir, files: &files, managers: &managers, is_new, report };
     let made = kit.write(admin.as_deref(), &arguments.nodes)?;
     output::print(instructions::text(&kit, &made, admin.as_deref()))?;
     Ok(ExitCode::SUCCESS)
@@ -117,11 +120,10 @@ fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
         None => USUAL_DATA.to_owned(),
     };
     let mut files = match &arguments.from {
-        Some(from) => Files::import(from)?,
-        None => Files::of(generated::defaults_for_servers()),
+        Some(from) => Import::read(from)?.adapt(Purpose::Hosts, &arguments.set)?,
+        None => Files::of([generated::defaults_for_servers(), generated::security()].concat()),
     };
     files.set_all(generated::client_settings());
-    files.set_all(generated::security());
     files.set_all(hosts::node_addresses(&managers));
     files.set(protocol::config::HTTP_POLICY, "HTTPS_ONLY");
     for (key, part) in [
@@ -130,9 +132,12 @@ fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
         ("yarn.nodemanager.log-dirs", "node/logs"),
         ("yarn.nodemanager.recovery.dir", "node/state"),
     ] {
-        files.set(key, &format!("{data}/{part}"));
+        // An import keeps the nodes' disks.
+        if !files.merged().contains(key) {
+            files.set(key, &format!("{data}/{part}"));
+        }
     }
-    place(&mut files, &managers);
+    place(&mut files, &managers, arguments.from.is_some());
     Ok(files)
 }
 
@@ -156,19 +161,31 @@ fn amend(arguments: &Arguments, dir: &Path) -> Result<Files> {
     }
     if managers != before {
         generated::addresses(&before, true).iter().for_each(|(key, _)| files.set(key, ""));
-        place(&mut files, &managers);
+        let has_hdfs =
+            files.merged().text("fs.defaultFS")?.is_some_and(|system| !system.starts_with("file:"));
+        place(&mut files, &managers, has_hdfs);
     }
     Ok(files)
 }
 
-fn place(files: &mut Files, managers: &[Manager]) {
+/// `is_shared` says that the clients of other services, such as HDFS, may read these files too.
+fn place(files: &mut Files, managers: &[Manager], is_shared: bool) {
     const BIND_HOST: &str = "yarn.resourcemanager.bind-host";
+    const USE_IP: &str = "hadoop.security.token.service.use_ip";
     files.set_all(generated::addresses(managers, true));
     if hosts::has_named_host(managers) && !files.merged().contains(BIND_HOST) {
         files.set(BIND_HOST, "0.0.0.0");
     }
     // Hadoop's clients find their token by the managers' numbers, unless they are told to go by name.
-    if managers.iter().any(|manager| manager.client.to_socket_addrs().is_err()) {
-        files.set("hadoop.security.token.service.use_ip", "false");
+    let unknown = managers.iter().find(|manager| manager.client.to_socket_addrs().is_err());
+    match unknown.filter(|_| !files.merged().contains(USE_IP)) {
+        Some(manager) if is_shared => files.report.warn(format!(
+            "this machine cannot resolve {}, so Hadoop's clients will not use the admin token. HDFS's clients \
+             read {USE_IP} too, so it is left alone; make their tokens with `heddle token create` where the \
+             managers' names resolve",
+            manager.client
+        )),
+        Some(_) => files.set(USE_IP, "false"),
+        None => {}
     }
 }

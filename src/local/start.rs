@@ -10,7 +10,7 @@ use protocol::records::{NodeReport, NodeState, Refusal, RefusalKind, Token};
 use protocol::rpc::Identity;
 use tokio::time::{sleep, timeout};
 
-use super::conf::{Changes, Files};
+use super::conf::{Changes, Files, Import, REPORT_FILE};
 use super::daemon::{Child, Daemon, Kind};
 use super::folder::{Folder, Plan};
 use super::{keys, ports, stop};
@@ -47,7 +47,7 @@ pub(super) struct Started {
 }
 
 pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) -> Result<Started> {
-    let source = wishes.from.as_deref().map(Files::import).transpose()?;
+    let source = wishes.from.as_deref().map(Import::read).transpose()?;
     folder.create()?;
     let _lock = folder.lock()?;
     let earlier = folder.plan()?;
@@ -59,7 +59,10 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
         files.check_queues()?;
     }
     let daemons = daemons(folder, &plan, &files)?;
-    files.check()?.iter().for_each(output::warn);
+    let report = files.check()?;
+    let report_file =
+        (wishes.from.is_some() && lifetime == Lifetime::Lasting).then(|| folder.logs().join(REPORT_FILE));
+    report.print(report_file.as_deref());
 
     let conf = PathBuf::from(folder.conf());
     let mut changes = if plan.is_secure { Changes::readable_by_all() } else { Changes::default() };
@@ -67,6 +70,9 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
     let attempt = async {
         changes.write(&folder.plan_file(), &serde_json::to_vec_pretty(&plan)?)?;
         let changed = files.save(&conf, &mut changes)?;
+        if let Some(path) = &report_file {
+            changes.write(path, report.to_text().as_bytes())?;
+        }
         let identity = if plan.is_secure {
             keys::provide(folder, &managers(&files.merged())?, &mut changes)?;
             Identity::Token(Token::read_file(folder.admin_token().as_ref())?)

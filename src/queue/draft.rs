@@ -21,7 +21,8 @@ impl Draft {
     pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
         let own = conf.load_queue_file(file)?;
-        let warnings = [markup::slips(file), ineffective_keys(&own)].concat();
+        let mut warnings = markup::slips(file)?;
+        warnings.extend(ineffective_keys(&own).iter().map(ToString::to_string));
         Ok(Self { source: QueueSource::of(&conf)?, warnings, own })
     }
 

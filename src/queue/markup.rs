@@ -2,23 +2,20 @@
 
 use std::path::Path;
 
-use protocol::config::{ConfigError, Origin, shown};
+use protocol::config::{ConfigError, Origin, read_text, shown};
 use roxmltree::{Document, Node, ParsingOptions};
 
 const MAX_SLIPS: usize = 50;
 
 /// For a file that has loaded, and so is within the limits.
-pub(super) fn slips(file: &Path) -> Vec<String> {
+pub(super) fn slips(file: &Path) -> Result<Vec<String>, ConfigError> {
     // A pipe can be read only once.
-    let bytes = file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
+    let text = if file.is_file() { read_text(file)? } else { String::new() };
     let warning = |(line, why)| ConfigError::new(Origin { line, ..Origin::file(file) }, why);
-    slips_in(&bytes).into_iter().map(|slip| warning(slip).to_string()).collect()
+    Ok(slips_in(&text).into_iter().map(|slip| warning(slip).to_string()).collect())
 }
 
-fn slips_in(bytes: &[u8]) -> Vec<(usize, String)> {
-    // Tags are ASCII in every encoding that is read, and UTF-16 only adds zeros to them.
-    let whole: String =
-        bytes.iter().filter(|byte| (1..128).contains(*byte)).map(|&byte| char::from(byte)).collect();
+fn slips_in(whole: &str) -> Vec<(usize, String)> {
     let text = whole.trim_start();
     let blank_lines = whole[..whole.len() - text.len()].matches('\n').count();
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
@@ -60,12 +57,16 @@ mod tests {
             ("<property><name>k</name><value/><description>caf\u{e9}</description></property>", None),
             ("<property name='k' value='1'/>", None),
         ] {
-            let text = format!("\u{feff}\n<configuration>\r\n{markup}\n</configuration>");
+            let text = format!("\u{feff}\n<configuration>\u{4e3c}\r\n{markup}\n</configuration>");
+            // In UTF-16, one byte of U+4E3C is that of `<`.
             let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            for found in [slips_in(text.as_bytes()), slips_in(&wide)] {
-                let lines: Vec<_> = found.iter().map(|(line, _)| *line).collect();
-                assert_eq!(lines, Vec::from_iter(phrase.map(|_| 3)), "{markup}");
-                assert!(phrase.is_none_or(|phrase| found[0].1.contains(phrase)), "{found:?}");
+            for bytes in [text.as_bytes(), &wide] {
+                let file = tempfile::NamedTempFile::new().unwrap();
+                std::fs::write(&file, bytes).unwrap();
+                let found = slips(file.path()).unwrap();
+                assert_eq!(found.len(), usize::from(phrase.is_some()), "{markup}");
+                let is_right = |phrase| found[0].contains(":3: ") && found[0].contains(phrase);
+                assert!(phrase.is_none_or(is_right), "{found:?}");
             }
         }
     }

@@ -16,15 +16,6 @@ use crate::{node, output};
 
 const LEAVES_PER_PARENT: u32 = 10;
 
-/// What would keep simulated nodes and users out, or write into a real cluster's folders.
-const UNSET: [&str; 5] = [
-    "heddle.rm.audit.dir",
-    security::ALLOW_UNAUTHENTICATED,
-    security::ENABLED,
-    "yarn.http.policy",
-    "yarn.resourcemanager.nodes.include-path",
-];
-
 #[derive(clap::Args)]
 #[group(id = "Site")]
 pub(super) struct Flags {
@@ -69,7 +60,7 @@ impl Flags {
             Some(file) => Some(Configuration::default().load_queue_file(file)?),
             None => self.queues.map(equal_queues),
         };
-        let mut settings: Vec<_> = UNSET.iter().map(|key| ((*key).to_owned(), String::new())).collect();
+        let mut settings = Vec::new();
         if self.from.is_none() {
             // The largest container follows these.
             let largest =

@@ -1,7 +1,5 @@
 //! A workload, from flags or from a file.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -108,16 +106,13 @@ fn parse_shape(text: &str) -> Result<Resources, String> {
 
 /// Applications that name no queue have none yet.
 pub(super) fn read(path: &Path) -> Result<Workload> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read the workload {} as UTF-8 text", path.display()))?;
+    let text = protocol::config::read_text(path).context("cannot read the workload")?;
     parse(&text).with_context(|| path.display().to_string())
 }
 
 fn parse(text: &str) -> Result<Workload> {
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "a workload may have at most 1 MiB; use larger counts");
-    serde_json::from_str::<Entries>(text.trim_start_matches('\u{feff}'))?.check()
+    serde_json::from_str::<Entries>(text)?.check()
 }
 
 #[derive(Deserialize)]
@@ -282,7 +277,9 @@ mod tests {
     fn the_example_in_the_manual_is_a_workload() {
         let manual = include_str!("../../docs/simulating.md");
         let example = manual.split_once("```json").unwrap().1.split_once("```").unwrap().0;
-        let workload = parse(&format!("\u{feff}{example}")).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{example}")).unwrap();
+        let workload = read(file.path()).unwrap();
         assert_eq!(
             (workload.node_count(), workload.applications[1].start),
             (500, Some(Duration::from_secs(30)))

@@ -11,7 +11,8 @@ use super::{ConfigError, Origin, shown};
 /// The most that one file may hold, together with all that it includes.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
 
-pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
+/// Decodes a file that a user wrote, and gives every line a plain newline. All readers of such files use this.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     let origin = Origin::file(path);
     let refuse = |message: String| ConfigError::new(origin.clone(), message);
     let mut bytes = Vec::new();

@@ -1,6 +1,8 @@
 //! The `yarn.*` and `heddle.*` keys that Heddle acts on. Every other one is reported as having no effect.
 
-use super::{ConfigError, Configuration, shown};
+use std::fmt;
+
+use super::{ConfigError, Configuration, Origin, shown};
 
 /// Keys with this prefix depend on the tree of queues, so the scheduler judges them.
 pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
@@ -8,11 +10,23 @@ pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
 const MAX_REPORTED: usize = 1000;
 
 /// The starts of keys that Hadoop's clients read from the same folder.
-const CLIENT_PREFIXES: [&str; 4] = [
+const CLIENT_PREFIXES: [&str; 5] = [
+    "yarn.app.mapreduce.",
     "yarn.application.classpath",
     "yarn.client.",
     "yarn.resourcemanager.connect.",
     "yarn.resourcemanager.ha.automatic-failover.enabled",
+];
+
+/// Keys outside `yarn.*` that Heddle reads too, and in which a slip cannot be taken for another real key.
+const COMMON_KEYS: [&str; 7] = [
+    "fs.defaultFS",
+    "hadoop.rpc.protection",
+    "hadoop.security.groups.cache.secs",
+    "hadoop.user.group.static.mapping.overrides",
+    "net.topology.node.switch.mapping.impl",
+    "net.topology.script.file.name",
+    "net.topology.table.file.name",
 ];
 
 /// In order, one a line, and each with a row in `docs/configuration.md`. `*` stands for an id or a name.
@@ -27,7 +41,10 @@ const KEYS: &[&str] = &[
     "heddle.nm.localization.ca-file",
     "heddle.nm.localization.max-resource-mb",
     "heddle.nm.localization.timeout-ms",
+    "heddle.nm.named-by-address",
     "heddle.nm.rack",
+    "heddle.nm.rack.script",
+    "heddle.nm.rack.table",
     "heddle.nm.users.allowed",
     "heddle.nm.users.min-uid",
     "heddle.rm.audit.dir",
@@ -172,25 +189,49 @@ const KEYS: &[&str] = &[
     "yarn.webapp.filter-entity-list-by-user",
 ];
 
-/// A sentence for each `yarn.*` or `heddle.*` key that Heddle does not act on, with its place and, for a
-/// misspelt one, the nearest real key.
-pub fn ineffective_keys(conf: &Configuration) -> Vec<String> {
+/// A key that neither Heddle nor Hadoop's clients act on. It is shown as a sentence.
+#[derive(Clone, Debug)]
+pub struct IneffectiveKey {
+    pub key: String,
+    /// The real key, if this one is misspelt.
+    pub meant: Option<String>,
+    origin: Origin,
+}
+
+impl fmt::Display for IneffectiveKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let advice =
+            self.meant.as_ref().map_or(String::new(), |real| format!("; did you mean {}?", shown(real)));
+        ConfigError::new(self.origin.clone(), format!("{} has no effect{advice}", shown(&self.key))).fmt(f)
+    }
+}
+
+/// Each `yarn.*` or `heddle.*` key that Heddle does not act on, and each slip in a key that it does act on.
+pub fn ineffective_keys(conf: &Configuration) -> Vec<IneffectiveKey> {
     let report = |key: &str| {
-        let is_ours = key.starts_with("yarn.") || key.starts_with("heddle.");
-        nearest(key.split('.').next()?, ["yarn", "heddle"])?;
+        nearest(key.split('.').next()?, ["yarn", "heddle", "hadoop", "net", "fs"])?;
         let is_read_elsewhere =
             CLIENT_PREFIXES.iter().chain([&QUEUE_PREFIX]).any(|start| key.starts_with(start));
-        if is_read_elsewhere || KEYS.iter().any(|pattern| matches(pattern, key)) {
+        if is_read_elsewhere || KEYS.iter().chain(&COMMON_KEYS).any(|pattern| key_matches(pattern, key)) {
             return None;
         }
-        let advice = match nearest(key, spellings(key)).or_else(|| as_queue_key(key)) {
-            Some(real) => format!("; did you mean {}?", shown(&real)),
-            None if is_ours => String::new(),
-            None => return None,
-        };
-        Some(ConfigError::new(conf.origin(key), format!("{} has no effect{advice}", shown(key))).to_string())
+        let meant = nearest(key, spellings(key)).filter(|real| !has_extra_word(key, real));
+        let meant = meant.or_else(|| as_queue_key(key));
+        let is_ours = key.starts_with("yarn.") || key.starts_with("heddle.");
+        (is_ours || meant.is_some()).then(|| IneffectiveKey {
+            key: key.to_owned(),
+            meant,
+            origin: conf.origin(key),
+        })
     };
     conf.iter().filter_map(|(key, _)| report(key)).take(MAX_REPORTED).collect()
+}
+
+/// A whole word more makes another key, however short the word is: `zk-address` is no slip for `address`.
+fn has_extra_word(key: &str, real: &str) -> bool {
+    let [words, real_words] = [key, real].map(|key| key.split(['.', '-', '_']).collect::<Vec<_>>());
+    let without = |index: usize| [&words[..index], &words[index + 1..]].concat();
+    (0..words.len()).any(|index| !words[index].is_empty() && without(index) == real_words)
 }
 
 /// The key with a slip in the queues' prefix put right.
@@ -199,7 +240,8 @@ fn as_queue_key(key: &str) -> Option<String> {
     nearest(&key[..=end], [QUEUE_PREFIX]).map(|prefix| format!("{prefix}{}", &key[end + 1..]))
 }
 
-fn matches(pattern: &str, key: &str) -> bool {
+/// Whether the key fits the pattern, in which one `*` may stand for any text that is not empty.
+pub fn key_matches(pattern: &str, key: &str) -> bool {
     match pattern.split_once('*') {
         Some((start, end)) => key.strip_prefix(start).is_some_and(|rest| rest.ends_with(end) && rest != end),
         None => pattern == key,
@@ -209,7 +251,7 @@ fn matches(pattern: &str, key: &str) -> bool {
 /// The real keys that `key` may have meant, with each `*` filled in from the same place in `key`.
 fn spellings(key: &str) -> impl Iterator<Item = String> {
     let parts: Vec<&str> = key.split('.').collect();
-    KEYS.iter().filter_map(move |pattern| match pattern.split_once('*') {
+    KEYS.iter().chain(&COMMON_KEYS).filter_map(move |pattern| match pattern.split_once('*') {
         Some((start, end)) => {
             let filling =
                 parts.get(start.matches('.').count()..parts.len().checked_sub(end.matches('.').count())?)?;

@@ -1,11 +1,13 @@
 //! Hadoop's configuration files: layers of keys, each of which remembers where it was set.
 
 mod attributes;
+mod deprecated;
 mod error;
 mod file;
 mod keys;
 mod managers;
 mod number;
+mod paths;
 mod resources;
 mod scheme;
 #[cfg(test)]
@@ -15,17 +17,19 @@ mod xml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use attributes::node_attributes;
+pub use deprecated::present_name;
 pub use error::{ConfigError, Origin, shown};
-pub use file::MAX_FILE_BYTES;
-pub use keys::{QUEUE_PREFIX, ineffective_keys, nearest};
+pub use file::{MAX_FILE_BYTES, read_text};
+pub use keys::{IneffectiveKey, QUEUE_PREFIX, ineffective_keys, key_matches, nearest};
 pub use managers::{Manager, managers};
 pub use number::Number;
+pub use paths::local_path;
 pub use resources::{amount, resource_types, resource_types_from};
 pub use scheme::{HTTP_POLICY, Scheme};
 pub use xml::escape as escape_xml;
@@ -116,13 +120,14 @@ impl Configuration {
         if value.is_empty() {
             self.remove(key);
         } else {
-            self.values.insert(key.trim().to_owned(), (value.to_owned(), Origin::default()));
+            self.values.insert(present_name(key.trim()).to_owned(), (value.to_owned(), Origin::default()));
         }
     }
 
     pub fn remove(&mut self, key: &str) {
-        self.values.remove(key.trim());
-        self.finals.remove(key.trim());
+        let key = present_name(key.trim());
+        self.values.remove(key);
+        self.finals.remove(key);
     }
 
     /// Every key in order, with its value as it was written.
@@ -131,16 +136,16 @@ impl Configuration {
     }
 
     pub fn contains(&self, key: &str) -> bool {
-        self.values.contains_key(key)
+        self.values.contains_key(present_name(key))
     }
 
     /// Where the winning definition of `key` is.
     pub fn origin(&self, key: &str) -> Origin {
-        self.values.get(key).map(|(_, origin)| origin.clone()).unwrap_or_default()
+        self.values.get(present_name(key)).map(|(_, origin)| origin.clone()).unwrap_or_default()
     }
 
     fn written(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(|(value, _)| value.as_str())
+        self.values.get(present_name(key)).map(|(value, _)| value.as_str())
     }
 
     /// The value with variables expanded and blanks kept. In an ACL, blanks have a meaning.
@@ -179,11 +184,18 @@ impl Configuration {
         Ok(split_list(&self.text(key)?.unwrap_or_default()).map(str::to_owned).collect())
     }
 
-    /// The text of the file that `key` names. A relative path starts at the file that sets the key.
-    pub fn file_named_by(&self, key: &str) -> Result<Option<(String, Origin)>, ConfigError> {
-        let Some(name) = self.text(key)? else { return Ok(None) };
+    /// The file that `key` names. A relative path starts at the file that sets the key.
+    pub fn path(&self, key: &str) -> Result<Option<PathBuf>, ConfigError> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        let expected = "the path of a local file, with no variable that is unknown here";
+        let path = local_path(&text).ok_or_else(|| self.invalid(key, expected))?;
         let origin = self.origin(key);
-        let path = Path::new(&*origin.file).parent().unwrap_or(Path::new("")).join(name);
+        Ok(Some(Path::new(&*origin.file).parent().unwrap_or(Path::new("")).join(path)))
+    }
+
+    /// The text of the file at the [`path`](Self::path) of `key`.
+    pub fn file_named_by(&self, key: &str) -> Result<Option<(String, Origin)>, ConfigError> {
+        let Some(path) = self.path(key)? else { return Ok(None) };
         if !path.is_file() {
             return Err(self.invalid(key, "the path of a file that exists"));
         }

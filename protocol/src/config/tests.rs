@@ -209,17 +209,38 @@ fn keys_with_no_effect_are_listed_with_the_nearest_real_key() {
         "yarn.acl.enable",
         "yarn.client.failover-max-attempts",
         "yarn.resourcemanager.adress.rm2",
+        "yarn.resourcemanager.zk-address",
+        "hadoop.log.dir",
+        "hadoop.rpc.protecton",
         "yarn.schedular.capacity.root.queues",
         "yarn.sharedcache.enabled",
     ];
     assert_eq!(
-        ineffective_keys(&with(&keys.map(|key| (key, "1")))),
+        ineffective_keys(&with(&keys.map(|key| (key, "1"))))
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>(),
         [
+            "hadoop.rpc.protecton has no effect; did you mean hadoop.rpc.protection?",
             "yarn.resourcemanager.adress.rm2 has no effect; did you mean yarn.resourcemanager.address.rm2?",
+            "yarn.resourcemanager.zk-address has no effect",
             "yarn.schedular.capacity.root.queues has no effect; did you mean yarn.scheduler.capacity.root.queues?",
             "yarn.sharedcache.enabled has no effect",
         ]
     );
+}
+
+#[test]
+fn a_deprecated_name_means_the_same_as_the_present_one() {
+    let old = property("fs.defaultFS", "file:///")
+        + &property("fs.default.name", "hdfs://nn")
+        + &property("yarn.resourcemanager.display.per-user-apps", "true")
+        + &property("staging", "${fs.default.name}/tmp");
+    let conf = load(document(&old)).unwrap();
+    assert_eq!(conf.text("fs.defaultFS").unwrap().as_deref(), Some("hdfs://nn"));
+    assert_eq!(conf.text("staging").unwrap().as_deref(), Some("hdfs://nn/tmp"));
+    assert_eq!(conf.flag("yarn.webapp.filter-entity-list-by-user", false), Ok(true));
+    assert!(ineffective_keys(&conf).is_empty());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use roxmltree::{Document, Error, Node, ParsingOptions};
 
 use super::file::{MAX_FILE_BYTES, read_text};
-use super::{ConfigError, Origin, shown};
+use super::{ConfigError, Origin, present_name, shown};
 
 const MAX_INCLUDES: usize = 1000;
 const MAX_INCLUDE_DEPTH: usize = 32;
@@ -120,7 +120,7 @@ fn property(node: Node, origin: Origin) -> Option<Property> {
     let text =
         |element: Node| element.children().filter(Node::is_text).filter_map(|piece| piece.text()).collect();
     let field = |name| child(node, name).map(text).or_else(|| node.attribute(name).map(str::to_owned));
-    let name = field("name")?.trim().to_owned();
+    let name = present_name(field("name")?.trim()).to_owned();
     let is_final = field("final").is_some_and(|text| text.trim().eq_ignore_ascii_case("true"));
     (!name.is_empty()).then(|| Property { name, value: field("value").unwrap_or_default(), is_final, origin })
 }

@@ -1,13 +1,11 @@
 //! The submission pre-processor: rules that set a queue, a label and a tag by the submitter's host.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use protocol::config::{ConfigError, Configuration, MAX_FILE_BYTES, shown};
+use protocol::config::{ConfigError, Configuration, read_text, shown};
 use protocol::records::Submission;
 use regex_lite::Regex;
 
@@ -38,18 +36,17 @@ struct Rule {
 
 impl Preprocessor {
     /// `None` if it is switched off.
-    pub(super) fn read(conf: &Configuration, dir: &Path) -> Result<Option<Arc<Self>>, ConfigError> {
+    pub(super) fn read(conf: &Configuration) -> Result<Option<Arc<Self>>, ConfigError> {
         if !conf.flag("yarn.resourcemanager.submission-preprocessor.enabled", false)? {
             return Ok(None);
         }
-        let Some(path) = conf.text(FILE)? else {
+        let Some(path) = conf.path(FILE)? else {
             tracing::warn!("the submission pre-processor has no rules, since {FILE} is not set");
             return Ok(None);
         };
         let interval =
             conf.number("yarn.resourcemanager.submission-preprocessor.file-refresh-interval-ms", 60_000i64)?;
         let mut source = Source { checked: Instant::now(), modified: None };
-        let path = dir.join(path);
         Ok(Some(Arc::new(Self {
             rules: Mutex::new(Arc::new(source.newer_rules(&path).unwrap_or_default())),
             interval: u64::try_from(interval).ok().filter(|millis| *millis > 0).map(Duration::from_millis),
@@ -87,17 +84,7 @@ impl Source {
             return None;
         }
         self.modified = Some(modified);
-        read_text(path).and_then(|text| parse(&text)).map_err(warn).ok()
-    }
-}
-
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text));
-    match read.map_err(|error| error.to_string())? {
-        ..=MAX_FILE_BYTES => Ok(text),
-        _ => Err("it is larger than the limit of 16 MiB".to_owned()),
+        read_text(path).map_err(|error| error.message).and_then(|text| parse(&text)).map_err(warn).ok()
     }
 }
 

@@ -86,7 +86,7 @@ impl Settings {
                 .map_err(|_| conf.invalid(PROTECTION, "a list of authentication, integrity and privacy"))?,
             policy: Arc::new(policy),
             access: AccessRules::read(&conf)?,
-            submissions: SubmissionRules::read(&conf, dir)?,
+            submissions: SubmissionRules::read(&conf)?,
             profiles: Profiles::read(&conf, dir)?,
             site: site(dir, &conf)?,
             scheme: Scheme::read(&conf)?,

@@ -19,7 +19,7 @@ impl Profiles {
             return Ok(Self(None));
         }
         let mut conf = conf.clone();
-        let path = dir.join(conf.text(SOURCE)?.as_deref().unwrap_or("resource-profiles.json"));
+        let path = conf.path(SOURCE)?.unwrap_or_else(|| dir.join("resource-profiles.json"));
         conf.set(SOURCE, &path.to_string_lossy());
         let (text, origin) = conf.file_named_by(SOURCE)?.unwrap_or_default();
         let profiles = parse(&text, &resource_types(&conf)?);

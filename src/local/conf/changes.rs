@@ -11,8 +11,20 @@ use tempfile::NamedTempFile;
 #[derive(Default)]
 pub(crate) struct Changes {
     /// Each file that was written, with what it held before.
-    written: Vec<(PathBuf, Option<Vec<u8>>)>,
+    written: Vec<(PathBuf, Option<Contents>)>,
     is_public: bool,
+}
+
+struct Contents {
+    bytes: Vec<u8>,
+    is_program: bool,
+}
+
+impl Contents {
+    fn read(path: &Path) -> io::Result<Self> {
+        let is_program = fs::metadata(path)?.permissions().mode() & 0o111 != 0;
+        Ok(Self { bytes: fs::read(path)?, is_program })
+    }
 }
 
 impl Changes {
@@ -21,41 +33,57 @@ impl Changes {
         Self { written: Vec::new(), is_public: true }
     }
 
+    /// Like [`write`](Self::write). The copy of a program can be run.
     pub(crate) fn copy(&mut self, from: &Path, to: &Path) -> Result<bool> {
-        self.write(to, &fs::read(from).with_context(|| format!("cannot read {}", from.display()))?)
+        self.put(to, &Contents::read(from).with_context(|| format!("cannot read {}", from.display()))?)
     }
 
     /// Says whether the file changed.
     pub(crate) fn write(&mut self, path: &Path, bytes: &[u8]) -> Result<bool> {
-        let before = match fs::read(path) {
-            Ok(before) if before == bytes => return Ok(false),
+        self.put(path, &Contents { bytes: bytes.to_vec(), is_program: false })
+    }
+
+    fn put(&mut self, path: &Path, contents: &Contents) -> Result<bool> {
+        let before = match Contents::read(path) {
+            // Some file systems show every file as a program.
+            Ok(before) if before.bytes == contents.bytes && (before.is_program || !contents.is_program) => {
+                return Ok(false);
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             before => Some(before.with_context(|| format!("cannot read {}", path.display()))?),
         };
-        replace(path, bytes, self.is_public).with_context(|| format!("cannot write {}", path.display()))?;
+        self.replace(path, contents).with_context(|| format!("cannot write {}", path.display()))?;
         self.written.push((path.to_owned(), before));
         Ok(true)
     }
 
     /// Does what it can; the failure that led here is the one to report.
     pub(crate) fn undo(self) {
-        for (path, before) in self.written.into_iter().rev() {
-            let _ =
-                before.map_or_else(|| fs::remove_file(&path), |bytes| replace(&path, &bytes, self.is_public));
+        for (path, before) in self.written.iter().rev() {
+            let _ = match before {
+                Some(contents) => self.replace(path, contents),
+                None => fs::remove_file(path),
+            };
         }
     }
-}
 
-/// A reader, or a crash, sees the old file or the new one and never a part.
-fn replace(path: &Path, bytes: &[u8], is_public: bool) -> io::Result<()> {
-    let dir = path.parent().unwrap_or(path);
-    fs::create_dir_all(dir)?;
-    let mut file = NamedTempFile::new_in(dir)?;
-    file.write_all(bytes)?;
-    if is_public {
-        file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+    /// A reader, or a crash, sees the old file or the new one and never a part.
+    fn replace(&self, path: &Path, contents: &Contents) -> io::Result<()> {
+        let dir = path.parent().unwrap_or(path);
+        let new_folders: Vec<_> = dir.ancestors().take_while(|folder| !folder.exists()).collect();
+        fs::create_dir_all(dir)?;
+        if self.is_public {
+            for folder in new_folders {
+                fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
+            }
+        }
+        let mode = if contents.is_program { 0o755 } else { 0o644 };
+        let mode = if self.is_public { mode } else { mode & 0o700 };
+        let mut file = NamedTempFile::new_in(dir)?;
+        file.write_all(&contents.bytes)?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        Ok(())
     }
-    file.as_file().sync_data()?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -9,6 +9,7 @@ use crate::local::daemon::NODE_KEYS;
 use crate::local::folder::Plan;
 
 pub(crate) const DATA_DIR: &str = "heddle.rm.data-dir";
+pub(super) const RPC_PROTECTION: &str = "hadoop.rpc.protection";
 const HA_ENABLED: &str = "yarn.resourcemanager.ha.enabled";
 const MANAGER_IDS: &str = "yarn.resourcemanager.ha.rm-ids";
 
@@ -40,11 +41,16 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("yarn.scheduler.capacity.root.queues", "default"),
 ];
 
-/// For Hadoop's clients. Without these, each manager that they try costs them half a minute.
-const CLIENT_SETTINGS: &[(&str, &str)] = &[
+/// With these, Hadoop's clients soon give up on a manager that is frozen or cut off. HDFS's clients read them
+/// too, so imported files do not get them.
+const IPC_SETTINGS: &[(&str, &str)] = &[
     ("ipc.client.connect.timeout", "2000"),
     ("ipc.client.rpc-timeout.ms", "10000"),
     ("ipc.ping.interval", "5000"),
+];
+
+/// For YARN's clients. Without these, each manager that they try costs them half a minute.
+const CLIENT_SETTINGS: &[(&str, &str)] = &[
     ("yarn.client.failover-max-attempts", "2000"),
     ("yarn.client.failover-sleep-base-ms", "20"),
     ("yarn.client.failover-sleep-max-ms", "500"),
@@ -74,7 +80,7 @@ pub(super) fn defaults(plan: &Plan) -> Vec<(String, String)> {
         ("yarn.nodemanager.resource.memory-mb", &memory_mb.to_string()),
         ("yarn.nodemanager.resource.cpu-vcores", &vcores.to_string()),
     ]);
-    [owned(DEFAULTS), size].concat()
+    [owned(DEFAULTS), owned(IPC_SETTINGS), size].concat()
 }
 
 pub(crate) fn client_settings() -> Vec<(String, String)> {
@@ -88,16 +94,11 @@ pub(crate) fn defaults_for_servers() -> Vec<(String, String)> {
         ("yarn.scheduler.maximum-allocation-mb", "1048576"),
         ("yarn.scheduler.maximum-allocation-vcores", "1024"),
     ]);
-    [owned(DEFAULTS), sizes].concat()
+    [owned(DEFAULTS), owned(IPC_SETTINGS), sizes].concat()
 }
 
 pub(crate) fn security() -> Vec<(String, String)> {
-    owned(&[
-        (security::ENABLED, "true"),
-        ("hadoop.rpc.protection", "privacy"),
-        // Hadoop's clients use a token under this value, and look for Kerberos under the other.
-        ("hadoop.security.authentication", "simple"),
-    ])
+    owned(&[(security::ENABLED, "true"), (RPC_PROTECTION, "privacy")])
 }
 
 pub(super) fn local_managers(plan: &Plan) -> Vec<Manager> {
@@ -154,5 +155,6 @@ pub(super) fn is_placement(key: &str) -> bool {
     let names_host = key.split('.').any(|part| matches!(part, "address" | "hostname" | "bind-host"));
     is_fixed(key)
         || ["yarn.resourcemanager.ha.id", HTTP_POLICY, security::ALLOW_UNAUTHENTICATED].contains(&key)
+        || key == "yarn.web-proxy.address"
         || (is_daemons && names_host)
 }

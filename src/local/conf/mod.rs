@@ -2,23 +2,29 @@
 
 mod changes;
 pub(crate) mod generated;
+mod import;
+mod named_files;
+mod others;
+mod report;
 #[cfg(test)]
 mod tests;
+mod unserved;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 pub(crate) use changes::Changes;
 use protocol::config::{
-    ConfigError, Configuration, MAX_FILE_BYTES, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE,
-    ineffective_keys,
+    ConfigError, Configuration, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
+    present_name,
 };
-use protocol::security::{self, AUTHORITY_FILE};
+use protocol::security;
 use scheduler::queues::{self, QueueSource, QueueTree};
 
+pub(crate) use self::import::{Import, Purpose};
+use self::others::Others;
+pub(crate) use self::report::{REPORT_FILE, Report};
 use super::folder::{Folder, Plan};
 
 const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
@@ -46,7 +52,7 @@ pub(crate) fn parse_setting(text: &str) -> Result<(String, String), String> {
 
 pub(crate) fn split_setting(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').unwrap_or_default();
-    let key = key.trim();
+    let key = present_name(key.trim());
     if key.is_empty() || key.contains(char::is_whitespace) {
         return Err("expected KEY=VALUE, such as yarn.nodemanager.resource.memory-mb=4096".to_owned());
     }
@@ -56,14 +62,15 @@ pub(crate) fn split_setting(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Files {
     layers: BTreeMap<&'static str, Layer>,
-    /// Files to copy as they are, by name, such as resource profiles and logging settings.
-    others: BTreeMap<String, PathBuf>,
+    others: Others,
+    /// What the user should know about the way in which these files were put together.
+    pub(crate) report: Report,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Layer {
     keys: Configuration,
     /// The file that it was read from, for as long as its keys are unchanged. Copying that keeps its comments.
@@ -77,55 +84,25 @@ impl Files {
         files
     }
 
-    /// The files of another cluster, without that cluster's addresses and paths.
-    pub(crate) fn import(dir: &Path) -> Result<Self> {
-        fs::read_dir(dir).with_context(|| format!("cannot read the folder {} (--from)", dir.display()))?;
-        let mut files = Self::read_all(dir)?;
-        ensure!(
-            !files.layers.is_empty(),
-            "{} has neither {YARN_SITE} nor {QUEUE_FILE}; give --from a Hadoop configuration folder",
-            dir.display()
-        );
-        let merged = files.merged();
-        merged.iter().filter(|(key, _)| generated::is_placement(key)).for_each(|(key, _)| files.set(key, ""));
-        let mut variables = merged.list(CONTAINER_VARIABLES)?;
-        if variables.pop_if(|last| *last == spark_on_loopback()).is_some() {
-            files.set(CONTAINER_VARIABLES, &variables.join(","));
-        }
-        Ok(files)
-    }
-
     /// Everything that a copy of the folder needs, apart from the authority's certificate.
     pub(crate) fn read_all(dir: &Path) -> Result<Self> {
         let mut files = Self::read(dir)?;
-        for entry in fs::read_dir(dir).with_context(|| format!("cannot read the folder {}", dir.display()))? {
-            let (path, name) =
-                entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-            // A real cluster's folder also has files that only its daemons' accounts may read.
-            let size = path
-                .is_file()
-                .then(|| fs::File::open(&path)?.metadata())
-                .and_then(Result::ok)
-                .map(|file| file.len());
-            if size.is_some_and(|bytes| bytes <= MAX_FILE_BYTES as u64) && !files.layers.contains_key(&*name)
-            {
-                files.others.insert(name, path);
-            }
-        }
         for layer in files.layers.values_mut() {
             // What a file includes may lie outside the folder, so it is written out in full.
             layer.file.take_if(|file| {
                 layer.keys.iter().any(|(key, _)| Path::new(&*layer.keys.origin(key).file) != file)
             });
         }
-        files.others.remove(AUTHORITY_FILE);
+        let subfolders = named_files::subfolders(&files.merged(), dir);
+        files.others = Others::read(dir, &subfolders, &mut files.report)?;
         Ok(files)
     }
 
     fn read(dir: &Path) -> Result<Self> {
         let mut files = Self::default();
-        for (name, path) in layer_names().map(|name| (name, dir.join(name))).filter(|(_, path)| path.exists())
-        {
+        let paths = layer_names().map(|name| (name, dir.join(name)));
+        // A broken link is no absent file, so it fails to load.
+        for (name, path) in paths.filter(|(_, path)| path.symlink_metadata().is_ok()) {
             let mut keys = Configuration::default();
             keys.load_file(&path)?;
             files.layers.insert(name, Layer { keys, file: Some(path) });
@@ -137,7 +114,7 @@ impl Files {
     pub(super) fn compose(
         folder: &Folder,
         plan: &Plan,
-        imported: Option<Self>,
+        imported: Option<Import>,
         new_settings: &[(String, String)],
     ) -> Result<Self> {
         let conf = PathBuf::from(folder.conf());
@@ -146,13 +123,20 @@ impl Files {
             files.set_all(new_settings.iter().cloned());
             files
         } else {
-            let mut files = imported.unwrap_or_else(|| Self::of(generated::defaults(plan)));
+            let purpose = Purpose::Trial { is_secure: plan.is_secure };
+            let mut files = match imported {
+                Some(import) => import.adapt(purpose, &Vec::from_iter(plan.settings.clone()))?,
+                None if plan.is_secure => {
+                    Self::of([generated::defaults(plan), generated::security()].concat())
+                }
+                None => Self::of(generated::defaults(plan)),
+            };
             files.set_all(generated::addresses(&generated::local_managers(plan), plan.is_secure));
             files.set_all(generated::client_settings());
             let variables = [files.merged().list(CONTAINER_VARIABLES)?, vec![spark_on_loopback()]];
             files.set(CONTAINER_VARIABLES, &variables.concat().join(","));
             if plan.is_secure {
-                files.set_all(generated::security());
+                files.withhold_secrets();
                 // Whoever starts the cluster may run containers, even as root.
                 let allowed = [files.merged().list(ALLOWED_USERS)?, vec![protocol::user::account()]];
                 files.set(ALLOWED_USERS, &allowed.concat().join(","));
@@ -192,52 +176,41 @@ impl Files {
         merged
     }
 
-    /// Refuses what would stop the cluster, and gives a warning for each of the user's keys that does nothing.
-    pub(super) fn check(&self) -> Result<Vec<String>> {
+    /// Adds each of the user's settings that does nothing here to the report, and gives the report.
+    pub(super) fn check(&self) -> Result<Report> {
         let conf = self.merged();
-        let mut warnings = Vec::new();
-        if let Some(system) = conf.text("fs.defaultFS")?.filter(|system| !system.starts_with("file:")) {
-            warnings.push(format!(
-                "fs.defaultFS is {system}, where nodes cannot fetch Spark's files; add --set fs.defaultFS=file:///"
-            ));
-        }
-        warnings.extend(ineffective_keys(&conf));
+        let unserved = unserved::find(&conf)?;
+        let mut ineffective = ineffective_keys(&conf);
+        ineffective.retain(|it| !unserved.iter().any(|setting| setting.key == it.key));
+        let (misspelt, ineffective): (Vec<_>, Vec<_>) =
+            ineffective.into_iter().partition(|it| it.meant.is_some());
         // Only a manager knows whether a bad queue file matters: the replicated queues may stand in for it.
         let tree = QueueSource::of(&conf).ok().and_then(|source| QueueTree::parse(&source).ok());
-        warnings.extend(tree.iter().flat_map(QueueTree::warnings).map(ToString::to_string));
-        Ok(warnings)
+
+        let mut report = Report::default();
+        unserved.iter().for_each(|setting| report.warn(setting));
+        misspelt.iter().for_each(|key| report.warn(key));
+        report.append(self.report.clone());
+        tree.iter().flat_map(QueueTree::warnings).for_each(|warning| report.warn(warning));
+        report.ineffective = ineffective;
+        Ok(report)
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.
-    pub(super) fn withhold_secrets(&mut self) -> Vec<String> {
-        const ENDINGS: [&str; 8] =
-            [".jceks", ".jks", ".key", ".keytab", ".p12", ".secret", ".token", "ssl-server.xml"];
-        let is_secret = |name: &String, path: &mut PathBuf| {
-            ENDINGS.iter().any(|ending| name.ends_with(ending))
-                || fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o004 == 0)
-                || fs::read(&path)
-                    .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("PRIVATE KEY-----"))
-        };
-        let withheld = self.others.extract_if(.., is_secret);
-        let mut warnings: Vec<_> = withheld
-            .map(|(_, path)| {
-                format!("{} is left out, since it looks secret or not everyone may read it", path.display())
-            })
-            .collect();
-        let conf = self.merged();
-        let keys = conf.iter().map(|(key, _)| key);
-        let secret_keys =
-            keys.filter(|key| ["password", "secret", "secret.key"].iter().any(|end| key.ends_with(end)));
-        warnings.extend(
-            secret_keys.map(|key| format!("{key} looks secret, and every user will be able to read it")),
-        );
-        warnings
+    fn withhold_secrets(&mut self) {
+        self.others.withhold_secrets(&mut self.report);
+        for (key, _) in self.merged().iter() {
+            if ["password", "secret", "secret.key"].iter().any(|end| key.ends_with(end)) {
+                self.report.warn(format!("{key} looks secret, and every user will be able to read it"));
+            }
+        }
     }
 
     /// Like [`check`](Self::check), for the files of a new cluster that go to every host and user.
-    pub(crate) fn check_shareable(&mut self) -> Result<Vec<String>> {
+    pub(crate) fn check_shareable(&mut self) -> Result<Report> {
         self.check_queues()?;
-        Ok([self.withhold_secrets(), self.check()?].concat())
+        self.withhold_secrets();
+        self.check()
     }
 
     /// A fault is named where the user wrote it, which a manager could not do from a rewritten copy.
@@ -248,15 +221,19 @@ impl Files {
 
     /// Gives the names of the files that it changed.
     pub(crate) fn save(&self, conf: &Path, changes: &mut Changes) -> Result<Vec<String>> {
-        let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let others = self.others.iter().map(|(name, path)| (name.as_str(), read(path)));
-        let layers = self.layers.iter().map(|(name, Layer { keys, file })| {
-            (*name, file.as_ref().map_or_else(|| Ok(keys.to_xml().into_bytes()), read))
-        });
         let mut changed = Vec::new();
-        for (name, bytes) in others.chain(layers) {
-            if changes.write(&conf.join(name), &bytes?)? {
+        for (name, source) in self.others.iter() {
+            if changes.copy(source, &conf.join(name))? {
                 changed.push(name.to_owned());
+            }
+        }
+        for (name, Layer { keys, file }) in &self.layers {
+            let has_changed = match file {
+                Some(source) => changes.copy(source, &conf.join(name))?,
+                None => changes.write(&conf.join(name), keys.to_xml().as_bytes())?,
+            };
+            if has_changed {
+                changed.push((*name).to_owned());
             }
         }
         Ok(changed)
@@ -278,7 +255,7 @@ impl Files {
             found.map_or_else(|| line.to_owned(), |(copy, source)| line.replacen(copy, source, 1))
         };
         let mut message = message.lines().map(trace).collect::<Vec<_>>().join("\n");
-        for (name, source) in &self.others {
+        for (name, source) in self.others.iter() {
             message = message.replace(&*conf.join(name).to_string_lossy(), &source.to_string_lossy());
         }
         message

@@ -1,3 +1,5 @@
+use std::fs;
+
 use protocol::config::managers;
 use tempfile::TempDir;
 
@@ -16,9 +18,9 @@ fn up(dir: &TempDir, from: Option<&TempDir>, settings: &[(&str, &str)]) -> (Conf
     let mut plan = Plan::new(3, 2);
     plan.port_blocks = vec![16_000];
     plan.settings.extend(settings.clone());
-    let imported = from.map(|from| Files::import(from.path()).unwrap());
+    let imported = from.map(|from| Import::read(from.path()).unwrap());
     let files = Files::compose(&folder, &plan, imported, &settings).unwrap();
-    let warnings = files.check().unwrap();
+    let warnings = files.check().unwrap().warnings;
     files.save(folder.conf().as_ref(), &mut Changes::default()).unwrap();
     (Configuration::load_queues(Path::new(&folder.conf()), None).unwrap(), warnings)
 }
@@ -71,7 +73,8 @@ fn spark_is_kept_on_loopback_but_not_in_files_taken_from_here() {
     let conf = up(&dir, Some(&from), &[]).0;
     assert_eq!(conf.list(CONTAINER_VARIABLES).unwrap(), ["A=b", "SPARK_LOCAL_IP=127.0.0.1"]);
     fs::write(from.path().join(YARN_SITE), conf.to_xml()).unwrap();
-    assert_eq!(Files::import(from.path()).unwrap().merged().list(CONTAINER_VARIABLES).unwrap(), ["A=b"]);
+    let files = Import::read(from.path()).unwrap().adapt(Purpose::Hosts, &[]).unwrap();
+    assert_eq!(files.merged().list(CONTAINER_VARIABLES).unwrap(), ["A=b"]);
 }
 
 #[test]

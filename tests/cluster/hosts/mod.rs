@@ -2,7 +2,9 @@
 
 mod closed;
 mod faults;
+mod import;
 mod init;
+mod names;
 mod network;
 mod shared;
 mod site;

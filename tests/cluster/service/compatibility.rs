@@ -75,7 +75,9 @@ fn refusal(client: &Client, protocol: Protocol, method: &str) -> Option<String> 
 fn has_effect(key: &str) -> bool {
     let mut conf = Configuration::default();
     conf.set(key, "1");
-    ineffective_keys(&conf).is_empty()
+    let ineffective = ineffective_keys(&conf);
+    assert!(ineffective.iter().all(|it| it.meant.is_none()), "Hadoop's own key is taken for a slip: {key}");
+    ineffective.is_empty()
 }
 
 fn assert_keys(in_hadoop: &[&str]) {

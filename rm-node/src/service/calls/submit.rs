@@ -1,7 +1,6 @@
 //! New application ids, and the checks on a submission that need no scheduler.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
@@ -30,11 +29,11 @@ pub(crate) struct SubmissionRules {
 }
 
 impl SubmissionRules {
-    pub(crate) fn read(conf: &Configuration, dir: &Path) -> Result<Self, ConfigError> {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         Ok(Self {
             max_tags: conf.number("yarn.resourcemanager.application.max-tags", 10)?,
             max_tag_length: conf.number("yarn.resourcemanager.application.max-tag.length", 100)?,
-            preprocessor: Preprocessor::read(conf, dir)?,
+            preprocessor: Preprocessor::read(conf)?,
         })
     }
 

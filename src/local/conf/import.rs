@@ -1,0 +1,164 @@
+//! Takes over another cluster's configuration folder. Each setting is carried over, or the report names it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use protocol::config::{ConfigError, Configuration, QUEUE_FILE, YARN_SITE, local_path, shown, split_list};
+use protocol::security;
+
+use super::generated::{self, DATA_DIR, RPC_PROTECTION};
+use super::{CONTAINER_VARIABLES, Files, named_files, spark_on_loopback, unserved};
+
+const LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
+const DISKS: [&str; 2] = [LOCAL_DIRS, "yarn.nodemanager.log-dirs"];
+/// YARN may still run on the same disks.
+const DISK_SUBFOLDER: &str = "heddle";
+const AUDIT_DIR: &str = "heddle.rm.audit.dir";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A cluster on this machine, which must not touch the real cluster's folders.
+    Trial { is_secure: bool },
+    /// A cluster on the site's own hosts.
+    Hosts,
+}
+
+pub(crate) struct Import {
+    dir: PathBuf,
+    files: Files,
+}
+
+impl Import {
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
+        fs::read_dir(dir).with_context(|| format!("cannot read the folder {} (--from)", dir.display()))?;
+        let files = Files::read_all(dir)?;
+        ensure!(
+            !files.layers.is_empty(),
+            "{} has neither {YARN_SITE} nor {QUEUE_FILE}; give --from a Hadoop configuration folder",
+            dir.display()
+        );
+        Ok(Self { dir: dir.to_owned(), files })
+    }
+
+    /// Gives the files without the other cluster's addresses. The user has decided on the keys in `settings`, so
+    /// they are neither judged nor reported.
+    pub(crate) fn adapt(self, purpose: Purpose, settings: &[(String, String)]) -> Result<Files> {
+        let Self { dir, mut files } = self;
+        let original = files.merged();
+        let mut undecided = original.clone();
+        settings.iter().for_each(|(key, _)| undecided.remove(key));
+        // An open trial serves only the user who starts it.
+        let is_secure = purpose != (Purpose::Trial { is_secure: false });
+        if is_secure {
+            unserved::demand_answers(&original, &undecided)?;
+        }
+        drop_placement(&mut files, &original, purpose)?;
+        if purpose == Purpose::Hosts {
+            for key in DISKS.into_iter().filter(|key| settings.iter().all(|(set, _)| set != key)) {
+                keep_disks(&mut files, &original, key)?;
+            }
+        }
+        named_files::carry(&mut files, &undecided, &dir, purpose)?;
+        files.set_all(settings.iter().cloned());
+        if is_secure {
+            secure(&mut files)?;
+        }
+        for (key, value) in generated::client_settings() {
+            if undecided.text(&key)?.is_some_and(|old| old != value) {
+                files.report.detail(about(
+                    &original,
+                    &key,
+                    &format!("is now {value}, to suit Heddle's failover"),
+                ));
+            }
+        }
+        let mut variables = files.merged().list(CONTAINER_VARIABLES)?;
+        if variables.pop_if(|last| *last == spark_on_loopback()).is_some() {
+            files.set(CONTAINER_VARIABLES, &variables.join(","));
+        }
+        Ok(files)
+    }
+}
+
+fn about(conf: &Configuration, key: &str, text: &str) -> ConfigError {
+    ConfigError::new(conf.origin(key), format!("{} {text}", shown(key)))
+}
+
+/// Makes the cluster one that takes tokens, and encrypts its RPC if that changes nothing for HDFS.
+fn secure(files: &mut Files) -> Result<()> {
+    files.set(security::ENABLED, "true");
+    let conf = files.merged();
+    let has_kerberos = conf.text(unserved::AUTHENTICATION)?.is_some_and(|it| unserved::is_kerberos(&it));
+    match conf.text(RPC_PROTECTION)? {
+        // Without Kerberos, HDFS's clients have no use for the key.
+        None if !has_kerberos => {
+            files.layers.entry(YARN_SITE).or_default().change(RPC_PROTECTION, "privacy");
+            files.report.detail(format!("{RPC_PROTECTION} was not set, and is now privacy"));
+        }
+        Some(level) if level.eq_ignore_ascii_case("privacy") => {}
+        _ => files.report.warn(format!(
+            "RPC may cross the network in clear, since {RPC_PROTECTION} is not `privacy`. HDFS's clients read \
+             that key too, so it is left alone; if HDFS allows it, add --set {RPC_PROTECTION}=privacy"
+        )),
+    }
+    Ok(())
+}
+
+/// Removes the keys that say where the other cluster's daemons are. Values that are built from one, such as an
+/// HDFS address from the manager's host name, keep their meaning.
+fn drop_placement(files: &mut Files, conf: &Configuration, purpose: Purpose) -> Result<()> {
+    let is_dropped =
+        |key: &str| generated::is_placement(key) || (key == AUDIT_DIR && purpose != Purpose::Hosts);
+    let (dropped, kept): (Vec<_>, Vec<_>) = conf.iter().partition(|(key, _)| is_dropped(key));
+    for (key, written) in kept.into_iter().filter(|(_, written)| written.contains("${")) {
+        let mut value = written.to_owned();
+        for (name, _) in &dropped {
+            let variable = format!("${{{name}}}");
+            if value.contains(&variable) {
+                value = value.replace(&variable, &conf.text(name)?.unwrap_or_default());
+            }
+        }
+        files.set(key, &value);
+    }
+    for (key, value) in &dropped {
+        files.set(key, "");
+        if purpose != Purpose::Hosts || !DISKS.contains(key) {
+            files.report.detail(about(conf, key, &format!("was `{}`, and is replaced", shown(value))));
+        }
+    }
+    Ok(())
+}
+
+/// Sets the key to Heddle's folder on each of the site's disks. If none is known, it leaves the key unset.
+fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> {
+    let mut with_default = conf.clone();
+    if key == LOCAL_DIRS && !conf.contains(key) && conf.contains("hadoop.tmp.dir") {
+        with_default.set(key, "${hadoop.tmp.dir}/nm-local-dir");
+    }
+    // A folder of `heddle init` already names Heddle's own folders. Those in its data folder follow --data-dir.
+    let old_data = conf.text(DATA_DIR)?.and_then(|rm| Some(Path::new(&rm).parent()?.join("node")));
+    let mut folders = Vec::new();
+    for entry in split_list(&with_default.text(key)?.unwrap_or_default()) {
+        match (local_path(entry).filter(|path| path.is_absolute()), &old_data) {
+            (Some(path), Some(data)) if path.starts_with(data) => {}
+            (Some(path), Some(_)) => folders.push(path),
+            (Some(path), None) => folders.push(path.join(DISK_SUBFOLDER)),
+            (None, _) => {
+                let why =
+                    format!("names `{}`, which is left out, since it is no whole local path", shown(entry));
+                files.report.warn(about(
+                    conf,
+                    key,
+                    &format!("{why}; name the nodes' folders with --set {key}=DIR"),
+                ));
+            }
+        }
+    }
+    if !folders.is_empty() {
+        let value = folders.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
+        files.report.note(format!("{key} stays on the same disks: {}", shown(&value)));
+        files.set(key, &value);
+    }
+    Ok(())
+}

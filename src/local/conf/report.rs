@@ -1,0 +1,93 @@
+//! What the user is told about a cluster's files: first what may do harm, then what was changed, then the rest.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::Path;
+
+use protocol::config::{IneffectiveKey, shown};
+
+use crate::output;
+
+/// Holds the whole report of an import.
+pub(crate) const REPORT_FILE: &str = "import-report.txt";
+/// With more keys than this, a line for each would bury the warnings above them.
+const MAX_PRINTED_KEYS: usize = 5;
+const MAX_PRINTED_GROUPS: usize = 6;
+
+#[derive(Clone, Default)]
+pub(crate) struct Report {
+    pub(super) warnings: Vec<String>,
+    /// What an import did to the settings.
+    notes: Vec<String>,
+    /// The same, key by key. Only the file has these.
+    details: Vec<String>,
+    /// Keys that have no effect, and whose loss is not known to matter.
+    pub(super) ineffective: Vec<IneffectiveKey>,
+}
+
+impl Report {
+    pub(crate) fn warn(&mut self, text: impl Display) {
+        self.warnings.push(text.to_string());
+    }
+
+    pub(super) fn note(&mut self, text: impl Display) {
+        self.notes.push(text.to_string());
+    }
+
+    pub(super) fn detail(&mut self, text: impl Display) {
+        self.details.push(text.to_string());
+    }
+
+    pub(super) fn append(&mut self, other: Self) {
+        self.warnings.extend(other.warnings);
+        self.notes.extend(other.notes);
+        self.details.extend(other.details);
+        self.ineffective.extend(other.ineffective);
+    }
+
+    /// Prints the short form. `file` is where the caller saves the whole report, if it does.
+    pub(crate) fn print(&self, file: Option<&Path>) {
+        self.warnings.iter().for_each(output::warn);
+        if self.ineffective.len() <= MAX_PRINTED_KEYS {
+            self.ineffective.iter().for_each(output::warn);
+        }
+        self.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        if self.ineffective.len() > MAX_PRINTED_KEYS {
+            let list = if file.is_some() { "" } else { " A manager's log lists them when it starts." };
+            let (count, groups) = (self.ineffective.len(), self.groups());
+            output::note(format_args!("note: {count} other keys have no effect here: {groups}.{list}"));
+        }
+        if let Some(file) = file {
+            output::note(format_args!(
+                "note: {} names each key that was changed or has no effect",
+                file.display()
+            ));
+        }
+    }
+
+    /// The largest groups of ineffective keys, by their first two words.
+    fn groups(&self) -> String {
+        let mut counts = BTreeMap::<String, usize>::new();
+        for IneffectiveKey { key, .. } in &self.ineffective {
+            *counts.entry(key.split('.').take(2).collect::<Vec<_>>().join(".")).or_default() += 1;
+        }
+        let mut groups = Vec::from_iter(counts);
+        groups.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let describe = |(name, count): &(String, usize)| format!("{count} of {}", shown(name));
+        let largest: Vec<_> = groups.iter().take(MAX_PRINTED_GROUPS).map(describe).collect();
+        largest.join(", ") + if groups.len() > MAX_PRINTED_GROUPS { " and more" } else { "" }
+    }
+
+    pub(crate) fn to_text(&self) -> String {
+        let sections = [
+            ("Warnings", self.warnings.clone()),
+            ("Changes", [&self.notes[..], &self.details].concat()),
+            ("Other keys that have no effect", self.ineffective.iter().map(ToString::to_string).collect()),
+        ];
+        let texts = sections.iter().filter(|(_, lines)| !lines.is_empty());
+        texts
+            .map(|(title, lines)| format!("{title}:\n  {}\n", lines.join("\n  ")))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}

@@ -1,0 +1,224 @@
+//! The settings of Hadoop's that Heddle does not serve, and whose loss a site would notice.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use protocol::config::{ConfigError, Configuration, key_matches, shown, split_list};
+
+pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
+
+struct Rule {
+    /// A `*` stands for any name.
+    key: &'static str,
+    /// Whether the value asks for something that is not served. It is given in lower case.
+    applies: fn(&str) -> bool,
+    /// What happens instead, and what to do.
+    consequence: &'static str,
+}
+
+/// Without these, somebody could do more than the site allowed.
+const ACCESS_RULES: &[Rule] = &[
+    Rule {
+        key: "hadoop.security.authorization",
+        applies: is_true,
+        consequence: "the ACLs in hadoop-policy.xml are not enforced. Whoever has a token may connect, and then \
+                      the queues' ACLs and yarn.admin.acl decide",
+    },
+    Rule {
+        key: "hadoop.security.group.mapping",
+        applies: |class| !(class.contains("unixgroupsmapping") && class.starts_with("org.apache.hadoop.")),
+        consequence: "a user's groups come from the operating system of the managers' hosts. Make the same \
+                      groups known there, for example through SSSD",
+    },
+    Rule {
+        key: "yarn.authorization-provider",
+        applies: |class| !class.ends_with(".configuredyarnauthorizer"),
+        consequence: "that provider's policies are not enforced. Write them as ACLs in the queue file",
+    },
+    Rule {
+        key: "yarn.scheduler.configuration.store.class",
+        applies: |store| store != "file",
+        consequence: "the queues and their ACLs come from capacity-scheduler.xml, which may be older than that \
+                      store. Save the reply of YARN's /ws/v1/cluster/scheduler-conf as that file",
+    },
+    Rule {
+        key: "yarn.resourcemanager.configuration.provider-class",
+        applies: |class| !class.ends_with(".localconfigurationprovider"),
+        consequence: "only this folder is read. Copy the provider's files into it",
+    },
+    Rule {
+        key: "yarn.webapp.enable-rest-app-submissions",
+        applies: is_false,
+        consequence: "whoever may submit an application may also do so over REST",
+    },
+    Rule {
+        key: "yarn.resourcemanager.webapp.ui-actions.enabled",
+        applies: is_false,
+        consequence: "whoever may kill an application may also do so in the console",
+    },
+    Rule {
+        key: "hadoop.security.instrumentation.requires.admin",
+        applies: is_true,
+        consequence: "any user's token can read /metrics",
+    },
+];
+
+/// This is an access rule too if the site enforces its ACLs.
+const SCHEDULER: Rule = Rule {
+    key: "yarn.resourcemanager.scheduler.class",
+    applies: |class| class.ends_with(".fairscheduler"),
+    consequence: "the allocation file's queues, limits and ACLs are not read. Convert it to a \
+                  capacity-scheduler.xml with `yarn fs2cs`",
+};
+
+/// Without these, some jobs fail or behave in another way. The most harmful come first.
+const OTHER_RULES: &[Rule] = &[
+    Rule {
+        key: AUTHENTICATION,
+        applies: is_kerberos,
+        consequence: "Heddle does not serve Kerberos. Users need a token from `heddle token create`, and nothing \
+                      renews their jobs' HDFS tokens",
+    },
+    Rule {
+        key: "yarn.nodemanager.aux-services",
+        applies: is_anything,
+        consequence: "nodes run no auxiliary services, so MapReduce jobs and Spark's external shuffle fail",
+    },
+    Rule {
+        key: "fs.defaultFS",
+        applies: |system| !system.starts_with("file:"),
+        consequence: "nodes cannot fetch Spark's files from there. Give Spark a spark.yarn.stagingDir on a \
+                      shared file system, or add --set fs.defaultFS=file:///",
+    },
+    Rule {
+        key: "yarn.application.classpath",
+        applies: |list| split_list(list).any(|entry| entry.starts_with("/etc/") && !entry.contains("heddle")),
+        consequence: "a master that reads its configuration from that folder in /etc calls the other cluster. \
+                      Name Heddle's folder in its place",
+    },
+    Rule {
+        key: "yarn.nodemanager.runtime.linux.allowed-runtimes",
+        applies: |list| split_list(list).any(|runtime| runtime != "default"),
+        consequence: "containers are plain processes, and no image is used",
+    },
+    Rule {
+        key: "yarn.nodemanager.resource-plugins",
+        applies: is_anything,
+        consequence: "devices are not found or isolated. Count them with yarn.nodemanager.resource-type.NAME",
+    },
+    Rule {
+        key: "yarn.nodemanager.container-executor.class",
+        applies: |class| class.ends_with(".linuxcontainerexecutor"),
+        consequence: "container-executor.cfg and its banned users are not read. On a secure cluster a job runs \
+                      as its user, if heddle.nm.users.min-uid or heddle.nm.users.allowed admits that user",
+    },
+    Rule {
+        key: "hadoop.proxyuser.*",
+        applies: is_anything,
+        consequence: "no user may act for another, so a service such as Hive or Oozie needs each user's token",
+    },
+    Rule {
+        key: "net.topology.node.switch.mapping.impl",
+        applies: |class| !(class.contains(".scriptbasedmapping") || class.ends_with(".tablemapping")),
+        consequence: "racks come only from a topology script or table, or from heddle.nm.rack",
+    },
+    Rule {
+        key: "yarn.node-labels.fs-store.root-dir",
+        applies: is_anything,
+        consequence: "the labels in that store are not imported. Add them with `heddle node label`",
+    },
+    Rule {
+        key: "yarn.node-labels.configuration-type",
+        applies: |kind| kind != "centralized",
+        consequence: "nodes do not report labels. Set them with `heddle node label`",
+    },
+    Rule {
+        key: "yarn.resourcemanager.placement-constraints.handler",
+        applies: |handler| handler != "disabled",
+        consequence: "placement constraints are not served",
+    },
+    Rule {
+        key: "yarn.nodemanager.pmem-check-enabled",
+        applies: is_false,
+        consequence: "a container that uses more real memory than it was granted is killed all the same",
+    },
+    Rule {
+        key: "yarn.log-aggregation-enable",
+        applies: is_true,
+        consequence: "logs stay on the nodes, where `heddle app logs` and the console read them",
+    },
+    Rule {
+        key: "yarn.timeline-service.enabled",
+        applies: is_true,
+        consequence: "Heddle neither runs the timeline service nor writes to it, but Hadoop's clients still call it",
+    },
+    Rule { key: "yarn.federation.enabled", applies: is_true, consequence: "federation is not served" },
+];
+
+fn is_true(value: &str) -> bool {
+    value == "true"
+}
+
+fn is_false(value: &str) -> bool {
+    value == "false"
+}
+
+fn is_anything(_: &str) -> bool {
+    true
+}
+
+pub(super) fn is_kerberos(value: &str) -> bool {
+    value.eq_ignore_ascii_case("kerberos")
+}
+
+/// It is shown as a sentence, with its place and its consequence.
+pub(super) struct Unserved {
+    pub(super) key: String,
+    sentence: ConfigError,
+}
+
+impl fmt::Display for Unserved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sentence.fmt(f)
+    }
+}
+
+/// Gives the first key that breaks each of the rules.
+fn check<'a>(conf: &Configuration, rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<Unserved>> {
+    let mut found = Vec::new();
+    for rule in rules {
+        for (key, _) in conf.iter().filter(|(key, _)| key_matches(rule.key, key)) {
+            if let Some(value) = conf.text(key)?.filter(|value| (rule.applies)(&value.to_lowercase())) {
+                let message = format!("{} is `{}`, but {}", shown(key), shown(&value), rule.consequence);
+                found.push(Unserved {
+                    key: key.to_owned(),
+                    sentence: ConfigError::new(conf.origin(key), message),
+                });
+                break;
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// The most harmful come first.
+pub(super) fn find(conf: &Configuration) -> Result<Vec<Unserved>> {
+    check(conf, ACCESS_RULES.iter().chain([&SCHEDULER]).chain(OTHER_RULES))
+}
+
+/// Refuses the access settings of `conf` that are not served and are still in `undecided`.
+pub(super) fn demand_answers(conf: &Configuration, undecided: &Configuration) -> Result<()> {
+    let scheduler = conf.flag("yarn.acl.enable", false)?.then_some(&SCHEDULER);
+    let mut open = check(conf, ACCESS_RULES.iter().chain(scheduler))?;
+    open.retain(|setting| undecided.contains(&setting.key));
+    let sentences: Vec<_> = open.iter().map(ToString::to_string).collect();
+    let answers: Vec<_> = open.iter().map(|setting| format!("--set {}=", setting.key)).collect();
+    ensure!(
+        open.is_empty(),
+        "these settings control access, and Heddle does not serve them:\n  {}\n\
+         Nothing was imported. To go on without them, run the command again with:\n  {}",
+        sentences.join("\n  "),
+        answers.join(" ")
+    );
+    Ok(())
+}

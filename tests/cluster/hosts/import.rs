@@ -1,0 +1,261 @@
+//! `--from`: each setting of a YARN site is carried over, or named.
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use protocol::config::Configuration;
+use rustix::process::Signal;
+
+use super::init::{HOSTS, conf, init};
+use crate::harness::{Cluster, HEDDLE, Outcome, Sandbox, assert_contains, signal, wait_for};
+
+const INCLUDE: &str = "yarn.resourcemanager.nodes.include-path";
+const EXCLUDE: &str = "yarn.resourcemanager.nodes.exclude-path";
+const HEALTH_SCRIPT: &str = "yarn.nodemanager.health-checker.script.path";
+const TOPOLOGY_SCRIPT: &str = "net.topology.script.file.name";
+
+fn xml(keys: &[(&str, &str)]) -> String {
+    let property = |(key, value): &(&str, &str)| {
+        format!("<property><name>{key}</name><value>{value}</value></property>\n")
+    };
+    format!("<configuration>\n{}</configuration>\n", keys.iter().map(property).collect::<String>())
+}
+
+/// Writes the folder `old`.
+fn write_site(sandbox: &Sandbox, core: &[(&str, &str)], yarn: &[(&str, &str)]) {
+    sandbox.write("old/core-site.xml", xml(core));
+    sandbox.write("old/yarn-site.xml", xml(yarn));
+}
+
+fn write_script(sandbox: &Sandbox, name: &str, body: &str) -> String {
+    let path = sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
+    fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+    path
+}
+
+fn import(sandbox: &Sandbox, more: &str) -> Outcome {
+    init(sandbox, &format!("--rms {HOSTS} --from old {more}"))
+}
+
+fn value(conf: &Configuration, key: &str) -> String {
+    conf.text(key).unwrap().unwrap_or_default()
+}
+
+#[test]
+fn the_nodes_disks_stay_with_a_folder_of_heddles_on_each() {
+    let sandbox = Sandbox::default();
+    let disks = "/d1/yarn, file:///d2/yarn/,\n file:/d3//yarn,${base}/d4,/d5,/d6";
+    let logs = "/d1/logs,${yarn.log.dir}/userlogs";
+    let keys = [("yarn.nodemanager.local-dirs", disks), ("yarn.nodemanager.log-dirs", logs)];
+    write_site(&sandbox, &[("base", "/mnt")], &keys);
+    let outcome = import(&sandbox, "");
+    outcome.succeeded();
+    assert_contains(
+        &outcome.stderr,
+        &["stays on the same disks", "${yarn.log.dir}/userlogs`, which is left out"],
+    );
+    let expected = "/d1/yarn/heddle,/d2/yarn/heddle,/d3/yarn/heddle,/mnt/d4/heddle,/d5/heddle,/d6/heddle";
+    assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.local-dirs"), expected);
+    assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.log-dirs"), "/d1/logs/heddle");
+
+    // A cluster that gets a new authority keeps its folders.
+    sandbox.heddle(&["init", "--dir", "again", "--rms", HOSTS, "--from", "kit/conf"]).succeeded();
+    let again = Configuration::load_dir(sandbox.path("again/node").as_ref()).unwrap();
+    assert_eq!(again.to_xml(), conf(&sandbox, "node").to_xml());
+
+    let sandbox = Sandbox::default();
+    write_site(&sandbox, &[("hadoop.tmp.dir", "file:/big/tmp")], &[]);
+    import(&sandbox, "").succeeded();
+    let node = conf(&sandbox, "node");
+    assert_eq!(value(&node, "yarn.nodemanager.local-dirs"), "/big/tmp/nm-local-dir/heddle");
+    assert_eq!(value(&node, "yarn.nodemanager.log-dirs"), "/var/lib/heddle/node/logs");
+}
+
+#[test]
+fn each_key_that_names_a_file_leads_to_the_same_content_without_the_old_folder() {
+    let sandbox = Sandbox::default();
+    let rules = "yarn.resourcemanager.submission-preprocessor.file-path";
+    let included = sandbox.write("elsewhere/hosts", "n1\n");
+    fs::set_permissions(&included, Permissions::from_mode(0o600)).unwrap();
+    sandbox.write("old/hosts", "n2\n");
+    sandbox.write("old/rules/by-host", "* TA=imported\n");
+    sandbox.write("old/bin/message", "ERROR as before");
+    let script = write_script(&sandbox, "old/bin/health", "cat \"$(dirname \"$0\")/message\"");
+    let keys = [
+        (INCLUDE, &*format!("file://{included}")),
+        // The folder is a copy of one on another machine.
+        (EXCLUDE, "/etc/no-such-hadoop/conf/hosts"),
+        (rules, "rules/by-host"),
+        (HEALTH_SCRIPT, &script),
+    ];
+    write_site(&sandbox, &[], &keys);
+    import(&sandbox, "").succeeded();
+    ["old", "elsewhere"].iter().for_each(|folder| fs::remove_dir_all(sandbox.path(folder)).unwrap());
+    // A later change copies the folders again.
+    fs::remove_dir_all(sandbox.path("kit/node")).unwrap();
+    init(&sandbox, "").succeeded();
+
+    fs::rename(sandbox.path("kit/node"), sandbox.path("kit/moved")).unwrap();
+    let moved = conf(&sandbox, "moved");
+    let texts = [INCLUDE, EXCLUDE, rules].map(|key| moved.file_named_by(key).unwrap().unwrap().0);
+    assert_eq!(texts, ["n1\n", "n2\n", "* TA=imported\n"]);
+    let health = Outcome::of(&mut sandbox.program(moved.path(HEALTH_SCRIPT).unwrap().unwrap()));
+    assert_eq!(health.succeeded(), "ERROR as before");
+}
+
+#[test]
+fn keys_that_other_hadoop_clients_read_are_left_alone() {
+    let sandbox = Sandbox::default();
+    let script = write_script(&sandbox, "old/topology", "echo /r1");
+    let core = [
+        ("fs.default.name", "hdfs://nn.invalid"),
+        ("hadoop.rpc.protection", "integrity"),
+        ("hadoop.security.authentication", "kerberos"),
+        ("ipc.client.rpc-timeout.ms", "300000"),
+        (TOPOLOGY_SCRIPT, &script),
+    ];
+    let yarn = [
+        ("yarn.resourcemanager.hostname", "old.invalid"),
+        ("yarn.log.server.url", "http://${yarn.resourcemanager.hostname}:19888"),
+    ];
+    write_site(&sandbox, &core, &yarn);
+    let outcome = import(&sandbox, "");
+    outcome.succeeded();
+    assert_contains(&outcome.stderr, &["does not serve Kerberos", "hdfs://nn.invalid", "in clear"]);
+    assert_eq!(sandbox.read("kit/conf/core-site.xml"), sandbox.read("old/core-site.xml"));
+    let new = conf(&sandbox, "conf");
+    assert!(core.iter().all(|(key, old)| value(&new, key) == *old), "{}", new.to_xml());
+    assert_eq!(new.iter().filter(|(key, _)| key.starts_with("ipc.")).count(), 1);
+    assert_eq!(value(&new, "yarn.log.server.url"), "http://old.invalid:19888");
+}
+
+#[test]
+fn an_access_setting_that_is_not_served_stops_the_import_until_it_is_answered() {
+    for (key, old) in [
+        ("hadoop.security.authorization", " TRUE "),
+        ("hadoop.security.group.mapping", "org.apache.hadoop.security.LdapGroupsMapping"),
+        ("yarn.authorization-provider", "org.example.Authorizer"),
+        (INCLUDE, "/etc/no-such-hadoop/hosts"),
+    ] {
+        let sandbox = Sandbox::default();
+        write_site(&sandbox, &[(key, old)], &[]);
+        let answer = format!("--set {key}=");
+        assert_contains(import(&sandbox, "").failed(), &["core-site.xml:2", &answer]);
+        assert!(!Path::new(&sandbox.path("kit")).exists(), "{key}");
+        import(&sandbox, &answer).succeeded();
+    }
+    let sandbox = Sandbox::default();
+    let usual = "org.apache.hadoop.security.JniBasedUnixGroupsMappingWithFallback";
+    write_site(
+        &sandbox,
+        &[("hadoop.security.group.mapping", usual), ("hadoop.security.authorization", "false")],
+        &[],
+    );
+    import(&sandbox, "").succeeded();
+    assert_eq!(value(&conf(&sandbox, "rm1"), "hadoop.rpc.protection"), "privacy");
+
+    write_site(&sandbox, &[("hadoop.security.authorization", "true")], &[]);
+    let trial = sandbox.heddle(&["up", "--dir", "trial", "--secure", "--from", "old"]);
+    assert_contains(trial.failed(), &["--set hadoop.security.authorization="]);
+}
+
+#[test]
+fn the_report_is_short_and_begins_with_what_does_harm() {
+    let sandbox = Sandbox::default();
+    let idle: Vec<_> = (0..97).map(|number| format!("yarn.timeline-service.setting-{number}")).collect();
+    let mut keys: Vec<_> = idle.iter().map(|key| (key.as_str(), "1")).collect();
+    keys.extend([
+        ("yarn.resourcemanager.zk-address", "zk.invalid:2181"),
+        ("yarn.scheduler.maximum-alocation-mb", "4096"),
+        ("yarn.nodemanager.aux-services", "mapreduce_shuffle"),
+        ("yarn.resourcemanager.address", "old.invalid:8050"),
+    ]);
+    write_site(&sandbox, &[], &keys);
+    let outcome = import(&sandbox, "");
+    outcome.succeeded();
+    let lines: Vec<_> = outcome.stderr.lines().collect();
+    assert_eq!(lines.len(), 4, "{outcome}");
+    assert_contains(lines[0], &["aux-services", "MapReduce"]);
+    assert_contains(lines[1], &["did you mean yarn.scheduler.maximum-allocation-mb?"]);
+    assert_contains(lines[2], &["98 other keys"]);
+    assert_contains(lines[3], &["import-report.txt"]);
+    let report = sandbox.read("kit/import-report.txt");
+    assert_contains(&report, &keys.iter().map(|(key, _)| *key).collect::<Vec<_>>());
+    assert_eq!(report.matches("did you mean").count(), 1);
+}
+
+#[test]
+fn a_trial_runs_whatever_the_sites_host_lists_and_scripts_say() {
+    let source = Sandbox::default();
+    let (included, excluded) = (source.write("old/in", "n1.invalid"), source.write("old/out", "127.0.0.1"));
+    write_script(&source, "old/topology", "cat rack");
+    source.write("old/rack", "/dc1/r7\n");
+    let yarn = [
+        (INCLUDE, &*included),
+        (EXCLUDE, &excluded),
+        (HEALTH_SCRIPT, "/no/such/script"),
+        ("yarn.nodemanager.disk-health-checker.enable", "false"),
+    ];
+    write_site(&source, &[("topology.script.file.name", "/etc/no-such-hadoop/topology")], &yarn);
+    let (cluster, outcome) = Cluster::builder().nodes(1).files(source.path("old")).try_start();
+    outcome.succeeded();
+    assert_contains(&outcome.stderr, &[INCLUDE, EXCLUDE, HEALTH_SCRIPT]);
+    cluster.heddle(&["run", "--", "true"]).succeeded();
+    assert_eq!(cluster.json(&["node", "list"])[0]["rack"], "/dc1/r7");
+}
+
+/// Four free ports in a row, on a loopback address that no other test uses.
+fn manager_address() -> String {
+    static USES: AtomicU8 = AtomicU8::new(1);
+    let [_, _, high, low] = std::process::id().to_be_bytes();
+    let host = format!("127.{}.{high}.{}", USES.fetch_add(1, Ordering::Relaxed), low.clamp(1, 254));
+    let is_free = |first: &u16| (*first..first + 4).all(|port| TcpListener::bind((&*host, port)).is_ok());
+    format!("{host}:{}", (9100..9900).find(is_free).unwrap())
+}
+
+#[test]
+fn nodes_on_loopback_addresses_run_side_by_side_in_the_racks_of_the_sites_table() {
+    let sandbox = Sandbox::default();
+    let table =
+        sandbox.write("old/racks", "# by address\r\n127.0.0.2\t/r1\r\nno rack here\r\n127.0.0.3 /r2/\r\n");
+    let core = [
+        ("net.topology.node.switch.mapping.impl", "org.apache.hadoop.net.TableMapping"),
+        ("net.topology.table.file.name", &table),
+    ];
+    let disks = format!("{},{}", sandbox.path("d1"), sandbox.path("d2"));
+    write_site(
+        &sandbox,
+        &core,
+        &[("yarn.nodemanager.local-dirs", &disks), ("heddle.nm.enforcement", "watch")],
+    );
+    let arguments = format!("--rms {} --nodes 127.0.0.2,127.0.0.3,127.0.0.4 --from old", manager_address());
+    let outcome = init(&sandbox, &arguments);
+    fs::remove_dir_all(sandbox.path("old")).unwrap();
+
+    let commands = outcome.succeeded().lines().filter_map(|line| line.trim().strip_prefix("heddle "));
+    let commands = commands.filter(|command| command.contains("--conf"));
+    let daemons: Vec<_> =
+        commands.map(|command| sandbox.spawn(&Vec::from_iter(command.split(' ')))).collect();
+    assert_eq!(daemons.len(), 4);
+    let racks = wait_for("three nodes", || {
+        assert!(!daemons.iter().any(|daemon| daemon.has_ended()));
+        let mut list = sandbox.program(HEDDLE);
+        list.args(["--conf", "kit/conf", "node", "list", "--json"]);
+        let list = Outcome::of(list.env("HADOOP_TOKEN_FILE_LOCATION", "kit/admin.token"));
+        let nodes = (list.code == 0).then(|| list.json())?;
+        let describe = |node: &serde_json::Value| {
+            Some(format!("{} {}", node["id"].as_str()?.split(':').next()?, node["rack"].as_str()?))
+        };
+        let racks: Vec<_> = nodes.as_array()?.iter().filter_map(describe).collect();
+        (racks.len() == 3).then_some(racks)
+    });
+    assert_eq!(racks, ["127.0.0.2 /r1", "127.0.0.3 /r2", "127.0.0.4 /default-rack"]);
+    assert_contains(&daemons[3].stderr(), &["does not list 127.0.0.4", "racks:3"]);
+    for daemon in daemons.into_iter().rev() {
+        signal(daemon.pid(), Signal::TERM);
+        daemon.finish();
+    }
+}
