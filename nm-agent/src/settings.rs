@@ -17,13 +17,13 @@ use crate::enforce::{self, Mode};
 use crate::folders::Folders;
 use crate::health::{DiskLimits, Script};
 use crate::launch::Environment;
+use crate::logs::Retention;
 use crate::node::{Policy, QueuePolicy};
 use crate::public::PublicConf;
 use crate::rack::RackSource;
 use crate::users::Users;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
-pub(crate) const LOG_LIMIT: &str = "yarn.nodemanager.container-log-monitor.dir-size-limit-bytes";
 pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
 pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
@@ -57,7 +57,7 @@ pub(crate) struct Settings {
     pub(crate) environment: Environment,
     pub(crate) scripts: Vec<Script>,
     pub(crate) disks: Option<DiskLimits>,
-    pub(crate) log_retention: Duration,
+    pub(crate) log_retention: Retention,
     /// Something will start the agent again, so a request to stop leaves the containers running.
     pub(crate) is_supervised: bool,
 }
@@ -70,7 +70,8 @@ pub(crate) struct ContainerSettings {
     /// How long a container has to fit into a smaller size.
     pub(crate) shrink_grace: Duration,
     pub(crate) max_processes: u32,
-    pub(crate) max_log_bytes: u64,
+    /// The most bytes of logs, and the key that says so.
+    pub(crate) log_limit: Option<(u64, &'static str)>,
     /// The real cores in one vcore, if CPU has a hard quota.
     pub(crate) cores_per_vcore: Option<f64>,
 }
@@ -120,7 +121,7 @@ impl Settings {
             users,
             scripts: scripts(conf)?,
             disks: disks(conf)?,
-            log_retention: Duration::from_secs(conf.number("yarn.nodemanager.log.retain-seconds", 10_800)?),
+            log_retention: Retention::read(conf)?,
             is_supervised: conf.flag("yarn.nodemanager.recovery.supervised", false)?,
         })
     }
@@ -219,9 +220,21 @@ fn containers(conf: &Configuration, capacity: &Resources) -> Read<ContainerSetti
         sample_interval: interval(conf, "yarn.nodemanager.container-monitor.interval-ms", 1000)?,
         shrink_grace: conf.millis("heddle.nm.container.shrink-grace-ms", 60_000)?,
         max_processes: conf.number::<u32>(MAX_PROCESSES, 8192)?.clamp(1, 1 << 22),
-        max_log_bytes: conf.number(LOG_LIMIT, 1_000_000_000)?,
+        log_limit: log_limit(conf)?,
         cores_per_vcore: strict.then(|| usable_cores / capacity.vcores as f64),
     })
+}
+
+/// A container has one log folder, so the smaller of Hadoop's two limits holds.
+fn log_limit(conf: &Configuration) -> Read<Option<(u64, &'static str)>> {
+    const FOLDER: &str = "yarn.nodemanager.container-log-monitor.dir-size-limit-bytes";
+    const TOTAL: &str = "yarn.nodemanager.container-log-monitor.total-size-limit-bytes";
+    if !conf.flag("yarn.nodemanager.container-log-monitor.enable", false)? {
+        return Ok(None);
+    }
+    let of_folder = (conf.number(FOLDER, 1_000_000_000)?, FOLDER);
+    let in_total = (conf.number(TOTAL, 10_000_000_000)?, TOTAL);
+    Ok(Some(of_folder.min(in_total)))
 }
 
 fn fetching(conf: &Configuration) -> Read<FetchSettings> {

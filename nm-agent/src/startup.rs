@@ -27,7 +27,7 @@ use crate::link::{Link, Standing};
 use crate::node::{Ledger, Node, QueuePolicy};
 use crate::service::Service;
 use crate::settings::Settings;
-use crate::{Arguments, Program, health, web};
+use crate::{Arguments, Program, health, logs, web};
 
 /// How long containers have to die, beyond the configured delay before SIGKILL.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
@@ -133,6 +133,9 @@ async fn serve(
         options,
     ));
     duties.spawn(agent.clone().keep_house());
+    for folder in &agent.settings.folders.logs {
+        duties.spawn(logs::watch_folder(agent.clone(), folder.clone()));
+    }
     if let Some(limits) = agent.settings.disks {
         duties.spawn(health::watch_disks(agent.clone(), limits));
     }

@@ -1,4 +1,4 @@
-//! Measures and removes folders that a container controls, and may be changing meanwhile. Each step goes from an
+//! Walks and removes folders that a container controls, and may be changing meanwhile. Each step goes from an
 //! open folder to one name in it, so no link is ever followed.
 
 use std::ffi::{CStr, CString};
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, statat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat};
 use rustix::io::{Errno, Result};
 use rustix::process::geteuid;
 
@@ -33,25 +33,6 @@ pub(crate) fn for_each_name(folder: OwnedFd, mut visit: impl FnMut(BorrowedFd, &
         }
     }
     Ok(())
-}
-
-pub(crate) fn size_bytes(root: &Path) -> u64 {
-    open_folder(CWD, root).map_or(0, |folder| size_below(folder, 0))
-}
-
-fn size_below(folder: OwnedFd, depth: usize) -> u64 {
-    let mut total = 0u64;
-    let _ = for_each_name(folder, |folder, name| {
-        let Ok(found) = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { return };
-        total = total.saturating_add(match FileType::from_raw_mode(found.st_mode) {
-            FileType::RegularFile => found.st_size.unsigned_abs(),
-            FileType::Directory if depth < MAX_DEPTH => {
-                open_folder(folder, name).map_or(0, |inner| size_below(inner, depth + 1))
-            }
-            _ => 0,
-        });
-    });
-    total
 }
 
 pub(crate) fn remove_tree(root: &Path) {
@@ -109,9 +90,11 @@ mod tests {
     use rustix::fs::mkdirat;
 
     use super::*;
+    use crate::logs::Usage;
 
     #[test]
     fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
+        let size_bytes = |folder: &Path| Usage::of(folder).length;
         let base = tempfile::tempdir().unwrap();
         let (tree, outside) = (base.path().join("tree"), base.path().join("outside"));
         for folder in [&tree, &outside] {

@@ -1,22 +1,49 @@
 //! `heddle app logs`, and the output of `heddle run`. Both come straight from the nodes.
 //!
 //! ```text
-//! relay: reads the reports --starts--> a feed for each node --frames--> printer, by way of pieces
+//! relay: reads the reports --starts--> a feed for each node --pieces--> printer --runs--> screen
 //! ```
+//!
+//! Whatever cannot be delivered reaches the printer as a loss, and the command then fails and names it.
 
 mod feed;
 mod pieces;
 mod printer;
 mod relay;
+mod runs;
+mod screen;
 
 use anyhow::{Result, bail, ensure};
-pub(crate) use printer::Style;
-use protocol::calls::{GetApplicationReport, GetContainerReport, LogSource};
+pub(crate) use printer::Delivery;
+use protocol::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
 use protocol::records::{ApplicationId, ContainerId, Refusal};
 pub(crate) use relay::Relay;
 
 use crate::cluster::Cluster;
 use crate::output::{self, Format};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// As if the tasks ran here: their two streams stay apart, and the AM speaks for `heddle`.
+    Job {
+        tasks: u32,
+    },
+    /// Every line says where it is from.
+    Labelled,
+    Raw,
+    Json,
+}
+
+impl Style {
+    /// Whether a container's output is printed in whole lines.
+    fn is_by_line(self, source: &LogSource) -> bool {
+        match self {
+            Self::Job { tasks } => tasks > 1 || source.is_master,
+            Self::Labelled | Self::Json => true,
+            Self::Raw => false,
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -48,19 +75,26 @@ pub(crate) struct Selection {
     /// Only files of this name, such as stdout
     #[arg(long, value_name = "NAME")]
     file: Option<String>,
+    /// Whether `file` also selects the parts that were rolled off it.
+    #[arg(skip)]
+    has_rolled_parts: bool,
 }
 
 impl Selection {
     /// The nodes select by container.
-    fn includes(&self, source: &LogSource, file: &str) -> bool {
-        self.task.is_none_or(|task| source.task == Some(task))
-            && (source.is_master || !self.am)
-            && self.file.as_ref().is_none_or(|name| name == file)
+    fn includes(&self, source: &LogSource) -> bool {
+        self.task.is_none_or(|task| source.task == Some(task)) && (source.is_master || !self.am)
+    }
+
+    fn includes_file(&self, file: &str) -> bool {
+        let is_part_of = |name: &str| self.has_rolled_parts && name_before_rolling(file) == name;
+        self.file.as_ref().is_none_or(|name| name == file || is_part_of(name))
     }
 }
 
 pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     let Arguments { id, follow, selection, raw, format } = arguments;
+    let selection = Selection { has_rolled_parts: follow, ..selection };
     let container = selection.container;
     if let Some(container) = container.filter(|container| container.application() != id) {
         bail!("{container} belongs to {}, not to {id}", container.application());
@@ -83,8 +117,9 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     } else if report.nodes.is_empty() {
         output::note(format_args!("{id} is {} and has run no container.", report.state));
     } else {
-        relay.read_once(&report.nodes).await;
+        relay.read_once(&report.nodes).await?;
     }
-    ensure!(relay.finish().await?, "not every node gave its logs; `heddle node list` shows their states");
+    let Delivery { losses, .. } = relay.finish().await?;
+    ensure!(losses.is_empty(), "the logs of {id} are not complete:\n{}", losses.join("\n"));
     Ok(())
 }

@@ -1,182 +1,190 @@
 //! The one writer of the terminal while logs flow. It has a thread of its own, so that a slow reader of
 //! the output holds up the logs, but not Ctrl-C.
 
-use std::io::{self, IsTerminal, Write};
-
 use anyhow::Result;
-use protocol::calls::{LogFrame, LogSource};
+use protocol::calls::{LogSource, STANDARD_STREAMS, name_before_rolling};
+use protocol::records::{ExitStatus, NodeId, TaskSet};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use super::Selection;
-use super::pieces::{Piece, Pieces};
+use super::pieces::{Event, Loss, Piece};
+use super::runs::{Edit, Runs};
+use super::screen::{Destination, Screen};
+use super::{Selection, Style};
 use crate::output;
 
-const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
-const ERASE_LINE: &str = "\r\x1b[K";
-/// A line that wrapped could not be erased, so the terminal is told to cut it.
-const NO_WRAP: &str = "\x1b[?7l";
-const WRAP: &str = "\x1b[?7h";
+const MAX_LOSSES_NAMED: usize = 20;
 
-pub(crate) enum Item {
-    Frame(LogFrame),
+pub(super) enum Item {
+    Event(NodeId, Event),
     Note(String),
     /// Replaces the line at the bottom of the terminal.
     Progress(String),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Style {
-    /// As if the tasks ran here: their two streams stay apart, and the AM speaks for `heddle`.
-    Job {
-        is_prefixed: bool,
-    },
-    /// Every line says where it is from.
-    Labelled,
-    Raw,
-    Json,
+/// What could not be printed as it should.
+#[derive(Default)]
+pub(crate) struct Delivery {
+    /// A line for each of the first losses.
+    pub(crate) losses: Vec<String>,
+    /// A job's tasks whose output has not come whole from a run that succeeded.
+    pub(crate) missing: TaskSet,
+    /// A job's tasks for which standard output holds parts of two runs.
+    pub(crate) mixed: TaskSet,
 }
 
 struct Printer {
     style: Style,
     selection: Selection,
-    is_terminal: bool,
+    screen: Screen,
+    runs: Runs,
+    delivery: Delivery,
     has_printed: bool,
-    unwritten: Vec<u8>,
-    progress: String,
-    is_progress_shown: bool,
-    /// The terminal's last line is a task's, and unfinished.
-    is_mid_line: bool,
 }
 
-/// Blocks until every sender is gone, or standard output fails.
-pub(super) fn print(mut items: mpsc::Receiver<Item>, style: Style, selection: Selection) -> Result<()> {
-    let mut pieces = Pieces::new(move |source| match style {
-        Style::Job { is_prefixed } => is_prefixed || source.is_master,
-        Style::Labelled | Style::Json => true,
-        Style::Raw => false,
-    });
+/// Blocks until every sender is gone, or a write fails. `is_whole` says whether all of a job's tasks have
+/// succeeded and been printed.
+pub(super) fn print(
+    mut items: mpsc::Receiver<Item>,
+    style: Style,
+    selection: Selection,
+    is_whole: &watch::Sender<bool>,
+) -> Result<Delivery> {
     let mut printer = Printer {
         style,
         selection,
-        is_terminal: io::stdout().is_terminal(),
+        screen: Screen::new(),
+        runs: Runs::default(),
+        delivery: Delivery::default(),
         has_printed: false,
-        unwritten: Vec::new(),
-        progress: String::new(),
-        is_progress_shown: false,
-        is_mid_line: false,
     };
     while let Some(item) = items.blocking_recv() {
         match item {
-            Item::Frame(frame) => pieces.take(frame).iter().try_for_each(|piece| printer.piece(piece))?,
-            Item::Note(text) => printer.note(&text)?,
-            Item::Progress(text) => printer.progress = text,
+            Item::Event(_, Event::Output(piece)) => printer.piece(piece)?,
+            Item::Event(_, Event::Ended(source, exit)) => printer.ended(&source, exit)?,
+            Item::Event(node, Event::Lost(loss)) => printer.lost(&node, &loss),
+            Item::Note(text) => printer.screen.note(&text)?,
+            Item::Progress(text) => printer.screen.progress = text,
         }
-        if items.is_empty() || printer.unwritten.len() >= MAX_UNWRITTEN_BYTES {
-            printer.flush()?;
-            printer.show_progress();
+        if items.is_empty() || printer.screen.is_full() {
+            printer.screen.flush()?;
+            printer.screen.show_progress();
+            is_whole.send_replace(style == Style::Job { tasks: printer.runs.succeeded() });
         }
     }
-    pieces.finish().try_for_each(|piece| printer.piece(&piece))?;
-    printer.flush()?;
-    printer.end_line();
-    if !printer.has_printed && !matches!(style, Style::Job { .. }) {
-        output::note("No output was found.");
-    }
-    Ok(())
+    printer.finish()
 }
 
 impl Printer {
-    fn piece(&mut self, Piece { source, file, bytes }: &Piece) -> Result<()> {
-        if !self.selection.includes(source, file) {
+    fn piece(&mut self, piece: Piece) -> Result<()> {
+        let Piece { source, file, bytes, .. } = &piece;
+        if !self.is_selected(Some(source), Some(file)) {
             return Ok(());
         }
         self.has_printed = true;
         let text = || String::from_utf8_lossy(bytes);
         match self.style {
             Style::Job { .. } if source.is_master && file == "stdout" => {
-                return text().lines().try_for_each(|line| self.note(&format!("heddle: {line}")));
+                return text().lines().try_for_each(|line| self.screen.note(&format!("heddle: {line}")));
             }
             Style::Job { .. } if source.is_master => {}
-            Style::Job { is_prefixed } => {
-                let prefix = if is_prefixed { format!("[{}] ", label(source)) } else { String::new() };
-                match file.as_str() {
-                    "stdout" => self.unwritten.extend(prefixed(&prefix, bytes)),
-                    "stderr" => self.write_error(&prefixed(&prefix, bytes))?,
-                    _ => {}
-                }
+            Style::Job { .. } => return self.task_piece(piece),
+            Style::Labelled => {
+                self.screen.write_foreign(&prefixed(&format!("[{} {file}] ", label(source)), bytes))
             }
-            Style::Labelled => self.foreign(&prefixed(&format!("[{} {file}] ", label(source)), bytes)),
-            Style::Raw => self.foreign(bytes),
+            Style::Raw => self.screen.write_foreign(bytes),
             Style::Json => {
                 let LogSource { container, task, is_master } = source;
                 for line in text().lines() {
                     let record = json!({"container": container, "task": task, "am": is_master, "file": file, "line": line});
-                    self.unwritten.extend((output::inert_json(&record.to_string()) + "\n").bytes());
+                    self.screen.write((output::inert_json(&record.to_string()) + "\n").as_bytes());
                 }
             }
         }
         Ok(())
     }
 
-    /// What may be another user's output must not act on the terminal. A file or a pipe gets every byte.
-    fn foreign(&mut self, bytes: &[u8]) {
-        if self.is_terminal {
-            self.unwritten.extend(output::inert(&String::from_utf8_lossy(bytes)).bytes());
+    /// What is absent stands for any.
+    fn is_selected(&self, source: Option<&LogSource>, file: Option<&str>) -> bool {
+        let is_file_selected = |file: &str| match self.style {
+            Style::Job { .. } => STANDARD_STREAMS.contains(&name_before_rolling(file)),
+            _ => self.selection.includes_file(file),
+        };
+        source.is_none_or(|source| self.selection.includes(source)) && file.is_none_or(is_file_selected)
+    }
+
+    fn task_piece(&mut self, Piece { source, file, mut bytes, is_unfinished }: Piece) -> Result<()> {
+        let Some(task) = source.task else { return Ok(()) };
+        if self.style.is_by_line(&source) {
+            bytes = prefixed(&format!("[{task}] "), &bytes);
+        }
+        self.runs.note(task, source.container);
+        // Standard error and a terminal are read by a person, who wants to see each run.
+        if name_before_rolling(&file) == "stderr" {
+            self.screen.write_error(&bytes)?;
+        } else if matches!(self.screen.destination, Destination::Terminal | Destination::Device) {
+            self.screen.write(&bytes);
+        } else if is_unfinished {
+            self.runs.unfinished_line(task, source.container, &bytes);
         } else {
-            self.unwritten.extend(bytes);
+            let edits = self.runs.output(task, source.container, bytes);
+            self.edit(task, edits)?;
         }
-    }
-
-    fn note(&mut self, text: &str) -> Result<()> {
-        self.flush()?;
-        self.end_line();
-        output::note(text);
         Ok(())
     }
 
-    fn write_error(&mut self, bytes: &[u8]) -> Result<()> {
-        self.flush()?;
-        self.hide_progress();
-        self.is_mid_line = !bytes.ends_with(b"\n");
-        to_standard_error(bytes);
+    fn edit(&mut self, task: u32, edits: Vec<Edit>) -> Result<()> {
+        for edit in edits {
+            match edit {
+                Edit::Write(bytes) => self.screen.write_for(task, &bytes),
+                Edit::Rewind(count) => {
+                    if !self.screen.rewind(task, count)? {
+                        self.delivery.mixed.insert(task);
+                    }
+                }
+            }
+        }
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let Some(&last) = self.unwritten.last() else { return Ok(()) };
-        // Through a pipe such as `| tee`, the output may reach the same terminal.
-        self.hide_progress();
-        if self.is_terminal {
-            self.is_mid_line = last != b'\n';
-        }
-        output::stream(&std::mem::take(&mut self.unwritten))
+    fn ended(&mut self, source: &LogSource, exit: ExitStatus) -> Result<()> {
+        let (Style::Job { .. }, Some(task)) = (self.style, source.task) else { return Ok(()) };
+        let edits = self.runs.ended(task, source.container, exit);
+        self.edit(task, edits)
     }
 
-    fn end_line(&mut self) {
-        self.hide_progress();
-        if std::mem::take(&mut self.is_mid_line) {
-            to_standard_error(b"\n");
+    fn lost(&mut self, node: &NodeId, Loss { source, file, reason }: &Loss) {
+        if !self.is_selected(source.as_ref(), file.as_deref()) {
+            return;
+        }
+        if let Some(LogSource { container, task: Some(task), .. }) = source {
+            self.runs.lost(*task, *container);
+        }
+        let file = file.iter().map(|file| format!("{file} of "));
+        let container = source.iter().map(|source| match source.task {
+            Some(task) => format!("task {task} ({}) on ", source.container),
+            None => format!("{} on ", source.container),
+        });
+        let line = format!("{}node {node}: {reason}", file.chain(container).collect::<String>());
+        let losses = &mut self.delivery.losses;
+        if losses.len() <= MAX_LOSSES_NAMED && !losses.contains(&line) {
+            losses.push(if losses.len() < MAX_LOSSES_NAMED { line } else { "and more".to_owned() });
         }
     }
 
-    fn show_progress(&mut self) {
-        if !self.progress.is_empty() && !self.is_mid_line {
-            to_standard_error(format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", self.progress).as_bytes());
-            self.is_progress_shown = true;
+    fn finish(mut self) -> Result<Delivery> {
+        for (task, edits) in self.runs.finish() {
+            self.edit(task, edits)?;
         }
-    }
-
-    fn hide_progress(&mut self) {
-        if std::mem::take(&mut self.is_progress_shown) {
-            to_standard_error(ERASE_LINE.as_bytes());
+        self.screen.flush()?;
+        self.screen.end_line();
+        match self.style {
+            Style::Job { tasks } => self.delivery.missing = self.runs.missing(tasks),
+            _ if !self.has_printed && self.delivery.losses.is_empty() => output::note("No output was found."),
+            _ => {}
         }
+        Ok(self.delivery)
     }
-}
-
-/// There is nowhere left to report a failure to.
-fn to_standard_error(bytes: &[u8]) {
-    let _ = io::stderr().write_all(bytes);
 }
 
 fn label(source: &LogSource) -> String {

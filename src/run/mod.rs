@@ -9,13 +9,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use am_client::job::{MASTER_SIZE, Spec};
+use am_client::job::{MASTER_SIZE, Spec, task_ranges};
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use arguments::Arguments;
 use protocol::calls::{GetApplicationReport, GetNewApplication, NewApplication, SubmitApplication};
 use protocol::daemon::stop_requested;
 use protocol::records::{
-    ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources, Submission,
+    ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources, Submission, TaskSet,
 };
 use scheduler::{Limit, Wait};
 use serde::Deserialize;
@@ -24,7 +24,7 @@ use self::files::Files;
 use self::status::Status;
 use crate::cluster::{Cluster, Unavailable};
 use crate::local::TemporaryCluster;
-use crate::logs::{Relay, Selection, Style};
+use crate::logs::{Delivery, Relay, Selection, Style};
 use crate::{output, units};
 
 /// How long a job that was killed has to give its last output.
@@ -61,7 +61,10 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     let id = submit(&cluster, submission, &files).await?;
     let mut following = std::pin::pin!(follow(&cluster, id, &spec));
     tokio::select! {
-        report = &mut following => conclude(&report?, &arguments),
+        ending = &mut following => {
+            let (report, delivery) = ending?;
+            conclude(&report, &delivery, &arguments)
+        }
         () = interrupt => {
             let ending = async {
                 kill(&cluster, id, "`heddle run` was interrupted.").await?;
@@ -138,16 +141,15 @@ fn exactly(size: &Resources) -> String {
 }
 
 /// Returns the last report, once all output has been printed.
-async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<ApplicationReport> {
-    let mut relay = Relay::new(cluster, id, Style::Job { is_prefixed: spec.tasks > 1 }, Selection::default());
+async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(ApplicationReport, Delivery)> {
+    let mut relay = Relay::new(cluster, id, Style::Job { tasks: spec.tasks }, Selection::default());
     let (mut status, began) = (Status::new(spec.tasks), Instant::now());
     let shows_progress =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_run_nothing = true;
     while let Some(report) = relay.next_report().await? {
         if report.state.has_ended() {
-            relay.finish().await?;
-            return Ok(report);
+            return Ok((report, relay.finish().await?));
         }
         let reasons = status.new_reasons(report.progress, &report.diagnostics, began.elapsed());
         // Once tasks have run, the nodes that they need were there, and may well come back.
@@ -209,15 +211,41 @@ async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> 
 }
 
 /// The AM's summary is the application's diagnostics.
-fn conclude(report: &ApplicationReport, arguments: &Arguments) -> Result<ExitCode> {
+fn conclude(report: &ApplicationReport, delivery: &Delivery, arguments: &Arguments) -> Result<ExitCode> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
-    match (state, final_status) {
-        (_, FinalStatus::Succeeded) => output::note(diagnostics.trim_end()),
-        (ApplicationState::Killed, _) => bail!("{id} was killed.\n{}", diagnostics.trim()),
-        _ => {
-            let hint = arguments.hint(diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-            bail!("{id} failed.\n{}{hint}", diagnostics.trim())
-        }
+    let losses: String = delivery.losses.iter().map(|loss| format!("\n{loss}")).collect();
+    if *final_status == FinalStatus::Succeeded {
+        output::note(diagnostics.trim_end());
+        check_output(*id, delivery, &losses)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::SUCCESS)
+    if !losses.is_empty() {
+        output::warn(format_args!("some output may be missing:{losses}"));
+    }
+    if *state == ApplicationState::Killed {
+        bail!("{id} was killed.\n{}", diagnostics.trim());
+    }
+    let hint = arguments.hint(diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+    bail!("{id} failed.\n{}{hint}", diagnostics.trim())
+}
+
+/// A loss counts only if it cost a task's last run, and not one that ran again elsewhere.
+fn check_output(id: ApplicationId, Delivery { missing, mixed, .. }: &Delivery, losses: &str) -> Result<()> {
+    ensure!(
+        missing.is_empty(),
+        "{id} succeeded, but the output of {} is not complete.{losses}\n\
+         `heddle app logs {id}` prints what the nodes still hold.",
+        task_names(missing)
+    );
+    ensure!(
+        mixed.is_empty(),
+        "{id} succeeded, but {} ran again and printed something else than before, so standard output holds parts \
+         of two runs.\n`heddle app logs {id} --json` tells the runs apart by their containers.",
+        task_names(mixed)
+    );
+    Ok(())
+}
+
+fn task_names(tasks: &TaskSet) -> String {
+    format!("{} {}", if tasks.len() == 1 { "task" } else { "tasks" }, task_ranges(tasks))
 }

@@ -19,6 +19,7 @@ mod summary;
 
 use std::process::ExitCode;
 
+pub use self::summary::task_ranges;
 pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
 
 /// Runs the AM in the container that a node has started for it.

@@ -57,7 +57,7 @@ impl Summary {
             (1, 0) => "The task succeeded.".to_owned(),
             (1, _) => "The task failed.".to_owned(),
             (_, 0) => format!("All {tasks} tasks succeeded."),
-            (_, failed) => format!("{failed} of {tasks} tasks failed: {}.", ranges(&self.failed)),
+            (_, failed) => format!("{failed} of {tasks} tasks failed: {}.", task_ranges(&self.failed)),
         };
         if self.ended < tasks {
             text += " The rest of the gang was stopped.";
@@ -116,7 +116,7 @@ pub(super) fn failure(task: u32, exit: ExitStatus) -> String {
 }
 
 /// "0-3, 7, 9-10".
-fn ranges(tasks: &TaskSet) -> String {
+pub fn task_ranges(tasks: &TaskSet) -> String {
     let spell = |range: std::ops::Range<u32>| match range.len() {
         1 => range.start.to_string(),
         _ => format!("{}-{}", range.start, range.end - 1),

@@ -30,7 +30,7 @@ use crate::settings::Settings;
 use crate::{blocking, logs};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Agent {
     pub(crate) id: NodeId,
@@ -40,6 +40,7 @@ pub(crate) struct Agent {
     pub(crate) keys: watch::Sender<Option<Arc<Keyring>>>,
     /// The RMs, as the last welcome named them.
     pub(crate) members: watch::Sender<Vec<Manager>>,
+    pub(crate) logs: logs::Store,
     launcher: Launcher,
     cache: Cache,
     group: Option<Group>,
@@ -102,8 +103,20 @@ impl Agent {
         });
         let (keys, changes) = (watch::Sender::new(None), watch::Sender::new(()));
         let members = watch::Sender::default();
-        let agent =
-            Arc::new(Self { id, settings, managers, keys, members, launcher, cache, group, changes, core });
+        let logs = logs::Store::open(folders);
+        let agent = Arc::new(Self {
+            id,
+            settings,
+            managers,
+            keys,
+            members,
+            logs,
+            launcher,
+            cache,
+            group,
+            changes,
+            core,
+        });
         agent.decide(Node::recover);
         agent.core().leftovers.clear();
         Ok(agent)
@@ -206,14 +219,13 @@ impl Agent {
     }
 
     pub(crate) async fn keep_house(self: Arc<Self>) {
-        let sweep_interval = self.settings.log_retention.min(LONGEST_SWEEP_INTERVAL);
         let mut next_sweep = Instant::now();
         loop {
             sleep(UPKEEP_INTERVAL).await;
             self.settle(false).await;
             if Instant::now() >= next_sweep {
                 self.sweep().await;
-                next_sweep = Instant::now() + sweep_interval;
+                next_sweep = Instant::now() + SWEEP_INTERVAL;
             }
         }
     }
@@ -224,14 +236,8 @@ impl Agent {
         self.cache.trim();
         let agent = self.clone();
         blocking(move || {
-            let Settings { folders, log_retention, .. } = &agent.settings;
-            logs::remove_expired(
-                folders,
-                &agent.inspect(|node| node.ledger().applications.clone()),
-                *log_retention,
-            );
             // A keeper cannot know whether the agent that died had already journalled its last outcome.
-            let exits = folders.exits();
+            let exits = agent.settings.folders.exits();
             for path in entries(&exits) {
                 let is_its = |id: &ContainerId| Outcome::path(&exits, *id) == path.with_extension("");
                 if !agent.inspect(|node| node.ledger().live.keys().any(is_its)) {

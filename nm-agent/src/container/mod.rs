@@ -18,9 +18,10 @@ use crate::agent::Agent;
 use crate::blocking;
 use crate::enforce::{Group, Limits, Tree};
 use crate::keeper::{Job, Keeper, News, Outcome, Program};
+use crate::logs::Usage;
 use crate::node::{Ending, Live, Site, Stage};
-use crate::settings::{ContainerSettings, LOG_LIMIT};
-use crate::trees::{remove_tree, size_bytes};
+use crate::settings::ContainerSettings;
+use crate::trees::remove_tree;
 
 /// How often the agent looks whether a keeper that is not its child has ended.
 const ADOPTED_POLL: Duration = Duration::from_millis(100);
@@ -167,7 +168,7 @@ impl Attendant {
                 Ok(()) = self.wish.changed() => {}
                 Some(signal) = self.signals.recv() => self.pass_on(signal).await,
                 () = sleep_until(due) => {}
-                () = sleep_until(logs_due), if self.kill_at.is_none() => {
+                () = sleep_until(logs_due), if self.kill_at.is_none() && self.settings.log_limit.is_some() => {
                     logs_due = self.check_logs().await;
                     continue;
                 }
@@ -266,17 +267,18 @@ impl Attendant {
 
     /// Says when to come back.
     async fn check_logs(&mut self) -> Instant {
-        let (logs, limit) = (self.site.logs.clone(), self.settings.max_log_bytes);
-        let bytes = blocking(move || size_bytes(&logs)).await;
-        if bytes > limit {
-            let text = format!("Container killed for writing {bytes} bytes of logs; {LOG_LIMIT} is {limit}");
+        let logs = self.site.logs.clone();
+        let bytes = blocking(move || Usage::of(&logs).length).await;
+        if let Some((limit, key)) = self.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
+            let text = format!("Container killed for writing {bytes} bytes of logs; {key} is {limit}");
             self.kill(Ending::new(ExitStatus::EXCESS_LOGS, text));
         }
         self.next_log_check(bytes)
     }
 
     fn next_log_check(&self, bytes: u64) -> Instant {
-        let to_limit_ms = self.settings.max_log_bytes.saturating_sub(bytes) / FASTEST_LOG_BYTES_PER_MS;
+        let limit = self.settings.log_limit.map_or(u64::MAX, |(limit, _)| limit);
+        let to_limit_ms = limit.saturating_sub(bytes) / FASTEST_LOG_BYTES_PER_MS;
         Instant::now() + Duration::from_millis(to_limit_ms.clamp(LOG_CHECKS_MS.0, LOG_CHECKS_MS.1))
     }
 

@@ -7,7 +7,7 @@ const SETTINGS: ContainerSettings = ContainerSettings {
     sample_interval: Duration::from_secs(1),
     shrink_grace: GRACE,
     max_processes: 10,
-    max_log_bytes: 0,
+    log_limit: None,
     cores_per_vcore: None,
 };
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, PipeWriter};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::thread::sleep;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +15,8 @@ use protocol::config::shown;
 use protocol::records::ExitStatus;
 use rustix::process::Signal;
 
-use super::system::{self, Fault, Reaped, Spawner, Start};
+use super::output::Output;
+use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::Spare;
 use super::{Job, Outcome, line_ends};
 use crate::enforce::{Group, Process, whole_mb};
@@ -31,25 +33,44 @@ const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
 const SHORT_RUN: Duration = Duration::from_secs(1);
 /// How long a change to an account can go unnoticed.
 const ACCOUNT_LIFETIME: Duration = Duration::from_secs(5);
+/// A process that outlives the first one may be a filter with output to deliver, as in `exec > >(sort)`. It is left
+/// alone until it has been silent for the first of these times, and at most for the second.
+const FILTER_SILENCE: Duration = Duration::from_secs(1);
+const FILTER_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_REPEAT: Duration = Duration::from_millis(100);
 
 /// What a keeper carries from one container to the next.
 #[derive(Default)]
 pub(super) struct Bench {
     spawner: Spawner,
+    children: Option<Rc<ChildSignals>>,
     account: Option<(RunAs, Instant, Account)>,
     /// With its entrances.
     group: Option<(Group, Vec<File>)>,
     spare: Option<Spare>,
 }
 
+/// A container whose first process has started.
+struct Run<'a> {
+    job: &'a Job,
+    root: u32,
+    began: Instant,
+    children: Rc<ChildSignals>,
+    output: Output,
+    /// Kept open until the first process has ended, so that its exit wakes the keeper only once.
+    writers: Option<[PipeWriter; 2]>,
+    peak_bytes: i64,
+}
+
 impl Bench {
     /// Afterwards the work folder is left to the caller, unless it has become the spare.
     pub(super) fn run(&mut self, job: &Job, started: impl FnOnce(Process)) -> Outcome {
         let (mut outcome, was_short) = match self.start(job) {
-            Ok((root, began)) => {
-                started(Process::find(root).unwrap_or_default());
-                let (outcome, left_processes) = wait(job, root, began);
-                (outcome, began.elapsed() < SHORT_RUN && !left_processes)
+            Ok(run) => {
+                started(Process::find(run.root).unwrap_or_default());
+                let began = run.began;
+                let (outcome, was_tidy) = run.wait();
+                (outcome, began.elapsed() < SHORT_RUN && was_tidy)
             }
             Err(outcome) => (outcome, false),
         };
@@ -95,11 +116,12 @@ impl Bench {
         self.account.as_ref().map(|(_, _, account)| account)
     }
 
-    fn start(&mut self, job: &Job) -> Result<(u32, Instant), Outcome> {
+    fn start<'a>(&mut self, job: &'a Job) -> Result<Run<'a>, Outcome> {
         let unprepared = |error: anyhow::Error| {
             Outcome::unstarted(ExitStatus::INVALID, format!("Cannot prepare the container: {error:#}"))
         };
-        let streams = self.prepare(job).map_err(unprepared)?;
+        let (input, output, writers) = self.prepare(job).map_err(unprepared)?;
+        let children = self.children().map_err(unprepared)?;
         let (program, work) = (&job.program, &job.site.work);
         let account = self.account.as_ref().map(|(_, _, account)| account);
         let home = account.map_or(work, |account| &account.home);
@@ -110,21 +132,32 @@ impl Bench {
             arguments: &program.arguments,
             environment: &environment,
             work,
-            streams: streams.each_ref(),
+            streams: [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
             entrances: self.group.as_ref().map_or(&[], |(_, entrances)| entrances),
             is_first_victim: job.limits.is_opportunistic,
             account,
         };
         let began = Instant::now();
         match self.spawner.spawn(&start) {
-            Ok(root) => Ok((root, began)),
+            Ok(root) => Ok(Run { job, root, began, children, output, writers: Some(writers), peak_bytes: 0 }),
             Err(Fault::Confining(error)) => Err(unprepared(error.into())),
             Err(Fault::Running(error)) => Err(cannot_run(&start, &error)),
         }
     }
 
-    /// Gives the standard input, output and error.
-    fn prepare(&mut self, Job { site, limits, program, .. }: &Job) -> Result<[File; 3]> {
+    fn children(&mut self) -> Result<Rc<ChildSignals>> {
+        let children = match self.children.take() {
+            Some(children) => children,
+            None => Rc::new(ChildSignals::new().context("cannot watch for the end of its processes")?),
+        };
+        Ok(self.children.insert(children).clone())
+    }
+
+    /// Gives the standard input, and both ends of the standard output and error.
+    fn prepare(
+        &mut self,
+        Job { site, limits, program, .. }: &Job,
+    ) -> Result<(File, Output, [PipeWriter; 2])> {
         ensure!(!program.arguments.is_empty(), "its command is empty");
         self.account.take_if(|(of, since, _)| {
             Some(&*of) != program.run_as.as_ref() || since.elapsed() > ACCOUNT_LIFETIME
@@ -141,11 +174,8 @@ impl Bench {
             if spare.take_if(|spare| spare.move_to(&site.work, &program.furniture)).is_none() {
                 program.furniture.place_in(&site.work)?;
             }
-            let log = |name| {
-                let file = File::options().create(true).append(true).open(site.logs.join(name));
-                file.with_context(|| format!("cannot create {name} in {}", site.logs.display()))
-            };
-            anyhow::Ok([File::open("/dev/null")?, log("stdout")?, log("stderr")?])
+            let (output, writers) = Output::open(&site.logs)?;
+            anyhow::Ok((File::open("/dev/null")?, output, writers))
         };
         let explain = |error| {
             for (account, folder) in account.iter().flat_map(|it| [(it, &site.work), (it, &site.logs)]) {
@@ -169,29 +199,102 @@ impl Bench {
     }
 }
 
-/// Also says whether the first process left others behind.
-fn wait(job: &Job, root: u32, began: Instant) -> (Outcome, bool) {
-    let mut peak = 0;
-    let status = loop {
-        let Reaped::Child { pid, status, peak_bytes } = system::reap(true) else { break None };
-        peak = peak.max(peak_bytes);
-        if pid == root {
-            break Some(status);
+impl Run<'_> {
+    /// Also says whether the container ended without a signal from the keeper, and left no process behind.
+    fn wait(mut self) -> (Outcome, bool) {
+        let status = self.wait_for_root();
+        let duration_ms = Some(self.began.elapsed().as_millis() as u64);
+        let signal = status.and_then(|status| status.signal());
+        let code = status.and_then(|status| status.code()).or(signal.map(|signal| SIGNAL_BASE + signal));
+        let exit = code.map_or(ExitStatus::LOST, ExitStatus);
+        let was_killed_for_output = self.output.has_failed();
+        self.writers = None;
+        let has_leftovers = self.has_leftovers();
+        if has_leftovers {
+            self.end_leftovers(exit, signal.is_some());
         }
-    };
-    let duration_ms = Some(began.elapsed().as_millis() as u64);
-    let signal = status.and_then(|status| status.signal());
-    let code = status.and_then(|status| status.code()).or(signal.map(|signal| SIGNAL_BASE + signal));
-    let exit = code.map_or(ExitStatus::LOST, ExitStatus);
-    let left_processes = end_leftovers(job, exit, &mut peak);
-    let outcome = Outcome {
-        exit,
-        diagnostics: describe(exit, signal, &job.site.logs),
-        duration_ms,
-        peak_mb: whole_mb(peak),
-        killed_at_mb: job.site.tree.group.as_ref().and_then(Group::killed_at_mb),
-    };
-    (outcome, left_processes)
+        let loss = self.output.finish(exit == ExitStatus::SUCCESS);
+        let mut outcome = Outcome {
+            exit,
+            diagnostics: describe(exit, signal, &self.job.site.logs),
+            duration_ms,
+            peak_mb: whole_mb(self.peak_bytes),
+            killed_at_mb: self.job.site.tree.group.as_ref().and_then(Group::killed_at_mb),
+        };
+        match loss {
+            Some(loss) if was_killed_for_output || exit == ExitStatus::SUCCESS => {
+                outcome.exit = loss.exit;
+                outcome.diagnostics = loss.diagnostics;
+            }
+            Some(loss) => outcome.diagnostics += &format!("\n{}", loss.diagnostics),
+            None => {}
+        }
+        (outcome, !has_leftovers && !was_killed_for_output)
+    }
+
+    fn wait_for_root(&mut self) -> Option<std::process::ExitStatus> {
+        loop {
+            // It must not go on as if its output were being kept.
+            let must_die = self.output.has_failed();
+            if must_die {
+                self.job.site.tree.kill();
+            }
+            self.output.copy(&self.children, must_die.then_some(KILL_REPEAT));
+            loop {
+                match system::reap(false) {
+                    Reaped::Child { pid, status, peak_bytes } => {
+                        self.peak_bytes = self.peak_bytes.max(peak_bytes);
+                        if pid == self.root {
+                            return Some(status);
+                        }
+                    }
+                    Reaped::Nothing => break,
+                    Reaped::NoChildren => return None,
+                }
+            }
+        }
+    }
+
+    fn has_leftovers(&mut self) -> bool {
+        loop {
+            match system::reap(false) {
+                Reaped::Child { peak_bytes, .. } => self.peak_bytes = self.peak_bytes.max(peak_bytes),
+                Reaped::Nothing => return true,
+                Reaped::NoChildren => return false,
+            }
+        }
+    }
+
+    /// A container ends with its first process. What that leaves behind gets the usual time to finish.
+    fn end_leftovers(&mut self, exit: ExitStatus, was_signalled: bool) {
+        if !was_signalled {
+            self.wait_for_filters();
+        }
+        let tree = &self.job.site.tree;
+        let asked = Instant::now();
+        // After a stop they have all been asked already, and a second signal could interrupt their clean-up.
+        if exit.0 != SIGNAL_BASE + Signal::TERM.as_raw() {
+            tree.signal(Signal::TERM);
+        }
+        while self.has_leftovers() {
+            if asked.elapsed() >= self.job.kill_delay {
+                tree.kill();
+            }
+            let pause = (asked.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(200));
+            self.output.copy(&self.children, Some(pause));
+        }
+    }
+
+    fn wait_for_filters(&mut self) {
+        let began = Instant::now();
+        let mut last_output = began;
+        while self.output.is_open() && began.elapsed() < FILTER_PATIENCE && self.has_leftovers() {
+            let Some(rest) = FILTER_SILENCE.checked_sub(last_output.elapsed()) else { return };
+            if self.output.copy(&self.children, Some(rest + Duration::from_millis(1))) {
+                last_output = Instant::now();
+            }
+        }
+    }
 }
 
 fn cannot_run(start: &Start, error: &io::Error) -> Outcome {
@@ -212,33 +315,6 @@ fn cannot_run(start: &Start, error: &io::Error) -> Outcome {
         _ => (NOT_EXECUTABLE, error.to_string()),
     };
     Outcome::unstarted(exit, format!("Cannot run `{}`: {reason}", shown(&name)))
-}
-
-/// A container ends with its first process. What that leaves behind gets the usual time to finish.
-/// Says whether there was anything.
-fn end_leftovers(job: &Job, exit: ExitStatus, peak: &mut i64) -> bool {
-    let mut any_left = || loop {
-        match system::reap(false) {
-            Reaped::Child { peak_bytes, .. } => *peak = peak_bytes.max(*peak),
-            Reaped::Nothing => break true,
-            Reaped::NoChildren => break false,
-        }
-    };
-    if !any_left() {
-        return false;
-    }
-    let (tree, asked) = (&job.site.tree, Instant::now());
-    // After a stop they have all been asked already, and a second signal could interrupt their clean-up.
-    if exit.0 != SIGNAL_BASE + Signal::TERM.as_raw() {
-        tree.signal(Signal::TERM);
-    }
-    while any_left() {
-        if asked.elapsed() >= job.kill_delay {
-            tree.kill();
-        }
-        sleep((asked.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(200)));
-    }
-    true
 }
 
 fn describe(exit: ExitStatus, signal: Option<i32>, logs: &Path) -> String {

@@ -2,11 +2,13 @@
 //!
 //! Only a parent learns an exit code, and the agent may die. So each container is started by a keeper, which is
 //! this program again. A keeper runs one container at a time, from making its folders to removing them, and then
-//! takes the next, so a launch costs one vfork and one exec. If the agent is gone when the container ends, the
+//! takes the next, so a launch costs one vfork and one exec. Meanwhile it copies the container's output to its logs.
+//! If the agent is gone when the container ends, the
 //! keeper leaves the [`Outcome`] in a file and exits. That file is all that a later release must understand.
 
 mod job;
 mod line_ends;
+mod output;
 mod pool;
 mod system;
 mod work;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::ptr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid};
@@ -37,7 +38,7 @@ pub(super) struct Start<'a> {
     pub(super) environment: &'a BTreeMap<&'a str, &'a OsStr>,
     pub(super) work: &'a Path,
     /// Standard input, output and error.
-    pub(super) streams: [&'a File; 3],
+    pub(super) streams: [BorrowedFd<'a>; 3],
     pub(super) entrances: &'a [File],
     pub(super) is_first_victim: bool,
     pub(super) account: Option<&'a Account>,
@@ -148,6 +149,7 @@ fn confine(Ready { start, work, process_limit, .. }: &Ready) -> io::Result<()> {
             }
         }
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &child_signal(), ptr::null_mut());
         if start.account.is_some() {
             // The library of a directory service may have left a descriptor open, and root's login a keyring.
             libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
@@ -157,6 +159,62 @@ fn confine(Ready { start, work, process_limit, .. }: &Ready) -> io::Result<()> {
     start.account.map(Account::assume).transpose()?;
     // Last, since the user could have put a link in the folder's place.
     Ok(chdir(work.as_c_str())?)
+}
+
+/// Becomes readable when a child has ended, so that a keeper can wait for that and for output at once.
+pub(super) struct ChildSignals(OwnedFd);
+
+impl ChildSignals {
+    /// Blocks SIGCHLD in this process, for good.
+    #[expect(unsafe_code, reason = "signalfd has no safe wrapper")]
+    pub(super) fn new() -> io::Result<Self> {
+        let signals = child_signal();
+        // SAFETY: the set outlives both calls, and nothing else owns the new descriptor.
+        unsafe {
+            libc::sigprocmask(libc::SIG_BLOCK, &signals, ptr::null_mut());
+            match libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                number => Ok(Self(OwnedFd::from_raw_fd(number))),
+            }
+        }
+    }
+
+    /// Takes the signal that is waiting, if there is one.
+    pub(super) fn clear(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+    }
+}
+
+impl AsFd for ChildSignals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[expect(unsafe_code, reason = "sets of signals have no safe wrapper")]
+fn child_signal() -> libc::sigset_t {
+    // SAFETY: zeros are a valid set, and the pointers outlive the calls.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        libc::sigaddset(&mut signals, libc::SIGCHLD);
+        signals
+    }
+}
+
+/// Waits until one of the descriptors can be read or is closed, and says which. An interruption counts as a timeout.
+#[expect(unsafe_code, reason = "the safe wrapper cannot leave a place in the list empty")]
+pub(super) fn poll<const N: usize>(sources: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> [bool; N] {
+    let entry = |source: Option<BorrowedFd>| libc::pollfd {
+        fd: source.map_or(-1, |source| source.as_raw_fd()),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    let mut entries = sources.map(entry);
+    let timeout_ms = timeout.map_or(-1, |timeout| timeout.as_millis().try_into().unwrap_or(c_int::MAX));
+    // SAFETY: the list has `N` entries, and outlives the call.
+    unsafe { libc::poll(entries.as_mut_ptr(), N as libc::nfds_t, timeout_ms) };
+    entries.map(|entry| entry.revents != 0)
 }
 
 pub(super) enum Reaped {

@@ -1,21 +1,22 @@
 //! Reads an application's logs as a stream of frames, a bounded batch at a time.
 //!
-//! It works in rounds. A round reads the index and then visits each container, sending its files as far as they
+//! It works in rounds. A round reads the indexes and then visits each container, sending its files as far as they
 //! went when it came to them. So a container that never stops writing cannot keep the others waiting.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use protocol::calls::{LogFrame, LogSource};
+use protocol::calls::{LogFrame, LogPosition, LogSource};
 use protocol::records::{Completion, ContainerId};
 use serde::Deserialize;
 
-use super::{INDEX_FILE, IndexLine, files, read_at};
+use super::container::ContainerReader;
+use super::index::{IndexLine, IndexReader};
+use super::store::Removal;
 
 const BATCH_BYTES: usize = 256 << 10;
-const FRAME_BYTES: u64 = 64 << 10;
+const BATCH_FRAMES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Deserialize, utoipa::IntoParams)]
 pub(crate) struct Selection {
@@ -41,138 +42,168 @@ pub(crate) enum Progress {
     Done,
 }
 
-struct Open {
-    source: LogSource,
-    sent: BTreeMap<String, u64>,
-    end: Option<Completion>,
-}
-
 pub(crate) struct Follower {
-    folder: PathBuf,
+    indexes: Vec<IndexReader>,
     selection: Selection,
-    index_offset: u64,
-    /// Those whose end has not been sent.
-    open: BTreeMap<ContainerId, Open>,
+    resume: Vec<LogPosition>,
+    removal: Option<Removal>,
+    /// The containers whose end has not been sent. One that is not selected has no reader.
+    open: BTreeMap<ContainerId, Option<ContainerReader>>,
     /// The rest of the round, the next one last.
     round: Vec<ContainerId>,
-    /// The files that the next container has yet to send, with their lengths, the next one last.
-    visit: Option<Vec<(String, u64)>>,
     has_caught_up: bool,
     /// Nothing more will come after this round.
     is_over: bool,
 }
 
 impl Follower {
-    pub(crate) fn new(folder: PathBuf, selection: Selection) -> Self {
-        let (index_offset, open, round, visit, has_caught_up) = Default::default();
+    /// `folders` are all those in which the application may have logs.
+    pub(crate) fn new(folders: Vec<PathBuf>, selection: Selection) -> Self {
         Self {
-            folder,
+            indexes: folders.into_iter().map(IndexReader::new).collect(),
             selection,
-            index_offset,
-            open,
-            round,
-            visit,
-            has_caught_up,
+            resume: Vec::new(),
+            removal: None,
+            open: BTreeMap::new(),
+            round: Vec::new(),
+            has_caught_up: false,
             is_over: !selection.follow,
         }
     }
 
-    /// `has_ended` is for an application that has no folder here.
+    /// Starts these files at these offsets.
+    pub(crate) fn resume_at(&mut self, positions: Vec<LogPosition>) {
+        self.resume = positions;
+    }
+
+    /// The agent has removed some or all of the logs.
+    pub(crate) fn note_removal(&mut self, removal: Removal) {
+        self.removal = Some(removal);
+    }
+
+    /// `has_ended` is for an application that has no index here.
     /// Unless `is_full`, a new round visits only the containers that have ended.
-    pub(crate) fn next_batch(&mut self, has_ended: bool, is_full: bool) -> (Vec<u8>, Progress) {
+    pub(crate) fn next_batch(&mut self, has_ended: bool, is_full: bool) -> (Vec<LogFrame>, Progress) {
         if self.round.is_empty() {
-            // There is no index until the first container comes.
-            self.is_over |= self.read_index().is_err() && has_ended;
-            let is_full = is_full || self.is_over || !self.has_caught_up;
-            let due = self.open.iter().rev().filter(|(_, open)| is_full || open.end.is_some());
-            self.round = due.map(|(id, _)| *id).collect();
+            self.begin_round(has_ended, is_full);
         }
-        let mut batch = Vec::new();
+        let found = self.indexes.iter().filter(|index| index.is_found);
+        let places: Vec<PathBuf> = found.map(|index| index.folder.clone()).collect();
+        let mut frames = Vec::new();
+        let mut bytes = 0;
         while let Some(&id) = self.round.last() {
-            if batch.len() >= BATCH_BYTES {
-                return (batch, Progress::More);
+            if bytes >= BATCH_BYTES || frames.len() >= BATCH_FRAMES {
+                return (frames, Progress::More);
             }
-            if !self.send_some(id, &mut batch) {
-                self.finish_visit(id, &mut batch);
-            }
+            let before = frames.len();
+            self.step(id, &places, &mut frames);
+            bytes += frames[before..].iter().map(content_bytes).sum::<usize>();
+        }
+        if self.is_over {
+            frames.extend(self.loss().map(|reason| LogFrame::Lost { source: None, file: None, reason }));
         }
         if !std::mem::replace(&mut self.has_caught_up, true) {
-            LogFrame::CaughtUp.append_to(&mut batch);
+            frames.push(LogFrame::CaughtUp);
         }
-        (
-            batch,
-            if self.is_over {
-                Progress::Done
-            } else {
-                Progress::Waiting { containers_run: !self.open.is_empty() }
-            },
-        )
+        if self.is_over {
+            frames.push(LogFrame::Complete(()));
+            return (frames, Progress::Done);
+        }
+        (frames, Progress::Waiting { containers_run: self.open.values().any(Option::is_some) })
     }
 
-    fn read_index(&mut self) -> io::Result<()> {
-        let mut index = BufReader::new(File::open(self.folder.join(INDEX_FILE))?);
-        index.seek(SeekFrom::Start(self.index_offset))?;
-        let mut line = Vec::new();
-        while index.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            self.index_offset += line.len() as u64;
-            match serde_json::from_slice(&line) {
-                Ok(IndexLine::Accepted(source)) if self.wants(&source) => {
-                    self.open.entry(source.container).or_insert(Open {
-                        source,
-                        sent: BTreeMap::new(),
-                        end: None,
-                    });
-                }
-                Ok(IndexLine::Ended(end)) => {
-                    if let Some(open) = self.open.get_mut(&end.id) {
-                        self.is_over |= self.selection.container.is_some();
-                        open.end = Some(end);
-                    }
-                }
-                Ok(IndexLine::Closed) => self.is_over = true,
-                Ok(IndexLine::Accepted(_)) | Err(_) => {}
+    fn begin_round(&mut self, has_ended: bool, is_full: bool) {
+        self.read_indexes();
+        // There is no index until the first container comes.
+        let has_no_index = self.indexes.iter().all(|index| index.error.is_some());
+        self.is_over |= has_no_index && (has_ended || self.removal.is_some());
+        let is_full = is_full || self.is_over || !self.has_caught_up;
+        let is_due = |reader: &ContainerReader| is_full || reader.end.is_some();
+        let due = self.open.iter().rev().filter(|(_, reader)| reader.as_ref().is_some_and(is_due));
+        self.round = due.map(|(id, _)| *id).collect();
+    }
+
+    fn step(&mut self, id: ContainerId, places: &[PathBuf], frames: &mut Vec<LogFrame>) {
+        if let Some(Some(reader)) = self.open.get_mut(&id) {
+            if reader.step(places, self.is_over, frames) {
+                return;
             }
-            line.clear();
+            if reader.end.is_some() {
+                self.open.remove(&id);
+            }
         }
-        Ok(())
-    }
-
-    fn wants(&self, source: &LogSource) -> bool {
-        self.selection.container.is_none_or(|id| id == source.container)
-            && !(self.selection.tasks_only && source.is_master)
-    }
-
-    /// Says whether the visit goes on.
-    fn send_some(&mut self, id: ContainerId, batch: &mut Vec<u8>) -> bool {
-        let folder = self.folder.join(id.to_string());
-        let pending = self.visit.get_or_insert_with(|| files(&folder).into_iter().rev().collect());
-        let (Some((file, length)), Some(open)) = (pending.last(), self.open.get_mut(&id)) else {
-            return false;
-        };
-        let offset = open.sent.get(file).copied().unwrap_or(0);
-        let wanted = length.saturating_sub(offset).min(FRAME_BYTES);
-        let bytes = if wanted > 0 {
-            read_at(&folder.join(file), offset, wanted).unwrap_or_default()
-        } else {
-            Vec::new()
-        };
-        if bytes.is_empty() {
-            pending.pop();
-        } else {
-            open.sent.insert(file.clone(), offset + bytes.len() as u64);
-            LogFrame::Output { source: open.source, file: file.clone(), offset, bytes: bytes.into() }
-                .append_to(batch);
-        }
-        true
-    }
-
-    fn finish_visit(&mut self, id: ContainerId, batch: &mut Vec<u8>) {
         self.round.pop();
-        self.visit = None;
-        if let Some(Open { source, end: Some(end), .. }) = self.open.get(&id) {
-            let (source, exit, cost) = (*source, end.exit, end.cost);
-            LogFrame::Ended { source, exit, diagnostics: end.diagnostics.to_string(), cost }.append_to(batch);
-            self.open.remove(&id);
+    }
+
+    fn read_indexes(&mut self) {
+        // A container's two lines can be in different indexes. So an end that comes alone waits for one more read,
+        // and so does the end of the application.
+        let mut unmatched: Vec<Completion> = Vec::new();
+        loop {
+            let was_over = self.is_over;
+            let mut lines = Vec::new();
+            self.indexes.iter_mut().for_each(|index| index.read_into(&mut lines));
+            let mut ends = Vec::new();
+            for line in lines {
+                match line {
+                    IndexLine::Accepted(source) => self.accept(source),
+                    IndexLine::Ended(end) => ends.push(end),
+                    IndexLine::Closed => self.is_over = true,
+                }
+            }
+            for end in std::mem::take(&mut unmatched) {
+                // A full disk has cost the index the container's first line.
+                self.accept(LogSource { container: end.id, task: None, is_master: false });
+                ends.push(end);
+            }
+            for end in ends {
+                self.is_over |= self.selection.container == Some(end.id);
+                match self.open.get_mut(&end.id) {
+                    Some(Some(reader)) => reader.end = Some(end),
+                    Some(None) => drop(self.open.remove(&end.id)),
+                    None => unmatched.push(end),
+                }
+            }
+            if unmatched.is_empty() && self.is_over == was_over {
+                return;
+            }
         }
+    }
+
+    fn accept(&mut self, source: LogSource) {
+        let Selection { container, tasks_only, .. } = self.selection;
+        let is_selected =
+            container.is_none_or(|id| id == source.container) && !(tasks_only && source.is_master);
+        let positions = self.resume.iter().filter(|position| position.container == source.container);
+        let resume = positions.map(|position| (position.identity, position.offset)).collect();
+        self.open
+            .entry(source.container)
+            .or_insert_with(|| is_selected.then(|| ContainerReader::new(source, resume)));
+    }
+
+    /// Why containers may be missing from the stream altogether.
+    fn loss(&self) -> Option<String> {
+        if let Some(removal) = &self.removal {
+            return Some(removal.to_string());
+        }
+        let is_found = self.indexes.iter().any(|index| index.is_found);
+        for IndexReader { folder, error, .. } in
+            self.indexes.iter().filter(|index| index.is_found == is_found)
+        {
+            if let Some(error) =
+                error.as_ref().filter(|error| is_found || error.kind() != ErrorKind::NotFound)
+            {
+                return Some(format!("the logs in {} cannot be read: {error}", folder.display()));
+            }
+        }
+        (!is_found).then(|| "the application's logs are in none of the node's log folders".to_owned())
+    }
+}
+
+fn content_bytes(frame: &LogFrame) -> usize {
+    match frame {
+        LogFrame::Part { bytes, .. } => bytes.len(),
+        LogFrame::Ended { diagnostics, .. } => diagnostics.len(),
+        _ => 0,
     }
 }

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
 use actix_web::HttpResponse;
+use actix_web::http::StatusCode;
 use actix_web::http::header::ContentType;
 use actix_web::web::{self, Data, Path};
 use bytes::Bytes;
 use chrono::DateTime;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use protocol::config::shown;
 use protocol::records::ContainerId;
 use rest::{Document, Failure, Params, Reply, Value, object};
@@ -33,8 +35,8 @@ struct LogFile {
 }
 
 impl LogFile {
-    async fn all(agent: &Agent, id: ContainerId) -> Result<Vec<Self>, Failure> {
-        let folder = agent.settings.folders.container_logs(id);
+    async fn all(agent: &Data<Agent>, id: ContainerId) -> Result<Vec<Self>, Failure> {
+        let agent = agent.clone();
         let describe = |folder: &PathBuf, (name, length): (String, u64)| {
             let path = folder.join(&name);
             let modified =
@@ -47,15 +49,24 @@ impl LogFile {
             })
         };
         let read = move || {
-            folder.is_dir().then(|| {
-                logs::files(&folder).into_iter().filter_map(|file| describe(&folder, file)).collect()
-            })
+            let Some(folder) = agent.logs.find_container(id) else {
+                let removal = agent.logs.removal(id.application());
+                let reason = removal.map(|removal| format!(": {removal}")).unwrap_or_default();
+                return Err(Failure::not_found(format!("This node has no logs of {id}{reason}")));
+            };
+            let files = logs::files(&folder).map_err(|error| {
+                Failure::new(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    format!("Cannot read the logs of {id}: {error}"),
+                )
+            })?;
+            Ok(files.into_iter().filter_map(|file| describe(&folder, file)).collect())
         };
-        web::block(read).await?.ok_or_else(|| Failure::not_found(format!("This node has no logs of {id}")))
+        web::block(read).await?
     }
 
     /// The name is looked up in the folder's listing, and never made into a path.
-    async fn find(agent: &Agent, id: ContainerId, name: &str) -> Result<Self, Failure> {
+    async fn find(agent: &Data<Agent>, id: ContainerId, name: &str) -> Result<Self, Failure> {
         let found = Self::all(agent, id).await?.into_iter().find(|file| file.name == name);
         found.ok_or_else(|| Failure::not_found(format!("{id} has no log file `{}`", shown(name))))
     }
@@ -68,21 +79,35 @@ impl LogFile {
 
     /// `range` of the file, between two texts.
     fn send(self, before: String, range: Range<u64>, after: String) -> impl Stream<Item = io::Result<Bytes>> {
-        let chunks = stream::try_unfold(range, move |range| read_chunk(self.path.clone(), range));
+        // The file is opened once, so that rolling the log meanwhile cannot mix two files.
+        let opened = stream::once(async {
+            web::block(move || logs::open(&self.path)).await.map_err(io::Error::other)?
+        });
+        let chunks_of = move |file: fs::File| {
+            let file = Arc::new(file);
+            stream::try_unfold(range.clone(), move |range| read_chunk(file.clone(), range))
+        };
+        let chunks = opened.map_ok(chunks_of).try_flatten();
         let text = |text: String| stream::iter((!text.is_empty()).then(|| Ok(text.into())));
         text(before).chain(chunks).chain(text(after))
     }
 }
 
-/// The first bytes of `range`, and what is left of it. A file that has shrunk just ends sooner.
+/// The first bytes of `range`, and what is left of it. An error breaks the reply off, which the caller can see.
 async fn read_chunk(
-    path: PathBuf,
+    file: Arc<fs::File>,
     Range { start, end }: Range<u64>,
 ) -> io::Result<Option<(Bytes, Range<u64>)>> {
-    let read = web::block(move || logs::read_at(&path, start, CHUNK_BYTES.min(end - start)));
+    if start >= end {
+        return Ok(None);
+    }
+    let read = web::block(move || logs::read_at(&file, start, CHUNK_BYTES.min(end - start)));
     let bytes = read.await.map_err(io::Error::other)??;
+    if bytes.is_empty() {
+        return Err(io::Error::other("the log was truncated while it was being sent"));
+    }
     let rest = start + bytes.len() as u64..end;
-    Ok((!bytes.is_empty()).then(|| (bytes.into(), rest)))
+    Ok(Some((bytes.into(), rest)))
 }
 
 fn container_id(text: &str) -> Result<ContainerId, Failure> {

@@ -3,33 +3,61 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
 use bytes::Bytes;
+use codec::Format;
 use futures_util::StreamExt;
-use protocol::calls::{LOG_STREAM_TYPE, LogFrame};
+use protocol::calls::{LogFrame, LogPosition, log_stream_type};
 use protocol::records::ApplicationId;
 use rest::Failure;
+use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::viewer::Viewer;
 use crate::agent::Agent;
-use crate::logs::{Follower, Progress, Selection};
+use crate::logs::{Follower, Lease, Progress, Selection};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const OUTPUT_POLL: Duration = Duration::from_millis(100);
 /// Lets the ends of many short containers share a round.
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
 
+#[derive(Deserialize, utoipa::IntoParams)]
+pub(super) struct Options {
+    /// The newest format of frames that the caller can read. The default is 1.
+    format: Option<u32>,
+    /// Where to start in files that the caller has had part of, as a comma list of `CONTAINER.IDENTITY.OFFSET`.
+    resume: Option<String>,
+}
+
 pub(super) async fn get(
     viewer: Viewer,
     agent: web::Data<Agent>,
     id: web::Path<String>,
     selection: web::Query<Selection>,
+    options: web::Query<Options>,
 ) -> Result<HttpResponse, Failure> {
     let id: ApplicationId = rest::parse("application id", &id)?;
-    let follower = Follower::new(agent.settings.folders.application_logs(id), *selection);
+    let format = Format::from_u32(options.format.unwrap_or(1)).clamp(Format::FIRST, Format::NEWEST);
+    let positions = LogPosition::split(options.resume.as_deref().unwrap_or_default()).ok_or_else(|| {
+        Failure::bad_request("Invalid resume: give a comma list of CONTAINER.IDENTITY.OFFSET")
+    })?;
+    let lease = agent.logs.lease(id);
+    let mut follower = Follower::new(agent.logs.application_folders(id), *selection);
+    follower.resume_at(positions);
+    match agent.logs.removal(id) {
+        // That format has no frame for a loss.
+        Some(removal) if format == Format::FIRST => {
+            return Err(Failure::new(StatusCode::GONE, removal.to_string()));
+        }
+        Some(removal) => follower.note_removal(removal),
+        None => {}
+    }
     let stream = Stream {
+        _lease: lease,
+        format,
         changes: agent.changes(),
         agent,
         id,
@@ -38,7 +66,7 @@ pub(super) async fn get(
         next_poll: Instant::now(),
     };
     Ok(HttpResponse::Ok()
-        .content_type(LOG_STREAM_TYPE)
+        .content_type(log_stream_type(format))
         .streaming(futures_util::stream::unfold(stream, Stream::next).take_until(viewer.dismissed())))
 }
 
@@ -46,6 +74,8 @@ struct Stream {
     agent: web::Data<Agent>,
     id: ApplicationId,
     changes: watch::Receiver<()>,
+    _lease: Lease,
+    format: Format,
     follower: Follower,
     progress: Progress,
     /// When to look at the running containers again. Short ones come and go many times meanwhile.
@@ -71,11 +101,14 @@ impl Stream {
                 self.next_poll = Instant::now() + OUTPUT_POLL;
             }
             let mut follower = self.follower;
-            let mut batch;
-            ((batch, self.progress), self.follower) =
-                web::block(move || (follower.next_batch(has_ended, is_full), follower)).await.ok()?;
-            if batch.is_empty() && silent_since.elapsed() >= KEEP_ALIVE {
-                LogFrame::CaughtUp.append_to(&mut batch);
+            let read = web::block(move || (follower.next_batch(has_ended, is_full), follower));
+            let ((frames, progress), follower) = read.await.ok()?;
+            self.follower = follower;
+            self.progress = progress;
+            let mut batch = Vec::new();
+            frames.into_iter().for_each(|frame| frame.append_to(self.format, &mut batch));
+            if batch.is_empty() && progress != Progress::More && silent_since.elapsed() >= KEEP_ALIVE {
+                LogFrame::CaughtUp.append_to(self.format, &mut batch);
             }
             if !batch.is_empty() {
                 return Some((Ok(batch.into()), self));

@@ -171,7 +171,7 @@ async fn container(_: Viewer, agent: Data<Agent>, server: Data<Server>, id: Path
 
 /// Reads the container's log folder.
 fn describe((user, status): Held, agent: &Agent, server: &Server) -> Value {
-    let files = logs::files(&agent.settings.folders.container_logs(status.id));
+    let files = agent.logs.find_container(status.id).and_then(|folder| logs::files(&folder).ok());
     object! {
         "id": Value::text(status.id),
         "state": if status.phase == ContainerPhase::Completing { "KILLING" } else { status.phase.name() },
@@ -183,6 +183,6 @@ fn describe((user, status): Held, agent: &Agent, server: &Server) -> Value {
         "executionType": status.execution.name(),
         "containerLogsLink": rest::logs_link(agent.settings.scheme, &server.address, status.id, &user),
         "nodeId": Value::text(&agent.id),
-        "containerLogFiles": Value::list(files.into_iter().map(|(name, _)| name)),
+        "containerLogFiles": Value::list(files.into_iter().flatten().map(|(name, _)| name)),
     }
 }

@@ -226,7 +226,8 @@ async fn a_paused_container_stands_still_and_can_resume_or_be_stopped() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn endless_forks_or_output_cost_only_their_own_container() {
     let log_limit = ("yarn.nodemanager.container-log-monitor.dir-size-limit-bytes", "100000");
-    for rig in both(&[("heddle.nm.container.max-processes", "20"), log_limit]).await {
+    let log_monitor = ("yarn.nodemanager.container-log-monitor.enable", "true");
+    for rig in both(&[("heddle.nm.container.max-processes", "20"), log_monitor, log_limit]).await {
         let neighbour = rig.launch(shell(&format!("{}; echo fine", rig.gate("go")))).await;
         let forker = python(
             &rig,

@@ -32,6 +32,7 @@ impl Read {
                     assert!(self.exits.insert(source.container, exit.0).is_none())
                 }
                 Some(LogFrame::CaughtUp) => self.has_caught_up = true,
+                Some(other) => panic!("{other:?} is no frame of format 1"),
                 None => return,
             }
         }
@@ -84,5 +85,7 @@ async fn logs_go_when_their_time_is_up_but_never_before_the_application_ends() {
     assert_eq!(rig.output(id), "kept\n");
     rig.leader().order(Order::CleanUp(APPLICATION));
     eventually("the logs to go", || !rig.path(&format!("logs/{APPLICATION}")).exists()).await;
-    assert!(Read::whole(&rig, "follow=true").await.files.is_empty());
+    let mut stream = rig.log_stream("follow=true&format=2");
+    let Some(LogFrame::Lost { source: None, reason, .. }) = stream.recv().await else { panic!("no loss") };
+    assert!(reason.contains("were removed at 20") && reason.contains("log.retain-seconds"), "{reason}");
 }

@@ -1,9 +1,11 @@
 //! `heddle run`, `heddle task` and `heddle app logs`.
 
 mod changes;
+mod delivery;
 mod files;
 mod hosts;
 mod kernel;
+mod log_disks;
 mod output;
 mod placement;
 mod recovery;

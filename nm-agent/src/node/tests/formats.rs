@@ -92,11 +92,9 @@ fn assert_opens(fixture: &Path, format: Format) {
     assert_eq!(Managers::new(&settings).all()[1].tracker, "127.0.0.1:4031");
 
     let all = Selection { container: None, tasks_only: false, follow: false };
-    let (batch, _) = Follower::new(folders.application_logs(APPLICATION), all).next_batch(true, true);
-    let mut rest = &batch[..];
-    let frames: Vec<_> = std::iter::from_fn(|| LogFrame::read_from(&mut rest).unwrap()).collect();
+    let (frames, _) = Follower::new(vec![folders.application_logs(APPLICATION)], all).next_batch(true, true);
     assert!(
-        matches!(&frames[..], [LogFrame::Output { bytes, .. }, LogFrame::Ended { exit, .. }, ..]
+        matches!(&frames[..], [LogFrame::Part { bytes, .. }, LogFrame::Ended { exit, .. }, ..]
             if bytes == "hello\n" && *exit == ExitStatus::SUCCESS),
         "{frames:?}"
     );

@@ -252,8 +252,10 @@ impl Rig {
         let (sender, receiver) = tokio::sync::mpsc::channel(16);
         std::thread::spawn(move || {
             let web = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build());
-            let mut body = BufReader::new(web.get(url).call().unwrap().into_body().into_reader());
-            while let Ok(Some(frame)) = LogFrame::read_from(&mut body) {
+            let body = web.get(url).call().unwrap().into_body();
+            let format = protocol::calls::log_stream_format(body.mime_type().unwrap()).unwrap();
+            let mut body = BufReader::new(body.into_reader());
+            while let Ok(Some(frame)) = LogFrame::read_from(format, &mut body) {
                 let _ = sender.blocking_send(frame);
             }
         });

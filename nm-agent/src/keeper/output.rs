@@ -1,0 +1,205 @@
+//! Copies a container's standard output and error from pipes into its log files.
+//!
+//! A container does not get the files themselves, since a program that opens `/dev/stdout` would truncate them.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use protocol::records::ExitStatus;
+use rustix::buffer::spare_capacity;
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::{Errno, ioctl_fionread};
+
+use super::system::{self, ChildSignals};
+use crate::logs::Space;
+
+const BUFFER_BYTES: usize = 64 << 10;
+/// The disk's free space is checked each time that a stream has grown by this much.
+const SPACE_CHECK_BYTES: u64 = 256 << 10;
+/// How long a container waits on a full disk for the agent to make room.
+const ROOM_PATIENCE: Duration = Duration::from_secs(30);
+const ROOM_POLL: Duration = Duration::from_millis(100);
+
+/// Some of the container's output is not in its log.
+pub(super) struct Loss {
+    pub(super) exit: ExitStatus,
+    pub(super) diagnostics: String,
+}
+
+pub(super) struct Output {
+    streams: [Stream; 2],
+}
+
+struct Stream {
+    name: &'static str,
+    /// Absent once every writer has closed it.
+    pipe: Option<PipeReader>,
+    log: File,
+    /// Read from the pipe, and not written yet.
+    pending: Vec<u8>,
+    written_bytes: u64,
+    next_space_check: u64,
+    waiting_since: Option<Instant>,
+    /// After an error the rest of the stream is discarded.
+    error: Option<io::Error>,
+}
+
+impl Output {
+    /// Also gives the ends for the container to write to. Call it with the rights of the container's user, who
+    /// can open `/dev/stdout` only if the pipe is theirs.
+    pub(super) fn open(logs: &Path) -> Result<(Self, [PipeWriter; 2])> {
+        let (stdout, stdout_writer) = Stream::open(logs, "stdout")?;
+        let (stderr, stderr_writer) = Stream::open(logs, "stderr")?;
+        Ok((Self { streams: [stdout, stderr] }, [stdout_writer, stderr_writer]))
+    }
+
+    /// Waits for output, for the end of a child or for the timeout. Says whether there was output.
+    pub(super) fn copy(&mut self, children: &ChildSignals, timeout: Option<Duration>) -> bool {
+        let is_waiting = self.streams.iter().any(|stream| !stream.pending.is_empty());
+        let timeout = timeout.into_iter().chain(is_waiting.then_some(ROOM_POLL)).min();
+        let [stdout, stderr] = self.streams.each_ref().map(Stream::source);
+        let [has_signal, readable @ ..] = system::poll([Some(children.as_fd()), stdout, stderr], timeout);
+        if has_signal {
+            children.clear();
+        }
+        let mut has_read = false;
+        for (stream, is_readable) in self.streams.iter_mut().zip(readable) {
+            if is_readable {
+                has_read |= stream.read() > 0;
+            }
+            stream.write(ROOM_PATIENCE);
+        }
+        has_read
+    }
+
+    /// Whether a process may still write to one of the pipes.
+    pub(super) fn is_open(&self) -> bool {
+        self.streams.iter().any(|stream| stream.pipe.is_some())
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.streams.iter().any(|stream| stream.error.is_some())
+    }
+
+    /// Copies what the pipes still hold. Only the output of a container that succeeded is worth a wait for room.
+    pub(super) fn finish(mut self, has_succeeded: bool) -> Option<Loss> {
+        let patience = if has_succeeded { ROOM_PATIENCE } else { Duration::ZERO };
+        self.streams.iter_mut().for_each(|stream| stream.finish(patience));
+        self.streams.into_iter().find_map(Stream::into_loss)
+    }
+}
+
+impl Stream {
+    fn open(logs: &Path, name: &'static str) -> Result<(Self, PipeWriter)> {
+        let log = File::options().create(true).append(true).open(logs.join(name));
+        let log = log.with_context(|| format!("cannot create {name} in {}", logs.display()))?;
+        let (pipe, writer) = io::pipe().with_context(|| format!("cannot make a pipe for {name}"))?;
+        fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
+        let stream = Self {
+            name,
+            pipe: Some(pipe),
+            log,
+            pending: Vec::new(),
+            written_bytes: 0,
+            next_space_check: SPACE_CHECK_BYTES,
+            waiting_since: None,
+            error: None,
+        };
+        Ok((stream, writer))
+    }
+
+    /// The pipe is not read while the disk has no room, which makes the container wait.
+    fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().filter(|_| self.pending.is_empty()).map(AsFd::as_fd)
+    }
+
+    /// Gives the number of bytes.
+    fn read(&mut self) -> usize {
+        let Some(pipe) = &self.pipe else { return 0 };
+        self.pending.reserve(BUFFER_BYTES);
+        match rustix::io::read(pipe, spare_capacity(&mut self.pending)) {
+            Ok(0) => self.pipe = None,
+            Ok(count) => return count,
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(error) => {
+                self.error = Some(error.into());
+                self.pipe = None;
+            }
+        }
+        0
+    }
+
+    /// Leaves the bytes pending if the disk is full, unless it has been so for longer than `patience`.
+    fn write(&mut self, patience: Duration) {
+        while !self.pending.is_empty() && self.error.is_none() {
+            match self.write_some() {
+                Ok(()) => self.waiting_since = None,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
+                    if error.kind() == ErrorKind::StorageFull && waited < patience {
+                        return;
+                    }
+                    self.error = Some(error);
+                }
+            }
+        }
+        self.pending.clear();
+    }
+
+    fn write_some(&mut self) -> io::Result<()> {
+        if self.written_bytes >= self.next_space_check {
+            // A fast writer could fill the disk between two of the agent's checks.
+            let space = Space::of_file(&self.log)?;
+            if space.is_nearly_exhausted() && space.is_large_share(self.written_bytes) {
+                return Err(Errno::NOSPC.into());
+            }
+            self.next_space_check = self.written_bytes + SPACE_CHECK_BYTES;
+        }
+        let count = self.log.write(&self.pending)?;
+        if count == 0 {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        self.pending.drain(..count);
+        self.written_bytes += count as u64;
+        Ok(())
+    }
+
+    /// It does not wait for the pipe's end, which a process outside the container may have been given.
+    fn finish(&mut self, patience: Duration) {
+        self.next_space_check = u64::MAX;
+        let unread = self.pipe.as_ref().map_or(Ok(0), ioctl_fionread);
+        let mut unread = unread.unwrap_or(u64::MAX);
+        loop {
+            self.write(patience);
+            if !self.pending.is_empty() {
+                sleep(ROOM_POLL);
+                continue;
+            }
+            let count = if unread > 0 { self.read() } else { 0 };
+            if count == 0 {
+                return;
+            }
+            unread = unread.saturating_sub(count as u64);
+        }
+    }
+
+    fn into_loss(self) -> Option<Loss> {
+        let error = self.error?;
+        // A limit on the user would stop the next run too, so that failure counts against the container.
+        let exit = match error.kind() {
+            ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => ExitStatus::EXCESS_LOGS,
+            _ => ExitStatus::DISKS_FAILED,
+        };
+        let diagnostics = format!(
+            "The node could write only {} bytes of the container's {} to the log disk: {error}.",
+            self.written_bytes, self.name
+        );
+        Some(Loss { exit, diagnostics })
+    }
+}

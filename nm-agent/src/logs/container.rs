@@ -1,0 +1,199 @@
+//! Reads one container's log folder, in visits.
+//!
+//! A visit lists the folder, reads the files that are known from earlier visits as far as they went at that time,
+//! and then reads the new ones. So the rest of a log that was rolled comes before its successor.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use protocol::calls::{LogFrame, LogSource, STANDARD_STREAMS, name_before_rolling};
+use protocol::records::{Completion, ExitStatus};
+
+use super::files::{self, Entry, Listing, MAX_FILES};
+use super::followed::{Chunk, Followed};
+
+pub(super) struct ContainerReader {
+    source: LogSource,
+    /// Known once it has been found.
+    folder: Option<PathBuf>,
+    /// Where to start in the files that the reader has had part of, by their identities.
+    resume: BTreeMap<u64, u64>,
+    files: Vec<Followed>,
+    visit: Option<Visit>,
+    pub(super) end: Option<Completion>,
+}
+
+struct Visit {
+    entries: Vec<Entry>,
+    /// The file that is being read.
+    next: usize,
+    has_added_new_files: bool,
+}
+
+impl ContainerReader {
+    pub(super) fn new(source: LogSource, resume: BTreeMap<u64, u64>) -> Self {
+        Self { source, folder: None, resume, files: Vec::new(), visit: None, end: None }
+    }
+
+    /// Takes one step of a visit, and says whether the visit goes on. `places` are the application's folders.
+    /// `is_last_round` says that the stream ends after this visit.
+    pub(super) fn step(
+        &mut self,
+        places: &[PathBuf],
+        is_last_round: bool,
+        frames: &mut Vec<LogFrame>,
+    ) -> bool {
+        let is_last = is_last_round || self.end.is_some();
+        let mut visit = self.visit.take().unwrap_or_else(|| self.begin_visit(places, is_last, frames));
+        if visit.next < self.files.len() {
+            self.read_file(&mut visit, frames);
+        } else if !visit.has_added_new_files {
+            self.add_new_files(&visit.entries, is_last);
+            visit.has_added_new_files = true;
+        } else {
+            self.files.retain(|file| !file.is_gone());
+            frames.extend(self.end.as_ref().map(|end| self.ended(end)));
+            return false;
+        }
+        self.visit = Some(visit);
+        true
+    }
+
+    fn ended(&self, end: &Completion) -> LogFrame {
+        let diagnostics = end.diagnostics.to_string();
+        LogFrame::Ended { source: self.source, exit: end.exit, diagnostics, cost: end.cost }
+    }
+
+    fn lost(&self, file: Option<&str>, reason: String) -> LogFrame {
+        LogFrame::Lost { source: Some(self.source), file: file.map(str::to_owned), reason }
+    }
+
+    fn begin_visit(&mut self, places: &[PathBuf], is_last: bool, frames: &mut Vec<LogFrame>) -> Visit {
+        let listing = self.list(places);
+        if is_last {
+            frames.extend(self.losses(&listing));
+        }
+        let entries = listing.unwrap_or_default().entries;
+        if !self.files.is_empty() {
+            let listed: HashMap<u64, &Entry> = entries.iter().map(|entry| (entry.identity, entry)).collect();
+            self.files.iter_mut().for_each(|file| file.update(listed.get(&file.entry.identity).copied()));
+        }
+        Visit { entries, next: 0, has_added_new_files: false }
+    }
+
+    fn list(&mut self, places: &[PathBuf]) -> io::Result<Listing> {
+        if let Some(folder) = &self.folder {
+            return files::list(folder);
+        }
+        let mut failure = io::Error::from(ErrorKind::NotFound);
+        for place in places {
+            let folder = place.join(self.source.container.to_string());
+            match files::list(&folder) {
+                Ok(listing) => {
+                    self.folder = Some(folder);
+                    return Ok(listing);
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// What the last visit cannot deliver.
+    fn losses(&self, listing: &io::Result<Listing>) -> Vec<LogFrame> {
+        // A container that never started has no files, and may have no folder.
+        let run = self.end.as_ref().filter(|end| end.cost.is_some());
+        let listing = match listing {
+            Ok(listing) => listing,
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return vec![self.lost(None, format!("its log folder cannot be read: {error}"))];
+            }
+            Err(_) if run.is_none() && self.folder.is_none() => return Vec::new(),
+            Err(_) => {
+                return vec![self.lost(None, "its log folder was removed, and not by the agent".to_owned())];
+            }
+        };
+        let mut losses = Vec::new();
+        if listing.is_partial {
+            losses.push(self.lost(None, format!("its log folder has more than {MAX_FILES} files")));
+        }
+        if let Some(end) = run.filter(|end| end.exit == ExitStatus::DISKS_FAILED) {
+            losses.push(self.lost(None, end.diagnostics.to_string()));
+        }
+        for stream in STANDARD_STREAMS.into_iter().filter(|_| run.is_some()) {
+            let is_listed =
+                listing.entries.iter().any(|entry| entry.name.as_bytes().starts_with(stream.as_bytes()));
+            if !is_listed && !self.files.iter().any(|file| file.label == stream) {
+                losses.push(self.lost(Some(stream), "it was removed, and not by the agent".to_owned()));
+            }
+        }
+        losses
+    }
+
+    fn read_file(&mut self, visit: &mut Visit, frames: &mut Vec<LogFrame>) {
+        let folder = self.folder.clone().unwrap_or_default();
+        let file = &mut self.files[visit.next];
+        let (label, identity) = (file.label.clone(), file.entry.identity);
+        match file.next_chunk(&folder) {
+            Ok(Chunk::Bytes { offset, bytes }) => {
+                let bytes = bytes.into();
+                frames.push(LogFrame::Part { source: self.source, file: label, identity, offset, bytes });
+            }
+            Ok(Chunk::End) => visit.next += 1,
+            Ok(Chunk::Truncated { has_lost_bytes }) => {
+                visit.entries = self.list(&[]).unwrap_or_default().entries;
+                let file = &self.files[visit.next];
+                let mut new_files = self.new_files(&visit.entries).into_iter();
+                let copy = new_files.find(|entry| file.is_copied_to(entry, &folder)).cloned();
+                frames.push(LogFrame::Truncated {
+                    source: self.source,
+                    identity,
+                    copy: copy.as_ref().map(|copy| copy.identity),
+                });
+                if has_lost_bytes && copy.is_none() {
+                    frames
+                        .push(self.lost(Some(&label), "it was truncated while it was being read".to_owned()));
+                }
+                // What the truncated file holds now counts as a new file.
+                match copy {
+                    Some(copy) => self.files[visit.next].move_to(copy),
+                    None => drop(self.files.remove(visit.next)),
+                }
+            }
+            Err(error) => {
+                frames.push(self.lost(Some(&label), error.to_string()));
+                visit.next += 1;
+            }
+        }
+    }
+
+    /// Those that have content and are not followed yet: `stdout` first, and a log's generations from the oldest.
+    fn new_files<'a>(&self, entries: &'a [Entry]) -> Vec<&'a Entry> {
+        let mut known: HashSet<u64> = self.files.iter().map(|file| file.entry.identity).collect();
+        let mut new: Vec<&Entry> = entries.iter().filter(|entry| entry.length > 0).collect();
+        new.sort_by_cached_key(|entry| {
+            let name = entry.name.to_string_lossy();
+            let log = name_before_rolling(&name).to_owned();
+            (log != "stdout", log, entry.modified, Reverse(entry.name.clone()))
+        });
+        // A file with two names is read once.
+        new.retain(|entry| known.insert(entry.identity));
+        new
+    }
+
+    fn add_new_files(&mut self, entries: &[Entry], is_last: bool) {
+        let mut new_files = self.new_files(entries);
+        if let Some(folder) = self.folder.as_ref().filter(|_| !is_last) {
+            // A copy waits, since its original is probably about to be truncated.
+            new_files.retain(|entry| !self.files.iter().any(|file| file.is_copied_to(entry, folder)));
+        }
+        for entry in new_files {
+            let offset = self.resume.remove(&entry.identity).filter(|offset| *offset < entry.length);
+            self.files.push(Followed::new(entry.clone(), offset.unwrap_or(0)));
+        }
+    }
+}

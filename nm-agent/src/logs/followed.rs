@@ -1,0 +1,173 @@
+//! One log file that a reader follows, whatever it is renamed to.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use protocol::calls::STANDARD_STREAMS;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::files::{self, Entry};
+
+const CHUNK_BYTES: u64 = 64 << 10;
+/// How much of a file's start, and of what was read last, is kept to recognise its content by.
+const SAMPLE_BYTES: usize = 256;
+/// How often a file is looked for while it keeps being renamed.
+const OPEN_TRIES: u32 = 4;
+
+/// For all readers together. A file that stays open between visits can be read to its end after it is removed.
+static OPEN_FILES: Semaphore = Semaphore::const_new(4096);
+
+pub(super) enum Chunk {
+    Bytes {
+        offset: u64,
+        bytes: Vec<u8>,
+    },
+    /// There is no more until the next visit.
+    End,
+    /// The file no longer holds what was read from it.
+    Truncated {
+        /// That happened while part of it was still to be read.
+        has_lost_bytes: bool,
+    },
+}
+
+pub(super) struct Followed {
+    /// Its name when it was first seen.
+    pub(super) label: String,
+    /// As it was when this visit began.
+    pub(super) entry: Entry,
+    offset: u64,
+    head: Vec<u8>,
+    /// The bytes before `offset`.
+    tail: Vec<u8>,
+    /// It has changed since it was last read.
+    is_changed: bool,
+    file: Option<File>,
+    permit: Option<SemaphorePermit<'static>>,
+    /// How many listings in a row have lacked it. One can miss a file that is being renamed.
+    absences: u32,
+    is_unreadable: bool,
+}
+
+impl Followed {
+    pub(super) fn new(entry: Entry, offset: u64) -> Self {
+        Self {
+            label: entry.name.to_string_lossy().into_owned(),
+            entry,
+            offset,
+            head: Vec::new(),
+            tail: Vec::new(),
+            is_changed: true,
+            file: None,
+            permit: None,
+            absences: 0,
+            is_unreadable: false,
+        }
+    }
+
+    /// At the start of a visit. `listed` is absent if the folder no longer has the file.
+    pub(super) fn update(&mut self, listed: Option<&Entry>) {
+        self.absences = if listed.is_some() { 0 } else { self.absences.saturating_add(1) };
+        let unlisted = || Some(Entry::new(self.entry.name.clone(), &self.file.as_ref()?.metadata().ok()?));
+        if let Some(entry) = listed.cloned().or_else(unlisted) {
+            self.is_changed |= entry != self.entry;
+            self.entry = entry;
+        }
+    }
+
+    /// Whether nothing more can come of it. A keeper goes on writing to a standard stream that was removed.
+    pub(super) fn is_gone(&self) -> bool {
+        let may_grow = |file: &File| {
+            STANDARD_STREAMS.contains(&&*self.label) || file.metadata().is_ok_and(|file| file.nlink() > 0)
+        };
+        self.absences >= 2 && !self.file.as_ref().is_some_and(may_grow)
+    }
+
+    /// Whether `other` is named like this file and starts as it does, as the copy does that a program makes before
+    /// it truncates its log.
+    pub(super) fn is_copied_to(&self, other: &Entry, folder: &Path) -> bool {
+        let is_named_alike = other.name.as_bytes().starts_with(self.entry.name.as_bytes());
+        if !is_named_alike || other.identity == self.entry.identity || self.head.is_empty() {
+            return false;
+        }
+        let start = open(folder, other).and_then(|file| files::read_at(&file, 0, self.head.len() as u64));
+        start.is_ok_and(|start| !start.is_empty() && self.head.starts_with(&start))
+    }
+
+    /// Goes on in the copy, at the same offset.
+    pub(super) fn move_to(&mut self, copy: Entry) {
+        self.entry = copy;
+        self.file = None;
+        self.tail.clear();
+    }
+
+    /// After an error the file gives nothing more.
+    pub(super) fn next_chunk(&mut self, folder: &Path) -> io::Result<Chunk> {
+        let chunk = self.read(folder);
+        self.is_unreadable |= chunk.is_err();
+        if !matches!(chunk, Ok(Chunk::Bytes { .. })) {
+            self.close_unless_permitted();
+        }
+        chunk
+    }
+
+    fn read(&mut self, folder: &Path) -> io::Result<Chunk> {
+        let wanted = self.entry.length.saturating_sub(self.offset).min(CHUNK_BYTES);
+        let is_first_read = std::mem::take(&mut self.is_changed);
+        if self.is_unreadable || (wanted == 0 && !is_first_read) {
+            return Ok(Chunk::End);
+        }
+        let file = match self.file.take().map_or_else(|| open(folder, &self.entry), Ok) {
+            Err(error) if error.kind() == ErrorKind::NotFound && wanted == 0 => return Ok(Chunk::End),
+            opened => self.file.insert(opened?),
+        };
+        // The tail is read again with the new bytes, to prove that they continue it.
+        let overlap = self.tail.len();
+        let mut bytes = files::read_at(file, self.offset - overlap as u64, overlap as u64 + wanted)?;
+        if !bytes.starts_with(&self.tail) || bytes.len() < overlap + wanted as usize {
+            return Ok(Chunk::Truncated { has_lost_bytes: !is_first_read });
+        }
+        if wanted == 0 {
+            return Ok(Chunk::End);
+        }
+        self.tail = bytes[bytes.len().saturating_sub(SAMPLE_BYTES)..].to_vec();
+        bytes.drain(..overlap);
+        let offset = self.offset;
+        if offset == self.head.len() as u64 {
+            self.head.extend(bytes.iter().take(SAMPLE_BYTES - self.head.len()));
+        }
+        self.offset += wanted;
+        Ok(Chunk::Bytes { offset, bytes })
+    }
+
+    fn close_unless_permitted(&mut self) {
+        if self.permit.is_none() && self.file.is_some() {
+            self.permit = OPEN_FILES.try_acquire().ok();
+        }
+        if self.permit.is_none() {
+            self.file = None;
+        }
+    }
+}
+
+/// Opens that very file, under whatever name it has by now.
+fn open(folder: &Path, entry: &Entry) -> io::Result<File> {
+    let mut name = entry.name.clone();
+    for _ in 0..OPEN_TRIES {
+        match files::open(&folder.join(&name)) {
+            Ok(file) if Entry::new(name.clone(), &file.metadata()?).identity == entry.identity => {
+                return Ok(file);
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let mut entries = files::list(folder)?.entries.into_iter();
+        if let Some(renamed) = entries.find(|other| other.identity == entry.identity) {
+            name = renamed.name;
+        }
+    }
+    Err(io::Error::new(ErrorKind::NotFound, "it was removed before it could be read"))
+}

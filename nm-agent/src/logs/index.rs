@@ -1,0 +1,82 @@
+//! The index of an application's logs, which lists its containers and how they ended.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use protocol::calls::LogSource;
+use protocol::records::{Completion, ContainerClaim};
+use serde::{Deserialize, Serialize};
+
+pub(super) const INDEX_FILE: &str = "containers.jsonl";
+
+/// One line of an index. A line that cannot be read is skipped, and after a crash one may come twice.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IndexLine {
+    Accepted(LogSource),
+    Ended(Completion),
+    /// The application has ended.
+    Closed,
+}
+
+impl IndexLine {
+    pub(crate) fn accepted(claim: &ContainerClaim) -> Self {
+        Self::Accepted(LogSource {
+            container: claim.container.id,
+            task: claim.container.task,
+            is_master: claim.is_master,
+        })
+    }
+
+    pub(crate) fn append_to(&self, application_logs: &Path) -> io::Result<()> {
+        let open =
+            || File::options().create(true).append(true).mode(0o600).open(application_logs.join(INDEX_FILE));
+        let mut index = match open() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                fs::create_dir_all(application_logs).and_then(|()| open())
+            }
+            opened => opened,
+        }?;
+        // The first line break ends whatever a full disk cut short.
+        index.write_all(&[b"\n", &serde_json::to_vec(self)?[..], b"\n"].concat())
+    }
+}
+
+/// Reads the index in one folder as it grows.
+pub(super) struct IndexReader {
+    /// The application's folder, which need not exist.
+    pub(super) folder: PathBuf,
+    offset: u64,
+    /// Whether the index has ever been there.
+    pub(super) is_found: bool,
+    /// Why the last read failed.
+    pub(super) error: Option<io::Error>,
+}
+
+impl IndexReader {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, offset: 0, is_found: false, error: None }
+    }
+
+    /// Adds the lines that are new since the last call.
+    pub(super) fn read_into(&mut self, lines: &mut Vec<IndexLine>) {
+        self.error = self.try_read_into(lines).err();
+    }
+
+    fn try_read_into(&mut self, lines: &mut Vec<IndexLine>) -> io::Result<()> {
+        let mut index = BufReader::new(File::open(self.folder.join(INDEX_FILE))?);
+        self.is_found = true;
+        index.seek(SeekFrom::Start(self.offset))?;
+        let mut line = Vec::new();
+        while index.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            self.offset += line.len() as u64;
+            if line.len() > 1 {
+                lines.extend(serde_json::from_slice(&line).ok());
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! Watches one log folder: removes the logs that have had their time, and keeps the disk from filling up.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use protocol::records::{ApplicationId, ContainerId, ExitStatus, wall_clock};
+use tokio::time::sleep;
+
+use super::index::INDEX_FILE;
+use super::retention::{EndedLogs, choose_for_room, largest_writer};
+use super::space::{Amount, Space, Usage};
+use super::store::Removal;
+use crate::agent::Agent;
+use crate::blocking;
+use crate::folders::entries;
+use crate::node::{Ending, Site};
+use crate::trees::remove_tree;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL_IN_SHORTAGE: Duration = Duration::from_secs(2);
+/// This keeps an application that has come since the list of active ones was taken.
+const LEAST_AGE: Duration = Duration::from_secs(1);
+/// A reader has this long after an application's end to connect, before the logs can go for room.
+const LEAST_AGE_FOR_ROOM: Duration = Duration::from_secs(5);
+
+pub(crate) async fn watch_folder(agent: Arc<Agent>, folder: PathBuf) {
+    let mut upkeep =
+        Upkeep { agent: agent.clone(), folder, last_sweep: None, sizes: BTreeMap::new(), last_victim: None };
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        let (victim, returned) = blocking(move || (upkeep.check(), upkeep)).await;
+        upkeep = returned;
+        if let Some((id, ending)) = victim {
+            tracing::warn!(application = %id.application(), container = %id, "{}", ending.diagnostics);
+            agent.decide(|node, step| node.stop(id, ending, step));
+        }
+    }
+}
+
+struct Upkeep {
+    agent: Arc<Agent>,
+    folder: PathBuf,
+    last_sweep: Option<Instant>,
+    /// Of ended applications' logs, measured once for each shortage.
+    sizes: BTreeMap<ApplicationId, Amount>,
+    /// The container that was last ended for room, and the free bytes that it left.
+    last_victim: Option<(ContainerId, u64)>,
+}
+
+impl Upkeep {
+    /// Gives the container to end, if there is one.
+    fn check(&mut self) -> Option<(ContainerId, Ending)> {
+        // The health check reports a folder that cannot be used.
+        let shortage = Space::of(&self.folder).ok()?.shortage(self.agent.settings.disks);
+        let is_short = shortage != Amount::default();
+        let longest = if is_short { SWEEP_INTERVAL_IN_SHORTAGE } else { LONGEST_SWEEP_INTERVAL };
+        let interval = longest.min(self.agent.settings.log_retention.time);
+        if self.last_sweep.is_none_or(|last| last.elapsed() >= interval) {
+            self.sweep();
+            self.last_sweep = Some(Instant::now());
+        }
+        if !is_short {
+            self.sizes.clear();
+            self.last_victim = None;
+            return None;
+        }
+        self.choose_victim()
+    }
+
+    fn sweep(&mut self) {
+        let retention = self.agent.settings.log_retention;
+        let (expired, kept): (BTreeMap<_, _>, _) =
+            self.ended_applications().into_iter().partition(|(id, age)| self.is_expired(*id, *age));
+        self.remove(expired.into_keys(), &retention.reason());
+
+        let Ok(space) = Space::of(&self.folder) else { return };
+        let shortage = space.shortage(self.agent.settings.disks);
+        if shortage == Amount::default() {
+            return;
+        }
+        self.sizes.retain(|id, _| kept.contains_key(id));
+        let mut candidates = Vec::new();
+        for (&id, &age) in &kept {
+            let measure = || Usage::of(&self.folder.join(id.to_string())).taken;
+            candidates.push(EndedLogs { id, age, taken: *self.sizes.entry(id).or_insert_with(measure) });
+        }
+        let mut chosen = choose_for_room(&candidates, shortage);
+        // Logs that are too young go in a later sweep, and no others go in their place.
+        chosen.retain(|id| kept[id] >= LEAST_AGE_FOR_ROOM);
+        let reason = format!("the disk of {} needed the room", self.folder.display());
+        self.remove(chosen, &reason);
+    }
+
+    /// Each with the time since its end.
+    fn ended_applications(&self) -> Vec<(ApplicationId, Duration)> {
+        let active = self.agent.inspect(|node| node.ledger().applications.clone());
+        let describe = |folder: PathBuf| {
+            let id: ApplicationId = folder.file_name()?.to_str()?.parse().ok()?;
+            Some((id, index_age(&folder)?))
+        };
+        entries(&self.folder).filter_map(describe).filter(|(id, _)| !active.contains(id)).collect()
+    }
+
+    /// The application may have ended later than this folder's index says, if it has another.
+    fn is_expired(&self, id: ApplicationId, age: Duration) -> bool {
+        let limit = self.agent.settings.log_retention.time.max(LEAST_AGE);
+        let is_older = |folder: &PathBuf| index_age(folder).is_none_or(|age| age > limit);
+        age > limit && self.agent.logs.application_folders(id).iter().all(is_older)
+    }
+
+    fn remove(&self, applications: impl IntoIterator<Item = ApplicationId>, reason: &str) {
+        let store = &self.agent.logs;
+        let mut removed = Vec::new();
+        for id in applications {
+            if store.begin_removal(id, Removal { time: wall_clock(), reason: reason.to_owned() }) {
+                removed.push(id);
+            }
+        }
+        if removed.is_empty() {
+            return;
+        }
+        let saved = store.save_removals();
+        for id in removed {
+            tracing::info!(application = %id, "removing its logs, because {reason}");
+            remove_tree(&self.folder.join(id.to_string()));
+        }
+        // A full disk may take the record only now.
+        if let Err(error) = saved.or_else(|_| store.save_removals()) {
+            tracing::warn!("cannot record which logs were removed: {error}");
+        }
+    }
+
+    fn choose_victim(&mut self) -> Option<(ContainerId, Ending)> {
+        let space = Space::of(&self.folder).ok().filter(Space::is_nearly_full)?;
+        let sites: BTreeMap<ContainerId, Site> = self.agent.inspect(|node| {
+            node.ledger().live.iter().filter_map(|(id, live)| Some((*id, live.site.clone()?))).collect()
+        });
+        // A victim's logs stay, so the disk is still nearly full afterwards. Another goes only if it fills further.
+        if let Some((victim, free_bytes)) = &mut self.last_victim {
+            if sites.contains_key(victim) {
+                *free_bytes = space.free.bytes;
+            }
+            *free_bytes = space.free.bytes.max(*free_bytes);
+            if space.free.bytes >= *free_bytes / 4 * 3 {
+                return None;
+            }
+        }
+        let device = fs::metadata(&self.folder).ok()?.dev();
+        let usages = sites.iter().map(|(id, site)| (*id, Self::usage_on(device, site)));
+        let (id, usage) = largest_writer(usages, &space, wall_clock() / 1000)?;
+        self.last_victim = Some((id, space.free.bytes));
+        let diagnostics = format!(
+            "Container killed because the disk of {} is nearly full, and with {} bytes of logs and work files it \
+             was the largest writer there",
+            self.folder.display(),
+            usage.taken.bytes
+        );
+        Some((id, Ending::new(ExitStatus::EXCESS_LOGS, diagnostics)))
+    }
+
+    /// What a container has written to this disk.
+    fn usage_on(device: u64, site: &Site) -> Usage {
+        let mut sum = Usage::default();
+        for folder in [&site.logs, &site.work] {
+            if fs::symlink_metadata(folder).is_ok_and(|folder| folder.dev() == device) {
+                let usage = Usage::of(folder);
+                sum.taken.bytes = sum.taken.bytes.saturating_add(usage.taken.bytes);
+                sum.modified = sum.modified.max(usage.modified);
+            }
+        }
+        sum
+    }
+}
+
+/// Absent for a folder that has no index, and so is not the agent's.
+fn index_age(application_logs: &Path) -> Option<Duration> {
+    let modified = fs::metadata(application_logs.join(INDEX_FILE)).ok()?.modified().ok()?;
+    Some(modified.elapsed().unwrap_or_default())
+}
