@@ -1,13 +1,11 @@
 //! `heddle backup` and `heddle restore`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
-use tempfile::NamedTempFile;
 
 use crate::cluster::Cluster;
 use crate::output;
@@ -45,16 +43,9 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
         bail!("{}: it is not a plain file; name one", cannot_write());
     }
     // An earlier backup of the same name stays until this one is whole.
-    let folder = std::path::absolute(&file).with_context(cannot_write)?.with_file_name("");
-    let mut draft = NamedTempFile::new_in(&folder).with_context(cannot_write)?;
+    let draft = durable::Draft::new(&file, 0o600).with_context(cannot_write)?;
     let backup = find(conf).await?.exchange("GET", ROUTE, None, TIMEOUT).await?;
-    let write = || {
-        draft.write_all(&backup)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&file)?;
-        std::fs::File::open(folder)?.sync_all()
-    };
-    write().with_context(cannot_write)?;
+    draft.commit(&backup[..]).with_context(cannot_write)?;
     output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))?;
     Ok(ExitCode::SUCCESS)
 }

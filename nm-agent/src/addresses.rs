@@ -16,7 +16,7 @@ const HTTPS_ADDRESS: &str = "yarn.nodemanager.webapp.https.address";
 const HOSTNAME: &str = "yarn.nodemanager.hostname";
 const NAMED_BY_ADDRESS: &str = "heddle.nm.named-by-address";
 /// In the state folder: the kernel's name for the machine, and on a second line the name in the node's id.
-const NAME_FILE: &str = "host-name";
+pub(crate) const NAME_FILE: &str = "host-name";
 
 /// Both are `host:port`.
 pub(crate) struct Address {
@@ -62,7 +62,7 @@ pub(crate) fn remember(folders: &Folders, host: &str) -> io::Result<()> {
         Some(_) if path.exists() => fs::remove_file(path),
         Some(_) => Ok(()),
         None if fs::read_to_string(&path).is_ok_and(|old| old == text) => Ok(()),
-        None => crate::folders::write_whole(&path, text.as_bytes()).map(drop),
+        None => durable::replace_in_own_folder(&path, 0o600, text.as_bytes()).map(drop),
     }
 }
 

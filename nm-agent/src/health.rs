@@ -1,23 +1,23 @@
-//! Health scripts, which can take a node out of service, and disk checks, which only stop new work.
+//! The node's health: its scripts can take it out of service, and its disks can only stop new work.
 
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::config::shown;
 use protocol::link::Health;
-use rustix::fs::{Access, access, statvfs};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::Agent;
 use crate::blocking;
-use crate::folders::Folders;
 
-const MAX_OUTPUT_BYTES: u64 = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 10;
+/// How soon a script that was missing is tried again, if its own interval is longer.
+const MISSING_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Script {
@@ -27,87 +27,31 @@ pub(crate) struct Script {
     pub(crate) timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DiskLimits {
-    pub(crate) interval: Duration,
-    pub(crate) max_used_percent: f64,
-    pub(crate) min_free_mb: u64,
-}
-
-/// The latest results.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Findings {
-    /// Each script's complaint.
-    pub(crate) scripts: Vec<Option<String>>,
-    pub(crate) disks: Disks,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Disks {
-    /// The local folders for new work. It is never empty.
-    pub(crate) usable: Vec<PathBuf>,
-    complaint: Option<String>,
-}
-
-impl Findings {
-    pub(crate) fn health(&self, journal_fault: Option<&str>) -> Health {
-        let complaints: Vec<&str> = self.scripts.iter().flatten().map(String::as_str).collect();
-        match self.disks.complaint.as_deref().or(journal_fault) {
-            _ if !complaints.is_empty() => Health::Bad(complaints.join("; ")),
-            Some(complaint) => Health::Full(complaint.to_owned()),
-            None => Health::Good,
-        }
-    }
-}
-
-impl Disks {
-    /// One good local folder is enough. The state folder and every log folder are needed.
-    pub(crate) fn check(folders: &Folders, limits: Option<DiskLimits>) -> Self {
-        let fault =
-            |folder: &PathBuf| Some(format!("{} {}", folder.display(), disk_fault(folder, &limits?)?));
-        let usable: Vec<PathBuf> =
-            folders.local.iter().filter(|local| fault(local).is_none()).cloned().collect();
-        if usable.is_empty() {
-            return Self { usable: folders.local.clone(), complaint: folders.local.iter().find_map(fault) };
-        }
-        Self { usable, complaint: folders.logs.iter().chain([&folders.state]).find_map(fault) }
-    }
-}
-
-/// The text leaves out the present figures, since each change of it is a replicated write.
-fn disk_fault(folder: &Path, limits: &DiskLimits) -> Option<String> {
-    const KEY: &str = "yarn.nodemanager.disk-health-checker";
-    let disk = match access(folder, Access::WRITE_OK).and_then(|()| statvfs(folder)) {
-        Ok(disk) => disk,
-        Err(error) => return Some(format!("cannot be written: {error}")),
-    };
-    let DiskLimits { max_used_percent, min_free_mb, .. } = *limits;
-    let used = disk.f_blocks.saturating_sub(disk.f_bfree) as f64;
-    if used * 100.0 > max_used_percent * (used + disk.f_bavail as f64) {
-        Some(format!(
-            "is on a disk over {max_used_percent}% full ({KEY}.max-disk-utilization-per-disk-percentage)"
-        ))
-    } else if disk.f_bavail.saturating_mul(disk.f_frsize) >> 20 < min_free_mb {
-        Some(format!("has less than {min_free_mb} MiB free ({KEY}.min-free-space-per-disk-mb)"))
+/// `verdicts` are the scripts'. `disk_complaints` leave room for new work only if `disks_take_work`.
+pub(crate) fn combine(verdicts: &[Health], disk_complaints: Vec<String>, disks_take_work: bool) -> Health {
+    let is_bad = |verdict: &Health| matches!(verdict, Health::Bad(_));
+    let of_scripts = verdicts.iter().map(Health::report).filter(|report| !report.is_empty());
+    let complaints: Vec<String> = of_scripts.map(str::to_owned).chain(disk_complaints).collect();
+    let report = complaints.join("; ");
+    if verdicts.iter().any(is_bad) {
+        Health::Bad(report)
+    } else if !disks_take_work {
+        Health::Full(report)
+    } else if !report.is_empty() {
+        Health::Degraded(report)
     } else {
-        (disk.f_files > 0 && disk.f_favail == 0).then(|| "is on a disk with no free inodes".to_owned())
-    }
-}
-
-pub(crate) async fn watch_disks(agent: Arc<Agent>, limits: DiskLimits) {
-    loop {
-        sleep(limits.interval).await;
-        let folders = agent.settings.folders.clone();
-        let disks = blocking(move || Disks::check(&folders, Some(limits))).await;
-        agent.note_findings(|findings| findings.disks = disks);
+        Health::Good
     }
 }
 
 pub(crate) async fn watch_script(agent: Arc<Agent>, index: usize, script: Script) {
     loop {
-        let complaint = run(&script).await;
-        agent.note_findings(|findings| findings.scripts[index] = complaint);
-        sleep(script.interval).await;
+        let verdict = timeout(script.timeout, run(&script)).await.unwrap_or_else(|_| {
+            Health::Bad(format!("the health script {} timed out after {:?}", script.path, script.timeout))
+        });
+        let is_missing = matches!(verdict, Health::Degraded(_));
+        agent.note_verdict(index, verdict);
+        sleep(if is_missing { script.interval.min(MISSING_RETRY) } else { script.interval }).await;
     }
 }
 
@@ -120,18 +64,41 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// As in Hadoop, the exit code does not count: a mistake in a script must not empty a whole cluster.
-async fn run(script: &Script) -> Option<String> {
+/// A mistake in a script must not empty a whole cluster. So its exit code does not count, as in Hadoop, and one that is
+/// missing is only reported.
+async fn run(script: &Script) -> Health {
     let mut command = Command::new(&script.path);
     command.args(&script.arguments).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped());
-    let mut child = match command.spawn() {
-        Ok(child) => child,
-        Err(error) => return Some(format!("cannot run the health script {}: {error}", script.path)),
+    // Starting a program waits for the disk that holds it.
+    let started = blocking(move || {
+        let child = command.spawn()?;
+        let group = ProcessGroup(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
+        io::Result::Ok((child, group))
+    });
+    let (mut child, _group) = match started.await {
+        Ok(started) => started,
+        Err(error) => {
+            let report = format!("cannot run the health script {}: {error}", script.path);
+            let is_missing = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied);
+            return if is_missing { Health::Degraded(report) } else { Health::Bad(report) };
+        }
     };
-    let _group = ProcessGroup(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
-    let (mut output, mut bytes) = (child.stdout.take()?.take(MAX_OUTPUT_BYTES), Vec::new());
-    if timeout(script.timeout, output.read_to_end(&mut bytes)).await.is_err() {
-        return Some(format!("the health script {} timed out after {:?}", script.path, script.timeout));
+    let Some(output) = child.stdout.take() else { return Health::Good };
+    first_error(output).await.map_or(Health::Good, Health::Bad)
+}
+
+/// Reads all of the output, and gives the first line that starts with `ERROR`.
+async fn first_error(output: impl AsyncRead + Unpin) -> Option<String> {
+    let mut output = BufReader::new(output);
+    let mut found = None;
+    let mut is_line_start = true;
+    let mut piece = Vec::new();
+    while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await {
+        if found.is_none() && is_line_start && piece.starts_with(b"ERROR") {
+            found = Some(shown(String::from_utf8_lossy(&piece).trim_end()));
+        }
+        is_line_start = piece.ends_with(b"\n");
+        piece.clear();
     }
-    String::from_utf8_lossy(&bytes).lines().find(|line| line.starts_with("ERROR")).map(shown)
+    found
 }

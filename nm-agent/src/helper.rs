@@ -73,6 +73,8 @@ impl Helper {
         // This path is the running program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(name).args(argument).env_clear().current_dir("/").kill_on_drop(ends_when_dropped);
+        // The times in a zip archive are local times.
+        command.envs(env::var_os("TZ").map(|zone| ("TZ", zone)));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, pipe) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { child, input, output: Output { pipe, received: BytesMut::with_capacity(256) } })

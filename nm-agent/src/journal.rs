@@ -8,13 +8,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use codec::Format;
 
-use crate::folders::write_whole;
 use crate::node::{Ledger, Record};
 
 const MAGIC: &[u8] = b"HDJL";
@@ -29,8 +29,8 @@ pub(crate) struct Journal {
     length: usize,
     snapshot_length: usize,
     is_synced: bool,
-    /// After a failed write the file may end in half a record, so only a rewrite can go on from there.
-    fault: Option<String>,
+    /// The file lacks records or ends in half of one, so only a rewrite can go on from there.
+    is_abandoned: bool,
 }
 
 impl Journal {
@@ -68,51 +68,53 @@ impl Journal {
         }
     }
 
-    pub(crate) fn create(path: PathBuf, format: Format, ledger: &Ledger) -> io::Result<Self> {
+    pub(crate) fn create(path: PathBuf, format: Format, ledger: Ledger) -> io::Result<Self> {
         let mut bytes =
             if format == Format::FIRST { Vec::new() } else { [MAGIC, &[format.0, !format.0]].concat() };
-        frame(format, &Record::Snapshot(Box::new(ledger.clone())), &mut bytes)?;
-        let (file, length) = (Arc::new(write_whole(&path, &bytes)?), bytes.len());
-        Ok(Self { path, format, file, length, snapshot_length: length, is_synced: true, fault: None })
+        frame(format, &Record::Snapshot(Box::new(ledger)), &mut bytes)?;
+        let file = Arc::new(durable::replace_in_own_folder(&path, 0o600, &bytes[..])?);
+        let length = bytes.len();
+        Ok(Self { path, format, file, length, snapshot_length: length, is_synced: true, is_abandoned: false })
     }
 
-    /// `ledger` already includes the records.
-    pub(crate) fn append(&mut self, records: &[Record], ledger: &Ledger) {
-        if records.is_empty() || self.fault.is_some() {
-            return;
+    pub(crate) fn append(&mut self, records: &[Record]) -> io::Result<()> {
+        if self.is_abandoned {
+            return Err(io::Error::other("an earlier write has failed"));
         }
+        self.is_abandoned = true;
         let mut bytes = Vec::new();
-        let framed = records.iter().try_for_each(|record| frame(self.format, record, &mut bytes));
-        (self.length, self.is_synced) = (self.length + bytes.len(), false);
-        if framed.and_then(|()| (&*self.file).write_all(&bytes)).is_err()
+        for record in records {
+            frame(self.format, record, &mut bytes)?;
+        }
+        self.length += bytes.len();
+        self.is_synced = false;
+        (&*self.file).write_all(&bytes)?;
+        self.is_abandoned = false;
+        Ok(())
+    }
+
+    pub(crate) fn abandon(&mut self) {
+        self.is_abandoned = true;
+    }
+
+    pub(crate) fn rewrite(&mut self, format: Format, ledger: Ledger) -> io::Result<()> {
+        *self = Self::create(self.path.clone(), format, ledger)?;
+        Ok(())
+    }
+
+    /// Whether it has been abandoned, has grown large, or has been removed.
+    pub(crate) fn needs_rewrite(&self) -> bool {
+        self.is_abandoned
             || self.length > 2 * self.snapshot_length + SLACK_BYTES
-        {
-            self.rewrite(ledger);
-        }
+            || !self.file.metadata().is_ok_and(|file| file.nlink() > 0)
     }
 
-    pub(crate) fn rewrite(&mut self, ledger: &Ledger) {
-        match Self::create(self.path.clone(), self.format, ledger) {
-            Ok(journal) => *self = journal,
-            Err(error) => self.fault = Some(Self::unwritable(&self.path, &error)),
-        }
-    }
-
-    pub(crate) fn format(&self) -> Format {
-        self.format
-    }
-
-    pub(crate) fn raise_format(&mut self, format: Format, ledger: &Ledger) {
-        self.format = format;
-        self.rewrite(ledger);
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(crate) fn unwritable(path: &Path, error: &io::Error) -> String {
         format!("cannot write {}: {error}; check the disk's free space and health", path.display())
-    }
-
-    pub(crate) fn fault(&self) -> Option<&str> {
-        self.fault.as_deref()
     }
 
     /// The file, if it has been written since the last call. The caller syncs it.

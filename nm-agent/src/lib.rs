@@ -3,7 +3,7 @@
 //! ```text
 //! link (the RM) ---+                      +-> journal      what a restarted agent needs
 //! service (AMs) ---+-> agent -> node -----+-> localize     files, through a cache and fetcher processes
-//! health ----------+   shell    decides   +-> container    one task each: limits, pauses, stops
+//! health, disks ---+   shell    decides   +-> container    one task each: limits, pauses, stops
 //! web <- logs                                   `-> keeper     a process that outlives the agent
 //!                                                     `-> the container's processes, in a cgroup
 //! ```
@@ -11,6 +11,7 @@
 mod addresses;
 mod agent;
 mod container;
+mod disks;
 mod enforce;
 mod folders;
 mod health;
@@ -35,6 +36,7 @@ mod web;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use enforce::thaw_container_of;
 pub use helper::keep_if_asked;
@@ -88,4 +90,9 @@ async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) 
         // A panic has already ended the process, so the runtime is shutting down.
         Err(_) => std::future::pending().await,
     }
+}
+
+/// A panic ends the process, so nothing is left to see a poisoned lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

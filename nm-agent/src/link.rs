@@ -120,7 +120,7 @@ impl Link {
     async fn greet(&self, manager: &Dialled) -> Result<Connection> {
         let connect = || self.agent.settings.security.dial(&manager.tracker);
         let (mut sender, mut receiver) = codec::dial(connect, GREETING, Format::FIRST).await?;
-        let (heartbeat, revision) = self.agent.heartbeat(0, false);
+        let (heartbeat, revision) = self.agent.whole_heartbeat(receiver.format());
         let told = (revision, heartbeat.health.clone(), heartbeat.queued);
         let hello = NodeHello {
             id: self.agent.id.clone(),
@@ -129,6 +129,7 @@ impl Link {
             heartbeat,
             applications: self.agent.inspect(|node| node.ledger().applications.iter().copied().collect()),
         };
+        self.agent.committed().await;
         sender.send(&Hello::Node(Box::new(hello))).await?;
         match receiver.receive().await? {
             Order::TryElsewhere { leader } => {
@@ -157,7 +158,7 @@ impl Link {
         let (mut pacer, mut has_news) = (Pacer::new(Instant::now()), false);
         if let Some(order) = connection.first_order.take() {
             if matches!(order, Order::Welcome { .. }) {
-                self.agent.raise_format(connection.receiver.format())?;
+                self.agent.raise_format(connection.receiver.format());
             }
             self.take(order, &connection.manager, &mut pacer)?;
         }
@@ -233,7 +234,8 @@ impl Link {
 
     /// Says whether there was anything to report.
     async fn report(&self, connection: &mut Connection, is_interval: bool) -> Result<bool> {
-        let (heartbeat, revision) = self.agent.heartbeat(connection.told.0, is_interval);
+        let (heartbeat, revision) =
+            self.agent.heartbeat(connection.told.0, is_interval, connection.receiver.format());
         let now_told = (revision, heartbeat.health.clone(), heartbeat.queued);
         let (_, health, queued) = std::mem::replace(&mut connection.told, now_told);
         if heartbeat == (Heartbeat { health, queued, ..Heartbeat::default() }) {

@@ -1,15 +1,14 @@
 //! The RMs that the agent dials: those of its configuration at first, and then those that the leader names.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use protocol::config::Manager;
 use tokio::sync::{Notify, watch};
 
+use crate::disks::Disks;
+use crate::folders::MANAGERS_FILE;
 use crate::public::PublicConf;
 use crate::settings::Settings;
-
-const FILE: &str = "managers.json";
 
 pub(crate) struct Dialled {
     pub(crate) id: String,
@@ -20,24 +19,22 @@ pub(crate) struct Dialled {
 
 pub(crate) struct Managers {
     configured: Vec<Manager>,
-    /// Lets a restarted agent find a cluster whose RMs have all been replaced.
-    file: PathBuf,
+    /// The state folder keeps the list, so that a restarted agent finds a cluster whose RMs have all been replaced.
+    disks: Arc<Disks>,
     /// Names the same RMs to AMs.
     public: PublicConf,
-    learned: watch::Sender<Vec<Manager>>,
     dialled: watch::Sender<Vec<Arc<Dialled>>>,
 }
 
 impl Managers {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        let file = settings.folders.state.join(FILE);
-        let stored = std::fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let learned: Vec<Manager> = stored.unwrap_or_default();
+    pub(crate) fn new(settings: &Settings, disks: Arc<Disks>) -> Self {
+        let stored = disks.keep_state_file(MANAGERS_FILE).unwrap_or_default();
+        // Without the list the agent still has the RMs of its configuration.
+        let learned: Vec<Manager> = serde_json::from_slice(&stored).unwrap_or_default();
         let managers = Self {
             configured: settings.managers.clone(),
-            file,
+            disks,
             public: settings.public_conf.clone(),
-            learned: watch::Sender::new(learned.clone()),
             dialled: watch::Sender::default(),
         };
         let is_new = |manager: &&Manager| managers.configured(&manager.id).is_none();
@@ -51,12 +48,8 @@ impl Managers {
 
     fn dial<'a>(&self, managers: impl Iterator<Item = &'a Manager>) {
         let managers: Vec<_> = managers.collect();
-        if let Err(error) = self.public.write(&managers) {
-            tracing::warn!(
-                "cannot write the configuration for AMs in {}: {error}",
-                self.public.folder.display()
-            );
-        }
+        let conf = self.public.to_xml(&managers);
+        self.disks.change_contents(|contents| contents.public_conf = conf.into_bytes().into());
         let dialled = |manager: &Manager| {
             Arc::new(Dialled {
                 id: manager.id.clone(),
@@ -80,12 +73,9 @@ impl Managers {
         let mut in_order: Vec<_> = members.iter().collect();
         in_order.sort_by_key(|member| member.id != leader);
         self.dial(in_order.into_iter().map(|member| self.configured(&member.id).unwrap_or(member)));
-        if self.learned.send_replace(members.clone()) != members
-            && let Err(error) = serde_json::to_vec(&members)
-                .map_err(Into::into)
-                .and_then(|json| std::fs::write(&self.file, json))
-        {
-            tracing::warn!("cannot write {}: {error}", self.file.display());
+        if let Ok(json) = serde_json::to_vec(&members) {
+            self.disks
+                .change_contents(|contents| drop(contents.state_files.insert(MANAGERS_FILE, json.into())));
         }
     }
 }

@@ -60,7 +60,7 @@ pub(crate) fn scrape(agent: &Agent, is_connected: bool) -> Scrape {
     scrape.gauge(
         "node_healthy",
         "1 if the disks and health scripts allow new work",
-        (agent.health() == Health::Good).into(),
+        agent.health().takes_new_work().into(),
     );
     agent.inspect(|node| containers(&scrape, node));
     scrape
@@ -88,7 +88,7 @@ fn containers(scrape: &Scrape, node: &Node) {
             allocated.add(&[container.execution.name()], &container.size);
         }
     }
-    let measured = node.heartbeat(u64::MAX, Health::Good, true).utilization.unwrap_or_default();
+    let measured = node.heartbeat(..0, Health::Good, true).utilization.unwrap_or_default();
     let (memory_mb, cores) = (measured.iter())
         .fold((0.0, 0.0), |sum, (_, used)| (sum.0 + used.memory_mb as f64, sum.1 + f64::from(used.cores)));
     scrape.gauge(

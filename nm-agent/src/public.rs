@@ -1,16 +1,18 @@
 //! What every container may read: where the RMs are, and Heddle's programs. The agent's own configuration
 //! folder may hold secrets, and its program may lie where only root can go.
+//!
+//! Each local folder has its own copy, so a container needs only the disk that it works on.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result};
-use protocol::config::{ConfigError, Configuration, Manager, YARN_SITE};
+use protocol::config::{ConfigError, Configuration, Manager};
 
 use crate::Program;
-use crate::settings::Settings;
+use crate::folders::programs_in;
 
 /// What an AM reads, besides the RMs' addresses.
 const KEYS: [&str; 5] = [
@@ -25,20 +27,19 @@ const PROGRAMS: [&str; 2] = ["heddle", "am-client"];
 
 #[derive(Clone)]
 pub(crate) struct PublicConf {
-    pub(crate) folder: PathBuf,
     keys: Configuration,
 }
 
 impl PublicConf {
-    pub(crate) fn read(conf: &Configuration, folder: PathBuf) -> Result<Self, ConfigError> {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         let mut keys = Configuration::default();
         for key in KEYS {
             keys.set(key, &conf.text(key)?.unwrap_or_default());
         }
-        Ok(Self { folder, keys })
+        Ok(Self { keys })
     }
 
-    pub(crate) fn write(&self, managers: &[&Manager]) -> io::Result<()> {
+    pub(crate) fn to_xml(&self, managers: &[&Manager]) -> String {
         let mut conf = self.keys.clone();
         let mut set = |name: &str, value: &str| conf.set(&format!("yarn.resourcemanager.{name}"), value);
         set("ha.enabled", "true");
@@ -49,48 +50,71 @@ impl PublicConf {
             set(&format!("admin.address.{id}"), admin);
             set(&format!("webapp.address.{id}"), web);
         }
-        let (path, text) = (self.folder.join(YARN_SITE), conf.to_xml());
-        if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            return Ok(());
-        }
-        let draft = path.with_extension("new");
-        fs::create_dir_all(&self.folder)?;
-        fs::write(&draft, text)?;
-        fs::rename(draft, path)
+        conf.to_xml()
     }
 }
 
-/// The folder of the agent's program, or one with copies if users could not run or find what is there.
-pub(crate) fn programs(settings: &Settings) -> Result<PathBuf> {
-    let own = env::current_exe().context("cannot find the agent's own program")?;
-    let folder = own.parent().unwrap_or(&own);
-    let mut present = Vec::from(PROGRAMS.map(|name| (name, folder.join(name))));
-    if settings.program == Program::Heddle {
-        present[0].1.clone_from(&own);
-    }
-    present.retain(|(_, program)| program.is_file());
-    let is_usable = |(name, program): &(&str, PathBuf)| {
-        program.ends_with(name)
-            && (!settings.users.are_separate() || program.ancestors().all(others_may_execute))
-    };
-    if present.iter().all(is_usable) {
-        return Ok(folder.to_owned());
-    }
-    let copies = settings.folders.public().join("bin");
-    for (name, program) in present {
-        let draft = copies.join("draft");
-        let offer = || {
-            fs::create_dir_all(&copies)?;
-            let _ = fs::remove_file(&draft);
-            if !others_may_execute(&program) || fs::hard_link(&program, &draft).is_err() {
-                fs::copy(&program, &draft)?;
-                fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
-            }
-            fs::rename(&draft, copies.join(name))
+/// Where containers find Heddle's programs.
+pub(crate) enum Programs {
+    /// In the folder of the agent's program.
+    InPlace(PathBuf),
+    /// In copies, since users could not run or find what is there. Each has its name and its source.
+    Copied { own: PathBuf, sources: Vec<(&'static str, PathBuf)> },
+}
+
+impl Programs {
+    pub(crate) fn find(program: Program, users_are_separate: bool) -> Result<Self> {
+        let own = env::current_exe().context("cannot find the agent's own program")?;
+        let folder = own.parent().unwrap_or(&own);
+        let mut sources = Vec::from(PROGRAMS.map(|name| (name, folder.join(name))));
+        if program == Program::Heddle {
+            sources[0].1.clone_from(&own);
+        }
+        sources.retain(|(_, source)| source.is_file());
+        let is_usable = |(name, source): &(&str, PathBuf)| {
+            source.ends_with(name) && (!users_are_separate || source.ancestors().all(others_may_execute))
         };
-        offer().with_context(|| format!("cannot copy {} to {}", program.display(), copies.display()))?;
+        Ok(if sources.iter().all(is_usable) {
+            Self::InPlace(folder.to_owned())
+        } else {
+            Self::Copied { own, sources }
+        })
     }
-    Ok(copies)
+
+    pub(crate) fn folder_for(&self, local: &Path) -> PathBuf {
+        match self {
+            Self::InPlace(folder) => folder.clone(),
+            Self::Copied { .. } => programs_in(local),
+        }
+    }
+
+    /// Makes the copies that are missing. With `replaces_all`, it also replaces those of an earlier agent.
+    pub(crate) fn offer_in(&self, local: &Path, replaces_all: bool) -> io::Result<()> {
+        let Self::Copied { own, sources } = self else { return Ok(()) };
+        for (name, source) in sources {
+            let copy = programs_in(local).join(name);
+            if copy.exists() && !replaces_all {
+                continue;
+            }
+            if source.exists() {
+                link_or_copy(source, &copy)?;
+            } else if source == own {
+                fs::create_dir_all(programs_in(local))?;
+                durable::replace(&copy, 0o755, File::open("/proc/self/exe")?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn link_or_copy(source: &Path, copy: &Path) -> io::Result<()> {
+    let link = copy.with_file_name("draft");
+    fs::create_dir_all(copy.parent().unwrap_or(copy))?;
+    let _ = fs::remove_file(&link);
+    if others_may_execute(source) && fs::hard_link(source, &link).is_ok() {
+        return fs::rename(&link, copy);
+    }
+    durable::replace(copy, 0o755, File::open(source)?).map(drop)
 }
 
 pub(crate) fn others_may_execute(path: &Path) -> bool {

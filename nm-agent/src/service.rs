@@ -39,6 +39,14 @@ impl Handler for Service {
     }
 
     async fn handle(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
+        let response = self.decide(caller, request).await;
+        self.0.committed().await;
+        response
+    }
+}
+
+impl Service {
+    async fn decide(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
         let agent = &self.0;
         let access = Access::of(caller, &agent.id, self.keys().await?)?;
         if request.is::<StartContainers>() {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use protocol::config::{self, ConfigError, Configuration, Manager, Scheme};
 use protocol::records::{Attributes, Resources};
@@ -11,11 +11,11 @@ use protocol::security::{NODE_FOLDER, Role, Security};
 use rest::WebPort;
 use serde::{Deserialize, Serialize};
 
-use crate::Program;
 use crate::addresses::{self, Address};
+use crate::disks::{DiskLimits, DiskSettings};
 use crate::enforce::{self, Mode};
 use crate::folders::Folders;
-use crate::health::{DiskLimits, Script};
+use crate::health::Script;
 use crate::launch::Environment;
 use crate::logs::Retention;
 use crate::node::{Policy, QueuePolicy};
@@ -25,6 +25,7 @@ use crate::users::Users;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
 pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
+pub(crate) const DISK_TIMEOUT: &str = "heddle.nm.disk.timeout-ms";
 pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
 
@@ -47,7 +48,6 @@ pub(crate) struct Settings {
     pub(crate) attributes: Attributes,
     pub(crate) folders: Folders,
     pub(crate) public_conf: PublicConf,
-    pub(crate) program: Program,
     pub(crate) users: Users,
     pub(crate) policy: Policy,
     pub(crate) enforcement: Mode,
@@ -56,7 +56,7 @@ pub(crate) struct Settings {
     pub(crate) fetching: FetchSettings,
     pub(crate) environment: Environment,
     pub(crate) scripts: Vec<Script>,
-    pub(crate) disks: Option<DiskLimits>,
+    pub(crate) disks: DiskSettings,
     pub(crate) log_retention: Retention,
     /// Something will start the agent again, so a request to stop leaves the containers running.
     pub(crate) is_supervised: bool,
@@ -109,8 +109,7 @@ impl Settings {
                 .map_err(|_| conf.invalid("hadoop.rpc.protection", "authentication, integrity or privacy"))?,
             rack: RackSource::read(conf),
             attributes: config::node_attributes(conf)?,
-            program: Program::default(),
-            public_conf: PublicConf::read(conf, folders.public().join("conf"))?,
+            public_conf: PublicConf::read(conf)?,
             folders,
             enforcement: choice(conf, ENFORCEMENT, &modes)?,
             cgroup_parent: conf.text("heddle.nm.cgroup.parent")?.map(PathBuf::from),
@@ -253,9 +252,6 @@ fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
     for name in config::split_list(&names) {
         let key = format!("{PREFIX}.{name}.path");
         let Some(path) = conf.path(&key)?.map(|path| path.display().to_string()) else { continue };
-        if !fs::metadata(Path::new(&path)).is_ok_and(|file| file.is_file()) {
-            return Err(conf.invalid(&key, "the path of a program"));
-        }
         let time = |suffix: &str, default_ms| {
             let own = format!("{PREFIX}.{name}.{suffix}");
             interval(conf, &if conf.contains(&own) { own } else { format!("{PREFIX}.{suffix}") }, default_ms)
@@ -270,12 +266,15 @@ fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
     Ok(scripts)
 }
 
-fn disks(conf: &Configuration) -> Read<Option<DiskLimits>> {
+fn disks(conf: &Configuration) -> Read<DiskSettings> {
     let key = |suffix: &str| format!("yarn.nodemanager.disk-health-checker.{suffix}");
     let limits = DiskLimits {
-        interval: interval(conf, &key("interval-ms"), 10_000)?,
         max_used_percent: conf.number(&key("max-disk-utilization-per-disk-percentage"), 90.0)?,
         min_free_mb: conf.number(&key("min-free-space-per-disk-mb"), 0)?,
     };
-    Ok(conf.flag(&key("enable"), true)?.then_some(limits))
+    Ok(DiskSettings {
+        interval: interval(conf, &key("interval-ms"), 10_000)?,
+        timeout: interval(conf, DISK_TIMEOUT, 5000)?,
+        limits: conf.flag(&key("enable"), true)?.then_some(limits),
+    })
 }

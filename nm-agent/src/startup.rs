@@ -20,11 +20,13 @@ use tokio::time::{sleep, timeout};
 
 use crate::addresses::{self, ADDRESS, WEB_ADDRESS};
 use crate::agent::Agent;
+use crate::disks::{Disks, SLOW_CALLS_PER_DISK};
 use crate::enforce::Enforcement;
 use crate::journal::Journal;
 use crate::launch::Launcher;
 use crate::link::{Link, Standing};
 use crate::node::{Ledger, Node, QueuePolicy};
+use crate::public::Programs;
 use crate::service::Service;
 use crate::settings::Settings;
 use crate::{Arguments, Program, health, logs, web};
@@ -34,6 +36,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(20);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 /// Each running container takes three descriptors.
 const OPEN_FILES: u64 = 65_536;
+/// Besides those that wait for disks.
 const MAX_BLOCKING_THREADS: usize = 64;
 
 pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
@@ -43,27 +46,29 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     let mut conf = Configuration::load_dir(&dir)?;
     arguments.set.iter().for_each(|(key, value)| conf.set(key, value));
     protocol::logging::start(&conf, arguments.log_file.as_deref())?;
-    let settings = Settings { program, ..Settings::read(&conf, &dir)? };
+    let settings = Settings::read(&conf, &dir)?;
     for manager in &settings.managers {
         let key = format!("the resource tracker address of {}", manager.id);
         settings.security.check_dialable(&key, &manager.tracker)?;
     }
-    if settings.users.are_separate() {
-        settings.folders.guard()?;
-    }
-    let _locks = settings.folders.lock()?;
+    let are_separate = settings.users.are_separate();
+    let programs = Programs::find(program, are_separate)?;
+    let disks = Arc::new(Disks::new(&settings.folders, settings.disks, are_separate, programs)?);
     addresses::remember(&settings.folders, host_of(&settings.address.public))
         .with_context(|| format!("cannot store the node's name in {}", settings.folders.state.display()))?;
+    disks.keep_state_file(addresses::NAME_FILE);
     let (mut ledger, format) = Journal::read(&settings.folders.journal())?;
-    let listener = listen_as_before(&settings, ledger.port)?;
-    let web_listener = settings.security.listen(WEB_ADDRESS, &settings.web_address.bound)?;
-    ledger.port = listener.local_addr()?.port();
 
     exit_on_panic();
     raise_file_limit(OPEN_FILES);
+    let threads = MAX_BLOCKING_THREADS + SLOW_CALLS_PER_DISK * (disks.local.len() + disks.logs.len() + 1);
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
-    let result = runtime.block_on(serve(settings, ledger, format, listener, web_listener));
+    let runtime = builder.enable_all().max_blocking_threads(threads).build()?;
+    runtime.block_on(disks.open(format))?;
+    let listener = listen_as_before(&settings, ledger.port)?;
+    let web_listener = settings.security.listen(WEB_ADDRESS, &settings.web_address.bound)?;
+    ledger.port = listener.local_addr()?.port();
+    let result = runtime.block_on(serve(settings, disks, ledger, format, listener, web_listener));
     // Dropping the tasks would remove the cache entries of containers that are left running.
     std::mem::forget(runtime);
     result
@@ -88,6 +93,7 @@ fn exit_on_panic() {
 
 async fn serve(
     settings: Settings,
+    disks: Arc<Disks>,
     ledger: Ledger,
     format: Format,
     listener: TcpListener,
@@ -108,6 +114,7 @@ async fn serve(
             QueuePolicy::ByResources => settings.policy.capacity.vcores as u32,
         },
         pid: process::id(),
+        instance: Some(u64::from_be_bytes(protocol::token::random_bytes())),
         enforcement: description + settings.users.announce(),
         attributes: settings.attributes.clone(),
     };
@@ -118,14 +125,17 @@ async fn serve(
     );
     tracing::info!("limits are enforced by {}", profile.enforcement);
 
-    let launcher = Launcher::new(&settings, &id, listener.local_addr()?.ip(), web_port)?;
+    let launcher = Launcher::new(&settings, &id, listener.local_addr()?.ip(), web_port);
     let options = ServerOptions {
         protection: settings.protection.clone(),
         allow_simple: false,
         owner_only: settings.security.is_local(),
         ..ServerOptions::default()
     };
-    let agent = Agent::start(id, settings, launcher, group, ledger, format)?;
+    if ledger.live.is_empty() {
+        disks.clear_users_folders().await;
+    }
+    let agent = Agent::start(id, settings, disks, launcher, group, ledger, format)?;
     let mut duties = JoinSet::new();
     duties.spawn(rpc::serve(
         tokio::net::TcpListener::from_std(listener)?,
@@ -135,9 +145,6 @@ async fn serve(
     duties.spawn(agent.clone().keep_house());
     for folder in &agent.settings.folders.logs {
         duties.spawn(logs::watch_folder(agent.clone(), folder.clone()));
-    }
-    if let Some(limits) = agent.settings.disks {
-        duties.spawn(health::watch_disks(agent.clone(), limits));
     }
     for (index, script) in agent.settings.scripts.iter().enumerate() {
         duties.spawn(health::watch_script(agent.clone(), index, script.clone()));
@@ -152,12 +159,13 @@ async fn serve(
     };
     if dismissal.is_some() || !agent.settings.is_supervised {
         stop_containers(&agent).await;
+        agent.committed().await;
         if standing.send_replace(Standing::Leaving) == Standing::Connected {
             let _ = timeout(GOODBYE_PATIENCE, link).await;
         }
     }
     duties.shutdown().await;
-    agent.settle(true).await;
+    agent.settle().await;
     if let Some(Standing::Dismissed(reason)) = dismissal {
         bail!("the resource manager told this node to shut down: {reason}");
     }

@@ -2,6 +2,7 @@
 //! open folder to one name in it, so no link is ever followed.
 
 use std::ffi::{CStr, CString};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -30,6 +31,44 @@ pub(crate) fn for_each_name(folder: OwnedFd, mut visit: impl FnMut(BorrowedFd, &
     while let Some(entry) = listing.read().transpose()? {
         if ![c".", c".."].contains(&entry.file_name()) {
             visit(listing.fd()?, entry.file_name());
+        }
+    }
+    Ok(())
+}
+
+/// A hash of each path below the folder, sorted. It calls `on_folder` as it enters each folder.
+pub(crate) fn path_hashes(root: &Path, on_folder: &dyn Fn()) -> Result<Vec<u64>> {
+    let mut hashes = Vec::new();
+    add_path_hashes(open_folder(CWD, root)?, &DefaultHasher::new(), 0, on_folder, &mut hashes)?;
+    hashes.sort_unstable();
+    Ok(hashes)
+}
+
+fn add_path_hashes(
+    folder: OwnedFd,
+    path: &DefaultHasher,
+    depth: usize,
+    on_folder: &dyn Fn(),
+    hashes: &mut Vec<u64>,
+) -> Result<()> {
+    on_folder();
+    let mut listing = Dir::new(folder)?;
+    while let Some(entry) = listing.read().transpose()? {
+        let name = entry.file_name();
+        if [c".", c".."].contains(&name) {
+            continue;
+        }
+        let mut inner_path = path.clone();
+        name.hash(&mut inner_path);
+        hashes.push(inner_path.finish());
+        // Some file systems do not give the type.
+        let may_be_folder = entry.file_type().is_dir() || entry.file_type() == rustix::fs::FileType::Unknown;
+        if may_be_folder && depth < MAX_DEPTH {
+            match open_folder(listing.fd()?, name) {
+                Ok(inner) => add_path_hashes(inner, &inner_path, depth + 1, on_folder, hashes)?,
+                Err(Errno::NOTDIR | Errno::LOOP | Errno::NOENT) => {}
+                Err(error) => return Err(error),
+            }
         }
     }
     Ok(())

@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 
+use codec::{DroppedBefore, VariantSince};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Manager;
@@ -67,6 +68,19 @@ pub struct NodeProfile {
     /// How it enforces limits, in words.
     pub enforcement: String,
     pub attributes: Attributes,
+    /// Drawn at random when the agent starts, since another host or a later boot can give an agent the same pid.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub instance: Option<u64>,
+}
+
+impl NodeProfile {
+    /// Whether both come from one run of an agent. In format 1 the pid is all there is to go by.
+    pub fn is_same_agent(&self, other: &Self) -> bool {
+        match (self.instance, other.instance) {
+            (Some(own), Some(others)) => own == others,
+            _ => self.pid == other.pid,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +121,22 @@ pub enum Health {
     Full(String),
     /// Give it no new work, and end what runs.
     Bad(String),
+    /// It takes new work, though a disk or a health script is out of order.
+    Degraded(#[serde(with = "VariantSince::<2>")] String),
+}
+
+impl Health {
+    pub fn takes_new_work(&self) -> bool {
+        matches!(self, Self::Good | Self::Degraded(_))
+    }
+
+    /// Empty if all is well.
+    pub fn report(&self) -> &str {
+        match self {
+            Self::Good => "",
+            Self::Full(report) | Self::Bad(report) | Self::Degraded(report) => report,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

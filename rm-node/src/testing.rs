@@ -50,6 +50,7 @@ pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
         capacity: Resources::new(memory_mb, 16),
         queue_limit: 0,
         pid: 1,
+        instance: None,
         attributes: Default::default(),
         enforcement: String::new(),
     }

@@ -198,6 +198,7 @@ impl Link {
                 capacity: self.capacity.clone(),
                 queue_limit: 0,
                 pid: std::process::id(),
+                instance: None,
                 enforcement: "simulated".to_owned(),
                 attributes: Default::default(),
             },

@@ -9,8 +9,8 @@ use protocol::records::{ApplicationId, ExitStatus, LaunchContext, NodeState, Sub
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::{
-    Builder, Cluster, Daemon, HEDDLE, Master, Outcome, assert_contains, block_on, files_under, is_alive,
-    kill, wait_until,
+    Builder, Cluster, Daemon, HEDDLE, Master, Outcome, Running, assert_contains, block_on, files_under,
+    is_alive, kill, wait_until,
 };
 
 /// A limit on the size of files stands in for a full disk. With SIGXFSZ ignored, a write past it just fails.
@@ -146,6 +146,38 @@ fn a_manager_with_a_bad_disk_recovers_or_names_the_repair_while_the_others_carry
 
     managers.cluster.write("gate", "");
     assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::SUCCESS);
+}
+
+#[test]
+fn a_node_runs_jobs_beside_a_bad_folder_and_after_its_good_one_is_emptied() {
+    let cluster = Cluster::empty();
+    let (bad, good) = (cluster.write("bad", "a file in the folder's place"), cluster.path("good"));
+    let script = format!("yarn.nodemanager.health-checker.script.path={}", cluster.path("missing"));
+    // Under another name the agent keeps a copy of its program in the local folder, for masters to run.
+    let renamed = cluster.path("renamed");
+    fs::hard_link(HEDDLE, &renamed).or_else(|_| fs::copy(HEDDLE, &renamed).map(drop)).unwrap();
+    cluster.heddle(&["up", "--dir", &cluster.dir, "--rms", "1", "--nodes", "1"]).succeeded();
+    kill(cluster.nodes()[0].pid);
+    let mut agent = cluster.program(&renamed);
+    agent.args(["nm", "--conf", &cluster.conf(), "--set", &script]);
+    for setting in [
+        format!("local-dirs={bad},{good}"),
+        format!("log-dirs={}", cluster.path("logs")),
+        format!("recovery.dir={}/nodes/node1/state", cluster.dir),
+        format!("address={}", cluster.nodes()[0].id),
+        "webapp.address=127.0.0.1:0".to_owned(),
+        "disk-health-checker.max-disk-utilization-per-disk-percentage=100".to_owned(),
+    ] {
+        agent.args(["--set", &format!("yarn.nodemanager.{setting}")]);
+    }
+    let _agent = Running::start(&mut agent);
+    let report = || cluster.call(&GetNodes { states: [NodeState::Running].into() }).remove(0).health_report;
+    wait_until("the node's report", || {
+        report().contains("bad cannot be written") && report().contains("missing")
+    });
+    cluster.heddle(&["run", "--", "true"]).succeeded();
+    fs::remove_dir_all(format!("{good}/public")).unwrap();
+    cluster.heddle(&["run", "--", "true"]).succeeded();
 }
 
 #[test]

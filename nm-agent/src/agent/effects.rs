@@ -3,21 +3,18 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use protocol::records::{ApplicationId, ContainerId, ExitStatus};
+use futures_util::future::join_all;
+use protocol::records::{ApplicationId, Completion, ContainerId};
 use tokio::task::AbortHandle;
 
 use super::{Agent, Core};
 use crate::container::{Attendant, Reins};
-use crate::enforce::Tree;
-use crate::folders::{application_in, cache_in};
+use crate::folders::application_in;
 use crate::keeper::Outcome;
-use crate::launch::Placement;
 use crate::localize::{Entry, Localized};
 use crate::logs::IndexLine;
-use crate::node::{Effect, Ending, Site};
-use crate::trees::remove_tree;
-use crate::{blocking, metrics};
+use crate::metrics;
+use crate::node::{Effect, Site};
 
 /// What the agent is doing for a live container.
 pub(super) enum Activity {
@@ -26,43 +23,35 @@ pub(super) enum Activity {
     Running(Reins),
 }
 
+impl Effect {
+    /// Whether it reaches outside the agent by itself. A launch waits for the journal at a later step.
+    pub(super) fn waits_for_journal(&self) -> bool {
+        match self {
+            Self::Steer(_) | Self::Signal(..) | Self::CleanUp(_) => true,
+            Self::Accepted(_) | Self::Localize(_) | Self::Launch(_) | Self::Adopt(_) | Self::Ended(_) => {
+                false
+            }
+        }
+    }
+}
+
 impl Core {
-    /// Containers take the usable disks in turn.
-    fn disk_for(&self, id: ContainerId) -> &PathBuf {
-        let usable = &self.findings.disks.usable;
-        &usable[id.number.unsigned_abs() as usize % usable.len()]
+    /// The index beside the site's logs lists the container, so its end goes there too.
+    pub(super) fn note_index(&mut self, id: ContainerId, site: &Site) {
+        self.indexes.extend(site.logs.parent().map(|folder| (id, folder.to_owned())));
+    }
+
+    fn add_to_index(&mut self, folder: PathBuf, line: IndexLine) {
+        self.batch.index_lines.entry(folder).or_default().push(line);
     }
 }
 
 impl Agent {
-    pub(super) fn index(&self, effect: &Effect) {
-        let (application, line) = match effect {
-            Effect::Accepted(claim) => (claim.container.id.application(), IndexLine::accepted(claim)),
-            Effect::Ended(completion) => (completion.id.application(), IndexLine::Ended(completion.clone())),
-            Effect::CleanUp(application) => (*application, IndexLine::Closed),
-            _ => return,
-        };
-        let folder = self.settings.folders.application_logs(application);
-        if let Err(error) = line.append_to(&folder) {
-            tracing::warn!("cannot write the index of logs in {}: {error}", folder.display());
-        }
-    }
-
     pub(super) fn perform(self: &Arc<Self>, core: &mut Core, effect: Effect) {
         match effect {
             Effect::Accepted(claim) => metrics::container_accepted(&claim),
             Effect::Localize(id) => self.localize(core, id),
-            Effect::Launch(id) => {
-                if let Err(error) = self.launch(core, id) {
-                    let exit = core.journal.fault().map_or(ExitStatus::INVALID, |_| ExitStatus::DISKS_FAILED);
-                    let ending = Ending::new(exit, format!("Cannot start the container: {error:#}"));
-                    // From a task, so that a queue of failures does not recurse.
-                    let agent = self.clone();
-                    tokio::spawn(
-                        async move { agent.decide(|node, step| node.ended(id, ending, None, step)) },
-                    );
-                }
-            }
+            Effect::Launch(id) => self.launch(core, id),
             Effect::Adopt(id) => self.adopt(core, id),
             Effect::Steer(id) => {
                 if let (Some(Activity::Running(reins)), Some(live)) =
@@ -81,80 +70,38 @@ impl Agent {
                 if let Some(Activity::Localizing(task)) = core.activities.remove(&completion.id) {
                     task.abort();
                 }
+                self.index_end(core, completion);
             }
             Effect::CleanUp(id) => drop(tokio::spawn(self.clone().clean_up(id))),
         }
     }
 
-    fn localize(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.ledger().live.get(&id) else { return };
-        let (claim, Some(launch)) = (live.claim.clone(), live.launch.clone()) else { return };
-        let (agent, cache) = (self.clone(), cache_in(core.disk_for(id)));
-        let task = tokio::spawn(async move {
-            let result = agent.cache.localize(&claim, &launch.context.resources, &cache).await;
-            let core = &mut *agent.core();
-            match result {
-                Ok(files) => {
-                    core.activities.insert(id, Activity::Queued(files));
-                    agent.decide_in(core, |node, step| node.localized(id, step));
-                }
-                Err(error) => {
-                    let ending = Ending::new(ExitStatus::INVALID, format!("{error:#}"));
-                    agent.decide_in(core, |node, step| node.ended(id, ending, None, step));
-                }
-            }
-        });
-        core.activities.insert(id, Activity::Localizing(task.abort_handle()));
-    }
-
-    fn launch(self: &Arc<Self>, core: &mut Core, id: ContainerId) -> Result<()> {
-        let files =
-            if let Some(Activity::Queued(files)) = core.activities.remove(&id) { files } else { Vec::new() };
-        let live = core.node.ledger().live.get(&id).context("it has ended")?.clone();
-        let launch = live.launch.as_ref().context("it has started before")?;
-        let mut keeper = core.keepers.take().context("cannot start a keeper process")?;
-        let group = self.group.as_ref().map(|parent| keeper.group_for(&live, parent));
-        let site = Site {
-            tree: Tree { keeper: keeper.process, root: None, group },
-            work: application_in(core.disk_for(id), id.application()).join(id.to_string()),
-            logs: self.settings.folders.container_logs(id),
-            cached: files.iter().map(|(_, entry)| entry.folder.clone()).collect(),
-        };
-        let placement = Placement { site: &site, usable: &core.findings.disks.usable };
-        let mut program = match self.launcher.program(&live.claim, launch, &placement) {
-            Ok(program) => program,
-            Err(error) => {
-                keeper.forget_group();
-                core.keepers.give_back(keeper);
-                return Err(error);
-            }
-        };
-        program.run_as = self.settings.users.run_as(&live.claim.user);
-        program.furniture.links =
-            files.iter().map(|(name, entry)| (name.clone(), entry.target.clone())).collect();
-        self.decide_in(core, |node, step| node.placed(id, site.clone(), step));
-        // The next agent would not know of the container, and could start it a second time.
-        if let Some(fault) = core.journal.fault().map(str::to_owned) {
-            core.keepers.give_back(keeper);
-            bail!(fault);
+    fn index_end(&self, core: &mut Core, completion: Completion) {
+        let id = completion.id;
+        if let Some(folder) = core.indexes.remove(&id) {
+            return core.add_to_index(folder, IndexLine::Ended(completion));
         }
-        let (attendant, reins) = Attendant::new(self.clone(), &live, site, false);
-        let entries = files.into_iter().map(|(_, entry)| entry).collect();
-        self.attend(core, id, reins, entries, attendant.launch(keeper, program));
-        Ok(())
+        // It never got as far as its keeper, so no index lists it yet.
+        let Ok(disk) = self.disks.logs_for(id.application()) else { return };
+        let folder = disk.folder.join(id.application().to_string());
+        let accepted = core.node.claims().find(|claim| claim.container.id == id).map(IndexLine::accepted);
+        for line in accepted.into_iter().chain([IndexLine::Ended(completion)]) {
+            core.add_to_index(folder.clone(), line);
+        }
     }
 
     fn adopt(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.ledger().live.get(&id) else { return };
+        let Some(live) = core.node.ledger().live.get(&id).cloned() else { return };
         let Some(site) = live.site.clone() else { return };
+        core.note_index(id, &site);
         let entries = site.cached.iter().filter_map(|folder| core.leftovers.get(folder).cloned()).collect();
-        let (attendant, reins) = Attendant::new(self.clone(), live, site, true);
+        let (attendant, reins) = Attendant::new(self.clone(), &live, site, true);
         let task = attendant.adopt(Outcome::path(&self.settings.folders.exits(), id), live.launch.is_none());
         self.attend(core, id, reins, entries, task);
     }
 
     /// Runs a container's task, and holds its cache entries until that ends.
-    fn attend(
+    pub(super) fn attend(
         self: &Arc<Self>,
         core: &mut Core,
         id: ContainerId,
@@ -174,8 +121,9 @@ impl Agent {
 
     async fn clean_up(self: Arc<Self>, id: ApplicationId) {
         self.cache.forget(id);
-        let disks = self.settings.folders.local.clone();
-        blocking(move || disks.iter().for_each(|local| remove_tree(&application_in(local, id)))).await;
+        let claimed = self.disks.local.iter().filter(|disk| disk.is_claimed());
+        let removals = join_all(claimed.map(|disk| self.disks.remove(application_in(&disk.folder, id))));
+        tokio::join!(self.close_indexes(id), removals);
         self.decide(|node, step| node.cleaned_up(id, step));
     }
 }

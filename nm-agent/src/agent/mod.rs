@@ -1,41 +1,40 @@
 //! The shell around the [`Node`]: it journals each decision, and then carries it out.
 
+mod commit;
 mod effects;
+mod launching;
+mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound::{Excluded, Included};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use codec::Format;
-use futures_util::future::join_all;
 use protocol::config::Manager;
 use protocol::link::{Health, Heartbeat};
 use protocol::records::{ContainerId, Keyring, NodeId, wall_clock};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, watch};
 
+use self::commit::{Batch, Committer, JournalState};
 use self::effects::Activity;
+use crate::disks::Disks;
 use crate::enforce::Group;
-use crate::folders::entries;
-use crate::health::{Disks, Findings};
 use crate::journal::Journal;
-use crate::keeper::{Keeper, Outcome, Pool};
+use crate::keeper::{Keeper, Pool};
 use crate::launch::Launcher;
-use crate::localize::{self, Cache, Downloader, Entry};
+use crate::localize::{Cache, Downloader, Entry};
 use crate::managers::Managers;
-use crate::node::{Ledger, Node, Step};
+use crate::node::{Effect, Ledger, Node, Step};
 use crate::settings::Settings;
-use crate::{blocking, logs};
-
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+use crate::{health, lock, logs};
 
 pub(crate) struct Agent {
     pub(crate) id: NodeId,
     pub(crate) settings: Settings,
     pub(crate) managers: Arc<Managers>,
+    pub(crate) disks: Arc<Disks>,
     /// Absent until the first welcome. They are never stored.
     pub(crate) keys: watch::Sender<Option<Arc<Keyring>>>,
     /// The RMs, as the last welcome named them.
@@ -45,26 +44,25 @@ pub(crate) struct Agent {
     cache: Cache,
     group: Option<Group>,
     changes: watch::Sender<()>,
-    /// Held only for one decision, never across a wait.
+    committer: Committer,
+    /// Held only for one decision, never across a wait or a file call.
     core: Mutex<Core>,
 }
 
 struct Core {
     node: Node,
-    journal: Journal,
+    batch: Batch,
+    journal: JournalState,
     activities: HashMap<ContainerId, Activity>,
+    /// The folder of the index that lists each container, once one does.
+    indexes: HashMap<ContainerId, PathBuf>,
     keepers: Pool,
     /// How many keepers of this agent have a container, or are cleaning up after one.
     busy_keepers: usize,
-    findings: Findings,
+    /// What each health script said last.
+    verdicts: Vec<Health>,
     /// The last agent's cache entries, until the containers that use them have been adopted.
     leftovers: BTreeMap<PathBuf, Arc<Entry>>,
-}
-
-impl Core {
-    fn health(&self) -> Health {
-        self.findings.health(self.journal.fault())
-    }
 }
 
 impl Agent {
@@ -72,58 +70,69 @@ impl Agent {
     pub(crate) fn start(
         id: NodeId,
         settings: Settings,
+        disks: Arc<Disks>,
         launcher: Launcher,
         group: Option<Group>,
         ledger: Ledger,
         format: Format,
     ) -> Result<Arc<Self>> {
         let folders = &settings.folders;
-        folders.create()?;
-        let managers = Arc::new(Managers::new(&settings));
-        let cache = Cache::new(
-            &settings,
-            Downloader { managers: managers.clone(), security: settings.security.clone() },
-        )?;
+        let managers = Arc::new(Managers::new(&settings, disks.clone()));
+        let downloader = Downloader { managers: managers.clone(), security: settings.security.clone() };
+        let cache = Cache::new(&settings, downloader, disks.clone())?;
         let in_use: Vec<_> =
             ledger.live.values().filter_map(|live| live.site.as_ref()?.tree.group.as_ref()).collect();
         group.iter().for_each(|group| group.remove_children(&in_use));
-        let journal = Journal::create(folders.journal(), format, &ledger)
+        let journal = Journal::create(folders.journal(), format, ledger.clone())
             .map_err(|error| anyhow!(Journal::unwritable(&folders.journal(), &error)))?;
+        let committer = Committer {
+            journal: Arc::new(Mutex::new(journal)),
+            has_work: Notify::new(),
+            is_awaited: Notify::new(),
+            released: watch::Sender::new(ledger.revision),
+        };
+        let mut leftovers = BTreeMap::new();
+        for folder in ledger.live.values().filter_map(|live| live.site.as_ref()).flat_map(|site| &site.cached)
+        {
+            let entry = || Arc::new(Entry::new(folder.clone(), folder.clone(), disks.clone()));
+            leftovers.entry(folder.clone()).or_insert_with(entry);
+        }
+        tokio::spawn(disks.clone().watch(leftovers.keys().cloned().collect()));
         let core = Mutex::new(Core {
+            batch: Batch::default(),
+            journal: JournalState { format, written: ledger.revision, fault: None, needs_rewrite: false },
             node: Node::new(settings.policy.clone(), ledger),
-            journal,
             activities: HashMap::new(),
+            indexes: HashMap::new(),
             keepers: Pool::new(folders.exits()),
             busy_keepers: 0,
-            findings: Findings {
-                scripts: vec![None; settings.scripts.len()],
-                disks: Disks::check(folders, settings.disks),
-            },
-            leftovers: localize::leftovers(folders.caches()),
+            verdicts: vec![Health::Good; settings.scripts.len()],
+            leftovers,
         });
-        let (keys, changes) = (watch::Sender::new(None), watch::Sender::new(()));
-        let members = watch::Sender::default();
-        let logs = logs::Store::open(folders);
+        let logs = logs::Store::open(folders, disks.clone());
         let agent = Arc::new(Self {
             id,
             settings,
             managers,
-            keys,
-            members,
+            disks,
+            keys: watch::Sender::new(None),
+            members: watch::Sender::default(),
             logs,
             launcher,
             cache,
             group,
-            changes,
+            changes: watch::Sender::new(()),
+            committer,
             core,
         });
+        tokio::spawn(agent.clone().commit_batches());
         agent.decide(Node::recover);
         agent.core().leftovers.clear();
         Ok(agent)
     }
 
     fn core(&self) -> MutexGuard<'_, Core> {
-        self.core.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.core)
     }
 
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Node) -> T) -> T {
@@ -137,28 +146,27 @@ impl Agent {
     fn decide_in<T>(self: &Arc<Self>, core: &mut Core, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
         let mut step = Step::at(wall_clock());
         let result = event(&mut core.node, &mut step);
-        // The index first: it may hold a line twice, but must not lack one.
-        step.effects.iter().for_each(|effect| self.index(effect));
-        core.journal.append(&step.records, core.node.ledger());
-        step.effects.into_iter().for_each(|effect| self.perform(core, effect));
-        if !step.records.is_empty() {
-            self.changes.send_replace(());
+        let (later, now): (Vec<_>, Vec<_>) = step.effects.into_iter().partition(Effect::waits_for_journal);
+        core.batch.records.append(&mut step.records);
+        core.batch.effects.extend(later);
+        now.into_iter().for_each(|effect| self.perform(core, effect));
+        let is_awaited = !core.batch.effects.is_empty() || !core.batch.index_lines.is_empty();
+        if is_awaited {
+            self.committer.is_awaited.notify_one();
+        }
+        if is_awaited || !core.batch.records.is_empty() {
+            self.committer.has_work.notify_one();
         }
         result
     }
 
-    /// Takes on the cluster's format, if it is later than the journal's. The folders are marked first, so that an
-    /// older agent never meets a journal that it cannot read.
-    pub(crate) fn raise_format(&self, format: Format) -> Result<()> {
-        let core = &mut *self.core();
-        if format > core.journal.format() {
-            let folders = &self.settings.folders;
-            folders
-                .raise_format(format)
-                .with_context(|| format!("cannot write in {}", folders.state.display()))?;
-            core.journal.raise_format(format, core.node.ledger());
+    /// Takes on the cluster's format, if it is later than the journal's.
+    pub(crate) fn raise_format(&self, format: Format) {
+        if format > self.core().journal.format {
+            self.disks.change_contents(|contents| contents.format = format);
+            self.core().journal.format = format;
+            self.rewrite_journal();
         }
-        Ok(())
     }
 
     /// Fires when the RM or a reader of logs may have something to learn.
@@ -166,25 +174,41 @@ impl Agent {
         self.changes.subscribe()
     }
 
-    /// The news after a revision of the ledger, and the revision that it reaches.
-    pub(crate) fn heartbeat(&self, after: u64, with_utilization: bool) -> (Heartbeat, u64) {
-        let core = self.core();
-        (core.node.heartbeat(after, core.health(), with_utilization), core.node.ledger().revision)
+    /// The news after a revision of the ledger as far as it is committed, and the revision that it reaches.
+    pub(crate) fn heartbeat(&self, after: u64, with_utilization: bool, format: Format) -> (Heartbeat, u64) {
+        let until = after.max(*self.committer.released.borrow());
+        let health = self.health_in(format);
+        (self.core().node.heartbeat((Excluded(after), Included(until)), health, with_utilization), until)
+    }
+
+    /// All that the node has, and its revision. The caller waits until that is [committed](Self::committed).
+    pub(crate) fn whole_heartbeat(&self, format: Format) -> (Heartbeat, u64) {
+        let health = self.health_in(format);
+        self.inspect(|node| (node.heartbeat(.., health, false), node.ledger().revision))
     }
 
     pub(crate) fn health(&self) -> Health {
-        self.core().health()
+        let core = self.core();
+        let complaints = self.disks.complaints().into_iter().chain(core.journal.fault.clone());
+        let takes_work = self.disks.take_new_work() && core.journal.fault.is_none();
+        health::combine(&core.verdicts, complaints.collect(), takes_work)
     }
 
-    pub(crate) fn note_findings(&self, change: impl FnOnce(&mut Findings)) {
-        let mut core = self.core();
-        let before = core.health();
-        change(&mut core.findings);
-        match core.health() {
-            same if same == before => return,
-            Health::Good => tracing::info!("the node is healthy again"),
-            Health::Full(reason) => tracing::warn!("the node takes no new work: {reason}"),
+    fn health_in(&self, format: Format) -> Health {
+        match self.health() {
+            Health::Degraded(_) if format == Format::FIRST => Health::Good,
+            health => health,
+        }
+    }
+
+    pub(crate) fn note_verdict(&self, script: usize, verdict: Health) {
+        if std::mem::replace(&mut self.core().verdicts[script], verdict.clone()) == verdict {
+            return;
+        }
+        match verdict {
+            Health::Good => tracing::info!("the health script {} passes", self.settings.scripts[script].path),
             Health::Bad(reason) => tracing::warn!("the node is unhealthy: {reason}"),
+            other => tracing::warn!("{}", other.report()),
         }
         self.changes.send_replace(());
     }
@@ -197,54 +221,5 @@ impl Agent {
     pub(crate) fn is_idle(&self) -> bool {
         let core = self.core();
         core.node.ledger().live.is_empty() && core.busy_keepers == 0
-    }
-
-    /// Syncs the journal, and dismisses the keepers that have waited too long, or all that are idle.
-    pub(crate) async fn settle(&self, dismiss_all: bool) {
-        let (unsynced, keepers) = {
-            let core = &mut *self.core();
-            if core.journal.fault().is_some() {
-                core.journal.rewrite(core.node.ledger());
-            }
-            (core.journal.take_unsynced(), core.keepers.surplus(dismiss_all))
-        };
-        join_all(keepers.into_iter().map(Keeper::dismiss)).await;
-        if let Some(file) = unsynced
-            && let Err(error) = blocking(move || file.sync_data()).await
-        {
-            tracing::warn!("cannot sync the journal, so it is written afresh: {error}");
-            let core = &mut *self.core();
-            core.journal.rewrite(core.node.ledger());
-        }
-    }
-
-    pub(crate) async fn keep_house(self: Arc<Self>) {
-        let mut next_sweep = Instant::now();
-        loop {
-            sleep(UPKEEP_INTERVAL).await;
-            self.settle(false).await;
-            if Instant::now() >= next_sweep {
-                self.sweep().await;
-                next_sweep = Instant::now() + SWEEP_INTERVAL;
-            }
-        }
-    }
-
-    /// Forgets and removes whatever has had its time.
-    async fn sweep(self: &Arc<Self>) {
-        self.core().node.forget_expired(wall_clock());
-        self.cache.trim();
-        let agent = self.clone();
-        blocking(move || {
-            // A keeper cannot know whether the agent that died had already journalled its last outcome.
-            let exits = agent.settings.folders.exits();
-            for path in entries(&exits) {
-                let is_its = |id: &ContainerId| Outcome::path(&exits, *id) == path.with_extension("");
-                if !agent.inspect(|node| node.ledger().live.keys().any(is_its)) {
-                    let _ = std::fs::remove_file(&path);
-                }
-            }
-        })
-        .await;
     }
 }

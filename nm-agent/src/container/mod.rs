@@ -11,7 +11,7 @@ use std::time::Duration;
 use protocol::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
 use rustix::process::Signal as Unix;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::governor::{Governor, out_of_memory};
 use crate::agent::Agent;
@@ -21,7 +21,6 @@ use crate::keeper::{Job, Keeper, News, Outcome, Program};
 use crate::logs::Usage;
 use crate::node::{Ending, Live, Site, Stage};
 use crate::settings::ContainerSettings;
-use crate::trees::remove_tree;
 
 /// How often the agent looks whether a keeper that is not its child has ended.
 const ADOPTED_POLL: Duration = Duration::from_millis(100);
@@ -149,13 +148,23 @@ impl Attendant {
             }
         };
         self.attend(gone, Duration::ZERO).await;
-        let (path, logs) = (outcome_file.clone(), self.site.logs.clone());
-        match blocking(move || (Outcome::read(&path), logs.exists())).await {
-            (Some(outcome), _) => self.report(outcome),
-            (None, false) if !has_started => self.agent.decide(|node, step| node.rewind(self.id, step)),
-            (None, _) => self.lose().await,
+        let agent = self.agent.clone();
+        let path = outcome_file.clone();
+        match agent.disks.state.run_slow(move || Outcome::read(&path)).await {
+            Some(outcome) => self.report(outcome),
+            None if !has_started && !self.has_log_folder().await => {
+                agent.decide(|node, step| node.begin_again(self.id, step));
+            }
+            None => self.lose().await,
         }
-        let _ = blocking(move || std::fs::remove_file(outcome_file)).await;
+        agent.committed().await;
+        let _ = agent.disks.state.run_slow(move || std::fs::remove_file(outcome_file)).await;
+    }
+
+    /// A keeper makes it first. If its disk cannot say, the container may have run.
+    async fn has_log_folder(&self) -> bool {
+        let logs = self.site.logs.clone();
+        self.agent.disks.run_slow(&self.site.logs, move || logs.try_exists().unwrap_or(true)).await
     }
 
     async fn attend<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
@@ -268,7 +277,15 @@ impl Attendant {
     /// Says when to come back.
     async fn check_logs(&mut self) -> Instant {
         let logs = self.site.logs.clone();
-        let bytes = blocking(move || Usage::of(&logs).length).await;
+        let disks = &self.agent.disks;
+        // Nothing grows on a disk that has stalled, and the container must still be watched and be able to end.
+        if disks.holding(&logs).is_some_and(|disk| disk.is_stalled()) {
+            return self.next_log_check(0);
+        }
+        let measure = disks.run_slow(&self.site.logs, move || Usage::of(&logs).length);
+        let Ok(bytes) = timeout(self.agent.settings.disks.timeout, measure).await else {
+            return self.next_log_check(0);
+        };
         if let Some((limit, key)) = self.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
             let text = format!("Container killed for writing {bytes} bytes of logs; {key} is {limit}");
             self.kill(Ending::new(ExitStatus::EXCESS_LOGS, text));
@@ -304,9 +321,9 @@ impl Attendant {
                 group.remove();
                 group.remove_parent();
             }
-            remove_tree(&work);
         })
         .await;
+        self.agent.disks.remove_later(work);
         let text = "Container lost: the machine restarted, or its heddle-keeper process was killed";
         self.report(Outcome::unstarted(ExitStatus::LOST, text.to_owned()));
     }

@@ -26,7 +26,7 @@ use self::job::Bench;
 pub(crate) use self::pool::{Keeper, Pool};
 use self::work::Furniture;
 use crate::enforce::{Limits, Process};
-use crate::folders::write_whole;
+use crate::folders::create_private;
 use crate::helper::{receive, tell};
 use crate::node::Site;
 use crate::trees::remove_tree;
@@ -96,7 +96,9 @@ impl Outcome {
     }
 
     pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
-        write_whole(path, sealed(&serde_json::to_string(self)?).as_bytes()).map(drop)
+        create_private(path.parent().unwrap_or(path))?;
+        durable::replace_in_own_folder(path, 0o600, sealed(&serde_json::to_string(self)?).as_bytes())
+            .map(drop)
     }
 }
 

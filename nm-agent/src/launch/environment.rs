@@ -71,6 +71,10 @@ impl Environment {
         Ok(Self { inherited, home, agent, admin: admin_values(conf)? })
     }
 
+    pub(super) fn mentions_home(&self) -> bool {
+        self.admin.iter().any(|(_, value)| value.contains("$HOME") || value.contains("${HOME}"))
+    }
+
     /// The application's variables with the admin's added, and without those that the node sets itself.
     pub(super) fn merge(
         &self,

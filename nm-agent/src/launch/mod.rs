@@ -16,10 +16,9 @@ use protocol::token::{Credentials, MASTER_TOKEN_KIND};
 pub(crate) use self::environment::Environment;
 use self::environment::{HOME, Syntax, Variables};
 use self::script::{Script, expand_markers, is_identifier};
-use crate::folders::application_in;
+use crate::folders::{application_in, conf_in, user_in};
 use crate::keeper::Program;
 use crate::node::{Launch, Site};
-use crate::public;
 use crate::settings::Settings;
 
 pub(crate) const SCRIPT_FILE: &str = "launch_container.sh";
@@ -33,22 +32,31 @@ pub(crate) struct Launcher {
 /// What the node has chosen for one container.
 pub(crate) struct Placement<'a> {
     pub(crate) site: &'a Site,
+    /// The local folder that holds its work folder.
+    pub(crate) local: &'a Path,
     /// All local folders that it may use.
     pub(crate) usable: &'a [PathBuf],
+    /// The folder in which it finds Heddle's programs.
+    pub(crate) programs: PathBuf,
+    /// Of its account, if [`Launcher::needs_home`].
+    pub(crate) home: Option<PathBuf>,
 }
 
 impl Launcher {
-    pub(crate) fn new(settings: &Settings, node: &NodeId, bound: IpAddr, web_port: u16) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings, node: &NodeId, bound: IpAddr, web_port: u16) -> Self {
         let own = [
             ("NM_HOST", (*node.host).into()),
             ("NM_PORT", node.port.to_string().into()),
             ("NM_HTTP_PORT", web_port.to_string().into()),
-            ("HEDDLE_EXECUTABLE_DIR", public::programs(settings)?.into()),
-            ("HEDDLE_CONF_DIR", settings.public_conf.folder.clone().into()),
             ("HEDDLE_BIND_ADDRESS", bound.to_string().into()),
         ];
         let own = own.map(|(name, value)| (name.to_owned(), value)).into();
-        Ok(Self { environment: settings.environment.clone(), own })
+        Self { environment: settings.environment.clone(), own }
+    }
+
+    /// Whether the admin's variables mention a home folder that differs from user to user.
+    pub(crate) fn needs_home(&self) -> bool {
+        self.environment.home.is_none() && self.environment.mentions_home()
     }
 
     pub(crate) fn program(
@@ -90,7 +98,7 @@ impl Launcher {
         &self,
         claim: &ContainerClaim,
         launch: &Launch,
-        Placement { site, .. }: &Placement,
+        Placement { site, local, programs, home, .. }: &Placement,
     ) -> Variables {
         let id = claim.container.id;
         let mut variables = self.own.clone();
@@ -101,7 +109,9 @@ impl Launcher {
         set("LOGNAME", (*claim.user).into());
         set("PWD", site.work.clone().into());
         set("HADOOP_TOKEN_FILE_LOCATION", site.work.join(TOKEN_FILE).into());
-        if let Some(home) = self.environment.home.clone() {
+        set("HEDDLE_CONF_DIR", conf_in(local).into());
+        set("HEDDLE_EXECUTABLE_DIR", programs.into());
+        if let Some(home) = self.environment.home.clone().or(home.clone().map(OsString::from)) {
             set(HOME, home);
         }
         if let Some(master) = &launch.master {
@@ -148,12 +158,6 @@ fn run_in_bash(program: &mut Program, command: &str, given: &Variables, log_dir:
         program.arguments = vec!["bash".into(), SCRIPT_FILE.into()];
     }
     Ok(())
-}
-
-/// A user's own folder. Any name gives one plain part of a path.
-fn user_in(local: &Path, user: &str) -> PathBuf {
-    let name = user.replace('%', "%25").replace('/', "%2F").replace(',', "%2C");
-    local.join("users").join(name.strip_prefix('.').map_or_else(|| name.clone(), |rest| format!("%2E{rest}")))
 }
 
 fn comma_list(folders: &[PathBuf]) -> OsString {

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::fetcher::{self, FETCHER, Report, Request};
 use super::{Downloader, Entry};
+use crate::disks::{Disk, Disks};
 use crate::helper::Helper;
 use crate::settings::{FETCH_TIMEOUT, FetchSettings};
 use crate::users::RunAs;
@@ -24,13 +25,14 @@ const START_ALLOWANCE: Duration = Duration::from_secs(1);
 pub(super) struct Fetchers {
     settings: FetchSettings,
     downloader: Downloader,
+    disks: Arc<Disks>,
     turns: Semaphore,
 }
 
 impl Fetchers {
-    pub(super) fn new(settings: &FetchSettings, downloader: Downloader) -> Result<Self> {
+    pub(super) fn new(settings: &FetchSettings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
         fetcher::authorities(settings)?;
-        Ok(Self { settings: settings.clone(), downloader, turns: Semaphore::new(MAX_FETCHERS) })
+        Ok(Self { settings: settings.clone(), downloader, disks, turns: Semaphore::new(MAX_FETCHERS) })
     }
 
     pub(super) async fn fetch(
@@ -38,14 +40,14 @@ impl Fetchers {
         resource: LocalResource,
         application: ApplicationId,
         run_as: Option<RunAs>,
+        disk: &Disk,
         folder: PathBuf,
     ) -> Result<Arc<Entry>> {
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let place = is_uploaded.then(|| resource.place_in_upload().context("expected upload:/OFFSET/NAME"));
         let (place, _turn) = (place.transpose()?, self.turns.acquire().await?);
         // From here on, a failure removes the folder, after it has ended the process.
-        let mut entry =
-            Entry { target: fetcher::target(&resource, &folder), folder: folder.clone(), bytes: 0 };
+        let mut entry = Entry::new(folder.clone(), fetcher::target(&resource, &folder), self.disks.clone());
         let mut helper = Helper::start(FETCHER, None, true).context("cannot start a process to fetch it")?;
         helper.send(&Request { resource, folder, run_as, settings: self.settings.clone() }).await;
         let Helper { input, output, .. } = &mut helper;
@@ -59,6 +61,7 @@ impl Fetchers {
                 Ok(Some(Report::Progress)) => patience = self.settings.timeout,
                 Ok(Some(Report::Done(result))) => {
                     entry.bytes = result.map_err(|why| anyhow!(why))?;
+                    entry.note_contents(disk).await?;
                     return Ok(Arc::new(entry));
                 }
                 Ok(None) => bail!("the process that was fetching it has died"),

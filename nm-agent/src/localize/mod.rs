@@ -1,6 +1,7 @@
 //! Fetches the files that containers need, once for all who may share them.
 
 mod download;
+mod entry;
 mod fetch;
 mod fetcher;
 mod unpack;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use protocol::config::shown;
 use protocol::job::UPLOAD_SCHEME;
@@ -21,34 +23,16 @@ use protocol::records::{
 use tokio::sync::OnceCell;
 
 pub(crate) use self::download::Downloader;
+pub(crate) use self::entry::Entry;
 use self::fetch::Fetchers;
 pub(crate) use self::fetcher::{FETCHER, serve};
-use crate::folders::entries;
+use crate::disks::{Disk, Disks};
+use crate::folders::cache_in;
 use crate::settings::Settings;
-use crate::trees::remove_tree;
 use crate::users::Users;
 
 const FETCHES_PER_CONTAINER: usize = 4;
 const MAX_ENTRIES: usize = 8192;
-
-/// A folder in the cache. It is removed when neither the cache nor a container holds it.
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub(crate) folder: PathBuf,
-    /// What containers link to.
-    pub(crate) target: PathBuf,
-    bytes: u64,
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        let folder = std::mem::take(&mut self.folder);
-        match tokio::runtime::Handle::try_current() {
-            Ok(runtime) => drop(runtime.spawn_blocking(move || remove_tree(&folder))),
-            Err(_) => remove_tree(&folder),
-        }
-    }
-}
 
 /// A container's resources, each under its name in the work folder.
 pub(crate) type Localized = Vec<(PathBuf, Arc<Entry>)>;
@@ -84,9 +68,10 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(settings: &Settings, downloader: Downloader) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
         let (slots, uses) = Default::default();
-        let (fetchers, users) = (Fetchers::new(&settings.fetching, downloader)?, settings.users.clone());
+        let (fetchers, users) =
+            (Fetchers::new(&settings.fetching, downloader, disks)?, settings.users.clone());
         Ok(Self { fetchers, users, max_bytes: settings.fetching.cache_bytes, slots, uses })
     }
 
@@ -94,18 +79,18 @@ impl Cache {
         self.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// New entries go into the folder `cache`. Dropping the future abandons its fetches.
+    /// New entries go onto `disk`. Dropping the future abandons its fetches.
     pub(crate) async fn localize(
         &self,
         claim: &ContainerClaim,
         resources: &BTreeMap<String, LocalResource>,
-        cache: &Path,
+        disk: &Disk,
     ) -> Result<Localized> {
         let names = link_names(resources.keys())?;
         let one = |(name, resource): (PathBuf, LocalResource)| async move {
             let context =
                 || format!("Cannot localise {name:?} from {}", shown(&fetcher::spelt(&resource.url)));
-            let entry = self.entry(claim, &resource, cache).await.with_context(context)?;
+            let entry = self.entry(claim, &resource, disk).await.with_context(context)?;
             anyhow::Ok((name, entry))
         };
         let fetches: Vec<_> = names.into_iter().zip(resources.values().cloned()).map(one).collect();
@@ -116,7 +101,7 @@ impl Cache {
         &self,
         claim: &ContainerClaim,
         resource: &LocalResource,
-        cache: &Path,
+        disk: &Disk,
     ) -> Result<Arc<Entry>> {
         let (application, run_as) = (claim.container.id.application(), self.users.run_as(&claim.user));
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
@@ -138,14 +123,24 @@ impl Cache {
             *last_use = count;
             slot.clone()
         };
-        let folder = cache.join(format!("{}-{count}", wall_clock()));
+        let folder = cache_in(&disk.folder).join(format!("{}-{count}", wall_clock()));
         let is_new = !slot.initialized();
-        let fetch = || self.fetchers.fetch(resource.clone(), application, run_as, folder);
+        let fetch = || self.fetchers.fetch(resource.clone(), application, run_as, disk, folder);
         let entry = slot.get_or_try_init(fetch).await?.clone();
         if is_new {
             self.trim();
         }
         Ok(entry)
+    }
+
+    /// Says whether the files are all still there. An entry that has lost any is dropped, and so will be fetched again.
+    pub(crate) async fn check(&self, files: &Localized) -> bool {
+        let answers = join_all(files.iter().map(|(_, entry)| entry.is_whole())).await;
+        for ((_, entry), _) in files.iter().zip(&answers).filter(|(_, is_whole)| !**is_whole) {
+            tracing::info!("{} is no longer whole, so it is fetched again", entry.target.display());
+            self.slots().retain(|_, (_, slot)| slot.get().is_none_or(|cached| !Arc::ptr_eq(cached, entry)));
+        }
+        !answers.contains(&false)
     }
 
     /// Drops entries that no container holds, the least recently used first, until the cache is within bounds.
@@ -168,13 +163,6 @@ impl Cache {
     pub(crate) fn forget(&self, application: ApplicationId) {
         self.slots().retain(|key, _| key.scope != Scope::Application(application));
     }
-}
-
-/// What an earlier agent left in the caches. Whatever the caller does not keep is removed.
-pub(crate) fn leftovers(caches: impl Iterator<Item = PathBuf>) -> BTreeMap<PathBuf, Arc<Entry>> {
-    let entry =
-        |folder: PathBuf| (folder.clone(), Arc::new(Entry { target: folder.clone(), folder, bytes: 0 }));
-    caches.flat_map(|cache| entries(&cache)).map(entry).collect()
 }
 
 /// `name` without its `.` parts, if it stays below the folder that it is joined to.

@@ -71,6 +71,12 @@ impl Follower {
         }
     }
 
+    /// Also reads those of these folders that it does not read yet.
+    pub(crate) fn add_folders(&mut self, mut folders: Vec<PathBuf>) {
+        folders.retain(|folder| self.indexes.iter().all(|index| index.folder != *folder));
+        self.indexes.extend(folders.into_iter().map(IndexReader::new));
+    }
+
     /// Starts these files at these offsets.
     pub(crate) fn resume_at(&mut self, positions: Vec<LogPosition>) {
         self.resume = positions;

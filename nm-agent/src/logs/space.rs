@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, StatVfs, fstatvfs, statat, statvfs};
 
-use crate::health::DiskLimits;
+use crate::disks::DiskLimits;
 use crate::trees::{for_each_name, open_folder};
 
 /// A disk is nearly full when less than a twentieth of it is free, and less than this.

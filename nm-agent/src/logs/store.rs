@@ -1,6 +1,6 @@
 //! Where logs may be, which of them are being read, and which the agent has removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -12,7 +12,8 @@ use protocol::records::{ApplicationId, ContainerId, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::folders::{Folders, write_whole};
+use crate::disks::Disks;
+use crate::folders::Folders;
 
 const FOLDERS_FILE: &str = "log-folders.json";
 const REMOVALS_FILE: &str = "removed-logs.json";
@@ -41,6 +42,7 @@ pub(crate) type Lease = Arc<()>;
 pub(crate) struct Store {
     /// The configured log folders, and then those that were configured earlier, which are only read.
     folders: Vec<PathBuf>,
+    disks: Arc<Disks>,
     removals_file: PathBuf,
     /// Held while that file is written.
     saving: Mutex<()>,
@@ -50,10 +52,12 @@ pub(crate) struct Store {
 struct State {
     removals: BTreeMap<ApplicationId, Removal>,
     leases: BTreeMap<ApplicationId, Weak<()>>,
+    /// The applications that each log folder is known to hold.
+    contents: BTreeMap<PathBuf, BTreeSet<ApplicationId>>,
 }
 
 impl Store {
-    pub(crate) fn open(folders: &Folders) -> Self {
+    pub(crate) fn open(folders: &Folders, disks: Arc<Disks>) -> Self {
         let folders_file = folders.state.join(FOLDERS_FILE);
         let known: Vec<PathBuf> = load(&folders_file);
         let former = known.iter().filter(|folder| !folders.logs.contains(folder)).take(MAX_FORMER_FOLDERS);
@@ -63,19 +67,48 @@ impl Store {
         {
             tracing::warn!("cannot write {}: {error}", folders_file.display());
         }
+        disks.keep_state_file(FOLDERS_FILE);
         let removals_file = folders.state.join(REMOVALS_FILE);
         let removals: Vec<(ApplicationId, Removal)> = load(&removals_file);
-        let state = State { removals: removals.into_iter().collect(), leases: BTreeMap::new() };
-        Self { folders: all, removals_file, saving: Mutex::default(), state: Mutex::new(state) }
+        let state = State {
+            removals: removals.into_iter().collect(),
+            leases: BTreeMap::new(),
+            contents: BTreeMap::new(),
+        };
+        Self { folders: all, disks, removals_file, saving: Mutex::default(), state: Mutex::new(state) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Every folder in which the application may have logs.
+    /// Every folder in which the application may have logs. Whoever looks on a disk that has stalled hangs, so that is
+    /// left out unless it is known to hold some.
     pub(crate) fn application_folders(&self, id: ApplicationId) -> Vec<PathBuf> {
-        self.folders.iter().map(|folder| folder.join(id.to_string())).collect()
+        let state = self.state();
+        let is_worth_reading = |folder: &&PathBuf| {
+            let has_stalled = self.disks.logs.iter().any(|disk| disk.folder == **folder && disk.is_stalled());
+            !has_stalled || state.contents.get(*folder).is_some_and(|held| held.contains(&id))
+        };
+        self.folders.iter().filter(is_worth_reading).map(|folder| folder.join(id.to_string())).collect()
+    }
+
+    /// The application's logs are about to be written in this log folder.
+    pub(crate) fn note_use(&self, folder: &Path, id: ApplicationId) {
+        self.state().contents.entry(folder.to_owned()).or_default().insert(id);
+    }
+
+    /// An `active` application may have come since the folder was listed.
+    pub(super) fn note_listing(
+        &self,
+        folder: &Path,
+        listed: &BTreeSet<ApplicationId>,
+        active: &BTreeSet<ApplicationId>,
+    ) {
+        let mut state = self.state();
+        let held = state.contents.entry(folder.to_owned()).or_default();
+        held.retain(|id| active.contains(id));
+        held.extend(listed);
     }
 
     /// Looks on the disks.
@@ -132,5 +165,5 @@ fn load<T: DeserializeOwned + Default>(path: &Path) -> T {
 }
 
 fn save(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    write_whole(path, &serde_json::to_vec(value)?).map(drop)
+    durable::replace_in_own_folder(path, 0o600, &serde_json::to_vec(value)?[..]).map(drop)
 }

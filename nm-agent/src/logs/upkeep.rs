@@ -1,6 +1,6 @@
 //! Watches one log folder: removes the logs that have had their time, and keeps the disk from filling up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -56,7 +56,7 @@ impl Upkeep {
     /// Gives the container to end, if there is one.
     fn check(&mut self) -> Option<(ContainerId, Ending)> {
         // The health check reports a folder that cannot be used.
-        let shortage = Space::of(&self.folder).ok()?.shortage(self.agent.settings.disks);
+        let shortage = Space::of(&self.folder).ok()?.shortage(self.agent.settings.disks.limits);
         let is_short = shortage != Amount::default();
         let longest = if is_short { SWEEP_INTERVAL_IN_SHORTAGE } else { LONGEST_SWEEP_INTERVAL };
         let interval = longest.min(self.agent.settings.log_retention.time);
@@ -79,7 +79,7 @@ impl Upkeep {
         self.remove(expired.into_keys(), &retention.reason());
 
         let Ok(space) = Space::of(&self.folder) else { return };
-        let shortage = space.shortage(self.agent.settings.disks);
+        let shortage = space.shortage(self.agent.settings.disks.limits);
         if shortage == Amount::default() {
             return;
         }
@@ -98,12 +98,12 @@ impl Upkeep {
 
     /// Each with the time since its end.
     fn ended_applications(&self) -> Vec<(ApplicationId, Duration)> {
+        let id_of = |folder: PathBuf| folder.file_name()?.to_str()?.parse::<ApplicationId>().ok();
+        let present: BTreeSet<_> = entries(&self.folder).filter_map(id_of).collect();
         let active = self.agent.inspect(|node| node.ledger().applications.clone());
-        let describe = |folder: PathBuf| {
-            let id: ApplicationId = folder.file_name()?.to_str()?.parse().ok()?;
-            Some((id, index_age(&folder)?))
-        };
-        entries(&self.folder).filter_map(describe).filter(|(id, _)| !active.contains(id)).collect()
+        self.agent.logs.note_listing(&self.folder, &present, &active);
+        let describe = |id: &ApplicationId| Some((*id, index_age(&self.folder.join(id.to_string()))?));
+        present.difference(&active).filter_map(describe).collect()
     }
 
     /// The application may have ended later than this folder's index says, if it has another.

@@ -112,7 +112,7 @@ pub(crate) enum Record {
     GivenRoom(ContainerId),
     Placed(ContainerId, Box<Site>),
     Started(ContainerId, Process),
-    /// The agent died before the container's keeper had heard of it.
+    /// The agent died, or lost a disk or a file, before the container's keeper had heard of it.
     Rewound(ContainerId),
     Paused(ContainerId),
     Stopping(ContainerId, Ending),

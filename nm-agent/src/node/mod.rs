@@ -1,7 +1,7 @@
 //! The node's decisions: which containers it accepts, when each starts, and which give way.
 //!
 //! It has no clock and does no I/O. Each event adds records and effects to a [`Step`]; the agent journals the
-//! records, and only then performs the effects.
+//! records before any effect reaches a container, an AM or the RM.
 
 mod ledger;
 mod queues;
@@ -133,6 +133,12 @@ impl Node {
             Some(ending) => self.finish(id, ending, None, step),
             None => step.effects.push(Effect::Localize(id)),
         }
+    }
+
+    /// What it was to use has gone before it could start. Others may take its room meanwhile.
+    pub(crate) fn begin_again(&mut self, id: ContainerId, step: &mut Step) {
+        self.rewind(id, step);
+        self.schedule(step);
     }
 
     pub(crate) fn obey(&mut self, order: Order, step: &mut Step) {

@@ -1,5 +1,7 @@
 //! What the node tells the RM and application masters.
 
+use std::ops::RangeBounds;
+
 use protocol::link::{Health, Heartbeat, HeldContainer};
 use protocol::records::{
     Completion, Container, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, ExitStatus,
@@ -10,19 +12,31 @@ use super::queues::PAUSED;
 use super::{Live, Node, Stage};
 
 impl Node {
-    /// The news after a revision of the ledger. After 0, that is everything.
-    pub(crate) fn heartbeat(&self, after: u64, health: Health, with_utilization: bool) -> Heartbeat {
+    /// The news of these revisions of the ledger.
+    pub(crate) fn heartbeat(
+        &self,
+        revisions: impl RangeBounds<u64>,
+        health: Health,
+        with_utilization: bool,
+    ) -> Heartbeat {
         let held = |live: &Live| {
             let Container { id, version, ref size, execution, .. } = live.claim.container;
             HeldContainer { id, version, size: size.clone(), execution }
         };
-        let completed = self.ledger.unacknowledged.values().filter(|(revision, _)| *revision > after);
+        let completed =
+            self.ledger.unacknowledged.values().filter(|(revision, _)| revisions.contains(revision));
         let utilization = self
             .gauges
             .iter()
             .map(|(&id, gauge)| (id, Utilization { memory_mb: gauge.memory.present_mb, cores: gauge.cores }));
         Heartbeat {
-            containers: self.ledger.live.values().filter(|live| live.changed > after).map(held).collect(),
+            containers: self
+                .ledger
+                .live
+                .values()
+                .filter(|live| revisions.contains(&live.changed))
+                .map(held)
+                .collect(),
             completed: completed.map(|(_, completion)| completion.clone()).collect(),
             health,
             queued: self.opportunistic.len() as u32,

@@ -116,7 +116,7 @@ impl World {
 fn opportunistic_containers_start_in_order_and_a_full_queue_refuses_more() {
     let mut world = World::with(&[(G, 3), (O, 2), (O, 1), (O, 1), (O, 1)]);
     assert_eq!(
-        (world.those(Scheduled), world.node.heartbeat(0, Health::Good, false).queued),
+        (world.those(Scheduled), world.node.heartbeat(.., Health::Good, false).queued),
         (vec![2, 3, 4], 3)
     );
     world.assert_evicted(5, "Opportunistic container queue is full");
@@ -227,7 +227,7 @@ fn an_id_starts_once_and_only_with_its_newest_token() {
 fn a_connection_hears_each_change_once_and_a_new_one_all_that_is_unacknowledged() {
     let mut world = World::with(&[(G, 1), (G, 1), (G, 1), (G, 1)]);
     let news = |world: &World, after| {
-        let heartbeat = world.node.heartbeat(after, Health::Good, false);
+        let heartbeat = world.node.heartbeat(after + 1.., Health::Good, false);
         let held: Vec<i64> = heartbeat.containers.iter().map(|held| held.id.number).collect();
         (held, heartbeat.completed.iter().map(|end| end.id.number).collect::<Vec<_>>())
     };
@@ -255,9 +255,7 @@ fn eventful() -> World {
 }
 
 fn journal_of(world: &World, format: Format, path: &std::path::Path) -> Vec<u8> {
-    Journal::create(path.to_owned(), format, &Ledger::default())
-        .unwrap()
-        .append(&world.records, &world.node.ledger);
+    Journal::create(path.to_owned(), format, Ledger::default()).unwrap().append(&world.records).unwrap();
     std::fs::read(path).unwrap()
 }
 

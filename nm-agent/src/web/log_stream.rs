@@ -101,6 +101,8 @@ impl Stream {
                 self.next_poll = Instant::now() + OUTPUT_POLL;
             }
             let mut follower = self.follower;
+            // A disk that had stalled may be back in use.
+            follower.add_folders(self.agent.logs.application_folders(self.id));
             let read = web::block(move || (follower.next_batch(has_ended, is_full), follower));
             let ((frames, progress), follower) = read.await.ok()?;
             self.follower = follower;

@@ -21,7 +21,7 @@ pub(super) fn routes(config: &mut ServiceConfig, standing: watch::Receiver<Stand
 async fn ready(agent: Data<Agent>, standing: Data<watch::Receiver<Standing>>) -> HttpResponse {
     let standing = standing.borrow().clone();
     readiness(match (standing, agent.health()) {
-        (Standing::Connected, Health::Good) => None,
+        (Standing::Connected, Health::Good | Health::Degraded(_)) => None,
         // The report is a script's own words, which are not for everyone.
         (Standing::Connected, _) => {
             Some("The node is unhealthy or full; `heddle node show` says why".to_owned())

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::web::{self, Data, Path, ServiceConfig, resource};
-use protocol::link::Health;
 use protocol::records::{
     ApplicationId, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, Timestamp, wall_clock,
 };
@@ -54,10 +53,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
 async fn info(agent: Data<Agent>, server: Data<Server>) -> Document {
     let (capacity, health) = (agent.inspect(|node| node.capacity().clone()), agent.health());
     let content = object! {
-        "healthReport": match &health {
-            Health::Good => "",
-            Health::Full(reason) | Health::Bad(reason) => reason,
-        },
+        "healthReport": health.report(),
         "totalVmemAllocatedContainersMB": capacity.memory_mb,
         "totalPmemAllocatedContainersMB": capacity.memory_mb,
         "totalVCoresAllocatedContainers": capacity.vcores,
@@ -65,7 +61,7 @@ async fn info(agent: Data<Agent>, server: Data<Server>) -> Document {
         "pmemCheckEnabled": true,
         "lastNodeUpdateTime": wall_clock(),
         "resourceTypes": capacity.to_string(),
-        "nodeHealthy": health == Health::Good,
+        "nodeHealthy": health.takes_new_work(),
         "nodeManagerVersion": HADOOP_VERSION,
         "nodeManagerBuildVersion": BUILD,
         "nodeManagerVersionBuiltOn": "",

@@ -26,6 +26,7 @@ async fn a_health_script_takes_the_node_out_and_brings_it_back() {
     for (verdict, complaint) in [
         ("echo ok; echo ERROR no fan", Some("ERROR no fan")),
         ("exit 1", None),
+        ("seq 100000; echo ERROR at the end", Some("ERROR at the end")),
         ("sleep 600", Some("timed out")),
     ] {
         fs::write(rig.path("verdict"), verdict).unwrap();
@@ -55,7 +56,11 @@ async fn bad_disks_stop_new_work_and_keep_the_old() {
     )
     .await;
     rename("two.away", "two");
-    health_becomes(&rig, |health| *health == Health::Good).await;
+    health_becomes(
+        &rig,
+        |health| matches!(health, Health::Degraded(why) if why.contains("one cannot be written")),
+    )
+    .await;
     for _ in 0..2 {
         assert!(rig.output(rig.run(shell("pwd")).await.id).contains("/two/apps/"));
     }

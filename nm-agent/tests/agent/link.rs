@@ -63,8 +63,10 @@ async fn a_folder_or_setting_that_cannot_be_used_stops_start_up_and_is_left_alon
         assert!(output.status.code() == Some(1) && said.contains(phrase), "{said}");
         assert_eq!(state(), before);
     };
-    refused(&rig, &[], "in use by another node agent");
+    // The agent has then taken on the cluster's format, and has nothing more to write.
+    rig.leader().heard().withholds_acknowledgements = true;
     rig.run(shell("true")).await;
+    refused(&rig, &[], "in use by another node agent");
     rig.end_agent(Some(Signal::TERM)).await;
     refused(&rig, &["--set", "yarn.nodemanager.address=0.0.0.0:0"], "only on loopback");
     refused(&rig, &["--set", "yarn.nodemanager.resource.memory-mb=8g"], "memory-mb is `8g`");

@@ -144,7 +144,7 @@ for name, text in [('near', '../own'), ('far', os.path.abspath('folder/own')), (
     os.symlink(text, 'folder/sub/' + name)
 "#;
     let rig = Rig::start(&[]).await;
-    let made = Command::new("python3").args(["-c", MAKE]).env_remove("TZ").current_dir(&rig.folder).status();
+    let made = Command::new("python3").args(["-c", MAKE]).current_dir(&rig.folder).status();
     assert!(made.unwrap().success());
     let outside = rig.path("outside");
     let script = format!(

@@ -1,5 +1,6 @@
 //! A real agent and real containers, under mock resource managers on loopback.
 
+mod disks;
 mod health;
 mod launching;
 mod limits;

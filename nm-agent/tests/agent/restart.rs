@@ -34,11 +34,13 @@ async fn a_killed_agent_finds_its_containers_and_their_exit_codes_again() {
         let (node, away) = (rig.hello().id, rig.numbers(ends_away, 2).await);
         let others = [rig.numbers(ends_later, 2).await, rig.numbers(stopped, 2).await].concat();
 
+        let instance = rig.hello().profile.instance;
         rig.end_agent(Some(Signal::KILL)).await;
         rig.open("away");
         eventually("a container and its keeper to end", || !away.iter().copied().any(is_alive)).await;
         rig.start_agent().await;
         assert_eq!(rig.hello().id, node);
+        assert_ne!(rig.hello().profile.instance, instance);
         assert!(rig.hello().heartbeat.completed.contains(&unacknowledged));
         assert_ended(&rig.completion(ends_away).await, 9, &["last words"]);
         assert_eq!(rig.status(queued).await.unwrap().phase, ContainerPhase::Scheduled);

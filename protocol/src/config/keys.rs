@@ -37,6 +37,7 @@ const KEYS: &[&str] = &[
     "heddle.nm.cgroup.parent",
     "heddle.nm.container.max-processes",
     "heddle.nm.container.shrink-grace-ms",
+    "heddle.nm.disk.timeout-ms",
     "heddle.nm.enforcement",
     "heddle.nm.localization.ca-file",
     "heddle.nm.localization.max-resource-mb",

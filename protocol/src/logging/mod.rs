@@ -1,6 +1,7 @@
 //! A daemon's own log: its level, its format and where it goes.
 
 mod file;
+mod relay;
 
 use std::fmt::Display;
 use std::fs;
@@ -17,6 +18,7 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use self::relay::Relay;
 use crate::config::{ConfigError, Configuration, shown, split_list};
 
 const FORMAT: &str = "heddle.log.format";
@@ -42,6 +44,8 @@ pub enum LoggingError {
     Config(#[from] ConfigError),
     #[error("cannot write the log {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("cannot start the thread that writes the log: {0}")]
+    Thread(io::Error),
 }
 
 struct Settings {
@@ -91,7 +95,17 @@ pub fn start(conf: &Configuration, file: Option<&Path>) -> Result<(), LoggingErr
     if let Some(log) = &mut log {
         log.append(b"").map_err(|cause| LoggingError::File { path: log.path().to_owned(), cause })?;
     }
-    subscribe(is_json, filter, log);
+    let has_colour = log.is_none() && io::stderr().is_terminal();
+    let relay = match log {
+        Some(log) => Relay::start(Lines(log)),
+        None => Relay::start(io::stderr()),
+    };
+    subscribe(
+        is_json,
+        filter,
+        BoxMakeWriter::new(Mutex::new(relay.map_err(LoggingError::Thread)?)),
+        has_colour,
+    );
     DESTINATION.get_or_init(|| Destination { is_json, file: file.map(Path::to_owned) });
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -103,18 +117,18 @@ pub fn start(conf: &Configuration, file: Option<&Path>) -> Result<(), LoggingErr
 
 /// Logs text to standard error, for a program that has no configuration.
 pub fn start_plain() {
-    subscribe(false, filter("").unwrap_or_default(), None);
+    subscribe(
+        false,
+        filter("").unwrap_or_default(),
+        BoxMakeWriter::new(io::stderr),
+        io::stderr().is_terminal(),
+    );
 }
 
-fn subscribe(is_json: bool, configured: Targets, file: Option<LogFile>) {
+fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colour: bool) {
     let wanted = std::env::var(LEVEL_VARIABLE).ok().filter(|text| !text.is_empty());
     let overriding = wanted.as_deref().and_then(filter);
     let misspelt = wanted.filter(|_| overriding.is_none());
-    let has_colour = file.is_none() && io::stderr().is_terminal();
-    let writer = match file {
-        Some(file) => BoxMakeWriter::new(Mutex::new(Lines(file))),
-        None => BoxMakeWriter::new(io::stderr),
-    };
     // A full disk would otherwise be reported for each line, on a stream that nothing bounds.
     let output = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
     let output = if is_json {

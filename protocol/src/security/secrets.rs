@@ -1,9 +1,9 @@
 //! Files that only their owner may read.
 
 use std::fmt;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -81,18 +81,11 @@ pub fn read_secret(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Replaces the file whole or not at all, with mode 0600. Folders that it makes have mode 0700.
 pub fn write_secret(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{:016x}.new", getrandom::u64().unwrap_or_default()));
     let write = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
+        durable::create_folders(path.parent().unwrap_or(path), 0o700)?;
+        durable::replace(path, 0o600, bytes).map(drop)
     };
-    write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
-    })
+    write().map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
 }
 
 #[cfg(test)]

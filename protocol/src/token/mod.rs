@@ -157,7 +157,7 @@ pub fn invalid(reason: impl fmt::Display) -> Refusal {
     Refusal::new(RefusalKind::InvalidToken, format!("Invalid token: {reason}"))
 }
 
-pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
+pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the operating system has a source of randomness");
     bytes

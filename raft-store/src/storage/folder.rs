@@ -1,9 +1,8 @@
 //! Opens a data folder in two steps: [`check`] only reads, and [`Checked::open`] may write.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -150,9 +149,9 @@ impl Checked {
 /// The application's state may hold keys, so only its owner may enter.
 fn create_dir(dir: &Path) -> io::Result<()> {
     if let Some(parent) = dir.parent() {
-        fs::create_dir_all(parent)?;
+        durable::create_folders(parent, 0o777)?;
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+    durable::create_folders(dir, 0o700)
 }
 
 /// Locks the directory itself, since a lock file would change a folder that is then refused.
@@ -188,5 +187,6 @@ fn write_sealed(
     value: &impl Serialize,
 ) -> io::Result<()> {
     let body = codec::encode(format, value).map_err(io::Error::other)?;
-    sealed::replace(dir, name, &sealed::seal(magic, format, &[&body])).map(drop)
+    durable::replace_in_own_folder(&dir.join(name), 0o600, &sealed::seal(magic, format, &[&body])[..])
+        .map(drop)
 }

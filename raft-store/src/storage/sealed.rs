@@ -2,9 +2,6 @@
 //!
 //! Every format keeps this envelope, so that any build can tell a newer file from a damaged one.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use codec::Format;
@@ -62,16 +59,4 @@ pub(super) fn unseal(magic: Magic, bytes: &[u8]) -> Result<(Format, &[u8]), Flaw
         newer if newer > Format::NEWEST => Err(Flaw::Newer(newer)),
         format => Ok((format, body)),
     }
-}
-
-/// Durably replaces `dir/name`. A crash leaves the old file or the new one, never a mixture.
-pub(super) fn replace(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<File> {
-    let draft = dir.join(format!("{name}.new"));
-    let mut file =
-        File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    // Half a draft would keep a full disk full.
-    file.write_all(bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    fs::rename(draft, dir.join(name))?;
-    File::open(dir)?.sync_all()?;
-    Ok(file)
 }

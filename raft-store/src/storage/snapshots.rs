@@ -134,7 +134,7 @@ impl Snapshots {
             return Ok(());
         }
         folder.raise_format(image.format)?;
-        let file = sealed::replace(&folder.dir, SNAPSHOT_FILE, &image.sealed)
+        let file = durable::replace_in_own_folder(&folder.dir.join(SNAPSHOT_FILE), 0o600, &image.sealed[..])
             .map_err(|error| super::explain(&folder.dir.join(SNAPSHOT_FILE), &error))?;
         self.bytes.store(image.sealed.len() as u64, Ordering::Relaxed);
         let replaced = self

@@ -58,8 +58,8 @@ pub(crate) struct Node {
     record: Option<Arc<NodeRecord>>,
     policy: Arc<Policy>,
     link: Option<Link>,
-    /// The process and sequence number of the latest hello.
-    hello: Option<(u32, u64)>,
+    /// The sequence number of the latest hello.
+    hello: Option<u64>,
     last_heard: Duration,
     pace: Pace,
     is_silent: bool,
@@ -171,13 +171,14 @@ impl Node {
 
     fn connected(&mut self, hello: NodeHello, link: Link, terms: Terms, step: &mut Step) {
         let NodeHello { sequence, profile, heartbeat, applications, .. } = hello;
-        if self.hello.is_some_and(|(pid, latest)| pid == profile.pid && sequence < latest)
-            && self.link.is_some()
-        {
+        let is_same_agent = self.record.as_ref().is_some_and(|record| record.profile.is_same_agent(&profile));
+        if is_same_agent && self.link.is_some() && self.hello.is_some_and(|latest| sequence < latest) {
             return step.output(Output::HangUp(link));
         }
         self.hang_up(step);
-        (self.link, self.hello, self.pace) = (Some(link), Some((profile.pid, sequence)), self.policy.pace(0));
+        self.link = Some(link);
+        self.hello = Some(sequence);
+        self.pace = self.policy.pace(0);
         let next = NodeRecord::on_connecting(self.record.as_deref(), profile, terms);
         if next.is_barred && next.drain.is_none() {
             // A stranger leaves no record.
@@ -268,7 +269,7 @@ impl Node {
         let has_room = self
             .record
             .as_ref()
-            .is_some_and(|record| record.health == Health::Good && record.drain.is_none());
+            .is_some_and(|record| record.health.takes_new_work() && record.drain.is_none());
         let accepting = has_room && !self.is_silent;
         if self.is_usable() && std::mem::replace(&mut self.is_accepting, accepting) != accepting {
             self.tell_scheduler(NodeEvent::Accepting(accepting), step);

@@ -40,7 +40,7 @@ pub(crate) struct Drain {
 impl NodeRecord {
     /// An admin's size lasts as long as the agent's process. A new one starts from the roster's.
     pub(super) fn on_connecting(before: Option<&Self>, profile: NodeProfile, terms: Terms) -> Self {
-        let same_process = before.filter(|before| before.profile.pid == profile.pid);
+        let same_process = before.filter(|before| before.profile.is_same_agent(&profile));
         Self {
             number: terms.number,
             state: before.map_or(NodeState::New, |before| before.state),
@@ -89,7 +89,7 @@ impl NodeRecord {
             _ if self.drain.is_some() => NodeState::Decommissioning,
             _ if self.is_withdrawn => NodeState::Decommissioned,
             Health::Bad(_) => NodeState::Unhealthy,
-            Health::Good | Health::Full(_) => NodeState::Running,
+            Health::Good | Health::Degraded(_) | Health::Full(_) => NodeState::Running,
         }
     }
 

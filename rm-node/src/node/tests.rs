@@ -1,4 +1,4 @@
-use protocol::records::{Completion, ExitStatus, Utilization};
+use protocol::records::{Completion, ExitStatus, Resources, Utilization};
 use tokio::sync::mpsc;
 
 use super::*;
@@ -107,6 +107,27 @@ fn a_late_hello_or_report_cannot_undo_a_newer_connection() {
     assert_eq!(told(&mut node, Event::Connected(hello(2), late.clone(), Terms::default()), 2), [""; 0]);
     assert_eq!(told(&mut node, Event::Reported(old.clone(), Report::Goodbye), 3), [""; 0]);
     assert_eq!([old, late, newest].map(|link| link.closed().is_cancelled()), [true, true, false]);
+}
+
+#[test]
+fn another_agent_with_the_same_pid_is_not_taken_for_the_last_one() {
+    let from = |instance, sequence| {
+        let mut hello = hello(sequence);
+        hello.profile.instance = Some(instance);
+        hello
+    };
+    let (mut node, _link, _directives) = connected();
+    let ((before, _kept), (after, _also_kept)) = (Link::new(), Link::new());
+    handle(&mut node, Event::Connected(from(1, 9), before.clone(), Terms::default()), at(1));
+    handle(&mut node, Event::Connected(from(2, 1), after.clone(), Terms::default()), at(2));
+    assert_eq!([before, after].map(|link| link.closed().is_cancelled()), [true, false]);
+
+    let resized =
+        NodeRecord { size: Some(Resources::new(1, 1)), ..NodeRecord::clone(node.record.as_ref().unwrap()) };
+    let keeps_size = |instance| {
+        NodeRecord::on_connecting(Some(&resized), from(instance, 2).profile, Terms::default()).size.is_some()
+    };
+    assert!(keeps_size(2) && !keeps_size(3));
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use protocol::link::Health;
 use protocol::records::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, AttemptState, Attributes, ContainerReport,
     DEFAULT_RACK, Lifetime, NodeAddress, NodeId, NodeReport, NodeState, Resources, Timestamp, Token,
@@ -185,10 +184,7 @@ impl Reporter {
                 .filter(|label| !label.is_empty())
                 .map(|label| label.to_string())
                 .collect(),
-            health_report: match &record.health {
-                Health::Good => String::new(),
-                Health::Full(reason) | Health::Bad(reason) => reason.clone(),
-            },
+            health_report: record.health.report().to_owned(),
             last_heard: vitals.map_or(record.changed, |vitals| vitals.heard),
             utilization,
             decommissioning_timeout_seconds: record.drain.map(|drain| drain.timeout_seconds),

@@ -1,12 +1,11 @@
 //! Writes to files that can be taken back.
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -67,11 +66,10 @@ impl Changes {
         }
     }
 
-    /// A reader, or a crash, sees the old file or the new one and never a part.
     fn replace(&self, path: &Path, contents: &Contents) -> io::Result<()> {
         let dir = path.parent().unwrap_or(path);
         let new_folders: Vec<_> = dir.ancestors().take_while(|folder| !folder.exists()).collect();
-        fs::create_dir_all(dir)?;
+        durable::create_folders(dir, 0o777)?;
         if self.is_public {
             for folder in new_folders {
                 fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
@@ -79,11 +77,6 @@ impl Changes {
         }
         let mode = if contents.is_program { 0o755 } else { 0o644 };
         let mode = if self.is_public { mode } else { mode & 0o700 };
-        let mut file = NamedTempFile::new_in(dir)?;
-        file.write_all(&contents.bytes)?;
-        file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
-        file.as_file().sync_data()?;
-        file.persist(path)?;
-        Ok(())
+        durable::replace(path, mode, &contents.bytes[..]).map(drop)
     }
 }

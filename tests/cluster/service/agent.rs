@@ -25,7 +25,16 @@ impl Agent {
         let id: NodeId = id.parse().unwrap();
         let (web, rack, enforcement) =
             (format!("{}:1", id.host).into(), DEFAULT_RACK.to_owned(), String::new());
-        let profile = NodeProfile { web, rack, capacity, queue_limit: 0, pid: 1, enforcement, attributes };
+        let profile = NodeProfile {
+            web,
+            rack,
+            capacity,
+            queue_limit: 0,
+            pid: 1,
+            enforcement,
+            attributes,
+            instance: None,
+        };
         let (heartbeat, applications) = Default::default();
         let hello = Hello::Node(Box::new(NodeHello {
             id: id.clone(),

@@ -1,16 +1,19 @@
 //! The agent's folders in each `tests/format-N`, which every later release must open.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use protocol::calls::LogFrame;
 use protocol::config::{Configuration, Manager};
 use support::{assert_layouts, copy_folder, fixtures};
 
 use super::*;
+use crate::disks::Disks;
 use crate::keeper::Outcome;
 use crate::logs::{Follower, IndexLine, Selection};
 use crate::managers::Managers;
+use crate::public::Programs;
 use crate::settings::Settings;
 
 const PORT: u16 = 8041;
@@ -23,6 +26,21 @@ fn settings(root: &Path) -> Settings {
     Settings::read(&conf, root).unwrap()
 }
 
+fn application_logs(settings: &Settings) -> PathBuf {
+    settings.folders.logs[0].join(APPLICATION.to_string())
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
+}
+
+fn open(settings: &Settings, format: Format) -> Arc<Disks> {
+    let programs = Programs::InPlace("/usr/bin".into());
+    let disks = Disks::new(&settings.folders, settings.disks, false, programs).unwrap();
+    block_on(disks.open(format)).unwrap();
+    Arc::new(disks)
+}
+
 fn outcome() -> Outcome {
     let diagnostics = "it exited with 3".to_owned();
     Outcome { exit: ExitStatus(3), diagnostics, duration_ms: Some(1500), peak_mb: 12, killed_at_mb: None }
@@ -31,26 +49,25 @@ fn outcome() -> Outcome {
 fn write(root: &Path) {
     let (settings, world) = (settings(root), eventful());
     let folders = &settings.folders;
-    folders.lock().and_then(|_| folders.create()).unwrap();
-    folders.raise_format(Format::NEWEST).unwrap();
+    let disks = open(&settings, Format::NEWEST);
 
     let (early, late) = world.records.split_at(world.records.len() / 2);
     let mut ledger = Ledger { port: PORT, ..Ledger::default() };
     early.iter().for_each(|record| ledger.apply(record.clone()));
-    Journal::create(folders.journal(), Format::NEWEST, &ledger).unwrap().append(late, &world.node.ledger);
+    Journal::create(folders.journal(), Format::NEWEST, ledger).unwrap().append(late).unwrap();
     outcome().write(&Outcome::path(&folders.exits(), id(3))).unwrap();
 
     let joined =
         Manager { id: "rm4".into(), tracker: "127.0.0.1:4031".into(), ..settings.managers[0].clone() };
-    Managers::new(&settings).learn(vec![settings.managers[0].clone(), joined], "rm1");
-    fs::remove_dir_all(folders.public()).unwrap();
+    Managers::new(&settings, disks.clone()).learn(vec![settings.managers[0].clone(), joined], "rm1");
+    block_on(disks.state.check());
 
     let end = Completion::new(id(1), ExitStatus::SUCCESS, "");
     for line in [IndexLine::accepted(&claim(1, G, 1, 0)), IndexLine::Ended(end)] {
-        line.append_to(&folders.application_logs(APPLICATION)).unwrap();
+        line.append_to(&application_logs(&settings)).unwrap();
     }
-    fs::create_dir(folders.container_logs(id(1))).unwrap();
-    fs::write(folders.container_logs(id(1)).join("stdout"), "hello\n").unwrap();
+    fs::create_dir(application_logs(&settings).join(id(1).to_string())).unwrap();
+    fs::write(application_logs(&settings).join(id(1).to_string()).join("stdout"), "hello\n").unwrap();
 }
 
 #[test]
@@ -65,12 +82,15 @@ fn assert_opens(fixture: &Path, format: Format) {
     copy_folder(fixture, root.path());
     let settings = settings(root.path());
     let folders = &settings.folders;
-    let _locks = folders.lock().unwrap();
+    let disks = open(&settings, format);
 
     let mut world = World::new(QueuePolicy::ByLength(3), true);
     let (stored, found) = Journal::read(&folders.journal()).unwrap();
     assert_eq!(found, format);
-    Journal::create(folders.journal(), format, &stored).unwrap().raise_format(Format::NEWEST, &stored);
+    Journal::create(folders.journal(), format, stored.clone())
+        .unwrap()
+        .rewrite(Format::NEWEST, stored.clone())
+        .unwrap();
     assert_eq!(Journal::read(&folders.journal()).unwrap(), (stored.clone(), Format::NEWEST));
     world.node = Node::new(world.node.policy.clone(), stored);
     let mut step = Step::at(0);
@@ -89,10 +109,10 @@ fn assert_opens(fixture: &Path, format: Format) {
     assert!(world.start(claim(4, O, 4, 0), "another").is_err());
 
     assert_eq!(Outcome::read(&Outcome::path(&folders.exits(), id(3))), Some(outcome()));
-    assert_eq!(Managers::new(&settings).all()[1].tracker, "127.0.0.1:4031");
+    assert_eq!(Managers::new(&settings, disks).all()[1].tracker, "127.0.0.1:4031");
 
     let all = Selection { container: None, tasks_only: false, follow: false };
-    let (frames, _) = Follower::new(vec![folders.application_logs(APPLICATION)], all).next_batch(true, true);
+    let (frames, _) = Follower::new(vec![application_logs(&settings)], all).next_batch(true, true);
     assert!(
         matches!(&frames[..], [LogFrame::Part { bytes, .. }, LogFrame::Ended { exit, .. }, ..]
             if bytes == "hello\n" && *exit == ExitStatus::SUCCESS),

@@ -1,0 +1,190 @@
+//! Takes one of the agent's folders into use: creates it, checks who may change it, locks it and reads its format.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::sleep;
+use std::time::Duration;
+
+use codec::Format;
+use protocol::security::warn_seldom;
+
+use super::Role;
+use crate::folders::{FORMAT_FILE, INNER_FOLDERS};
+use crate::lock;
+use crate::public::others_may_execute;
+
+const FORMAT_PREFIX: &str = "nm-agent ";
+
+/// Why a folder cannot be used.
+pub(super) enum Fault {
+    /// It is another agent's or a newer release's, so this agent has been started by mistake.
+    Foreign(String),
+    /// An admin must put it right.
+    Unfit(String),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl Fault {
+    pub(super) fn describe(&self, folder: &Path) -> String {
+        match self {
+            Self::Foreign(why) | Self::Unfit(why) => {
+                format!("cannot use the folder {}: {why}", folder.display())
+            }
+            Self::Io(error) => format!("{} cannot be written: {error}", folder.display()),
+        }
+    }
+}
+
+/// A folder that is in use.
+pub(super) struct Claim {
+    /// It holds the lock, if the folder has one.
+    handle: Arc<File>,
+    identity: (u64, u64),
+    /// What its file says, if it has one.
+    format: Option<Format>,
+}
+
+/// The locks that this agent holds, by device and inode, since two keys may name one folder.
+#[derive(Default)]
+pub(super) struct Locks(Mutex<HashMap<(u64, u64), Weak<File>>>);
+
+impl Claim {
+    /// A folder that is refused keeps its contents. `is_guarded` says that containers run as their own users.
+    pub(super) fn take(folder: &Path, role: Role, is_guarded: bool, locks: &Locks) -> Result<Self, Fault> {
+        durable::create_folders(folder, 0o777)?;
+        if is_guarded {
+            guard(folder, role != Role::State)?;
+            warn_of_folders_above(folder, role != Role::State)?;
+        }
+        let handle = File::open(folder)?;
+        let identity = identity_of(&handle.metadata()?);
+        if role == Role::Logs {
+            return Ok(Self { handle: Arc::new(handle), identity, format: None });
+        }
+        let claim = Self { handle: locks.take(handle, identity)?, identity, format: read_format(folder)? };
+        if role == Role::Local {
+            for inner in INNER_FOLDERS.map(|name| folder.join(name)) {
+                fs::create_dir_all(&inner)?;
+                if is_guarded {
+                    guard(&inner, true)?;
+                }
+            }
+        }
+        Ok(claim)
+    }
+
+    /// Whether the path still leads to the folder that was claimed.
+    pub(super) fn is_current(&self, folder: &Path) -> io::Result<bool> {
+        match fs::metadata(folder) {
+            Ok(found) => Ok(identity_of(&found) == self.identity),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            Err(_) if self.handle.metadata().is_ok_and(|held| held.nlink() == 0) => Ok(false),
+            // To create it again would put this disk's work on the disk below its mount point.
+            Err(_) => {
+                Err(io::Error::other("it has been moved or unmounted; put it back, or create it again"))
+            }
+        }
+    }
+
+    /// Makes every agent that lacks `format` refuse to start on the folder.
+    pub(super) fn mark(&mut self, folder: &Path, format: Format) -> io::Result<()> {
+        let path = folder.join(FORMAT_FILE);
+        if self.format >= Some(format) && path.try_exists()? {
+            return Ok(());
+        }
+        let format = self.format.map_or(format, |marked| marked.max(format));
+        durable::replace(&path, 0o600, format!("{FORMAT_PREFIX}{format}\n").as_bytes())?;
+        self.format = Some(format);
+        Ok(())
+    }
+}
+
+fn identity_of(folder: &fs::Metadata) -> (u64, u64) {
+    (folder.dev(), folder.ino())
+}
+
+impl Locks {
+    fn take(&self, handle: File, identity: (u64, u64)) -> Result<Arc<File>, Fault> {
+        // An agent that has just been killed may take a moment to let go.
+        for _ in 0..25 {
+            if let Some(held) = lock(&self.0).get(&identity).and_then(Weak::upgrade) {
+                return Ok(held);
+            }
+            match handle.try_lock() {
+                Ok(()) => {
+                    let handle = Arc::new(handle);
+                    let mut locks = lock(&self.0);
+                    locks.retain(|_, held| held.strong_count() > 0);
+                    locks.insert(identity, Arc::downgrade(&handle));
+                    return Ok(handle);
+                }
+                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+            }
+        }
+        Err(Fault::Foreign(
+            "it is in use by another node agent; stop that one, or give each its own folders".into(),
+        ))
+    }
+}
+
+fn read_format(folder: &Path) -> Result<Option<Format>, Fault> {
+    let text = match fs::read(folder.join(FORMAT_FILE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => String::from_utf8_lossy(&read?).into_owned(),
+    };
+    match text.trim().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse::<u32>().ok()) {
+        Some(newer) if Format::from_u32(newer) > Format::NEWEST => Err(Fault::Foreign(format!(
+            "it has format {newer}, which is newer than this build's {}; run the newer release",
+            Format::NEWEST
+        ))),
+        Some(known @ 1..) => Ok(Some(Format::from_u32(known))),
+        _ => Err(Fault::Unfit(format!(
+            "its file {FORMAT_FILE} is damaged; move the folder away to start afresh"
+        ))),
+    }
+}
+
+/// Users may not change the folder. If `is_passed`, they must be able to pass through it.
+fn guard(folder: &Path, is_passed: bool) -> Result<(), Fault> {
+    let found = fs::metadata(folder)?;
+    if found.uid() != 0 || found.mode() & 0o022 != 0 {
+        let name = folder.display();
+        return Err(Fault::Unfit(format!(
+            "on a secure cluster only root may be able to change {name}; check what it holds, and then run \
+             `chown root {name} && chmod go-w {name}`"
+        )));
+    }
+    if is_passed && found.mode() & 0o011 != 0o011 {
+        fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o011))?;
+    }
+    Ok(())
+}
+
+fn warn_of_folders_above(folder: &Path, is_passed: bool) -> io::Result<()> {
+    const STICKY: u32 = 0o1000;
+    for above in folder.canonicalize()?.ancestors().skip(1) {
+        let found = fs::metadata(above)?;
+        let name = above.display();
+        if found.uid() != 0 || (found.mode() & 0o022 != 0 && found.mode() & STICKY == 0) {
+            warn_seldom(format!(
+                "others than root may change {name}, and so could swap this node's folders and become root"
+            ));
+        } else if is_passed && !others_may_execute(above) {
+            warn_seldom(format!(
+                "only root's containers can run until users may pass through {name}: `chmod o+x {name}`"
+            ));
+        }
+    }
+    Ok(())
+}

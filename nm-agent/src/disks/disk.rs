@@ -1,0 +1,287 @@
+//! One of the agent's folders: its condition, and the threads that make its file calls.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Access, AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, access, statvfs, utimensat};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::claim::{Claim, Fault};
+use super::worker::{Progress, Worker};
+use super::{DiskLimits, Role, SLOW_CALLS_PER_DISK, Shared};
+use crate::folders::{cache_in, conf_in, create_private, entries, exits_in};
+use crate::settings::DISK_TIMEOUT;
+use crate::{blocking, lock};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Condition {
+    Good,
+    /// Past a limit on its use, though it still works.
+    Full(String),
+    Failed(String),
+}
+
+pub(crate) struct Disk {
+    pub(crate) folder: PathBuf,
+    role: Role,
+    shared: Arc<Shared>,
+    worker: Worker,
+    slow_calls: Arc<Semaphore>,
+    /// Only the worker takes this lock once the agent has started, since it is held during file calls.
+    claim: Mutex<Option<Claim>>,
+    findings: Mutex<Findings>,
+}
+
+struct Findings {
+    condition: Condition,
+    /// The condition that was last logged.
+    announced: Condition,
+    checked: Option<Instant>,
+    is_claimed: bool,
+    /// What the cache held when this agent first claimed the folder, until that is taken. Absent before then.
+    leftovers: Option<Vec<PathBuf>>,
+}
+
+impl Condition {
+    pub(crate) fn complaint(&self) -> Option<&str> {
+        match self {
+            Self::Good => None,
+            Self::Full(text) | Self::Failed(text) => Some(text),
+        }
+    }
+}
+
+impl Disk {
+    pub(super) fn new(folder: &Path, role: Role, shared: &Arc<Shared>) -> io::Result<Arc<Self>> {
+        let findings = Findings {
+            condition: Condition::Failed(format!("{} has not been checked yet", folder.display())),
+            announced: Condition::Good,
+            checked: None,
+            is_claimed: false,
+            leftovers: None,
+        };
+        Ok(Arc::new(Self {
+            folder: folder.to_owned(),
+            role,
+            shared: shared.clone(),
+            worker: Worker::start()?,
+            slow_calls: Arc::new(Semaphore::new(SLOW_CALLS_PER_DISK)),
+            claim: Mutex::default(),
+            findings: Mutex::new(findings),
+        }))
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        if self.is_stalled() {
+            return Condition::Failed(self.stall_message());
+        }
+        lock(&self.findings).condition.clone()
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.worker.silence() >= self.shared.settings.timeout
+    }
+
+    /// Whether the folder is this agent's to change.
+    pub(crate) fn is_claimed(&self) -> bool {
+        lock(&self.findings).is_claimed
+    }
+
+    pub(crate) fn stall_message(&self) -> String {
+        let timeout = self.shared.settings.timeout;
+        format!("{} has not answered for {timeout:?} ({DISK_TIMEOUT}); check its disk", self.folder.display())
+    }
+
+    /// Queues a short call, even if the disk has stalled. Gives nothing if too many are queued.
+    pub(crate) fn submit<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Progress) -> T + Send + 'static,
+    ) -> Option<oneshot::Receiver<T>> {
+        self.worker.submit(call)
+    }
+
+    /// Gives nothing if the disk has been silent for `patience`, or has stalled.
+    pub(crate) async fn wait<T>(&self, answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
+        self.worker.wait(answer, patience.min(self.shared.settings.timeout)).await
+    }
+
+    /// Makes a short call. Gives nothing if the disk has stalled.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Progress) -> T + Send + 'static,
+    ) -> Option<T> {
+        if self.is_stalled() {
+            return None;
+        }
+        self.wait(self.submit(call)?, Duration::MAX).await
+    }
+
+    /// Makes a call that can take long on a sound disk too, and waits for as long as it takes.
+    pub(crate) async fn run_slow<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.slow_calls.clone().acquire_owned().await;
+        blocking(move || {
+            // The thread keeps its turn even if the caller stops waiting.
+            let _turn = turn;
+            call()
+        })
+        .await
+    }
+
+    pub(crate) fn was_checked_within(&self, age: Duration) -> bool {
+        lock(&self.findings).checked.is_some_and(|checked| checked.elapsed() < age)
+    }
+
+    /// Puts back whatever is missing from the folder, and brings its condition up to date.
+    pub(crate) async fn check(self: &Arc<Self>) {
+        self.check_and(|| ()).await;
+    }
+
+    /// After the check, and if that has not failed or stalled, makes a short call.
+    pub(crate) async fn check_and(self: &Arc<Self>, call: impl FnOnce() + Send + 'static) {
+        let disk = self.clone();
+        let caller = Arc::new(());
+        let waiting_caller = Arc::downgrade(&caller);
+        let check = self.run(move |_| {
+            if disk.check_now().is_ok() && waiting_caller.strong_count() > 0 {
+                call();
+            }
+            disk.note_stall();
+        });
+        check.await;
+        self.note_stall();
+        self.announce();
+    }
+
+    /// A disk that has stalled is good again only after a check that does not, since a failing one answers now and then.
+    fn note_stall(&self) {
+        if self.is_stalled() {
+            lock(&self.findings).condition = Condition::Failed(self.stall_message());
+        }
+    }
+
+    /// It blocks.
+    pub(super) fn check_now(&self) -> Result<(), Fault> {
+        let result = self.restore().and_then(|()| Ok(self.assess()?));
+        let mut findings = lock(&self.findings);
+        findings.checked = Some(Instant::now());
+        findings.condition = match &result {
+            Ok(condition) => condition.clone(),
+            Err(fault) => Condition::Failed(fault.describe(&self.folder)),
+        };
+        result.map(drop)
+    }
+
+    /// For a call on the worker that is about to write in the folder.
+    pub(crate) fn restore_now(&self) -> io::Result<()> {
+        self.restore().map_err(|fault| match fault {
+            Fault::Io(error) => error,
+            refusal => io::Error::other(refusal.describe(&self.folder)),
+        })
+    }
+
+    pub(super) fn announce(&self) {
+        let condition = self.condition();
+        if std::mem::replace(&mut lock(&self.findings).announced, condition.clone()) == condition {
+            return;
+        }
+        match condition.complaint() {
+            Some(complaint) => tracing::warn!("a folder takes no new work: {complaint}"),
+            None => tracing::info!("{} takes work again", self.folder.display()),
+        }
+    }
+
+    pub(super) fn take_leftovers(&self) -> Vec<PathBuf> {
+        lock(&self.findings).leftovers.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    fn restore(&self) -> Result<(), Fault> {
+        let mut slot = lock(&self.claim);
+        if let Some(claim) = &*slot
+            && !claim.is_current(&self.folder)?
+        {
+            *slot = None;
+            lock(&self.findings).is_claimed = false;
+        }
+        let is_new = slot.is_none();
+        let claim = match &mut *slot {
+            Some(claim) => claim,
+            None => slot.insert(self.take_claim()?),
+        };
+        let contents = self.shared.contents.borrow().clone();
+        match self.role {
+            Role::Logs => {}
+            Role::State => {
+                claim.mark(&self.folder, contents.format)?;
+                create_private(&exits_in(&self.folder))?;
+                for (name, bytes) in &contents.state_files {
+                    keep(&self.folder.join(name), bytes)?;
+                }
+            }
+            Role::Local => {
+                claim.mark(&self.folder, contents.format)?;
+                keep(&conf_in(&self.folder).join(protocol::config::YARN_SITE), &contents.public_conf)?;
+                self.shared.programs.offer_in(&self.folder, is_new)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_claim(&self) -> Result<Claim, Fault> {
+        let claim = Claim::take(&self.folder, self.role, self.shared.is_guarded, &self.shared.locks)?;
+        let cached =
+            if self.role == Role::Local { entries(&cache_in(&self.folder)).collect() } else { Vec::new() };
+        let mut findings = lock(&self.findings);
+        findings.is_claimed = true;
+        findings.leftovers.get_or_insert(cached);
+        Ok(claim)
+    }
+
+    fn assess(&self) -> io::Result<Condition> {
+        access(&self.folder, Access::WRITE_OK)?;
+        // The smallest write there is. It hangs on a frozen file system, where reads go on.
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        utimensat(
+            CWD,
+            &self.folder,
+            &Timestamps { last_access: now, last_modification: now },
+            AtFlags::empty(),
+        )?;
+        let Some(limits) = &self.shared.settings.limits else { return Ok(Condition::Good) };
+        let shortage = shortage(&self.folder, limits)?;
+        Ok(shortage
+            .map_or(Condition::Good, |text| Condition::Full(format!("{} {text}", self.folder.display()))))
+    }
+}
+
+/// Writes a file unless it has these bytes already. No bytes mean that its contents are not known yet.
+fn keep(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    match fs::read(path) {
+        _ if bytes.is_empty() => return Ok(()),
+        Ok(found) if found == bytes => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(path.parent().unwrap_or(path))?
+        }
+        _ => {}
+    }
+    durable::replace(path, 0o644, bytes).map(drop)
+}
+
+/// The text leaves out the present figures, since each change of it is a replicated write.
+fn shortage(folder: &Path, limits: &DiskLimits) -> io::Result<Option<String>> {
+    const KEY: &str = "yarn.nodemanager.disk-health-checker";
+    let disk = statvfs(folder)?;
+    let DiskLimits { max_used_percent, min_free_mb } = *limits;
+    let used = disk.f_blocks.saturating_sub(disk.f_bfree) as f64;
+    Ok(if used * 100.0 > max_used_percent * (used + disk.f_bavail as f64) {
+        Some(format!(
+            "is on a disk over {max_used_percent}% full ({KEY}.max-disk-utilization-per-disk-percentage)"
+        ))
+    } else if disk.f_bavail.saturating_mul(disk.f_frsize) >> 20 < min_free_mb {
+        Some(format!("has less than {min_free_mb} MiB free ({KEY}.min-free-space-per-disk-mb)"))
+    } else {
+        (disk.f_files > 0 && disk.f_favail == 0).then(|| "is on a disk with no free inodes".to_owned())
+    })
+}
