@@ -1,4 +1,5 @@
-# Alert rules for Prometheus. They take each scrape job to be one cluster.
+# Alert rules for Prometheus. They take the managers of one scrape job to be one cluster. Its nodes may be in the
+# same job or in another. With several clusters, give the two jobs of each the same `cluster` label.
 groups:
   - name: heddle
     rules:
@@ -74,7 +75,9 @@ groups:
           description: "`heddle node list` names them, and `heddle node show` says why."
 
       - alert: HeddleNodeDisconnected
-        expr: heddle_node_connected == 0 and on (job) max by (job) (heddle_leader) == 1
+        expr: >-
+          (heddle_node_connected == 0 and on (cluster) max by (cluster) (heddle_leader) == 1)
+          unless on (job, cluster) max by (job, cluster) (heddle_leader) == 0
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -32,3 +32,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="HeddleManagersDown"}', value: 1}
           - {labels: '{alertname="HeddleDaemonDown"}', value: 1}
+
+  - name: a node that misses its own cluster's leader is noticed, in whichever job it is
+    interval: 1m
+    input_series:
+      - {series: 'heddle_leader{job="heddle", instance="rm1"}', values: 1x5}
+      - {series: 'heddle_node_connected{job="heddle", instance="same-job"}', values: 0x5}
+      - {series: 'heddle_node_connected{job="heddle-nodes", instance="other-job"}', values: 0x5}
+      - {series: 'heddle_leader{job="b", instance="rm1"}', values: 0x5}
+      - {series: 'heddle_node_connected{job="b", instance="no-leader"}', values: 0x5}
+      - {series: 'heddle_leader{job="c", cluster="c", instance="rm1"}', values: 0x5}
+      - {series: 'heddle_node_connected{job="c-nodes", cluster="c", instance="no-leader"}', values: 0x5}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="HeddleNodeDisconnected", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{instance="same-job"}', value: 1}
+          - {labels: '{instance="other-job"}', value: 1}
