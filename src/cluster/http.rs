@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::calls::ApiError;
+use protocol::calls::{ApiError, ManagerStatus};
 use protocol::config::{Scheme, shown};
 use protocol::rpc::Identity;
 use protocol::security::{AUTHORITY_FILE, Role, Trust};
@@ -128,6 +128,7 @@ pub(crate) async fn bytes(
     }
     let message = match serde_json::from_slice(&reply) {
         Ok(ApiError { error }) => error,
+        Err(_) if is_web_page(&reply) => format!("HTTP {status} with a web page, which Heddle does not send"),
         Err(_) => format!("HTTP {status} {}", shown(String::from_utf8_lossy(&reply).trim())),
     };
     Err(if status == StatusCode::SERVICE_UNAVAILABLE {
@@ -135,6 +136,22 @@ pub(crate) async fn bytes(
     } else {
         Failure::Refused(message)
     })
+}
+
+fn is_web_page(reply: &[u8]) -> bool {
+    reply.trim_ascii_start().starts_with(b"<")
+}
+
+/// Whether a resource manager of Heddle's answers at this address of its status. `None` if nothing tells.
+pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool> {
+    let exchange = tokio::task::spawn_blocking(move || exchange("GET", &target, None, timeout));
+    let (status, reply) = exchange.await.ok()?.ok()?;
+    if status.is_success() {
+        return Some(serde_json::from_slice::<ManagerStatus>(&reply).is_ok());
+    }
+    let is_foreign = status.is_redirection() || status == StatusCode::NOT_FOUND || is_web_page(&reply);
+    // A load balancer's error says nothing about what is behind it.
+    (!status.is_server_error()).then_some(!is_foreign)
 }
 
 fn exchange(

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use protocol::config::{Configuration, Manager, Scheme, YARN_SITE, managers};
 use protocol::rpc::{CallError, Identity, Method};
-use protocol::security::{Role, Trust};
+use protocol::security::{AUTHORITY_FILE, ENABLED, Role, Trust};
 use protocol::user::TOKEN_FILE_VARIABLE;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -88,7 +88,9 @@ impl Cluster {
     /// default one does not run.
     pub(crate) async fn running(conf: Option<&Path>) -> Result<Option<Self>> {
         if named_folder(conf).is_some() || holds_token()? {
-            return Self::find(conf).map(Some);
+            let cluster = Self::find(conf)?;
+            cluster.check_is_heddle().await?;
+            return Ok(Some(cluster));
         }
         if !default_folder().is_ok_and(|dir| dir.join("conf").join(YARN_SITE).exists()) {
             return Ok(None);
@@ -107,6 +109,9 @@ impl Cluster {
     pub(crate) fn open_as(dir: &Path, identity: Identity) -> Result<Self> {
         let conf = Configuration::load_dir(dir)?;
         let (managers, scheme) = (managers(&conf)?, Scheme::read(&conf)?);
+        if scheme == Scheme::Https && !conf.contains(ENABLED) && !dir.join(AUTHORITY_FILE).exists() {
+            bail!(survey::not_heddle(dir, &format!("it serves HTTPS, but has no {AUTHORITY_FILE}")));
+        }
         let trust = (scheme == Scheme::Https).then(|| Trust::load(dir)).transpose()?;
         Ok(Self {
             dir: std::path::absolute(dir)?,
@@ -114,6 +119,10 @@ impl Cluster {
             web: Web { scheme, trust, identity },
             lines: Arc::default(),
         })
+    }
+
+    pub(crate) async fn check_is_heddle(&self) -> Result<()> {
+        survey::check_is_heddle(self).await.map_err(anyhow::Error::msg)
     }
 
     /// Has later requests go to the leader first, if there is one.
@@ -155,7 +164,11 @@ impl Cluster {
     ) -> Result<T> {
         let body = body.map(serde_json::to_vec).transpose()?;
         let reply = self.exchange(method, path, body, REQUEST_TIMEOUT).await?;
-        serde_json::from_slice(&reply).context("the reply is not what Heddle sends")
+        let parsed = serde_json::from_slice(&reply);
+        if parsed.is_err() {
+            self.check_is_heddle().await?;
+        }
+        parsed.context("the reply is not what Heddle sends")
     }
 
     /// Like [`request`](Self::request), in bytes.
@@ -176,7 +189,10 @@ impl Cluster {
                         lines.note_web_answer(index);
                         return Ok(reply);
                     }
-                    Err(Failure::Refused(message)) => bail!(message),
+                    Err(Failure::Refused(message)) => {
+                        self.check_is_heddle().await?;
+                        bail!(message)
+                    }
                     Err(Failure::NoAnswer(fault)) => faults.push(format!("{web}: {fault}")),
                 }
             }

@@ -1,8 +1,11 @@
 //! What each manager says of itself, and from that, why the cluster has no leader.
 
+use std::path::Path;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use protocol::calls::ManagerStatus;
 use protocol::config::Manager;
 use protocol::security::Role;
@@ -11,6 +14,7 @@ use super::Cluster;
 use super::http::{self, Failure};
 use crate::local::Folder;
 
+const STATUS: &str = "/api/v1/status";
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Survey {
@@ -18,6 +22,8 @@ pub(crate) struct Survey {
     pub(crate) answers: Vec<(Manager, Result<ManagerStatus, String>)>,
     /// Why a manager that runs would not say, such as that the cluster is another user's.
     refusal: Option<String>,
+    /// Set if something other than Heddle answers.
+    stranger: Option<String>,
 }
 
 impl Survey {
@@ -33,8 +39,10 @@ impl Survey {
             };
             (manager.clone(), answer)
         };
-        let answers = cluster.managers.iter().zip(replies).map(judge).collect();
-        Self { answers, refusal }
+        let answers: Vec<_> = cluster.managers.iter().zip(replies).map(judge).collect();
+        let is_in_doubt = refusal.is_some() && answers.iter().all(|(_, answer)| answer.is_err());
+        let stranger = if is_in_doubt { check_is_heddle(cluster).await.err() } else { None };
+        Self { answers, refusal, stranger }
     }
 
     pub(crate) fn answering(&self) -> impl Iterator<Item = &ManagerStatus> {
@@ -64,6 +72,9 @@ impl Survey {
     pub(crate) fn problem(&self, cluster: &Cluster) -> Option<String> {
         if self.leader().is_some() {
             return None;
+        }
+        if self.stranger.is_some() {
+            return self.stranger.clone();
         }
         let (answering, all, needed) = (self.answering().count(), self.answers.len(), self.majority());
         if let (0, Some(refusal)) = (answering, &self.refusal) {
@@ -98,7 +109,34 @@ impl Survey {
 }
 
 pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<ManagerStatus, Failure> {
-    http::json("GET", cluster.web.target(Role::Manager, &manager.web, "/api/v1/status"), None, TIMEOUT).await
+    http::json("GET", cluster.web.target(Role::Manager, &manager.web, STATUS), None, TIMEOUT).await
+}
+
+/// Apache YARN takes the same RPC calls, but cannot do the rest. This fails if a web port answers and none is
+/// Heddle's.
+pub(super) async fn check_is_heddle(cluster: &Cluster) -> Result<(), String> {
+    let ask = async |manager: &Manager| {
+        let target = cluster.web.target(Role::Manager, &manager.web, STATUS);
+        (manager.web.clone(), http::is_heddle(target, TIMEOUT).await)
+    };
+    let mut verdicts: FuturesUnordered<_> = cluster.managers.iter().map(ask).collect();
+    let mut stranger = None;
+    while let Some((web, verdict)) = verdicts.next().await {
+        match verdict {
+            Some(true) => return Ok(()),
+            Some(false) => stranger = Some(web),
+            None => {}
+        }
+    }
+    stranger.map_or(Ok(()), |web| Err(not_heddle(&cluster.dir, &format!("another server answers at {web}"))))
+}
+
+pub(super) fn not_heddle(dir: &Path, why: &str) -> String {
+    format!(
+        "This is not a Heddle cluster: {why}. The folder {} may be that of Apache YARN. Name a Heddle cluster's \
+         folder with --conf DIR, or try these settings with `heddle up --from DIR`",
+        dir.display()
+    )
 }
 
 fn how_to_start(cluster: &Cluster) -> String {
@@ -141,7 +179,8 @@ mod tests {
                     (id != "a").then_some(status).ok_or("busy".into()),
                 )
             };
-            let survey = Survey { answers: ["a", "b", "c"].map(answer).into(), refusal: None };
+            let survey =
+                Survey { answers: ["a", "b", "c"].map(answer).into(), refusal: None, stranger: None };
             survey.unheard_leader().map(|(manager, fault)| format!("{}: {fault}", manager.id))
         };
         assert_eq!([Some("a"), Some("b"), None].map(unheard), [Some("a: busy".to_owned()), None, None]);

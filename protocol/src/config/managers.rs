@@ -72,9 +72,11 @@ fn manager(conf: &Configuration, id: &str, suffix: &str) -> Result<Manager, Conf
 fn endpoint(conf: &Configuration, key: &str) -> Result<Option<(String, Option<u16>)>, ConfigError> {
     let Some(text) = conf.text(key)? else { return Ok(None) };
     let invalid = || conf.invalid(key, "HOST or HOST:PORT, with a port up to 65535");
+    // Hadoop also takes an address in the form of a URL.
+    let text = text.split_once("://").map_or(&*text, |(_, address)| address.trim_end_matches('/'));
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
         Some((host, port)) => (host, Some(port.parse().map_err(|_| invalid())?)),
-        None => (text.as_str(), None),
+        None => (text, None),
     };
     let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(inside) => inside.parse::<Ipv6Addr>().is_ok(),

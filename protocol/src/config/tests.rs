@@ -192,7 +192,7 @@ fn managers_take_their_addresses_from_hostnames_and_defaults() {
         ("yarn.resourcemanager.webapp.address.a", "[::1]:80"),
     ]);
     assert_refused(managers(&conf), "yarn.resourcemanager.hostname.b is not set");
-    conf.set("yarn.resourcemanager.address.b", "second:1");
+    conf.set("yarn.resourcemanager.address.b", "http://second:1/");
     let [a, b] = &managers(&conf).unwrap()[..] else { panic!("expected two managers") };
     assert_eq!(
         [&a.admin, &a.web, &b.client, &b.tracker],

@@ -38,7 +38,21 @@ fn look_up(conf: &Configuration, name: &str) -> Option<String> {
         Some(variable) => environment(variable),
         None => system_property(name),
     };
-    outside.or_else(|| conf.written(name).or_else(|| built_in(name)).map(str::to_owned))
+    let written = || conf.written(name).or_else(|| built_in(name)).map(str::to_owned);
+    outside.or_else(written).or_else(|| script_property(name))
+}
+
+/// The system properties that Hadoop's start scripts set from the environment.
+fn script_property(name: &str) -> Option<String> {
+    let home = || env::var("HADOOP_HOME").ok();
+    match name {
+        "hadoop.home.dir" => home(),
+        "yarn.home.dir" => env::var("HADOOP_YARN_HOME").ok().or_else(home),
+        "hadoop.log.dir" | "yarn.log.dir" => {
+            env::var("HADOOP_LOG_DIR").ok().or_else(|| Some(home()? + "/logs"))
+        }
+        _ => None,
+    }
 }
 
 fn environment(variable: &str) -> Option<String> {

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::{ConfigError, Configuration, QUEUE_FILE, YARN_SITE, local_path, shown, split_list};
+use protocol::config::{
+    ConfigError, Configuration, QUEUE_FILE, YARN_SITE, local_path, read_text, shown, split_list,
+};
 use protocol::security;
 
 use super::generated::{self, DATA_DIR, RPC_PROTECTION};
@@ -55,6 +57,7 @@ impl Import {
         }
         drop_placement(&mut files, &original, purpose)?;
         if purpose == Purpose::Hosts {
+            report_scripts(&mut files);
             for key in DISKS.into_iter().filter(|key| settings.iter().all(|(set, _)| set != key)) {
                 keep_disks(&mut files, &original, key)?;
             }
@@ -83,6 +86,25 @@ impl Import {
 
 fn about(conf: &Configuration, key: &str, text: &str) -> ConfigError {
     ConfigError::new(conf.origin(key), format!("{} {text}", shown(key)))
+}
+
+/// Containers inherit `JAVA_HOME` and the like from the agent, which Hadoop's scripts gave to a NodeManager.
+fn report_scripts(files: &mut Files) {
+    let exports = |path: &Path| {
+        read_text(path).is_ok_and(|text| text.lines().any(|line| line.trim().starts_with("export ")))
+    };
+    let scripts = files
+        .others
+        .iter()
+        .filter(|(name, path)| ["hadoop-env.sh", "yarn-env.sh"].contains(name) && exports(path));
+    let names: Vec<_> = scripts.map(|(name, _)| name).collect();
+    if !names.is_empty() {
+        files.report.warn(format!(
+            "Heddle's daemons do not read {}; put the variables that containers need, such as JAVA_HOME, into \
+             /etc/default/heddle on each node",
+            names.join(" or ")
+        ));
+    }
 }
 
 /// Makes the cluster one that takes tokens, and encrypts its RPC if that changes nothing for HDFS.

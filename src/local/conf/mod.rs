@@ -158,7 +158,12 @@ impl Files {
     }
 
     pub(crate) fn set_all(&mut self, settings: impl IntoIterator<Item = (String, String)>) {
-        settings.into_iter().for_each(|(key, value)| self.set(&key, &value));
+        let settings = Vec::from_iter(settings);
+        // A new topology file must not be hidden by the copy of an imported one.
+        for copy in settings.iter().filter_map(|(key, _)| named_files::key_of_copy(key)) {
+            self.set(copy, "");
+        }
+        settings.iter().for_each(|(key, value)| self.set(key, value));
     }
 
     /// Changes the key in each file that has it, so that no other layer can overrule it.

@@ -43,12 +43,12 @@ fn keys_in(conf: &Configuration) -> impl Iterator<Item = (&str, Kind)> {
     })
 }
 
-/// The key that is to name the copy. Spark and HDFS read the topology keys too, so those are left alone.
-fn key_of_copy(key: &str) -> &str {
+/// Spark and HDFS read the topology keys too, so those are left alone, and a key of Heddle's names the copy.
+pub(super) fn key_of_copy(key: &str) -> Option<&'static str> {
     match key {
-        TOPOLOGY_SCRIPT => RACK_SCRIPT,
-        TOPOLOGY_TABLE => RACK_TABLE,
-        _ => key,
+        TOPOLOGY_SCRIPT => Some(RACK_SCRIPT),
+        TOPOLOGY_TABLE => Some(RACK_TABLE),
+        _ => None,
     }
 }
 
@@ -82,7 +82,7 @@ fn locate(conf: &Configuration, key: &str, dir: &Path) -> Option<PathBuf> {
 /// Makes each key name the copy of its file. `conf` is the imported configuration, which is in `dir`.
 pub(super) fn carry(files: &mut Files, conf: &Configuration, dir: &Path, purpose: Purpose) -> Result<()> {
     for (key, kind) in keys_in(conf) {
-        let new_key = key_of_copy(key);
+        let new_key = key_of_copy(key).unwrap_or(key);
         let Some(value) = conf.text(key)? else { continue };
         if new_key != key && conf.contains(new_key) {
             continue;

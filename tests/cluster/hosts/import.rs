@@ -1,6 +1,7 @@
 //! `--from`: each setting of a YARN site is carried over, or named.
 
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -48,14 +49,14 @@ fn value(conf: &Configuration, key: &str) -> String {
 fn the_nodes_disks_stay_with_a_folder_of_heddles_on_each() {
     let sandbox = Sandbox::default();
     let disks = "/d1/yarn, file:///d2/yarn/,\n file:/d3//yarn,${base}/d4,/d5,/d6";
-    let logs = "/d1/logs,${yarn.log.dir}/userlogs";
+    let logs = "/d1/logs,${site.log.dir}/userlogs";
     let keys = [("yarn.nodemanager.local-dirs", disks), ("yarn.nodemanager.log-dirs", logs)];
     write_site(&sandbox, &[("base", "/mnt")], &keys);
     let outcome = import(&sandbox, "");
     outcome.succeeded();
     assert_contains(
         &outcome.stderr,
-        &["stays on the same disks", "${yarn.log.dir}/userlogs`, which is left out"],
+        &["stays on the same disks", "${site.log.dir}/userlogs`, which is left out"],
     );
     let expected = "/d1/yarn/heddle,/d2/yarn/heddle,/d3/yarn/heddle,/mnt/d4/heddle,/d5/heddle,/d6/heddle";
     assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.local-dirs"), expected);
@@ -122,14 +123,22 @@ fn keys_that_other_hadoop_clients_read_are_left_alone() {
         ("yarn.log.server.url", "http://${yarn.resourcemanager.hostname}:19888"),
     ];
     write_site(&sandbox, &core, &yarn);
+    sandbox.write("old/hadoop-env.sh", "export JAVA_HOME=/opt/java\n");
     let outcome = import(&sandbox, "");
     outcome.succeeded();
-    assert_contains(&outcome.stderr, &["does not serve Kerberos", "hdfs://nn.invalid", "in clear"]);
+    assert_contains(
+        &outcome.stderr,
+        &["does not serve Kerberos", "hdfs://nn.invalid", "in clear", "hadoop-env.sh"],
+    );
     assert_eq!(sandbox.read("kit/conf/core-site.xml"), sandbox.read("old/core-site.xml"));
     let new = conf(&sandbox, "conf");
     assert!(core.iter().all(|(key, old)| value(&new, key) == *old), "{}", new.to_xml());
     assert_eq!(new.iter().filter(|(key, _)| key.starts_with("ipc.")).count(), 1);
     assert_eq!(value(&new, "yarn.log.server.url"), "http://old.invalid:19888");
+
+    assert_eq!(value(&new, "heddle.nm.rack.script"), "topology");
+    init(&sandbox, &format!("--set {TOPOLOGY_SCRIPT}=/opt/topology")).succeeded();
+    assert!(!conf(&sandbox, "conf").contains("heddle.nm.rack.script"));
 }
 
 #[test]
@@ -257,5 +266,28 @@ fn nodes_on_loopback_addresses_run_side_by_side_in_the_racks_of_the_sites_table(
     for daemon in daemons.into_iter().rev() {
         signal(daemon.pid(), Signal::TERM);
         daemon.finish();
+    }
+}
+
+#[test]
+fn a_command_says_so_if_the_cluster_is_not_heddles() {
+    for status in ["404 Not Found", "307 Temporary Redirect", "200 OK"] {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = server.local_addr().unwrap().to_string();
+        std::thread::spawn(move || {
+            for mut stream in server.incoming().flatten() {
+                let head = BufReader::new(&stream).lines().map_while(Result::ok);
+                head.take_while(|line| !line.is_empty()).for_each(drop);
+                let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 13\r\n\r\n<html></html>");
+            }
+        });
+        let sandbox = Sandbox::default();
+        let keys = ["yarn.resourcemanager.address", "yarn.resourcemanager.webapp.address"];
+        write_site(&sandbox, &[], &keys.map(|key| (key, &*address)));
+        for command in ["run -- true", "status", "app why application_1_0001", "queue list"] {
+            let outcome = sandbox.heddle(&Vec::from_iter(format!("--conf old {command}").split(' ')));
+            assert_contains(outcome.failed(), &["This is not a Heddle cluster", &address]);
+            assert!(!outcome.stderr.contains("<html>"), "{outcome}");
+        }
     }
 }
