@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ConfigError, Configuration, Origin, shown};
+use super::{ConfigError, Configuration, Origin, nearest, shown};
 
 /// Keys with this prefix depend on the tree of queues, so the scheduler judges them.
 pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
@@ -264,23 +264,6 @@ fn spellings(key: &str) -> impl Iterator<Item = String> {
         }
         None => Some((*pattern).to_owned()),
     })
-}
-
-/// The candidate that `word` is most likely a slip for, if any is close. Letter case is no distance at all.
-pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
-    const MAX_WORD_BYTES: usize = 512;
-    if word.len() > MAX_WORD_BYTES {
-        return None;
-    }
-    let allowed = (word.len() / 4).clamp(1, 3);
-    let word = word.to_lowercase();
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.as_ref().len().abs_diff(word.len()) <= allowed)
-        .map(|candidate| (strsim::osa_distance(&word, &candidate.as_ref().to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed)
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod number;
 mod paths;
 mod resources;
 mod scheme;
+mod slips;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -26,12 +27,13 @@ pub use attributes::node_attributes;
 pub use deprecated::present_name;
 pub use error::{ConfigError, Origin, shown};
 pub use file::{MAX_FILE_BYTES, read_text};
-pub use keys::{IneffectiveKey, QUEUE_PREFIX, ineffective_keys, key_matches, nearest};
+pub use keys::{IneffectiveKey, QUEUE_PREFIX, ineffective_keys, key_matches};
 pub use managers::{Manager, managers};
 pub use number::Number;
 pub use paths::local_path;
 pub use resources::{amount, resource_types, resource_types_from};
 pub use scheme::{HTTP_POLICY, Scheme};
+pub use slips::{MAX_SLIP, nearest};
 pub use xml::escape as escape_xml;
 
 /// The files of a configuration folder, lowest layer first. The queue file lies above them all.

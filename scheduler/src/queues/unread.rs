@@ -1,6 +1,6 @@
 //! Keys that nothing read: why each has no effect, and what it may have been meant to be.
 
-use protocol::config::{QUEUE_PREFIX, nearest, shown};
+use protocol::config::{MAX_SLIP, QUEUE_PREFIX, nearest, shown};
 
 use super::plans::PLAN_KEYS;
 use super::reader::{MAX_PROBLEMS, Reader};
@@ -130,8 +130,11 @@ fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
         .filter_map(|setting| Some((rest.strip_suffix(setting)?.strip_suffix('.')?, setting)))
         .min_by_key(|(start, _)| start.len());
     let label = rest.split('.').nth(1).unwrap_or("");
-    let spellings =
-        INFIXES.iter().flat_map(|infix| queue_keys().map(move |setting| infix.replace('*', label) + setting));
+    let infixes = INFIXES.map(|infix| infix.replace('*', label));
+    let spellings = infixes.iter().flat_map(|infix| {
+        let could_be_meant = |setting: &&str| (infix.len() + setting.len()).abs_diff(rest.len()) <= MAX_SLIP;
+        queue_keys().filter(could_be_meant).map(move |setting| format!("{infix}{setting}"))
+    });
     let weight = rest
         .split_once('.')
         .and_then(|(_, end)| end.rsplit_once('.'))

@@ -1,0 +1,67 @@
+//! Finds the word that a misspelt one was meant to be.
+
+/// The most edits that still count as a slip.
+pub const MAX_SLIP: usize = 3;
+const MAX_WORD_BYTES: usize = 512;
+
+/// The candidate that `word` is most likely a slip for, if any is close. Letter case is no distance at all.
+pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+    if word.len() > MAX_WORD_BYTES {
+        return None;
+    }
+    let allowed = (word.len() / 4).clamp(1, MAX_SLIP);
+    let word = word.to_lowercase();
+    let letters = Letters::of(&word);
+    let distance = |candidate: &str| {
+        if candidate.len().abs_diff(word.len()) > allowed {
+            return None;
+        }
+        let candidate = candidate.to_lowercase();
+        // The distance takes quadratic time, and the letters alone rule out nearly every candidate.
+        let may_be_near = letters.lacks_of(&candidate) <= allowed;
+        may_be_near.then(|| strsim::osa_distance(&word, &candidate)).filter(|edits| *edits <= allowed)
+    };
+    let near =
+        candidates.into_iter().filter_map(|candidate| Some((distance(candidate.as_ref())?, candidate)));
+    near.min_by_key(|(edits, _)| *edits).map(|(_, candidate)| candidate)
+}
+
+/// How often a word has each character. Those beyond ASCII share the counts of others.
+#[derive(Clone, Copy)]
+struct Letters([u16; 128]);
+
+impl Letters {
+    fn of(word: &str) -> Self {
+        let mut counts = [0; 128];
+        word.chars().for_each(|c| counts[c as usize % 128] += 1);
+        Self(counts)
+    }
+
+    /// How many characters of `other` the word lacks. Each of them takes an edit.
+    fn lacks_of(mut self, other: &str) -> usize {
+        let mut missing = 0;
+        for c in other.chars() {
+            match &mut self.0[c as usize % 128] {
+                0 => missing += 1,
+                count => *count -= 1,
+            }
+        }
+        missing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_is_at_most_three_edits_of_any_kind() {
+        let keys = ["maximum-capacity", "maximum-applications", "user-limit-factor"];
+        for word in ["MAXIMUM-CAPACITY", "mxaimum-capactiy", "maximum-capac", "max_mum_capacit\u{e9}"] {
+            assert_eq!(nearest(word, keys), Some("maximum-capacity"), "{word}");
+        }
+        for word in ["maximum-capa", "yticapac-mumixam", "m_x_m_m_capacity"] {
+            assert_eq!(nearest(word, keys), None, "{word}");
+        }
+    }
+}
