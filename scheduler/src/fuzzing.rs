@@ -4,15 +4,15 @@ use protocol::records::Resources;
 
 use crate::queues::{QueueSource, QueueTree, Submission, describe};
 
-/// A queue file, as lines of `key=value`. Queues that are accepted must be fit to use.
+/// A queue file, as lines of `key=value`. The queues must be fit to use even if they are refused, since an earlier
+/// release may have accepted them.
 pub fn queues(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let tree = match QueueTree::parse(&QueueSource::from_pairs(
-        text.lines().filter_map(|line| line.split_once('=')),
-    )) {
-        Ok(tree) => tree,
-        Err(problems) => return assert!(!describe(&problems).is_empty()),
-    };
+    let source = QueueSource::from_pairs(text.lines().filter_map(|line| line.split_once('=')));
+    let tree = QueueTree::parse(&source).unwrap_or_else(|problems| {
+        assert!(!describe(&problems).is_empty());
+        QueueTree::restore(&source)
+    });
     for total in [Resources::ZERO, Resources::new(102_400, 100)] {
         for partition in ["", "gpu"] {
             assert!(tree.shares(partition, &total).values().all(|share| !share.reported_capacity().is_nan()));

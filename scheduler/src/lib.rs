@@ -22,7 +22,7 @@ pub use engine::Scheduler;
 pub use ledger::{ContainerEvent, Decision, Ledger, LiveContainer};
 pub use queues::{Problem, QueueSource, Right};
 pub use records::{Admission, Delivery, EndedBy, Limits, NodeSpec, Notice, Plan, Timers, User};
-pub use report::{ApplicationEffect, PartitionReport, Preview, QueueReport, UserReport};
+pub use report::{ApplicationEffect, DerivedUsage, PartitionReport, Preview, QueueReport, UserReport};
 pub use wait::{Figure, Limit, Wait};
 
 /// The name of a partition. The default partition's is empty.

@@ -10,6 +10,7 @@ use protocol::records::{
 use serde::{Deserialize, Serialize};
 
 use crate::Decision;
+use crate::Problem;
 use crate::queues::{Calculator, Settings};
 
 /// The cluster-wide settings that reports show, so that they need not parse the queues.
@@ -119,8 +120,10 @@ pub enum Notice {
     PushUpdate(Container),
     /// Its reservation has ended, and it is to be killed.
     Evicted { application: ApplicationId, why: String },
-    /// Its plan has shrunk to `capacity`.
-    ReservationDropped { reservation: Arc<Reservation>, capacity: Resources },
+    /// Its plan has shrunk to `capacity`, which is too little for it. It stays booked.
+    ReservationShort { reservation: Arc<Reservation>, capacity: Resources },
+    /// The logged queues have a fault that this release would not have accepted.
+    QueueFault(Problem),
 }
 
 /// What ended a container. Unless that was its node, the node must be told to kill it.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{all, ids};
 use crate::cluster::Cluster;
-use crate::{output, units};
+use crate::{output, reservation, units};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -44,6 +44,8 @@ pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Op
         "timeout_seconds": options.timeout_seconds(),
     });
     let seconds: i32 = cluster.request("POST", "/api/v1/nodes/drain", Some(&body)).await?;
+    let leaving: Vec<_> = nodes.iter().map(|node| &node.id).collect();
+    reservation::needing(cluster, &leaving).await?.iter().try_for_each(output::print)?;
     match u64::try_from(seconds) {
         Ok(0) => return output::print(format_args!("Drained {}.", ids(nodes))),
         Ok(seconds) => {

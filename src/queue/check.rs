@@ -78,8 +78,7 @@ async fn live(draft: Draft, cluster: &Cluster) -> Result<Verdict> {
     match api::preview(cluster, &draft.source).await {
         Ok(preview) => {
             // Only a refresh shows which queues stay stopped.
-            let refreshed =
-                QueueTree::parse(&in_force).and_then(|tree| tree.refresh(&draft.source, |_| false));
+            let refreshed = QueueTree::restore(&in_force).refresh(&draft.source, |_| false);
             verdict.tree = refreshed.ok().or(verdict.tree);
             verdict.sizes = api::queues(cluster).await?.cluster_size;
             verdict.warnings = [preview.warnings, draft.warnings].concat();

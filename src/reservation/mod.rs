@@ -4,6 +4,7 @@ mod shape;
 mod view;
 mod when;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -13,8 +14,8 @@ use protocol::calls::{
     UpdateReservation,
 };
 use protocol::config::Configuration;
-use protocol::records::{QueueInfo, Reservation, ReservationId, wall_clock};
-use serde_json::Value;
+use protocol::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
+use serde_json::{Value, json};
 
 use self::shape::Shape;
 use crate::cluster::Cluster;
@@ -74,13 +75,15 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::List { id, queue, all, format } => {
             let (mut found, now) = (list(cluster, queue, id).await?, wall_clock());
             found.retain(|one| all || id.is_some() || one.occurrence(now).is_some());
+            let short = if found.is_empty() { BTreeSet::new() } else { short_of_room(cluster, &[]).await };
+            let is_short = |one: &Reservation| short.contains(&one.id);
             match (id, &found[..]) {
-                _ if format.json => {
-                    output::print_json(&Value::from_iter(found.iter().map(|one| view::json(one, now))))?
-                }
-                (Some(_), [one]) => output::print(view::details(one, now))?,
+                _ if format.json => output::print_json(&Value::from_iter(
+                    found.iter().map(|one| view::json(one, is_short(one), now)),
+                ))?,
+                (Some(_), [one]) => output::print(view::details(one, is_short(one), now))?,
                 (Some(id), _) => bail!(unknown(id)),
-                (None, _) => output::print(view::table(&found, now))?,
+                (None, _) => output::print(view::table(&found, &short, now))?,
             }
         }
         Command::Create { queue, shape } => {
@@ -110,6 +113,33 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
 
 pub(crate) async fn find(cluster: &Cluster, id: ReservationId) -> Result<Reservation> {
     list(cluster, None, Some(id)).await?.pop().with_context(|| unknown(id))
+}
+
+/// The reservations that are short of room, or would be without these nodes. The answer only adds to a command's
+/// output, so a cluster that cannot give it draws a warning.
+async fn short_of_room(cluster: &Cluster, without: &[&NodeId]) -> BTreeSet<ReservationId> {
+    #[derive(serde::Deserialize)]
+    struct Reply {
+        short_of_room: BTreeSet<ReservationId>,
+    }
+    match cluster.request("POST", "/api/v1/reservations/check", Some(&json!({ "without": without }))).await {
+        Ok(Reply { short_of_room }) => short_of_room,
+        Err(error) => {
+            output::warn(format_args!("cannot tell which reservations are short of room: {error:#}"));
+            BTreeSet::new()
+        }
+    }
+}
+
+/// A sentence for each reservation that is short of room without these nodes.
+pub(crate) async fn needing(cluster: &Cluster, nodes: &[&NodeId]) -> Result<Vec<String>> {
+    let short = short_of_room(cluster, nodes).await;
+    let all = if short.is_empty() { Vec::new() } else { list(cluster, None, None).await? };
+    Ok(all
+        .iter()
+        .filter(|one| short.contains(&one.id))
+        .map(|one| view::shortage(one, wall_clock()))
+        .collect())
 }
 
 async fn list(

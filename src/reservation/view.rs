@@ -1,6 +1,9 @@
 //! Reservations as text and as JSON.
 
-use protocol::records::{Reservation, Stage, Timestamp};
+use std::collections::BTreeSet;
+
+use protocol::config::shown;
+use protocol::records::{Reservation, ReservationId, Stage, Timestamp};
 use serde_json::{Value, json};
 
 use crate::output::{self, Table};
@@ -14,6 +17,10 @@ fn state(reservation: &Reservation, now: Timestamp) -> &'static str {
     }
 }
 
+fn state_text(reservation: &Reservation, is_short: bool, now: Timestamp) -> String {
+    format!("{}{}", state(reservation, now), if is_short { " (short of room)" } else { "" })
+}
+
 /// The present occurrence, the next, or the last.
 fn times(reservation: &Reservation, now: Timestamp) -> (Timestamp, Timestamp) {
     let occurrence =
@@ -25,12 +32,13 @@ fn period(reservation: &Reservation) -> String {
     reservation.definition.period_ms().map(|period| units::time_between(0, period)).unwrap_or_default()
 }
 
-pub(super) fn json(reservation: &Reservation, now: Timestamp) -> Value {
+pub(super) fn json(reservation: &Reservation, is_short: bool, now: Timestamp) -> Value {
     let (definition, (start, end)) = (&reservation.definition, times(reservation, now));
     json!({
         "id": reservation.id,
         "name": definition.name,
         "state": state(reservation, now),
+        "short_of_room": is_short,
         "queue": reservation.queue,
         "user": reservation.user,
         "accepted": reservation.accepted,
@@ -46,18 +54,23 @@ pub(super) fn json(reservation: &Reservation, now: Timestamp) -> Value {
     })
 }
 
-pub(super) fn table(reservations: &[Reservation], now: Timestamp) -> Table<9> {
+pub(super) fn table(
+    reservations: &[Reservation],
+    short: &BTreeSet<ReservationId>,
+    now: Timestamp,
+) -> Table<9> {
     let mut table =
         Table::new(["RESERVATION", "STATE", "QUEUE", "USER", "START", "LASTS", "EVERY", "PEAK", "NAME"]);
     for one @ Reservation { id, queue, user, definition, .. } in reservations {
         let ((start, end), peak) = (times(one, now), units::resources(&one.peak()));
         let (start, lasts) = (units::date(start), units::time_between(start, end));
-        table.row([id, &state(one, now), queue, user, &start, &lasts, &period(one), &peak, &definition.name]);
+        let state = state_text(one, short.contains(id), now);
+        table.row([id, &state, queue, user, &start, &lasts, &period(one), &peak, &definition.name]);
     }
     table
 }
 
-pub(super) fn details(reservation: &Reservation, now: Timestamp) -> String {
+pub(super) fn details(reservation: &Reservation, is_short: bool, now: Timestamp) -> String {
     let definition = &reservation.definition;
     let stage = |Stage { size, containers, gang, duration_ms }: &Stage| {
         let (size, duration) = (units::resources(size), units::time_between(0, *duration_ms));
@@ -66,7 +79,7 @@ pub(super) fn details(reservation: &Reservation, now: Timestamp) -> String {
     let fields = output::fields(&[
         ("Reservation", &reservation.id),
         ("Name", &definition.name),
-        ("State", &state(reservation, now)),
+        ("State", &state_text(reservation, is_short, now)),
         ("Queue", &reservation.queue),
         ("User", &reservation.user),
         ("Accepted", &units::date(reservation.accepted)),
@@ -81,6 +94,16 @@ pub(super) fn details(reservation: &Reservation, now: Timestamp) -> String {
         allotments.row([&units::date(one.start), &units::date(one.end), &units::resources(&one.size)]);
     }
     format!("{fields}\n\n{allotments}")
+}
+
+pub(super) fn shortage(reservation: &Reservation, now: Timestamp) -> String {
+    format!(
+        "{} of {} stays booked, but is short of room while these nodes are out. It needs {} from {}.",
+        reservation.id,
+        shown(&reservation.user),
+        units::resources(&reservation.peak()),
+        units::date(times(reservation, now).0),
+    )
 }
 
 pub(super) fn summary(reservation: &Reservation, now: Timestamp) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use codec::DroppedBefore;
 use serde::{Deserialize, Serialize};
 
 use super::{ApplicationReport, Resources, named_enum};
@@ -42,6 +43,22 @@ pub struct QueueInfo {
     pub children: Vec<QueueInfo>,
     #[schema(value_type = Vec<Object>)]
     pub applications: Vec<ApplicationReport>,
+    /// Absent until the cluster has format 2, if a follower passed the call on.
+    #[serde(default, with = "DroppedBefore::<2>")]
+    pub counts: Option<QueueCounts>,
+}
+
+/// Of a queue and those below it, in all partitions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct QueueCounts {
+    /// Those who have unmet asks.
+    pub active_users: u64,
+    pub pending_containers: u64,
+    pub reserved_containers: u64,
+    /// These three count the ended applications that are remembered.
+    pub finished_applications: u64,
+    pub failed_applications: u64,
+    pub killed_applications: u64,
 }
 
 /// A queue's share and use of one partition. Shares are fractions.

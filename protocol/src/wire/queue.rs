@@ -7,7 +7,7 @@ use super::resources::ResourcesProto;
 use super::shapes::{Named, texts};
 use super::{Carries, Decoded, in_range, or_default, pack, pack_all, some, unpack_all};
 use crate::calls::GetQueueInfo;
-use crate::records::{QueueInfo, QueueRight, QueueShare, QueueState};
+use crate::records::{QueueCounts, QueueInfo, QueueRight, QueueShare, QueueState};
 
 const NO_WEIGHT: f32 = -1.0;
 const UNLIMITED: i32 = i32::MAX;
@@ -51,8 +51,13 @@ messages! {
     }
 
     struct StatisticsProto {
+        1 (uint64, optional) submitted_applications: Option<u64>,
         2 (int64, required) active_applications: i64,
         3 (int64, required) waiting_applications: i64,
+        4 (uint64, optional) finished_applications: Option<u64>,
+        5 (uint64, optional) killed_applications: Option<u64>,
+        6 (uint64, optional) failed_applications: Option<u64>,
+        7 (uint64, optional) active_users: Option<u64>,
         8 (int64, required) available_memory_mb: i64,
         9 (int64, required) used_memory_mb: i64,
         10 (int64, required) pending_memory_mb: i64,
@@ -62,6 +67,8 @@ messages! {
         14 (int64, required) pending_vcores: i64,
         15 (int64, required) reserved_vcores: i64,
         16 (int64, required) containers: i64,
+        17 (uint64, optional) pending_containers: Option<u64>,
+        18 (uint64, optional) reserved_containers: Option<u64>,
     }
 
     struct ShareProto {
@@ -148,13 +155,26 @@ impl Carries<QueueInfo> for QueueInfoProto {
             active_applications: in_range(self.statistics.active_applications, "a number of applications")?,
             children: unpack_all(self.children)?,
             applications: unpack_all(self.applications)?,
+            counts: counts(&self.statistics),
         })
     }
 }
 
 fn statistics(queue: &QueueInfo, share: &QueueShare) -> StatisticsProto {
     let available = share.maximum.minus(&share.used);
+    let count = |of: fn(&QueueCounts) -> u64| queue.counts.as_ref().map(of);
+    let ended = count(|it| {
+        it.finished_applications.saturating_add(it.failed_applications).saturating_add(it.killed_applications)
+    });
+    let live = u64::from(queue.active_applications) + u64::from(queue.waiting_applications);
     StatisticsProto {
+        submitted_applications: ended.map(|ended| ended.saturating_add(live)),
+        finished_applications: count(|it| it.finished_applications),
+        killed_applications: count(|it| it.killed_applications),
+        failed_applications: count(|it| it.failed_applications),
+        active_users: count(|it| it.active_users),
+        pending_containers: count(|it| it.pending_containers),
+        reserved_containers: count(|it| it.reserved_containers),
         active_applications: queue.active_applications.into(),
         waiting_applications: queue.waiting_applications.into(),
         available_memory_mb: available.memory_mb.max(0),
@@ -167,6 +187,17 @@ fn statistics(queue: &QueueInfo, share: &QueueShare) -> StatisticsProto {
         reserved_vcores: share.reserved.vcores,
         containers: share.containers.into(),
     }
+}
+
+fn counts(statistics: &StatisticsProto) -> Option<QueueCounts> {
+    Some(QueueCounts {
+        active_users: statistics.active_users?,
+        pending_containers: statistics.pending_containers?,
+        reserved_containers: statistics.reserved_containers?,
+        finished_applications: statistics.finished_applications?,
+        failed_applications: statistics.failed_applications?,
+        killed_applications: statistics.killed_applications?,
+    })
 }
 
 impl Carries<QueueShare> for ShareProto {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use protocol::records::{ApplicationId, ContainerId, NodeId, Timestamp, Utilization};
-use scheduler::Wait;
+use scheduler::{DerivedUsage, Wait};
 
 use crate::machine::Bulletin;
 
 #[derive(Clone, Default)]
 pub(crate) struct Board {
     pub(crate) waits: Arc<BTreeMap<ApplicationId, Vec<Wait>>>,
+    pub(crate) usage: Arc<DerivedUsage>,
     pub(crate) vitals: OrdMap<NodeId, Arc<Vitals>>,
 }
 
@@ -24,6 +25,7 @@ impl Board {
     pub(super) fn post(&mut self, bulletin: Bulletin) {
         match bulletin {
             Bulletin::Waits(waits) => self.waits = Arc::new(waits),
+            Bulletin::Usage(usage) => self.usage = Arc::new(usage),
             Bulletin::Vitals { node, heard, utilization } => {
                 self.vitals.insert(node, Arc::new(Vitals { heard, utilization }));
             }

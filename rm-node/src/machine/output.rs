@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use protocol::link::Order;
 use protocol::records::{ApplicationId, Container, ContainerId, NodeId, Refusal, Timestamp, Utilization};
-use scheduler::Wait;
+use scheduler::{DerivedUsage, Wait};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -94,6 +94,7 @@ impl PartialEq for Link {
 pub(crate) enum Bulletin {
     /// Why each waiting application waits. Replaces the last such bulletin.
     Waits(BTreeMap<ApplicationId, Vec<Wait>>),
+    Usage(DerivedUsage),
     Vitals {
         node: NodeId,
         heard: Timestamp,

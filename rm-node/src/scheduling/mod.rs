@@ -181,6 +181,7 @@ impl Scheduling {
         self.next_explanation = step.now.elapsed + pause;
         let waits = waiting.into_iter().map(|id| (id, self.scheduler.explain(id))).collect();
         step.output(Output::Post(Bulletin::Waits(waits)));
+        step.output(Output::Post(Bulletin::Usage(self.scheduler.derived_usage())));
     }
 
     fn flush(&mut self, step: &mut Step) {

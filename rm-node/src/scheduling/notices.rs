@@ -51,11 +51,15 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                     application::Event::Kill { text: Some(why), reply: None },
                 ));
             }
-            Notice::ReservationDropped { reservation, capacity } => tracing::warn!(
-                "Dropped {} of user {}: the capacity of {} has fallen to {capacity}",
+            Notice::ReservationShort { reservation, capacity } => tracing::warn!(
+                "{} of user {} is short of room: the capacity of {} has fallen to {capacity}",
                 reservation.id,
                 shown(&reservation.user),
                 reservation.queue
+            ),
+            Notice::QueueFault(problem) => tracing::error!(
+                "{problem}. These queues were accepted earlier and stay in force, with the default for a value \
+                 that cannot be read. Correct the output of `heddle queue export`, and apply it"
             ),
             Notice::PushUpdate(container) => {
                 order(&container.node.clone(), Order::Update(Box::new(container)))

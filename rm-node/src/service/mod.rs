@@ -26,7 +26,7 @@ pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
 };
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-pub(crate) use calls::{GetHistory, SubmissionRules};
+pub(crate) use calls::{FindShortReservations, GetHistory, SubmissionRules};
 use codec::Format;
 use protocol::calls::Call;
 use protocol::records::Refusal;

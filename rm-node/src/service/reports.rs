@@ -70,8 +70,11 @@ impl Reporter {
             report.diagnostics =
                 waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
         }
-        if let Some(usage) =
-            record.final_usage.as_deref().cloned().or_else(|| self.state.ledger.usage(id, self.now))
+        if let Some(usage) = record
+            .final_usage
+            .as_deref()
+            .cloned()
+            .or_else(|| self.board.usage.of(id, &self.state.ledger, self.now))
         {
             report.usage = usage;
         }

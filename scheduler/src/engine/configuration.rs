@@ -23,7 +23,7 @@ impl Scheduler {
     /// The same for a manager that starts to lead. As after a restart of Hadoop's, its settings may do what
     /// a refresh may not, such as lower the largest container.
     pub fn restate(&mut self, source: &QueueSource) -> Result<Vec<Problem>, Vec<Problem>> {
-        let tree = self.tree.roll_back(source, |queue| self.holds_applications(queue))?;
+        let tree = self.tree.restate(source, |queue| self.holds_applications(queue))?;
         let tree = self.keeping_plans(tree)?;
         Ok(self.install_if_new(tree))
     }
@@ -82,7 +82,9 @@ impl Scheduler {
         self.doomed.clone().into_keys().for_each(|container| self.reprieve(container));
         let fresh = Self::with_tree(self.ledger.clone(), tree, self.timers, self.now);
         let old = mem::replace(self, fresh);
-        (self.plan, self.news, self.patience) = (old.plan, old.news, old.patience);
+        self.plan = old.plan;
+        self.news = old.news;
+        self.short_of_room = old.short_of_room;
         self.alarms.absorb(old.alarms);
         for node in old.nodes.iter() {
             self.set_accepting(&node.id, node.is_accepting);

@@ -30,13 +30,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::records::{ApplicationId, AttemptId, ContainerId, Now, Resources};
+use protocol::config::Origin;
+use protocol::records::{ApplicationId, AttemptId, ContainerId, Now, ReservationId, Resources};
 use rustc_hash::FxHashMap;
 
 use crate::books::{Alarm, Alarms, App, Nodes, Partition, Roster};
 use crate::ledger::{Application, Entry};
 use crate::queues::{QueueId, QueueTree};
-use crate::{Decision, Label, Ledger, Notice, Plan, QueueSource, Timers};
+use crate::{Decision, Label, Ledger, Notice, Plan, Problem, Timers};
 
 /// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same
 /// plans. Call [`advance`](Self::advance) before each other call, and [`take_plan`](Self::take_plan) after.
@@ -56,7 +57,8 @@ pub struct Scheduler {
     promises: BTreeMap<ContainerId, Resources>,
     /// Containers that have been given notice, and the application that needs the room.
     doomed: BTreeMap<ContainerId, ApplicationId>,
-    patience: plans::Patience,
+    /// The reservations whose shortage has been told of.
+    short_of_room: BTreeSet<ReservationId>,
 
     agenda: Agenda,
     alarms: Alarms,
@@ -87,8 +89,9 @@ struct Agenda {
 impl Scheduler {
     /// Carries on from a ledger, which may be empty. Timers start afresh, and every node accepts work.
     pub fn rebuild(ledger: Ledger, timers: Timers, now: Now) -> Self {
-        let tree = tree_of(&ledger);
+        let (tree, faults) = tree_of(&ledger);
         let mut scheduler = Self::with_tree(ledger, tree, timers, now);
+        scheduler.plan.notices.extend(faults.into_iter().map(Notice::QueueFault));
         scheduler.restart_expiries();
         scheduler
     }
@@ -106,7 +109,7 @@ impl Scheduler {
             active_by_user: BTreeMap::new(),
             promises: BTreeMap::new(),
             doomed: BTreeMap::new(),
-            patience: plans::Patience::starting(now.elapsed),
+            short_of_room: BTreeSet::new(),
             agenda: Agenda::default(),
             alarms: Alarms::default(),
             plan: Plan::default(),
@@ -195,16 +198,17 @@ impl Scheduler {
     }
 }
 
-/// Only a source that parsed is ever logged. Before the first, there is one queue that has everything.
-fn tree_of(ledger: &Ledger) -> QueueTree {
-    let logged = ledger.queue_source().and_then(|source| QueueTree::parse(source).ok());
-    let mut tree = logged
-        .or_else(|| QueueTree::parse(&QueueSource::default()).ok())
-        .expect("a source with no keys parses");
+/// The logged queues, and all that this release cannot take over as it is. Before the first source is logged,
+/// there is one queue that has everything.
+fn tree_of(ledger: &Ledger) -> (QueueTree, Vec<Problem>) {
+    let mut tree = QueueTree::restore(&ledger.queue_source().cloned().unwrap_or_default());
+    let mut faults = tree.faults().to_vec();
     for path in &ledger.auto_queues {
-        // A queue that cannot come back leaves its applications to `enrol`.
-        tree.restore_auto_queue(path).ok();
+        if let Err(why) = tree.restore_auto_queue(path) {
+            let message = format!("any applications of {path} run in another leaf: {why}");
+            faults.push(Problem::new(Origin::default(), message));
+        }
     }
     plans::restore_leaves(&mut tree, ledger);
-    tree
+    (tree, faults)
 }

@@ -1,12 +1,12 @@
 //! Advance reservations: the calls that change the calendar, and the queues that follow it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::calls::{ListReservations, SubmitReservation, UpdateReservation};
 use protocol::config::{Origin, shown};
-use protocol::records::{Refusal, Reservation, ReservationId, Resources, Timestamp};
+use protocol::records::{NodeId, Refusal, Reservation, ReservationId, Resources, Timestamp};
 
 use super::Scheduler;
 use crate::books::Alarm;
@@ -15,26 +15,8 @@ use crate::queues::{Queue, QueueId, QueueTree};
 use crate::reservations::{Change, Desk, PlanView};
 use crate::{Ledger, Notice, Problem, User};
 
-/// A plan has to be overbooked for this long before it drops reservations, so that a node can restart.
-const SHORTAGE_GRACE: Duration = Duration::from_secs(5);
-/// And the leader has to be this old, so that the nodes of a cluster that has just started can register.
-const START_GRACE: Duration = Duration::from_secs(10);
 /// The wall clock may be set, and the enforcement window moves on, so plans are looked at this often anyway.
 const RECHECK: Duration = Duration::from_secs(10);
-
-/// When overbooked plans may drop reservations.
-#[derive(Debug)]
-pub(super) struct Patience {
-    earliest: Duration,
-    /// By the path of each plan that is overbooked.
-    deadlines: BTreeMap<String, Duration>,
-}
-
-impl Patience {
-    pub(super) fn starting(now: Duration) -> Self {
-        Self { earliest: now.saturating_add(START_GRACE), deadlines: BTreeMap::new() }
-    }
-}
 
 impl Scheduler {
     pub fn new_reservation(&mut self, cluster_timestamp: i64, user: &User) -> Result<ReservationId, Refusal> {
@@ -62,6 +44,25 @@ impl Scheduler {
         user: &User,
     ) -> Result<Vec<Arc<Reservation>>, Refusal> {
         self.at_desk(user, |desk| desk.list(call))
+    }
+
+    /// Of the reservations that the user may list, those that would at some time be short of room if the cluster
+    /// stayed as it is, less the nodes in `without`.
+    pub fn short_reservations(&self, without: &BTreeSet<NodeId>, user: &User) -> Vec<ReservationId> {
+        let leaving =
+            without.iter().filter_map(|id| self.nodes.get(id)).filter(|node| node.partition.is_empty());
+        let total = leaving
+            .fold(self.partitions[""].measure.total.clone(), |total, node| total.minus(&node.spec.capacity));
+        let shares = self.tree.shares("", &total);
+        let mut short = BTreeSet::new();
+        for plan in self.plans() {
+            let capacity = &shares[&plan.queue.id].guaranteed;
+            short.append(&mut PlanView { capacity, ..plan }.short_of_room(i64::MAX));
+        }
+        let all = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: false };
+        // The list is refused only if reservations are switched off, and then none is short.
+        let listed = self.reservations(&all, user).unwrap_or_default();
+        listed.iter().map(|reservation| reservation.id).filter(|id| short.contains(id)).collect()
     }
 
     pub(super) fn check_may_use(
@@ -147,7 +148,7 @@ impl Scheduler {
     /// Brings the calendar in line with the time and the cluster, and the queues in line with the calendar.
     pub(super) fn follow_plans(&mut self) {
         self.apportion();
-        self.drop_overbooked();
+        self.note_shortages();
         for id in self.ledger.calendar.forgettable(&self.tree, self.now.wall) {
             self.decide(Entry::Calendar(Change::Removed(id)));
         }
@@ -163,7 +164,6 @@ impl Scheduler {
             let next_change =
                 Duration::from_millis(until.saturating_sub(self.now.wall).try_into().unwrap_or(0));
             self.alarm_in(next_change.clamp(Duration::from_millis(1), RECHECK), Alarm::Plans);
-            self.patience.deadlines.values().for_each(|deadline| self.alarms.set_by(Alarm::Plans, *deadline));
         }
     }
 
@@ -207,26 +207,20 @@ impl Scheduler {
         self.tree.remove_reservation_leaf(leaf);
     }
 
-    fn drop_overbooked(&mut self) {
-        let overbooked =
-            self.plans().map(|plan| (plan.queue.path.clone(), plan.capacity.clone(), plan.overbooked()));
-        let overbooked: Vec<_> = overbooked.filter(|(.., ids)| !ids.is_empty()).collect();
-        let deadlines = std::mem::take(&mut self.patience.deadlines);
-        let fresh = self.now.elapsed.saturating_add(SHORTAGE_GRACE).max(self.patience.earliest);
-        for (path, capacity, ids) in overbooked {
-            let deadline = deadlines.get(&path).copied().unwrap_or(fresh);
-            if self.now.elapsed < deadline {
-                self.patience.deadlines.insert(path, deadline);
-                continue;
+    /// Tells of each reservation that has come to be short of room within its plan's enforcement window.
+    fn note_shortages(&mut self) {
+        let mut short = BTreeSet::new();
+        let mut notices = Vec::new();
+        for plan in self.plans() {
+            let mut found = plan.short_of_room(plan.rules.enforcement_ms);
+            for reservation in found.difference(&self.short_of_room).filter_map(|id| plan.calendar.get(*id)) {
+                let (reservation, capacity) = (reservation.clone(), plan.capacity.clone());
+                notices.push(Notice::ReservationShort { reservation, capacity });
             }
-            for id in ids {
-                let reservation = self.ledger.calendar.get(id).cloned();
-                self.decide(Entry::Calendar(Change::Removed(id)));
-                let notice =
-                    |reservation| Notice::ReservationDropped { reservation, capacity: capacity.clone() };
-                self.plan.notices.extend(reservation.map(notice));
-            }
+            short.append(&mut found);
         }
+        self.short_of_room = short;
+        self.plan.notices.extend(notices);
     }
 
     /// Refuses a tree in which a reservation that has not ended would have no plan.

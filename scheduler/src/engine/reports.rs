@@ -1,16 +1,16 @@
 //! What clients and operators are told about queues.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::records::{ApplicationId, ExecutionType, QueueInfo, QueueShare, Resources};
+use protocol::records::{ApplicationId, ExecutionType, QueueCounts, QueueInfo, QueueShare, Resources};
 
 use super::Scheduler;
 use super::limits::Allowance;
 use crate::books::{Partition, Roster};
-use crate::queues::{ApplicationOrder, Calculator, Queue, QueueOrder};
-use crate::{PartitionReport, QueueReport, Right, User, UserReport};
+use crate::queues::{ApplicationOrder, Calculator, Queue, QueueId, QueueOrder};
+use crate::{DerivedUsage, PartitionReport, QueueReport, Right, User, UserReport};
 
 impl Scheduler {
     /// By partition.
@@ -32,9 +32,32 @@ impl Scheduler {
         requests.map(|request| u64::from(request.anywhere.count)).sum()
     }
 
-    /// How many nodes keep room for an ask that waits.
-    pub fn held_nodes(&self) -> usize {
-        self.nodes.iter().filter(|node| node.hold.is_some()).count()
+    /// For how many containers room is kept.
+    pub fn reserved_containers(&self) -> usize {
+        self.reserved().map(|(_, count, _)| count as usize).sum()
+    }
+
+    /// Each hold, and each increase for which room is kept, with its application and its number of containers.
+    fn reserved(&self) -> impl Iterator<Item = (ApplicationId, u32, Resources)> {
+        let holders = self.partitions.values().flat_map(|partition| {
+            partition.wanting.iter().filter_map(|id| Some((*id, self.hold_of(*id, &partition.label)?)))
+        });
+        let promises = self.promises.iter().filter(|(_, amount)| !amount.is_zero());
+        let increases = promises.map(|(container, amount)| (container.application(), 1, amount.clone()));
+        holders.map(|(id, hold)| (id, hold.count, hold.amount())).chain(increases)
+    }
+
+    pub fn derived_usage(&self) -> DerivedUsage {
+        let mut usage = DerivedUsage::default();
+        for (id, count, amount) in self.reserved() {
+            let (containers, sum) = usage.reserved.entry(id).or_default();
+            *containers = containers.saturating_add(count);
+            *sum += &amount;
+        }
+        let leaves = self.rosters.keys().map(|id| &self.tree[*id]).filter(|queue| queue.is_leaf);
+        usage.fractions =
+            leaves.map(|leaf| (leaf.path.clone(), self.largest_fraction(leaf) as f32)).collect();
+        usage
     }
 
     /// A partition outlasts its label while asks may still name it.
@@ -68,10 +91,31 @@ impl Scheduler {
         } else {
             1
         };
-        Some(self.info(self.tree.find(queue).ok()?, levels))
+        Some(self.info(self.tree.find(queue).ok()?, levels, &self.queue_counts()))
     }
 
-    fn info(&self, queue: &Queue, levels: usize) -> QueueInfo {
+    /// For the queues that have something to count. The scheduler knows nothing of ended applications.
+    fn queue_counts(&self) -> BTreeMap<QueueId, QueueCounts> {
+        let mut counts = BTreeMap::<QueueId, QueueCounts>::new();
+        let mut users = BTreeSet::new();
+        for (id, application) in &self.ledger.applications {
+            let pending: u64 = application.requests.values().map(|it| u64::from(it.anywhere.count)).sum();
+            for queue in self.tree.lineage(self.apps[id].leaf).filter(|_| pending > 0) {
+                let is_new_user = users.insert((queue.id, &application.admission.user));
+                let counts = counts.entry(queue.id).or_default();
+                counts.pending_containers += pending;
+                counts.active_users += u64::from(is_new_user);
+            }
+        }
+        for (id, containers, _) in self.reserved() {
+            for queue in self.tree.lineage(self.apps[&id].leaf) {
+                counts.entry(queue.id).or_default().reserved_containers += u64::from(containers);
+            }
+        }
+        counts
+    }
+
+    fn info(&self, queue: &Queue, levels: usize, counts: &BTreeMap<QueueId, QueueCounts>) -> QueueInfo {
         let roster = self.roster(queue.id);
         let is_relevant = |partition: &&Partition| {
             let is_configured = queue.partitions.contains_key(&*partition.label);
@@ -99,8 +143,9 @@ impl Scheduler {
                 .collect(),
             waiting_applications: roster.waiting.len() as u32,
             active_applications: roster.active.len() as u32,
-            children: children.map(|child| self.info(child, levels - 1)).collect(),
+            children: children.map(|child| self.info(child, levels - 1, counts)).collect(),
             applications: Vec::new(),
+            counts: Some(counts.get(&queue.id).cloned().unwrap_or_default()),
         }
     }
 
@@ -151,15 +196,15 @@ impl Scheduler {
     /// Every queue, each followed by those below it.
     pub fn queue_reports(&self) -> Vec<QueueReport> {
         let (mut reports, mut stack) = (Vec::new(), vec![self.tree.root()]);
+        let counts = self.queue_counts();
         while let Some(queue) = stack.pop() {
-            reports.push(self.report(queue));
+            reports.push(self.report(queue, self.info(queue, 0, &counts)));
             stack.extend(queue.children.iter().rev().map(|child| &self.tree[*child]));
         }
         reports
     }
 
-    fn report(&self, queue: &Queue) -> QueueReport {
-        let info = self.info(queue, 0);
+    fn report(&self, queue: &Queue, info: QueueInfo) -> QueueReport {
         let labels = info.partitions.keys().filter(|_| queue.is_leaf);
         let partitions =
             labels.map(|label| (label.clone(), self.partition_report(self.allowance(queue.id, label))));

@@ -170,6 +170,8 @@ impl QueueTree {
     fn build(&self, missing: &Missing) -> Result<Vec<Queue>, String> {
         let mut keys = Reader::new(&self.source);
         let queues = self.instantiate(&mut keys, missing.parent, &missing.names);
+        // A template that was accepted earlier stays in force.
+        keys.errors.retain(|error| !self.faults.contains(error));
         if keys.errors.is_empty() { Ok(queues) } else { Err(describe(&keys.errors)) }
     }
 

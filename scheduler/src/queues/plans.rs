@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use protocol::config::Number;
 use protocol::records::{ReservationId, Resources};
 
 use super::capacity::{MEMORY, VCORES};
@@ -125,7 +126,7 @@ impl PlanRules {
 
 fn milliseconds(keys: &mut Reader, key: &str) -> Option<i64> {
     let is_valid = |ms: &i64| (1..=LONGEST_MS).contains(ms);
-    keys.parsed(key, "milliseconds, from 1 up to ten years", |text| text.parse().ok().filter(is_valid))
+    keys.parsed(key, "milliseconds, from 1 up to ten years", |text| i64::read(text).filter(is_valid))
 }
 
 fn percentage(keys: &mut Reader, key: &str) -> f64 {

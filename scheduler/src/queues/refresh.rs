@@ -38,6 +38,21 @@ impl QueueTree {
         self.hand_over(Self::parse(source)?, holds_applications, false)
     }
 
+    /// Like [`roll_back`](Self::roll_back), but the faults that this tree already has are no reason to refuse.
+    pub fn restate(
+        &self,
+        source: &QueueSource,
+        holds_applications: impl Fn(&Queue) -> bool,
+    ) -> Result<Self, Vec<Problem>> {
+        if self.faults.is_empty() {
+            return self.roll_back(source, holds_applications);
+        }
+        let new = Self::restore(source);
+        let is_new = |fault: &&Problem| self.faults.iter().all(|old| old.message != fault.message);
+        let problems: Vec<_> = new.faults.iter().filter(is_new).cloned().collect();
+        if problems.is_empty() { self.hand_over(new, holds_applications, false) } else { Err(problems) }
+    }
+
     fn hand_over(
         &self,
         mut new: Self,

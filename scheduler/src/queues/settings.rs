@@ -210,7 +210,9 @@ fn allocation_range(
     } else if minimum > maximum {
         keys.refuse(&maximum_key, &format!("at least {minimum_key}, which is {minimum}"));
     }
-    (minimum, maximum)
+    // Sizes are divided by the minimum, also in a restored tree that has faults.
+    let minimum = minimum.max(old_suffix.is_some().into());
+    (minimum, maximum.max(minimum))
 }
 
 fn parallel_apps_by_user(keys: &mut Reader) -> BTreeMap<String, Option<u64>> {

@@ -28,6 +28,8 @@ pub struct QueueTree {
     pub(super) next_id: QueueId,
     pub(super) mappings: Arc<Mappings>,
     warnings: Vec<Problem>,
+    /// Why [`parse`](Self::parse) would refuse the source. Only a restored tree has any.
+    pub(super) faults: Vec<Problem>,
 }
 
 impl QueueTree {
@@ -49,25 +51,9 @@ impl QueueTree {
             ]);
         }
         let mut keys = Reader::new(&completed);
-        let mut tree = Self {
-            source: Arc::new(source.clone()),
-            settings: Settings::read(&mut keys),
-            queues: BTreeMap::new(),
-            by_path: BTreeMap::new(),
-            by_name: BTreeMap::new(),
-            next_id: QueueId::ROOT,
-            mappings: Arc::default(),
-            warnings: Vec::new(),
-        };
+        let mut tree = Self::without_queues(source, &mut keys);
         tree.add_configured(&mut keys, None, "root".to_owned(), 0).map_err(|problem| vec![problem])?;
-        // A value that did not parse counts as 0, which would set off errors about sums as well.
-        if keys.errors.is_empty() {
-            validate::capacities(&tree, &mut keys);
-        }
-        validate::user_weights(&tree, &mut keys);
-        super::doubts::note(&tree, &mut keys);
-        tree.try_templates(&mut keys);
-        tree.mappings = Arc::new(Mappings::read(&tree, &mut keys));
+        tree.check_and_read_mappings(&mut keys);
         let unread = unread::keys(&tree, &keys);
         if !keys.errors.is_empty() {
             slips.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
@@ -77,6 +63,46 @@ impl QueueTree {
         tree.warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
         tree.open_plans();
         Ok(tree)
+    }
+
+    /// The tree of a source that was accepted, perhaps by a release with fewer checks. All that can be read stays
+    /// in force, and [`faults`](Self::faults) has the reasons for which this release would refuse it.
+    pub fn restore(source: &QueueSource) -> Self {
+        let completed = source.or_default_queue();
+        let mut keys = Reader::new(&completed);
+        let mut tree = Self::without_queues(source, &mut keys);
+        if let Err(problem) = tree.add_configured(&mut keys, None, "root".to_owned(), 0) {
+            keys.error(problem);
+        }
+        tree.check_and_read_mappings(&mut keys);
+        tree.faults = keys.errors;
+        tree.open_plans();
+        tree
+    }
+
+    fn without_queues(source: &QueueSource, keys: &mut Reader) -> Self {
+        Self {
+            source: Arc::new(source.clone()),
+            settings: Settings::read(keys),
+            queues: BTreeMap::new(),
+            by_path: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            next_id: QueueId::ROOT,
+            mappings: Arc::default(),
+            warnings: Vec::new(),
+            faults: Vec::new(),
+        }
+    }
+
+    fn check_and_read_mappings(&mut self, keys: &mut Reader) {
+        // A value that did not parse counts as 0, which would set off errors about sums as well.
+        if keys.errors.is_empty() {
+            validate::capacities(self, keys);
+        }
+        validate::user_weights(self, keys);
+        super::doubts::note(self, keys);
+        self.try_templates(keys);
+        self.mappings = Arc::new(Mappings::read(self, keys));
     }
 
     /// Adds a queue and all below it. An error is a limit that makes going on pointless.
@@ -157,6 +183,10 @@ impl QueueTree {
     /// Values that load but are probably mistakes, and `yarn.scheduler.capacity.*` keys with no effect.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
+    }
+
+    pub fn faults(&self) -> &[Problem] {
+        &self.faults
     }
 
     pub fn root(&self) -> &Queue {

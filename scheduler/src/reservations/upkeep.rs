@@ -1,19 +1,21 @@
-//! What the passing of time does to a plan: which reservations are active, no longer fit, or are forgotten.
+//! What the passing of time does to a plan: which reservations are active, short of room, or forgotten.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::records::{Reservation, ReservationId, Resources, Timestamp};
+use protocol::records::{Allotment, Reservation, ReservationId, Resources, Timestamp};
 
 use super::calendar::{MAX_WEIGHT, weight};
 use super::load::{Load, allotments_in};
 use super::{Calendar, HORIZON, PlanView};
+use crate::measure::{Sign, left};
 use crate::queues::QueueTree;
 
 /// A plan's active reservations.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Outlook {
-    /// What each is guaranteed. Between two stages that is nothing.
+    /// What each is guaranteed. Between two stages that is nothing. If the plan is short of room, the older
+    /// reservations come first.
     pub shares: BTreeMap<ReservationId, Resources>,
     /// When that next changes by itself.
     pub until: Timestamp,
@@ -25,12 +27,14 @@ impl PlanView<'_> {
     pub(crate) fn outlook(&self) -> Outlook {
         let (now, step) = (self.now, self.step_ms());
         let mut outlook = Outlook { shares: BTreeMap::new(), until: HORIZON };
-        let mut early = Vec::new();
-        for reservation in self.calendar.in_queue(&self.queue.path) {
+        let (mut early, mut held) = (Vec::new(), Resources::ZERO);
+        for reservation in self.oldest_first() {
             let Some(occurrence) = reservation.occurrence(now) else { continue };
             let Some(next) = allotments_in(reservation, now..occurrence.end).next() else { continue };
             let (share, until) = if next.start == now {
-                (Some(next.size), next.end)
+                let share = self.what_fits(&next.size, &held);
+                held += &share;
+                (Some(share), next.end)
             } else if occurrence.start <= now {
                 (Some(Resources::ZERO), next.start)
             } else if occurrence.start - step <= now {
@@ -42,7 +46,6 @@ impl PlanView<'_> {
             outlook.shares.extend(share.map(|share| (reservation.id, share)));
             outlook.until = outlook.until.min(until);
         }
-        let mut held = outlook.shares.values().fold(Resources::ZERO, |sum, share| sum.plus(share));
         for (id, wanted) in early {
             let share = if self.holds(&held.plus(&wanted)) { wanted } else { Resources::ZERO };
             held += &share;
@@ -51,37 +54,70 @@ impl PlanView<'_> {
         outlook
     }
 
-    /// The reservations to drop so that the plan fits over its enforcement window: at each moment at which it
-    /// does not, the most recently accepted of those that hold something then.
-    pub(crate) fn overbooked(&self) -> BTreeSet<ReservationId> {
-        let mut oldest_first: Vec<&Reservation> =
-            self.calendar.in_queue(&self.queue.path).map(|one| &**one).collect();
-        oldest_first.sort_by_key(|one| (one.accepted, one.id));
-        let ahead = self.rules.enforcement_ms.min(Load::of(oldest_first.iter().copied()).detailed_ms());
+    /// The part of `wanted` for which the plan has room beside `held`.
+    fn what_fits(&self, wanted: &Resources, held: &Resources) -> Resources {
+        let missing = left(&self.counted(wanted), &left(self.capacity, held));
+        wanted.minus(&missing)
+    }
+
+    fn oldest_first(&self) -> Vec<&Reservation> {
+        let mut all: Vec<&Reservation> = self.calendar.in_queue(&self.queue.path).map(|one| &**one).collect();
+        all.sort_by_key(|one| (one.accepted, one.id));
+        all
+    }
+
+    /// The reservations that, at some moment of the next `ahead_ms`, do not fit beside the older ones.
+    pub(crate) fn short_of_room(&self, ahead_ms: i64) -> BTreeSet<ReservationId> {
+        let reservations = self.oldest_first();
+        let load = Load::of(reservations.iter().copied());
+        let end =
+            self.now.saturating_add(ahead_ms.min(load.detailed_ms())).min(load.repeats_after(self.now, 1));
         let mut changes = Vec::new();
-        for (age, reservation) in oldest_first.iter().enumerate() {
-            for allotment in allotments_in(reservation, self.now..self.now + ahead) {
-                changes
-                    .extend([(allotment.start, age, allotment.size), (allotment.end, age, Resources::ZERO)]);
+        for (index, reservation) in reservations.iter().enumerate() {
+            for Allotment { start, end, size } in allotments_in(reservation, self.now..end) {
+                changes.extend([(start, index, Sign::Plus, size.clone()), (end, index, Sign::Minus, size)]);
             }
         }
         changes.sort_by_key(|(time, ..)| *time);
-        let (mut holders, mut held, mut dropped) = (BTreeMap::new(), Resources::ZERO, BTreeSet::new());
+        let mut held = PrefixSums::new(reservations.len());
+        // Those that hold something at the moment, and have had room so far.
+        let mut served = BTreeSet::new();
+        let mut short = BTreeSet::new();
         for moment in changes.chunk_by(|a, b| a.0 == b.0) {
-            for (_, age, size) in
-                moment.iter().filter(|(_, age, _)| !dropped.contains(&oldest_first[*age].id))
-            {
-                let before = if size.is_zero() { holders.remove(age) } else { holders.insert(*age, size) };
-                held = held.plus(size).minus(before.unwrap_or(&Resources::ZERO));
+            for (_, index, sign, size) in moment {
+                held.add(*index, *sign, size);
+                if !short.contains(&reservations[*index].id) {
+                    sign.list(&mut served, *index);
+                }
             }
-            while !self.holds(&held)
-                && let Some((age, size)) = holders.pop_last()
-            {
-                held -= size;
-                dropped.insert(oldest_first[age].id);
+            while let Some(&newest) = served.last().filter(|newest| !self.holds(&held.up_to(**newest))) {
+                served.remove(&newest);
+                short.insert(reservations[newest].id);
             }
         }
-        dropped
+        short
+    }
+}
+
+/// A Fenwick tree. It keeps a plan with thousands of reservations quick to check.
+struct PrefixSums(Vec<Resources>);
+
+impl PrefixSums {
+    fn new(length: usize) -> Self {
+        Self(vec![Resources::ZERO; length])
+    }
+
+    fn add(&mut self, mut index: usize, sign: Sign, size: &Resources) {
+        while let Some(sum) = self.0.get_mut(index) {
+            sign.add(sum, size);
+            index |= index + 1;
+        }
+    }
+
+    /// The sum from 0 to `last`, both included.
+    fn up_to(&self, last: usize) -> Resources {
+        let indexes = std::iter::successors(Some(last), |index| (index & (index + 1)).checked_sub(1));
+        indexes.fold(Resources::ZERO, |sum, index| sum.plus(&self.0[index]))
     }
 }
 

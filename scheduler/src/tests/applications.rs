@@ -195,3 +195,34 @@ fn an_auto_created_queue_survives_a_refresh_and_expires_once_idle() {
     world.pass_seconds(1);
     assert_eq!((world.scheduler.queue_reports().len(), world.share("a", "").guaranteed.memory_mb), (2, 8192));
 }
+
+#[test]
+fn logged_queues_that_this_release_would_refuse_stay_in_force() {
+    const LOGGED: &str = "! yarn.acl.enable=true;  . queues=a,b,p acl_submit_applications=~ acl_administer_queue=~
+        a 25/25 acl_submit_applications=ann;  b 50 maximum-applications=many
+        p 10 auto-create-child-queue.enabled=true leaf-queue-template.priority=high acl_submit_applications=*";
+    let mut world = World::with_nodes(&[T7], &[8]);
+    let (limits, auto_queues) = (Arc::new(world.replica.limits().clone()), vec!["root.p.made".to_owned()]);
+    let logged = Arc::new(source(&[LOGGED]));
+    world.replica.apply(&Decision(ledger::Entry::Configured { source: logged, limits, auto_queues }));
+    world.fail_over();
+
+    let faults = world.notices.iter().filter_map(|notice| match notice {
+        Notice::QueueFault(problem) => Some(problem.to_string()),
+        _ => None,
+    });
+    let faults: Vec<_> = faults.collect();
+    assert!(faults.len() == 2 && faults[0].contains("root.b.maximum-applications is `many`"), "{faults:?}");
+    assert_eq!(world.share("a", "").maximum.memory_mb, 2048);
+    assert!(world.scheduler.queue_info("root.p.made", false, false).is_some());
+    let submission = world.submission("a");
+    assert!(world.try_submit("bob", &submission).is_err());
+    let allowed = world.submit("ann", "a");
+    assert_eq!(world.ask(allowed, 8, gib(1)).len(), 2);
+
+    // A new leader's own settings still apply, but no new fault gets in, and a refresh must mend the old ones.
+    world.step(|scheduler| scheduler.restate(&source(&[LOGGED, PRIORITIES]))).unwrap();
+    world.step(|scheduler| scheduler.restate(&source(&[LOGGED, "b priority=low"]))).unwrap_err();
+    world.configure(&[LOGGED]).unwrap_err();
+    world.configure(&[LOGGED, "b 65 maximum-applications=5;  p leaf-queue-template.priority=1"]).unwrap();
+}

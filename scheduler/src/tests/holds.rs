@@ -98,3 +98,22 @@ fn a_hold_moves_on_from_a_node_where_nothing_ends() {
     tasks.for_each(|task| world.finish(&task));
     assert_eq!(hosts(&world.granted(large)), ["h2"]);
 }
+
+#[test]
+fn an_applications_report_has_the_room_that_is_kept_for_it_and_its_queues_present_size() {
+    let mut world = World::with_nodes(&[T7, "! user-limit-factor=-1"], &[8]);
+    let (small, large) = (world.submit("u", "a"), world.submit("v", "b"));
+    world.ask(large, 1, gib(1));
+    world.ask(small, 5, gib(1));
+    let usage =
+        |world: &World| world.scheduler.derived_usage().of(large.application, &world.replica, 0).unwrap();
+    world.ask_for(large, &[Ask::anywhere(2, gib(4), 1)]);
+    let held = usage(&world);
+    assert_eq!((held.reserved_containers, held.reserved.memory_mb, held.needed.memory_mb), (1, 4096, 5120));
+    assert_eq!(world.scheduler.reserved_containers(), 1);
+
+    world.remove(small);
+    assert_eq!((usage(&world).reserved_containers, usage(&world).reserved), (0, Resources::ZERO));
+    world.configure(&[T7, "a 0; b 100"]).unwrap();
+    assert_eq!(usage(&world).queue_percent, 62.5);
+}

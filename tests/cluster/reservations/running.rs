@@ -73,13 +73,44 @@ fn a_recurring_reservation_comes_and_goes_by_the_clock_alone() {
 }
 
 #[test]
-fn the_newest_reservation_is_dropped_when_a_node_is_lost() {
+fn the_newest_reservation_is_short_of_room_when_a_node_is_lost() {
     let cluster = planned().nodes(2).set("yarn.nm.liveness-monitor.expiry-interval-ms", 5000).start();
-    let (older, newer) = (reserve_now(&cluster, 8), reserve_now(&cluster, 8));
+    let (older, newer) = (reserve_now(&cluster, 6), reserve_now(&cluster, 8));
+    let guarantees = || [older, newer].map(|id| guarantee(&cluster, id));
     kill(cluster.nodes()[1].pid);
-    wait_until("the plan to shrink", || between(&cluster, -1, -1).len() < 2);
-    assert_eq!([guarantee(&cluster, older), guarantee(&cluster, newer)], [Some(8192), None]);
-    assert_contains(&cluster.log("rm1"), &[&format!("Dropped {newer}")]);
+    wait_until("the plan to shrink", || guarantees() == [Some(6144), Some(2048)]);
+    assert_contains(&cluster.log("rm1"), &[&format!("{newer} of user"), "is short of room"]);
+    cluster.up();
+    wait_until("the plan to grow", || guarantees() == [Some(6144), Some(8192)]);
+}
+
+#[test]
+fn a_drain_names_the_reservations_that_need_its_node_and_they_stay() {
+    let cluster = planned().nodes(2).start();
+    let daily = |containers, start| {
+        let once = definition(containers, wall_clock() + start, 60_000);
+        reserve(&cluster, ReservationDefinition { recurrence: "86400000".into(), ..once })
+    };
+    let (small, large) = (daily(4, 600_000), daily(12, 36_000_000));
+    let marks = || {
+        let listed = cluster.json(&["reservation", "list"]);
+        listed
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| one["short_of_room"].as_bool().unwrap())
+            .collect::<Vec<_>>()
+    };
+    let node = cluster.nodes()[1].id.clone();
+    let drain = cluster.heddle(&["node", "drain", &node, "--wait"]);
+    assert_contains(drain.succeeded(), &[&large.to_string(), "short of room"]);
+    assert!(!drain.stdout.contains(&small.to_string()), "{drain}");
+    assert_eq!(marks(), [false, true]);
+    assert_contains(cluster.heddle(&["reservation", "list"]).succeeded(), &["PLANNED (short of room)"]);
+
+    cluster.heddle(&["node", "resume", &node]).succeeded();
+    cluster.up();
+    wait_until("the plan to have room again", || marks() == [false, false]);
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! The tree of queues, and changes to it through `scheduler-conf`.
 
+use protocol::calls::{GetApplicationReport, GetQueueInfo};
+use protocol::records::QueueCounts;
 use serde_json::{Value, json};
 
 use super::{Web, assert_has, two_queues};
-use crate::harness::{Master, assert_contains};
+use crate::harness::{Cluster, Master, assert_contains};
 
 fn capacities(web: &Web) -> Vec<(String, f64)> {
     let tree = web.get("/scheduler");
@@ -82,4 +84,33 @@ fn an_edit_applies_whole_or_not_at_all_and_outlives_its_leader() {
     let keys = web.in_xml().fetch("/scheduler-conf").xml("configuration/property/name");
     let has = |part| keys.iter().any(|key| key.contains(part));
     assert!(has("root.adhoc.capacity") && !has("etl"), "{keys:?}");
+}
+
+#[test]
+fn reports_have_the_room_that_is_kept_for_a_large_ask() {
+    let cluster = Cluster::builder().node_size(4096, 32).start();
+    cluster.heddle(&["run", "--", "true"]).succeeded();
+    let gate = cluster.gate("go");
+    let run = |memory| cluster.submit(&["--memory", memory, "--", "sh", "-c", &gate]);
+    let web = Web::at(cluster.leader().web().to_owned());
+    web.wait_for(&format!("/ws/v1/cluster/apps/{}", run("2g")), "/app/runningContainers", 2);
+    let large = run("3g");
+    web.wait_for(&format!("/ws/v1/cluster/apps/{large}"), "/app/reservedMB", 3072);
+
+    let usage = cluster.call(&GetApplicationReport { id: large.parse().unwrap() }).usage;
+    assert_eq!((usage.reserved_containers, usage.reserved.memory_mb), (1, 3072));
+    assert_eq!(usage.needed, usage.used.plus(&usage.reserved));
+    web.wait_for("/ws/v1/cluster/metrics", "/clusterMetrics/containersReserved", 1);
+    web.wait_for("/ws/v1/cluster/scheduler", "/scheduler/schedulerInfo/reservedContainers", 1);
+    let queue = "root".to_owned();
+    let root = GetQueueInfo { queue, with_applications: false, with_children: true, recursive: false };
+    let expected = QueueCounts {
+        active_users: 1,
+        pending_containers: 1,
+        reserved_containers: 1,
+        finished_applications: 1,
+        ..QueueCounts::default()
+    };
+    let root = cluster.call(&root).unwrap();
+    assert_eq!([&root.counts, &root.children[0].counts], [&Some(expected); 2]);
 }

@@ -17,8 +17,8 @@ use utoipa::ToSchema;
 
 use super::visitor::Visitor;
 use crate::service::{
-    ApplyQueues, CheckQueues, DrainNodes, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
-    ResumeNodes, RollBackQueues, Serve, Service,
+    ApplyQueues, CheckQueues, DrainNodes, Explain, FindShortReservations, GetClusterTimestamp, GetHistory,
+    GetQueueKeys, ListQueues, ResumeNodes, RollBackQueues, Serve, Service,
 };
 
 pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
@@ -57,6 +57,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     api.get("/status", "getStatus", summary, async |service: Data<Service>| Json(service.status()));
     api.get("/apps/{id}/why", "explainApplication", "Why an application waits", why);
     api.get("/apps/{id}/history", "getHistory", "Each step that an application took, and why", history);
+    reservations(&mut api);
     nodes(&mut api);
     queues(&mut api);
     super::jobs::routes(&mut api);
@@ -77,6 +78,12 @@ fn nodes(api: &mut Api) {
     api.post("/nodes/resume", "resumeNodes", "End a drain", |visitor, Json(call): Json<ResumeNodes>| {
         answer(visitor, call)
     });
+}
+
+fn reservations(api: &mut Api) {
+    let summary = "The reservations that are short of room, or would be without these nodes";
+    let find = |visitor, Json(call): Json<FindShortReservations>| answer(visitor, call);
+    api.post("/reservations/check", "findShortReservations", summary, find);
 }
 
 fn queues(api: &mut Api) {

@@ -29,6 +29,7 @@ use protocol::calls::{Call, SubmitApplication};
 use protocol::config::shown;
 use protocol::records::{ApplicationId, Refusal};
 use protocol::rpc::Caller;
+pub(crate) use reservations::FindShortReservations;
 pub(crate) use submit::SubmissionRules;
 
 use super::access::Rights;

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Found;
 use crate::epoch::Leader;
 use crate::service::Serve;
+use crate::state::ClusterState;
 
 calls! {
     "explain": pub(crate) struct Explain { pub(crate) id: ApplicationId } -> (ApplicationState, Vec<Wait>);
@@ -62,6 +63,25 @@ pub(super) fn refused(problems: Vec<Problem>) -> Refusal {
     Refusal::general(queues::describe(&problems))
 }
 
+/// Adds the ended applications that are remembered to the counts of these queues and of their children.
+fn count_ended(state: &ClusterState, mut queues: Vec<&mut QueueInfo>) {
+    let mut ended = BTreeMap::<(&str, ApplicationState), u64>::new();
+    for record in state.applications.values().filter(|record| record.phase.has_ended()) {
+        let path = record.queue.as_str();
+        for end in path.match_indices('.').map(|(end, _)| end).chain([path.len()]) {
+            *ended.entry((&path[..end], record.phase.visible())).or_default() += 1;
+        }
+    }
+    while let Some(QueueInfo { path, counts, children, .. }) = queues.pop() {
+        let count = |state| ended.get(&(path.as_str(), state)).copied().unwrap_or(0);
+        let counts = counts.get_or_insert_default();
+        counts.finished_applications = count(ApplicationState::Finished);
+        counts.failed_applications = count(ApplicationState::Failed);
+        counts.killed_applications = count(ApplicationState::Killed);
+        queues.extend(children);
+    }
+}
+
 impl Serve for Explain {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let Found { record, .. } = Found::to_view(self.id, caller, leader).await?;
@@ -76,6 +96,7 @@ impl Serve for GetQueueInfo {
         let mut info = leader
             .with_scheduler(move |scheduler| Ok(scheduler.queue_info(&queue, with_children, recursive)))
             .await?;
+        count_ended(&leader.applied(), info.iter_mut().collect());
         if let Some(info) = info.as_mut().filter(|_| with_applications) {
             let active = GetApplications {
                 queues: [info.path.clone()].into(),
@@ -91,9 +112,10 @@ impl Serve for GetQueueInfo {
 
 impl Serve for ListQueues {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Queues, Refusal> {
-        let (cluster_size, queues) = leader
+        let (cluster_size, mut queues) = leader
             .with_scheduler(|scheduler| Ok((scheduler.cluster_size(), scheduler.queue_reports())))
             .await?;
+        count_ended(&leader.applied(), queues.iter_mut().map(|queue| &mut queue.info).collect());
         Ok(Queues { version: leader.applied().ledger.queue_version(), cluster_size, queues })
     }
 }

@@ -1,15 +1,45 @@
 //! The calls about advance reservations. The scheduler has the plans, and with them the ACLs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use codec::Format;
+use protocol::calls;
 use protocol::calls::{
     DeleteReservation, GetNewReservation, ListReservations, SubmitReservation, UpdateReservation,
 };
-use protocol::records::{Refusal, Reservation, ReservationId};
+use protocol::records::{NodeId, Refusal, Reservation, ReservationId};
 use protocol::rpc::Caller;
+use serde::{Deserialize, Serialize};
 
 use crate::epoch::Leader;
 use crate::service::{Serve, access};
+
+calls! {
+    /// Those that would at some time be short of room if the cluster stayed as it is, less these nodes.
+    #[derive(utoipa::ToSchema)]
+    "findShortReservations": pub(crate) struct FindShortReservations {
+        pub(crate) without: BTreeSet<NodeId>,
+    } -> ShortReservations;
+}
+
+#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct ShortReservations {
+    #[schema(value_type = Vec<String>)]
+    short_of_room: Vec<ReservationId>,
+}
+
+impl Serve for FindShortReservations {
+    const SINCE: Format = Format(2);
+    const NEEDS_FORMAT: Format = Format::FIRST;
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ShortReservations, Refusal> {
+        let user = access::user(caller, leader).await;
+        let found =
+            leader.with_scheduler(move |scheduler| Ok(scheduler.short_reservations(&self.without, &user)));
+        Ok(ShortReservations { short_of_room: found.await? })
+    }
+}
 
 impl Serve for GetNewReservation {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ReservationId, Refusal> {

@@ -108,7 +108,7 @@ impl Serve for GetTotals {
                     .map(|root| root.partitions)
                     .unwrap_or_default(),
                 pending_containers: scheduler.pending_containers(),
-                reserved_containers: scheduler.held_nodes(),
+                reserved_containers: scheduler.reserved_containers(),
                 applications: BTreeMap::new(),
                 utilization: Utilization::default(),
             })

@@ -22,7 +22,7 @@ use crate::service::calls::sites::*;
 use crate::service::calls::summaries::*;
 use crate::service::calls::tokens::*;
 use crate::service::calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-use crate::service::calls::{GetHistory, check_size, unknown_call};
+use crate::service::calls::{FindShortReservations, GetHistory, check_size, unknown_call};
 
 macro_rules! served {
     (hadoop: $($method:ty),+; heddle: $($call:ty),+; here: $($own:ty),+;) => {
@@ -94,7 +94,7 @@ served! {
         ListTokens, RevokeToken, RevokeTokensOf, ForceRevokeToken, ForceRevokeTokensOf,
         Upload, PermitOrder, FindSite, IssueTicket, PermitChange,
         GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
-        GetQueueKeys, EditQueues, TryQueueEdit,
+        GetQueueKeys, EditQueues, TryQueueEdit, FindShortReservations,
         ListMembers, AddMember, RemoveMember, BackUp, Restore,
         GetUpgradeStatus, FinishUpgrade,
         GetHistory, DrainNodes, ResumeNodes, HandOver,

@@ -193,19 +193,28 @@ fn a_new_leader_restores_active_leaves_and_closes_those_that_ended_meanwhile() {
 }
 
 #[test]
-fn only_a_shortage_that_lasts_drops_a_reservation() {
+fn a_reservation_outlasts_a_shortage_and_the_older_one_comes_first() {
     let mut cluster = Cluster::with(&[]);
     let ids = [cluster.reserve(block(40, 0, 600)), cluster.reserve(block(40, 0, 600))];
-    let kept = |cluster: &Cluster| ids.map(|id| cluster.ledger.calendar.get(id).is_some());
+    let daily = cluster.reserve(every(86_400, block(80, 36_000, 36_600)));
+    let short = |cluster: &Cluster, without: &[NodeId]| {
+        cluster.scheduler.short_reservations(&without.iter().cloned().collect(), &ann())
+    };
+    assert_eq!(short(&cluster, &[]), []);
+    assert_eq!(short(&cluster, &[node(1)]), [ids[1], daily]);
+
     cluster.scheduler.remove_node(&node(1));
-    cluster.run_until(9);
+    cluster.run_until(100);
+    let notices = cluster.notices.iter().filter(|notice| matches!(notice, Notice::ReservationShort { .. }));
+    assert_eq!(notices.count(), 1);
+    cluster.fail_over();
+    cluster.run_until(200);
+    assert_eq!(ids.map(|id| cluster.gib(id)), [Some((40, 0)), Some((32, 0))]);
+    assert_eq!(short(&cluster, &[]), [ids[1], daily]);
+
     cluster.add_node(1);
-    cluster.run_until(20);
-    cluster.scheduler.remove_node(&node(1));
-    cluster.run_until(24);
-    assert_eq!((kept(&cluster), cluster.gib(ids[1])), ([true, true], Some((36, 0))));
-    cluster.run_until(25);
-    assert_eq!((kept(&cluster), cluster.gib(ids[0])), ([true, false], Some((40, 0))));
+    assert_eq!(ids.map(|id| cluster.gib(id)), [Some((40, 0)); 2]);
+    assert_eq!(short(&cluster, &[]), []);
 }
 
 #[test]

@@ -42,19 +42,22 @@ fn a_reservation_from_now_is_active_at_once() {
 }
 
 #[test]
-fn a_plan_that_shrinks_drops_its_newest_reservations_where_it_is_short() {
+fn a_plan_that_shrinks_leaves_its_newest_reservations_short_of_room() {
     let mut world = World::new();
     let blocks = [(30, 0, 100), (20, 50, 100), (20, 0, 60), (10, 0, 10), (80, 4000, 4100)];
     let ids = blocks.map(|(gib, start, end)| {
         world.now += 1;
         world.reserve(block(gib, start, end)).unwrap()
     });
-    let overbooked = |world: &World| Vec::from_iter(world.view(|plan| plan.overbooked()));
+    let overbooked =
+        |world: &World| Vec::from_iter(world.view(|plan| plan.short_of_room(plan.rules.enforcement_ms)));
     assert_eq!(overbooked(&world), []);
     world.cluster.memory_mb = 76_800;
     assert_eq!(overbooked(&world), [ids[2]]);
     world.cluster.memory_mb = 51_200;
     assert_eq!(overbooked(&world), ids[1..4]);
+    assert_eq!(Vec::from_iter(world.view(|plan| plan.short_of_room(i64::MAX))), ids[1..]);
+    assert_eq!(outlook(&mut world, at(5)).0, [30, 10, 0]);
     world.now = at(500);
     assert_eq!(overbooked(&world), [ids[4]]);
 }

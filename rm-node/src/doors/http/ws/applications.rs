@@ -1,6 +1,6 @@
 //! Lists and reports of applications.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use actix_web::web::Path;
@@ -127,8 +127,10 @@ fn describe(
     let master = master.as_ref();
     let placeholder = UsageReport::placeholder();
     let (usage, held) = (&report.usage, if has_ended { &placeholder } else { &report.usage });
-    let seconds =
-        |memory: i64, vcores: i64| Value::entries([("memory-mb", memory), ("vcores", vcores)]).quoted();
+    let seconds = |memory: i64, vcores: i64, custom: &BTreeMap<String, i64>| {
+        let custom = custom.iter().map(|(name, seconds)| (name.as_str(), *seconds));
+        Value::entries([("memory-mb", memory), ("vcores", vcores)].into_iter().chain(custom)).quoted()
+    };
     object! {
         "id": Value::text(report.id),
         "user": &report.user,
@@ -161,14 +163,14 @@ fn describe(
         "vcoreSeconds": usage.vcore_seconds,
         "queueUsagePercentage": held.queue_percent,
         "clusterUsagePercentage": held.cluster_percent,
-        "resourceSecondsMap": seconds(usage.memory_seconds, usage.vcore_seconds),
+        "resourceSecondsMap": seconds(usage.memory_seconds, usage.vcore_seconds, &usage.custom_seconds),
         "preemptedResourceMB": usage.preempted.size.memory_mb,
         "preemptedResourceVCores": usage.preempted.size.vcores,
         "numNonAMContainerPreempted": usage.preempted.others,
         "numAMContainerPreempted": usage.preempted.masters,
         "preemptedMemorySeconds": usage.preempted_memory_seconds,
         "preemptedVcoreSeconds": usage.preempted_vcore_seconds,
-        "preemptedResourceSecondsMap": seconds(usage.preempted_memory_seconds, usage.preempted_vcore_seconds),
+        "preemptedResourceSecondsMap": seconds(usage.preempted_memory_seconds, usage.preempted_vcore_seconds, &usage.preempted_custom_seconds),
         "logAggregationStatus": "DISABLED",
         "unmanagedApplication": report.unmanaged,
         "appNodeLabelExpression": left_out.keeps("appNodeLabelExpression").then(|| label(&report.label)),

@@ -66,6 +66,8 @@ fn describe(queue: &QueueReport, families: &Families) -> Value {
             "hideReservationQueues": false,
             "nodeLabels": Value::list(&info.labels),
             "allocatedContainers": containers(queue),
+            "reservedContainers": info.counts.as_ref().map(|counts| counts.reserved_containers),
+            "pendingContainers": info.counts.as_ref().map(|counts| counts.pending_containers),
             "capacities": object! { "queueCapacitiesByPartition": by_partition(&capacities) },
             "resources": object! { "resourceUsagesByPartition": by_partition(&usage) },
             "minEffectiveCapacity": &share.guaranteed,
