@@ -28,6 +28,9 @@ pub(crate) struct Restore {
     /// Restore even if the cluster holds applications, which are then stopped and forgotten
     #[arg(long)]
     force: bool,
+    /// Bring back users' tokens too, although some may have been revoked since the backup was taken
+    #[arg(long)]
+    keep_tokens: bool,
 }
 
 /// The cluster with its leader first, since a follower does not forward what is very large.
@@ -56,13 +59,36 @@ struct Restored {
     unfinished: usize,
 }
 
-pub(crate) async fn restore(Restore { file, force }: Restore, conf: Option<&Path>) -> Result<ExitCode> {
+/// Managers that have all lost their folders wait for consent to start afresh, and a restore gives it.
+async fn found_again_if_all_is_lost(cluster: &Cluster) -> Result<()> {
+    let survey = cluster.survey_for_recovery().await;
+    if let Some((manager, _)) = &survey.recovery
+        && survey.answering().next().is_none()
+    {
+        cluster.consent_to_recovery(manager, false).await?;
+        cluster.wait_for_recovery().await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn restore(
+    Restore { file, force, keep_tokens }: Restore,
+    conf: Option<&Path>,
+) -> Result<ExitCode> {
     let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-    let (cluster, path) = (find(conf).await?, format!("{ROUTE}?force={force}"));
-    let reply = cluster.exchange("PUT", &path, Some(backup), TIMEOUT).await;
+    found_again_if_all_is_lost(&Cluster::find(conf)?).await?;
+    let cluster = find(conf).await?;
+    let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
+    let check = "If `heddle app list` shows the backup's applications, it has.";
+    let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, check).await;
     let Restored { applications, unfinished } =
         serde_json::from_slice(&reply.with_context(|| format!("cannot restore {}", file.display()))?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
+    if !keep_tokens {
+        output::note(
+            "The backup's tokens were not restored, since some may have been revoked. See --keep-tokens.",
+        );
+    }
     if unfinished > 0 {
         output::warn(format_args!(
             "{unfinished} had not ended and are now KILLED; submit those again that are still needed"

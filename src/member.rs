@@ -39,19 +39,32 @@ pub(crate) enum Command {
     /// Make a member the leader
     #[command(after_help = "Example:\n  heddle member lead rm2")]
     Lead { id: String },
+
+    /// Go on although a majority of the data folders is lost, with whatever the others still hold
+    #[command(after_help = "\
+Start every resource manager first. `heddle status` then says what may be lost, and changes nothing.
+
+Example:
+  heddle member recover")]
+    Recover {
+        /// Keep users' tokens, although some may have been revoked in what was lost
+        #[arg(long)]
+        keep_tokens: bool,
+    },
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
     let cluster = Cluster::find(conf)?;
-    let members: Vec<MemberReport> = cluster.get(MEMBERS).await?;
-    let path_of = |id: &str| {
+    let list = async || cluster.get::<Vec<MemberReport>>(MEMBERS).await;
+    let path_of = async |id: &str| {
+        let members = list().await?;
         let ids: Vec<_> = members.iter().map(|member| member.id.as_str()).collect();
         let path = ids.contains(&id).then(|| format!("{MEMBERS}/{}", encode(id)));
         path.with_context(|| format!("{} is not a member; the members are {}", shown(id), ids.join(", ")))
     };
     match command {
-        Command::List { format } if format.json => output::print_json(&members)?,
-        Command::List { .. } => output::print(table(&members))?,
+        Command::List { format } if format.json => output::print_json(&list().await?)?,
+        Command::List { .. } => output::print(table(&list().await?))?,
         Command::Add { id } => {
             let manager = cluster.managers.iter().find(|manager| manager.id == id).with_context(|| {
                 format!(
@@ -65,17 +78,37 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             output::print(format_args!("{id} is a voting member"))?;
         }
         Command::Remove { id } => {
-            change(&cluster, "DELETE", &path_of(&id)?, None).await?;
+            change(&cluster, "DELETE", &path_of(&id).await?, None).await?;
             output::print(format_args!(
                 "{id} is no longer a member; stop it, and remove it from the configuration"
             ))?;
         }
         Command::Lead { id } => {
-            hand_over(&cluster, &id, &format!("{}/lead", path_of(&id)?)).await?;
+            hand_over(&cluster, &id, &format!("{}/lead", path_of(&id).await?)).await?;
             output::print(format_args!("{id} leads"))?;
         }
+        Command::Recover { keep_tokens } => recover(&cluster, keep_tokens).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn recover(cluster: &Cluster, keeps_tokens: bool) -> Result<()> {
+    let survey = cluster.survey_for_recovery().await;
+    let Some((manager, _)) = &survey.recovery else {
+        match survey.problem(cluster) {
+            None => bail!("the cluster has a leader, so there is nothing to recover"),
+            Some(problem) => {
+                bail!("no manager waits for consent; every one must be running first.\n{problem}")
+            }
+        }
+    };
+    output::print(cluster.consent_to_recovery(manager, keeps_tokens).await?)?;
+    cluster.wait_for_recovery().await?;
+    let tokens = if keeps_tokens { "" } else { " Users need new tokens from `heddle token create`." };
+    output::print(format_args!(
+        "The cluster serves again, with a later timestamp and new keys. Applications that had not ended are now \
+         KILLED.{tokens}"
+    ))
 }
 
 /// A successor that is slow for a moment loses its election to another member, so it gets more chances.

@@ -38,6 +38,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use crate::managers::has_joined_a_cluster;
 pub use enforce::thaw_container_of;
 pub use helper::keep_if_asked;
 

@@ -123,6 +123,7 @@ impl Link {
         let (heartbeat, revision) = self.agent.whole_heartbeat(receiver.format());
         let told = (revision, heartbeat.health.clone(), heartbeat.queued);
         let hello = NodeHello {
+            has_joined: self.managers.has_met_a_leader(),
             id: self.agent.id.clone(),
             sequence: self.hellos.fetch_add(1, Ordering::Relaxed) + 1,
             profile: self.profile.clone(),

@@ -1,6 +1,8 @@
 //! The RMs that the agent dials: those of its configuration at first, and then those that the leader names.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use protocol::config::Manager;
 use tokio::sync::{Notify, watch};
@@ -9,6 +11,11 @@ use crate::disks::Disks;
 use crate::folders::MANAGERS_FILE;
 use crate::public::PublicConf;
 use crate::settings::Settings;
+
+/// Whether a leader has ever welcomed an agent that had this state folder.
+pub fn has_joined_a_cluster(state: &Path) -> bool {
+    state.join(MANAGERS_FILE).exists()
+}
 
 pub(crate) struct Dialled {
     pub(crate) id: String,
@@ -23,6 +30,7 @@ pub(crate) struct Managers {
     disks: Arc<Disks>,
     /// Names the same RMs to AMs.
     public: PublicConf,
+    has_met_a_leader: AtomicBool,
     dialled: watch::Sender<Vec<Arc<Dialled>>>,
 }
 
@@ -35,6 +43,7 @@ impl Managers {
             configured: settings.managers.clone(),
             disks,
             public: settings.public_conf.clone(),
+            has_met_a_leader: AtomicBool::new(!learned.is_empty()),
             dialled: watch::Sender::default(),
         };
         let is_new = |manager: &&Manager| managers.configured(&manager.id).is_none();
@@ -60,12 +69,18 @@ impl Managers {
         self.dialled.send_replace(managers.into_iter().map(dialled).collect());
     }
 
+    /// Whether any leader has ever welcomed an agent on these folders.
+    pub(crate) fn has_met_a_leader(&self) -> bool {
+        self.has_met_a_leader.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Dialled>> {
         self.dialled.borrow().clone()
     }
 
     /// The leader says who the members are. The agent's own configuration has the last word on where.
     pub(crate) fn learn(&self, members: Vec<Manager>, leader: &str) {
+        self.has_met_a_leader.store(true, Ordering::Relaxed);
         if members.is_empty() {
             return;
         }

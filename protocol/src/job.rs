@@ -14,8 +14,6 @@ use crate::token::{Credentials, random_bytes};
 pub const UPLOAD_SCHEME: &str = "upload";
 /// The most that one request adds to an upload.
 pub const UPLOAD_PIECE_BYTES: usize = 1 << 20;
-/// How the refusal of an upload that is past a limit begins.
-pub const NO_ROOM: &str = "No room for an upload";
 
 const KEY_NAME: &[u8] = b"heddle.job.key";
 

@@ -53,6 +53,9 @@ pub struct NodeHello {
     pub heartbeat: Heartbeat,
     /// The applications that have folders on the node and have not been cleaned up.
     pub applications: Vec<ApplicationId>,
+    /// Whether any leader has ever welcomed this node. If so, managers with empty folders have lost a cluster.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub has_joined: bool,
 }
 
 /// What is fixed while an agent runs.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use codec::Format;
 
-use crate::StartError;
+use crate::{Joining, StartError};
 
 /// A member's name, such as `rm1`.
 pub type MemberId = String;
@@ -24,6 +24,7 @@ pub struct Config {
     /// Gives the format of one of the state machine's entries or snapshots. The data folder is marked with a
     /// later format before it stores any such bytes, and from then on the member refuses peers that lack it.
     pub format_of: fn(&[u8]) -> Format,
+    pub joining: Joining,
 }
 
 #[derive(Clone, Copy, Debug)]

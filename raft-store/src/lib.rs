@@ -28,6 +28,7 @@ pub use blocking::{SimulatedDisk, simulate_disk};
 pub use config::{Compaction, Config, MemberId, Timing};
 pub use error::{Deposed, HandOverError, MembershipError, StartError};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};
+pub use membership::consent::{Consent, Joining, Loss, Obstacle};
 pub use peer::transport::{Listener, Socket, Tcp, Transport};
 pub use replica::Replica;
 pub use status::{FollowerProgress, Member, Progress, Role, View};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use codec::Version;
@@ -21,13 +21,13 @@ use crate::membership::survey::{Floor, Origin, Standing};
 use crate::peer::client::{CallError, Client, Dialer};
 use crate::peer::server;
 use crate::records::{Position, Vote};
-use crate::storage::folder::{Checked, Identity};
+use crate::storage::folder::{Checked, Folder, Identity};
 use crate::storage::log::{LogStore, WeakLogStore};
 use crate::storage::machine::Signals;
 use crate::types::{LogId, Name, Raft, StoredMembership, Types};
 use crate::{
-    Compaction, Config, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError, Timing,
-    Transport, View,
+    Compaction, Config, Consent, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError,
+    Timing, Transport, View,
 };
 
 /// How long a disk may take before the member behind it counts as gone.
@@ -46,6 +46,9 @@ pub(crate) struct Node {
     pub(crate) floor: Floor,
     /// Held through a hand-over or a change of members, each of which upsets the other.
     pub(crate) reshaping: Mutex<()>,
+    /// The latest that is in the data folder.
+    pub(crate) consent: Mutex<Option<Consent>>,
+    folder: Weak<Folder>,
     log: WeakLogStore,
     /// The program of each member, when it last answered a heartbeat of this one.
     versions: std::sync::Mutex<BTreeMap<Name, Version>>,
@@ -68,7 +71,9 @@ impl Node {
         let dialer =
             Dialer { transport, identity, configured: Arc::new(config.members), format: folder.format() };
         let identity = dialer.identity.clone();
-        let (log, machine) = off_thread(move || folder.open(&identity, floor)).await?;
+        let weak_folder = folder.folder();
+        let consent = origin.consent.clone();
+        let (log, machine) = off_thread(move || folder.open(&identity, floor, consent.as_ref())).await?;
         let (name, signals) = (Name::new(&config.id), machine.signals.clone());
         let failed = |error: Fatal<Types>| StartError::Raft(error.to_string());
         let settings = Arc::new(settings(config.compaction));
@@ -91,6 +96,8 @@ impl Node {
             view: watch::Sender::default(),
             floor,
             reshaping: Mutex::new(()),
+            consent: Mutex::new(origin.consent),
+            folder: weak_folder,
             log,
             versions: std::sync::Mutex::default(),
             signals,
@@ -235,6 +242,17 @@ impl Node {
         self.term() >= self.floor.term && self.last_position() >= self.floor.last
     }
 
+    pub(crate) async fn store_consent(&self, consent: Consent) -> std::io::Result<()> {
+        let mut stored = self.consent.lock().await;
+        if stored.as_ref() != Some(&consent) {
+            let folder =
+                self.folder.upgrade().ok_or_else(|| std::io::Error::other("the member has stopped"))?;
+            let consent = off_thread(move || folder.store_consent(&consent).map(|()| consent)).await?;
+            *stored = Some(consent);
+        }
+        Ok(())
+    }
+
     pub(crate) async fn standing(&self) -> std::io::Result<Standing> {
         // The asker will wait for a leader that has come this far, so it must not be told what may be lost.
         let floor = self.log.reached().await?.max(self.floor);
@@ -244,6 +262,7 @@ impl Node {
             members,
             floor,
             leads: role == Role::Leader,
+            consent: self.consent.lock().await.clone(),
         })
     }
 

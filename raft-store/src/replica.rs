@@ -11,8 +11,8 @@ use crate::membership::{changes, joining};
 use crate::node::Node;
 use crate::storage::folder;
 use crate::{
-    Config, HandOverError, Leadership, MemberId, MembershipError, Progress, StartError, StateMachine, Tcp,
-    Transport, View,
+    Config, Consent, HandOverError, Leadership, MemberId, MembershipError, Progress, StartError,
+    StateMachine, Tcp, Transport, View,
 };
 
 /// One member of a cluster. Dropping the last clone stops it.
@@ -71,6 +71,11 @@ impl Replica {
 
     pub fn progress(&self) -> Progress {
         self.node.progress()
+    }
+
+    /// The operator's latest consent to recover. A leader must act on it once, and must tell by itself whether it has.
+    pub async fn consent(&self) -> Option<Consent> {
+        self.node.consent.lock().await.clone()
     }
 
     /// Waits until this member leads with a fresh lease.

@@ -10,6 +10,7 @@ use actix_web::web::{self, Bytes, Data, Json, JsonConfig, Path, Payload, Query};
 use actix_web::{FromRequest, Handler, HttpRequest, HttpResponse, Responder, ResponseError, Route, Scope};
 use protocol::calls::ApiError;
 use protocol::config::MAX_FILE_BYTES;
+use protocol::records::{ErrorCode, Refusal};
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
@@ -90,7 +91,12 @@ impl Api {
 
 /// The one shape of an error under `/api/v1`.
 pub fn error(status: StatusCode, text: &str) -> HttpResponse {
-    HttpResponse::build(status).json(ApiError { error: text.to_owned() })
+    refusal(status, &Refusal::general(text))
+}
+
+/// Like [`error`], with the refusal's code.
+pub fn refusal(status: StatusCode, refusal: &Refusal) -> HttpResponse {
+    HttpResponse::build(status).json(ApiError { error: refusal.message.clone(), code: refusal.code })
 }
 
 fn refuse(cause: impl ResponseError + 'static) -> actix_web::Error {
@@ -108,8 +114,13 @@ impl Description {
     fn new(path: &str, name: &str, summary: &str) -> Self {
         let mut operation = Operation::new();
         (operation.operation_id, operation.summary) = (Some(name.to_owned()), Some(summary.to_owned()));
-        let mut description =
-            Self { operation, schemas: vec![(ApiError::name().into(), ApiError::schema())] };
+        let mut description = Self {
+            operation,
+            schemas: vec![
+                (ApiError::name().into(), ApiError::schema()),
+                (ErrorCode::name().into(), ErrorCode::schema()),
+            ],
+        };
         for name in path.split('/').filter_map(|step| step.strip_prefix('{')?.strip_suffix('}')) {
             let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
             let parameter = parameter.required(Required::True).schema(Some(String::schema())).build();

@@ -84,7 +84,7 @@ pub fn turn_away(request: ServiceRequest, failure: Failure) -> ServiceResponse {
         response.insert_header((WWW_AUTHENTICATE, "Bearer realm=\"Heddle\""));
     }
     let response = if request.path().starts_with("/api/") {
-        response.json(ApiError { error: failure.to_string() })
+        response.json(ApiError { error: failure.to_string(), code: None })
     } else {
         let format = Format::accepted_by(request.request());
         response.insert_header((CONTENT_TYPE, format.content_type())).body(failure.document().render(format))

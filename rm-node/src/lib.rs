@@ -36,6 +36,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::doors::Doors;
+pub use crate::doors::empty_folder::NEW_CLUSTER_VARIABLE;
 use crate::service::Service;
 use crate::settings::Settings;
 
@@ -111,11 +112,14 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let mut stop_requested = std::pin::pin!(daemon::stop_requested()?);
     let (copy, applied) = state::Replica::new();
     let chronicle = copy.chronicle();
-    let replica = tokio::select! {
-        replica = Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone()) => replica?,
+    let start =
+        Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
+    let (replica, early_ports) = tokio::select! {
+        started = doors::empty_folder::serve_during(&settings, start) => started?,
         () = &mut stop_requested => return Ok(()),
     };
-    let doors = Doors::bind(&settings)?;
+    let replica = replica?;
+    let doors = Doors::bind(&settings, early_ports)?;
 
     let (seat, seated) = watch::channel(None);
     let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);

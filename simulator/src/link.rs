@@ -190,6 +190,7 @@ impl Link {
         let host = self.node().host.borrow();
         self.hellos.update(|count| count + 1);
         let hello = NodeHello {
+            has_joined: false,
             id: self.id.clone(),
             sequence: self.hellos.get(),
             profile: NodeProfile {

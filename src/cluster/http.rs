@@ -1,9 +1,11 @@
 //! JSON over HTTP, straight to one of the cluster's web ports.
 
+use std::io;
 use std::time::Duration;
 
 use protocol::calls::{ApiError, ManagerStatus};
 use protocol::config::{Scheme, shown};
+use protocol::records::Refusal;
 use protocol::rpc::Identity;
 use protocol::security::{AUTHORITY_FILE, Role, Trust};
 use serde::de::DeserializeOwned;
@@ -14,12 +16,40 @@ const MAX_REPLY_BYTES: u64 = 1 << 30;
 /// A host that is cut off must not use up a long request's whole time.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) const TLS_FAILED: &str = "TLS failed";
-
 pub(crate) enum Failure {
-    /// Another server, or a later try, may do better.
+    /// The server did not take the request. Another server, or a later try, may do better.
     NoAnswer(String),
-    Refused(String),
+    /// The request was sent, and may have taken effect.
+    NoReply(String),
+    /// The server is there, but the TLS handshake failed.
+    Tls(String),
+    Refused(Refusal),
+}
+
+impl Failure {
+    fn of(error: ureq::Error, timeout: Duration) -> Self {
+        use io::ErrorKind::{
+            AddrNotAvailable, ConnectionRefused, HostUnreachable, InvalidData, NetworkUnreachable,
+        };
+        use ureq::Timeout::{Connect, Resolve};
+        match error {
+            ureq::Error::Timeout(Connect | Resolve) => {
+                Self::NoAnswer(format!("silent for {CONNECT_TIMEOUT:?}"))
+            }
+            ureq::Error::Timeout(_) => Self::NoReply(format!("silent for {timeout:?}")),
+            ureq::Error::Io(error) => match error.kind() {
+                InvalidData => {
+                    Self::Tls(format!("TLS failed ({error}); is {AUTHORITY_FILE} this cluster's?"))
+                }
+                kind @ (AddrNotAvailable | ConnectionRefused | HostUnreachable | NetworkUnreachable) => {
+                    Self::NoAnswer(kind.to_string())
+                }
+                kind => Self::NoReply(kind.to_string()),
+            },
+            ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => Self::NoAnswer(error.to_string()),
+            other => Self::NoReply(other.to_string()),
+        }
+    }
 }
 
 /// How to call a cluster's web ports, and as whom.
@@ -100,7 +130,8 @@ pub(crate) async fn json<T: DeserializeOwned>(
     body: Option<Vec<u8>>,
     timeout: Duration,
 ) -> Result<T, Failure> {
-    let unreadable = |error| Failure::Refused(format!("the reply is not what Heddle sends: {error}"));
+    let unreadable =
+        |error| Failure::Refused(Refusal::general(format!("the reply is not what Heddle sends: {error}")));
     serde_json::from_slice(&bytes(method, target, body, timeout).await?).map_err(unreadable)
 }
 
@@ -111,30 +142,24 @@ pub(crate) async fn bytes(
     timeout: Duration,
 ) -> Result<Vec<u8>, Failure> {
     let exchange = tokio::task::spawn_blocking(move || exchange(method, &target, body, timeout)).await;
-    let (status, reply) =
-        exchange.map_err(|error| Failure::NoAnswer(error.to_string()))?.map_err(|error| {
-            Failure::NoAnswer(match error {
-                ureq::Error::Timeout(ureq::Timeout::Connect) => format!("silent for {CONNECT_TIMEOUT:?}"),
-                ureq::Error::Timeout(_) => format!("silent for {timeout:?}"),
-                ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    format!("{TLS_FAILED} ({error}); is {AUTHORITY_FILE} this cluster's?")
-                }
-                ureq::Error::Io(error) => error.kind().to_string(),
-                other => other.to_string(),
-            })
-        })?;
+    let exchange = exchange.map_err(|error| Failure::NoReply(error.to_string()))?;
+    let (status, reply) = exchange.map_err(|error| Failure::of(error, timeout))?;
     if status.is_success() {
         return Ok(reply);
     }
-    let message = match serde_json::from_slice(&reply) {
-        Ok(ApiError { error }) => error,
+    let mut code = None;
+    let message = match serde_json::from_slice::<ApiError>(&reply) {
+        Ok(body) => {
+            code = body.code;
+            body.error
+        }
         Err(_) if is_web_page(&reply) => format!("HTTP {status} with a web page, which Heddle does not send"),
         Err(_) => format!("HTTP {status} {}", shown(String::from_utf8_lossy(&reply).trim())),
     };
     Err(if status == StatusCode::SERVICE_UNAVAILABLE {
         Failure::NoAnswer(message)
     } else {
-        Failure::Refused(message)
+        Failure::Refused(Refusal { code, ..Refusal::general(message) })
     })
 }
 

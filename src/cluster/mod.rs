@@ -2,6 +2,7 @@
 
 pub(crate) mod http;
 mod lines;
+mod recovery;
 mod survey;
 
 use std::env;
@@ -179,6 +180,29 @@ impl Cluster {
         body: Option<Vec<u8>>,
         timeout: Duration,
     ) -> Result<Vec<u8>> {
+        self.send(method, path, body, timeout, None).await
+    }
+
+    /// For a request that must not take effect twice. If its reply is lost, the error says how to `check` on it.
+    pub(crate) async fn exchange_once(
+        &self,
+        method: &'static str,
+        path: &str,
+        body: Option<Vec<u8>>,
+        timeout: Duration,
+        check: &str,
+    ) -> Result<Vec<u8>> {
+        self.send(method, path, body, timeout, Some(check)).await
+    }
+
+    async fn send(
+        &self,
+        method: &'static str,
+        path: &str,
+        body: Option<Vec<u8>>,
+        timeout: Duration,
+        check: Option<&str>,
+    ) -> Result<Vec<u8>> {
         let (lines, started) = (self.lines().await, Instant::now());
         loop {
             let mut faults = Vec::new();
@@ -189,11 +213,18 @@ impl Cluster {
                         lines.note_web_answer(index);
                         return Ok(reply);
                     }
-                    Err(Failure::Refused(message)) => {
+                    Err(Failure::Refused(refusal)) => {
                         self.check_is_heddle().await?;
-                        bail!(message)
+                        return Err(refusal.into());
                     }
-                    Err(Failure::NoAnswer(fault)) => faults.push(format!("{web}: {fault}")),
+                    Err(Failure::NoReply(fault)) if let Some(check) = check => {
+                        bail!(
+                            "the reply from {web} was lost ({fault}), so this may or may not have taken effect. {check}"
+                        )
+                    }
+                    Err(Failure::NoAnswer(fault) | Failure::NoReply(fault) | Failure::Tls(fault)) => {
+                        faults.push(format!("{web}: {fault}"))
+                    }
                 }
             }
             self.pause_or_give_up(started, &faults.join("; ")).await?;

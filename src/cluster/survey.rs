@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use protocol::calls::ManagerStatus;
 use protocol::config::Manager;
+use protocol::records::{ErrorCode, Refusal};
 use protocol::security::Role;
 
 use super::Cluster;
@@ -22,6 +23,8 @@ pub(crate) struct Survey {
     pub(crate) answers: Vec<(Manager, Result<ManagerStatus, String>)>,
     /// Why a manager that runs would not say, such as that the cluster is another user's.
     refusal: Option<String>,
+    /// A manager that waits for `heddle member recover`, and what it says is lost.
+    pub(crate) recovery: Option<(Manager, Refusal)>,
     /// Set if something other than Heddle answers.
     stranger: Option<String>,
 }
@@ -30,19 +33,26 @@ impl Survey {
     pub(crate) async fn take(cluster: &Cluster) -> Self {
         let ask = |manager| status_of(cluster, manager);
         let (replies, mut refusal) = (join_all(cluster.managers.iter().map(ask)).await, None);
+        let mut recovery = None;
         let judge = |(manager, reply): (&Manager, Result<ManagerStatus, Failure>)| {
             let answer = match reply {
                 Ok(status) if status.id == manager.id => Ok(status),
                 Ok(status) => Err(format!("{} answers at its address", status.id)),
-                Err(Failure::NoAnswer(fault)) if !fault.starts_with(http::TLS_FAILED) => Err(fault),
-                Err(Failure::NoAnswer(fault) | Failure::Refused(fault)) => Err(refusal.insert(fault).clone()),
+                Err(Failure::NoAnswer(fault) | Failure::NoReply(fault)) => Err(fault),
+                Err(Failure::Refused(refused)) if refused.code == Some(ErrorCode::RecoveryNeeded) => {
+                    recovery = Some((manager.clone(), refused));
+                    Err("its data folder is empty".to_owned())
+                }
+                Err(Failure::Tls(fault) | Failure::Refused(Refusal { message: fault, .. })) => {
+                    Err(refusal.insert(fault).clone())
+                }
             };
             (manager.clone(), answer)
         };
         let answers: Vec<_> = cluster.managers.iter().zip(replies).map(judge).collect();
         let is_in_doubt = refusal.is_some() && answers.iter().all(|(_, answer)| answer.is_err());
         let stranger = if is_in_doubt { check_is_heddle(cluster).await.err() } else { None };
-        Self { answers, refusal, stranger }
+        Self { answers, recovery, refusal, stranger }
     }
 
     pub(crate) fn answering(&self) -> impl Iterator<Item = &ManagerStatus> {
@@ -75,6 +85,9 @@ impl Survey {
         }
         if self.stranger.is_some() {
             return self.stranger.clone();
+        }
+        if let Some((_, refusal)) = &self.recovery {
+            return Some(format!("no leader: {refusal}"));
         }
         let (answering, all, needed) = (self.answering().count(), self.answers.len(), self.majority());
         if let (0, Some(refusal)) = (answering, &self.refusal) {
@@ -143,8 +156,7 @@ fn how_to_start(cluster: &Cluster) -> String {
     match Folder::around(&cluster.dir) {
         Some(local) => format!("Start the missing ones with `{}`.", local.command("up")),
         None => {
-            "Start the missing ones with `systemctl start heddle-rm@ID` or `heddle rm --conf DIR --id ID`. \
-                 One with an empty data folder answers only once all the others run."
+            "Start the missing ones with `systemctl start heddle-rm@ID` or `heddle rm --conf DIR --id ID`."
                 .to_owned()
         }
     }
@@ -179,8 +191,12 @@ mod tests {
                     (id != "a").then_some(status).ok_or("busy".into()),
                 )
             };
-            let survey =
-                Survey { answers: ["a", "b", "c"].map(answer).into(), refusal: None, stranger: None };
+            let survey = Survey {
+                answers: ["a", "b", "c"].map(answer).into(),
+                recovery: None,
+                refusal: None,
+                stranger: None,
+            };
             survey.unheard_leader().map(|(manager, fault)| format!("{}: {fault}", manager.id))
         };
         assert_eq!([Some("a"), Some("b"), None].map(unheard), [Some("a: busy".to_owned()), None, None]);

@@ -11,6 +11,7 @@ use std::{env, io};
 use anyhow::{Context, Result, anyhow};
 use protocol::config::Manager;
 use protocol::security::Security;
+use rm_node::NEW_CLUSTER_VARIABLE;
 
 use super::folder::{Folder, Plan};
 use super::processes::{self, Process};
@@ -93,7 +94,7 @@ impl Daemon {
         Self { log, name, kind, arguments, addresses }
     }
 
-    pub(super) fn spawn(&self, folder: &Folder) -> Result<Child> {
+    pub(super) fn spawn(&self, folder: &Folder, is_new_cluster: Option<bool>) -> Result<Child> {
         let spawn = || {
             fs::create_dir_all(folder.logs())?;
             let log = File::options().create(true).append(true).open(&self.log)?;
@@ -103,6 +104,8 @@ impl Daemon {
                 .current_dir(folder.path())
                 .envs(folder.variables())
                 .envs(java_home().map(|home| ("JAVA_HOME", home)))
+                .env_remove(NEW_CLUSTER_VARIABLE)
+                .envs(is_new_cluster.map(|is_new| (NEW_CLUSTER_VARIABLE, is_new.to_string())))
                 .stdin(Stdio::null())
                 .stdout(log.try_clone()?)
                 .stderr(log)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use protocol::config::{Configuration, managers};
-use protocol::records::{NodeReport, NodeState, Refusal, RefusalKind, Token};
+use protocol::records::{ErrorCode, NodeReport, NodeState, Refusal, RefusalKind, Token};
 use protocol::rpc::Identity;
 use tokio::time::{sleep, timeout};
 
@@ -66,7 +66,9 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
 
     let conf = PathBuf::from(folder.conf());
     let mut changes = if plan.is_secure { Changes::readable_by_all() } else { Changes::default() };
-    let mut launch = Launch { folder, daemons, children: Vec::new() };
+    let is_new_cluster =
+        if earlier.is_none() { Some(true) } else { have_nodes_joined(folder).then_some(false) };
+    let mut launch = Launch { folder, daemons, is_new_cluster, children: Vec::new() };
     let attempt = async {
         changes.write(&folder.plan_file(), &serde_json::to_vec_pretty(&plan)?)?;
         let changed = files.save(&conf, &mut changes)?;
@@ -95,6 +97,14 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
             }
             Ok(Started { plan, cluster, children: launch.children, _port_guards: port_guards })
         }
+        // The managers must go on running to take the operator's consent.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|it: &Refusal| it.code == Some(ErrorCode::RecoveryNeeded)) =>
+        {
+            Err(error.context(format!("the daemons in {folder} run, but no manager can lead")))
+        }
         Err(error) => {
             stop::children(launch.children);
             let message = files.trace_back(&conf, &format!("{error:#}"));
@@ -107,6 +117,11 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
             bail!(message)
         }
     }
+}
+
+fn have_nodes_joined(folder: &Folder) -> bool {
+    let nodes = std::fs::read_dir(folder.nodes()).into_iter().flatten().flatten();
+    nodes.map(|node| node.path().join("state")).any(|state| nm_agent::has_joined_a_cluster(&state))
 }
 
 fn next_plan(folder: &Folder, earlier: Option<Plan>, wishes: &Wishes) -> Result<Plan> {
@@ -172,6 +187,8 @@ fn warn_of_late_changes(folder: &Folder, changed: &[String]) -> Result<()> {
 struct Launch<'a> {
     folder: &'a Folder,
     daemons: Vec<Daemon>,
+    /// `None` if the managers must find out for themselves.
+    is_new_cluster: Option<bool>,
     children: Vec<Child>,
 }
 
@@ -181,7 +198,11 @@ impl Launch<'_> {
         let started = Instant::now();
         loop {
             let pids = self.start_missing().await?;
-            let awaited = self.awaited(cluster, &pids).await;
+            let survey = Survey::take(cluster).await;
+            if let Some((_, refusal)) = survey.recovery {
+                return Err(refusal.into());
+            }
+            let awaited = self.awaited(cluster, &survey, &pids).await;
             for child in &mut self.children {
                 if let Err(error) = child.check()
                     && !is_decommissioned(cluster, child.process.id()).await
@@ -220,7 +241,7 @@ impl Launch<'_> {
                 {
                     sleep(Duration::from_millis(10)).await;
                 }
-                let child = daemon.spawn(self.folder)?;
+                let child = daemon.spawn(self.folder, self.is_new_cluster)?;
                 pids.push(child.process.id());
                 self.children.push(child);
             }
@@ -229,9 +250,8 @@ impl Launch<'_> {
     }
 
     /// What is not ready yet. Pids tell an answer from a stranger's, and a node from its last life.
-    async fn awaited(&self, cluster: &Cluster, pids: &[u32]) -> Option<String> {
+    async fn awaited(&self, cluster: &Cluster, survey: &Survey, pids: &[u32]) -> Option<String> {
         let of_kind = |kind| self.daemons.iter().zip(pids).filter(move |(daemon, _)| daemon.kind == kind);
-        let survey = Survey::take(cluster).await;
         let is_silent = |pid: u32| !survey.answering().any(|status| status.pid == pid);
         if let Some((daemon, pid)) = of_kind(Kind::Manager).find(|(_, pid)| is_silent(**pid)) {
             return Some(format!("{} (pid {pid}) does not answer", daemon.name));

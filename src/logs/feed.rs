@@ -15,8 +15,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::pieces::{Event, Loss, Pieces};
 use super::printer::Item;
 use crate::cluster::Cluster;
-use crate::cluster::http::{Failure, Target};
+use crate::cluster::http::Target;
 use crate::units;
+
+enum Failure {
+    /// A later try may do better.
+    NoAnswer(String),
+    Refused(String),
+}
 
 /// A living agent says something every few seconds.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
@@ -195,7 +201,7 @@ fn download(target: &Target, deliver: impl Fn(LogFrame) -> bool) -> Result<(), F
         let mut text = String::new();
         let _ = body.take(4096).read_to_string(&mut text);
         let why = match serde_json::from_str(&text) {
-            Ok(ApiError { error }) => error,
+            Ok(ApiError { error, .. }) => error,
             Err(_) => format!("HTTP {status} {}", shown(text.trim())),
         };
         return Err(if status.is_server_error() { Failure::NoAnswer(why) } else { Failure::Refused(why) });

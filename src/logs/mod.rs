@@ -14,7 +14,7 @@ mod runs;
 mod screen;
 
 use anyhow::{Result, bail, ensure};
-pub(crate) use printer::Delivery;
+pub(crate) use printer::{Delivery, FailureCause};
 use protocol::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
 use protocol::records::{ApplicationId, ContainerId, Refusal};
 pub(crate) use relay::Relay;

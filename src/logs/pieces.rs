@@ -19,7 +19,11 @@ const MAX_POSITIONS: usize = 64;
 pub(super) enum Event {
     Output(Piece),
     /// All of the container's output has come.
-    Ended(LogSource, ExitStatus),
+    Ended {
+        source: LogSource,
+        exit: ExitStatus,
+        has_run: bool,
+    },
     Lost(Loss),
 }
 
@@ -98,7 +102,7 @@ impl Pieces {
                 self.take_bytes(source, file, name.finish(), offset, &bytes)
             }
             LogFrame::Truncated { source, identity, copy } => self.take_truncation(source, identity, copy),
-            LogFrame::Ended { source, exit, .. } => {
+            LogFrame::Ended { source, exit, cost, .. } => {
                 self.ended.insert(source.container);
                 let mut events = Vec::new();
                 for (identity, file) in
@@ -108,7 +112,7 @@ impl Pieces {
                     events.extend(file.close(source));
                 }
                 keep_largest(&mut self.ended_positions);
-                events.push(Event::Ended(source, exit));
+                events.push(Event::Ended { source, exit, has_run: cost.is_some() });
                 events
             }
             LogFrame::Lost { source, file, reason } => vec![Event::Lost(Loss { source, file, reason })],
@@ -276,7 +280,7 @@ mod tests {
         let text = |event| match event {
             Event::Output(piece) => Some(String::from_utf8(piece.bytes).unwrap()),
             Event::Lost(_) => Some("!".to_owned()),
-            Event::Ended(..) => None,
+            Event::Ended { .. } => None,
         };
         events.into_iter().filter_map(text).collect()
     }

@@ -14,6 +14,7 @@ use super::{Selection, Style};
 use crate::output;
 
 const MAX_LOSSES_NAMED: usize = 20;
+const COMMAND_NOT_FOUND: ExitStatus = ExitStatus(127);
 
 pub(super) enum Item {
     Event(NodeId, Event),
@@ -22,7 +23,7 @@ pub(super) enum Item {
     Progress(String),
 }
 
-/// What could not be printed as it should.
+/// What could not be printed as it should, and what the ends of the tasks showed.
 #[derive(Default)]
 pub(crate) struct Delivery {
     /// A line for each of the first losses.
@@ -31,6 +32,15 @@ pub(crate) struct Delivery {
     pub(crate) missing: TaskSet,
     /// A job's tasks for which standard output holds parts of two runs.
     pub(crate) mixed: TaskSet,
+    /// Of the last task that failed in one of these ways.
+    pub(crate) cause: Option<FailureCause>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FailureCause {
+    OutOfMemory,
+    /// The node could not start the task's program, as opposed to a command that the program ran.
+    ProgramNotFound,
 }
 
 struct Printer {
@@ -61,7 +71,9 @@ pub(super) fn print(
     while let Some(item) = items.blocking_recv() {
         match item {
             Item::Event(_, Event::Output(piece)) => printer.piece(piece)?,
-            Item::Event(_, Event::Ended(source, exit)) => printer.ended(&source, exit)?,
+            Item::Event(_, Event::Ended { source, exit, has_run }) => {
+                printer.ended(&source, exit, has_run)?
+            }
             Item::Event(node, Event::Lost(loss)) => printer.lost(&node, &loss),
             Item::Note(text) => printer.screen.note(&text)?,
             Item::Progress(text) => printer.screen.progress = text,
@@ -147,8 +159,13 @@ impl Printer {
         Ok(())
     }
 
-    fn ended(&mut self, source: &LogSource, exit: ExitStatus) -> Result<()> {
+    fn ended(&mut self, source: &LogSource, exit: ExitStatus, has_run: bool) -> Result<()> {
         let (Style::Job { .. }, Some(task)) = (self.style, source.task) else { return Ok(()) };
+        match exit {
+            ExitStatus::EXCEEDED_MEMORY => self.delivery.cause = Some(FailureCause::OutOfMemory),
+            COMMAND_NOT_FOUND if !has_run => self.delivery.cause = Some(FailureCause::ProgramNotFound),
+            _ => {}
+        }
         let edits = self.runs.ended(task, source.container, exit);
         self.edit(task, edits)
     }

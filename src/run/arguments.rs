@@ -13,6 +13,7 @@ use protocol::records::ReservationId;
 use protocol::script::{dos_first_line, dos_line_ends_message};
 
 use super::files::name_of;
+use crate::logs::FailureCause;
 use crate::output::shell_word;
 use crate::units;
 
@@ -131,22 +132,25 @@ impl Arguments {
         path.is_relative() && path.is_file() && !sent.any(|file| file.file_name() == first)
     }
 
-    /// What to type differently, if a failed job's diagnostics point to a common slip.
-    pub(super) fn hint(&self, diagnostics: &str) -> Option<String> {
+    /// What to type differently, if a job's failure points to a common slip.
+    pub(super) fn hint(&self, cause: Option<FailureCause>, diagnostics: &str) -> Option<String> {
         let (program, arguments) = self.command.split_first()?;
         let is_named = |word: &&str| diagnostics.contains(word);
         let mut named = arguments.iter().filter_map(|word| word.to_str()).filter(is_named);
-        if diagnostics.contains("(out of memory)") {
+        let is_missing = cause == Some(FailureCause::ProgramNotFound);
+        let is_path = program.as_bytes().contains(&b'/');
+        let is_only_here = Path::new(program).is_absolute() || self.is_left_behind(program.as_ref());
+        if cause == Some(FailureCause::OutOfMemory) {
             let (least, most) = self.memory;
             let ceiling_gib = (most / 256).max(4);
             (least == most)
                 .then(|| format!("with --memory {least}m..{ceiling_gib}g, a task grows as it needs"))
-        } else if diagnostics.contains("command not found") && program.as_bytes().contains(&b' ') {
+        } else if is_missing && program.as_bytes().contains(&b' ') {
             Some(format!(
                 "no shell reads the command; for one, write sh -c {}",
                 shell_word(program.to_str()?)
             ))
-        } else if diagnostics.contains("no such file on the node") && Path::new(program).is_file() {
+        } else if is_missing && is_path && is_only_here && Path::new(program).is_file() {
             Some(format!("the node does not have {}; send it with --file", shell_word(program.to_str()?)))
         } else {
             let path = named.find(|word| self.is_left_behind(word.as_ref()))?;

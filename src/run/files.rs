@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use am_client::job::Spec;
 use anyhow::{Context, Result, bail, ensure};
-use protocol::job::{NO_ROOM, UPLOAD_PIECE_BYTES};
-use protocol::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE};
+use protocol::job::UPLOAD_PIECE_BYTES;
+use protocol::records::{ApplicationId, ErrorCode, LocalResource, LocalResourceKind, Refusal, TOKEN_FILE};
 use protocol::tree::{self, Item, Kind};
 
 use crate::cluster::Cluster;
@@ -79,7 +79,11 @@ impl<'a> Files<'a> {
 
     async fn upload(&self, cluster: &Cluster, id: ApplicationId) -> Result<Resources<'a>> {
         let ask_for_room = async |total: u64| match put(cluster, id, total, 0, &[]).await {
-            Err(refusal) if refusal.to_string().starts_with(NO_ROOM) => {
+            Err(refusal)
+                if refusal
+                    .downcast_ref()
+                    .is_some_and(|it: &Refusal| it.code == Some(ErrorCode::NoRoomForUpload)) =>
+            {
                 bail!("{refusal}\nFor a file that the nodes can read at the same path, use --shared-file.")
             }
             answer => answer,

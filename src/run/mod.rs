@@ -151,18 +151,18 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
         if report.state.has_ended() {
             return Ok((report, relay.finish().await?));
         }
-        let reasons = status.new_reasons(report.progress, &report.diagnostics, began.elapsed());
+        // A report has diagnostics whenever something waits, so most jobs never need the second call.
+        let should_ask =
+            status.should_ask_why(report.progress, !report.diagnostics.is_empty(), began.elapsed());
+        let waits = if should_ask { waits(cluster, id).await } else { Vec::new() };
+        let reasons = status.new_reasons(&waits);
         // Once tasks have run, the nodes that they need were there, and may well come back.
         has_run_nothing &= report.progress == 0.0 && report.usage.used_containers <= 1;
-        let obstacle = if has_run_nothing && !reasons.is_empty() {
-            let lasting = waits(cluster, id).await.into_iter().find(|wait| wait.limit.is_lasting());
+        let obstacle = if has_run_nothing && waits.iter().any(|wait| wait.limit.is_lasting()) {
+            let lasting = waits.into_iter().find(|wait| wait.limit.is_lasting());
             lasting.map(|wait| ("cannot run", wait))
-        } else if spec.max_memory_mb > spec.memory_mb
-            && report.usage.used_containers <= 1
-            && status.is_stalled(began.elapsed())
-        {
-            outgrown(waits(cluster, id).await, spec)
-                .map(|wait| ("has tasks that have outgrown the cluster", wait))
+        } else if spec.max_memory_mb > spec.memory_mb && report.usage.used_containers <= 1 {
+            outgrown(waits, spec).map(|wait| ("has tasks that have outgrown the cluster", wait))
         } else {
             None
         };
@@ -225,7 +225,8 @@ fn conclude(report: &ApplicationReport, delivery: &Delivery, arguments: &Argumen
     if *state == ApplicationState::Killed {
         bail!("{id} was killed.\n{}", diagnostics.trim());
     }
-    let hint = arguments.hint(diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+    let hint =
+        arguments.hint(delivery.cause, diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
     bail!("{id} failed.\n{}{hint}", diagnostics.trim())
 }
 

@@ -1,48 +1,61 @@
 //! What `heddle run` says while a job is under way. No I/O and no clock.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use protocol::records::{ApplicationReport, ApplicationState};
+use scheduler::{Limit, Wait};
 
 use crate::units;
 
-const REASON_PREFIX: &str = "Waiting: ";
 /// Tasks that wait their turn in a job that moves need no explanation.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
-const MAX_REASONS: usize = 50;
+const ASKING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Status {
     tasks: u32,
     progress: f32,
     last_moved: Duration,
-    /// Without their numbers, which change all the time.
-    reasons: BTreeSet<String>,
+    next_asking: Duration,
+    /// The limits that the user has been told of, each for the master or for tasks.
+    told: Vec<(Limit, bool)>,
 }
 
 impl Status {
     pub(super) fn new(tasks: u32) -> Self {
-        Self { tasks, progress: 0.0, last_moved: Duration::ZERO, reasons: BTreeSet::new() }
-    }
-
-    /// The reasons for a stall that the user has not been given yet.
-    pub(super) fn new_reasons(&mut self, progress: f32, diagnostics: &str, now: Duration) -> Vec<String> {
-        if progress != self.progress {
-            (self.progress, self.last_moved) = (progress, now);
+        Self {
+            tasks,
+            progress: 0.0,
+            last_moved: Duration::ZERO,
+            next_asking: Duration::ZERO,
+            told: Vec::new(),
         }
-        let is_stalled = self.is_stalled(now);
-        let reasons = diagnostics.lines().filter(|line| is_stalled && line.starts_with(REASON_PREFIX));
-        let is_new = |line: &&str| {
-            // The limit comes first, and a list of its holders may follow.
-            let gist =
-                line.split("application_").next().unwrap_or(line).replace(|c: char| c.is_ascii_digit(), "");
-            self.reasons.len() < MAX_REASONS && self.reasons.insert(gist)
-        };
-        reasons.filter(is_new).map(str::to_owned).collect()
     }
 
-    pub(super) fn is_stalled(&self, now: Duration) -> bool {
-        now >= self.last_moved + STALLED_AFTER
+    /// Whether the job has stalled, and it is time to ask the cluster why.
+    pub(super) fn should_ask_why(&mut self, progress: f32, may_wait: bool, now: Duration) -> bool {
+        if progress != self.progress {
+            self.progress = progress;
+            self.last_moved = now;
+        }
+        let is_due = may_wait && now >= self.next_asking.max(self.last_moved + STALLED_AFTER);
+        if is_due {
+            self.next_asking = now + ASKING_INTERVAL;
+        }
+        is_due
+    }
+
+    /// The reasons that the user has not been given yet.
+    pub(super) fn new_reasons(&mut self, waits: &[Wait]) -> Vec<String> {
+        let new = waits.iter().filter(|wait| self.is_news(wait.limit, wait.is_master));
+        new.map(|wait| format!("Waiting: {wait}")).collect()
+    }
+
+    fn is_news(&mut self, limit: Limit, is_master: bool) -> bool {
+        let is_news = !self.told.contains(&(limit, is_master));
+        if is_news {
+            self.told.push((limit, is_master));
+        }
+        is_news
     }
 
     pub(super) fn line(&self, report: &ApplicationReport, now: Duration) -> String {
@@ -65,11 +78,19 @@ mod tests {
     #[test]
     fn a_reason_is_given_once_and_only_when_the_job_stalls() {
         let mut status = Status::new(10);
-        let mut said =
-            |progress, text: &str, seconds| status.new_reasons(progress, text, Duration::from_secs(seconds));
-        assert!(said(0.1, "Waiting: 8 of 8 used", 5).is_empty());
-        assert_eq!(said(0.1, "An attempt failed\nWaiting: 8 of 8 used", 6), ["Waiting: 8 of 8 used"]);
-        assert!(said(0.1, "Waiting: 7 of 8 used", 7).is_empty());
-        assert_eq!(said(0.1, "Waiting: no node", 8), ["Waiting: no node"]);
+        let mut asks = |progress, may_wait, millis| {
+            status.should_ask_why(progress, may_wait, Duration::from_millis(millis))
+        };
+        assert!(!asks(0.1, true, 5000), "it has just moved");
+        assert!(!asks(0.1, false, 6000), "nothing waits");
+        assert!(asks(0.1, true, 6000));
+        assert!(!asks(0.1, true, 6500), "it has just asked");
+        assert!(asks(0.1, true, 7000));
+        let reasons =
+            [(Limit::NoRoom, false), (Limit::NoRoom, false), (Limit::NoRoom, true), (Limit::NoNodes, false)];
+        assert_eq!(
+            reasons.map(|(limit, is_master)| status.is_news(limit, is_master)),
+            [true, false, true, true]
+        );
     }
 }

@@ -12,6 +12,7 @@ mod hosts;
 mod jobs;
 mod leader_kills;
 mod library;
+mod lost_folders;
 mod monitoring;
 mod nodes;
 mod operations;

@@ -1,7 +1,10 @@
 //! JSON bodies under `/api/v1` that more than one program reads.
 
 use codec::{Format, Version};
-use serde::{Deserialize, Serialize};
+use serde::de::value::StringDeserializer;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::records::ErrorCode;
 
 /// `GET /api/v1/status`: what one RM says of itself. It answers with or without a leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -64,4 +67,13 @@ pub struct MemberReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ApiError {
     pub error: String,
+    /// Present for the few causes that a program may want to act on.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "known_code")]
+    pub code: Option<ErrorCode>,
+}
+
+/// A code that a later release has added must not hide the message.
+fn known_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ErrorCode>, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    Ok(ErrorCode::deserialize(StringDeserializer::<D::Error>::new(name)).ok())
 }

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::survey::{Introduction, Origin, Survey};
 use crate::peer::client::CallError;
@@ -31,17 +31,25 @@ pub(crate) async fn find_origin(
     let others = config.members.iter().filter(|(id, _)| **id != config.id);
     let asking = join_all(others.map(|(id, address)| keep_asking(config, transport, id, address, &survey)));
     let concluded = async {
-        let mut patience = FIRST_WARNING;
+        let mut permissions = config.joining.permissions.subscribe();
+        let mut warn_at = Instant::now() + FIRST_WARNING;
         loop {
-            let conclusion = changes.borrow_and_update().conclude();
-            let missing = match conclusion {
+            let conclusion = changes.borrow_and_update().conclude(&permissions.borrow_and_update());
+            let obstacle = match conclusion {
                 Ok(origin) => return origin,
-                Err(missing) => missing,
+                Err(obstacle) => obstacle,
             };
-            let differs = |survey: &Survey| survey.conclude().err().as_ref() != Some(&missing);
-            if timeout(patience, changes.wait_for(differs)).await.is_err() {
-                tracing::warn!("the data folder is empty, so this member waits: {missing}");
-                patience = WARNING_INTERVAL;
+            if config.joining.obstacle.send_replace(Some(obstacle.clone())).as_ref() != Some(&obstacle) {
+                warn_at = Instant::now() + FIRST_WARNING;
+            }
+            tokio::select! {
+                biased;
+                () = sleep_until(warn_at) => {
+                    tracing::warn!("the data folder is empty, so this member waits: {obstacle}");
+                    warn_at = Instant::now() + WARNING_INTERVAL;
+                }
+                _ = changes.changed() => {}
+                _ = permissions.changed() => {}
             }
         }
     };
@@ -62,8 +70,13 @@ async fn keep_asking(
     let ask = async || {
         let (mut sender, mut receiver) =
             codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
-        let opening =
-            Opening::Survey { from: config.id.clone(), to: id.clone(), members: config.members.clone() };
+        let consent = config.joining.permissions.borrow().consent.clone();
+        let opening = Opening::Survey {
+            from: config.id.clone(),
+            to: id.clone(),
+            members: config.members.clone(),
+            consent,
+        };
         sender.send(&opening).await?;
         receiver.receive::<Result<Introduction, String>>().await?.map_err(CallError::Refused)
     };
@@ -103,7 +116,12 @@ async fn answer(
 ) -> Result<(), CallError> {
     let (mut sender, mut receiver) = codec::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
     match receiver.receive().await? {
-        Opening::Survey { from, to, members } if to == config.id && config.members.contains_key(&from) => {
+        Opening::Survey { from, to, members, consent }
+            if to == config.id && config.members.contains_key(&from) =>
+        {
+            if let Some(consent) = consent {
+                config.joining.consent(consent);
+            }
             sender.send(&Ok::<_, String>(Introduction::Blank(config.members.clone()))).await?;
             // Being asked is as good as an answer, so of two members neither gets ahead of the other.
             survey.send_modify(|survey| _ = survey.heard.entry(from).or_insert(Introduction::Blank(members)));

@@ -2,15 +2,17 @@
 //!
 //! It cannot tell a new cluster from a lost disk, and so may have forgotten votes and entries. Each of
 //! those was given to another voter. So once it has heard from all of them, it knows a [`Floor`] that
-//! covers whatever it promised.
+//! covers whatever it promised. That fails if a majority has forgotten, so then the operator must consent.
 
 use std::collections::BTreeMap;
 
+use codec::DroppedBefore;
 use serde::{Deserialize, Serialize};
 
+use super::consent::Permissions;
 use crate::config::names;
 use crate::records::Position;
-use crate::{Member, MemberId};
+use crate::{Consent, Loss, Member, MemberId, Obstacle};
 
 /// A member acts as if it had voted in `term` and held the log up to `last`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub(crate) struct Standing {
     pub(crate) members: BTreeMap<MemberId, Member>,
     pub(crate) floor: Floor,
     pub(crate) leads: bool,
+    /// The latest that it has stored.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub(crate) consent: Option<Consent>,
 }
 
 /// The cluster that a new folder belongs to.
@@ -46,6 +51,7 @@ pub(crate) struct Standing {
 pub(crate) struct Origin {
     pub(crate) founders: BTreeMap<MemberId, String>,
     pub(crate) floor: Floor,
+    pub(crate) consent: Option<Consent>,
 }
 
 pub(crate) struct Survey {
@@ -55,8 +61,7 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// The error says what is still missing.
-    pub(super) fn conclude(&self) -> Result<Origin, String> {
+    pub(super) fn conclude(&self, permissions: &Permissions) -> Result<Origin, Obstacle> {
         let settled = || {
             self.heard.iter().filter_map(|(id, introduction)| match introduction {
                 Introduction::Settled(standing) => Some((id, standing)),
@@ -65,7 +70,7 @@ impl Survey {
         };
         let Some((id, latest)) = settled().max_by_key(|(_, standing)| (standing.floor.last, standing.leads))
         else {
-            return self.found();
+            return self.found(permissions);
         };
         let as_listed = latest.members.get(&self.own);
         if settled().any(|(_, standing)| standing.founders != latest.founders)
@@ -81,31 +86,80 @@ impl Survey {
         // What only a removed member holds was never committed, and no candidate will ever have it.
         let voters = settled().filter(|(id, _)| latest.members.get(*id).is_some_and(|member| member.voter));
         let last = voters.map(|(_, standing)| standing.floor.last).max().unwrap_or(latest.floor.last);
-        Ok(Origin { founders: latest.founders.clone(), floor: Floor { term, last } })
+        if as_listed.is_some_and(|member| member.voter) {
+            let voters = latest.members.iter().filter(|(_, member)| member.voter);
+            self.require_consent(voters.map(|(id, _)| id), permissions)?;
+        }
+        let consent = permissions.consent.clone().or_else(|| latest.consent.clone());
+        Ok(Origin { founders: latest.founders.clone(), floor: Floor { term, last }, consent })
     }
 
-    fn found(&self) -> Result<Origin, String> {
+    /// Needs every voter to have been heard.
+    fn require_consent<'a>(
+        &self,
+        voters: impl Iterator<Item = &'a MemberId>,
+        permissions: &Permissions,
+    ) -> Result<(), Obstacle> {
+        let mut loss = Loss { empty: Vec::new(), survivors: BTreeMap::new() };
+        let mut uninformed = Vec::new();
+        for id in voters {
+            let Some(Introduction::Settled(standing)) = self.heard.get(id) else {
+                loss.empty.push(id.clone());
+                continue;
+            };
+            if standing.consent != permissions.consent {
+                uninformed.push(id);
+            }
+            // One that has never voted is only a founder that came to the end of its survey first.
+            match standing.floor {
+                Floor { term: 1.., last } => {
+                    loss.survivors.insert(id.clone(), last.map_or(0, |last| last.index));
+                }
+                Floor { term: 0, .. } => loss.empty.push(id.clone()),
+            }
+        }
+        let is_majority_lost = loss.empty.len() > loss.survivors.len();
+        let is_new_cluster = loss.survivors.is_empty() && permissions.may_found;
+        match &permissions.consent {
+            None if is_majority_lost && !is_new_cluster => Err(Obstacle::FoldersLost(loss)),
+            Some(_) if is_majority_lost && !uninformed.is_empty() => Err(Obstacle::Members(format!(
+                "{} must store the consent to recover; if this lasts, install this release there",
+                names(uninformed)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn found(&self, permissions: &Permissions) -> Result<Origin, Obstacle> {
         let differs =
             |told: &Introduction| !matches!(told, Introduction::Blank(list) if *list == self.configured);
         if let Some((id, _)) = self.heard.iter().find(|(_, introduction)| differs(introduction)) {
             return Err(Self::disagreement(id));
         }
         self.require(self.configured.keys())?;
-        Ok(Origin { founders: self.configured.clone(), floor: Floor::default() })
+        self.require_consent(self.configured.keys(), permissions)?;
+        Ok(Origin {
+            founders: self.configured.clone(),
+            floor: Floor::default(),
+            consent: permissions.consent.clone(),
+        })
     }
 
-    fn require<'a>(&self, ids: impl Iterator<Item = &'a MemberId>) -> Result<(), String> {
+    fn require<'a>(&self, ids: impl Iterator<Item = &'a MemberId>) -> Result<(), Obstacle> {
         let silent: Vec<_> = ids.filter(|id| **id != self.own && !self.heard.contains_key(*id)).collect();
         if silent.is_empty() {
             return Ok(());
         }
-        Err(format!("{} must answer once; start them, or remove them from the cluster", names(silent)))
+        Err(Obstacle::Members(format!(
+            "{} must answer once; start them, or remove them from the cluster",
+            names(silent)
+        )))
     }
 
-    fn disagreement(id: &MemberId) -> String {
-        format!(
+    fn disagreement(id: &MemberId) -> Obstacle {
+        Obstacle::Members(format!(
             "{id} lists other members or addresses, or belongs to another cluster; give every member the same list"
-        )
+        ))
     }
 }
 
@@ -124,12 +178,66 @@ mod tests {
     fn settled(founders: &str, voters: &str, floor: Floor, leads: bool) -> Introduction {
         let members =
             list(voters).into_iter().map(|(id, address)| (id, Member { address, voter: true })).collect();
-        Introduction::Settled(Standing { founders: list(founders), members, floor, leads })
+        Introduction::Settled(Standing { founders: list(founders), members, floor, leads, consent: None })
+    }
+
+    fn survey(own: &str, configured: &str, heard: &[(&str, Introduction)]) -> Survey {
+        let heard = heard.iter().map(|(id, introduction)| ((*id).to_owned(), introduction.clone())).collect();
+        Survey { own: own.to_owned(), configured: list(configured), heard }
     }
 
     fn conclude(own: &str, configured: &str, heard: &[(&str, Introduction)]) -> Result<Origin, String> {
-        let heard = heard.iter().map(|(id, introduction)| ((*id).to_owned(), introduction.clone())).collect();
-        Survey { own: own.to_owned(), configured: list(configured), heard }.conclude()
+        let permissions = Permissions { may_found: true, consent: None };
+        survey(own, configured, heard).conclude(&permissions).map_err(|obstacle| obstacle.to_string())
+    }
+
+    #[test]
+    fn a_majority_of_empty_folders_needs_a_consent_that_every_survivor_has_stored() {
+        let consent = Some(Consent("now".into()));
+        let mut survivor = settled("abc", "abc", floor(3, 9), false);
+        let with = |survivor: &Introduction, consent: &Option<Consent>| {
+            let heard = [("b", Introduction::Blank(list("abc"))), ("c", survivor.clone())];
+            survey("a", "abc", &heard).conclude(&Permissions { may_found: true, consent: consent.clone() })
+        };
+        let loss = Loss { empty: vec!["a".into(), "b".into()], survivors: [("c".into(), 9)].into() };
+        assert_eq!(with(&survivor, &None), Err(Obstacle::FoldersLost(loss.clone())));
+        assert!(with(&survivor, &consent).unwrap_err().to_string().starts_with("c must store"));
+        if let Introduction::Settled(standing) = &mut survivor {
+            standing.consent = consent.clone();
+        }
+        assert_eq!(
+            with(&survivor, &None),
+            Err(Obstacle::FoldersLost(loss)),
+            "an earlier consent does not count"
+        );
+        assert_eq!(
+            with(&survivor, &consent),
+            Ok(Origin { founders: list("abc"), floor: floor(3, 9), consent })
+        );
+    }
+
+    #[test]
+    fn two_empty_folders_of_five_need_no_consent_and_three_do() {
+        let intact = settled("abcde", "abcde", floor(3, 9), false);
+        let blank = Introduction::Blank(list("abcde"));
+        for (third, is_needed) in [(&intact, false), (&blank, true)] {
+            let heard =
+                [("b", blank.clone()), ("c", third.clone()), ("d", intact.clone()), ("e", intact.clone())];
+            assert_eq!(conclude("a", "abcde", &heard).is_err(), is_needed);
+        }
+    }
+
+    #[test]
+    fn empty_folders_found_a_cluster_only_if_they_may_or_with_consent() {
+        let first_founder = settled("abc", "abc", Floor::default(), false);
+        for other in [Introduction::Blank(list("abc")), first_founder] {
+            let survey = survey("a", "abc", &[("b", Introduction::Blank(list("abc"))), ("c", other)]);
+            assert!(survey.conclude(&Permissions { may_found: true, consent: None }).is_ok());
+            let refused = survey.conclude(&Permissions { may_found: false, consent: None });
+            assert!(matches!(refused, Err(Obstacle::FoldersLost(loss)) if loss.survivors.is_empty()));
+        }
+        let consent = Some(Consent("now".into()));
+        assert!(survey("a", "a", &[]).conclude(&Permissions { may_found: false, consent }).is_ok());
     }
 
     #[test]
@@ -142,7 +250,7 @@ mod tests {
                 .starts_with("c lists")
         );
         let founded = conclude("a", "abc", &[("b", blank("abc")), ("c", blank("abc"))]);
-        assert_eq!(founded, Ok(Origin { founders: list("abc"), floor: Floor::default() }));
+        assert_eq!(founded, Ok(Origin { founders: list("abc"), floor: Floor::default(), consent: None }));
     }
 
     #[test]
@@ -153,7 +261,7 @@ mod tests {
         );
         let rejoined =
             conclude("a", "abcd", &[leader.clone(), ("c", settled("xyz", "abc", floor(4, 2), false))]);
-        assert_eq!(rejoined, Ok(Origin { founders: list("xyz"), floor: floor(4, 9) }));
+        assert_eq!(rejoined, Ok(Origin { founders: list("xyz"), floor: floor(4, 9), consent: None }));
         assert!(conclude("a", "abc", &[leader, ("c", settled("abc", "abc", floor(1, 1), false))]).is_err());
     }
 
@@ -163,7 +271,10 @@ mod tests {
             ("b", settled("abc", "abc", floor(3, 8), false)),
             ("c", settled("abc", "ab", floor(4, 9), false)),
         ];
-        assert_eq!(conclude("a", "abc", &heard), Ok(Origin { founders: list("abc"), floor: floor(4, 8) }));
+        assert_eq!(
+            conclude("a", "abc", &heard),
+            Ok(Origin { founders: list("abc"), floor: floor(4, 8), consent: None })
+        );
     }
 
     #[test]
@@ -172,7 +283,7 @@ mod tests {
         assert!(conclude("d", "abcd", &heard(false)).is_err());
         assert_eq!(
             conclude("d", "abcd", &heard(true)),
-            Ok(Origin { founders: list("abc"), floor: floor(3, 9) })
+            Ok(Origin { founders: list("abc"), floor: floor(3, 9), consent: None })
         );
     }
 }

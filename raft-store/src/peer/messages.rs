@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use codec::Greeting;
+use codec::{DroppedBefore, Greeting};
 use serde::{Deserialize, Serialize};
 
 use crate::records::{Entry, Position, Vote};
 use crate::storage::folder::Identity;
 use crate::storage::log::BATCH_BYTES;
 use crate::types::Name;
-use crate::{MAX_ENTRY_BYTES, MemberId};
+use crate::{Consent, MAX_ENTRY_BYTES, MemberId};
 
 pub(crate) const GREETING: Greeting =
     Greeting { magic: *b"HDRF", max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
@@ -23,7 +23,14 @@ pub(crate) enum Opening {
     /// Whom it expects to reach. It is told `Result<(), String>`, and requests follow.
     Call(Identity),
     /// From a member with an empty folder. It is told `Result<Introduction, String>`.
-    Survey { from: MemberId, to: MemberId, members: BTreeMap<MemberId, String> },
+    Survey {
+        from: MemberId,
+        to: MemberId,
+        members: BTreeMap<MemberId, String>,
+        /// To be stored before the answer is given.
+        #[serde(with = "DroppedBefore::<2>")]
+        consent: Option<Consent>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

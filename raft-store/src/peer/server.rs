@@ -75,7 +75,10 @@ async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sende
             sender.send(&Ok::<(), String>(())).await?;
             return Ok(Some((sender, receiver)));
         }
-        Opening::Survey { to, .. } if to == *member => {
+        Opening::Survey { to, consent, .. } if to == *member => {
+            if let Some(consent) = consent {
+                node.store_consent(consent).await?;
+            }
             sender.send(&Ok::<_, String>(Introduction::Settled(node.standing().await?))).await?;
         }
         Opening::Call(_) | Opening::Survey { .. } => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use codec::Format;
 use serde::de::DeserializeOwned;
@@ -18,13 +18,16 @@ use super::machine::{Machine, StateMachine};
 use super::sealed::{self, Magic};
 use crate::membership::survey::{Floor, Origin};
 use crate::records::{Membership, Position};
-use crate::{Config, MemberId, StartError};
+use crate::{Config, Consent, MemberId, StartError};
 
 const IDENTITY_FILE: &str = "identity";
 const IDENTITY_MAGIC: Magic = *b"HDID";
 /// Only a member that joined a running cluster has one.
 const FLOOR_FILE: &str = "floor";
 const FLOOR_MAGIC: Magic = *b"HDFL";
+/// Only a member of a cluster that has been recovered has one.
+const CONSENT_FILE: &str = "consent";
+const CONSENT_MAGIC: Magic = *b"HDCO";
 pub(super) const LOG_DIR: &str = "log";
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
@@ -51,6 +54,11 @@ pub(crate) struct Folder {
 impl Folder {
     pub(super) fn format(&self) -> Format {
         *self.format.borrow()
+    }
+
+    /// Waits for the disk.
+    pub(crate) fn store_consent(&self, consent: &Consent) -> io::Result<()> {
+        write_sealed(&self.dir, CONSENT_FILE, CONSENT_MAGIC, Format::FIRST, consent)
     }
 
     /// Makes programs that lack `format` refuse this folder. Waits for the disk, unless that is so already.
@@ -115,7 +123,8 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
         return Err(StartError::damaged(&dir.join(SNAPSHOT_FILE), "it is missing or older than the log"));
     }
     let floor = read_sealed(dir, FLOOR_FILE, FLOOR_MAGIC)?.map(|(_, floor)| floor).unwrap_or_default();
-    let origin = stored.map(|Identity { founders, .. }| Origin { founders, floor });
+    let consent = read_sealed(dir, CONSENT_FILE, CONSENT_MAGIC)?.map(|(_, consent)| consent);
+    let origin = stored.map(|Identity { founders, .. }| Origin { founders, floor, consent });
     Ok(Checked { folder, machine, origin, released })
 }
 
@@ -124,8 +133,18 @@ impl Checked {
         self.folder.format.subscribe()
     }
 
+    /// Does not keep the folder locked.
+    pub(crate) fn folder(&self) -> Weak<Folder> {
+        Arc::downgrade(&self.folder)
+    }
+
     /// Drops a torn tail from the log, or fills a new folder.
-    pub(crate) fn open(self, identity: &Identity, floor: Floor) -> Result<(Log, Machine), StartError> {
+    pub(crate) fn open(
+        self,
+        identity: &Identity,
+        floor: Floor,
+        consent: Option<&Consent>,
+    ) -> Result<(Log, Machine), StartError> {
         let dir = &self.folder.dir;
         let open = || {
             create_dir(&dir.join(LOG_DIR))?;
@@ -134,6 +153,9 @@ impl Checked {
                 log.found(Membership::founding(&identity.founders))?;
                 if floor.term > 0 {
                     write_sealed(dir, FLOOR_FILE, FLOOR_MAGIC, Format::FIRST, &floor)?;
+                }
+                if let Some(consent) = consent {
+                    self.folder.store_consent(consent)?;
                 }
                 // The cluster may still have the first format. If not, its first entry raises the folder's.
                 write_sealed(dir, IDENTITY_FILE, IDENTITY_MAGIC, Format::FIRST, identity)?;

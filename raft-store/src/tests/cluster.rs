@@ -151,6 +151,7 @@ impl Cluster {
             timing: Timing::default(),
             compaction,
             format_of,
+            joining: Default::default(),
         }
     }
 
@@ -187,7 +188,7 @@ impl Cluster {
             let identity = Identity { member: id.clone(), founders: self.members.clone() };
             let folder = folder::check(&self.config(id), Box::new(Journal::default())).unwrap();
             let released = folder.released.clone();
-            drop(folder.open(&identity, Default::default()).unwrap());
+            drop(folder.open(&identity, Default::default(), None).unwrap());
             released.cancelled().await;
         }
     }

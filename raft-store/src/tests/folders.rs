@@ -105,7 +105,7 @@ async fn a_log_that_is_cut_at_any_byte_keeps_its_whole_records_or_is_refused() {
             checked => checked.unwrap(),
         };
         let released = folder.released.clone();
-        let mut log = LogStore::new(folder.open(&identity, Default::default()).unwrap().0);
+        let mut log = LogStore::new(folder.open(&identity, Default::default(), None).unwrap().0);
         let entries = log.try_get_log_entries(..).await.unwrap();
         let entries: Vec<_> =
             entries.into_iter().map(|entry| codec::encode_newest(&Entry::from(entry))).collect();
@@ -301,21 +301,29 @@ async fn bad_settings_are_refused_with_the_cause() {
 fn a_folder_of_each_format_opens() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let fixtures = support::fixtures("raft", |path| {
-        support::copy_folder(&runtime.block_on(used_folder()).dir("rm1"), path);
+        let cluster = runtime.block_on(async {
+            let mut cluster = used_folder().await;
+            cluster.start_all().await;
+            cluster.commit(NEW_ENTRY).await;
+            cluster.stop_all().await;
+            cluster
+        });
+        support::copy_folder(&cluster.dir("rm1"), path);
         fs::remove_file(path.join("log/LOCK")).unwrap();
     });
-    let open = async |fixture: &Path| {
+    let open = async |format, fixture: &Path| {
         let mut cluster = Cluster::new(1);
         support::copy_folder(fixture, &cluster.dir("rm1"));
         cluster.start_all().await;
         cluster.leader().await;
         let mut entries = cluster.entries("rm1");
         entries.dedup();
-        assert_eq!(entries, ["one", "two", "three", "four"]);
+        let newest = (format > Format::FIRST).then_some(NEW_ENTRY);
+        assert_eq!(entries, Vec::from_iter(["one", "two", "three", "four"].into_iter().chain(newest)));
         cluster.stop_all().await;
     };
-    for (_, fixture) in fixtures {
-        runtime.block_on(open(&fixture));
+    for (format, fixture) in fixtures {
+        runtime.block_on(open(format, &fixture));
     }
 }
 

@@ -158,7 +158,7 @@ async fn a_term_that_only_a_removed_member_has_seen_does_not_shut_out_one_that_l
     let identity = Identity { member: "rm2".to_owned(), founders: cluster.members.clone() };
     let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default())).unwrap();
     let released = folder.released.clone();
-    drop(folder.open(&identity, floor).unwrap());
+    drop(folder.open(&identity, floor, None).unwrap());
     released.cancelled().await;
     cluster.start("rm2").await;
     cluster.commit("after").await;
@@ -182,7 +182,7 @@ async fn a_leader_undoes_its_own_half_done_removal_and_stays_a_voter() {
         let identity = Identity { member: id.clone(), founders: cluster.members.clone() };
         let folder = folder::check(&cluster.config(id), Box::new(Journal::default())).unwrap();
         let (released, (log, _)) =
-            (folder.released.clone(), folder.open(&identity, Floor::default()).unwrap());
+            (folder.released.clone(), folder.open(&identity, Floor::default(), None).unwrap());
         LogStore::new(log).blocking_append([half_done.clone().into()]).await.unwrap();
         released.cancelled().await;
     }

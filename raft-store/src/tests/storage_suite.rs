@@ -23,9 +23,10 @@ impl StoreBuilder<Types, LogStore, Machine, Cluster> for EmptyFolders {
         let cluster = Cluster::new(1);
         let mut folder = folder::check(&cluster.config("rm1"), Box::new(Journal::default())).unwrap();
         // The suite wants a log without the founding entry.
-        folder.origin = Some(Origin { founders: cluster.members.clone(), floor: Floor::default() });
+        folder.origin =
+            Some(Origin { consent: None, founders: cluster.members.clone(), floor: Floor::default() });
         let identity = folder::Identity { member: "rm1".to_owned(), founders: cluster.members.clone() };
-        let (log, machine) = folder.open(&identity, Floor::default()).unwrap();
+        let (log, machine) = folder.open(&identity, Floor::default(), None).unwrap();
         Ok((cluster, LogStore::new(log), machine))
     }
 }

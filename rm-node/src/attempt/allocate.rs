@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::calls::Allocate;
-use protocol::records::{AttemptState, Happening, Refusal, RefusalKind, UpdateError};
+use protocol::records::{AttemptState, ErrorCode, Happening, Refusal, RefusalKind, UpdateError};
 use scheduler::Delivery;
 
 use super::record::{Answer, next_response_id};
@@ -159,7 +159,7 @@ impl Attempt {
         let refusal = if has_ended {
             not_found(self.id)
         } else {
-            Refusal::general("A later call took this one's place")
+            Refusal::general("A later call took this one's place").with_code(ErrorCode::CallReplaced)
         };
         pending.callers.into_iter().for_each(|caller| step.reply(caller, Err(refusal.clone())));
     }

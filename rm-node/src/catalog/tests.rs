@@ -174,18 +174,19 @@ fn a_founding_token_ends_when_it_is_revoked_or_a_later_one_is_seen() {
 }
 
 #[test]
-fn a_restore_undoes_no_revocation_and_gives_a_new_cluster_the_backups_tokens() {
+fn a_restore_undoes_no_revocation_and_brings_back_the_backups_tokens_only_when_asked() {
     let mut desk = Desk::new();
     desk.apply(desk.book.enrol(founding(5), desk.now)).unwrap();
     let alice = desk.issue("alice", HOUR);
     let backup = desk.book.clone();
     desk.revoke(&admin(), Target::Id(alice.id)).unwrap();
-    desk.book = backup.clone().restored_over(&desk.book);
+    desk.book = backup.clone().restored_over(&desk.book, false);
     assert!(!desk.takes(&alice));
 
     let mut fresh = Desk::new();
     fresh.apply(fresh.book.enrol(founding(1), fresh.now)).unwrap();
-    fresh.book = backup.restored_over(&fresh.book);
+    assert_eq!(backup.clone().restored_over(&fresh.book, false), fresh.book);
+    fresh.book = backup.restored_over(&fresh.book, true);
     assert!(fresh.takes(&alice) && fresh.takes(&founding(1)));
 }
 

@@ -279,15 +279,28 @@ impl TokenBook {
         ended.into_iter().chain((!unused.is_empty()).then_some(Change::KeysDropped(unused))).collect()
     }
 
-    /// A restore must not undo a revocation, so only a cluster that has issued no token takes a backup's.
+    /// A restore must not undo a revocation, so a backup's tokens come back only if the admin asks to keep them.
     /// The founding token is always the present one, with which the admin is at work.
-    pub(crate) fn restored_over(mut self, present: &Self) -> Self {
-        if present.last_id > 0 {
+    pub(crate) fn restored_over(mut self, present: &Self, keeps_tokens: bool) -> Self {
+        if !keeps_tokens {
             return present.clone();
         }
         self.live.remove(&UserClaim::FOUNDING_ID);
         self.live.extend(present.live.clone());
         Self { founding: present.founding.clone(), ..self }
+    }
+
+    pub(crate) fn has_issued_any(&self) -> bool {
+        self.last_id > 0
+    }
+
+    pub(crate) fn end_all_but_founding(&mut self) {
+        self.live = self
+            .live
+            .iter()
+            .filter(|(_, record)| record.claim.is_founding())
+            .map(|(id, record)| (*id, record.clone()))
+            .collect();
     }
 }
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::{OrdMap, Vector};
 use protocol::config::{ConfigError, Configuration, shown};
-use protocol::job::NO_ROOM;
-use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
+use protocol::records::{ApplicationId, ErrorCode, Refusal, RefusalKind, Timestamp};
 use serde::{Deserialize, Serialize};
 
 const APPLICATION_LIMIT: &str = "heddle.rm.uploads.application-mb";
@@ -146,10 +145,11 @@ impl Uploads {
                     String::new()
                 };
                 return Err(Refusal::general(format!(
-                    "{NO_ROOM} of {} MiB: {holder} may have {} MiB ({key}){in_use}",
+                    "No room for an upload of {} MiB: {holder} may have {} MiB ({key}){in_use}",
                     mib(total),
                     mib(limit)
-                )));
+                ))
+                .with_code(ErrorCode::NoRoomForUpload));
             }
         }
         Ok(())

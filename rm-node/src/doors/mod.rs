@@ -1,5 +1,6 @@
 //! The front doors. Each turns bytes into calls on the service layer or messages for a node's actor.
 
+pub(crate) mod empty_folder;
 mod http;
 pub(crate) mod link;
 mod peers;
@@ -11,6 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Result;
+use empty_folder::EarlyPorts;
 pub(crate) use peers::Peers;
 use protocol::rpc::Caller;
 use protocol::security::{Acceptor, on_host};
@@ -26,22 +28,36 @@ pub(crate) struct Doors {
     web: TcpListener,
 }
 
+fn key(settings: &Settings, name: &str) -> String {
+    format!("yarn.resourcemanager.{name} of {}", settings.own.id)
+}
+
+fn listen(settings: &Settings, name: &str, address: &str) -> Result<TcpListener> {
+    Ok(settings.security.listen(&key(settings, name), &on_host(settings.bind_host.as_deref(), address))?)
+}
+
+impl EarlyPorts {
+    fn bind(settings: &Settings) -> Result<Self> {
+        let tracker = listen(settings, "resource-tracker.address", &settings.own.tracker)?;
+        Ok(Self { tracker, web: listen(settings, "webapp.address", &settings.own.web)? })
+    }
+}
+
 impl Doors {
-    pub(crate) fn bind(Settings { own, security, bind_host, .. }: &Settings) -> Result<Self> {
-        let key = |name: &str| format!("yarn.resourcemanager.{name} of {}", own.id);
-        let to_bind = |address: &str| on_host(bind_host.as_deref(), address);
-        let listen = |key: &str, address: &str| security.listen(key, &to_bind(address));
+    pub(crate) fn bind(settings: &Settings, early: Option<EarlyPorts>) -> Result<Self> {
+        let Settings { own, security, bind_host, .. } = settings;
         let (mut rpc, mut bound) = (Vec::new(), BTreeSet::new());
         // Every RPC port serves every protocol, so the three may be one.
         for (name, address) in
             [("address", &own.client), ("scheduler.address", &own.scheduler), ("admin.address", &own.admin)]
         {
-            if bound.insert(security.resolve(&key(name), &to_bind(address))?) {
-                rpc.push(listen(&key(name), address)?);
+            if bound.insert(security.resolve(&key(settings, name), &on_host(bind_host.as_deref(), address))?)
+            {
+                rpc.push(listen(settings, name, address)?);
             }
         }
-        let tracker = listen(&key("resource-tracker.address"), &own.tracker)?;
-        Ok(Self { rpc, tracker, web: listen(&key("webapp.address"), &own.web)? })
+        let EarlyPorts { tracker, web } = early.map_or_else(|| EarlyPorts::bind(settings), Ok)?;
+        Ok(Self { rpc, tracker, web })
     }
 
     /// Serves until the tasks are dropped.

@@ -52,7 +52,8 @@ impl Actors {
             first.push(Message::wake(Address::Application(*id)));
             if state.overtaken.contains(id) {
                 let text = Some(
-                    "The cluster was restored from a backup in which this application had not ended"
+                    "The cluster was restored from a backup, or recovered from an earlier state, in which this \
+                     application had not ended"
                         .to_owned(),
                 );
                 first.push(Message::Application(*id, application::Event::Kill { text, reply: None }));

@@ -30,6 +30,7 @@ use anyhow::Context;
 pub(crate) use board::Board;
 use clock::Clock;
 use codec::Format;
+use futures_util::future::join_all;
 use journal::Journal;
 pub(crate) use leader::{Leader, deposed};
 use raft_store::{Deposed, Leadership, Replica};
@@ -41,7 +42,7 @@ use crate::scheduling;
 use crate::settings::Settings;
 #[cfg(test)]
 use crate::simulation::witness::{self, Flaw};
-use crate::state::{Applied, ClusterState, Decision, Entry};
+use crate::state::{Applied, ClusterState, Decision, Entry, Recovery};
 
 const INBOX_SIZE: usize = 4096;
 /// Of calls and reports, and again of timers. A wave takes what waits, so only a busy leader has large ones.
@@ -68,6 +69,11 @@ pub(crate) async fn lead(
     loop {
         let leadership = replica.leadership().await;
         let Some(state) = begin(&leadership, applied).await else { continue };
+        if let Some(recovered) = recovered(replica, &state, settings).await {
+            tracing::warn!("recovering from a minority of the data folders, as the operator has asked");
+            log_state(&leadership, &state, recovered).await?;
+            continue;
+        }
         let configure = configure(&state, settings)?;
 
         let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
@@ -121,6 +127,24 @@ async fn begin(leadership: &Leadership, applied: &Applied) -> Option<Arc<Cluster
     let verdict = leadership.propose(Entry::begin(format, epoch)).await;
     let state = applied.borrow().clone();
     (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
+}
+
+/// The state to go on from, if the operator has consented to a recovery that no leader has carried out.
+async fn recovered(replica: &Replica, state: &ClusterState, settings: &Settings) -> Option<ClusterState> {
+    let recovery = Recovery::from_consent(&replica.consent().await?)?;
+    state.recovered(recovery, (settings.outside.wall_clock)(), settings.outside.new_key)
+}
+
+/// Replaces the state as the only batch of the epoch that has just begun. If that fails, the next leader does it.
+async fn log_state(
+    leadership: &Leadership,
+    present: &ClusterState,
+    next: ClusterState,
+) -> anyhow::Result<()> {
+    let mut position = present.position;
+    let entries = Entry::batch(present.format, &mut position, &[Decision::Restored(Box::new(next))])?;
+    join_all(entries.into_iter().map(|entry| leadership.propose(entry))).await;
+    Ok(())
 }
 
 /// Each leader states the settings of its site files, unless a refresh has read them since. Only the

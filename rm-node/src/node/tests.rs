@@ -7,6 +7,7 @@ use crate::testing::{at, handle, profile};
 fn hello(sequence: u64) -> Box<NodeHello> {
     let id = NodeId::new("host", 1);
     Box::new(NodeHello {
+        has_joined: false,
         id,
         sequence,
         profile: profile(4096),

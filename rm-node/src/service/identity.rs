@@ -54,6 +54,13 @@ pub(super) fn proven(token: &Token, leader: &Leader) -> Result<UserClaim, Refusa
     claim.clone().challenge(&token.identifier, &key).verify(token).map(|()| claim)
 }
 
+/// The user of a founding token that has not expired. It needs no state, and so cannot know of a revocation.
+pub(crate) fn prove_founding_token(token: &Token, settings: &Settings) -> Option<String> {
+    let known = challenge(&token.identifier, &ClusterState::default(), settings).ok()?;
+    known.verify(token).ok()?;
+    Some(known.claim.user())
+}
+
 /// Refuses a caller whose token has ended since it was proven.
 pub(super) async fn confirm(caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     let Some(claim) = user_claim(caller) else { return Ok(()) };

@@ -28,6 +28,7 @@ pub(crate) use calls::tokens::{
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
 pub(crate) use calls::{FindShortReservations, GetHistory, SubmissionRules};
 use codec::Format;
+pub(crate) use identity::prove_founding_token;
 use protocol::calls::Call;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;

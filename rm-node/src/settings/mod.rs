@@ -174,5 +174,6 @@ fn replication(
             ..compaction
         },
         format_of: crate::state::format_of,
+        joining: Default::default(),
     })
 }

@@ -169,8 +169,15 @@ fn open(dir: &Path) -> ClusterState {
     let members = [(id.clone(), "127.0.0.1:0".to_owned())].into();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (copy, applied) = state::Replica::new();
-        let config =
-            Config { id, dir: dir.to_owned(), members, timing, compaction, format_of: state::format_of };
+        let config = Config {
+            id,
+            dir: dir.to_owned(),
+            members,
+            timing,
+            compaction,
+            format_of: state::format_of,
+            joining: Default::default(),
+        };
         let replica = Replica::start(config, Box::new(copy)).await.unwrap();
         tokio::select! {
             _ = replica.leadership() => replica.shutdown().await,

@@ -210,6 +210,7 @@ impl Agent {
         };
         let applications = self.running.keys().map(|id| id.application()).collect();
         Box::new(NodeHello {
+            has_joined: false,
             id: self.id.clone(),
             sequence: self.hellos,
             profile: profile(NODE_MEMORY_MB),

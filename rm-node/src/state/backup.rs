@@ -35,14 +35,20 @@ impl ClusterState {
 
     /// The backup's cluster went on issuing ids and tokens, and so did this one. A later cluster timestamp
     /// and new keys set everything from now on apart from both.
-    pub(crate) fn restored_over(mut self, present: &Self, now: Timestamp, new_key: KeySource) -> Self {
+    pub(crate) fn restored_over(
+        mut self,
+        present: &Self,
+        keeps_tokens: bool,
+        now: Timestamp,
+        new_key: KeySource,
+    ) -> Self {
         let identities = [&self.catalog.identity, &present.catalog.identity];
         let known = || identities.into_iter().flatten();
         let cluster_timestamp =
             known().map(|old| old.cluster_timestamp.saturating_add(1)).fold(now, Timestamp::max);
         let key_id = known().map(Identity::unused_key_id).fold(1, u32::max);
         self.catalog.identity = Some(Identity::new(cluster_timestamp, key_id, new_key, now));
-        self.catalog.tokens = self.catalog.tokens.restored_over(&present.catalog.tokens);
+        self.catalog.tokens = self.catalog.tokens.restored_over(&present.catalog.tokens, keeps_tokens);
         self.catalog.reserved_through = 0;
         self.roster.managers = present.roster.managers.clone();
         let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
@@ -58,7 +64,7 @@ mod tests {
     #[test]
     fn a_flipped_or_missing_byte_anywhere_is_refused() {
         let backup = ClusterState::default()
-            .restored_over(&ClusterState::default(), 7, SigningKey::generate)
+            .restored_over(&ClusterState::default(), false, 7, SigningKey::generate)
             .to_backup();
         assert!(ClusterState::from_backup(&backup).is_ok());
         for index in 0..backup.len() {
@@ -73,7 +79,8 @@ mod tests {
 
     #[test]
     fn a_backup_holds_no_key_of_applications_tokens() {
-        let state = ClusterState::default().restored_over(&ClusterState::default(), 7, SigningKey::generate);
+        let state =
+            ClusterState::default().restored_over(&ClusterState::default(), false, 7, SigningKey::generate);
         let Identity { master_keys, node_keys, .. } = state.catalog.identity.clone().unwrap();
         for key in [master_keys.current, node_keys.current, node_keys.upcoming.unwrap()] {
             let is_in = |bytes: Vec<u8>| bytes.windows(32).any(|part| part == key.secret);
@@ -83,10 +90,12 @@ mod tests {
 
     #[test]
     fn the_cluster_timestamp_rises_even_if_the_clock_has_gone_back() {
-        let founded_at =
-            |now| ClusterState::default().restored_over(&ClusterState::default(), now, SigningKey::generate);
+        let founded_at = |now| {
+            ClusterState::default().restored_over(&ClusterState::default(), false, now, SigningKey::generate)
+        };
         for (backup, present) in [(500, 100), (100, 500)] {
-            let restored = founded_at(backup).restored_over(&founded_at(present), 50, SigningKey::generate);
+            let restored =
+                founded_at(backup).restored_over(&founded_at(present), false, 50, SigningKey::generate);
             assert_eq!(restored.catalog.identity.unwrap().cluster_timestamp, 501);
         }
     }

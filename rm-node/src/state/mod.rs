@@ -6,6 +6,7 @@
 mod backup;
 mod entry;
 mod node_changes;
+mod recovery;
 mod replica;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub(crate) use entry::{Entry, format_of};
 use imbl::{OrdMap, OrdSet};
 use node_changes::NodeChangeLog;
 use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeChange, NodeId};
+pub(crate) use recovery::Recovery;
 pub(crate) use replica::{Applied, Replica};
 use scheduler::Ledger;
 use serde::{Deserialize, Serialize};

@@ -284,14 +284,23 @@ fn every_disk_is_lost_and_a_backup_restored(site: &Site, jobs: &Jobs) {
     });
     assert_contains(&problem, &["lost its quorum", "rm1 at a.test", "rm4 at d.test"]);
     ["rm1", "rm4"].iter().for_each(|manager| site.start(manager));
+    let await_consent = || {
+        wait_until("the managers to ask for consent", || {
+            site.admin("status").stderr.contains("member recover")
+        })
+    };
+    await_consent();
+    site.admin("member recover --keep-tokens").succeeded();
     site.settle();
     assert_eq!(ids(), before, "one whole folder is enough");
 
     ["rm1", "rm2", "rm4"].into_iter().for_each(lose);
     ["rm1", "rm2", "rm4"].iter().for_each(|manager| site.start(manager));
+    await_consent();
+    site.admin("member recover").succeeded();
     site.settle();
     site.user(&["app", "list"]).failed();
-    site.admin("restore /root/heddle.backup").succeeded();
+    site.admin("restore --keep-tokens /root/heddle.backup").succeeded();
     assert_eq!(ids(), before);
     let id = jobs.submit();
     jobs.finish(&id);

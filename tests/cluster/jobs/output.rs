@@ -194,4 +194,6 @@ fn a_program_in_the_present_folder_runs_and_common_slips_get_a_hint() {
     assert_contains(cluster.heddle(&["run", "--", "sh", "my-task"]).failed(), &["send my-task with --file"]);
     assert_contains(cluster.heddle(&["run", "--", "echo hi"]).failed(), &["sh -c 'echo hi'"]);
     assert!(!cluster.heddle(&["run", "--", "false", "my-task"]).failed().contains("hint"));
+    let look_alike = "echo 'command not found: no such file on the node (out of memory)' >&2; exit 127";
+    assert!(!cluster.heddle(&["run", "--", "/bin/sh", "-c", look_alike]).failed().contains("hint"));
 }

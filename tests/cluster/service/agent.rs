@@ -37,6 +37,7 @@ impl Agent {
         };
         let (heartbeat, applications) = Default::default();
         let hello = Hello::Node(Box::new(NodeHello {
+            has_joined: false,
             id: id.clone(),
             sequence: 1,
             profile,

@@ -24,14 +24,13 @@ fn in_format_folder(format: Format, name: &str) -> PathBuf {
 /// The folder of this name in each format. If `HEDDLE_WRITE_FORMAT` is set, `write` first makes the newest again.
 pub fn fixtures(name: &str, write: impl FnOnce(&Path)) -> Vec<(Format, PathBuf)> {
     let newest = in_format_folder(Format::NEWEST, name);
-    if is_writing(Format::NEWEST) && newest.is_dir() {
-        fs::remove_dir_all(&newest).unwrap();
+    if is_writing(Format::NEWEST) {
+        if newest.is_dir() {
+            fs::remove_dir_all(&newest).unwrap();
+        }
         write(&newest);
     }
-    Format::all()
-        .map(|format| (format, in_format_folder(format, name)))
-        .filter(|(_, path)| path.exists())
-        .collect()
+    Format::all().map(|format| (format, in_format_folder(format, name))).collect()
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {

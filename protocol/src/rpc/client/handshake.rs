@@ -68,11 +68,9 @@ async fn authenticate<S: AsyncRead + AsyncWrite>(
     protection: &[Protection],
 ) -> Result<(), CallError> {
     let offers = exchange(stream, SaslMessage::new(SaslState::Negotiate, None, Vec::new())).await?;
-    let offer =
-        offers.methods.iter().find(|method| method.name == SaslMethod::TOKEN).ok_or_else(|| Refusal {
-            kind: RefusalKind::AccessControl,
-            message: "the server does not take tokens at this address".into(),
-        })?;
+    let offer = offers.methods.iter().find(|method| method.name == SaslMethod::TOKEN).ok_or_else(|| {
+        Refusal::new(RefusalKind::AccessControl, "the server does not take tokens at this address")
+    })?;
     let (answer, proof) = Challenge::parse(offer.challenge())
         .and_then(|challenge| challenge.answer(&token.identifier, &token.password, protection))
         .map_err(FrameError::from)?;

@@ -75,7 +75,7 @@ impl From<FrameError> for CallError {
             FrameError::TooLarge { .. } | FrameError::Malformed(_) => {
                 Self::Unreachable(format!("{message}; is this a Hadoop RPC port?"))
             }
-            FrameError::Sasl(_) => Self::Refused(Refusal { kind: RefusalKind::AccessControl, message }),
+            FrameError::Sasl(_) => Self::Refused(Refusal::new(RefusalKind::AccessControl, message)),
         }
     }
 }

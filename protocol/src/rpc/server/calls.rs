@@ -118,5 +118,5 @@ fn admit(caller: &Caller, target: MethodHeader, body: Bytes) -> Result<Request, 
         (Protocol::Container, _) => "an NM token for this node",
         (_, Some(_)) => "a user's identity, not an application's token",
     };
-    Err(Refusal { kind: RefusalKind::AccessControl, message: format!("{method} needs {needed}") })
+    Err(Refusal::new(RefusalKind::AccessControl, format!("{method} needs {needed}")))
 }

@@ -169,7 +169,7 @@ impl Ending {
     }
 
     fn unauthorized(kind: RefusalKind, message: impl ToString) -> Self {
-        Self::Fatal(ErrorCode::Unauthorized, Refusal { kind, message: message.to_string() })
+        Self::Fatal(ErrorCode::Unauthorized, Refusal::new(kind, message.to_string()))
     }
 
     async fn announce<S: AsyncRead + AsyncWrite>(self, stream: &mut FrameStream<S>, address: SocketAddr) {

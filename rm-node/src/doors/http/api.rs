@@ -41,7 +41,7 @@ impl ResponseError for Refused {
     }
 
     fn error_response(&self) -> HttpResponse {
-        rest::api::error(self.status_code(), &self.0.message)
+        rest::api::refusal(self.status_code(), &self.0)
     }
 }
 

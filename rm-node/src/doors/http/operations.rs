@@ -53,6 +53,9 @@ struct RestoreOptions {
     /// Restore even over a cluster that has applications.
     #[serde(default)]
     force: bool,
+    /// Bring back the users' tokens that were in force at the time of the backup.
+    #[serde(default)]
+    keep_tokens: bool,
 }
 
 async fn restore(visitor: Visitor, options: Query<RestoreOptions>, body: Payload) -> Reply<Json<Restored>> {
@@ -62,6 +65,7 @@ async fn restore(visitor: Visitor, options: Query<RestoreOptions>, body: Payload
         }
         Err(_) => Err(Refusal::general(format!("A backup may have at most {MAX_BACKUP_BYTES} bytes")))?,
     };
-    let (applications, unfinished) = visitor.call(Restore { backup, force: options.force }).await?;
+    let (applications, unfinished) =
+        visitor.call(Restore { backup, force: options.force, keeps_tokens: options.keep_tokens }).await?;
     Ok(Json(Restored { applications, unfinished }))
 }

@@ -69,7 +69,7 @@ struct Line {
 
 /// A call under way. If its caller hangs up or its leader falls, the change may still have been made,
 /// so an entry that is dropped says so.
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     log: &'a AuditLog,
     caller: &'a Caller,
     call: &'a str,
@@ -89,7 +89,7 @@ impl AuditLog {
         Self(Mutex::new(Writer { files, is_failing: false, tallies: BTreeMap::new() }))
     }
 
-    pub(super) fn begin<'a>(
+    pub(crate) fn begin<'a>(
         &'a self,
         caller: &'a Caller,
         call: &'a str,
@@ -155,7 +155,7 @@ impl Writer {
 }
 
 impl Entry<'_> {
-    pub(super) fn end(mut self, refusal: Option<&Refusal>) {
+    pub(crate) fn end(mut self, refusal: Option<&Refusal>) {
         match refusal {
             None if self.change.is_some() => self.write(Outcome::Done, None),
             None | Some(Refusal { kind: RefusalKind::Standby, .. }) => {}

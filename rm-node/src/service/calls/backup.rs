@@ -1,6 +1,7 @@
 //! Saving the whole state, and bringing it back.
 
 use bytes::Bytes;
+use codec::Since;
 use protocol::calls;
 use protocol::records::Refusal;
 use protocol::rpc::Caller;
@@ -14,7 +15,7 @@ calls! {
     "backUp": pub(crate) struct BackUp {} -> Bytes;
 
     /// The reply is the number of applications in the backup, and how many of them had not ended.
-    "restore": pub(crate) struct Restore { pub(crate) backup: Bytes, pub(crate) force: bool } -> (usize, usize);
+    "restore": pub(crate) struct Restore { pub(crate) backup: Bytes, pub(crate) force: bool, #[serde(with = "Since::<2>")] pub(crate) keeps_tokens: bool } -> (usize, usize);
 }
 
 impl Serve for BackUp {
@@ -37,7 +38,8 @@ impl Serve for Restore {
     const MAY_REPEAT: bool = false;
 
     fn change(&self) -> Option<String> {
-        Some(format!("replace the whole state by a backup of {} bytes", self.backup.len()))
+        let tokens = if self.keeps_tokens { ", with its tokens" } else { "" };
+        Some(format!("replace the whole state by a backup of {} bytes{tokens}", self.backup.len()))
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
@@ -53,8 +55,14 @@ impl Serve for Restore {
                 present.applications.len()
             )));
         }
+        if self.keeps_tokens && present.catalog.tokens.has_issued_any() {
+            return Err(Refusal::general(
+                "This cluster has issued tokens of its own, and they stay in force. Leave out --keep-tokens",
+            ));
+        }
         let outside = &leader.settings.outside;
-        let restored = backup.restored_over(&present, (outside.wall_clock)(), outside.new_key);
+        let restored =
+            backup.restored_over(&present, self.keeps_tokens, (outside.wall_clock)(), outside.new_key);
         let counts = (restored.applications.len(), restored.overtaken.len());
         leader.replace_state(restored).await.map(|()| counts)
     }

@@ -1,8 +1,7 @@
 //! The one way into a call's `serve`, whichever door and RM it came through.
 
 use codec::{Format, NeedsFormat};
-use protocol::calls::{Allocate, Call};
-use protocol::records::{Refusal, RefusalKind};
+use protocol::records::{ErrorCode, Refusal};
 use protocol::rpc::Caller;
 
 use crate::epoch::Leader;
@@ -16,7 +15,7 @@ pub(super) async fn pass<C: Serve>(call: C, caller: &Caller, leader: &Leader) ->
         Ok(()) => call.serve(caller, leader).await,
         Err(refusal) => Err(refusal),
     };
-    entry.end(outcome.as_ref().err().filter(|refusal| !is_routine::<C>(refusal)));
+    entry.end(outcome.as_ref().err().filter(|refusal| refusal.code != Some(ErrorCode::CallReplaced)));
     outcome
 }
 
@@ -33,9 +32,4 @@ pub(super) fn check_format<C: Serve>(call: &C, format: Format) -> Result<(), Ref
         return Err(Refusal::upgrade_not_finished(&format!("This {} call", C::NAME), needed, format));
     }
     Ok(())
-}
-
-/// A held allocate call is refused when the AM's next call takes its place.
-fn is_routine<C: Call>(refusal: &Refusal) -> bool {
-    C::NAME == Allocate::NAME && refusal.kind == RefusalKind::General
 }

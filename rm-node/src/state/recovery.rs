@@ -1,0 +1,41 @@
+//! Going on from a minority of the data folders, once the operator has consented.
+
+use codec::Format;
+use protocol::records::Timestamp;
+use raft_store::Consent;
+use serde::{Deserialize, Serialize};
+
+use super::ClusterState;
+use crate::catalog::KeySource;
+
+/// What the operator has consented to. Each manager keeps the latest in its data folder.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Recovery {
+    pub(crate) at: Timestamp,
+    pub(crate) keeps_tokens: bool,
+}
+
+impl Recovery {
+    pub(crate) fn to_consent(self) -> Consent {
+        Consent(codec::encode_oldest(&self).into())
+    }
+
+    pub(crate) fn from_consent(Consent(bytes): &Consent) -> Option<Self> {
+        Format::all().find_map(|format| codec::decode(format, bytes).ok())
+    }
+}
+
+impl ClusterState {
+    /// The state from which the cluster goes on, unless it has done so already. The entries that were lost may have
+    /// issued ids and tokens, or revoked tokens, so this is a restore of the state that is left.
+    pub(crate) fn recovered(&self, recovery: Recovery, now: Timestamp, new_key: KeySource) -> Option<Self> {
+        if self.catalog.identity.as_ref().is_some_and(|identity| identity.cluster_timestamp >= recovery.at) {
+            return None;
+        }
+        let mut state = self.clone().restored_over(self, false, now.max(recovery.at), new_key);
+        if !recovery.keeps_tokens {
+            state.catalog.tokens.end_all_but_founding();
+        }
+        Some(state)
+    }
+}

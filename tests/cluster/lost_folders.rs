@@ -1,0 +1,132 @@
+//! Managers that have lost a majority of their data folders, and backups that bring a lost cluster back.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+
+use protocol::config::{Configuration, YARN_SITE};
+
+use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, kill, wait_for, wait_until};
+
+fn empty(cluster: &Cluster, managers: &[&str]) {
+    for manager in cluster.managers().iter().filter(|manager| managers.contains(&&*manager.id)) {
+        kill(manager.pid);
+    }
+    for id in managers {
+        fs::remove_dir_all(format!("{}/managers/{id}", cluster.dir)).unwrap();
+    }
+}
+
+fn run_job(cluster: &Cluster) -> String {
+    let id = cluster.submit(&["--", "true"]);
+    cluster.heddle(&["app", "wait", &id]).succeeded();
+    id
+}
+
+fn cluster_timestamp(application: &str) -> u64 {
+    application.split('_').nth(1).unwrap().parse().unwrap()
+}
+
+fn create_token(cluster: &Cluster) -> String {
+    let file = cluster.path("ann.token");
+    cluster.heddle(&["token", "create", "--user", "ann", "--out", &file]).succeeded();
+    file
+}
+
+fn with_token(cluster: &Cluster, token: &str, arguments: &[&str]) -> Outcome {
+    Outcome::of(cluster.program(HEDDLE).env("HADOOP_TOKEN_FILE_LOCATION", token).args(arguments))
+}
+
+#[test]
+fn a_minority_goes_on_only_with_consent_and_issues_no_id_twice() {
+    let cluster = Cluster::builder().secure().managers(3).start();
+    assert_contains(cluster.heddle(&["member", "recover"]).failed(), &["nothing to recover"]);
+    let token = create_token(&cluster);
+    let kept = run_job(&cluster);
+    let applied =
+        |id: &str| cluster.managers().into_iter().find(|it| it.id == id)?.status["applied_index"].as_u64();
+    let reached = cluster.leader().status["applied_index"].as_u64();
+    wait_until("rm3 to have the first job", || applied("rm3") >= reached);
+    kill(cluster.managers().pop().unwrap().pid);
+    let lost = run_job(&cluster);
+    empty(&cluster, &["rm1", "rm2"]);
+
+    let explanation = ["empty (rm1, rm2)", "the log of rm3 ends at entry", "heddle member recover"];
+    assert_contains(cluster.heddle(&["up", "--dir", &cluster.dir]).failed(), &explanation);
+    assert_contains(cluster.heddle(&["status"]).failed(), &explanation);
+    assert_contains(with_token(&cluster, &token, &["member", "recover"]).failed(), &["founding token"]);
+    assert_contains(cluster.heddle(&["member", "recover"]).succeeded(), &["may be lost", "serves again"]);
+
+    assert_eq!(cluster.application(&kept)["final_status"], "SUCCEEDED");
+    cluster.heddle(&["app", "show", &lost]).failed();
+    with_token(&cluster, &token, &["app", "list"]).failed();
+    let next = run_job(&cluster);
+    assert!(cluster_timestamp(&next) > cluster_timestamp(&lost), "{next}");
+
+    // The consent counts once: no later leader recovers again, and the next loss needs another.
+    cluster.down();
+    cluster.up();
+    assert_eq!(cluster_timestamp(&run_job(&cluster)), cluster_timestamp(&next));
+    empty(&cluster, &["rm2", "rm3"]);
+    assert_contains(cluster.heddle(&["up", "--dir", &cluster.dir]).failed(), &["empty (rm2, rm3)"]);
+}
+
+#[test]
+fn an_agent_stops_an_empty_manager_from_founding_a_cluster_and_a_restore_ends_tokens_unless_told() {
+    let cluster = Cluster::builder().secure().start();
+    let token = create_token(&cluster);
+    let ended = run_job(&cluster);
+    cluster.heddle(&["backup", "backup"]).succeeded();
+    empty(&cluster, &["rm1"]);
+
+    let _manager = cluster.spawn(&["rm", "--conf", &cluster.conf(), "--id", "rm1"]);
+    let problem = wait_for("the manager to hear from the agent", || {
+        Some(cluster.heddle(&["status"]).failed().to_owned()).filter(|text| text.contains("member recover"))
+    });
+    assert_contains(&problem, &["the nodes have been in a cluster", "heddle restore"]);
+
+    cluster.heddle(&["restore", "backup"]).succeeded();
+    assert_eq!(cluster.application(&ended)["final_status"], "SUCCEEDED");
+    with_token(&cluster, &token, &["app", "list"]).failed();
+    cluster.heddle(&["restore", "--force", "--keep-tokens", "backup"]).succeeded();
+    with_token(&cluster, &token, &["app", "list"]).succeeded();
+}
+
+/// Passes connections on to `server`, but closes one that carries a restore as soon as its reply comes.
+fn lose_replies_to_restores(listener: TcpListener, server: String, restores: mpsc::Sender<()>) {
+    for mut client in listener.incoming().map(Result::unwrap) {
+        let mut method = [0; 3];
+        client.read_exact(&mut method).unwrap();
+        let mut upstream = TcpStream::connect(&server).unwrap();
+        upstream.write_all(&method).unwrap();
+        let (mut from, mut to) = (client.try_clone().unwrap(), upstream.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+        if &method == b"PUT" {
+            upstream.read_exact(&mut [0]).unwrap();
+            restores.send(()).unwrap();
+            client.shutdown(std::net::Shutdown::Both).unwrap();
+        } else {
+            std::thread::spawn(move || std::io::copy(&mut upstream, &mut client));
+        }
+    }
+}
+
+#[test]
+fn a_restore_whose_reply_is_lost_is_not_sent_again() {
+    let cluster = Cluster::builder().start();
+    cluster.heddle(&["backup", "backup"]).succeeded();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut site = Configuration::load_dir(cluster.conf().as_ref()).unwrap();
+    for key in ["yarn.resourcemanager.webapp.address", "yarn.resourcemanager.webapp.address.rm1"] {
+        site.set(key, &listener.local_addr().unwrap().to_string());
+    }
+    cluster.write(&format!("conf/{YARN_SITE}"), site.to_xml());
+    let server = cluster.leader().web().trim_start_matches("http://").to_owned();
+    let (seen, restores) = mpsc::channel();
+    std::thread::spawn(move || lose_replies_to_restores(listener, server, seen));
+
+    let outcome = cluster.heddle(&["--conf", "conf", "restore", "--force", "backup"]);
+    assert_contains(outcome.failed(), &["may or may not have taken effect", "heddle app list"]);
+    assert_eq!(restores.try_iter().count(), 1);
+}
