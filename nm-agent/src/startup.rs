@@ -103,7 +103,7 @@ async fn serve(
     let id = NodeId::new(host_of(&settings.address.public), ledger.port);
     let web_port = web_listener.local_addr()?.port();
     let group_name = format!("heddle-{id}").replace(':', "-");
-    let Enforcement { group, description } =
+    let enforcement =
         Enforcement::choose(settings.enforcement, settings.cgroup_parent.as_deref(), &group_name)?;
     let profile = NodeProfile {
         web: format!("{}:{web_port}", host_of(&settings.web_address.public)).into(),
@@ -115,7 +115,7 @@ async fn serve(
         },
         pid: process::id(),
         instance: Some(u64::from_be_bytes(protocol::token::random_bytes())),
-        enforcement: description + settings.users.announce(),
+        enforcement: enforcement.description.clone() + settings.users.announce(),
         attributes: settings.attributes.clone(),
     };
     tracing::info!(
@@ -135,7 +135,7 @@ async fn serve(
     if ledger.live.is_empty() {
         disks.clear_users_folders().await;
     }
-    let agent = Agent::start(id, settings, disks, launcher, group, ledger, format)?;
+    let agent = Agent::start(id, settings, disks, launcher, enforcement, ledger, format)?;
     let mut duties = JoinSet::new();
     duties.spawn(rpc::serve(
         tokio::net::TcpListener::from_std(listener)?,

@@ -1,6 +1,5 @@
 //! Whom containers run as. On a secure cluster, an agent that is root does all that a user asks for as that user.
 
-use std::ffi::CString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,16 +7,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use protocol::config::{ConfigError, Configuration, shown};
 use protocol::security::Security;
+use protocol::user::Passwd;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
-use uzers::os::unix::UserExt;
 
 const MIN_UID: &str = "heddle.nm.users.min-uid";
 const ALLOWED: &str = "heddle.nm.users.allowed";
-/// The kernel's limit.
-const MAX_GROUPS: usize = 65_536;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Users {
@@ -82,44 +79,30 @@ pub(crate) struct RunAs {
 impl RunAs {
     pub(crate) fn account(&self) -> Result<Account> {
         let name = shown(&self.user);
-        let Some(found) = uzers::get_user_by_name(&*self.user) else {
+        let failed = || {
+            format!(
+                "this node cannot look up the user {name}; check its directory service and /etc/nsswitch.conf"
+            )
+        };
+        let Some(found) = Passwd::by_name(&self.user).with_context(failed)? else {
             bail!(
                 "the user {name} has no account on this node. A secure cluster runs containers as the user who \
                  submitted them, so add the account on every node"
             );
         };
-        let (uid, gid) = (found.uid(), found.primary_group_id());
+        let (uid, gid) = (found.uid, found.gid);
         ensure!(
             uid >= self.min_uid,
             "{name} is a system account (uid {uid}), and containers run only from uid {} up ({MIN_UID}). Submit as \
              an ordinary user, or list the account in {ALLOWED}",
             self.min_uid
         );
-        let groups =
-            groups_of(&self.user, gid).with_context(|| format!("cannot list the groups of {name}"))?;
+        let groups = found.group_ids().with_context(|| format!("cannot list the groups of {name}"))?;
         // To the kernel this id means "no change".
         ensure!(![uid, gid].iter().chain(&groups).any(|&id| id == u32::MAX), "{name} has an invalid id");
         let groups = groups.into_iter().map(Gid::from_raw).collect();
-        Ok(Account {
-            name,
-            uid: Uid::from_raw(uid),
-            gid: Gid::from_raw(gid),
-            groups,
-            home: found.home_dir().into(),
-        })
+        Ok(Account { name, uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups, home: found.home })
     }
-}
-
-#[expect(unsafe_code, reason = "the crates' wrappers leave out groups that have no name")]
-fn groups_of(user: &str, primary: u32) -> Option<Vec<u32>> {
-    let user = CString::new(user).ok()?;
-    [64, MAX_GROUPS].into_iter().find_map(|room| {
-        let (mut groups, mut count) = (vec![primary; room], room as libc::c_int);
-        // SAFETY: the name ends in a zero, and the list has room for `count` ids.
-        let found = unsafe { libc::getgrouplist(user.as_ptr(), primary, groups.as_mut_ptr(), &mut count) };
-        groups.truncate(usize::try_from(count).ok().filter(|_| found >= 0)?);
-        Some(groups)
-    })
 }
 
 /// Its methods change the calling thread alone, so they are for helpers, which have one.

@@ -10,7 +10,8 @@ use crate::local::conf::generated::DATA_DIR;
 use crate::output::shell_word;
 
 const MAKE_USER: &str = "id heddle || useradd --system heddle";
-const INSTALL_UNITS: &str = "cp /etc/heddle/*.service /etc/systemd/system/";
+/// A package replaces the units in this folder. Copies in /etc/systemd/system would hide those of every later release.
+const INSTALL_UNITS: &str = "cp /etc/heddle/*.service /usr/lib/systemd/system/";
 
 pub(super) fn text(kit: &Kit, made: &Made, admin: Option<&str>) -> String {
     let path = |name: &str| shell_word(&format!("{}/{name}", kit.dir.display()));
@@ -36,8 +37,13 @@ pub(super) fn text(kit: &Kit, made: &Made, admin: Option<&str>) -> String {
             )
         });
         part(
-            "Install /usr/bin/heddle on each host, and copy its folder, which holds its secret keys:",
+            "Install Heddle on each host, and copy its folder, which holds its secret keys:",
             copies.collect(),
+        );
+        let has_new_hosts = !(made.managers.is_empty() && made.nodes.is_empty());
+        part(
+            "On a host that has /usr/bin/heddle but not the Debian package, also install the units:",
+            has_new_hosts.then(|| INSTALL_UNITS.to_owned()).into_iter().collect(),
         );
         let data = kit.files.merged().text(DATA_DIR).ok().flatten();
         let make_data = (data.filter(|data| *data != format!("{USUAL_DATA}/rm")))
@@ -45,12 +51,10 @@ pub(super) fn text(kit: &Kit, made: &Made, admin: Option<&str>) -> String {
             .unwrap_or_default();
         let managers = made.managers.iter().map(|it| {
             let (host, id) = (host_of(&it.peer), &it.id);
-            format!(
-                "on {host}: {MAKE_USER}; {make_data}{INSTALL_UNITS}; systemctl enable --now heddle-rm@{id}"
-            )
+            format!("on {host}: {MAKE_USER}; {make_data}systemctl enable --now heddle-rm@{id}")
         });
-        let nodes = (!made.nodes.is_empty())
-            .then(|| format!("on each node: {INSTALL_UNITS}; systemctl enable --now heddle-nm"));
+        let nodes =
+            (!made.nodes.is_empty()).then(|| "on each node: systemctl enable --now heddle-nm".to_owned());
         part(
             "Start them as root, in any order (without systemd: `heddle rm --conf DIR --id ID`, `heddle nm --conf DIR`):",
             managers.chain(nodes).collect(),

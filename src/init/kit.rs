@@ -18,8 +18,11 @@ const SECRETS: &str = "secrets";
 const NODE_PREFIX: &str = "node-";
 
 type Unit = (&'static str, &'static str);
-const MANAGER_UNIT: Unit = ("heddle-rm@.service", include_str!("units/heddle-rm@.service"));
-const NODE_UNIT: Unit = ("heddle-nm.service", include_str!("units/heddle-nm.service"));
+const MANAGER_UNITS: &[Unit] = &[("heddle-rm@.service", include_str!("units/heddle-rm@.service"))];
+const NODE_UNITS: &[Unit] = &[
+    ("heddle-nm.service", include_str!("units/heddle-nm.service")),
+    ("heddle-containers.service", include_str!("units/heddle-containers.service")),
+];
 
 pub(super) struct Kit<'a> {
     pub(super) dir: &'a Path,
@@ -101,7 +104,7 @@ impl<'a> Kit<'a> {
             let path = work.claim(self.dir.join(REPORT_FILE))?;
             work.changes.write(&path, report.to_text().as_bytes())?;
         }
-        let mut copy = |folder: &Path, unit: Option<Unit>| {
+        let mut copy = |folder: &Path, units: &[Unit]| {
             make_folder(folder, 0o755)?;
             let node = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NODE_PREFIX));
             let changed = match node {
@@ -109,18 +112,18 @@ impl<'a> Kit<'a> {
                 None => self.files.save(folder, &mut work.changes)?,
             };
             work.changes.copy(&authority.certificate_file(), &folder.join(AUTHORITY_FILE))?;
-            if let Some((name, text)) = unit {
+            for (name, text) in units {
                 work.changes.write(&folder.join(name), text.as_bytes())?;
             }
             anyhow::Ok(!changed.is_empty())
         };
-        let managers = self.managers.iter().map(|manager| (self.dir.join(&manager.id), Some(MANAGER_UNIT)));
-        let nodes = self.node_folders()?.into_iter().map(|folder| (folder, Some(NODE_UNIT)));
+        let managers = self.managers.iter().map(|manager| (self.dir.join(&manager.id), MANAGER_UNITS));
+        let nodes = self.node_folders()?.into_iter().map(|folder| (folder, NODE_UNITS));
         let new_folders = made.managers.len() + made.nodes.len();
         let mut changed_folders = 0;
         // `conf` goes last, since the others are copied from it.
-        for (folder, unit) in managers.chain(nodes).chain([(self.dir.join(CONF), None)]) {
-            changed_folders += usize::from(copy(&folder, unit)?);
+        for (folder, units) in managers.chain(nodes).chain([(self.dir.join(CONF), &[][..])]) {
+            changed_folders += usize::from(copy(&folder, units)?);
         }
         made.has_changed_files = changed_folders > new_folders;
 
@@ -129,7 +132,7 @@ impl<'a> Kit<'a> {
             .try_for_each(|manager| rm_node::check(&self.dir.join(&manager.id), &manager.id))?;
         // Only a warning, since a node has scripts and disks that this machine need not have.
         let trial = tempfile::tempdir_in(self.dir)?;
-        copy(trial.path(), None)?;
+        copy(trial.path(), &[])?;
         authority.equip_node(&trial.path().join(SECRETS), Some("localhost"))?;
         if let Err(error) = nm_agent::check(trial.path()) {
             let reason = self.files.trace_back(trial.path(), &format!("{error:#}"));

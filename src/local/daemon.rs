@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{self, Command, Stdio};
 use std::{env, io};
@@ -103,7 +102,6 @@ impl Daemon {
                 .args(&self.arguments)
                 .current_dir(folder.path())
                 .envs(folder.variables())
-                .envs(java_home().map(|home| ("JAVA_HOME", home)))
                 .env_remove(NEW_CLUSTER_VARIABLE)
                 .envs(is_new_cluster.map(|is_new| (NEW_CLUSTER_VARIABLE, is_new.to_string())))
                 .stdin(Stdio::null())
@@ -161,17 +159,4 @@ pub(crate) fn detach_if_asked() {
         // It fails only for a process that already leads a group, and so is apart already.
         let _ = rustix::process::setsid();
     }
-}
-
-/// Java applications start as `$JAVA_HOME/bin/java`, and many machines have `java` only on the path.
-fn java_home() -> Option<PathBuf> {
-    if env::var_os("JAVA_HOME").is_some_and(|home| !home.is_empty()) {
-        return None;
-    }
-    let is_program = |path: &PathBuf| {
-        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let java = env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join("java")).find(is_program)?;
-    let homes = [java.canonicalize().ok()?, java].map(|java| Some(java.parent()?.parent()?.to_owned()));
-    homes.into_iter().flatten().find(|home| is_program(&home.join("bin/java")))
 }

@@ -35,6 +35,7 @@ fn the_package_works_outside_the_checkout_for_a_user_who_is_not_root() {
     assert_contains(
         &names.join("\n"),
         &[
+            "lib/systemd/system/heddle-containers.service",
             "lib/systemd/system/heddle-nm.service",
             "lib/systemd/system/heddle-rm@.service",
             "share/bash-completion/completions/heddle",

@@ -130,7 +130,7 @@ impl Agent {
         let logs = self.disks.logs_for(id.application()).map_err(Setback::disks_failed)?;
         let mut keeper =
             core.keepers.take().context("cannot start a keeper process").map_err(Setback::invalid)?;
-        let group = self.group.as_ref().map(|parent| keeper.group_for(&live, parent));
+        let group = self.enforcement.group.as_ref().map(|parent| keeper.group_for(&live, parent));
         let site = Site {
             tree: Tree { keeper: keeper.process, root: None, group },
             work: application_in(&local.folder, id.application()).join(id.to_string()),

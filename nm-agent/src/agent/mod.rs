@@ -20,7 +20,7 @@ use tokio::sync::{Notify, watch};
 use self::commit::{Batch, Committer, JournalState};
 use self::effects::Activity;
 use crate::disks::Disks;
-use crate::enforce::Group;
+use crate::enforce::Enforcement;
 use crate::journal::Journal;
 use crate::keeper::{Keeper, Pool};
 use crate::launch::Launcher;
@@ -40,9 +40,9 @@ pub(crate) struct Agent {
     /// The RMs, as the last welcome named them.
     pub(crate) members: watch::Sender<Vec<Manager>>,
     pub(crate) logs: logs::Store,
+    pub(crate) enforcement: Enforcement,
     launcher: Launcher,
     cache: Cache,
-    group: Option<Group>,
     changes: watch::Sender<()>,
     committer: Committer,
     /// Held only for one decision, never across a wait or a file call.
@@ -72,7 +72,7 @@ impl Agent {
         settings: Settings,
         disks: Arc<Disks>,
         launcher: Launcher,
-        group: Option<Group>,
+        enforcement: Enforcement,
         ledger: Ledger,
         format: Format,
     ) -> Result<Arc<Self>> {
@@ -82,7 +82,7 @@ impl Agent {
         let cache = Cache::new(&settings, downloader, disks.clone())?;
         let in_use: Vec<_> =
             ledger.live.values().filter_map(|live| live.site.as_ref()?.tree.group.as_ref()).collect();
-        group.iter().for_each(|group| group.remove_children(&in_use));
+        enforcement.group.iter().for_each(|group| group.remove_children(&in_use));
         let journal = Journal::create(folders.journal(), format, ledger.clone())
             .map_err(|error| anyhow!(Journal::unwritable(&folders.journal(), &error)))?;
         let committer = Committer {
@@ -118,9 +118,9 @@ impl Agent {
             keys: watch::Sender::new(None),
             members: watch::Sender::default(),
             logs,
+            enforcement,
             launcher,
             cache,
-            group,
             changes: watch::Sender::new(()),
             committer,
             core,

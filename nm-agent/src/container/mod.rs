@@ -13,7 +13,7 @@ use rustix::process::Signal as Unix;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use self::governor::{Governor, out_of_memory};
+use self::governor::Governor;
 use crate::agent::Agent;
 use crate::blocking;
 use crate::enforce::{Group, Limits, Tree};
@@ -96,7 +96,9 @@ impl Attendant {
         let (wish_sender, wish) = watch::channel(first);
         let (signal_sender, signals) = mpsc::channel(WAITING_SIGNALS);
         let limit_mb = (!is_adopted).then_some(first.memory_mb);
-        let governor = Governor::new(settings, live.ceiling_mb, site.tree.group.is_some(), limit_mb);
+        let unenforced = agent.enforcement.unenforced;
+        let governor =
+            Governor::new(settings, unenforced, site.tree.hold(unenforced), live.ceiling_mb, limit_mb);
         let attendant = Self {
             id: live.claim.container.id,
             limits: (!is_adopted).then(|| governor.limits(&first)),
@@ -211,7 +213,8 @@ impl Attendant {
     async fn stop(&mut self) -> Instant {
         match self.kill_at {
             None => {
-                let is_lowly = self.limits.is_none_or(|limits| limits.is_opportunistic);
+                let is_lowly =
+                    self.limits.is_none_or(|limits| limits.is_opportunistic || limits.quota_cores.is_some());
                 let ask = move |tree: &Tree| {
                     tree.group.iter().filter(|_| is_lowly).for_each(Group::hurry);
                     tree.signal(Unix::TERM);
@@ -303,7 +306,7 @@ impl Attendant {
         let seen_mb = self.governor.gauge().memory.peak_mb;
         let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
         let ending = match outcome.killed_at_mb {
-            Some(_) => out_of_memory(peak_memory_mb, self.wish.borrow().memory_mb),
+            Some(_) => self.governor.killed_at(peak_memory_mb, &self.wish.borrow()),
             None => Ending::new(outcome.exit, outcome.diagnostics),
         };
         let cost = outcome.duration_ms.map(|duration_ms| RunCost { duration_ms, peak_memory_mb });

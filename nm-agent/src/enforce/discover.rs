@@ -6,14 +6,12 @@ use std::{fs, io, process};
 use anyhow::{Result, bail};
 use protocol::records::ContainerId;
 
-use super::group::{create_folder, number, read, write};
-use super::v1::GroupV1;
+use super::group::{number, require_rights, write};
+use super::home::{CONTAINERS_UNIT, Home};
+use super::v1::{self, GroupV1};
 use super::v2::{self, GroupV2};
-use super::{Group, Limits, MIB};
+use super::{Group, Limits, MIB, Unenforced};
 use crate::settings::ENFORCEMENT;
-
-/// Where the agent itself goes under v2.
-const LEAF: &str = "heddle-agent";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
@@ -25,7 +23,8 @@ pub(crate) enum Mode {
 pub(crate) struct Enforcement {
     /// The parent of the containers' groups.
     pub(crate) group: Option<Group>,
-    /// For people.
+    pub(crate) unenforced: Unenforced,
+    /// For people. It names what is not enforced.
     pub(crate) description: String,
 }
 
@@ -40,9 +39,27 @@ impl Enforcement {
                 Err(error) => error.to_string(),
             },
         };
-        let description = format!("watching the real memory of process trees, without cgroups ({reason})");
-        Ok(Self { group: None, description })
+        let unenforced = Unenforced { cpu_weight: true, cpu_quota: true, processes: false, swap: true };
+        let description = format!(
+            "watching the real memory of process trees, without cgroups ({reason}){}",
+            gaps(unenforced)
+        );
+        Ok(Self { group: None, unenforced, description })
     }
+}
+
+/// The end of a description.
+pub(super) fn gaps(unenforced: Unenforced) -> String {
+    let kernel_can_swap = Path::new("/proc/swaps").exists();
+    let limits = [
+        (unenforced.cpu_weight, "CPU weights"),
+        (unenforced.cpu_quota, "CPU quotas"),
+        (unenforced.processes, "the limit on processes"),
+        (unenforced.swap && kernel_can_swap, "the ban on swap"),
+    ];
+    let names: Vec<&str> =
+        limits.into_iter().filter(|(is_left_out, _)| *is_left_out).map(|(_, name)| name).collect();
+    if names.is_empty() { String::new() } else { format!("; NOT enforced: {}", names.join(", ")) }
 }
 
 /// The machine's memory, or the lowest limit of the groups that the agent is in.
@@ -94,25 +111,25 @@ impl Mounts {
     }
 
     fn usable(&self, parent: Option<&Path>, name: &str) -> io::Result<Enforcement> {
-        let (version, above, controllers) = match self.folder("memory", parent) {
+        let (above, description) = match self.folder("memory", parent) {
             Some(memory) => self.version_1(memory, parent)?,
             None => self.version_2(parent)?,
         };
         let group = above.child(name);
-        try_out(&group)?;
-        Ok(Enforcement {
-            group: Some(group),
-            description: format!("cgroup v{version} ({})", controllers.join(", ")),
-        })
+        let probe = group.child("probe");
+        let result = try_out(&probe);
+        probe.remove();
+        probe.remove_parent();
+        let unenforced = result?;
+        Ok(Enforcement { group: Some(group), unenforced, description: description + &gaps(unenforced) })
     }
 
-    fn version_1(
-        &self,
-        memory: PathBuf,
-        parent: Option<&Path>,
-    ) -> io::Result<(u8, Group, Vec<&'static str>)> {
-        let writable = |controller| self.folder(controller, parent).filter(|folder| may_write(folder));
-        let freezer = writable("freezer").ok_or_else(|| denied("the cgroups"))?;
+    /// Gives the group for the agent's own, and its description.
+    fn version_1(&self, memory: PathBuf, parent: Option<&Path>) -> io::Result<(Group, String)> {
+        let writable =
+            |controller| self.folder(controller, parent).filter(|folder| require_rights(folder).is_ok());
+        let freezer =
+            writable("freezer").ok_or_else(|| io::Error::other("this user may not write to the cgroups"))?;
         let group = GroupV1 {
             memory,
             freezer,
@@ -121,79 +138,61 @@ impl Mounts {
             pids: writable("pids"),
         };
         let optional = [group.cpu.as_ref().map(|_| "cpu"), group.pids.as_ref().map(|_| "pids")];
-        let controllers = ["memory"].into_iter().chain(optional.into_iter().flatten()).collect();
-        Ok((1, Group::V1(group), controllers))
+        let controllers: Vec<&str> = ["memory"].into_iter().chain(optional.into_iter().flatten()).collect();
+        Ok((Group::V1(group), format!("cgroup v1 ({})", controllers.join(", "))))
     }
 
-    fn version_2(&self, parent: Option<&Path>) -> io::Result<(u8, Group, Vec<&'static str>)> {
-        let own = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
-        let folder = home_under_v2(&own)?;
-        let controllers = v2::controllers(folder, "cgroup.controllers");
+    fn version_2(&self, parent: Option<&Path>) -> io::Result<(Group, String)> {
+        let folder = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
+        let home = if parent.is_some() { Home::given(&folder)? } else { Home::find(&folder)? };
+        let controllers = v2::controllers(&home.folder)?;
         if !controllers.contains(&"memory") {
-            return Err(io::Error::other(format!("{} has no memory controller", folder.display())));
+            return Err(io::Error::other(format!("{} has no memory controller", home.folder.display())));
         }
-        v2::delegate(folder)?;
-        Ok((2, Group::V2(GroupV2(folder.to_owned())), controllers))
+        v2::delegate(&home.folder)?;
+        let mut description = format!("cgroup v2 ({})", controllers.join(", "));
+        if home.blocks_restart {
+            description += &format!(
+                "; systemd may FAIL to restart this agent while containers run, since {CONTAINERS_UNIT} does not \
+                 run in its slice. Use the units of this release"
+            );
+        }
+        Ok((Group::V2(GroupV2(home.folder)), description))
     }
 }
 
-/// Under v2 a group that holds processes cannot pass controllers on, unless it is the root. So the agent moves
-/// out of a group that it has to itself, and from a shared one, such as a terminal's, it uses the parent.
-pub(super) fn home_under_v2(own: &Path) -> io::Result<&Path> {
-    let members = read(own, "cgroup.procs")?;
-    let is_root = !own.join("cgroup.type").exists();
-    let is_alone = members.trim() == process::id().to_string();
-    let folder = match own.parent() {
-        Some(parent) if own.ends_with(LEAF) => parent,
-        _ if is_root || is_alone || members.is_empty() => own,
-        // Containers must not escape a limit that was meant for them.
-        Some(parent) if number(own, "memory.max").is_none() && parent.join("cgroup.procs").exists() => parent,
-        _ => {
-            return Err(io::Error::other(format!("the agent shares {} with other processes", own.display())));
-        }
-    };
-    if !may_write(folder) {
-        return Err(denied(&folder.to_string_lossy()));
-    }
-    if folder == own && is_alone && !is_root {
-        create_folder(&own.join(LEAF))?;
-        write(&own.join(LEAF), "cgroup.procs", 0)?;
-    }
-    Ok(folder)
-}
-
-/// For whoever ends containers without their agent: under cgroup v1 a frozen process dies only once it thaws.
+/// For whoever ends containers without their agent. Under cgroup v1 a frozen process dies only once it thaws, and one
+/// that is held by its CPU quota dies slowly.
 pub fn thaw_container_of(pid: u32) {
-    let folder = Mounts::of(&pid.to_string()).folder("freezer", None);
+    let mounts = Mounts::of(&pid.to_string());
     let is_container = |folder: &PathBuf| {
         folder.file_name().and_then(|name| name.to_str()?.parse::<ContainerId>().ok()).is_some()
     };
-    folder.filter(is_container).map(|folder| write(&folder, "freezer.state", "THAWED"));
-}
-
-fn may_write(folder: &Path) -> bool {
-    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
-}
-
-fn denied(what: &str) -> io::Error {
-    io::Error::other(format!("this user may not write to {what}"))
+    // The container may have ended meanwhile.
+    if let Some(freezer) = mounts.folder("freezer", None).filter(is_container) {
+        let _ = write(&freezer, "freezer.state", "THAWED");
+    }
+    if let Some(cpu) = mounts.folder("cpu", None).filter(is_container) {
+        let _ = write(&cpu, "cpu.cfs_quota_us", v1::NO_QUOTA);
+    }
 }
 
 /// Does all that a launch does, so that the agent falls back now rather than fail every container.
-fn try_out(parent: &Group) -> io::Result<()> {
-    let limits = Limits {
+fn try_out(probe: &Group) -> io::Result<Unenforced> {
+    probe.make_folders()?;
+    let unenforced = probe.unenforced();
+    probe.create(&Limits {
         memory_mb: 64,
         backstop_mb: None,
         vcores: 1,
         is_opportunistic: false,
         quota_cores: None,
         processes: 1,
-    };
-    let probe = parent.child("probe");
-    let result = probe.create(&limits).and_then(|()| try_entering(&probe)).and_then(|()| probe.freeze(false));
-    probe.remove();
-    probe.remove_parent();
-    result
+        unenforced,
+    })?;
+    try_entering(probe)?;
+    probe.freeze(false)?;
+    Ok(unenforced)
 }
 
 /// The right to move a process is checked only when one moves.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::v1::{self, GroupV1};
 use super::v2::{self, GroupV2};
-use super::{Limits, MIB, Sample};
+use super::{LEAST_QUOTA_CORES, Limits, MIB, MemoryKill, Sample, Unenforced};
 use crate::folders::entries;
 
 /// The period of a CPU quota, which is the kernel's default.
@@ -38,14 +38,40 @@ impl Group {
         }
     }
 
-    /// Makes the agent's own group too, which exists only while it is needed.
+    /// Fails unless every limit has been set.
     pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
-        let create = || match self {
-            Self::V1(group) => group.create(limits),
-            Self::V2(group) => group.create(limits),
+        self.make_folders()?;
+        match self {
+            Self::V1(group) => group.set_up(limits),
+            Self::V2(group) => group.set_up(limits),
+        }
+    }
+
+    /// Makes the agent's own group too, which exists only while it is needed.
+    pub(super) fn make_folders(&self) -> io::Result<()> {
+        let make = || match self {
+            Self::V1(group) => group.folders().into_iter().try_for_each(create_folder),
+            Self::V2(group) => group.make_folders(),
         };
         // A keeper that is leaving may remove the parent at the wrong moment.
-        create().or_else(|_| create())
+        make().or_else(|_| make())
+    }
+
+    /// The group must exist.
+    pub(super) fn unenforced(&self) -> Unenforced {
+        match self {
+            Self::V1(group) => group.unenforced(),
+            Self::V2(group) => group.unenforced(),
+        }
+    }
+
+    /// Moves the calling keeper into the systemd unit of this container, if there is such a unit. Then nothing that
+    /// systemd does to the agent's unit reaches the keeper.
+    pub(crate) fn admit_keeper(&self) -> io::Result<()> {
+        match self {
+            Self::V1(_) => Ok(()),
+            Self::V2(group) => group.admit_keeper(),
+        }
     }
 
     pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
@@ -76,14 +102,16 @@ impl Group {
         }
     }
 
-    /// Dying takes CPU time too, and on a busy node the lowest weight gets next to none.
+    /// Dying takes CPU time too, and with the lowest weight or quota a container gets next to none.
     pub(crate) fn hurry(&self) {
-        let _ = match self {
-            Self::V1(group) => {
-                group.cpu.as_ref().map_or(Ok(()), |cpu| write(cpu, "cpu.shares", v1::SHARES_PER_VCORE))
+        match self {
+            Self::V1(GroupV1 { cpu: Some(cpu), .. }) => {
+                let _ = write(cpu, "cpu.shares", v1::SHARES_PER_VCORE);
+                let _ = write(cpu, "cpu.cfs_quota_us", v1::NO_QUOTA);
             }
-            Self::V2(group) => write(&group.0, "cpu.weight", v2::WEIGHT_PER_VCORE),
-        };
+            Self::V1(_) => {}
+            Self::V2(group) => drop(write(&group.0, "cpu.weight", v2::WEIGHT_PER_VCORE)),
+        }
     }
 
     /// The first step of a kill. The files are optional, and the caller goes on to signal each process.
@@ -101,11 +129,10 @@ impl Group {
         }
     }
 
-    /// See [`Sample::killed_at_mb`].
-    pub(crate) fn killed_at_mb(&self) -> Option<i64> {
+    pub(crate) fn memory_kill(&self) -> Option<MemoryKill> {
         match self {
-            Self::V1(group) => group.killed_at_mb(),
-            Self::V2(group) => group.killed_at_mb(),
+            Self::V1(group) => group.memory_kill(),
+            Self::V2(group) => group.memory_kill(),
         }
     }
 
@@ -149,7 +176,7 @@ fn remove_folder(folder: &Path) {
 }
 
 pub(super) fn quota_us(limits: &Limits) -> Option<i64> {
-    limits.quota_cores.map(|cores| ((cores * QUOTA_PERIOD_US) as i64).max(1000))
+    limits.quota_cores.map(|cores| (cores.max(LEAST_QUOTA_CORES) * QUOTA_PERIOD_US) as i64)
 }
 
 pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
@@ -171,10 +198,12 @@ pub(super) fn write(folder: &Path, name: &str, value: impl Display) -> io::Resul
         .map_err(|error| about(&path, &error))
 }
 
-/// For a file that only some kernels or controllers have.
-pub(super) fn write_if_present(folder: &Path, name: &str, value: impl Display) -> io::Result<()> {
-    write(folder, name, value)
-        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+pub(super) fn require_rights(folder: &Path) -> io::Result<()> {
+    match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
+        Ok(()) => Ok(()),
+        Err(rustix::io::Errno::NOENT) => Err(io::Error::other(format!("there is no {}", folder.display()))),
+        Err(_) => Err(io::Error::other(format!("this user may not write to {}", folder.display()))),
+    }
 }
 
 fn about(path: &Path, error: &io::Error) -> io::Error {

@@ -2,6 +2,7 @@
 
 mod discover;
 mod group;
+mod home;
 mod processes;
 #[cfg(test)]
 mod tests;
@@ -23,17 +24,56 @@ pub(crate) use self::processes::Process;
 pub(crate) const MIB: i64 = 1 << 20;
 /// The `oom_score_adj` of the kernel's first victim.
 pub(crate) const FIRST_VICTIM: &str = "1000";
+/// The least CPU quota that the kernel takes.
+pub(crate) const LEAST_QUOTA_CORES: f64 = 0.01;
+/// The diagnostics of [`MemoryKill::NodeRanOut`].
+pub(crate) const NODE_RAN_OUT: &str = "Container killed by the kernel because its node ran out of memory: either the \
+    machine or a cgroup above the container. The container was within its own limit, so a larger size will not help. \
+    An admin can lower yarn.nodemanager.resource.memory-mb on that node, or stop what else uses its memory.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Limits {
     /// Past this it is killed.
     pub(crate) memory_mb: i64,
-    /// For an elastic container: the kernel makes it wait here, should the agent be too slow to hold it.
+    /// The kernel makes it wait here, and does not kill it.
     pub(crate) backstop_mb: Option<i64>,
     pub(crate) vcores: i64,
     pub(crate) is_opportunistic: bool,
     pub(crate) quota_cores: Option<f64>,
     pub(crate) processes: u32,
+    /// Any other limit that cannot be set is an error.
+    pub(crate) unenforced: Unenforced,
+}
+
+/// The limits that this node's kernel or cgroups do not offer. The node's profile names them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unenforced {
+    pub(crate) cpu_weight: bool,
+    pub(crate) cpu_quota: bool,
+    pub(crate) processes: bool,
+    pub(crate) swap: bool,
+}
+
+/// How a container is made to wait for more memory. Freezing or stopping it cuts a system call short, so that a
+/// large `read` gives fewer bytes than it would have. The first two ways do not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hold {
+    /// cgroup v2 delays each allocation above `memory.high`.
+    MemoryHigh,
+    /// Under cgroup v1 it gets the least CPU quota.
+    CpuQuota,
+    Freezer,
+    /// There is no cgroup, so it gets SIGSTOP.
+    Signal,
+}
+
+/// Why the kernel killed one of a container's processes for memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MemoryKill {
+    /// It reached its own limit. The peak is the most that it was charged.
+    AtLimit { peak_mb: i64 },
+    /// The machine, or a cgroup above the container, had no memory left.
+    NodeRanOut,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,8 +82,7 @@ pub(crate) struct Sample {
     pub(crate) memory_mb: i64,
     /// Since the start.
     pub(crate) cpu: Duration,
-    /// The kernel has killed one of its processes for memory. This is the most that it was charged.
-    pub(crate) killed_at_mb: Option<i64>,
+    pub(crate) memory_kill: Option<MemoryKill>,
     /// It waits at its backstop.
     pub(crate) is_stalled: bool,
     /// Counted only where no cgroup limits them.
@@ -60,6 +99,15 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
+    pub(crate) fn hold(&self, unenforced: Unenforced) -> Hold {
+        match &self.group {
+            Some(Group::V2(_)) => Hold::MemoryHigh,
+            Some(Group::V1(group)) if group.cpu.is_some() && !unenforced.cpu_quota => Hold::CpuQuota,
+            Some(Group::V1(_)) => Hold::Freezer,
+            None => Hold::Signal,
+        }
+    }
+
     pub(crate) fn pids(&self) -> BTreeSet<i32> {
         let mut pids = if self.keeper.is_alive() {
             processes::descendants(self.keeper.pid)

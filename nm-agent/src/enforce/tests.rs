@@ -1,10 +1,12 @@
-//! Plain files stand in for the kernel's, in the formats that its cgroup v2 manual gives.
+//! Plain files stand in for the kernel's. `tests/real-host` runs the same code on a kernel with cgroup v2.
 
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::discover::{Mounts, home_under_v2};
+use super::discover::{Mounts, gaps};
+use super::home::Home;
+use super::v1::GroupV1;
 use super::v2::GroupV2;
 use super::*;
 
@@ -15,11 +17,12 @@ const LIMITS: Limits = Limits {
     is_opportunistic: false,
     quota_cores: Some(0.5),
     processes: 99,
+    unenforced: Unenforced { cpu_weight: false, cpu_quota: false, processes: false, swap: false },
 };
 
 const PARENT_FILES: &[(&str, &str)] = &[
     ("cgroup.controllers", "cpuset cpu io memory pids\n"),
-    ("cgroup.subtree_control", "\n"),
+    ("cgroup.subtree_control", "cpu memory pids\n"),
     ("cgroup.procs", ""),
 ];
 const FILES: &[(&str, &str)] = &[
@@ -29,11 +32,12 @@ const FILES: &[(&str, &str)] = &[
     ("cpu.max", "max 100000\n"),
     ("cpu.stat", "usage_usec 1500000\nuser_usec 1000000\nsystem_usec 500000\n"),
     ("cpu.weight", "100\n"),
+    ("memory.current", "1105905663\n"),
     ("memory.events", "low 0\nhigh 0\nmax 0\noom 0\noom_kill 0\noom_group_kill 0\n"),
     ("memory.high", "max\n"),
     ("memory.max", "max\n"),
     ("memory.oom.group", "0\n"),
-    ("memory.stat", "anon_thp 7\nanon 104857600\nfile 999999999\nshmem 1048576\nactive_anon 5\n"),
+    ("memory.stat", "anon_thp 7\nanon 104857600\nfile 1001048063\nshmem 1048576\nactive_anon 5\n"),
     ("memory.swap.max", "max\n"),
     ("pids.max", "max\n"),
 ];
@@ -80,14 +84,40 @@ fn version_2_writes_each_limit() {
 }
 
 #[test]
-fn version_2_does_without_the_files_of_newer_kernels_and_other_controllers() {
-    let (_parent, folder, group) = version_2();
-    for name in ["cgroup.kill", "cpu.weight", "cpu.max", "memory.swap.max"] {
+fn a_limit_that_cannot_be_set_is_an_error_unless_the_node_names_it() {
+    for (name, words) in [
+        ("cpu.weight", "NOT enforced: CPU weights"),
+        ("cpu.max", "NOT enforced: CPU quotas"),
+        ("pids.max", "NOT enforced: the limit on processes"),
+    ] {
+        let (_parent, folder, group) = version_2();
+        assert_eq!(gaps(group.unenforced()), "");
         fs::remove_file(folder.join(name)).unwrap();
+        assert!(group.create(&LIMITS).unwrap_err().to_string().contains(name));
+        let unenforced = group.unenforced();
+        assert!(gaps(unenforced).ends_with(words));
+        group.create(&Limits { unenforced, ..LIMITS }).unwrap();
     }
-    group.create(&LIMITS).unwrap();
+}
+
+#[test]
+fn version_2_stops_forks_on_a_kernel_without_cgroup_kill() {
+    let (_parent, folder, group) = version_2();
+    fs::remove_file(folder.join("cgroup.kill")).unwrap();
     group.stop_forks();
     assert_holds(&folder, &[("pids.max", "0")]);
+}
+
+#[test]
+fn version_2_never_sets_the_limit_that_kills_below_the_use() {
+    let (_parent, folder, group) = version_2();
+    assert_eq!(
+        group.limit(&Limits { memory_mb: 64, ..LIMITS }).unwrap_err().kind(),
+        io::ErrorKind::ResourceBusy
+    );
+    assert_holds(&folder, &[("memory.max", "268435456"), ("memory.high", "67108864")]);
+    group.limit(&Limits { memory_mb: 128, ..LIMITS }).unwrap();
+    assert_holds(&folder, &[("memory.max", "134217728"), ("memory.high", "max")]);
 }
 
 #[test]
@@ -98,10 +128,40 @@ fn version_2_reads_use_and_memory_kills() {
         group.sample().unwrap(),
         Sample { memory_mb: 101, cpu: Duration::from_millis(1500), ..Sample::default() }
     );
+    fill(&folder, &[("memory.events", "low 0\nhigh 0\nmax 9\noom 0\noom_kill 2\noom_group_kill 1\n")]);
+    assert_eq!(group.memory_kill(), Some(MemoryKill::NodeRanOut));
     fill(&folder, &[("memory.events", "low 0\nhigh 0\nmax 9\noom 1\noom_kill 2\noom_group_kill 1\n")]);
-    assert_eq!(group.killed_at_mb(), Some(256));
+    assert_eq!(group.memory_kill(), Some(MemoryKill::AtLimit { peak_mb: 256 }));
     fill(&folder, &[("memory.peak", "269484032\n")]);
-    assert_eq!(group.sample().unwrap().killed_at_mb, Some(257));
+    assert_eq!(group.sample().unwrap().memory_kill, Some(MemoryKill::AtLimit { peak_mb: 257 }));
+}
+
+#[test]
+fn version_2_counts_the_kernels_memory_and_sees_a_stall() {
+    let (_parent, folder, group) = version_2();
+    let stat = format!("anon {}\nkernel {}\nslab_reclaimable {}\n", 10 * MIB, 120 * MIB, 80 * MIB);
+    fill(&folder, &[("memory.stat", &stat), ("memory.current", &(130 * MIB).to_string())]);
+    for (high_mb, memory_mb, is_stalled) in [(130, 50, false), (128, 130, true)] {
+        fill(&folder, &[("memory.high", &(high_mb * MIB).to_string())]);
+        let sample = group.sample().unwrap();
+        assert_eq!((sample.memory_mb, sample.is_stalled), (memory_mb, is_stalled));
+    }
+}
+
+#[test]
+fn version_1_blames_the_limit_only_if_the_container_reached_it() {
+    let folder = TempDir::new().unwrap();
+    let memory = folder.path().to_owned();
+    let group = GroupV1 { freezer: memory.clone(), memory, cpu: None, cpuacct: None, pids: None };
+    for (peak_mb, kill) in [(256, MemoryKill::AtLimit { peak_mb: 256 }), (200, MemoryKill::NodeRanOut)] {
+        let files = [
+            ("memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 1\n"),
+            ("memory.limit_in_bytes", "268435456\n"),
+            ("memory.max_usage_in_bytes", &(peak_mb * MIB).to_string()),
+        ];
+        fill(folder.path(), &files);
+        assert_eq!(group.memory_kill(), Some(kill));
+    }
 }
 
 #[test]
@@ -135,23 +195,31 @@ fn the_lowest_limit_above_the_agent_bounds_its_memory() {
 }
 
 #[test]
-fn under_version_2_containers_go_below_a_group_that_holds_no_process() {
+fn under_version_2_containers_never_leave_the_agents_scope() {
     let root = TempDir::new().unwrap();
-    let (own, pid) = (root.path().join("own"), format!("{}\n", std::process::id()));
+    let (own, pid) = (root.path().join("own.scope"), std::process::id().to_string());
     let leaf = own.join("heddle-agent");
     fill(root.path(), &[("cgroup.procs", "1\n2\n")]);
     fill(&leaf, &[("cgroup.procs", "")]);
-    assert_eq!(home_under_v2(root.path()).unwrap(), root.path());
-    for (members, limit, home) in [
-        ("7\n8\n", "max\n", Some(root.path())),
-        ("7\n8\n", "4096\n", None),
-        ("", "4096\n", Some(&own)),
-        (&pid, "4096\n", Some(&own)),
-    ] {
+    assert_eq!(Home::find(root.path()).unwrap().folder, root.path());
+    for (members, home) in [("7\n8\n", None), ("", Some(&own)), (&pid, Some(&own))] {
         assert_holds(&leaf, &[("cgroup.procs", "")]);
-        fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", members), ("memory.max", limit)]);
-        assert_eq!(home_under_v2(&own).ok(), home);
+        fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", members), ("memory.max", "max\n")]);
+        assert_eq!(Home::find(&own).ok().map(|home| home.folder).as_ref(), home);
     }
-    assert_holds(&leaf, &[("cgroup.procs", "0")]);
-    assert_eq!(home_under_v2(&leaf).unwrap(), own);
+    assert_holds(&leaf, &[("cgroup.procs", &pid)]);
+    assert_eq!(Home::find(&leaf).unwrap().folder, own);
+}
+
+#[test]
+fn under_version_2_a_services_containers_go_into_the_unit_beside_it() {
+    let slice = TempDir::new().unwrap();
+    let (own, unit) =
+        (slice.path().join("heddle-nm.service"), slice.path().join("heddle-containers.service"));
+    fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", "")]);
+    assert_eq!(Home::find(&own).unwrap(), Home { folder: own.clone(), blocks_restart: true });
+    fill(&unit, &[("cgroup.procs", "7\n")]);
+    fill(&unit.join("heddle-keepers"), &[("cgroup.procs", "")]);
+    assert_eq!(Home::find(&own).unwrap(), Home { folder: unit.clone(), blocks_restart: false });
+    assert_holds(&unit, &[("heddle-keepers/cgroup.procs", "7")]);
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::group::{create_folder, number, quota_us, read, write};
-use super::{Limits, MIB, Sample, field, whole_mb};
+use super::group::{number, quota_us, read, write};
+use super::{Limits, MIB, MemoryKill, Sample, Unenforced, field, whole_mb};
 
 pub(super) const SHARES_PER_VCORE: i64 = 1024;
+pub(super) const NO_QUOTA: i64 = -1;
 const FEWEST_SHARES: i64 = 2;
 const MOST_SHARES: i64 = 262_144;
 
@@ -42,8 +43,16 @@ impl GroupV1 {
         folders
     }
 
-    pub(super) fn create(&self, limits: &Limits) -> io::Result<()> {
-        self.folders().into_iter().try_for_each(create_folder)?;
+    pub(super) fn unenforced(&self) -> Unenforced {
+        Unenforced {
+            cpu_weight: self.cpu.is_none(),
+            cpu_quota: self.cpu.as_ref().is_none_or(|cpu| !cpu.join("cpu.cfs_quota_us").exists()),
+            processes: self.pids.is_none(),
+            swap: false,
+        }
+    }
+
+    pub(super) fn set_up(&self, limits: &Limits) -> io::Result<()> {
         // Otherwise a container at its limit would go on in swap.
         write(&self.memory, "memory.swappiness", 0)?;
         self.pids.iter().try_for_each(|pids| write(pids, "pids.max", limits.processes))?;
@@ -55,7 +64,9 @@ impl GroupV1 {
             let shares =
                 if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(SHARES_PER_VCORE) };
             write(cpu, "cpu.shares", shares.clamp(FEWEST_SHARES, MOST_SHARES))?;
-            quota_us(limits).map_or(Ok(()), |quota| write(cpu, "cpu.cfs_quota_us", quota))?;
+            if !limits.unenforced.cpu_quota {
+                write(cpu, "cpu.cfs_quota_us", quota_us(limits).unwrap_or(NO_QUOTA))?;
+            }
         }
         let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
         // The order matters: a container that waits at its backstop must have its room before it can be killed.
@@ -71,18 +82,28 @@ impl GroupV1 {
         Ok(Sample {
             memory_mb: whole_mb(bytes),
             cpu: Duration::from_nanos(cpu_ns.unwrap_or(0).unsigned_abs()),
-            killed_at_mb: self.peak_if_killed(&oom),
+            memory_kill: self.memory_kill_in(&oom),
             is_stalled: field(&oom, "under_oom") == Some(1),
             threads: 0,
         })
     }
 
-    pub(super) fn killed_at_mb(&self) -> Option<i64> {
-        self.peak_if_killed(&read(&self.memory, "memory.oom_control").ok()?)
+    pub(super) fn memory_kill(&self) -> Option<MemoryKill> {
+        self.memory_kill_in(&read(&self.memory, "memory.oom_control").ok()?)
     }
 
-    fn peak_if_killed(&self, oom_control: &str) -> Option<i64> {
-        let peak_mb = || number(&self.memory, "memory.max_usage_in_bytes").map_or(0, whole_mb);
-        (field(oom_control, "oom_kill")? > 0).then(peak_mb)
+    /// cgroup v1 does not record whose limit caused a kill. It was not this group's if that limit cannot kill, or if
+    /// the group has never reached it.
+    fn memory_kill_in(&self, oom_control: &str) -> Option<MemoryKill> {
+        if field(oom_control, "oom_kill")? == 0 {
+            return None;
+        }
+        let peak = number(&self.memory, "memory.max_usage_in_bytes").unwrap_or(0);
+        let stayed_below =
+            number(&self.memory, "memory.limit_in_bytes").is_some_and(|limit| peak + MIB < limit);
+        if stayed_below || field(oom_control, "oom_kill_disable") == Some(1) {
+            return Some(MemoryKill::NodeRanOut);
+        }
+        Some(MemoryKill::AtLimit { peak_mb: whole_mb(peak) })
     }
 }

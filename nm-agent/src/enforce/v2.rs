@@ -1,73 +1,170 @@
 //! cgroup v2, where all controllers share one tree.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::group::{QUOTA_PERIOD_US, create_folder, number, quota_us, read, write, write_if_present};
-use super::{Limits, MIB, Sample, field, whole_mb};
+use super::group::{QUOTA_PERIOD_US, create_folder, number, quota_us, read, write};
+use super::{Limits, MIB, MemoryKill, Sample, Unenforced, field, whole_mb};
 
 pub(super) const WEIGHT_PER_VCORE: i64 = 100;
+/// The group for keepers, beside the agent's group of containers. It exists only in the containers' systemd unit.
+pub(super) const KEEPERS: &str = "heddle-keepers";
 const MOST_WEIGHT: i64 = 10_000;
 const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GroupV2(pub(super) PathBuf);
 
-/// Those of the controllers that the agent uses which `file` lists.
-pub(super) fn controllers(folder: &Path, file: &str) -> Vec<&'static str> {
-    let listed = read(folder, file).unwrap_or_default();
-    CONTROLLERS.into_iter().filter(|name| listed.split_whitespace().any(|word| word == *name)).collect()
+/// The controllers that the agent uses and that this group has.
+pub(super) fn controllers(folder: &Path) -> io::Result<Vec<&'static str>> {
+    let listed = read(folder, "cgroup.controllers")?;
+    Ok(CONTROLLERS.into_iter().filter(|name| listed.split_whitespace().any(|word| word == *name)).collect())
 }
 
 /// Lets the groups below `folder` use its controllers. The kernel refuses if it holds processes itself.
+///
+/// It writes even if the controllers are listed already. The kernel lists them before it has made their files, and
+/// only a write waits for another process's write to finish.
 pub(super) fn delegate(folder: &Path) -> io::Result<()> {
-    let available = controllers(folder, "cgroup.controllers");
-    if available == controllers(folder, "cgroup.subtree_control") {
-        return Ok(());
-    }
-    let switches: Vec<String> = available.iter().map(|name| format!("+{name}")).collect();
+    let switches: Vec<String> = controllers(folder)?.iter().map(|name| format!("+{name}")).collect();
     write(folder, "cgroup.subtree_control", switches.join(" "))
 }
 
 impl GroupV2 {
-    pub(super) fn create(&self, limits: &Limits) -> io::Result<()> {
+    pub(super) fn make_folders(&self) -> io::Result<()> {
         create_folder(&self.0)?;
-        self.0.parent().map_or(Ok(()), delegate)?;
-        write_if_present(&self.0, "memory.oom.group", 1)?;
-        write_if_present(&self.0, "memory.swap.max", 0)?;
-        write_if_present(&self.0, "pids.max", limits.processes)?;
-        self.limit(limits)
+        self.0.parent().map_or(Ok(()), delegate)
     }
 
-    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
-        let weight = if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(WEIGHT_PER_VCORE) };
-        write_if_present(&self.0, "cpu.weight", weight.clamp(1, MOST_WEIGHT))?;
-        if let Some(quota) = quota_us(limits) {
-            write_if_present(&self.0, "cpu.max", format_args!("{quota} {QUOTA_PERIOD_US}"))?;
+    pub(super) fn unenforced(&self) -> Unenforced {
+        let lacks = |name| !self.0.join(name).exists();
+        Unenforced {
+            cpu_weight: lacks("cpu.weight"),
+            cpu_quota: lacks("cpu.max"),
+            processes: lacks("pids.max"),
+            swap: lacks("memory.swap.max"),
         }
+    }
+
+    pub(super) fn set_up(&self, limits: &Limits) -> io::Result<()> {
+        write(&self.0, "memory.oom.group", 1)?;
+        if !limits.unenforced.swap {
+            write(&self.0, "memory.swap.max", 0)?;
+        }
+        if !limits.unenforced.processes {
+            write(&self.0, "pids.max", limits.processes)?;
+        }
+        self.limit_cpu(limits)?;
+        self.limit_memory(limits)
+    }
+
+    pub(super) fn admit_keeper(&self) -> io::Result<()> {
+        match self.0.ancestors().nth(2).map(|unit| unit.join(KEEPERS)) {
+            Some(keepers) if keepers.exists() => write(&keepers, "cgroup.procs", 0),
+            _ => Ok(()),
+        }
+    }
+
+    /// The kernel answers a `memory.max` below the use by killing. So this fails instead, as cgroup v1 does, and
+    /// leaves `memory.high` to hold the container meanwhile.
+    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
+        self.limit_cpu(limits)?;
+        let new_max = limits.memory_mb.saturating_mul(MIB);
+        if number(&self.0, "memory.max").is_none_or(|max| new_max < max) {
+            // This write returns once the kernel has reclaimed what it can.
+            write(
+                &self.0,
+                "memory.high",
+                limits.backstop_mb.unwrap_or(limits.memory_mb).saturating_mul(MIB),
+            )?;
+            if self.charge()?.without_cache > new_max {
+                return Err(io::Error::new(
+                    ErrorKind::ResourceBusy,
+                    "the container uses more than the new limit",
+                ));
+            }
+        }
+        self.limit_memory(limits)
+    }
+
+    fn limit_cpu(&self, limits: &Limits) -> io::Result<()> {
+        if !limits.unenforced.cpu_weight {
+            let weight =
+                if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(WEIGHT_PER_VCORE) };
+            write(&self.0, "cpu.weight", weight.clamp(1, MOST_WEIGHT))?;
+        }
+        if !limits.unenforced.cpu_quota {
+            let quota = quota_us(limits).map_or("max".to_owned(), |quota| quota.to_string());
+            write(&self.0, "cpu.max", format_args!("{quota} {QUOTA_PERIOD_US}"))?;
+        }
+        Ok(())
+    }
+
+    fn limit_memory(&self, limits: &Limits) -> io::Result<()> {
         let bytes = |mb: i64| mb.saturating_mul(MIB).to_string();
         write(&self.0, "memory.max", bytes(limits.memory_mb))?;
         write(&self.0, "memory.high", limits.backstop_mb.map_or("max".to_owned(), bytes))
     }
 
+    fn charge(&self) -> io::Result<Charge> {
+        let total = read(&self.0, "memory.current")?.trim().parse().map_err(io::Error::other)?;
+        Ok(Charge::new(total, &read(&self.0, "memory.stat")?))
+    }
+
     pub(super) fn sample(&self) -> io::Result<Sample> {
-        let stat = read(&self.0, "memory.stat")?;
-        let bytes = ["anon", "shmem"].into_iter().filter_map(|name| field(&stat, name)).sum();
+        let charge = self.charge()?;
+        // While the kernel can reclaim, it keeps the charge at `memory.high`, give or take a batch of pages.
+        let is_stalled =
+            number(&self.0, "memory.high").is_some_and(|high| charge.without_cache > high + high / 100);
         let cpu_us = field(&read(&self.0, "cpu.stat")?, "usage_usec").unwrap_or(0);
         Ok(Sample {
-            memory_mb: whole_mb(bytes),
+            memory_mb: whole_mb(if is_stalled { charge.without_cache } else { charge.unreclaimable }),
             cpu: Duration::from_micros(cpu_us.unsigned_abs()),
-            killed_at_mb: self.killed_at_mb(),
-            ..Sample::default()
+            memory_kill: self.memory_kill(),
+            is_stalled,
+            threads: 0,
         })
     }
 
-    pub(super) fn killed_at_mb(&self) -> Option<i64> {
+    pub(super) fn memory_kill(&self) -> Option<MemoryKill> {
+        let events = read(&self.0, "memory.events").ok()?;
+        // `oom_kill` counts every kill, and `oom` only the times that this group's own limit was the cause.
+        if field(&events, "oom_kill")? == 0 {
+            return None;
+        }
+        if field(&events, "oom") == Some(0) {
+            return Some(MemoryKill::NodeRanOut);
+        }
         // Kernels before 5.19 keep no peak.
-        let peak = || number(&self.0, "memory.peak").or_else(|| number(&self.0, "memory.max"));
-        (field(&read(&self.0, "memory.events").ok()?, "oom_kill")? > 0).then(|| peak().map_or(0, whole_mb))
+        let peak = number(&self.0, "memory.peak").or_else(|| number(&self.0, "memory.max"));
+        Some(MemoryKill::AtLimit { peak_mb: peak.map_or(0, whole_mb) })
+    }
+}
+
+/// The bytes that are charged to a group.
+struct Charge {
+    /// The processes' own memory, and what the kernel keeps for them, such as page tables and pipes.
+    unreclaimable: i64,
+    /// This also has the kernel's caches of inodes and names, which it cannot always drop.
+    without_cache: i64,
+}
+
+impl Charge {
+    fn new(total: i64, stat: &str) -> Self {
+        let sum = |names: &[&str]| names.iter().filter_map(|name| field(stat, name)).sum::<i64>();
+        // The second sum also has locked pages of files, but lags a little behind.
+        let user = sum(&["anon", "shmem"]).max(sum(&["active_anon", "inactive_anon", "unevictable"]));
+        let kernel = match field(stat, "kernel") {
+            Some(all) => all - sum(&["slab_reclaimable"]),
+            // Kernels before 5.18 give only some parts.
+            None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
+        };
+        let unreclaimable = (user + kernel + sum(&["sock"])).min(total);
+        let file_cache =
+            sum(&["active_file", "inactive_file"]).max(sum(&["file"]) - sum(&["shmem", "unevictable"]));
+        Self { unreclaimable, without_cache: (total - file_cache).max(unreclaimable) }
     }
 }

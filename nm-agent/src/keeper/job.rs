@@ -19,7 +19,7 @@ use super::output::Output;
 use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::Spare;
 use super::{Job, Outcome, line_ends};
-use crate::enforce::{Group, Process, whole_mb};
+use crate::enforce::{Group, MemoryKill, NODE_RAN_OUT, Process, whole_mb};
 use crate::folders::create_for;
 use crate::logs;
 use crate::trees::remove_tree;
@@ -85,7 +85,7 @@ impl Bench {
             self.spare = acting_as(self.account(), set_aside).ok().flatten();
         }
         let is_as_new = |(group, _): &(Group, _)| group.is_nearly_empty(&job.limits);
-        if !(was_short && outcome.killed_at_mb.is_none() && self.group.as_ref().is_some_and(is_as_new)) {
+        if !(was_short && self.group.as_ref().is_some_and(is_as_new)) {
             self.drop_group();
         }
         outcome
@@ -191,6 +191,7 @@ impl Bench {
                 let (_, entrances) = self.group.insert((group.clone(), Vec::new()));
                 *entrances = group
                     .create(limits)
+                    .and_then(|()| group.admit_keeper())
                     .and_then(|()| group.entrances())
                     .context("cannot make its cgroup")?;
             }
@@ -200,7 +201,7 @@ impl Bench {
 }
 
 impl Run<'_> {
-    /// Also says whether the container ended without a signal from the keeper, and left no process behind.
+    /// Also says whether it ended without a signal from the keeper or a memory kill, and left no process behind.
     fn wait(mut self) -> (Outcome, bool) {
         let status = self.wait_for_root();
         let duration_ms = Some(self.began.elapsed().as_millis() as u64);
@@ -214,22 +215,31 @@ impl Run<'_> {
             self.end_leftovers(exit, signal.is_some());
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
+        let memory_kill = self.job.site.tree.group.as_ref().and_then(Group::memory_kill);
         let mut outcome = Outcome {
             exit,
             diagnostics: describe(exit, signal, &self.job.site.logs),
             duration_ms,
             peak_mb: whole_mb(self.peak_bytes),
-            killed_at_mb: self.job.site.tree.group.as_ref().and_then(Group::killed_at_mb),
+            killed_at_mb: None,
         };
+        match memory_kill {
+            Some(MemoryKill::AtLimit { peak_mb }) => outcome.killed_at_mb = Some(peak_mb),
+            Some(MemoryKill::NodeRanOut) => {
+                outcome.exit = ExitStatus(SIGNAL_BASE + Signal::KILL.as_raw());
+                outcome.diagnostics = NODE_RAN_OUT.to_owned();
+            }
+            None => {}
+        }
         match loss {
-            Some(loss) if was_killed_for_output || exit == ExitStatus::SUCCESS => {
+            Some(loss) if was_killed_for_output || outcome.exit == ExitStatus::SUCCESS => {
                 outcome.exit = loss.exit;
                 outcome.diagnostics = loss.diagnostics;
             }
             Some(loss) => outcome.diagnostics += &format!("\n{}", loss.diagnostics),
             None => {}
         }
-        (outcome, !has_leftovers && !was_killed_for_output)
+        (outcome, !has_leftovers && !was_killed_for_output && memory_kill.is_none())
     }
 
     fn wait_for_root(&mut self) -> Option<std::process::ExitStatus> {

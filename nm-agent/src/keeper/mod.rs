@@ -76,7 +76,7 @@ pub(crate) struct Outcome {
     pub(crate) duration_ms: Option<u64>,
     /// Of its largest process.
     pub(crate) peak_mb: i64,
-    /// See [`crate::enforce::Sample::killed_at_mb`].
+    /// The most that it was charged, if the kernel killed one of its processes at its own limit.
     pub(crate) killed_at_mb: Option<i64>,
 }
 

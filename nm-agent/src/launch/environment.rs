@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use protocol::config::{self, ConfigError, Configuration, shown};
 
+use super::java;
 use super::script::{in_order_of_use, is_identifier, is_word};
 use crate::public::others_may_execute;
 use crate::users::Users;
@@ -50,6 +51,7 @@ impl Environment {
         let mut inherited: Variables = DEFAULTS.map(|(name, value)| (name.to_owned(), value.into())).into();
         let mut agent = inherited.clone();
         agent.extend(env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))));
+        java::complete(&mut agent);
         if users.are_separate() {
             agent.remove(HOME);
             // A search that met a folder of root's would end in "permission denied" for any missing command.

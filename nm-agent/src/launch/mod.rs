@@ -1,6 +1,7 @@
 //! Turns a launch context into a program, its variables and its files.
 
 mod environment;
+mod java;
 mod script;
 
 use std::collections::BTreeMap;

@@ -39,8 +39,7 @@ impl AccessRules {
 
     /// The user who runs this RM, and is always an admin.
     pub(crate) fn own_user() -> String {
-        let name = uzers::get_effective_username().map(|name| name.to_string_lossy().into_owned());
-        name.unwrap_or_else(|| uzers::get_effective_uid().to_string())
+        protocol::user::account()
     }
 }
 
@@ -52,9 +51,18 @@ pub(super) async fn user(caller: &Caller, leader: &Leader) -> User {
     user_named(&caller.user, leader).await
 }
 
+/// For access rules. A group can only give rights, so a user whose groups cannot be looked up keeps those that come
+/// with the name.
 pub(super) async fn user_named(name: &str, leader: &Leader) -> User {
+    user_with_groups(name, leader).await.unwrap_or_else(|refusal| {
+        tracing::warn!("{refusal}");
+        User { name: name.into(), groups: Vec::new() }
+    })
+}
+
+pub(super) async fn user_with_groups(name: &str, leader: &Leader) -> Result<User, Refusal> {
     let refreshed = leader.applied().roster.groups.clone();
-    User { name: name.into(), groups: leader.settings.access.groups.of(name, &refreshed).await }
+    Ok(User { name: name.into(), groups: leader.settings.access.groups.of(name, &refreshed).await? })
 }
 
 /// `*` is Hadoop's default and stands in many files, so on a secure cluster it makes nobody an admin.

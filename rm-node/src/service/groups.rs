@@ -1,11 +1,13 @@
 //! A user's groups: from a static mapping, or else from the operating system.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use protocol::config::{ConfigError, Configuration, split_list};
-use protocol::records::{Timestamp, wall_clock};
+use protocol::config::{ConfigError, Configuration, shown, split_list};
+use protocol::records::{Refusal, Timestamp, wall_clock};
+use protocol::user::{Passwd, group_name};
 
 use crate::roster::{Reading, StaticGroups};
 
@@ -46,37 +48,75 @@ impl Groups {
         Ok(Self { fixed: read_static(conf)?, lifetime, cache: Mutex::default() })
     }
 
-    /// The primary group comes first.
-    pub(super) async fn of(&self, user: &str, refreshed: &Reading<StaticGroups>) -> Vec<String> {
+    /// The primary group comes first. A user with no account here has no groups.
+    pub(super) async fn of(
+        &self,
+        user: &str,
+        refreshed: &Reading<StaticGroups>,
+    ) -> Result<Vec<String>, Refusal> {
         let fixed = self.fixed.or_later(refreshed);
         if let Some(groups) = fixed.value.get(user) {
-            return groups.clone();
+            return Ok(groups.clone());
         }
         let cache = || self.cache.lock().expect("a panic ends the process");
         let is_fresh =
             |cached: &&Cached| cached.reading == fixed.at && cached.since.elapsed() < self.lifetime;
         if let Some(cached) = cache().get(user).filter(is_fresh) {
-            return cached.groups.clone();
+            return Ok(cached.groups.clone());
         }
         let name = user.to_owned();
         // The name service may be a slow directory server.
-        let groups = tokio::task::spawn_blocking(move || system_groups(&name)).await.unwrap_or_default();
-        let mut cache = cache();
-        if cache.len() >= MAX_CACHED_USERS {
-            cache.clear();
+        let look_up = tokio::task::spawn_blocking(move || SystemGroups::of(&name));
+        let found = look_up.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            Refusal::general(format!(
+                "The resource manager cannot look up the groups of {}: {error}. Try again, or have an admin check \
+                 the directory service and /etc/nsswitch.conf on its host",
+                shown(user)
+            ))
+        })?;
+        if found.is_complete {
+            let mut cache = cache();
+            if cache.len() >= MAX_CACHED_USERS {
+                cache.clear();
+            }
+            let cached = Cached { groups: found.names.clone(), since: Instant::now(), reading: fixed.at };
+            cache.insert(user.to_owned(), cached);
         }
-        cache.insert(
-            user.to_owned(),
-            Cached { groups: groups.clone(), since: Instant::now(), reading: fixed.at },
-        );
-        groups
+        Ok(found.names)
     }
 }
 
-fn system_groups(name: &str) -> Vec<String> {
-    let Some(user) = uzers::get_user_by_name(name) else { return Vec::new() };
-    let mut groups = user.groups().unwrap_or_default();
-    groups.sort_by_key(|group| (group.gid() != user.primary_group_id(), group.gid()));
-    groups.dedup_by_key(|group| group.gid());
-    groups.iter().map(|group| group.name().to_string_lossy().into_owned()).collect()
+struct SystemGroups {
+    names: Vec<String>,
+    /// The account and each of its groups were found. A directory service that is down often answers "not found", so
+    /// no other answer is cached.
+    is_complete: bool,
+}
+
+impl SystemGroups {
+    fn of(user: &str) -> io::Result<Self> {
+        let Some(account) = Passwd::by_name(user)? else {
+            return Ok(Self { names: Vec::new(), is_complete: false });
+        };
+        let ids = account.group_ids()?;
+        let mut names = Vec::new();
+        for &id in &ids {
+            names.extend(group_name(id)?);
+        }
+        Ok(Self { is_complete: names.len() == ids.len(), names })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_user_who_was_found_is_cached() {
+        let conf = Configuration::default();
+        let (groups, fixed) = (Groups::read(&conf).unwrap(), read_static(&conf).unwrap());
+        assert_eq!(groups.of("root", &fixed).await.unwrap()[0], "root");
+        assert_eq!(groups.of("no such user", &fixed).await.unwrap(), [""; 0]);
+        assert_eq!(groups.cache.lock().unwrap().keys().collect::<Vec<_>>(), ["root"]);
+    }
 }

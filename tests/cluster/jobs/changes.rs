@@ -208,6 +208,8 @@ fn a_task_that_waits_for_its_promotion_grows_in_place() {
 #[test]
 fn a_job_whose_tasks_outgrow_every_node_ends() {
     let cluster = Cluster::builder().node_size(384, 8).start();
-    let outcome = run_script(&cluster, &["-n", "2", "--memory", "128m..2g"], &holding("500M", "true"));
+    // That is below the largest size for a task, and more than the node has beside the job's AM.
+    let script = holding("300M", "sleep 1000");
+    let outcome = run_script(&cluster, &["-n", "2", "--memory", "128m..2g"], &script);
     assert_contains(outcome.failed(), &["outgrown", "can never fit"]);
 }

@@ -138,7 +138,8 @@ impl Serve for SubmitApplication {
             submission = tokio::task::spawn_blocking(rewrite).await.map_err(|_| deposed())?;
         }
         normalise(&mut submission)?;
-        let user = access::user(caller, leader).await;
+        // The groups may choose the queue, so they must be known.
+        let user = access::user_with_groups(&caller.user, leader).await?;
         leader.ask(|reply| Message::Scheduler(scheduling::Event::Vet { submission, user, reply })).await?;
         check_owner(id, caller, leader)
     }

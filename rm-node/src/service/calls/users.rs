@@ -11,13 +11,13 @@ use crate::service::{Serve, access};
 impl Serve for GetGroups {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
         protocol::user::check(&self.user).map_err(Refusal::general)?;
-        Ok(access::user_named(&self.user, leader).await.groups)
+        Ok(access::user_with_groups(&self.user, leader).await?.groups)
     }
 }
 
 impl Serve for GetQueueRights {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        let user = access::user(caller, leader).await;
+        let user = access::user_with_groups(&caller.user, leader).await?;
         let queues = leader.with_scheduler(move |scheduler| Ok(scheduler.queue_rights(&user))).await?;
         let named = |right| match right {
             Right::Submit => QueueRight::Submit,

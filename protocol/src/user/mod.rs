@@ -1,8 +1,10 @@
 //! Who the user is on a cluster: a token, or else a name.
 
-use std::process::Command;
-use std::{env, fs, io};
+mod accounts;
 
+use std::{env, io};
+
+pub use self::accounts::{Passwd, group_name};
 use crate::config::{Configuration, managers};
 use crate::records::Token;
 use crate::rpc::Identity;
@@ -55,22 +57,17 @@ pub fn name() -> String {
     env::var("HADOOP_USER_NAME").ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(account)
 }
 
-/// The name of the operating-system account.
+/// The name of the operating-system account, or its number if it has none.
 pub fn account() -> String {
-    let uid = rustix::process::geteuid().as_raw().to_string();
-    local_account(&uid).or_else(directory_account).unwrap_or(uid)
-}
-
-fn local_account(uid: &str) -> Option<String> {
-    let accounts = fs::read_to_string("/etc/passwd").ok()?;
-    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(uid))?;
-    account.split(':').next().map(str::to_owned)
-}
-
-/// `id` also knows the accounts of a directory service.
-fn directory_account() -> Option<String> {
-    let answer = Command::new("id").arg("-un").output().ok().filter(|answer| answer.status.success())?;
-    Some(String::from_utf8(answer.stdout).ok()?.trim().to_owned())
+    let uid = rustix::process::geteuid().as_raw();
+    match Passwd::by_uid(uid) {
+        Ok(Some(account)) => account.name(),
+        Ok(None) => uid.to_string(),
+        Err(error) => {
+            tracing::warn!("cannot look up the account with uid {uid}, so that number is its name: {error}");
+            uid.to_string()
+        }
+    }
 }
 
 /// A name that a caller claims goes into logs and the environment of containers, so each door checks it.
