@@ -16,7 +16,7 @@ mod screen;
 use anyhow::{Result, bail, ensure};
 pub(crate) use printer::{Delivery, FailureCause};
 use protocol::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
-use protocol::records::{ApplicationId, ContainerId, Refusal};
+use protocol::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use relay::Relay;
 
 use crate::cluster::Cluster;
@@ -100,6 +100,7 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
         bail!("{container} belongs to {}, not to {id}", container.application());
     }
     let report = cluster.call(&GetApplicationReport { id }).await?;
+    check_nodes(&report)?;
     let style = match (format.json, raw) {
         (true, _) => Style::Json,
         (_, true) => Style::Raw,
@@ -107,7 +108,11 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     };
     let mut relay = Relay::new(cluster, id, style, selection);
     if follow && !report.state.has_ended() {
-        while relay.next_report().await?.is_some_and(|report| !report.state.has_ended()) {
+        while let Some(report) = relay.next_report().await? {
+            check_nodes(&report)?;
+            if report.state.has_ended() {
+                break;
+            }
             if let Some(id) = container
                 && cluster.call(&GetContainerReport { id }).await.is_err_and(|error| error.is::<Refusal>())
             {
@@ -121,5 +126,20 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     }
     let Delivery { losses, .. } = relay.finish().await?;
     ensure!(losses.is_empty(), "the logs of {id} are not complete:\n{}", losses.join("\n"));
+    Ok(())
+}
+
+/// A report with no nodes need not mean that nothing has run.
+fn check_nodes(report: &ApplicationReport) -> Result<()> {
+    let id = report.id;
+    if report.launched == 0 || !report.nodes.is_empty() {
+        return Ok(());
+    }
+    // The report for those who may not view an application names no attempt.
+    ensure!(report.attempt.number > 0, "you may not view {id}, and so not read its logs");
+    ensure!(
+        report.unmanaged || !report.state.has_ended(),
+        "{id} was launched, but the managers know of no node that holds its logs"
+    );
     Ok(())
 }

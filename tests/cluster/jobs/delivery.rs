@@ -103,6 +103,18 @@ fn logs_that_somebody_removed_or_the_disk_did_not_take_are_named() {
     assert_contains(outcome.failed(), &["could write only 4194304 bytes", "File too large"]);
 }
 
+#[test]
+fn a_user_who_may_not_view_an_application_is_not_told_that_it_has_no_output() {
+    let cluster = Cluster::builder()
+        .set("yarn.acl.enable", true)
+        .set("yarn.admin.acl", "boss")
+        .queues(&[("root.acl_administer_queue", "boss")])
+        .start();
+    cluster.heddle(&["run", "--", "echo", "private"]).succeeded();
+    let line = format!("HADOOP_USER_NAME=eve heddle app logs {}", newest(&cluster));
+    assert_contains(shell(&cluster, &line).finish().failed(), &["may not view"]);
+}
+
 /// A task that prints `first`, fails or is stopped, and prints `second` when it runs again.
 fn two_runs(cluster: &Cluster, name: &str, first: &str, second: &str) -> String {
     let marker = cluster.path(&format!("{name}.ran"));

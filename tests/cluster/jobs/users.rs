@@ -117,6 +117,7 @@ fn each_container_is_its_users(site: &Site) {
         "Uid: 61001 61001 61001 61001 Gid: 61001 61001 61001 61001 Groups: 61001 61100 CapPrm: 0000000000000000\n\
          /home/ann ann\n0 1 2 3\n"
     );
+    assert_eq!(site.shell("ann", "echo one; echo two > /dev/stdout").succeeded(), "one\ntwo\n");
     assert_eq!(site.shell("bo", "id -G").succeeded(), "61002\n");
     assert_eq!(site.shell("root", "id -u").succeeded(), "0\n", "`heddle up` allows its own user");
     assert_contains(
