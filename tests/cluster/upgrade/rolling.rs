@@ -119,10 +119,11 @@ fn counting_script(cluster: &Cluster) -> String {
     )
 }
 
+/// Each line starts with its task and then `label`, in brackets.
 #[track_caller]
-fn assert_whole(output: &str) {
+fn assert_whole(output: &str, label: &str) {
     for task in 0..TASKS {
-        let prefix = format!("[{task}] ");
+        let prefix = format!("[{task}{label}] ");
         let mut lines: Vec<_> = output.lines().filter_map(|line| line.strip_prefix(&prefix)).collect();
         let count: usize = lines.pop().unwrap().strip_prefix("last of ").unwrap().parse().unwrap();
         assert_eq!(lines, Vec::from_iter((1..=count).map(|number| number.to_string())), "task {task}");
@@ -191,8 +192,8 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     // The keepers and masters that the last release started have carried on.
     assert_eq!(cluster.json(&["task", "list", counting]).as_array().unwrap().len(), TASKS);
     cluster.write("gate", "");
-    assert_whole(job.finish().succeeded());
-    assert_whole(cluster.heddle(&["app", "logs", counting]).succeeded());
+    assert_whole(job.finish().succeeded(), "");
+    assert_whole(cluster.heddle(&["app", "logs", counting]).succeeded(), " stdout");
     let mut runs: Vec<usize> = cluster.read("runs").lines().map(|task| task.parse().unwrap()).collect();
     runs.sort_unstable();
     assert_eq!(runs, Vec::from_iter(0..TASKS));
