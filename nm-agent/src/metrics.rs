@@ -62,6 +62,12 @@ pub(crate) fn scrape(agent: &Agent, is_connected: bool) -> Scrape {
         "1 if the disks and health scripts allow new work",
         agent.health().takes_new_work().into(),
     );
+    let bad_folders = agent.disks.complaints().len() as f64;
+    scrape.gauge(
+        "node_bad_folders",
+        "How many of the agent's folders are full, failed or stalled",
+        bad_folders,
+    );
     agent.inspect(|node| containers(&scrape, node));
     scrape
 }

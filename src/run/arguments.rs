@@ -9,12 +9,12 @@ use am_client::job::{MAX_TASKS, Spec};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
-use protocol::records::ReservationId;
+use protocol::records::{NODE_VARIABLES, ReservationId};
 use protocol::script::{dos_first_line, dos_line_ends_message};
 
 use super::files::name_of;
 use crate::logs::FailureCause;
-use crate::output::shell_word;
+use crate::output::{self, shell_word};
 use crate::units;
 
 const MAX_DEFAULT_NAME_CHARS: usize = 60;
@@ -89,6 +89,11 @@ impl Arguments {
         }
         let mut launch = Launch::exact(command);
         for (name, value) in &self.variables {
+            if NODE_VARIABLES.contains(&name.as_str()) {
+                output::warn(format_args!(
+                    "nodes set {name} themselves, so --env does not change it; start the command with `env {name}=VALUE`"
+                ));
+            }
             launch = launch.env(name, value);
         }
         for path in &self.shared_files {

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::claim::{Claim, Fault};
 use super::worker::{Progress, Worker};
 use super::{DiskLimits, Role, SLOW_CALLS_PER_DISK, Shared};
-use crate::folders::{cache_in, conf_in, create_private, entries, exits_in};
+use crate::folders::{INNER_FOLDERS, cache_in, conf_in, create_private, entries, exits_in};
 use crate::settings::DISK_TIMEOUT;
 use crate::{blocking, lock};
 
@@ -39,6 +39,7 @@ struct Findings {
     condition: Condition,
     /// The condition that was last logged.
     announced: Condition,
+    /// When the last check began.
     checked: Option<Instant>,
     is_claimed: bool,
     /// What the cache held when this agent first claimed the folder, until that is taken. Absent before then.
@@ -144,8 +145,9 @@ impl Disk {
         let disk = self.clone();
         let caller = Arc::new(());
         let waiting_caller = Arc::downgrade(&caller);
+        let asked = Instant::now();
         let check = self.run(move |_| {
-            if disk.check_now().is_ok() && waiting_caller.strong_count() > 0 {
+            if disk.passes_check_since(asked) && waiting_caller.strong_count() > 0 {
                 call();
             }
             disk.note_stall();
@@ -153,6 +155,16 @@ impl Disk {
         check.await;
         self.note_stall();
         self.announce();
+    }
+
+    /// Containers that start together share one check.
+    fn passes_check_since(&self, asked: Instant) -> bool {
+        let findings = lock(&self.findings);
+        if findings.checked.is_some_and(|began| began > asked) {
+            return !matches!(findings.condition, Condition::Failed(_));
+        }
+        drop(findings);
+        self.check_now().is_ok()
     }
 
     /// A disk that has stalled is good again only after a check that does not, since a failing one answers now and then.
@@ -164,9 +176,10 @@ impl Disk {
 
     /// It blocks.
     pub(super) fn check_now(&self) -> Result<(), Fault> {
+        let began = Instant::now();
         let result = self.restore().and_then(|()| Ok(self.assess()?));
         let mut findings = lock(&self.findings);
-        findings.checked = Some(Instant::now());
+        findings.checked = Some(began);
         findings.condition = match &result {
             Ok(condition) => condition.clone(),
             Err(fault) => Condition::Failed(fault.describe(&self.folder)),
@@ -241,6 +254,17 @@ impl Disk {
 
     fn assess(&self) -> io::Result<Condition> {
         access(&self.folder, Access::WRITE_OK)?;
+        if self.role == Role::Local {
+            for name in INNER_FOLDERS {
+                // With the slash, a file in the folder's place is an error too. A missing folder is made on demand.
+                match access(self.folder.join(name).join(""), Access::WRITE_OK).map_err(io::Error::from) {
+                    Err(error) if error.kind() != ErrorKind::NotFound => {
+                        return Err(io::Error::other(format!("its folder {name}: {error}")));
+                    }
+                    _ => {}
+                }
+            }
+        }
         // The smallest write there is. It hangs on a frozen file system, where reads go on.
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         utimensat(

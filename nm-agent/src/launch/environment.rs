@@ -12,6 +12,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use protocol::config::{self, ConfigError, Configuration, shown};
+use protocol::records::NODE_VARIABLES;
 
 use super::java;
 use super::script::{in_order_of_use, is_identifier, is_word};
@@ -85,7 +86,7 @@ impl Environment {
         syntax: Syntax,
         log_dir: &str,
     ) -> Variables {
-        given.retain(|name, _| !own.contains_key(name) && name != HOME && name != "JVM_PID");
+        given.retain(|name, _| !own.contains_key(name) && !NODE_VARIABLES.contains(&name.as_str()));
         for (name, text) in &self.admin {
             // The admin may choose the home folder, and no other of the node's values.
             if own.contains_key(name) && name != HOME {

@@ -159,6 +159,12 @@ async fn an_agent_starts_without_its_bad_folders_and_its_health_script_and_takes
     }
     std::os::unix::fs::symlink("/bin/true", rig.path("check")).unwrap();
     health_becomes(&rig, |health| *health == Health::Good).await;
+
+    remove(&rig.path("one/apps"));
+    fs::write(rig.path("one/apps"), "a file in the folder's place").unwrap();
+    health_becomes(&rig, |health| matches!(health, Health::Degraded(why) if why.contains("its folder apps")))
+        .await;
+    assert_ended(&rig.run(shell("true")).await, 0, &[]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

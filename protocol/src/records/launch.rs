@@ -91,3 +91,23 @@ named_enum! {
 
 /// The file in each work folder that holds the container's tokens.
 pub const TOKEN_FILE: &str = "container_tokens";
+
+/// A node sets these in every container, and ignores the application's values for them.
+pub const NODE_VARIABLES: [&str; 16] = [
+    "CONTAINER_ID",
+    "HADOOP_TOKEN_FILE_LOCATION",
+    "HEDDLE_BIND_ADDRESS",
+    "HEDDLE_CONF_DIR",
+    "HEDDLE_EXECUTABLE_DIR",
+    "HOME",
+    "JVM_PID",
+    "LOCAL_DIRS",
+    "LOCAL_USER_DIRS",
+    "LOGNAME",
+    "LOG_DIRS",
+    "NM_HOST",
+    "NM_HTTP_PORT",
+    "NM_PORT",
+    "PWD",
+    "USER",
+];

@@ -1,4 +1,4 @@
-//! What `heddle run --file` gives a task, and what it refuses at once.
+//! What `heddle run --file` and `--env` give a task, and what they refuse at once.
 
 use std::fs::File;
 use std::os::unix::fs::symlink;
@@ -34,4 +34,12 @@ fn sent_files_keep_their_times_and_bring_the_files_that_they_link_to() {
         assert_contains(cluster.heddle(&[&["run"], &arguments[..]].concat()).failed(), &[cause]);
     }
     assert_eq!(cluster.json(&["app", "list", "--state", "failed"]), serde_json::json!([]));
+}
+
+#[test]
+fn a_variable_that_the_node_would_replace_is_named() {
+    let cluster = Cluster::builder().start();
+    let outcome = cluster.heddle(&["run", "--env", "CONTAINER_ID=mine", "--", "printenv", "CONTAINER_ID"]);
+    assert!(outcome.succeeded().starts_with("container_"));
+    assert_contains(&outcome.stderr, &["nodes set CONTAINER_ID themselves"]);
 }
