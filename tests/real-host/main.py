@@ -123,7 +123,7 @@ def run_in_one_guest(guest: Guest, package: str, cases: list[Case]) -> bool:
             except Failure as failure:
                 print(f"FAILED  {case.__name__}: {failure}")
                 if not isinstance(failure, Silence):
-                    print(guest.run("journalctl --lines 60 --unit 'heddle*'"))
+                    print(guest.attempt("journalctl -n 60 -u 'heddle*'")[1])
                 return False
             print(f"ok      {case.__name__} ({time.monotonic() - began:.0f} s)")
         return True
