@@ -5,22 +5,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use chrono::{Datelike, Days, Utc};
 use protocol::config::Manager;
 use protocol::security::{
-    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, HOST_FILE, KEY_FILE, NODE_FOLDER, Role, host_of, read_secret,
-    write_secret,
+    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, HOST_FILE, ISSUER_FILE, KEY_FILE, NODE_FOLDER, NodeIssuer,
+    Role, daemon_terms, host_of, new_key, read_secret, signer_terms, write_secret,
 };
 use protocol::token;
-use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
-};
+use rcgen::{CertificateParams, Issuer, KeyPair};
 
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";
 pub(crate) const AUTHORITY_FOLDER: &str = "authority";
 const AUTHORITY_KEY: &str = "ca.key";
-const AUTHORITY_DAYS: u64 = 30 * 365;
 const DAEMON_DAYS: u64 = 10 * 365;
 
 pub(crate) struct Authority {
@@ -35,8 +30,14 @@ impl Authority {
         ensure!(dir.symlink_metadata().is_err(), "{} exists, and is never overwritten", dir.display());
         let key = new_key()?;
         write_secret(&dir.join(AUTHORITY_KEY), key.serialize_pem().as_bytes())?;
-        write_secret(&dir.join(AUTHORITY_FILE), own_terms(&key).self_signed(&key)?.pem().as_bytes())?;
-        Self::open(cluster)
+        let authority = Self::open(cluster)?;
+        authority.write_own_certificate()?;
+        Ok(authority)
+    }
+
+    fn write_own_certificate(&self) -> Result<()> {
+        let key = self.issuer.key();
+        Ok(write_secret(&self.certificate_file(), own_terms(key).self_signed(key)?.pem().as_bytes())?)
     }
 
     pub(crate) fn open(cluster: &Path) -> Result<Self> {
@@ -61,10 +62,23 @@ impl Authority {
     pub(crate) fn equip_manager(&self, secrets: &Path, manager: &Manager) -> Result<()> {
         let dir = daemon_folder(secrets, &manager.id)?;
         write_secret(&dir.join(token::KEY_FILE), &read_secret(&self.dir.join(token::KEY_FILE))?)?;
+        NodeIssuer::create(&dir, &self.issuer)?;
         self.certify(&dir, Role::Manager, host_of(&manager.web))
     }
 
-    /// Writes an agent's folder below `secrets`. With no host, any node can use it.
+    /// Gives a manager's folder from release 0.1 its key for nodes' certificates, and says whether it lacked one.
+    pub(crate) fn add_missing_issuer(&self, secrets: &Path, manager: &Manager) -> Result<bool> {
+        let dir = secrets.join(&manager.id);
+        if !dir.is_dir() || dir.join(ISSUER_FILE).exists() {
+            return Ok(false);
+        }
+        // That release's own certificate allows no issuer below it. The new one has the same name and key.
+        self.write_own_certificate()?;
+        NodeIssuer::create(&dir, &self.issuer)?;
+        Ok(true)
+    }
+
+    /// Writes an agent's folder below `secrets`. With no host, any node can join with it.
     pub(crate) fn equip_node(&self, secrets: &Path, host: Option<&str>) -> Result<()> {
         let dir = daemon_folder(secrets, NODE_FOLDER)?;
         if let Some(host) = host {
@@ -74,14 +88,7 @@ impl Authority {
     }
 
     fn certify(&self, dir: &Path, role: Role, host: &str) -> Result<()> {
-        let host = host.trim_matches(['[', ']']);
-        let mut terms = CertificateParams::new([host.to_owned(), role.dns_name().to_owned()])?;
-        describe(&mut terms, format!("Heddle {role:?}"), DAEMON_DAYS);
-        terms.is_ca = IsCa::ExplicitNoCa;
-        terms.use_authority_key_identifier_extension = true;
-        terms.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        terms.extended_key_usages =
-            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let terms = daemon_terms(role, &[host], DAEMON_DAYS)?;
         let key = new_key()?;
         write_secret(&dir.join(KEY_FILE), key.serialize_pem().as_bytes())?;
         Ok(write_secret(&dir.join(CERTIFICATE_FILE), terms.signed_by(&key, &self.issuer)?.pem().as_bytes())?)
@@ -101,26 +108,7 @@ pub(crate) fn make_folder(path: &Path, mode: u32) -> Result<()> {
     made.with_context(|| format!("cannot create the folder {}", path.display()))
 }
 
-/// P-256 makes the quickest handshake that browsers accept, and after a failover every node needs one.
-fn new_key() -> Result<KeyPair> {
-    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
-}
-
-/// The name follows from the key alone, so that later certificates name the same issuer.
+/// Below it are the managers' issuers.
 fn own_terms(key: &KeyPair) -> CertificateParams {
-    let mark: String = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
-    let mut terms = CertificateParams::default();
-    describe(&mut terms, format!("Heddle cluster authority {mark}"), AUTHORITY_DAYS);
-    terms.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    terms.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    terms
-}
-
-/// It is valid from two days ago, for hosts whose clocks are behind.
-fn describe(terms: &mut CertificateParams, name: String, days: u64) {
-    let first = Utc::now().date_naive() - Days::new(2);
-    [terms.not_before, terms.not_after] = [first, first + Days::new(days)]
-        .map(|date| rcgen::date_time_ymd(date.year(), date.month() as u8, date.day() as u8));
-    terms.distinguished_name = DistinguishedName::new();
-    terms.distinguished_name.push(DnType::CommonName, name);
+    signer_terms("Heddle cluster authority", key, 1)
 }

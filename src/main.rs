@@ -4,6 +4,7 @@ mod admin;
 mod app;
 mod authority;
 mod backup;
+mod cert;
 mod cluster;
 #[cfg(test)]
 mod fuzzing;
@@ -102,6 +103,10 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle token create --user batch --out batch.token")]
     Token(token::Command),
 
+    /// List and revoke nodes' certificates
+    #[command(subcommand, after_help = "Example:\n  heddle cert list")]
+    Cert(cert::Command),
+
     /// Have the cluster read its files again
     #[command(subcommand, after_help = "Example:\n  heddle admin refresh admins")]
     Admin(admin::Command),
@@ -156,6 +161,7 @@ fn main() -> ExitCode {
         Command::Member(command) => complete(member::run(command, conf)),
         Command::Upgrade(command) => complete(upgrade::run(command, conf)),
         Command::Token(command) => complete(token::run(command, conf)),
+        Command::Cert(command) => complete(cert::run(command, conf)),
         Command::Admin(command) => complete(admin::run(command, conf)),
         Command::Backup(arguments) => complete(backup::save(arguments, conf)),
         Command::Restore(arguments) => complete(backup::restore(arguments, conf)),

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use futures_util::future::join_all;
 use protocol::calls::ManagerStatus;
 use protocol::config::{Manager, Scheme};
 use serde_json::{Value, json};
@@ -31,19 +32,27 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         Some(problem) => Err(problem),
         None => node::all(&cluster).await.map_err(|error| format!("{error:#}")),
     };
+    let differences = join_all(survey.answers.iter().map(async |(manager, answer)| {
+        if nodes.is_ok() && answer.is_ok() { cluster.differences(manager).await } else { Vec::new() }
+    }))
+    .await;
     if arguments.format.json {
+        let managers = survey.answers.iter().zip(&differences);
         output::print_json(&json!({
             "leader": survey.leader().map(|leader| &leader.id),
             "format": survey.leader().map(|leader| leader.format),
             "upgrade_pending": is_upgrade_pending(&survey),
             "problem": nodes.as_ref().err(),
-            "managers": survey.answers.iter().map(|answer| manager_json(answer, scheme)).collect::<Value>(),
+            "managers": managers.map(|(answer, differences)| manager_json(answer, differences, scheme)).collect::<Value>(),
             "nodes": nodes.iter().flatten().map(|node| node::to_json(node, scheme)).collect::<Value>(),
         }))?;
     } else {
         output::print(manager_table(&survey, scheme))?;
         if let Ok(nodes) = &nodes {
             output::print(format_args!("\n{}", node::table(nodes)))?;
+        }
+        for difference in differences.iter().flatten() {
+            output::print(format_args!("\nWarning: {difference}"))?;
         }
         if is_upgrade_pending(&survey) {
             output::print(
@@ -80,7 +89,11 @@ fn role(answer: &Result<ManagerStatus, String>) -> &str {
     answer.as_ref().map_or("unreachable", |status| &status.role)
 }
 
-fn manager_json((manager, answer): &(Manager, Result<ManagerStatus, String>), scheme: Scheme) -> Value {
+fn manager_json(
+    (manager, answer): &(Manager, Result<ManagerStatus, String>),
+    differences: &[String],
+    scheme: Scheme,
+) -> Value {
     let status = answer.as_ref().ok();
     json!({
         "id": manager.id,
@@ -94,6 +107,7 @@ fn manager_json((manager, answer): &(Manager, Result<ManagerStatus, String>), sc
         "snapshot_index": status.map(|status| status.snapshot_index),
         "snapshots_installed": status.map(|status| status.snapshots_installed),
         "fault": answer.as_ref().err(),
+        "differences": differences,
     })
 }
 

@@ -26,8 +26,7 @@ let manager = managers[0];
 let isHomeSilent = false;
 
 // Tries each RM until one has a leader. Gives the last reply, or null if none answered.
-async function call(path, options = {}) {
-  const token = localStorage.getItem(TOKEN);
+async function call(path, options = {}, token = localStorage.getItem(TOKEN)) {
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
   let reply = null;
   for (const origin of new Set([manager, ...managers])) {
@@ -162,6 +161,7 @@ function show(content) {
 }
 
 function askForToken() {
+  [view.hidden, signIn.hidden, document.getElementById("sign-out").hidden] = [true, false, true];
   view.replaceChildren();
   shownPath = null;
   document.title = "Sign in · Heddle";
@@ -176,16 +176,16 @@ async function refresh() {
   const hadToken = localStorage.getItem(TOKEN) !== null;
   const reply = await call(location.pathname.replace(/^\/(cluster)?\/?/, "/console/") + location.search);
   if (own !== turn) return;
-  const isLockedOut = reply?.status === 401;
+  // With no manager to say otherwise, whoever has signed out stays so.
+  const isLockedOut = reply?.status === 401 || (!hadToken && !signIn.hidden && (!reply || reply.status === 503));
   if (isLockedOut && hadToken) {
     // The token may be from an earlier cluster at this address, and this one may need none.
     localStorage.removeItem(TOKEN);
     signInAlert.textContent = errorOf(reply);
     return refresh();
   }
-  [view.hidden, signIn.hidden] = [isLockedOut, !isLockedOut];
-  document.getElementById("sign-out").hidden = isLockedOut || !hadToken;
   if (isLockedOut) return askForToken();
+  [view.hidden, signIn.hidden, document.getElementById("sign-out").hidden] = [false, true, !hadToken];
   signInAlert.textContent = "";
 
   const content = reply?.text.startsWith("<div") ? parse(reply.text) : null;
@@ -305,6 +305,19 @@ async function act(form) {
   refresh();
 }
 
+// The page is cleared first, since no manager may be up. The token is kept only until its tickets have been ended.
+async function signOut() {
+  const token = localStorage.getItem(TOKEN);
+  localStorage.removeItem(TOKEN);
+  askForToken();
+  refresh();
+  for (;;) {
+    const reply = await call("/console/sign-out", { method: "POST", keepalive: true }, token);
+    if (reply && reply.status !== 503) return;
+    await sleep(REFRESH_MS);
+  }
+}
+
 document.addEventListener("click", event => {
   const target = event.target.closest("a[href], button");
   if (target?.dataset.open) {
@@ -317,8 +330,7 @@ document.addEventListener("click", event => {
     const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
     localStorage.setItem(THEME, (root.dataset.theme = isDark ? "light" : "dark"));
   } else if (target?.id === "sign-out") {
-    localStorage.removeItem(TOKEN);
-    refresh();
+    signOut();
   } else if (target?.matches('a:not([href^="#"])') && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
     // Without a load, so that links work on after this page's RM has died.
     const url = new URL(target.getAttribute("href"), location.href);
@@ -359,7 +371,11 @@ document.addEventListener("keydown", event => {
 document.addEventListener("visibilitychange", () => document.hidden || view.hidden || refresh());
 addEventListener("popstate", refresh);
 // Signing in or out in another tab counts here too.
-addEventListener("storage", event => event.key === TOKEN && refresh());
+addEventListener("storage", event => {
+  if (event.key !== TOKEN) return;
+  if (event.newValue === null) askForToken();
+  refresh();
+});
 setInterval(() => manager === location.origin || document.hidden || lookHomeward(), 5 * REFRESH_MS);
 
 if (localStorage.getItem(THEME)) root.dataset.theme = localStorage.getItem(THEME);

@@ -15,11 +15,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
 use protocol::pace::{Pace, Pacer};
-use protocol::security::warn_seldom;
+use protocol::security::{NodeKey, warn_seldom};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::agent::Agent;
+use crate::enrolment;
 use crate::managers::{Dialled, Managers};
 
 /// The pause between tries grows with the time spent trying, within these bounds.
@@ -48,6 +49,8 @@ pub(crate) struct Link {
     standing: watch::Sender<Standing>,
     hellos: AtomicU64,
     managers: Arc<Managers>,
+    /// On a secure cluster.
+    key: Option<NodeKey>,
 }
 
 struct Connection {
@@ -62,7 +65,12 @@ struct Connection {
 impl Link {
     pub(crate) fn new(agent: Arc<Agent>, profile: NodeProfile, standing: watch::Sender<Standing>) -> Self {
         let managers = agent.managers.clone();
-        Self { agent, profile, standing, hellos: AtomicU64::new(0), managers }
+        let settings = &agent.settings;
+        let key = settings
+            .security
+            .secrets()
+            .map(|secrets| NodeKey::open(secrets, &agent.id, &settings.folders.state));
+        Self { agent, profile, standing, hellos: AtomicU64::new(0), managers, key }
     }
 
     /// Ends once it has said goodbye.
@@ -132,7 +140,9 @@ impl Link {
         };
         self.agent.committed().await;
         sender.send(&Hello::Node(Box::new(hello))).await?;
-        match receiver.receive().await? {
+        let first = receiver.receive().await?;
+        let order = enrolment::follow(first, self.key.as_ref(), &mut sender, &mut receiver).await?;
+        match order.context("this node has changed its certificate, and dials again")? {
             Order::TryElsewhere { leader } => {
                 // Two RMs that name each other must not make the agent spin.
                 sleep(Duration::from_millis(2)).await;

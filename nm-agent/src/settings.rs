@@ -21,6 +21,7 @@ use crate::logs::Retention;
 use crate::node::{Policy, QueuePolicy};
 use crate::public::PublicConf;
 use crate::rack::RackSource;
+use crate::served_users::ServedUsers;
 use crate::users::Users;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
@@ -49,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) folders: Folders,
     pub(crate) public_conf: PublicConf,
     pub(crate) users: Users,
+    pub(crate) served_users: ServedUsers,
     pub(crate) policy: Policy,
     pub(crate) enforcement: Mode,
     pub(crate) cgroup_parent: Option<PathBuf>,
@@ -117,6 +119,7 @@ impl Settings {
             policy,
             fetching: fetching(conf)?,
             environment: Environment::read(conf, &users)?,
+            served_users: ServedUsers::read(conf, &users)?,
             users,
             scripts: scripts(conf)?,
             disks: disks(conf)?,

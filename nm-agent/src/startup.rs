@@ -117,6 +117,7 @@ async fn serve(
         instance: Some(u64::from_be_bytes(protocol::token::random_bytes())),
         enforcement: enforcement.description.clone() + settings.users.announce(),
         attributes: settings.attributes.clone(),
+        only_users: settings.served_users.announce(),
     };
     tracing::info!(
         "node {id} offers {}, and has {} containers from before",

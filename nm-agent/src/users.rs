@@ -58,12 +58,7 @@ impl Users {
                 "; containers run as their users"
             }
             Self::Unprotected => {
-                tracing::warn!(
-                    "this agent is not root, so it cannot keep users apart: every container runs as the agent's own \
-                     user, and can read the agent's keys and every other container's files, tokens and logs. \
-                     Run the agent as root unless all of the cluster's users trust each other"
-                );
-                "; users are NOT kept apart, since the agent is not root"
+                "; it runs only the containers of its own user and of trusted ones, since the agent is not root"
             }
         }
     }

@@ -6,6 +6,7 @@
 //!
 //! Every connection to this port uses the cluster's format, and is closed when that is raised.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use codec::{DroppedBefore, VariantSince};
@@ -71,6 +72,9 @@ pub struct NodeProfile {
     /// How it enforces limits, in words.
     pub enforcement: String,
     pub attributes: Attributes,
+    /// The only users whose containers it runs, if it cannot keep users apart.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub only_users: Option<BTreeSet<String>>,
     /// Drawn at random when the agent starts, since another host or a later boot can give an agent the same pid.
     #[serde(with = "DroppedBefore::<2>")]
     pub instance: Option<u64>,
@@ -185,6 +189,18 @@ pub enum Order {
     Resize(Resources),
     /// Report at this pace, in place of the interval of `Welcome`. Repeated after that.
     Pace(crate::pace::Pace),
+    /// In place of `Welcome`, to an agent that needs a certificate of its own.
+    Enrol(#[serde(with = "VariantSince::<2>")] Enrolment),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Enrolment {
+    /// The agent answers with its [`PublicKey`](crate::security::PublicKey).
+    SendKey,
+    /// In PEM, with its issuer's. The agent dials again with it.
+    Certificate(String),
+    /// The agent's own key is void. It dials again with that of its configuration folder.
+    DiscardKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

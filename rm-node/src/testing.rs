@@ -53,6 +53,7 @@ pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
         instance: None,
         attributes: Default::default(),
         enforcement: String::new(),
+        only_users: None,
     }
 }
 

@@ -1,8 +1,10 @@
 //! What goes into the scheduler and what comes out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codec::Since;
 use protocol::records::{
     ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, NodeId, Reservation, ReservationId,
     ResourceTypes, Resources, UpdateKind,
@@ -62,6 +64,15 @@ pub struct NodeSpec {
     pub capacity: Resources,
     /// How many opportunistic containers may wait on the node.
     pub queue_limit: u32,
+    /// The only users whose containers the node runs, if it does not run everybody's.
+    #[serde(with = "Since::<2>")]
+    pub only_users: Option<BTreeSet<String>>,
+}
+
+impl NodeSpec {
+    pub(crate) fn serves(&self, user: &str) -> bool {
+        self.only_users.as_ref().is_none_or(|users| users.contains(user))
+    }
 }
 
 /// A submission that has been vetted.

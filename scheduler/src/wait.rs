@@ -56,7 +56,7 @@ pub enum Limit {
     Locality,
     /// An ask of the same application comes first.
     EarlierAsk,
-    /// The blacklist, or strict locality, rules out every node that is large enough.
+    /// The blacklist, strict locality or the user rules out every node that is large enough.
     NoEligibleNode,
     /// It would not fit on the nodes even if they were idle.
     ExceedsNodes,
@@ -128,6 +128,10 @@ impl Wait {
             Limit::Preempting => "the containers that are preempted for it have yet to end".into(),
             Limit::Locality => "the hosts or racks that it prefers are full; it will soon take others".into(),
             Limit::EarlierAsk => "an ask of the same application comes first".into(),
+            Limit::NoEligibleNode if self.key.is_some() => format!(
+                "too few nodes of its size in {nodes} serve its user. An agent that is not root runs only its own \
+                 user's containers"
+            ),
             Limit::NoEligibleNode => {
                 format!("its blacklist or strict locality leaves too few nodes of its size in {nodes}")
             }

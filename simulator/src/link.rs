@@ -202,6 +202,7 @@ impl Link {
                 instance: None,
                 enforcement: "simulated".to_owned(),
                 attributes: Default::default(),
+                only_users: None,
             },
             heartbeat: host.heartbeat(0, false),
             applications: host.applications(self.world.dialler.cluster_timestamp.get()),
@@ -267,6 +268,7 @@ impl Link {
             }
             Order::Pace(pace) => pacer.follow(pace, Instant::now()),
             Order::TryElsewhere { .. } => bail!("it no longer leads"),
+            Order::Enrol(_) => bail!("a simulated node cannot join a secure cluster"),
             Order::Shutdown { reason } => {
                 world.tally.borrow_mut().problem(format!("a node was turned away: {reason}"));
                 world.dialler.is_any_dismissed.set(true);

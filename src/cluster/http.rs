@@ -1,6 +1,7 @@
 //! JSON over HTTP, straight to one of the cluster's web ports.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::calls::{ApiError, ManagerStatus};
@@ -11,6 +12,8 @@ use protocol::security::{AUTHORITY_FILE, Role, Trust};
 use serde::de::DeserializeOwned;
 use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};
+
+use super::tickets::{Answer, LogTickets};
 
 const MAX_REPLY_BYTES: u64 = 1 << 30;
 /// A host that is cut off must not use up a long request's whole time.
@@ -63,7 +66,12 @@ pub(crate) struct Web {
 impl Web {
     /// `path`, which may have a query, on the daemon at `host:port`.
     pub(crate) fn target(&self, role: Role, address: &str, path: &str) -> Target {
-        let target = Target { url: format!("{}://{address}{path}", self.scheme), role, web: self.clone() };
+        let target = Target {
+            url: format!("{}://{address}{path}", self.scheme),
+            role,
+            web: self.clone(),
+            tickets: None,
+        };
         match &self.identity {
             Identity::User(name) => target.with("user.name", name),
             Identity::Token(_) => target,
@@ -73,7 +81,7 @@ impl Web {
     /// For a route that anyone may read. The request names no user and carries no token.
     pub(crate) fn public_target(&self, role: Role, address: &str, path: &str) -> Target {
         let web = Self { identity: Identity::User(String::new()), ..self.clone() };
-        Target { url: format!("{}://{address}{path}", self.scheme), role, web }
+        Target { url: format!("{}://{address}{path}", self.scheme), role, web, tickets: None }
     }
 }
 
@@ -82,9 +90,14 @@ pub(crate) struct Target {
     url: String,
     role: Role,
     web: Web,
+    tickets: Option<Arc<LogTickets>>,
 }
 
 impl Target {
+    pub(super) fn showing(self, tickets: Arc<LogTickets>) -> Self {
+        Self { tickets: Some(tickets), ..self }
+    }
+
     /// Adds to the query.
     pub(crate) fn with(self, name: &str, value: &str) -> Self {
         let joint = if self.url.contains('?') { '&' } else { '?' };
@@ -105,8 +118,17 @@ impl Target {
             self.role,
         );
         let mut request = Request::builder().method(method).uri(&self.url);
-        if let Identity::Token(token) = &self.web.identity {
-            request = request.header("Authorization", format!("Bearer {}", token.to_text()));
+        // Whoever controls a node could keep what it is shown, so it gets a ticket or nothing.
+        let bearer = match (&self.web.identity, self.role, &self.tickets) {
+            (Identity::User(_), ..) | (_, Role::Node, None) => None,
+            (Identity::Token(token), Role::Manager, _) => Some(token.to_text()),
+            (Identity::Token(token), Role::Node, Some(tickets)) => match tickets.get()? {
+                Answer::Ticket(ticket) => Some(ticket.unwrap_or_else(|| token.to_text())),
+                Answer::Refused(response) => return Ok(*response),
+            },
+        };
+        if let Some(bearer) = bearer {
+            request = request.header("Authorization", format!("Bearer {bearer}"));
         }
         match body {
             Some(body) => agent.run(request.header("Content-Type", "application/json").body(body)?),

@@ -4,15 +4,18 @@ pub(crate) mod http;
 mod lines;
 mod recovery;
 mod survey;
+mod tickets;
 
+use std::collections::BTreeMap;
 use std::env;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use protocol::config::{Configuration, Manager, Scheme, YARN_SITE, managers};
+use protocol::records::ApplicationId;
 use protocol::rpc::{CallError, Identity, Method};
 use protocol::security::{AUTHORITY_FILE, ENABLED, Role, Trust};
 use protocol::user::TOKEN_FILE_VARIABLE;
@@ -21,8 +24,9 @@ use serde::de::DeserializeOwned;
 pub(crate) use survey::Survey;
 use tokio::sync::OnceCell;
 
-use self::http::{Failure, Web};
+use self::http::{Failure, Target, Web};
 use self::lines::Lines;
+use self::tickets::LogTickets;
 
 /// How long a request waits for a leader, as long as enough managers answer to elect one.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
@@ -50,6 +54,7 @@ pub(crate) struct Cluster {
     pub(crate) managers: Vec<Manager>,
     pub(crate) web: Web,
     lines: Arc<OnceCell<Lines>>,
+    tickets: Arc<Mutex<BTreeMap<ApplicationId, Arc<LogTickets>>>>,
 }
 
 impl Cluster {
@@ -119,6 +124,7 @@ impl Cluster {
             managers,
             web: Web { scheme, trust, identity },
             lines: Arc::default(),
+            tickets: Arc::default(),
         })
     }
 
@@ -149,6 +155,30 @@ impl Cluster {
                 Err(CallError::Unreachable(fault)) => self.pause_or_give_up(started, &fault).await?,
             }
         }
+    }
+
+    /// `path` on the node whose web port is `node_web`, for reading the logs of this application.
+    pub(crate) fn log_target(&self, id: ApplicationId, node_web: &str, path: &str) -> Target {
+        let new_source = || {
+            let managers: Vec<&Manager> = match self.lines.get() {
+                Some(lines) => lines.web_order(&self.managers).map(|(_, manager)| manager).collect(),
+                None => self.managers.iter().collect(),
+            };
+            let route = format!("/api/v1/apps/{id}/log-ticket");
+            let targets =
+                managers.into_iter().map(|manager| self.web.target(Role::Manager, &manager.web, &route));
+            Arc::new(LogTickets::new(targets.collect()))
+        };
+        let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        self.web
+            .target(Role::Node, node_web, path)
+            .showing(tickets.entry(id).or_insert_with(new_source).clone())
+    }
+
+    /// What a manager says of where its files differ from the access rules in force. One that cannot say has none.
+    pub(crate) async fn differences(&self, manager: &Manager) -> Vec<String> {
+        let target = self.web.target(Role::Manager, &manager.web, "/api/v1/differences");
+        http::json("GET", target, None, http::CONNECT_TIMEOUT).await.unwrap_or_default()
     }
 
     /// Reads a JSON route, such as `/api/v1/apps/ID/why`, from the first manager that can serve it.

@@ -125,7 +125,7 @@ impl<'a> Kit<'a> {
         for (folder, units) in managers.chain(nodes).chain([(self.dir.join(CONF), &[][..])]) {
             changed_folders += usize::from(copy(&folder, units)?);
         }
-        made.has_changed_files = changed_folders > new_folders;
+        made.has_changed_files |= changed_folders > new_folders;
 
         self.managers
             .iter()
@@ -148,6 +148,10 @@ impl<'a> Kit<'a> {
         for manager in self.managers.iter().filter(|it| self.is_new || !self.dir.join(&it.id).exists()) {
             authority.equip_manager(&work.claim(self.dir.join(&manager.id))?.join(SECRETS), manager)?;
             made.managers.push(manager);
+        }
+        for manager in self.managers {
+            let secrets = self.dir.join(&manager.id).join(SECRETS);
+            made.has_changed_files |= authority.add_missing_issuer(&secrets, manager)?;
         }
         let own = nodes
             .iter()

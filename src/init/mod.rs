@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     /// The hosts of a new cluster's resource managers, by name or IP. HOST:PORT takes four ports from PORT
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_seat)]
     rms: Vec<Seat>,
-    /// Give each of these nodes a key that fits only its own host [default: one key for all nodes]
+    /// Give each of these nodes a folder with which only that host can join [default: one folder for any host]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_host)]
     nodes: Vec<String>,
     /// Take the settings, queues and disks of this Hadoop configuration folder, with new addresses

@@ -33,7 +33,6 @@ pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Chang
     }
     let is_there = folder.path().join(AUTHORITY_FOLDER).exists();
     let authority = if is_there { Authority::open(folder.path()) } else { Authority::create(folder.path()) }?;
-    changes.copy(&authority.certificate_file(), &Path::new(&folder.conf()).join(AUTHORITY_FILE))?;
     let (token, secrets) = (folder.admin_token(), folder.secrets());
     let (token, secrets) = (Path::new(&token), Path::new(&secrets));
     if !token.exists() {
@@ -42,6 +41,10 @@ pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Chang
     for manager in managers.iter().filter(|manager| !secrets.join(&manager.id).exists()) {
         authority.equip_manager(secrets, manager)?;
     }
+    for manager in managers {
+        authority.add_missing_issuer(secrets, manager)?;
+    }
+    changes.copy(&authority.certificate_file(), &Path::new(&folder.conf()).join(AUTHORITY_FILE))?;
     if !secrets.join(NODE_FOLDER).exists() {
         authority.equip_node(secrets, Some(&ports::HOST.to_string()))?;
     }

@@ -7,8 +7,7 @@ use std::time::Duration;
 use codec::Format;
 use protocol::calls::{ApiError, LogFrame, LogPosition, log_stream_format};
 use protocol::config::shown;
-use protocol::records::{NodeId, NodeState};
-use protocol::security::Role;
+use protocol::records::{ApplicationId, NodeId, NodeState};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -55,6 +54,7 @@ pub(super) struct Standing {
 
 pub(super) struct Feed {
     pub(super) cluster: Cluster,
+    pub(super) application: ApplicationId,
     pub(super) node: NodeId,
     pub(super) standing: watch::Receiver<Standing>,
     /// Rung to have the standing brought up to date.
@@ -139,7 +139,7 @@ impl Feed {
     }
 
     fn target(&mut self, follow: bool) -> Target {
-        let target = self.cluster.web.target(Role::Node, &self.standing.borrow().web, &self.path);
+        let target = self.cluster.log_target(self.application, &self.standing.borrow().web, &self.path);
         let positions = LogPosition::join(&self.pieces.reconnect());
         target
             .with("format", &Format::NEWEST.to_string())

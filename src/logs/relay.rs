@@ -142,6 +142,7 @@ impl<'a> Relay<'a> {
         let standing = watch::Sender::new(Standing { web: node.web.clone(), departure: None });
         let feed = Feed {
             cluster: self.cluster.clone(),
+            application: self.id,
             node: node.id.clone(),
             standing: standing.subscribe(),
             inquiry: self.inquiry.clone(),

@@ -294,3 +294,23 @@ fn a_kill_link_needs_the_right_to_modify() {
         assert_eq!(get(bearer, rest).map(|response| response.into_body()), ["page", "page"], "{rest}");
     }
 }
+
+#[test]
+fn signing_out_ends_the_tickets_of_that_token_on_every_manager() {
+    let cluster = Cluster::builder().secure().steady_managers().start();
+    let managers = cluster.managers();
+    let (am, mock) = (Am::launch(&cluster), Mock::start("127.0.0.1", "page"));
+    am.register(&mock.address.to_string());
+    let [leaving, staying] = [(); 2].map(|()| bearer_of(&cluster, &cluster.user()));
+    let [ended, kept] = [&leaving, &staying].map(|bearer| ticket_for(managers[0].web(), am.id, bearer));
+
+    let signed_out =
+        send("POST", &format!("{}/console/sign-out", managers[0].web()), &[("Authorization", &leaving)]);
+    assert_eq!(signed_out.status(), 200);
+    let later = ticket_for(managers[0].web(), am.id, &leaving);
+    for manager in &managers {
+        let get = |path: &str| send("GET", &format!("{}{path}", manager.web()), &[]);
+        assert_refused(&get(&ended), 401, "signed out");
+        assert_eq!([get(&kept).body(), get(&later).body()], ["page", "page"]);
+    }
+}

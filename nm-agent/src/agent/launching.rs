@@ -75,8 +75,12 @@ impl Agent {
     pub(super) fn localize(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
         let Some(live) = core.node.ledger().live.get(&id).cloned() else { return };
         let agent = self.clone();
+        let is_served = self.settings.served_users.check(&live.claim.user, core.journal.format);
         let task = tokio::spawn(async move {
-            let result = agent.fetch_resources(&live).await;
+            let result = match is_served {
+                Ok(()) => agent.fetch_resources(&live).await,
+                Err(refusal) => Err(Setback::invalid(refusal)),
+            };
             let core = &mut *agent.core();
             if !core.node.ledger().live.contains_key(&id) {
                 return;

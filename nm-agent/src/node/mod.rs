@@ -161,7 +161,11 @@ impl Node {
                 self.schedule(step);
             }
             // These concern the connection.
-            Order::Welcome { .. } | Order::Pace(_) | Order::TryElsewhere { .. } | Order::Shutdown { .. } => {}
+            Order::Welcome { .. }
+            | Order::Enrol(_)
+            | Order::Pace(_)
+            | Order::TryElsewhere { .. }
+            | Order::Shutdown { .. } => {}
         }
     }
 

@@ -1,6 +1,6 @@
 //! Who may see what on this node. The RM decides, by the rule for viewing an application.
 //!
-//! An agent has no key for users' tokens. It calls the RM with the visitor's token, which proves it.
+//! An agent has no key for users' tokens. It calls the RM with the visitor's token or log ticket, which proves it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use futures_util::future::LocalBoxFuture;
 use protocol::calls::FilterViewable;
 use protocol::records::{ApplicationId, ContainerId};
 use protocol::rpc::{CallError, Client, ClientOptions, Identity};
+use protocol::token::LogClaim;
 use rest::Failure;
 
 use crate::agent::Agent;
@@ -41,6 +42,13 @@ pub(super) async fn demand_token(
 }
 
 async fn prove(request: &HttpRequest) -> Result<(), Failure> {
+    let ticket =
+        rest::presented_token(request, true)?.and_then(|token| LogClaim::read(&token.identifier).ok());
+    let is_for_logs = request.path().split('/').any(|step| ["logs", "containerlogs"].contains(&step));
+    if let Some(LogClaim { application, .. }) = ticket.filter(|_| !is_for_logs) {
+        let text = format!("This is a ticket for the logs of {application}, and is good for nothing else");
+        return Err(Failure::new(StatusCode::FORBIDDEN, text));
+    }
     Viewer::of(request)?.filter([]).await.map(drop)
 }
 

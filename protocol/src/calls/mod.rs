@@ -4,6 +4,7 @@
 
 mod admin;
 mod availability;
+mod certificates;
 mod client;
 mod container;
 mod logs;
@@ -15,6 +16,7 @@ mod upgrade;
 
 pub use admin::*;
 pub use availability::*;
+pub use certificates::*;
 pub use client::*;
 pub use container::*;
 pub use logs::*;

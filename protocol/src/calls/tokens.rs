@@ -56,3 +56,13 @@ pub struct RevokedTokens {
     /// Their ids, with those of the tokens that they made.
     pub revoked: Vec<u32>,
 }
+
+/// What a viewer shows to nodes, as a bearer token, in order to read one application's logs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LogTicket {
+    /// Absent for a caller without a token, and until an upgrade from release 0.1 is finished.
+    pub ticket: Option<String>,
+    /// Milliseconds since 1970.
+    #[schema(value_type = Option<i64>)]
+    pub expires: Option<Timestamp>,
+}

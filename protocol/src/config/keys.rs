@@ -48,6 +48,7 @@ const KEYS: &[&str] = &[
     "heddle.nm.rack.table",
     "heddle.nm.users.allowed",
     "heddle.nm.users.min-uid",
+    "heddle.nm.users.trusted",
     "heddle.rm.audit.dir",
     "heddle.rm.audit.max-mb",
     "heddle.rm.data-dir",

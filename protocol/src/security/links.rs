@@ -12,14 +12,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::tls::{ANY_NODE, Role, names};
+use super::tls::{ANY_NODE, Fingerprint, ISSUED_TO_A_NODE, Role, name_of_node, names};
 use super::{ENABLED, Security, Stranger, check_owner, ports, warn_seldom};
 use crate::config::shown;
+use crate::records::NodeId;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this the oldest is dropped, so that callers who stall cannot keep the others out.
@@ -33,20 +35,40 @@ const TLS_HANDSHAKE: u8 = 0x16;
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
     pub address: Option<IpAddr>,
-    certificate: Option<CertificateDer<'static>>,
+    certificate: Option<(CertificateDer<'static>, Fingerprint)>,
+}
+
+/// The key with which a daemon has connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShownKey {
+    /// From a configuration folder, of which there may be many copies.
+    Folder(Fingerprint),
+    /// One that a node has made for itself, and an RM has certified.
+    Own(Fingerprint),
 }
 
 impl Peer {
-    fn has(&self, name: &str) -> bool {
-        self.certificate.as_ref().is_none_or(|certificate| names(certificate, name))
+    /// Whether its certificate has this name or address.
+    pub fn has(&self, name: &str) -> bool {
+        self.certificate.as_ref().is_none_or(|(certificate, _)| names(certificate, name))
+    }
+
+    /// `None` unless the cluster is secure.
+    pub fn key(&self) -> Option<ShownKey> {
+        let (_, key) = self.certificate.as_ref()?;
+        Some(if self.has(ISSUED_TO_A_NODE) { ShownKey::Own(*key) } else { ShownKey::Folder(*key) })
     }
 
     pub fn may_be_manager(&self) -> bool {
         self.has(Role::Manager.dns_name())
     }
 
-    pub fn may_be_node_on(&self, host: &str) -> bool {
-        self.has(Role::Node.dns_name()) && (self.has(ANY_NODE) || self.has(host))
+    pub fn may_be_node(&self, node: &NodeId, web_host: &str) -> bool {
+        self.has(Role::Node.dns_name())
+            && match self.key() {
+                Some(ShownKey::Own(_)) => self.has(&name_of_node(node)),
+                _ => self.has(ANY_NODE) || (self.has(&node.host) && self.has(web_host)),
+            }
     }
 }
 
@@ -129,7 +151,9 @@ async fn admit(
             let handshake = secrets.tls.acceptor.accept(socket).await.map_err(explain);
             let is_refusal = |error: &io::Error| error.kind() == ErrorKind::InvalidData;
             let tls = handshake.map_err(|error| is_refusal(&error).then(|| note(&error.to_string()))).ok()?;
-            peer.certificate = Some(tls.get_ref().1.peer_certificates()?.first()?.clone());
+            let certificate = tls.get_ref().1.peer_certificates()?.first()?;
+            let key = ParsedCertificate::try_from(certificate).ok()?.subject_public_key_info();
+            peer.certificate = Some((certificate.clone(), Fingerprint::of(&key)));
             let refusal = (is_for_managers && !peer.may_be_manager())
                 .then(|| "this port is for resource managers, and that is a node's certificate".to_owned());
             (Stream::new(tls), refusal)

@@ -1,6 +1,8 @@
 //! Whom a daemon serves, where it may listen, and how daemons recognise each other.
 
+mod issuer;
 mod links;
+mod node_key;
 mod notice;
 mod owner;
 mod ports;
@@ -9,13 +11,18 @@ mod tls;
 
 use std::path::{Path, PathBuf};
 
-pub use links::{Acceptor, Peer, Stream};
+pub use issuer::{
+    ISSUER_FILE, NODE_CERTIFICATE_DAYS, NodeIssuer, PublicKey, daemon_terms, new_key, signer_terms,
+};
+pub use links::{Acceptor, Peer, ShownKey, Stream};
+pub use node_key::NodeKey;
 pub use notice::warn_seldom;
 pub use owner::{Stranger, check_owner};
 pub use ports::{ListenError, host_of, on_host};
 pub use secrets::{Secrets, read_secret, write_secret};
 pub use tls::{
-    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, RESERVED_DOMAIN, Role, Trust, crypto_provider,
+    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, Fingerprint, KEY_FILE, RESERVED_DOMAIN, Role, Trust,
+    crypto_provider,
 };
 
 use crate::config::{ConfigError, Configuration, HTTP_POLICY, Origin, Scheme};

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustls::ServerConfig;
 
+use super::NodeIssuer;
 use super::tls::{Role, Tls, Trust};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -19,6 +20,7 @@ pub struct Secrets {
     root: PathBuf,
     dir: PathBuf,
     pub(super) tls: Arc<Tls>,
+    issuer: Option<Arc<NodeIssuer>>,
 }
 
 impl Secrets {
@@ -31,7 +33,13 @@ impl Secrets {
                 dir.display()
             )));
         }
-        Ok(Self { tls: Arc::new(Tls::load(&dir, role, trust)?), root, dir })
+        let tls = Arc::new(Tls::load(&dir, role, trust)?);
+        Ok(Self { tls, issuer: NodeIssuer::read(&dir)?.map(Arc::new), root, dir })
+    }
+
+    /// Only a resource manager has one.
+    pub fn issuer(&self) -> Option<&NodeIssuer> {
+        self.issuer.as_deref()
     }
 
     /// The folder that holds the secrets of all this host's daemons.

@@ -4,22 +4,26 @@
 //! for the role in place of the host, so the ordinary check of a server's name proves what the server is,
 //! whichever address reached it.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::{fs, io};
 
-use rustls::client::verify_server_name;
+use rustls::client::{ResolvesClientCert, verify_server_name};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::read_secret;
+use crate::records::NodeId;
 
 /// In the configuration folder: the certificates of the authorities that the cluster trusts.
 pub const AUTHORITY_FILE: &str = "heddle-ca.pem";
@@ -33,6 +37,30 @@ const WEB_KEY_FILE: &str = "web.key";
 pub const RESERVED_DOMAIN: &str = "heddle.invalid";
 /// In place of a host, in a certificate that any node may use.
 pub const ANY_NODE: &str = "any-node.heddle.invalid";
+/// In a certificate that an RM has issued for one node's own key.
+pub(super) const ISSUED_TO_A_NODE: &str = "one-node.heddle.invalid";
+
+/// The name in such a certificate that says which node it is for. A node's id need not be valid as a name.
+pub(super) fn name_of_node(node: &NodeId) -> String {
+    let digits = Fingerprint::of(node.to_string().as_bytes()).to_string();
+    format!("{}.id.{RESERVED_DOMAIN}", &digits[..48])
+}
+
+/// The SHA-256 of a public key, in the form that a certificate holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+}
+
+impl Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -75,6 +103,8 @@ pub(super) struct Tls {
     pub(super) acceptor: TlsAcceptor,
     pub(super) connector: TlsConnector,
     pub(super) web: ServerConfig,
+    verifier: Arc<dyn ClientCertVerifier>,
+    keys: Arc<Keys>,
 }
 
 impl Tls {
@@ -89,47 +119,92 @@ impl Tls {
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
             .build()
             .map_err(|error| unusable(Path::new(AUTHORITY_FILE), error))?;
-        verifier.verify_client_cert(&own.cert[0], &own.cert[1..], UnixTime::now()).map_err(|error| {
-            unusable(&path, format_args!("{AUTHORITY_FILE} does not vouch for it ({error})"))
-        })?;
+        vouch(&*verifier, &own).map_err(|reason| unusable(&path, reason))?;
         if !names(&own.cert[0], role.dns_name()) {
             return Err(unusable(&path, "it is for the other kind of daemon"));
         }
 
         let for_browsers = dir.join(WEB_CERTIFICATE_FILE);
         let for_browsers = match for_browsers.exists() {
-            true => certified_key(&for_browsers, &dir.join(WEB_KEY_FILE), &provider)?,
-            false => own.clone(),
+            true => Some(certified_key(&for_browsers, &dir.join(WEB_KEY_FILE), &provider)?),
+            false => None,
         };
-        let always_own = Arc::new(SingleCertAndKey::from(own.clone()));
+        let keys = Arc::new(Keys { role, of_folder: own.clone(), issued: RwLock::default(), for_browsers });
         let server = || ServerConfig::builder_with_provider(provider.clone());
         let mut accepting = (server().with_protocol_versions(&[&TLS13]).map_err(io::Error::other)?)
-            .with_client_cert_verifier(verifier)
-            .with_cert_resolver(always_own.clone());
+            .with_client_cert_verifier(verifier.clone())
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         accepting.send_tls13_tickets = 0;
         let dialling = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])
             .map_err(io::Error::other)?
             .with_root_certificates(roots)
-            .with_client_cert_resolver(always_own);
+            .with_client_cert_resolver(keys.clone());
         let web = (server().with_safe_default_protocol_versions().map_err(io::Error::other)?)
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(WebKeys { role, own, for_browsers }));
-        Ok(Self { trust, acceptor: Arc::new(accepting).into(), connector: Arc::new(dialling).into(), web })
+            .with_cert_resolver(keys.clone());
+        let (acceptor, connector) = (Arc::new(accepting).into(), Arc::new(dialling).into());
+        Ok(Self { trust, acceptor, connector, web, verifier, keys })
+    }
+
+    /// Later connections show this certificate in place of the folder's.
+    pub(super) fn show_issued(&self, node: &NodeId, chain: &Path, key: &Path) -> io::Result<()> {
+        let issued = certified_key(chain, key, &crypto_provider())?;
+        vouch(&*self.verifier, &issued).map_err(io::Error::other)?;
+        if !names(&issued.cert[0], &name_of_node(node)) {
+            return Err(io::Error::other(format!("it is not for the node {node}")));
+        }
+        *self.keys.issued.write().unwrap_or_else(PoisonError::into_inner) = Some(issued);
+        Ok(())
+    }
+
+    pub(super) fn forget_issued(&self) {
+        *self.keys.issued.write().unwrap_or_else(PoisonError::into_inner) = None;
     }
 }
 
-#[derive(Debug)]
-struct WebKeys {
-    role: Role,
-    own: Arc<CertifiedKey>,
-    for_browsers: Arc<CertifiedKey>,
+fn vouch(verifier: &dyn ClientCertVerifier, key: &CertifiedKey) -> Result<(), String> {
+    let verdict = verifier.verify_client_cert(&key.cert[0], &key.cert[1..], UnixTime::now());
+    verdict.map(drop).map_err(|error| format!("{AUTHORITY_FILE} does not vouch for it ({error})"))
 }
 
-impl ResolvesServerCert for WebKeys {
+#[derive(Debug)]
+struct Keys {
+    role: Role,
+    /// From the daemon's configuration folder.
+    of_folder: Arc<CertifiedKey>,
+    /// A node's own, once an RM has certified it.
+    issued: RwLock<Option<Arc<CertifiedKey>>>,
+    for_browsers: Option<Arc<CertifiedKey>>,
+}
+
+impl Keys {
+    fn own(&self) -> Arc<CertifiedKey> {
+        let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
+        issued.as_ref().unwrap_or(&self.of_folder).clone()
+    }
+}
+
+impl ResolvesClientCert for Keys {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.own())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// For the web port. A caller who asks for a name that the folder's certificate has gets that certificate.
+impl ResolvesServerCert for Keys {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let is_heddle = hello.server_name() == Some(self.role.dns_name());
-        Some(if is_heddle { &self.own } else { &self.for_browsers }.clone())
+        let is_folder_for_one_host = || !names(&self.of_folder.cert[0], ANY_NODE);
+        Some(match (hello.server_name(), &self.for_browsers) {
+            (Some(name), _) if name == self.role.dns_name() => self.own(),
+            (_, Some(for_browsers)) => for_browsers.clone(),
+            (name, None) if name == Some(ANY_NODE) || is_folder_for_one_host() => self.of_folder.clone(),
+            (_, None) => self.own(),
+        })
     }
 }
 
@@ -158,7 +233,7 @@ fn certified_key(chain: &Path, key: &Path, provider: &CryptoProvider) -> io::Res
         .map_err(|error| unusable(key, format_args!("it does not fit its certificate ({error})")))
 }
 
-fn unusable(path: &Path, reason: impl Display) -> io::Error {
+pub(super) fn unusable(path: &Path, reason: impl Display) -> io::Error {
     io::Error::other(format!(
         "cannot use {}: {reason}; copy it again from the folder that `heddle init` wrote",
         path.display()

@@ -5,17 +5,18 @@
 
 use prost::Message;
 
-use super::{Claim, UserClaim, invalid};
+use super::{Claim, LogClaim, UserClaim, invalid};
 use crate::records::{AttemptId, Container, ContainerClaim, ContainerId, NodeId};
 use crate::wire::{
-    AttemptIdProto, Carries, ContainerIdProto, Decoded, NodeIdProto, Number, ResourcesProto, malformed,
-    messages, need, pack, some,
+    ApplicationIdProto, AttemptIdProto, Carries, ContainerIdProto, Decoded, NodeIdProto, Number,
+    ResourcesProto, malformed, messages, need, pack, some,
 };
 
 const MASTER_KIND: i32 = 1;
 const NODE_KIND: i32 = 2;
 const CONTAINER_KIND: i32 = 3;
 const USER_KIND: i32 = 4;
+const LOG_KIND: i32 = 5;
 
 /// Hadoop's container types.
 const MASTER_ROLE: i32 = 1;
@@ -70,6 +71,20 @@ messages! {
         7 (int32, required) key_id: i32,
         1000 (int32, required) kind: i32,
     }
+
+    struct LogIdentifier {
+        1 (message, optional) viewer: Option<UserIdentifier>,
+        2 (message, optional) application: Option<ApplicationIdProto>,
+        3 (int64, required) expires: i64,
+        1000 (int32, required) kind: i32,
+    }
+}
+
+impl LogIdentifier {
+    pub(super) fn new(LogClaim { viewer, application, expires }: &LogClaim) -> Self {
+        let (viewer, application) = (Some(UserIdentifier::new(viewer)), some(application));
+        Self { viewer, application, expires: *expires, kind: LOG_KIND }
+    }
 }
 
 impl UserIdentifier {
@@ -77,6 +92,13 @@ impl UserIdentifier {
         let UserClaim { id, user, renewer, issued, last_expiry, key_id } = claim.clone();
         let (id, key_id) = (id.cast_signed(), key_id.cast_signed());
         Self { user, renewer, real_user: String::new(), issued, last_expiry, id, key_id, kind: USER_KIND }
+    }
+
+    fn into_claim(self) -> Decoded<UserClaim> {
+        let Self { user, renewer, issued, last_expiry, id, key_id, .. } = self;
+        crate::user::check(&user).map_err(malformed)?;
+        let (id, key_id) = (id.cast_unsigned(), key_id.cast_unsigned());
+        Ok(UserClaim { id, user, renewer, issued, last_expiry, key_id })
     }
 }
 
@@ -154,10 +176,16 @@ pub(super) fn read_user(identifier: &[u8]) -> Decoded<UserClaim> {
     if kind_of(identifier)? != USER_KIND {
         return Err(invalid("it is not a user's token issued by Heddle"));
     }
-    read(identifier, |UserIdentifier { user, renewer, issued, last_expiry, id, key_id, .. }| {
-        crate::user::check(&user).map_err(malformed)?;
-        let (id, key_id) = (id.cast_unsigned(), key_id.cast_unsigned());
-        Ok(UserClaim { id, user, renewer, issued, last_expiry, key_id })
+    read(identifier, UserIdentifier::into_claim)
+}
+
+pub(super) fn read_logs(identifier: &[u8]) -> Decoded<LogClaim> {
+    if kind_of(identifier)? != LOG_KIND {
+        return Err(invalid("it is not a ticket for logs"));
+    }
+    read(identifier, |LogIdentifier { viewer, application, expires, .. }| {
+        let viewer = viewer.ok_or_else(|| malformed("it names no viewer"))?.into_claim()?;
+        Ok(LogClaim { viewer, application: need(application, "the application")?, expires })
     })
 }
 

@@ -5,14 +5,17 @@
 
 mod credentials;
 mod identifiers;
+mod logs;
 #[cfg(test)]
 mod tests;
 mod users;
 
 use std::fmt;
 
+use codec::VariantSince;
 pub use credentials::{Credentials, CredentialsError};
 use hmac::{Hmac, Mac};
+pub use logs::LogClaim;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -42,6 +45,8 @@ pub enum Claim {
     Node { attempt: AttemptId, node: NodeId, user: String },
     /// A user, towards the RM.
     User(UserClaim),
+    /// A node that asks the RM whether a viewer may read one application's logs.
+    Logs(#[serde(with = "VariantSince::<2>")] LogClaim),
 }
 
 impl Claim {
@@ -50,6 +55,7 @@ impl Claim {
         match self {
             Self::Master { attempt } => attempt.to_string(),
             Self::Node { user, .. } | Self::User(UserClaim { user, .. }) => user.clone(),
+            Self::Logs(ticket) => ticket.viewer.user.clone(),
         }
     }
 }
@@ -84,6 +90,12 @@ impl fmt::Debug for Authenticated {
 impl SigningKey {
     pub fn generate(id: u32) -> Self {
         Self { id, secret: random_bytes() }
+    }
+
+    /// A key under the same id for one purpose. It gives away neither this key nor that of another purpose.
+    #[must_use]
+    pub fn derived_for(&self, purpose: &[u8]) -> Self {
+        Self { id: self.id, secret: self.sign(purpose).try_into().expect("SHA-256 gives 32 bytes") }
     }
 
     fn sign(&self, identifier: &[u8]) -> Vec<u8> {
@@ -134,7 +146,7 @@ impl Keyring {
             Claim::Master { attempt } => {
                 Refusal::new(refusal.kind, format!("Invalid AMRMToken from {attempt}. {}", refusal.message))
             }
-            Claim::Node { .. } | Claim::User(_) => refusal,
+            Claim::Node { .. } | Claim::User(_) | Claim::Logs(_) => refusal,
         })?;
         Ok(Authenticated { claim, key_id, password })
     }

@@ -112,7 +112,7 @@ impl SigningKey {
     /// A key under this one's id that nobody can work out without both.
     #[must_use]
     pub fn bound_to(&self, other: &Self) -> Self {
-        Self { id: self.id, secret: self.sign(&other.secret).try_into().expect("SHA-256 gives 32 bytes") }
+        self.derived_for(&other.secret)
     }
 }
 

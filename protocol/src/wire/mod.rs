@@ -68,7 +68,7 @@ use std::fmt::Display;
 
 use bytes::Buf;
 pub(crate) use exception::{exception_class, refusal_from};
-pub(crate) use ids::{AttemptIdProto, ContainerIdProto, NodeIdProto, TokenProto};
+pub(crate) use ids::{ApplicationIdProto, AttemptIdProto, ContainerIdProto, NodeIdProto, TokenProto};
 pub use methods::METHODS;
 pub(crate) use resources::ResourcesProto;
 pub(crate) use shapes::Number;

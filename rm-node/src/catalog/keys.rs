@@ -2,13 +2,23 @@
 
 use std::time::Duration;
 
-use protocol::records::{Keyring, Timestamp};
+use codec::Format;
+use protocol::records::{Keyring, SigningKey, Timestamp};
 
 use super::{Change, Identity, KeySource};
 use crate::settings::Policy;
 
+/// After an upgrade, the time that agents get to fetch their own keys before those sign.
+const OWN_KEYS_NOTICE: Duration = Duration::from_secs(20);
+
 impl Identity {
-    pub(crate) fn new(cluster_timestamp: Timestamp, key_id: u32, new_key: KeySource, now: Timestamp) -> Self {
+    pub(crate) fn new(
+        format: Format,
+        cluster_timestamp: Timestamp,
+        key_id: u32,
+        new_key: KeySource,
+        now: Timestamp,
+    ) -> Self {
         let upcoming = Some(new_key(key_id.wrapping_add(1)));
         Self {
             cluster_timestamp,
@@ -16,7 +26,13 @@ impl Identity {
             rolled: now,
             node_keys: Keyring { upcoming, ..Keyring::new(new_key(key_id)) },
             node_keys_rolled: now,
+            first_secret_node_key: (format > Format::FIRST).then_some(key_id),
         }
+    }
+
+    /// Whether every agent has this node key.
+    pub(crate) fn is_shared(&self, key: &SigningKey) -> bool {
+        self.first_secret_node_key.is_none_or(|first| key.id < first)
     }
 
     pub(crate) fn unused_key_id(&self) -> u32 {
@@ -30,9 +46,18 @@ impl Identity {
     }
 
     /// A node key is honoured for one turn after its own. That must be time enough for each AM to fetch
-    /// new NM tokens, and for the last container token that it signed to expire.
+    /// new NM tokens, and for the last container token that it signed to expire. Shared keys are
+    /// replaced as fast as that allows, once there is a secret one.
     fn node_key_change(&self, policy: &Policy) -> Timestamp {
-        let turn = policy.node_key_lifetime.max(master_catch_up(policy)).max(policy.allocation_expiry);
+        let shortest = shortest_turn(policy);
+        let is_outdated = |key| self.first_secret_node_key.is_some() && self.is_shared(key);
+        let turn = if is_outdated(&self.node_keys.current) {
+            OWN_KEYS_NOTICE
+        } else if self.node_keys.retiring.iter().any(is_outdated) {
+            shortest
+        } else {
+            shortest.max(policy.node_key_lifetime)
+        };
         after(self.node_keys_rolled, turn)
     }
 
@@ -40,7 +65,13 @@ impl Identity {
         self.master_key_change(policy).min(self.node_key_change(policy))
     }
 
-    pub(super) fn due_key_changes(&self, policy: &Policy, new_key: KeySource, now: Timestamp) -> Vec<Change> {
+    pub(super) fn due_key_changes(
+        &self,
+        format: Format,
+        policy: &Policy,
+        new_key: KeySource,
+        now: Timestamp,
+    ) -> Vec<Change> {
         let mut changes = Vec::new();
         if now >= self.master_key_change(policy) {
             changes.push(match self.master_keys.retiring[..] {
@@ -48,11 +79,20 @@ impl Identity {
                 _ => Change::MasterKeysRetired,
             });
         }
-        if now >= self.node_key_change(policy) {
+        // The first secret key signs soon, which drops the retiring one. So that must have had its time.
+        let is_retiring =
+            !self.node_keys.retiring.is_empty() && now < after(self.node_keys_rolled, shortest_turn(policy));
+        if format > Format::FIRST && self.first_secret_node_key.is_none() && !is_retiring {
+            changes.push(Change::SecretNodeKeyMade(new_key(self.node_keys.current.id.wrapping_add(1)), now));
+        } else if now >= self.node_key_change(policy) {
             changes.push(Change::NodeKeysRolled(new_key(self.node_keys.current.id.wrapping_add(2)), now));
         }
         changes
     }
+}
+
+fn shortest_turn(policy: &Policy) -> Duration {
+    master_catch_up(policy).max(policy.allocation_expiry)
 }
 
 /// Every live AM calls within its expiry interval, and so has its new tokens by then.

@@ -44,11 +44,17 @@ pub(crate) type KeySource = fn(u32) -> SigningKey;
 
 pub(crate) enum Event {
     NewId(Responder<ApplicationId>),
-    Submit { submission: Box<Submission>, verdict: Result<Admission, Refusal>, reply: Responder<()> },
+    Submit {
+        submission: Box<Submission>,
+        verdict: Result<Admission, Refusal>,
+        reply: Responder<()>,
+    },
     Upload(Piece, Arc<str>, Responder<()>),
     ApplicationEnded(ApplicationId),
     NodeChanged(NodeId, NodeChange),
     Token(TokenEvent),
+    /// Some node has new keys, so masters need new NM tokens.
+    NodeTokensOutdated,
     Wake,
 }
 
@@ -57,6 +63,7 @@ pub(crate) enum TokenEvent {
     Enrol(UserClaim, Responder<()>),
     Create(Asker, CreateToken, Responder<Arc<TokenRecord>>),
     Renew(Asker, UserClaim, Responder<Timestamp>),
+    SignOut(UserClaim, Responder<()>),
     /// One of `admins` must keep a token.
     Revoke {
         asker: Asker,
@@ -202,14 +209,15 @@ impl Catalog {
     fn tend_keys(&mut self, step: &mut Step) {
         let now = step.now.wall;
         let changes = match &self.record.identity {
-            None => vec![Change::Founded(Box::new(Identity::new(now, 1, self.new_key, now)))],
-            Some(identity) => identity.due_key_changes(&self.policy, self.new_key, now),
+            None => vec![Change::Founded(Box::new(Identity::new(step.format, now, 1, self.new_key, now)))],
+            Some(identity) => identity.due_key_changes(step.format, &self.policy, self.new_key, now),
         };
-        if changes.iter().any(|change| matches!(change, Change::NodeKeysRolled(..))) {
+        let has_rolled = changes.iter().any(|change| matches!(change, Change::NodeKeysRolled(..)));
+        if has_rolled || changes.iter().any(|change| matches!(change, Change::SecretNodeKeyMade(..))) {
             step.send(Message::Roster(roster::Event::NodeKeysRolled));
-            for id in &self.live {
-                step.send(Message::Application(*id, application::Event::NodeKeysRolled));
-            }
+        }
+        if has_rolled {
+            self.renew_node_tokens(step);
         }
         for change in changes.into_iter().chain(self.record.tokens.sweep(now).into_iter().map(Change::Tokens))
         {
@@ -217,10 +225,17 @@ impl Catalog {
         }
     }
 
+    fn renew_node_tokens(&self, step: &mut Step) {
+        for id in &self.live {
+            step.send(Message::Application(*id, application::Event::NodeKeysRolled));
+        }
+    }
+
     fn on_token(&mut self, event: TokenEvent, step: &mut Step) {
         let (book, policy, now) = (&self.record.tokens, &self.policy.tokens, step.now.wall);
         match event {
             TokenEvent::Enrol(claim, reply) => self.carry_out(book.enrol(claim, now), reply, step),
+            TokenEvent::SignOut(claim, reply) => self.carry_out(book.sign_out(&claim, now), reply, step),
             TokenEvent::Create(asker, call, reply) => {
                 self.carry_out(book.create(&asker, call, policy, self.new_key, now), reply, step);
             }
@@ -277,6 +292,7 @@ impl Machine for Catalog {
             Event::ApplicationEnded(id) => self.archive(id, step),
             Event::NodeChanged(node, change) => self.node_changed(node, change, step),
             Event::Token(event) => self.on_token(event, step),
+            Event::NodeTokensOutdated => self.renew_node_tokens(step),
             Event::Wake => {
                 self.tend_keys(step);
                 self.drop_abandoned_uploads(step);

@@ -1,5 +1,6 @@
 //! What is replicated about the cluster as a whole.
 
+use codec::{Since, VariantSince};
 use imbl::{OrdSet, Vector};
 use protocol::records::{ApplicationId, Keyring, SigningKey, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -32,9 +33,12 @@ pub(crate) struct Identity {
     pub(crate) master_keys: Keyring,
     /// When the current master key was made.
     pub(crate) rolled: Timestamp,
-    /// Sign NM and container tokens. Every agent has them.
+    /// Each node's keys for NM and container tokens are derived from these.
     pub(crate) node_keys: Keyring,
     pub(crate) node_keys_rolled: Timestamp,
+    /// The node keys before this id sign as they are, and every agent has them. In the first format all do.
+    #[serde(with = "Since::<2>")]
+    pub(crate) first_secret_node_key: Option<u32>,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -52,6 +56,8 @@ pub(crate) enum Change {
     NodeKeysRolled(SigningKey, Timestamp),
     Tokens(tokens::Change),
     Uploads(uploads::Change),
+    /// This takes the place of the upcoming node key, and is the first that no agent is given.
+    SecretNodeKeyMade(#[serde(with = "VariantSince::<2>")] SigningKey, Timestamp),
 }
 
 impl CatalogRecord {
@@ -74,7 +80,18 @@ impl CatalogRecord {
                 }
                 *node_keys_rolled = *at;
             }
-            (Change::MasterKeyRolled(..) | Change::MasterKeysRetired | Change::NodeKeysRolled(..), None) => {}
+            (Change::SecretNodeKeyMade(key, at), Some(identity)) => {
+                identity.node_keys.upcoming = Some(key.clone());
+                identity.first_secret_node_key = Some(key.id);
+                identity.node_keys_rolled = *at;
+            }
+            (
+                Change::MasterKeyRolled(..)
+                | Change::MasterKeysRetired
+                | Change::NodeKeysRolled(..)
+                | Change::SecretNodeKeyMade(..),
+                None,
+            ) => {}
         }
     }
 

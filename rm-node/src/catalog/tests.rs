@@ -282,3 +282,24 @@ fn on_a_secure_cluster_an_id_is_good_once_and_only_after_it_is_issued() {
     }
     assert!(catalog.check_id(id).is_err() && catalog.check_id(slow).is_err());
 }
+
+#[test]
+fn after_an_upgrade_the_keys_that_every_agent_has_are_replaced_as_fast_as_jobs_allow() {
+    let mut catalog = Catalog::new(&ClusterState::default(), Policy::with(&[]), SigningKey::generate);
+    catalog.on(Event::Wake, &mut Step::new(at(0), codec::Format::FIRST));
+    let known_to_agents = catalog.record.identity.clone().unwrap().node_keys;
+    for (millis, signs_shared, honours_shared) in [
+        (1, true, true),
+        (20_000, true, true),
+        (20_001, false, true),
+        (1_370_000, false, true),
+        (1_370_001, false, false),
+    ] {
+        handle(&mut catalog, Event::Wake, at(millis));
+        let identity = catalog.record.identity.as_ref().unwrap();
+        let keys = &identity.node_keys;
+        assert_eq!(identity.is_shared(&keys.current), signs_shared, "{millis}");
+        assert_eq!(keys.find(1) == Some(&known_to_agents.current), honours_shared, "{millis}");
+        assert_ne!(keys.find(2), known_to_agents.upcoming.as_ref());
+    }
+}

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use codec::{Since, VariantSince};
 use imbl::OrdMap;
 use protocol::calls::CreateToken;
 use protocol::config::{ConfigError, Configuration, shown};
@@ -62,6 +63,9 @@ pub(crate) struct TokenRecord {
     /// The token that made it, unless that was an admin's. So a thief cannot outlast a revocation.
     pub(crate) parent: Option<u32>,
     pub(crate) note: String,
+    /// When its holder last signed out of the console. The proxy's tickets up to then are void.
+    #[serde(with = "Since::<2>")]
+    signed_out: Timestamp,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -72,6 +76,7 @@ pub(crate) enum Change {
     Issued(Arc<TokenRecord>),
     Renewed(u32, Timestamp),
     Ended(Vec<u32>),
+    SignedOut(#[serde(with = "VariantSince::<2>")] u32, Timestamp),
 }
 
 /// Who asks for a change.
@@ -121,6 +126,11 @@ impl TokenBook {
                     Arc::make_mut(record).expires = *expires;
                 }
             }
+            Change::SignedOut(id, at) => {
+                if let Some(record) = self.live.get_mut(id) {
+                    Arc::make_mut(record).signed_out = *at;
+                }
+            }
             Change::Ended(ids) => ids.iter().for_each(|id| _ = self.live.remove(id)),
         }
     }
@@ -155,8 +165,14 @@ impl TokenBook {
             return Ok(((), Vec::new()));
         }
         let (expires, created_by) = (claim.last_expiry, claim.user.clone());
-        let record =
-            TokenRecord { claim, expires, created_by, parent: None, note: "founding token".to_owned() };
+        let record = TokenRecord {
+            claim,
+            expires,
+            created_by,
+            parent: None,
+            note: "founding token".to_owned(),
+            signed_out: 0,
+        };
         Ok(((), vec![Change::Issued(Arc::new(record))]))
     }
 
@@ -194,6 +210,7 @@ impl TokenBook {
             created_by: asker.user.clone(),
             parent: parent.map(|parent| parent.claim.id),
             note: call.note,
+            signed_out: 0,
         });
         changes.push(Change::Issued(record.clone()));
         Ok((record, changes))
@@ -225,6 +242,15 @@ impl TokenBook {
         let before = self.check(claim, now)?.map_or(claim.last_expiry, |record| record.expires);
         let expires = claim.last_expiry.min(now + policy.renewal_ms).max(before);
         Ok((expires, Vec::from_iter((expires > before).then_some(Change::Renewed(claim.id, expires)))))
+    }
+
+    /// The earliest time of issue at which a ticket of the proxy still counts for this token.
+    pub(crate) fn tickets_count_from(&self, claim: &UserClaim) -> Timestamp {
+        self.live.get(&claim.id).map_or(0, |record| record.signed_out.saturating_add(1))
+    }
+
+    pub(super) fn sign_out(&self, claim: &UserClaim, now: Timestamp) -> Ruling<()> {
+        Ok(((), vec![Change::SignedOut(claim.id, now.max(self.tickets_count_from(claim)))]))
     }
 
     /// Gives the ids that it ends. A repeat ends none, and succeeds. If any of `admins` holds a token, one of

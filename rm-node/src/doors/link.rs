@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::enrolment;
 use crate::epoch::Leader;
 use crate::machine::{Directive, Link, Message};
 use crate::node::Event;
@@ -113,9 +114,7 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
         (Hello::Follower, ..) if !peer.may_be_manager() => {
             refuse(&"it calls as a resource manager, with a node's certificate");
         }
-        (Hello::Node(hello), mut sender, _)
-            if !(peer.may_be_node_on(&hello.id.host) && peer.may_be_node_on(host_of(&hello.profile.web))) =>
-        {
+        (Hello::Node(hello), mut sender, _) if !peer.may_be_node(&hello.id, host_of(&hello.profile.web)) => {
             let reason = format!(
                 "its certificate is not for the node {} with the web address {}; use the folder that \
                  `heddle init` made for that host",
@@ -126,13 +125,20 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
             sender.send(&Order::Shutdown { reason }).await?;
         }
         (Hello::Follower, sender, receiver) => serve_follower(service, sender, receiver).await?,
+        // The agent tries again, since it may be about to get a certificate, or this RM may be behind.
+        (Hello::Download { .. }, sender, _) if !enrolment::may_download(&peer, &service) => {
+            send_upload(Err(Stock::Unknown), sender).await?;
+        }
         (Hello::Download { application, offset, length }, sender, _) => {
             let lack = if service.leader().is_some() { Stock::Missing } else { Stock::Unknown };
             let parts = service.applied().catalog.uploads.read(application, offset, length);
             send_upload(parts.ok_or(lack), sender).await?;
         }
-        (Hello::Node(hello), mut sender, receiver) => match service.leader_once_ready().await {
+        (Hello::Node(hello), mut sender, mut receiver) => match service.leader_once_ready().await {
             Some(leader) if leader.format == format => {
+                if !enrolment::admit(&hello.id, &peer, &leader, &mut sender, &mut receiver).await? {
+                    return Ok(None);
+                }
                 let (id, applications) = (hello.id.clone(), hello.applications.clone());
                 let ((link, directives), address) = (Link::new(), peer.address);
                 let arrival = |reply| roster::Event::Arrived { hello, link: link.clone(), address, reply };
@@ -188,8 +194,9 @@ async fn serve_node(mut session: Box<Session>) -> Result<()> {
     };
     let ending = tokio::select! {
         ending = reports => ending,
-        ending = send_orders(leader, link, directives, sender) => ending,
+        ending = send_orders(leader, id, link, directives, sender) => ending,
         () = cut_off => Ok(()),
+        () = enrolment::renewal_due(id, leader) => Ok(()),
         () = leader.ended() => Ok(()),
     };
     tell(Event::Disconnected(link.clone())).await?;
@@ -207,6 +214,7 @@ fn unaccounted(mut applications: Vec<ApplicationId>, id: &NodeId, leader: &Leade
 
 async fn send_orders(
     leader: &Leader,
+    node: &NodeId,
     link: &Link,
     directives: &mut mpsc::Receiver<Vec<Directive>>,
     sender: &mut codec::Sender,
@@ -218,7 +226,7 @@ async fn send_orders(
             () = link.closed().cancelled() => return Ok(()),
         };
         for directive in batch {
-            sender.queue(&order(directive, leader)?).await?;
+            sender.queue(&order(directive, node, leader)?).await?;
         }
         if directives.is_empty() {
             sender.flush().await?;
@@ -226,7 +234,7 @@ async fn send_orders(
     }
 }
 
-fn order(directive: Directive, leader: &Leader) -> Result<Order, Refusal> {
+fn order(directive: Directive, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
     Ok(match directive {
         Directive::Order(order) => order,
         Directive::Launch { container, charter } => {
@@ -236,7 +244,7 @@ fn order(directive: Directive, leader: &Leader) -> Result<Order, Refusal> {
         }
         Directive::Welcome => {
             let state = leader.applied();
-            let identity = Signer::new(&state, leader)?.identity;
+            let signer = Signer::new(&state, leader)?;
             let members = leader.replica.view().borrow().members.clone();
             Order::Welcome {
                 managers: members
@@ -244,9 +252,9 @@ fn order(directive: Directive, leader: &Leader) -> Result<Order, Refusal> {
                     .filter_map(|id| leader.settings.manager(id, &state))
                     .cloned()
                     .collect(),
-                keys: identity.node_keys,
+                keys: signer.keys_of(node),
                 heartbeat_ms: leader.settings.policy.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
-                cluster_timestamp: identity.cluster_timestamp,
+                cluster_timestamp: signer.identity.cluster_timestamp,
             }
         }
     })

@@ -1,6 +1,7 @@
 //! The front doors. Each turns bytes into calls on the service layer or messages for a node's actor.
 
 pub(crate) mod empty_folder;
+mod enrolment;
 mod http;
 pub(crate) mod link;
 mod peers;
@@ -72,6 +73,8 @@ impl Doors {
         }
         let tracker = Acceptor::for_daemons(self.tracker, service.settings.security.clone())?;
         tasks.spawn(link::serve(tracker, service.clone()));
+        let watched = service.clone();
+        tasks.spawn(async move { watched.warn_of_differences(&own_caller()).await });
         let samples = Arc::<Samples>::default();
         tasks.spawn(samples.clone().gather(service.clone(), own_caller()));
         let console = http::Console::new(&service.settings, samples, chronicle);

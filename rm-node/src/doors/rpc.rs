@@ -5,7 +5,7 @@ use std::sync::Arc;
 use protocol::calls::{GetApplicationReport, SubmitApplication};
 use protocol::records::Refusal;
 use protocol::rpc::{self, Caller, Handler, Request, Response, ServerOptions};
-use protocol::token::Authenticated;
+use protocol::token::{Authenticated, Claim};
 use tokio::net::TcpListener;
 
 use super::submitters::{Submitters, as_accepted};
@@ -23,6 +23,9 @@ impl Handler for Door {
     }
 
     async fn handle(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
+        if let Some(Claim::Logs(ticket)) = &caller.claim {
+            return self.service.answer_ticket_holder(caller, ticket, request).await;
+        }
         let submit = request.is::<SubmitApplication>().then(|| request.clone());
         let is_confirming = request.is::<GetApplicationReport>()
             && request

@@ -38,11 +38,11 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::{Message, Output};
-use crate::scheduling;
 use crate::settings::Settings;
 #[cfg(test)]
 use crate::simulation::witness::{self, Flaw};
 use crate::state::{Applied, ClusterState, Decision, Entry, Recovery};
+use crate::{roster, scheduling};
 
 const INBOX_SIZE: usize = 4096;
 /// Of calls and reports, and again of timers. A wave takes what waits, so only a busy leader has large ones.
@@ -75,6 +75,8 @@ pub(crate) async fn lead(
             continue;
         }
         let configure = configure(&state, settings)?;
+        let elected =
+            Message::Roster(roster::Event::Elected(settings.access_files.clone(), settings.read_at));
 
         let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
         let (posts, board) = watch::channel(Board::default());
@@ -99,7 +101,7 @@ pub(crate) async fn lead(
         drop(state);
 
         let serve = async {
-            epoch.open(std::iter::once(configure).chain(resumptions)).await?;
+            epoch.open([configure, elected].into_iter().chain(resumptions)).await?;
             tracing::info!(epoch = number, term = leadership.term(), format = leader.format.0, "leading");
             seat.send_replace(Some(Arc::new(leader)));
             epoch
@@ -148,11 +150,14 @@ async fn log_state(
 }
 
 /// Each leader states the settings of its site files, unless a refresh has read them since. Only the
-/// first has a say in the queues.
+/// first has a say in the queues and, once the first format is left behind, in the keys for access.
 fn configure(state: &ClusterState, settings: &Settings) -> anyhow::Result<Message> {
     let queues = match state.ledger.queue_source() {
         Some(replicated) if state.roster.site_read >= settings.read_at => replicated.clone(),
-        Some(replicated) => Arc::new(replicated.with_site_of(&settings.site)),
+        Some(replicated) if state.format == Format::FIRST => {
+            Arc::new(replicated.with_site_of(&settings.site))
+        }
+        Some(replicated) => Arc::new(replicated.with_site_of(&settings.site).with_access_of(replicated)),
         None => settings.read_queues().context("cannot found the cluster")?,
     };
     Ok(Message::Scheduler(scheduling::Event::Configure(queues)))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::calls::NodeSize;
-use protocol::link::Order;
+use protocol::link::{Health, Order};
 use protocol::records::{NodeState, Now, Resources};
 
 use super::record::Drain;
@@ -42,6 +42,8 @@ pub(crate) enum Instruction {
     Resume,
     EndDrain,
     Resize(NodeSize),
+    /// Its certificate has been revoked. The text is for its agent and its health report.
+    Dismiss(String),
 }
 
 impl Node {
@@ -68,6 +70,10 @@ impl Node {
             }
             Instruction::Resume => self.readmit(NodeRecord { is_withdrawn: false, ..next }, step),
             Instruction::EndDrain => self.end_drain(step),
+            Instruction::Dismiss(reason) => {
+                self.direct(vec![Directive::Order(Order::Shutdown { reason: reason.clone() })], step);
+                self.leave(NodeState::Decommissioned, Some(Health::Bad(reason)), step);
+            }
             Instruction::Resize(NodeSize { capacity, overcommit_ms }) => {
                 next.size = Some(capacity);
                 next.overcommit_until = overcommit_ms.map(|millis| now.saturating_add(millis.into()));

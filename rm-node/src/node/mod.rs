@@ -139,8 +139,11 @@ impl Node {
         step.decisions.push(Decision::Node(self.id.clone(), record.clone()));
 
         if record.is_usable() {
-            let NodeProfile { rack, capacity, queue_limit, .. } = record.profile.clone();
-            self.tell_scheduler(NodeEvent::Usable(NodeSpec { rack, capacity, queue_limit }), step);
+            let NodeProfile { rack, capacity, queue_limit, only_users, .. } = record.profile.clone();
+            self.tell_scheduler(
+                NodeEvent::Usable(NodeSpec { rack, capacity, queue_limit, only_users }),
+                step,
+            );
             if record.size.is_some() {
                 self.tell_scheduler(NodeEvent::Resized(record.capacity()), step);
             }

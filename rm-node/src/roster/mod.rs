@@ -3,19 +3,23 @@
 //! Every agent's connection passes through here on its way to its node, so none slips past a refresh.
 
 mod attributes;
+pub(crate) mod certificates;
 mod hosts;
 mod record;
+mod revoking;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use certificates::Rejection;
+use codec::Format;
 pub(crate) use hosts::{HostLists, Verdict};
 use protocol::calls::MapAttributes;
 use protocol::link::NodeHello;
-use protocol::records::{ApplicationId, NodeId, Now};
-pub(crate) use record::{Change, NodeSizes, Reading, RosterRecord, StaticGroups};
+use protocol::records::{ApplicationId, NodeId, Now, Timestamp};
+pub(crate) use record::{AccessFiles, Change, NodeSizes, Reading, RosterRecord, StaticGroups};
 
 use crate::machine::{Address, Link, Machine, Message, Responder, Step};
 use crate::node::{self, Instruction, NodeNumber, NodeSet, Terms};
@@ -43,6 +47,16 @@ pub(crate) enum Event {
     Refreshed(Change, Responder<()>),
     Instruct(Vec<(NodeId, Instruction)>, Responder<()>),
     MapAttributes(MapAttributes, Responder<()>),
+    Enrol(certificates::Request, Responder<Result<(), Rejection>>),
+    /// `name` is a host or a node's id, in lower case. The reply has the nodes that it means.
+    Revoke {
+        name: String,
+        with_folders: bool,
+        reply: Responder<Vec<NodeId>>,
+    },
+    Allow(String, Responder<Vec<NodeId>>),
+    /// What a new leader found in its files, and when.
+    Elected(AccessFiles, Timestamp),
     NodeKeysRolled,
     /// A new leader has rebuilt the roster.
     Wake,
@@ -98,7 +112,8 @@ impl Roster {
         let terms = Terms {
             number: self.nodes.get(&id).copied().unwrap_or(self.next_number),
             address,
-            is_barred: self.record.hosts.value.judge(&id, address) != Verdict::Allowed,
+            is_barred: self.record.hosts.value.judge(&id, address) != Verdict::Allowed
+                || self.record.certificates.is_barred(&id),
             size: self.record.sizes.value.get(&id).map(|size| size.capacity.clone()),
         };
         self.number(id.clone(), Some(terms.number));
@@ -112,14 +127,28 @@ impl Roster {
         self.decide(Change::Hosts(lists), step);
     }
 
-    /// Files that changed before this RM started count as a refresh, and the gentle kind.
-    fn adopt_newer_files(&mut self, step: &mut Step) {
-        let policy = self.policy.clone();
-        if policy.hosts.at > self.record.hosts.at {
-            self.list(policy.hosts.clone(), Some(policy.drain_timeout_seconds), step);
+    /// The first leader's files found the access rules, and from then on only a refresh changes them. In the
+    /// first format a leader's later files count too, as they do under the release that may still lead.
+    fn adopt_access_files(&mut self, files: AccessFiles, read_at: Timestamp, step: &mut Step) {
+        let is_first_format = step.format == Format::FIRST;
+        let counts = |own: Timestamp, logged: Timestamp| logged == 0 || (is_first_format && own > logged);
+        let at = read_at.max(1);
+        if counts(at, self.record.admins.at) {
+            self.decide(Change::Admins(Reading { at, value: files.admins }), step);
         }
-        if policy.node_sizes.at > self.record.sizes.at {
-            self.decide(Change::Sizes(policy.node_sizes.clone()), step);
+        if counts(at, self.record.groups.at) {
+            self.decide(Change::Groups(Reading { at, value: files.groups }), step);
+        }
+        if counts(files.hosts.at, self.record.hosts.at) {
+            let hosts = Reading { at: files.hosts.at.max(1), ..files.hosts };
+            self.list(hosts, Some(self.policy.drain_timeout_seconds), step);
+        }
+    }
+
+    /// A file of sizes that changed before this RM started counts as a refresh.
+    fn adopt_newer_sizes(&mut self, step: &mut Step) {
+        if self.policy.node_sizes.at > self.record.sizes.at {
+            self.decide(Change::Sizes(self.policy.node_sizes.clone()), step);
         }
     }
 }
@@ -169,12 +198,25 @@ impl Machine for Roster {
                     changes.map(|changes| changes.into_iter().for_each(|change| self.decide(change, step)));
                 step.reply(reply, result);
             }
+            Event::Enrol(request, reply) => {
+                let outcome = self.enrol(&request, step);
+                step.reply(reply, Ok(outcome));
+            }
+            Event::Revoke { name, with_folders, reply } => {
+                let nodes = self.revoke(&name, with_folders, step);
+                step.reply(reply, nodes);
+            }
+            Event::Allow(name, reply) => {
+                let nodes = self.allow(&name, step);
+                step.reply(reply, nodes);
+            }
+            Event::Elected(files, read_at) => self.adopt_access_files(files, read_at, step),
             Event::NodeKeysRolled => {
                 self.nodes
                     .keys()
                     .for_each(|id| step.send(Message::Node(id.clone(), node::Event::KeysRolled)));
             }
-            Event::Wake => self.adopt_newer_files(step),
+            Event::Wake => self.adopt_newer_sizes(step),
         }
     }
 
@@ -192,20 +234,35 @@ impl Machine for Roster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{at, handle};
+    use crate::testing::at;
+
+    /// Files in which `name` is the admin, the one user with groups, and the one excluded host.
+    fn files(name: &str, modified: Timestamp) -> AccessFiles {
+        let hosts = HostLists { excluded: [(name.to_owned(), None)].into(), ..HostLists::default() };
+        let groups = Arc::new([(name.to_owned(), Vec::new())].into());
+        AccessFiles { admins: Arc::new(name.to_owned()), groups, hosts: Reading::new(hosts, modified) }
+    }
 
     #[test]
-    fn a_new_leaders_lists_count_only_if_they_changed_after_the_last_refresh() {
-        let excluding = |host: &str, at| {
-            Reading::new(HostLists { excluded: [(host.to_owned(), None)].into(), ..HostLists::default() }, at)
-        };
-        for (modified, in_force) in [(9, "refreshed"), (11, "own")] {
-            let (mut state, mut policy) = (ClusterState::default(), Policy::with(&[]));
-            state.roster.hosts = excluding("refreshed", 10);
-            Arc::make_mut(&mut policy).hosts = excluding("own", modified);
-            let mut roster = Roster::new(&state, policy);
-            handle(&mut roster, Event::Wake, at(0));
-            assert_eq!(roster.record.hosts.value.excluded.keys().collect::<Vec<_>>(), [in_force]);
+    fn a_later_leaders_files_count_only_in_the_first_format_and_only_if_they_are_newer() {
+        for (format, read_at, in_force) in
+            [(Format::NEWEST, 11, "first"), (Format::FIRST, 9, "first"), (Format::FIRST, 11, "later")]
+        {
+            let mut roster = Roster::new(&ClusterState::default(), Policy::with(&[]));
+            roster.on(Event::Elected(files("first", 10), 10), &mut Step::new(at(0), format));
+            roster.on(Event::Elected(files("later", read_at), read_at), &mut Step::new(at(0), format));
+            let RosterRecord { admins, groups, hosts, .. } = &roster.record;
+            assert_eq!(*admins.value, in_force);
+            assert!(groups.value.contains_key(in_force) && hosts.value.excluded.contains_key(in_force));
         }
+    }
+
+    #[test]
+    fn a_cluster_that_was_founded_without_lists_gets_none_from_a_later_leader() {
+        let mut roster = Roster::new(&ClusterState::default(), Policy::with(&[]));
+        for files in [AccessFiles::default(), files("later", 11)] {
+            roster.on(Event::Elected(files, 11), &mut Step::new(at(0), Format::NEWEST));
+        }
+        assert_eq!(*roster.record.hosts.value, HostLists::default());
     }
 }

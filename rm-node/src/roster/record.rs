@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use codec::{Since, VariantSince};
 use imbl::OrdMap;
 use protocol::calls::NodeSize;
 use protocol::config::Manager;
@@ -10,13 +11,21 @@ use protocol::records::{Attributes, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::HostLists;
+use super::certificates::{self, CertificateBook};
 
 pub(crate) type NodeSizes = BTreeMap<NodeId, NodeSize>;
 /// Each user's groups, the primary one first.
 pub(crate) type StaticGroups = BTreeMap<String, Vec<String>>;
 
-/// What an RM's files said, and when. Of two readings the later counts, so that a failover cannot undo
-/// a refresh, and an RM that is restarted with newer files has its way.
+/// The access rules in an RM's files. They count only once they have been logged.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AccessFiles {
+    pub(crate) admins: Arc<String>,
+    pub(crate) groups: Arc<StaticGroups>,
+    pub(crate) hosts: Reading<HostLists>,
+}
+
+/// What an RM's files said, and when. The time is 0 if nothing has been read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reading<T> {
     pub(crate) at: Timestamp,
@@ -27,17 +36,13 @@ impl<T> Reading<T> {
     pub(crate) fn new(value: T, at: Timestamp) -> Self {
         Self { at, value: Arc::new(value) }
     }
-
-    pub(crate) fn or_later<'a>(&'a self, other: &'a Self) -> &'a Self {
-        if other.at >= self.at { other } else { self }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RosterRecord {
     pub(crate) hosts: Reading<HostLists>,
     pub(crate) sizes: Reading<NodeSizes>,
-    /// `yarn.admin.acl` at the last refresh.
+    /// The value of `yarn.admin.acl`.
     pub(crate) admins: Reading<String>,
     pub(crate) groups: Reading<StaticGroups>,
     /// When a refresh last gave the scheduler the keys of the site files.
@@ -46,6 +51,8 @@ pub(crate) struct RosterRecord {
     pub(crate) attributes: OrdMap<String, Arc<Attributes>>,
     /// Where the RMs are that were added after the founding.
     pub(crate) managers: BTreeMap<String, Manager>,
+    #[serde(with = "Since::<2>")]
+    pub(crate) certificates: CertificateBook,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -62,9 +69,22 @@ pub(crate) enum Change {
         added: Manager,
         kept: Vec<String>,
     },
+    Certificates(#[serde(with = "VariantSince::<2>")] certificates::Change),
 }
 
 impl RosterRecord {
+    /// A restore must not bring back an admin, a host or a key that has been shut out since the backup.
+    pub(crate) fn restored_over(self, present: &Self) -> Self {
+        Self {
+            hosts: present.hosts.clone(),
+            admins: present.admins.clone(),
+            groups: present.groups.clone(),
+            managers: present.managers.clone(),
+            certificates: self.certificates.restored_over(&present.certificates),
+            ..self
+        }
+    }
+
     pub(crate) fn apply(&mut self, change: &Change) {
         match change.clone() {
             Change::Hosts(reading) => self.hosts = reading,
@@ -76,6 +96,7 @@ impl RosterRecord {
                 self.managers.insert(added.id.clone(), added);
             }
             Change::SiteRead(at) => self.site_read = at,
+            Change::Certificates(change) => self.certificates.apply(&change),
             Change::Attributes(host, attributes) if attributes.is_empty() => {
                 drop(self.attributes.remove(&host))
             }

@@ -3,24 +3,19 @@
 use std::collections::BTreeSet;
 
 use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{Refusal, RefusalKind, wall_clock};
+use protocol::records::{Refusal, RefusalKind};
 use protocol::rpc::Caller;
-use protocol::security;
 use scheduler::User;
-use scheduler::queues::Acl;
+use scheduler::queues::{Acl, QueueSource};
 
 use super::groups::Groups;
 use super::{Serve, identity};
 use crate::application::ApplicationRecord;
 use crate::epoch::Leader;
-use crate::roster::Reading;
 
-/// As this RM found them when it started. A later refresh, which is replicated, takes their place.
+/// The part of the rules that each RM has for itself. The rest is replicated.
 pub(crate) struct AccessRules {
     own_user: String,
-    admins: Reading<String>,
-    /// Whether lists leave out the applications that the caller may not view.
-    pub(super) hides_unviewable: bool,
     pub(crate) has_public_metrics: bool,
     groups: Groups,
 }
@@ -29,9 +24,6 @@ impl AccessRules {
     pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         Ok(Self {
             own_user: Self::own_user(),
-            admins: read_admins(conf)?,
-            hides_unviewable: conf
-                .flag("yarn.webapp.filter-entity-list-by-user", security::is_enabled(conf)?)?,
             has_public_metrics: conf.flag("heddle.security.public-metrics", false)?,
             groups: Groups::read(conf)?,
         })
@@ -43,8 +35,10 @@ impl AccessRules {
     }
 }
 
-pub(super) fn read_admins(conf: &Configuration) -> Result<Reading<String>, ConfigError> {
-    Ok(Reading::new(conf.untrimmed("yarn.admin.acl")?.unwrap_or_else(|| "*".to_owned()), wall_clock()))
+/// Whether lists leave out the applications that the caller may not view.
+pub(super) fn hides_unviewable(leader: &Leader) -> bool {
+    let chosen = leader.glance(|state| state.ledger.queue_source()?.switch(QueueSource::FILTER_LISTS));
+    chosen.unwrap_or(leader.settings.policy.is_secure)
 }
 
 pub(super) async fn user(caller: &Caller, leader: &Leader) -> User {
@@ -68,7 +62,7 @@ pub(super) async fn user_with_groups(name: &str, leader: &Leader) -> Result<User
 /// `*` is Hadoop's default and stands in many files, so on a secure cluster it makes nobody an admin.
 pub(super) fn is_admin(user: &User, leader: &Leader) -> bool {
     let (rules, state) = (&leader.settings.access, leader.applied());
-    let admins = Acl::parse(&rules.admins.or_later(&state.roster.admins).value);
+    let admins = Acl::parse(&state.roster.admins.value);
     *user.name == rules.own_user
         || state.catalog.tokens.founding.as_ref().is_some_and(|founding| *user.name == founding.claim.user)
         || admins.names(&user.name, &user.groups)

@@ -5,18 +5,16 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use protocol::config::{ConfigError, Configuration, shown, split_list};
-use protocol::records::{Refusal, Timestamp, wall_clock};
+use protocol::config::{ConfigError, Configuration, shown};
+use protocol::records::{Refusal, Timestamp};
 use protocol::user::{Passwd, group_name};
 
 use crate::roster::{Reading, StaticGroups};
 
-const STATIC_MAPPING: &str = "hadoop.user.group.static.mapping.overrides";
 /// Callers choose their names, so the cache is emptied when it holds this many.
 const MAX_CACHED_USERS: usize = 10_000;
 
 pub(super) struct Groups {
-    fixed: Reading<StaticGroups>,
     lifetime: Duration,
     cache: Mutex<HashMap<String, Cached>>,
 }
@@ -28,33 +26,14 @@ struct Cached {
     reading: Timestamp,
 }
 
-pub(super) fn read_static(conf: &Configuration) -> Result<Reading<StaticGroups>, ConfigError> {
-    let mut fixed = StaticGroups::new();
-    for entry in
-        conf.text(STATIC_MAPPING)?.unwrap_or_default().split(';').filter(|entry| !entry.trim().is_empty())
-    {
-        let (user, groups) = entry.split_once('=').unwrap_or((entry, ""));
-        if user.trim().is_empty() || groups.contains('=') {
-            return Err(conf.invalid(STATIC_MAPPING, "entries such as alice=staff,dev;bob=staff"));
-        }
-        fixed.insert(user.trim().to_owned(), split_list(groups).map(str::to_owned).collect());
-    }
-    Ok(Reading::new(fixed, wall_clock()))
-}
-
 impl Groups {
     pub(super) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         let lifetime = Duration::from_secs(conf.number("hadoop.security.groups.cache.secs", 300)?);
-        Ok(Self { fixed: read_static(conf)?, lifetime, cache: Mutex::default() })
+        Ok(Self { lifetime, cache: Mutex::default() })
     }
 
     /// The primary group comes first. A user with no account here has no groups.
-    pub(super) async fn of(
-        &self,
-        user: &str,
-        refreshed: &Reading<StaticGroups>,
-    ) -> Result<Vec<String>, Refusal> {
-        let fixed = self.fixed.or_later(refreshed);
+    pub(super) async fn of(&self, user: &str, fixed: &Reading<StaticGroups>) -> Result<Vec<String>, Refusal> {
         if let Some(groups) = fixed.value.get(user) {
             return Ok(groups.clone());
         }
@@ -114,7 +93,7 @@ mod tests {
     #[tokio::test]
     async fn only_a_user_who_was_found_is_cached() {
         let conf = Configuration::default();
-        let (groups, fixed) = (Groups::read(&conf).unwrap(), read_static(&conf).unwrap());
+        let (groups, fixed) = (Groups::read(&conf).unwrap(), Reading::default());
         assert_eq!(groups.of("root", &fixed).await.unwrap()[0], "root");
         assert_eq!(groups.of("no such user", &fixed).await.unwrap(), [""; 0]);
         assert_eq!(groups.cache.lock().unwrap().keys().collect::<Vec<_>>(), ["root"]);

@@ -5,7 +5,7 @@
 
 use protocol::records::{Refusal, SigningKey, Token};
 use protocol::rpc::Caller;
-use protocol::token::{Authenticated, Claim, UserClaim, invalid};
+use protocol::token::{Authenticated, Claim, LogClaim, UserClaim, invalid};
 
 use crate::catalog::{self, TokenEvent};
 use crate::epoch::Leader;
@@ -45,6 +45,18 @@ pub(super) fn challenge(
     state.catalog.tokens.check(&claim, (settings.outside.wall_clock)())?;
     let key = key_of(&claim, state, settings)?;
     Ok(claim.challenge(identifier, &key))
+}
+
+/// The same for a log ticket, whose viewer's token must be in force.
+pub(super) fn challenge_ticket(
+    identifier: &[u8],
+    state: &ClusterState,
+    settings: &Settings,
+) -> Result<Authenticated, Refusal> {
+    let ticket = LogClaim::read(identifier)?;
+    state.catalog.tokens.check(&ticket.viewer, (settings.outside.wall_clock)())?;
+    let key = key_of(&ticket.viewer, state, settings)?;
+    Ok(ticket.challenge(identifier, &key))
 }
 
 /// The claim of a token that a call names, whether or not it is in force.

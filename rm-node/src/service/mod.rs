@@ -5,22 +5,25 @@ mod audit;
 mod calls;
 mod groups;
 mod identity;
+mod log_tickets;
 mod preprocessor;
 mod reports;
 mod routing;
+mod rules;
 mod signing;
 mod ticket;
 
 pub(crate) use access::AccessRules;
 pub(crate) use audit::AuditLog;
 pub(crate) use calls::backup::{BackUp, Restore};
+pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertificates};
 pub(crate) use calls::jobs::{PermitOrder, Upload};
 pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
 pub(crate) use calls::nodes::{DrainNodes, ResumeNodes};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-pub(crate) use calls::sites::{FindSite, IssueTicket, PermitChange, Site};
+pub(crate) use calls::sites::{FindSite, IssueTicket, PermitChange, SignOut, Site};
 pub(crate) use calls::summaries::*;
 pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,

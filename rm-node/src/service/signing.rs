@@ -5,18 +5,20 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use protocol::link::MasterLaunch;
 use protocol::records::{
-    AttemptId, Container, ContainerClaim, Grant, Keyring, NodeId, Refusal, Timestamp, Token,
+    AttemptId, Container, ContainerClaim, Grant, Keyring, NodeId, Refusal, SigningKey, Timestamp, Token,
 };
 
 use crate::application::Charter;
 use crate::catalog::Identity;
 use crate::epoch::{Leader, deposed};
 use crate::node::NodeRecord;
+use crate::roster::certificates::NodeCertificate;
 use crate::state::ClusterState;
 
 /// It keeps only the parts of the state that seldom change.
 pub(crate) struct Signer {
     nodes: OrdMap<NodeId, Arc<NodeRecord>>,
+    certificates: OrdMap<NodeId, Arc<NodeCertificate>>,
     pub(crate) identity: Identity,
     validity_ms: Timestamp,
 }
@@ -26,7 +28,34 @@ impl Signer {
         let validity_ms =
             leader.settings.policy.allocation_expiry.as_millis().try_into().unwrap_or(Timestamp::MAX);
         let identity = state.catalog.identity.clone().ok_or_else(deposed)?;
-        Ok(Self { nodes: state.nodes.clone(), identity, validity_ms })
+        let certificates = state.roster.certificates.nodes.clone();
+        Ok(Self { nodes: state.nodes.clone(), certificates, identity, validity_ms })
+    }
+
+    /// What the node is given, in order to check the tokens that are meant for it.
+    pub(crate) fn keys_of(&self, node: &NodeId) -> Keyring {
+        let Keyring { current, retiring, upcoming } = &self.identity.node_keys;
+        let own = |key| self.key_of(node, key);
+        Keyring {
+            current: own(current),
+            retiring: retiring.iter().map(own).collect(),
+            upcoming: upcoming.as_ref().map(own),
+        }
+    }
+
+    /// Each node's key is derived from the cluster's, and changes when its certificate is revoked.
+    fn key_of(&self, node: &NodeId, key: &SigningKey) -> SigningKey {
+        if self.identity.is_shared(key) {
+            return key.clone();
+        }
+        let revocations = self.certificates.get(node).map_or(0, |certificate| certificate.revocations);
+        key.derived_for(
+            &[node.host.as_bytes(), &node.port.to_be_bytes(), &revocations.to_be_bytes()].concat(),
+        )
+    }
+
+    fn signing_for(&self, node: &NodeId) -> Keyring {
+        Keyring::new(self.key_of(node, &self.identity.node_keys.current))
     }
 
     pub(super) fn master_keys(&self) -> &Keyring {
@@ -40,14 +69,14 @@ impl Signer {
 
     pub(super) fn grant(&self, container: &Container, user: &Arc<str>, issued: Timestamp) -> Grant {
         let claim = self.claim(container, user, issued);
-        let token = self.identity.node_keys.container_token(&claim);
+        let token = self.signing_for(&container.node).container_token(&claim);
         let node_web =
             self.nodes.get(&container.node).map(|node| node.profile.web.clone()).unwrap_or_default();
         Grant { node_web, container: claim.container, token }
     }
 
     pub(super) fn node_token(&self, attempt: AttemptId, node: &NodeId, user: &str) -> (NodeId, Token) {
-        (node.clone(), self.identity.node_keys.node_token(attempt, node, user))
+        (node.clone(), self.signing_for(node).node_token(attempt, node, user))
     }
 
     pub(crate) fn master_launch(

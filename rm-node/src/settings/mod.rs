@@ -1,6 +1,7 @@
 //! Everything that an RM reads from its configuration folder at start-up.
 
 mod nodes;
+mod people;
 mod policy;
 mod profiles;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub(crate) use nodes::{read_host_lists, read_node_sizes};
+pub(crate) use people::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
 pub(crate) use policy::{Policy, drain_timeout};
 use profiles::Profiles;
 use protocol::config::{self, ConfigError, Configuration, Manager, Scheme};
@@ -22,6 +24,7 @@ use scheduler::queues::{self, QueueSource, QueueTree};
 
 use crate::catalog::KeySource;
 use crate::doors::Peers;
+use crate::roster::AccessFiles;
 use crate::service::{AccessRules, AuditLog, SubmissionRules};
 use crate::state::ClusterState;
 
@@ -47,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) policy: Arc<Policy>,
     /// The keys of the site files that bear on queues.
     pub(crate) site: QueueSource,
+    pub(crate) access_files: AccessFiles,
     pub(crate) access: AccessRules,
     pub(crate) audit: AuditLog,
     pub(crate) submissions: SubmissionRules,
@@ -85,10 +89,11 @@ impl Settings {
             protection: Protection::parse_list(&protection)
                 .map_err(|_| conf.invalid(PROTECTION, "a list of authentication, integrity and privacy"))?,
             policy: Arc::new(policy),
+            access_files: read_access_files(&conf)?,
             access: AccessRules::read(&conf)?,
             submissions: SubmissionRules::read(&conf)?,
             profiles: Profiles::read(&conf, dir)?,
-            site: site(dir, &conf)?,
+            site: read_site(dir, &conf)?,
             scheme: Scheme::read(&conf)?,
             web_port: WebPort::read(&conf, &security, &own.web)?,
             token_key: security.secrets().map(read_token_key).transpose()?,
@@ -102,7 +107,7 @@ impl Settings {
     /// Adds the host lists, without which an RM must not start. They are read apart from the rest because
     /// the machine on which `heddle init` checks a configuration need not have them.
     pub(crate) fn with_host_lists(mut self) -> Result<Self> {
-        Arc::make_mut(&mut self.policy).hosts = read_host_lists(&Configuration::load_dir(&self.dir)?)?;
+        self.access_files.hosts = read_host_lists(&Configuration::load_dir(&self.dir)?)?;
         Ok(self)
     }
 
@@ -133,7 +138,7 @@ pub(crate) fn check_dialable(security: &Security, Manager { id, tracker, peer, .
 }
 
 /// Cluster-wide keys count in the queue file too, but a bad one must not stop a manager that has no need of it.
-fn site(dir: &Path, conf: &Configuration) -> Result<QueueSource, ConfigError> {
+pub(crate) fn read_site(dir: &Path, conf: &Configuration) -> Result<QueueSource, ConfigError> {
     Configuration::load_queues(dir, None)
         .and_then(|all| QueueSource::of(&all))
         .or_else(|_| QueueSource::of(conf))

@@ -8,7 +8,7 @@ use protocol::pace::Pace;
 use scheduler::Timers;
 
 use crate::catalog::{Amount, TokenPolicy, UploadLimits};
-use crate::roster::{HostLists, NodeSizes, Reading};
+use crate::roster::{NodeSizes, Reading};
 
 const MASTER_EXPIRY: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
 const KEY_LIFETIME: &str = "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs";
@@ -33,7 +33,6 @@ pub(crate) struct Policy {
     /// Negative means for ever.
     pub(crate) drain_timeout_seconds: i32,
     /// As this RM found them when it started.
-    pub(crate) hosts: Reading<HostLists>,
     pub(crate) node_sizes: Reading<NodeSizes>,
     pub(crate) uploads: UploadLimits,
     default_attempts: u32,
@@ -74,7 +73,6 @@ impl Policy {
                 .number("yarn.resourcemanager.max-completed-applications", 1000u32)?
                 as usize,
             drain_timeout_seconds: drain_timeout(conf)?,
-            hosts: Reading::default(),
             node_sizes: Reading::default(),
             uploads: UploadLimits::read(conf)?,
             default_attempts,

@@ -14,7 +14,7 @@ impl ClusterState {
         let mut state = self.clone();
         if let Some(old) = &mut state.catalog.identity {
             let blank = |id| SigningKey { id, secret: [0; 32] };
-            *old = Identity::new(old.cluster_timestamp, old.unused_key_id(), blank, old.rolled);
+            *old = Identity::new(self.format, old.cluster_timestamp, old.unused_key_id(), blank, old.rolled);
         }
         let mut bytes = [MAGIC, &state.to_snapshot()].concat();
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
@@ -47,10 +47,10 @@ impl ClusterState {
         let cluster_timestamp =
             known().map(|old| old.cluster_timestamp.saturating_add(1)).fold(now, Timestamp::max);
         let key_id = known().map(Identity::unused_key_id).fold(1, u32::max);
-        self.catalog.identity = Some(Identity::new(cluster_timestamp, key_id, new_key, now));
         self.catalog.tokens = self.catalog.tokens.restored_over(&present.catalog.tokens, keeps_tokens);
+        self.catalog.identity = Some(Identity::new(present.format, cluster_timestamp, key_id, new_key, now));
         self.catalog.reserved_through = 0;
-        self.roster.managers = present.roster.managers.clone();
+        self.roster = self.roster.restored_over(&present.roster);
         let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
         self.overtaken = unfinished.map(|(id, _)| *id).collect();
         self

@@ -128,7 +128,8 @@ impl Cluster {
     fn add_node(&mut self, number: usize) -> NodeId {
         let id = NodeId::new(&format!("node{number}"), 1);
         let capacity = Resources::new(NODE_GIB as i64 * 1024, NODE_GIB as i64);
-        let spec = NodeSpec { rack: format!("/rack{}", number / 40), capacity, queue_limit: 0 };
+        let spec =
+            NodeSpec { rack: format!("/rack{}", number / 40), capacity, queue_limit: 0, only_users: None };
         self.scheduler.set_node(&id, &spec).unwrap();
         id
     }

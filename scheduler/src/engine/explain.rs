@@ -186,6 +186,11 @@ impl Scheduler {
         if let Some(partition) = self.lenders().find(lent).filter(|_| self.may_borrow(want)) {
             return self.wait(&Subject { partition, ..subject }, Limit::NoRoom, want.app.leaf);
         }
+        let is_closed =
+            |node: &Node| node.partition == want.partition.label && !node.spec.serves(&want.app.user);
+        if limit == Limit::NoEligibleNode && self.nodes.iter().any(is_closed) {
+            return self.wait(&subject, limit, want.app.leaf).set_by("heddle.nm.users.trusted".to_owned());
+        }
         let capped = want.partition.lineage(want.app.leaf).find(|(_, account)| account.is_capped);
         let queue = capped.filter(|_| limit == Limit::ExceedsQueue).map_or(want.app.leaf, |(queue, _)| queue);
         self.wait(&subject, limit, queue)

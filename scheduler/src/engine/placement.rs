@@ -24,7 +24,7 @@ pub(super) struct Want<'a> {
     pub count: u32,
     /// The room that is kept for this request.
     pub hold: Option<&'a Hold>,
-    /// Whether the blacklist and strict locality apply. They do, except to find out if they are to blame.
+    /// Whether the blacklist, strict locality and nodes' users apply. They do, except to find out if they are to blame.
     is_choosy: bool,
 }
 
@@ -172,11 +172,13 @@ impl Scheduler {
         nodes.filter(|node| node.partition == partition.label)
     }
 
-    /// Whether a blacklist rules the node out.
+    /// Whether a blacklist rules the node out, or the node does not serve the user.
     pub(super) fn is_shunned(&self, want: &Want, node: &Node) -> bool {
         let Application { avoid, blacklist, .. } = want.record;
         if !want.is_choosy {
             false
+        } else if !node.spec.serves(&want.app.user) {
+            true
         } else if want.is_master() {
             let threshold = self.tree.settings().am_blacklist_threshold.unwrap_or(0.0);
             (avoid.len() as f64) < threshold * want.partition.nodes.len() as f64

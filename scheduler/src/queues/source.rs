@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 
 /// A key belongs to the scheduler if it starts with one of these.
-const PREFIXES: [&str; 14] = [
+const PREFIXES: [&str; 15] = [
     "heddle.security.enabled",
     "yarn.acl.enable",
     "yarn.acl.reservation-enable",
@@ -24,6 +24,7 @@ const PREFIXES: [&str; 14] = [
     "yarn.resourcemanager.reservation-system.",
     "yarn.resourcemanager.scheduler.monitor.",
     "yarn.scheduler.",
+    QueueSource::FILTER_LISTS,
 ];
 
 /// Variables are already expanded and files already read, so a source means the same on every manager.
@@ -42,6 +43,11 @@ struct Setting {
 }
 
 impl QueueSource {
+    /// Whether lists leave out what the caller may not view. It is here to be replicated with the other ACL keys.
+    pub const FILTER_LISTS: &str = "yarn.webapp.filter-entity-list-by-user";
+    /// The cluster-wide keys that decide who may do what.
+    pub const ACCESS_KEYS: [&str; 3] = ["yarn.acl.enable", "yarn.acl.reservation-enable", Self::FILTER_LISTS];
+
     pub fn of(conf: &Configuration) -> Result<Self, ConfigError> {
         let mut source = Self::default();
         let mut bytes = 0;
@@ -82,6 +88,23 @@ impl QueueSource {
         let others = site.keys.iter().filter(|(key, _)| !Self::is_queue_key(key));
         let keys = queues.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect();
         Self { keys, kept_stopped: self.kept_stopped.clone() }
+    }
+
+    /// This source, with the [`ACCESS_KEYS`](Self::ACCESS_KEYS) of `other`.
+    #[must_use]
+    pub fn with_access_of(mut self, other: &Self) -> Self {
+        for key in Self::ACCESS_KEYS {
+            match other.keys.get(key) {
+                Some(setting) => self.keys.insert(key.to_owned(), setting.clone()),
+                None => self.keys.remove(key),
+            };
+        }
+        self
+    }
+
+    /// `None` unless the key is true or false.
+    pub fn switch(&self, key: &str) -> Option<bool> {
+        self.text(key)?.to_ascii_lowercase().parse().ok()
     }
 
     /// Whether the two have the same keys and values, wherever those were written.

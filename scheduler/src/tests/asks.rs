@@ -253,10 +253,28 @@ fn a_node_that_does_not_accept_keeps_its_containers_and_gets_no_more() {
 }
 
 #[test]
+fn a_node_that_serves_only_some_users_gets_no_container_of_another() {
+    let mut world = World::with_nodes(&[ONE], &[4]);
+    let (own, other) = (world.submit("own", "a"), world.submit("other", "a"));
+    let serving = |users: &[&str]| NodeSpec {
+        rack: "/rack".to_owned(),
+        capacity: Resources::new(8192, 100),
+        queue_limit: 2,
+        only_users: Some(users.iter().map(|user| user.to_string()).collect()),
+    };
+    world.step(|scheduler| scheduler.set_node(&node("h1"), &serving(&["own"])).unwrap());
+    assert_eq!((world.ask(other, 1, gib(1)), world.limits(other)), (vec![], vec![Limit::NoEligibleNode]));
+    assert_eq!(world.ask(own, 2, gib(1)).len(), 2);
+    world.step(|scheduler| scheduler.set_node(&node("h1"), &serving(&["own", "other"])).unwrap());
+    assert_eq!(world.counts([own, other]), [2, 1]);
+}
+
+#[test]
 fn a_node_that_is_too_small_or_absurdly_large_is_refused() {
     let mut world = World::new(&[ONE]);
     for capacity in [mb(1023), mb(i64::MAX), Resources::new(4096, -1)] {
-        let spec = NodeSpec { rack: String::new(), capacity: capacity.clone(), queue_limit: 0 };
+        let spec =
+            NodeSpec { rack: String::new(), capacity: capacity.clone(), queue_limit: 0, only_users: None };
         assert_says(&world.scheduler.set_node(&node("h1"), &spec).unwrap_err(), &capacity.to_string());
     }
 }

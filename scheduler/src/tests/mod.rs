@@ -160,7 +160,7 @@ impl World {
     }
 
     fn add_node_in(&mut self, rack: &str, host: &str, capacity: Resources) {
-        let spec = NodeSpec { rack: rack.to_owned(), capacity, queue_limit: 2 };
+        let spec = NodeSpec { rack: rack.to_owned(), capacity, queue_limit: 2, only_users: None };
         self.step(|scheduler| scheduler.set_node(&node(host), &spec)).unwrap();
     }
 

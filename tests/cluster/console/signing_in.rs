@@ -23,7 +23,7 @@ fn sign_in(browser: &Browser, text: &str) {
 #[test]
 fn a_token_shows_and_allows_only_what_is_its_users() {
     let builder = two_queues().secure().steady_managers().set("yarn.http.policy", "HTTPS_ONLY");
-    let cluster = builder.set("heddle.nm.users.allowed", OWNER).start();
+    let cluster = builder.set("heddle.nm.users.allowed", OWNER).set("heddle.nm.users.trusted", OWNER).start();
     let [owner, stranger] = [OWNER, "bob"].map(|user| issue(&cluster, user));
     let mut master = Master::register_as(&cluster, Identity::Token(owner.clone()));
     let grant = master.obtain(1, 128).remove(0);
@@ -64,4 +64,36 @@ fn a_token_shows_and_allows_only_what_is_its_users() {
     browser.wait_for_text("#sign-in", "Sign in");
     assert_eq!(browser.run("return localStorage.getItem('heddle.token') === null"), true);
     assert_clean(&browser);
+}
+
+#[test]
+fn signing_out_clears_the_page_with_no_manager_up_and_ends_the_tickets_once_one_is_back() {
+    let cluster = Cluster::builder().secure().nodes(0).start();
+    let (master, manager) = (Master::register(&cluster, "default"), cluster.leader());
+    let (browser, id) = (Browser::start(), master.id.to_string());
+    browser.open(&format!("{}/cluster/apps", manager.web()));
+    let token = issue(&cluster, &cluster.user()).to_text();
+    sign_in(&browser, &token);
+    browser.wait_for_text("main", &id);
+    let agent = ureq::Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .build()
+        .new_agent();
+    let request = agent.post(format!("{}/api/v1/apps/{id}/ticket", manager.web()));
+    let issued = request.header("Authorization", format!("Bearer {token}")).send_empty().unwrap().into_body();
+    let issued: serde_json::Value = serde_json::from_reader(issued.into_reader()).unwrap();
+    let status = || {
+        agent.get(format!("{}{}", manager.web(), issued["path"].as_str().unwrap())).call().unwrap().status()
+    };
+    assert_eq!(status(), 302);
+
+    kill(manager.pid);
+    browser.wait_for_text("#banner", "keeps trying");
+    browser.click("#sign-out");
+    browser.wait_for_text("#sign-in", "Sign in");
+    assert_eq!(browser.run("return document.querySelector('main').textContent + localStorage.length"), "0");
+    cluster.up();
+    crate::harness::wait_until("the ticket to end", || status() == 401);
 }

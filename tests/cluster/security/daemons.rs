@@ -35,7 +35,8 @@ fn only_this_clusters_daemons_connect_and_each_only_in_its_own_role() {
     let application: ApplicationId = "application_1_0001".parse().unwrap();
     let download = &Hello::Download { application, offset: 0, length: 1 };
     let node = &node_of(&cluster.conf());
-    assert_eq!(greet(node, &manager.tracker, download), Ok(Stock::Missing));
+    // The key of the folder lets it in, but only a node's own key fetches files.
+    assert_eq!(greet(node, &manager.tracker, download), Ok(Stock::Unknown));
 
     assert_contains(&greet(node, &manager.peer, download).unwrap_err(), &["that is a node's certificate"]);
     greet(node, &manager.tracker, &Hello::Follower).unwrap_err();

@@ -1,13 +1,16 @@
 //! Who may do what on a secure cluster.
 
 mod audit;
+mod certificates;
 mod daemons;
 mod keys;
 mod limits;
+mod log_tickets;
 mod methods;
 mod routes;
 mod rules;
 mod tokens;
+mod unprivileged;
 
 use protocol::calls::{CancelToken, CreateToken, GetClusterMetrics, GetNewReservation, SubmitReservation};
 use protocol::records::{
@@ -122,6 +125,7 @@ impl Scene {
         ];
         let builder =
             secure().steady_managers().node_size(8192, 8).queues(&queues).set("yarn.admin.acl", "*");
+        let builder = builder.set("heddle.nm.users.trusted", format!("{OWNER},{STRANGER}"));
         let cluster = builder.set("yarn.acl.enable", false).set("heddle.nm.users.allowed", OWNER).start();
         let leader = cluster.leader();
         let follower = cluster.managers().into_iter().find(|manager| manager.id != leader.id).unwrap();

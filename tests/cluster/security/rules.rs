@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use protocol::calls::GetApplications;
 use protocol::records::Token;
 
-use super::{HOUR_MS, holding, issue, secure};
-use crate::harness::{Cluster, Sandbox, assert_contains};
+use super::{HOUR_MS, call_as, holding, issue, secure};
+use crate::harness::{Cluster, Master, Sandbox, assert_contains, kill, wait_until};
 
 const INCLUDE_PATH: &str = "yarn.resourcemanager.nodes.include-path";
 const EXCLUDE_PATH: &str = "yarn.resourcemanager.nodes.exclude-path";
@@ -90,4 +91,53 @@ fn the_heddle_command_does_each_refresh_with_a_token() {
     refresh(cluster, "nodes");
     let refusal = cluster.heddle(&["node", "resume", &node.id]);
     assert_contains(refusal.failed(), &["heddle admin refresh nodes"]);
+}
+
+#[test]
+fn a_manager_that_restarts_with_old_files_and_leads_changes_no_rule_and_says_so() {
+    const FILTER: &str = "yarn.webapp.filter-entity-list-by-user";
+    let files = Sandbox::default();
+    let builder = secure().steady_managers().set(EXCLUDE_PATH, files.write("exclude", ""));
+    let builder = builder.set("yarn.admin.acl", "alice ops").set(FILTER, false);
+    let cluster = &builder.set("hadoop.user.group.static.mapping.overrides", "bob=ops").start();
+    let [alice, bob] = ["alice", "bob"].map(|user| issue(cluster, user, HOUR_MS));
+    assert!(is_admin(cluster, &alice) && is_admin(cluster, &bob));
+    let _master = Master::register(cluster, "default");
+    let site = format!("{}/yarn-site.xml", cluster.conf());
+    let core = format!("{}/core-site.xml", cluster.conf());
+    let old = [&site, &core].map(|path| (path, fs::read_to_string(path).unwrap()));
+    cluster.heddle(&["backup", "backup"]).succeeded();
+
+    edit(cluster, "yarn.admin.acl", "carol ops");
+    edit(cluster, "hadoop.user.group.static.mapping.overrides", "bob=staff");
+    edit(cluster, FILTER, "true");
+    for what in ["admins", "groups", "scheduler"] {
+        assert_contains(cluster.heddle(&["status"]).succeeded(), &[&format!("heddle admin refresh {what}")]);
+        refresh(cluster, what);
+    }
+    assert!(!cluster.heddle(&["status"]).succeeded().contains("refresh"));
+
+    let leader = cluster.leader();
+    let follower = cluster.managers().into_iter().find(|manager| manager.id != leader.id).unwrap();
+    kill(follower.pid);
+    old.iter().for_each(|(path, text)| fs::write(path, text).unwrap());
+    files.write("exclude", "127.0.0.1");
+    let logged_before = cluster.log(&follower.id).len();
+    cluster.up();
+    wait_until("the follower to lead", || cluster.heddle(&["member", "lead", &follower.id]).code == 0);
+    assert_eq!(cluster.leader().id, follower.id);
+
+    assert!(!is_admin(cluster, &alice) && !is_admin(cluster, &bob));
+    assert_eq!(call_as(cluster, &alice, &GetApplications::default()).unwrap().len(), 0);
+    cluster.heddle(&["run", "--", "true"]).succeeded();
+    let refreshes =
+        ["admins", "groups", "nodes", "scheduler"].map(|what| format!("heddle admin refresh {what}"));
+    let differences = cluster.leader().status["differences"].to_string();
+    assert_contains(&differences, &refreshes.each_ref().map(String::as_str));
+    wait_until("the manager to log it", || {
+        refreshes.iter().all(|advice| cluster.log(&follower.id)[logged_before..].contains(advice))
+    });
+
+    cluster.heddle(&["restore", "backup", "--force"]).succeeded();
+    assert!(!is_admin(cluster, &alice) && !is_admin(cluster, &bob));
 }

@@ -34,6 +34,7 @@ impl Agent {
             enforcement,
             attributes,
             instance: None,
+            only_users: None,
         };
         let (heartbeat, applications) = Default::default();
         let hello = Hello::Node(Box::new(NodeHello {

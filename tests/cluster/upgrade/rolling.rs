@@ -186,6 +186,11 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     cluster.heddle(&["upgrade", "finish"]).succeeded();
     wait_until("every folder to be raised", || folder_formats(cluster) == [NEWEST; 5]);
     site.serve_under("rm1");
+    wait_until("each node to have a certificate of its own", || {
+        let certificates = cluster.json(&["cert", "list"]);
+        certificates.as_array().unwrap().iter().filter(|certificate| certificate["state"] == "valid").count()
+            == 2
+    });
     site.assert_last_release_refuses("rm2", "managers/rm2");
     site.assert_last_release_refuses("node2", "nodes/node2/state");
 

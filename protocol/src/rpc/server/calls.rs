@@ -111,6 +111,7 @@ fn admit(caller: &Caller, target: MethodHeader, body: Bytes) -> Result<Request, 
     let needed = match (protocol, &caller.claim) {
         (Protocol::Master, Some(Claim::Master { .. }))
         | (Protocol::Container, Some(Claim::Node { .. }))
+        | (Protocol::Client, Some(Claim::Logs(_)))
         | (Protocol::Client | Protocol::Admin | Protocol::HighAvailability, None | Some(Claim::User(_))) => {
             return Ok(Request { protocol, method, body });
         }

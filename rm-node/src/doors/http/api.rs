@@ -60,6 +60,9 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     reservations(&mut api);
     nodes(&mut api);
     queues(&mut api);
+    let summary = "Where this resource manager's files differ from the access rules in force";
+    api.get("/differences", "listDifferences", summary, differences);
+    super::certificates::routes(&mut api);
     super::jobs::routes(&mut api);
     super::operations::routes(&mut api);
     super::proxy::routes(&mut api);
@@ -109,6 +112,10 @@ fn queues(api: &mut Api) {
 
 pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply<Json<C::Reply>> {
     Ok(Json(visitor.call(call).await?))
+}
+
+async fn differences(visitor: Visitor, service: Data<Service>) -> Reply<Json<Vec<String>>> {
+    Ok(Json(service.differences(visitor.caller()).await?))
 }
 
 async fn queue_source(visitor: Visitor) -> Reply<Json<QueueSource>> {

@@ -1,6 +1,7 @@
 //! The web port.
 
 mod api;
+mod certificates;
 mod console;
 mod guard;
 mod jobs;

@@ -1,12 +1,12 @@
 //! The routes under `/api/v1` for users' tokens. They are made by `getDelegationToken`, or its REST route.
 
 use actix_web::web::{Json, Path, Query};
-use protocol::calls::RevokedTokens;
+use protocol::calls::{LogTicket, RevokedTokens};
 use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::api::{Reply, answer};
+use super::api::{Reply, answer, application_id};
 use super::visitor::Visitor;
 use crate::service::{ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf};
 
@@ -15,6 +15,14 @@ pub(super) fn routes(api: &mut Api) {
     api.get("/tokens", "listTokens", "The caller's tokens, or for an admin everybody's", list);
     api.delete("/tokens", "revokeTokensOf", "Revoke all of a user's tokens", revoke_all);
     api.delete("/tokens/{id}", "revokeToken", "Revoke a token, and those that it made", revoke);
+    let summary =
+        "A bearer token with which nodes show this application's logs, and nothing else, for five minutes";
+    api.post("/apps/{id}/log-ticket", "issueLogTicket", summary, issue_log_ticket);
+}
+
+async fn issue_log_ticket(visitor: Visitor, id: Path<String>) -> Reply<Json<LogTicket>> {
+    let (ticket, expires) = visitor.log_ticket(application_id(&id)?)?.unzip();
+    Ok(Json(LogTicket { ticket: ticket.map(|ticket| ticket.to_text()), expires }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -6,7 +6,7 @@ use actix_web::dev::Payload;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
-use protocol::records::Refusal;
+use protocol::records::{ApplicationId, Refusal, Timestamp, Token};
 use protocol::rpc::Caller;
 use rest::Failure;
 
@@ -47,6 +47,10 @@ impl Visitor {
 
     pub(super) fn user(&self) -> &str {
         &self.caller.user
+    }
+
+    pub(super) fn log_ticket(&self, id: ApplicationId) -> Result<Option<(Token, Timestamp)>, Refusal> {
+        self.service.log_ticket(&self.caller, id)
     }
 
     pub(super) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Refusal> {

@@ -3,6 +3,7 @@
 mod files;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -11,8 +12,9 @@ use files::Files;
 use protocol::config::{ConfigError, Configuration, shown};
 use protocol::date;
 use protocol::logging::LogFile;
-use protocol::records::{Refusal, RefusalKind, wall_clock};
+use protocol::records::{NodeId, Refusal, RefusalKind, wall_clock};
 use protocol::rpc::Caller;
+use protocol::security::Fingerprint;
 use serde::{Deserialize, Serialize};
 
 const MAX_MIB: &str = "heddle.rm.audit.max-mb";
@@ -96,6 +98,19 @@ impl AuditLog {
         change: Option<String>,
     ) -> Entry<'a> {
         Entry { log: self, caller, call, change }
+    }
+
+    /// A node is no user, so its id stands in that place.
+    pub(crate) fn note_enrolment(&self, node: &NodeId, address: Option<IpAddr>, key: Fingerprint) {
+        let address = address.map(|address| address.to_string()).unwrap_or_default();
+        self.writer().record(Line {
+            time: date::format(wall_clock()),
+            subject: Subject { user: shown(&node.to_string()), address, call: "enrolNode".to_owned() },
+            change: Some(format!("issue a certificate for the key {key}")),
+            outcome: Outcome::Done,
+            reason: None,
+            count: None,
+        });
     }
 
     /// Never returns.

@@ -17,7 +17,7 @@ use super::Found;
 use crate::application::ApplicationRecord;
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
-use crate::service::access::Rights;
+use crate::service::access::{Rights, hides_unviewable};
 use crate::service::reports::Reporter;
 
 calls! {
@@ -39,7 +39,7 @@ fn no_attempt(id: AttemptId) -> Refusal {
 impl Serve for GetApplicationReport {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ApplicationReport, Refusal> {
         let Found { state, record, rights } = Found::any(self.id, caller, leader).await?;
-        if leader.settings.policy.is_secure && leader.settings.access.hides_unviewable {
+        if leader.settings.policy.is_secure && hides_unviewable(leader) {
             rights.require_view(&record)?;
         }
         Ok(Reporter::new(&state, leader).one_application(&record, &rights))
@@ -83,7 +83,7 @@ impl Serve for GetApplications {
         let state = leader.read().await?;
         let rights =
             Rights::over(state.applications.values().map(|record| &**record), caller, leader).await?;
-        let hides = leader.settings.access.hides_unviewable;
+        let hides = hides_unviewable(leader);
         let reporter = Reporter::new(&state, leader);
 
         let list = move || {

@@ -3,6 +3,7 @@
 mod applications;
 mod attributes;
 pub(super) mod backup;
+pub(super) mod certificates;
 mod cluster;
 mod control;
 pub(super) mod jobs;

@@ -79,7 +79,7 @@ impl Serve for SearchApplications {
         let rights =
             Rights::over(state.applications.values().map(|record| &**record), caller, leader).await?;
         let (reporter, waits) = (Reporter::new(&state, leader), leader.board().waits);
-        let hides = leader.settings.access.hides_unviewable;
+        let hides = access::hides_unviewable(leader);
 
         let find = move || {
             let words =

@@ -13,10 +13,10 @@ use scheduler::queues::{self, QueueSource};
 
 use crate::epoch::{Leader, deposed};
 use crate::machine::{Message, Step};
-use crate::roster::{Change, Event};
+use crate::roster::{Change, Event, Reading};
 use crate::scheduling;
-use crate::service::{Serve, access, groups};
-use crate::settings::Settings;
+use crate::service::Serve;
+use crate::settings::{Settings, read_admins, read_static_groups};
 
 pub(super) async fn read_files<T: Send + 'static>(
     leader: &Leader,
@@ -92,8 +92,9 @@ impl Serve for RefreshAdmins {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let read = |settings: &Settings| Ok(access::read_admins(&Configuration::load_dir(&settings.dir)?)?);
-        refresh(leader, Change::Admins(read_files(leader, read).await?)).await
+        let read = |settings: &Settings| Ok(read_admins(&Configuration::load_dir(&settings.dir)?)?);
+        let admins = read_files(leader, read).await?;
+        refresh(leader, Change::Admins(Reading::new(admins, (leader.settings.outside.wall_clock)()))).await
     }
 }
 
@@ -105,8 +106,9 @@ impl Serve for RefreshGroups {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let read = |settings: &Settings| Ok(groups::read_static(&Configuration::load_dir(&settings.dir)?)?);
-        refresh(leader, Change::Groups(read_files(leader, read).await?)).await
+        let read = |settings: &Settings| Ok(read_static_groups(&Configuration::load_dir(&settings.dir)?)?);
+        let groups = read_files(leader, read).await?;
+        refresh(leader, Change::Groups(Reading::new(groups, (leader.settings.outside.wall_clock)()))).await
     }
 }
 

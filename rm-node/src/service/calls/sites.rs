@@ -6,13 +6,17 @@ use codec::Format;
 use protocol::calls;
 use protocol::records::{ApplicationId, AttemptState, Refusal, Timestamp};
 use protocol::rpc::Caller;
+use protocol::token::Claim;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::attempt::AttemptRecord;
+use crate::catalog::{self, TokenEvent};
 use crate::epoch::{Leader, deposed};
+use crate::machine::Message;
 use crate::service::ticket::{LIFETIME_MS, Ticket};
-use crate::service::{Serve, Service};
+use crate::service::{Serve, Service, identity};
+use crate::state::ClusterState;
 
 calls! {
     /// `None` unless the application runs, and has pages that the proxy can show.
@@ -23,6 +27,9 @@ calls! {
 
     /// Succeeds if the caller may open an address that changes the application.
     "permitChange": pub(crate) struct PermitChange { pub(crate) id: ApplicationId, pub(crate) path: String } -> ();
+
+    /// Ends the tickets that have been issued for the caller's token.
+    "signOut": pub(crate) struct SignOut {} -> ();
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,19 +86,49 @@ impl Serve for IssueTicket {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(String, Timestamp), Refusal> {
         let Found { state, .. } = Found::to_view(self.id, caller, leader).await?;
         let key = &state.catalog.identity.as_ref().ok_or_else(deposed)?.master_keys.current;
-        let expires = (leader.settings.outside.wall_clock)().saturating_add(LIFETIME_MS);
+        let issued =
+            (leader.settings.outside.wall_clock)().max(earliest_issue(caller.claim.as_ref(), &state));
+        let expires = issued.saturating_add(LIFETIME_MS);
         let ticket = Ticket { user: caller.user.clone(), claim: caller.claim.clone(), expires };
         Ok((ticket.sign(self.id, key, leader.settings.token_key.as_ref()), expires))
     }
 }
 
+impl Serve for SignOut {
+    const SINCE: Format = Format(2);
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        let Some(claim) = identity::user_claim(caller).cloned() else { return Ok(()) };
+        leader.ask(|reply| Message::Catalog(catalog::Event::Token(TokenEvent::SignOut(claim, reply)))).await
+    }
+}
+
+fn earliest_issue(claim: Option<&Claim>, state: &ClusterState) -> Timestamp {
+    match claim {
+        Some(Claim::User(claim)) => state.catalog.tokens.tickets_count_from(claim),
+        _ => 0,
+    }
+}
+
 impl Service {
-    /// Whom a ticket was issued to. The leader still checks that user's token and rights with each call.
-    pub(crate) fn holder(&self, ticket: &str, id: ApplicationId, address: SocketAddr) -> Option<Caller> {
+    /// Whom a ticket was issued to, or `None` if it is not good for this application any more.
+    pub(crate) async fn holder(
+        &self,
+        ticket: &str,
+        id: ApplicationId,
+        address: SocketAddr,
+    ) -> Result<Option<Caller>, Refusal> {
+        let Some(Ticket { user, claim, expires }) = self.read_ticket(ticket, id) else { return Ok(None) };
+        let holder = Caller { user, claim, key_id: None, address };
+        // The holder may have signed out through another RM a moment ago.
+        let state = self.catch_up(&holder).await?;
+        let is_void = expires.saturating_sub(LIFETIME_MS) < earliest_issue(holder.claim.as_ref(), &state);
+        Ok((!is_void).then_some(holder))
+    }
+
+    fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
         let (state, now) = (self.applied(), (self.settings.outside.wall_clock)());
         let keys = &state.catalog.identity.as_ref()?.master_keys;
-        let Ticket { user, claim, .. } =
-            Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)?;
-        Some(Caller { user, claim, key_id: None, address })
+        Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }
 }

@@ -17,7 +17,7 @@ use protocol::calls;
 use protocol::calls::ManagerStatus;
 use protocol::records::{Refusal, RefusalKind, Token};
 use protocol::rpc::Caller;
-use protocol::token::{Authenticated, UserClaim};
+use protocol::token::{Authenticated, LogClaim, UserClaim};
 use raft_store::{Replica, Role, View};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -153,7 +153,7 @@ impl Service {
         identity::user_claim(caller).map_or(Ok(()), |claim| state.catalog.tokens.check(claim, now).map(drop))
     }
 
-    /// Looks up a user's or an AM's token. One that is unknown here may only be new, so this RM catches up first.
+    /// Looks up a user's or an AM's token, or a log ticket. One that is unknown here may only be new, so this RM catches up first.
     pub(crate) async fn authenticate(
         &self,
         identifier: &[u8],
@@ -163,16 +163,23 @@ impl Service {
             _ if UserClaim::read(identifier).is_ok() => {
                 identity::challenge(identifier, state, &self.settings)
             }
+            _ if LogClaim::read(identifier).is_ok() => {
+                identity::challenge_ticket(identifier, state, &self.settings)
+            }
             Some(identity) => identity.master_keys.authenticate(identifier),
             None => Err(self.standby()),
         };
-        let mut applied = self.applied.clone();
-        if let Ok(known) = look_up(&applied.borrow()) {
+        if let Ok(known) = look_up(&self.applied.borrow()) {
             return Ok(known);
         }
-        let position = self.call(own, GetPosition {}).await?;
+        look_up(&*self.catch_up(own).await?)
+    }
+
+    /// This RM's copy of the state, once it has all that the leader had applied when this was called.
+    pub(crate) async fn catch_up(&self, caller: &Caller) -> Result<Arc<ClusterState>, Refusal> {
+        let (position, mut applied) = (self.call(caller, GetPosition {}).await?, self.applied.clone());
         match timeout(PATIENCE, applied.wait_for(|state| state.position >= position)).await {
-            Ok(Ok(state)) => look_up(&state),
+            Ok(Ok(state)) => Ok(state.clone()),
             Ok(Err(_)) | Err(_) => Err(self.standby()),
         }
     }

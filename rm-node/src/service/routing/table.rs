@@ -12,6 +12,7 @@ use super::{GetPosition, Service, gate};
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::calls::backup::{BackUp, Restore};
+use crate::service::calls::certificates::*;
 use crate::service::calls::jobs::{PermitOrder, Upload};
 use crate::service::calls::members::{AddMember, ListMembers, RemoveMember};
 use crate::service::calls::nodes::{DrainNodes, ResumeNodes};
@@ -92,7 +93,8 @@ served! {
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
         ListTokens, RevokeToken, RevokeTokensOf, ForceRevokeToken, ForceRevokeTokensOf,
-        Upload, PermitOrder, FindSite, IssueTicket, PermitChange,
+        Upload, PermitOrder, FindSite, IssueTicket, PermitChange, SignOut,
+        ListCertificates, RevokeCertificates, AllowHost,
         GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
         GetQueueKeys, EditQueues, TryQueueEdit, FindShortReservations,
         ListMembers, AddMember, RemoveMember, BackUp, Restore,
@@ -105,12 +107,21 @@ served! {
 
 impl Service {
     /// Audits the refusal of a request that never becomes a call.
-    fn turn_down(&self, caller: &Caller, request: &Request, refusal: Refusal) -> Refusal {
+    pub(in crate::service) fn turn_down(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        refusal: Refusal,
+    ) -> Refusal {
         self.settings.audit.begin(caller, request.method(), None).end(Some(&refusal));
         refusal
     }
 
-    fn decode<M: Method>(&self, caller: &Caller, request: Request) -> Result<M, Refusal> {
+    pub(in crate::service) fn decode<M: Method>(
+        &self,
+        caller: &Caller,
+        request: Request,
+    ) -> Result<M, Refusal> {
         let call = check_size(M::NAME, request.size_bytes()).and_then(|()| request.decode());
         call.map_err(|refusal| self.turn_down(caller, &request, refusal))
     }

@@ -40,7 +40,12 @@ impl Cluster {
     }
 
     fn add_node(&mut self, number: u16) {
-        let spec = NodeSpec { rack: "/rack".into(), capacity: Resources::new(10_240, 10), queue_limit: 0 };
+        let spec = NodeSpec {
+            rack: "/rack".into(),
+            capacity: Resources::new(10_240, 10),
+            only_users: None,
+            queue_limit: 0,
+        };
         self.scheduler.set_node(&node(number), &spec).unwrap();
         self.settle();
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::doors::http::api::{Reply, answer, application_id};
 use crate::doors::http::visitor::Visitor;
-use crate::service::{DrainNodes, ResumeNodes};
+use crate::service::{DrainNodes, ResumeNodes, SignOut};
 
 /// The one field of a dialog, as it was typed.
 #[derive(Deserialize)]
@@ -55,6 +55,10 @@ pub(super) async fn prioritise(visitor: Visitor, id: Path<String>, field: Json<F
 pub(super) async fn drain(visitor: Visitor, id: Path<String>, timeout: Json<Field>) -> Reply<Json<i32>> {
     let timeout_seconds = (!timeout.value.is_empty()).then(|| timeout.number()).transpose()?;
     answer(visitor, DrainNodes { nodes: [node_id(&id)?].into(), timeout_seconds }).await
+}
+
+pub(super) async fn sign_out(visitor: Visitor) -> Reply<Json<()>> {
+    answer(visitor, SignOut {}).await
 }
 
 pub(super) async fn resume(visitor: Visitor, id: Path<String>) -> Reply<Json<()>> {

@@ -80,7 +80,7 @@ pub(super) async fn piece(
     console: Data<Console>,
 ) -> HttpResponse {
     let fetch = async {
-        let container = rest::parse("container id", &id)?;
+        let container: ContainerId = rest::parse("container id", &id)?;
         let web = visitor.call(FindLogs { container, node: wish.node.clone() }).await?;
         let Relay { client, scheme, turns } = &console.relay;
         let source = Source {
@@ -88,7 +88,10 @@ pub(super) async fn piece(
             origin: format!("{scheme}://{web}"),
             container,
             user: visitor.user().to_owned(),
-            token: rest::presented_token(&request, false)?,
+            token: match visitor.log_ticket(container.application())? {
+                Some((ticket, _)) => Some(ticket),
+                None => rest::presented_token(&request, false)?,
+            },
         };
         let turn = tokio::time::timeout(PATIENCE, turns.clone().acquire_owned()).await;
         let turn =
@@ -107,6 +110,7 @@ struct Source {
     origin: String,
     container: ContainerId,
     user: String,
+    /// A ticket for these logs alone, if the cluster makes those.
     token: Option<Token>,
 }
 

@@ -41,6 +41,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
             .route("/node/{id}", web::get().to(views::node))
             .route("/node/{id}/drain", web::post().to(actions::drain))
             .route("/node/{id}/resume", web::post().to(actions::resume))
+            .route("/sign-out", web::post().to(actions::sign_out))
             .route("/reservations", web::get().to(views::reservations))
             .default_service(web::to(views::unknown)),
     );

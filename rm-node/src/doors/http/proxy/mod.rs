@@ -130,13 +130,20 @@ async fn with_ticket(
     ticket: &str,
 ) -> Result<HttpResponse, Failure> {
     let service = service(request);
-    let holder = request.peer_addr().and_then(|peer| service.holder(ticket, id, peer));
+    let peer = request.peer_addr().ok_or_else(|| Failure::bad_request("The connection has closed"))?;
+    let holder = match service.holder(ticket, id, peer).await {
+        Ok(holder) => holder,
+        Err(_) if rest::is_browser(request) => return Ok(reply::to_console(id)),
+        Err(refusal) => return Err(refusal.into()),
+    };
     let Some(holder) = holder else {
         let plain = address::root(id, None);
         return match rest::is_browser(request) {
             true => Ok(reply::redirect(&address.under(&plain))),
             false => {
-                let text = format!("This ticket has expired, or is not for {id}. Open {plain}/ for another");
+                let text = format!(
+                    "This ticket has expired, its holder has signed out, or it is not for {id}. Open {plain}/ for another"
+                );
                 Err(Refusal::new(RefusalKind::InvalidToken, text).into())
             }
         };

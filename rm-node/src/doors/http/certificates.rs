@@ -1,0 +1,37 @@
+//! The routes under `/api/v1` for nodes' certificates.
+
+use actix_web::web::{Path, Query};
+use rest::Api;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::api::answer;
+use crate::service::{AllowHost, ListCertificates, RevokeCertificates};
+
+#[derive(Deserialize, IntoParams)]
+struct RevokeOptions {
+    /// Also end the key of the configuration folder that the host joined with.
+    #[serde(default)]
+    folder: bool,
+}
+
+pub(super) fn routes(api: &mut Api) {
+    let list = |visitor| answer(visitor, ListCertificates {});
+    let revoke = |visitor, host: Path<String>, options: Query<RevokeOptions>| {
+        answer(visitor, RevokeCertificates { name: host.into_inner(), with_folders: options.folder })
+    };
+    let allow = |visitor, host: Path<String>| answer(visitor, AllowHost { name: host.into_inner() });
+    api.get("/certificates", "listCertificates", "Each node's certificate", list);
+    api.delete(
+        "/certificates/{host}",
+        "revokeCertificates",
+        "Revoke the certificates of a host or a node",
+        revoke,
+    );
+    api.post(
+        "/certificates/{host}/allow",
+        "allowHost",
+        "Let a revoked host or node join with a new key",
+        allow,
+    );
+}

@@ -1,0 +1,55 @@
+//! Makes log tickets, and answers the one call that a node may make with one.
+
+use codec::Format;
+use protocol::calls::FilterViewable;
+use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp, Token};
+use protocol::rpc::{Caller, Request, Response};
+use protocol::token::{Claim, LogClaim, invalid};
+
+use super::{Service, identity};
+
+const LIFETIME_MS: Timestamp = 5 * 60 * 1000;
+
+impl Service {
+    /// A ticket and its expiry. The caller's right to view is judged each time that the ticket is used.
+    ///
+    /// `None` for a caller without a token, and while RMs that know no tickets may still be members.
+    pub(crate) fn log_ticket(
+        &self,
+        caller: &Caller,
+        application: ApplicationId,
+    ) -> Result<Option<(Token, Timestamp)>, Refusal> {
+        let state = self.applied();
+        let Some(viewer) = identity::user_claim(caller).filter(|_| state.format >= Format(2)) else {
+            return Ok(None);
+        };
+        let key = identity::key_of(viewer, &state, &self.settings)?;
+        let expires = (self.settings.outside.wall_clock)().saturating_add(LIFETIME_MS);
+        Ok(Some((LogClaim { viewer: viewer.clone(), application, expires }.sign(&key), expires)))
+    }
+
+    /// A node that streams logs asks about no application, to learn whether the viewer's token is still in force.
+    /// That goes on working after the ticket's expiry, so that the stream is not cut.
+    pub(crate) async fn answer_ticket_holder(
+        &self,
+        holder: &Caller,
+        ticket: &LogClaim,
+        request: Request,
+    ) -> Result<Response, Refusal> {
+        let LogClaim { viewer, application, expires } = ticket;
+        if !request.is::<FilterViewable>() {
+            let text =
+                format!("This is a ticket for the logs of {application}, and is good for nothing else");
+            return Err(self.turn_down(holder, &request, Refusal::new(RefusalKind::AccessControl, text)));
+        }
+        let mut call: FilterViewable = self.decode(holder, request)?;
+        call.applications.retain(|id| id == application);
+        if !call.applications.is_empty() && (self.settings.outside.wall_clock)() >= *expires {
+            return Err(invalid(format!(
+                "this ticket for the logs of {application} has expired; ask for another"
+            )));
+        }
+        let viewer = Caller { claim: Some(Claim::User(viewer.clone())), ..holder.clone() };
+        self.call(&viewer, call).await.map(Response::of::<FilterViewable>)
+    }
+}

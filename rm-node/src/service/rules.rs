@@ -1,0 +1,84 @@
+//! Where this RM's files differ from the access rules that are in force.
+
+use std::path::Path;
+use std::time::Duration;
+
+use codec::Format;
+use protocol::config::{ConfigError, Configuration};
+use protocol::records::Refusal;
+use protocol::rpc::Caller;
+use scheduler::queues::QueueSource;
+
+use super::Service;
+use crate::epoch::deposed;
+use crate::roster::AccessFiles;
+use crate::settings::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_host_lists, read_site};
+use crate::state::ClusterState;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+impl Service {
+    /// A sentence for each difference. The files are read now, as a refresh would read them.
+    pub(crate) async fn differences(&self, caller: &Caller) -> Result<Vec<String>, Refusal> {
+        let dir = self.settings.dir.clone();
+        let files = tokio::task::spawn_blocking(move || read(&dir)).await.map_err(|_| deposed())?;
+        let (state, id) = (self.catch_up(caller).await?, &self.settings.own.id);
+        let (files, site) = match files {
+            Ok(read) => read,
+            Err(error) => {
+                return Ok(vec![format!("{id} could not start or refresh with its present files: {error}")]);
+            }
+        };
+        let sentence = |(setting, refresh)| {
+            format!(
+                "the files of {id} differ from the rules in force in {setting}. Correct them, or give every \
+                 resource manager the same files and run `heddle admin refresh {refresh}`"
+            )
+        };
+        Ok(compare(&files, &site, &state).into_iter().map(sentence).collect())
+    }
+
+    /// Logs each difference when it appears. Never returns.
+    pub(crate) async fn warn_of_differences(&self, own: &Caller) {
+        let mut known = Vec::new();
+        loop {
+            let Ok(found) = self.differences(own).await else {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                continue;
+            };
+            found.iter().filter(|text| !known.contains(*text)).for_each(|text| tracing::warn!("{text}"));
+            known = found;
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+}
+
+fn read(dir: &Path) -> Result<(AccessFiles, QueueSource), ConfigError> {
+    let conf = Configuration::load_dir(dir)?;
+    let files = AccessFiles { hosts: read_host_lists(&conf)?, ..read_access_files(&conf)? };
+    Ok((files, read_site(dir, &conf)?))
+}
+
+/// Each setting that differs, and the refresh that reads it.
+fn compare(
+    files: &AccessFiles,
+    site: &QueueSource,
+    state: &ClusterState,
+) -> Vec<(&'static str, &'static str)> {
+    // Until an upgrade from the first format is finished, a new leader's files still count.
+    let Some(in_force) = state.ledger.queue_source().filter(|_| state.format > Format::FIRST) else {
+        return Vec::new();
+    };
+    let roster = &state.roster;
+    let mut settings = vec![
+        (files.admins == roster.admins.value, ADMIN_ACL, "admins"),
+        (files.groups == roster.groups.value, STATIC_MAPPING, "groups"),
+        (files.hosts.value == roster.hosts.value, "the include and exclude lists", "nodes"),
+    ];
+    for key in QueueSource::ACCESS_KEYS {
+        settings.push((site.switch(key) == in_force.switch(key), key, "scheduler"));
+    }
+    let differing = settings.into_iter().filter(|(is_same, ..)| !is_same);
+    differing.map(|(_, setting, refresh)| (setting, refresh)).collect()
+}

@@ -1,0 +1,116 @@
+//! `heddle cert`: the certificates of a secure cluster's nodes.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use protocol::calls::{CertificateReport, CertificateState};
+use protocol::records::NodeId;
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::cluster::http::encode;
+use crate::output::{self, Format, Table};
+use crate::units;
+
+const CERTIFICATES: &str = "/api/v1/certificates";
+/// Enough to tell keys apart by eye. `--json` has all of it.
+const SHOWN_DIGITS: usize = 16;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List each node's certificate
+    #[command(after_help = "Example:\n  heddle cert list --json")]
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// End a host's certificate at once. Its containers are lost, and it cannot join again
+    #[command(after_help = "Example:\n  heddle cert revoke worker7.example.org --folder")]
+    Revoke {
+        /// The host as `heddle cert list` shows it, or HOST:PORT for one node on it
+        host: String,
+        /// Also end the key of the configuration folder that it joined with. Nodes that have joined carry on
+        #[arg(long)]
+        folder: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Let a revoked host join again, with a new key
+    #[command(after_help = "Example:\n  heddle cert allow worker7.example.org")]
+    Allow {
+        /// The host, or HOST:PORT for one node on it
+        host: String,
+    },
+}
+
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = Cluster::find(conf)?;
+    match command {
+        Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format)?,
+        Command::Revoke { host, folder, format } => {
+            let path = format!("{CERTIFICATES}/{}?folder={folder}", encode(&host));
+            let nodes: Vec<NodeId> = cluster.request("DELETE", &path, None::<&()>).await?;
+            report_revoked(&host, &nodes, folder, format)?;
+        }
+        Command::Allow { host } => {
+            let path = format!("{CERTIFICATES}/{}/allow", encode(&host));
+            cluster.request::<Vec<NodeId>>("POST", &path, Some(&())).await?;
+            output::print(format_args!("{host} may join again. Start its agent, which makes a new key."))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(certificates: &[CertificateReport], format: Format) -> Result<()> {
+    if certificates.iter().any(|certificate| certificate.state == CertificateState::Shared) {
+        output::warn(
+            "a shared certificate is that of the node's configuration folder. Nodes get their own once you have run \
+             `heddle init` on the cluster's folder, copied each resource manager's folder again, and restarted them",
+        );
+    }
+    if format.json {
+        return output::print_json(&certificates);
+    }
+    let mut table = Table::new(["HOST", "NODE", "STATE", "ISSUED", "EXPIRES", "KEY"]);
+    for CertificateReport { host, node, state, fingerprint, issued, expires } in certificates {
+        let state = match state {
+            CertificateState::Valid => "valid",
+            CertificateState::Expired => "expired",
+            CertificateState::Revoked => "revoked",
+            CertificateState::Shared => "shared",
+        };
+        let [issued, expires] = [issued, expires].map(|time| time.map(units::date).unwrap_or_default());
+        let key: String = fingerprint.iter().flat_map(|digits| digits.chars()).take(SHOWN_DIGITS).collect();
+        table.row([host, node, &state, &issued, &expires, &key]);
+    }
+    output::print(table)
+}
+
+fn report_revoked(host: &str, nodes: &[NodeId], with_folder: bool, format: Format) -> Result<()> {
+    if format.json {
+        output::print_json(&json!({ "revoked": nodes }))?;
+    } else {
+        let nodes: Vec<_> = nodes.iter().map(NodeId::to_string).collect();
+        output::print(format_args!(
+            "Revoked {}: {}",
+            units::count(nodes.len(), "certificate"),
+            nodes.join(", ")
+        ))?;
+    }
+    if with_folder {
+        output::note(
+            "Its folder lets no host join any more. For later hosts, remove that folder from the one that \
+             `heddle init` wrote, and run `heddle init --dir DIR` there again.",
+        );
+    } else {
+        output::note(format_args!(
+            "A copy of its configuration folder still lets other hosts join. If that may be stolen, run \
+             `heddle cert revoke {} --folder`.",
+            output::shell_word(host)
+        ));
+    }
+    Ok(())
+}
