@@ -51,8 +51,9 @@ impl LogFile {
         let read = move || {
             let Some(folder) = agent.logs.find_container(id) else {
                 let removal = agent.logs.removal(id.application());
-                let reason = removal.map(|removal| format!(": {removal}")).unwrap_or_default();
-                return Err(Failure::not_found(format!("This node has no logs of {id}{reason}")));
+                let reason =
+                    removal.map_or("it has not started, or they are gone".to_owned(), |it| it.to_string());
+                return Err(Failure::not_found(format!("The node has no logs of {id}: {reason}")));
             };
             let files = logs::files(&folder).map_err(|error| {
                 Failure::new(

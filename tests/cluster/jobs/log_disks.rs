@@ -80,6 +80,12 @@ fn an_expired_log_says_when_and_why_it_went_also_after_a_restart() {
     cluster.down();
     cluster.up();
     assert_eq!(raw_logs(&cluster, &id).failed(), message);
+
+    let master = format!("{}_01_000001", id.replace("application", "container"));
+    let url = format!("{}/console/log/{master}?node={}", cluster.leader().web(), cluster.nodes()[0].id);
+    let web = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let in_console = web.get(url).call().unwrap().body_mut().read_to_string().unwrap();
+    assert_contains(&in_console, &["were removed at 20", "log.retain-seconds"]);
 }
 
 #[test]

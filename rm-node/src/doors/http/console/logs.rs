@@ -163,9 +163,14 @@ impl Source {
         let mut response = request.call().map_err(|error| self.fault(error))?;
         match response.status().as_u16() {
             200 => {}
-            404 => Err(Failure::not_found(
-                "Its node has no logs of it: it has not started, or they have expired.",
-            ))?,
+            404 => {
+                // The node says when and why it removed the logs, if it did.
+                let body = response.body_mut().with_config().limit(MAX_LISTING_BYTES).read_to_vec();
+                let body: serde_json::Value =
+                    serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
+                let message = body["RemoteException"]["message"].as_str();
+                return Err(Failure::not_found(message.unwrap_or("Its node has no logs of it")));
+            }
             other => Err(self.fault(format!("it answered with status {other}")))?,
         }
         let mut bytes = Vec::new();
