@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use codec::Version;
 use serde::Deserialize;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Survey};
 use crate::output;
 
 const ROUTE: &str = "/api/v1/backup";
@@ -33,13 +34,6 @@ pub(crate) struct Restore {
     keep_tokens: bool,
 }
 
-/// The cluster with its leader first, since a follower does not forward what is very large.
-async fn find(conf: Option<&Path>) -> Result<Cluster> {
-    let mut cluster = Cluster::find(conf)?;
-    cluster.turn_to_leader().await;
-    Ok(cluster)
-}
-
 pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result<ExitCode> {
     let cannot_write = || format!("cannot write {}", file.display());
     if file.exists() && !file.is_file() {
@@ -47,7 +41,10 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     }
     // An earlier backup of the same name stays until this one is whole.
     let draft = durable::Draft::new(&file, 0o600).with_context(cannot_write)?;
-    let backup = find(conf).await?.exchange("GET", ROUTE, None, TIMEOUT).await?;
+    let mut cluster = Cluster::find(conf)?;
+    // A follower does not forward what is very large.
+    cluster.turn_to_leader().await;
+    let backup = cluster.exchange("GET", ROUTE, None, TIMEOUT).await?;
     draft.commit(&backup[..]).with_context(cannot_write)?;
     output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))?;
     Ok(ExitCode::SUCCESS)
@@ -60,11 +57,11 @@ struct Restored {
 }
 
 /// Managers that have all lost their folders wait for consent to start afresh, and a restore gives it.
-async fn found_again_if_all_is_lost(cluster: &Cluster) -> Result<()> {
-    let survey = cluster.survey_for_recovery().await;
+async fn found_again_if_all_is_lost(cluster: &Cluster, survey: &Survey, backup: &[u8]) -> Result<()> {
     if let Some((manager, _)) = &survey.recovery
         && survey.answering().next().is_none()
     {
+        rm_node::check_backup(backup)?;
         cluster.consent_to_recovery(manager, false).await?;
         cluster.wait_for_recovery().await?;
     }
@@ -76,15 +73,23 @@ pub(crate) async fn restore(
     conf: Option<&Path>,
 ) -> Result<ExitCode> {
     let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-    found_again_if_all_is_lost(&Cluster::find(conf)?).await?;
-    let cluster = find(conf).await?;
+    let cannot_restore = || format!("cannot restore {}", file.display());
+    let mut cluster = Cluster::find(conf)?;
+    let survey = cluster.survey_for_recovery().await;
+    found_again_if_all_is_lost(&cluster, &survey, &backup).await.with_context(cannot_restore)?;
+    cluster.turn_to_leader().await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
     let check = "If `heddle app list` shows the backup's applications, it has.";
     let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, check).await;
-    let Restored { applications, unfinished } =
-        serde_json::from_slice(&reply.with_context(|| format!("cannot restore {}", file.display()))?)?;
+    let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
-    if !keep_tokens {
+    let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());
+    if cluster.shows_a_token() && is_leader_old {
+        output::warn(
+            "release 0.1.0 brings a backup's tokens back into a cluster that has issued none, even those revoked \
+             since; check `heddle token list`",
+        );
+    } else if cluster.shows_a_token() && !keep_tokens {
         output::note(
             "The backup's tokens were not restored, since some may have been revoked. See --keep-tokens.",
         );

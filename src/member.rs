@@ -104,7 +104,11 @@ async fn recover(cluster: &Cluster, keeps_tokens: bool) -> Result<()> {
     };
     output::print(cluster.consent_to_recovery(manager, keeps_tokens).await?)?;
     cluster.wait_for_recovery().await?;
-    let tokens = if keeps_tokens { "" } else { " Users need new tokens from `heddle token create`." };
+    let tokens = if keeps_tokens || !cluster.shows_a_token() {
+        ""
+    } else {
+        " Users need new tokens from `heddle token create`."
+    };
     output::print(format_args!(
         "The cluster serves again, with a later timestamp and new keys. Applications that had not ended are now \
          KILLED.{tokens}"

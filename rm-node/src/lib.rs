@@ -81,6 +81,11 @@ pub fn check(conf: &Path, id: &str) -> Result<()> {
     Settings::load(conf, Some(id)).map(drop)
 }
 
+/// Refuses a file that a restore would refuse as damaged or too new.
+pub fn check_backup(backup: &[u8]) -> Result<()> {
+    state::ClusterState::from_backup(backup).map(drop).map_err(anyhow::Error::msg)
+}
+
 fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
     let from_environment =
         || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(std::env::var_os).map(PathBuf::from);

@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use protocol::config::Manager;
+use protocol::rpc::Identity;
 use protocol::security::Role;
 
 use super::http::{self, Failure};
 use super::{Cluster, REQUEST_TIMEOUT, Survey};
+use crate::output;
 
 /// Long enough for a large state to be copied to a second manager.
 const LEADER_PATIENCE: Duration = Duration::from_secs(300);
@@ -16,6 +18,10 @@ const START_PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Cluster {
+    pub(crate) fn shows_a_token(&self) -> bool {
+        matches!(self.web.identity, Identity::Token(_))
+    }
+
     /// A survey that shows a leader or a manager that waits for consent, unless there is neither for some seconds.
     pub(crate) async fn survey_for_recovery(&self) -> Survey {
         let started = Instant::now();
@@ -48,10 +54,20 @@ impl Cluster {
     /// Returns once a leader serves and every manager that was waiting has joined it.
     pub(crate) async fn wait_for_recovery(&self) -> Result<()> {
         let started = Instant::now();
+        let mut has_explained = false;
         loop {
             let survey = Survey::take(self).await;
             if survey.leader().is_some() && survey.recovery.is_none() {
                 return Ok(());
+            }
+            if !has_explained
+                && started.elapsed() > START_PATIENCE
+                && let Some(problem) = survey.problem(self)
+            {
+                output::note(format_args!(
+                    "{problem}\nStill waiting. The consent stands, even if you stop this command."
+                ));
+                has_explained = true;
             }
             if started.elapsed() > LEADER_PATIENCE {
                 bail!(

@@ -93,6 +93,22 @@ fn an_agent_stops_an_empty_manager_from_founding_a_cluster_and_a_restore_ends_to
     with_token(&cluster, &token, &["app", "list"]).succeeded();
 }
 
+#[test]
+fn three_empty_managers_start_afresh_for_a_sound_backup_and_not_for_a_damaged_one() {
+    let cluster = Cluster::builder().managers(3).start();
+    let ended = run_job(&cluster);
+    cluster.heddle(&["backup", "backup"]).succeeded();
+    cluster.write("damaged", &fs::read(cluster.path("backup")).unwrap()[..100]);
+    empty(&cluster, &["rm1", "rm2", "rm3"]);
+    assert_contains(cluster.heddle(&["up", "--dir", &cluster.dir]).failed(), &["Every data folder is empty"]);
+
+    assert_contains(cluster.heddle(&["restore", "damaged"]).failed(), &["damaged or cut short"]);
+    assert_contains(cluster.heddle(&["status"]).failed(), &["Every data folder is empty"]);
+    cluster.heddle(&["restore", "backup"]).succeeded();
+    assert_eq!(cluster.application(&ended)["final_status"], "SUCCEEDED");
+    run_job(&cluster);
+}
+
 /// Passes connections on to `server`, but closes one that carries a restore as soon as its reply comes.
 fn lose_replies_to_restores(listener: TcpListener, server: String, restores: mpsc::Sender<()>) {
     for mut client in listener.incoming().map(Result::unwrap) {

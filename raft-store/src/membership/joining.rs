@@ -25,8 +25,12 @@ pub(crate) async fn find_origin(
     transport: &dyn Transport,
     listener: &mut dyn Listener,
 ) -> Origin {
-    let survey =
-        Survey { own: config.id.clone(), configured: config.members.clone(), heard: Default::default() };
+    let survey = Survey {
+        own: config.id.clone(),
+        configured: config.members.clone(),
+        heard: Default::default(),
+        told: Default::default(),
+    };
     let (survey, mut changes) = watch::channel(survey);
     let others = config.members.iter().filter(|(id, _)| **id != config.id);
     let asking = join_all(others.map(|(id, address)| keep_asking(config, transport, id, address, &survey)));
@@ -67,10 +71,9 @@ async fn keep_asking(
     address: &str,
     survey: &watch::Sender<Survey>,
 ) {
-    let ask = async || {
+    let ask = async |consent| {
         let (mut sender, mut receiver) =
             codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
-        let consent = config.joining.permissions.borrow().consent.clone();
         let opening = Opening::Survey {
             from: config.id.clone(),
             to: id.clone(),
@@ -81,10 +84,15 @@ async fn keep_asking(
         receiver.receive::<Result<Introduction, String>>().await?.map_err(CallError::Refused)
     };
     loop {
-        match timeout(TIMEOUT, ask()).await.map_err(CallError::from).flatten() {
-            Ok(introduction) => {
-                survey.send_modify(|survey| drop(survey.heard.insert(id.clone(), introduction)))
-            }
+        let consent = config.joining.permissions.borrow().consent.clone();
+        let has_consent = consent.is_some();
+        match timeout(TIMEOUT, ask(consent)).await.map_err(CallError::from).flatten() {
+            Ok(introduction) => survey.send_modify(|survey| {
+                survey.heard.insert(id.clone(), introduction);
+                if has_consent {
+                    survey.told.insert(id.clone());
+                }
+            }),
             Err(error) => tracing::debug!(member = id, %error, "no introduction"),
         }
         sleep(config.timing.heartbeat).await;

@@ -4,7 +4,7 @@
 //! those was given to another voter. So once it has heard from all of them, it knows a [`Floor`] that
 //! covers whatever it promised. That fails if a majority has forgotten, so then the operator must consent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use codec::DroppedBefore;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,8 @@ pub(crate) struct Survey {
     pub(super) own: MemberId,
     pub(super) configured: BTreeMap<MemberId, String>,
     pub(super) heard: BTreeMap<MemberId, Introduction>,
+    /// Those that have answered a request which carried the consent.
+    pub(super) told: BTreeSet<MemberId>,
 }
 
 impl Survey {
@@ -104,6 +106,10 @@ impl Survey {
         let mut uninformed = Vec::new();
         for id in voters {
             let Some(Introduction::Settled(standing)) = self.heard.get(id) else {
+                // Once this member has joined it no longer passes the consent on.
+                if *id != self.own && !self.told.contains(id) {
+                    uninformed.push(id);
+                }
                 loss.empty.push(id.clone());
                 continue;
             };
@@ -123,7 +129,7 @@ impl Survey {
         match &permissions.consent {
             None if is_majority_lost && !is_new_cluster => Err(Obstacle::FoldersLost(loss)),
             Some(_) if is_majority_lost && !uninformed.is_empty() => Err(Obstacle::Members(format!(
-                "{} must store the consent to recover; if this lasts, install this release there",
+                "{} must take the consent to recover; if this lasts, check that this release runs there",
                 names(uninformed)
             ))),
             _ => Ok(()),
@@ -183,7 +189,12 @@ mod tests {
 
     fn survey(own: &str, configured: &str, heard: &[(&str, Introduction)]) -> Survey {
         let heard = heard.iter().map(|(id, introduction)| ((*id).to_owned(), introduction.clone())).collect();
-        Survey { own: own.to_owned(), configured: list(configured), heard }
+        Survey {
+            own: own.to_owned(),
+            configured: list(configured),
+            heard,
+            told: list(configured).into_keys().collect(),
+        }
     }
 
     fn conclude(own: &str, configured: &str, heard: &[(&str, Introduction)]) -> Result<Origin, String> {
@@ -201,7 +212,7 @@ mod tests {
         };
         let loss = Loss { empty: vec!["a".into(), "b".into()], survivors: [("c".into(), 9)].into() };
         assert_eq!(with(&survivor, &None), Err(Obstacle::FoldersLost(loss.clone())));
-        assert!(with(&survivor, &consent).unwrap_err().to_string().starts_with("c must store"));
+        assert!(with(&survivor, &consent).unwrap_err().to_string().starts_with("c must take"));
         if let Introduction::Settled(standing) = &mut survivor {
             standing.consent = consent.clone();
         }
@@ -237,7 +248,11 @@ mod tests {
             assert!(matches!(refused, Err(Obstacle::FoldersLost(loss)) if loss.survivors.is_empty()));
         }
         let consent = Some(Consent("now".into()));
-        assert!(survey("a", "a", &[]).conclude(&Permissions { may_found: false, consent }).is_ok());
+        let permissions = Permissions { may_found: false, consent };
+        let mut survey = survey("a", "ab", &[("b", Introduction::Blank(list("ab")))]);
+        assert!(survey.conclude(&permissions).is_ok());
+        survey.told.clear();
+        assert!(survey.conclude(&permissions).is_err(), "b would wait for ever");
     }
 
     #[test]

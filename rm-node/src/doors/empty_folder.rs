@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
@@ -44,6 +44,8 @@ struct Waiting {
     settings: Arc<Settings>,
     /// Whether any node is known to have been in a cluster.
     had_cluster: AtomicBool,
+    /// The newest format that every agent which has called knows.
+    common_format: AtomicU8,
 }
 
 /// Runs `start`, and meanwhile serves the early ports if the data folder turns out to be empty.
@@ -65,7 +67,11 @@ pub(crate) async fn serve_during<T>(
     let ports = EarlyPorts::bind(settings)?;
     let agents = Acceptor::for_daemons(ports.tracker.try_clone()?, settings.security.clone())?;
     let had_cluster = AtomicBool::new(is_new_cluster == Some(false));
-    let waiting = Data::new(Waiting { settings: settings.clone(), had_cluster });
+    let waiting = Data::new(Waiting {
+        settings: settings.clone(),
+        had_cluster,
+        common_format: Format::NEWEST.0.into(),
+    });
     let state = waiting.clone();
     let server = rest::serve(ports.web.try_clone()?, &settings.web_port, move || {
         App::new()
@@ -84,7 +90,10 @@ pub(crate) async fn serve_during<T>(
     Ok((started, Some(ports)))
 }
 
-async fn listen_to_agents(mut agents: Acceptor, Waiting { settings, had_cluster }: &Waiting) -> Infallible {
+async fn listen_to_agents(
+    mut agents: Acceptor,
+    Waiting { settings, had_cluster, common_format }: &Waiting,
+) -> Infallible {
     let mut listening = std::pin::pin!(sleep(LISTENING_TIME));
     let mut has_listened = false;
     let mut callers = JoinSet::new();
@@ -92,10 +101,13 @@ async fn listen_to_agents(mut agents: Acceptor, Waiting { settings, had_cluster 
         tokio::select! {
             () = &mut listening, if !has_listened => has_listened = true,
             Some(answer) = callers.join_next() => {
-                had_cluster.fetch_or(matches!(answer, Ok(Ok(Ok(true)))), Ordering::Relaxed);
+                if let Ok(Ok(Ok(Some(format)))) = answer {
+                    had_cluster.store(true, Ordering::Relaxed);
+                    common_format.fetch_min(format.0, Ordering::Relaxed);
+                }
             }
             accepted = agents.accept(), if callers.len() < MAX_CALLERS => match accepted {
-                Ok((socket, _)) => drop(callers.spawn(timeout(LISTENING_TIME, has_joined_before(socket)))),
+                Ok((socket, _)) => drop(callers.spawn(timeout(LISTENING_TIME, greet(socket)))),
                 Err(_) => sleep(LISTENING_TIME / 20).await,
             },
         }
@@ -103,12 +115,14 @@ async fn listen_to_agents(mut agents: Acceptor, Waiting { settings, had_cluster 
     }
 }
 
-/// An agent of the first release does not say, and could not join a new cluster in any case.
-async fn has_joined_before(socket: impl codec::Stream) -> Result<bool> {
+/// Gives the newest format of an agent that has been in a cluster. One of the first release does not say whether
+/// it has, and could not join a new cluster in any case.
+async fn greet(socket: impl codec::Stream) -> Result<Option<Format>> {
     let (mut sender, mut receiver) = codec::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
-    let Hello::Node(hello) = receiver.receive().await? else { return Ok(false) };
+    let Hello::Node(hello) = receiver.receive().await? else { return Ok(None) };
     let _ = sender.send(&Order::TryElsewhere { leader: None }).await;
-    Ok(hello.has_joined || receiver.format() == Format::FIRST)
+    let format = receiver.format();
+    Ok((hello.has_joined || format == Format::FIRST).then_some(format))
 }
 
 impl Waiting {
@@ -170,7 +184,9 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
     };
     let change = format!("go on without the data folders of {}", loss.empty.join(", "));
     settings.audit.begin(&caller, "recover", Some(change)).end(None);
-    let recovery = Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens };
+    let format = Format(waiting.common_format.load(Ordering::Relaxed));
+    let recovery =
+        Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };
     settings.replication.joining.consent(recovery.to_consent());
     HttpResponse::Ok().json(describe(&loss))
 }

@@ -68,8 +68,9 @@ pub(crate) async fn lead(
 ) -> anyhow::Result<Infallible> {
     loop {
         let leadership = replica.leadership().await;
-        let Some(state) = begin(&leadership, applied).await else { continue };
-        if let Some(recovered) = recovered(replica, &state, settings).await {
+        let recovery = replica.consent().await.as_ref().and_then(Recovery::from_consent);
+        let Some(state) = begin(&leadership, applied, recovery).await else { continue };
+        if let Some(recovered) = recovered(recovery, &state, settings) {
             tracing::warn!("recovering from a minority of the data folders, as the operator has asked");
             log_state(&leadership, &state, recovered).await?;
             continue;
@@ -122,19 +123,25 @@ pub(crate) async fn lead(
 }
 
 /// Fences off every earlier epoch, and returns the state that this one starts from.
-async fn begin(leadership: &Leadership, applied: &Applied) -> Option<Arc<ClusterState>> {
+async fn begin(
+    leadership: &Leadership,
+    applied: &Applied,
+    recovery: Option<Recovery>,
+) -> Option<Arc<ClusterState>> {
     let epoch = applied.borrow().position.epoch + 1;
-    let is_new_cluster = epoch == 1;
-    let format = if is_new_cluster { Format::NEWEST } else { applied.borrow().format };
+    let format = match recovery {
+        _ if epoch > 1 => applied.borrow().format,
+        Some(recovery) => recovery.format,
+        None => Format::NEWEST,
+    };
     let verdict = leadership.propose(Entry::begin(format, epoch)).await;
     let state = applied.borrow().clone();
     (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
 }
 
 /// The state to go on from, if the operator has consented to a recovery that no leader has carried out.
-async fn recovered(replica: &Replica, state: &ClusterState, settings: &Settings) -> Option<ClusterState> {
-    let recovery = Recovery::from_consent(&replica.consent().await?)?;
-    state.recovered(recovery, (settings.outside.wall_clock)(), settings.outside.new_key)
+fn recovered(recovery: Option<Recovery>, state: &ClusterState, settings: &Settings) -> Option<ClusterState> {
+    state.recovered(recovery?, (settings.outside.wall_clock)(), settings.outside.new_key)
 }
 
 /// Replaces the state as the only batch of the epoch that has just begun. If that fails, the next leader does it.

@@ -13,6 +13,8 @@ use crate::catalog::KeySource;
 pub(crate) struct Recovery {
     pub(crate) at: Timestamp,
     pub(crate) keeps_tokens: bool,
+    /// The format to start afresh in, if no log is left: the newest that every agent which has called knows.
+    pub(crate) format: Format,
 }
 
 impl Recovery {

@@ -179,6 +179,9 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     site.assert_finish_names(&["node1"]);
     site.replace("node1", This);
     assert_eq!(folder_formats(cluster), [1; 5]);
+    site.stop("rm2");
+    assert_contains(cluster.heddle(&["upgrade", "finish"]).failed(), &["manager rm2 does not answer"]);
+    cluster.up();
 
     let newest = backup_in_the_newest_format(cluster);
     let restore = |backup: &str| cluster.heddle(&["restore", "--force", backup]);

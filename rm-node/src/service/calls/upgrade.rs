@@ -24,16 +24,18 @@ calls! {
 }
 
 /// Lists every member, every connected agent, and every node that counts as alive without a connection.
-async fn read_status(leader: &Leader) -> Result<UpgradeStatus, Refusal> {
+/// A member counts as in touch only if it has answered a heartbeat that was sent after `asked`.
+async fn read_status(leader: &Leader, asked: Instant) -> Result<UpgradeStatus, Refusal> {
     let state = leader.read().await?;
     let members = leader.replica.view().borrow().members.clone();
+    let waited_ms = asked.elapsed().as_millis() as u64;
     let followers = leader.replica.progress().followers;
     let mut daemons = Vec::new();
     for id in members.into_keys() {
         let version = match followers.get(&id) {
             _ if id == leader.settings.own.id => Some(Version::own()),
-            Some(follower) => follower.version.clone(),
-            None => None,
+            Some(follower) if follower.silent_ms.is_some_and(|ms| ms < waited_ms) => follower.version.clone(),
+            _ => None,
         };
         daemons.push(DaemonVersion::new(id, DaemonKind::Manager, version));
     }
@@ -47,10 +49,10 @@ async fn read_status(leader: &Leader) -> Result<UpgradeStatus, Refusal> {
 }
 
 async fn settled_status(leader: &Leader) -> Result<UpgradeStatus, Refusal> {
-    let deadline = Instant::now() + PATIENCE;
+    let asked = Instant::now();
     loop {
-        let status = read_status(leader).await?;
-        if status.daemons.iter().all(|daemon| daemon.release.is_some()) || Instant::now() >= deadline {
+        let status = read_status(leader, asked).await?;
+        if status.daemons.iter().all(|daemon| daemon.release.is_some()) || asked.elapsed() >= PATIENCE {
             return Ok(status);
         }
         sleep(RETRY_PAUSE).await;
