@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use protocol::config::Manager;
 use protocol::security::{
-    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, HOST_FILE, ISSUER_FILE, KEY_FILE, NODE_FOLDER, NodeIssuer,
-    Role, daemon_terms, host_of, new_key, read_secret, signer_terms, write_secret,
+    ANY_NODE, AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, CERTIFICATE_FILE, HOST_FILE, ISSUER_FILE, KEY_FILE,
+    NODE_FOLDER, NodeIssuer, Role, daemon_terms, host_of, new_key, read_secret, signer_terms, write_secret,
 };
 use protocol::token;
 use rcgen::{CertificateParams, Issuer, KeyPair};
@@ -17,6 +17,8 @@ pub(crate) const ADMIN_TOKEN: &str = "admin.token";
 pub(crate) const AUTHORITY_FOLDER: &str = "authority";
 const AUTHORITY_KEY: &str = "ca.key";
 const DAEMON_DAYS: u64 = 10 * 365;
+/// Safari refuses a server's certificate that lasts over 825 days.
+const BROWSER_DAYS: u64 = 820;
 
 pub(crate) struct Authority {
     dir: PathBuf,
@@ -42,9 +44,7 @@ impl Authority {
 
     pub(crate) fn open(cluster: &Path) -> Result<Self> {
         let dir = cluster.join(AUTHORITY_FOLDER);
-        let path = dir.join(AUTHORITY_KEY);
-        let key = KeyPair::from_pem(&String::from_utf8_lossy(&read_secret(&path)?)).ok();
-        let key = key.with_context(|| format!("{} is damaged; bring it back from a copy", path.display()))?;
+        let key = read_key(&dir.join(AUTHORITY_KEY))?;
         Ok(Self { dir, issuer: Issuer::new(own_terms(&key), key) })
     }
 
@@ -87,12 +87,31 @@ impl Authority {
         self.certify(&dir, Role::Node, host.unwrap_or(ANY_NODE))
     }
 
+    /// Gives a daemon's folder of secrets its certificate for browsers, and says whether it lacked one.
+    pub(crate) fn add_missing_browser_certificate(&self, dir: &Path, role: Role, host: &str) -> Result<bool> {
+        let (path, key) = (dir.join(BROWSER_CERTIFICATE_FILE), dir.join(KEY_FILE));
+        if path.exists() || !key.exists() {
+            return Ok(false);
+        }
+        let key = read_key(&key)?;
+        let mut terms = daemon_terms(role, &[host], BROWSER_DAYS)?;
+        // By default the number follows from the key, and Firefox refuses two certificates with one number.
+        terms.serial_number = Some(fastrand::u64(1..).into());
+        write_secret(&path, terms.signed_by(&key, &self.issuer)?.pem().as_bytes())?;
+        Ok(true)
+    }
+
     fn certify(&self, dir: &Path, role: Role, host: &str) -> Result<()> {
         let terms = daemon_terms(role, &[host], DAEMON_DAYS)?;
         let key = new_key()?;
         write_secret(&dir.join(KEY_FILE), key.serialize_pem().as_bytes())?;
         Ok(write_secret(&dir.join(CERTIFICATE_FILE), terms.signed_by(&key, &self.issuer)?.pem().as_bytes())?)
     }
+}
+
+fn read_key(path: &Path) -> Result<KeyPair> {
+    let key = KeyPair::from_pem(&String::from_utf8_lossy(&read_secret(path)?)).ok();
+    key.with_context(|| format!("{} is damaged; bring it back from a copy", path.display()))
 }
 
 /// Daemons of different users share `secrets` on a host, so only the folders in it are closed.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use protocol::config::Manager;
-use protocol::security::{AUTHORITY_FILE, NODE_FOLDER};
+use protocol::security::{AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, NODE_FOLDER, Role, host_of};
 
 use super::hosts::files_of_node;
 use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};
@@ -40,6 +40,11 @@ pub(super) struct Made<'a> {
     /// Each folder's name, and its host unless it is for any.
     pub(super) nodes: Vec<(String, Option<&'a str>)>,
     pub(super) has_changed_files: bool,
+}
+
+/// The host of a node's folder, unless that is for any.
+fn host_of_folder(folder: &Path) -> Option<&str> {
+    folder.file_name()?.to_str()?.strip_prefix(NODE_PREFIX)
 }
 
 /// What to take back after a failure.
@@ -100,14 +105,14 @@ impl<'a> Kit<'a> {
         self.is_new.then(issue).transpose()?;
         let mut made = self.equip(&authority, nodes, work)?;
 
+        let certified = self.certify_for_browsers(&authority, work)?;
         if let Some(report) = self.report {
             let path = work.claim(self.dir.join(REPORT_FILE))?;
             work.changes.write(&path, report.to_text().as_bytes())?;
         }
         let mut copy = |folder: &Path, units: &[Unit]| {
             make_folder(folder, 0o755)?;
-            let node = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NODE_PREFIX));
-            let changed = match node {
+            let changed = match host_of_folder(folder) {
                 Some(host) => files_of_node(self.files, host)?.save(folder, &mut work.changes)?,
                 None => self.files.save(folder, &mut work.changes)?,
             };
@@ -115,7 +120,7 @@ impl<'a> Kit<'a> {
             for (name, text) in units {
                 work.changes.write(&folder.join(name), text.as_bytes())?;
             }
-            anyhow::Ok(!changed.is_empty())
+            anyhow::Ok(certified.iter().any(|it| it == folder) || !changed.is_empty())
         };
         let managers = self.managers.iter().map(|manager| (self.dir.join(&manager.id), MANAGER_UNITS));
         let nodes = self.node_folders()?.into_iter().map(|folder| (folder, NODE_UNITS));
@@ -166,6 +171,27 @@ impl<'a> Kit<'a> {
             }
         }
         Ok(made)
+    }
+
+    /// Covers each folder that is for one host, and gives those that lacked a certificate for browsers.
+    fn certify_for_browsers(&self, authority: &Authority, work: &mut Work) -> Result<Vec<PathBuf>> {
+        let mut daemons: Vec<_> = (self.managers.iter())
+            .map(|it| (self.dir.join(&it.id), it.id.as_str(), Role::Manager, host_of(&it.web).to_owned()))
+            .collect();
+        for folder in self.node_folders()? {
+            if let Some(host) = host_of_folder(&folder).map(str::to_owned) {
+                daemons.push((folder, NODE_FOLDER, Role::Node, host));
+            }
+        }
+        let mut changed = Vec::new();
+        for (folder, name, role, host) in daemons {
+            let secrets = folder.join(SECRETS).join(name);
+            if authority.add_missing_browser_certificate(&secrets, role, &host)? {
+                work.created.push(secrets.join(BROWSER_CERTIFICATE_FILE));
+                changed.push(folder);
+            }
+        }
+        Ok(changed)
     }
 
     fn node_folders(&self) -> Result<Vec<PathBuf>> {

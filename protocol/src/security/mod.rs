@@ -21,8 +21,8 @@ pub use owner::{Stranger, check_owner};
 pub use ports::{ListenError, host_of, on_host};
 pub use secrets::{Secrets, read_secret, write_secret};
 pub use tls::{
-    ANY_NODE, AUTHORITY_FILE, CERTIFICATE_FILE, Fingerprint, KEY_FILE, RESERVED_DOMAIN, Role, Trust,
-    crypto_provider,
+    ANY_NODE, AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, CERTIFICATE_FILE, Fingerprint, KEY_FILE,
+    RESERVED_DOMAIN, Role, Trust, crypto_provider,
 };
 
 use crate::config::{ConfigError, Configuration, HTTP_POLICY, Origin, Scheme};

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::read_secret;
+use super::{read_secret, warn_seldom};
 use crate::records::NodeId;
 
 /// In the configuration folder: the certificates of the authorities that the cluster trusts.
@@ -30,6 +30,8 @@ pub const AUTHORITY_FILE: &str = "heddle-ca.pem";
 /// In a daemon's secrets.
 pub const CERTIFICATE_FILE: &str = "tls.crt";
 pub const KEY_FILE: &str = "tls.key";
+/// For the same key and host as [`CERTIFICATE_FILE`], but short-lived enough for every browser.
+pub const BROWSER_CERTIFICATE_FILE: &str = "browser.crt";
 /// In a daemon's secrets, if browsers are to see a certificate from some other authority.
 const WEB_CERTIFICATE_FILE: &str = "web.crt";
 const WEB_KEY_FILE: &str = "web.key";
@@ -129,7 +131,19 @@ impl Tls {
             true => Some(certified_key(&for_browsers, &dir.join(WEB_KEY_FILE), &provider)?),
             false => None,
         };
-        let keys = Arc::new(Keys { role, of_folder: own.clone(), issued: RwLock::default(), for_browsers });
+        let short_lived = dir.join(BROWSER_CERTIFICATE_FILE);
+        let short_lived = short_lived
+            .exists()
+            .then(|| certified_key(&short_lived, &dir.join(KEY_FILE), &provider))
+            .transpose()?;
+        let keys = Arc::new(Keys {
+            short_lived,
+            verifier: verifier.clone(),
+            role,
+            of_folder: own.clone(),
+            issued: RwLock::default(),
+            for_browsers,
+        });
         let server = || ServerConfig::builder_with_provider(provider.clone());
         let mut accepting = (server().with_protocol_versions(&[&TLS13]).map_err(io::Error::other)?)
             .with_client_cert_verifier(verifier.clone())
@@ -176,9 +190,27 @@ struct Keys {
     /// A node's own, once an RM has certified it.
     issued: RwLock<Option<Arc<CertifiedKey>>>,
     for_browsers: Option<Arc<CertifiedKey>>,
+    short_lived: Option<Arc<CertifiedKey>>,
+    verifier: Arc<dyn ClientCertVerifier>,
 }
 
 impl Keys {
+    /// The folder's certificate for the web port. Once the short-lived one has expired, the other keeps the port
+    /// working for all but the browsers that limit a certificate's life.
+    fn of_host(&self) -> Arc<CertifiedKey> {
+        let Some(short_lived) = &self.short_lived else { return self.of_folder.clone() };
+        match vouch(&*self.verifier, short_lived) {
+            Ok(()) => short_lived.clone(),
+            Err(reason) => {
+                warn_seldom(format!(
+                    "Safari will refuse this web port, since {BROWSER_CERTIFICATE_FILE} is of no use: {reason}. To \
+                     renew it, delete it from this host's folder of `heddle init`, and run that command again"
+                ));
+                self.of_folder.clone()
+            }
+        }
+    }
+
     fn own(&self) -> Arc<CertifiedKey> {
         let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
         issued.as_ref().unwrap_or(&self.of_folder).clone()
@@ -202,7 +234,7 @@ impl ResolvesServerCert for Keys {
         Some(match (hello.server_name(), &self.for_browsers) {
             (Some(name), _) if name == self.role.dns_name() => self.own(),
             (_, Some(for_browsers)) => for_browsers.clone(),
-            (name, None) if name == Some(ANY_NODE) || is_folder_for_one_host() => self.of_folder.clone(),
+            (name, None) if name == Some(ANY_NODE) || is_folder_for_one_host() => self.of_host(),
             (_, None) => self.own(),
         })
     }

@@ -5,13 +5,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use protocol::config::Configuration;
-use rustix::process::Signal;
 
 use super::init::{HOSTS, conf, init};
-use crate::harness::{Cluster, HEDDLE, Outcome, Sandbox, assert_contains, signal, wait_for};
+use super::one_machine::{Daemons, manager_address};
+use crate::harness::{Cluster, Outcome, Sandbox, assert_contains};
 
 const INCLUDE: &str = "yarn.resourcemanager.nodes.include-path";
 const EXCLUDE: &str = "yarn.resourcemanager.nodes.exclude-path";
@@ -216,15 +215,6 @@ fn a_trial_runs_whatever_the_sites_host_lists_and_scripts_say() {
     assert_eq!(cluster.json(&["node", "list"])[0]["rack"], "/dc1/r7");
 }
 
-/// Four free ports in a row, on a loopback address that no other test uses.
-fn manager_address() -> String {
-    static USES: AtomicU8 = AtomicU8::new(1);
-    let [_, _, high, low] = std::process::id().to_be_bytes();
-    let host = format!("127.{}.{high}.{}", USES.fetch_add(1, Ordering::Relaxed), low.clamp(1, 254));
-    let is_free = |first: &u16| (*first..first + 4).all(|port| TcpListener::bind((&*host, port)).is_ok());
-    format!("{host}:{}", (9100..9900).find(is_free).unwrap())
-}
-
 #[test]
 fn nodes_on_loopback_addresses_run_side_by_side_in_the_racks_of_the_sites_table() {
     let sandbox = Sandbox::default();
@@ -244,29 +234,17 @@ fn nodes_on_loopback_addresses_run_side_by_side_in_the_racks_of_the_sites_table(
     let outcome = init(&sandbox, &arguments);
     fs::remove_dir_all(sandbox.path("old")).unwrap();
 
-    let commands = outcome.succeeded().lines().filter_map(|line| line.trim().strip_prefix("heddle "));
-    let commands = commands.filter(|command| command.contains("--conf"));
-    let daemons: Vec<_> =
-        commands.map(|command| sandbox.spawn(&Vec::from_iter(command.split(' ')))).collect();
-    assert_eq!(daemons.len(), 4);
-    let racks = wait_for("three nodes", || {
-        assert!(!daemons.iter().any(|daemon| daemon.has_ended()));
-        let mut list = sandbox.program(HEDDLE);
-        list.args(["--conf", "kit/conf", "node", "list", "--json"]);
-        let list = Outcome::of(list.env("HADOOP_TOKEN_FILE_LOCATION", "kit/admin.token"));
-        let nodes = (list.code == 0).then(|| list.json())?;
-        let describe = |node: &serde_json::Value| {
-            Some(format!("{} {}", node["id"].as_str()?.split(':').next()?, node["rack"].as_str()?))
-        };
-        let racks: Vec<_> = nodes.as_array()?.iter().filter_map(describe).collect();
-        (racks.len() == 3).then_some(racks)
-    });
+    let daemons = Daemons::start(&sandbox, &outcome);
+    let describe = |node: &serde_json::Value| {
+        format!(
+            "{} {}",
+            node["id"].as_str().unwrap().split(':').next().unwrap(),
+            node["rack"].as_str().unwrap()
+        )
+    };
+    let racks: Vec<_> = daemons.nodes(3).iter().map(describe).collect();
     assert_eq!(racks, ["127.0.0.2 /r1", "127.0.0.3 /r2", "127.0.0.4 /default-rack"]);
-    assert_contains(&daemons[3].stderr(), &["does not list 127.0.0.4", "racks:3"]);
-    for daemon in daemons.into_iter().rev() {
-        signal(daemon.pid(), Signal::TERM);
-        daemon.finish();
-    }
+    assert_contains(&daemons.stop(), &["does not list 127.0.0.4", "racks:3"]);
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn secrets_are_closed_and_only_where_they_are_needed_whatever_the_umask() {
         assert_eq!(names("kit/conf"), "capacity-scheduler.xml core-site.xml heddle-ca.pem yarn-site.xml");
         assert_eq!(
             names("kit/rm2/secrets"),
-            "rm2/issuer.crt rm2/issuer.key rm2/tls.crt rm2/tls.key rm2/token.key"
+            "rm2/browser.crt rm2/issuer.crt rm2/issuer.key rm2/tls.crt rm2/tls.key rm2/token.key"
         );
         assert_eq!(names("kit/node/secrets"), "node/tls.crt node/tls.key");
 
@@ -166,7 +166,8 @@ fn a_hosts_folder_that_is_removed_is_made_again_with_a_new_key() {
     let changed: Vec<_> = before.keys().filter(|name| before[*name] != after[*name]).cloned().collect();
     assert_eq!(
         changed.join(" "),
-        "node/secrets/node/tls.crt node/secrets/node/tls.key rm2/secrets/rm2/issuer.crt rm2/secrets/rm2/issuer.key \
+        "node/secrets/node/tls.crt node/secrets/node/tls.key rm2/secrets/rm2/browser.crt \
+         rm2/secrets/rm2/issuer.crt rm2/secrets/rm2/issuer.key \
          rm2/secrets/rm2/tls.crt rm2/secrets/rm2/tls.key"
     );
 }

@@ -6,5 +6,7 @@ mod import;
 mod init;
 mod names;
 mod network;
+mod one_machine;
 mod shared;
 mod site;
+mod web_ports;
