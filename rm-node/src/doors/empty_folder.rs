@@ -22,6 +22,7 @@ use raft_store::{Loss, Obstacle};
 use rest::Failure;
 use serde::Deserialize;
 use tokio::task::JoinSet;
+use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
 use crate::service::prove_founding_token;
@@ -96,7 +97,7 @@ async fn listen_to_agents(
 ) -> Infallible {
     let mut listening = std::pin::pin!(sleep(LISTENING_TIME));
     let mut has_listened = false;
-    let mut callers = JoinSet::new();
+    let mut callers = JoinSet::<Result<Result<Option<Format>>, Elapsed>>::new();
     loop {
         tokio::select! {
             () = &mut listening, if !has_listened => has_listened = true,
