@@ -97,9 +97,8 @@ impl Pieces {
                 self.take_bytes(source, file, identity, offset, &bytes)
             }
             LogFrame::Output { source, file, offset, bytes } => {
-                let mut name = DefaultHasher::new();
-                file.hash(&mut name);
-                self.take_bytes(source, file, name.finish(), offset, &bytes)
+                let identity = identity_by_name(&file);
+                self.take_bytes(source, file, identity, offset, &bytes)
             }
             LogFrame::Truncated { source, identity, copy } => self.take_truncation(source, identity, copy),
             LogFrame::Ended { source, exit, cost, .. } => {
@@ -137,6 +136,9 @@ impl Pieces {
         bytes: &[u8],
     ) -> Vec<Event> {
         let (_, files) = self.open.entry(source.container).or_insert((source, BTreeMap::new()));
+        if !files.contains_key(&identity) {
+            carry_over(files, &name, identity);
+        }
         let file = files.entry(identity).or_insert_with(|| File { name, ..File::default() });
         let mut events = Vec::new();
         if !file.is_continued_by(offset, bytes) {
@@ -164,6 +166,26 @@ impl Pieces {
             }
             (file, _) => file.and_then(|file| file.last_line(source)).into_iter().collect(),
         }
+    }
+}
+
+/// A stream of format 1 tells files apart only by their names.
+fn identity_by_name(name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Keeps the place in a file if its node's agent has been upgraded from format 1, or taken back to it.
+fn carry_over(files: &mut BTreeMap<u64, File>, name: &str, identity: u64) {
+    let by_name = identity_by_name(name);
+    let earlier = if identity == by_name {
+        files.iter().find(|(_, file)| file.name == name).map(|(earlier, _)| *earlier)
+    } else {
+        Some(by_name)
+    };
+    if let Some(file) = earlier.and_then(|earlier| files.remove(&earlier)) {
+        files.insert(identity, file);
     }
 }
 
@@ -283,6 +305,21 @@ mod tests {
             Event::Ended { .. } => None,
         };
         events.into_iter().filter_map(text).collect()
+    }
+
+    #[test]
+    fn nothing_is_repeated_when_the_agent_changes_its_release() {
+        let by_name = |text: &'static str| LogFrame::Output {
+            source: source(0),
+            file: "stdout".to_owned(),
+            offset: 0,
+            bytes: text.into(),
+        };
+        let connections = [[by_name("a\n")], [part(0, 7, 0, "a\nb\n")], [by_name("a\nb\nc\n")]];
+        assert_eq!(
+            texts(Style::Labelled, &connections.each_ref().map(|frames| &frames[..])),
+            ["a\n", "b\n", "c\n"]
+        );
     }
 
     #[test]

@@ -131,10 +131,17 @@ impl Follower {
 
     fn step(&mut self, id: ContainerId, places: &[PathBuf], frames: &mut Vec<LogFrame>) {
         if let Some(Some(reader)) = self.open.get_mut(&id) {
-            if reader.step(places, self.is_over, frames) {
+            let before = frames.len();
+            let has_more = reader.step(places, self.is_over, frames);
+            let is_lost = frames[before..].iter().any(|frame| matches!(frame, LogFrame::Lost { .. }));
+            // The agent is removing the files just now, and the end of the stream says so.
+            let is_being_removed = is_lost && self.removal.is_some();
+            if is_being_removed {
+                frames.truncate(before);
+            } else if has_more {
                 return;
             }
-            if reader.end.is_some() {
+            if is_being_removed || reader.end.is_some() {
                 self.open.remove(&id);
             }
         }

@@ -12,8 +12,9 @@ fn opportunistic_tasks_run_beyond_the_share_and_are_promoted_or_rerun() {
         ("root.other.capacity", "75"),
     ];
     let cluster = Cluster::builder().node_size(4096, 32).queues(&queues).start();
+    let (starts, go) = (cluster.path("starts"), cluster.path("go"));
     let script =
-        format!("echo began; until [ -e '{}'$HEDDLE_TASK_INDEX ]; do sleep 0.1; done", cluster.path("go"));
+        format!("echo began | tee -a '{starts}'; until [ -e '{go}'$HEDDLE_TASK_INDEX ]; do sleep 0.1; done");
     let job =
         cluster.spawn(&["run", "-n", "4", "--memory", "768m", "--opportunistic", "--", "sh", "-c", &script]);
     wait_until("four tasks in a queue with room for one", || job.stdout().lines().count() == 4);
@@ -24,10 +25,10 @@ fn opportunistic_tasks_run_beyond_the_share_and_are_promoted_or_rerun() {
     task_when(&cluster, id, 1, |task| task["execution_type"] == "GUARANTEED");
 
     cluster.heddle(&["run", "--queue", "other", "--memory", "2g", "--", "true"]).succeeded();
-    wait_until("an evicted task to begin again", || job.stdout().lines().count() > 4);
+    wait_until("an evicted task to begin again", || cluster.read("starts").lines().count() > 4);
     (1..4).for_each(|task| _ = cluster.write(&format!("go{task}"), ""));
     let outcome = job.finish();
-    outcome.succeeded();
+    assert_eq!(outcome.succeeded().lines().count(), 4, "the second run repeats a line");
     assert_contains(&outcome.stderr, &["it will run again", "All 4 tasks succeeded"]);
 }
 

@@ -201,7 +201,7 @@ fn the_agent_follows_no_link_of_a_containers(site: &Site) {
 }
 
 #[test]
-fn an_agent_that_is_not_root_says_what_it_cannot_protect() {
+fn an_agent_that_is_not_root_says_whom_it_serves() {
     let cluster = Cluster::empty();
     let (mut up, program) = (cluster.program("env"), cluster.path("heddle"));
     fs::hard_link(HEDDLE, &program).or_else(|_| fs::copy(HEDDLE, &program).map(drop)).unwrap();
@@ -214,5 +214,8 @@ fn an_agent_that_is_not_root_says_what_it_cannot_protect() {
     }
     Outcome::of(up.args([&program, "up", "--secure", "--rms", "1", "--nodes", "1", "--dir", &cluster.dir]))
         .succeeded();
-    assert_contains(&cluster.log("node1"), &["cannot keep users apart", "can read the agent's keys"]);
+    assert_contains(
+        &cluster.log("node1"),
+        &["is not root, so it runs only the containers of", "Run it as root"],
+    );
 }

@@ -166,6 +166,6 @@ fn hadoops_java_client_uses_renews_and_cancels_tokens_on_a_secure_cluster() {
         "delegate",
         &["renewer yarn for 604800000", "renewed for days: 1", "InvalidToken", "has been revoked"],
     );
-    cluster.heddle(&["token", "revoke", "0"]).succeeded();
+    cluster.heddle(&["token", "revoke", "--force", "0"]).succeeded();
     yarn.fails("node -list", &["InvalidToken", "has been revoked"]);
 }

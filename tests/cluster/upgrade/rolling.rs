@@ -158,6 +158,7 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     let list = cluster.json(&["app", "list"]);
     let counting = list.as_array().unwrap().iter().find(|application| application["name"] == "counting");
     let counting = counting.unwrap()["id"].as_str().unwrap();
+    let follower = site.spawn(This, &["app", "logs", "-f", counting]);
     let spark_job = spark.submit_and_hold("cluster");
 
     site.replace("rm1", This);
@@ -201,6 +202,7 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     assert_eq!(cluster.json(&["task", "list", counting]).as_array().unwrap().len(), TASKS);
     cluster.write("gate", "");
     assert_whole(job.finish().succeeded(), "");
+    assert_whole(follower.finish().succeeded(), " stdout");
     assert_whole(cluster.heddle(&["app", "logs", counting]).succeeded(), " stdout");
     let mut runs: Vec<usize> = cluster.read("runs").lines().map(|task| task.parse().unwrap()).collect();
     runs.sort_unstable();
