@@ -130,9 +130,16 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
             send_upload(Err(Stock::Unknown), sender).await?;
         }
         (Hello::Download { application, offset, length }, sender, _) => {
-            let lack = if service.leader().is_some() { Stock::Missing } else { Stock::Unknown };
-            let parts = service.applied().catalog.uploads.read(application, offset, length);
-            send_upload(parts.ok_or(lack), sender).await?;
+            let mut parts =
+                service.applied().catalog.uploads.read(application, offset, length).ok_or(Stock::Unknown);
+            // A leader that was frozen or cut off may not know of its successor, so only the lease proves a lack.
+            if parts.is_err()
+                && let Some(leader) = service.leader()
+                && let Ok(state) = leader.read().await
+            {
+                parts = state.catalog.uploads.read(application, offset, length).ok_or(Stock::Missing);
+            }
+            send_upload(parts, sender).await?;
         }
         (Hello::Node(hello), mut sender, mut receiver) => match service.leader_once_ready().await {
             Some(leader) if leader.format == format => {
