@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::calls::{
+use model::calls::{
     Decommission, RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshNodeSizes, RefreshNodes,
     RefreshProxyUsers, RefreshQueues,
 };

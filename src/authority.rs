@@ -5,12 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::Manager;
-use protocol::security::{
+use hadoop::security::{
     ANY_NODE, AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, CERTIFICATE_FILE, HOST_FILE, ISSUER_FILE, KEY_FILE,
     NODE_FOLDER, NodeIssuer, Role, daemon_terms, host_of, new_key, read_secret, signer_terms, write_secret,
 };
-use protocol::token;
+use hadoop::token;
+use model::records::Manager;
 use rcgen::{CertificateParams, Issuer, KeyPair};
 
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";

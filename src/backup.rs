@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use codec::Version;
+use schema::Version;
 use serde::Deserialize;
 
 use crate::cluster::{Cluster, Survey};

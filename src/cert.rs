@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use protocol::calls::{CertificateReport, CertificateState};
-use protocol::records::NodeId;
+use model::calls::{CertificateReport, CertificateState};
+use model::records::NodeId;
 use serde_json::json;
 
 use crate::cluster::Cluster;

@@ -1,6 +1,6 @@
 //! What `fuzz/` runs. Any input may be refused, but none may cause a panic.
 
-use protocol::records::Resources;
+use model::records::Resources;
 
 use crate::units;
 

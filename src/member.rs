@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use protocol::calls::MemberReport;
-use protocol::config::{Manager, shown};
+use model::calls::MemberReport;
+use model::records::Manager;
+use model::text::shown;
 
 use crate::cluster::Cluster;
 use crate::cluster::http::encode;

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use config::Scheme;
 use futures_util::future::join_all;
-use protocol::calls::ManagerStatus;
-use protocol::config::{Manager, Scheme};
+use model::calls::ManagerStatus;
+use model::records::Manager;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Survey};

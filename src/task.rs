@@ -8,8 +8,8 @@ use std::time::Duration;
 use am_client::job::APPLICATION_KIND;
 use am_client::job::control::{Answer, Call, Change, Listing, Order, RunningTask};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use protocol::calls::GetApplicationReport;
-use protocol::records::{ApplicationId, ApplicationState, Resources};
+use model::calls::GetApplicationReport;
+use model::records::{ApplicationId, ApplicationState, Resources};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 

@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use protocol::calls::{CreateToken, GetClusterMetrics, IssuedToken, RevokedTokens, TokenReport};
-use protocol::config::Configuration;
-use protocol::records::{SigningKey, Timestamp, Token};
-use protocol::rpc::{Client, ClientOptions, Identity};
-use protocol::security;
-use protocol::token::{KEY_FILE, UserClaim, founding_token, service_of};
-use protocol::user::{self, TOKEN_FILE_VARIABLE};
+use config::Configuration;
+use hadoop::rpc::{Client, ClientOptions, Identity};
+use hadoop::token::{KEY_FILE, TokenText, UserToken, founding_token, read_key_file, service_of};
+use hadoop::user::TOKEN_FILE_VARIABLE;
+use hadoop::{security, user};
+use model::calls::{CreateToken, GetClusterMetrics, IssuedToken, RevokedTokens, TokenReport};
+use model::claims::UserClaim;
+use model::records::{Timestamp, Token};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -198,14 +199,14 @@ async fn recover(admin: String, out: &Path, conf: Option<&Path>) -> Result<()> {
         "the cluster of {} is not secure, and needs no token",
         dir.display()
     );
-    let managers = protocol::config::managers(&conf)?;
+    let managers = config::managers(&conf)?;
     let secrets = security::secrets_root(&conf, &dir)?;
     let mut keys = managers.iter().map(|manager| secrets.join(&manager.id).join(KEY_FILE));
     let key = keys.find(|key| key.exists()).with_context(|| {
         let secrets = secrets.display();
         format!("no {KEY_FILE} is to be seen under {secrets}; run this on a resource manager's host, as its user or root")
     })?;
-    let token = founding_token(&SigningKey::read_file(&key)?, &admin, &managers)?;
+    let token = founding_token(&read_key_file(&key)?, &admin, &managers)?;
     token.write_file(out)?;
     output::print(format_args!("A token that makes {admin} an admin for a year is in {}.", out.display()))?;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Local};
-use protocol::records::{Resources, Timestamp};
+use model::records::{Resources, Timestamp};
 
 /// Reads `512m`, `1.5g`, `2GiB` or bare MiB, and rounds up to whole MiB. Every unit is a power of 1024.
 pub(crate) fn parse_size_mb(text: &str) -> Result<i64, String> {

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use codec::{Format, Version};
 use futures_util::{StreamExt, stream};
-use protocol::calls::{DaemonKind, DaemonVersion, NodeStatus, UpgradeStatus};
-use protocol::records::NodeReport;
-use protocol::security::Role;
+use hadoop::security::Role;
+use model::calls::{DaemonKind, DaemonVersion, NodeStatus, UpgradeStatus};
+use model::records::NodeReport;
+use schema::{Format, Version};
 
 use crate::cluster::http::{self, Failure};
 use crate::cluster::{Cluster, Survey};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{ApplicationId, GANG_TAG, ReservationId, Resources, Submission};
+use model::records::{ApplicationId, GANG_TAG, ReservationId, Resources, Submission};
 
 use crate::Launch;
 

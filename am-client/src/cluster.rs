@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use protocol::calls::{GetApplicationReport, GetNewApplication, KillApplication, SubmitApplication};
-use protocol::config::{Configuration, Manager, managers};
-use protocol::records::{ApplicationId, ApplicationReport, Submission, Token};
-use protocol::rpc::{Client, ClientOptions, Protection};
-use protocol::token::Credentials;
+use config::{Configuration, managers};
+use hadoop::rpc::{Client, ClientOptions, Protection};
+use hadoop::token::Credentials;
+use model::calls::{GetApplicationReport, GetNewApplication, KillApplication, SubmitApplication};
+use model::records::{ApplicationId, ApplicationReport, Manager, Submission, Token};
 
 use crate::{Application, Error, MasterBuilder, Result};
 
@@ -50,7 +50,7 @@ impl Cluster {
             options.protection = Protection::parse_list(&levels).map_err(invalid)?;
         }
         let addresses = managers.iter().map(|manager| manager.client.clone()).collect();
-        let identity = protocol::user::identity(&conf).map_err(Error::Setup)?;
+        let identity = hadoop::user::identity(&conf).map_err(Error::Setup)?;
         let rpc = Client::new(addresses, identity, options.clone());
         Ok(Self { conf: Arc::new(conf), managers, options, rpc })
     }

@@ -1,6 +1,6 @@
 //! A container in the hands of its AM.
 
-use protocol::records::{ContainerId, ExecutionType, Grant, NodeId, Resources};
+use model::records::{ContainerId, ExecutionType, Grant, NodeId, Resources};
 
 /// One version of a granted container, with the token that lets [`Nodes`](crate::Nodes) start or update it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,8 @@ impl Container {
 
     #[cfg(test)]
     pub(crate) fn sample(number: i64, size: Resources) -> Self {
-        use protocol::records::{self, ApplicationId, Token};
+        use model::records;
+        use model::records::{ApplicationId, Token};
         let container = records::Container {
             id: ApplicationId::new(1, 1).attempt(1).container(number),
             node: NodeId::new("n", 1),

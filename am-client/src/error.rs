@@ -1,8 +1,8 @@
 //! What can go wrong.
 
-use protocol::config::ConfigError;
-use protocol::records::Refusal;
-use protocol::rpc::CallError;
+use config::ConfigError;
+use hadoop::rpc::CallError;
+use model::records::Refusal;
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use protocol::records::{
+use model::records::{
     ExactCommand, LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, Visibility,
 };
 

@@ -34,13 +34,13 @@ pub use container::Container;
 pub use error::{Error, Result};
 pub use launch::Launch;
 pub use master::{Event, Master, MasterBuilder, Pending, Request, Ticket, Update};
-pub use nodes::Nodes;
-pub use protocol::records::{
+pub use model::records::{
     ANYWHERE, ApplicationId, ApplicationReport, ApplicationState, Ask, AttemptId, BlacklistChange,
     Completion, ContainerId, ContainerPhase, ContainerStatus, DEFAULT_RACK, ExecutionType, ExitStatus,
     FinalStatus, MemoryUse, NodeChange, NodeId, NodeReport, Refusal, RefusalKind, ReservationId, Resources,
     RunCost, Signal, TaskHistory, TaskSet, Token, Unit, UpdateError, UpdateFault, UpdateKind, UpdateRequest,
 };
+pub use nodes::Nodes;
 
 /// Calls `check` at once, and again after each `pause`, until it returns true.
 pub async fn wait_for(pause: Duration, mut check: impl AsyncFnMut() -> bool) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use protocol::calls::{GetContainerStatuses, Outcomes, StartContainers, StopContainers, UpdateContainers};
-use protocol::records::{ContainerId, ContainerStatus, NodeId, Refusal, Token};
-use protocol::rpc::{Client, ClientOptions, Identity, Method};
+use hadoop::rpc::{Client, ClientOptions, Identity, Method};
+use model::calls::{GetContainerStatuses, Outcomes, StartContainers, StopContainers, UpdateContainers};
+use model::records::{ContainerId, ContainerStatus, NodeId, Refusal, Token};
 
 use crate::{Container, Error, Launch, Result};
 

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| protocol::fuzzing::calls(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hadoop::fuzzing::calls(bytes));

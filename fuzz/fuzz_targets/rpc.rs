@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| protocol::fuzzing::rpc(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hadoop::fuzzing::rpc(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| protocol::fuzzing::words(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| config::fuzzing::words(bytes));

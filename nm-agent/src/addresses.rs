@@ -4,9 +4,10 @@ use std::cell::LazyCell;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::{fs, io};
 
+use config::{ConfigError, Configuration, Scheme};
 use dns_lookup::{AddrInfoHints, getaddrinfo, lookup_addr, lookup_host};
-use protocol::config::{ConfigError, Configuration, Manager, Scheme};
-use protocol::security::{HOST_FILE, Security, host_of, on_host};
+use hadoop::security::{HOST_FILE, Security, host_of, on_host};
+use model::records::Manager;
 
 use crate::folders::Folders;
 

@@ -1,8 +1,8 @@
 //! The agent's side of getting a certificate of its own from the leader.
 
 use anyhow::{Context, Result};
-use protocol::link::{Enrolment, Order};
-use protocol::security::{NodeKey, warn_seldom};
+use hadoop::security::{NodeKey, warn_seldom};
+use model::link::{Enrolment, Order};
 
 use crate::blocking;
 
@@ -11,8 +11,8 @@ use crate::blocking;
 pub(crate) async fn follow(
     first: Order,
     key: Option<&NodeKey>,
-    sender: &mut codec::Sender,
-    receiver: &mut codec::Receiver,
+    sender: &mut daemon::channel::Sender,
+    receiver: &mut daemon::channel::Receiver,
 ) -> Result<Option<Order>> {
     let mut order = first;
     loop {

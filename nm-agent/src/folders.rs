@@ -15,7 +15,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use protocol::records::ApplicationId;
+use model::records::ApplicationId;
 
 use crate::users::Account;
 

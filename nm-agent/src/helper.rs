@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::{env, fs, process};
 
 use bytes::{Buf, BytesMut};
-use codec::Format;
+use schema::Format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -93,7 +93,7 @@ impl Output {
             if let Some((length, rest)) = self.received.split_first_chunk::<4>()
                 && let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize)
             {
-                let (message, used) = (codec::decode(Format::NEWEST, body).ok(), length.len() + body.len());
+                let (message, used) = (schema::decode(Format::NEWEST, body).ok(), length.len() + body.len());
                 self.received.advance(used);
                 return message;
             }
@@ -103,7 +103,7 @@ impl Output {
 }
 
 fn framed(message: &impl Serialize) -> Vec<u8> {
-    let body = codec::encode_newest(message);
+    let body = schema::encode_newest(message);
     [&(body.len() as u32).to_be_bytes()[..], &body].concat()
 }
 
@@ -113,7 +113,7 @@ pub(crate) fn receive<T: DeserializeOwned>() -> io::Result<T> {
     io::stdin().read_exact(&mut length)?;
     let mut body = vec![0; u32::from_be_bytes(length) as usize];
     io::stdin().read_exact(&mut body)?;
-    codec::decode(Format::NEWEST, &body).map_err(io::Error::other)
+    schema::decode(Format::NEWEST, &body).map_err(io::Error::other)
 }
 
 /// In a helper: wakes the agent once, with all the messages.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use codec::Format;
+use schema::Format;
 
 use crate::node::{Ledger, Record};
 
@@ -124,7 +124,7 @@ impl Journal {
 }
 
 fn frame(format: Format, record: &Record, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let body = codec::encode(format, record).map_err(io::Error::other)?;
+    let body = schema::encode(format, record).map_err(io::Error::other)?;
     let length = body.len() as u32;
     bytes.extend([length, !length, crc32fast::hash(&body)].into_iter().flat_map(u32::to_be_bytes));
     bytes.extend(body);
@@ -146,7 +146,7 @@ fn next_record(format: Format, rest: &mut &[u8]) -> Result<Option<Record>, Damag
     }
     let Some(body) = rest.split_off(..length as usize) else { return Ok(None) };
     if crc32fast::hash(body) == checksum {
-        codec::decode(format, body).map(Some).map_err(|_| Damaged)
+        schema::decode(format, body).map(Some).map_err(|_| Damaged)
     } else if written < HEADER_BYTES + body.len() && !rest.is_empty() {
         Ok(None)
     } else {

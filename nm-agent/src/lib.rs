@@ -40,9 +40,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use crate::managers::has_joined_a_cluster;
 pub use enforce::thaw_container_of;
 pub use helper::keep_if_asked;
+
+pub use crate::managers::has_joined_a_cluster;
 
 /// The agent's command line.
 #[derive(Clone, Debug, clap::Args)]
@@ -68,7 +69,7 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
 
 /// Refuses a configuration folder with a value that would stop an agent.
 pub fn check(conf: &Path) -> anyhow::Result<()> {
-    settings::Settings::read(&protocol::config::Configuration::load_dir(conf)?, conf)?;
+    settings::Settings::read(&config::Configuration::load_dir(conf)?, conf)?;
     Ok(())
 }
 
@@ -83,7 +84,7 @@ pub enum Program {
 
 /// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.
 pub fn main(arguments: Arguments, program: Program) -> ExitCode {
-    protocol::logging::conclude(startup::run(arguments, program))
+    daemon::logging::conclude(startup::run(arguments, program))
 }
 
 /// Runs a call that may wait on a disk or on the kernel, away from the agent's one async thread.

@@ -7,17 +7,18 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use codec::{ChannelError, Format};
+use daemon::channel::{ChannelError, NODE_LINK};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
-use protocol::pace::{Pace, Pacer};
-use protocol::security::{NodeKey, warn_seldom};
+use hadoop::security::{NodeKey, warn_seldom};
+use model::link::{Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
+use model::pace::{Pace, Pacer};
+use schema::Format;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::agent::Agent;
 use crate::enrolment;
@@ -55,8 +56,8 @@ pub(crate) struct Link {
 
 struct Connection {
     manager: String,
-    sender: codec::Sender,
-    receiver: codec::Receiver,
+    sender: daemon::channel::Sender,
+    receiver: daemon::channel::Receiver,
     first_order: Option<Order>,
     /// What this connection has been told: a revision of the ledger, the health and the queue's length.
     told: (u64, Health, u32),
@@ -84,7 +85,7 @@ impl Link {
                 Err(error) => {
                     tracing::info!("lost the connection to {leader}: {error:#}");
                     self.stand(Standing::Connected, Standing::Searching);
-                    sleep_until(began + SHORTEST_PAUSE).await;
+                    sleep_until((began + SHORTEST_PAUSE).into()).await;
                     self.find_leader(None).await
                 }
             };
@@ -127,7 +128,7 @@ impl Link {
 
     async fn greet(&self, manager: &Dialled) -> Result<Connection> {
         let connect = || self.agent.settings.security.dial(&manager.tracker);
-        let (mut sender, mut receiver) = codec::dial(connect, GREETING, Format::FIRST).await?;
+        let (mut sender, mut receiver) = daemon::channel::dial(connect, NODE_LINK, Format::FIRST).await?;
         let (heartbeat, revision) = self.agent.whole_heartbeat(receiver.format());
         let told = (revision, heartbeat.health.clone(), heartbeat.queued);
         let hello = NodeHello {
@@ -189,7 +190,7 @@ impl Link {
             // A timer would round up to the next millisecond.
             let turn = async {
                 if due > now {
-                    sleep_until(due).await
+                    sleep_until(due.into()).await
                 }
             };
             tokio::select! {

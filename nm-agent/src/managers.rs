@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use protocol::config::Manager;
+use model::records::Manager;
 use tokio::sync::{Notify, watch};
 
 use crate::disks::Disks;

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
+use model::link::Health;
+use model::records::{Completion, ContainerClaim, ExecutionType, ExitStatus, Resources};
 use prometheus::{IntCounter, IntCounterVec, Opts};
-use protocol::link::Health;
-use protocol::records::{Completion, ContainerClaim, ExecutionType, ExitStatus, Resources};
 use rest::monitoring::{BYTES_PER_MB, Scrape};
 
 use crate::agent::Agent;

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result};
-use protocol::config::{ConfigError, Configuration, Manager};
+use config::{ConfigError, Configuration};
+use model::records::Manager;
 
 use crate::Program;
 use crate::folders::programs_in;

@@ -5,7 +5,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::{ConfigError, Configuration, Manager, Origin, read_text, shown};
+use config::{ConfigError, Configuration, Origin, read_text};
+use model::records::Manager;
+use model::text::shown;
 use tokio::process::Command;
 use tokio::time::timeout;
 

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use codec::Format;
-use protocol::config::{ConfigError, Configuration, shown};
+use config::{ConfigError, Configuration};
+use model::text::shown;
+use schema::Format;
 
 use crate::users::Users;
 
@@ -22,7 +23,7 @@ impl ServedUsers {
         if !matches!(users, Users::Unprotected) {
             return Ok(Self(None));
         }
-        names.insert(protocol::user::account());
+        names.insert(config::account::own_name());
         Ok(Self(Some(names)))
     }
 
@@ -58,7 +59,7 @@ mod tests {
         conf.set(TRUSTED, "trusted");
         let served = ServedUsers::read(&conf, &Users::Unprotected).unwrap();
         let runs = |user: &str| served.check(user, Format::NEWEST).is_ok();
-        assert_eq!([runs(&protocol::user::account()), runs("trusted"), runs("other")], [true, true, false]);
+        assert_eq!([runs(&config::account::own_name()), runs("trusted"), runs("other")], [true, true, false]);
         assert!(served.check("other", Format::FIRST).is_ok());
         assert!(ServedUsers::read(&conf, &Users::Shared).unwrap().check("other", Format::NEWEST).is_ok());
     }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::calls::{
+use hadoop::rpc::{Caller, Handler, Request, Response};
+use hadoop::token::{Authenticated, MasterTokens};
+use model::calls::{
     GetContainerStatuses, Outcomes, SignalContainer, StartContainers, Started, StopContainers,
     UpdateContainers,
 };
-use protocol::config::shown;
-use protocol::records::{
+use model::claims::Claim;
+use model::records::{
     ApplicationId, ContainerClaim, ContainerId, Keyring, LaunchContext, NodeId, Refusal, RefusalKind, Token,
 };
-use protocol::rpc::{Caller, Handler, Request, Response};
-use protocol::token::{Authenticated, Claim};
+use model::text::shown;
 use tokio::time::timeout;
 
 use crate::agent::Agent;
@@ -140,7 +141,9 @@ impl<'a> Access<'a> {
         let claim = match self.keys.verify_container(token) {
             Ok(claim) => claim,
             Err(refusal) => {
-                return token.unverified_container().map(|id| (id, Err(refusal.clone()))).ok_or(refusal);
+                return hadoop::token::unverified_container(&token)
+                    .map(|id| (id, Err(refusal.clone())))
+                    .ok_or(refusal);
             }
         };
         let (id, node) = (claim.container.id, &claim.container.node);

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
-use protocol::config::{self, ConfigError, Configuration, Manager, Scheme};
-use protocol::records::{Attributes, Resources};
-use protocol::rpc::Protection;
-use protocol::security::{NODE_FOLDER, Role, Security};
+use config::{self, ConfigError, Configuration, Scheme};
+use hadoop::rpc::Protection;
+use hadoop::security::{NODE_FOLDER, Role, Security};
+use model::records::{Attributes, Manager, Resources};
 use rest::WebPort;
 use serde::{Deserialize, Serialize};
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 use std::{env, panic, process};
 
 use anyhow::{Context, Result, bail};
-use codec::Format;
-use protocol::config::Configuration;
-use protocol::daemon::{raise_file_limit, stop_requested};
-use protocol::link::NodeProfile;
-use protocol::records::NodeId;
-use protocol::rpc::{self, ServerOptions};
-use protocol::security::host_of;
+use config::Configuration;
+use daemon::{raise_file_limit, stop_requested};
+use hadoop::rpc;
+use hadoop::rpc::ServerOptions;
+use hadoop::security::host_of;
+use model::link::NodeProfile;
+use model::records::NodeId;
+use schema::Format;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -45,7 +46,7 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     let dir = dir.context("no configuration folder is named; give --conf DIR")?;
     let mut conf = Configuration::load_dir(&dir)?;
     arguments.set.iter().for_each(|(key, value)| conf.set(key, value));
-    protocol::logging::start(&conf, arguments.log_file.as_deref())?;
+    daemon::logging::start(&conf, arguments.log_file.as_deref())?;
     let settings = Settings::read(&conf, &dir)?;
     for manager in &settings.managers {
         let key = format!("the resource tracker address of {}", manager.id);
@@ -114,7 +115,7 @@ async fn serve(
             QueuePolicy::ByResources => settings.policy.capacity.vcores as u32,
         },
         pid: process::id(),
-        instance: Some(u64::from_be_bytes(protocol::token::random_bytes())),
+        instance: Some(u64::from_be_bytes(model::records::random_bytes())),
         enforcement: enforcement.description.clone() + settings.users.announce(),
         attributes: settings.attributes.clone(),
         only_users: settings.served_users.announce(),

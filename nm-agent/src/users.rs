@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::security::Security;
-use protocol::user::Passwd;
+use config::account::Passwd;
+use config::{ConfigError, Configuration};
+use hadoop::security::Security;
+use model::text::shown;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};

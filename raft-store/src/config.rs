@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use codec::Format;
+use schema::Format;
 
 use crate::{Joining, StartError};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use codec::Format;
+use schema::Format;
 
 use crate::MemberId;
 

@@ -1,6 +1,6 @@
 //! What `fuzz/` runs. Any input may be refused, but none may cause a panic.
 
-use codec::Format;
+use schema::Format;
 
 use crate::membership::survey::Introduction;
 use crate::peer::messages::{Opening, Reply, Request};
@@ -12,10 +12,10 @@ use crate::types::RaftEntry;
 /// The messages between members, a log file, and a snapshot whose checksum is right.
 pub fn raft(bytes: &[u8]) {
     for format in Format::all() {
-        let _ = codec::decode::<Opening>(format, bytes);
-        let _ = codec::decode::<Result<Introduction, String>>(format, bytes);
-        let _ = codec::decode::<Reply>(format, bytes);
-        if let Ok(Request::Append(append)) = codec::decode(format, bytes)
+        let _ = schema::decode::<Opening>(format, bytes);
+        let _ = schema::decode::<Result<Introduction, String>>(format, bytes);
+        let _ = schema::decode::<Reply>(format, bytes);
+        if let Ok(Request::Append(append)) = schema::decode(format, bytes)
             && append.is_well_formed()
         {
             append.entries.into_iter().for_each(|entry| drop(RaftEntry::from(entry)));

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use codec::Version;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::{ServerState, SnapshotPolicy};
+use schema::Version;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 

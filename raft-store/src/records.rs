@@ -99,7 +99,7 @@ impl Payload {
         match self {
             Self::Blank => FRAMING,
             Self::Command(command) => FRAMING + command.0.len(),
-            Self::Membership(membership) => FRAMING + codec::encode_newest(membership).len(),
+            Self::Membership(membership) => FRAMING + schema::encode_newest(membership).len(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use codec::Version;
+use schema::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::MemberId;

@@ -1,13 +1,13 @@
 //! Internal to Heddle: the resource manager.
 //!
-//! A request comes in through one of the `doors`, is judged by the `service` layer, and reaches the actor
+//! A request comes in through one of the `endpoints`, is judged by the `service` layer, and reaches the actor
 //! of an `application`, `attempt` or `node`, or the `catalog`, `roster` or `scheduling` actor. Each is a pure
 //! `machine`. The `epoch` runs them while this RM leads, and logs their decisions into the `state`.
 
 mod application;
 mod attempt;
 mod catalog;
-mod doors;
+mod endpoints;
 mod epoch;
 mod machine;
 mod metrics;
@@ -29,14 +29,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use protocol::config::Configuration;
-use protocol::{daemon, logging};
+use config::Configuration;
+use daemon::{self, logging};
 use raft_store::Replica;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::doors::Doors;
-pub use crate::doors::empty_folder::NEW_CLUSTER_VARIABLE;
+use crate::endpoints::Endpoints;
+pub use crate::endpoints::empty_folder::NEW_CLUSTER_VARIABLE;
 use crate::service::Service;
 use crate::settings::Settings;
 
@@ -120,11 +120,11 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let start =
         Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
     let (replica, early_ports) = tokio::select! {
-        started = doors::empty_folder::serve_during(&settings, start) => started?,
+        started = endpoints::empty_folder::serve_during(&settings, start) => started?,
         () = &mut stop_requested => return Ok(()),
     };
     let replica = replica?;
-    let doors = Doors::bind(&settings, early_ports)?;
+    let endpoints = Endpoints::bind(&settings, early_ports)?;
 
     let (seat, seated) = watch::channel(None);
     let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
@@ -133,7 +133,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     tasks.spawn(metrics::count_elections(replica.view()));
     let audited = settings.clone();
     tasks.spawn(async move { audited.audit.sum_up_regularly().await });
-    doors.open(&service, chronicle, &mut tasks)?;
+    endpoints.open(&service, chronicle, &mut tasks)?;
     tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
 
     let outcome = tokio::select! {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::Format;
-use protocol::link::NodeProfile;
-use protocol::records::{ApplicationId, Now, Resources, Submission};
+use model::link::NodeProfile;
+use model::records::{ApplicationId, Now, Resources, Submission};
 use scheduler::queues::QueueSource;
 use scheduler::{Ledger, Scheduler, User};
+use schema::Format;
 
 use crate::application::Charter;
 use crate::machine::{Effect, Machine, Message, Output, Step};

@@ -10,10 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
-use protocol::calls::{GetClusterMetrics, KillApplication, ManagerStatus};
-use protocol::config::Manager;
-use protocol::records::NodeState;
-use protocol::rpc::{Client, Identity};
+use hadoop::rpc::{Client, Identity};
+use model::calls::{GetClusterMetrics, KillApplication, ManagerStatus};
+use model::records::{Manager, NodeState};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -255,7 +254,7 @@ impl<S: Stage> Run<'_, S> {
         let group = self.course.workload.applications.first();
         let probe = Probe {
             addresses: self.world.managers.iter().map(|manager| manager.client.clone()).collect(),
-            user: group.map_or_else(protocol::user::name, |group| group.users[0].clone()),
+            user: group.map_or_else(hadoop::user::name, |group| group.users[0].clone()),
             queue: group.map_or("default", |group| &group.queues[0]).to_owned(),
         };
         let running_containers = self.world.tally.borrow().running;
@@ -270,7 +269,7 @@ impl<S: Stage> Run<'_, S> {
             tokio::join!(probe.kill_and_submit(leader.pid), timeout(failover::PATIENCE, nodes_back));
         let (killed, submit) = probed?;
         let ms = |time: Duration| time.as_secs_f64() * 1e3;
-        let nodes_back_ms = back.ok().map(|moment| ms(moment - killed));
+        let nodes_back_ms = back.ok().map(|moment| ms(moment - killed.into_std()));
         outcome.replace(Some(Failover { running_containers, submit_ms: submit.map(ms), nodes_back_ms }));
         Ok(())
     }
@@ -318,7 +317,7 @@ impl<S: Stage> Run<'_, S> {
 
     /// Adds what only the resource managers know. They may be slow to say, so the rates are taken first.
     async fn with_last_look(&self, outcome: Outcome) -> Outcome {
-        let rpc = self.submitter(&protocol::user::name());
+        let rpc = self.submitter(&hadoop::user::name());
         let counts = timeout(PATIENCE, rpc.call(&GetClusterMetrics {})).await.ok().and_then(Result::ok);
         let lost = counts.and_then(|counts| counts.get(&NodeState::Lost).copied()).unwrap_or(0);
         self.look().await;
@@ -336,7 +335,7 @@ impl<S: Stage> Run<'_, S> {
 
     async fn tidy_up(&self) {
         self.applications.take().shutdown().await;
-        let rpc = &self.submitter(&protocol::user::name());
+        let rpc = &self.submitter(&hadoop::user::name());
         let kill = |id| async move { rpc.call(&KillApplication { id, reason: None }).await };
         join_all(self.world.launches.take().into_keys().map(kill)).await;
         self.world.is_over.set(true);

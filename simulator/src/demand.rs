@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use protocol::records::{Ask, Completion, Container, ContainerId, ExitStatus};
+use model::records::{Ask, Completion, Container, ContainerId, ExitStatus};
 use tokio::time::Instant;
 
 use crate::ApplicationGroup;
@@ -115,7 +115,7 @@ impl<'a, Place> Demand<'a, Place> {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use protocol::records::{ApplicationId, ExecutionType, Resources};
+    use model::records::{ApplicationId, ExecutionType, Resources};
 
     use super::*;
     use crate::workload::node_id;

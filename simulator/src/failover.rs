@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use protocol::calls::{GetNewApplication, KillApplication, SubmitApplication};
-use protocol::records::Submission;
-use protocol::rpc::{Client, Identity};
+use hadoop::rpc::{Client, Identity};
+use model::calls::{GetNewApplication, KillApplication, SubmitApplication};
+use model::records::Submission;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{Instant, timeout};
 

@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use protocol::link::{Heartbeat, HeldContainer};
-use protocol::records::{
-    ApplicationId, Completion, Container, ContainerId, ExitStatus, RunCost, Utilization,
-};
+use model::link::{Heartbeat, ReportedContainer};
+use model::records::{ApplicationId, Completion, Container, ContainerId, ExitStatus, RunCost, Utilization};
 
 /// Counts a node's changes. The revision at which a container started is also its key.
 pub(crate) type Revision = u64;
 
 pub(crate) struct Running {
-    pub(crate) held: HeldContainer,
+    pub(crate) held: ReportedContainer,
     /// Its index in the tally. A master's container has none.
     pub(crate) queue: Option<usize>,
 }
@@ -37,7 +35,7 @@ impl Host {
         let (word, bit) = bit_of(id.application());
         *self.applications.entry(word).or_default() |= bit;
         self.revision += 1;
-        let held = HeldContainer { id, version, size: size.clone(), execution };
+        let held = ReportedContainer { id, version, size: size.clone(), execution };
         self.running.push((self.revision, Running { held, queue }));
         self.revision
     }

@@ -7,17 +7,18 @@ use std::cell::Cell;
 use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use daemon::channel::NODE_LINK;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use protocol::link::{GREETING, Hello, NodeHello, NodeProfile, Order, Report};
-use protocol::pace::{Pace, Pacer};
-use protocol::records::{ExitStatus, NodeId, Resources};
+use model::link::{Hello, NodeHello, NodeProfile, Order, Report};
+use model::pace::{Pace, Pacer};
+use model::records::{ExitStatus, NodeId, Resources};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::host::Revision;
 use crate::workload::node_id;
@@ -81,8 +82,8 @@ pub(crate) struct Link {
 
 struct Connection {
     manager: usize,
-    sender: codec::Sender,
-    receiver: codec::Receiver,
+    sender: daemon::channel::Sender,
+    receiver: daemon::channel::Receiver,
     first_order: Option<Order>,
     told: Revision,
 }
@@ -116,7 +117,7 @@ impl Link {
             match ending {
                 Ok(None) => return,
                 Ok(next) => successor = next,
-                Err(_) => sleep_until(began + SHORTEST_PAUSE).await,
+                Err(_) => sleep_until((began + SHORTEST_PAUSE).into()).await,
             }
             self.world.tally.borrow_mut().disconnections += 1;
         }
@@ -172,7 +173,8 @@ impl Link {
                 socket.set_nodelay(true)?;
                 Ok(socket)
             };
-            let (mut sender, mut receiver) = codec::dial(connect, GREETING, codec::Format::FIRST).await?;
+            let (mut sender, mut receiver) =
+                daemon::channel::dial(connect, NODE_LINK, schema::Format::FIRST).await?;
             let (hello, told) = self.hello();
             sender.send(&hello).await?;
             anyhow::Ok(match receiver.receive().await? {
@@ -215,7 +217,7 @@ impl Link {
         let (manager, mut pacer) = (connection.manager, Pacer::new(Instant::now()));
         let mut order = connection.first_order.take();
         // One timer serves the next report and the doubt about the last heartbeat.
-        let (mut timer, mut doubt_at) = (pin!(sleep_until(Instant::now())), None);
+        let (mut timer, mut doubt_at) = (pin!(sleep_until(Instant::now().into())), None);
         let mut search = None;
         while !self.world.is_over.get() {
             if let Some(order) = order.take() {
@@ -239,8 +241,8 @@ impl Link {
             }
             let due = pacer.due(has_news, now);
             let due = doubt_at.map_or(due, |moment| moment.min(due));
-            if due != timer.deadline() {
-                timer.as_mut().reset(due);
+            if due != timer.deadline().into_std() {
+                timer.as_mut().reset(due.into());
             }
             let searching =
                 async { if let Some(search) = &mut search { search.await } else { pending().await } };

@@ -4,15 +4,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use protocol::calls::{
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use model::calls::{
     Allocate, Allocation, FinishMaster, GetApplicationReport, GetNewApplication, KillApplication,
     RegisterMaster, SubmitApplication,
 };
-use protocol::records::{
+use model::records::{
     ApplicationId, ApplicationReport, AttemptId, ExitStatus, FinalStatus, LaunchContext, NodeState,
     RefusalKind, Submission,
 };
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -159,8 +159,8 @@ impl Application<'_> {
             let asks = demand.take_asks(Instant::now());
             let asked: u64 = asks.iter().map(|ask| u64::from(ask.count)).sum();
             self.world.tally.borrow_mut().queues[self.queue].waiting_containers += asked;
-            let hold_ms = if asks.is_empty() { HOLD_MS } else { 0 };
-            let call = Allocate { response_id, asks, hold_ms, ..Allocate::default() };
+            let long_poll_ms = if asks.is_empty() { HOLD_MS } else { 0 };
+            let call = Allocate { response_id, asks, long_poll_ms, ..Allocate::default() };
             let mut reply = match rpc.call(&call).await {
                 // After a reconnection, a late copy of the call can take a held one's place.
                 Err(CallError::Refused(refusal)) if refusal.kind == RefusalKind::General => {

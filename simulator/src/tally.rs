@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use protocol::records::{NodeId, Resources};
+use model::records::{NodeId, Resources};
 
 use crate::QueueOutcome;
 use crate::histogram::Histogram;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use protocol::calls::ManagerStatus;
+use model::calls::ManagerStatus;
 
 const MIB: f64 = (1 << 20) as f64;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{NodeId, Resources};
+use model::records::{NodeId, Resources};
 
 /// No name server answers for `.invalid`, so nothing that reads a report can dial a simulated node.
 const HOST_SUFFIX: &str = ".simulated.invalid";

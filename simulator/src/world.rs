@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::config::Manager;
-use protocol::link::MasterLaunch;
-use protocol::records::{ApplicationId, Container, ExitStatus, Token};
+use model::link::MasterLaunch;
+use model::records::{ApplicationId, Container, ExitStatus, Manager, Token};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 

@@ -1,7 +1,7 @@
 //! `heddle app history`: an application's steps, each with its cause.
 
 use anyhow::Result;
-use protocol::records::{ApplicationId, History, Milestone};
+use model::records::{ApplicationId, History, Milestone};
 use serde_json::json;
 
 use crate::cluster::Cluster;

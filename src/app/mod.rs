@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use protocol::calls::{
+use model::calls::{
     GetApplicationReport, GetApplications, GetAttempts, GetContainers, KillApplication, MoveApplication,
     UpdatePriority,
 };
-use protocol::records::{
+use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Timestamp, wall_clock,
 };
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use protocol::records::{ApplicationReport, AttemptReport, ContainerReport, Resources, wall_clock};
+use model::records::{ApplicationReport, AttemptReport, ContainerReport, Resources, wall_clock};
 use serde_json::{Value, json};
 
 use crate::output::{self, Table};

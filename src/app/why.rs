@@ -1,7 +1,7 @@
 //! `heddle app why`: the limits that hold an application's asks back.
 
 use anyhow::{Context, Result};
-use protocol::records::{ApplicationId, ApplicationState};
+use model::records::{ApplicationId, ApplicationState};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -4,11 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::calls::{ApiError, ManagerStatus};
-use protocol::config::{Scheme, shown};
-use protocol::records::Refusal;
-use protocol::rpc::Identity;
-use protocol::security::{AUTHORITY_FILE, Role, Trust};
+use config::Scheme;
+use hadoop::rpc::Identity;
+use hadoop::security::{AUTHORITY_FILE, Role, Trust};
+use hadoop::token::TokenText;
+use model::calls::{ApiError, ManagerStatus};
+use model::records::Refusal;
+use model::text::shown;
 use serde::de::DeserializeOwned;
 use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};

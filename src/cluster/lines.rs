@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use protocol::config::Manager;
-use protocol::rpc::{Client, ClientOptions, Protocol};
+use hadoop::rpc::{Client, ClientOptions, Protocol};
+use model::records::Manager;
 use tokio::time::{Instant, timeout_at};
 
 use super::http::CONNECT_TIMEOUT;

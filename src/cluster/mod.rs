@@ -7,18 +7,17 @@ mod survey;
 mod tickets;
 
 use std::collections::BTreeMap;
-use std::env;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
-use protocol::config::{Configuration, Manager, Scheme, YARN_SITE, managers};
-use protocol::records::ApplicationId;
-use protocol::rpc::{CallError, Identity, Method};
-use protocol::security::{AUTHORITY_FILE, ENABLED, Role, Trust};
-use protocol::user::TOKEN_FILE_VARIABLE;
+use config::{Configuration, Scheme, YARN_SITE, managers};
+use hadoop::rpc::{CallError, Identity, Method};
+use hadoop::security::{AUTHORITY_FILE, ENABLED, Role, Trust};
+use hadoop::user::TOKEN_FILE_VARIABLE;
+use model::records::{ApplicationId, Manager};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use survey::Survey;
@@ -62,7 +61,7 @@ impl Cluster {
     pub(crate) fn find(conf: Option<&Path>) -> Result<Self> {
         if let Some((source, dir)) = named_folder(conf) {
             // A bad token is no fault of the folder's.
-            protocol::user::tokens().map_err(anyhow::Error::msg)?;
+            hadoop::user::tokens().map_err(anyhow::Error::msg)?;
             return Self::open(&dir).with_context(|| format!("cannot use the folder that {source} names"));
         }
         let dir = default_folder()?.join("conf");
@@ -107,8 +106,7 @@ impl Cluster {
     }
 
     pub(crate) fn open(dir: &Path) -> Result<Self> {
-        let identity =
-            protocol::user::identity(&Configuration::load_dir(dir)?).map_err(anyhow::Error::msg)?;
+        let identity = hadoop::user::identity(&Configuration::load_dir(dir)?).map_err(anyhow::Error::msg)?;
         Self::open_as(dir, identity)
     }
 
@@ -272,7 +270,7 @@ impl Cluster {
 }
 
 fn holds_token() -> Result<bool> {
-    Ok(!protocol::user::tokens().map_err(anyhow::Error::msg)?.is_empty())
+    Ok(!hadoop::user::tokens().map_err(anyhow::Error::msg)?.is_empty())
 }
 
 /// The configuration folder that the user named, and what names it.

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use protocol::config::Manager;
-use protocol::rpc::Identity;
-use protocol::security::Role;
+use hadoop::rpc::Identity;
+use hadoop::security::Role;
+use model::records::Manager;
 
 use super::http::{self, Failure};
 use super::{Cluster, REQUEST_TIMEOUT, Survey};

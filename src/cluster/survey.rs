@@ -6,10 +6,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use protocol::calls::ManagerStatus;
-use protocol::config::Manager;
-use protocol::records::{ErrorCode, Refusal};
-use protocol::security::Role;
+use hadoop::security::Role;
+use model::calls::ManagerStatus;
+use model::records::{ErrorCode, Manager, Refusal};
 
 use super::Cluster;
 use super::http::{self, Failure};
@@ -164,13 +163,13 @@ fn how_to_start(cluster: &Cluster) -> String {
 
 #[cfg(test)]
 mod tests {
-    use protocol::config::Configuration;
+    use config::Configuration;
 
     use super::*;
 
     #[test]
     fn a_leader_is_known_by_its_followers_even_if_it_gives_no_answer() {
-        let manager = protocol::config::managers(&Configuration::default()).unwrap().remove(0);
+        let manager = config::managers(&Configuration::default()).unwrap().remove(0);
         let unheard = |leader: Option<&str>| {
             let answer = |id: &str| {
                 let status = ManagerStatus {
@@ -182,8 +181,8 @@ mod tests {
                     applied_index: 1,
                     snapshot_index: 0,
                     snapshots_installed: 0,
-                    format: codec::Format::NEWEST,
-                    newest_format: codec::Format::NEWEST,
+                    format: schema::Format::NEWEST,
+                    newest_format: schema::Format::NEWEST,
                     release: String::new(),
                 };
                 (

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use protocol::calls::LogTicket;
+use model::calls::LogTicket;
 use ureq::Body;
 use ureq::http::{Response, StatusCode};
 

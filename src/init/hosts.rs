@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::Manager;
-use protocol::security::{RESERVED_DOMAIN, host_of};
+use hadoop::security::{RESERVED_DOMAIN, host_of};
+use model::records::Manager;
 
 use crate::local::conf::Files;
 

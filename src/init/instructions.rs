@@ -1,6 +1,6 @@
 //! What `heddle init` tells the user to copy and to run.
 
-use protocol::security::host_of;
+use hadoop::security::host_of;
 
 use super::USUAL_DATA;
 use super::hosts::is_one_machine;

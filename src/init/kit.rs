@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use protocol::config::Manager;
-use protocol::security::{AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, NODE_FOLDER, Role, host_of};
+use hadoop::security::{AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, NODE_FOLDER, Role, host_of};
+use model::records::Manager;
 
 use super::hosts::files_of_node;
 use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};

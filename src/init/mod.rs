@@ -17,8 +17,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use protocol::config::{Manager, managers, shown};
-use protocol::security;
+use config::managers;
+use hadoop::security;
+use model::records::Manager;
+use model::text::shown;
 
 use self::hosts::Seat;
 use self::kit::Kit;
@@ -98,7 +100,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         output::warn("an even number of resource managers survives no more losses than one fewer");
     }
 
-    let admin = arguments.admin.or_else(|| is_new.then(protocol::user::name));
+    let admin = arguments.admin.or_else(|| is_new.then(hadoop::user::name));
     let report = is_import.then_some(&report);
     let kit = Kit { dir, files: &files, managers: &managers, is_new, report };
     let made = kit.write(admin.as_deref(), &arguments.nodes)?;
@@ -125,7 +127,7 @@ fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
     };
     files.set_all(generated::client_settings());
     files.set_all(hosts::node_addresses(&managers));
-    files.set(protocol::config::HTTP_POLICY, "HTTPS_ONLY");
+    files.set(config::HTTP_POLICY, "HTTPS_ONLY");
     for (key, part) in [
         (generated::DATA_DIR, "rm"),
         ("yarn.nodemanager.local-dirs", "node/work"),

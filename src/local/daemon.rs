@@ -8,8 +8,8 @@ use std::process::{self, Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, anyhow};
-use protocol::config::Manager;
-use protocol::security::Security;
+use hadoop::security::Security;
+use model::records::Manager;
 use rm_node::NEW_CLUSTER_VARIABLE;
 
 use super::folder::{Folder, Plan};

@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use protocol::config::Manager;
-use protocol::security::{AUTHORITY_FILE, NODE_FOLDER};
+use hadoop::security::{AUTHORITY_FILE, NODE_FOLDER};
+use model::records::Manager;
 
 use super::conf::Changes;
 use super::folder::Folder;
@@ -36,7 +36,7 @@ pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Chang
     let (token, secrets) = (folder.admin_token(), folder.secrets());
     let (token, secrets) = (Path::new(&token), Path::new(&secrets));
     if !token.exists() {
-        authority.issue_admin_token(&protocol::user::account(), managers, token)?;
+        authority.issue_admin_token(&config::account::own_name(), managers, token)?;
     }
     for manager in managers.iter().filter(|manager| !secrets.join(&manager.id).exists()) {
         authority.equip_manager(secrets, manager)?;

@@ -19,10 +19,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 pub(crate) use conf::parse_setting;
+use config::{self, Configuration, Scheme};
 pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
-use protocol::config::{self, Configuration, Scheme};
-use protocol::user::TOKEN_FILE_VARIABLE;
+use hadoop::user::TOKEN_FILE_VARIABLE;
 use serde_json::json;
 pub(crate) use temporary::{TemporaryCluster, janitor};
 

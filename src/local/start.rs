@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use protocol::config::{Configuration, managers};
-use protocol::records::{ErrorCode, NodeReport, NodeState, Refusal, RefusalKind, Token};
-use protocol::rpc::Identity;
+use config::{Configuration, managers};
+use hadoop::rpc::Identity;
+use hadoop::token::TokenText;
+use model::records::{ErrorCode, NodeReport, NodeState, Refusal, RefusalKind, Token};
 use tokio::time::{sleep, timeout};
 
 use super::conf::{Changes, Files, Import, REPORT_FILE};
@@ -79,7 +80,7 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
             keys::provide(folder, &managers(&files.merged())?, &mut changes)?;
             Identity::Token(Token::read_file(folder.admin_token().as_ref())?)
         } else {
-            Identity::User(protocol::user::name())
+            Identity::User(hadoop::user::name())
         };
         let cluster = Cluster::open_as(&conf, identity)?;
         if earlier.is_some() && !changed.is_empty() {
@@ -170,7 +171,7 @@ fn warn_of_late_changes(folder: &Folder, changed: &[String]) -> Result<()> {
     let is_running = !(Kind::Manager.running(folder)?.is_empty() && Kind::Node.running(folder)?.is_empty());
     for name in changed {
         let path = format!("{}/{name}", folder.conf());
-        if name == protocol::config::QUEUE_FILE {
+        if name == config::QUEUE_FILE {
             output::warn(format_args!(
                 "the cluster keeps its present queues until `heddle queue apply {path}`"
             ));

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::Configuration;
+use config::Configuration;
 
 use super::daemon::{Child, detached};
 use super::folder::Folder;

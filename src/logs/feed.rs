@@ -4,10 +4,10 @@ use std::io::{BufReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::Format;
-use protocol::calls::{ApiError, LogFrame, LogPosition, log_stream_format};
-use protocol::config::shown;
-use protocol::records::{ApplicationId, NodeId, NodeState};
+use model::calls::{ApiError, LogFrame, LogPosition, log_stream_format};
+use model::records::{ApplicationId, NodeId, NodeState};
+use model::text::shown;
+use schema::Format;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

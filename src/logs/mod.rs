@@ -14,9 +14,9 @@ mod runs;
 mod screen;
 
 use anyhow::{Result, bail, ensure};
+use model::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
+use model::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use printer::{Delivery, FailureCause};
-use protocol::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
-use protocol::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use relay::Relay;
 
 use crate::cluster::Cluster;

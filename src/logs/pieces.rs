@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use protocol::calls::{LogFrame, LogPosition, LogSource};
-use protocol::records::{ContainerId, ExitStatus};
+use model::calls::{LogFrame, LogPosition, LogSource};
+use model::records::{ContainerId, ExitStatus};
 
 use super::Style;
 
@@ -266,8 +266,8 @@ impl File {
 
 #[cfg(test)]
 mod tests {
-    use codec::Format;
-    use protocol::records::ApplicationId;
+    use model::records::ApplicationId;
+    use schema::Format;
 
     use super::*;
 

@@ -2,8 +2,8 @@
 //! the output holds up the logs, but not Ctrl-C.
 
 use anyhow::Result;
-use protocol::calls::{LogSource, STANDARD_STREAMS, name_before_rolling};
-use protocol::records::{ExitStatus, NodeId, TaskSet};
+use model::calls::{LogSource, STANDARD_STREAMS, name_before_rolling};
+use model::records::{ExitStatus, NodeId, TaskSet};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::calls::{GetApplicationReport, GetNodes};
-use protocol::records::{ApplicationId, ApplicationReport, FinalStatus, NodeAddress, NodeId, NodeState};
+use model::calls::{GetApplicationReport, GetNodes};
+use model::records::{ApplicationId, ApplicationReport, FinalStatus, NodeAddress, NodeId, NodeState};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep};

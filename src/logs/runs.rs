@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use protocol::records::{ContainerId, ExitStatus, TaskSet};
+use model::records::{ContainerId, ExitStatus, TaskSet};
 
 /// Runs are compared in blocks of this size, so a rerun's output is held back by no more.
 const BLOCK_BYTES: usize = 64 << 10;
@@ -196,7 +196,7 @@ impl Transcript {
 
 #[cfg(test)]
 mod tests {
-    use protocol::records::ApplicationId;
+    use model::records::ApplicationId;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::records::{NodeReport, NodeState};
+use model::records::{NodeReport, NodeState};
 use serde_json::json;
 
 use super::{all, ids};

@@ -7,10 +7,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use protocol::calls::{AddLabels, GetLabels, GetNodes, ReplaceLabels};
-use protocol::config::Scheme;
-use protocol::config::nearest;
-use protocol::records::{NodeId, NodeLabel, NodeReport, NodeState};
+use config::{Scheme, nearest};
+use model::calls::{AddLabels, GetLabels, GetNodes, ReplaceLabels};
+use model::records::{NodeId, NodeLabel, NodeReport, NodeState};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;

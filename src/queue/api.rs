@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use protocol::records::Resources;
+use model::records::{Preview, QueueReport, Resources};
 use scheduler::queues::QueueSource;
-use scheduler::{Preview, QueueReport};
 use serde::Deserialize;
 
 use crate::cluster::Cluster;

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use protocol::records::Resources;
-use scheduler::ApplicationEffect;
+use model::records::{ApplicationEffect, Resources};
 use scheduler::queues::{Problem, QueueTree};
 use serde_json::json;
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use protocol::config::{ConfigError, Configuration, YARN_SITE, ineffective_keys, shown};
+use config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
+use model::text::shown;
 use scheduler::queues::QueueSource;
 
 use super::markup;

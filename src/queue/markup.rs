@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use protocol::config::{ConfigError, Origin, read_text, shown};
+use config::{ConfigError, Origin, read_text};
+use model::text::shown;
 use roxmltree::{Document, Node, ParsingOptions};
 
 const MAX_SLIPS: usize = 50;

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use protocol::config::Configuration;
+use config::Configuration;
 use scheduler::queues::QueueSource;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use protocol::records::Resources;
+use model::records::Resources;
 use scheduler::queues::{Calculator, Queue, QueueId, QueueTree, Share};
 use serde_json::{Map, Value, json};
 

@@ -1,8 +1,9 @@
 //! `--cluster-size`: a cluster that is only imagined.
 
 use anyhow::{Context, Result};
-use protocol::config::{amount, shown};
-use protocol::records::{ResourceTypes, Resources};
+use config::amount;
+use model::records::{ResourceTypes, Resources};
+use model::text::shown;
 
 use crate::units::parse_size_mb;
 
@@ -47,7 +48,7 @@ impl ClusterSize {
 
 #[cfg(test)]
 mod tests {
-    use protocol::records::{ResourceType, Unit};
+    use model::records::{ResourceType, Unit};
 
     use super::*;
 

@@ -1,9 +1,9 @@
 //! A running cluster's queues, for people and as JSON.
 
 use anyhow::{Result, bail};
-use protocol::config::{nearest, shown};
-use protocol::records::{QueueShare, Resources};
-use scheduler::{QueueReport, UserReport};
+use config::nearest;
+use model::records::{QueueReport, QueueShare, Resources, UserReport};
+use model::text::shown;
 use serde_json::{Value, json};
 
 use super::{part, partition_name, percent};

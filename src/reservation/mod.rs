@@ -9,12 +9,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use protocol::calls::{
+use config::Configuration;
+use model::calls::{
     DeleteReservation, GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation,
     UpdateReservation,
 };
-use protocol::config::Configuration;
-use protocol::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
+use model::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
 use serde_json::{Value, json};
 
 use self::shape::Shape;

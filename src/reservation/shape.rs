@@ -1,7 +1,7 @@
 //! From the flags of `create` and `update` to a definition.
 
 use anyhow::{Result, bail};
-use protocol::records::{Interpreter, ReservationDefinition, Resources, Stage, Timestamp};
+use model::records::{Interpreter, ReservationDefinition, Resources, Stage, Timestamp};
 
 use super::when::{When, milliseconds};
 use crate::units;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use protocol::config::shown;
-use protocol::records::{Reservation, ReservationId, Stage, Timestamp};
+use model::records::{Reservation, ReservationId, Stage, Timestamp};
+use model::text::shown;
 use serde_json::{Value, json};
 
 use crate::output::{self, Table};

@@ -1,7 +1,7 @@
 //! Moments, as people type them.
 
 use chrono::{DateTime, Days, Local, NaiveDateTime, NaiveTime};
-use protocol::records::Timestamp;
+use model::records::Timestamp;
 
 use crate::units;
 

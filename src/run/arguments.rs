@@ -9,8 +9,8 @@ use am_client::job::{MAX_TASKS, Spec};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
-use protocol::records::{NODE_VARIABLES, ReservationId};
-use protocol::script::{dos_first_line, dos_line_ends_message};
+use config::script::{dos_first_line, dos_line_ends_message};
+use model::records::{NODE_VARIABLES, ReservationId};
 
 use super::files::name_of;
 use crate::logs::FailureCause;

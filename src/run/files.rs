@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use am_client::job::Spec;
 use anyhow::{Context, Result, bail, ensure};
-use protocol::job::UPLOAD_PIECE_BYTES;
-use protocol::records::{ApplicationId, ErrorCode, LocalResource, LocalResourceKind, Refusal, TOKEN_FILE};
-use protocol::tree::{self, Item, Kind};
+use config::tree;
+use config::tree::{Item, Kind};
+use model::records::{ApplicationId, ErrorCode, LocalResource, LocalResourceKind, Refusal, TOKEN_FILE};
+use model::upload::UPLOAD_PIECE_BYTES;
 
 use crate::cluster::Cluster;
 

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use am_client::job::{MASTER_SIZE, Spec, task_ranges};
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use arguments::Arguments;
-use protocol::calls::{GetApplicationReport, GetNewApplication, NewApplication, SubmitApplication};
-use protocol::daemon::stop_requested;
-use protocol::records::{
+use daemon::stop_requested;
+use model::calls::{GetApplicationReport, GetNewApplication, NewApplication, SubmitApplication};
+use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources, Submission, TaskSet,
 };
-use scheduler::{Limit, Wait};
+use model::wait::{Limit, Wait};
 use serde::Deserialize;
 
 use self::files::Files;

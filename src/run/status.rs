@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use protocol::records::{ApplicationReport, ApplicationState};
-use scheduler::{Limit, Wait};
+use model::records::{ApplicationReport, ApplicationState};
+use model::wait::{Limit, Wait};
 
 use crate::units;
 

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use protocol::calls::ManagerStatus;
+use model::calls::ManagerStatus;
 use simulator::{Course, Stage};
 
 use crate::cluster::{Cluster, Survey};
@@ -74,7 +74,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         calls_follower: through_follower,
         tidies_up: !site.is_temporary(),
     };
-    let outcome = simulator::run(course, &site.cluster, protocol::daemon::stop_requested()?).await?;
+    let outcome = simulator::run(course, &site.cluster, daemon::stop_requested()?).await?;
     if format.json {
         output::print_json(&outcome)?;
     } else {

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use protocol::calls::GetQueueInfo;
-use protocol::config::{Configuration, QUEUE_PREFIX};
-use protocol::records::{QueueInfo, QueueState, Resources};
-use protocol::security;
+use config::{Configuration, QUEUE_PREFIX};
+use hadoop::security;
+use model::calls::GetQueueInfo;
+use model::records::{QueueInfo, QueueState, Resources};
 use simulator::{Workload, is_simulated};
 
 use crate::cluster::Cluster;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use protocol::config::shown;
-use protocol::records::Resources;
+use model::records::Resources;
+use model::text::shown;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use simulator::{ApplicationGroup, NodeGroup, Workload};
@@ -106,7 +106,7 @@ fn parse_shape(text: &str) -> Result<Resources, String> {
 
 /// Applications that name no queue have none yet.
 pub(super) fn read(path: &Path) -> Result<Workload> {
-    let text = protocol::config::read_text(path).context("cannot read the workload")?;
+    let text = config::read_text(path).context("cannot read the workload")?;
     parse(&text).with_context(|| path.display().to_string())
 }
 
@@ -239,7 +239,7 @@ impl GroupEntry {
             Users::Names(names) => names,
         };
         ensure!(!users.is_empty(), "`users` needs at least one user");
-        users.iter().try_for_each(|name| protocol::user::check(name)).map_err(anyhow::Error::msg)?;
+        users.iter().try_for_each(|name| model::text::check_user_name(name)).map_err(anyhow::Error::msg)?;
         let master_size = self.master_size.map_or(MASTER_SIZE, |shape| shape.0);
         let sizes: Vec<_> = self.sizes.into_iter().map(|shape| shape.0).collect();
         for size in sizes.iter().chain([&master_size]) {

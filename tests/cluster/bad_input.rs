@@ -6,10 +6,10 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
-use protocol::calls::{Allocate, GetContainerStatuses, StartContainers, StopContainers};
-use protocol::config::{Configuration, managers};
-use protocol::records::{ExitStatus, LaunchContext, RefusalKind};
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
+use config::{Configuration, managers};
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use model::calls::{Allocate, GetContainerStatuses, StartContainers, StopContainers};
+use model::records::{ExitStatus, LaunchContext, RefusalKind};
 
 use crate::harness::{Cluster, Master, PATIENCE, assert_contains, block_on, files_under, is_alive};
 
@@ -41,7 +41,7 @@ fn a_bad_frame_costs_only_its_own_connection() {
     let daemons = [cluster.managers(), cluster.nodes()].concat();
 
     let (plain, sasl) = (&b"hrpc\x09\x00\x00"[..], &b"hrpc\x09\x00\xdf"[..]);
-    let [link, peer] = [b"HDLK", b"HDRF"].map(|magic| [*magic, [0, 0, 0, codec::Format::NEWEST.0]].concat());
+    let [link, peer] = [b"HDLK", b"HDRF"].map(|magic| [*magic, [0, 0, 0, schema::Format::NEWEST.0]].concat());
     let node = grant.container.node.to_string();
     let mut ports = vec![(node.clone(), plain), (node, sasl)];
     for manager in managers(&Configuration::load_dir(cluster.conf().as_ref()).unwrap()).unwrap() {

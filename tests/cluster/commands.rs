@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use protocol::calls::Allocate;
-use protocol::records::{Ask, Resources};
+use model::calls::Allocate;
+use model::records::{Ask, Resources};
 use serde_json::json;
 
 use crate::harness::{

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use protocol::config::{Configuration, YARN_SITE};
+use config::{Configuration, YARN_SITE};
 
 use crate::harness::{Cluster, Java, Running};
 

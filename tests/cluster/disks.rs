@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Path, PathBuf};
 
-use protocol::calls::{GetApplications, GetNewApplication, GetNodes, StartContainers, SubmitApplication};
-use protocol::records::{ApplicationId, ExitStatus, LaunchContext, NodeState, Submission};
+use model::calls::{GetApplications, GetNewApplication, GetNodes, StartContainers, SubmitApplication};
+use model::records::{ApplicationId, ExitStatus, LaunchContext, NodeState, Submission};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{ExitStatus, Resources};
+use model::records::{ExitStatus, Resources};
 use rustix::process::Signal;
 
 use crate::harness::{Cluster, Daemon, Master, is_alive, signal, wait_until};

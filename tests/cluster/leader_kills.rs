@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
-use protocol::calls::{GetApplications, GetNewApplication, KillApplication, SubmitApplication};
-use protocol::records::{FinalStatus, Submission};
+use model::calls::{GetApplications, GetNewApplication, KillApplication, SubmitApplication};
+use model::records::{FinalStatus, Submission};
 
 use crate::harness::{Cluster, Running, kill, wait_until};
 

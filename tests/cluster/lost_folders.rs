@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 
-use protocol::config::{Configuration, YARN_SITE};
+use config::{Configuration, YARN_SITE};
 
 use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, kill, wait_for, wait_until};
 

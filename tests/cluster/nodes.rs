@@ -4,8 +4,8 @@ use std::fs::{self, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
-use protocol::calls::{GetContainerStatuses, StartContainers, StopContainers};
-use protocol::records::{
+use model::calls::{GetContainerStatuses, StartContainers, StopContainers};
+use model::records::{
     ExitStatus, Grant, LaunchContext, LocalResource, LocalResourceKind, MEMORY_CEILING_VARIABLE, ResourceUrl,
     Visibility,
 };

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
-use protocol::config::{Configuration, YARN_SITE};
+use config::{Configuration, YARN_SITE};
 use serde_json::Value;
 
 use crate::harness::{Cluster, files_under, kill, wait_until};

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use protocol::calls::{
+use hadoop::rpc::{Client, Identity};
+use hadoop::token::{Credentials, MASTER_TOKEN_KIND, TokenText};
+use model::calls::{
     Allocate, FinishMaster, GetApplicationReport, GetNewApplication, RegisterMaster, SubmitApplication,
 };
-use protocol::records::{
+use model::records::{
     ApplicationAcls, ApplicationId, FinalStatus, LaunchContext, Resources, Submission, Token,
 };
-use protocol::rpc::{Client, Identity};
-use protocol::token::{Credentials, MASTER_TOKEN_KIND};
 use serde_json::Value;
 use ureq::http::{Request, Response};
 

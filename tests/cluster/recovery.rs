@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use protocol::calls::{Allocate, GetNewApplication, SubmitApplication};
-use protocol::records::{Ask, ExitStatus, Resources, Submission};
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use model::calls::{Allocate, GetNewApplication, SubmitApplication};
+use model::records::{Ask, ExitStatus, Resources, Submission};
 
 use crate::harness::{
     Cluster, Daemon, Master, assert_contains, block_on, is_alive, kill, wait_for, wait_until,

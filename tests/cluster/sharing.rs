@@ -1,6 +1,6 @@
 //! Jobs in two queues that compete for one cluster.
 
-use protocol::calls::Allocate;
+use model::calls::Allocate;
 
 use crate::harness::{Builder, Cluster, Master, Running, wait_until};
 

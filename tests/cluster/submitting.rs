@@ -1,8 +1,8 @@
 //! What Hadoop's client sees in the report that completes a submission.
 
-use protocol::calls::{GetApplicationReport, GetNewApplication, SubmitApplication};
-use protocol::records::{ApplicationState, Resources, Submission};
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use model::calls::{GetApplicationReport, GetNewApplication, SubmitApplication};
+use model::records::{ApplicationState, Resources, Submission};
 
 use crate::harness::{Cluster, block_on, wait_for};
 

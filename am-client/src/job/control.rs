@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use protocol::job::JobKey;
-use protocol::records::{ApplicationId, ContainerId, ExecutionType, NodeId, TaskSet};
+use hadoop::job_key::JobKey;
+use model::records::{ApplicationId, ContainerId, ExecutionType, NodeId, TaskSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

@@ -19,12 +19,13 @@ mod summary;
 
 use std::process::ExitCode;
 
-pub use self::summary::task_ranges;
 pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
+
+pub use self::summary::task_ranges;
 
 /// Runs the AM in the container that a node has started for it.
 pub fn main() -> ExitCode {
-    protocol::logging::start_plain();
+    daemon::logging::start_plain();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(shell::run())) {
         Ok(()) => ExitCode::SUCCESS,

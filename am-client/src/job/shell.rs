@@ -5,8 +5,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Context;
-use protocol::job::JobKey;
-use protocol::records::{ContainerId, ContainerPhase, FinalStatus, NodeId, RefusalKind, Resources};
+use hadoop::job_key::JobKey;
+use model::records::{ContainerId, ContainerPhase, FinalStatus, NodeId, RefusalKind, Resources};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use protocol::job::JobKey;
-use protocol::records::{
+use hadoop::job_key::JobKey;
+use hadoop::token::Credentials;
+use model::records::{
     ApplicationId, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
 };
-use protocol::token::Credentials;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::credentials_from_env;

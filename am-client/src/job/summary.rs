@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use protocol::records::{Completion, ExitStatus, RunCost, TaskSet};
+use model::records::{Completion, ExitStatus, RunCost, TaskSet};
 
 /// Up to this many tasks get a row each.
 const MAX_ROWS: usize = 20;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use protocol::calls::RegisterMaster;
-use protocol::records::{Resources, Token};
-use protocol::rpc::{Client, ClientOptions, Identity};
-use protocol::token::MASTER_TOKEN_KIND;
+use hadoop::rpc::{Client, ClientOptions, Identity};
+use hadoop::token::MASTER_TOKEN_KIND;
+use model::calls::RegisterMaster;
+use model::records::{Resources, Token};
 
 use super::Master;
 use super::ledger::Ledger;
@@ -111,7 +111,7 @@ impl MasterBuilder {
             is_held: None,
             may_be_replayed: false,
             was_displaced: false,
-            hold_ms: (LONGEST_HOLD.min(expiry / 3).as_millis() as u32).max(1),
+            long_poll_ms: (LONGEST_HOLD.min(expiry / 3).as_millis() as u32).max(1),
             interval,
             pause: Box::pin(tokio::time::sleep(Duration::ZERO)),
             queue: registration.queue,

@@ -1,6 +1,6 @@
 //! What an AM hears from the RM.
 
-use protocol::records::{Completion, ContainerId, NodeReport, UpdateError, UpdateKind};
+use model::records::{Completion, ContainerId, NodeReport, UpdateError, UpdateKind};
 
 use crate::Container;
 

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use protocol::calls::{Allocate, Allocation, RegisterMaster, Registration};
-use protocol::records::RefusalKind;
-use protocol::rpc::{CallError, Identity};
+use hadoop::rpc::{CallError, Identity};
+use model::calls::{Allocate, Allocation, RegisterMaster, Registration};
+use model::records::RefusalKind;
 use tokio::time::Instant;
 
 use super::Master;
@@ -31,7 +31,7 @@ impl Master {
     pub(super) fn poll_exchange(&mut self, context: &mut Context, may_wait: bool) -> Poll<Result<()>> {
         let is_urgent = !may_wait || self.ledger.has_changes();
         if is_urgent && self.is_held == Some(true) {
-            self.call.take_if(|call| matches!(call, Call::Allocate(sent, _) if sent.hold_ms > 0));
+            self.call.take_if(|call| matches!(call, Call::Allocate(sent, _) if sent.long_poll_ms > 0));
         }
         loop {
             match self.call.take() {
@@ -67,17 +67,17 @@ impl Master {
     fn allocate(&mut self, may_wait: bool) -> Call {
         let mut call = self.ledger.take_call();
         if may_wait && call.changes_nothing() {
-            call.hold_ms = if self.is_held == Some(true) { self.hold_ms } else { 1 };
+            call.long_poll_ms = if self.is_held == Some(true) { self.long_poll_ms } else { 1 };
         }
         let (rpc, request) = (self.rpc.clone(), call.clone());
         Call::Allocate(call, async move { rpc.call(&request).await }.boxed())
     }
 
     fn on_allocation(&mut self, sent: Allocate, mut reply: Allocation) {
-        if sent.hold_ms > 0 && self.is_held != Some(true) {
+        if sent.long_poll_ms > 0 && self.is_held != Some(true) {
             self.is_held = Some(reply.was_held);
         }
-        let was_idle = sent.hold_ms > 0;
+        let was_idle = sent.long_poll_ms > 0;
         self.was_displaced = false;
         if std::mem::take(&mut self.may_be_replayed) || reply.was_held {
             self.ledger.put_back(sent, false);
@@ -103,7 +103,7 @@ impl Master {
     fn on_failure(&mut self, sent: Allocate, error: CallError) -> Result<()> {
         let was_refused = matches!(error, CallError::Refused(_));
         self.may_be_replayed |= !was_refused;
-        let was_idle = sent.hold_ms > 0;
+        let was_idle = sent.long_poll_ms > 0;
         self.ledger.put_back(sent, was_refused);
         // A late copy of an earlier call can take a held one's place. A lasting refusal comes again.
         let is_general =

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
-use protocol::calls::{Allocate, Allocation};
-use protocol::records::{Ask, BlacklistChange, ContainerId, UpdateRequest};
+use model::calls::{Allocate, Allocation};
+use model::records::{Ask, BlacklistChange, ContainerId, UpdateRequest};
 
 use super::table::Table;
 use super::{Event, Update};
@@ -169,7 +169,7 @@ impl Ledger {
             releases: changes.releases.into_iter().collect(),
             updates: changes.updates.into_values().collect(),
             tracking_url: changes.tracking_url,
-            hold_ms: 0,
+            long_poll_ms: 0,
         }
     }
 }

@@ -18,9 +18,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::Stream;
-use protocol::calls::{FinishMaster, RegisterMaster};
-use protocol::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskSet, Token};
-use protocol::rpc::Client;
+use hadoop::rpc::Client;
+use model::calls::{FinishMaster, RegisterMaster};
+use model::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskSet, Token};
 use tokio::time::Sleep;
 
 pub use self::builder::MasterBuilder;
@@ -55,7 +55,7 @@ pub struct Master {
     may_be_replayed: bool,
     /// The last call was held, and then refused.
     was_displaced: bool,
-    hold_ms: u32,
+    long_poll_ms: u32,
     interval: Duration,
     /// No idle call goes out before this ends.
     pause: Pin<Box<Sleep>>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use protocol::records::{ExecutionType, Resources};
+use model::records::{ExecutionType, Resources};
 
 /// Describes a container to ask for. By default: guaranteed, anywhere, priority 1, request id 0.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::records::{ANYWHERE, Ask, DEFAULT_RACK, ExecutionType, Resources, TaskSet};
+use model::records::{ANYWHERE, Ask, DEFAULT_RACK, ExecutionType, Resources, TaskSet};
 
 use super::{Request, Ticket};
 use crate::{Container, Error, Result};

@@ -1,7 +1,7 @@
 //! The bookkeeping that needs no RM. The cases with one are in `tests/cluster`.
 
-use protocol::calls::Allocation;
-use protocol::records::{ANYWHERE, Completion, ExitStatus, Resources, TaskSet};
+use model::calls::Allocation;
+use model::records::{ANYWHERE, Completion, ExitStatus, Resources, TaskSet};
 
 use super::ledger::Ledger;
 use super::{Event, Request, Update};

@@ -1,7 +1,7 @@
 //! A change to a container that has been granted.
 
-use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
-use protocol::records::{Resources, UpdateKind, UpdateRequest};
+use model::records::ExecutionType::{Guaranteed, Opportunistic};
+use model::records::{Resources, UpdateKind, UpdateRequest};
 
 use crate::{Container, Error, Result};
 

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use codec::Format;
 use futures_util::future::join_all;
-use protocol::records::ApplicationId;
-use protocol::security::warn_seldom;
+use hadoop::security::warn_seldom;
+use model::records::ApplicationId;
+use schema::Format;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use protocol::records::{ApplicationId, Completion, ContainerId};
+use model::records::{ApplicationId, Completion, ContainerId};
 use tokio::task::AbortHandle;
 
 use super::{Agent, Core};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::join_all;
-use protocol::records::{ContainerId, ExitStatus};
+use model::records::{ContainerId, ExitStatus};
 
 use super::commit::append_to_index;
 use super::effects::Activity;

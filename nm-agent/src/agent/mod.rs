@@ -11,10 +11,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, anyhow};
-use codec::Format;
-use protocol::config::Manager;
-use protocol::link::{Health, Heartbeat};
-use protocol::records::{ContainerId, Keyring, NodeId, wall_clock};
+use model::link::{Health, Heartbeat};
+use model::records::{ContainerId, Keyring, Manager, NodeId, wall_clock};
+use schema::Format;
 use tokio::sync::{Notify, watch};
 
 use self::commit::{Batch, Committer, JournalState};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use protocol::records::wall_clock;
+use model::records::wall_clock;
 use tokio::time::{sleep, timeout};
 
 use super::Agent;

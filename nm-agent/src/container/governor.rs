@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{ExecutionType, ExitStatus, MemoryUse};
+use model::records::{ExecutionType, ExitStatus, MemoryUse};
 
 use super::Wish;
 use crate::enforce::{Hold, LEAST_QUOTA_CORES, Limits, MemoryKill, NODE_RAN_OUT, Sample, Unenforced};

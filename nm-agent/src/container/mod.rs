@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
+use model::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
 use rustix::process::Signal as Unix;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::sleep;
 use std::time::Duration;
 
-use codec::Format;
-use protocol::security::warn_seldom;
+use hadoop::security::warn_seldom;
+use schema::Format;
 
 use super::Role;
 use crate::folders::{FORMAT_FILE, INNER_FOLDERS};

@@ -235,7 +235,7 @@ impl Disk {
             }
             Role::Local => {
                 claim.mark(&self.folder, contents.format)?;
-                keep(&conf_in(&self.folder).join(protocol::config::YARN_SITE), &contents.public_conf)?;
+                keep(&conf_in(&self.folder).join(config::YARN_SITE), &contents.public_conf)?;
                 self.shared.programs.offer_in(&self.folder, is_new)?;
             }
         }

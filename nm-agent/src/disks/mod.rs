@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use codec::Format;
 use futures_util::future::join_all;
-use protocol::records::{ApplicationId, ContainerId, wall_clock};
+use model::records::{ApplicationId, ContainerId, wall_clock};
+use schema::Format;
 use tokio::sync::watch;
 use tokio::time::timeout;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, process};
 
 use anyhow::{Result, bail};
-use protocol::records::ContainerId;
+use model::records::ContainerId;
 
 use super::group::{number, require_rights, write};
 use super::home::{CONTAINERS_UNIT, Home};

@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::shown;
-use protocol::records::ExitStatus;
+use model::records::ExitStatus;
+use model::text::shown;
 use rustix::process::Signal;
 
 use super::output::Output;

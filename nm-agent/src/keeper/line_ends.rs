@@ -1,7 +1,7 @@
 //! Finds out whether a container failed because its script has DOS line ends.
 
-use protocol::records::ExitStatus;
-use protocol::script::{dos_first_line, dos_line_ends_message};
+use config::script::{dos_first_line, dos_line_ends_message};
+use model::records::ExitStatus;
 
 use super::Job;
 use crate::launch::SCRIPT_FILE;

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use protocol::records::{ApplicationId, ExecutionType, Resources};
+use model::records::{ApplicationId, ExecutionType, Resources};
 
 use super::{Job, NAME, News};
 use crate::enforce::{Group, Process};

@@ -11,8 +11,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-use protocol::config::{self, ConfigError, Configuration, shown};
-use protocol::records::NODE_VARIABLES;
+use config::{self, ConfigError, Configuration};
+use model::records::NODE_VARIABLES;
+use model::text::shown;
 
 use super::java;
 use super::script::{in_order_of_use, is_identifier, is_word};

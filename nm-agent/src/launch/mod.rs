@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use protocol::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
-use protocol::token::{Credentials, MASTER_TOKEN_KIND};
+use hadoop::token::{Credentials, MASTER_TOKEN_KIND};
+use model::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
 
 pub(crate) use self::environment::Environment;
 use self::environment::{HOME, Syntax, Variables};

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use daemon::channel::NODE_LINK;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use protocol::link::{GREETING, Hello, Stock};
-use protocol::records::ApplicationId;
-use protocol::security::Security;
+use hadoop::security::Security;
+use model::link::{DownloadAnswer, Hello};
+use model::records::ApplicationId;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -50,10 +51,14 @@ impl Downloader {
         Ok(())
     }
 
-    async fn find(&self, hello: &Hello) -> Result<Option<(codec::Sender, codec::Receiver)>> {
+    async fn find(
+        &self,
+        hello: &Hello,
+    ) -> Result<Option<(daemon::channel::Sender, daemon::channel::Receiver)>> {
         let ask = |tracker: String| async move {
             let (mut sender, mut receiver) =
-                codec::dial(|| self.security.dial(&tracker), GREETING, codec::Format::FIRST).await?;
+                daemon::channel::dial(|| self.security.dial(&tracker), NODE_LINK, schema::Format::FIRST)
+                    .await?;
             sender.send(hello).await?;
             anyhow::Ok((receiver.receive().await?, sender, receiver))
         };
@@ -62,8 +67,8 @@ impl Downloader {
             managers.map(|manager| timeout(PATIENCE, ask(manager.tracker.clone()))).collect();
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(Ok((Stock::Here, sender, receiver))) => return Ok(Some((sender, receiver))),
-                Ok(Ok((Stock::Missing, ..))) => bail!("its application has uploaded no such file"),
+                Ok(Ok((DownloadAnswer::Here, sender, receiver))) => return Ok(Some((sender, receiver))),
+                Ok(Ok((DownloadAnswer::Missing, ..))) => bail!("its application has uploaded no such file"),
                 _ => {}
             }
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use protocol::job::UPLOAD_SCHEME;
-use protocol::records::{ApplicationId, LocalResource};
+use model::records::{ApplicationId, LocalResource};
+use model::upload::UPLOAD_SCHEME;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 

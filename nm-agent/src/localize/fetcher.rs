@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use protocol::config::shown;
-use protocol::job::UPLOAD_SCHEME;
-use protocol::records::{LocalResource, ResourceUrl, Visibility};
-use protocol::tree::{self, Kind};
+use config::tree;
+use config::tree::Kind;
+use model::records::{LocalResource, ResourceUrl, Visibility};
+use model::text::shown;
+use model::upload::UPLOAD_SCHEME;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};

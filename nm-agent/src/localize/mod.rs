@@ -14,12 +14,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use protocol::config::shown;
-use protocol::job::UPLOAD_SCHEME;
-use protocol::records::{
+use model::records::{
     ApplicationId, ContainerClaim, LocalResource, LocalResourceKind, ResourceUrl, TOKEN_FILE, Timestamp,
     Visibility, wall_clock,
 };
+use model::text::shown;
+use model::upload::UPLOAD_SCHEME;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::download::Downloader;

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::{Local, NaiveDate, TimeDelta};
 use flate2::read::MultiGzDecoder;
-use protocol::records::{LocalResource, LocalResourceKind};
+use model::records::{LocalResource, LocalResourceKind};
 use regex_lite::Regex;
 use rustix::fs::Timespec;
 use zip::ExtraField;

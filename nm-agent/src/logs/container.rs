@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use protocol::calls::{LogFrame, LogSource, STANDARD_STREAMS, name_before_rolling};
-use protocol::records::{Completion, ExitStatus};
+use model::calls::{LogFrame, LogSource, STANDARD_STREAMS, name_before_rolling};
+use model::records::{Completion, ExitStatus};
 
 use super::files::{self, Entry, Listing, MAX_FILES};
 use super::followed::{Chunk, Followed};

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use protocol::calls::STANDARD_STREAMS;
+use model::calls::STANDARD_STREAMS;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::files::{self, Entry};

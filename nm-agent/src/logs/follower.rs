@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use protocol::calls::{LogFrame, LogPosition, LogSource};
-use protocol::records::{Completion, ContainerId};
+use model::calls::{LogFrame, LogPosition, LogSource};
+use model::records::{Completion, ContainerId};
 use serde::Deserialize;
 
 use super::container::ContainerReader;

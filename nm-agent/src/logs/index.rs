@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use protocol::calls::LogSource;
-use protocol::records::{Completion, ContainerClaim};
+use model::calls::LogSource;
+use model::records::{Completion, ContainerClaim};
 use serde::{Deserialize, Serialize};
 
 pub(super) const INDEX_FILE: &str = "containers.jsonl";

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use protocol::config::{ConfigError, Configuration};
-use protocol::records::{ApplicationId, ContainerId};
+use config::{ConfigError, Configuration};
+use model::records::{ApplicationId, ContainerId};
 
 use super::space::{Amount, Space, Usage};
 

@@ -1,14 +1,13 @@
 //! Where logs may be, which of them are being read, and which the agent has removed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::{fmt, fs};
 
 use chrono::DateTime;
-use protocol::records::{ApplicationId, ContainerId, Timestamp};
+use model::records::{ApplicationId, ContainerId, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use protocol::records::{ApplicationId, ContainerId, ExitStatus, wall_clock};
+use model::records::{ApplicationId, ContainerId, ExitStatus, wall_clock};
 use tokio::time::sleep;
 
 use super::index::INDEX_FILE;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use protocol::records::{
+use model::records::{
     ApplicationId, Completion, Container, ContainerClaim, ContainerId, ExitStatus, LaunchContext,
     MEMORY_CEILING_VARIABLE, Timestamp, Token,
 };
@@ -132,7 +132,7 @@ impl Ending {
 
 impl Launch {
     pub(super) fn fingerprint(&self) -> u32 {
-        crc32fast::hash(&codec::encode_oldest(&self.context))
+        crc32fast::hash(&schema::encode_oldest(&self.context))
     }
 
     fn ceiling_mb(&self) -> i64 {

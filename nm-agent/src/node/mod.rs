@@ -12,8 +12,8 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use protocol::link::Order;
-use protocol::records::{
+use model::link::Order;
+use model::records::{
     ApplicationId, Completion, Container, ContainerClaim, ContainerId, ExitStatus, MemoryUse, Resources,
     RunCost, Signal, Timestamp,
 };

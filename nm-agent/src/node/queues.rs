@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
-use protocol::records::{Container, ContainerId, ExecutionType, ExitStatus, Resources};
+use model::records::ExecutionType::{Guaranteed, Opportunistic};
+use model::records::{Container, ContainerId, ExecutionType, ExitStatus, Resources};
 
 use super::{Effect, Ending, Live, Node, QueuePolicy, Record, Stage, Step};
 

@@ -2,8 +2,8 @@
 
 use std::ops::RangeBounds;
 
-use protocol::link::{Health, Heartbeat, HeldContainer};
-use protocol::records::{
+use model::link::{Health, Heartbeat, ReportedContainer};
+use model::records::{
     Completion, Container, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, ExitStatus,
     MemoryUse, Refusal, Resources, Utilization,
 };
@@ -21,7 +21,7 @@ impl Node {
     ) -> Heartbeat {
         let held = |live: &Live| {
             let Container { id, version, ref size, execution, .. } = live.claim.container;
-            HeldContainer { id, version, size: size.clone(), execution }
+            ReportedContainer { id, version, size: size.clone(), execution }
         };
         let completed =
             self.ledger.unacknowledged.values().filter(|(revision, _)| revisions.contains(revision));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use protocol::link::MasterLaunch;
-use protocol::records::{ContainerClaim, ContainerId, ExitStatus, Refusal, RefusalKind, Signal};
+use model::link::MasterLaunch;
+use model::records::{ContainerClaim, ContainerId, ExitStatus, Refusal, RefusalKind, Signal};
 
 use super::{Effect, Ending, Launch, MasterFacts, Node, Record, Step};
 

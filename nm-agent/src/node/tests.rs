@@ -1,11 +1,10 @@
 mod formats;
 
-use protocol::link::Health;
-use protocol::records::ContainerPhase::{self, Completing, Done, Paused, Scheduled};
-use protocol::records::ExecutionType::{self, Guaranteed as G, Opportunistic as O};
-use protocol::records::{LaunchContext, NodeId, Refusal};
-
-use codec::Format;
+use model::link::Health;
+use model::records::ContainerPhase::{Completing, Done, Paused, Scheduled};
+use model::records::ExecutionType::{Guaranteed as G, Opportunistic as O};
+use model::records::{ContainerPhase, ExecutionType, LaunchContext, NodeId, Refusal};
+use schema::Format;
 
 use super::*;
 use crate::enforce::Tree;

@@ -10,7 +10,7 @@ use actix_web::middleware::Next;
 use actix_web::web::Data;
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
-use protocol::records::ContainerId;
+use model::records::ContainerId;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

@@ -13,8 +13,8 @@ use actix_web::web::{self, Data, Path};
 use bytes::Bytes;
 use chrono::DateTime;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use protocol::config::shown;
-use protocol::records::ContainerId;
+use model::records::ContainerId;
+use model::text::shown;
 use rest::{Document, Failure, Params, Reply, Value, object};
 
 use super::viewer::Viewer;

@@ -1,4 +1,4 @@
-//! `GET /api/v1/apps/{application}/logs`, as [`protocol::calls::LogFrame`] describes it.
+//! `GET /api/v1/apps/{application}/logs`, as [`model::calls::LogFrame`] describes it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
 use bytes::Bytes;
-use codec::Format;
 use futures_util::StreamExt;
-use protocol::calls::{LogFrame, LogPosition, log_stream_type};
-use protocol::records::ApplicationId;
+use model::calls::{LogFrame, LogPosition, log_stream_type};
+use model::records::ApplicationId;
 use rest::Failure;
+use schema::Format;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use actix_web::dev::Server;
 use actix_web::middleware::{NormalizePath, from_fn};
 use actix_web::{App, web};
-use codec::Version;
-use protocol::calls::NodeStatus;
-use protocol::records::wall_clock;
+use model::calls::NodeStatus;
+use model::records::wall_clock;
+use schema::Version;
 use tokio::sync::watch;
 
 use crate::agent::Agent;

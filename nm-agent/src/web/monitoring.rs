@@ -2,7 +2,7 @@
 
 use actix_web::HttpResponse;
 use actix_web::web::{self, Data, ServiceConfig};
-use protocol::link::Health;
+use model::link::Health;
 use rest::monitoring::{health, readiness};
 use tokio::sync::watch;
 

@@ -12,10 +12,11 @@ use actix_web::middleware::Next;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
-use protocol::calls::FilterViewable;
-use protocol::records::{ApplicationId, ContainerId};
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
-use protocol::token::LogClaim;
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use hadoop::token::LogTicket;
+use model::calls::FilterViewable;
+use model::claims::LogClaim;
+use model::records::{ApplicationId, ContainerId};
 use rest::Failure;
 
 use crate::agent::Agent;

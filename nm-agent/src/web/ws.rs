@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::web::{self, Data, Path, ServiceConfig, resource};
-use protocol::records::{
+use model::records::{
     ApplicationId, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, Timestamp, wall_clock,
 };
 use rest::{BUILD, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};

@@ -5,10 +5,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use protocol::calls::LogFrame;
-use protocol::link::Health;
-use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
-use protocol::records::LocalResourceKind::File as Plain;
+use model::calls::LogFrame;
+use model::link::Health;
+use model::records::ExecutionType::{Guaranteed, Opportunistic};
+use model::records::LocalResourceKind::File as Plain;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, Signal, kill_process};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use protocol::link::Health;
+use model::link::Health;
 
 use crate::rig::{Rig, assert_ended, eventually, shell};
 

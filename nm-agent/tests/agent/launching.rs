@@ -3,15 +3,15 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use protocol::calls::{SignalContainer, StopContainers};
-use protocol::link::{MasterLaunch, Order};
-use protocol::records::ExecutionType::Guaranteed;
-use protocol::records::{
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use hadoop::token::{Credentials, MASTER_TOKEN_KIND, MasterTokens};
+use model::calls::{SignalContainer, StopContainers};
+use model::link::{MasterLaunch, Order};
+use model::records::ExecutionType::Guaranteed;
+use model::records::{
     ApplicationId, ContainerPhase, ExitStatus, Keyring, LaunchContext, NodeId, RefusalKind, Signal,
     SigningKey,
 };
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
-use protocol::token::{Credentials, MASTER_TOKEN_KIND};
 
 use crate::rig::{APPLICATION, Rig, assert_ended, eventually, exact, is_alive, shell};
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use protocol::records::ContainerPhase::{Paused, Running};
-use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
-use protocol::records::{ContainerStatus, LaunchContext, MEMORY_CEILING_VARIABLE, MemoryUse};
+use model::records::ContainerPhase::{Paused, Running};
+use model::records::ExecutionType::{Guaranteed, Opportunistic};
+use model::records::{ContainerStatus, LaunchContext, MEMORY_CEILING_VARIABLE, MemoryUse};
 
 use crate::rig::{Rig, assert_ended, eventually, exact, is_alive, shell};
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use protocol::link::Order;
+use model::link::Order;
 use rustix::process::Signal;
 
 use crate::rig::{APPLICATION, Rig, Role, assert_ended, eventually, is_alive, shell};
@@ -75,7 +75,7 @@ async fn a_folder_or_setting_that_cannot_be_used_stops_start_up_and_is_left_alon
     journal[14] ^= 1;
     fs::write(rig.path("state/journal"), journal).unwrap();
     refused(&rig, &[], "journal is damaged at byte 6");
-    fs::write(rig.path("state/heddle-format"), format!("nm-agent {}\n", codec::Format::NEWEST.0 + 1))
+    fs::write(rig.path("state/heddle-format"), format!("nm-agent {}\n", schema::Format::NEWEST.0 + 1))
         .unwrap();
     refused(&rig, &[], "newer");
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use flate2::write::GzEncoder;
-use protocol::link::Order;
-use protocol::records::LocalResourceKind::{Archive, File as Plain, Pattern};
-use protocol::records::{ContainerPhase, LaunchContext, LocalResource, ResourceUrl, Visibility};
+use model::link::Order;
+use model::records::LocalResourceKind::{Archive, File as Plain, Pattern};
+use model::records::{ContainerPhase, LaunchContext, LocalResource, ResourceUrl, Visibility};
 use tar::EntryType::{self, Link, Regular, Symlink};
 use zip::write::SimpleFileOptions;
 

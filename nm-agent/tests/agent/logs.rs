@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use protocol::calls::LogFrame;
-use protocol::link::Order;
-use protocol::records::ContainerId;
-use protocol::records::ExecutionType::Guaranteed;
+use model::calls::LogFrame;
+use model::link::Order;
+use model::records::ContainerId;
+use model::records::ExecutionType::Guaranteed;
 use tokio::sync::mpsc::Receiver;
 
 use crate::rig::{APPLICATION, Rig, assert_ended, eventually, shell};

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use protocol::link::Order;
-use protocol::records::ExecutionType::{Guaranteed, Opportunistic};
-use protocol::records::{ContainerPhase, ExitStatus, LocalResourceKind};
+use hadoop::token::MasterTokens;
+use model::link::Order;
+use model::records::ExecutionType::{Guaranteed, Opportunistic};
+use model::records::{ContainerPhase, ExitStatus, LocalResourceKind};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::rig::{Rig, assert_ended, eventually, is_alive, local, shell, with};

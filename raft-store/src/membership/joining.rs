@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use codec::Format;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use schema::Format;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -73,7 +73,7 @@ async fn keep_asking(
 ) {
     let ask = async |consent| {
         let (mut sender, mut receiver) =
-            codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
+            daemon::channel::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
         let opening = Opening::Survey {
             from: config.id.clone(),
             to: id.clone(),
@@ -122,7 +122,8 @@ async fn answer(
     socket: Box<dyn Socket>,
     survey: &watch::Sender<Survey>,
 ) -> Result<(), CallError> {
-    let (mut sender, mut receiver) = codec::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
+    let (mut sender, mut receiver) =
+        daemon::channel::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
     match receiver.receive().await? {
         Opening::Survey { from, to, members, consent }
             if to == config.id && config.members.contains_key(&from) =>

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use codec::DroppedBefore;
+use schema::DroppedBefore;
 use serde::{Deserialize, Serialize};
 
 use super::consent::Permissions;

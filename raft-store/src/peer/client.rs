@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::{ChannelError, Format, Receiver, Sender, Version};
+use daemon::channel::{ChannelError, Receiver, Sender};
+use schema::{Format, Version};
 use tokio::sync::watch;
 
 use super::messages::{GREETING, Opening, Reply, Request};
@@ -107,7 +108,7 @@ impl Client {
     async fn connect(&self) -> Result<(Sender, Receiver), CallError> {
         let oldest = *self.format.borrow();
         let connect = || self.transport.connect(&self.address);
-        let (mut sender, mut receiver) = codec::dial(connect, GREETING, oldest).await?;
+        let (mut sender, mut receiver) = daemon::channel::dial(connect, GREETING, oldest).await?;
         sender.send(&Opening::Call(self.callee.clone())).await?;
         receiver.receive::<Result<(), String>>().await?.map_err(CallError::Refused)?;
         Ok((sender, receiver))

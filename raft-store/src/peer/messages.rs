@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use codec::{DroppedBefore, Greeting};
+use daemon::channel::Greeting;
+use schema::DroppedBefore;
 use serde::{Deserialize, Serialize};
 
 use crate::records::{Entry, Position, Vote};

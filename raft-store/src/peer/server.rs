@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::{ChannelError, Format, Receiver, Sender};
+use daemon::channel::{ChannelError, Receiver, Sender};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use schema::Format;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -68,7 +69,8 @@ async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
 /// `None` if the caller only asked for an introduction.
 async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sender, Receiver)>, Failure> {
     let oldest = *node.dialer.format.borrow();
-    let (mut sender, mut receiver) = codec::accept(socket, GREETING, oldest..=Format::NEWEST).await?;
+    let (mut sender, mut receiver) =
+        daemon::channel::accept(socket, GREETING, oldest..=Format::NEWEST).await?;
     let own @ Identity { member, founders } = &*node.dialer.identity;
     match receiver.receive().await? {
         Opening::Call(callee) if callee == *own => {

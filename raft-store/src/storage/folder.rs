@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use codec::Format;
+use schema::Format;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -194,7 +194,7 @@ fn read_sealed<T: DeserializeOwned>(
     let file = dir.join(name);
     match fs::read(&file) {
         Ok(bytes) => sealed::unseal(magic, &bytes)
-            .and_then(|(format, body)| Ok(Some((format, codec::decode(format, body)?))))
+            .and_then(|(format, body)| Ok(Some((format, schema::decode(format, body)?))))
             .map_err(|flaw| flaw.in_file(&file)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(StartError::disk(&file)(error)),
@@ -208,7 +208,7 @@ fn write_sealed(
     format: Format,
     value: &impl Serialize,
 ) -> io::Result<()> {
-    let body = codec::encode(format, value).map_err(io::Error::other)?;
+    let body = schema::encode(format, value).map_err(io::Error::other)?;
     durable::replace_in_own_folder(&dir.join(name), 0o600, &sealed::seal(magic, format, &[&body])[..])
         .map(drop)
 }

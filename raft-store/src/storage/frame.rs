@@ -8,8 +8,8 @@
 
 use std::io::{self, Read, Write};
 
-use codec::Format;
 use raft_log::codeq::{Decode, Encode};
+use schema::Format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
@@ -64,7 +64,7 @@ macro_rules! framed {
 framed!(Position = b'P', Payload = b'E', Vote = b'V');
 
 fn write(kind: u8, value: &impl Serialize, mut writer: impl Write) -> io::Result<usize> {
-    let body = codec::encode(Format::FIRST, value).map_err(io::Error::other)?;
+    let body = schema::encode(Format::FIRST, value).map_err(io::Error::other)?;
     let length = u32::try_from(body.len()).map_err(io::Error::other)?;
     let mut header = [kind; 9];
     header[1..5].copy_from_slice(&length.to_be_bytes());
@@ -88,7 +88,7 @@ fn read<T: DeserializeOwned>(kind: u8, mut reader: impl Read) -> io::Result<T> {
     if reader.take(length.into()).read_to_end(&mut body)? < length as usize {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    codec::decode(Format::FIRST, &body).map_err(|error| invalid(&error.to_string()))
+    schema::decode(Format::FIRST, &body).map_err(|error| invalid(&error.to_string()))
 }
 
 fn bytes<const N: usize>(reader: &mut impl Read) -> io::Result<[u8; N]> {

@@ -1,9 +1,8 @@
 //! Checks the log without writing. raft-log trims files as it opens them, so it is shown only a log
 //! that has passed.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use raft_log::codeq::Decode;
 use raft_log::{RaftLogAction, RaftLogRecord, chunked_wal};

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use codec::Format;
+use schema::Format;
 
 use crate::StartError;
 
@@ -29,8 +29,8 @@ impl Flaw {
     }
 }
 
-impl From<codec::DecodeError> for Flaw {
-    fn from(error: codec::DecodeError) -> Self {
+impl From<schema::DecodeError> for Flaw {
+    fn from(error: schema::DecodeError) -> Self {
         Self::Damaged(error.to_string())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use codec::Format;
+use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, SNAPSHOT_FILE};
@@ -41,7 +41,7 @@ impl Image {
             membership_at: meta.last_membership.log_id().map(Into::into),
             membership: meta.last_membership.membership().into(),
         };
-        let header = codec::encode(format, &header).map_err(io::Error::other)?;
+        let header = schema::encode(format, &header).map_err(io::Error::other)?;
         let sealed =
             Bytes::from(sealed::seal(MAGIC, format, &[&(header.len() as u32).to_be_bytes(), &header, state]));
         let end = sealed.len() - size_of::<u32>();
@@ -54,7 +54,7 @@ impl Image {
             .split_first_chunk()
             .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize))
             .ok_or_else(|| Flaw::Damaged("its header is cut short".to_owned()))?;
-        let Header { last, membership_at, membership } = codec::decode(format, header)?;
+        let Header { last, membership_at, membership } = schema::decode(format, header)?;
         let last_membership = StoredMembership::new(membership_at.map(Into::into), membership.into());
         let meta = SnapshotMeta { last_log_id: last.map(Into::into), last_membership };
         Ok(Self { meta, format, state: sealed.slice_ref(state), sealed })

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use codec::Format;
 use futures_util::future::{BoxFuture, join_all, select_all};
+use schema::Format;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
@@ -37,12 +37,12 @@ impl StateMachine for Journal {
 
     fn capture(&self) -> Box<dyn FnOnce() -> Vec<u8> + Send> {
         let entries = self.entries();
-        Box::new(move || codec::encode_newest(&entries))
+        Box::new(move || schema::encode_newest(&entries))
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
         *self.0.lock().unwrap() =
-            codec::decode(Format::NEWEST, snapshot).map_err(|error| error.to_string())?;
+            schema::decode(Format::NEWEST, snapshot).map_err(|error| error.to_string())?;
         Ok(())
     }
 }

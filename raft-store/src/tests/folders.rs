@@ -3,8 +3,8 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use codec::Format;
 use openraft::storage::RaftLogReader;
+use schema::Format;
 
 use super::cluster::{Cluster, Journal, NEW_ENTRY, until};
 use crate::membership::survey::{Floor, Introduction};
@@ -108,7 +108,7 @@ async fn a_log_that_is_cut_at_any_byte_keeps_its_whole_records_or_is_refused() {
         let mut log = LogStore::new(folder.open(&identity, Default::default(), None).unwrap().0);
         let entries = log.try_get_log_entries(..).await.unwrap();
         let entries: Vec<_> =
-            entries.into_iter().map(|entry| codec::encode_newest(&Entry::from(entry))).collect();
+            entries.into_iter().map(|entry| schema::encode_newest(&Entry::from(entry))).collect();
         assert!(entries.starts_with(&kept) && entries.len() <= kept.len() + 1, "cut at byte {length}");
         kept = entries;
         drop(log);

@@ -114,7 +114,7 @@ async fn a_member_that_lost_its_disk_keeps_the_promises_that_it_forgot() {
         others.push(Replica::start(config, Box::new(Journal::default())).await.unwrap());
     }
     let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: cluster.members.clone() });
-    let (_, format) = tokio::sync::watch::channel(codec::Format::FIRST);
+    let (_, format) = tokio::sync::watch::channel(schema::Format::FIRST);
     let dialer = Dialer { format, transport: Arc::new(Tcp), identity, configured: Arc::default() };
     let mut client = dialer.client(&Name::new("rm1"), &cluster.members["rm1"]);
     let mut call = async |request| client.call(&request, Duration::from_secs(60)).await;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use codec::Format;
+use schema::Format;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -140,13 +140,13 @@ fn the_messages_of_format_1_are_pinned() {
         (Request::InstallSnapshot { leader: leader() }, b"\x05\x02\x01\x01a"),
         (Request::HandOver { leader: leader(), successor: name, last: None }, b"\x06\x02\x01\x01a\x01a\0"),
     ] {
-        assert_eq!(codec::encode(Format::FIRST, &request).unwrap(), bytes);
+        assert_eq!(schema::encode(Format::FIRST, &request).unwrap(), bytes);
     }
     let voted = Reply::Voted { vote: leader(), granted: true, last };
     let replies =
         [Reply::Yes, Reply::No, Reply::Returned, voted, Reply::Conflict, Reply::CurrentVote(leader())];
     assert_eq!(
-        codec::encode(Format::FIRST, &replies).unwrap(),
+        schema::encode(Format::FIRST, &replies).unwrap(),
         b"\0\x01\x02\x03\x02\x01\x01a\x01\x01\x02\x03\x04\x05\x02\x01\x01a"
     );
 }

@@ -9,8 +9,8 @@ mod timeline;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::date;
-use protocol::records::{
+use model::date;
+use model::records::{
     ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, NodeId, Now,
     Refusal, RefusalKind, TaskSet, Timestamp, UsageReport,
 };

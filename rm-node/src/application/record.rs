@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::records::{
+use model::records::{
     ApplicationState, AttemptId, FinalStatus, LaunchContext, Milestone, Refusal, Submission, TaskHistory,
     TaskSet, Timestamp, UsageReport,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::records::{ExitStatus, Happening, Timestamp};
+use model::records::{ExitStatus, Happening, Timestamp};
 
 use super::{Application, Change, Phase};
 use crate::machine::{Message, Step};
@@ -16,7 +16,7 @@ const MAX_AVOIDED_HOSTS: usize = 1000;
 pub(crate) struct Failure {
     pub(crate) diagnostics: Arc<str>,
     /// How and on which host the AM's container ended, if that was the cause.
-    pub(crate) exit: Option<(ExitStatus, protocol::records::HostName)>,
+    pub(crate) exit: Option<(ExitStatus, model::records::HostName)>,
 }
 
 impl Failure {

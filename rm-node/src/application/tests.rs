@@ -1,4 +1,4 @@
-use protocol::records::{AttemptState, Submission};
+use model::records::{AttemptState, Submission};
 
 use super::*;
 use crate::state::{ClusterState, Entry};
@@ -32,7 +32,8 @@ impl Subject {
     }
 
     fn log(&mut self, decisions: &[Decision]) {
-        for entry in Entry::batch(codec::Format::NEWEST, &mut self.state.position.clone(), decisions).unwrap()
+        for entry in
+            Entry::batch(schema::Format::NEWEST, &mut self.state.position.clone(), decisions).unwrap()
         {
             assert_eq!(self.state.accept(&entry), Ok(true));
         }
@@ -46,7 +47,7 @@ impl Subject {
     #[track_caller]
     fn on(mut self, event: Event, expected: Phase) -> Self {
         self.millis += 1;
-        let mut step = Step::new(at(self.millis), codec::Format::NEWEST);
+        let mut step = Step::new(at(self.millis), schema::Format::NEWEST);
         self.application.on(event, &mut step);
         for effect in std::mem::take(&mut step.effects) {
             match (effect, &mut self.attempt) {

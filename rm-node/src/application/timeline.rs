@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use protocol::records::{ApplicationId, Completion, ExitStatus, Happening, Milestone};
+use model::records::{ApplicationId, Completion, ExitStatus, Happening, Milestone};
 
 use super::{Application, Change, EndedContainer, Phase};
 use crate::machine::Step;

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::calls::Allocate;
-use protocol::records::{AttemptState, ErrorCode, Happening, Refusal, RefusalKind, UpdateError};
+use model::calls::Allocate;
+use model::records::{AttemptState, ErrorCode, Happening, Refusal, RefusalKind, UpdateError};
 use scheduler::Delivery;
 
 use super::record::{Answer, next_response_id};
@@ -58,8 +58,8 @@ impl Attempt {
         self.drop_pending(step);
 
         let hold =
-            Duration::from_millis(call.hold_ms.into()).min(MAX_HOLD).min(self.policy.master_expiry / 3);
-        let hold_until = (call.hold_ms > 0 && call.changes_nothing()).then(|| step.now.elapsed + hold);
+            Duration::from_millis(call.long_poll_ms.into()).min(MAX_HOLD).min(self.policy.master_expiry / 3);
+        let hold_until = (call.long_poll_ms > 0 && call.changes_nothing()).then(|| step.now.elapsed + hold);
         self.pending = Some(Pending { callers: vec![reply], hold_until, is_with_scheduler: true });
         if self.record.state == AttemptState::Running {
             self.note_progress(&call, step);

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allocate::Pending;
-use protocol::calls::{Allocate, FinishMaster, RegisterMaster};
-use protocol::records::{
+use model::calls::{Allocate, FinishMaster, RegisterMaster};
+use model::records::{
     AttemptId, AttemptState, Completion, Container, Happening, NodeChange, NodeId, Now, Refusal, RefusalKind,
     UpdateError,
 };

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use codec::{Since, VariantSince};
 use imbl::{OrdMap, OrdSet, Vector};
-use protocol::calls::RegisterMaster;
-use protocol::records::{
+use model::calls::RegisterMaster;
+use model::records::{
     AttemptState, Completion, Container, FinalStatus, NodeChange, NodeId, Timestamp, UpdateError,
 };
 use scheduler::Delivery;
+use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 /// An AM gets a node's token with its first grant there. Past this many nodes it gets one with every reply

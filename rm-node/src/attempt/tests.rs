@@ -1,4 +1,4 @@
-use protocol::records::{Ask, ExitStatus, FinalStatus, Resources, Submission};
+use model::records::{Ask, ExitStatus, FinalStatus, Resources, Submission};
 use tokio::sync::oneshot;
 
 use super::*;
@@ -13,7 +13,7 @@ fn launched() -> Attempt {
         APPLICATION.attempt(1),
         charter,
         policy,
-        &mut Step::new(at(0), codec::Format::NEWEST),
+        &mut Step::new(at(0), schema::Format::NEWEST),
     );
     handle(&mut attempt, Event::Start { avoid: Vec::new() }, at(0));
     handle(&mut attempt, Event::Scheduled, at(0));
@@ -97,12 +97,12 @@ fn the_last_reply_is_replayed_and_any_other_id_is_refused() {
 #[test]
 fn an_empty_call_is_held_until_there_is_news_or_its_time_is_up() {
     let mut attempt = running();
-    let (mut reply, _) = allocate(&mut attempt, Allocate { hold_ms: 1000, ..after(0) }, 0);
+    let (mut reply, _) = allocate(&mut attempt, Allocate { long_poll_ms: 1000, ..after(0) }, 0);
     assert!(reply.try_recv().is_err());
     exchange(&mut attempt, completion(), 10);
     assert_eq!(reply.try_recv().unwrap().unwrap().completions.len(), 1);
 
-    let (mut reply, _) = allocate(&mut attempt, Allocate { hold_ms: 1000, ..after(1) }, 20);
+    let (mut reply, _) = allocate(&mut attempt, Allocate { long_poll_ms: 1000, ..after(1) }, 20);
     assert_eq!(attempt.next_wake(at(20)), Some(Duration::from_millis(1020)));
     assert!(!exchange(&mut attempt, Event::Wake, 1019) && exchange(&mut attempt, Event::Wake, 1020));
     assert_eq!(reply.try_recv().unwrap().unwrap().id, 2);
@@ -111,9 +111,9 @@ fn an_empty_call_is_held_until_there_is_news_or_its_time_is_up() {
 #[test]
 fn a_call_with_changes_takes_the_place_of_a_held_one() {
     let mut attempt = running();
-    let (mut held, _) = allocate(&mut attempt, Allocate { hold_ms: 1000, ..after(0) }, 0);
+    let (mut held, _) = allocate(&mut attempt, Allocate { long_poll_ms: 1000, ..after(0) }, 0);
     let asks = vec![Ask::anywhere(1, Resources::new(1024, 1), 1)];
-    let (mut reply, _) = allocate(&mut attempt, Allocate { asks, hold_ms: 1000, ..after(0) }, 1);
+    let (mut reply, _) = allocate(&mut attempt, Allocate { asks, long_poll_ms: 1000, ..after(0) }, 1);
     assert!(held.try_recv().unwrap().is_err());
     assert_eq!(reply.try_recv().unwrap().unwrap().id, 1);
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use codec::Format;
-use protocol::records::{Keyring, SigningKey, Timestamp};
+use model::records::{Keyring, SigningKey, Timestamp};
+use schema::Format;
 
 use super::{Change, Identity, KeySource};
 use crate::settings::Policy;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use protocol::records::{NodeChange, NodeId};
+use model::records::{NodeChange, NodeId};
 
 use crate::attempt::NodeNotice;
 

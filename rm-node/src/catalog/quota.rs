@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{ApplicationId, Refusal, Submission};
+use config::{ConfigError, Configuration};
+use model::records::{ApplicationId, Refusal, Submission};
+use model::text::shown;
 
 const MAX_APPLICATIONS: &str = "heddle.rm.user.max-applications";
 const MAX_MIB: &str = "heddle.rm.user.max-submitted-mb";
@@ -80,5 +81,5 @@ impl Quotas {
 }
 
 fn size(submission: &Submission) -> usize {
-    codec::encode_newest(submission).len()
+    schema::encode_newest(submission).len()
 }

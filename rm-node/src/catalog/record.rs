@@ -1,8 +1,8 @@
 //! What is replicated about the cluster as a whole.
 
-use codec::{Since, VariantSince};
 use imbl::{OrdSet, Vector};
-use protocol::records::{ApplicationId, Keyring, SigningKey, Timestamp};
+use model::records::{ApplicationId, Keyring, SigningKey, Timestamp};
+use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 use super::tokens::{self, TokenBook};

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use protocol::records::RefusalKind;
+use model::records::RefusalKind;
 
 use super::record::MAX_SPENT_IDS;
 use super::tokens::{MAX_LIFETIME_MS, MAX_PER_USER, TokenBook};
@@ -286,7 +286,7 @@ fn on_a_secure_cluster_an_id_is_good_once_and_only_after_it_is_issued() {
 #[test]
 fn after_an_upgrade_the_keys_that_every_agent_has_are_replaced_as_fast_as_jobs_allow() {
     let mut catalog = Catalog::new(&ClusterState::default(), Policy::with(&[]), SigningKey::generate);
-    catalog.on(Event::Wake, &mut Step::new(at(0), codec::Format::FIRST));
+    catalog.on(Event::Wake, &mut Step::new(at(0), schema::Format::FIRST));
     let known_to_agents = catalog.record.identity.clone().unwrap().node_keys;
     for (millis, signs_shared, honours_shared) in [
         (1, true, true),

@@ -5,13 +5,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use codec::{Since, VariantSince};
+use config::{ConfigError, Configuration};
 use imbl::OrdMap;
-use protocol::calls::CreateToken;
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::date;
-use protocol::records::{Refusal, RefusalKind, SigningKey, Timestamp};
-use protocol::token::{UserClaim, invalid};
+use model::calls::CreateToken;
+use model::claims::{UserClaim, invalid_token};
+use model::date;
+use model::records::{Refusal, RefusalKind, SigningKey, Timestamp};
+use model::text::shown;
+use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 use super::KeySource;
@@ -156,7 +157,7 @@ impl TokenBook {
         } else {
             "An admin can make another with `heddle token create`"
         };
-        Err(invalid(format!("token {} of {} {fault}. {remedy}", claim.id, shown(&claim.user))))
+        Err(invalid_token(format!("token {} of {} {fault}. {remedy}", claim.id, shown(&claim.user))))
     }
 
     /// Takes a founding token into the book, in place of any earlier one.
@@ -332,7 +333,7 @@ impl TokenBook {
 
 fn check_request(call: &CreateToken) -> Result<(), Refusal> {
     let mut names = call.user.iter().chain(Some(&call.renewer).filter(|name| !name.is_empty()));
-    names.try_for_each(|name| protocol::user::check(name)).map_err(Refusal::general)?;
+    names.try_for_each(|name| model::text::check_user_name(name)).map_err(Refusal::general)?;
     if call.note.len() > MAX_NOTE_BYTES {
         return Err(Refusal::general(format!("A token's note may have at most {MAX_NOTE_BYTES} bytes")));
     }

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use config::{ConfigError, Configuration};
 use imbl::{OrdMap, Vector};
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{ApplicationId, ErrorCode, Refusal, RefusalKind, Timestamp};
+use model::records::{ApplicationId, ErrorCode, Refusal, RefusalKind, Timestamp};
+use model::text::shown;
 use serde::{Deserialize, Serialize};
 
 const APPLICATION_LIMIT: &str = "heddle.rm.uploads.application-mb";

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::records::Now;
+use model::records::Now;
 use scheduler::Scheduler;
 
 use super::Wave;

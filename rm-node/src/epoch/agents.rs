@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use codec::Version;
-use protocol::records::NodeId;
+use model::records::NodeId;
+use schema::Version;
 
 #[derive(Default)]
 pub(crate) struct ConnectedAgents(Mutex<BTreeMap<NodeId, Vec<Arc<Version>>>>);

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use protocol::records::{ApplicationId, ContainerId, NodeId, Timestamp, Utilization};
-use scheduler::{DerivedUsage, Wait};
+use model::records::{ApplicationId, ContainerId, NodeId, Timestamp, Utilization};
+use model::wait::Wait;
+use scheduler::DerivedUsage;
 
 use crate::machine::Bulletin;
 

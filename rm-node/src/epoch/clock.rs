@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use protocol::records::{Now, Timestamp};
+use model::records::{Now, Timestamp};
 use tokio::time::Instant;
 
 /// The clock is read at least this often, so a longer gap is a stall.

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use codec::Format;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use raft_store::{Deposed, Leadership};
+use schema::Format;
 
 use super::Wave;
 use crate::machine::Output;

@@ -1,12 +1,12 @@
-//! The handle through which the front doors reach the actors and read the state.
+//! The handle through which the endpoints reach the actors and read the state.
 
 use std::sync::Arc;
 
-use codec::Format;
 use futures_util::future::join_all;
-use protocol::records::{Refusal, RefusalKind};
+use model::records::{Refusal, RefusalKind};
 use raft_store::{Leadership, Replica};
 use scheduler::Scheduler;
+use schema::Format;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 

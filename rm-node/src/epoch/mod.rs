@@ -29,11 +29,11 @@ use agents::ConnectedAgents;
 use anyhow::Context;
 pub(crate) use board::Board;
 use clock::Clock;
-use codec::Format;
 use futures_util::future::join_all;
 use journal::Journal;
 pub(crate) use leader::{Leader, deposed};
 use raft_store::{Deposed, Leadership, Replica};
+use schema::Format;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use codec::Format;
-use protocol::calls::{Allocate, RegisterMaster};
-use protocol::records::{ApplicationId, AttemptId, NodeChange, NodeId, SigningKey, Submission};
+use model::calls::{Allocate, RegisterMaster};
+use model::records::{ApplicationId, AttemptId, NodeChange, NodeId, SigningKey, Submission};
+use schema::Format;
 use tokio::task::LocalSet;
 
 use super::Actors;
@@ -63,8 +63,13 @@ impl Leader {
     }
 
     /// The node changes in the reply to an allocate call that would be held if there were no news.
-    async fn allocate(&mut self, id: AttemptId, response_id: i32, hold_ms: u32) -> Vec<(NodeId, NodeChange)> {
-        let call = Box::new(Allocate { response_id, hold_ms, ..Allocate::default() });
+    async fn allocate(
+        &mut self,
+        id: AttemptId,
+        response_id: i32,
+        long_poll_ms: u32,
+    ) -> Vec<(NodeId, NodeChange)> {
+        let call = Box::new(Allocate { response_id, long_poll_ms, ..Allocate::default() });
         let response = self.ask(|reply| Message::Attempt(id, attempt::Event::Allocate(call, reply))).await;
         self.state.node_changes.read(response.logged_node_changes.clone()).cloned().collect()
     }

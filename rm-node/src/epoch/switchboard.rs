@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use actix::Addr;
-use codec::Format;
-use protocol::records::{ApplicationId, AttemptId, NodeId, Now};
+use model::records::{ApplicationId, AttemptId, NodeId, Now};
 use rustc_hash::FxHashMap;
+use schema::Format;
 
 use super::Wave;
 use super::actor::{Mail, Shell};

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::simulation::world::{NODE_MEMORY_MB, World};
-use protocol::calls::{FinishMaster, RegisterMaster};
-use protocol::link::Report;
-use protocol::records::{AttemptId, FinalStatus, Refusal, SigningKey, Submission};
+use model::calls::{FinishMaster, RegisterMaster};
+use model::link::Report;
+use model::records::{AttemptId, FinalStatus, Refusal, SigningKey, Submission};
 use tokio::sync::mpsc;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::task::LocalSet;
@@ -14,6 +13,7 @@ use tokio::task::LocalSet;
 use super::{Actors, Wave};
 use crate::machine::{Directive, Link, Message, Responder};
 use crate::settings::Policy;
+use crate::simulation::world::{NODE_MEMORY_MB, World};
 use crate::state::{ClusterState, Entry};
 use crate::testing::{at, queues, release, submission, user};
 use crate::{application, attempt, node, scheduling};
@@ -46,7 +46,10 @@ impl Run {
     fn take_over(world: &World, state: &ClusterState) -> Self {
         let mut restored = ClusterState::from_snapshot(&state.to_snapshot()).unwrap();
         assert!(restored == *state);
-        assert_eq!(restored.accept(&Entry::begin(codec::Format::NEWEST, state.position.epoch + 1)), Ok(true));
+        assert_eq!(
+            restored.accept(&Entry::begin(schema::Format::NEWEST, state.position.epoch + 1)),
+            Ok(true)
+        );
         let policy = Policy::with(&[("yarn.resourcemanager.am.global.max-attempts", "50")]);
         let (actors, resumptions) =
             Actors::rebuild(&restored, &policy, |id| SigningKey { id, secret: [0; 32] }, at(0));

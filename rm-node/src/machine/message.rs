@@ -1,6 +1,6 @@
 //! An event together with the actor that it is for.
 
-use protocol::records::{ApplicationId, AttemptId, NodeId};
+use model::records::{ApplicationId, AttemptId, NodeId};
 
 use crate::{application, attempt, catalog, node, roster, scheduling};
 

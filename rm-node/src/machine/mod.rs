@@ -5,10 +5,10 @@ mod output;
 
 use std::time::Duration;
 
-use codec::Format;
 pub(crate) use message::{Address, Message};
+use model::records::{Now, Refusal};
 pub(crate) use output::{Bulletin, Directive, Link, Output, Responder};
-use protocol::records::{Now, Refusal};
+use schema::Format;
 
 use crate::application::Application;
 use crate::attempt::Attempt;

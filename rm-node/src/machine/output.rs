@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use protocol::link::Order;
-use protocol::records::{ApplicationId, Container, ContainerId, NodeId, Refusal, Timestamp, Utilization};
-use scheduler::{DerivedUsage, Wait};
+use model::link::Order;
+use model::records::{ApplicationId, Container, ContainerId, NodeId, Refusal, Timestamp, Utilization};
+use model::wait::Wait;
+use scheduler::DerivedUsage;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 

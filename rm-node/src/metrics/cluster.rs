@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::records::{
-    ApplicationState, NodeState, QueueShare, Refusal, ReservationId, Resources, wall_clock,
+use model::records::{
+    ApplicationState, NodeState, QueueReport, QueueShare, Refusal, ReservationId, Resources, wall_clock,
 };
 use rest::monitoring::{BYTES_PER_MB, Scrape};
-use scheduler::QueueReport;
 
 use crate::epoch::{Board, Leader};
 use crate::state::ClusterState;
@@ -92,7 +91,8 @@ fn applications(scrape: &Scrape, state: &ClusterState, board: &Board) {
     let held =
         scrape.gauges("held_applications", "Applications with an ask that this limit holds back", &["limit"]);
     for waits in board.waits.values() {
-        let name = |wait: &scheduler::Wait| Some(serde_json::to_value(wait.limit).ok()?.as_str()?.to_owned());
+        let name =
+            |wait: &model::wait::Wait| Some(serde_json::to_value(wait.limit).ok()?.as_str()?.to_owned());
         for limit in waits.iter().filter_map(name).collect::<BTreeSet<_>>() {
             held.with_label_values(&[limit]).inc();
         }

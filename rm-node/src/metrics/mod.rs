@@ -7,10 +7,10 @@ mod cluster;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use codec::Format;
 use prometheus::{Histogram, HistogramOpts, IntCounter};
 use raft_store::{Replica, View};
 use rest::monitoring::Scrape;
+use schema::Format;
 use tokio::sync::watch;
 use tokio::time::timeout;
 

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::calls::NodeSize;
-use protocol::link::{Health, Order};
-use protocol::records::{NodeState, Now, Resources};
+use model::calls::NodeSize;
+use model::link::{Health, Order};
+use model::records::{NodeState, Now, Resources};
 
 use super::record::Drain;
 use super::{Node, NodeNumber, NodeRecord};

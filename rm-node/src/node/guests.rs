@@ -1,6 +1,6 @@
 //! The applications that have run on one node, and have yet to be cleaned up there. A drain waits for them.
 
-use protocol::records::ApplicationId;
+use model::records::ApplicationId;
 
 /// A bit for each, since in time every long job has run on every node. The words are in order, and none is empty.
 #[derive(Default)]

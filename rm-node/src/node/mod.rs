@@ -13,10 +13,10 @@ use std::time::Duration;
 
 pub(crate) use admin::{Instruction, Terms};
 use guests::Guests;
+use model::link::{Health, Heartbeat, NodeHello, NodeProfile, Order, Report};
+use model::pace::Pace;
+use model::records::{ApplicationId, Container, ContainerId, NodeId, NodeState, Now};
 pub(crate) use numbers::{NodeNumber, NodeSet};
-use protocol::link::{Health, Heartbeat, NodeHello, NodeProfile, Order, Report};
-use protocol::pace::Pace;
-use protocol::records::{ApplicationId, Container, ContainerId, NodeId, NodeState, Now};
 pub(crate) use record::NodeRecord;
 use scheduler::NodeSpec;
 

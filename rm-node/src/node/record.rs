@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use protocol::link::{Health, NodeProfile};
-use protocol::records::{NodeChange, NodeState, Resources, Timestamp};
+use model::link::{Health, NodeProfile};
+use model::records::{NodeChange, NodeState, Resources, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{NodeNumber, Terms};

@@ -1,4 +1,4 @@
-use protocol::records::{Completion, ExitStatus, Resources, Utilization};
+use model::records::{Completion, ExitStatus, Resources, Utilization};
 use tokio::sync::mpsc;
 
 use super::*;
@@ -57,7 +57,7 @@ fn state(node: &Node) -> NodeState {
 #[test]
 fn a_heartbeat_that_changes_nothing_decides_nothing() {
     let (mut node, link, _directives) = connected();
-    let mut step = Step::new(at(1000), codec::Format::NEWEST);
+    let mut step = Step::new(at(1000), schema::Format::NEWEST);
     node.on(heartbeat(&link, Health::Good), &mut step);
     assert_eq!(step.decisions, []);
 }

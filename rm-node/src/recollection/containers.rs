@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use console::{Ended, Past, Update};
-use protocol::records::{ApplicationId, Completion, ExitStatus, Timestamp};
+use model::records::{ApplicationId, Completion, ExitStatus, Timestamp};
 use scheduler::ContainerEvent;
 
 use crate::attempt;
@@ -145,7 +145,7 @@ impl Chronicler {
 
 #[cfg(test)]
 mod tests {
-    use protocol::records::{Container, ExecutionType, NodeId, Resources};
+    use model::records::{Container, ExecutionType, NodeId, Resources};
 
     use super::*;
 

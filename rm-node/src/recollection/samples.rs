@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use console::{Sample, Span};
-use protocol::records::{Resources, Timestamp, wall_clock};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::records::{Resources, Timestamp, wall_clock};
 
 use crate::service::{GetTotals, Service, Totals};
 

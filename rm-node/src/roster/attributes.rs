@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use protocol::calls::MapAttributes;
-use protocol::config::shown;
-use protocol::records::{AttributeKey, AttributeOperation, Attributes, Refusal};
+use model::calls::MapAttributes;
+use model::records::{AttributeKey, AttributeOperation, Attributes, Refusal};
+use model::text::shown;
 
 use super::{Change, Roster};
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
-use protocol::records::{NodeId, Timestamp};
-use protocol::security::{Fingerprint, NODE_CERTIFICATE_DAYS, ShownKey};
+use model::certificate::{Fingerprint, NODE_CERTIFICATE_DAYS, ShownKey};
+use model::records::{NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 const LIFETIME_MS: Timestamp = NODE_CERTIFICATE_DAYS as Timestamp * 86_400_000;

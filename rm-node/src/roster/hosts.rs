@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use protocol::records::NodeId;
+use model::records::NodeId;
 use serde::{Deserialize, Serialize};
 
 /// Names are in lower case.

@@ -14,12 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certificates::Rejection;
-use codec::Format;
 pub(crate) use hosts::{HostLists, Verdict};
-use protocol::calls::MapAttributes;
-use protocol::link::NodeHello;
-use protocol::records::{ApplicationId, NodeId, Now, Timestamp};
+use model::calls::MapAttributes;
+use model::link::NodeHello;
+use model::records::{ApplicationId, NodeId, Now, Timestamp};
 pub(crate) use record::{AccessFiles, Change, NodeSizes, Reading, RosterRecord, StaticGroups};
+use schema::Format;
 
 use crate::machine::{Address, Link, Machine, Message, Responder, Step};
 use crate::node::{self, Instruction, NodeNumber, NodeSet, Terms};

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use codec::{Since, VariantSince};
 use imbl::OrdMap;
-use protocol::calls::NodeSize;
-use protocol::config::Manager;
-use protocol::records::{Attributes, NodeId, Timestamp};
+use model::calls::NodeSize;
+use model::records::{Attributes, Manager, NodeId, Timestamp};
+use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 use super::HostLists;

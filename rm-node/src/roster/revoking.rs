@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use protocol::config::shown;
-use protocol::records::{NodeId, Refusal};
+use model::records::{NodeId, Refusal};
+use model::text::shown;
 
 use super::certificates::{self, Rejection, Request};
 use super::{Change, Roster, instruct};

@@ -6,9 +6,9 @@ mod tidings;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::calls::Allocate;
-use protocol::link::HeldContainer;
-use protocol::records::{
+use model::calls::Allocate;
+use model::link::ReportedContainer;
+use model::records::{
     ApplicationId, AttemptId, Completion, NodeId, NodeState, Now, Resources, Submission, UpdateError,
 };
 use scheduler::queues::{self, QueueSource};
@@ -92,7 +92,7 @@ pub(crate) enum NodeEvent {
     Accepting(bool),
     Queued(u32),
     Report {
-        held: Vec<HeldContainer>,
+        held: Vec<ReportedContainer>,
         completed: Vec<Completion>,
         whole: bool,
     },

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use protocol::config::shown;
-use protocol::link::Order;
-use protocol::records::{ApplicationId, ExitStatus, NodeId};
+use model::link::Order;
+use model::records::{ApplicationId, ExitStatus, NodeId};
+use model::text::shown;
 use scheduler::{EndedBy, Notice};
 
 use crate::application::EndedContainer;

@@ -2,15 +2,15 @@
 //!
 //! It is taken in by container, so that each application's records are fetched from memory once.
 
-use protocol::link::HeldContainer;
-use protocol::records::{Completion, ContainerId, NodeId};
+use model::link::ReportedContainer;
+use model::records::{Completion, ContainerId, NodeId};
 use scheduler::Scheduler;
 
 #[derive(Default)]
 pub(super) struct Tidings(Vec<(NodeId, Tiding)>);
 
 enum Tiding {
-    Held(HeldContainer),
+    Held(ReportedContainer),
     Completed(Completion),
 }
 
@@ -28,7 +28,7 @@ impl Tidings {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, node: &NodeId, held: Vec<HeldContainer>, completed: Vec<Completion>) {
+    pub(super) fn add(&mut self, node: &NodeId, held: Vec<ReportedContainer>, completed: Vec<Completion>) {
         let tidings = completed.into_iter().map(Tiding::Completed).chain(held.into_iter().map(Tiding::Held));
         self.0.extend(tidings.map(|tiding| (node.clone(), tiding)));
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{Refusal, RefusalKind};
-use protocol::rpc::Caller;
+use config::{ConfigError, Configuration};
+use hadoop::rpc::Caller;
+use model::records::{Refusal, RefusalKind};
+use model::text::shown;
 use scheduler::User;
 use scheduler::queues::{Acl, QueueSource};
 
@@ -31,7 +32,7 @@ impl AccessRules {
 
     /// The user who runs this RM, and is always an admin.
     pub(crate) fn own_user() -> String {
-        protocol::user::account()
+        config::account::own_name()
     }
 }
 

@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::records::{Refusal, Timestamp};
-use protocol::user::{Passwd, group_name};
+use config::account::{Passwd, group_name};
+use config::{ConfigError, Configuration};
+use model::records::{Refusal, Timestamp};
+use model::text::shown;
 
 use crate::roster::{Reading, StaticGroups};
 

@@ -3,9 +3,10 @@
 //! The RM that is called proves the token from its own copy of the state. A connection outlasts that moment,
 //! so the leader checks with each call that the token is still in force.
 
-use protocol::records::{Refusal, SigningKey, Token};
-use protocol::rpc::Caller;
-use protocol::token::{Authenticated, Claim, LogClaim, UserClaim, invalid};
+use hadoop::rpc::Caller;
+use hadoop::token::{Authenticated, LogTicket, UserToken};
+use model::claims::{Claim, LogClaim, UserClaim, invalid_token};
+use model::records::{Refusal, SigningKey, Token};
 
 use crate::catalog::{self, TokenEvent};
 use crate::epoch::Leader;
@@ -32,7 +33,7 @@ pub(super) fn key_of(
         (Some(own), replicated) => replicated.map(|key| key.bound_to(own)),
         (None, replicated) => replicated.cloned(),
     };
-    key.ok_or_else(|| invalid("it has expired or been revoked, or is from another cluster"))
+    key.ok_or_else(|| invalid_token("it has expired or been revoked, or is from another cluster"))
 }
 
 /// The password that would prove the identifier of a user's token that is in force.

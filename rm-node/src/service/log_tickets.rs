@@ -1,10 +1,11 @@
 //! Makes log tickets, and answers the one call that a node may make with one.
 
-use codec::Format;
-use protocol::calls::FilterViewable;
-use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp, Token};
-use protocol::rpc::{Caller, Request, Response};
-use protocol::token::{Claim, LogClaim, invalid};
+use hadoop::rpc::{Caller, Request, Response};
+use hadoop::token::LogTicket;
+use model::calls::FilterViewable;
+use model::claims::{Claim, LogClaim, invalid_token};
+use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp, Token};
+use schema::Format;
 
 use super::{Service, identity};
 
@@ -45,7 +46,7 @@ impl Service {
         let mut call: FilterViewable = self.decode(holder, request)?;
         call.applications.retain(|id| id == application);
         if !call.applications.is_empty() && (self.settings.outside.wall_clock)() >= *expires {
-            return Err(invalid(format!(
+            return Err(invalid_token(format!(
                 "this ticket for the logs of {application} has expired; ask for another"
             )));
         }

@@ -30,12 +30,12 @@ pub(crate) use calls::tokens::{
 };
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
 pub(crate) use calls::{FindShortReservations, GetHistory, SubmissionRules};
-use codec::Format;
+use hadoop::rpc::Caller;
 pub(crate) use identity::prove_founding_token;
-use protocol::calls::Call;
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use model::calls::Call;
+use model::records::Refusal;
 pub(crate) use routing::{HandOver, Service, serve_follower};
+use schema::Format;
 pub(crate) use signing::Signer;
 
 use crate::epoch::Leader;

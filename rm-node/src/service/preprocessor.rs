@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use protocol::config::{ConfigError, Configuration, read_text, shown};
-use protocol::records::Submission;
+use config::{ConfigError, Configuration, read_text};
+use model::records::Submission;
+use model::text::shown;
 use regex_lite::Regex;
 
 const FILE: &str = "yarn.resourcemanager.submission-preprocessor.file-path";

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use protocol::records::{
+use hadoop::token::MasterTokens;
+use model::records::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, AttemptState, Attributes, ContainerReport,
     DEFAULT_RACK, Lifetime, NodeAddress, NodeId, NodeReport, NodeState, Resources, Timestamp, Token,
     UsageReport, Utilization, wall_clock,

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use codec::Format;
-use protocol::config::{ConfigError, Configuration};
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use config::{ConfigError, Configuration};
+use hadoop::rpc::Caller;
+use model::records::Refusal;
 use scheduler::queues::QueueSource;
+use schema::Format;
 
 use super::Service;
 use crate::epoch::deposed;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use hadoop::token::MasterTokens;
 use imbl::OrdMap;
-use protocol::link::MasterLaunch;
-use protocol::records::{
+use model::link::MasterLaunch;
+use model::records::{
     AttemptId, Container, ContainerClaim, Grant, Keyring, NodeId, Refusal, SigningKey, Timestamp, Token,
 };
 

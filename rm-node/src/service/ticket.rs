@@ -6,8 +6,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hmac::{Hmac, Mac};
-use protocol::records::{ApplicationId, SigningKey, Timestamp};
-use protocol::token::Claim;
+use model::claims::Claim;
+use model::records::{ApplicationId, SigningKey, Timestamp};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
@@ -31,7 +31,7 @@ fn signer(key: &SigningKey, own: Option<&SigningKey>, id: ApplicationId, body: &
 impl Ticket {
     /// As one step of a URL's path.
     pub(super) fn sign(&self, id: ApplicationId, key: &SigningKey, own: Option<&SigningKey>) -> String {
-        let body = codec::encode_oldest(self);
+        let body = schema::encode_oldest(self);
         let signature = signer(key, own, id, &body).finalize().into_bytes();
         URL_SAFE_NO_PAD.encode([&signature[..], &key.id.to_be_bytes(), &body].concat())
     }
@@ -48,8 +48,8 @@ impl Ticket {
         let (signature, rest) = bytes.split_first_chunk::<32>()?;
         let (key_id, body) = rest.split_first_chunk()?;
         signer(find_key(u32::from_be_bytes(*key_id))?, own, id, body).verify_slice(signature).ok()?;
-        codec::Format::all()
-            .find_map(|format| codec::decode::<Self>(format, body).ok())
+        schema::Format::all()
+            .find_map(|format| schema::decode::<Self>(format, body).ok())
             .filter(|ticket| now < ticket.expires)
     }
 }

@@ -9,21 +9,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use config::{self, ConfigError, Configuration, Scheme};
+use hadoop::rpc::Protection;
+use hadoop::security::{Role, Secrets, Security};
+use hadoop::token::{KEY_FILE, read_key_file};
+use model::records::{Manager, SigningKey, Timestamp, wall_clock};
 pub(crate) use nodes::{read_host_lists, read_node_sizes};
 pub(crate) use people::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
 pub(crate) use policy::{Policy, drain_timeout};
 use profiles::Profiles;
-use protocol::config::{self, ConfigError, Configuration, Manager, Scheme};
-use protocol::records::{SigningKey, Timestamp, wall_clock};
-use protocol::rpc::Protection;
-use protocol::security::{Role, Secrets, Security};
-use protocol::token::KEY_FILE;
 use raft_store::{Compaction, Timing, Transport};
 use rest::WebPort;
 use scheduler::queues::{self, QueueSource, QueueTree};
 
 use crate::catalog::KeySource;
-use crate::doors::Peers;
+use crate::endpoints::Peers;
 use crate::roster::AccessFiles;
 use crate::service::{AccessRules, AuditLog, SubmissionRules};
 use crate::state::ClusterState;
@@ -126,7 +126,7 @@ impl Settings {
 }
 
 fn read_token_key(secrets: &Secrets) -> Result<SigningKey> {
-    SigningKey::read_file(&secrets.path(KEY_FILE)).with_context(|| {
+    read_key_file(&secrets.path(KEY_FILE)).with_context(|| {
         format!("every resource manager needs the same {KEY_FILE}, which `heddle init` made")
     })
 }

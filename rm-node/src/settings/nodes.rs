@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use protocol::calls::NodeSize;
-use protocol::config::{ConfigError, Configuration, Origin, shown, split_list};
-use protocol::records::{NodeId, Resources, Timestamp, wall_clock};
+use config::{ConfigError, Configuration, Origin, split_list};
+use model::calls::NodeSize;
+use model::records::{NodeId, Resources, Timestamp, wall_clock};
+use model::text::shown;
 
 use crate::roster::{HostLists, NodeSizes, Reading};
 

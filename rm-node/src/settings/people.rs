@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::config::{ConfigError, Configuration, split_list};
+use config::{ConfigError, Configuration, split_list};
 
 use crate::roster::{AccessFiles, Reading, StaticGroups};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::config::{ConfigError, Configuration};
-use protocol::pace::Pace;
+use config::{ConfigError, Configuration};
+use model::pace::Pace;
 use scheduler::Timers;
 
 use crate::catalog::{Amount, TokenPolicy, UploadLimits};
@@ -57,7 +57,7 @@ impl Policy {
         let default_attempts = at_least_one("yarn.resourcemanager.am.max-attempts", 2)?;
         let [container_seconds, node_seconds] = NODE_KEY_LIFETIMES.map(|key| at_least_one(key, 86_400));
         let policy = Self {
-            is_secure: protocol::security::is_enabled(conf)?,
+            is_secure: hadoop::security::is_enabled(conf)?,
             heartbeat: interval("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", 1000)?,
             master_expiry: interval(MASTER_EXPIRY, 900_000)?,
             node_expiry: interval("yarn.nm.liveness-monitor.expiry-interval-ms", 600_000)?,

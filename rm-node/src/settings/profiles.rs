@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use protocol::config::{ConfigError, Configuration, Origin, amount, resource_types, shown};
-use protocol::records::{ResourceTypes, Resources, Unit};
+use config::{ConfigError, Configuration, Origin, amount, resource_types};
+use model::records::{ResourceTypes, Resources, Unit};
+use model::text::shown;
 use scheduler::Limits;
 use serde_json::Value;
 

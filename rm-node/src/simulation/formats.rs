@@ -8,13 +8,13 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs};
 
-use codec::Format;
-use protocol::calls::*;
-use protocol::link::{Hello, Order, Report, Stock};
-use protocol::records::*;
-use protocol::rpc::Method;
+use hadoop::rpc::Method;
+use model::calls::*;
+use model::link::{DownloadAnswer, Hello, Order, Report};
+use model::records::*;
 use raft_store::{Config, Replica};
 use scheduler::QueueSource;
+use schema::Format;
 use support::{assert_layouts, copy_folder, fixtures};
 
 use super::manager::Managers;
@@ -249,5 +249,5 @@ fn assert_holds_the_state(fixture: &Path, format: Format) {
 #[test]
 fn what_is_stored_and_sent_keeps_its_layout() {
     assert_layouts("rm.layout", |layout| layout.add::<(Entry, Decision, ClusterState)>());
-    assert_layouts("link.layout", |layout| layout.add::<(Hello, Report, Order, Stock)>());
+    assert_layouts("link.layout", |layout| layout.add::<(Hello, Report, Order, DownloadAnswer)>());
 }

@@ -8,14 +8,14 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use codec::Format;
+use config::{Configuration, QUEUE_FILE, YARN_SITE};
+use daemon::channel::NODE_LINK;
 use fastrand::Rng;
-use protocol::config::{Configuration, QUEUE_FILE, YARN_SITE};
-use protocol::link::GREETING;
-use protocol::records::SigningKey;
-use protocol::rpc::{Caller, Request};
+use hadoop::rpc::{Caller, Request};
+use model::records::SigningKey;
 use raft_store::{Listener, Replica, Transport};
 use scheduler::QueueSource;
+use schema::Format;
 use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -26,7 +26,7 @@ use super::{users, witness};
 use crate::service::{FinishUpgrade, Service};
 use crate::settings::{Outside, Settings};
 use crate::state::{Applied, ClusterState, Entry, Position};
-use crate::{doors, epoch, state};
+use crate::{endpoints, epoch, state};
 
 /// What whoever leads is asked to do.
 pub(super) enum Command {
@@ -221,7 +221,7 @@ impl Managers {
         let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
         self.0.service.replace(Arc::downgrade(&service));
         tokio::spawn(forwarding);
-        tokio::spawn(doors::link::serve(
+        tokio::spawn(endpoints::link::serve(
             Network.listen(&address(index, Port::Tracker)).await?,
             service.clone(),
         ));
@@ -306,7 +306,7 @@ async fn answer_calls(mut listener: Box<dyn Listener>, service: Arc<Service>) {
         let service = service.clone();
         tokio::spawn(async move {
             let (mut sender, mut receiver) =
-                codec::accept(socket, GREETING, Format::NEWEST..=Format::NEWEST).await?;
+                daemon::channel::accept(socket, NODE_LINK, Format::NEWEST..=Format::NEWEST).await?;
             let (caller, request): (Caller, Request) = receiver.receive().await?;
             sender.send(&service.answer_rpc(&caller, request).await).await
         });

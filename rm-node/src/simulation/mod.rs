@@ -31,7 +31,7 @@ const LIMIT: Duration = Duration::from_secs(180);
 /// Returns a digest of everything that was applied and when, or the first rule that was broken.
 fn simulate(seed: u64, flaw: Option<Flaw>, tally: &mut Tally) -> Result<u64, String> {
     if std::env::var_os("HEDDLE_LOG").is_some() {
-        protocol::logging::start_plain();
+        daemon::logging::start_plain();
     }
     witness::begin(seed, flaw);
     let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, tally)));

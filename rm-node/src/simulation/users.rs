@@ -4,17 +4,18 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use codec::Format;
+use daemon::channel::NODE_LINK;
 use futures_util::future::join_all;
-use protocol::calls::{
+use hadoop::rpc::{Caller, Method, Request, Response};
+use model::calls::{
     FinishMaster, GetApplicationReport, GetNewApplication, GetNodes, KillApplication, RegisterMaster,
     SubmitApplication,
 };
-use protocol::link::{GREETING, Hello, Order, Report};
-use protocol::records::{AttemptId, FinalStatus, Refusal, RefusalKind, Submission};
-use protocol::rpc::{Caller, Method, Request, Response};
-use protocol::token::Claim;
+use model::claims::Claim;
+use model::link::{Hello, Order, Report};
+use model::records::{AttemptId, FinalStatus, Refusal, RefusalKind, Submission};
 use raft_store::Transport;
+use schema::Format;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, interval, sleep, timeout};
 use turmoil::Sim;
@@ -64,7 +65,7 @@ pub(super) async fn exchange(
     message: (Caller, Request),
 ) -> Result<Result<Response, Refusal>, Failure> {
     let (mut sender, mut receiver) =
-        codec::dial(|| Network.connect(&address), GREETING, Format::FIRST).await?;
+        daemon::channel::dial(|| Network.connect(&address), NODE_LINK, Format::FIRST).await?;
     sender.send(&message).await?;
     Ok(receiver.receive().await?)
 }
@@ -205,7 +206,7 @@ impl Users {
 
     async fn stay_linked(&self, index: usize) -> Result<(), Failure> {
         let address = self.any_manager(Port::Tracker);
-        let open = codec::dial(|| Network.connect(&address), GREETING, Format::FIRST);
+        let open = daemon::channel::dial(|| Network.connect(&address), NODE_LINK, Format::FIRST);
         let (mut sender, mut receiver) = timeout(TIMEOUT, open).await??;
         let hello = Hello::Node(self.world.borrow_mut().agents[index].hello());
         sender.send(&hello).await?;

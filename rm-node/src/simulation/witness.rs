@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
 
-use codec::Format;
 use fastrand::Rng;
 use raft_store::SimulatedDisk;
+use schema::Format;
 
 use super::world::NODE_MEMORY_MB;
 use crate::state::{ClusterState, Position};

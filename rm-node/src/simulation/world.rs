@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use protocol::calls::Allocate;
-use protocol::link::{Heartbeat, HeldContainer, NodeHello, Order};
-use protocol::records::{
+use model::calls::Allocate;
+use model::link::{Heartbeat, NodeHello, Order, ReportedContainer};
+use model::records::{
     ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, ExitStatus, NodeId, Resources,
 };
 
@@ -51,7 +51,7 @@ pub(crate) struct Master {
 pub(crate) struct Agent {
     pub(crate) id: NodeId,
     hellos: u64,
-    pub(crate) running: BTreeMap<ContainerId, HeldContainer>,
+    pub(crate) running: BTreeMap<ContainerId, ReportedContainer>,
     /// Started or killed, and so never started again.
     seen: BTreeSet<ContainerId>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
@@ -124,11 +124,11 @@ impl World {
 
     /// `None` once the AM has nothing left to do but finish.
     pub(crate) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
-        let hold_ms = self.random.u32(..2) * 300;
+        let long_poll_ms = self.random.u32(..2) * 300;
         let master = self.masters.get_mut(&id).filter(|master| master.tasks_left > 0)?;
         if master.call.is_none() {
             let (response_id, releases) = (master.response_id, std::mem::take(&mut master.to_release));
-            let mut call = Allocate { response_id, releases, hold_ms, ..Allocate::default() };
+            let mut call = Allocate { response_id, releases, long_poll_ms, ..Allocate::default() };
             if master.to_ask > 0 {
                 let (request_id, count) = (response_id.into(), self.random.u32(1..=master.to_ask));
                 master.to_ask -= count;
@@ -185,7 +185,7 @@ impl Agent {
         let is_new = self.seen.insert(container.id);
         if is_new {
             let Container { id, version, size, execution, .. } = container.clone();
-            self.running.insert(id, HeldContainer { id, version, size, execution });
+            self.running.insert(id, ReportedContainer { id, version, size, execution });
             self.unsent.containers.push(self.running[&id].clone());
         }
         is_new

@@ -1,6 +1,6 @@
 //! A backup: the whole state as one checksummed file, and what it becomes when it is restored.
 
-use protocol::records::{SigningKey, Timestamp};
+use model::records::{SigningKey, Timestamp};
 
 use super::ClusterState;
 use crate::catalog::{Identity, KeySource};

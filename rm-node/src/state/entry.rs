@@ -4,7 +4,7 @@
 //! began, so a leader raises it by beginning an epoch in a later one.
 
 use bytes::Bytes;
-use codec::{Format, NeedsFormat};
+use schema::{Format, NeedsFormat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub(crate) enum Entry {
 
 impl Entry {
     fn encode(&self, format: Format) -> Vec<u8> {
-        codec::encode(format, &(format, self)).expect("every format has these variants")
+        schema::encode(format, &(format, self)).expect("every format has these variants")
     }
 
     pub(crate) fn begin(format: Format, epoch: u64) -> Vec<u8> {
@@ -39,7 +39,7 @@ impl Entry {
         position: &mut Position,
         decisions: &[Decision],
     ) -> Result<Vec<Vec<u8>>, NeedsFormat> {
-        let mut rest = Bytes::from(codec::encode(format, &by_application(decisions))?);
+        let mut rest = Bytes::from(schema::encode(format, &by_application(decisions))?);
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let part = rest.split_to(rest.len().min(PART_BYTES));
@@ -77,7 +77,7 @@ fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, String> {
         ));
     }
     let body = bytes.get(1..).ok_or_else(|| format!("{what} is empty"))?;
-    codec::decode(format, body).map_err(|cause| format!("{what} is damaged: {cause}"))
+    schema::decode(format, body).map_err(|cause| format!("{what} is damaged: {cause}"))
 }
 
 /// What an accepted entry does. It is decoded apart, so that readers wait only while it is applied.
@@ -99,9 +99,9 @@ impl ClusterState {
             Entry::Batch { after, part, is_last: false } if is_next(after) => Some(Advance::Part(part)),
             Entry::Batch { after, part, .. } if is_next(after) => {
                 let decisions = if self.parts.is_empty() {
-                    codec::decode(format, &part)
+                    schema::decode(format, &part)
                 } else {
-                    codec::decode(format, &Vec::from_iter(self.parts.iter().cloned().chain([part])).concat())
+                    schema::decode(format, &Vec::from_iter(self.parts.iter().cloned().chain([part])).concat())
                 };
                 Some(Advance::Batch(decisions.map_err(|cause| format!("a log entry is damaged: {cause}"))?))
             }
@@ -136,7 +136,7 @@ impl ClusterState {
     }
 
     pub(crate) fn to_snapshot(&self) -> Vec<u8> {
-        codec::encode(self.format, &(self.format, self)).expect("the state came from entries of its format")
+        schema::encode(self.format, &(self.format, self)).expect("the state came from entries of its format")
     }
 
     pub(crate) fn from_snapshot(bytes: &[u8]) -> Result<Self, String> {
@@ -146,7 +146,7 @@ impl ClusterState {
 
 #[cfg(test)]
 mod tests {
-    use protocol::records::ApplicationId;
+    use model::records::ApplicationId;
 
     use super::*;
     use crate::attempt::Change;

@@ -12,14 +12,14 @@ mod replica;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use codec::{Format, Since, VariantSince};
 pub(crate) use entry::{Entry, format_of};
 use imbl::{OrdMap, OrdSet};
+use model::records::{ApplicationId, ApplicationState, AttemptId, NodeChange, NodeId};
 use node_changes::NodeChangeLog;
-use protocol::records::{ApplicationId, ApplicationState, AttemptId, NodeChange, NodeId};
 pub(crate) use recovery::Recovery;
 pub(crate) use replica::{Applied, Replica};
 use scheduler::Ledger;
+use schema::{Format, Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 use crate::application::{self, ApplicationRecord, Charter};
@@ -67,7 +67,7 @@ pub(crate) enum Decision {
     ApplicationCreated(Arc<Charter>),
     Application(ApplicationId, application::Change),
     ApplicationForgotten(ApplicationId),
-    AttemptCreated(AttemptId, protocol::records::Timestamp),
+    AttemptCreated(AttemptId, model::records::Timestamp),
     Attempt(AttemptId, attempt::Change),
     AttemptForgotten(AttemptId),
     Node(NodeId, Arc<NodeRecord>),

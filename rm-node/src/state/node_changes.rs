@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use imbl::OrdMap;
-use protocol::records::{NodeChange, NodeId};
+use model::records::{NodeChange, NodeId};
 use serde::{Deserialize, Serialize};
 
 /// Keeps only each node's latest change, so it is never longer than the list of nodes.

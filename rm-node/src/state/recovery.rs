@@ -1,8 +1,8 @@
 //! Going on from a minority of the data folders, once the operator has consented.
 
-use codec::Format;
-use protocol::records::Timestamp;
+use model::records::Timestamp;
 use raft_store::Consent;
+use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::ClusterState;
@@ -19,11 +19,11 @@ pub(crate) struct Recovery {
 
 impl Recovery {
     pub(crate) fn to_consent(self) -> Consent {
-        Consent(codec::encode_oldest(&self).into())
+        Consent(schema::encode_oldest(&self).into())
     }
 
     pub(crate) fn from_consent(Consent(bytes): &Consent) -> Option<Self> {
-        Format::all().find_map(|format| codec::decode(format, bytes).ok())
+        Format::all().find_map(|format| schema::decode(format, bytes).ok())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::thread::available_parallelism;
 
-use protocol::config::{HTTP_POLICY, Manager};
-use protocol::security;
+use config::HTTP_POLICY;
+use hadoop::security;
+use model::records::Manager;
 
 use crate::local::daemon::NODE_KEYS;
 use crate::local::folder::Plan;

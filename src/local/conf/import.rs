@@ -4,10 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use protocol::config::{
-    ConfigError, Configuration, QUEUE_FILE, YARN_SITE, local_path, read_text, shown, split_list,
-};
-use protocol::security;
+use config::{ConfigError, Configuration, QUEUE_FILE, YARN_SITE, local_path, read_text, split_list};
+use hadoop::security;
+use model::text::shown;
 
 use super::generated::{self, DATA_DIR, RPC_PROTECTION};
 use super::{CONTAINER_VARIABLES, Files, named_files, spark_on_loopback, unserved};

@@ -15,11 +15,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 pub(crate) use changes::Changes;
-use protocol::config::{
+use config::{
     ConfigError, Configuration, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
     present_name,
 };
-use protocol::security;
+use hadoop::security;
 use scheduler::queues::{self, QueueSource, QueueTree};
 
 pub(crate) use self::import::{Import, Purpose};
@@ -138,7 +138,7 @@ impl Files {
             if plan.is_secure {
                 files.withhold_secrets();
                 // Whoever starts the cluster may run containers, even as root.
-                let allowed = [files.merged().list(ALLOWED_USERS)?, vec![protocol::user::account()]];
+                let allowed = [files.merged().list(ALLOWED_USERS)?, vec![config::account::own_name()]];
                 files.set(ALLOWED_USERS, &allowed.concat().join(","));
             }
             files.set_all(plan.settings.clone());

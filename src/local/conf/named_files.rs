@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
-use protocol::config::{ConfigError, Configuration, key_matches, shown};
+use config::{ConfigError, Configuration, key_matches};
+use model::text::shown;
 
 use super::others::check_copyable;
 use super::{Files, Purpose};

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use protocol::config::MAX_FILE_BYTES;
-use protocol::security::AUTHORITY_FILE;
+use config::MAX_FILE_BYTES;
+use hadoop::security::AUTHORITY_FILE;
 
 use super::{Report, layer_names};
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
-use protocol::config::{IneffectiveKey, shown};
+use config::IneffectiveKey;
+use model::text::shown;
 
 use crate::output;
 

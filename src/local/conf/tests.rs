@@ -1,6 +1,6 @@
 use std::fs;
 
-use protocol::config::managers;
+use config::managers;
 use tempfile::TempDir;
 
 use super::*;

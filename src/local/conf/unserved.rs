@@ -3,7 +3,8 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use protocol::config::{ConfigError, Configuration, key_matches, shown, split_list};
+use config::{ConfigError, Configuration, key_matches, split_list};
+use model::text::shown;
 
 pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
 

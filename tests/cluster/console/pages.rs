@@ -1,7 +1,7 @@
 //! Every page, empty and busy, on one cluster.
 
-use protocol::calls::{Allocate, GetNewReservation, SubmitReservation};
-use protocol::records::{
+use model::calls::{Allocate, GetNewReservation, SubmitReservation};
+use model::records::{
     ExecutionType, Grant, Interpreter, ReservationDefinition, Resources, Stage, UpdateKind, UpdateRequest,
     wall_clock,
 };

@@ -1,8 +1,9 @@
 //! The console of a secure cluster.
 
-use protocol::calls::{CancelToken, CreateToken};
-use protocol::records::Token;
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use hadoop::token::TokenText;
+use model::calls::{CancelToken, CreateToken};
+use model::records::Token;
 
 use super::{assert_clean, confirm, two_queues};
 use crate::harness::{Browser, Cluster, Daemon, Master, assert_contains, kill};

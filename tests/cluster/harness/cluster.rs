@@ -8,10 +8,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use protocol::calls::GetQueueInfo;
-use protocol::config::{Configuration, QUEUE_PREFIX};
-use protocol::records::{Resources, Token};
-use protocol::rpc::{Client, ClientOptions, Identity, Method};
+use config::{Configuration, QUEUE_PREFIX};
+use hadoop::rpc::{Client, ClientOptions, Identity, Method};
+use hadoop::token::TokenText;
+use model::calls::GetQueueInfo;
+use model::records::{Resources, Token};
 use serde_json::Value;
 
 use super::{HEDDLE, Outcome, PATIENCE, Sandbox, block_on, kill, last_lines, read_text, wait_for};
@@ -253,7 +254,7 @@ impl Cluster {
 
     /// A Hadoop RPC client of all the managers, which serve every protocol on one port.
     pub fn client(&self, identity: Identity) -> Client {
-        let managers = protocol::config::managers(&Configuration::load_dir(self.conf().as_ref()).unwrap());
+        let managers = config::managers(&Configuration::load_dir(self.conf().as_ref()).unwrap());
         let addresses = managers.unwrap().into_iter().map(|manager| manager.client).collect();
         Client::new(addresses, identity, ClientOptions { patience: PATIENCE, ..ClientOptions::default() })
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use protocol::calls::{
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use model::calls::{
     Allocate, Allocation, GetApplicationReport, GetNewApplication, RegisterMaster, StartContainers,
     SubmitApplication,
 };
-use protocol::records::{
+use model::records::{
     ApplicationId, Ask, Completion, ContainerId, Grant, LaunchContext, NodeId, Resources, Submission, Token,
 };
-use protocol::rpc::{CallError, Client, ClientOptions, Identity};
 
 use super::{Cluster, block_on, wait_for, wait_until};
 

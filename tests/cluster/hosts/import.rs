@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use protocol::config::Configuration;
+use config::Configuration;
 
 use super::init::{HOSTS, conf, init};
 use super::one_machine::{Daemons, manager_address};

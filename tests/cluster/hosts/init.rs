@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use protocol::config::{Configuration, managers};
+use config::{Configuration, managers};
 
 use crate::harness::{HEDDLE, Outcome, Sandbox, assert_contains, files_under};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use protocol::records::wall_clock;
+use model::records::wall_clock;
 use serde_json::Value;
 
 use super::network::{Host, Network};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use protocol::config::managers;
-use protocol::security::host_of;
+use config::managers;
+use hadoop::security::host_of;
 
 use super::init::{conf, init};
 use super::one_machine::{Daemons, manager_address};

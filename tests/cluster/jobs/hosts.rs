@@ -7,8 +7,8 @@ use std::os::unix::fs::symlink;
 
 use am_client::Launch;
 use am_client::job::Spec;
-use protocol::calls::{GetApplicationReport, GetNewApplication, SubmitApplication};
-use protocol::records::{LocalResource, LocalResourceKind};
+use model::calls::{GetApplicationReport, GetNewApplication, SubmitApplication};
+use model::records::{LocalResource, LocalResourceKind};
 use serde_json::{Value, json};
 
 use super::task_when;

@@ -7,9 +7,10 @@ use std::process::Command;
 
 use am_client::Launch;
 use am_client::job::Spec;
-use protocol::calls::{GetNewApplication, SubmitApplication};
-use protocol::records::{LocalResource, LocalResourceKind, ResourceUrl, Token, Visibility};
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use hadoop::token::TokenText;
+use model::calls::{GetNewApplication, SubmitApplication};
+use model::records::{LocalResource, LocalResourceKind, ResourceUrl, Token, Visibility};
 
 use crate::harness::{
     Cluster, HEDDLE, Outcome, assert_contains, block_on, files_under, wait_for, wait_until,

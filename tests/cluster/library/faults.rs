@@ -1,7 +1,7 @@
 //! Updates and opportunistic containers, when things go wrong.
 
 use am_client::{ExitStatus, Resources, Update};
-use protocol::calls::{GetContainers, GetNodes};
+use model::calls::{GetContainers, GetNodes};
 
 use super::{Am, anywhere};
 use crate::harness::{Cluster, assert_contains, block_on, wait_until};

@@ -1,9 +1,10 @@
 //! The AM's token and its tracking URL.
 
 use am_client::{Error, FinalStatus, RefusalKind, Token};
-use protocol::calls::Allocate;
-use protocol::records::{ApplicationId, Keyring, SigningKey};
-use protocol::rpc::{CallError, Identity};
+use hadoop::rpc::{CallError, Identity};
+use hadoop::token::MasterTokens;
+use model::calls::Allocate;
+use model::records::{ApplicationId, Keyring, SigningKey};
 
 use super::{Am, fixture};
 use crate::harness::{assert_contains, block_on, wait_for};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use protocol::calls::RefreshQueues;
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use model::calls::RefreshQueues;
 
 use super::{guarantees, halves, queue, split, xml};
 use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, block_on, wait_until};

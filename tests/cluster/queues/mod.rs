@@ -4,7 +4,7 @@ mod changes;
 mod offline;
 mod rmadmin;
 
-use protocol::config::{Configuration, QUEUE_PREFIX};
+use config::{Configuration, QUEUE_PREFIX};
 use serde_json::Value;
 
 use crate::harness::{Builder, Cluster};

@@ -1,6 +1,6 @@
-use protocol::calls::{DeleteReservation, GetNewApplication, SubmitApplication, UpdateReservation};
-use protocol::records::{Refusal, RefusalKind};
-use protocol::rpc::{CallError, Identity, Method};
+use hadoop::rpc::{CallError, Identity, Method};
+use model::calls::{DeleteReservation, GetNewApplication, SubmitApplication, UpdateReservation};
+use model::records::{Refusal, RefusalKind};
 
 use super::*;
 use crate::harness::{assert_contains, block_on};

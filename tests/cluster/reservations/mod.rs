@@ -4,8 +4,8 @@ mod calls;
 mod running;
 mod web;
 
-use protocol::calls::{GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation};
-use protocol::records::{
+use model::calls::{GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation};
+use model::records::{
     Interpreter, Reservation, ReservationDefinition, ReservationId, Resources, Stage, Timestamp, wall_clock,
 };
 

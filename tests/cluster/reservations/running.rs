@@ -1,5 +1,5 @@
-use protocol::calls::{DeleteReservation, GetApplicationReport, GetNewApplication};
-use protocol::records::{ApplicationId, ApplicationState, ExitStatus, Submission};
+use model::calls::{DeleteReservation, GetApplicationReport, GetNewApplication};
+use model::records::{ApplicationId, ApplicationState, ExitStatus, Submission};
 
 use super::*;
 use crate::harness::{Master, assert_contains, kill, wait_for, wait_until};

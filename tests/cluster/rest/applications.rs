@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use protocol::date;
-use protocol::records::wall_clock;
+use model::date;
+use model::records::wall_clock;
 use serde_json::json;
 
 use super::{Web, assert_has, two_queues};

@@ -102,7 +102,7 @@ fn a_page_of_another_site_reaches_no_web_port() {
     let cluster = Cluster::builder().start();
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
     let agent = config.build().new_agent();
-    let node = cluster.call(&protocol::calls::GetNodes { states: Default::default() }).remove(0).web;
+    let node = cluster.call(&model::calls::GetNodes { states: Default::default() }).remove(0).web;
     let manager = cluster.leader();
     let manager = manager.web();
     for url in [

@@ -1,7 +1,7 @@
 //! The cluster's figures, its nodes and their labels.
 
-use protocol::calls::Allocate;
-use protocol::records::{Ask, Resources};
+use model::calls::Allocate;
+use model::records::{Ask, Resources};
 use serde_json::json;
 
 use super::{Web, assert_has};

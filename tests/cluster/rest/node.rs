@@ -102,7 +102,7 @@ fn with_acls_on_a_node_serves_logs_only_to_those_who_may_view_the_application() 
         .queues(&[("root.acl_administer_queue", "boss")])
         .start();
     assert_eq!(cluster.heddle(&["run", "--", "echo", "private"]).succeeded(), "private\n");
-    let report = cluster.call(&protocol::calls::GetApplications::default()).remove(0);
+    let report = cluster.call(&model::calls::GetApplications::default()).remove(0);
     let (app, container) = (report.id, report.attempt.container(2));
     let web = Web::at(cluster.nodes()[0].web().to_owned());
     for path in [

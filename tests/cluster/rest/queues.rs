@@ -1,7 +1,7 @@
 //! The tree of queues, and changes to it through `scheduler-conf`.
 
-use protocol::calls::{GetApplicationReport, GetQueueInfo};
-use protocol::records::QueueCounts;
+use model::calls::{GetApplicationReport, GetQueueInfo};
+use model::records::QueueCounts;
 use serde_json::{Value, json};
 
 use super::{Web, assert_has, two_queues};

@@ -1,7 +1,7 @@
 //! What refusals do to the audit log.
 
-use protocol::calls::GetAttempts;
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use model::calls::GetAttempts;
 use serde_json::Value;
 
 use super::{HOUR_MS, issue, secure};

@@ -5,11 +5,13 @@ use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 
-use codec::Format;
-use protocol::config::{Configuration, managers};
-use protocol::link::{Enrolment, GREETING, Heartbeat, Hello, NodeHello, NodeProfile, Order};
-use protocol::records::{ApplicationId, Keyring, NodeId, Resources};
-use protocol::security::{NODE_FOLDER, NodeKey, Role, Security};
+use config::{Configuration, managers};
+use daemon::channel::NODE_LINK;
+use hadoop::security::{NODE_FOLDER, NodeKey, Role, Security};
+use hadoop::token::MasterTokens;
+use model::link::{Enrolment, Heartbeat, Hello, NodeHello, NodeProfile, Order};
+use model::records::{ApplicationId, Keyring, NodeId, Resources};
+use schema::Format;
 use serde_json::Value;
 
 use super::secure;
@@ -32,7 +34,7 @@ impl Site {
         let port = TcpListener::bind("127.0.6.1:0").unwrap().local_addr().unwrap().port().min(65_000);
         let mut init = vec!["init", "--dir", "kit", "--set", "heddle.nm.enforcement=watch"];
         let (seat, allowed) =
-            (format!("127.0.6.1:{port}"), format!("heddle.nm.users.allowed={}", protocol::user::account()));
+            (format!("127.0.6.1:{port}"), format!("heddle.nm.users.allowed={}", config::account::own_name()));
         init.extend(["--rms", &seat, "--set", &allowed]);
         sandbox.heddle(&init).succeeded();
         Self { _manager: sandbox.spawn(&["rm", "--conf", "kit/rm1", "--id", "rm1"]), sandbox, port }
@@ -179,7 +181,7 @@ fn keys_of_a_new_node(cluster: &Cluster, id: &NodeId) -> Keyring {
     block_on(async {
         loop {
             let (mut sender, mut receiver) =
-                codec::dial(|| security.dial(&tracker), GREETING, Format::FIRST).await.unwrap();
+                daemon::channel::dial(|| security.dial(&tracker), NODE_LINK, Format::FIRST).await.unwrap();
             sender.send(&hello).await.unwrap();
             if let Order::Welcome { keys, .. } = receiver.receive().await.unwrap() {
                 return keys;
@@ -203,7 +205,7 @@ fn one_nodes_keys_sign_no_token_that_another_takes() {
 
     assert_contains(&keys.verify_container(&grant.token).unwrap_err().message, &["signature"]);
     let token = keys.node_token(ApplicationId::new(1, 1).attempt(1), node, "root");
-    let client = super::client_of(&node.to_string(), protocol::rpc::Identity::Token(token));
-    let outcome = block_on(client.call(&protocol::calls::GetContainerStatuses { ids: Vec::new() }));
-    assert_eq!(super::refusal(outcome), Some(protocol::records::RefusalKind::InvalidToken));
+    let client = super::client_of(&node.to_string(), hadoop::rpc::Identity::Token(token));
+    let outcome = block_on(client.call(&model::calls::GetContainerStatuses { ids: Vec::new() }));
+    assert_eq!(super::refusal(outcome), Some(model::records::RefusalKind::InvalidToken));
 }

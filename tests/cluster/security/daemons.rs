@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use protocol::config::{Configuration, managers};
-use protocol::link::{GREETING, Hello, Stock};
-use protocol::records::ApplicationId;
-use protocol::security::{AUTHORITY_FILE, NODE_FOLDER, Role, Security};
+use config::{Configuration, managers};
+use daemon::channel::NODE_LINK;
+use hadoop::security::{AUTHORITY_FILE, NODE_FOLDER, Role, Security};
+use model::link::{DownloadAnswer, Hello};
+use model::records::ApplicationId;
 
 use super::secure;
 use crate::harness::{assert_contains, block_on, wait_until};
@@ -18,10 +19,10 @@ fn node_of(dir: &str) -> Security {
 }
 
 /// The manager's first answer, or why there is none.
-fn greet(security: &Security, address: &str, hello: &Hello) -> Result<Stock, String> {
+fn greet(security: &Security, address: &str, hello: &Hello) -> Result<DownloadAnswer, String> {
     let talk = async {
         let (mut sender, mut receiver) =
-            codec::dial(|| security.dial(address), GREETING, codec::Format::FIRST).await?;
+            daemon::channel::dial(|| security.dial(address), NODE_LINK, schema::Format::FIRST).await?;
         sender.send(hello).await?;
         anyhow::Ok(receiver.receive().await?)
     };
@@ -36,7 +37,7 @@ fn only_this_clusters_daemons_connect_and_each_only_in_its_own_role() {
     let download = &Hello::Download { application, offset: 0, length: 1 };
     let node = &node_of(&cluster.conf());
     // The key of the folder lets it in, but only a node's own key fetches files.
-    assert_eq!(greet(node, &manager.tracker, download), Ok(Stock::Unknown));
+    assert_eq!(greet(node, &manager.tracker, download), Ok(DownloadAnswer::Unknown));
 
     assert_contains(&greet(node, &manager.peer, download).unwrap_err(), &["that is a node's certificate"]);
     greet(node, &manager.tracker, &Hello::Follower).unwrap_err();

@@ -1,9 +1,10 @@
 //! Every signing key changes under a running job.
 
-use protocol::calls::GetContainerStatuses;
-use protocol::records::{ContainerPhase, ExitStatus};
-use protocol::rpc::Identity;
-use protocol::token::UserClaim;
+use hadoop::rpc::Identity;
+use hadoop::token::UserToken;
+use model::calls::GetContainerStatuses;
+use model::claims::UserClaim;
+use model::records::{ContainerPhase, ExitStatus};
 
 use super::{HOUR_MS, client_of, is_taken, issue, refusal, secure};
 use crate::harness::{Master, block_on, wait_until};

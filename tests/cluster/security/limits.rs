@@ -1,8 +1,8 @@
 //! What one user can make the managers remember.
 
-use protocol::calls::{Allocate, GetNewApplication, KillApplication, SubmitApplication};
-use protocol::records::{Ask, Resources, Submission, TaskSet};
-use protocol::rpc::Identity;
+use hadoop::rpc::Identity;
+use model::calls::{Allocate, GetNewApplication, KillApplication, SubmitApplication};
+use model::records::{Ask, Resources, Submission, TaskSet};
 
 use crate::harness::{Cluster, Master, assert_contains, block_on, wait_until};
 

@@ -4,10 +4,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
 
-use protocol::calls::{CancelToken, FilterViewable, GetApplications};
-use protocol::records::{RefusalKind, Token};
-use protocol::rpc::Identity;
-use protocol::token::LogClaim;
+use hadoop::rpc::Identity;
+use hadoop::token::{LogTicket, TokenText};
+use model::calls::{CancelToken, FilterViewable, GetApplications};
+use model::claims::LogClaim;
+use model::records::{RefusalKind, Token};
 use serde_json::Value;
 
 use super::{HOUR_MS, admin_token, call_as, get, issue, refusal, secure, web_agent};

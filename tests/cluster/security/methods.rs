@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls::*;
-use protocol::records::{
+use hadoop::rpc::{Client, Identity, METHODS, Method, Protocol, Request, Response};
+use model::calls::*;
+use model::records::{
     ApplicationState, AttributeOperation, FinalStatus, LaunchContext, RefusalKind, Signal, Submission,
     wall_clock,
 };
-use protocol::rpc::{Client, Identity, METHODS, Method, Protocol, Request, Response};
 
 use super::{Scene, call_as, client_of, refusal};
 use crate::harness::block_on;
@@ -201,7 +201,7 @@ fn every_rpc_method_refuses_all_but_its_rightful_callers() {
 
     let (manager, node) = (scene.follower.address(), &scene.grant.container.node);
     let users_of = |address: &str| {
-        let holder = |token: &protocol::records::Token| client_of(address, Identity::Token(token.clone()));
+        let holder = |token: &model::records::Token| client_of(address, Identity::Token(token.clone()));
         [
             ("no token", client_of(address, Identity::User(scene.cluster.user()))),
             ("an expired token", holder(&scene.expired)),

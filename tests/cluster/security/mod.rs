@@ -12,12 +12,13 @@ mod rules;
 mod tokens;
 mod unprivileged;
 
-use protocol::calls::{CancelToken, CreateToken, GetClusterMetrics, GetNewReservation, SubmitReservation};
-use protocol::records::{
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity, Method};
+use hadoop::token::TokenText;
+use model::calls::{CancelToken, CreateToken, GetClusterMetrics, GetNewReservation, SubmitReservation};
+use model::records::{
     Grant, Interpreter, RefusalKind, ReservationDefinition, ReservationId, Resources, Stage, Token,
     wall_clock,
 };
-use protocol::rpc::{CallError, Client, ClientOptions, Identity, Method};
 use ureq::Body;
 use ureq::http::{Request, Response};
 
@@ -137,7 +138,7 @@ impl Scene {
         methods::open_every_protocol(&lingering);
         cluster.call(&CancelToken { token: revoked.clone() });
         wait_until("the follower to learn of the revocation", || {
-            refusal(block_on(lingering.call(&protocol::calls::MonitorHealth {}))).is_some()
+            refusal(block_on(lingering.call(&model::calls::MonitorHealth {}))).is_some()
         });
 
         let [mut master, mut strangers_master] =

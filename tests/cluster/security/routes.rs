@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use protocol::records::Token;
-use protocol::token::UserClaim;
+use hadoop::token::{TokenText, UserToken};
+use model::claims::UserClaim;
+use model::records::Token;
 use serde_json::json;
 use ureq::Body;
 use ureq::http::{Request, Response};
@@ -59,7 +60,7 @@ impl Port<'_> {
             ("$node", grant.container.node.to_string()),
             ("$reservation", reservation.to_string()),
             ("$definition", definition.to_string()),
-            ("$origin", json!(protocol::config::Origin::default()).to_string()),
+            ("$origin", json!(config::Origin::default()).to_string()),
             ("$token", UserClaim::read(&spare.identifier).unwrap().id.to_string()),
             ("$user", OWNER.into()),
             ("$file", "stdout".into()),
@@ -215,7 +216,7 @@ fn every_http_route_refuses_all_but_its_rightful_callers() {
     let port = |base, section| Port { scene, base, rows: rows(section), agent: web_agent() };
     let (node, manager) = (port(scene.node.web(), "[node]"), port(scene.follower.web(), "[manager]"));
     node.has_a_row_for_every_route("nm-agent/src/web");
-    manager.has_a_row_for_every_route("rm-node/src/doors/http");
+    manager.has_a_row_for_every_route("rm-node/src/endpoints/http");
     node.refuses_the_wrong_callers();
     manager.refuses_the_wrong_callers();
 

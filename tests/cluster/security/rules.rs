@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use protocol::calls::GetApplications;
-use protocol::records::Token;
+use hadoop::token::TokenText;
+use model::calls::GetApplications;
+use model::records::Token;
 
 use super::{HOUR_MS, call_as, holding, issue, secure};
 use crate::harness::{Cluster, Master, Sandbox, assert_contains, kill, wait_until};

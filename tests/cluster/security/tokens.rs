@@ -6,9 +6,9 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use protocol::calls::{CancelToken, GetNewApplication, SubmitApplication};
-use protocol::records::{LaunchContext, Resources, SigningKey, Submission, Token};
-use protocol::token::{Credentials, KEY_FILE, MASTER_TOKEN_KIND, USER_TOKEN_KIND};
+use hadoop::token::{Credentials, KEY_FILE, MASTER_TOKEN_KIND, TokenText, USER_TOKEN_KIND, read_key_file};
+use model::calls::{CancelToken, GetNewApplication, SubmitApplication};
+use model::records::{LaunchContext, Resources, Submission, Token};
 use serde_json::{Value, json};
 
 use super::{HOUR_MS, admin_token, call_as, get, holding, is_taken, issue, secure};
@@ -175,7 +175,7 @@ fn no_secret_reaches_a_log_a_backup_or_a_file_that_others_can_read() {
 
     assert!(cluster.log("rm1").contains("DEBUG") && cluster.log("node1").contains("DEBUG"));
     let files = files_under(cluster.dir.as_ref());
-    let key = SigningKey::read_file(files.iter().find(|path| path.ends_with(KEY_FILE)).unwrap()).unwrap();
+    let key = read_key_file(files.iter().find(|path| path.ends_with(KEY_FILE)).unwrap()).unwrap();
     let of = |token: &Token| [spellings(&token.password), vec![token.to_text()]].concat();
     let never_stored = [of(&user), of(&admin_token(cluster)), of(master), spellings(&key.secret)].concat();
     assert!(!holds(&backup, &never_stored) && holds(&backup, &of(&passed_on)));

@@ -1,11 +1,11 @@
 //! Who may do what, and the record of it.
 
-use protocol::calls::*;
-use protocol::records::{
+use hadoop::rpc::{Identity, Method};
+use model::calls::*;
+use model::records::{
     ApplicationAcls, ApplicationId, AttributeOperation, QueueRight, RefusalKind, Signal, Submission,
     UsageReport,
 };
-use protocol::rpc::{Identity, Method};
 use serde_json::Value;
 
 use super::agent::Agent;

@@ -1,8 +1,9 @@
 //! A node agent that runs nothing and speaks only when told to, so that it can be any host in any state.
 
-use protocol::config::{Configuration, managers};
-use protocol::link::{GREETING, Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
-use protocol::records::{Attributes, DEFAULT_RACK, NodeId, Resources};
+use config::{Configuration, managers};
+use daemon::channel::NODE_LINK;
+use model::link::{Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
+use model::records::{Attributes, DEFAULT_RACK, NodeId, Resources};
 use tokio::net::TcpStream;
 
 use crate::harness::{Cluster, PATIENCE, block_on};
@@ -11,8 +12,8 @@ pub(super) struct Agent {
     pub(super) id: NodeId,
     /// The manager's answer to its hello.
     pub(super) first_order: Order,
-    sender: codec::Sender,
-    receiver: codec::Receiver,
+    sender: daemon::channel::Sender,
+    receiver: daemon::channel::Receiver,
 }
 
 impl Agent {
@@ -50,7 +51,7 @@ impl Agent {
         block_on(async {
             let connect = || TcpStream::connect(&tracker);
             let (mut sender, mut receiver) =
-                codec::dial(connect, GREETING, codec::Format::FIRST).await.unwrap();
+                daemon::channel::dial(connect, NODE_LINK, schema::Format::FIRST).await.unwrap();
             sender.send(&hello).await.unwrap();
             Self { id, first_order: next_order(&mut receiver).await, sender, receiver }
         })
@@ -69,6 +70,6 @@ impl Agent {
     }
 }
 
-async fn next_order(receiver: &mut codec::Receiver) -> Order {
+async fn next_order(receiver: &mut daemon::channel::Receiver) -> Order {
     tokio::time::timeout(PATIENCE, receiver.receive()).await.unwrap().unwrap()
 }

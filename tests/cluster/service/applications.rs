@@ -1,14 +1,14 @@
 //! Lists and reports.
 
 use bytes::Bytes;
-use protocol::calls::{
+use hadoop::rpc::Method;
+use model::calls::{
     AddLabels, GetApplicationReport, GetApplications, GetAttemptReport, GetAttempts, GetContainerReport,
     GetContainers, GetQueueInfo, ListScope,
 };
-use protocol::records::{
+use model::records::{
     ApplicationState, Ask, NodeLabel, RefusalKind, Resources, Submission, Timestamp, UsageReport, wall_clock,
 };
-use protocol::rpc::Method;
 use serde_json::Value;
 
 use super::{UNKNOWN, User, assert_refused, set_of, with_queues, without_nodes};

@@ -1,8 +1,8 @@
 //! Hadoop's own command classes: what they print, and what they do.
 
-use protocol::calls::{GetAttributeKeys, GetLabels};
-use protocol::records::NodeState::{Decommissioned, Decommissioning, Running};
-use protocol::records::{ApplicationState, ExitStatus, Resources, Submission};
+use model::calls::{GetAttributeKeys, GetLabels};
+use model::records::NodeState::{Decommissioned, Decommissioning, Running};
+use model::records::{ApplicationState, ExitStatus, Resources, Submission};
 
 use super::yarn::Yarn;
 use super::{User, edit_setting, set_of, with_queues};

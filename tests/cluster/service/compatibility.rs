@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::config::{Configuration, ineffective_keys};
-use protocol::rpc::{CallError, Client, Identity, Protocol, Request};
+use config::{Configuration, ineffective_keys};
+use hadoop::rpc::{CallError, Client, Identity, Protocol, Request};
 
 use super::yarn::Yarn;
 use crate::harness::{Java, Master, assert_contains, block_on};

@@ -1,7 +1,7 @@
 //! Kills, moves, priorities and lifetimes.
 
-use protocol::calls::{GetApplications, KillApplication, MoveApplication, UpdateLifetime, UpdatePriority};
-use protocol::records::{ApplicationState, RefusalKind, Submission, wall_clock};
+use model::calls::{GetApplications, KillApplication, MoveApplication, UpdateLifetime, UpdatePriority};
+use model::records::{ApplicationState, RefusalKind, Submission, wall_clock};
 
 use super::{UNKNOWN, User, assert_refused, without_nodes};
 use crate::harness::{Cluster, Master, assert_contains, wait_until};

@@ -1,10 +1,10 @@
 //! Draining and resizing nodes that run real containers.
 
-use protocol::calls::{
+use model::calls::{
     Allocate, Decommission, KillApplication, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes,
 };
-use protocol::records::NodeState::{Decommissioned, Decommissioning, Running};
-use protocol::records::{Ask, ExitStatus, NodeChange, NodeId, RefusalKind, Resources};
+use model::records::NodeState::{Decommissioned, Decommissioning, Running};
+use model::records::{Ask, ExitStatus, NodeChange, NodeId, RefusalKind, Resources};
 
 use super::{User, assert_refused};
 use crate::harness::{Builder, Cluster, Master, Sandbox, assert_contains, is_alive, kill, wait_until};
@@ -113,7 +113,7 @@ fn a_resized_node_runs_more_or_sheds_its_newest_containers() {
     assert_eq!(master.completion_of(grants[2].container.id).exit, ExitStatus::PREEMPTED);
     wait_until("the newest to end", || pids.iter().map(|pid| is_alive(*pid)).eq([true, true, false]));
 
-    let mut file = protocol::config::Configuration::default();
+    let mut file = config::Configuration::default();
     file.set("yarn.resource.dynamic.nodes", &node.to_string());
     file.set(&format!("yarn.resource.dynamic.{node}.memory"), "5120");
     file.set(&format!("yarn.resource.dynamic.{node}.vcores"), "5");

@@ -1,11 +1,11 @@
 //! Handing over the leadership, and what outlives a leader.
 
-use protocol::calls::*;
-use protocol::records::NodeState::{Decommissioned, Decommissioning};
-use protocol::records::{
+use hadoop::rpc::{CallError, Client, ClientOptions, Identity, Method};
+use model::calls::*;
+use model::records::NodeState::{Decommissioned, Decommissioning};
+use model::records::{
     ApplicationState, AttributeOperation, ExitStatus, Refusal, RefusalKind, Resources, Submission, wall_clock,
 };
-use protocol::rpc::{CallError, Client, ClientOptions, Identity, Method};
 
 use super::{User, assert_refused, edit_setting, without_nodes};
 use crate::harness::{

@@ -12,14 +12,12 @@ mod nodes;
 mod submission;
 mod yarn;
 
-use protocol::calls::{
-    GetApplicationReport, GetApplications, GetNewApplication, GetNodes, SubmitApplication,
-};
-use protocol::records::{
+use hadoop::rpc::{CallError, Identity, Method};
+use model::calls::{GetApplicationReport, GetApplications, GetNewApplication, GetNodes, SubmitApplication};
+use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, LaunchContext, NodeId, NodeReport, NodeState,
     Refusal, RefusalKind, Resources, Submission,
 };
-use protocol::rpc::{CallError, Identity, Method};
 
 use crate::harness::{Builder, Cluster, assert_contains, block_on, wait_for};
 

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls::*;
-use protocol::link::{Health, Order};
-use protocol::records::NodeState::{
+use hadoop::rpc::Method;
+use model::calls::*;
+use model::link::{Health, Order};
+use model::records::NodeState::{
     Decommissioned, Decommissioning, Lost, Rebooted, Running, Shutdown, Unhealthy,
 };
-use protocol::records::{
+use model::records::{
     AttributeKey, AttributeOperation, Attributes, NodeId, NodeLabel, RefusalKind, ResourceTypes, Resources,
     Unit,
 };
-use protocol::rpc::Method;
 
 use super::agent::Agent;
 use super::{User, assert_refused, edit_setting, set_of, without_nodes};

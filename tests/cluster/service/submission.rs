@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use protocol::calls::{AddLabels, GetApplications};
-use protocol::records::{NodeLabel, RefusalKind, Submission};
+use model::calls::{AddLabels, GetApplications};
+use model::records::{NodeLabel, RefusalKind, Submission};
 
 use super::{User, assert_refused, set_of, with_queues, without_nodes};
 use crate::harness::{Outcome, Sandbox, wait_for};

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use codec::Format;
 use rustix::process::Signal;
+use schema::Format;
 
 use super::{backup_in_the_newest_format, folder_formats};
 use crate::harness::{

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use codec::Format;
-use protocol::config::{Configuration, managers};
+use config::{Configuration, managers};
+use schema::Format;
 use serde_json::json;
 
 use super::{backup_in_the_newest_format, folder_formats};

@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use codec::Format;
+use schema::Format;
 use serde::de::value::Error;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
@@ -30,7 +30,7 @@ pub fn assert_layouts(file: &str, add: impl Fn(&mut Layout)) {
             "Run this test again with HEDDLE_WRITE_FORMAT=1, and commit the file"
         } else {
             "That format is released, so tag the change as \"Change a format\" in CONTRIBUTING.md says. If only a \
-             name or a module has changed, change it in the file too"
+             name has changed, change it in the file too"
         };
         assert!(
             differences.is_empty(),
@@ -76,7 +76,7 @@ impl Layout {
         loop {
             let mut shape = String::new();
             let format = self.format;
-            match codec::in_format(format, || T::deserialize(Probe { layout: self, shape: &mut shape })) {
+            match schema::in_format(format, || T::deserialize(Probe { layout: self, shape: &mut shape })) {
                 (Ok(_), _) if self.turns.values().all(|(variants, turns)| turns >= variants) => return shape,
                 (Ok(_), _) => {}
                 (Err(_), Some(_)) => {
@@ -95,15 +95,11 @@ impl Layout {
     }
 }
 
-/// A type's name with its module. The standard library's modules are left out, since they vary by compiler.
-fn full_name<T>() -> String {
+/// A type's name without modules, so that moving a type changes no file.
+fn bare_name<T>() -> String {
     let is_in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
-    let mut name = String::new();
-    for piece in type_name::<T>().split_inclusive(|c| !is_in_path(c)) {
-        let is_standard = ["core::", "alloc::", "std::"].iter().any(|prefix| piece.starts_with(prefix));
-        name += piece.rsplit_once("::").filter(|_| is_standard).map_or(piece, |(_, last)| last);
-    }
-    name
+    let pieces = type_name::<T>().split_inclusive(|c| !is_in_path(c));
+    pieces.map(|piece| piece.rsplit_once("::").map_or(piece, |(_, last)| last)).collect()
 }
 
 /// Supplies a value of whatever type is asked for, and writes that type into `shape`.
@@ -233,7 +229,7 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
         let mut innermost = Layout { is_innermost: true, later_variants, ..Layout::new(layout.format) };
         let layout = if layout.open.contains(&type_name::<V>()) { &mut innermost } else { layout };
         layout.open.push(type_name::<V>());
-        let value = Probe { layout, shape }.named(&full_name::<V::Value>(), |probe| {
+        let value = Probe { layout, shape }.named(&bare_name::<V::Value>(), |probe| {
             de::VariantAccess::struct_variant(probe, fields, visitor)
         });
         layout.open.pop();
@@ -254,7 +250,7 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
         let index = known[*turns % *count];
         *turns += 1;
         self.layout.last_variant = Some((key, index));
-        self.named(&full_name::<V::Value>(), |probe| {
+        self.named(&bare_name::<V::Value>(), |probe| {
             probe.shape.push_str(&format!(" {index:2} {}", variants[index]));
             visitor.visit_enum(Variant(probe, index))
         })
@@ -340,7 +336,7 @@ impl<'de> de::VariantAccess<'de> for Probe<'_> {
 
 #[cfg(test)]
 mod tests {
-    use codec::{Since, VariantSince};
+    use schema::{Since, VariantSince};
     use serde::{Deserialize, Serialize};
 
     use super::*;

@@ -5,8 +5,8 @@ mod layout;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use codec::Format;
 pub use layout::{Layout, assert_layouts};
+use schema::Format;
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use protocol::records::{ContainerId, ExecutionType, Resources, UpdateError, UpdateFault, UpdateKind};
+use model::records::{ContainerId, ExecutionType, Resources, UpdateError, UpdateFault, UpdateKind};
 
 use super::{Effect, Job, Run};
 use crate::job::control::{Answer, Change, Listing, Order, RunningTask};

@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use protocol::records::{ContainerId, ContainerStatus, MemoryUse, NodeId, Resources};
+use model::records::{ContainerId, ContainerStatus, MemoryUse, NodeId, Resources};
 
 use super::changes::round_up;
 use super::{Effect, GiveUp, Job, Run};

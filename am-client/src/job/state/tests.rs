@@ -1,4 +1,4 @@
-use protocol::records::{ContainerPhase, ExecutionType, MemoryUse, Resources, UpdateKind};
+use model::records::{ContainerPhase, ExecutionType, MemoryUse, Resources, UpdateKind};
 
 use super::*;
 use crate::Launch;

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use protocol::calls::LogFrame;
-use protocol::config::{Configuration, Manager};
+use config::Configuration;
+use model::calls::LogFrame;
+use model::records::Manager;
 use support::{assert_layouts, copy_folder, fixtures};
 
 use super::*;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use protocol::link::{GREETING, Health, Heartbeat, HeldContainer, Hello, NodeHello, Order, Report};
-use protocol::records::{Completion, ContainerId, Keyring, Utilization};
+use daemon::channel::NODE_LINK;
+use model::link::{Health, Heartbeat, Hello, NodeHello, Order, Report, ReportedContainer};
+use model::records::{Completion, ContainerId, Keyring, Utilization};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
@@ -24,7 +25,7 @@ pub(crate) struct Heard {
     pub(crate) withholds_acknowledgements: bool,
     /// Those that it welcomed.
     pub(crate) hellos: Vec<NodeHello>,
-    pub(crate) held: BTreeMap<ContainerId, HeldContainer>,
+    pub(crate) held: BTreeMap<ContainerId, ReportedContainer>,
     pub(crate) completed: Vec<Completion>,
     pub(crate) health: Health,
     pub(crate) queued: u32,
@@ -68,7 +69,9 @@ impl Manager {
 
     async fn serve(self, socket: TcpStream, keys: Keyring) -> Option<()> {
         let (mut sender, mut receiver) =
-            codec::accept(socket, GREETING, codec::Format::NEWEST..=codec::Format::NEWEST).await.ok()?;
+            daemon::channel::accept(socket, NODE_LINK, schema::Format::NEWEST..=schema::Format::NEWEST)
+                .await
+                .ok()?;
         let Hello::Node(hello) = receiver.receive().await.ok()? else { return None };
         let role = self.heard().role;
         match role {

@@ -11,17 +11,18 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use protocol::calls::{
+use config::Configuration;
+use hadoop::rpc::{Client, ClientOptions, Identity};
+use hadoop::token::MasterTokens;
+use model::calls::{
     GetContainerStatuses, LogFrame, Outcomes, StartContainers, StopContainers, UpdateContainers,
 };
-use protocol::config::Configuration;
-use protocol::link::NodeHello;
-use protocol::records::{
+use model::link::NodeHello;
+use model::records::{
     ApplicationId, Completion, Container, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus,
     ExactCommand, ExecutionType, Keyring, LaunchContext, LocalResource, LocalResourceKind, Refusal,
     ResourceUrl, Resources, SigningKey, Token, Visibility, wall_clock,
 };
-use protocol::rpc::{Client, ClientOptions, Identity};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
@@ -253,7 +254,7 @@ impl Rig {
         std::thread::spawn(move || {
             let web = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build());
             let body = web.get(url).call().unwrap().into_body();
-            let format = protocol::calls::log_stream_format(body.mime_type().unwrap()).unwrap();
+            let format = model::calls::log_stream_format(body.mime_type().unwrap()).unwrap();
             let mut body = BufReader::new(body.into_reader());
             while let Ok(Some(frame)) = LogFrame::read_from(format, &mut body) {
                 let _ = sender.blocking_send(frame);

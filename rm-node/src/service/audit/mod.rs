@@ -8,13 +8,14 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use config::{ConfigError, Configuration};
+use daemon::logging::LogFile;
 use files::Files;
-use protocol::config::{ConfigError, Configuration, shown};
-use protocol::date;
-use protocol::logging::LogFile;
-use protocol::records::{NodeId, Refusal, RefusalKind, wall_clock};
-use protocol::rpc::Caller;
-use protocol::security::Fingerprint;
+use hadoop::rpc::Caller;
+use model::certificate::Fingerprint;
+use model::date;
+use model::records::{NodeId, Refusal, RefusalKind, wall_clock};
+use model::text::shown;
 use serde::{Deserialize, Serialize};
 
 const MAX_MIB: &str = "heddle.rm.audit.max-mb";

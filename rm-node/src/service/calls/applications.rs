@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use protocol::calls;
-use protocol::calls::{
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{
     FilterViewable, GetApplicationReport, GetApplications, GetAttemptReport, GetAttempts, GetContainerReport,
     GetContainers, ListScope,
 };
-use protocol::records::{
+use model::records::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, History,
     Refusal, RefusalKind,
 };
-use protocol::rpc::Caller;
 
 use super::Found;
 use crate::application::ApplicationRecord;

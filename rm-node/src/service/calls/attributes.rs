@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls::{GetAttributeKeys, GetAttributesToHosts, GetHostsToAttributes, MapAttributes};
-use protocol::records::{AttributeKey, Attributes, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls::{GetAttributeKeys, GetAttributesToHosts, GetHostsToAttributes, MapAttributes};
+use model::records::{AttributeKey, Attributes, Refusal};
 
 use crate::epoch::Leader;
 use crate::machine::Message;

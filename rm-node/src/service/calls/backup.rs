@@ -1,10 +1,10 @@
 //! Saving the whole state, and bringing it back.
 
 use bytes::Bytes;
-use codec::Since;
-use protocol::calls;
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::records::Refusal;
+use schema::Since;
 
 use crate::catalog::Uploads;
 use crate::epoch::{Leader, deposed};

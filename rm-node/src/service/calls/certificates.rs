@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use codec::Format;
-use protocol::calls;
-use protocol::calls::{CertificateReport, CertificateState};
-use protocol::records::{NodeId, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{CertificateReport, CertificateState};
+use model::records::{NodeId, Refusal};
+use schema::Format;
 
 use crate::epoch::Leader;
 use crate::machine::Message;

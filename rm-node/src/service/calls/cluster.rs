@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use protocol::calls::{GetClusterMetrics, GetNodes, GetProfile, GetProfiles, GetResourceTypes};
-use protocol::config::shown;
-use protocol::records::{NodeReport, NodeState, Refusal, ResourceTypes, Resources};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls::{GetClusterMetrics, GetNodes, GetProfile, GetProfiles, GetResourceTypes};
+use model::records::{NodeReport, NodeState, Refusal, ResourceTypes, Resources};
+use model::text::shown;
 
 use crate::epoch::Leader;
 use crate::service::Serve;

@@ -1,12 +1,12 @@
 //! The calls with which a user changes an application.
 
-use protocol::calls::{
+use hadoop::rpc::Caller;
+use model::calls::{
     FailAttempt, KillApplication, MoveApplication, SignalContainer, UpdateLifetime, UpdatePriority,
 };
-use protocol::date;
-use protocol::link::Order;
-use protocol::records::{ApplicationId, Refusal, RefusalKind, Timestamp, wall_clock};
-use protocol::rpc::Caller;
+use model::date;
+use model::link::Order;
+use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp, wall_clock};
 
 use super::Found;
 use super::applications::no_container;

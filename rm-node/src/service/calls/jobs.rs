@@ -1,10 +1,10 @@
 //! The calls behind `heddle run --file` and `heddle task`.
 
-use protocol::calls;
-use protocol::job::JobKey;
-use protocol::records::{ApplicationId, Refusal};
-use protocol::rpc::Caller;
-use protocol::token::Credentials;
+use hadoop::job_key::JobKey;
+use hadoop::rpc::Caller;
+use hadoop::token::Credentials;
+use model::calls;
+use model::records::{ApplicationId, Refusal};
 
 use super::{Found, check_length};
 use crate::catalog::{self, Piece};
@@ -39,7 +39,7 @@ impl Serve for Upload {
 
 impl Serve for PermitOrder {
     fn change(&self) -> Option<String> {
-        Some(format!("give the AM of {} the order {}", self.id, protocol::config::shown(&self.order)))
+        Some(format!("give the AM of {} the order {}", self.id, model::text::shown(&self.order)))
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<String, Refusal> {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, RemoveLabels, ReplaceLabels};
-use protocol::records::{NodeId, NodeLabel, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, RemoveLabels, ReplaceLabels};
+use model::records::{NodeId, NodeLabel, Refusal};
 
 use crate::epoch::Leader;
 use crate::service::Serve;

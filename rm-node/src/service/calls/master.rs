@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use protocol::calls::{Allocate, Allocation, FinishMaster, RegisterMaster, Registration};
-use protocol::records::{
+use hadoop::rpc::Caller;
+use hadoop::token::MasterTokens;
+use model::calls::{Allocate, Allocation, FinishMaster, RegisterMaster, Registration};
+use model::claims::Claim;
+use model::records::{
     AttemptId, Container, NodeChange, NodeId, NodeReport, Refusal, RefusalKind, wall_clock,
 };
-use protocol::rpc::Caller;
-use protocol::token::Claim;
 
 use super::check_length;
 use crate::attempt::{Event, Response, not_found};

@@ -1,10 +1,10 @@
 //! The calls that list, add and remove resource managers.
 
-use protocol::calls;
-use protocol::calls::MemberReport;
-use protocol::config::{Manager, shown};
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::MemberReport;
+use model::records::{Manager, Refusal};
+use model::text::shown;
 use raft_store::{HandOverError, MembershipError};
 
 use crate::epoch::{Leader, deposed};

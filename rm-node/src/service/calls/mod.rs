@@ -26,10 +26,10 @@ mod users;
 use std::sync::Arc;
 
 pub(crate) use applications::GetHistory;
-use protocol::calls::{Call, SubmitApplication};
-use protocol::config::shown;
-use protocol::records::{ApplicationId, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls::{Call, SubmitApplication};
+use model::records::{ApplicationId, Refusal};
+use model::text::shown;
 pub(crate) use reservations::FindShortReservations;
 pub(crate) use submit::SubmissionRules;
 

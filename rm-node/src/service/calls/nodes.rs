@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use protocol::calls;
-use protocol::calls::{
-    Decommission, GetDrainingNodes, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes,
-};
-use protocol::config::{Configuration, shown};
-use protocol::records::{NodeId, Refusal, wall_clock};
-use protocol::rpc::Caller;
+use config::Configuration;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{Decommission, GetDrainingNodes, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes};
+use model::records::{NodeId, Refusal, wall_clock};
+use model::text::shown;
 
 use super::refresh::{read_files, refresh};
 use crate::epoch::Leader;

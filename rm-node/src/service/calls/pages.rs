@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use console::{Application, Listed, Node, Paging, Search, Status, Tenant, Viewer};
-use protocol::calls;
-use protocol::records::{
+use hadoop::rpc::Caller;
+use model::calls;
+use model::records::{
     ApplicationId, ApplicationReport, ContainerId, ExecutionType, History, NodeId, Refusal, RefusalKind,
 };
-use protocol::rpc::Caller;
-use scheduler::Wait;
+use model::wait::Wait;
 
 use super::Found;
 use crate::application::ApplicationRecord;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use protocol::calls;
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::records::Refusal;
 use scheduler::Scheduler;
 use scheduler::queues::{QueueEdit, QueueSource};
 

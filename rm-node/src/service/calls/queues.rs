@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use protocol::calls;
-use protocol::calls::{GetApplications, GetQueueInfo, ListScope};
-use protocol::records::{ApplicationId, ApplicationState, QueueInfo, Refusal, Resources};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{GetApplications, GetQueueInfo, ListScope};
+use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, QueueReport, Refusal, Resources};
+use model::wait::Wait;
 use scheduler::queues::{self, Problem, QueueSource};
-use scheduler::{Preview, QueueReport, Wait};
 use serde::{Deserialize, Serialize};
 
 use super::Found;

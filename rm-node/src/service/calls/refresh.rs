@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use protocol::calls::{
-    RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshProxyUsers, RefreshQueues,
-};
-use protocol::config::Configuration;
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use config::Configuration;
+use hadoop::rpc::Caller;
+use model::calls::{RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshProxyUsers, RefreshQueues};
+use model::records::Refusal;
 use scheduler::Scheduler;
 use scheduler::queues::{self, QueueSource};
 

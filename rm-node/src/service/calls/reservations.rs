@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use codec::Format;
-use protocol::calls;
-use protocol::calls::{
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{
     DeleteReservation, GetNewReservation, ListReservations, SubmitReservation, UpdateReservation,
 };
-use protocol::records::{NodeId, Refusal, Reservation, ReservationId};
-use protocol::rpc::Caller;
+use model::records::{NodeId, Refusal, Reservation, ReservationId};
+use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use crate::epoch::Leader;

@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use codec::Format;
-use protocol::calls;
-use protocol::records::{ApplicationId, AttemptState, Refusal, Timestamp};
-use protocol::rpc::Caller;
-use protocol::token::Claim;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::claims::Claim;
+use model::records::{ApplicationId, AttemptState, Refusal, Timestamp};
+use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Found;

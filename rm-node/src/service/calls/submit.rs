@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use protocol::calls::{GetNewApplication, NewApplication, SubmitApplication};
-use protocol::config::{ConfigError, Configuration};
-use protocol::records::{ApplicationId, LaunchContext, Refusal, RefusalKind, Submission, Token};
-use protocol::rpc::Caller;
-use protocol::token::{Credentials, UserClaim};
+use config::{ConfigError, Configuration};
+use hadoop::rpc::Caller;
+use hadoop::token::{Credentials, UserToken};
+use model::calls::{GetNewApplication, NewApplication, SubmitApplication};
+use model::claims::UserClaim;
+use model::records::{ApplicationId, LaunchContext, Refusal, RefusalKind, Submission, Token};
 
 use super::check_length;
 use crate::epoch::{Leader, deposed};
@@ -61,7 +62,7 @@ impl SubmissionRules {
 }
 
 fn normalise(submission: &mut Submission) -> Result<(), Refusal> {
-    check_length("The submission", codec::encode_newest(submission).len(), MAX_SUBMISSION_BYTES)?;
+    check_length("The submission", schema::encode_newest(submission).len(), MAX_SUBMISSION_BYTES)?;
     submission.kind = submission.kind.chars().take(MAX_KIND_CHARS).collect();
     let acls = &submission.master_launch.acls;
     for (what, text) in [

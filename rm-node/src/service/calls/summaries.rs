@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::calls;
-use protocol::calls::{GetApplicationReport, GetApplications, GetAttempts};
-use protocol::config::Scheme;
-use protocol::records::{
+use config::Scheme;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{GetApplicationReport, GetApplications, GetAttempts};
+use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, FinalStatus, NodeAddress,
     NodeId, NodeReport, QueueShare, Refusal, Resources, Timestamp, Utilization,
 };
-use protocol::rpc::Caller;
 use serde::{Deserialize, Serialize};
 
 use crate::epoch::{Leader, deposed};

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use codec::Format;
-use protocol::calls;
-use protocol::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTokens, TokenReport};
-use protocol::records::{Refusal, Timestamp, Token};
-use protocol::rpc::Caller;
-use protocol::token::UserClaim;
+use hadoop::rpc::Caller;
+use hadoop::token::UserToken;
+use model::calls;
+use model::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTokens, TokenReport};
+use model::claims::UserClaim;
+use model::records::{Refusal, Timestamp, Token};
+use schema::Format;
 
 use crate::catalog::{self, Asker, Target, TokenEvent};
 use crate::epoch::Leader;

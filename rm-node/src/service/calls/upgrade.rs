@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use codec::{Format, Version};
-use protocol::calls;
-use protocol::calls::{DaemonKind, DaemonVersion, UpgradeStatus};
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls;
+use model::calls::{DaemonKind, DaemonVersion, UpgradeStatus};
+use model::records::Refusal;
+use schema::{Format, Version};
 use tokio::time::{Instant, sleep};
 
 use crate::epoch::Leader;

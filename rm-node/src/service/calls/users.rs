@@ -1,8 +1,8 @@
 //! The calls that say which groups and rights a user has.
 
-use protocol::calls::{GetGroups, GetQueueRights};
-use protocol::records::{QueueRight, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::calls::{GetGroups, GetQueueRights};
+use model::records::{QueueRight, Refusal};
 use scheduler::Right;
 
 use crate::epoch::Leader;
@@ -10,7 +10,7 @@ use crate::service::{Serve, access};
 
 impl Serve for GetGroups {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
-        protocol::user::check(&self.user).map_err(Refusal::general)?;
+        model::text::check_user_name(&self.user).map_err(Refusal::general)?;
         Ok(access::user_with_groups(&self.user, leader).await?.groups)
     }
 }

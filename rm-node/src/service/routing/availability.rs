@@ -1,9 +1,9 @@
 //! The high-availability protocol, which each RM answers for itself.
 
-use protocol::calls;
-use protocol::calls::{BecomeActive, BecomeStandby, GetServiceStatus, MonitorHealth, ServiceStatus};
-use protocol::records::{Refusal, RefusalKind};
-use protocol::rpc::{Caller, Method};
+use hadoop::rpc::{Caller, Method};
+use model::calls;
+use model::calls::{BecomeActive, BecomeStandby, GetServiceStatus, MonitorHealth, ServiceStatus};
+use model::records::{Refusal, RefusalKind};
 use raft_store::HandOverError;
 
 use super::{GetPosition, Service};

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use codec::{ChannelError, Format};
-use protocol::link::{GREETING, Hello};
-use protocol::records::Refusal;
-use protocol::rpc::Caller;
+use daemon::channel::{ChannelError, NODE_LINK};
+use hadoop::rpc::Caller;
+use model::link::Hello;
+use model::records::Refusal;
 use raft_store::{Transport, View};
+use schema::Format;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -64,13 +65,13 @@ impl Uplink {
         let (caller, call) = (caller.clone(), call.clone());
         let encode = move |format| {
             gate::check_format(&call, format)?;
-            let body = codec::encode(format, &call).map_err(|_| unknown_call(C::NAME))?;
+            let body = schema::encode(format, &call).map_err(|_| unknown_call(C::NAME))?;
             Ok(Forwarded { caller, name: C::NAME.to_owned(), body: body.into() })
         };
         let (waiter, answer) = oneshot::channel();
         self.0.send((Box::new(encode), waiter)).await.ok()?;
         let Ok((outcome, format)) = answer.await else { return Some(Err(deposed())) };
-        Some(outcome?.and_then(|body| codec::decode(format, &body).map_err(|_| unknown_call(C::NAME))))
+        Some(outcome?.and_then(|body| schema::decode(format, &body).map_err(|_| unknown_call(C::NAME))))
     }
 }
 
@@ -100,8 +101,9 @@ async fn follow_leader(
 async fn connect(
     transport: &dyn Transport,
     address: &str,
-) -> Result<(codec::Sender, codec::Receiver), ChannelError> {
-    let (mut sender, receiver) = codec::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
+) -> Result<(daemon::channel::Sender, daemon::channel::Receiver), ChannelError> {
+    let (mut sender, receiver) =
+        daemon::channel::dial(|| transport.connect(address), NODE_LINK, Format::FIRST).await?;
     sender.send(&Hello::Follower).await?;
     Ok((sender, receiver))
 }
@@ -153,8 +155,8 @@ async fn relay(
 /// Answers one follower's calls until it hangs up, or the cluster's format is raised.
 pub(crate) async fn serve_follower(
     service: Arc<Service>,
-    mut sender: codec::Sender,
-    mut receiver: codec::Receiver,
+    mut sender: daemon::channel::Sender,
+    mut receiver: daemon::channel::Receiver,
 ) -> Result<(), ChannelError> {
     let format = receiver.format();
     let mut applied = service.applied.clone();
@@ -179,7 +181,7 @@ pub(crate) async fn serve_follower(
 
 async fn answer(service: &Service, format: Format, Forwarded { caller, name, body }: Forwarded) -> Outcome {
     let leader = service.leader_once_ready().await.filter(|leader| leader.format == format)?;
-    let fit = |reply: Vec<u8>| match reply.len() < GREETING.max_frame_bytes - 64 {
+    let fit = |reply: Vec<u8>| match reply.len() < NODE_LINK.max_frame_bytes - 64 {
         true => Ok(reply.into()),
         false => {
             Err(Refusal::general(format!("The reply to {name} is too large; ask for less, with a filter")))

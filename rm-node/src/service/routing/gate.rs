@@ -1,8 +1,8 @@
 //! The one way into a call's `serve`, whichever door and RM it came through.
 
-use codec::{Format, NeedsFormat};
-use protocol::records::{ErrorCode, Refusal};
-use protocol::rpc::Caller;
+use hadoop::rpc::Caller;
+use model::records::{ErrorCode, Refusal};
+use schema::{Format, NeedsFormat};
 
 use crate::epoch::Leader;
 use crate::service::{Serve, access};
@@ -24,7 +24,7 @@ pub(super) fn check_format<C: Serve>(call: &C, format: Format) -> Result<(), Ref
     if format == Format::NEWEST {
         return Ok(());
     }
-    let needed = match codec::encoded_size(format, call) {
+    let needed = match schema::encoded_size(format, call) {
         Ok(_) => C::NEEDS_FORMAT,
         Err(NeedsFormat(needed)) => needed,
     };

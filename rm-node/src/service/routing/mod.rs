@@ -10,15 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use availability::HandOver;
-use codec::{Format, Version};
 use forwarding::Uplink;
 pub(crate) use forwarding::serve_follower;
-use protocol::calls;
-use protocol::calls::ManagerStatus;
-use protocol::records::{Refusal, RefusalKind, Token};
-use protocol::rpc::Caller;
-use protocol::token::{Authenticated, LogClaim, UserClaim};
+use hadoop::rpc::Caller;
+use hadoop::token::{Authenticated, LogTicket, MasterTokens, UserToken};
+use model::calls;
+use model::calls::ManagerStatus;
+use model::claims::{LogClaim, UserClaim};
+use model::records::{Refusal, RefusalKind, Token};
 use raft_store::{Replica, Role, View};
+use schema::{Format, Version};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 

@@ -1,11 +1,11 @@
 //! The list of calls that are served. A call that is missing here reaches no door and cannot be forwarded.
 
-use codec::Format;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use protocol::calls::*;
-use protocol::records::Refusal;
-use protocol::rpc::{Caller, Method, Request, Response};
+use hadoop::rpc::{Caller, Method, Request, Response};
+use model::calls::*;
+use model::records::Refusal;
+use schema::Format;
 
 use super::availability::{HandOver, ServeHere};
 use super::{GetPosition, Service, gate};
@@ -151,9 +151,9 @@ async fn forwarded<C: Serve>(
     format: Format,
     body: &[u8],
 ) -> Result<Vec<u8>, Refusal> {
-    let call: C = codec::decode(format, body).map_err(|_| unknown_call(C::NAME))?;
+    let call: C = schema::decode(format, body).map_err(|_| unknown_call(C::NAME))?;
     let reply = gate::pass(call, caller, leader).await?;
-    let encoded = encode::<C, _>(reply, move |reply| codec::encode(format, &reply)).await?;
+    let encoded = encode::<C, _>(reply, move |reply| schema::encode(format, &reply)).await?;
     encoded
         .map_err(|needs| Refusal::upgrade_not_finished(&format!("The reply to {}", C::NAME), needs.0, format))
 }

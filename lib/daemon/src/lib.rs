@@ -1,0 +1,7 @@
+//! Internal to Heddle: what managers and agents share as long-running programs.
+
+pub mod channel;
+pub mod logging;
+mod process;
+
+pub use process::{raise_file_limit, stop_requested};

@@ -1,0 +1,208 @@
+//! The server: accepts connections, learns who is calling, and passes each call to a [`Handler`].
+
+mod calls;
+mod handshake;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::claims::Claim;
+use model::records::{Refusal, RefusalKind};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::headers::{self, ErrorCode, ResponseHeader, call_id};
+use super::stream::{FrameStream, Role};
+use super::{FrameError, Protection, Request, Response};
+use crate::security::{Stranger, check_owner, warn_seldom};
+use crate::token::Authenticated;
+
+/// The largest frame from a peer that has not yet said who it is.
+const HANDSHAKE_FRAME_BYTES: usize = 16 << 10;
+/// How long a refused peer has to finish sending and read why.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause after a failed accept, which most often means that file descriptors ran out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const HTTP_REPLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n\
+    This is Heddle's Hadoop RPC port, which does not speak HTTP.\n\
+    The web pages and the REST API are on the web port: `heddle status` prints its address.\n";
+
+/// Who is calling.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    /// Without a token, the name that the caller gave. With one, the name that the token stands for.
+    pub user: String,
+    /// What the token proved. The server has checked that it suits the protocol of the call.
+    pub claim: Option<Claim>,
+    /// The key that signed the token.
+    pub key_id: Option<u32>,
+    pub address: SocketAddr,
+}
+
+/// The program behind a port.
+pub trait Handler: Send + Sync + 'static {
+    /// Looks up a token identifier during a handshake. A refusal ends the connection.
+    fn authenticate(&self, identifier: &[u8]) -> impl Future<Output = Result<Authenticated, Refusal>> + Send;
+
+    /// Answers a call. Each runs as its own task, and runs to its end even if the caller goes away.
+    fn handle(
+        &self,
+        caller: &Caller,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Refusal>> + Send;
+}
+
+#[derive(Clone, Debug)]
+pub struct ServerOptions {
+    /// The levels offered to callers with a token.
+    pub protection: Vec<Protection>,
+    /// Whether callers without a token are served, under the user name that they claim.
+    pub allow_simple: bool,
+    /// Whether only this process's operating-system user, and root, are served.
+    pub owner_only: bool,
+    /// The largest call, once the caller is known.
+    pub max_frame_bytes: usize,
+    /// Connections beyond this are closed at once.
+    pub max_connections: usize,
+    /// A connection with this many calls in flight is not read until one ends.
+    pub max_calls_per_connection: usize,
+    /// How long a caller has to say who it is.
+    pub handshake_timeout: Duration,
+    /// How long a connection may go with no call in flight, or leave a reply unread.
+    pub idle_timeout: Duration,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            protection: vec![Protection::Authentication],
+            allow_simple: true,
+            owner_only: false,
+            max_frame_bytes: 16 << 20,
+            max_connections: 16_384,
+            max_calls_per_connection: 64,
+            handshake_timeout: Duration::from_secs(20),
+            idle_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+/// Serves until the future is dropped, which also ends every connection and call.
+pub async fn serve<H: Handler>(listener: TcpListener, handler: Arc<H>, options: ServerOptions) {
+    let options = Arc::new(options);
+    let mut connections = JoinSet::new();
+    let mut full = false;
+    loop {
+        let (socket, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept an RPC connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        let was_full = std::mem::replace(&mut full, connections.len() >= options.max_connections);
+        if full && !was_full {
+            tracing::warn!("refusing RPC connections: {} are open, which is the limit", connections.len());
+        }
+        if !full && socket.set_nodelay(true).is_ok() {
+            let (handler, options) = (handler.clone(), options.clone());
+            connections.spawn(admit(socket, address, handler, options));
+        }
+    }
+}
+
+async fn admit<H: Handler>(
+    socket: TcpStream,
+    address: SocketAddr,
+    handler: Arc<H>,
+    options: Arc<ServerOptions>,
+) {
+    let owner = || socket.local_addr().map_or(Err(Stranger::Unknown), |own| check_owner(own, address));
+    match options.owner_only.then(owner) {
+        None | Some(Ok(())) => serve_connection(socket, address, handler, &options).await,
+        Some(Err(Stranger::Unknown)) => {}
+        Some(Err(stranger)) => {
+            warn_seldom(format!("refused an RPC connection: {stranger}"));
+            let mut stream = FrameStream::new(socket, Role::Server, HANDSHAKE_FRAME_BYTES);
+            Ending::unauthorized(RefusalKind::AccessControl, stranger).announce(&mut stream, address).await;
+        }
+    }
+}
+
+/// Serves one connection to its end, over any kind of stream.
+pub async fn serve_connection<S, H>(stream: S, address: SocketAddr, handler: Arc<H>, options: &ServerOptions)
+where
+    S: AsyncRead + AsyncWrite,
+    H: Handler,
+{
+    let mut stream = FrameStream::new(stream, Role::Server, HANDSHAKE_FRAME_BYTES);
+    let mut calls = calls::InFlight::new();
+    let handshake = handshake::identify(&mut stream, address, &*handler, options);
+    let ending = match timeout(options.handshake_timeout, handshake).await {
+        Ok(Ok(caller)) => calls::serve(&mut stream, &mut calls, Arc::new(caller), &handler, options).await,
+        Ok(Err(ending)) => ending,
+        Err(_) => Ending::Gone,
+    };
+    ending.announce(&mut stream, address).await;
+    drop(stream);
+    // A handler cut off half-way could leave its work half done.
+    while calls.join_next().await.is_some() {}
+}
+
+/// Why a connection ends.
+enum Ending {
+    /// The peer left or stalled: there is nobody to tell.
+    Gone,
+    Http,
+    Fatal(ErrorCode, Refusal),
+}
+
+impl Ending {
+    fn malformed(message: String) -> Self {
+        Self::Fatal(ErrorCode::InvalidHeader, Refusal::general(message))
+    }
+
+    fn unauthorized(kind: RefusalKind, message: impl ToString) -> Self {
+        Self::Fatal(ErrorCode::Unauthorized, Refusal::new(kind, message.to_string()))
+    }
+
+    async fn announce<S: AsyncRead + AsyncWrite>(self, stream: &mut FrameStream<S>, address: SocketAddr) {
+        let Some(last_words) = self.last_words(address) else { return };
+        stream.writer.queue(last_words);
+        let farewell = async {
+            if stream.writer.finish().await.is_ok() {
+                stream.reader.discard().await;
+            }
+        };
+        // The connection closes either way.
+        let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+    }
+
+    fn last_words(self, address: SocketAddr) -> Option<Vec<u8>> {
+        match self {
+            Self::Gone => None,
+            Self::Http => Some(HTTP_REPLY.into()),
+            Self::Fatal(code, refusal) => {
+                tracing::debug!(%address, reason = ?refusal.message, "closing an RPC connection");
+                Some(headers::frame(&[&ResponseHeader::new(call_id::NONE).refusing(code, refusal)]))
+            }
+        }
+    }
+}
+
+impl From<FrameError> for Ending {
+    fn from(error: FrameError) -> Self {
+        match error {
+            FrameError::Closed | FrameError::Io(_) => Self::Gone,
+            FrameError::TooLarge { .. } | FrameError::Malformed(_) => Self::malformed(error.to_string()),
+            FrameError::Sasl(error) => Self::unauthorized(RefusalKind::AccessControl, error),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Node labels, and which nodes have them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::calls::ReplaceLabels;
+use model::records::{NodeId, NodeLabel};
+
+use super::ids::NodeIdProto;
+use super::shapes::{Many, texts};
+use super::{Carries, Decoded, need, pack, pack_all, some, unpack_all};
+
+type LabelsByNode = BTreeMap<NodeId, BTreeSet<String>>;
+type NodesByLabel = BTreeMap<String, BTreeSet<NodeId>>;
+
+messages! {
+    struct LabelsProto {
+        /// The form from before labels could be non-exclusive. It is read only if the other is empty.
+        1 (string, repeated) names: Vec<String>,
+        2 (message, repeated) labels: Vec<LabelProto>,
+    }
+
+    struct LabelProto {
+        1 (string, required) name: String,
+        2 (bool, required, default = "true") exclusive: bool,
+    }
+
+    struct NodeLabelsProto {
+        1 (message, optional) node: Option<NodeIdProto>,
+        2 (string, repeated) labels: Vec<String>,
+    }
+
+    struct LabelNodesProto {
+        1 (string, required) label: String,
+        2 (message, repeated) nodes: Vec<NodeIdProto>,
+    }
+
+    struct ReplaceLabelsProto {
+        1 (message, repeated) nodes: Vec<NodeLabelsProto>,
+        2 (bool, required) fail_on_unknown_nodes: bool,
+    }
+}
+
+impl Carries<Vec<NodeLabel>> for LabelsProto {
+    fn pack(labels: &Vec<NodeLabel>) -> Self {
+        let names = labels.iter().map(|label| label.name.clone()).collect();
+        let labels =
+            labels.iter().cloned().map(|NodeLabel { name, exclusive }| LabelProto { name, exclusive });
+        Self { names, labels: labels.collect() }
+    }
+
+    fn unpack(self) -> Decoded<Vec<NodeLabel>> {
+        Ok(if self.labels.is_empty() {
+            self.names.into_iter().map(|name| NodeLabel { name, exclusive: true }).collect()
+        } else {
+            self.labels
+                .into_iter()
+                .map(|LabelProto { name, exclusive }| NodeLabel { name, exclusive })
+                .collect()
+        })
+    }
+}
+
+impl Carries<LabelsByNode> for Many<NodeLabelsProto> {
+    fn pack(nodes: &LabelsByNode) -> Self {
+        let entries =
+            nodes.iter().map(|(node, labels)| NodeLabelsProto { node: some(node), labels: texts(labels) });
+        Self { values: entries.collect() }
+    }
+
+    fn unpack(self) -> Decoded<LabelsByNode> {
+        let entry = |NodeLabelsProto { node, labels }| {
+            Ok((need(node, "the node to label")?, BTreeSet::from_iter(labels)))
+        };
+        self.values.into_iter().map(entry).collect()
+    }
+}
+
+impl Carries<NodesByLabel> for Many<LabelNodesProto> {
+    fn pack(labels: &NodesByLabel) -> Self {
+        let entries = labels
+            .iter()
+            .map(|(label, nodes)| LabelNodesProto { label: label.clone(), nodes: pack_all(nodes) });
+        Self { values: entries.collect() }
+    }
+
+    fn unpack(self) -> Decoded<NodesByLabel> {
+        self.values.into_iter().map(|entry| Ok((entry.label, unpack_all(entry.nodes)?))).collect()
+    }
+}
+
+impl Carries<ReplaceLabels> for ReplaceLabelsProto {
+    fn pack(call: &ReplaceLabels) -> Self {
+        let Many { values: nodes } = pack(&call.nodes);
+        Self { nodes, fail_on_unknown_nodes: call.fail_on_unknown_nodes }
+    }
+
+    fn unpack(self) -> Decoded<ReplaceLabels> {
+        let nodes = Many { values: self.nodes }.unpack()?;
+        Ok(ReplaceLabels { nodes, fail_on_unknown_nodes: self.fail_on_unknown_nodes })
+    }
+}

@@ -1,0 +1,68 @@
+//! The calls of the container protocol, in which each container succeeds or fails alone.
+
+use std::collections::BTreeMap;
+
+use model::calls::{Outcomes, Started};
+use model::records::{LaunchContext, Token};
+use prost::Message;
+
+use super::exception::ExceptionProto;
+use super::ids::{ContainerIdProto, TokenProto};
+use super::launch::LaunchProto;
+use super::shapes::Pair;
+use super::{Carries, Decoded, need, or_default, pack_all, some, unpack_all};
+
+type FailureProto = Pair<ContainerIdProto, ExceptionProto>;
+
+messages! {
+    struct StartProto {
+        1 (message, optional) launch: Option<LaunchProto>,
+        2 (message, optional) token: Option<TokenProto>,
+    }
+
+    struct StartedProto {
+        1 (btree_map = "string, bytes") service_metadata: BTreeMap<String, Vec<u8>>,
+        2 (message, repeated) succeeded: Vec<ContainerIdProto>,
+        3 (message, repeated) failed: Vec<FailureProto>,
+    }
+
+    struct OutcomesProto<M> {
+        1 (message, repeated) succeeded: Vec<M>,
+        2 (message, repeated) failed: Vec<FailureProto>,
+    }
+}
+
+impl Carries<(Token, LaunchContext)> for StartProto {
+    fn pack((token, launch): &(Token, LaunchContext)) -> Self {
+        Self { launch: some(launch), token: some(token) }
+    }
+
+    fn unpack(self) -> Decoded<(Token, LaunchContext)> {
+        Ok((need(self.token, "the token of a container to start")?, or_default(self.launch)?))
+    }
+}
+
+impl Carries<Started> for StartedProto {
+    fn pack(Started { outcomes, service_metadata }: &Started) -> Self {
+        Self {
+            service_metadata: service_metadata.clone(),
+            succeeded: pack_all(&outcomes.succeeded),
+            failed: pack_all(&outcomes.failed),
+        }
+    }
+
+    fn unpack(self) -> Decoded<Started> {
+        let Self { service_metadata, succeeded, failed } = self;
+        Ok(Started { outcomes: OutcomesProto { succeeded, failed }.unpack()?, service_metadata })
+    }
+}
+
+impl<T, M: Message + Default + Carries<T>> Carries<Outcomes<T>> for OutcomesProto<M> {
+    fn pack(outcomes: &Outcomes<T>) -> Self {
+        Self { succeeded: pack_all(&outcomes.succeeded), failed: pack_all(&outcomes.failed) }
+    }
+
+    fn unpack(self) -> Decoded<Outcomes<T>> {
+        Ok(Outcomes { succeeded: unpack_all(self.succeeded)?, failed: unpack_all(self.failed)? })
+    }
+}

@@ -1,0 +1,68 @@
+//! What tokens say about those who hold them.
+
+use std::fmt;
+
+use schema::VariantSince;
+use serde::{Deserialize, Serialize};
+
+use crate::records::{ApplicationId, AttemptId, NodeId, Refusal, RefusalKind, Timestamp};
+
+/// Who a token stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Claim {
+    /// The AM of an attempt, towards the RM.
+    Master { attempt: AttemptId },
+    /// The AM of an attempt, towards one node.
+    Node { attempt: AttemptId, node: NodeId, user: String },
+    /// A user, towards the RM.
+    User(UserClaim),
+    /// A node that asks the RM whether a viewer may read one application's logs.
+    Logs(#[serde(with = "VariantSince::<2>")] LogClaim),
+}
+
+impl Claim {
+    /// The caller's name in logs. As in Hadoop, an AM calls the RM under the name of its attempt.
+    pub fn user(&self) -> String {
+        match self {
+            Self::Master { attempt } => attempt.to_string(),
+            Self::Node { user, .. } | Self::User(UserClaim { user, .. }) => user.clone(),
+            Self::Logs(ticket) => ticket.viewer.user.clone(),
+        }
+    }
+}
+
+/// What the identifier of a user's token says. The RMs honour it only while they have a record of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserClaim {
+    pub id: u32,
+    pub user: String,
+    /// Who may renew it. Empty for nobody.
+    pub renewer: String,
+    pub issued: Timestamp,
+    /// No renewal takes it past this.
+    pub last_expiry: Timestamp,
+    pub key_id: u32,
+}
+
+impl UserClaim {
+    /// The id of the founding token, which is made away from the cluster with the key in `token.key`.
+    pub const FOUNDING_ID: u32 = 0;
+
+    pub fn is_founding(&self) -> bool {
+        self.id == Self::FOUNDING_ID
+    }
+}
+
+/// What a log ticket says. A viewer shows such a ticket to nodes in place of a token.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogClaim {
+    /// Of the viewer's token, with which the ticket ends. A claim is not enough to make the token.
+    pub viewer: UserClaim,
+    pub application: ApplicationId,
+    pub expires: Timestamp,
+}
+
+/// The refusal of a token.
+pub fn invalid_token(reason: impl fmt::Display) -> Refusal {
+    Refusal::new(RefusalKind::InvalidToken, format!("Invalid token: {reason}"))
+}

@@ -1,0 +1,13 @@
+//! Internal to Heddle: the plain values that its programs exchange and store. Nothing here does I/O.
+
+pub mod calls;
+pub mod certificate;
+pub mod claims;
+pub mod date;
+pub mod exception;
+pub mod link;
+pub mod pace;
+pub mod records;
+pub mod text;
+pub mod upload;
+pub mod wait;

@@ -1,0 +1,33 @@
+//! Makes users' text safe to put in messages and logs.
+
+/// Users' text for a message: on one line, of bounded length, and with invisible characters spelt out.
+pub fn shown(text: &str) -> String {
+    const MAX_CHARS: usize = 240;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => escaped(&text[..end]) + "...",
+        None => escaped(text),
+    }
+}
+
+/// Spells out control characters and invisible ones.
+pub fn escaped(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        let has_no_width = matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+        if c.is_control() || has_no_width || (c.is_whitespace() && c != ' ') {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
+}
+
+/// A name that a caller claims goes into logs and the environment of containers, so each endpoint checks it.
+pub fn check_user_name(name: &str) -> Result<(), String> {
+    const MAX_BYTES: usize = 256;
+    if name.trim().is_empty() || name.len() > MAX_BYTES || name.contains(char::is_control) {
+        return Err(format!("the user name must be 1 to {MAX_BYTES} bytes with no control character"));
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Who a client says that it is: by a token, or by a name.
+//!
+//! Scripts put `user.name` in every URL. Hadoop's Java clients put it in one OPTIONS request, and from then on
+//! send back the cookie that they got. The cookie is not signed: it claims no more than the parameter does.
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{AUTHORIZATION, COOKIE, HeaderValue};
+use hadoop::token::TokenText;
+use model::records::Token;
+use percent_encoding::percent_decode_str;
+
+use crate::{Failure, Params, path_segment};
+
+const COOKIE_NAME: &str = "hadoop.auth";
+
+/// The request's bearer token, unproven. Where none is needed, a header that holds something else is taken
+/// to be meant for a proxy on the way.
+pub fn presented_token(request: &HttpRequest, is_needed: bool) -> Result<Option<Token>, Failure> {
+    let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    let bearer = header(AUTHORIZATION.as_str())
+        .and_then(|value| value.split_once(' '))
+        .and_then(|(scheme, text)| scheme.eq_ignore_ascii_case("bearer").then_some(text));
+    match bearer.or_else(|| header("x-hadoop-delegation-token")).map(Token::from_text) {
+        Some(Ok(token)) => Ok(Some(token)),
+        _ if !is_needed => Ok(None),
+        Some(Err(refusal)) => Err(refusal.into()),
+        None => Err(Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "This cluster needs a token. Name your token file in HADOOP_TOKEN_FILE_LOCATION; over HTTP, send \
+             `Authorization: Bearer TEXT` with the text that `heddle token bearer` prints",
+        )),
+    }
+}
+
+pub fn claimed_user(request: &HttpRequest) -> Result<Option<String>, Failure> {
+    let named = Params::of(request)?.text("user.name").map(str::to_owned);
+    let user = named.or_else(|| user_in_cookie(request));
+    match user.as_deref().map(model::text::check_user_name) {
+        Some(Err(problem)) => Err(Failure::bad_request(format!("Invalid user.name: {problem}"))),
+        Some(Ok(())) | None => Ok(user),
+    }
+}
+
+fn user_in_cookie(request: &HttpRequest) -> Option<String> {
+    let headers = request.headers().get_all(COOKIE).filter_map(|header| header.to_str().ok());
+    let mut cookies = headers.flat_map(|header| header.split(';'));
+    let value = cookies.find_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('='))?;
+    let user = value.trim_matches('"').split('&').find_map(|part| part.strip_prefix("u="))?;
+    Some(percent_decode_str(user).decode_utf8_lossy().into_owned())
+}
+
+/// The `Set-Cookie` for a request that names a user. Hadoop's clients require all four parts.
+pub(crate) fn cookie(request: &HttpRequest) -> Option<HeaderValue> {
+    let user = path_segment(&claimed_user(request).ok()??).to_string();
+    format!(r#"{COOKIE_NAME}="u={user}&p={user}&t=simple&e={}"; Path=/; HttpOnly"#, i64::MAX).try_into().ok()
+}

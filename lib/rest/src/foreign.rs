@@ -1,0 +1,98 @@
+//! Keeps other sites' pages away from a web port.
+//!
+//! Any page open in a user's browser could otherwise submit a job: by a cross-site request, or under a name
+//! of its own that it has pointed at the port's address.
+
+use std::net::IpAddr;
+
+use actix_web::http::uri::Authority;
+use config::Scheme;
+
+pub(crate) const HOST_NAMES: &str = "heddle.web.host-names";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    pub(crate) scheme: Scheme,
+    pub(crate) is_local: bool,
+    pub(crate) names: Vec<String>,
+}
+
+impl Site {
+    /// A browser always sends `Host`, and `Origin` with any request that changes something.
+    pub(crate) fn check(&self, host: Option<&str>, origin: Option<&str>) -> Result<(), String> {
+        if !host.is_none_or(|host| self.is_called(host)) {
+            return Err(format!(
+                "This request names another site in its Host header. Call this port by its address or by the \
+                 host in its configuration, or add the name to {HOST_NAMES}"
+            ));
+        }
+        let is_own = |origin: &str| match origin.split_once("://") {
+            // A proxy in front of a plain port may add TLS.
+            Some(("https", authority)) => Some(authority) == host,
+            Some(("http", authority)) => Some(authority) == host && self.scheme == Scheme::Http,
+            _ => false,
+        };
+        match origin.is_none_or(is_own) {
+            true => Ok(()),
+            false => Err("This request names another site in its Origin header".to_owned()),
+        }
+    }
+
+    /// Any port will do, so that a tunnel works. Only a name can be pointed here by a stranger, and under
+    /// TLS the browser has already held the name against the certificate.
+    fn is_called(&self, authority: &str) -> bool {
+        let Ok(authority) = authority.parse::<Authority>() else { return false };
+        let host = authority.host();
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        self.scheme == Scheme::Https
+            || address.is_ok_and(|address| address.is_loopback() || !self.is_local)
+            || self
+                .names
+                .iter()
+                .map(String::as_str)
+                .chain(["localhost"])
+                .any(|name| name.eq_ignore_ascii_case(host))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn site(scheme: Scheme, is_local: bool) -> Site {
+        Site { scheme, is_local, names: vec!["worker".to_owned()] }
+    }
+
+    #[test]
+    fn only_local_names_and_the_servers_own_pages_pass() {
+        for (host, origin, passes) in [
+            (None, None, true),
+            (Some("127.0.0.1:8088"), None, true),
+            (Some("[::1]:9"), None, true),
+            (Some("Worker:1"), None, true),
+            (Some("192.0.2.1:8088"), None, false),
+            (Some("localhost:9"), Some("http://localhost:9"), true),
+            (Some("localhost:9"), Some("http://localhost:3000"), false),
+            (Some("localhost:9"), Some("null"), false),
+            (None, Some("null"), false),
+            (Some("localhost.example:8088"), Some("http://localhost.example:8088"), false),
+            (Some(""), None, false),
+        ] {
+            assert_eq!(site(Scheme::Http, true).check(host, origin).is_ok(), passes, "{host:?} {origin:?}");
+        }
+    }
+
+    #[test]
+    fn on_a_network_any_address_passes_and_under_tls_any_name() {
+        for (scheme, host, origin, passes) in [
+            (Scheme::Http, "192.0.2.1:8088", Some("http://192.0.2.1:8088"), true),
+            (Scheme::Http, "worker", Some("https://worker"), true),
+            (Scheme::Http, "other.example", None, false),
+            (Scheme::Https, "other.example", Some("https://other.example"), true),
+            (Scheme::Https, "worker", Some("http://worker"), false),
+            (Scheme::Https, "worker:8090", Some("https://worker:4040"), false),
+        ] {
+            assert_eq!(site(scheme, false).check(Some(host), origin).is_ok(), passes, "{host} {origin:?}");
+        }
+    }
+}

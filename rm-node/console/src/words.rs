@@ -1,0 +1,88 @@
+//! Figures as people read them.
+
+use model::records::{ExitStatus, Resources};
+use model::wait::{Figure, Wait};
+
+pub(crate) fn number(count: i64) -> String {
+    let digits = count.unsigned_abs().to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    format!("{}{}", if count < 0 { "-" } else { "" }, groups.join(","))
+}
+
+pub(crate) fn counted(count: i64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn memory(mb: i64) -> String {
+    let (mut amount, mut unit) = (mb as f64, "MiB");
+    for larger in ["GiB", "TiB", "PiB"] {
+        if amount >= 1024.0 {
+            (amount, unit) = (amount / 1024.0, larger);
+        }
+    }
+    let places = usize::from(amount < 100.0);
+    format!("{}\u{a0}{unit}", format!("{amount:.places$}").trim_end_matches(".0"))
+}
+
+pub(crate) fn size(size: &Resources) -> String {
+    let custom = size.custom().iter().map(|it| format!(", {}{} {}", number(it.amount), it.unit, it.name));
+    let vcores = counted(size.vcores, "vcore").replace(' ', "\u{a0}");
+    format!("{}, {vcores}{}", memory(size.memory_mb), custom.collect::<String>())
+}
+
+pub(crate) fn duration(ms: i64) -> String {
+    let pair = |large: i64, unit: &str, small: i64, small_unit: &str| match small {
+        0 => format!("{large} {unit}"),
+        _ => format!("{large} {unit} {small} {small_unit}"),
+    };
+    match ms.max(0) / 1000 {
+        0 => format!("{} ms", ms.max(0)),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => pair(seconds / 60, "min", seconds % 60, "s"),
+        seconds @ ..86_400 => pair(seconds / 3600, "h", seconds / 60 % 60, "min"),
+        seconds => pair(seconds / 86_400, "d", seconds / 3600 % 24, "h"),
+    }
+}
+
+/// The scheduler's sentence without its figures, key and holders, which a page shows apart.
+pub(crate) fn headline(mut wait: Wait) -> String {
+    (wait.allowed, wait.key, wait.holders) = (None, None, Vec::new());
+    let text = wait.to_string().replace(&wait.size.to_string(), &format!("({})", size(&wait.size)));
+    text.replace(" x (", " × (").replace("master of (", "master (")
+}
+
+/// How much of the limit is taken, and which key sets it.
+pub(crate) fn particulars(mut wait: Wait) -> String {
+    let figure = |figure: Figure| match figure {
+        Figure::Resources(amount) => size(&amount),
+        Figure::Applications(count) => count.to_string(),
+    };
+    let figures = match (wait.used.take().map(figure), wait.allowed.take().map(figure)) {
+        (Some(used), Some(allowed)) => format!("In use: {used}. Limit: {allowed}."),
+        (None, Some(allowed)) => format!("Limit: {allowed}."),
+        (_, None) => String::new(),
+    };
+    wait.holders.clear();
+    let with_key = wait.to_string();
+    wait.key = None;
+    figures + with_key.strip_prefix(&wait.to_string()).unwrap_or_default()
+}
+
+/// How a container ended, and the tone in which to show it.
+pub(crate) fn ending(exit: ExitStatus) -> (String, &'static str) {
+    let (words, tone) = match exit {
+        ExitStatus::SUCCESS => ("Succeeded", "succeeded"),
+        ExitStatus::PREEMPTED => ("Preempted", "preempted"),
+        ExitStatus::EVICTED => ("Evicted", "preempted"),
+        ExitStatus::ABORTED => ("Withdrawn", "killed"),
+        ExitStatus::KILLED_BY_MASTER
+        | ExitStatus::KILLED_BY_MANAGER
+        | ExitStatus::KILLED_AFTER_APPLICATION_END => ("Stopped", "killed"),
+        ExitStatus::EXCEEDED_MEMORY | ExitStatus::EXCEEDED_VIRTUAL_MEMORY => ("Out of memory", "failed"),
+        ExitStatus::DISKS_FAILED => ("Disks failed", "failed"),
+        ExitStatus::EXCESS_LOGS => ("Logged too much", "failed"),
+        ExitStatus::INVALID => ("Never ran", "failed"),
+        other => return (format!("Exit {other}"), "failed"),
+    };
+    (words.to_owned(), tone)
+}

@@ -1,0 +1,214 @@
+//! What a manager serves while its data folder is empty: why it waits, and the route that consents to a recovery.
+//!
+//! It also listens to the node agents. If one has been in a cluster before, empty folders mean that a cluster was
+//! lost, and the managers do not found a new one unasked.
+
+use std::convert::Infallible;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
+use actix_web::web::{self, Data, Query};
+use actix_web::{App, HttpRequest, HttpResponse, ResponseError};
+use anyhow::Result;
+use daemon::channel::NODE_LINK;
+use hadoop::rpc::Caller;
+use hadoop::security::Acceptor;
+use model::link::{Hello, Order};
+use model::records::{ErrorCode, Refusal, RefusalKind};
+use raft_store::{Loss, Obstacle};
+use rest::Failure;
+use schema::Format;
+use serde::Deserialize;
+use tokio::task::JoinSet;
+use tokio::time::error::Elapsed;
+use tokio::time::{sleep, timeout};
+
+use crate::service::prove_founding_token;
+use crate::settings::Settings;
+use crate::state::Recovery;
+
+/// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
+pub const NEW_CLUSTER_VARIABLE: &str = "HEDDLE_NEW_CLUSTER";
+/// An agent with no leader calls each manager at least twice in this time.
+const LISTENING_TIME: Duration = Duration::from_secs(2);
+const MAX_CALLERS: usize = 256;
+
+/// The two ports that a manager opens early. It goes on using them once it has joined.
+pub(crate) struct EarlyPorts {
+    pub(super) tracker: TcpListener,
+    pub(super) web: TcpListener,
+}
+
+struct Waiting {
+    settings: Arc<Settings>,
+    /// Whether any node is known to have been in a cluster.
+    had_cluster: AtomicBool,
+    /// The newest format that every agent which has called knows.
+    common_format: AtomicU8,
+}
+
+/// Runs `start`, and meanwhile serves the early ports if the data folder turns out to be empty.
+pub(crate) async fn serve_during<T>(
+    settings: &Arc<Settings>,
+    start: impl Future<Output = T>,
+) -> Result<(T, Option<EarlyPorts>)> {
+    let joining = &settings.replication.joining;
+    let is_new_cluster = std::env::var(NEW_CLUSTER_VARIABLE).ok().map(|value| value == "true");
+    if is_new_cluster == Some(true) {
+        return Ok((start.await, None));
+    }
+    joining.allow_founding(false);
+    let (mut start, mut obstacle) = (std::pin::pin!(start), joining.obstacle());
+    tokio::select! {
+        started = &mut start => return Ok((started, None)),
+        _ = obstacle.wait_for(Option::is_some) => {}
+    }
+    let ports = EarlyPorts::bind(settings)?;
+    let agents = Acceptor::for_daemons(ports.tracker.try_clone()?, settings.security.clone())?;
+    let had_cluster = AtomicBool::new(is_new_cluster == Some(false));
+    let waiting = Data::new(Waiting {
+        settings: settings.clone(),
+        had_cluster,
+        common_format: Format::NEWEST.0.into(),
+    });
+    let state = waiting.clone();
+    let server = rest::serve(ports.web.try_clone()?, &settings.web_port, move || {
+        App::new()
+            .app_data(state.clone())
+            .configure(rest::monitoring::health)
+            .route("/api/v1/recovery", web::post().to(consent))
+            .default_service(web::to(explain))
+    })?;
+    let handle = server.handle();
+    tokio::spawn(server);
+    let started = tokio::select! {
+        started = start => started,
+        never = listen_to_agents(agents, &waiting) => match never {},
+    };
+    handle.stop(true).await;
+    Ok((started, Some(ports)))
+}
+
+async fn listen_to_agents(
+    mut agents: Acceptor,
+    Waiting { settings, had_cluster, common_format }: &Waiting,
+) -> Infallible {
+    let mut listening = std::pin::pin!(sleep(LISTENING_TIME));
+    let mut has_listened = false;
+    let mut callers = JoinSet::<Result<Result<Option<Format>>, Elapsed>>::new();
+    loop {
+        tokio::select! {
+            () = &mut listening, if !has_listened => has_listened = true,
+            Some(answer) = callers.join_next() => {
+                if let Ok(Ok(Ok(Some(format)))) = answer {
+                    had_cluster.store(true, Ordering::Relaxed);
+                    common_format.fetch_min(format.0, Ordering::Relaxed);
+                }
+            }
+            accepted = agents.accept(), if callers.len() < MAX_CALLERS => match accepted {
+                Ok((socket, _)) => drop(callers.spawn(timeout(LISTENING_TIME, greet(socket)))),
+                Err(_) => sleep(LISTENING_TIME / 20).await,
+            },
+        }
+        settings.replication.joining.allow_founding(has_listened && !had_cluster.load(Ordering::Relaxed));
+    }
+}
+
+/// Gives the newest format of an agent that has been in a cluster. One of the first release does not say whether
+/// it has, and could not join a new cluster in any case.
+async fn greet(socket: impl daemon::channel::Stream) -> Result<Option<Format>> {
+    let (mut sender, mut receiver) =
+        daemon::channel::accept(socket, NODE_LINK, Format::FIRST..=Format::NEWEST).await?;
+    let Hello::Node(hello) = receiver.receive().await? else { return Ok(None) };
+    let _ = sender.send(&Order::TryElsewhere { leader: None }).await;
+    let format = receiver.format();
+    Ok((hello.has_joined || format == Format::FIRST).then_some(format))
+}
+
+impl Waiting {
+    /// The loss that needs consent, or else what the manager waits for.
+    fn loss(&self) -> Result<Loss, String> {
+        let had_cluster = self.had_cluster.load(Ordering::Relaxed);
+        match self.settings.replication.joining.obstacle().borrow().clone() {
+            Some(Obstacle::FoldersLost(loss)) if had_cluster || !loss.survivors.is_empty() => Ok(loss),
+            Some(Obstacle::Members(reason)) => {
+                Err(format!("its data folder is empty, so it waits: {reason}"))
+            }
+            _ => Err("it is starting".to_owned()),
+        }
+    }
+}
+
+/// What has happened, and what going on may cost.
+fn describe(Loss { empty, survivors }: &Loss) -> String {
+    let empty = empty.join(", ");
+    match survivors.iter().max_by_key(|(_, last)| **last) {
+        Some((id, last)) => format!(
+            "A majority of the data folders is empty ({empty}), and the log of {id} ends at entry {last}. Any job, \
+             queue change or revocation that the cluster acknowledged after that entry may be lost."
+        ),
+        None => format!(
+            "Every data folder is empty ({empty}), but the nodes have been in a cluster. All that it held is lost, \
+             unless you have a backup for `heddle restore`."
+        ),
+    }
+}
+
+async fn explain(waiting: Data<Waiting>) -> HttpResponse {
+    match waiting.loss() {
+        Ok(loss) => {
+            let remedy = "Put the folders back and restart those managers, or run `heddle member recover` to go on \
+                          without them.";
+            let refusal = Refusal::general(format!("{}\n{remedy}", describe(&loss)));
+            rest::api::refusal(StatusCode::CONFLICT, &refusal.with_code(ErrorCode::RecoveryNeeded))
+        }
+        Err(reason) => rest::api::error(StatusCode::SERVICE_UNAVAILABLE, &reason),
+    }
+}
+
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    keep_tokens: bool,
+}
+
+async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Waiting>) -> HttpResponse {
+    let settings = &waiting.settings;
+    let loss = match waiting.loss() {
+        Ok(loss) => loss,
+        Err(reason) => return rest::api::error(StatusCode::SERVICE_UNAVAILABLE, &reason),
+    };
+    let caller = match admin(&request, settings) {
+        Ok(caller) => caller,
+        Err(failure) => return rest::api::error(failure.status_code(), &failure.to_string()),
+    };
+    let change = format!("go on without the data folders of {}", loss.empty.join(", "));
+    settings.audit.begin(&caller, "recover", Some(change)).end(None);
+    let format = Format(waiting.common_format.load(Ordering::Relaxed));
+    let recovery =
+        Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };
+    settings.replication.joining.consent(recovery.to_consent());
+    HttpResponse::Ok().json(describe(&loss))
+}
+
+/// The list of tokens is part of the state that is missing, so on a secure cluster only a founding token will do.
+fn admin(request: &HttpRequest, settings: &Settings) -> Result<Caller, Failure> {
+    let own = super::own_caller();
+    let address = request.peer_addr().unwrap_or(own.address);
+    match rest::presented_token(request, settings.security.is_secure())? {
+        Some(token) if settings.security.is_secure() => {
+            let user = prove_founding_token(&token, settings).ok_or_else(|| {
+                Refusal::new(
+                    RefusalKind::AccessControl,
+                    "A recovery needs the cluster's founding token: `admin.token`, or one that `heddle token \
+                     recover` makes on a resource manager's host",
+                )
+            })?;
+            Ok(Caller { user, address, ..own })
+        }
+        _ => Ok(Caller { address, ..own }),
+    }
+}

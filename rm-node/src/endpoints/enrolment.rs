@@ -1,0 +1,112 @@
+//! Checks the key of an agent that connects, and gives the agent a certificate if it needs one.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hadoop::security::{NodeIssuer, Peer, PublicKey, warn_seldom};
+use model::certificate::ShownKey;
+use model::link::{Enrolment, Order};
+use model::records::NodeId;
+use schema::Format;
+use tokio::time::timeout;
+
+use crate::epoch::Leader;
+use crate::machine::Message;
+use crate::roster::certificates::{Admission, Rejection, Request};
+use crate::roster::{Event, Verdict};
+use crate::service::Service;
+use crate::settings::Settings;
+
+const KEY_TIMEOUT: Duration = Duration::from_secs(20);
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(3);
+
+fn issuer(settings: &Settings, format: Format) -> Option<&NodeIssuer> {
+    settings.security.secrets()?.issuer().filter(|_| format >= Format(2))
+}
+
+/// Whether the agent may go on as this node. If not, it has been told why, or has a new certificate to dial with.
+pub(super) async fn admit(
+    node: &NodeId,
+    peer: &Peer,
+    leader: &Leader,
+    sender: &mut daemon::channel::Sender,
+    receiver: &mut daemon::channel::Receiver,
+) -> Result<bool> {
+    let Some(shown) = peer.key() else { return Ok(true) };
+    let (issuer, now) = (issuer(&leader.settings, leader.format), (leader.settings.outside.wall_clock)());
+    let (admission, is_unlisted) = leader.glance(|state| {
+        let is_listed = state.roster.hosts.value.judge(node, peer.address) == Verdict::Allowed;
+        let admission = state.roster.certificates.judge(node, shown, issuer.is_some(), now);
+        (admission, !is_listed && !state.nodes.contains_key(node))
+    });
+    let outcome = match (admission, issuer) {
+        // The roster turns away a host that the lists do not allow, and it gets no certificate first.
+        (Ok(Admission::NeedsCertificate), Some(issuer)) if !is_unlisted => {
+            sender.send(&Order::Enrol(Enrolment::SendKey)).await?;
+            let key = timeout(KEY_TIMEOUT, receiver.receive()).await??;
+            certify(node, peer, shown, &key, issuer, leader).await?
+        }
+        (Ok(_), _) => return Ok(true),
+        (Err(rejection), _) => Err(rejection),
+    };
+    let order = match outcome {
+        Ok(chain) => Order::Enrol(Enrolment::Certificate(chain)),
+        Err(Rejection::NeedsNewKey) => Order::Enrol(Enrolment::DiscardKey),
+        Err(Rejection::Refused(reason)) => {
+            warn_seldom(format!("refused a node: {}", reason.escape_debug()));
+            Order::Shutdown { reason }
+        }
+    };
+    sender.send(&order).await?;
+    Ok(false)
+}
+
+async fn certify(
+    node: &NodeId,
+    peer: &Peer,
+    shown: ShownKey,
+    key: &PublicKey,
+    issuer: &NodeIssuer,
+    leader: &Leader,
+) -> Result<Result<String, Rejection>> {
+    ensure!(key.is_well_formed(), "{node} sent no P-256 key");
+    let is_on_its_host = peer.has(&node.host) || leads_to(&node.host, peer.address).await;
+    let request = Request {
+        node: node.clone(),
+        key: key.fingerprint(),
+        shown,
+        address: peer.address,
+        is_in_use: leader.agents.version_of(node).is_some(),
+    };
+    if let Err(rejection) = leader.ask(|reply| Message::Roster(Event::Enrol(request, reply))).await? {
+        return Ok(Err(rejection));
+    }
+    leader.settings.audit.note_enrolment(node, peer.address, key.fingerprint());
+    Ok(Ok(issuer.issue(node, is_on_its_host, key)?))
+}
+
+/// Whether the host's name or address is that of the caller. One machine calls from any loopback address.
+async fn leads_to(host: &str, caller: Option<IpAddr>) -> bool {
+    let Some(caller) = caller.map(|address| address.to_canonical()) else { return false };
+    let look_up = tokio::net::lookup_host((host.trim_matches(['[', ']']), 0));
+    let Ok(Ok(mut found)) = timeout(LOOK_UP_TIMEOUT, look_up).await else { return false };
+    found.any(|address| address.ip() == caller || (address.ip().is_loopback() && caller.is_loopback()))
+}
+
+/// Returns once the node's certificate is due for renewal, which happens when its agent connects again.
+pub(super) async fn renewal_due(node: &NodeId, leader: &Leader) {
+    let now = (leader.settings.outside.wall_clock)();
+    let left = leader.glance(|state| Some(state.roster.certificates.nodes.get(node)?.time_to_renewal(now)));
+    match left.filter(|_| issuer(&leader.settings, leader.format).is_some()) {
+        Some(left) => tokio::time::sleep(left).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Whether the caller may fetch applications' files, as far as this RM knows.
+pub(super) fn may_download(peer: &Peer, service: &Service) -> bool {
+    let state = service.applied();
+    let can_issue = issuer(&service.settings, state.format).is_some();
+    peer.key().is_none_or(|shown| state.roster.certificates.admits(shown, can_issue))
+}

@@ -1,0 +1,179 @@
+//! Heddle's own routes, under `/api/v1`, and the page that tracking URLs point at.
+
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
+use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
+use actix_web::{HttpResponse, ResponseError};
+use model::calls::GetApplicationReport;
+use model::records::{ApplicationId, ApplicationState, History, ParseError, Refusal, RefusalKind};
+use model::wait::Wait;
+use rest::Api;
+use rest::api::Description;
+use scheduler::queues::QueueSource;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::visitor::Visitor;
+use crate::service::{
+    ApplyQueues, CheckQueues, DrainNodes, Explain, FindShortReservations, GetClusterTimestamp, GetHistory,
+    GetQueueKeys, ListQueues, ResumeNodes, RollBackQueues, Serve, Service,
+};
+
+pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct Refused(#[from] Refusal);
+
+impl ResponseError for Refused {
+    fn status_code(&self) -> StatusCode {
+        match self.0.kind {
+            RefusalKind::Standby => StatusCode::SERVICE_UNAVAILABLE,
+            RefusalKind::InvalidToken => StatusCode::UNAUTHORIZED,
+            RefusalKind::AccessControl => StatusCode::FORBIDDEN,
+            RefusalKind::ApplicationNotFound
+            | RefusalKind::ApplicationAttemptNotFound
+            | RefusalKind::ContainerNotFound => StatusCode::NOT_FOUND,
+            _ => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        rest::api::refusal(self.status_code(), &self.0)
+    }
+}
+
+impl rest::api::Input for Visitor {
+    fn describe(operation: &mut Description) {
+        operation.needs_a_caller();
+    }
+}
+
+pub(super) fn routes(config: &mut ServiceConfig) {
+    let mut api = Api::new("Heddle resource manager");
+    let summary = "What this resource manager says of itself, with or without a leader";
+    api.get("/status", "getStatus", summary, async |service: Data<Service>| Json(service.status()));
+    api.get("/apps/{id}/why", "explainApplication", "Why an application waits", why);
+    api.get("/apps/{id}/history", "getHistory", "Each step that an application took, and why", history);
+    reservations(&mut api);
+    nodes(&mut api);
+    queues(&mut api);
+    let summary = "Where this resource manager's files differ from the access rules in force";
+    api.get("/differences", "listDifferences", summary, differences);
+    super::certificates::routes(&mut api);
+    super::jobs::routes(&mut api);
+    super::operations::routes(&mut api);
+    super::proxy::routes(&mut api);
+    super::tokens::routes(&mut api);
+    config
+        .service(api.finish())
+        .route("/cluster", web::get().to(front_page))
+        .route("/cluster/app/{id}", web::get().to(application_page));
+}
+
+fn nodes(api: &mut Api) {
+    let summary = "Drain nodes. The reply is the timeout that applies in seconds, negative for none";
+    api.post("/nodes/drain", "drainNodes", summary, |visitor, Json(call): Json<DrainNodes>| {
+        answer(visitor, call)
+    });
+    api.post("/nodes/resume", "resumeNodes", "End a drain", |visitor, Json(call): Json<ResumeNodes>| {
+        answer(visitor, call)
+    });
+}
+
+fn reservations(api: &mut Api) {
+    let summary = "The reservations that are short of room, or would be without these nodes";
+    let find = |visitor, Json(call): Json<FindShortReservations>| answer(visitor, call);
+    api.post("/reservations/check", "findShortReservations", summary, find);
+}
+
+fn queues(api: &mut Api) {
+    let apply =
+        |visitor, Json(source): Json<QueueSource>| answer(visitor, ApplyQueues { source: source.into() });
+    let check =
+        |visitor, Json(source): Json<QueueSource>| answer(visitor, CheckQueues { source: source.into() });
+    let roll_back = |visitor, Query(call): Query<RollBackQueues>| answer(visitor, call);
+    api.get("/queues", "listQueues", "Every queue's limits and use", |visitor| {
+        answer(visitor, ListQueues {})
+    });
+    api.put("/queues", "applyQueues", "Replace the queue configuration", apply);
+    api.post(
+        "/queues/check",
+        "checkQueues",
+        "What a queue configuration would do, without applying it",
+        check,
+    );
+    api.get("/queues/source", "getQueueSource", "The queue configuration in force", queue_source);
+    let summary = "Go back to the last queue configuration; with `from`, only if that version is in force";
+    api.post("/queues/rollback", "rollBackQueues", summary, roll_back);
+}
+
+pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply<Json<C::Reply>> {
+    Ok(Json(visitor.call(call).await?))
+}
+
+async fn differences(visitor: Visitor, service: Data<Service>) -> Reply<Json<Vec<String>>> {
+    Ok(Json(service.differences(visitor.caller()).await?))
+}
+
+async fn queue_source(visitor: Visitor) -> Reply<Json<QueueSource>> {
+    let (_, source) = visitor.call(GetQueueKeys {}).await?;
+    Ok(Json(Arc::unwrap_or_clone(source)))
+}
+
+pub(super) fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
+    text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
+}
+
+async fn history(visitor: Visitor, id: Path<String>) -> Reply<Json<History>> {
+    answer(visitor, GetHistory { id: application_id(&id)? }).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct Explanation {
+    id: ApplicationId,
+    state: ApplicationState,
+    waits: Vec<ExplainedWait>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExplainedWait {
+    /// The same as a sentence.
+    text: String,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+async fn why(visitor: Visitor, id: Path<String>) -> Reply<Json<Explanation>> {
+    let id = application_id(&id)?;
+    let (state, waits) = visitor.call(Explain { id }).await?;
+    let waits = waits.into_iter().map(|wait| ExplainedWait { text: wait.to_string(), wait }).collect();
+    Ok(Json(Explanation { id, state, waits }))
+}
+
+/// Some clients take a manager for active if this page answers.
+async fn front_page(visitor: Visitor) -> Reply {
+    let id = visitor.call(GetClusterTimestamp {}).await?;
+    let text = format!("Heddle cluster {id}\nYARN's REST API is under /ws/v1/cluster.\n");
+    Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).body(text))
+}
+
+async fn application_page(visitor: Visitor, id: Path<String>) -> Reply {
+    let report = visitor.call(GetApplicationReport { id: application_id(&id)? }).await?;
+    let text = format!(
+        "{}\nName: {}\nUser: {}\nQueue: {}\nState: {}\nFinal status: {}\n\n{}\n",
+        report.id,
+        report.name,
+        report.user,
+        report.queue,
+        report.state,
+        report.final_status,
+        report.diagnostics
+    );
+    Ok(HttpResponse::Ok()
+        .content_type(ContentType::plaintext())
+        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .body(text))
+}

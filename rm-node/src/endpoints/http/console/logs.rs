@@ -1,0 +1,227 @@
+//! Fetches pieces of a container's logs from its node, so that a browser need reach only the RMs.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
+use actix_web::web::{self, Data, Path, Query};
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use config::Scheme;
+use hadoop::security::Role;
+use hadoop::token::TokenText;
+use model::records::{ContainerId, NodeId, Token};
+use model::text::shown;
+use rest::{Failure, path_segment};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use super::Console;
+use crate::endpoints::http::visitor::Visitor;
+use crate::service::FindLogs;
+use crate::settings::Settings;
+
+const PIECE_BYTES: u64 = 64 << 10;
+/// A reader who has fallen further behind skips to the end.
+const MAX_BEHIND_BYTES: u64 = 4 * PIECE_BYTES;
+const MAX_FILES: usize = 50;
+const MAX_LISTING_BYTES: u64 = 2 << 20;
+/// Silent nodes must not take up all the threads that pages are rendered on.
+const MAX_AT_ONCE: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Relay {
+    client: ureq::Agent,
+    scheme: Scheme,
+    turns: Arc<Semaphore>,
+}
+
+impl Relay {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).timeout_global(Some(PATIENCE));
+        let client = rest::web_client(config, settings.security.trust(), Role::Node);
+        Self { client, scheme: settings.scheme, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
+    }
+}
+
+/// With neither `from` nor `before`, the end of the file.
+#[derive(Deserialize)]
+pub(super) struct Wish {
+    node: NodeId,
+    /// If empty, one that holds something: `prefer`, or else the first.
+    #[serde(default)]
+    file: String,
+    prefer: Option<String>,
+    from: Option<u64>,
+    before: Option<u64>,
+}
+
+impl Wish {
+    fn range(&self, length: u64) -> Range<u64> {
+        let end = self.before.unwrap_or(length).min(length);
+        let from = self.from.filter(|from| end.checked_sub(*from).is_some_and(|gap| gap <= MAX_BEHIND_BYTES));
+        from.unwrap_or(end.saturating_sub(PIECE_BYTES))..end
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Piece {
+    files: Vec<String>,
+    file: String,
+    start: u64,
+    end: u64,
+    text: String,
+}
+
+pub(super) async fn piece(
+    request: HttpRequest,
+    visitor: Visitor,
+    id: Path<String>,
+    Query(wish): Query<Wish>,
+    console: Data<Console>,
+) -> HttpResponse {
+    let fetch = async {
+        let container: ContainerId = rest::parse("container id", &id)?;
+        let web = visitor.call(FindLogs { container, node: wish.node.clone() }).await?;
+        let Relay { client, scheme, turns } = &console.relay;
+        let source = Source {
+            client: client.clone(),
+            origin: format!("{scheme}://{web}"),
+            container,
+            user: visitor.user().to_owned(),
+            token: match visitor.log_ticket(container.application())? {
+                Some((ticket, _)) => Some(ticket),
+                None => rest::presented_token(&request, false)?,
+            },
+        };
+        let turn = tokio::time::timeout(PATIENCE, turns.clone().acquire_owned()).await;
+        let turn =
+            turn.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, "Many logs are being read."))?;
+        web::block(move || (source.piece(&wish), turn).0).await?
+    };
+    match fetch.await {
+        Ok(piece) => HttpResponse::Ok().json(piece),
+        Err::<_, Failure>(failure) => rest::api::error(failure.status_code(), &failure.to_string()),
+    }
+}
+
+/// One container's logs on its node, which judges the visitor again.
+struct Source {
+    client: ureq::Agent,
+    origin: String,
+    container: ContainerId,
+    user: String,
+    /// A ticket for these logs alone, if the cluster makes those.
+    token: Option<Token>,
+}
+
+impl Source {
+    fn piece(&self, wish: &Wish) -> Result<Piece, Failure> {
+        let (container, files) = (self.container, self.files()?);
+        let chosen = match wish.file.as_str() {
+            "" => {
+                files.iter().min_by_key(|(name, length)| (*length == 0, Some(name) != wish.prefer.as_ref()))
+            }
+            wanted => files.iter().find(|(name, _)| name == wanted),
+        };
+        let names = files.iter().take(MAX_FILES).map(|(name, _)| name.clone()).collect();
+        let Some((file, length)) = chosen else {
+            return Ok(Piece { files: names, file: shown(&wish.file), ..Piece::default() });
+        };
+        let Range { start, end } = wish.range(*length);
+        let (base, user) = (&self.origin, path_segment(&self.user));
+        let url = format!("{base}/node/containerlogs/{container}/{user}/{}", path_segment(file));
+        let bytes = if start < end { self.get(&url, start, end - start)? } else { Vec::new() };
+        let whole = whole_characters(&bytes, wish.from != Some(start) && start > 0);
+        Ok(Piece {
+            files: names,
+            file: file.clone(),
+            start: start + whole.start as u64,
+            end: start + whole.end as u64,
+            text: String::from_utf8_lossy(&bytes[whole]).into_owned(),
+        })
+    }
+
+    /// Their names and lengths.
+    fn files(&self) -> Result<Vec<(String, u64)>, Failure> {
+        let url = format!("{}/ws/v1/node/containers/{}/logs", self.origin, self.container);
+        let listing: serde_json::Value = serde_json::from_slice(&self.get(&url, 0, MAX_LISTING_BYTES)?)
+            .map_err(|error| self.fault(error))?;
+        let read = |file: &serde_json::Value| {
+            Some((file["fileName"].as_str()?.to_owned(), file["fileSize"].as_str()?.parse().ok()?))
+        };
+        let files = listing["containerLogsInfo"]["containerLogInfo"].as_array();
+        Ok(files.into_iter().flatten().filter_map(read).collect())
+    }
+
+    fn get(&self, url: &str, start: u64, most_bytes: u64) -> Result<Vec<u8>, Failure> {
+        let request =
+            self.client.get(url).query("start", start.to_string()).header("Accept", "application/json");
+        let request = match &self.token {
+            Some(token) => request.header("Authorization", format!("Bearer {}", token.to_text())),
+            None => request.query("user.name", &self.user),
+        };
+        let mut response = request.call().map_err(|error| self.fault(error))?;
+        match response.status().as_u16() {
+            200 => {}
+            404 => {
+                // The node says when and why it removed the logs, if it did.
+                let body = response.body_mut().with_config().limit(MAX_LISTING_BYTES).read_to_vec();
+                let body: serde_json::Value =
+                    serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
+                let message = body["RemoteException"]["message"].as_str();
+                return Err(Failure::not_found(message.unwrap_or("Its node has no logs of it")));
+            }
+            other => Err(self.fault(format!("it answered with status {other}")))?,
+        }
+        let mut bytes = Vec::new();
+        response
+            .body_mut()
+            .as_reader()
+            .take(most_bytes)
+            .read_to_end(&mut bytes)
+            .map_err(|it| self.fault(it))?;
+        Ok(bytes)
+    }
+
+    fn fault(&self, cause: impl std::fmt::Display) -> Failure {
+        Failure::new(StatusCode::BAD_GATEWAY, format!("Cannot read the logs at {}: {cause}", self.origin))
+    }
+}
+
+/// Leaves out a character that is cut at the end and, if the piece begins at an arbitrary place, at the start.
+fn whole_characters(bytes: &[u8], may_begin_within: bool) -> Range<usize> {
+    let start = bytes.iter().take(3).take_while(|byte| may_begin_within && **byte & 0xc0 == 0x80).count();
+    let last = bytes[start..].utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let is_cut = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+    start..bytes.len() - if is_cut { last.len() } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_holds_whole_characters() {
+        let text = "€a€".as_bytes();
+        assert_eq!(whole_characters(text, true), 0..7);
+        assert_eq!(whole_characters(&text[1..6], true), 2..3);
+        assert_eq!(whole_characters(&text[1..], false), 0..6);
+        assert_eq!(whole_characters(b"a\xff", true), 0..2);
+        assert_eq!(whole_characters(b"", true), 0..0);
+    }
+
+    #[test]
+    fn a_reader_who_is_far_behind_or_past_the_end_gets_the_end() {
+        let range = |from, before| {
+            Wish { node: NodeId::new("a", 1), file: String::new(), prefer: None, from, before }.range(1 << 20)
+        };
+        let tail = (1 << 20) - PIECE_BYTES..1 << 20;
+        for from in [None, Some(0), Some(u64::MAX)] {
+            assert_eq!(range(from, None), tail);
+        }
+        assert_eq!(range(Some(1_000_000), None), 1_000_000..1 << 20);
+        assert_eq!(range(None, Some(10)), 0..10);
+    }
+}

@@ -1,0 +1,52 @@
+//! The web console's door. The `console` crate makes the pages, and what they show comes from service calls in the
+//! visitor's name. The routes here are for the console's own script, and are no API.
+
+mod actions;
+mod logs;
+mod shell;
+mod views;
+
+use std::sync::Arc;
+
+use actix_web::web::{self, ServiceConfig};
+pub(super) use shell::{intercept, is_from_a_console};
+
+use crate::recollection::{Chronicle, Samples};
+use crate::settings::Settings;
+
+pub(in crate::endpoints) struct Console {
+    samples: Arc<Samples>,
+    chronicle: Chronicle,
+    relay: logs::Relay,
+}
+
+impl Console {
+    pub(in crate::endpoints) fn new(
+        settings: &Settings,
+        samples: Arc<Samples>,
+        chronicle: Chronicle,
+    ) -> Self {
+        Self { samples, chronicle, relay: logs::Relay::new(settings) }
+    }
+}
+
+pub(super) fn routes(config: &mut ServiceConfig) {
+    config.service(
+        web::scope("/console")
+            .route("", web::get().to(views::overview))
+            .route("/apps", web::get().to(views::applications))
+            .route("/app/{id}", web::get().to(views::application))
+            .route("/app/{id}/kill", web::post().to(actions::kill))
+            .route("/app/{id}/move", web::post().to(actions::relocate))
+            .route("/app/{id}/priority", web::post().to(actions::prioritise))
+            .route("/log/{id}", web::get().to(logs::piece))
+            .route("/queues", web::get().to(views::queues))
+            .route("/nodes", web::get().to(views::nodes))
+            .route("/node/{id}", web::get().to(views::node))
+            .route("/node/{id}/drain", web::post().to(actions::drain))
+            .route("/node/{id}/resume", web::post().to(actions::resume))
+            .route("/sign-out", web::post().to(actions::sign_out))
+            .route("/reservations", web::get().to(views::reservations))
+            .default_service(web::to(views::unknown)),
+    );
+}

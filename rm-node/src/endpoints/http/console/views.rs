@@ -1,0 +1,210 @@
+//! Gathers what each page shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::ContentType;
+use actix_web::web::{self, Data, Path, Query};
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use console::{
+    ApplicationPage, ApplicationsPage, Frame, LogChoice, NodesPage, Overview, PAGE_ROWS, Problem,
+    QueueFilter, QueuesPage, ReservationsPage, Search, Span, Status, View,
+};
+use model::calls::{GetApplicationReport, GetClusterMetrics, GetNodes, ListReservations};
+use model::records::{ApplicationId, ContainerId, NodeId, QueueState, RefusalKind, wall_clock};
+use model::text::shown;
+use rest::Failure;
+use schema::Format;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Console;
+use crate::endpoints::http::visitor::Visitor;
+use crate::recollection::sample;
+use crate::service::{
+    DescribeApplication, DescribeNode, GetTotals, GetViewer, ListMembers, ListQueues, SearchApplications,
+    Service,
+};
+
+/// Of a list that is only part of a page.
+const FEW_ROWS: usize = 6;
+
+/// Renders what `gather` gives, or why it gave nothing.
+async fn show<V: View + Send + 'static>(
+    request: &HttpRequest,
+    gather: impl AsyncFnOnce(&Visitor) -> Result<V, Failure>,
+) -> HttpResponse {
+    let service = request.app_data::<Data<Service>>().expect("the server is given the service");
+    let mut viewer = None;
+    let outcome = async {
+        let visitor = Visitor::of(request).await?;
+        viewer = Some(visitor.call(GetViewer {}).await?);
+        gather(&visitor).await
+    };
+    let outcome = match outcome.await {
+        Err(failure) if failure.is_unauthenticated() => {
+            return rest::api::error(failure.status_code(), &failure.to_string());
+        }
+        outcome => outcome,
+    };
+    let status = outcome.as_ref().map_or_else(Failure::status_code, |_| StatusCode::OK);
+    let (manager, now) = (service.settings.own.id.clone(), wall_clock());
+    let frame = Frame { address: address(request), now, manager, viewer };
+    let render = move || match outcome {
+        Ok(view) => console::render(&view, &frame),
+        Err(failure) => {
+            console::render(&Problem { status: status.as_u16(), message: failure.to_string() }, &frame)
+        }
+    };
+    match web::block(render).await {
+        Ok(Ok(html)) => HttpResponse::build(status).content_type(ContentType::html()).body(html),
+        Ok(Err(error)) => rest::api::error(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            &format!("This page cannot be drawn: {error:#}."),
+        ),
+        Err(stopping) => stopping.error_response(),
+    }
+}
+
+/// As the browser shows it.
+fn address(request: &HttpRequest) -> String {
+    format!("{}?{}", request.path().replacen("console", "cluster", 1), request.query_string())
+}
+
+fn parameters<T: DeserializeOwned>(request: &HttpRequest) -> Result<T, Failure> {
+    let query = request.query_string();
+    Query::from_query(query).map(Query::into_inner).map_err(|error| {
+        // Every parameter is optional, so each can be tried alone.
+        let culprit = query.split('&').find(|pair| Query::<T>::from_query(pair).is_err()).unwrap_or(query);
+        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+        Failure::bad_request(format!("Change or remove `{}`: {cause}.", shown(culprit)))
+    })
+}
+
+fn waiting_in(queue: &str) -> SearchApplications {
+    let search = Search { status: Some(Status::Waiting), queue: queue.to_owned(), ..Search::default() };
+    SearchApplications { search, rows: FEW_ROWS }
+}
+
+#[derive(Deserialize)]
+struct Period {
+    span: Option<Span>,
+}
+
+pub(super) async fn overview(
+    request: HttpRequest,
+    console: Data<Console>,
+    service: Data<Service>,
+) -> HttpResponse {
+    show(&request, async |visitor| {
+        let span = parameters::<Period>(&request)?.span.unwrap_or(Span::Quarter);
+        let present = sample(&visitor.call(GetTotals {}).await?);
+        let mut samples = console.samples.between(present.at - span.ms(), present.at);
+        samples.push(present);
+        Ok(Overview {
+            span,
+            samples,
+            nodes: visitor.call(GetClusterMetrics {}).await?,
+            members: visitor.call(ListMembers {}).await?,
+            is_upgrade_pending: service.applied().format < Format::NEWEST,
+            waiting: visitor.call(waiting_in("")).await?,
+            latest: visitor.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
+        })
+    })
+    .await
+}
+
+pub(super) async fn applications(request: HttpRequest) -> HttpResponse {
+    show(&request, async |visitor| {
+        let search: Search = parameters(&request)?;
+        let found = visitor.call(SearchApplications { search: search.clone(), rows: PAGE_ROWS }).await?;
+        Ok(ApplicationsPage { search, found })
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+struct Focus {
+    container: Option<ContainerId>,
+    node: Option<NodeId>,
+    #[serde(default)]
+    page: usize,
+}
+
+pub(super) async fn application(
+    request: HttpRequest,
+    id: Path<String>,
+    console: Data<Console>,
+) -> HttpResponse {
+    show(&request, async |visitor| {
+        let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
+        let Focus { container, node, page } = parameters(&request)?;
+        let application = visitor.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
+            RefusalKind::ApplicationNotFound => Failure::not_found(format!(
+                "This cluster has no application {id}. Either it was never submitted here, or it ended so long \
+                 ago that it has been forgotten."
+            )),
+            _ => refusal.into(),
+        })?;
+        let mut names = BTreeMap::new();
+        let holders = BTreeSet::from_iter(application.listed.waits.iter().flat_map(|wait| &wait.holders));
+        for &id in holders.into_iter().take(FEW_ROWS) {
+            names.extend(visitor.call(GetApplicationReport { id }).await.map(|report| (id, report.name)));
+        }
+        let mut leaves = Vec::new();
+        if application.may_modify && !application.listed.report.state.has_ended() {
+            let queues = visitor.call(ListQueues {}).await?.queues.into_iter();
+            let open = queues.filter(|queue| queue.is_leaf && queue.info.state == QueueState::Running);
+            leaves.extend(open.map(|queue| queue.info.path));
+        }
+        let log = container.filter(|container| container.application() == id).zip(node);
+        let log = log.map(|(container, node)| LogChoice { container, node });
+        Ok(ApplicationPage { application, past: console.chronicle.of(id), names, leaves, log, page })
+    })
+    .await
+}
+
+pub(super) async fn queues(request: HttpRequest) -> HttpResponse {
+    show(&request, async |visitor| {
+        let filter: QueueFilter = parameters(&request)?;
+        let (all, waiting) =
+            (visitor.call(ListQueues {}).await?, visitor.call(waiting_in(&filter.queue)).await?);
+        Ok(QueuesPage { filter, queues: all.queues, sizes: all.cluster_size, waiting })
+    })
+    .await
+}
+
+pub(super) async fn nodes(request: HttpRequest) -> HttpResponse {
+    show(&request, async |visitor| {
+        let filter = parameters(&request)?;
+        Ok(NodesPage { filter, nodes: visitor.call(GetNodes { states: BTreeSet::new() }).await? })
+    })
+    .await
+}
+
+pub(super) async fn node(request: HttpRequest, id: Path<String>) -> HttpResponse {
+    show(&request, async |visitor| {
+        let node = visitor.call(DescribeNode { id: id.parse().map_err(Failure::bad_request)? }).await?;
+        node.ok_or_else(|| {
+            Failure::not_found(format!("No node {} has registered with this cluster.", shown(&id)))
+        })
+    })
+    .await
+}
+
+pub(super) async fn reservations(request: HttpRequest) -> HttpResponse {
+    show(&request, async |visitor| {
+        let all = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: true };
+        Ok(ReservationsPage {
+            span: parameters::<Period>(&request)?.span,
+            reservations: visitor.call(all).await?,
+            queues: visitor.call(ListQueues {}).await?.queues,
+        })
+    })
+    .await
+}
+
+pub(super) async fn unknown(request: HttpRequest) -> HttpResponse {
+    let text = format!("The console has no route to {}.", shown(address(&request).trim_end_matches('?')));
+    show::<Problem>(&request, async |_| Err(Failure::not_found(text))).await
+}

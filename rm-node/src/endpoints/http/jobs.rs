@@ -1,0 +1,57 @@
+//! The routes under `/api/v1` for `heddle run` jobs.
+
+use actix_web::web::{Json, Path, Payload, Query};
+use model::records::Refusal;
+use model::upload::UPLOAD_PIECE_BYTES;
+use rest::Api;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::api::{Reply, answer, application_id};
+use super::visitor::Visitor;
+use crate::catalog::Piece;
+use crate::service::{PermitOrder, Upload};
+
+pub(super) fn routes(api: &mut Api) {
+    let summary =
+        "Add the body, of at most 1 MiB, to the files of an application that is about to be submitted";
+    api.put("/apps/{id}/upload", "upload", summary, upload);
+    api.post("/apps/{id}/permit", "permitOrder", "Sign one order for the AM of a `heddle run` job", permit);
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Place {
+    /// The bytes in the whole upload. With no body the request only checks the limits, and 0 withdraws the upload.
+    total: u64,
+    /// Where the body belongs in it.
+    #[serde(default)]
+    offset: u64,
+}
+
+async fn upload(visitor: Visitor, id: Path<String>, place: Query<Place>, body: Payload) -> Reply<Json<()>> {
+    let (id, Place { total, offset }) = (application_id(&id)?, place.into_inner());
+    let bytes = match body.to_bytes_limited(UPLOAD_PIECE_BYTES).await {
+        Ok(read) => {
+            read.map_err(|error| Refusal::general(format!("The piece did not arrive whole: {error}")))?
+        }
+        Err(_) => Err(Refusal::general(format!("A piece may have at most {UPLOAD_PIECE_BYTES} bytes")))?,
+    };
+    // The copy is of the right size, unlike a slice of the connection's buffer.
+    let bytes = bytes::Bytes::copy_from_slice(&bytes);
+    answer(visitor, Upload { piece: Piece { id, total, offset, bytes } }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+struct TaskOrder {
+    /// What the job's AM sent on the caller's connection.
+    challenge: String,
+    order: String,
+}
+
+async fn permit(
+    visitor: Visitor,
+    id: Path<String>,
+    Json(TaskOrder { challenge, order }): Json<TaskOrder>,
+) -> Reply<Json<String>> {
+    answer(visitor, PermitOrder { id: application_id(&id)?, challenge, order }).await
+}

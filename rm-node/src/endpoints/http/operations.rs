@@ -1,0 +1,70 @@
+//! The routes under `/api/v1` for members, upgrades and backups.
+
+use actix_web::HttpResponse;
+use actix_web::http::header::ContentType;
+use actix_web::web::{Json, Path, Payload, Query};
+use model::records::{Manager, Refusal};
+use rest::Api;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::api::{Reply, answer};
+use super::visitor::Visitor;
+use crate::service::{
+    AddMember, BackUp, FinishUpgrade, GetUpgradeStatus, HandOver, ListMembers, RemoveMember, Restore,
+};
+
+const MAX_BACKUP_BYTES: usize = 1 << 30;
+
+pub(super) fn routes(api: &mut Api) {
+    let list = |visitor| answer(visitor, ListMembers {});
+    let add = |visitor, Json(manager): Json<Manager>| answer(visitor, AddMember { manager });
+    let remove = |visitor, id: Path<String>| answer(visitor, RemoveMember { id: id.into_inner() });
+    let lead =
+        |visitor, id: Path<String>| answer(visitor, HandOver { manager: id.into_inner(), should_lead: true });
+    api.get("/members", "listMembers", "The resource managers, as the leader sees them", list);
+    api.post("/members", "addMember", "Add a resource manager", add);
+    api.delete("/members/{id}", "removeMember", "Remove a resource manager", remove);
+    api.post("/members/{id}/lead", "handOver", "Make a resource manager the leader", lead);
+    api.get("/upgrade", "getUpgradeStatus", "The cluster's format, and each daemon's release", |visitor| {
+        answer(visitor, GetUpgradeStatus {})
+    });
+    api.post("/upgrade/finish", "finishUpgrade", "Raise the cluster's format to the newest", |visitor| {
+        answer(visitor, FinishUpgrade {})
+    });
+    api.get("/backup", "backUp", "The cluster's whole state", back_up);
+    api.put("/backup", "restore", "Replace the cluster's whole state by a backup", restore);
+}
+
+async fn back_up(visitor: Visitor) -> Reply {
+    Ok(HttpResponse::Ok().content_type(ContentType::octet_stream()).body(visitor.call(BackUp {}).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Restored {
+    applications: usize,
+    /// How many of them had not ended, and so are killed.
+    unfinished: usize,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct RestoreOptions {
+    /// Restore even over a cluster that has applications.
+    #[serde(default)]
+    force: bool,
+    /// Bring back the users' tokens that were in force at the time of the backup.
+    #[serde(default)]
+    keep_tokens: bool,
+}
+
+async fn restore(visitor: Visitor, options: Query<RestoreOptions>, body: Payload) -> Reply<Json<Restored>> {
+    let backup = match body.to_bytes_limited(MAX_BACKUP_BYTES).await {
+        Ok(read) => {
+            read.map_err(|error| Refusal::general(format!("The backup did not arrive whole: {error}")))?
+        }
+        Err(_) => Err(Refusal::general(format!("A backup may have at most {MAX_BACKUP_BYTES} bytes")))?,
+    };
+    let (applications, unfinished) =
+        visitor.call(Restore { backup, force: options.force, keeps_tokens: options.keep_tokens }).await?;
+    Ok(Json(Restored { applications, unfinished }))
+}

@@ -1,0 +1,189 @@
+//! The web proxy, which shows a running application's own pages.
+//!
+//! Those are a user's code, and must not share the console's origin, so they are served in a sandbox. A script
+//! reads them under `/proxy/ID/`, as whoever it is. A browser is sent on to `/ticket/TICKET/proxy/ID/`, where the
+//! address is all the authority that a request needs, and so a sandboxed page may fetch from there.
+
+mod address;
+mod fetch;
+mod page;
+mod reply;
+mod turns;
+
+use actix_web::body::{BoxBody, MessageBody};
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::http::{Method, StatusCode, header};
+use actix_web::middleware::Next;
+use actix_web::web::{Data, Json, Path};
+use actix_web::{HttpRequest, HttpResponse};
+use address::{Address, Door};
+use fetch::{Fetch, Fetched};
+use hadoop::rpc::Caller;
+use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
+use rest::{Api, Failure};
+use serde::Serialize;
+pub(super) use turns::Turns;
+use utoipa::ToSchema;
+
+use super::api::{Reply, application_id};
+use super::visitor::Visitor;
+use crate::service::{FindSite, IssueTicket, PermitChange, Service, Site};
+
+pub(super) fn routes(api: &mut Api) {
+    let summary = "An address at which a browser can see the application's own pages for 30 minutes";
+    api.post("/apps/{id}/ticket", "issueTicket", summary, issue);
+}
+
+#[derive(Serialize, ToSchema)]
+struct Ticket {
+    /// On any resource manager's web port. It ends in `/`.
+    path: String,
+    /// In milliseconds since 1970.
+    #[schema(value_type = i64)]
+    expires: Timestamp,
+}
+
+async fn issue(visitor: Visitor, id: Path<String>) -> Reply<Json<Ticket>> {
+    let id = application_id(&id)?;
+    let (ticket, expires) = visitor.call(IssueTicket { id }).await?;
+    Ok(Json(Ticket { path: address::root(id, Some(&ticket)) + "/", expires }))
+}
+
+/// Whether the request may come from a page of any origin.
+pub(super) fn has_ticket(request: &ServiceRequest) -> bool {
+    Address::of(request.path(), "").is_some_and(|address| matches!(address.door, Door::Ticket(_)))
+}
+
+/// A middleware and not a route, as it needs the path before a final `/` is trimmed, and checks callers itself.
+pub(super) async fn intercept(
+    request: ServiceRequest,
+    next: Next<impl MessageBody + 'static>,
+) -> actix_web::Result<ServiceResponse<BoxBody>> {
+    let Some(address) = Address::of(request.path(), request.query_string()) else {
+        return Ok(next.call(request).await?.map_into_boxed_body());
+    };
+    let mut response = answer(request.request(), &address).await.unwrap_or_else(|it| reply::refusal(&it));
+    reply::confine(&mut response, matches!(address.door, Door::Ticket(_)));
+    Ok(request.into_response(response))
+}
+
+async fn answer(request: &HttpRequest, address: &Address) -> Result<HttpResponse, Failure> {
+    if request.method() == Method::OPTIONS {
+        return Ok(HttpResponse::NoContent().finish());
+    }
+    if request.method() != Method::GET {
+        return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "The proxy passes on only GET requests"));
+    }
+    if request.headers().get_all(header::VIA).any(|via| via == fetch::VIA) {
+        let text = "The application's tracking URL leads back to the proxy";
+        return Err(Failure::new(StatusCode::LOOP_DETECTED, text));
+    }
+    let id = application_id(&address.id)?;
+    match &address.door {
+        Door::Ticket(ticket) => with_ticket(request, address, id, ticket).await,
+        _ if rest::is_browser(request) => admit_browser(request, address, id).await,
+        _ if is_own_wish(request) == Some(false) => {
+            Err(Failure::new(StatusCode::FORBIDDEN, "Another site's page may not load an application's"))
+        }
+        Door::Plain | Door::Bounce => {
+            let visitor = Visitor::of(request).await?;
+            let site = visitor.call(FindSite { id }).await?;
+            show(request, address, id, site, visitor.caller()).await
+        }
+    }
+}
+
+/// Whether the user or the console caused the request. Browsers say so only over TLS and loopback.
+fn is_own_wish(request: &HttpRequest) -> Option<bool> {
+    request.headers().get("sec-fetch-site").map(|site| site == "none" || site == "same-origin")
+}
+
+async fn admit_browser(
+    request: &HttpRequest,
+    address: &Address,
+    id: ApplicationId,
+) -> Result<HttpResponse, Failure> {
+    // Spark kills a job on a GET with a query, so another site or application may link only to a page without one.
+    if !address.query.is_empty() && is_own_wish(request) != Some(true) {
+        return Ok(reply::redirect(&(address::root(id, None) + "/")));
+    }
+    let visitor = match Visitor::of(request).await {
+        Ok(visitor) => visitor,
+        Err(failure) if !failure.is_unauthenticated() => return Err(failure),
+        Err(_) if address.door == Door::Plain => return Ok(reply::ticket_office()),
+        Err(_) => return Ok(reply::redirect(&address.under(&address::root(id, None)))),
+    };
+    match visitor.call(IssueTicket { id }).await {
+        Ok((ticket, _)) => Ok(reply::redirect(&address.under(&address::root(id, Some(&ticket))))),
+        Err(_) => Ok(reply::to_console(id)),
+    }
+}
+
+fn service(request: &HttpRequest) -> &Service {
+    request.app_data::<Data<Service>>().expect("the server is given the service")
+}
+
+async fn with_ticket(
+    request: &HttpRequest,
+    address: &Address,
+    id: ApplicationId,
+    ticket: &str,
+) -> Result<HttpResponse, Failure> {
+    let service = service(request);
+    let peer = request.peer_addr().ok_or_else(|| Failure::bad_request("The connection has closed"))?;
+    let holder = match service.holder(ticket, id, peer).await {
+        Ok(holder) => holder,
+        Err(_) if rest::is_browser(request) => return Ok(reply::to_console(id)),
+        Err(refusal) => return Err(refusal.into()),
+    };
+    let Some(holder) = holder else {
+        let plain = address::root(id, None);
+        return match rest::is_browser(request) {
+            true => Ok(reply::redirect(&address.under(&plain))),
+            false => {
+                let text = format!(
+                    "This ticket has expired, its holder has signed out, or it is not for {id}. Open {plain}/ for another"
+                );
+                Err(Refusal::new(RefusalKind::InvalidToken, text).into())
+            }
+        };
+    };
+    match service.call(&holder, FindSite { id }).await {
+        Ok(site) => show(request, address, id, site, &holder).await,
+        Err(_) if rest::is_browser(request) => Ok(reply::to_console(id)),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+async fn show(
+    request: &HttpRequest,
+    address: &Address,
+    id: ApplicationId,
+    site: Option<Site>,
+    viewer: &Caller,
+) -> Result<HttpResponse, Failure> {
+    let Some(site) = site else { return Ok(reply::to_console(id)) };
+    let root = address::root(id, address.door.ticket());
+    // A page's relative links need the slash.
+    if address.rest.is_empty() {
+        return Ok(reply::redirect(&address.under(&root)));
+    }
+    if address.is_a_change() {
+        service(request).call(viewer, PermitChange { id, path: address.under("") }).await?;
+    }
+    let fetch = Fetch {
+        id,
+        site,
+        rest: address.rest.clone(),
+        query: address.query.clone(),
+        viewer: viewer.user.clone(),
+        accept: request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok()).map(str::to_owned),
+        root: root.clone(),
+    };
+    let turns = request.app_data::<Data<Turns>>().expect("the server is given the proxy's turns");
+    let (fetched, turn) = turns.run(id, move || fetch.run()).await?;
+    Ok(match fetched? {
+        Fetched::Moved(place) => reply::redirect(&(root + &place)),
+        Fetched::Document(document) => reply::document(document, turn),
+    })
+}

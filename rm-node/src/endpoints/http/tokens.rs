@@ -1,0 +1,60 @@
+//! The routes under `/api/v1` for users' tokens. They are made by `getDelegationToken`, or its REST route.
+
+use actix_web::web::{Json, Path, Query};
+use hadoop::token::TokenText;
+use model::calls::{LogTicket, RevokedTokens};
+use rest::Api;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::api::{Reply, answer, application_id};
+use super::visitor::Visitor;
+use crate::service::{ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf};
+
+pub(super) fn routes(api: &mut Api) {
+    let list = |visitor| answer(visitor, ListTokens {});
+    api.get("/tokens", "listTokens", "The caller's tokens, or for an admin everybody's", list);
+    api.delete("/tokens", "revokeTokensOf", "Revoke all of a user's tokens", revoke_all);
+    api.delete("/tokens/{id}", "revokeToken", "Revoke a token, and those that it made", revoke);
+    let summary =
+        "A bearer token with which nodes show this application's logs, and nothing else, for five minutes";
+    api.post("/apps/{id}/log-ticket", "issueLogTicket", summary, issue_log_ticket);
+}
+
+async fn issue_log_ticket(visitor: Visitor, id: Path<String>) -> Reply<Json<LogTicket>> {
+    let (ticket, expires) = visitor.log_ticket(application_id(&id)?)?.unzip();
+    Ok(Json(LogTicket { ticket: ticket.map(|ticket| ticket.to_text()), expires }))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Holder {
+    user: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Consent {
+    /// Go ahead even if no admin is left with a token.
+    #[serde(default)]
+    force: bool,
+}
+
+async fn revoke_all(
+    visitor: Visitor,
+    Query(Holder { user }): Query<Holder>,
+    consent: Query<Consent>,
+) -> Reply<Json<RevokedTokens>> {
+    if consent.force {
+        answer(visitor, ForceRevokeTokensOf { user }).await
+    } else {
+        answer(visitor, RevokeTokensOf { user }).await
+    }
+}
+
+async fn revoke(visitor: Visitor, id: Path<u32>, consent: Query<Consent>) -> Reply<Json<RevokedTokens>> {
+    let id = id.into_inner();
+    if consent.force {
+        answer(visitor, ForceRevokeToken { id }).await
+    } else {
+        answer(visitor, RevokeToken { id }).await
+    }
+}

@@ -1,0 +1,69 @@
+//! Who is calling over HTTP.
+
+use std::sync::Arc;
+
+use actix_web::dev::Payload;
+use actix_web::web::Data;
+use actix_web::{FromRequest, HttpMessage, HttpRequest};
+use futures_util::future::LocalBoxFuture;
+use hadoop::rpc::Caller;
+use model::records::{ApplicationId, Refusal, Timestamp, Token};
+use rest::Failure;
+
+use crate::service::{Serve, Service};
+
+/// The user of the request's token. Unless the cluster is secure, a request with none is from the user
+/// that it names, or else from the user who runs the RM.
+#[derive(Clone)]
+pub(super) struct Visitor {
+    caller: Arc<Caller>,
+    service: Data<Service>,
+}
+
+impl Visitor {
+    /// Works it out once for each request.
+    pub(super) async fn of(request: &HttpRequest) -> Result<Self, Failure> {
+        if let Some(known) = request.extensions().get::<Self>() {
+            return Ok(known.clone());
+        }
+        let own = request.app_data::<Data<Caller>>().expect("the server is given its own user");
+        let service = request.app_data::<Data<Service>>().expect("the server is given the service").clone();
+        let address = request.peer_addr().unwrap_or(own.address);
+        let caller = match rest::presented_token(request, service.settings.security.is_secure())? {
+            Some(token) => service.identify(&token, address, own).await?,
+            None => {
+                let user = rest::claimed_user(request)?.unwrap_or_else(|| own.user.clone());
+                Caller { user, claim: None, key_id: None, address }
+            }
+        };
+        let visitor = Self { caller: Arc::new(caller), service };
+        request.extensions_mut().insert(visitor.clone());
+        Ok(visitor)
+    }
+
+    pub(super) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub(super) fn user(&self) -> &str {
+        &self.caller.user
+    }
+
+    pub(super) fn log_ticket(&self, id: ApplicationId) -> Result<Option<(Token, Timestamp)>, Refusal> {
+        self.service.log_ticket(&self.caller, id)
+    }
+
+    pub(super) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Refusal> {
+        self.service.call(&self.caller, call).await
+    }
+}
+
+impl FromRequest for Visitor {
+    type Error = Failure;
+    type Future = LocalBoxFuture<'static, Result<Self, Failure>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let request = request.clone();
+        Box::pin(async move { Self::of(&request).await })
+    }
+}

@@ -1,0 +1,277 @@
+//! The resource-tracker port: one connection from each node agent, and one from each follower.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use daemon::channel::NODE_LINK;
+use hadoop::security::{Acceptor, Peer, host_of, warn_seldom};
+use model::link::{DownloadAnswer, Hello, Order, Report};
+use model::records::{ApplicationId, NodeId, Refusal, wall_clock};
+use model::text::shown;
+use raft_store::Socket;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::enrolment;
+use crate::epoch::Leader;
+use crate::machine::{Directive, Link, Message};
+use crate::node::Event;
+use crate::roster;
+use crate::service::{Service, Signer, serve_follower};
+
+const MAX_CONNECTIONS: usize = 65_536;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long an agent has to take a piece of an upload.
+const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long an agent has to take the last orders before its connection is closed.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a caller is kept waiting by an RM that does not lead.
+const PARKING: Duration = Duration::from_secs(1);
+/// A failed accept most often means that file descriptors ran out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Where connections come from. A simulation has its own.
+pub(crate) trait Arrivals {
+    fn next(&mut self) -> impl Future<Output = io::Result<(Box<dyn Socket>, Peer)>> + Send;
+}
+
+impl Arrivals for Acceptor {
+    async fn next(&mut self) -> io::Result<(Box<dyn Socket>, Peer)> {
+        let (stream, peer) = self.accept().await?;
+        Ok((Box::new(stream), peer))
+    }
+}
+
+#[cfg(test)]
+impl Arrivals for Box<dyn raft_store::Listener> {
+    async fn next(&mut self) -> io::Result<(Box<dyn Socket>, Peer)> {
+        Ok((self.accept().await?, Peer::default()))
+    }
+}
+
+pub(crate) async fn serve(mut listener: impl Arrivals, service: Arc<Service>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.next().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((socket, peer)) if connections.len() < MAX_CONNECTIONS => {
+                // Boxed, so that a node's task does not keep the room that its greeting took.
+                let greeting = Box::pin(greet(socket, peer, service.clone()));
+                connections.spawn(async move {
+                    let ending = match greeting.await {
+                        Ok(Some(session)) => serve_node(session).await,
+                        other => other.map(drop),
+                    };
+                    if let Err(error) = ending {
+                        tracing::debug!("a tracker connection ended: {error}");
+                    }
+                });
+            }
+            Ok(_) => warn_seldom(format!("refusing nodes: {MAX_CONNECTIONS} connections are open")),
+            Err(error) => {
+                tracing::warn!("cannot accept a node's connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// The connection of a node that the roster knows of.
+struct Session {
+    leader: Arc<Leader>,
+    id: NodeId,
+    link: Link,
+    directives: mpsc::Receiver<Vec<Directive>>,
+    applications: Vec<ApplicationId>,
+    sender: daemon::channel::Sender,
+    receiver: daemon::channel::Receiver,
+}
+
+/// Serves every caller but a node.
+async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Result<Option<Box<Session>>> {
+    // Turned away at once, every node would call again and again just when an election needs the time.
+    service.leader_within(PARKING).await;
+    let format = service.applied().format;
+    let opening = async {
+        let (sender, mut receiver) = daemon::channel::accept(socket, NODE_LINK, format..=format).await?;
+        receiver.receive().await.map(|hello: Hello| (hello, sender, receiver))
+    };
+    let refuse = |reason: &dyn std::fmt::Display| {
+        let from = peer.address.map_or("a caller".to_owned(), |address| address.to_string());
+        warn_seldom(format!("refused {from} on the resource tracker port: {reason}"));
+    };
+    let opened = timeout(HELLO_TIMEOUT, opening).await?;
+    if let Err(error) = &opened
+        && error.is_mismatch()
+    {
+        refuse(error);
+    }
+    match opened? {
+        (Hello::Follower, ..) if !peer.may_be_manager() => {
+            refuse(&"it calls as a resource manager, with a node's certificate");
+        }
+        (Hello::Node(hello), mut sender, _) if !peer.may_be_node(&hello.id, host_of(&hello.profile.web)) => {
+            let reason = format!(
+                "its certificate is not for the node {} with the web address {}; use the folder that \
+                 `heddle init` made for that host",
+                shown(&hello.id.to_string()),
+                shown(&hello.profile.web)
+            );
+            refuse(&reason);
+            sender.send(&Order::Shutdown { reason }).await?;
+        }
+        (Hello::Follower, sender, receiver) => serve_follower(service, sender, receiver).await?,
+        // The agent tries again, since it may be about to get a certificate, or this RM may be behind.
+        (Hello::Download { .. }, sender, _) if !enrolment::may_download(&peer, &service) => {
+            send_upload(Err(DownloadAnswer::Unknown), sender).await?;
+        }
+        (Hello::Download { application, offset, length }, sender, _) => {
+            let mut parts = service
+                .applied()
+                .catalog
+                .uploads
+                .read(application, offset, length)
+                .ok_or(DownloadAnswer::Unknown);
+            // A leader that was frozen or cut off may not know of its successor, so only the lease proves a lack.
+            if parts.is_err()
+                && let Some(leader) = service.leader()
+                && let Ok(state) = leader.read().await
+            {
+                parts =
+                    state.catalog.uploads.read(application, offset, length).ok_or(DownloadAnswer::Missing);
+            }
+            send_upload(parts, sender).await?;
+        }
+        (Hello::Node(hello), mut sender, mut receiver) => match service.leader_once_ready().await {
+            Some(leader) if leader.format == format => {
+                if !enrolment::admit(&hello.id, &peer, &leader, &mut sender, &mut receiver).await? {
+                    return Ok(None);
+                }
+                let (id, applications) = (hello.id.clone(), hello.applications.clone());
+                let ((link, directives), address) = (Link::new(), peer.address);
+                let arrival = |reply| roster::Event::Arrived { hello, link: link.clone(), address, reply };
+                leader.ask(|reply| Message::Roster(arrival(reply))).await?;
+                return Ok(Some(Box::new(Session {
+                    leader,
+                    id,
+                    link,
+                    directives,
+                    applications,
+                    sender,
+                    receiver,
+                })));
+            }
+            _ => sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?,
+        },
+    }
+    Ok(None)
+}
+
+/// An upload never changes once it is whole, so any RM that has it may send it.
+async fn send_upload(
+    parts: Result<Vec<Bytes>, DownloadAnswer>,
+    mut sender: daemon::channel::Sender,
+) -> Result<()> {
+    sender.send(parts.as_ref().err().unwrap_or(&DownloadAnswer::Here)).await?;
+    for part in parts.into_iter().flatten() {
+        timeout(PIECE_TIMEOUT, sender.send(&part)).await??;
+    }
+    Ok(())
+}
+
+async fn serve_node(mut session: Box<Session>) -> Result<()> {
+    let Session { leader, id, link, directives, applications, sender, receiver } = &mut *session;
+    let (leader, id, link) = (&**leader, &*id, &*link);
+    let _listed = leader.agents.add(id.clone(), receiver.peer().clone());
+    let tell = |event| leader.tell(Message::Node(id.clone(), event));
+    let reports = async {
+        if let Some(event) = unaccounted(std::mem::take(applications), id, leader) {
+            tell(event).await?;
+        }
+        let policy = &leader.settings.policy;
+        let mut told = policy.pace(0);
+        loop {
+            let report: Report = receiver.receive().await?;
+            let pace = policy.pace(leader.agents.count());
+            if std::mem::replace(&mut told, pace) != pace {
+                tell(Event::Paced(link.clone(), pace)).await?;
+            }
+            tell(Event::Reported(link.clone(), report)).await?;
+        }
+    };
+    let cut_off = async {
+        link.closed().cancelled().await;
+        sleep(FAREWELL_TIMEOUT).await;
+    };
+    let ending = tokio::select! {
+        ending = reports => ending,
+        ending = send_orders(leader, id, link, directives, sender) => ending,
+        () = cut_off => Ok(()),
+        () = enrolment::renewal_due(id, leader) => Ok(()),
+        () = leader.ended() => Ok(()),
+    };
+    tell(Event::Disconnected(link.clone())).await?;
+    ending
+}
+
+/// Those of a node's applications that may not know of it. The rest, which can be nearly all that run,
+/// need not trouble the actors: they end after the node has this connection, and will tell it.
+fn unaccounted(mut applications: Vec<ApplicationId>, id: &NodeId, leader: &Leader) -> Option<Event> {
+    let state = leader.applied();
+    let number = state.nodes.get(id)?.number;
+    applications.retain(|application| !state.will_clean_up(*application, number));
+    (!applications.is_empty()).then_some(Event::Holds(applications))
+}
+
+async fn send_orders(
+    leader: &Leader,
+    node: &NodeId,
+    link: &Link,
+    directives: &mut mpsc::Receiver<Vec<Directive>>,
+    sender: &mut daemon::channel::Sender,
+) -> Result<()> {
+    loop {
+        let batch = tokio::select! {
+            biased;
+            Some(batch) = directives.recv() => batch,
+            () = link.closed().cancelled() => return Ok(()),
+        };
+        for directive in batch {
+            sender.queue(&order(directive, node, leader)?).await?;
+        }
+        if directives.is_empty() {
+            sender.flush().await?;
+        }
+    }
+}
+
+fn order(directive: Directive, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
+    Ok(match directive {
+        Directive::Order(order) => order,
+        Directive::Launch { container, charter } => {
+            let launch =
+                Signer::new(&leader.applied(), leader)?.master_launch(&container, &charter, wall_clock());
+            Order::StartMaster(Box::new(launch))
+        }
+        Directive::Welcome => {
+            let state = leader.applied();
+            let signer = Signer::new(&state, leader)?;
+            let members = leader.replica.view().borrow().members.clone();
+            Order::Welcome {
+                managers: members
+                    .keys()
+                    .filter_map(|id| leader.settings.manager(id, &state))
+                    .cloned()
+                    .collect(),
+                keys: signer.keys_of(node),
+                heartbeat_ms: leader.settings.policy.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
+                cluster_timestamp: signer.identity.cluster_timestamp,
+            }
+        }
+    })
+}
