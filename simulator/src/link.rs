@@ -20,9 +20,9 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::host::Revision;
+use crate::cluster::{Node, World};
+use crate::containers::Revision;
 use crate::workload::node_id;
-use crate::world::{Node, World};
 
 /// These four are the agent's.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(15);

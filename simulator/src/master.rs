@@ -17,8 +17,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::ApplicationGroup;
+use crate::cluster::{Launched, Place, World};
 use crate::demand::Demand;
-use crate::world::{Launched, Place, World};
 
 /// These two are `am-client`'s.
 const HOLD_MS: u32 = 3000;

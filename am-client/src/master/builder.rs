@@ -9,7 +9,7 @@ use model::calls::RegisterMaster;
 use model::records::{Resources, Token};
 
 use super::Master;
-use super::ledger::Ledger;
+use super::allocate_state::AllocateState;
 use crate::cluster::credentials_from_env;
 use crate::{Cluster, Container, Error, Nodes, Result};
 
@@ -97,7 +97,7 @@ impl MasterBuilder {
         let registration = rpc.call(&address).await?;
         let nodes = Nodes::new(cluster.options().clone());
         nodes.keep_tokens(registration.node_tokens);
-        let mut ledger = Ledger::default();
+        let mut ledger = AllocateState::default();
         ledger.tracking_url.clone_from(&address.tracking_url);
         (ledger.table.profiles, ledger.table.racks) = (registration.profiles, racks);
         Ok(Master {

@@ -1,9 +1,9 @@
 //! An AM's line to the RM. The decisions are in `ledger` and `table`; `exchange` makes the calls.
 
+mod allocate_state;
 mod builder;
 mod event;
 mod exchange;
-mod ledger;
 mod request;
 mod table;
 #[cfg(test)]
@@ -23,11 +23,11 @@ use model::calls::{FinishMaster, RegisterMaster};
 use model::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskSet, Token};
 use tokio::time::Sleep;
 
+use self::allocate_state::AllocateState;
+pub use self::allocate_state::Pending;
 pub use self::builder::MasterBuilder;
 pub use self::event::Event;
 use self::exchange::Call;
-use self::ledger::Ledger;
-pub use self::ledger::Pending;
 pub use self::request::{Request, Ticket};
 pub use self::update::Update;
 use crate::{Container, Nodes, Result};
@@ -46,7 +46,7 @@ pub struct Master {
     token: Token,
     nodes: Nodes,
     address: RegisterMaster,
-    ledger: Ledger,
+    ledger: AllocateState,
     events: VecDeque<Event>,
     call: Option<Call>,
     /// Whether the RM holds idle calls. Unknown until one has been answered.

@@ -3,19 +3,19 @@
 use model::calls::Allocation;
 use model::records::{ANYWHERE, Completion, ExitStatus, Resources, TaskSet};
 
-use super::ledger::Ledger;
+use super::allocate_state::AllocateState;
 use super::{Event, Request, Update};
 use crate::{Container, Error};
 
 const SIZE: Resources = Resources::new(1024, 1);
 
-fn labels(ledger: &Ledger) -> Vec<(String, Option<String>)> {
+fn labels(ledger: &AllocateState) -> Vec<(String, Option<String>)> {
     ledger.pending().asks.into_iter().map(|ask| (ask.location, ask.label)).collect()
 }
 
 #[test]
 fn am_12_only_the_anywhere_row_carries_the_latest_label() {
-    let mut ledger = Ledger::default();
+    let mut ledger = AllocateState::default();
     for label in ["x", "x", "a", "y"] {
         ledger.table.add(&Request::new(SIZE).label(label)).unwrap();
         assert_eq!(labels(&ledger), [(ANYWHERE.to_owned(), Some(label.to_owned()))]);
@@ -29,7 +29,7 @@ fn am_12_only_the_anywhere_row_carries_the_latest_label() {
 
 #[test]
 fn am_13_a_compound_label_is_refused() {
-    let mut ledger = Ledger::default();
+    let mut ledger = AllocateState::default();
     for label in ["x && y", "x || y"] {
         let refusal = ledger.table.add(&Request::new(SIZE).label(label));
         assert!(matches!(refusal, Err(Error::InvalidContainerRequest(_))), "{refusal:?}");
@@ -39,7 +39,7 @@ fn am_13_a_compound_label_is_refused() {
 
 #[test]
 fn a_request_that_makes_no_sense_stores_nothing() {
-    let mut ledger = Ledger::default();
+    let mut ledger = AllocateState::default();
     ledger.table.add(&Request::new(SIZE).host("a")).unwrap();
     let before = ledger.pending();
     let mut refusal = |request: Request| ledger.table.add(&request).unwrap_err();
@@ -52,7 +52,7 @@ fn a_request_that_makes_no_sense_stores_nothing() {
 
 #[test]
 fn a_change_made_during_a_failed_call_wins() {
-    let (mut ledger, container) = (Ledger::default(), Container::sample(2, SIZE));
+    let (mut ledger, container) = (AllocateState::default(), Container::sample(2, SIZE));
     let ticket = ledger.table.add(&Request::new(SIZE)).unwrap();
     ledger.set_blacklisted("n".into(), true);
     ledger.update(&container, &Update::Increase(SIZE.times(2))).unwrap();
@@ -69,7 +69,7 @@ fn a_change_made_during_a_failed_call_wins() {
 
 #[test]
 fn an_rm_that_forgot_the_am_is_told_all_that_is_unconfirmed() {
-    let mut ledger = Ledger::default();
+    let mut ledger = AllocateState::default();
     let [completed, released, growing] = [2, 3, 4].map(|number| Container::sample(number, SIZE));
     ledger.table.add(&Request::new(SIZE)).unwrap();
     ledger.set_blacklisted("n".into(), true);
@@ -90,7 +90,7 @@ fn an_rm_that_forgot_the_am_is_told_all_that_is_unconfirmed() {
 
 #[test]
 fn a_preemption_notice_comes_once() {
-    let (mut ledger, id) = (Ledger::default(), Container::sample(2, SIZE).id());
+    let (mut ledger, id) = (AllocateState::default(), Container::sample(2, SIZE).id());
     let reply = Allocation { preempting: vec![id], ..Allocation::default() };
     assert_eq!(ledger.receive(reply.clone()), [Event::PreemptionNotice(id)]);
     assert_eq!(ledger.receive(reply), []);
@@ -98,7 +98,7 @@ fn a_preemption_notice_comes_once() {
 
 #[test]
 fn tasks_are_numbered_even_if_the_rm_does_not() {
-    let mut ledger = Ledger::default();
+    let mut ledger = AllocateState::default();
     ledger.table.set_tasks(&Request::new(SIZE), TaskSet::from_iter(std::iter::once(5..7))).unwrap();
     let granted = (2..5).map(|number| Container::sample(number, SIZE).0).collect();
     let task = |event| if let Event::Granted(container) = event { container.task() } else { None };

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use model::records::{ContainerId, ContainerStatus, MemoryUse, NodeId, Resources};
 
-use super::changes::round_up;
+use super::updates::round_up;
 use super::{Effect, GiveUp, Job, Run};
 use crate::Update;
 

@@ -4,10 +4,10 @@
 //! completed ends a run, even one that the job gave up itself. So the job and the RM count alike, and
 //! an AM that starts from the RM's record agrees with the one before it.
 
-mod changes;
 mod elastic;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
@@ -17,8 +17,8 @@ use model::records::{
     Completion, ContainerId, ContainerStatus, ExitStatus, FinalStatus, NodeId, TaskHistory, TaskSet,
 };
 
-use self::changes::Changes;
 use self::elastic::Appetite;
+use self::updates::Changes;
 use super::Spec;
 use super::summary::{Summary, failure};
 use crate::{Container, Error, Event, Update};

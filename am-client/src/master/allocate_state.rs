@@ -29,7 +29,7 @@ pub struct Pending {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct AllocateState {
     pub(super) table: Table,
     pub(super) progress: f32,
     pub(super) tracking_url: String,
@@ -49,7 +49,7 @@ struct Changes {
     tracking_url: Option<String>,
 }
 
-impl Ledger {
+impl AllocateState {
     pub(super) fn release(&mut self, id: ContainerId) {
         for changes in [&mut self.unsent, &mut self.unconfirmed] {
             changes.releases.insert(id);

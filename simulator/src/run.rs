@@ -16,12 +16,12 @@ use model::records::{Manager, NodeState};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::cluster::World;
 use crate::failover::{self, Probe};
 use crate::histogram::Histogram;
 use crate::link::Link;
 use crate::master::{Seat, client};
-use crate::watch::{Cpu, Watch};
-use crate::world::World;
+use crate::monitor::{Cpu, Watch};
 use crate::{ApplicationGroup, Failover, Outcome, Sample, Workload};
 
 const TICK: Duration = Duration::from_millis(50);

@@ -11,9 +11,9 @@ use model::records::{ApplicationId, Container, ExitStatus, Manager, Token};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::host::{Host, Revision};
+use crate::containers::{Host, Revision};
 use crate::link::Dialler;
-use crate::tally::Tally;
+use crate::stats::Tally;
 use crate::workload::node_index;
 
 /// Tasks end on this beat, which spares each a timer of its own.
