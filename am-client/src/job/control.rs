@@ -1,7 +1,7 @@
 //! How `heddle task` talks to a job's AM, in lines of JSON on the port that the AM registered.
 //!
 //! The AM greets each connection with a challenge. The caller has an RM sign that and its order, sends the order
-//! with the resulting permit, and gets one answer. So the RM alone judges who may control a job.
+//! with the resulting permit, and gets one answer. So only the RM decides who may control a job.
 
 use std::collections::VecDeque;
 use std::io;
@@ -27,7 +27,7 @@ pub enum Order {
     List,
     Show(u32),
     Change(u32, Change),
-    /// As `Show`, but answered only once no change to the task is under way.
+    /// Like `Show`, but the answer waits until no change to the task is in progress.
     Await(u32),
 }
 
@@ -38,7 +38,7 @@ pub enum Change {
     Resize { memory_mb: Option<i64>, vcores: Option<i64> },
 }
 
-/// All tasks, or the one that an order names. A task in none of these waits for a container.
+/// The state of all tasks, or of the one that an order names. A task that is not listed waits for a container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
     pub tasks: u32,
@@ -65,21 +65,21 @@ pub struct RunningTask {
 pub type Answer = Result<Listing, String>;
 
 #[derive(Serialize, Deserialize)]
-struct Greeting {
+struct ControlGreeting {
     application: ApplicationId,
     challenge: String,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope {
+struct SignedOrder {
     /// An [`Order`] in JSON, exactly as it was signed.
     order: String,
     permit: String,
 }
 
-/// What an RM must sign.
+/// The challenge and the order, which an RM must sign.
 #[derive(Serialize)]
-pub struct Petition {
+pub struct PermitRequest {
     challenge: String,
     order: String,
 }
@@ -87,18 +87,19 @@ pub struct Petition {
 /// A connection that waits for the permit for its order.
 pub struct Call {
     stream: TcpStream,
-    pub petition: Petition,
+    pub petition: PermitRequest,
 }
 
 impl Call {
     pub async fn open(host: &str, port: u16, application: ApplicationId, order: Order) -> io::Result<Self> {
         let opening = async {
             let mut stream = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
-            let greeting: Greeting = read_line(&mut stream, MAX_ORDER_BYTES).await?;
+            let greeting: ControlGreeting = read_line(&mut stream, MAX_ORDER_BYTES).await?;
             if greeting.application != application {
                 return Err(io::Error::other("another job's AM has taken over the port"));
             }
-            let petition = Petition { challenge: greeting.challenge, order: serde_json::to_string(&order)? };
+            let petition =
+                PermitRequest { challenge: greeting.challenge, order: serde_json::to_string(&order)? };
             Ok(Self { stream, petition })
         };
         timeout(TIME_LIMIT, opening).await?
@@ -106,28 +107,37 @@ impl Call {
 
     pub async fn send(mut self, permit: String) -> io::Result<Answer> {
         let exchange = async {
-            write_line(&mut self.stream, &Envelope { order: self.petition.order, permit }).await?;
+            write_line(&mut self.stream, &SignedOrder { order: self.petition.order, permit }).await?;
             read_line(&mut self.stream, MAX_ANSWER_BYTES).await
         };
         timeout(TIME_LIMIT, exchange).await?
     }
 }
 
-pub(super) type Mailbox = mpsc::Sender<(Order, oneshot::Sender<Answer>)>;
+pub(super) type OrderSender = mpsc::Sender<(Order, oneshot::Sender<Answer>)>;
 
-pub(super) async fn serve(listener: TcpListener, application: ApplicationId, key: JobKey, mailbox: Mailbox) {
+pub(super) async fn serve(
+    listener: TcpListener,
+    application: ApplicationId,
+    key: JobKey,
+    order_sender: OrderSender,
+) {
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Most likely out of file descriptors, which takes time to mend.
+            // The process is most likely out of file descriptors, so an immediate retry would fail too.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // The oldest gives way, so that silent strangers cannot keep the owner out. A caller repeats its order.
-        let is_full = connections.len() >= MAX_CONNECTIONS;
-        connections.pop_front_if(|_| is_full).inspect(JoinHandle::abort);
-        let connection = answer(stream, application, key.clone(), mailbox.clone());
+        // The oldest connection is closed, so that idle connections cannot lock the job's owner out.
+        // A caller whose connection is closed repeats its order.
+        if connections.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+        }
+        let connection = answer(stream, application, key.clone(), order_sender.clone());
         connections.push_back(tokio::spawn(timeout(TIME_LIMIT, connection)));
     }
 }
@@ -136,11 +146,11 @@ async fn answer(
     mut stream: TcpStream,
     application: ApplicationId,
     key: JobKey,
-    mailbox: Mailbox,
+    order_sender: OrderSender,
 ) -> io::Result<()> {
-    let greeting = Greeting { application, challenge: JobKey::new_challenge() };
+    let greeting = ControlGreeting { application, challenge: JobKey::new_challenge() };
     write_line(&mut stream, &greeting).await?;
-    let order = read_line(&mut stream, MAX_ORDER_BYTES).await.and_then(|Envelope { order, permit }| {
+    let order = read_line(&mut stream, MAX_ORDER_BYTES).await.and_then(|SignedOrder { order, permit }| {
         if !key.accepts(&permit, &greeting.challenge, &order) {
             return Err(io::Error::other("no resource manager has permitted it"));
         }
@@ -149,7 +159,7 @@ async fn answer(
     let answer = match order {
         Ok(order) => {
             let (reply, answer) = oneshot::channel();
-            mailbox.send((order, reply)).await.map_err(io::Error::other)?;
+            order_sender.send((order, reply)).await.map_err(io::Error::other)?;
             answer.await.map_err(io::Error::other)?
         }
         Err(error) => Err(format!("the job's AM refuses this request: {error}")),
@@ -173,6 +183,6 @@ async fn read_line<T: DeserializeOwned>(stream: &mut TcpStream, limit: u64) -> i
 #[test]
 fn a_jobs_description_and_orders_keep_the_layout_of_each_format() {
     support::assert_layouts("job.layout", |layout| {
-        layout.add::<(super::Spec, Greeting, Envelope, Order, Answer)>()
+        layout.add::<(super::Spec, ControlGreeting, SignedOrder, Order, Answer)>()
     });
 }

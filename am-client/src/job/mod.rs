@@ -1,4 +1,5 @@
-//! The AM behind `heddle run`, and what it shares with that command. Not part of the stable API.
+//! The AM of a `heddle run` job, and the types that it shares with that command. This module is not part
+//! of the stable API.
 //!
 //! ```text
 //! heddle run --- Spec, inside the submission ---> shell <-- events, effects --> state
@@ -6,7 +7,7 @@
 //!                                              RM and nodes
 //! ```
 //!
-//! `state` decides and `shell` acts. The AM's standard output is for the user, and `heddle run` relays it.
+//! `state` makes the decisions, and `shell` does the I/O. The AM's standard output is for the user, and `heddle run` relays it.
 //! The final summary is the application's diagnostics.
 
 #![allow(missing_docs)]
@@ -19,9 +20,8 @@ mod summary;
 
 use std::process::ExitCode;
 
-pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
-
 pub use self::summary::task_ranges;
+pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
 
 /// Runs the AM in the container that a node has started for it.
 pub fn main() -> ExitCode {

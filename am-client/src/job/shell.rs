@@ -1,4 +1,4 @@
-//! Feeds a [`Job`] with what happens, and carries out its effects. It decides nothing.
+//! Passes events to a [`Job`], and carries out its effects. It makes no decisions.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -12,16 +12,20 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
-use super::control::{Answer, Order};
-use super::state::{Effect, Job, Outcome};
-use super::{Spec, control};
-use crate::{Cluster, Container, Error, Master, Nodes, Request};
+use super::control::{self, Answer, Order};
+use super::spec::Spec;
+use super::state::{Effect, Job, NodeReply};
+use crate::cluster::Cluster;
+use crate::container::Container;
+use crate::error::Error;
+use crate::master::{Master, Request};
+use crate::nodes::Nodes;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Keeps a call that starts many tasks well within the node's frame limit.
 const MAX_START_BYTES: usize = 1 << 20;
 const START_OVERHEAD_BYTES: usize = 1024;
-const APPLY_PATIENCE: Duration = Duration::from_secs(20);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Shell {
     spec: Spec,
@@ -29,8 +33,8 @@ struct Shell {
     master: Master,
     starts_per_call: usize,
     /// Each call to a node is a task of its own, so that a slow node holds up nothing else.
-    node_calls: JoinSet<Outcome>,
-    /// Orders that wait for their answer, one for each connection at most.
+    node_calls: JoinSet<NodeReply>,
+    /// The orders that wait for their answer. Each connection has at most one.
     orders: Vec<(Order, oneshot::Sender<Answer>)>,
 }
 
@@ -39,7 +43,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let cluster = Cluster::from_env()?;
     let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
     let container: ContainerId = variable("CONTAINER_ID")?.parse()?;
-    // The AM can be reached from wherever its node can, and from nowhere else.
+    // The AM listens on its node's address, so it is no more exposed than the node is.
     let ip = variable("HEDDLE_BIND_ADDRESS")?;
     let listener = TcpListener::bind((&*ip, 0)).await.with_context(|| format!("cannot listen on {ip}"))?;
     let master =
@@ -47,7 +51,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
 
     let largest_mb = master.maximum_allocation().memory_mb;
     if spec.is_elastic() && spec.max_memory_mb > largest_mb {
-        tell(&format!(
+        print_notice(&format!(
             "tasks can grow only to {largest_mb} MiB, the most that this queue allows one container"
         ));
         spec.max_memory_mb = largest_mb.max(spec.memory_mb);
@@ -59,7 +63,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
         Shell { spec, job, master, starts_per_call, node_calls: JoinSet::new(), orders: Vec::new() };
 
     let (status, diagnostics) = match shell.run(listener, container, key).await {
-        Ok(verdict) => verdict,
+        Ok(report) => report,
         // Another attempt would be refused the same request.
         Err(Error::Refused(refusal)) if is_about_the_request(refusal.kind) => {
             (FinalStatus::Failed, format!("The RM refused the tasks' request: {refusal}"))
@@ -81,16 +85,16 @@ impl Shell {
         container: ContainerId,
         key: JobKey,
     ) -> Result<(FinalStatus, String), Error> {
-        let (mailbox, mut orders) = mpsc::channel(16);
-        tokio::spawn(control::serve(listener, container.application(), key, mailbox));
+        let (order_sender, mut orders) = mpsc::channel(16);
+        tokio::spawn(control::serve(listener, container.application(), key, order_sender));
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let began = Instant::now();
         loop {
             self.answer_orders(began.elapsed());
             self.perform_effects()?;
-            if let Some(verdict) = self.job.verdict() {
-                return Ok(verdict);
+            if let Some(report) = self.job.final_report() {
+                return Ok(report);
             }
             tokio::select! {
                 event = self.master.next_event() => {
@@ -99,7 +103,7 @@ impl Shell {
                         self.job.on_event(event, began.elapsed());
                     }
                 }
-                Some(Ok(outcome)) = self.node_calls.join_next() => self.job.on_outcome(outcome, began.elapsed()),
+                Some(Ok(reply)) = self.node_calls.join_next() => self.job.on_node_reply(reply, began.elapsed()),
                 Some(order) = orders.recv() => self.orders.push(order),
                 _ = ticks.tick(), if self.job.needs_ticks() => self.job.on_tick(began.elapsed()),
             }
@@ -131,29 +135,30 @@ impl Shell {
                 Effect::Apply(container) => {
                     self.call_node(async move |nodes| {
                         let refusal = apply(&nodes, &container).await.err();
-                        Outcome::Applied { id: container.id(), version: container.version(), refusal }
+                        NodeReply::Applied { id: container.id(), version: container.version(), refusal }
                     });
                 }
                 Effect::Measure(node, ids) => {
                     self.call_node(async move |nodes| {
                         let statuses = nodes.statuses(&node, ids).await.unwrap_or_default();
-                        Outcome::Measured(node, statuses)
+                        NodeReply::Measured(node, statuses)
                     });
                 }
-                Effect::Notice(text) => tell(&text),
+                Effect::Notice(text) => print_notice(&text),
             }
         }
         let starts_per_call = self.starts_per_call;
         for batch in starts.values().flat_map(|starts| starts.chunks(starts_per_call)) {
             let batch: Vec<_> =
                 batch.iter().map(|(task, container)| (container.clone(), self.spec.launch(*task))).collect();
-            self.call_node(async move |nodes| Outcome::NotStarted(nodes.start_all(batch).await));
+            self.call_node(async move |nodes| NodeReply::NotStarted(nodes.start_all(batch).await));
         }
         self.master.set_progress(self.job.progress());
         Ok(())
     }
 
-    /// Tasks that have outgrown a node go first, lest smaller ones take all room as it appears.
+    /// A task that restarts with more memory has a higher priority. Otherwise smaller tasks would take all
+    /// memory as it becomes free.
     fn request(&self, memory_mb: i64) -> Request {
         let priority = if memory_mb > self.spec.memory_mb { 1 } else { 2 };
         let request =
@@ -161,15 +166,16 @@ impl Shell {
         if self.spec.opportunistic { request.opportunistic() } else { request }
     }
 
-    fn call_node<F: Future<Output = Outcome> + Send + 'static>(&mut self, call: impl FnOnce(Nodes) -> F) {
+    fn call_node<F: Future<Output = NodeReply> + Send + 'static>(&mut self, call: impl FnOnce(Nodes) -> F) {
         self.node_calls.spawn(call(self.master.nodes().clone()));
     }
 }
 
-/// Hands the node a container's new version until it holds it. A refusal alone proves nothing: the RM
-/// may have been first, or the node may not have reported the change before this one yet.
+/// Sends a container's new version to its node until the node enforces it. A refusal is not final: the RM
+/// may have sent this version first, or the node may not have reported the previous change yet.
 async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
-    let (deadline, mut pause) = (Instant::now() + APPLY_PATIENCE, Duration::from_millis(2));
+    let deadline = Instant::now() + APPLY_TIMEOUT;
+    let mut pause = Duration::from_millis(2);
     loop {
         let refusal = nodes.update(container).await.err();
         let status = nodes.status(container).await.map_err(|error| error.to_string())?;
@@ -195,7 +201,7 @@ async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
     }
 }
 
-/// A full disk must not end the job for the sake of a notice.
-fn tell(text: &str) {
+/// Ignores a failed write, so that a full disk does not end the job.
+fn print_notice(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }

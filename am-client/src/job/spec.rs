@@ -9,22 +9,24 @@ use model::records::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::application::Application;
 use crate::cluster::credentials_from_env;
-use crate::{Application, Error, Launch, Result};
+use crate::error::{Error, Result};
+use crate::launch::Launch;
 
 /// The application type of every job.
 pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
 
 pub const MASTER_SIZE: Resources = Resources::new(128, 1);
 
-/// What the AM's small container is sure to hold.
+/// The most tasks whose state is sure to fit in the AM's small container.
 pub const MAX_TASKS: u32 = 1_000_000;
 
-/// The description travels among the AM's credentials: only its user can read those, and unlike an
-/// argument they have room for the longest command line.
+/// The job's description is a secret in the AM's credentials. Only the job's user can read those, and unlike
+/// a command-line argument they have room for the longest command.
 const SECRET_NAME: &str = "heddle.job";
 
-/// Runs the AM from wherever the node's own executable is.
+/// Runs the AM from the folder of the node agent's own executable.
 const MASTER_SCRIPT: &str = r#"
 if [ -x "$HEDDLE_EXECUTABLE_DIR/heddle" ]; then exec "$HEDDLE_EXECUTABLE_DIR/heddle" am; fi
 if [ -x "$HEDDLE_EXECUTABLE_DIR/am-client" ]; then exec "$HEDDLE_EXECUTABLE_DIR/am-client"; fi
@@ -39,7 +41,7 @@ const MASTER_FAILURE_WINDOW: Duration = Duration::from_secs(600);
 pub struct Spec {
     pub tasks: u32,
     pub memory_mb: i64,
-    /// Above `memory_mb` for tasks that grow.
+    /// This is above `memory_mb` if tasks may grow.
     pub max_memory_mb: i64,
     pub vcores: i64,
     pub retries: u32,
@@ -49,13 +51,12 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// One small task.
+    /// Describes a job of one small task.
     pub fn new(Launch(launch): Launch) -> Self {
-        let (memory_mb, max_memory_mb) = (256, 256);
         Self {
             tasks: 1,
-            memory_mb,
-            max_memory_mb,
+            memory_mb: 256,
+            max_memory_mb: 256,
             vcores: 1,
             retries: 0,
             opportunistic: false,
@@ -84,7 +85,8 @@ impl Spec {
             .kind(APPLICATION_KIND)
             .max_attempts(MASTER_ATTEMPTS, Some(MASTER_FAILURE_WINDOW))
             .keep_containers();
-        Ok(Submission { id, ..if self.gang { application.gang() } else { application }.0 })
+        let Application(submission) = if self.gang { application.gang() } else { application };
+        Ok(Submission { id, ..submission })
     }
 
     pub(super) fn from_env() -> Result<(Self, JobKey)> {
@@ -120,7 +122,7 @@ impl Spec {
         }
     }
 
-    /// About how much each task adds to a call that starts it.
+    /// About how many bytes each task adds to a call that starts it.
     pub(super) fn launch_bytes(&self) -> usize {
         serde_json::to_vec(&self.launch).map_or(0, |text| text.len())
     }

@@ -1,4 +1,4 @@
-//! How the tasks ended, and the text that says so.
+//! Records how the tasks ended, and writes the summary that the user sees.
 
 use std::fmt::Write;
 
@@ -14,11 +14,11 @@ const MAX_RANGES_SHOWN: usize = 20;
 pub(super) struct Summary {
     pub(super) succeeded: TaskSet,
     pub(super) failed: TaskSet,
-    /// The size of those two sets, which costs a scan to count.
+    /// The total size of the two sets. It is kept because counting them takes a scan.
     ended: u32,
-    /// Tasks that ended under an earlier AM, which took their costs with it.
+    /// How many tasks ended under an earlier AM. Their time and memory are not known.
     inherited: u32,
-    /// For each task's last run.
+    /// The time and memory of each task's last run.
     costs: Vec<(u32, RunCost)>,
     failures: Vec<String>,
 }
@@ -51,7 +51,7 @@ impl Summary {
         }
     }
 
-    /// The verdict on the first line, then the first failures, then the costs.
+    /// The text has the result on its first line, then the first failures, then the tasks' time and memory.
     pub(super) fn text(&self, tasks: u32) -> String {
         let mut text = match (tasks, self.failed.len()) {
             (1, 0) => "The task succeeded.".to_owned(),
@@ -97,14 +97,14 @@ impl Summary {
         } else {
             let mut costs = self.costs.clone();
             costs.sort_unstable_by_key(|(task, _)| *task);
-            costs
-                .iter()
-                .for_each(|(task, cost)| row(&task.to_string(), cost.duration_ms, cost.peak_memory_mb));
+            for (task, cost) in costs {
+                row(&task.to_string(), cost.duration_ms, cost.peak_memory_mb);
+            }
         }
     }
 }
 
-/// "task 3 failed with exit code 7".
+/// Returns a phrase such as "task 3 failed with exit code 7".
 pub(super) fn failure(task: u32, exit: ExitStatus) -> String {
     let meaning = match exit {
         ExitStatus::EXCEEDED_MEMORY => " (out of memory)",
@@ -115,18 +115,18 @@ pub(super) fn failure(task: u32, exit: ExitStatus) -> String {
     format!("task {task} failed with exit code {exit}{meaning}")
 }
 
-/// "0-3, 7, 9-10".
+/// Formats a set of tasks like "0-3, 7, 9-10".
 pub fn task_ranges(tasks: &TaskSet) -> String {
-    let spell = |range: std::ops::Range<u32>| match range.len() {
+    let format_range = |range: std::ops::Range<u32>| match range.len() {
         1 => range.start.to_string(),
         _ => format!("{}-{}", range.start, range.end - 1),
     };
-    let mut parts: Vec<_> = tasks.ranges().take(MAX_RANGES_SHOWN).map(spell).collect();
+    let mut parts: Vec<_> = tasks.ranges().take(MAX_RANGES_SHOWN).map(format_range).collect();
     parts.extend(tasks.ranges().nth(MAX_RANGES_SHOWN).map(|_| "and more".to_owned()));
     parts.join(", ")
 }
 
-/// Keeps both ends: the cause comes first and the last output last.
+/// Cuts out the middle of a long text, because the cause is at its start and the task's last output at its end.
 fn shorten(text: &str) -> String {
     if text.len() <= MAX_FAILURE_BYTES {
         return text.to_owned();

@@ -1,8 +1,8 @@
-//! A job's decisions. Events and the time go in, and effects come out. No I/O and no clock.
+//! A job's decisions. Events and the time go in, and effects come out. It does no I/O and reads no clock.
 //!
-//! A task waits, runs in a container, and ends or waits again. Only the RM's word that a container has
-//! completed ends a run, even one that the job gave up itself. So the job and the RM count alike, and
-//! an AM that starts from the RM's record agrees with the one before it.
+//! A task waits, runs in a container, and ends or waits again. A run ends only when the RM reports its
+//! container as completed, even if the job released the container itself. So the job and the RM count the
+//! same runs, and a restarted AM that reads the RM's record agrees with the AM before it.
 
 mod elastic;
 #[cfg(test)]
@@ -17,15 +17,17 @@ use model::records::{
     Completion, ContainerId, ContainerStatus, ExitStatus, FinalStatus, NodeId, TaskHistory, TaskSet,
 };
 
-use self::elastic::Appetite;
-use self::updates::Changes;
-use super::Spec;
+use self::elastic::MemoryHistory;
+use self::updates::PendingUpdates;
+use super::spec::Spec;
 use super::summary::{Summary, failure};
-use crate::{Container, Error, Event, Update};
+use crate::container::Container;
+use crate::error::Error;
+use crate::master::{Event, Update};
 
-/// How long a task that was turned away rests, so that a full or broken node cannot spin the job.
-const REST: Duration = Duration::from_millis(500);
-/// After this many, a task that no node will start has failed.
+/// How long a task waits after it has lost its container, so that a full or broken node cannot make the job spin.
+const RESTART_DELAY: Duration = Duration::from_millis(500);
+/// A task fails once nodes have refused to start it this many times.
 const MAX_REFUSED_STARTS: u32 = 5;
 const MAX_NOTICES: u32 = 200;
 
@@ -39,17 +41,17 @@ pub(super) enum Effect {
     Start(u32, Container),
     Release(ContainerId),
     Update(Container, Update),
-    /// Bring the node up to this version, and then report [`Outcome::Applied`].
+    /// Send this version to the node, and then report [`NodeReply::Applied`].
     Apply(Container),
-    /// Report [`Outcome::Measured`].
+    /// Ask the node for these containers' status, and then report [`NodeReply::Measured`].
     Measure(NodeId, Vec<ContainerId>),
-    /// A line for the user.
+    /// Print this line for the user.
     Notice(String),
 }
 
-/// What came of a call to a node.
+/// The result of a call to a node.
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(super) enum NodeReply {
     NotStarted(Vec<(ContainerId, Error)>),
     Applied { id: ContainerId, version: i32, refusal: Option<String> },
     Measured(NodeId, Vec<ContainerStatus>),
@@ -61,17 +63,17 @@ pub(super) struct Job {
     /// The scheduler rounds memory up to multiples of this.
     step_mb: i64,
     now: Duration,
-    /// By the memory to start with, which is more for a task that outgrew its last node.
+    /// The waiting tasks, by the memory that they start with. That is more for a task that could not grow.
     waiting: BTreeMap<i64, TaskSet>,
     changed_asks: BTreeSet<i64>,
-    /// When each may wait again, the task, and its memory.
-    resting: VecDeque<(Duration, u32, i64)>,
+    /// The tasks that wait out `RESTART_DELAY`: when the delay ends, the task, and its memory.
+    delayed: VecDeque<(Duration, u32, i64)>,
     runs: BTreeMap<ContainerId, Run>,
     failures: BTreeMap<u32, u32>,
     refused_starts: BTreeMap<u32, u32>,
     /// While running tasks are short of memory, no more are started.
-    is_short: bool,
-    short_until: Duration,
+    lacks_memory: bool,
+    lacks_memory_until: Duration,
     next_eviction: Duration,
     measuring: BTreeSet<NodeId>,
     summary: Summary,
@@ -87,22 +89,22 @@ struct Run {
     started: Duration,
     /// The memory for its next run.
     restart_mb: i64,
-    /// Why the job has released it.
-    given_up: Option<GiveUp>,
-    changes: Changes,
-    appetite: Appetite,
+    /// Why the job has released the container, if it has.
+    release_reason: Option<ReleaseReason>,
+    updates: PendingUpdates,
+    memory: MemoryHistory,
 }
 
 #[derive(Debug)]
-enum GiveUp {
+enum ReleaseReason {
     NotStarted(Error),
     NoRoomToGrow,
 }
 
 impl Job {
     pub(super) fn new(spec: Spec, step_mb: i64, history: &TaskHistory, survivors: &[Container]) -> Self {
-        let spent = history.failures.iter().filter(|(_, failures)| **failures > spec.retries);
-        let failed: TaskSet = spent.map(|(task, _)| *task..task.saturating_add(1)).collect();
+        let exhausted = history.failures.iter().filter(|(_, failures)| **failures > spec.retries);
+        let failed: TaskSet = exhausted.map(|(task, _)| *task..task.saturating_add(1)).collect();
         let mut waiting = TaskSet::default();
         waiting.insert_range(0..spec.tasks);
         for task in history.succeeded.ranges().chain(failed.ranges()).flatten() {
@@ -113,12 +115,12 @@ impl Job {
             now: Duration::ZERO,
             waiting: [(spec.memory_mb, waiting)].into(),
             changed_asks: [spec.memory_mb].into(),
-            resting: VecDeque::new(),
+            delayed: VecDeque::new(),
             runs: BTreeMap::new(),
             failures: history.failures.clone(),
             refused_starts: BTreeMap::new(),
-            is_short: false,
-            short_until: Duration::ZERO,
+            lacks_memory: false,
+            lacks_memory_until: Duration::ZERO,
             next_eviction: Duration::ZERO,
             measuring: BTreeSet::new(),
             summary: Summary::inheriting(history.succeeded.clone(), failed),
@@ -130,7 +132,8 @@ impl Job {
             job.admit(container);
         }
         if !job.runs.is_empty() || job.summary.ended() > 0 {
-            let (running, ended) = (job.runs.len(), job.summary.ended());
+            let running = job.runs.len();
+            let ended = job.summary.ended();
             job.notice(format!(
                 "the job's AM was restarted; it adopts {running} running tasks, and {ended} have ended"
             ));
@@ -149,34 +152,36 @@ impl Job {
             Event::Completed(end) => self.on_completed(&end),
             Event::Updated(kind, container) => self.on_updated(kind, container),
             Event::UpdateRefused(error) => self.on_update_refused(&error),
-            // A task cannot be asked to hurry, and one on a lost node completes by itself.
+            // The job cannot make a task end sooner, and the RM completes the containers of a lost node.
             Event::PreemptionNotice(_) | Event::NodeChanged(_) => {}
         }
     }
 
-    pub(super) fn on_outcome(&mut self, outcome: Outcome, now: Duration) {
+    pub(super) fn on_node_reply(&mut self, reply: NodeReply, now: Duration) {
         self.now = now;
-        match outcome {
-            Outcome::NotStarted(failures) => {
-                failures.into_iter().for_each(|(id, error)| self.give_up(id, GiveUp::NotStarted(error)));
+        match reply {
+            NodeReply::NotStarted(failures) => {
+                for (id, error) in failures {
+                    self.release(id, ReleaseReason::NotStarted(error));
+                }
             }
-            Outcome::Applied { id, version, refusal } => self.on_applied(id, version, refusal),
-            Outcome::Measured(node, statuses) => self.on_measured(&node, &statuses),
+            NodeReply::Applied { id, version, refusal } => self.on_applied(id, version, refusal),
+            NodeReply::Measured(node, statuses) => self.on_measured(&node, &statuses),
         }
     }
 
     pub(super) fn needs_ticks(&self) -> bool {
-        let is_tended = self.spec.is_elastic() || self.spec.opportunistic;
-        self.is_short || !self.resting.is_empty() || (is_tended && !self.runs.is_empty())
+        let has_policy = self.spec.is_elastic() || self.spec.opportunistic;
+        self.lacks_memory || !self.delayed.is_empty() || (has_policy && !self.runs.is_empty())
     }
 
     pub(super) fn on_tick(&mut self, now: Duration) {
         self.now = now;
-        while let Some((_, task, memory_mb)) = self.resting.pop_front_if(|(until, ..)| *until <= now) {
+        while let Some((_, task, memory_mb)) = self.delayed.pop_front_if(|(until, ..)| *until <= now) {
             self.wait(task, memory_mb);
         }
         if self.spec.is_elastic() {
-            self.tend_memory();
+            self.manage_memory();
         }
         if self.spec.opportunistic {
             self.promote_oldest();
@@ -185,7 +190,8 @@ impl Job {
 
     pub(super) fn take_effects(&mut self) -> Vec<Effect> {
         for memory_mb in take(&mut self.changed_asks) {
-            let tasks = self.waiting.get(&memory_mb).filter(|_| !self.is_short).cloned().unwrap_or_default();
+            let tasks =
+                self.waiting.get(&memory_mb).filter(|_| !self.lacks_memory).cloned().unwrap_or_default();
             self.effects.push(Effect::Ask { memory_mb, tasks });
         }
         take(&mut self.effects)
@@ -197,41 +203,41 @@ impl Job {
 
     /// The final status and the diagnostics, once the job is over. A gang is over at its first failure,
     /// since the other members would wait for the failed one for ever.
-    pub(super) fn verdict(&self) -> Option<(FinalStatus, String)> {
+    pub(super) fn final_report(&self) -> Option<(FinalStatus, String)> {
         let has_failed = !self.summary.failed.is_empty();
         let status = if has_failed { FinalStatus::Failed } else { FinalStatus::Succeeded };
         let is_over = self.summary.ended() >= self.spec.tasks || (self.spec.gang && has_failed);
         is_over.then(|| (status, self.summary.text(self.spec.tasks)))
     }
 
-    /// Gives a container to its task, or back to the RM if that task does not wait.
+    /// Gives a container to its task, or releases it if that task is not waiting.
     fn admit(&mut self, container: &Container) -> Option<u32> {
-        let waiter = container.task().and_then(|task| {
-            self.waiting
-                .iter_mut()
-                .find_map(|(memory_mb, tasks)| tasks.remove(task).then_some((task, *memory_mb)))
+        let waiting = container.task().and_then(|task| {
+            let (memory_mb, tasks) = self.waiting.iter_mut().find(|(_, tasks)| tasks.contains(task))?;
+            Some((task, *memory_mb, tasks))
         });
-        let Some((task, restart_mb)) = waiter else {
+        let Some((task, restart_mb, tasks)) = waiting else {
             self.effects.push(Effect::Release(container.id()));
             // The RM has counted this grant against tasks that still wait.
             self.changed_asks.extend(self.waiting.keys());
             return None;
         };
+        tasks.remove(task);
         let run = Run {
             task,
             container: container.clone(),
             started: self.now,
             restart_mb,
-            given_up: None,
-            changes: Changes::default(),
-            appetite: Appetite::new(self.spec.memory_mb, self.now),
+            release_reason: None,
+            updates: PendingUpdates::default(),
+            memory: MemoryHistory::new(self.spec.memory_mb, self.now),
         };
         self.runs.insert(container.id(), run);
         Some(task)
     }
 
     fn on_completed(&mut self, end: &Completion) {
-        let Some(Run { task, restart_mb, given_up, container, .. }) = self.runs.remove(&end.id) else {
+        let Some(Run { task, restart_mb, release_reason, container, .. }) = self.runs.remove(&end.id) else {
             return;
         };
         if end.exit == ExitStatus::SUCCESS {
@@ -241,8 +247,8 @@ impl Job {
             return self.on_failed(task, restart_mb, end);
         }
         let node = container.node();
-        match given_up {
-            Some(GiveUp::NotStarted(error)) => {
+        match release_reason {
+            Some(ReleaseReason::NotStarted(error)) => {
                 let why = format!("node {node} did not start it: {error}");
                 let refusals = self.refused_starts.entry(task).or_default();
                 *refusals += 1;
@@ -250,9 +256,9 @@ impl Job {
                     return self.summary.record(task, &Completion::new(end.id, ExitStatus::INVALID, why));
                 }
                 self.notice(format!("task {task} waits again; {why}"));
-                self.resting.push_back((self.now + REST, task, restart_mb));
+                self.delayed.push_back((self.now + RESTART_DELAY, task, restart_mb));
             }
-            Some(GiveUp::NoRoomToGrow) => {
+            Some(ReleaseReason::NoRoomToGrow) => {
                 self.notice(format!(
                     "task {task} had no room to grow on {node}; it will start again with {restart_mb} MiB"
                 ));
@@ -261,13 +267,14 @@ impl Job {
             None => {
                 let why = end.diagnostics.lines().next().unwrap_or_default().trim_end_matches('.');
                 self.notice(format!("task {task} lost its container ({why}); it will run again"));
-                self.resting.push_back((self.now + REST, task, restart_mb));
+                self.delayed.push_back((self.now + RESTART_DELAY, task, restart_mb));
             }
         }
     }
 
     fn on_failed(&mut self, task: u32, restart_mb: i64, end: &Completion) {
-        let (failed, retries) = (failure(task, end.exit), self.spec.retries);
+        let failed = failure(task, end.exit);
+        let retries = self.spec.retries;
         let count = self.failures.remove(&task).unwrap_or(0).saturating_add(1);
         if count <= retries {
             self.failures.insert(task, count);
@@ -275,13 +282,13 @@ impl Job {
             return self.wait(task, restart_mb);
         }
         self.summary.record(task, end);
-        if self.verdict_is_far() {
+        if self.is_unfinished() {
             self.notice(failed);
         }
     }
 
-    /// Whether a failure is news, or the summary is about to tell of it anyway.
-    fn verdict_is_far(&self) -> bool {
+    /// Whether the job goes on after a failure. If it does not, the summary is about to report the failure.
+    fn is_unfinished(&self) -> bool {
         !self.spec.gang && self.summary.ended() < self.spec.tasks
     }
 
@@ -290,9 +297,9 @@ impl Job {
         self.changed_asks.insert(memory_mb);
     }
 
-    fn give_up(&mut self, id: ContainerId, why: GiveUp) {
+    fn release(&mut self, id: ContainerId, why: ReleaseReason) {
         if let Some(run) = self.runs.get_mut(&id) {
-            run.given_up = Some(why);
+            run.release_reason = Some(why);
             self.effects.push(Effect::Release(id));
         }
     }

@@ -1,4 +1,4 @@
-//! Resizing, promoting and demoting running tasks, by hand or by policy.
+//! Resizing, promoting and demoting running tasks, on a user's order or automatically.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,48 +6,49 @@ use std::time::Duration;
 use model::records::{ContainerId, ExecutionType, Resources, UpdateError, UpdateFault, UpdateKind};
 
 use super::{Effect, Job, Run};
+use crate::container::Container;
 use crate::job::control::{Answer, Change, Listing, Order, RunningTask};
-use crate::{Container, Update};
+use crate::master::Update;
 
-/// How long a policy leaves a task alone after the RM or the node refused a change to it.
-const AFTER_REFUSAL: Duration = Duration::from_secs(2);
+/// How long the job makes no automatic update of a task after the RM or the node has refused one.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
-/// The changes to one container that are under way.
+/// The updates of one container that are in progress.
 #[derive(Debug, Default)]
-pub(super) struct Changes {
-    /// What the RM has been asked for.
+pub(super) struct PendingUpdates {
+    /// This and `execution` are what the RM has been asked for.
     pub(super) size: Option<Resources>,
     execution: Option<ExecutionType>,
-    /// The RM has agreed, and the node is yet to follow.
+    /// The RM has granted an update, and the node does not enforce it yet.
     is_applying: bool,
-    /// A user demoted it, so it is not promoted again unasked.
+    /// A user demoted the container, so the job does not promote it automatically.
     is_pinned: bool,
-    /// A user's last order was a resize, which is done whether or not a promotion still waits.
+    /// The user's last order was a resize. That order is complete even if a promotion is still waiting.
     was_resized: bool,
     refusal: Option<String>,
-    /// No policy asks for anything before then.
-    quiet_until: Duration,
+    /// The job makes no automatic update before this time.
+    no_updates_until: Duration,
 }
 
 impl Run {
-    pub(super) fn is_open_to_change(&self, now: Duration) -> bool {
-        self.given_up.is_none() && !self.changes.is_applying && now >= self.changes.quiet_until
+    pub(super) fn may_be_updated(&self, now: Duration) -> bool {
+        self.release_reason.is_none() && !self.updates.is_applying && now >= self.updates.no_updates_until
     }
 
     pub(super) fn ask(&mut self, update: Update, now: Duration) -> Effect {
         match &update {
-            Update::Increase(size) | Update::Decrease(size) => self.changes.size = Some(size.clone()),
-            Update::Promote => self.changes.execution = Some(ExecutionType::Guaranteed),
-            Update::Demote => self.changes.execution = Some(ExecutionType::Opportunistic),
+            Update::Increase(size) | Update::Decrease(size) => self.updates.size = Some(size.clone()),
+            Update::Promote => self.updates.execution = Some(ExecutionType::Guaranteed),
+            Update::Demote => self.updates.execution = Some(ExecutionType::Opportunistic),
         }
-        self.changes.refusal = None;
-        // One call carries one update for a container, so a second would push this one out.
-        self.changes.quiet_until = now + Duration::from_millis(50);
+        self.updates.refusal = None;
+        // One call carries one update for a container, so an immediate second update would replace this one.
+        self.updates.no_updates_until = now + Duration::from_millis(50);
         Effect::Update(self.container.clone(), update)
     }
 
     fn describe(&self, order: Order, now: Duration) -> RunningTask {
-        let Changes { size, execution, is_applying, refusal, was_resized, .. } = &self.changes;
+        let PendingUpdates { size, execution, is_applying, refusal, was_resized, .. } = &self.updates;
         let execution = execution.filter(|_| order == Order::List || !was_resized);
         let pending = match (size, execution) {
             (Some(size), _) => {
@@ -73,7 +74,7 @@ impl Run {
 }
 
 impl Job {
-    /// `None` for an order that must be given again after the next event.
+    /// Returns `None` if the order has no answer yet. The caller repeats it after the next event.
     pub(in crate::job) fn on_order(&mut self, order: Order, now: Duration) -> Option<Answer> {
         self.now = now;
         let answer = self.answer(order, now);
@@ -88,8 +89,8 @@ impl Job {
             Order::List => {
                 listing.running = self.runs.values().map(|run| run.describe(order, now)).collect();
                 listing.running.sort_unstable_by_key(|running| running.task);
-                (listing.succeeded, listing.failed) =
-                    (self.summary.succeeded.clone(), self.summary.failed.clone());
+                listing.succeeded = self.summary.succeeded.clone();
+                listing.failed = self.summary.failed.clone();
             }
             Order::Show(task) | Order::Await(task) | Order::Change(task, _) => {
                 let id = self.container_of(task)?;
@@ -104,18 +105,20 @@ impl Job {
 
     pub(super) fn on_updated(&mut self, kind: UpdateKind, container: Container) {
         let Some(run) = self.runs.get_mut(&container.id()) else { return };
-        run.changes.settle(kind);
-        // The RM drops an increase that waits when it demotes the container.
-        run.changes.size.take_if(|_| kind == UpdateKind::Demote);
-        run.changes.is_applying = true;
-        run.appetite.restart(self.now);
+        run.updates.confirm(kind);
+        if kind == UpdateKind::Demote {
+            // The RM drops a waiting increase when it demotes the container.
+            run.updates.size = None;
+        }
+        run.updates.is_applying = true;
+        run.memory.restart(self.now);
         run.container = container.clone();
         self.effects.push(Effect::Apply(container));
     }
 
     pub(super) fn on_update_refused(&mut self, error: &UpdateError) {
         let Some(run) = self.runs.get_mut(&error.request.id) else { return };
-        run.changes.settle(error.request.kind);
+        run.updates.confirm(error.request.kind);
         let why = match error.fault {
             UpdateFault::InvalidContainerId => "its container has ended",
             UpdateFault::OutsideAllowedRange => "that is more than its queue allows one container",
@@ -123,43 +126,41 @@ impl Job {
                 "another change came first; try again"
             }
         };
-        run.changes.refusal = Some(format!("the RM refused: {why} ({})", error.fault));
+        run.updates.refusal = Some(format!("the RM refused: {why} ({})", error.fault));
         if error.fault != UpdateFault::IncorrectVersion {
-            run.changes.quiet_until = self.now + AFTER_REFUSAL;
+            run.updates.no_updates_until = self.now + PAUSE_AFTER_REFUSAL;
         }
     }
 
     pub(super) fn on_applied(&mut self, id: ContainerId, version: i32, refusal: Option<String>) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         if run.container.version() == version {
-            run.changes.is_applying = false;
+            run.updates.is_applying = false;
             if refusal.is_some() {
-                (run.changes.refusal, run.changes.quiet_until) = (refusal, self.now + AFTER_REFUSAL);
+                run.updates.refusal = refusal;
+                run.updates.no_updates_until = self.now + PAUSE_AFTER_REFUSAL;
             }
         }
     }
 
-    /// A promotion needs room on the task's own node, so each node's longest-running task stands in line.
+    /// Asks to promote the longest-running task on each node, since a promotion needs room on the task's own node.
     pub(super) fn promote_oldest(&mut self) {
         let mut oldest = BTreeMap::new();
         // Ids rise with each grant, so this goes from the oldest run to the youngest.
         for run in self.runs.values_mut() {
-            if run.container.execution() == ExecutionType::Opportunistic && !run.changes.is_pinned {
+            if run.container.execution() == ExecutionType::Opportunistic && !run.updates.is_pinned {
                 oldest.entry(run.container.node().clone()).or_insert(run);
             }
         }
         for run in oldest.into_values() {
-            if run.changes.execution.is_none()
-                && run.changes.size.is_none()
-                && run.is_open_to_change(self.now)
-            {
+            if run.updates.execution.is_none() && run.updates.size.is_none() && run.may_be_updated(self.now) {
                 self.effects.push(run.ask(Update::Promote, self.now));
             }
         }
     }
 
     fn container_of(&self, task: u32) -> Result<ContainerId, String> {
-        let found = self.runs.values().find(|run| run.task == task && run.given_up.is_none());
+        let found = self.runs.values().find(|run| run.task == task && run.release_reason.is_none());
         found.map(|run| run.container.id()).ok_or_else(|| match task {
             _ if task >= self.spec.tasks => {
                 format!("there is no task {task}; the last is {}", self.spec.tasks - 1)
@@ -170,11 +171,11 @@ impl Job {
         })
     }
 
-    /// A task that already is as the user wants it stays as it is.
+    /// Carries out a user's order. It does nothing if the task already has that size or execution type.
     fn change(&mut self, id: ContainerId, change: Change) -> Result<(), String> {
         let Some(run) = self.runs.get_mut(&id) else { return Ok(()) };
         let is_guaranteed = run.container.execution() == ExecutionType::Guaranteed;
-        let is_changing = run.changes.execution.is_some();
+        let is_changing = run.updates.execution.is_some();
         let update = match change {
             Change::Demote if is_changing && !is_guaranteed => {
                 return Err(format!(
@@ -186,28 +187,30 @@ impl Job {
                 return Err(format!("task {} is being demoted; try again", run.task));
             }
             Change::Promote | Change::Demote => {
-                run.changes.is_pinned = change == Change::Demote;
-                let is_needed = !is_changing && is_guaranteed == run.changes.is_pinned;
+                run.updates.is_pinned = change == Change::Demote;
+                let is_needed = !is_changing && is_guaranteed == run.updates.is_pinned;
                 is_needed.then_some(if is_guaranteed { Update::Demote } else { Update::Promote })
             }
             Change::Resize { memory_mb, vcores } => {
                 let present = run.container.size();
                 let memory_mb = memory_mb.map_or(present.memory_mb, |size| round_up(size, self.step_mb));
                 let target = Resources::new(memory_mb, vcores.unwrap_or(present.vcores));
-                let update = resize(present, target, run.changes.size.is_some())?;
-                run.appetite.floor_mb = memory_mb;
+                let update = resize(present, target, run.updates.size.is_some())?;
+                run.memory.floor_mb = memory_mb;
                 update
             }
         };
-        run.changes.refusal = None;
-        run.changes.was_resized = matches!(change, Change::Resize { .. });
-        self.effects.extend(update.map(|update| run.ask(update, self.now)));
+        run.updates.refusal = None;
+        run.updates.was_resized = matches!(change, Change::Resize { .. });
+        if let Some(update) = update {
+            self.effects.push(run.ask(update, self.now));
+        }
         Ok(())
     }
 }
 
-impl Changes {
-    fn settle(&mut self, kind: UpdateKind) {
+impl PendingUpdates {
+    fn confirm(&mut self, kind: UpdateKind) {
         match kind {
             UpdateKind::Increase | UpdateKind::Decrease => self.size = None,
             UpdateKind::Promote | UpdateKind::Demote => self.execution = None,
@@ -215,7 +218,7 @@ impl Changes {
     }
 }
 
-/// A decrease to the present size calls off an increase that waits.
+/// Chooses the update for a new size. A decrease to the present size cancels a waiting increase.
 fn resize(present: &Resources, target: Resources, is_resizing: bool) -> Result<Option<Update>, String> {
     if target.memory_mb <= 0 || target.vcores <= 0 {
         Err("a task needs some memory and at least one vcore".to_owned())
