@@ -16,7 +16,7 @@ async fn main() -> Result<()> {
     }
 }
 
-/// Sends this very program to the cluster, to run there as the AM.
+/// Sends this program to the cluster, to run there as the AM.
 async fn submit(cluster: &Cluster) -> Result<()> {
     let launch = Launch::shell("./hello master").file("hello", std::env::current_exe()?)?;
     let id = cluster.submit(Application::new("hello", launch)).await?;
@@ -41,7 +41,7 @@ async fn master(cluster: &Cluster) -> Result<()> {
                 None => master.release(container.id()),
             },
             Event::Completed(end) if end.exit == ExitStatus::SUCCESS => succeeded += 1,
-            // Preempted, or lost with its node.
+            // The container was preempted, or was lost with its node.
             Event::Completed(end) if end.exit.is_blameless() => _ = master.request(&request)?,
             Event::Completed(end) => return Ok(master.finish(FinalStatus::Failed, &end.diagnostics).await?),
             _ => {}

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use model::records::{ApplicationId, GANG_TAG, ReservationId, Resources, Submission};
 
-use crate::Launch;
+use crate::launch::Launch;
 
-/// What [`Cluster::submit`](crate::Cluster::submit) takes.
+/// Describes an application for [`Cluster::submit`](crate::Cluster::submit).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Application(pub(crate) Submission);
@@ -28,31 +28,31 @@ impl Application {
         Submission { name, ..Submission::new(ApplicationId::new(0, 0)) }
     }
 
-    /// The size of the AM's container.
+    /// Sets the size of the AM's container.
     pub fn master_size(mut self, size: Resources) -> Self {
         self.0.master_size = Some(size);
         self
     }
 
-    /// The queue, if not `default`.
+    /// Sets the queue. Without this, it is `default`.
     pub fn queue(mut self, queue: impl Into<String>) -> Self {
         self.0.queue = queue.into();
         self
     }
 
-    /// Runs in an active reservation. The queue must be the one that holds it.
+    /// Runs the application in an active reservation. The queue must be the reservation's queue.
     pub fn reservation(mut self, id: ReservationId) -> Self {
         self.0.reservation = Some(id);
         self
     }
 
-    /// The application type that lists show, if not `YARN`.
+    /// Sets the application type that lists show. Without this, it is `YARN`.
     pub fn kind(mut self, kind: impl Into<String>) -> Self {
         self.0.kind = kind.into();
         self
     }
 
-    /// Within a queue, applications with higher numbers are served first.
+    /// Sets the priority. Within a queue, applications with higher numbers are served first.
     pub fn priority(mut self, priority: i32) -> Self {
         self.0.priority = Some(priority);
         self
@@ -64,18 +64,20 @@ impl Application {
         self
     }
 
-    /// Has each row of the request table granted whole or not at all. Apache YARN ignores this.
+    /// Turns on gang scheduling: the RM grants all containers of a row of the request table together, or
+    /// none of them. Apache YARN ignores this.
     pub fn gang(self) -> Self {
         self.tag(GANG_TAG)
     }
 
-    /// The node label of the AM, and of each request that names none.
+    /// Sets the node label of the AM, and of each request that names no label.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.0.label = Some(label.into());
         self
     }
 
-    /// How often the AM may fail within `window`. The cluster may allow fewer attempts.
+    /// Sets how many times the AM may fail within `window`, or in all if that is `None`.
+    /// The cluster may allow fewer attempts.
     pub fn max_attempts(mut self, attempts: u16, window: Option<Duration>) -> Self {
         self.0.max_attempts = attempts.into();
         self.0.failure_validity_ms =
@@ -83,13 +85,14 @@ impl Application {
         self
     }
 
-    /// Lets containers outlive a failed AM. The next finds them in [`Master::survivors`](crate::Master::survivors).
+    /// Keeps containers running when the AM fails. The next attempt finds them in
+    /// [`Master::survivors`](crate::Master::survivors).
     pub fn keep_containers(mut self) -> Self {
         self.0.keep_containers = true;
         self
     }
 
-    /// Has the application killed this long after its submission.
+    /// Makes the RM kill the application this long after its submission.
     pub fn lifetime(mut self, lifetime: Duration) -> Self {
         self.0.lifetime_seconds = Some(lifetime.as_secs().try_into().unwrap_or(i64::MAX));
         self

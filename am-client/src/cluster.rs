@@ -1,4 +1,4 @@
-//! A user's line to the RM.
+//! A client's connection to the RM.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,19 +9,21 @@ use config::{Configuration, managers};
 use hadoop::rpc::{Client, ClientOptions, Protection};
 use hadoop::token::Credentials;
 use model::calls::{GetApplicationReport, GetNewApplication, KillApplication, SubmitApplication};
-use model::records::{ApplicationId, ApplicationReport, Manager, Submission, Token};
+use model::records::Manager;
+use model::records::{ApplicationId, ApplicationReport, Submission, Token};
 
-use crate::{Application, Error, MasterBuilder, Result};
+use crate::application::Application;
+use crate::error::{Error, Result};
 
 const FOLDER_VARIABLES: [&str; 3] = ["HEDDLE_CONF_DIR", "YARN_CONF_DIR", "HADOOP_CONF_DIR"];
 const PROTECTION: &str = "hadoop.rpc.protection";
-/// YARN's client protocol has no call that waits, so reports are read at pauses that grow between these.
+/// YARN's client protocol has no call that waits, so the client polls. The pause doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// A cluster, as its Hadoop configuration folder describes it. Clones share their connection.
 ///
-/// A call goes to whichever RM answers, and gives up after 30 seconds without one.
+/// A call goes to whichever RM answers, and fails if none has answered for 30 seconds.
 #[derive(Clone, Debug)]
 pub struct Cluster {
     conf: Arc<Configuration>,
@@ -31,15 +33,18 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The cluster of the node that started this program, else that of `YARN_CONF_DIR` or `HADOOP_CONF_DIR`.
+    /// Opens the cluster that the environment names. Inside a container, that is the cluster of its node.
+    /// Elsewhere it is the one in `YARN_CONF_DIR`, or else in `HADOOP_CONF_DIR`.
     pub fn from_env() -> Result<Self> {
         let folder = FOLDER_VARIABLES.iter().filter_map(env::var_os).find(|folder| !folder.is_empty());
         let unnamed = "no cluster is named; set YARN_CONF_DIR, as `eval \"$(heddle env)\"` does";
         Self::open(folder.ok_or_else(|| Error::Setup(unnamed.into()))?)
     }
 
-    /// Reads a configuration folder. Nothing is contacted before the first call, which is made with the
-    /// token in `HADOOP_TOKEN_FILE_LOCATION`, else as `HADOOP_USER_NAME`, else as the user of this process.
+    /// Reads a configuration folder. This does not contact the cluster.
+    ///
+    /// Calls use the token in `HADOOP_TOKEN_FILE_LOCATION` if there is one. Otherwise they are made as
+    /// `HADOOP_USER_NAME`, or else as the user of this process.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let conf = Configuration::load_dir(folder.as_ref())?;
         let managers: Arc<[Manager]> = managers(&conf)?.into();
@@ -55,24 +60,24 @@ impl Cluster {
         Ok(Self { conf: Arc::new(conf), managers, options, rpc })
     }
 
-    /// Returns once the RMs have stored the application.
+    /// Submits an application, and returns once the RMs have stored it.
     pub async fn submit(&self, Application(submission): Application) -> Result<ApplicationId> {
         let id = self.rpc.call(&GetNewApplication {}).await?.id;
         self.rpc.call(&SubmitApplication { submission: Submission { id, ..submission } }).await?;
         Ok(id)
     }
 
-    /// The application as it stands now.
+    /// Returns the application's current report.
     pub async fn report(&self, id: ApplicationId) -> Result<ApplicationReport> {
         Ok(self.rpc.call(&GetApplicationReport { id }).await?)
     }
 
-    /// Waits for the application to end, through any outage of the RMs.
+    /// Waits for the application to end, and keeps waiting through any outage of the RMs.
     pub async fn wait(&self, id: ApplicationId) -> Result<ApplicationReport> {
         self.wait_until(id, |report| report.state.has_ended()).await
     }
 
-    /// Returns once the application has ended.
+    /// Kills the application, and returns once it has ended.
     pub async fn kill(&self, id: ApplicationId) -> Result<()> {
         while !self.rpc.call(&KillApplication { id, reason: None }).await? {
             tokio::time::sleep(FIRST_PAUSE).await;
@@ -80,8 +85,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Waits until the AM of an [unmanaged](Application::unmanaged) application may register, and gives
-    /// what it needs for [`MasterBuilder::token`].
+    /// Waits until the AM of an [unmanaged](Application::unmanaged) application may register, and returns
+    /// the token to pass to [`MasterBuilder::token`].
     pub async fn master_token(&self, id: ApplicationId) -> Result<Token> {
         let is_settled = |report: &ApplicationReport| {
             report.master_token.is_some() || report.state.has_ended() || !report.unmanaged
@@ -94,11 +99,6 @@ impl Cluster {
                 false => format!("{id} is not unmanaged; its AM gets its token from its node"),
             })
         })
-    }
-
-    /// The first step of an AM.
-    pub fn master(&self) -> MasterBuilder {
-        MasterBuilder::new(self.clone())
     }
 
     async fn wait_until(
@@ -130,7 +130,7 @@ impl Cluster {
     }
 }
 
-/// What the node gave this container. Empty outside one.
+/// The credentials that the node gave to this container. They are empty outside a container.
 pub(crate) fn credentials_from_env() -> Result<Credentials> {
     let Some(path) = env::var_os("HADOOP_TOKEN_FILE_LOCATION") else { return Ok(Credentials::default()) };
     let unusable =

@@ -1,4 +1,4 @@
-//! A container in the hands of its AM.
+//! A granted container, as its AM sees it.
 
 use model::records::{ContainerId, ExecutionType, Grant, NodeId, Resources};
 
@@ -7,44 +7,50 @@ use model::records::{ContainerId, ExecutionType, Grant, NodeId, Resources};
 pub struct Container(pub(crate) Grant);
 
 impl Container {
-    /// The same in every version.
+    /// The container's id, which is the same in every version.
     pub fn id(&self) -> ContainerId {
         self.0.container.id
     }
 
-    /// Where it runs.
+    /// The node on which the container runs.
     pub fn node(&self) -> &NodeId {
         &self.0.container.node
     }
 
-    /// The size asked for, rounded up to the scheduler's step.
+    /// The size that was asked for, rounded up to a multiple of the minimum allocation.
     pub fn size(&self) -> &Resources {
         &self.0.container.size
     }
 
-    /// Guaranteed or opportunistic.
+    /// Whether the container is guaranteed or opportunistic.
     pub fn execution(&self) -> ExecutionType {
         self.0.container.execution
     }
 
-    /// 0 when granted. Each update adds 1.
+    /// The container's version. It is 0 at the grant, and each update adds 1.
     pub fn version(&self) -> i32 {
         self.0.container.version
     }
 
-    /// That of the request that it answers.
+    /// The priority of the request that the container answers.
     pub fn priority(&self) -> i32 {
         self.0.container.priority
     }
 
-    /// That of the request that it answers.
+    /// The id of the request that the container answers.
     pub fn request_id(&self) -> i64 {
         self.0.container.request_id
     }
 
-    /// The task that it is for, if it answers [`Master::request_tasks`](crate::Master::request_tasks).
+    /// The container's task number, if it answers [`Master::request_tasks`](crate::Master::request_tasks).
     pub fn task(&self) -> Option<u32> {
         self.0.container.task
+    }
+
+    /// The grant as the RM sent it. This is not part of the stable API.
+    #[doc(hidden)]
+    pub fn grant(&self) -> &Grant {
+        &self.0
     }
 
     #[cfg(test)]

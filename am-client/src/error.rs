@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The library's error type.
 
 use config::ConfigError;
 use hadoop::rpc::CallError;
@@ -7,23 +7,23 @@ use model::records::Refusal;
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Its text is fit to show to a user.
+/// Why a call failed. Its message is written to be shown to a user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A configuration file, a token or a variable is missing or wrong.
     #[error("{0}")]
     Setup(String),
-    /// An argument makes no sense. Nothing was stored or sent.
+    /// An argument is invalid. Nothing was stored or sent.
     #[error("{0}")]
     InvalidArgument(String),
     /// A container request cannot go into the request table. Nothing was stored or sent.
     #[error("{0}")]
     InvalidContainerRequest(String),
-    /// The RM or the node said no.
+    /// The RM or the node refused the call.
     #[error("{0}")]
     Refused(Refusal),
-    /// No answer came in time. The call may have taken effect all the same.
+    /// No answer came in time. The call may still have taken effect.
     #[error("{0}")]
     Unreachable(String),
 }

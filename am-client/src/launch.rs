@@ -10,9 +10,10 @@ use model::records::{
     ExactCommand, LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, Visibility,
 };
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-/// A command, its variables, and the files that the node puts in its work folder first.
+/// What a container runs: a command, its environment variables, and the files that the node puts in the
+/// container's work folder before it starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Launch(pub(crate) LaunchContext);
@@ -23,8 +24,8 @@ impl Launch {
         Self(LaunchContext { commands: vec![command.into()], ..LaunchContext::default() })
     }
 
-    /// A program and its arguments, which reach it byte for byte, as do the variables. Its output goes to
-    /// the container's logs. Apache YARN cannot run this.
+    /// A program and its arguments, run without a shell. The arguments and the variables reach the program
+    /// byte for byte. Its output goes to the container's logs. Apache YARN cannot run this.
     pub fn exact(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let arguments = arguments.into_iter().map(|argument| argument.as_ref().as_bytes().to_vec()).collect();
         let exact = Some(ExactCommand { arguments, environment: Vec::new() });
@@ -33,7 +34,8 @@ impl Launch {
 
     /// Sets a variable. For a [`shell`](Self::shell) command, bytes that are not UTF-8 are replaced.
     pub fn env(mut self, name: impl Into<String>, value: impl AsRef<OsStr>) -> Self {
-        let (name, value) = (name.into(), value.as_ref());
+        let name = name.into();
+        let value = value.as_ref();
         match &mut self.0.exact {
             Some(exact) => {
                 exact.environment.retain(|(other, _)| *other != name);
@@ -50,7 +52,7 @@ impl Launch {
         self.resource(name.into(), path.as_ref(), LocalResourceKind::File)
     }
 
-    /// As [`file`](Self::file), but unpacks a zip, jar or tar archive into the folder `name`.
+    /// Works like [`file`](Self::file), but unpacks a zip, jar or tar archive into the folder `name`.
     pub fn archive(self, name: impl Into<String>, path: impl AsRef<Path>) -> Result<Self> {
         self.resource(name.into(), path.as_ref(), LocalResourceKind::Archive)
     }

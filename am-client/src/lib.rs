@@ -1,13 +1,13 @@
 //! Submit applications to Heddle or Apache YARN, and write their application masters (AMs).
 //!
-//! Three types matter:
+//! There are three main types:
 //!
 //! - [`Cluster`] submits an [`Application`], reports on it and kills it.
-//! - [`Master`] is an AM's line to the resource manager (RM). Tell it what you want, with
-//!   [`Master::request`] and the like, and read what happens as a stream of [`Event`]s.
+//! - [`Master`] is an AM's connection to the resource manager (RM). Ask for containers with
+//!   [`Master::request`], and read the RM's answers as a stream of [`Event`]s.
 //! - [`Nodes`] starts, updates and stops the [`Container`]s that the RM grants.
 //!
-//! Calls ride out a change of leader and a restart of the RMs, and tokens renew themselves.
+//! The library retries calls through a failover or a restart of the RMs, and takes up renewed tokens.
 //! Everything runs on Tokio. This is a whole AM, with the code that submits it:
 //!
 //! ```no_run
@@ -41,6 +41,14 @@ pub use model::records::{
     RunCost, Signal, TaskHistory, TaskSet, Token, Unit, UpdateError, UpdateFault, UpdateKind, UpdateRequest,
 };
 pub use nodes::Nodes;
+
+/// The AM's protocol without I/O, which Heddle's simulations drive too. It is not part of the stable API.
+#[doc(hidden)]
+pub mod session {
+    pub use crate::master::rpc::CALL_TIMEOUT;
+    pub use crate::master::session::{MasterCall, MasterReply, MasterSession, SessionStep, SessionTiming};
+    pub use crate::nodes::start_calls;
+}
 
 /// Calls `check` at once, and again after each `pause`, until it returns true.
 pub async fn wait_for(pause: Duration, mut check: impl AsyncFnMut() -> bool) {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The application master of a `heddle run` job. A node agent starts it; you do not.
+/// The application master of a `heddle run` job. A node agent starts it, so do not run it by hand.
 #[derive(Parser)]
 #[command(version, after_help = "Example:\n  heddle run -n 3 -- hostname")]
 struct Arguments {}

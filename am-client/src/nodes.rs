@@ -1,4 +1,4 @@
-//! An AM's line to the node agents.
+//! An AM's connections to the node agents.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,12 +7,14 @@ use hadoop::rpc::{Client, ClientOptions, Identity, Method};
 use model::calls::{GetContainerStatuses, Outcomes, StartContainers, StopContainers, UpdateContainers};
 use model::records::{ContainerId, ContainerStatus, NodeId, Refusal, Token};
 
-use crate::{Container, Error, Launch, Result};
+use crate::container::Container;
+use crate::error::{Error, Result};
+use crate::launch::Launch;
 
 /// Starts, updates and stops containers. Get one from [`Master::nodes`](crate::Master::nodes).
 ///
-/// Clones share the nodes' tokens and one connection to each node. Calls do not wait for each other, so
-/// spawn them where a slow node must not hold up the rest.
+/// Clones share the nodes' tokens and one connection to each node. Calls do not wait for each other. Spawn
+/// each as a task if a slow node must not delay the rest of your AM.
 #[derive(Clone, Debug)]
 pub struct Nodes {
     options: ClientOptions,
@@ -43,26 +45,20 @@ impl Nodes {
         self.clients().keys().cloned().collect()
     }
 
-    /// Returns once the node has taken the container on. A later failure, such as a missing program,
+    /// Starts a container, and returns once its node has accepted it. A later failure, such as a missing program,
     /// comes as [`Event::Completed`](crate::Event::Completed).
     pub async fn start(&self, container: &Container, launch: &Launch) -> Result<()> {
         let mut failures = self.start_all([(container.clone(), launch.clone())]).await;
         failures.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Starts many containers, with one call to each of their nodes. Returns those that failed.
+    /// Starts many containers, with one call to each of their nodes. Returns the ones that failed.
     pub async fn start_all(
         &self,
         starts: impl IntoIterator<Item = (Container, Launch)>,
     ) -> Vec<(ContainerId, Error)> {
-        let mut calls = BTreeMap::<NodeId, (Vec<_>, Vec<_>)>::new();
-        for (Container(grant), Launch(context)) in starts {
-            let (ids, starts) = calls.entry(grant.container.node).or_default();
-            ids.push(grant.container.id);
-            starts.push((grant.token, context));
-        }
-        let calls = calls.into_iter().map(|(node, (ids, starts))| async move {
-            match self.call(&node, StartContainers { starts }).await {
+        let calls = start_calls(starts).into_iter().map(|(node, (ids, call))| async move {
+            match self.call(&node, call).await {
                 Ok(started) => {
                     started.outcomes.failed.into_iter().map(|(id, why)| (id, Error::Refused(why))).collect()
                 }
@@ -72,25 +68,28 @@ impl Nodes {
         futures_util::future::join_all(calls).await.into_iter().flatten().collect()
     }
 
-    /// Hands the node the container from an [`Event::Updated`](crate::Event::Updated). The node refuses a
-    /// version that it already has from the RM: every decrease, and the rest under `auto-update.containers`.
+    /// Sends the container from an [`Event::Updated`](crate::Event::Updated) to its node.
+    ///
+    /// The node refuses a version that it already has from the RM. The RM sends every decrease to the node
+    /// itself, and the other updates too if `yarn.resourcemanager.auto-update.containers` is on.
     pub async fn update(&self, container: &Container) -> Result<()> {
         let tokens = vec![container.0.token.clone()];
-        only(self.call(container.node(), UpdateContainers { tokens }).await?).map(drop)
+        single_outcome(self.call(container.node(), UpdateContainers { tokens }).await?).map(drop)
     }
 
-    /// Ends the container's processes. It completes with
+    /// Kills the container's processes. It completes with
     /// [`KILLED_BY_MASTER`](crate::ExitStatus::KILLED_BY_MASTER).
     pub async fn stop(&self, container: &Container) -> Result<()> {
-        only(self.call(container.node(), StopContainers { ids: vec![container.id()] }).await?).map(drop)
+        single_outcome(self.call(container.node(), StopContainers { ids: vec![container.id()] }).await?)
+            .map(drop)
     }
 
-    /// The container as its node sees it now.
+    /// Asks the container's node for its status.
     pub async fn status(&self, container: &Container) -> Result<ContainerStatus> {
-        only(self.call(container.node(), GetContainerStatuses { ids: vec![container.id()] }).await?)
+        single_outcome(self.call(container.node(), GetContainerStatuses { ids: vec![container.id()] }).await?)
     }
 
-    /// Several containers of one node, without those that it does not know.
+    /// Asks one node for the status of several containers. It leaves out those that the node does not know.
     pub async fn statuses(&self, node: &NodeId, ids: Vec<ContainerId>) -> Result<Vec<ContainerStatus>> {
         Ok(self.call(node, GetContainerStatuses { ids }).await?.succeeded)
     }
@@ -106,10 +105,24 @@ impl Nodes {
     }
 }
 
+/// Groups starts into one call for each node. Each call comes with the ids of its containers.
+pub fn start_calls(
+    starts: impl IntoIterator<Item = (Container, Launch)>,
+) -> BTreeMap<NodeId, (Vec<ContainerId>, StartContainers)> {
+    let mut calls = BTreeMap::new();
+    for (Container(grant), Launch(context)) in starts {
+        let empty = || (Vec::new(), StartContainers { starts: Vec::new() });
+        let (ids, call) = calls.entry(grant.container.node).or_insert_with(empty);
+        ids.push(grant.container.id);
+        call.starts.push((grant.token, context));
+    }
+    calls
+}
+
 /// The outcome of a call about one container.
-fn only<T>(mut outcomes: Outcomes<T>) -> Result<T> {
+fn single_outcome<T>(mut outcomes: Outcomes<T>) -> Result<T> {
     outcomes.succeeded.pop().ok_or_else(|| {
-        let silence = || Refusal::general("the node's reply does not mention the container");
-        Error::Refused(outcomes.failed.pop().map_or_else(silence, |(_, refusal)| refusal))
+        let unmentioned = || Refusal::general("the node's reply does not mention the container");
+        Error::Refused(outcomes.failed.pop().map_or_else(unmentioned, |(_, refusal)| refusal))
     })
 }

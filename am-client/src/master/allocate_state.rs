@@ -1,56 +1,68 @@
-//! What the AM has to tell the RM, and what it has told. No I/O and no clock.
+//! What the AM has yet to send to the RM, and what the RM has not confirmed. It does no I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 
 use model::calls::{Allocate, Allocation};
-use model::records::{Ask, BlacklistChange, ContainerId, UpdateRequest};
+use model::records::{Ask, BlacklistChange, ContainerId, Resources, UpdateRequest};
 
-use super::table::Table;
-use super::{Event, Update};
-use crate::{Container, Result};
+use super::event::Event;
+use super::table::RequestTable;
+use super::update::Update;
+use crate::container::Container;
+use crate::error::Result;
 
-/// What the next call to the RM will carry. For tests and debugging.
+/// The changes that the next call to the RM will carry. This is meant for tests and debugging.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pending {
     /// The rows of the request table that have changed.
     pub asks: Vec<Ask>,
-    /// The containers to give back.
+    /// The containers to release.
     pub releases: Vec<ContainerId>,
     /// The changes to the blacklist.
     pub blacklist: BlacklistChange,
-    /// At most one for each container.
+    /// The container updates. There is at most one for each container.
     pub updates: Vec<UpdateRequest>,
     /// A new tracking URL.
     pub tracking_url: Option<String>,
-    /// How many updates, sent or not, still wait for an answer.
+    /// How many updates the RM has not answered yet, including those that have not been sent.
     pub unconfirmed_updates: usize,
 }
 
+/// The state of an AM's allocate calls.
 #[derive(Debug, Default)]
-pub(super) struct AllocateState {
-    pub(super) table: Table,
+pub struct AllocateState {
+    pub table: RequestTable,
     pub(super) progress: f32,
-    pub(super) tracking_url: String,
+    /// This and `cluster_nodes` are from the RM's last reply.
+    pub(super) headroom: Resources,
+    pub(super) cluster_nodes: u32,
+    /// The URL that the RM has.
+    tracking_url: String,
     response_id: i32,
     unsent: Changes,
-    /// What an RM that has forgotten this AM must be told again.
+    /// The changes to send again if the RM forgets this AM.
     unconfirmed: Changes,
-    noticed: BTreeSet<ContainerId>,
+    /// The containers that the last reply marked for preemption. The AM has had an event for each.
+    preempting: BTreeSet<ContainerId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Changes {
     releases: BTreeSet<ContainerId>,
-    /// True for a name to avoid.
+    /// True adds a host or rack to the blacklist, and false removes it.
     blacklist: BTreeMap<String, bool>,
     updates: BTreeMap<ContainerId, UpdateRequest>,
     tracking_url: Option<String>,
 }
 
 impl AllocateState {
-    pub(super) fn release(&mut self, id: ContainerId) {
+    pub(super) fn new(tracking_url: String) -> Self {
+        Self { tracking_url, ..Self::default() }
+    }
+
+    pub fn release(&mut self, id: ContainerId) {
         for changes in [&mut self.unsent, &mut self.unconfirmed] {
             changes.releases.insert(id);
             changes.updates.remove(&id);
@@ -62,8 +74,8 @@ impl AllocateState {
         self.unsent.blacklist.insert(name, is_blacklisted);
     }
 
-    pub(super) fn update(&mut self, container: &Container, update: &Update) -> Result<()> {
-        let request = update.of(container)?;
+    pub fn update(&mut self, container: &Container, update: &Update) -> Result<()> {
+        let request = update.to_request(container)?;
         self.unconfirmed.updates.insert(request.id, request.clone());
         self.unsent.updates.insert(request.id, request);
         Ok(())
@@ -71,6 +83,16 @@ impl AllocateState {
 
     pub(super) fn set_tracking_url(&mut self, url: String) {
         self.unsent.tracking_url = Some(url);
+    }
+
+    /// The URL that the RM has.
+    pub(super) fn tracking_url(&self) -> &str {
+        &self.tracking_url
+    }
+
+    /// The URL that the AM has set last, which the RM may not have yet.
+    pub(super) fn latest_tracking_url(&self) -> &str {
+        self.unsent.tracking_url.as_ref().unwrap_or(&self.tracking_url)
     }
 
     pub(super) fn has_changes(&self) -> bool {
@@ -84,9 +106,10 @@ impl AllocateState {
         Pending { asks, releases, blacklist, updates, tracking_url, unconfirmed_updates }
     }
 
-    /// The next call. Follow it with [`Self::delivered`] or [`Self::put_back`].
+    /// Moves the pending changes into a call. Follow this with [`Self::delivered`] or [`Self::put_back`].
     pub(super) fn take_call(&mut self) -> Allocate {
-        let (asks, changes) = (self.table.take_changes(), take(&mut self.unsent));
+        let asks = self.table.take_changes();
+        let changes = take(&mut self.unsent);
         self.call(asks, changes)
     }
 
@@ -97,7 +120,7 @@ impl AllocateState {
         }
     }
 
-    /// Has a call's changes sent again, except where newer ones have taken their place.
+    /// Makes a call's changes pending again, except those that newer changes have replaced.
     pub(super) fn put_back(&mut self, call: Allocate, was_refused: bool) {
         self.table.put_back(&call.asks, was_refused);
         self.unsent.releases.extend(call.releases);
@@ -107,51 +130,55 @@ impl AllocateState {
         for name in call.blacklist.removals {
             self.unsent.blacklist.entry(name).or_insert(false);
         }
-        for update in call.updates.into_iter().filter(|sent| self.unconfirmed.updates.contains_key(&sent.id))
-        {
-            self.unsent.updates.entry(update.id).or_insert(update);
+        for update in call.updates {
+            if self.unconfirmed.updates.contains_key(&update.id) {
+                self.unsent.updates.entry(update.id).or_insert(update);
+            }
         }
-        self.unsent.tracking_url = self.unsent.tracking_url.take().or(call.tracking_url);
+        if self.unsent.tracking_url.is_none() {
+            self.unsent.tracking_url = call.tracking_url;
+        }
     }
 
-    /// After registering again, with an RM that has restarted and knows nothing of this AM's wishes.
+    /// Makes every request and unconfirmed change pending, for an RM that has restarted and lost them.
     pub(super) fn start_over(&mut self) {
         self.response_id = 0;
         self.table.resend_all();
         self.unsent = Changes { tracking_url: self.unsent.tracking_url.take(), ..self.unconfirmed.clone() };
     }
 
-    /// Grants come before updates and completions, which may be of the same containers.
-    pub(super) fn receive(&mut self, reply: Allocation) -> Vec<Event> {
+    /// Turns a reply into events. Grants come first, because an update or a completion in the same reply
+    /// may be about the same container.
+    pub(super) fn receive(&mut self, reply: Allocation, events: &mut VecDeque<Event>) {
         self.response_id = reply.response_id;
-        let mut events = Vec::new();
+        self.headroom = reply.headroom;
+        self.cluster_nodes = reply.cluster_nodes;
         for mut container in reply.granted.into_iter().map(Container) {
-            self.table.take_task(&mut container);
-            events.push(Event::Granted(container));
+            self.table.count_grant(&mut container);
+            events.push_back(Event::Granted(container));
         }
         for (kind, grant) in reply.updated {
-            self.answered(grant.container.id);
-            events.push(Event::Updated(kind, Container(grant)));
+            self.confirm_update(grant.container.id);
+            events.push_back(Event::Updated(kind, Container(grant)));
         }
         for error in reply.update_errors {
-            self.answered(error.request.id);
-            events.push(Event::UpdateRefused(error));
+            self.confirm_update(error.request.id);
+            events.push_back(Event::UpdateRefused(error));
         }
-        let doomed: BTreeSet<_> = reply.preempting.into_iter().collect();
-        events.extend(doomed.difference(&self.noticed).copied().map(Event::PreemptionNotice));
-        self.noticed = doomed;
+        let preempting: BTreeSet<_> = reply.preempting.into_iter().collect();
+        events.extend(preempting.difference(&self.preempting).copied().map(Event::PreemptionNotice));
+        self.preempting = preempting;
         for completion in reply.completed {
             for changes in [&mut self.unsent, &mut self.unconfirmed] {
                 changes.releases.remove(&completion.id);
                 changes.updates.remove(&completion.id);
             }
-            events.push(Event::Completed(completion));
+            events.push_back(Event::Completed(completion));
         }
         events.extend(reply.node_changes.into_iter().map(|node| Event::NodeChanged(Box::new(node))));
-        events
     }
 
-    fn answered(&mut self, id: ContainerId) {
+    fn confirm_update(&mut self, id: ContainerId) {
         if !self.unsent.updates.contains_key(&id) {
             self.unconfirmed.updates.remove(&id);
         }

@@ -1,23 +1,21 @@
 //! Registering an AM.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hadoop::rpc::{Client, ClientOptions, Identity};
 use hadoop::token::MASTER_TOKEN_KIND;
 use model::calls::RegisterMaster;
-use model::records::{Resources, Token};
+use model::records::Token;
 
 use super::Master;
-use super::allocate_state::AllocateState;
-use crate::cluster::credentials_from_env;
-use crate::{Cluster, Container, Error, Nodes, Result};
+use super::rpc::CALL_TIMEOUT;
+use super::session::{MasterSession, SessionTiming};
+use crate::cluster::{Cluster, credentials_from_env};
+use crate::error::{Error, Result};
+use crate::nodes::Nodes;
 
-const LONGEST_HOLD: Duration = Duration::from_secs(3);
-/// Well above the longest hold. It is also how long a frozen RM can delay the AM.
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// How an AM presents itself. Get one from [`Cluster::master`].
+/// The settings with which an AM registers. Get one from [`Cluster::master`].
 #[derive(Debug)]
 #[must_use]
 pub struct MasterBuilder {
@@ -29,8 +27,15 @@ pub struct MasterBuilder {
     patience: Duration,
 }
 
+impl Cluster {
+    /// Begins the registration of an AM. This is the first thing that an AM does.
+    pub fn master(&self) -> MasterBuilder {
+        MasterBuilder::new(self.clone())
+    }
+}
+
 impl MasterBuilder {
-    pub(crate) fn new(cluster: Cluster) -> Self {
+    fn new(cluster: Cluster) -> Self {
         Self {
             cluster,
             address: RegisterMaster {
@@ -40,48 +45,50 @@ impl MasterBuilder {
             },
             token: None,
             racks: BTreeMap::new(),
-            interval: Duration::from_millis(250),
+            interval: SessionTiming::DEFAULT.interval,
             patience: Duration::MAX,
         }
     }
 
-    /// Where the AM's own clients can reach it. Application reports show this.
+    /// Sets the address at which the AM's own clients can reach it. Application reports show this address.
     pub fn address(mut self, host: impl Into<String>, port: u16) -> Self {
-        (self.address.host, self.address.rpc_port) = (host.into(), port.into());
+        self.address.host = host.into();
+        self.address.rpc_port = port.into();
         self
     }
 
-    /// The AM's web page.
+    /// Sets the URL of the AM's web page.
     pub fn tracking_url(mut self, url: impl Into<String>) -> Self {
         self.address.tracking_url = url.into();
         self
     }
 
-    /// The token of an unmanaged AM. An AM that the cluster started finds its own.
+    /// Sets the token of an unmanaged AM. An AM that a node has started reads its token from its token file.
     pub fn token(mut self, token: Token) -> Self {
         self.token = Some(token);
         self
     }
 
-    /// Says which rack a host is in. All others are in [`DEFAULT_RACK`](crate::DEFAULT_RACK).
+    /// Says which rack a host is in. Every other host is in [`DEFAULT_RACK`](crate::DEFAULT_RACK).
     pub fn rack(mut self, host: impl Into<String>, rack: impl Into<String>) -> Self {
         self.racks.insert(host.into(), rack.into());
         self
     }
 
-    /// How often to ask Apache YARN for news: every 250 ms by default. Heddle tells at once.
+    /// Sets how often the AM polls Apache YARN for events. The default is 250 ms. Heddle needs no polling,
+    /// because it answers a waiting call as soon as there is an event.
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = interval.min(Duration::from_secs(3600));
         self
     }
 
-    /// How long to go on trying while no RM answers. By default, for ever.
+    /// Sets how long a call is retried while no RM answers. By default there is no limit.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = patience;
         self
     }
 
-    /// Registers with the RM, which an attempt may do once.
+    /// Registers the AM with the RM. Each attempt may register once.
     pub async fn register(self) -> Result<Master> {
         let Self { cluster, address, token, racks, interval, patience } = self;
         let token = match token {
@@ -94,32 +101,9 @@ impl MasterBuilder {
         let expiry = cluster.conf().millis("yarn.am.liveness-monitor.expiry-interval-ms", 600_000)?;
         let options = ClientOptions { call_timeout: CALL_TIMEOUT, patience, ..cluster.options().clone() };
         let rpc = Client::new(cluster.scheduler_addresses(), Identity::Token(token.clone()), options);
-        let registration = rpc.call(&address).await?;
-        let nodes = Nodes::new(cluster.options().clone());
-        nodes.keep_tokens(registration.node_tokens);
-        let mut ledger = AllocateState::default();
-        ledger.tracking_url.clone_from(&address.tracking_url);
-        (ledger.table.profiles, ledger.table.racks) = (registration.profiles, racks);
-        Ok(Master {
-            rpc,
-            token,
-            nodes,
-            address,
-            ledger,
-            events: VecDeque::new(),
-            call: None,
-            is_held: None,
-            may_be_replayed: false,
-            was_displaced: false,
-            long_poll_ms: (LONGEST_HOLD.min(expiry / 3).as_millis() as u32).max(1),
-            interval,
-            pause: Box::pin(tokio::time::sleep(Duration::ZERO)),
-            queue: registration.queue,
-            maximum_allocation: registration.maximum_allocation,
-            survivors: registration.survivors.into_iter().map(Container).collect(),
-            task_history: registration.tasks,
-            headroom: Resources::ZERO,
-            cluster_nodes: 0,
-        })
+        let timing = SessionTiming { long_poll: SessionTiming::DEFAULT.long_poll.min(expiry / 3), interval };
+        let mut session = MasterSession::new(address, timing);
+        session.state.table.racks = racks;
+        Master::register(session, rpc, token, Nodes::new(cluster.options().clone())).await
     }
 }

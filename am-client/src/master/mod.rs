@@ -1,115 +1,174 @@
-//! An AM's line to the RM. The decisions are in `ledger` and `table`; `exchange` makes the calls.
+//! An AM's connection to the RM. `session` decides which calls to make, and `Master` makes them.
 
 mod allocate_state;
 mod builder;
 mod event;
-mod exchange;
 mod request;
+pub(crate) mod rpc;
+pub(crate) mod session;
 mod table;
 #[cfg(test)]
 mod tests;
 mod update;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
+use std::mem::take;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::Stream;
-use hadoop::rpc::Client;
-use model::calls::{FinishMaster, RegisterMaster};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream};
+use hadoop::rpc::{Client, Identity};
+use model::calls::Registration;
 use model::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskSet, Token};
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep, sleep};
 
-use self::allocate_state::AllocateState;
 pub use self::allocate_state::Pending;
 pub use self::builder::MasterBuilder;
 pub use self::event::Event;
-use self::exchange::Call;
 pub use self::request::{Request, Ticket};
+use self::session::{MasterReply, MasterSession, SessionStep};
 pub use self::update::Update;
-use crate::{Container, Nodes, Result};
-
-const FINISH_PAUSE: Duration = Duration::from_millis(100);
+use crate::container::Container;
+use crate::error::Result;
+use crate::nodes::Nodes;
 
 /// A registered application master. Get one from [`Cluster::master`](crate::Cluster::master).
 ///
-/// The plain methods only take note. What they noted goes to the RM, in one call, once you have read all
-/// events and wait for the next. Waiting is also the AM's heartbeat: the RM fails an AM that stays away
-/// for longer than `yarn.am.liveness-monitor.expiry-interval-ms`.
+/// The methods that are not `async` send nothing. [`next_event`](Self::next_event) sends their changes in
+/// one call when no event is left to read. That call is also the AM's heartbeat, so keep calling
+/// `next_event`: the RM fails an AM that is silent for `yarn.am.liveness-monitor.expiry-interval-ms`.
 ///
-/// A `Master` is also a [`Stream`] of what [`next_event`](Self::next_event) returns.
+/// A `Master` is also a [`Stream`] of what `next_event` returns.
 pub struct Master {
+    session: MasterSession,
     rpc: Client,
     token: Token,
     nodes: Nodes,
-    address: RegisterMaster,
-    ledger: AllocateState,
-    events: VecDeque<Event>,
-    call: Option<Call>,
-    /// Whether the RM holds idle calls. Unknown until one has been answered.
-    is_held: Option<bool>,
-    /// The last call got no answer, so the RM may answer that one in place of the next.
-    may_be_replayed: bool,
-    /// The last call was held, and then refused.
-    was_displaced: bool,
-    long_poll_ms: u32,
-    interval: Duration,
-    /// No idle call goes out before this ends.
-    pause: Pin<Box<Sleep>>,
-    queue: String,
-    maximum_allocation: Resources,
     survivors: Vec<Container>,
-    task_history: TaskHistory,
-    headroom: Resources,
-    cluster_nodes: u32,
+    /// The session's times count from this moment.
+    started: Instant,
+    /// The reply to the call that is in flight.
+    reply: Option<BoxFuture<'static, Result<MasterReply>>>,
+    timer: Pin<Box<Sleep>>,
 }
 
-/// Hearing from the RM.
+/// Driving the session.
 impl Master {
-    /// Waits for news. Cancelling it, as `select!` does, loses nothing.
+    async fn register(session: MasterSession, rpc: Client, token: Token, nodes: Nodes) -> Result<Self> {
+        let mut master = Self {
+            session,
+            rpc,
+            token,
+            nodes,
+            survivors: Vec::new(),
+            started: Instant::now(),
+            reply: None,
+            timer: Box::pin(sleep(Duration::ZERO)),
+        };
+        while master.session.registration().is_none() {
+            poll_fn(|context| master.poll_call(context, true)).await?;
+        }
+        master.survivors = master.registration().survivors.iter().cloned().map(Container).collect();
+        Ok(master)
+    }
+
+    fn registration(&self) -> &Registration {
+        self.session.registration().expect("a Master exists only once its session has registered")
+    }
+
+    /// Makes the session's next call, or goes on with the one in flight, until it has ended.
+    fn poll_call(&mut self, context: &mut Context, may_wait: bool) -> Poll<Result<Progress>> {
+        loop {
+            match self.session.next_step(may_wait, self.started.elapsed()) {
+                SessionStep::Send(call) => {
+                    let call = call.clone();
+                    let rpc = self.rpc.clone();
+                    self.reply = Some(async move { call.send(&rpc).await }.boxed());
+                    break;
+                }
+                SessionStep::AwaitReply => break,
+                SessionStep::SleepUntil(time) => {
+                    self.timer.as_mut().reset(self.started + time);
+                    ready!(self.timer.poll_unpin(context));
+                }
+                SessionStep::Finished => return Poll::Ready(Ok(Progress::Finished)),
+            }
+        }
+        let in_flight = self.reply.as_mut().expect("the session waits only for a call that was sent");
+        let mut reply = ready!(in_flight.poll_unpin(context));
+        self.reply = None;
+        if let Ok(reply) = &mut reply {
+            self.take_tokens(reply);
+        }
+        let is_allocation = matches!(reply, Ok(MasterReply::Allocate(_)));
+        self.session.handle_reply(reply, self.started.elapsed())?;
+        Poll::Ready(Ok(if is_allocation { Progress::Allocated } else { Progress::Other }))
+    }
+
+    fn take_tokens(&mut self, reply: &mut MasterReply) {
+        match reply {
+            MasterReply::Register(registration) => {
+                self.nodes.keep_tokens(take(&mut registration.node_tokens))
+            }
+            MasterReply::Allocate(allocation) => {
+                self.nodes.keep_tokens(take(&mut allocation.node_tokens));
+                if let Some(token) = allocation.master_token.take() {
+                    self.rpc.set_identity(Identity::Token(token.clone()));
+                    self.token = token;
+                }
+            }
+            MasterReply::Finish(_) => {}
+        }
+    }
+}
+
+/// How far one call has brought the session.
+#[derive(PartialEq)]
+enum Progress {
+    Allocated,
+    Finished,
+    Other,
+}
+
+/// Reading events, and finishing.
+impl Master {
+    /// Waits for the next event. It is safe to cancel, as `select!` does: no event or change is lost.
     ///
-    /// After an error the changes that the call carried are pending again. So if the RM refused one, such
-    /// as a request above the maximum, withdraw it before you go on.
+    /// After an error, the changes that the failed call carried are pending again. So if the RM refused one
+    /// of them, such as a request above the maximum size, withdraw it before you call this again.
     pub async fn next_event(&mut self) -> Result<Event> {
         poll_fn(|context| self.poll_event(context)).await
     }
 
-    /// The next event, if it has already arrived.
+    /// Returns the next event if it has already arrived. This makes no call.
     pub fn try_next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.session.next_event()
     }
 
-    /// Makes one call to the RM now, and returns all unread events, which may be none. Cancelling it loses nothing.
+    /// Makes one allocate call now, and returns all unread events, which may be none. It is safe to cancel.
     pub async fn heartbeat(&mut self) -> Result<Vec<Event>> {
-        poll_fn(|context| self.poll_exchange(context, false)).await?;
-        Ok(self.events.drain(..).collect())
+        while poll_fn(|context| self.poll_call(context, false)).await? != Progress::Allocated {}
+        Ok(std::iter::from_fn(|| self.session.next_event()).collect())
     }
 
-    /// Gives the application's outcome and diagnostics, and returns once the RM has stored them. The
-    /// application's other containers are killed.
+    /// Reports the application's final status and diagnostics, and returns once the RM has stored them.
+    /// The RM then kills the application's other containers.
     pub async fn finish(mut self, status: FinalStatus, diagnostics: &str) -> Result<()> {
-        self.call = None;
-        let tracking_url = self.ledger.pending().tracking_url.unwrap_or(self.ledger.tracking_url);
-        let request = FinishMaster { status, diagnostics: diagnostics.to_owned(), tracking_url };
-        loop {
-            match self.rpc.call(&request).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => tokio::time::sleep(FINISH_PAUSE).await,
-                Err(error) if exchange::is_forgotten(&error) => _ = self.rpc.call(&self.address).await?,
-                Err(error) => return Err(error.into()),
-            }
-        }
+        self.session.finish(status, diagnostics.to_owned());
+        while poll_fn(|context| self.poll_call(context, true)).await? != Progress::Finished {}
+        Ok(())
     }
 
     fn poll_event(&mut self, context: &mut Context) -> Poll<Result<Event>> {
         loop {
-            match self.events.pop_front() {
-                Some(event) => return Poll::Ready(Ok(event)),
-                None => ready!(self.poll_exchange(context, true))?,
+            if let Some(event) = self.session.next_event() {
+                return Poll::Ready(Ok(event));
             }
+            ready!(self.poll_call(context, true))?;
         }
     }
 }
@@ -117,86 +176,90 @@ impl Master {
 /// Asking for containers.
 impl Master {
     /// Asks for one container. The request stays in the table until you [`claim`](Self::claim) or
-    /// [`withdraw`](Self::withdraw) it; left there after its grant, it is asked for again.
+    /// [`withdraw`](Self::withdraw) it. If you leave it there after its grant, the RM may grant it again.
     pub fn request(&mut self, request: &Request) -> Result<Ticket> {
-        self.ledger.table.add(request)
+        self.session.state.table.add(request)
     }
 
     /// Takes a request out of the table, if it is still there.
     pub fn withdraw(&mut self, ticket: Ticket) {
-        self.ledger.table.remove(ticket);
+        self.session.state.table.remove(ticket);
     }
 
-    /// Withdraws the request that a container answers: the nearest, then the largest, then the oldest.
-    /// `None` means that the container is surplus.
+    /// Finds the request that a container answers, and withdraws it. Among several, it prefers the one with
+    /// the closest location, then the largest, then the oldest. `None` means that no request needs the container.
     pub fn claim(&mut self, container: &Container) -> Option<Ticket> {
-        self.ledger.table.answered_by(container).inspect(|ticket| self.withdraw(*ticket))
+        let ticket = self.session.state.table.answered_by(container)?;
+        self.withdraw(ticket);
+        Some(ticket)
     }
 
-    /// Asks for one container for each of `tasks`, in place of the last set given with the same request.
+    /// Asks for one container for each of `tasks`. This replaces the last set given with the same request.
     ///
-    /// Each grant names its [`task`](Container::task) and leaves the set by itself. Heddle remembers how
-    /// each task ended, for a later attempt's [`task_history`](Self::task_history). The cost does not
-    /// depend on the number of tasks.
+    /// Each grant names its [`task`](Container::task) and removes it from the set, so you need not claim it.
+    /// Heddle remembers how each task ended, and gives that to a later attempt as its
+    /// [`task_history`](Self::task_history). The cost of this call does not depend on the number of tasks.
     pub fn request_tasks(&mut self, request: &Request, tasks: TaskSet) -> Result<()> {
-        self.ledger.table.set_tasks(request, tasks)
+        self.session.state.table.set_tasks(request, tasks)
     }
 
     /// The requests that a container at `location` (a host, a rack or [`ANYWHERE`](crate::ANYWHERE)) would
     /// satisfy, if it had the size, priority, request id and execution type of `like`.
     ///
-    /// There is one group for each size, largest first. If some have exactly that size, only they are given.
+    /// There is one group for each size, largest first. If any request has exactly the size of `like`,
+    /// only that group is returned.
     pub fn matching(&self, location: &str, like: &Request) -> Result<Vec<Vec<Ticket>>> {
-        self.ledger.table.matching(location, like)
+        self.session.state.table.matching(location, like)
     }
 
-    /// The requests with this [`id`](Request::id); within a priority and location, largest first.
+    /// The requests with this [`id`](Request::id). Within one priority and location, the largest comes first.
     pub fn requests_with_id(&self, id: i64) -> Vec<Ticket> {
-        self.ledger.table.with_id(id)
+        self.session.state.table.with_id(id)
     }
 
     /// Whether the request table holds anything.
     pub fn has_requests(&self) -> bool {
-        !self.ledger.table.is_empty()
+        !self.session.state.table.is_empty()
     }
 
-    /// Has no more containers placed on a host or rack.
+    /// Tells the RM to place no more of this application's containers on a host or rack.
     pub fn blacklist(&mut self, name: impl Into<String>) {
-        self.ledger.set_blacklisted(name.into(), true);
+        self.session.state.set_blacklisted(name.into(), true);
     }
 
     /// Undoes [`blacklist`](Self::blacklist).
     pub fn unblacklist(&mut self, name: impl Into<String>) {
-        self.ledger.set_blacklisted(name.into(), false);
+        self.session.state.set_blacklisted(name.into(), false);
     }
 }
 
 /// Containers that have been granted.
 impl Master {
-    /// The client that starts, updates and stops them.
+    /// The client that starts, updates and stops containers on their nodes.
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
     }
 
-    /// Gives a container back, started or not. It completes with [`ABORTED`](crate::ExitStatus::ABORTED).
+    /// Releases a container, whether or not it has started. It completes with
+    /// [`ABORTED`](crate::ExitStatus::ABORTED).
     pub fn release(&mut self, id: ContainerId) {
-        self.ledger.release(id);
+        self.session.state.release(id);
     }
 
-    /// Asks for a change to the latest version of a container, in place of any not yet sent. The answer is
-    /// [`Event::Updated`] or [`Event::UpdateRefused`].
+    /// Asks the RM to change a container. Pass the container's latest version. This replaces any update of
+    /// the same container that has not been sent yet. The answer is [`Event::Updated`] or [`Event::UpdateRefused`].
     pub fn update(&mut self, container: &Container, update: Update) -> Result<()> {
-        self.ledger.update(container, &update)
+        self.session.state.update(container, &update)
     }
 
-    /// The containers of earlier attempts that ran when this one registered.
+    /// The containers of earlier attempts that were still running when this attempt registered.
     pub fn survivors(&self) -> &[Container] {
         &self.survivors
     }
 
     /// How the numbered tasks of earlier attempts had ended when this one registered.
     pub fn task_history(&self) -> &TaskHistory {
-        &self.task_history
+        &self.registration().tasks
     }
 }
 
@@ -204,42 +267,42 @@ impl Master {
 impl Master {
     /// Sets the share of the work that is done, from 0 to 1.
     pub fn set_progress(&mut self, progress: f32) {
-        self.ledger.progress = if progress.is_nan() { 0.0 } else { progress.clamp(0.0, 1.0) };
+        self.session.state.progress = if progress.is_nan() { 0.0 } else { progress.clamp(0.0, 1.0) };
     }
 
-    /// Moves the AM's web page.
+    /// Changes the URL of the AM's web page.
     pub fn set_tracking_url(&mut self, url: impl Into<String>) {
-        self.ledger.set_tracking_url(url.into());
+        self.session.state.set_tracking_url(url.into());
     }
 
     /// The tracking URL that the RM has.
     pub fn tracking_url(&self) -> &str {
-        &self.ledger.tracking_url
+        self.session.state.tracking_url()
     }
 
-    /// The queue in which the application was at registration.
+    /// The application's queue at the time of registration.
     pub fn queue(&self) -> &str {
-        &self.queue
+        &self.registration().queue
     }
 
     /// The largest container that the queue allowed at registration.
     pub fn maximum_allocation(&self) -> &Resources {
-        &self.maximum_allocation
+        &self.registration().maximum_allocation
     }
 
     /// The cluster's resource profiles, by name.
     pub fn profiles(&self) -> &BTreeMap<String, Resources> {
-        &self.ledger.table.profiles
+        &self.session.state.table.profiles
     }
 
-    /// How much more the application could get, as of the RM's last reply.
+    /// The resources that the application could still get, as of the RM's last reply.
     pub fn headroom(&self) -> &Resources {
-        &self.headroom
+        &self.session.state.headroom
     }
 
     /// The number of nodes, as of the RM's last reply.
     pub fn cluster_nodes(&self) -> u32 {
-        self.cluster_nodes
+        self.session.state.cluster_nodes
     }
 
     /// The AM's present token. The RM replaces it from time to time.
@@ -247,9 +310,9 @@ impl Master {
         &self.token
     }
 
-    /// What has been noted and not yet sent.
+    /// The changes that have not been sent to the RM yet.
     pub fn pending(&self) -> Pending {
-        self.ledger.pending()
+        self.session.state.pending()
     }
 }
 
@@ -263,6 +326,9 @@ impl Stream for Master {
 
 impl fmt::Debug for Master {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Master").field("rpc", &self.rpc).field("ledger", &self.ledger).finish_non_exhaustive()
+        f.debug_struct("Master")
+            .field("rpc", &self.rpc)
+            .field("state", &self.session.state)
+            .finish_non_exhaustive()
     }
 }

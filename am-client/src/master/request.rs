@@ -1,10 +1,11 @@
-//! A wish for a container.
+//! A request for a container.
 
 use std::collections::BTreeSet;
 
 use model::records::{ExecutionType, Resources};
 
-/// Describes a container to ask for. By default: guaranteed, anywhere, priority 1, request id 0.
+/// Describes a container to ask for. By default it is guaranteed, may run on any node, and has priority 1
+/// and request id 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Request {
@@ -19,12 +20,12 @@ pub struct Request {
     pub(super) profile: Option<String>,
 }
 
-/// Names one request in the table. Equal requests get different tickets.
+/// Identifies one request in the AM's request table. Equal requests get different tickets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(super) u64);
 
 impl Request {
-    /// A container of this size.
+    /// Describes a container of this size.
     pub fn new(size: Resources) -> Self {
         Self {
             size,
@@ -57,13 +58,13 @@ impl Request {
         self
     }
 
-    /// Lower numbers are served first.
+    /// Sets the priority. The RM serves lower numbers first.
     pub fn priority(mut self, priority: i32) -> Self {
         self.priority = priority;
         self
     }
 
-    /// A number of your own, which comes back as [`Container::request_id`](crate::Container::request_id).
+    /// Sets the allocation request id, a number of your own that comes back as [`Container::request_id`](crate::Container::request_id).
     pub fn id(mut self, id: i64) -> Self {
         self.id = id;
         self
@@ -75,13 +76,14 @@ impl Request {
         self
     }
 
-    /// Takes spare room beyond the queue's share. The container gives way to guaranteed ones.
+    /// Asks for an opportunistic container, which does not count against the queue's share. Its node
+    /// kills or pauses it when a guaranteed container needs the room.
     pub fn opportunistic(mut self) -> Self {
         self.execution = ExecutionType::Opportunistic;
         self
     }
 
-    /// Takes from this resource profile each amount that the request's size leaves at 0.
+    /// Names a resource profile. Each amount that is 0 in the request's size is taken from the profile.
     pub fn profile(mut self, name: impl Into<String>) -> Self {
         self.profile = Some(name.into());
         self

@@ -2,25 +2,29 @@
 //!
 //! A request for a host counts in three rows: the host's, its rack's and `*`. Only `*` is the total.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::records::{ANYWHERE, Ask, DEFAULT_RACK, ExecutionType, Resources, TaskSet};
 
-use super::{Request, Ticket};
-use crate::{Container, Error, Result};
+use super::request::{Request, Ticket};
+use crate::container::Container;
+use crate::error::{Error, Result};
 
+/// The rows that differ only in size and execution type.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct RowGroup {
     request_id: i64,
     priority: i32,
-    location: String,
+    /// `*` is borrowed, so that counting a grant allocates nothing.
+    location: Cow<'static, str>,
 }
 
-/// Within a place, the largest size comes first.
+/// Within a group, the largest size comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    place: Place,
+    group: RowGroup,
     size: Reverse<Resources>,
     execution: ExecutionType,
 }
@@ -28,37 +32,46 @@ struct Key {
 #[derive(Debug, Default)]
 struct Row {
     requests: u32,
-    /// Those of the requests that a container here would satisfy.
+    /// The requests that a container at this location would satisfy.
     listed: BTreeSet<Ticket>,
     tasks: TaskSet,
+    /// Containers that were asked for by number alone, without tickets or tasks.
+    unnamed: u32,
     relax_locality: bool,
     label: Option<String>,
-    /// Whether the RM may hold a count for it.
+    /// Whether the RM may have a count for this row.
     is_known: bool,
     was_refused: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Table {
+pub struct RequestTable {
     rows: BTreeMap<Key, Row>,
     /// The rows in which each request counts.
     tickets: BTreeMap<Ticket, Vec<Key>>,
-    issued: u64,
+    last_ticket: u64,
     changed: BTreeSet<Key>,
     pub(super) profiles: BTreeMap<String, Resources>,
     pub(super) racks: BTreeMap<String, String>,
 }
 
+fn location(name: &str) -> Cow<'static, str> {
+    if name == ANYWHERE { Cow::Borrowed(ANYWHERE) } else { Cow::Owned(name.to_owned()) }
+}
+
 impl Key {
     fn of(ask: &Ask) -> Self {
-        let place =
-            Place { request_id: ask.request_id, priority: ask.priority, location: ask.location.clone() };
-        Self { place, size: Reverse(ask.size.clone()), execution: ask.execution }
+        let group = RowGroup {
+            request_id: ask.request_id,
+            priority: ask.priority,
+            location: location(&ask.location),
+        };
+        Self { group, size: Reverse(ask.size.clone()), execution: ask.execution }
     }
 
-    fn first_at(place: Place) -> Self {
+    fn first_in(group: RowGroup) -> Self {
         Self {
-            place,
+            group,
             size: Reverse(Resources::new(i64::MAX, i64::MAX)),
             execution: ExecutionType::Guaranteed,
         }
@@ -67,17 +80,17 @@ impl Key {
 
 impl Row {
     fn count(&self) -> u32 {
-        self.requests.saturating_add(self.tasks.len())
+        self.requests.saturating_add(self.tasks.len()).saturating_add(self.unnamed)
     }
 }
 
-impl Table {
+impl RequestTable {
     pub(super) fn add(&mut self, request: &Request) -> Result<Ticket> {
-        let keys = self.admit(request)?;
-        self.issued += 1;
-        let ticket = Ticket(self.issued);
+        let keys = self.checked_keys(request)?;
+        self.last_ticket += 1;
+        let ticket = Ticket(self.last_ticket);
         for (key, relax_locality) in &keys {
-            let row = self.touch(key, *relax_locality, request);
+            let row = self.change_row(key, *relax_locality, request);
             row.requests += 1;
             if *relax_locality {
                 row.listed.insert(ticket);
@@ -98,40 +111,56 @@ impl Table {
     }
 
     pub(super) fn set_tasks(&mut self, request: &Request, tasks: TaskSet) -> Result<()> {
-        let [(key, _)] = &self.admit(request)?[..] else {
-            return Err(Error::InvalidArgument("a request for numbered tasks names no host or rack".into()));
-        };
-        self.touch(key, true, request).tasks = tasks;
+        self.change_anywhere_row(request)?.tasks = tasks;
         Ok(())
     }
 
-    /// Takes a grant's task out of the table, as the RM has. Apache YARN numbers no tasks, so this does.
-    pub(super) fn take_task(&mut self, Container(grant): &mut Container) {
+    /// Asks for `count` containers. Each grant lowers the count, here as in the RM, so the row is sent once.
+    pub fn set_count(&mut self, request: &Request, count: u32) -> Result<()> {
+        self.change_anywhere_row(request)?.unnamed = count;
+        Ok(())
+    }
+
+    fn change_anywhere_row(&mut self, request: &Request) -> Result<&mut Row> {
+        let [(key, _)] = &self.checked_keys(request)?[..] else {
+            return Err(Error::InvalidArgument("a request for numbered tasks names no host or rack".into()));
+        };
+        Ok(self.change_row(key, true, request))
+    }
+
+    /// Lowers the row that a grant answers, as the RM has done, if that row has tasks or a plain count.
+    /// Apache YARN does not number tasks, so this gives its grants their numbers.
+    pub(super) fn count_grant(&mut self, Container(grant): &mut Container) {
         let granted = &mut grant.container;
-        let place =
-            Place { request_id: granted.request_id, priority: granted.priority, location: ANYWHERE.into() };
-        let taken = self.rows_at(&place).find_map(|(key, row)| match granted.task {
-            Some(task) => row.tasks.contains(task).then(|| (key.clone(), task)),
-            None => row
-                .tasks
-                .first()
-                .filter(|_| key.size.0.fits_in(&granted.size))
-                .map(|task| (key.clone(), task)),
-        });
-        if let Some((key, task)) = taken
-            && let Some(row) = self.rows.get_mut(&key)
-        {
-            row.tasks.remove(task);
-            granted.task = Some(task);
+        let group = RowGroup {
+            request_id: granted.request_id,
+            priority: granted.priority,
+            location: location(ANYWHERE),
+        };
+        let is_answered = |key: &Key, row: &Row| match granted.task {
+            Some(task) => row.tasks.contains(task),
+            None => (row.unnamed > 0 || !row.tasks.is_empty()) && key.size.0.fits_in(&granted.size),
+        };
+        let rows = self.rows.range_mut(Key::first_in(group.clone())..);
+        let mut rows = rows.take_while(|(key, _)| key.group == group);
+        let Some((key, row)) = rows.find(|(key, row)| is_answered(key, row)) else { return };
+        granted.task = granted.task.or(row.tasks.first());
+        match granted.task {
+            Some(task) => _ = row.tasks.remove(task),
+            None => row.unnamed -= 1,
+        }
+        if row.count() == 0 && !self.changed.contains(key) {
+            let key = key.clone();
+            self.rows.remove(&key);
         }
     }
 
-    /// The requests that `like`'s size would satisfy at a location: one group a row, largest first.
-    pub(super) fn matching(&self, location: &str, like: &Request) -> Result<Vec<Vec<Ticket>>> {
+    /// The requests that a container like `like` would satisfy at a location: a list for each row, largest first.
+    pub(super) fn matching(&self, name: &str, like: &Request) -> Result<Vec<Vec<Ticket>>> {
         let size = self.size_of(like)?;
-        let place = Place { request_id: like.id, priority: like.priority, location: location.to_owned() };
+        let group = RowGroup { request_id: like.id, priority: like.priority, location: location(name) };
         let rows =
-            || self.rows_at(&place).filter(|(key, row)| key.execution == like.execution && row.requests > 0);
+            || self.rows_in(&group).filter(|(key, row)| key.execution == like.execution && row.requests > 0);
         let has_exact = rows().any(|(key, _)| key.size.0 == size);
         let fitting =
             rows().filter(|(key, _)| if has_exact { key.size.0 == size } else { key.size.0.fits_in(&size) });
@@ -140,21 +169,30 @@ impl Table {
     }
 
     pub(super) fn with_id(&self, request_id: i64) -> Vec<Ticket> {
-        let first = Key::first_at(Place { request_id, priority: i32::MIN, location: String::new() });
-        let rows = self.rows.range(first..).take_while(|(key, _)| key.place.request_id == request_id);
+        let first = Key::first_in(RowGroup { request_id, priority: i32::MIN, location: location("") });
+        let rows = self.rows.range(first..).take_while(|(key, _)| key.group.request_id == request_id);
         let mut seen = BTreeSet::new();
-        rows.flat_map(|(_, row)| &row.listed).copied().filter(|ticket| seen.insert(*ticket)).collect()
+        let mut tickets = Vec::new();
+        for ticket in rows.flat_map(|(_, row)| &row.listed) {
+            if seen.insert(*ticket) {
+                tickets.push(*ticket);
+            }
+        }
+        tickets
     }
 
     /// The request that a container answers best: the nearest, then the largest, then the oldest.
     pub(super) fn answered_by(&self, container: &Container) -> Option<Ticket> {
         let host = &*container.node().host;
-        [host, self.rack_of(host), ANYWHERE].into_iter().find_map(|location| {
-            let (request_id, priority) = (container.request_id(), container.priority());
-            let place = Place { request_id, priority, location: location.to_owned() };
+        [host, self.rack_of(host), ANYWHERE].into_iter().find_map(|name| {
+            let group = RowGroup {
+                request_id: container.request_id(),
+                priority: container.priority(),
+                location: location(name),
+            };
             let fits =
                 |key: &Key| key.execution == container.execution() && key.size.0.fits_in(container.size());
-            self.rows_at(&place).filter(|(key, _)| fits(key)).find_map(|(_, row)| row.listed.first().copied())
+            self.rows_in(&group).filter(|(key, _)| fits(key)).find_map(|(_, row)| row.listed.first().copied())
         })
     }
 
@@ -169,12 +207,12 @@ impl Table {
     /// The rows that have changed, as they are now.
     pub(super) fn changes(&self) -> Vec<Ask> {
         let rows = self.changed.iter().filter_map(|key| self.rows.get_key_value(key));
-        // Cancelling a row that the RM refused would be refused in turn, for ever.
+        // A row that the RM refused is not cancelled, because the RM would refuse every such call too.
         let rows = rows.filter(|(_, row)| row.count() > 0 || row.is_known || !row.was_refused);
-        rows.map(|(Key { place, size, execution }, row)| Ask {
-            priority: place.priority,
-            request_id: place.request_id,
-            location: place.location.clone(),
+        rows.map(|(Key { group, size, execution }, row)| Ask {
+            priority: group.priority,
+            request_id: group.request_id,
+            location: group.location.to_string(),
             size: size.0.clone(),
             execution: *execution,
             count: row.count(),
@@ -201,7 +239,7 @@ impl Table {
         }
     }
 
-    /// Has the rows sent again. Unless the call was refused, the RM may have them already.
+    /// Marks the rows to be sent again. Unless the call was refused, the RM may have them already.
     pub(super) fn put_back(&mut self, asks: &[Ask], was_refused: bool) {
         for key in asks.iter().map(Key::of) {
             if let Some(row) = self.rows.get_mut(&key) {
@@ -216,8 +254,8 @@ impl Table {
         self.changed.extend(self.rows.keys().cloned());
     }
 
-    /// Checks a request, and gives its rows with the relax flag of each.
-    fn admit(&self, request: &Request) -> Result<Vec<(Key, bool)>> {
+    /// Checks a request, and returns the key and the `relax_locality` flag of each row that it counts in.
+    fn checked_keys(&self, request: &Request) -> Result<Vec<(Key, bool)>> {
         if !request.relax_locality && request.hosts.is_empty() && request.racks.is_empty() {
             return Err(Error::InvalidArgument("a strict request must name a host or a rack".into()));
         }
@@ -230,26 +268,26 @@ impl Table {
         let mut flags: BTreeMap<&str, bool> = inferred.map(|rack| (rack, request.relax_locality)).collect();
         flags.extend(request.hosts.iter().chain(&request.racks).map(|name| (name.as_str(), true)));
         flags.insert(ANYWHERE, request.relax_locality);
-        let row = |(location, relax): (&str, bool)| {
-            let place =
-                Place { request_id: request.id, priority: request.priority, location: location.into() };
-            if self.rows_at(&place).any(|(_, row)| row.count() > 0 && row.relax_locality != relax) {
+        let row = |(name, relax): (&str, bool)| {
+            let group =
+                RowGroup { request_id: request.id, priority: request.priority, location: location(name) };
+            if self.rows_in(&group).any(|(_, row)| row.count() > 0 && row.relax_locality != relax) {
                 return Err(Error::InvalidContainerRequest(format!(
-                    "strict and relaxed requests cannot share location {location} at priority {}; \
+                    "strict and relaxed requests cannot share location {name} at priority {}; \
                      give them different priorities or request ids",
                     request.priority
                 )));
             }
-            Ok((Key { place, size: Reverse(size.clone()), execution: request.execution }, relax))
+            Ok((Key { group, size: Reverse(size.clone()), execution: request.execution }, relax))
         };
         flags.into_iter().map(row).collect()
     }
 
-    fn touch(&mut self, key: &Key, relax_locality: bool, request: &Request) -> &mut Row {
+    fn change_row(&mut self, key: &Key, relax_locality: bool, request: &Request) -> &mut Row {
         self.changed.insert(key.clone());
         let row = self.rows.entry(key.clone()).or_default();
         row.relax_locality = relax_locality;
-        if key.place.location == ANYWHERE {
+        if key.group.location == ANYWHERE {
             row.label.clone_from(&request.label);
         }
         row
@@ -270,7 +308,7 @@ impl Table {
         self.racks.get(host).map_or(DEFAULT_RACK, String::as_str)
     }
 
-    fn rows_at<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = (&'a Key, &'a Row)> {
-        self.rows.range(Key::first_at(place.clone())..).take_while(move |(key, _)| key.place == *place)
+    fn rows_in<'a>(&'a self, group: &'a RowGroup) -> impl Iterator<Item = (&'a Key, &'a Row)> {
+        self.rows.range(Key::first_in(group.clone())..).take_while(move |(key, _)| key.group == *group)
     }
 }

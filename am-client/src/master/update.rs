@@ -1,9 +1,10 @@
-//! A change to a container that has been granted.
+//! A change to the size or execution type of a granted container.
 
 use model::records::ExecutionType::{Guaranteed, Opportunistic};
 use model::records::{Resources, UpdateKind, UpdateRequest};
 
-use crate::{Container, Error, Result};
+use crate::container::Container;
+use crate::error::{Error, Result};
 
 /// What [`Master::update`](crate::Master::update) can ask for. The container's processes keep running.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +12,7 @@ use crate::{Container, Error, Result};
 pub enum Update {
     /// Grow to this size, once the container's node has room.
     Increase(Resources),
-    /// Shrink to this size. It cancels an increase that still waits.
+    /// Shrink to this size. This also cancels an increase that is waiting for room.
     Decrease(Resources),
     /// Become guaranteed, once the node and the queue have room.
     Promote,
@@ -20,16 +21,17 @@ pub enum Update {
 }
 
 impl Update {
-    /// The request for the RM, if the change makes sense for this container.
-    pub(crate) fn of(&self, container: &Container) -> Result<UpdateRequest> {
-        let (id, present) = (container.id(), container.size());
-        let is_real = |size: &Resources| !size.is_zero() && !size.has_negative();
+    /// Builds the request for the RM, or returns an error if the change does not apply to this container.
+    pub(super) fn to_request(&self, container: &Container) -> Result<UpdateRequest> {
+        let id = container.id();
+        let present = container.size();
+        let is_valid = |size: &Resources| !size.is_zero() && !size.has_negative();
         let invalid = |why: String| Err(Error::InvalidArgument(format!("cannot update {id}: {why}")));
         let (kind, size, execution) = match self {
-            Self::Increase(size) if is_real(size) && present.fits_in(size) => {
+            Self::Increase(size) if is_valid(size) && present.fits_in(size) => {
                 (UpdateKind::Increase, Some(size.clone()), None)
             }
-            Self::Decrease(size) if is_real(size) && size.fits_in(present) => {
+            Self::Decrease(size) if is_valid(size) && size.fits_in(present) => {
                 (UpdateKind::Decrease, Some(size.clone()), None)
             }
             Self::Promote if container.execution() == Opportunistic => {
