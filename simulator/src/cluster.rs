@@ -7,59 +7,60 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::link::MasterLaunch;
-use model::records::{ApplicationId, Container, ExitStatus, Manager, Token};
+use model::records::Manager;
+use model::records::{ApplicationId, Container, ExitStatus, Token};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::containers::{Host, Revision};
-use crate::link::Dialler;
-use crate::stats::Tally;
+use crate::containers::{FakeContainers, Revision};
+use crate::link::LeaderSearch;
+use crate::stats::Stats;
 use crate::workload::node_index;
 
-/// Tasks end on this beat, which spares each a timer of its own.
+/// Tasks are ended at this interval, so that none needs a timer of its own.
 const TASK_TICK: Duration = Duration::from_millis(5);
 
-pub(crate) struct World {
-    /// In the order in which clients try them.
+pub(crate) struct SimulatedCluster {
+    /// The RMs, in the order in which clients try them.
     pub(crate) managers: Vec<Manager>,
     pub(crate) nodes: Vec<Node>,
-    pub(crate) dialler: Dialler,
-    pub(crate) tally: RefCell<Tally>,
+    pub(crate) search: LeaderSearch,
+    pub(crate) stats: RefCell<Stats>,
     /// The applications that have not ended, each with the launch of its latest master.
-    pub(crate) launches: RefCell<BTreeMap<ApplicationId, watch::Sender<Option<Launched>>>>,
+    pub(crate) launches: RefCell<BTreeMap<ApplicationId, watch::Sender<Option<LaunchedMaster>>>>,
     /// Tells the nodes to say goodbye.
     pub(crate) is_over: Cell<bool>,
-    endings: RefCell<BinaryHeap<Reverse<(Instant, Place)>>>,
+    endings: RefCell<BinaryHeap<Reverse<(Instant, ContainerRef)>>>,
     no_diagnostics: Arc<str>,
 }
 
 #[derive(Default)]
 pub(crate) struct Node {
-    pub(crate) host: RefCell<Host>,
+    pub(crate) containers: RefCell<FakeContainers>,
     pub(crate) changed: Notify,
 }
 
 /// Where a container runs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct ContainerRef {
     node: usize,
     key: Revision,
 }
 
 #[derive(Clone)]
-pub(crate) struct Launched {
+pub(crate) struct LaunchedMaster {
     pub(crate) container: Container,
     pub(crate) token: Token,
-    pub(crate) place: Place,
+    pub(crate) running: ContainerRef,
 }
 
-impl World {
+impl SimulatedCluster {
     pub(crate) fn new(managers: Vec<Manager>, nodes: usize) -> Self {
         Self {
-            dialler: Dialler::new(managers.len()),
+            search: LeaderSearch::new(managers.len()),
             managers,
             nodes: (0..nodes).map(|_| Node::default()).collect(),
-            tally: RefCell::default(),
+            stats: RefCell::default(),
             launches: RefCell::default(),
             is_over: Cell::new(false),
             endings: RefCell::default(),
@@ -67,49 +68,51 @@ impl World {
         }
     }
 
-    /// `None` if its node is not one of this simulation's.
-    pub(crate) fn start(&self, container: &Container, queue: Option<usize>) -> Option<Place> {
+    /// Starts a container. Returns `None` if its node is not one of this simulation's.
+    pub(crate) fn start(&self, container: &Container, queue: Option<usize>) -> Option<ContainerRef> {
         let index = node_index(&container.node)?;
         let node = self.nodes.get(index)?;
-        let key = node.host.borrow_mut().start(container, queue);
-        self.tally.borrow_mut().hold(&container.size, queue, 1);
+        let key = node.containers.borrow_mut().start(container, queue);
+        self.stats.borrow_mut().count_running(&container.size, queue, 1);
         node.changed.notify_one();
-        Some(Place { node: index, key })
+        Some(ContainerRef { node: index, key })
     }
 
-    /// The order may be repeated.
+    /// The RM may repeat this order, and the master then starts only once.
     pub(crate) fn start_master(&self, MasterLaunch { claim, token, .. }: MasterLaunch) {
-        let (container, launches) = (claim.container, self.launches.borrow());
+        let container = claim.container;
+        let launches = self.launches.borrow();
         let Some(launch) = launches.get(&container.id.application()) else { return };
         let is_new = launch.borrow().as_ref().is_none_or(|last| last.container.id < container.id);
-        if is_new && let Some(place) = self.start(&container, None) {
-            launch.send_replace(Some(Launched { container, token, place }));
+        if is_new && let Some(running) = self.start(&container, None) {
+            launch.send_replace(Some(LaunchedMaster { container, token, running }));
         }
     }
 
     pub(crate) fn end(&self, node: usize, key: Revision, exit: ExitStatus, diagnostics: Arc<str>) {
         let node = &self.nodes[node];
-        if let Some(ended) = node.host.borrow_mut().end(key, exit, diagnostics) {
-            self.tally.borrow_mut().hold(&ended.held.size, ended.queue, -1);
+        if let Some(ended) = node.containers.borrow_mut().end(key, exit, diagnostics) {
+            self.stats.borrow_mut().count_running(&ended.reported.size, ended.queue, -1);
             node.changed.notify_one();
         }
     }
 
-    pub(crate) fn succeed(&self, Place { node, key }: Place) {
+    pub(crate) fn succeed(&self, ContainerRef { node, key }: ContainerRef) {
         self.end(node, key, ExitStatus::SUCCESS, self.no_diagnostics.clone());
     }
 
-    pub(crate) fn succeed_at(&self, moment: Instant, place: Place) {
-        self.endings.borrow_mut().push(Reverse((moment, place)));
+    pub(crate) fn succeed_at(&self, moment: Instant, running: ContainerRef) {
+        self.endings.borrow_mut().push(Reverse((moment, running)));
     }
 
     pub(crate) async fn end_tasks_on_time(&self) {
         loop {
             sleep(TASK_TICK).await;
-            let (now, mut endings) = (Instant::now(), self.endings.borrow_mut());
-            while let Some(&Reverse((_, place))) = endings.peek().filter(|Reverse((due, _))| *due <= now) {
+            let now = Instant::now();
+            let mut endings = self.endings.borrow_mut();
+            while let Some(&Reverse((_, running))) = endings.peek().filter(|Reverse((due, _))| *due <= now) {
                 endings.pop();
-                self.succeed(place);
+                self.succeed(running);
             }
         }
     }

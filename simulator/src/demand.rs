@@ -6,41 +6,48 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use model::records::{Ask, Completion, Container, ContainerId, ExitStatus};
+use model::records::{Completion, Container, ContainerId, ExitStatus, Resources};
 use tokio::time::Instant;
 
-use crate::ApplicationGroup;
+use crate::workload::ApplicationGroup;
 
-const PRIORITY: i32 = 1;
 /// Keeps a call far below the size limit. The rest are asked for in the next.
 const MAX_ROWS_PER_CALL: u64 = 5000;
 
-pub(crate) struct Demand<'a, Place> {
+pub(crate) struct Demand<'a, Handle> {
     group: &'a ApplicationGroup,
-    /// Those that have yet to succeed.
+    /// The tasks that have yet to succeed.
     tasks_left: u64,
-    /// By request id.
-    open: BTreeMap<i64, Request>,
+    /// The asks that still lack containers, by request id.
+    open: BTreeMap<i64, OpenAsk>,
     asked: u64,
-    /// Granted, and not yet heard to have ended.
-    held: u64,
-    /// With turnover: those of `held` that it has not ended, for each size, and oldest first.
-    running: Vec<VecDeque<(ContainerId, Place)>>,
+    /// The containers that are granted and whose completion has not arrived.
+    granted: u64,
+    /// For each size, the granted containers that the master has not ended, oldest first. Empty without turnover.
+    running: Vec<VecDeque<(ContainerId, Handle)>>,
     next_request: i64,
     next_size: usize,
 }
 
-struct Request {
+/// A new row for the request table.
+pub(crate) struct NewAsk {
+    pub(crate) request_id: i64,
+    pub(crate) size: Resources,
+    pub(crate) count: u32,
+}
+
+struct OpenAsk {
     made: Instant,
     /// An index into the group's sizes.
     size: usize,
-    lacking: u32,
+    remaining: u32,
 }
 
-impl<'a, Place> Demand<'a, Place> {
+impl<'a, Handle> Demand<'a, Handle> {
     pub(crate) fn new(group: &'a ApplicationGroup, tasks_left: u64) -> Self {
-        let (open, running) = (BTreeMap::new(), group.sizes.iter().map(|_| VecDeque::new()).collect());
-        Self { group, tasks_left, open, asked: 0, held: 0, running, next_request: 1, next_size: 0 }
+        let open = BTreeMap::new();
+        let running = group.sizes.iter().map(|_| VecDeque::new()).collect();
+        Self { group, tasks_left, open, asked: 0, granted: 0, running, next_request: 1, next_size: 0 }
     }
 
     pub(crate) fn tasks_left(&self) -> u64 {
@@ -52,26 +59,25 @@ impl<'a, Place> Demand<'a, Place> {
     }
 
     fn wanted(&self) -> u64 {
-        let (containers, turnover) = (u64::from(self.group.containers), u64::from(self.group.turnover));
+        let containers = u64::from(self.group.containers);
+        let turnover = u64::from(self.group.turnover);
         let running: usize = self.running.iter().map(VecDeque::len).sum();
-        // The containers that it has ended count too, so it never runs far ahead of its nodes' reports.
-        let in_all = (containers + 2 * turnover).min(self.tasks_left).saturating_sub(self.held);
+        // Containers that the master has ended count too, so it never runs far ahead of its nodes' reports.
+        let in_all = (containers + 2 * turnover).min(self.tasks_left).saturating_sub(self.granted);
         in_all.min((containers + turnover).saturating_sub(running as u64)).saturating_sub(self.asked)
     }
 
-    pub(crate) fn take_asks(&mut self, now: Instant) -> Vec<Ask> {
-        let (wanted, sizes) = (self.wanted(), &self.group.sizes);
+    pub(crate) fn take_asks(&mut self, now: Instant) -> Vec<NewAsk> {
+        let wanted = self.wanted();
+        let sizes = &self.group.sizes;
         let rows = wanted.min(if self.group.asks_singly { MAX_ROWS_PER_CALL } else { sizes.len() as u64 });
         let wanted = if self.group.asks_singly { rows } else { wanted };
         let mut asks = Vec::with_capacity(rows as usize);
         for row in 0..rows {
             let size = (self.next_size + row as usize) % sizes.len();
             let count = (wanted - row).div_ceil(rows) as u32;
-            asks.push(Ask {
-                request_id: self.next_request,
-                ..Ask::anywhere(PRIORITY, sizes[size].clone(), count)
-            });
-            self.open.insert(self.next_request, Request { made: now, size, lacking: count });
+            asks.push(NewAsk { request_id: self.next_request, size: sizes[size].clone(), count });
+            self.open.insert(self.next_request, OpenAsk { made: now, size, remaining: count });
             self.next_request += 1;
         }
         self.next_size = (self.next_size + wanted as usize) % sizes.len();
@@ -79,36 +85,40 @@ impl<'a, Place> Demand<'a, Place> {
         asks
     }
 
-    /// Gives the time that it waited, and the container that is to end in its place. That one has the same
-    /// size, so the application's share stays as it is. `None` if it did not ask for this.
+    /// Returns how long the grant took, and the container that it replaces. That one has the same size, so
+    /// the application's share stays the same. Returns `None` if the master did not ask for this container.
     pub(crate) fn granted(
         &mut self,
         container: &Container,
-        place: Place,
+        handle: Handle,
         now: Instant,
-    ) -> Option<(Duration, Option<Place>)> {
+    ) -> Option<(Duration, Option<Handle>)> {
         let request = self.open.get_mut(&container.request_id)?;
-        let (wait, size) = (now - request.made, request.size);
-        request.lacking -= 1;
-        if request.lacking == 0 {
+        let wait = now - request.made;
+        let size = request.size;
+        request.remaining -= 1;
+        if request.remaining == 0 {
             self.open.remove(&container.request_id);
         }
-        (self.asked, self.held) = (self.asked - 1, self.held + 1);
+        self.asked -= 1;
+        self.granted += 1;
         let share = (self.group.containers as usize).saturating_sub(size).div_ceil(self.running.len());
         let running = &mut self.running[size];
         if self.group.turnover > 0 {
-            running.push_back((container.id, place));
+            running.push_back((container.id, handle));
         }
-        let oldest = (running.len() > share).then(|| running.pop_front()).flatten();
-        Some((wait, oldest.map(|(_, place)| place)))
+        let oldest = if running.len() > share { running.pop_front() } else { None };
+        Some((wait, oldest.map(|(_, handle)| handle)))
     }
 
     pub(crate) fn completed(&mut self, completion: &Completion) {
-        self.held = self.held.saturating_sub(1);
+        self.granted = self.granted.saturating_sub(1);
         if completion.exit == ExitStatus::SUCCESS {
             self.tasks_left = self.tasks_left.saturating_sub(1);
         } else {
-            self.running.iter_mut().for_each(|running| running.retain(|(id, _)| *id != completion.id));
+            for running in &mut self.running {
+                running.retain(|(id, _)| *id != completion.id);
+            }
         }
     }
 }
@@ -125,7 +135,7 @@ pub(crate) mod tests {
             id: ApplicationId::new(7, 1).attempt(1).container(number),
             node: node_id(0),
             size: Resources::new(1024, 1),
-            priority: PRIORITY,
+            priority: 1,
             request_id,
             execution: ExecutionType::Guaranteed,
             version: 0,
@@ -150,9 +160,11 @@ pub(crate) mod tests {
         }
     }
 
-    /// Grants all that is asked for, numbering from `first`. Gives the counts, and the containers that end.
+    /// Grants all that is asked for, numbering from `first`. Returns the counts, and the containers that end.
     fn serve(demand: &mut Demand<i64>, first: i64) -> (Vec<(i64, u32)>, Vec<i64>) {
-        let (now, mut numbers, mut ended) = (Instant::now(), first.., Vec::new());
+        let now = Instant::now();
+        let mut numbers = first..;
+        let mut ended = Vec::new();
         let asks = demand.take_asks(now);
         for ask in &asks {
             for number in numbers.by_ref().take(ask.count as usize) {
@@ -168,7 +180,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn turnover_ends_the_oldest_of_the_same_size_and_waits_for_their_ends_to_be_heard() {
+    fn turnover_ends_the_oldest_of_the_same_size_and_waits_for_their_completions() {
         let group = group(4, 1);
         let mut demand = Demand::new(&group, u64::MAX);
         assert_eq!(serve(&mut demand, 1), (vec![(1024, 3), (2048, 2)], vec![1]));

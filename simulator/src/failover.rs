@@ -11,18 +11,18 @@ use tokio::time::{Instant, timeout};
 
 use crate::master::client;
 
-/// Longer than a generated configuration gives a silent node.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+/// This is longer than the node expiry in a generated configuration.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(crate) struct Probe {
+pub(crate) struct FailoverProbe {
     pub(crate) addresses: Vec<String>,
     pub(crate) user: String,
     pub(crate) queue: String,
 }
 
-impl Probe {
-    /// Gives the moment of the kill, and the time to the submission. It has a thread to itself, so that
-    /// the reconnecting nodes are not in its way.
+impl FailoverProbe {
+    /// Returns the moment of the kill, and the time from then to the accepted submission. It runs on its own
+    /// thread, so that the reconnecting nodes do not delay it.
     pub(crate) async fn kill_and_submit(self, leader: u32) -> Result<(Instant, Option<Duration>)> {
         let pid = leader.try_into().ok().and_then(Pid::from_raw).context("the leader has no process id")?;
         let timing = async move {
@@ -30,7 +30,7 @@ impl Probe {
             rpc.call(&GetNewApplication {}).await?;
             let killed = Instant::now();
             kill_process(pid, Signal::KILL).context("cannot kill the leader")?;
-            let accepted = timeout(PATIENCE, self.submit(&rpc)).await.ok().transpose()?;
+            let accepted = timeout(TIMEOUT, self.submit(&rpc)).await.ok().transpose()?;
             Ok((killed, accepted.map(|accepted| accepted - killed)))
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();

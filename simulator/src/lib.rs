@@ -1,14 +1,14 @@
 //! Internal to Heddle: nodes and application masters that speak the real protocols to real resource
 //! managers, and leave out only the containers' processes.
 //!
-//! All of them share one thread and one [`cluster`]. A master starts a container by putting it on the
-//! simulated node, which then reports it, and later its end, as an agent would.
+//! All of them share one thread and one [`cluster`]. The masters run `am-client`'s session. A
+//! master starts a container by adding it to the simulated node directly. The node then reports the container,
+//! and later its end, as an agent would.
 
 mod cluster;
 mod containers;
 mod demand;
 mod failover;
-mod histogram;
 mod limits;
 mod link;
 mod master;

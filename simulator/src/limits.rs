@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// For submitters, scouts, logs and the like.
+/// Room for submitters' connections, the search for the leader, and log files.
 const SPARE_CONNECTIONS: usize = 500;
 const PORT_RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 

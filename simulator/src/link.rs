@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::cluster::{Node, World};
+use crate::cluster::{Node, SimulatedCluster};
 use crate::containers::Revision;
 use crate::workload::node_id;
 
@@ -35,8 +35,8 @@ const SCOUTS: usize = 4;
 const DIALS: usize = 256;
 const NODES_PER_RACK: usize = 40;
 
-/// RMs go by their index in the world's list.
-pub(crate) struct Dialler {
+/// RMs go by their index in the cluster's list.
+pub(crate) struct LeaderSearch {
     leader: watch::Sender<Option<usize>>,
     scouts: Semaphore,
     dials: Semaphore,
@@ -44,11 +44,11 @@ pub(crate) struct Dialler {
     connected: Vec<Cell<usize>>,
     pub(crate) last_welcome: Cell<Instant>,
     pub(crate) last_fault: Cell<String>,
-    pub(crate) is_any_dismissed: Cell<bool>,
+    pub(crate) is_any_node_refused: Cell<bool>,
     cluster_timestamp: Cell<i64>,
 }
 
-impl Dialler {
+impl LeaderSearch {
     pub(crate) fn new(managers: usize) -> Self {
         Self {
             leader: watch::Sender::new(None),
@@ -57,7 +57,7 @@ impl Dialler {
             connected: vec![Cell::new(0); managers],
             last_welcome: Cell::new(Instant::now()),
             last_fault: Cell::default(),
-            is_any_dismissed: Cell::new(false),
+            is_any_node_refused: Cell::new(false),
             cluster_timestamp: Cell::new(0),
         }
     }
@@ -73,7 +73,7 @@ impl Dialler {
 }
 
 pub(crate) struct Link {
-    world: Rc<World>,
+    cluster: Rc<SimulatedCluster>,
     index: usize,
     id: NodeId,
     capacity: Resources,
@@ -93,17 +93,17 @@ struct Connection {
 struct Dismissed;
 
 impl Link {
-    pub(crate) fn new(world: Rc<World>, index: usize, capacity: Resources) -> Self {
-        Self { world, index, id: node_id(index), capacity, hellos: Cell::new(0) }
+    pub(crate) fn new(cluster: Rc<SimulatedCluster>, index: usize, capacity: Resources) -> Self {
+        Self { cluster, index, id: node_id(index), capacity, hellos: Cell::new(0) }
     }
 
     fn node(&self) -> &Node {
-        &self.world.nodes[self.index]
+        &self.cluster.nodes[self.index]
     }
 
     /// Ends once it has said goodbye, or has been turned away.
     pub(crate) async fn run(self) {
-        let (dialler, mut successor) = (&self.world.dialler, None);
+        let (dialler, mut successor) = (&self.cluster.search, None);
         loop {
             let connection = match successor.take() {
                 Some(connection) => connection,
@@ -119,12 +119,12 @@ impl Link {
                 Ok(next) => successor = next,
                 Err(_) => sleep_until((began + SHORTEST_PAUSE).into()).await,
             }
-            self.world.tally.borrow_mut().disconnections += 1;
+            self.cluster.stats.borrow_mut().disconnections += 1;
         }
     }
 
     async fn find_leader(&self, except: Option<usize>) -> Connection {
-        let dialler = &self.world.dialler;
+        let dialler = &self.cluster.search;
         let mut leader = dialler.leader.subscribe();
         loop {
             let known = leader.borrow_and_update().filter(|manager| Some(*manager) != except);
@@ -146,11 +146,11 @@ impl Link {
     }
 
     async fn scout(&self, except: Option<usize>) -> Connection {
-        let _turn = self.world.dialler.scouts.acquire().await;
-        let others = (0..self.world.managers.len()).filter(|manager| Some(*manager) != except);
+        let _turn = self.cluster.search.scouts.acquire().await;
+        let others = (0..self.cluster.managers.len()).filter(|manager| Some(*manager) != except);
         let mut tries: FuturesUnordered<_> = others.map(|manager| self.keep_trying(manager)).collect();
         let Some(connection) = tries.next().await else { return pending().await };
-        self.world.dialler.learn(Some(connection.manager));
+        self.cluster.search.learn(Some(connection.manager));
         connection
     }
 
@@ -166,7 +166,7 @@ impl Link {
     }
 
     async fn greet(&self, manager: usize) -> Option<Connection> {
-        let address = &self.world.managers[manager].tracker;
+        let address = &self.cluster.managers[manager].tracker;
         let greeting = async {
             let connect = || async {
                 let socket = TcpStream::connect(address).await?;
@@ -183,13 +183,13 @@ impl Link {
             })
         };
         timeout(PATIENCE, greeting).await.context("no answer").flatten().unwrap_or_else(|fault| {
-            self.world.dialler.last_fault.set(format!("{address}: {fault:#}"));
+            self.cluster.search.last_fault.set(format!("{address}: {fault:#}"));
             None
         })
     }
 
     fn hello(&self) -> (Hello, Revision) {
-        let host = self.node().host.borrow();
+        let host = self.node().containers.borrow();
         self.hellos.update(|count| count + 1);
         let hello = NodeHello {
             has_joined: false,
@@ -207,7 +207,7 @@ impl Link {
                 only_users: None,
             },
             heartbeat: host.heartbeat(0, false),
-            applications: host.applications(self.world.dialler.cluster_timestamp.get()),
+            applications: host.applications(self.cluster.search.cluster_timestamp.get()),
         };
         (Hello::Node(Box::new(hello)), host.revision())
     }
@@ -219,7 +219,7 @@ impl Link {
         // One timer serves the next report and the doubt about the last heartbeat.
         let (mut timer, mut doubt_at) = (pin!(sleep_until(Instant::now().into())), None);
         let mut search = None;
-        while !self.world.is_over.get() {
+        while !self.cluster.is_over.get() {
             if let Some(order) = order.take() {
                 if self.obey(order, &mut pacer)?.is_some() {
                     return Ok(None);
@@ -228,10 +228,10 @@ impl Link {
             }
             let now = Instant::now();
             if doubt_at.take_if(|moment| *moment <= now).is_some() {
-                self.world.tally.borrow_mut().late_heartbeats += 1;
+                self.cluster.stats.borrow_mut().late_heartbeats += 1;
                 search = Some(Box::pin(timeout(PATIENCE, self.find_leader(Some(manager)))));
             }
-            let mut has_news = self.node().host.borrow().revision() != connection.told;
+            let mut has_news = self.node().containers.borrow().revision() != connection.told;
             if pacer.due(has_news, now) <= now {
                 let is_heartbeat = pacer.is_heartbeat(now);
                 self.report(&mut connection, is_heartbeat).await?;
@@ -261,30 +261,30 @@ impl Link {
     }
 
     fn obey(&self, order: Order, pacer: &mut Pacer) -> Result<Option<Dismissed>> {
-        let (world, host) = (&self.world, &self.node().host);
+        let (cluster, host) = (&self.cluster, &self.node().containers);
         match order {
             Order::Acknowledge(ids) => ids.into_iter().for_each(|id| host.borrow_mut().acknowledge(id)),
             Order::Welcome { heartbeat_ms, cluster_timestamp, .. } => {
                 pacer.follow(Pace::unhurried(Duration::from_millis(heartbeat_ms.into())), Instant::now());
-                world.dialler.cluster_timestamp.set(cluster_timestamp);
+                cluster.search.cluster_timestamp.set(cluster_timestamp);
             }
             Order::Pace(pace) => pacer.follow(pace, Instant::now()),
             Order::TryElsewhere { .. } => bail!("it no longer leads"),
             Order::Enrol(_) => bail!("a simulated node cannot join a secure cluster"),
             Order::Shutdown { reason } => {
-                world.tally.borrow_mut().problem(format!("a node was turned away: {reason}"));
-                world.dialler.is_any_dismissed.set(true);
+                cluster.stats.borrow_mut().problem(format!("a node was turned away: {reason}"));
+                cluster.search.is_any_node_refused.set(true);
                 return Ok(Some(Dismissed));
             }
-            Order::StartMaster(launch) => world.start_master(*launch),
+            Order::StartMaster(launch) => cluster.start_master(*launch),
             Order::Kill { id, exit, diagnostics } => {
                 let keys = host.borrow().find(|held| held == id);
-                keys.into_iter().for_each(|key| world.end(self.index, key, exit, diagnostics.clone()));
+                keys.into_iter().for_each(|key| cluster.end(self.index, key, exit, diagnostics.clone()));
             }
             Order::CleanUp(application) => {
                 let keys = host.borrow().find(|held| held.application() == application);
                 let exit = ExitStatus::KILLED_AFTER_APPLICATION_END;
-                keys.into_iter().for_each(|key| world.end(self.index, key, exit, "".into()));
+                keys.into_iter().for_each(|key| cluster.end(self.index, key, exit, "".into()));
                 host.borrow_mut().forget(application);
             }
             // No simulated master updates or signals a container, and no container queues.
@@ -294,7 +294,7 @@ impl Link {
     }
 
     async fn report(&self, connection: &mut Connection, is_interval: bool) -> Result<()> {
-        let host = &self.node().host;
+        let host = &self.node().containers;
         let heartbeat = host.borrow().heartbeat(connection.told, is_interval);
         connection.told = host.borrow().revision();
         if is_interval || !heartbeat.containers.is_empty() || !heartbeat.completed.is_empty() {

@@ -3,26 +3,24 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use am_client::session::{CALL_TIMEOUT, MasterReply, MasterSession, SessionStep, SessionTiming};
+use am_client::{Error, Event, Request};
 use anyhow::{Result, bail};
-use hadoop::rpc::{CallError, Client, ClientOptions, Identity};
+use hadoop::rpc::{Client, ClientOptions, Identity};
 use model::calls::{
-    Allocate, Allocation, FinishMaster, GetApplicationReport, GetNewApplication, KillApplication,
-    RegisterMaster, SubmitApplication,
+    GetApplicationReport, GetNewApplication, KillApplication, RegisterMaster, SubmitApplication,
 };
 use model::records::{
-    ApplicationId, ApplicationReport, AttemptId, ExitStatus, FinalStatus, LaunchContext, NodeState,
-    RefusalKind, Submission,
+    ApplicationId, ApplicationReport, Completion, Container, ExitStatus, FinalStatus, LaunchContext,
+    NodeState, RefusalKind, Submission,
 };
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::ApplicationGroup;
-use crate::cluster::{Launched, Place, World};
+use crate::cluster::{ContainerRef, LaunchedMaster, SimulatedCluster};
 use crate::demand::Demand;
+use crate::workload::ApplicationGroup;
 
-/// These two are `am-client`'s.
-const HOLD_MS: u32 = 3000;
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often the submitter of a waiting application checks that it has not failed.
 const REPORT_PAUSE: Duration = Duration::from_secs(2);
 
@@ -32,9 +30,9 @@ pub(crate) fn client<'a>(addresses: impl Iterator<Item = &'a String>, identity: 
     Client::new(addresses.cloned().collect(), identity, options)
 }
 
-/// A place in the workload, which one application at a time fills.
-pub(crate) struct Seat {
-    pub(crate) world: Rc<World>,
+/// Runs one application of the workload, and then another if its group repeats.
+pub(crate) struct ApplicationSlot {
+    pub(crate) cluster: Rc<SimulatedCluster>,
     pub(crate) group: Rc<ApplicationGroup>,
     pub(crate) queue: String,
     pub(crate) submitter: Client,
@@ -42,22 +40,22 @@ pub(crate) struct Seat {
 
 /// One application, from the moment at which its queue is known.
 struct Application<'a> {
-    world: &'a World,
+    cluster: &'a SimulatedCluster,
     group: &'a ApplicationGroup,
-    /// Its index in the tally. A placement rule may have chosen another queue than the one that was named.
+    /// The index of its queue in the stats. A placement rule may have chosen another queue than the one that was named.
     queue: usize,
-    /// When it was submitted, until its first master has registered.
+    /// When it was submitted. This is `None` once its first master has registered.
     waiting_since: Option<Instant>,
 }
 
-impl Seat {
+impl ApplicationSlot {
     pub(crate) async fn run(self) {
         loop {
             if let Err(error) = self.run_one().await {
-                let mut tally = self.world.tally.borrow_mut();
-                let queue = tally.queue_index(&self.queue);
-                tally.queues[queue].failed += 1;
-                return tally.problem(format!("an application for {} failed: {error:#}", self.queue));
+                let mut stats = self.cluster.stats.borrow_mut();
+                let queue = stats.queue_index(&self.queue);
+                stats.queues[queue].failed += 1;
+                return stats.problem(format!("an application for {} failed: {error:#}", self.queue));
             }
             if !self.group.repeats {
                 return;
@@ -68,20 +66,20 @@ impl Seat {
     async fn run_one(&self) -> Result<()> {
         let id = self.submitter.call(&GetNewApplication {}).await?.id;
         let (launch, launches) = watch::channel(None);
-        self.world.launches.borrow_mut().insert(id, launch);
-        let outcome = self.submit_and_master(id, launches).await;
+        self.cluster.launches.borrow_mut().insert(id, launch);
+        let outcome = self.submit_and_run(id, launches).await;
         if outcome.is_err() {
             // It may never have been accepted.
             let _ = self.submitter.call(&KillApplication { id, reason: None }).await;
         }
-        self.world.launches.borrow_mut().remove(&id);
+        self.cluster.launches.borrow_mut().remove(&id);
         outcome
     }
 
-    async fn submit_and_master(
+    async fn submit_and_run(
         &self,
         id: ApplicationId,
-        launches: watch::Receiver<Option<Launched>>,
+        launches: watch::Receiver<Option<LaunchedMaster>>,
     ) -> Result<()> {
         let submission = Submission {
             name: "simulated".to_owned(),
@@ -93,12 +91,13 @@ impl Seat {
         let waiting_since = Some(Instant::now());
         self.submitter.call(&SubmitApplication { submission }).await?;
         let report = self.live_report(id).await?;
-        let (world, group) = (&*self.world, &*self.group);
-        let queue = world.tally.borrow_mut().queue_index(&report.queue);
-        world.tally.borrow_mut().queues[queue].waiting_applications += 1;
-        let mut application = Application { world, group, queue, waiting_since };
+        let cluster = &*self.cluster;
+        let group = &*self.group;
+        let queue = cluster.stats.borrow_mut().queue_index(&report.queue);
+        cluster.stats.borrow_mut().queues[queue].waiting_applications += 1;
+        let mut application = Application { cluster, group, queue, waiting_since };
         let outcome = self.run_attempts(id, &mut application, launches).await;
-        let queue = &mut world.tally.borrow_mut().queues[queue];
+        let queue = &mut cluster.stats.borrow_mut().queues[queue];
         queue.waiting_applications -= u64::from(application.waiting_since.is_some());
         queue.finished += u64::from(outcome.is_ok());
         outcome
@@ -108,7 +107,7 @@ impl Seat {
         &self,
         id: ApplicationId,
         application: &mut Application<'_>,
-        mut launches: watch::Receiver<Option<Launched>>,
+        mut launches: watch::Receiver<Option<LaunchedMaster>>,
     ) -> Result<()> {
         let mut tasks_left = self.group.tasks.unwrap_or(u64::MAX);
         loop {
@@ -117,8 +116,8 @@ impl Seat {
             }
             let Some(launched) = launches.borrow_and_update().clone() else { continue };
             let mut demand = Demand::new(&self.group, tasks_left);
-            let outcome = application.master(launched, &mut demand).await;
-            self.world.tally.borrow_mut().queues[application.queue].waiting_containers -= demand.asked();
+            let outcome = application.run_master(launched, &mut demand).await;
+            self.cluster.stats.borrow_mut().queues[application.queue].waiting_containers -= demand.asked();
             tasks_left = demand.tasks_left();
             if !outcome.as_ref().is_err_and(is_attempt_over) {
                 return Ok(outcome?);
@@ -136,80 +135,117 @@ impl Seat {
 }
 
 /// The master's container was preempted or lost, and another attempt may follow.
-fn is_attempt_over(error: &CallError) -> bool {
+fn is_attempt_over(error: &Error) -> bool {
     use RefusalKind::{ApplicationAttemptNotFound, InvalidToken};
-    matches!(error, CallError::Refused(refusal) if matches!(refusal.kind, ApplicationAttemptNotFound | InvalidToken))
+    matches!(error, Error::Refused(refusal) if matches!(refusal.kind, ApplicationAttemptNotFound | InvalidToken))
 }
 
 impl Application<'_> {
-    async fn master(&mut self, launched: Launched, demand: &mut Demand<'_, Place>) -> Result<(), CallError> {
-        let Launched { container, token, place } = launched;
+    async fn run_master(
+        &mut self,
+        launched: LaunchedMaster,
+        demand: &mut Demand<'_, ContainerRef>,
+    ) -> Result<(), Error> {
+        let LaunchedMaster { container, token, running } = launched;
         let rpc =
-            client(self.world.managers.iter().map(|manager| &manager.scheduler), Identity::Token(token));
-        let host = container.node.host.to_string();
-        rpc.call(&RegisterMaster { host, rpc_port: -1, tracking_url: String::new() }).await?;
-        if let Some(since) = self.waiting_since.take() {
-            let queue = &mut self.world.tally.borrow_mut().queues[self.queue];
-            queue.waiting_applications -= 1;
-            queue.start_waits.add(since.elapsed(), 1);
-        }
-
-        let mut response_id = 0;
-        while demand.tasks_left() > 0 {
-            let asks = demand.take_asks(Instant::now());
-            let asked: u64 = asks.iter().map(|ask| u64::from(ask.count)).sum();
-            self.world.tally.borrow_mut().queues[self.queue].waiting_containers += asked;
-            let long_poll_ms = if asks.is_empty() { HOLD_MS } else { 0 };
-            let call = Allocate { response_id, asks, long_poll_ms, ..Allocate::default() };
-            let mut reply = match rpc.call(&call).await {
-                // After a reconnection, a late copy of the call can take a held one's place.
-                Err(CallError::Refused(refusal)) if refusal.kind == RefusalKind::General => {
-                    rpc.call(&call).await?
+            client(self.cluster.managers.iter().map(|manager| &manager.scheduler), Identity::Token(token));
+        let address = RegisterMaster {
+            host: container.node.host.to_string(),
+            rpc_port: -1,
+            tracking_url: String::new(),
+        };
+        let mut session = MasterSession::new(address, SessionTiming::DEFAULT);
+        let started = Instant::now();
+        loop {
+            let mut reply = match session.next_step(true, started.elapsed()) {
+                SessionStep::Send(call) => call.send(&rpc).await,
+                SessionStep::AwaitReply => unreachable!("each call is awaited as it is sent"),
+                SessionStep::SleepUntil(time) => {
+                    sleep_until(started + time).await;
+                    continue;
                 }
-                reply => reply?,
+                SessionStep::Finished => break,
             };
-            response_id = reply.response_id;
-            if let Some(token) = reply.master_token.take() {
-                rpc.set_identity(Identity::Token(token));
+            match &mut reply {
+                Ok(MasterReply::Register(_)) => self.count_registration(),
+                Ok(MasterReply::Allocate(allocation)) => {
+                    self.cluster.stats.borrow_mut().measured.allocates += 1;
+                    if let Some(token) = allocation.master_token.take() {
+                        rpc.set_identity(Identity::Token(token));
+                    }
+                }
+                Ok(MasterReply::Finish(_)) | Err(_) => {}
             }
-            self.take_news(container.id.attempt, &reply, demand);
+            session.handle_reply(reply, started.elapsed())?;
+            let now = Instant::now();
+            while let Some(event) = session.next_event() {
+                match event {
+                    Event::Granted(granted) => self.on_granted(&granted.grant().container, demand, now),
+                    Event::Completed(completion) if completion.id.attempt == container.id.attempt => {
+                        self.on_completed(&completion, demand);
+                    }
+                    Event::NodeChanged(node) if node.state == NodeState::Lost => {
+                        self.cluster.stats.borrow_mut().lost_nodes.insert(node.id);
+                    }
+                    _ => {}
+                }
+            }
+            if demand.tasks_left() > 0 {
+                self.request_containers(&mut session, demand, now)?;
+            } else {
+                session.finish(FinalStatus::Succeeded, String::new());
+            }
         }
-        let (diagnostics, tracking_url) = Default::default();
-        rpc.call(&FinishMaster { status: FinalStatus::Succeeded, diagnostics, tracking_url }).await?;
-        self.world.succeed(place);
+        self.cluster.succeed(running);
         Ok(())
     }
 
-    fn take_news(&self, attempt: AttemptId, reply: &Allocation, demand: &mut Demand<'_, Place>) {
-        let (world, now) = (self.world, Instant::now());
-        for container in reply.granted.iter().map(|grant| &grant.container) {
-            let place = world.start(container, Some(self.queue));
-            let taken = place.and_then(|place| demand.granted(container, place, now));
-            let Some((place, (wait, oldest))) = place.zip(taken) else {
-                let text =
-                    format!("{} was not asked for, or {} is a real node", container.id, container.node);
-                world.tally.borrow_mut().problem(text);
-                continue;
-            };
-            world.tally.borrow_mut().granted(self.queue, wait);
-            if let Some(mean) = self.group.task_time {
-                world.succeed_at(now + mean.mul_f32(0.5 + fastrand::f32()), place);
-            }
-            if let Some(oldest) = oldest {
-                world.succeed(oldest);
-            }
+    fn count_registration(&mut self) {
+        if let Some(since) = self.waiting_since.take() {
+            let queue = &mut self.cluster.stats.borrow_mut().queues[self.queue];
+            queue.waiting_applications -= 1;
+            queue.start_waits.add(since.elapsed());
         }
-        let mut tally = world.tally.borrow_mut();
-        tally.measured.allocates += 1;
-        for completion in reply.completed.iter().filter(|completion| completion.id.attempt == attempt) {
-            demand.completed(completion);
-            match completion.exit {
-                ExitStatus::SUCCESS => {}
-                ExitStatus::PREEMPTED => tally.queues[self.queue].measured.preempted += 1,
-                _ => tally.lost_containers += 1,
-            }
+    }
+
+    fn request_containers(
+        &self,
+        session: &mut MasterSession,
+        demand: &mut Demand<'_, ContainerRef>,
+        now: Instant,
+    ) -> Result<(), Error> {
+        for ask in demand.take_asks(now) {
+            self.cluster.stats.borrow_mut().queues[self.queue].waiting_containers += u64::from(ask.count);
+            session.state.table.set_count(&Request::new(ask.size).id(ask.request_id), ask.count)?;
         }
-        let lost = reply.node_changes.iter().filter(|node| node.state == NodeState::Lost);
-        tally.lost_nodes.extend(lost.map(|node| node.id.clone()));
+        Ok(())
+    }
+
+    fn on_granted(&self, container: &Container, demand: &mut Demand<'_, ContainerRef>, now: Instant) {
+        let cluster = self.cluster;
+        let Some(running) = cluster.start(container, Some(self.queue)) else {
+            let text = format!("{} was granted on {}, which is a real node", container.id, container.node);
+            return cluster.stats.borrow_mut().problem(text);
+        };
+        let Some((wait, replaced)) = demand.granted(container, running, now) else {
+            return cluster.stats.borrow_mut().problem(format!("{} was not asked for", container.id));
+        };
+        cluster.stats.borrow_mut().granted(self.queue, wait);
+        if let Some(mean) = self.group.task_time {
+            cluster.succeed_at(now + mean.mul_f32(0.5 + fastrand::f32()), running);
+        }
+        if let Some(replaced) = replaced {
+            cluster.succeed(replaced);
+        }
+    }
+
+    fn on_completed(&self, completion: &Completion, demand: &mut Demand<'_, ContainerRef>) {
+        demand.completed(completion);
+        let mut stats = self.cluster.stats.borrow_mut();
+        match completion.exit {
+            ExitStatus::SUCCESS => {}
+            ExitStatus::PREEMPTED => stats.queues[self.queue].measured.preempted += 1,
+            _ => stats.lost_containers += 1,
+        }
     }
 }

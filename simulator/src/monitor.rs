@@ -1,4 +1,4 @@
-//! What the resource managers use: from their status, `/proc` and their data folder.
+//! Measures what the resource managers use, from their status, `/proc` and their data folder.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,18 +9,18 @@ use model::calls::ManagerStatus;
 const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Default)]
-pub(crate) struct Watch {
+pub(crate) struct ManagerMonitor {
     /// The folder that holds a folder for each resource manager, if they run on this machine.
     data: Option<PathBuf>,
     pub(crate) leader: Option<ManagerStatus>,
     first_term: Option<u64>,
     pub(crate) snapshots: u64,
-    /// At the last look, by pid.
+    /// Each process's CPU time when it was last read, by pid.
     cpu_seconds: BTreeMap<u32, f64>,
     pub(crate) cpu: Cpu,
 }
 
-/// In seconds.
+/// CPU time, in seconds.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cpu {
     pub(crate) leader: f64,
@@ -28,7 +28,7 @@ pub(crate) struct Cpu {
     pub(crate) simulator: f64,
 }
 
-impl Watch {
+impl ManagerMonitor {
     pub(crate) fn new(data: Option<PathBuf>) -> Self {
         Self { data, ..Self::default() }
     }
@@ -37,7 +37,7 @@ impl Watch {
         self.data.is_some()
     }
 
-    pub(crate) fn note(&mut self, statuses: Vec<ManagerStatus>) {
+    pub(crate) fn record(&mut self, statuses: Vec<ManagerStatus>) {
         for pid in statuses.iter().map(|status| status.pid).filter(|_| self.data.is_some()) {
             self.cpu_seconds.entry(pid).or_insert_with(|| cpu_seconds(pid).unwrap_or_default());
         }
@@ -58,7 +58,8 @@ impl Watch {
 
     /// Adds the CPU time since the last call.
     pub(crate) fn count_cpu(&mut self) {
-        let (own, leader) = (std::process::id(), self.leader.as_ref().map(|leader| leader.pid));
+        let own = std::process::id();
+        let leader = self.leader.as_ref().map(|leader| leader.pid);
         self.cpu_seconds.entry(own).or_default();
         for (&pid, before) in &mut self.cpu_seconds {
             let Some(now) = cpu_seconds(pid) else { continue };
@@ -67,7 +68,8 @@ impl Watch {
                 _ if Some(pid) == leader => &mut self.cpu.leader,
                 _ => &mut self.cpu.followers,
             };
-            *sum += now - std::mem::replace(before, now);
+            *sum += now - *before;
+            *before = now;
         }
     }
 
@@ -79,7 +81,7 @@ impl Watch {
         Some(kib?.parse::<f64>().ok()? / 1024.0)
     }
 
-    /// Of the leader's folder.
+    /// The size of the leader's data folder.
     pub(crate) fn disk_mib(&self) -> Option<f64> {
         Some(bytes_under(&self.data.as_ref()?.join(&self.leader.as_ref()?.id)) as f64 / MIB)
     }

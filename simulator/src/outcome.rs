@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-/// Figures cover the measurement, unless they say otherwise. Those of the resource managers' processes
-/// are absent if these are on other machines.
+/// Figures cover the measurement, unless they say otherwise. Figures about the resource managers'
+/// processes are absent if those run on other machines.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outcome {
     pub nodes: usize,
@@ -14,9 +14,9 @@ pub struct Outcome {
     pub grants: u64,
     pub grants_per_s: f64,
     pub allocates_per_s: f64,
-    /// From the ask until the master holds the container.
+    /// The time from the ask until the master has the container.
     pub wait: Option<Waits>,
-    /// At the end, masters included.
+    /// The count at the end, masters included.
     pub running_containers: u64,
     pub memory_percent: f64,
     pub vcores_percent: f64,
@@ -33,7 +33,7 @@ pub struct Outcome {
     pub nodes_lost: usize,
     pub containers_lost: u64,
     pub disconnections: u64,
-    /// Those that went unanswered for so long that the node asked the other resource managers.
+    /// Heartbeats that went unanswered for so long that the node asked the other resource managers.
     pub late_heartbeats: u64,
     pub failover: Option<Failover>,
     pub queues: Vec<QueueOutcome>,
@@ -54,12 +54,12 @@ pub struct QueueOutcome {
     pub queue: String,
     pub grants: u64,
     pub wait: Option<Waits>,
-    /// Of the cluster's memory, without masters.
+    /// The share of the cluster's memory, without masters.
     pub memory_percent: f64,
     pub preempted: u64,
-    /// At the end.
+    /// The count at the end.
     pub waiting_containers: u64,
-    /// From the submission until the master has registered. This and the rest cover the whole run.
+    /// The time from the submission until the master has registered. This and the rest cover the whole run.
     pub start_wait: Option<Waits>,
     pub waiting_applications: u64,
     pub finished_applications: u64,
@@ -77,7 +77,7 @@ pub struct Failover {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Sample {
     pub at_s: f64,
-    /// Since the sample before.
+    /// The rate since the previous sample.
     pub grants_per_s: f64,
     pub running_containers: u64,
     pub leader_memory_mib: Option<f64>,

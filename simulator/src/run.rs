@@ -1,4 +1,4 @@
-//! A run from start to end: the nodes join, the standing load fills the cluster, and then it is measured.
+//! A run from start to end: the nodes join, the first applications fill the cluster, and the measurement follows.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,43 +12,46 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
 use hadoop::rpc::{Client, Identity};
 use model::calls::{GetClusterMetrics, KillApplication, ManagerStatus};
-use model::records::{Manager, NodeState};
+use model::records::Manager;
+use model::records::NodeState;
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::cluster::World;
-use crate::failover::{self, Probe};
-use crate::histogram::Histogram;
+use crate::cluster::SimulatedCluster;
+use crate::failover::{self, FailoverProbe};
 use crate::link::Link;
-use crate::master::{Seat, client};
-use crate::monitor::{Cpu, Watch};
-use crate::{ApplicationGroup, Failover, Outcome, Sample, Workload};
+use crate::master::{ApplicationSlot, client};
+use crate::monitor::{Cpu, ManagerMonitor};
+use crate::outcome::{Failover, Outcome, Sample};
+use crate::stats::WaitTimes;
+use crate::workload::{ApplicationGroup, Workload};
 
 const TICK: Duration = Duration::from_millis(50);
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SAMPLES: u32 = 600;
-/// How long the nodes may take to join without one more succeeding, and the cluster to be left tidy.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The warm-up ends if the cluster has grown no fuller for this long, since limits may keep it so.
+/// The longest wait for the next node to join, and for the clean-up at the end.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The warm-up ends if the cluster has grown no fuller for this long, because a queue limit may keep it from filling.
 const WARM_UP_STALL: Duration = Duration::from_secs(5);
 
+/// The options of one run.
 pub struct Course {
     pub workload: Workload,
     pub managers: Vec<Manager>,
-    /// The folder that holds the resource managers' own, if they run on this machine.
+    /// The parent of the resource managers' data folders, if they run on this machine.
     pub data: Option<PathBuf>,
-    /// The measurement ends sooner if every application has.
+    /// How long to measure. The measurement ends sooner if every application has ended.
     pub duration: Duration,
-    /// Only for resource managers that this process started.
+    /// When to kill the leader. This is only for resource managers that this process started.
     pub kill_leader_at: Option<Duration>,
     pub calls_follower: bool,
-    /// Whether the cluster lasts, so that the applications and nodes have to be taken out of it.
+    /// Whether to remove the applications and nodes at the end, because the cluster outlives the run.
     pub tidies_up: bool,
 }
 
 /// What a run needs of the program around it.
 pub trait Stage {
-    /// Of each resource manager that answers.
+    /// The status of each resource manager that answers.
     fn statuses(&self) -> impl Future<Output = Vec<ManagerStatus>>;
 
     fn announce(&self, progress: &str);
@@ -56,16 +59,23 @@ pub trait Stage {
 
 /// If `stop` comes during the measurement, the outcome covers the time until then.
 pub async fn run(mut course: Course, stage: &impl Stage, stop: impl Future<Output = ()>) -> Result<Outcome> {
-    let mut watch = Watch::new(course.data.clone());
-    watch.note(stage.statuses().await);
-    let leader = &watch.leader.as_ref().context("the cluster has no leader; `heddle status` says why")?.id;
+    let mut monitor = ManagerMonitor::new(course.data.clone());
+    monitor.record(stage.statuses().await);
+    let leader = &monitor.leader.as_ref().context("the cluster has no leader; `heddle status` says why")?.id;
     course.managers.sort_by_key(|manager| (manager.id == *leader) == course.calls_follower);
-    let world = Rc::new(World::new(course.managers.clone(), course.workload.node_count()));
-    let (nodes, applications, submitters) = Default::default();
-    let run = Run { course, stage, world, watch: RefCell::new(watch), nodes, applications, submitters };
+    let cluster = Rc::new(SimulatedCluster::new(course.managers.clone(), course.workload.node_count()));
+    let run = Run {
+        course,
+        stage,
+        cluster,
+        monitor: RefCell::new(monitor),
+        nodes: RefCell::default(),
+        applications: RefCell::default(),
+        submitters: RefCell::default(),
+    };
     let whole = async {
-        let outcome = run.play(stop).await;
-        if run.course.tidies_up && timeout(PATIENCE, run.tidy_up()).await.is_err() {
+        let outcome = run.run_phases(stop).await;
+        if run.course.tidies_up && timeout(TIMEOUT, run.clean_up()).await.is_err() {
             stage.announce("Some simulated nodes or applications are still in the cluster, and will expire.");
         }
         outcome
@@ -76,17 +86,19 @@ pub async fn run(mut course: Course, stage: &impl Stage, stop: impl Future<Outpu
 struct Run<'a, S> {
     course: Course,
     stage: &'a S,
-    world: Rc<World>,
-    watch: RefCell<Watch>,
+    cluster: Rc<SimulatedCluster>,
+    monitor: RefCell<ManagerMonitor>,
     nodes: RefCell<JoinSet<()>>,
     applications: RefCell<JoinSet<()>>,
-    /// By user.
+    /// One client for each user.
     submitters: RefCell<BTreeMap<String, Client>>,
 }
 
 impl<S: Stage> Run<'_, S> {
-    async fn play(&self, stop: impl Future<Output = ()>) -> Result<Outcome> {
-        let (mut stop, samples, failover) = (pin!(stop), RefCell::default(), RefCell::default());
+    async fn run_phases(&self, stop: impl Future<Output = ()>) -> Result<Outcome> {
+        let mut stop = pin!(stop);
+        let samples = RefCell::default();
+        let failover = RefCell::default();
         let preparation = async {
             let began = Instant::now();
             self.join().await?;
@@ -96,27 +108,30 @@ impl<S: Stage> Run<'_, S> {
         };
         let (join, warm_up) = tokio::select! {
             times = preparation => times?,
-            () = self.keep_looking() => bail!("cannot watch the resource managers"),
+            () = self.keep_polling_managers() => bail!("cannot watch the resource managers"),
             () = &mut stop => bail!("stopped before the measurement began"),
         };
 
         self.stage.announce("Measuring.");
-        self.world.tally.borrow_mut().begin_measuring();
-        self.watch.borrow_mut().count_cpu();
-        self.watch.borrow_mut().cpu = Cpu::default();
+        self.cluster.stats.borrow_mut().begin_measuring();
+        self.monitor.borrow_mut().count_cpu();
+        self.monitor.borrow_mut().cpu = Cpu::default();
         let began = Instant::now();
         for group in &self.course.workload.applications {
-            group.start.iter().for_each(|delay| self.submit(group, began + *delay));
+            if let Some(delay) = group.start {
+                self.submit(group, began + delay);
+            }
         }
-        let measurement = async { tokio::try_join!(self.last(began), self.fail_over(began, &failover)) };
+        let measurement =
+            async { tokio::try_join!(self.wait_for_end(began), self.fail_over(began, &failover)) };
         let mut counted = began;
         tokio::select! {
             ending = measurement => drop(ending?),
-            () = self.keep_looking() => {}
+            () = self.keep_polling_managers() => {}
             () = self.keep_sampling(began, &mut counted, &samples) => {}
             () = stop => {}
         }
-        self.world.tally.borrow_mut().pass(counted.elapsed());
+        self.cluster.stats.borrow_mut().add_usage(counted.elapsed());
         let outcome = Outcome {
             join_s: join.as_secs_f64(),
             warm_up_s: warm_up.as_secs_f64(),
@@ -124,72 +139,77 @@ impl<S: Stage> Run<'_, S> {
             failover: failover.take(),
             ..self.outcome(began.elapsed().as_secs_f64())
         };
-        Ok(self.with_last_look(outcome).await)
+        Ok(self.with_manager_figures(outcome).await)
     }
 
     async fn join(&self) -> Result<()> {
-        let (dialler, count) = (&self.world.dialler, self.world.nodes.len());
+        let search = &self.cluster.search;
+        let count = self.cluster.nodes.len();
         self.stage.announce(&format!("Connecting {count} simulated nodes."));
         let groups = self.course.workload.nodes.iter();
         let sizes = groups.flat_map(|group| std::iter::repeat_n(&group.size, group.count as usize));
         for (index, size) in sizes.enumerate() {
-            self.nodes.borrow_mut().spawn_local(Link::new(self.world.clone(), index, size.clone()).run());
+            self.nodes.borrow_mut().spawn_local(Link::new(self.cluster.clone(), index, size.clone()).run());
         }
         loop {
             sleep(TICK).await;
-            let connected = dialler.connected(None);
-            if dialler.is_any_dismissed.get() {
-                bail!(self.world.tally.borrow().problems[0].clone());
+            let connected = search.connected(None);
+            if search.is_any_node_refused.get() {
+                bail!(self.cluster.stats.borrow().problems[0].clone());
             } else if connected == count {
                 return Ok(());
-            } else if dialler.last_welcome.get().elapsed() > PATIENCE {
-                bail!("only {connected} of {count} nodes could connect ({})", dialler.last_fault.take());
+            } else if search.last_welcome.get().elapsed() > TIMEOUT {
+                bail!("only {connected} of {count} nodes could connect ({})", search.last_fault.take());
             }
         }
     }
 
     async fn warm_up(&self) {
-        let (world, groups) = (self.world.clone(), &self.course.workload.applications);
+        let groups = &self.course.workload.applications;
         if groups.iter().any(|group| group.task_time.is_some()) {
-            tokio::task::spawn_local(async move { world.end_tasks_on_time().await });
+            let cluster = self.cluster.clone();
+            tokio::task::spawn_local(async move { cluster.end_tasks_on_time().await });
         }
         let mut wanted = 0;
         for group in groups.iter().filter(|group| group.start.is_none()) {
             self.submit(group, Instant::now());
             wanted += u64::from(group.count) * (u64::from(group.containers) + 1);
         }
-        let (mut fullest, mut since) = (0, Instant::now());
+        let mut peak = 0;
+        let mut since = Instant::now();
         if wanted > 0 {
             self.stage.announce(&format!("Warming up to {wanted} containers."));
         }
-        while fullest < wanted && since.elapsed() < WARM_UP_STALL && !self.have_all_ended() {
+        while peak < wanted && since.elapsed() < WARM_UP_STALL && !self.have_all_ended() {
             sleep(TICK).await;
-            // Under a load that turns over, a new peak comes by chance now and then.
-            let running = self.world.tally.borrow().running;
-            if running > fullest + fullest / 200 || running >= wanted {
-                (fullest, since) = (running, Instant::now());
+            // While containers are being replaced, a slightly higher peak comes by chance and does not count.
+            let running = self.cluster.stats.borrow().running;
+            if running > peak + peak / 200 || running >= wanted {
+                peak = running;
+                since = Instant::now();
             }
         }
     }
 
     fn submit(&self, group: &ApplicationGroup, moment: Instant) {
-        let (group, queues) = (Rc::new(group.clone()), group.queues.len());
+        let group = Rc::new(group.clone());
+        let queues = group.queues.len();
         for index in 0..group.count as usize {
-            let seat = Seat {
-                world: self.world.clone(),
+            let slot = ApplicationSlot {
+                cluster: self.cluster.clone(),
                 queue: group.queues[index % queues].clone(),
                 submitter: self.submitter(&group.users[index / queues % group.users.len()]),
                 group: group.clone(),
             };
             self.applications.borrow_mut().spawn_local(async move {
                 sleep_until(moment).await;
-                seat.run().await;
+                slot.run().await;
             });
         }
     }
 
     fn submitter(&self, user: &str) -> Client {
-        let addresses = self.world.managers.iter().map(|manager| &manager.client);
+        let addresses = self.cluster.managers.iter().map(|manager| &manager.client);
         let connect = || client(addresses, Identity::User(user.to_owned()));
         self.submitters.borrow_mut().entry(user.to_owned()).or_insert_with(connect).clone()
     }
@@ -200,47 +220,52 @@ impl<S: Stage> Run<'_, S> {
         applications.is_empty()
     }
 
-    async fn last(&self, began: Instant) -> Result<()> {
-        let (end, is_idle) = (began + self.course.duration, self.course.workload.applications.is_empty());
+    async fn wait_for_end(&self, began: Instant) -> Result<()> {
+        let end = began + self.course.duration;
+        let is_idle = self.course.workload.applications.is_empty();
         while Instant::now() < end && (is_idle || !self.have_all_ended()) {
             sleep_until(end.min(Instant::now() + TICK)).await;
         }
         Ok(())
     }
 
-    async fn keep_looking(&self) {
+    async fn keep_polling_managers(&self) {
         loop {
-            sleep(LOOK_INTERVAL).await;
-            self.look().await;
+            sleep(STATUS_INTERVAL).await;
+            self.poll_managers().await;
         }
     }
 
-    async fn look(&self) {
+    async fn poll_managers(&self) {
         let statuses = self.stage.statuses().await;
-        let mut watch = self.watch.borrow_mut();
-        watch.count_cpu();
-        watch.note(statuses);
+        let mut monitor = self.monitor.borrow_mut();
+        monitor.count_cpu();
+        monitor.record(statuses);
     }
 
     /// `counted` is the moment up to which the use of the cluster has been added up.
     async fn keep_sampling(&self, began: Instant, counted: &mut Instant, samples: &RefCell<Vec<Sample>>) {
-        let interval = LOOK_INTERVAL.max(self.course.duration / MAX_SAMPLES);
-        let (mut sampled, mut grants_before) = (began, 0);
+        let interval = STATUS_INTERVAL.max(self.course.duration / MAX_SAMPLES);
+        let mut sampled = began;
+        let mut grants_before = 0;
         loop {
             sleep(TICK).await;
-            let (now, mut tally, watch) =
-                (Instant::now(), self.world.tally.borrow_mut(), self.watch.borrow());
-            tally.pass(now - std::mem::replace(counted, now));
+            let now = Instant::now();
+            let mut stats = self.cluster.stats.borrow_mut();
+            let monitor = self.monitor.borrow();
+            stats.add_usage(now - *counted);
+            *counted = now;
             if now - sampled >= interval {
                 samples.borrow_mut().push(Sample {
                     at_s: (now - began).as_secs_f64(),
-                    grants_per_s: (tally.measured.grants - grants_before) as f64
+                    grants_per_s: (stats.measured.grants - grants_before) as f64
                         / (now - sampled).as_secs_f64(),
-                    running_containers: tally.running,
-                    leader_memory_mib: watch.leader_memory_mib("VmRSS"),
-                    disk_mib: watch.disk_mib(),
+                    running_containers: stats.running,
+                    leader_memory_mib: monitor.leader_memory_mib("VmRSS"),
+                    disk_mib: monitor.disk_mib(),
                 });
-                (sampled, grants_before) = (now, tally.measured.grants);
+                sampled = now;
+                grants_before = stats.measured.grants;
             }
         }
     }
@@ -248,25 +273,25 @@ impl<S: Stage> Run<'_, S> {
     async fn fail_over(&self, began: Instant, outcome: &RefCell<Option<Failover>>) -> Result<()> {
         let Some(delay) = self.course.kill_leader_at else { return Ok(()) };
         sleep_until(began + delay).await;
-        self.look().await;
-        let Some(leader) = self.watch.borrow().leader.clone() else { return pending().await };
+        self.poll_managers().await;
+        let Some(leader) = self.monitor.borrow().leader.clone() else { return pending().await };
         self.stage.announce(&format!("Killing the leader, {} (pid {}).", leader.id, leader.pid));
         let group = self.course.workload.applications.first();
-        let probe = Probe {
-            addresses: self.world.managers.iter().map(|manager| manager.client.clone()).collect(),
+        let probe = FailoverProbe {
+            addresses: self.cluster.managers.iter().map(|manager| manager.client.clone()).collect(),
             user: group.map_or_else(hadoop::user::name, |group| group.users[0].clone()),
             queue: group.map_or("default", |group| &group.queues[0]).to_owned(),
         };
-        let running_containers = self.world.tally.borrow().running;
-        let dead = self.world.managers.iter().position(|manager| manager.id == leader.id);
+        let running_containers = self.cluster.stats.borrow().running;
+        let dead = self.cluster.managers.iter().position(|manager| manager.id == leader.id);
         let nodes_back = async {
-            while self.world.dialler.connected(dead) < self.world.nodes.len() {
+            while self.cluster.search.connected(dead) < self.cluster.nodes.len() {
                 sleep(TICK).await;
             }
-            self.world.dialler.last_welcome.get()
+            self.cluster.search.last_welcome.get()
         };
         let (probed, back) =
-            tokio::join!(probe.kill_and_submit(leader.pid), timeout(failover::PATIENCE, nodes_back));
+            tokio::join!(probe.kill_and_submit(leader.pid), timeout(failover::TIMEOUT, nodes_back));
         let (killed, submit) = probed?;
         let ms = |time: Duration| time.as_secs_f64() * 1e3;
         let nodes_back_ms = back.ok().map(|moment| ms(moment - killed.into_std()));
@@ -275,11 +300,16 @@ impl<S: Stage> Run<'_, S> {
     }
 
     fn outcome(&self, seconds: f64) -> Outcome {
-        self.watch.borrow_mut().count_cpu();
-        let (tally, watch, workload) =
-            (self.world.tally.borrow(), self.watch.borrow(), &self.course.workload);
-        let (measured, capacity, mut waits) = (&tally.measured, workload.capacity(), Histogram::default());
-        tally.queues.iter().for_each(|queue| waits.merge(&queue.measured.waits));
+        self.monitor.borrow_mut().count_cpu();
+        let stats = self.cluster.stats.borrow();
+        let monitor = self.monitor.borrow();
+        let workload = &self.course.workload;
+        let measured = &stats.measured;
+        let capacity = workload.capacity();
+        let mut waits = WaitTimes::default();
+        for queue in &stats.queues {
+            waits.merge(&queue.measured.waits);
+        }
         let mb_seconds = capacity.memory_mb as f64 * seconds;
         let per_grant = |cpu: f64| (measured.grants > 0).then(|| cpu * 1e6 / measured.grants as f64);
         Outcome {
@@ -292,54 +322,56 @@ impl<S: Stage> Run<'_, S> {
             grants_per_s: measured.grants as f64 / seconds,
             allocates_per_s: measured.allocates as f64 / seconds,
             wait: waits.summary(),
-            running_containers: tally.running,
+            running_containers: stats.running,
             memory_percent: 100.0 * measured.memory_mb_seconds / mb_seconds,
             vcores_percent: 100.0 * measured.vcore_seconds / (capacity.vcores as f64 * seconds),
-            leader_cpu_us_per_grant: per_grant(watch.cpu.leader).filter(|_| watch.is_local()),
-            followers_cpu_us_per_grant: per_grant(watch.cpu.followers).filter(|_| watch.is_local()),
-            simulator_cpu_us_per_grant: per_grant(watch.cpu.simulator),
-            leader_cpu_percent: watch.is_local().then(|| 100.0 * watch.cpu.leader / seconds),
+            leader_cpu_us_per_grant: per_grant(monitor.cpu.leader).filter(|_| monitor.is_local()),
+            followers_cpu_us_per_grant: per_grant(monitor.cpu.followers).filter(|_| monitor.is_local()),
+            simulator_cpu_us_per_grant: per_grant(monitor.cpu.simulator),
+            leader_cpu_percent: monitor.is_local().then(|| 100.0 * monitor.cpu.leader / seconds),
             leader_memory_mib: None,
             leader_peak_memory_mib: None,
             disk_mib: None,
             elections: 0,
             snapshots: 0,
-            nodes_lost: tally.lost_nodes.len(),
-            containers_lost: tally.lost_containers,
-            disconnections: tally.disconnections,
-            late_heartbeats: tally.late_heartbeats,
+            nodes_lost: stats.lost_nodes.len(),
+            containers_lost: stats.lost_containers,
+            disconnections: stats.disconnections,
+            late_heartbeats: stats.late_heartbeats,
             failover: None,
-            queues: tally.queue_outcomes(mb_seconds),
+            queues: stats.queue_outcomes(mb_seconds),
             samples: Vec::new(),
-            problems: tally.problems.clone(),
+            problems: stats.problems.clone(),
         }
     }
 
-    /// Adds what only the resource managers know. They may be slow to say, so the rates are taken first.
-    async fn with_last_look(&self, outcome: Outcome) -> Outcome {
+    /// Adds what only the resource managers know. They may answer slowly, so the rates are taken before this.
+    async fn with_manager_figures(&self, outcome: Outcome) -> Outcome {
         let rpc = self.submitter(&hadoop::user::name());
-        let counts = timeout(PATIENCE, rpc.call(&GetClusterMetrics {})).await.ok().and_then(Result::ok);
+        let counts = timeout(TIMEOUT, rpc.call(&GetClusterMetrics {})).await.ok().and_then(Result::ok);
         let lost = counts.and_then(|counts| counts.get(&NodeState::Lost).copied()).unwrap_or(0);
-        self.look().await;
-        let watch = self.watch.borrow();
+        self.poll_managers().await;
+        let monitor = self.monitor.borrow();
         Outcome {
-            leader_memory_mib: watch.leader_memory_mib("VmRSS"),
-            leader_peak_memory_mib: watch.leader_memory_mib("VmHWM"),
-            disk_mib: watch.disk_mib(),
-            elections: watch.elections(),
-            snapshots: watch.snapshots,
+            leader_memory_mib: monitor.leader_memory_mib("VmRSS"),
+            leader_peak_memory_mib: monitor.leader_memory_mib("VmHWM"),
+            disk_mib: monitor.disk_mib(),
+            elections: monitor.elections(),
+            snapshots: monitor.snapshots,
             nodes_lost: outcome.nodes_lost.max(lost as usize),
             ..outcome
         }
     }
 
-    async fn tidy_up(&self) {
+    async fn clean_up(&self) {
         self.applications.take().shutdown().await;
         let rpc = &self.submitter(&hadoop::user::name());
         let kill = |id| async move { rpc.call(&KillApplication { id, reason: None }).await };
-        join_all(self.world.launches.take().into_keys().map(kill)).await;
-        self.world.is_over.set(true);
-        self.world.nodes.iter().for_each(|node| node.changed.notify_one());
+        join_all(self.cluster.launches.take().into_keys().map(kill)).await;
+        self.cluster.is_over.set(true);
+        for node in &self.cluster.nodes {
+            node.changed.notify_one();
+        }
         self.nodes.take().join_all().await;
     }
 }

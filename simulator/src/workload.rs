@@ -22,7 +22,7 @@ pub struct NodeGroup {
 /// Applications that behave alike. None of its lists is empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApplicationGroup {
-    /// How many run at once. They are dealt to the queues in turn, and within a queue to the users.
+    /// How many run at once. They are assigned to the queues in turn, and within a queue to the users in turn.
     pub count: u32,
     pub queues: Vec<String>,
     pub users: Vec<String>,
@@ -31,7 +31,7 @@ pub struct ApplicationGroup {
     pub sizes: Vec<Resources>,
     /// How many containers each keeps running.
     pub containers: u32,
-    /// How many more it keeps asked for. Each that is granted ends the oldest.
+    /// How many more containers each keeps requested. Each such grant ends its oldest container.
     pub turnover: u32,
     /// The mean time for which a container runs. Without one, only `turnover` ends containers.
     pub task_time: Option<Duration>,
@@ -41,7 +41,7 @@ pub struct ApplicationGroup {
     pub repeats: bool,
     /// Whether each container is a row of its own in the request table.
     pub asks_singly: bool,
-    /// How far into the measurement they are submitted. `None` is before it, in the warm-up.
+    /// How far into the measurement they are submitted. With `None`, they are submitted in the warm-up.
     pub start: Option<Duration>,
 }
 
