@@ -1,25 +1,21 @@
 //! Internal to Heddle: the resource manager.
 //!
-//! A request comes in through one of the `endpoints`, is judged by the `service` layer, and reaches the actor
-//! of an `application`, `attempt` or `node`, or the `catalog`, `roster` or `scheduling` actor. Each is a pure
-//! `machine`. The `epoch` runs them while this RM leads, and logs their decisions into the `state`.
+//! A request comes in through one of the `endpoints`, is checked by the `service` layer, and reaches one of the
+//! `actors`. Each actor runs a pure state machine from the `rm-core` crate. The actors live for one `epoch`, which
+//! logs their decisions with Raft. Every RM applies those decisions to its `replica` of the state.
 
-mod application;
-mod attempt;
-mod catalog;
+mod actors;
+mod audit;
+mod counters;
 mod endpoints;
 mod epoch;
-mod machine;
 mod metrics;
-mod node;
-mod recollection;
-mod roster;
-mod scheduling;
+mod recent_history;
+mod replica;
 mod service;
 mod settings;
 #[cfg(test)]
 mod simulation;
-mod state;
 #[cfg(test)]
 mod testing;
 
@@ -32,11 +28,14 @@ use anyhow::{Result, bail};
 use config::Configuration;
 use daemon::{self, logging};
 use raft_store::Replica;
-use tokio::sync::watch;
+use rm_core::state::ClusterState;
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::endpoints::Endpoints;
 pub use crate::endpoints::empty_folder::NEW_CLUSTER_VARIABLE;
+use crate::epoch::Epochs;
+use crate::recent_history::HistoryRecorder;
+use crate::replica::ReplicatedState;
 use crate::service::Service;
 use crate::settings::Settings;
 
@@ -83,7 +82,7 @@ pub fn check(conf: &Path, id: &str) -> Result<()> {
 
 /// Refuses a file that a restore would refuse as damaged or too new.
 pub fn check_backup(backup: &[u8]) -> Result<()> {
-    state::ClusterState::from_backup(backup).map(drop).map_err(anyhow::Error::msg)
+    ClusterState::from_backup(backup).map(drop).map_err(anyhow::Error::msg)
 }
 
 fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
@@ -115,8 +114,10 @@ fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
 
 async fn run(settings: Arc<Settings>) -> Result<()> {
     let mut stop_requested = std::pin::pin!(daemon::stop_requested()?);
-    let (copy, applied) = state::Replica::new();
-    let chronicle = copy.chronicle();
+    let mut recorder = HistoryRecorder::default();
+    let history = recorder.history();
+    let copy = ReplicatedState::new(move |state, decision| recorder.observe(state, decision));
+    let applied = copy.applied();
     let start =
         Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
     let (replica, early_ports) = tokio::select! {
@@ -126,18 +127,19 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let replica = replica?;
     let endpoints = Endpoints::bind(&settings, early_ports)?;
 
-    let (seat, seated) = watch::channel(None);
-    let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
+    let epochs = Epochs::new(replica.clone(), applied.clone(), settings.clone());
+    let (service, forwarding) =
+        Service::new(settings.clone(), replica.clone(), applied, epochs.current_leader());
     let mut tasks = JoinSet::new();
     tasks.spawn(forwarding);
-    tasks.spawn(metrics::count_elections(replica.view()));
+    tasks.spawn(counters::count_elections(replica.view()));
     let audited = settings.clone();
     tasks.spawn(async move { audited.audit.sum_up_regularly().await });
-    endpoints.open(&service, chronicle, &mut tasks)?;
+    endpoints.open(&service, history, &mut tasks)?;
     tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
 
     let outcome = tokio::select! {
-        Err(error) = epoch::lead(&replica, &applied, &settings, &seat) => Err(error),
+        Err(error) = epochs.lead() => Err(error),
         reason = replica.failed() => Err(anyhow::anyhow!(reason)),
         () = stop_requested => Ok(()),
     };

@@ -1,17 +1,15 @@
-//! What the tests of the state machines share.
+//! What the tests of this crate share.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use config::Configuration;
 use model::link::NodeProfile;
-use model::records::{ApplicationId, Now, Resources, Submission};
+use model::records::{ApplicationId, Now, Refusal, Resources, Submission};
+use rm_core::events::Responder;
+use rm_core::policy::Policy;
+use scheduler::User;
 use scheduler::queues::QueueSource;
-use scheduler::{Ledger, Scheduler, User};
-use schema::Format;
-
-use crate::application::Charter;
-use crate::machine::{Effect, Machine, Message, Output, Step};
-use crate::settings::Policy;
 
 pub(crate) const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 1, number: 1 };
 
@@ -36,11 +34,12 @@ pub(crate) fn submission(id: ApplicationId) -> Submission {
     Submission { master_size: Some(Resources::new(1024, 1)), ..Submission::new(id) }
 }
 
-pub(crate) fn charter(submission: Submission, max_attempts: u32) -> Arc<Charter> {
-    let mut scheduler = Scheduler::rebuild(Ledger::default(), Policy::with(&[]).timers(), at(0));
-    scheduler.configure(queues()).unwrap();
-    let admission = scheduler.vet(&submission, &user()).unwrap();
-    Arc::new(Charter { submission, admission, submitted: at(0).wall, max_attempts })
+pub(crate) fn policy(settings: &[(&str, &str)]) -> Arc<Policy> {
+    let mut conf = Configuration::default();
+    for (key, value) in settings {
+        conf.set(key, value);
+    }
+    Arc::new(Policy::read(&conf, false).unwrap())
 }
 
 pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
@@ -57,30 +56,8 @@ pub(crate) fn profile(memory_mb: i64) -> NodeProfile {
     }
 }
 
-/// Hands a machine one event. Its outputs are released at once, and its messages returned.
-pub(crate) fn handle<M: Machine>(machine: &mut M, event: M::Event, now: Now) -> Vec<Message> {
-    handle_in(Format::NEWEST, machine, event, now)
-}
-
-pub(crate) fn handle_in<M: Machine>(
-    format: Format,
-    machine: &mut M,
-    event: M::Event,
-    now: Now,
-) -> Vec<Message> {
-    let mut step = Step::new(now, format);
-    machine.on(event, &mut step);
-    let mut messages = Vec::new();
-    for effect in step.effects {
-        match effect {
-            Effect::Send(message) => messages.push(message),
-            Effect::Output(output) => release(output),
-            Effect::SpawnApplication(_) | Effect::SpawnAttempt(_) | Effect::Pass => {}
-        }
-    }
-    messages
-}
-
-pub(crate) fn release(output: Output) {
-    output.release(drop);
+pub(crate) fn responder<T: Send + 'static>() -> (Responder<T>, std::sync::mpsc::Receiver<Result<T, Refusal>>)
+{
+    let (sender, receiver) = std::sync::mpsc::channel();
+    (Responder::new(move |result| drop(sender.send(result))), receiver)
 }

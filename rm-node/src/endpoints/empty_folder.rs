@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
-use actix_web::web::{self, Data, Query};
-use actix_web::{App, HttpRequest, HttpResponse, ResponseError};
+use actix_web::web::{Data, Query};
+use actix_web::{App, HttpRequest, HttpResponse, ResponseError, web};
 use anyhow::Result;
 use daemon::channel::NODE_LINK;
 use hadoop::rpc::Caller;
@@ -20,6 +20,7 @@ use model::link::{Hello, Order};
 use model::records::{ErrorCode, Refusal, RefusalKind};
 use raft_store::{Loss, Obstacle};
 use rest::Failure;
+use rm_core::state::Recovery;
 use schema::Format;
 use serde::Deserialize;
 use tokio::task::JoinSet;
@@ -28,7 +29,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::service::prove_founding_token;
 use crate::settings::Settings;
-use crate::state::Recovery;
 
 /// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
 pub const NEW_CLUSTER_VARIABLE: &str = "HEDDLE_NEW_CLUSTER";
@@ -190,7 +190,7 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
     let format = Format(waiting.common_format.load(Ordering::Relaxed));
     let recovery =
         Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };
-    settings.replication.joining.consent(recovery.to_consent());
+    settings.replication.joining.consent(raft_store::Consent(recovery.to_bytes().into()));
     HttpResponse::Ok().json(describe(&loss))
 }
 

@@ -8,13 +8,12 @@ use hadoop::security::{NodeIssuer, Peer, PublicKey, warn_seldom};
 use model::certificate::ShownKey;
 use model::link::{Enrolment, Order};
 use model::records::NodeId;
+use rm_core::events::{CertificateRequest, Message, NodeRegistryEvent};
+use rm_core::records::{CertificateRejection, CertificateStatus, HostVerdict};
 use schema::Format;
 use tokio::time::timeout;
 
 use crate::epoch::Leader;
-use crate::machine::Message;
-use crate::roster::certificates::{Admission, Rejection, Request};
-use crate::roster::{Event, Verdict};
 use crate::service::Service;
 use crate::settings::Settings;
 
@@ -35,14 +34,14 @@ pub(super) async fn admit(
 ) -> Result<bool> {
     let Some(shown) = peer.key() else { return Ok(true) };
     let (issuer, now) = (issuer(&leader.settings, leader.format), (leader.settings.outside.wall_clock)());
-    let (admission, is_unlisted) = leader.glance(|state| {
-        let is_listed = state.roster.hosts.value.judge(node, peer.address) == Verdict::Allowed;
-        let admission = state.roster.certificates.judge(node, shown, issuer.is_some(), now);
+    let (admission, is_unlisted) = leader.with_applied(|state| {
+        let is_listed = state.node_registry.hosts.value.judge(node, peer.address) == HostVerdict::Allowed;
+        let admission = state.node_registry.certificates.judge(node, shown, issuer.is_some(), now);
         (admission, !is_listed && !state.nodes.contains_key(node))
     });
     let outcome = match (admission, issuer) {
         // The roster turns away a host that the lists do not allow, and it gets no certificate first.
-        (Ok(Admission::NeedsCertificate), Some(issuer)) if !is_unlisted => {
+        (Ok(CertificateStatus::NeedsCertificate), Some(issuer)) if !is_unlisted => {
             sender.send(&Order::Enrol(Enrolment::SendKey)).await?;
             let key = timeout(KEY_TIMEOUT, receiver.receive()).await??;
             certify(node, peer, shown, &key, issuer, leader).await?
@@ -52,8 +51,8 @@ pub(super) async fn admit(
     };
     let order = match outcome {
         Ok(chain) => Order::Enrol(Enrolment::Certificate(chain)),
-        Err(Rejection::NeedsNewKey) => Order::Enrol(Enrolment::DiscardKey),
-        Err(Rejection::Refused(reason)) => {
+        Err(CertificateRejection::NeedsNewKey) => Order::Enrol(Enrolment::DiscardKey),
+        Err(CertificateRejection::Refused(reason)) => {
             warn_seldom(format!("refused a node: {}", reason.escape_debug()));
             Order::Shutdown { reason }
         }
@@ -69,17 +68,19 @@ async fn certify(
     key: &PublicKey,
     issuer: &NodeIssuer,
     leader: &Leader,
-) -> Result<Result<String, Rejection>> {
+) -> Result<Result<String, CertificateRejection>> {
     ensure!(key.is_well_formed(), "{node} sent no P-256 key");
     let is_on_its_host = peer.has(&node.host) || leads_to(&node.host, peer.address).await;
-    let request = Request {
+    let request = CertificateRequest {
         node: node.clone(),
         key: key.fingerprint(),
         shown,
         address: peer.address,
         is_in_use: leader.agents.version_of(node).is_some(),
     };
-    if let Err(rejection) = leader.ask(|reply| Message::Roster(Event::Enrol(request, reply))).await? {
+    if let Err(rejection) =
+        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Enrol(request, reply))).await?
+    {
         return Ok(Err(rejection));
     }
     leader.settings.audit.note_enrolment(node, peer.address, key.fingerprint());
@@ -97,7 +98,8 @@ async fn leads_to(host: &str, caller: Option<IpAddr>) -> bool {
 /// Returns once the node's certificate is due for renewal, which happens when its agent connects again.
 pub(super) async fn renewal_due(node: &NodeId, leader: &Leader) {
     let now = (leader.settings.outside.wall_clock)();
-    let left = leader.glance(|state| Some(state.roster.certificates.nodes.get(node)?.time_to_renewal(now)));
+    let left = leader
+        .with_applied(|state| Some(state.node_registry.certificates.nodes.get(node)?.time_to_renewal(now)));
     match left.filter(|_| issuer(&leader.settings, leader.format).is_some()) {
         Some(left) => tokio::time::sleep(left).await,
         None => std::future::pending().await,
@@ -108,5 +110,5 @@ pub(super) async fn renewal_due(node: &NodeId, leader: &Leader) {
 pub(super) fn may_download(peer: &Peer, service: &Service) -> bool {
     let state = service.applied();
     let can_issue = issuer(&service.settings, state.format).is_some();
-    peer.key().is_none_or(|shown| state.roster.certificates.admits(shown, can_issue))
+    peer.key().is_none_or(|shown| state.node_registry.certificates.admits(shown, can_issue))
 }

@@ -12,15 +12,14 @@ use model::link::{DownloadAnswer, Hello, Order, Report};
 use model::records::{ApplicationId, NodeId, Refusal, wall_clock};
 use model::text::shown;
 use raft_store::Socket;
+use rm_core::events::{Message, NodeEvent, NodeRegistryEvent, UnsignedOrder};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::enrolment;
-use crate::epoch::Leader;
-use crate::machine::{Directive, Link, Message};
-use crate::node::Event;
-use crate::roster;
+use crate::epoch::{Leader, NodeConnection};
 use crate::service::{Service, Signer, serve_follower};
 
 const MAX_CONNECTIONS: usize = 65_536;
@@ -85,8 +84,7 @@ pub(crate) async fn serve(mut listener: impl Arrivals, service: Arc<Service>) {
 struct Session {
     leader: Arc<Leader>,
     id: NodeId,
-    link: Link,
-    directives: mpsc::Receiver<Vec<Directive>>,
+    connection: NodeConnection,
     applications: Vec<ApplicationId>,
     sender: daemon::channel::Sender,
     receiver: daemon::channel::Receiver,
@@ -133,7 +131,7 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
         (Hello::Download { application, offset, length }, sender, _) => {
             let mut parts = service
                 .applied()
-                .catalog
+                .application_registry
                 .uploads
                 .read(application, offset, length)
                 .ok_or(DownloadAnswer::Unknown);
@@ -142,8 +140,11 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
                 && let Some(leader) = service.leader()
                 && let Ok(state) = leader.read().await
             {
-                parts =
-                    state.catalog.uploads.read(application, offset, length).ok_or(DownloadAnswer::Missing);
+                parts = state
+                    .application_registry
+                    .uploads
+                    .read(application, offset, length)
+                    .ok_or(DownloadAnswer::Missing);
             }
             send_upload(parts, sender).await?;
         }
@@ -152,15 +153,20 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
                 if !enrolment::admit(&hello.id, &peer, &leader, &mut sender, &mut receiver).await? {
                     return Ok(None);
                 }
-                let (id, applications) = (hello.id.clone(), hello.applications.clone());
-                let ((link, directives), address) = (Link::new(), peer.address);
-                let arrival = |reply| roster::Event::Arrived { hello, link: link.clone(), address, reply };
-                leader.ask(|reply| Message::Roster(arrival(reply))).await?;
+                let id = hello.id.clone();
+                let applications = hello.applications.clone();
+                let connection = leader.open_connection();
+                let arrival = |reply| NodeRegistryEvent::Arrived {
+                    hello,
+                    connection: connection.id,
+                    address: peer.address,
+                    reply,
+                };
+                leader.ask(|reply| Message::NodeRegistry(arrival(reply))).await?;
                 return Ok(Some(Box::new(Session {
                     leader,
                     id,
-                    link,
-                    directives,
+                    connection,
                     applications,
                     sender,
                     receiver,
@@ -185,8 +191,10 @@ async fn send_upload(
 }
 
 async fn serve_node(mut session: Box<Session>) -> Result<()> {
-    let Session { leader, id, link, directives, applications, sender, receiver } = &mut *session;
-    let (leader, id, link) = (&**leader, &*id, &*link);
+    let Session { leader, id, connection, applications, sender, receiver } = &mut *session;
+    let NodeConnection { id: connection, orders, closed, .. } = connection;
+    let leader = &**leader;
+    let id = &*id;
     let _listed = leader.agents.add(id.clone(), receiver.peer().clone());
     let tell = |event| leader.tell(Message::Node(id.clone(), event));
     let reports = async {
@@ -199,47 +207,47 @@ async fn serve_node(mut session: Box<Session>) -> Result<()> {
             let report: Report = receiver.receive().await?;
             let pace = policy.pace(leader.agents.count());
             if std::mem::replace(&mut told, pace) != pace {
-                tell(Event::Paced(link.clone(), pace)).await?;
+                tell(NodeEvent::Paced(*connection, pace)).await?;
             }
-            tell(Event::Reported(link.clone(), report)).await?;
+            tell(NodeEvent::Reported(*connection, report)).await?;
         }
     };
     let cut_off = async {
-        link.closed().cancelled().await;
+        closed.cancelled().await;
         sleep(FAREWELL_TIMEOUT).await;
     };
     let ending = tokio::select! {
         ending = reports => ending,
-        ending = send_orders(leader, id, link, directives, sender) => ending,
+        ending = send_orders(leader, id, closed, orders, sender) => ending,
         () = cut_off => Ok(()),
         () = enrolment::renewal_due(id, leader) => Ok(()),
         () = leader.ended() => Ok(()),
     };
-    tell(Event::Disconnected(link.clone())).await?;
+    tell(NodeEvent::Disconnected(*connection)).await?;
     ending
 }
 
 /// Those of a node's applications that may not know of it. The rest, which can be nearly all that run,
 /// need not trouble the actors: they end after the node has this connection, and will tell it.
-fn unaccounted(mut applications: Vec<ApplicationId>, id: &NodeId, leader: &Leader) -> Option<Event> {
+fn unaccounted(mut applications: Vec<ApplicationId>, id: &NodeId, leader: &Leader) -> Option<NodeEvent> {
     let state = leader.applied();
     let number = state.nodes.get(id)?.number;
     applications.retain(|application| !state.will_clean_up(*application, number));
-    (!applications.is_empty()).then_some(Event::Holds(applications))
+    (!applications.is_empty()).then_some(NodeEvent::HasApplications(applications))
 }
 
 async fn send_orders(
     leader: &Leader,
     node: &NodeId,
-    link: &Link,
-    directives: &mut mpsc::Receiver<Vec<Directive>>,
+    closed: &CancellationToken,
+    directives: &mut mpsc::Receiver<Vec<UnsignedOrder>>,
     sender: &mut daemon::channel::Sender,
 ) -> Result<()> {
     loop {
         let batch = tokio::select! {
             biased;
             Some(batch) = directives.recv() => batch,
-            () = link.closed().cancelled() => return Ok(()),
+            () = closed.cancelled() => return Ok(()),
         };
         for directive in batch {
             sender.queue(&order(directive, node, leader)?).await?;
@@ -250,15 +258,15 @@ async fn send_orders(
     }
 }
 
-fn order(directive: Directive, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
+fn order(directive: UnsignedOrder, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
     Ok(match directive {
-        Directive::Order(order) => order,
-        Directive::Launch { container, charter } => {
+        UnsignedOrder::Order(order) => order,
+        UnsignedOrder::Launch { container, accepted } => {
             let launch =
-                Signer::new(&leader.applied(), leader)?.master_launch(&container, &charter, wall_clock());
+                Signer::new(&leader.applied(), leader)?.master_launch(&container, &accepted, wall_clock());
             Order::StartMaster(Box::new(launch))
         }
-        Directive::Welcome => {
+        UnsignedOrder::Welcome => {
             let state = leader.applied();
             let signer = Signer::new(&state, leader)?;
             let members = leader.replica.view().borrow().members.clone();

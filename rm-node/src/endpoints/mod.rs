@@ -4,7 +4,6 @@ pub(crate) mod empty_folder;
 mod enrolment;
 mod http;
 pub(crate) mod link;
-mod peers;
 mod rpc;
 mod submitters;
 
@@ -16,12 +15,11 @@ use anyhow::Result;
 use empty_folder::EarlyPorts;
 use hadoop::rpc::Caller;
 use hadoop::security::{Acceptor, on_host};
-pub(crate) use peers::Peers;
 use tokio::task::JoinSet;
 
-use crate::recollection::{Chronicle, Samples};
-use crate::service::{AccessRules, Service};
-use crate::settings::Settings;
+use crate::recent_history::{ContainerHistory, Samples};
+use crate::service::Service;
+use crate::settings::{AccessRules, Settings};
 
 pub(crate) struct Endpoints {
     rpc: Vec<TcpListener>,
@@ -65,7 +63,7 @@ impl Endpoints {
     pub(crate) fn open(
         self,
         service: &Arc<Service>,
-        chronicle: Chronicle,
+        history: ContainerHistory,
         tasks: &mut JoinSet<()>,
     ) -> Result<()> {
         for listener in self.rpc {
@@ -77,7 +75,7 @@ impl Endpoints {
         tasks.spawn(async move { watched.warn_of_differences(&own_caller()).await });
         let samples = Arc::<Samples>::default();
         tasks.spawn(samples.clone().gather(service.clone(), own_caller()));
-        let console = http::Console::new(&service.settings, samples, chronicle);
+        let console = http::Console::new(&service.settings, samples, history);
         tasks.spawn(http::serve(self.web, service.clone(), console)?);
         Ok(())
     }

@@ -1,40 +1,60 @@
 //! Gathers waves into batches, proposes them, and holds each output until what it reveals is applied.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use raft_store::{Deposed, Leadership};
+use rm_core::events::Output;
+use rm_core::state::{Decision, LogEntry, Position};
 use schema::Format;
 
-use super::Wave;
-use crate::machine::Output;
-#[cfg(test)]
-use crate::simulation::witness::{self, Flaw};
-use crate::state::{Entry, Position};
+use crate::actors::WaveResult;
+use crate::counters;
 
-/// One batch is on its way to the followers while the one before is being synced.
+/// One batch is on its way to the followers while the one before it is being synced.
 const BATCHES_IN_FLIGHT: usize = 2;
-/// With this many decisions and outputs waiting, no more inputs are admitted.
+/// No more inputs are admitted while this many decisions and outputs wait.
 const MAX_WAITING: usize = 20_000;
 
-pub(super) struct Journal {
-    leadership: Leadership,
-    format: Format,
-    position: Position,
-    open: Wave,
-    sealed: VecDeque<Sealed>,
+/// What the journal needs from Raft.
+pub(crate) trait Proposer: Clone + 'static {
+    /// Appends the entry to the log at once. The future says whether the state accepted it.
+    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>>;
+
+    /// Whether this RM still holds the leader's lease.
+    fn confirm(&self) -> impl Future<Output = bool>;
 }
 
-struct Sealed {
-    /// True once the batch is applied and the lease holds.
+impl Proposer for Leadership {
+    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>> {
+        Leadership::propose(self, entry)
+    }
+
+    fn confirm(&self) -> impl Future<Output = bool> {
+        Leadership::confirm(self)
+    }
+}
+
+pub(crate) struct Journal<P> {
+    proposer: P,
+    format: Format,
+    position: Position,
+    /// The waves that have not been proposed yet.
+    open: WaveResult,
+    sealed: VecDeque<SealedBatch>,
+}
+
+struct SealedBatch {
+    /// Resolves to true once the batch is applied and the lease holds.
     is_safe: LocalBoxFuture<'static, bool>,
     outputs: Vec<Output>,
 }
 
-impl Journal {
-    pub(super) fn new(leadership: Leadership, format: Format, position: Position) -> Self {
-        Self { leadership, format, position, open: Wave::default(), sealed: VecDeque::new() }
+impl<P: Proposer> Journal<P> {
+    pub(super) fn new(proposer: P, format: Format, position: Position) -> Self {
+        Self { proposer, format, position, open: WaveResult::default(), sealed: VecDeque::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -42,46 +62,15 @@ impl Journal {
         self.open.decisions.len() + self.open.outputs.len() + held < MAX_WAITING
     }
 
-    pub(super) fn add(&mut self, wave: Wave) {
+    /// Whether every decision so far is applied, and every output released.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.sealed.is_empty()
+    }
+
+    pub(super) fn add(&mut self, wave: WaveResult) {
         self.open.decisions.extend(wave.decisions);
         self.open.outputs.extend(wave.outputs);
         self.seal();
-    }
-
-    fn seal(&mut self) {
-        let has_decisions = !self.open.decisions.is_empty();
-        if let Some(tail) = self.sealed.back_mut().filter(|_| !has_decisions) {
-            return tail.outputs.append(&mut self.open.outputs);
-        }
-        if self.sealed.len() == BATCHES_IN_FLIGHT || (!has_decisions && self.open.outputs.is_empty()) {
-            return;
-        }
-        let Wave { decisions, outputs } = std::mem::take(&mut self.open);
-        let sealed_at = has_decisions.then(std::time::Instant::now);
-        let batch = has_decisions.then(|| Entry::batch(self.format, &mut self.position, &decisions));
-        let entries = match batch.transpose() {
-            Ok(entries) => entries.unwrap_or_default(),
-            Err(error) => {
-                // A fault in a machine. Ending the epoch forgets the batch, and leaves the log readable by all.
-                tracing::error!("cannot log a batch in format {}: {error}", self.format);
-                debug_assert!(false, "a decision does not fit the cluster's format");
-                return self.sealed.push_back(Sealed { is_safe: async { false }.boxed_local(), outputs });
-            }
-        };
-        // The last entry is accepted only if all before it were.
-        let verdict = entries.into_iter().fold(None, |_, entry| Some(self.leadership.propose(entry)));
-        #[cfg(test)]
-        let verdict = verdict.filter(|_| !witness::is_planted(Flaw::EarlyRelease));
-        let leadership = self.leadership.clone();
-        let is_safe = async move {
-            let is_applied = match verdict {
-                Some(verdict) => verdict.await == Ok(true),
-                None => true,
-            };
-            sealed_at.filter(|_| is_applied).inspect(|at| crate::metrics::committed(at.elapsed()));
-            is_applied && leadership.confirm().await
-        };
-        self.sealed.push_back(Sealed { is_safe: is_safe.boxed_local(), outputs });
     }
 
     /// Waits for the next outputs that may leave the process. Cancel safe.
@@ -91,14 +80,58 @@ impl Journal {
             return Err(Deposed);
         }
         let outputs = std::mem::take(&mut oldest.outputs);
-        #[cfg(test)]
-        witness::released(self.position.epoch);
         self.sealed.pop_front();
         self.seal();
         Ok(outputs)
     }
 
-    pub(super) fn is_settled(&self) -> bool {
-        self.sealed.is_empty()
+    /// Turns the open waves into a batch, if there is room for one. Outputs without decisions need no batch of
+    /// their own, and wait for the latest one.
+    fn seal(&mut self) {
+        if self.open.decisions.is_empty() {
+            if let Some(latest) = self.sealed.back_mut() {
+                latest.outputs.append(&mut self.open.outputs);
+            }
+            if self.open.outputs.is_empty() {
+                return;
+            }
+        }
+        if self.sealed.len() == BATCHES_IN_FLIGHT {
+            return;
+        }
+        let WaveResult { decisions, outputs } = std::mem::take(&mut self.open);
+        let is_safe = self.propose(&decisions);
+        self.sealed.push_back(SealedBatch { is_safe, outputs });
+    }
+
+    fn propose(&mut self, decisions: &[Decision]) -> LocalBoxFuture<'static, bool> {
+        let sealed_at = Instant::now();
+        // The last entry is accepted only if all before it were, so its verdict is the batch's.
+        let mut last_proposal = None;
+        if !decisions.is_empty() {
+            let entries = match LogEntry::batch(self.format, &mut self.position, decisions) {
+                Ok(entries) => entries,
+                Err(error) => {
+                    // A machine has a bug. Ending the epoch drops the batch, so that every RM can still read the log.
+                    tracing::error!("cannot log a batch in format {}: {error}", self.format);
+                    debug_assert!(false, "a decision does not fit the cluster's format");
+                    return async { false }.boxed_local();
+                }
+            };
+            for entry in entries {
+                last_proposal = Some(self.proposer.propose(entry));
+            }
+        }
+        let proposer = self.proposer.clone();
+        let is_safe = async move {
+            if let Some(verdict) = last_proposal {
+                if verdict.await != Ok(true) {
+                    return false;
+                }
+                counters::committed(sealed_at.elapsed());
+            }
+            proposer.confirm().await
+        };
+        is_safe.boxed_local()
     }
 }

@@ -1,85 +1,130 @@
-//! The handle through which the endpoints reach the actors and read the state.
+//! The handle through which the service layer reaches the actors and reads the state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use model::records::{Refusal, RefusalKind};
 use raft_store::{Leadership, Replica};
-use scheduler::Scheduler;
+use rm_core::events::{Message, Responder, SchedulerQuery};
+use rm_core::state::{ClusterState, Decision, LogEntry, Position};
+use scheduler::{Right, User};
 use schema::Format;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Board, ConnectedAgents};
-use crate::machine::{Message, Responder, Step};
-use crate::scheduling;
+use super::agents::ConnectedAgents;
+use super::connections::Connections;
+use super::queue_tree::QueueTreeCache;
+use super::{LiveStatus, NodeConnection};
+use crate::replica::Applied;
 use crate::settings::Settings;
-use crate::state::{Applied, ClusterState, Decision, Entry, Position};
 
-/// Good for one epoch. Afterwards every method gives a standby refusal.
+/// Holds the leader's handle while this RM serves.
+pub(crate) type CurrentLeader = watch::Receiver<Option<Arc<Leader>>>;
+
+/// A handle is valid for one epoch. Afterwards each call to the actors gives a standby refusal.
 pub(crate) struct Leader {
     pub(crate) settings: Arc<Settings>,
     pub(crate) replica: Replica,
     /// The cluster's format, which changes only between epochs.
     pub(crate) format: Format,
     pub(crate) agents: ConnectedAgents,
-    pub(super) number: u64,
-    /// Ends the epoch, though this RM goes on leading.
+    pub(super) epoch: u64,
+    /// Cancelling this ends the epoch, although this RM goes on leading.
     pub(super) end: CancellationToken,
     pub(super) inbox: mpsc::Sender<Message>,
     pub(super) leadership: Leadership,
     pub(super) applied: Applied,
-    pub(super) board: watch::Receiver<Board>,
+    pub(super) status: watch::Receiver<LiveStatus>,
+    pub(super) connections: Arc<Connections>,
+    pub(super) queue_tree: QueueTreeCache,
 }
 
 impl Leader {
-    /// Waits for room in the inbox, which is what slows callers down when the leader is busy.
+    /// Sends a message to an actor. It waits for room in the inbox, which slows callers down when the leader is busy.
     pub(crate) async fn tell(&self, message: Message) -> Result<(), Refusal> {
-        self.inbox.reserve().await.map(|room| room.send(message)).map_err(|_| deposed())
+        let room = self.inbox.reserve().await.map_err(|_| deposed())?;
+        room.send(message);
+        Ok(())
     }
 
-    /// The reply comes once everything that it reveals is applied.
-    pub(crate) async fn ask<T: Send + 'static>(
+    /// Sends a message and waits for its reply, which comes once everything that it reveals is applied.
+    /// `message` may also return a [`SchedulerQuery`] or a `SchedulerCommand`.
+    pub(crate) async fn ask<T: Send + 'static, M: Into<Message>>(
         &self,
-        message: impl FnOnce(Responder<T>) -> Message,
+        message: impl FnOnce(Responder<T>) -> M,
     ) -> Result<T, Refusal> {
-        let (responder, reply) = Responder::new();
-        self.tell(message(responder)).await?;
+        let (sender, reply) = oneshot::channel();
+        let responder = Responder::new(move |result| drop(sender.send(result)));
+        let message = message(responder).into();
+        self.tell(message).await?;
         reply.await.map_err(|_| deposed())?
     }
 
-    /// Runs `task` in the scheduler's actor.
-    pub(crate) async fn with_scheduler<T: Send + 'static>(
-        &self,
-        task: impl FnOnce(&mut Scheduler) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        self.ask(|reply| {
-            let task = move |scheduler: &mut Scheduler, step: &mut Step| step.reply(reply, task(scheduler));
-            Message::Scheduler(scheduling::Event::Run(Box::new(task)))
-        })
-        .await
-    }
-
-    /// The applied state, at a moment when no other RM can have led.
+    /// Returns the applied state, at a moment when no other RM can be leading.
     pub(crate) async fn read(&self) -> Result<Arc<ClusterState>, Refusal> {
         if self.leadership.confirm().await { Ok(self.applied()) } else { Err(deposed()) }
     }
 
-    /// The applied state, for filling in an output that has been released already.
+    /// Returns the applied state without checking the lease. It is for completing an output that has been released.
     pub(crate) fn applied(&self) -> Arc<ClusterState> {
         self.applied.borrow().clone()
     }
 
-    /// Like [`applied`](Self::applied), for a hot path. While a version is held, the next has to copy what it changes.
-    pub(crate) fn glance<T>(&self, take: impl FnOnce(&ClusterState) -> T) -> T {
-        take(&self.applied.borrow())
+    /// Like [`applied`](Self::applied), for a hot path. It keeps no version of the state, because applying an entry
+    /// has to copy whatever a reader still holds.
+    pub(crate) fn with_applied<T>(&self, read: impl FnOnce(&ClusterState) -> T) -> T {
+        read(&self.applied.borrow())
     }
 
-    /// Logs `state` in an epoch of its own, which fences off this one. The next builds its actors from it.
+    pub(crate) fn live_status(&self) -> LiveStatus {
+        self.status.borrow().clone()
+    }
+
+    /// Returns those of the queues that the user may administer. Configured queues are looked up in the applied
+    /// state, so the check does not wait behind grants. Only the scheduler knows the ACLs of any other queue.
+    pub(crate) async fn administered_queues(
+        &self,
+        paths: BTreeSet<&str>,
+        user: &User,
+    ) -> Result<BTreeSet<String>, Refusal> {
+        let mut administered = BTreeSet::new();
+        if paths.is_empty() {
+            return Ok(administered);
+        }
+        let source = self.with_applied(|state| state.scheduler.queue_source().cloned());
+        let tree = self.queue_tree.tree_of(&source.ok_or_else(deposed)?);
+        let mut others = BTreeSet::new();
+        for path in paths {
+            match tree.get(path) {
+                Some(queue) if tree.allows(queue, Right::Administer, &user.name, &user.groups) => {
+                    administered.insert(path.to_owned());
+                }
+                Some(_) => {}
+                None => {
+                    others.insert(path.to_owned());
+                }
+            }
+        }
+        if !others.is_empty() {
+            administered.extend(
+                self.ask(|reply| SchedulerQuery::AdministeredQueues(others, user.clone(), reply)).await?,
+            );
+        }
+        Ok(administered)
+    }
+
+    /// Opens the channel by which a node's actor sends orders to one connection of its agent.
+    pub(crate) fn open_connection(&self) -> NodeConnection {
+        self.connections.open()
+    }
+
+    /// Logs `state` in an epoch of its own, which fences off this one. The next epoch builds its actors from it.
     pub(crate) async fn replace_state(&self, state: ClusterState) -> Result<(), Refusal> {
         let format = self.format;
-        let mut position = Position { epoch: self.number + 1, entries: 0 };
-        let encode = move || Entry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
+        let mut position = Position { epoch: self.epoch + 1, entries: 0 };
+        let encode = move || LogEntry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
         let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| deposed())?;
         let batch = batch.map_err(|needs| Refusal::upgrade_not_finished("This state", needs.0, format))?;
         self.begin_next_epoch(format, batch).await
@@ -91,25 +136,21 @@ impl Leader {
     }
 
     async fn begin_next_epoch(&self, format: Format, batch: Vec<Vec<u8>>) -> Result<(), Refusal> {
-        let entries = std::iter::once(Entry::begin(format, self.number + 1)).chain(batch);
-        let verdicts: Vec<_> = entries.map(|entry| self.leadership.propose(entry)).collect();
-        self.end.cancel();
-        if join_all(verdicts).await.iter().all(|verdict| *verdict == Ok(true)) {
-            Ok(())
-        } else {
-            Err(deposed())
+        let mut proposals = vec![self.leadership.propose(LogEntry::begin(format, self.epoch + 1))];
+        for entry in batch {
+            proposals.push(self.leadership.propose(entry));
         }
+        self.end.cancel();
+        let verdicts = join_all(proposals).await;
+        if verdicts.iter().all(|verdict| *verdict == Ok(true)) { Ok(()) } else { Err(deposed()) }
     }
 
-    /// How many messages wait for the actors, and how many may.
+    /// How many messages wait in the inbox, and how many it can hold.
     pub(crate) fn mailbox(&self) -> (usize, usize) {
         (self.inbox.max_capacity() - self.inbox.capacity(), self.inbox.max_capacity())
     }
 
-    pub(crate) fn board(&self) -> Board {
-        self.board.borrow().clone()
-    }
-
+    /// Resolves when the epoch has ended.
     pub(crate) async fn ended(&self) {
         self.inbox.closed().await;
     }

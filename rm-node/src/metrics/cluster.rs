@@ -6,21 +6,20 @@ use model::records::{
     ApplicationState, NodeState, QueueReport, QueueShare, Refusal, ReservationId, Resources, wall_clock,
 };
 use rest::monitoring::{BYTES_PER_MB, Scrape};
+use rm_core::events::{QueueOverview, SchedulerQuery};
+use rm_core::state::ClusterState;
 
-use crate::epoch::{Board, Leader};
-use crate::state::ClusterState;
+use crate::epoch::{Leader, LiveStatus};
 
 pub(super) async fn report(scrape: &Scrape, leader: &Leader) -> Result<(), Refusal> {
-    let (sizes, reports, pending) = leader
-        .with_scheduler(|scheduler| {
-            Ok((scheduler.cluster_size(), scheduler.queue_reports(), scheduler.pending_containers()))
-        })
-        .await?;
-    let (state, board) = (leader.applied(), leader.board());
+    let QueueOverview { sizes, queues: reports, pending_containers: pending } =
+        leader.ask(SchedulerQuery::Queues).await?;
+    let state = leader.applied();
+    let status = leader.live_status();
     scrape.gauge("pending_containers", "Containers that are asked for and not granted", pending as f64);
     queues(scrape, &reports);
-    applications(scrape, &state, &board);
-    nodes(scrape, &state, &board, &sizes);
+    applications(scrape, &state, &status);
+    nodes(scrape, &state, &status, &sizes);
     Ok(())
 }
 
@@ -60,7 +59,7 @@ fn queues(scrape: &Scrape, reports: &[QueueReport]) {
     }
 }
 
-fn applications(scrape: &Scrape, state: &ClusterState, board: &Board) {
+fn applications(scrape: &Scrape, state: &ClusterState, status: &LiveStatus) {
     let mut counts: BTreeMap<_, _> = ApplicationState::ALL
         .iter()
         .map(|each| (*each, state.forgotten.get(each).copied().unwrap_or(0)))
@@ -73,7 +72,7 @@ fn applications(scrape: &Scrape, state: &ClusterState, board: &Board) {
             if seen.has_ended() && !record.phase.has_ended() { ApplicationState::Running } else { seen };
         *counts.entry(counted).or_default() += 1;
         if seen == ApplicationState::Accepted && record.attempt.is_none_or(|attempt| attempt.number == 1) {
-            longest_wait_ms = longest_wait_ms.max(now.saturating_sub(record.charter.submitted));
+            longest_wait_ms = longest_wait_ms.max(now.saturating_sub(record.accepted.submitted));
         }
     }
     let live = scrape.gauges("applications", "Applications that have not ended", &["state"]);
@@ -90,7 +89,7 @@ fn applications(scrape: &Scrape, state: &ClusterState, board: &Board) {
 
     let held =
         scrape.gauges("held_applications", "Applications with an ask that this limit holds back", &["limit"]);
-    for waits in board.waits.values() {
+    for waits in status.waits.values() {
         let name =
             |wait: &model::wait::Wait| Some(serde_json::to_value(wait.limit).ok()?.as_str()?.to_owned());
         for limit in waits.iter().filter_map(name).collect::<BTreeSet<_>>() {
@@ -99,7 +98,7 @@ fn applications(scrape: &Scrape, state: &ClusterState, board: &Board) {
     }
 }
 
-fn nodes(scrape: &Scrape, state: &ClusterState, board: &Board, sizes: &BTreeMap<String, Resources>) {
+fn nodes(scrape: &Scrape, state: &ClusterState, status: &LiveStatus, sizes: &BTreeMap<String, Resources>) {
     let counts = scrape.gauges("nodes", "Nodes that the cluster remembers", &["state"]);
     for each in NodeState::ALL {
         let count = state.nodes.values().filter(|node| node.state == *each).count();
@@ -108,7 +107,7 @@ fn nodes(scrape: &Scrape, state: &ClusterState, board: &Board, sizes: &BTreeMap<
     let capacity = scrape.resources("cluster_capacity", "What the usable nodes offer", &["partition"]);
     sizes.iter().for_each(|(partition, size)| capacity.add(&[partition], size));
 
-    let measured = || board.vitals.values().flat_map(|vitals| &vitals.utilization).map(|(_, used)| used);
+    let measured = || status.heartbeats.values().flat_map(|vitals| &vitals.utilization).map(|(_, used)| used);
     let memory_mb: f64 = measured().map(|used| used.memory_mb as f64).sum();
     let cores: f64 = measured().map(|used| f64::from(used.cores)).sum();
     // The sum of nothing is -0.

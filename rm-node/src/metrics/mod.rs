@@ -1,79 +1,29 @@
-//! An RM's metrics. The few that must be counted as they happen are here; the rest are read at a scrape.
+//! What an RM reports when `/metrics` is scraped.
 //!
 //! No label holds an application, a user, a node or an auto-created queue, since those have no bound.
 
 mod cluster;
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use prometheus::{Histogram, HistogramOpts, IntCounter};
-use raft_store::{Replica, View};
+use raft_store::Replica;
 use rest::monitoring::Scrape;
 use schema::Format;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::counters::COUNTERS;
 use crate::service::Service;
 
 /// A leader that cannot commit still reports on itself, which is when that matters most.
 const PATIENCE: Duration = Duration::from_secs(3);
-const LATENCY_BUCKETS: [f64; 14] =
-    [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
-
-struct Meters {
-    grant_latency: Histogram,
-    commit_latency: Histogram,
-    granted: IntCounter,
-    elections: IntCounter,
-}
-
-static METERS: LazyLock<Meters> = LazyLock::new(|| {
-    let latency = |name: &str, help: &str| {
-        Histogram::with_opts(HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into()))
-            .expect("a valid name")
-    };
-    let counter = |name: &str, help: &str| IntCounter::new(name, help).expect("a valid name");
-    Meters {
-        grant_latency: latency(
-            "grant_latency_seconds",
-            "From an allocate call's arrival at the leader to its committed reply, if that grants containers",
-        ),
-        commit_latency: latency("commit_latency_seconds", "From sealing a batch of decisions to applying it"),
-        granted: counter("containers_granted_total", "Containers that this manager has handed to masters"),
-        elections: counter("elections_total", "Elections whose winner this manager has known"),
-    }
-});
-
-/// `latency` is absent for a call that asked to be held until there was news.
-pub(crate) fn granted(containers: usize, latency: Option<Duration>) {
-    if containers > 0 {
-        METERS.granted.inc_by(containers as u64);
-        latency.inspect(|latency| METERS.grant_latency.observe(latency.as_secs_f64()));
-    }
-}
-
-pub(crate) fn committed(latency: Duration) {
-    METERS.commit_latency.observe(latency.as_secs_f64());
-}
-
-pub(crate) async fn count_elections(mut view: watch::Receiver<View>) {
-    let mut counted = None;
-    while let Ok(term) =
-        view.wait_for(|view| view.leader.is_some() && Some(view.term) != counted).await.map(|view| view.term)
-    {
-        counted = Some(term);
-        METERS.elections.inc();
-    }
-}
 
 /// Only the leader reports on the cluster, so that a sum over all RMs counts everything once.
 pub(crate) async fn scrape(service: &Service) -> Scrape {
     let (scrape, leader) = (Scrape::of("rm"), service.leader());
-    scrape.include(&METERS.grant_latency);
-    scrape.include(&METERS.commit_latency);
-    scrape.include(&METERS.granted);
-    scrape.include(&METERS.elections);
+    scrape.include(&COUNTERS.grant_latency);
+    scrape.include(&COUNTERS.commit_latency);
+    scrape.include(&COUNTERS.granted);
+    scrape.include(&COUNTERS.elections);
     scrape.gauge("leader", "1 on the manager that leads and serves", leader.is_some().into());
     scrape.gauge(
         "has_leader",

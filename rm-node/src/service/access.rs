@@ -2,43 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use config::{ConfigError, Configuration};
 use hadoop::rpc::Caller;
 use model::records::{Refusal, RefusalKind};
 use model::text::shown;
+use rm_core::records::ApplicationRecord;
 use scheduler::User;
 use scheduler::queues::{Acl, QueueSource};
 
-use super::groups::Groups;
 use super::{Serve, identity};
-use crate::application::ApplicationRecord;
 use crate::epoch::Leader;
-
-/// The part of the rules that each RM has for itself. The rest is replicated.
-pub(crate) struct AccessRules {
-    own_user: String,
-    pub(crate) has_public_metrics: bool,
-    groups: Groups,
-}
-
-impl AccessRules {
-    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        Ok(Self {
-            own_user: Self::own_user(),
-            has_public_metrics: conf.flag("heddle.security.public-metrics", false)?,
-            groups: Groups::read(conf)?,
-        })
-    }
-
-    /// The user who runs this RM, and is always an admin.
-    pub(crate) fn own_user() -> String {
-        config::account::own_name()
-    }
-}
 
 /// Whether lists leave out the applications that the caller may not view.
 pub(super) fn hides_unviewable(leader: &Leader) -> bool {
-    let chosen = leader.glance(|state| state.ledger.queue_source()?.switch(QueueSource::FILTER_LISTS));
+    let chosen =
+        leader.with_applied(|state| state.scheduler.queue_source()?.switch(QueueSource::FILTER_LISTS));
     chosen.unwrap_or(leader.settings.policy.is_secure)
 }
 
@@ -56,16 +33,16 @@ pub(super) async fn user_named(name: &str, leader: &Leader) -> User {
 }
 
 pub(super) async fn user_with_groups(name: &str, leader: &Leader) -> Result<User, Refusal> {
-    let refreshed = leader.applied().roster.groups.clone();
+    let refreshed = leader.applied().node_registry.groups.clone();
     Ok(User { name: name.into(), groups: leader.settings.access.groups.of(name, &refreshed).await? })
 }
 
 /// `*` is Hadoop's default and stands in many files, so on a secure cluster it makes nobody an admin.
 pub(super) fn is_admin(user: &User, leader: &Leader) -> bool {
     let (rules, state) = (&leader.settings.access, leader.applied());
-    let admins = Acl::parse(&state.roster.admins.value);
+    let admins = Acl::parse(&state.node_registry.admins.value);
     *user.name == rules.own_user
-        || state.catalog.tokens.founding.as_ref().is_some_and(|founding| *user.name == founding.claim.user)
+        || state.tokens.founding.as_ref().is_some_and(|founding| *user.name == founding.claim.user)
         || admins.names(&user.name, &user.groups)
         || (admins.everyone && !leader.settings.policy.is_secure)
 }
@@ -86,7 +63,7 @@ pub(super) async fn admit<C: Serve>(caller: &Caller, leader: &Leader) -> Result<
 pub(super) struct Rights {
     pub(super) user: User,
     pub(super) has_all: bool,
-    administered_queues: BTreeSet<String>,
+    pub(super) administered_queues: BTreeSet<String>,
 }
 
 impl Rights {
@@ -97,7 +74,7 @@ impl Rights {
     ) -> Result<Self, Refusal> {
         let user = user(caller, leader).await;
         // The replicated setting may come from a backup of a cluster that was not secure.
-        let acls_enabled = leader.applied().ledger.limits().acls_enabled;
+        let acls_enabled = leader.applied().scheduler.limits().acls_enabled;
         let has_all = !(acls_enabled || leader.settings.policy.is_secure) || is_admin(&user, leader);
         let mut rights = Self { user: user.clone(), has_all, administered_queues: BTreeSet::new() };
         if has_all || !acls_enabled {
@@ -105,19 +82,12 @@ impl Rights {
         }
         let of_others = applications.into_iter().filter(|record| !rights.owns(record));
         let queues: BTreeSet<&str> = of_others.map(|record| &*record.queue).collect();
-        let mut queues: BTreeSet<String> = queues.into_iter().map(str::to_owned).collect();
-        if !queues.is_empty() {
-            let administered = leader.with_scheduler(move |scheduler| {
-                queues.retain(|queue| scheduler.may_administer(queue, &user));
-                Ok(queues)
-            });
-            rights.administered_queues = administered.await?;
-        }
+        rights.administered_queues = leader.administered_queues(queues, &user).await?;
         Ok(rights)
     }
 
     pub(super) fn owns(&self, application: &ApplicationRecord) -> bool {
-        application.charter.admission.user == self.user.name
+        application.accepted.admission.user == self.user.name
     }
 
     fn allows(&self, application: &ApplicationRecord, list: Option<&str>) -> bool {
@@ -128,7 +98,7 @@ impl Rights {
     }
 
     pub(super) fn may_view(&self, application: &ApplicationRecord) -> bool {
-        self.allows(application, application.charter.submission.master_launch.acls.view.as_deref())
+        self.allows(application, application.accepted.submission.master_launch.acls.view.as_deref())
     }
 
     pub(super) fn require_view(&self, application: &ApplicationRecord) -> Result<(), Refusal> {
@@ -136,7 +106,7 @@ impl Rights {
     }
 
     pub(super) fn require_modify(&self, application: &ApplicationRecord) -> Result<(), Refusal> {
-        let list = application.charter.submission.master_launch.acls.modify.as_deref();
+        let list = application.accepted.submission.master_launch.acls.modify.as_deref();
         self.require(self.allows(application, list), "cannot perform operation MODIFY_APP on", application)
     }
 
@@ -149,7 +119,7 @@ impl Rights {
         if is_allowed {
             return Ok(());
         }
-        let text = format!("User {} {denial} {}", self.user.name, application.charter.submission.id);
+        let text = format!("User {} {denial} {}", self.user.name, application.accepted.submission.id);
         Err(Refusal::new(RefusalKind::AccessControl, text))
     }
 }

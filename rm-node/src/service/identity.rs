@@ -7,12 +7,11 @@ use hadoop::rpc::Caller;
 use hadoop::token::{Authenticated, LogTicket, UserToken};
 use model::claims::{Claim, LogClaim, UserClaim, invalid_token};
 use model::records::{Refusal, SigningKey, Token};
+use rm_core::events::{CredentialsEvent, Message};
+use rm_core::state::ClusterState;
 
-use crate::catalog::{self, TokenEvent};
 use crate::epoch::Leader;
-use crate::machine::Message;
 use crate::settings::Settings;
-use crate::state::ClusterState;
 
 pub(super) fn user_claim(caller: &Caller) -> Option<&UserClaim> {
     match &caller.claim {
@@ -28,7 +27,7 @@ pub(super) fn key_of(
     state: &ClusterState,
     settings: &Settings,
 ) -> Result<SigningKey, Refusal> {
-    let key = match (&settings.token_key, state.catalog.tokens.keys.get(&claim.key_id)) {
+    let key = match (&settings.token_key, state.tokens.keys.get(&claim.key_id)) {
         (own, _) if claim.is_founding() => own.clone(),
         (Some(own), replicated) => replicated.map(|key| key.bound_to(own)),
         (None, replicated) => replicated.cloned(),
@@ -43,7 +42,7 @@ pub(super) fn challenge(
     settings: &Settings,
 ) -> Result<Authenticated, Refusal> {
     let claim = UserClaim::read(identifier)?;
-    state.catalog.tokens.check(&claim, (settings.outside.wall_clock)())?;
+    state.tokens.check(&claim, (settings.outside.wall_clock)())?;
     let key = key_of(&claim, state, settings)?;
     Ok(claim.challenge(identifier, &key))
 }
@@ -55,7 +54,7 @@ pub(super) fn challenge_ticket(
     settings: &Settings,
 ) -> Result<Authenticated, Refusal> {
     let ticket = LogClaim::read(identifier)?;
-    state.catalog.tokens.check(&ticket.viewer, (settings.outside.wall_clock)())?;
+    state.tokens.check(&ticket.viewer, (settings.outside.wall_clock)())?;
     let key = key_of(&ticket.viewer, state, settings)?;
     Ok(ticket.challenge(identifier, &key))
 }
@@ -78,8 +77,8 @@ pub(crate) fn prove_founding_token(token: &Token, settings: &Settings) -> Option
 pub(super) async fn confirm(caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     let Some(claim) = user_claim(caller) else { return Ok(()) };
     let now = (leader.settings.outside.wall_clock)();
-    if leader.applied().catalog.tokens.check(claim, now)?.is_some() {
+    if leader.applied().tokens.check(claim, now)?.is_some() {
         return Ok(());
     }
-    leader.ask(|reply| Message::Catalog(catalog::Event::Token(TokenEvent::Enrol(claim.clone(), reply)))).await
+    leader.ask(|reply| Message::Credentials(CredentialsEvent::Enrol(claim.clone(), reply))).await
 }

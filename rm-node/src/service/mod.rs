@@ -1,20 +1,15 @@
 //! The one service layer behind every door: who may make each call, and what it does.
 
 mod access;
-mod audit;
 mod calls;
-mod groups;
 mod identity;
 mod log_tickets;
-mod preprocessor;
 mod reports;
 mod routing;
 mod rules;
 mod signing;
 mod ticket;
 
-pub(crate) use access::AccessRules;
-pub(crate) use audit::AuditLog;
 pub(crate) use calls::backup::{BackUp, Restore};
 pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertificates};
 pub(crate) use calls::jobs::{PermitOrder, Upload};
@@ -29,7 +24,7 @@ pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
 };
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-pub(crate) use calls::{FindShortReservations, GetHistory, SubmissionRules};
+pub(crate) use calls::{FindShortReservations, GetHistory};
 use hadoop::rpc::Caller;
 pub(crate) use identity::prove_founding_token;
 use model::calls::Call;

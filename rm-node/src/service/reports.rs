@@ -1,4 +1,4 @@
-//! Reports, from one version of the state and of the board.
+//! Reports, from one version of the state and of the live status.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,22 +9,19 @@ use model::records::{
     DEFAULT_RACK, Lifetime, NodeAddress, NodeId, NodeReport, NodeState, Resources, Timestamp, Token,
     UsageReport, Utilization, wall_clock,
 };
+use rm_core::records::{AcceptedSubmission, ApplicationRecord, AttemptRecord, HostLists, NodeRecord};
+use rm_core::state::ClusterState;
 use scheduler::LiveContainer;
 
 use super::access::Rights;
-use crate::application::ApplicationRecord;
-use crate::attempt::AttemptRecord;
-use crate::epoch::{Board, Leader};
-use crate::node::NodeRecord;
-use crate::roster::HostLists;
+use crate::epoch::{Leader, LiveStatus};
 use crate::settings::Settings;
-use crate::state::ClusterState;
 
 const ABSENT: &str = "N/A";
 
 pub(super) struct Reporter {
     state: Arc<ClusterState>,
-    board: Board,
+    status: LiveStatus,
     settings: Arc<Settings>,
     now: Timestamp,
 }
@@ -33,14 +30,14 @@ impl Reporter {
     pub(super) fn new(state: &Arc<ClusterState>, leader: &Leader) -> Self {
         Self {
             state: state.clone(),
-            board: leader.board(),
+            status: leader.live_status(),
             settings: leader.settings.clone(),
             now: wall_clock(),
         }
     }
 
     pub(super) fn application(&self, record: &ApplicationRecord, rights: &Rights) -> ApplicationReport {
-        let mut report = record.reduced_report(self.now);
+        let mut report = reduced_report(record, self.now);
         if !rights.may_view(record) {
             return report;
         }
@@ -67,7 +64,7 @@ impl Reporter {
                 report.master_token = self.unmanaged_token(attempt_id, attempt);
             }
         }
-        if let Some(waits) = self.board.waits.get(&id).filter(|_| !report.state.has_ended()) {
+        if let Some(waits) = self.status.waits.get(&id).filter(|_| !report.state.has_ended()) {
             report.diagnostics =
                 waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
         }
@@ -75,7 +72,7 @@ impl Reporter {
             .final_usage
             .as_deref()
             .cloned()
-            .or_else(|| self.board.usage.of(id, &self.state.ledger, self.now))
+            .or_else(|| self.status.usage.of(id, &self.state.scheduler, self.now))
         {
             report.usage = usage;
         }
@@ -92,7 +89,7 @@ impl Reporter {
     }
 
     fn unmanaged_token(&self, id: AttemptId, attempt: &AttemptRecord) -> Option<Token> {
-        let identity = self.state.catalog.identity.as_ref()?;
+        let identity = self.state.identity.as_ref()?;
         matches!(attempt.state, AttemptState::Launched | AttemptState::Running)
             .then(|| identity.master_keys.master_token(id))
     }
@@ -112,7 +109,7 @@ impl Reporter {
         let (tracking_url, original_tracking_url) = match &*record.tracking_url {
             _ if is_cut_short => (self.page(id.application), self.page(id.application)),
             "" => (self.page(id.application), ABSENT.to_owned()),
-            url if record.proxied_url().is_some() => (self.proxy(id.application), url.to_owned()),
+            url if proxied_url(record).is_some() => (self.proxy(id.application), url.to_owned()),
             // The AM has gone, and has named no page that outlives it.
             url if record.outcome.is_some()
                 && registration.is_some_and(|call| call.tracking_url.trim() == url) =>
@@ -140,8 +137,8 @@ impl Reporter {
         let (id, node) = (live.container.id, &live.container.node);
         let node_web = self.state.web_address(node).to_string();
         let measured = self
-            .board
-            .vitals
+            .status
+            .heartbeats
             .get(node)
             .and_then(|vitals| vitals.utilization.iter().find(|(of, _)| *of == id));
         ContainerReport {
@@ -149,7 +146,7 @@ impl Reporter {
                 self.settings.scheme,
                 &node_web,
                 id,
-                &application.charter.admission.user,
+                &application.accepted.admission.user,
             ),
             utilization: measured.map(|(_, utilization)| *utilization),
             created: live.granted,
@@ -159,18 +156,19 @@ impl Reporter {
     }
 
     pub(super) fn node(&self, id: &NodeId, record: &NodeRecord) -> NodeReport {
-        let (used, containers) = self.state.ledger.node_use(id);
-        let vitals = self.board.vitals.get(id);
+        let (used, containers) = self.state.scheduler.node_use(id);
+        let vitals = self.status.heartbeats.get(id);
         let mut utilization = Utilization::default();
         for (_, container) in vitals.iter().flat_map(|vitals| &vitals.utilization) {
             utilization.memory_mb = utilization.memory_mb.saturating_add(container.memory_mb);
             utilization.cores += container.cores;
         }
         let capacity =
-            self.state.ledger.limits().resource_types.admit(&record.capacity()).unwrap_or_default();
+            self.state.scheduler.limits().resource_types.admit(&record.capacity()).unwrap_or_default();
         let mut attributes = record.profile.attributes.clone();
-        attributes
-            .extend(self.state.roster.attributes.get(&*id.host).into_iter().flat_map(|set| (**set).clone()));
+        attributes.extend(
+            self.state.node_registry.attributes.get(&*id.host).into_iter().flat_map(|set| (**set).clone()),
+        );
         NodeReport {
             id: id.clone(),
             state: record.state,
@@ -182,7 +180,7 @@ impl Reporter {
             containers,
             labels: self
                 .state
-                .ledger
+                .scheduler
                 .label_of(id)
                 .iter()
                 .filter(|label| !label.is_empty())
@@ -200,14 +198,25 @@ impl Reporter {
     }
 }
 
-impl ClusterState {
-    /// The names in the exclude list that mean no known node.
-    pub(super) fn absent_hosts(&self) -> impl Iterator<Item = &str> {
-        let excluded = &self.roster.hosts.value.excluded;
-        let nodes = self.nodes.iter().take(if excluded.is_empty() { 0 } else { usize::MAX });
-        let known: BTreeSet<_> = nodes.flat_map(|(id, node)| HostLists::names(id, node.address)).collect();
-        excluded.keys().filter(move |name| !known.contains(*name)).map(String::as_str)
+/// The tracking URL, if the proxy is to show it. The proxy shows no unmanaged AM, because that runs on no host that
+/// the RM knows. It shows no HTTPS page, because no authority that the RM knows vouches for an AM's certificate.
+pub(super) fn proxied_url(attempt: &AttemptRecord) -> Option<String> {
+    let url = &*attempt.tracking_url;
+    if attempt.state != AttemptState::Running || attempt.master.is_none() || ["", "N/A"].contains(&url) {
+        return None;
     }
+    match url.split_once("://") {
+        Some((scheme, _)) => scheme.eq_ignore_ascii_case("http").then(|| url.to_owned()),
+        None => Some(format!("http://{url}")),
+    }
+}
+
+/// The names in the exclude list that mean no known node.
+pub(super) fn absent_hosts(state: &ClusterState) -> impl Iterator<Item = &str> {
+    let excluded = &state.node_registry.hosts.value.excluded;
+    let nodes = state.nodes.iter().take(if excluded.is_empty() { 0 } else { usize::MAX });
+    let known: BTreeSet<_> = nodes.flat_map(|(id, node)| HostLists::names(id, node.address)).collect();
+    excluded.keys().filter(move |name| !known.contains(*name)).map(String::as_str)
 }
 
 /// As in Hadoop, an excluded host is listed though it never registered.
@@ -233,44 +242,40 @@ pub(super) fn absent_host(name: &str) -> NodeReport {
     }
 }
 
-impl ApplicationRecord {
-    /// What anybody may see. It is also the report before the first attempt.
-    pub(crate) fn reduced_report(&self, now: Timestamp) -> ApplicationReport {
-        let (submission, admission) = (&self.charter.submission, &self.charter.admission);
-        let state = self.phase.visible();
-        let remaining = |deadline: Timestamp| {
-            if state.has_ended() { 0 } else { deadline.saturating_sub(now).max(0) / 1000 }
-        };
-        ApplicationReport {
-            id: submission.id,
-            name: submission.name.clone(),
-            kind: submission.kind.clone(),
-            user: admission.user.to_string(),
-            queue: self.queue.clone(),
-            priority: self.priority,
-            tags: submission.tags.clone(),
-            state,
-            final_status: self.final_status(),
-            diagnostics: ABSENT.to_owned(),
-            progress: 0.0,
-            attempt: submission.id.attempt(-1),
-            host: ABSENT.to_owned(),
-            rpc_port: -1,
-            tracking_url: ABSENT.to_owned(),
-            original_tracking_url: ABSENT.to_owned(),
-            started: self.charter.submitted,
-            launched: self.launched.unwrap_or(0),
-            finished: self.finished.unwrap_or(0),
-            usage: UsageReport::placeholder(),
-            unmanaged: submission.unmanaged,
-            master_token: None,
-            label: label_text(admission.label.as_deref()),
-            master_label: (!submission.unmanaged).then(|| label_text(admission.master_label.as_deref())),
-            lifetime: self
-                .deadline
-                .map(|expires| Lifetime { expires, remaining_seconds: remaining(expires) }),
-            nodes: Vec::new(),
-        }
+/// What anybody may see of an application.
+fn reduced_report(record: &ApplicationRecord, now: Timestamp) -> ApplicationReport {
+    let AcceptedSubmission { submission, admission, .. } = &*record.accepted;
+    let state = record.phase.visible();
+    let remaining = |deadline: Timestamp| {
+        if state.has_ended() { 0 } else { deadline.saturating_sub(now).max(0) / 1000 }
+    };
+    ApplicationReport {
+        id: submission.id,
+        name: submission.name.clone(),
+        kind: submission.kind.clone(),
+        user: admission.user.to_string(),
+        queue: record.queue.clone(),
+        priority: record.priority,
+        tags: submission.tags.clone(),
+        state,
+        final_status: record.final_status(),
+        diagnostics: ABSENT.to_owned(),
+        progress: 0.0,
+        attempt: submission.id.attempt(-1),
+        host: ABSENT.to_owned(),
+        rpc_port: -1,
+        tracking_url: ABSENT.to_owned(),
+        original_tracking_url: ABSENT.to_owned(),
+        started: record.accepted.submitted,
+        launched: record.launched.unwrap_or(0),
+        finished: record.finished.unwrap_or(0),
+        usage: UsageReport::placeholder(),
+        unmanaged: submission.unmanaged,
+        master_token: None,
+        label: label_text(admission.label.as_deref()),
+        master_label: (!submission.unmanaged).then(|| label_text(admission.master_label.as_deref())),
+        lifetime: record.deadline.map(|expires| Lifetime { expires, remaining_seconds: remaining(expires) }),
+        nodes: Vec::new(),
     }
 }
 
@@ -281,4 +286,56 @@ fn label_text(expression: Option<&str>) -> String {
         Some(label) => label,
     }
     .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use config::{Configuration, YARN_SITE};
+    use model::records::ApplicationState;
+    use scheduler::{Scheduler, User};
+
+    use super::*;
+    use crate::testing::{APPLICATION, at, policy, queues, submission, user};
+
+    fn reporter() -> Reporter {
+        let folder = tempfile::tempdir().unwrap();
+        let mut site = Configuration::default();
+        site.set("heddle.rm.data-dir", "data");
+        site.set("yarn.resourcemanager.hostname", "127.0.0.1");
+        std::fs::write(folder.path().join(YARN_SITE), site.to_xml()).unwrap();
+        let settings = Arc::new(Settings::load(folder.path(), None).unwrap());
+        Reporter { state: Arc::default(), status: LiveStatus::default(), settings, now: at(0).wall }
+    }
+
+    /// An application in the state NEW, which the user `viewer` may view.
+    fn new_application() -> ApplicationRecord {
+        let mut scheduler = Scheduler::rebuild(Default::default(), policy(&[]).timers(), at(0));
+        scheduler.configure(queues()).unwrap();
+        let mut submission = submission(APPLICATION);
+        submission.master_launch.acls.view = Some("viewer".to_owned());
+        let admission = scheduler.vet(&submission, &user()).unwrap();
+        let accepted = AcceptedSubmission { submission, admission, submitted: at(0).wall, max_attempts: 1 };
+        ApplicationRecord::new(Arc::new(accepted))
+    }
+
+    fn rights_of(name: &str) -> Rights {
+        let user = User { name: name.into(), groups: Vec::new() };
+        Rights { user, has_all: false, administered_queues: BTreeSet::new() }
+    }
+
+    #[test]
+    fn lc_14_report_before_any_attempt() {
+        let reporter = reporter();
+        let record = new_application();
+        let report = reporter.application(&record, &rights_of("viewer"));
+        assert_eq!((report.usage, report.attempt.number), (UsageReport::placeholder(), -1));
+        assert_eq!((report.id, &*report.user, &*report.name), (APPLICATION, "owner", "N/A"));
+        assert_eq!((report.state, &*report.queue), (ApplicationState::New, "root.default"));
+        assert_eq!((report.started, report.finished, report.progress), (at(0).wall, 0, 0.0));
+        // These two show that the viewer got the full report, and not the one for callers without access.
+        assert_eq!((&*report.diagnostics, report.tracking_url), ("", reporter.page(APPLICATION)));
+
+        let hidden = reporter.application(&record, &rights_of("stranger"));
+        assert_eq!((&*hidden.diagnostics, &*hidden.tracking_url), (ABSENT, ABSENT));
+    }
 }

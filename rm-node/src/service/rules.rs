@@ -6,14 +6,14 @@ use std::time::Duration;
 use config::{ConfigError, Configuration};
 use hadoop::rpc::Caller;
 use model::records::Refusal;
+use rm_core::records::AccessFiles;
+use rm_core::state::ClusterState;
 use scheduler::queues::QueueSource;
 use schema::Format;
 
 use super::Service;
 use crate::epoch::deposed;
-use crate::roster::AccessFiles;
 use crate::settings::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_host_lists, read_site};
-use crate::state::ClusterState;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -67,10 +67,10 @@ fn compare(
     state: &ClusterState,
 ) -> Vec<(&'static str, &'static str)> {
     // Until an upgrade from the first format is finished, a new leader's files still count.
-    let Some(in_force) = state.ledger.queue_source().filter(|_| state.format > Format::FIRST) else {
+    let Some(in_force) = state.scheduler.queue_source().filter(|_| state.format > Format::FIRST) else {
         return Vec::new();
     };
-    let roster = &state.roster;
+    let roster = &state.node_registry;
     let mut settings = vec![
         (files.admins == roster.admins.value, ADMIN_ACL, "admins"),
         (files.groups == roster.groups.value, STATIC_MAPPING, "groups"),

@@ -8,19 +8,16 @@ use model::link::MasterLaunch;
 use model::records::{
     AttemptId, Container, ContainerClaim, Grant, Keyring, NodeId, Refusal, SigningKey, Timestamp, Token,
 };
+use rm_core::records::{AcceptedSubmission, ClusterIdentity, NodeCertificate, NodeRecord};
+use rm_core::state::ClusterState;
 
-use crate::application::Charter;
-use crate::catalog::Identity;
 use crate::epoch::{Leader, deposed};
-use crate::node::NodeRecord;
-use crate::roster::certificates::NodeCertificate;
-use crate::state::ClusterState;
 
 /// It keeps only the parts of the state that seldom change.
 pub(crate) struct Signer {
     nodes: OrdMap<NodeId, Arc<NodeRecord>>,
     certificates: OrdMap<NodeId, Arc<NodeCertificate>>,
-    pub(crate) identity: Identity,
+    pub(crate) identity: ClusterIdentity,
     validity_ms: Timestamp,
 }
 
@@ -28,8 +25,8 @@ impl Signer {
     pub(crate) fn new(state: &ClusterState, leader: &Leader) -> Result<Self, Refusal> {
         let validity_ms =
             leader.settings.policy.allocation_expiry.as_millis().try_into().unwrap_or(Timestamp::MAX);
-        let identity = state.catalog.identity.clone().ok_or_else(deposed)?;
-        let certificates = state.roster.certificates.nodes.clone();
+        let identity = state.identity.clone().ok_or_else(deposed)?;
+        let certificates = state.node_registry.certificates.nodes.clone();
         Ok(Self { nodes: state.nodes.clone(), certificates, identity, validity_ms })
     }
 
@@ -83,15 +80,15 @@ impl Signer {
     pub(crate) fn master_launch(
         &self,
         container: &Container,
-        charter: &Charter,
+        accepted: &AcceptedSubmission,
         now: Timestamp,
     ) -> MasterLaunch {
         MasterLaunch {
-            claim: ContainerClaim { is_master: true, ..self.claim(container, &charter.admission.user, now) },
-            launch: charter.submission.master_launch.clone(),
+            claim: ContainerClaim { is_master: true, ..self.claim(container, &accepted.admission.user, now) },
+            launch: accepted.submission.master_launch.clone(),
             token: self.master_keys().master_token(container.id.attempt),
-            submitted: charter.submitted,
-            max_attempts: charter.max_attempts,
+            submitted: accepted.submitted,
+            max_attempts: accepted.max_attempts,
         }
     }
 }

@@ -1,13 +1,18 @@
 //! Everything that an RM reads from its configuration folder at start-up.
 
+mod access;
+mod groups;
 mod nodes;
+mod peers;
 mod people;
-mod policy;
+mod preprocessor;
 mod profiles;
+mod submissions;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use access::AccessRules;
 use anyhow::{Context, Result, anyhow, bail};
 use config::{self, ConfigError, Configuration, Scheme};
 use hadoop::rpc::Protection;
@@ -15,18 +20,19 @@ use hadoop::security::{Role, Secrets, Security};
 use hadoop::token::{KEY_FILE, read_key_file};
 use model::records::{Manager, SigningKey, Timestamp, wall_clock};
 pub(crate) use nodes::{read_host_lists, read_node_sizes};
+use peers::Peers;
 pub(crate) use people::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
-pub(crate) use policy::{Policy, drain_timeout};
 use profiles::Profiles;
 use raft_store::{Compaction, Timing, Transport};
 use rest::WebPort;
-use scheduler::queues::{self, QueueSource, QueueTree};
+use rm_core::policy::Policy;
+use rm_core::records::{AccessFiles, KeySource};
+use rm_core::state::{ClusterState, format_of};
+use scheduler::queues;
+use scheduler::queues::{QueueSource, QueueTree};
+use submissions::SubmissionRules;
 
-use crate::catalog::KeySource;
-use crate::endpoints::Peers;
-use crate::roster::AccessFiles;
-use crate::service::{AccessRules, AuditLog, SubmissionRules};
-use crate::state::ClusterState;
+use crate::audit::AuditLog;
 
 const DATA_DIR: &str = "heddle.rm.data-dir";
 const PROTECTION: &str = "hadoop.rpc.protection";
@@ -76,7 +82,7 @@ impl Settings {
         let transport = Arc::new(Peers { security: security.clone(), bind_host: bind_host.clone() });
         let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
         let replication = replication(&conf, dir, &own, &managers)?;
-        let mut policy = Policy::read(&conf)?;
+        let mut policy = Policy::read(&conf, hadoop::security::is_enabled(&conf)?)?;
         // The replicated sizes stay in force, so a faulty file need not stop this RM.
         let warn = |error| tracing::warn!("{error}; correct it, then run `heddle admin refresh node-sizes`");
         policy.node_sizes = read_node_sizes(dir).map_err(warn).unwrap_or_default();
@@ -113,7 +119,7 @@ impl Settings {
 
     /// Where a member is. One that was added since this RM started is found in the state.
     pub(crate) fn manager<'a>(&'a self, id: &str, state: &'a ClusterState) -> Option<&'a Manager> {
-        self.managers.iter().find(|manager| manager.id == id).or_else(|| state.roster.managers.get(id))
+        self.managers.iter().find(|manager| manager.id == id).or_else(|| state.node_registry.managers.get(id))
     }
 
     /// Reads this RM's queue file afresh. It founds a cluster and serves a refresh; at any other time
@@ -178,7 +184,7 @@ fn replication(
             keep_entries: conf.number("heddle.rm.snapshot.keep-entries", compaction.keep_entries)?,
             ..compaction
         },
-        format_of: crate::state::format_of,
+        format_of,
         joining: Default::default(),
     })
 }

@@ -8,8 +8,7 @@ use config::{ConfigError, Configuration, Origin, split_list};
 use model::calls::NodeSize;
 use model::records::{NodeId, Resources, Timestamp, wall_clock};
 use model::text::shown;
-
-use crate::roster::{HostLists, NodeSizes, Reading};
+use rm_core::records::{HostLists, NodeSizes, Reading};
 
 const SIZES_FILE: &str = "dynamic-resources.xml";
 const SIZED_NODES: &str = "yarn.resource.dynamic.nodes";

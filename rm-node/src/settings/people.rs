@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use config::{ConfigError, Configuration, split_list};
-
-use crate::roster::{AccessFiles, Reading, StaticGroups};
+use rm_core::records::{AccessFiles, Reading, StaticGroups};
 
 pub(crate) const ADMIN_ACL: &str = "yarn.admin.acl";
 pub(crate) const STATIC_MAPPING: &str = "hadoop.user.group.static.mapping.overrides";

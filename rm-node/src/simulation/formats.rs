@@ -13,6 +13,8 @@ use model::calls::*;
 use model::link::{DownloadAnswer, Hello, Order, Report};
 use model::records::*;
 use raft_store::{Config, Replica};
+use rm_core::records::{UploadPiece, Uploads};
+use rm_core::state::{ClusterState, Decision, LogEntry, format_of};
 use scheduler::QueueSource;
 use schema::Format;
 use support::{assert_layouts, copy_folder, fixtures};
@@ -21,9 +23,8 @@ use super::manager::Managers;
 use super::network::{Port, address};
 use super::world::World;
 use super::{new_sim, users, witness};
-use crate::catalog::{Piece, Uploads};
+use crate::replica::ReplicatedState;
 use crate::service::Upload;
-use crate::state::{self, ClusterState, Decision, Entry};
 
 const HOUR_MS: i64 = 3_600_000;
 const REMEMBERED: usize = 5;
@@ -84,7 +85,7 @@ async fn operate() {
 /// Leaves an application with two containers, and asks for more that cannot be met.
 async fn leave_running(managers: Managers) {
     let id = call(None, GetNewApplication {}).await.id;
-    let piece = Piece { id, total: UPLOADED.len() as u64, offset: 0, bytes: UPLOADED.into() };
+    let piece = UploadPiece { id, total: UPLOADED.len() as u64, offset: 0, bytes: UPLOADED.into() };
     managers.service().call(&users::caller(None), Upload { piece }).await.unwrap();
     let (name, tags) = ("nightly".to_owned(), ["payroll".to_owned()].into());
     let submission =
@@ -160,7 +161,7 @@ fn write(folder: &Path) {
 
 fn backup_of(state: &ClusterState) -> Vec<u8> {
     let mut state = state.clone();
-    state.catalog.uploads = Uploads::default();
+    state.application_registry.uploads = Uploads::default();
     state.to_backup()
 }
 
@@ -168,14 +169,15 @@ fn open(dir: &Path) -> ClusterState {
     let (id, (timing, compaction)) = ("rm1".to_owned(), Default::default());
     let members = [(id.clone(), "127.0.0.1:0".to_owned())].into();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (copy, applied) = state::Replica::new();
+        let copy = ReplicatedState::new(|_, _| {});
+        let applied = copy.applied();
         let config = Config {
             id,
             dir: dir.to_owned(),
             members,
             timing,
             compaction,
-            format_of: state::format_of,
+            format_of,
             joining: Default::default(),
         };
         let replica = Replica::start(config, Box::new(copy)).await.unwrap();
@@ -212,11 +214,14 @@ fn assert_holds_the_state(fixture: &Path, format: Format) {
 
     let (running, ended): (Vec<_>, Vec<_>) =
         state.applications.iter().partition(|(_, record)| !record.phase.has_ended());
-    assert_eq!((running.len(), ended.len(), state.catalog.history.len()), (1, REMEMBERED, REMEMBERED));
+    assert_eq!(
+        (running.len(), ended.len(), state.application_registry.history.len()),
+        (1, REMEMBERED, REMEMBERED)
+    );
     assert_eq!(state.forgotten.values().sum::<u64>(), FORGOTTEN);
     assert!(ended.iter().any(|(_, record)| record.outcome == Some(FinalStatus::Succeeded)));
     let (id, nightly) = running[0];
-    let Submission { name, tags, .. } = &nightly.charter.submission;
+    let Submission { name, tags, .. } = &nightly.accepted.submission;
     assert_eq!(
         (&**name, tags.first().unwrap().as_str(), &*nightly.queue),
         ("nightly", "payroll", "root.etl")
@@ -231,23 +236,26 @@ fn assert_holds_the_state(fixture: &Path, format: Format) {
 
     let [plain, labelled] = [1, 2].map(|port| NodeId::new("host", port));
     assert_eq!(BTreeSet::from_iter(state.nodes.keys()), [&plain, &labelled].into());
-    assert_eq!(state.ledger.node_use(&plain), (Resources::new(3072, 2), 2));
-    assert_eq!(state.ledger.labels(), [NodeLabel { name: "gpu".to_owned(), exclusive: false }]);
-    assert_eq!(state.ledger.label_of(&labelled).as_deref(), Some("gpu"));
-    assert!(state.ledger.queue_source().unwrap().iter().any(|(_, value)| value == "default,etl,plan"));
-    assert!(format!("{:?}", state.ledger).contains("monthly"), "the reservation is lost");
-    assert_eq!(Vec::from_iter(state.roster.attributes["host"].values()), ["ssd"]);
-    assert_eq!(*state.roster.admins.value, "user");
-    assert!(format!("{:?}", state.ledger).contains(r#""conf/capacity-scheduler.xml""#));
-    assert_eq!(state.catalog.uploads.read(*id, 0, UPLOADED.len() as u64).unwrap().concat(), UPLOADED);
-    let tokens = state.catalog.tokens.live.values().map(|token| (&*token.claim.user, &*token.note));
-    assert_eq!((Vec::from_iter(tokens), state.catalog.tokens.keys.len()), (vec![("ada", "laptop")], 1));
-    assert_eq!(state.catalog.identity.unwrap().cluster_timestamp, id.cluster_timestamp);
+    assert_eq!(state.scheduler.node_use(&plain), (Resources::new(3072, 2), 2));
+    assert_eq!(state.scheduler.labels(), [NodeLabel { name: "gpu".to_owned(), exclusive: false }]);
+    assert_eq!(state.scheduler.label_of(&labelled).as_deref(), Some("gpu"));
+    assert!(state.scheduler.queue_source().unwrap().iter().any(|(_, value)| value == "default,etl,plan"));
+    assert!(format!("{:?}", state.scheduler).contains("monthly"), "the reservation is lost");
+    assert_eq!(Vec::from_iter(state.node_registry.attributes["host"].values()), ["ssd"]);
+    assert_eq!(*state.node_registry.admins.value, "user");
+    assert!(format!("{:?}", state.scheduler).contains(r#""conf/capacity-scheduler.xml""#));
+    assert_eq!(
+        state.application_registry.uploads.read(*id, 0, UPLOADED.len() as u64).unwrap().concat(),
+        UPLOADED
+    );
+    let tokens = state.tokens.live.values().map(|token| (&*token.claim.user, &*token.note));
+    assert_eq!((Vec::from_iter(tokens), state.tokens.keys.len()), (vec![("ada", "laptop")], 1));
+    assert_eq!(state.identity.unwrap().cluster_timestamp, id.cluster_timestamp);
 }
 
 /// This covers every kind of decision and record, those that the files lack included.
 #[test]
 fn what_is_stored_and_sent_keeps_its_layout() {
-    assert_layouts("rm.layout", |layout| layout.add::<(Entry, Decision, ClusterState)>());
+    assert_layouts("rm.layout", |layout| layout.add::<(LogEntry, Decision, ClusterState)>());
     assert_layouts("link.layout", |layout| layout.add::<(Hello, Report, Order, DownloadAnswer)>());
 }

@@ -1,7 +1,8 @@
 //! The simulated hosts that run RMs, and the handles by which faults reach them.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use fastrand::Rng;
 use hadoop::rpc::{Caller, Request};
 use model::records::SigningKey;
 use raft_store::{Listener, Replica, Transport};
+use rm_core::state::{ClusterState, LogEntry, Position};
 use scheduler::QueueSource;
 use schema::Format;
 use tokio::sync::watch;
@@ -21,12 +23,14 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use turmoil::Sim;
 
-use super::network::{self, Network, Port, address, manager_id};
-use super::{users, witness};
+use super::network::{Network, Port, address, manager_id};
+use super::wrappers::WatchedState;
+use super::{network, users, witness, wrappers};
+use crate::endpoints;
+use crate::epoch::Epochs;
+use crate::replica::Applied;
 use crate::service::{FinishUpgrade, Service};
 use crate::settings::{Outside, Settings};
-use crate::state::{Applied, ClusterState, Entry, Position};
-use crate::{endpoints, epoch, state};
 
 /// What whoever leads is asked to do.
 pub(super) enum Command {
@@ -212,13 +216,15 @@ impl Managers {
         };
         let loaded = Settings::load(&self.0.folder, Some(&manager_id(index)))?;
         let settings = Arc::new(Settings { read_at: (outside.wall_clock)(), outside, ..loaded });
-        let (copy, applied) = state::Replica::new();
+        let copy = WatchedState::new();
+        let applied = copy.applied.clone();
         self.0.copies.borrow_mut()[index] = Some(applied.clone());
         let replica =
             Replica::start_on_this_runtime(settings.replication.clone(), Box::new(copy), Arc::new(Network))
                 .await?;
-        let (seat, seated) = watch::channel(None);
-        let (service, forwarding) = Service::new(settings.clone(), replica.clone(), applied.clone(), seated);
+        let epochs = Epochs::new(replica.clone(), applied.clone(), settings.clone());
+        let (service, forwarding) =
+            Service::new(settings, replica.clone(), applied.clone(), epochs.current_leader());
         self.0.service.replace(Arc::downgrade(&service));
         tokio::spawn(forwarding);
         tokio::spawn(endpoints::link::serve(
@@ -234,7 +240,7 @@ impl Managers {
             if self.upgrade() != Upgrade::Finished {
                 found_in_first_format(&replica, applied.clone()).await;
             }
-            epoch::lead(&replica, &applied, &settings, &seat).await
+            wrappers::lead(&epochs, &applied).await
         }));
         let mut pause = self.0.pauses[index].subscribe();
         loop {
@@ -290,7 +296,7 @@ impl Managers {
 async fn found_in_first_format(replica: &Replica, mut applied: Applied) {
     let propose = async {
         loop {
-            let _ = replica.leadership().await.propose(Entry::begin(Format::FIRST, 1)).await;
+            let _ = replica.leadership().await.propose(LogEntry::begin(Format::FIRST, 1)).await;
         }
     };
     tokio::select! {

@@ -8,8 +8,9 @@ mod formats;
 mod manager;
 mod network;
 mod users;
-pub(crate) mod witness;
+mod witness;
 pub(crate) mod world;
+mod wrappers;
 
 use std::cell::RefCell;
 use std::ops::Range;

@@ -1,6 +1,6 @@
 //! Sees every RM of a simulation at once, and checks what no single one can.
 //!
-//! A simulation runs on one thread, so the code under test reaches the witness through a thread-local.
+//! A simulation runs on one thread, so the wrappers around each RM reach the witness through a thread-local.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use raft_store::SimulatedDisk;
+use rm_core::state::{ClusterState, Position};
 use schema::Format;
 
 use super::world::NODE_MEMORY_MB;
-use crate::state::{ClusterState, Position};
 
 /// A fault planted in the RM, to show that the checks can fail.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Flaw {
+pub(super) enum Flaw {
     EarlyRelease,
     NoFence,
 }
@@ -96,16 +96,16 @@ pub(super) fn has_seen_a_violation() -> bool {
     with(|witness| witness.violation.is_some()) == Some(true)
 }
 
-pub(crate) fn is_watching() -> bool {
+pub(super) fn is_watching() -> bool {
     with(|_| ()).is_some()
 }
 
-pub(crate) fn is_planted(flaw: Flaw) -> bool {
+pub(super) fn is_planted(flaw: Flaw) -> bool {
     with(|witness| witness.flaw) == Some(Some(flaw))
 }
 
 /// One RM has applied an entry, or installed a snapshot.
-pub(crate) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
+pub(super) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
     if !is_watching() {
         return;
     }
@@ -121,7 +121,7 @@ pub(crate) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
         *witness.states.entry(state.position).or_insert(digest)
     });
     for node in state.nodes.keys() {
-        require(state.ledger.node_use(node).0.memory_mb <= NODE_MEMORY_MB, || {
+        require(state.scheduler.node_use(node).0.memory_mb <= NODE_MEMORY_MB, || {
             format!("{node} is over-committed")
         });
     }
@@ -143,7 +143,7 @@ fn require(holds: bool, violation: impl FnOnce() -> String) {
 }
 
 /// The leader of `epoch` lets outputs leave.
-pub(crate) fn released(epoch: u64) {
+pub(super) fn released(epoch: u64) {
     let latest = latest_position().epoch;
     assert!(latest <= epoch, "the leader of epoch {epoch} released an output in epoch {latest}");
 }

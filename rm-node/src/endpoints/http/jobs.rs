@@ -4,12 +4,12 @@ use actix_web::web::{Json, Path, Payload, Query};
 use model::records::Refusal;
 use model::upload::UPLOAD_PIECE_BYTES;
 use rest::Api;
+use rm_core::records::UploadPiece;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::api::{Reply, answer, application_id};
 use super::visitor::Visitor;
-use crate::catalog::Piece;
 use crate::service::{PermitOrder, Upload};
 
 pub(super) fn routes(api: &mut Api) {
@@ -38,7 +38,7 @@ async fn upload(visitor: Visitor, id: Path<String>, place: Query<Place>, body: P
     };
     // The copy is of the right size, unlike a slice of the connection's buffer.
     let bytes = bytes::Bytes::copy_from_slice(&bytes);
-    answer(visitor, Upload { piece: Piece { id, total, offset, bytes } }).await
+    answer(visitor, Upload { piece: UploadPiece { id, total, offset, bytes } }).await
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -12,9 +12,10 @@ use model::records::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, History,
     Refusal, RefusalKind,
 };
+use rm_core::events::SchedulerQuery;
+use rm_core::records::ApplicationRecord;
 
 use super::Found;
-use crate::application::ApplicationRecord;
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::access::{Rights, hides_unviewable};
@@ -108,15 +109,11 @@ async fn active_in(queues: BTreeSet<String>, leader: &Leader) -> Result<BTreeSet
     if queues.is_empty() {
         return Ok(BTreeSet::new());
     }
-    leader
-        .with_scheduler(move |scheduler| {
-            Ok(queues.iter().flat_map(|queue| scheduler.queue_applications(queue)).collect())
-        })
-        .await
+    leader.ask(|reply| SchedulerQuery::QueueApplications(queues, reply)).await
 }
 
 fn passes(filter: &GetApplications, record: &ApplicationRecord, in_queues: &BTreeSet<ApplicationId>) -> bool {
-    let (charter, submission) = (&record.charter, &record.charter.submission);
+    let (accepted, submission) = (&record.accepted, &record.accepted.submission);
     let is_same_queue = |name: &String| {
         let ends_with =
             |path: &str, leaf: &str| path.strip_suffix(leaf).is_some_and(|parent| parent.ends_with('.'));
@@ -124,13 +121,13 @@ fn passes(filter: &GetApplications, record: &ApplicationRecord, in_queues: &BTre
     };
     (filter.states.is_empty() || filter.states.contains(&record.phase.visible()))
         && (filter.kinds.is_empty() || filter.kinds.contains(&submission.kind.to_lowercase()))
-        && (filter.users.is_empty() || filter.users.contains(&*charter.admission.user))
+        && (filter.users.is_empty() || filter.users.contains(&*accepted.admission.user))
         && (filter.queues.is_empty()
             || in_queues.contains(&submission.id)
             || filter.queues.iter().any(is_same_queue))
         && (filter.tags.is_empty() || !filter.tags.is_disjoint(&submission.tags))
         && filter.name.as_ref().is_none_or(|name| *name == submission.name)
-        && filter.started.as_ref().is_none_or(|range| range.contains(&charter.submitted))
+        && filter.started.as_ref().is_none_or(|range| range.contains(&accepted.submitted))
         && filter.finished.as_ref().is_none_or(|range| range.contains(&record.finished.unwrap_or(0)))
 }
 
@@ -158,7 +155,7 @@ impl Serve for GetContainers {
             return Err(no_attempt(id));
         }
         // Containers that outlive their attempt belong to the present one.
-        let live = state.ledger.containers_of(id.application).filter(|_| record.attempt == Some(id));
+        let live = state.scheduler.containers_of(id.application).filter(|_| record.attempt == Some(id));
         let reporter = Reporter::new(&state, leader);
         Ok(live.map(|live| reporter.container(live, &record)).collect())
     }
@@ -167,7 +164,7 @@ impl Serve for GetContainers {
 impl Serve for GetContainerReport {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ContainerReport, Refusal> {
         let Found { state, record, .. } = Found::to_view(self.id.application(), caller, leader).await?;
-        let live = state.ledger.container(self.id).ok_or_else(|| {
+        let live = state.scheduler.container(self.id).ok_or_else(|| {
             match state.attempts.contains_key(&self.id.attempt) {
                 true => no_container(self.id),
                 false => no_attempt(self.id.attempt),

@@ -5,18 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use hadoop::rpc::Caller;
 use model::calls::{GetAttributeKeys, GetAttributesToHosts, GetHostsToAttributes, MapAttributes};
 use model::records::{AttributeKey, Attributes, Refusal};
+use rm_core::events::{Message, NodeRegistryEvent};
 
+use crate::audit::listed;
 use crate::epoch::Leader;
-use crate::machine::Message;
-use crate::roster::Event;
 use crate::service::Serve;
-use crate::service::audit::listed;
 
 /// What admins have set and live nodes report, for every host that has either.
 async fn by_host(leader: &Leader) -> Result<BTreeMap<String, Attributes>, Refusal> {
     let state = leader.read().await?;
     let mut hosts: BTreeMap<_, _> =
-        state.roster.attributes.iter().map(|(host, set)| (host.clone(), (**set).clone())).collect();
+        state.node_registry.attributes.iter().map(|(host, set)| (host.clone(), (**set).clone())).collect();
     for (id, node) in state.nodes.iter().filter(|(_, node)| node.state.is_live()) {
         hosts.entry(id.host.to_string()).or_default().extend(node.profile.attributes.clone());
     }
@@ -65,6 +64,6 @@ impl Serve for MapAttributes {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.ask(|reply| Message::Roster(Event::MapAttributes(self, reply))).await
+        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::MapAttributes(self, reply))).await
     }
 }

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use hadoop::rpc::Caller;
 use model::calls;
 use model::records::Refusal;
+use rm_core::records::Uploads;
+use rm_core::state::ClusterState;
 use schema::Since;
 
-use crate::catalog::Uploads;
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
-use crate::state::ClusterState;
 
 calls! {
     "backUp": pub(crate) struct BackUp {} -> Bytes;
@@ -28,7 +28,7 @@ impl Serve for BackUp {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Bytes, Refusal> {
         let mut state = ClusterState::clone(&*leader.read().await?);
         // A restore kills the applications that they are for.
-        state.catalog.uploads = Uploads::default();
+        state.application_registry.uploads = Uploads::default();
         tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| deposed())
     }
 }
@@ -55,7 +55,7 @@ impl Serve for Restore {
                 present.applications.len()
             )));
         }
-        if self.keeps_tokens && present.catalog.tokens.has_issued_any() {
+        if self.keeps_tokens && present.tokens.has_issued_any() {
             return Err(Refusal::general(
                 "This cluster has issued tokens of its own, and they stay in force. Leave out --keep-tokens",
             ));
@@ -63,7 +63,7 @@ impl Serve for Restore {
         let outside = &leader.settings.outside;
         let restored =
             backup.restored_over(&present, self.keeps_tokens, (outside.wall_clock)(), outside.new_key);
-        let counts = (restored.applications.len(), restored.overtaken.len());
+        let counts = (restored.applications.len(), restored.killed_by_restore.len());
         leader.replace_state(restored).await.map(|()| counts)
     }
 }

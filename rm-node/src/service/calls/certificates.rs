@@ -6,11 +6,10 @@ use hadoop::rpc::Caller;
 use model::calls;
 use model::calls::{CertificateReport, CertificateState};
 use model::records::{NodeId, Refusal};
+use rm_core::events::{Message, NodeRegistryEvent};
 use schema::Format;
 
 use crate::epoch::Leader;
-use crate::machine::Message;
-use crate::roster::Event;
 use crate::service::Serve;
 
 calls! {
@@ -45,7 +44,7 @@ impl Serve for ListCertificates {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<CertificateReport>, Refusal> {
         let (state, now) = (leader.read().await?, (leader.settings.outside.wall_clock)());
-        let book = &state.roster.certificates;
+        let book = &state.node_registry.certificates;
         let known = state.nodes.keys().filter(|_| leader.settings.policy.is_secure);
         let nodes: BTreeSet<&NodeId> = book.nodes.keys().chain(known).collect();
         let report = |node: &NodeId| {
@@ -82,7 +81,10 @@ impl Serve for RevokeCertificates {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
         require_secure(leader)?;
         let (name, with_folders) = (self.name.to_lowercase(), self.with_folders);
-        leader.ask(|reply| Message::Roster(Event::Revoke { name, with_folders, reply })).await.map(ids)
+        leader
+            .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Revoke { name, with_folders, reply }))
+            .await
+            .map(ids)
     }
 }
 
@@ -96,6 +98,9 @@ impl Serve for AllowHost {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
         require_secure(leader)?;
-        leader.ask(|reply| Message::Roster(Event::Allow(self.name.to_lowercase(), reply))).await.map(ids)
+        leader
+            .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Allow(self.name.to_lowercase(), reply)))
+            .await
+            .map(ids)
     }
 }

@@ -9,7 +9,7 @@ use model::text::shown;
 
 use crate::epoch::Leader;
 use crate::service::Serve;
-use crate::service::reports::{Reporter, absent_host};
+use crate::service::reports::{Reporter, absent_host, absent_hosts};
 
 impl Serve for GetNodes {
     const IS_BULKY: bool = true;
@@ -23,7 +23,7 @@ impl Serve for GetNodes {
             .filter(|(_, node)| self.states.is_empty() || self.states.contains(&node.state));
         let mut reports: Vec<_> = chosen.map(|(id, record)| reporter.node(id, record)).collect();
         if self.states.is_empty() || self.states.contains(&NodeState::Decommissioned) {
-            reports.extend(state.absent_hosts().map(absent_host));
+            reports.extend(absent_hosts(&state).map(absent_host));
         }
         Ok(reports)
     }
@@ -32,7 +32,7 @@ impl Serve for GetNodes {
 impl Serve for GetClusterMetrics {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<NodeState, u32>, Refusal> {
         let (state, mut counts) = (leader.read().await?, BTreeMap::new());
-        let absent = state.absent_hosts().map(|_| NodeState::Decommissioned);
+        let absent = absent_hosts(&state).map(|_| NodeState::Decommissioned);
         for node in state.nodes.values().map(|node| node.state).chain(absent) {
             *counts.entry(node).or_default() += 1;
         }
@@ -42,7 +42,7 @@ impl Serve for GetClusterMetrics {
 
 impl Serve for GetResourceTypes {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<ResourceTypes, Refusal> {
-        Ok(leader.read().await?.ledger.limits().resource_types.clone())
+        Ok(leader.read().await?.scheduler.limits().resource_types.clone())
     }
 }
 
@@ -53,7 +53,7 @@ impl Serve for GetProfiles {
         leader
             .settings
             .profiles
-            .all(leader.read().await?.ledger.limits())
+            .all(leader.read().await?.scheduler.limits())
             .ok_or_else(|| Refusal::general(off))
     }
 }

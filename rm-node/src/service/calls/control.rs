@@ -7,20 +7,19 @@ use model::calls::{
 use model::date;
 use model::link::Order;
 use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp, wall_clock};
+use rm_core::events::{ApplicationEvent, AttemptEvent, Message, NodeEvent, Responder, SchedulerQuery};
+use rm_core::records::ApplicationRecord;
 
 use super::Found;
 use super::applications::no_container;
-use crate::application::{ApplicationRecord, Event};
 use crate::epoch::Leader;
-use crate::machine::{Message, Responder};
 use crate::service::Serve;
-use crate::{attempt, node};
 
 /// Asks the application's actor. One that has ended has none, and `if_ended` answers from its record.
 async fn ask<T: Send + 'static>(
     leader: &Leader,
     id: ApplicationId,
-    event: impl FnOnce(Responder<T>) -> Event,
+    event: impl FnOnce(Responder<T>) -> ApplicationEvent,
     if_ended: impl FnOnce(&ApplicationRecord) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     match leader.ask(|reply| Message::Application(id, event(reply))).await {
@@ -49,7 +48,8 @@ impl Serve for KillApplication {
         if let Some(reason) = self.reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
             text = format!("{text} with diagnostic message: {reason}");
         }
-        ask(leader, id, |reply| Event::Kill { text: Some(text), reply: Some(reply) }, |_| Ok(true)).await
+        ask(leader, id, |reply| ApplicationEvent::Kill { text: Some(text), reply: Some(reply) }, |_| Ok(true))
+            .await
     }
 }
 
@@ -62,7 +62,7 @@ impl Serve for MoveApplication {
         let Self { id, queue } = self;
         let caller = Found::to_modify(id, caller, leader).await?.rights.user;
         let refuse = |record: &ApplicationRecord| Err(record.refusal_in_this_state("cannot be moved"));
-        ask(leader, id, |reply| Event::Move { queue, caller, reply }, refuse).await
+        ask(leader, id, |reply| ApplicationEvent::Move { queue, caller, reply }, refuse).await
     }
 }
 
@@ -74,8 +74,13 @@ impl Serve for UpdatePriority {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<i32, Refusal> {
         let Self { id, priority } = self;
         let caller = Found::to_modify(id, caller, leader).await?.rights.user;
-        ask(leader, id, |reply| Event::Prioritise { priority, caller, reply }, |record| Ok(record.priority))
-            .await
+        ask(
+            leader,
+            id,
+            |reply| ApplicationEvent::Prioritise { priority, caller, reply },
+            |record| Ok(record.priority),
+        )
+        .await
     }
 }
 
@@ -94,11 +99,11 @@ impl Serve for UpdateLifetime {
             )));
         }
         let queue = record.queue.clone();
-        let maximum = leader.with_scheduler(move |scheduler| Ok(scheduler.maximum_lifetime(&queue))).await?;
+        let maximum = leader.ask(|reply| SchedulerQuery::MaximumLifetime(queue, reply)).await?;
         let maximum_ms = maximum.and_then(|span| span.as_millis().try_into().ok()).unwrap_or(Timestamp::MAX);
         let (deadline, by) =
-            (expires.min(record.charter.submitted.saturating_add(maximum_ms)), rights.user.name);
-        ask(leader, id, |reply| Event::SetDeadline { deadline, by, reply }, |_| Ok(deadline)).await
+            (expires.min(record.accepted.submitted.saturating_add(maximum_ms)), rights.user.name);
+        ask(leader, id, |reply| ApplicationEvent::SetDeadline { deadline, by, reply }, |_| Ok(deadline)).await
     }
 }
 
@@ -109,7 +114,7 @@ impl Serve for FailAttempt {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Found { state, .. } = Found::to_modify(self.id.application, caller, leader).await?;
-        match leader.ask(|reply| Message::Attempt(self.id, attempt::Event::Fail(reply))).await {
+        match leader.ask(|reply| Message::Attempt(self.id, AttemptEvent::Fail(reply))).await {
             Err(Refusal { kind: RefusalKind::ApplicationAttemptNotFound, .. })
                 if state.attempts.contains_key(&self.id) =>
             {
@@ -130,7 +135,7 @@ impl Serve for SignalContainer {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Self { id, signal } = self;
         let Found { state, .. } = Found::to_modify(id.application(), caller, leader).await?;
-        let node = state.ledger.container(id).ok_or_else(|| no_container(id))?.container.node;
-        leader.tell(Message::Node(node, node::Event::Orders(vec![Order::Signal { id, signal }]))).await
+        let node = state.scheduler.container(id).ok_or_else(|| no_container(id))?.container.node;
+        leader.tell(Message::Node(node, NodeEvent::Orders(vec![Order::Signal { id, signal }]))).await
     }
 }

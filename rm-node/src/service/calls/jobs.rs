@@ -5,17 +5,17 @@ use hadoop::rpc::Caller;
 use hadoop::token::Credentials;
 use model::calls;
 use model::records::{ApplicationId, Refusal};
+use rm_core::events::{ApplicationRegistryEvent, Message};
+use rm_core::records::UploadPiece;
 
 use super::{Found, check_length};
-use crate::catalog::{self, Piece};
 use crate::epoch::Leader;
-use crate::machine::Message;
 use crate::service::Serve;
 
 const MAX_ORDER_BYTES: usize = 1024;
 
 calls! {
-    "upload": pub(crate) struct Upload { pub(crate) piece: Piece } -> ();
+    "upload": pub(crate) struct Upload { pub(crate) piece: UploadPiece } -> ();
 
     /// The reply lets the caller give this one order to the job's AM.
     "permitOrder": pub(crate) struct PermitOrder {
@@ -27,13 +27,21 @@ calls! {
 
 impl Serve for Upload {
     fn change(&self) -> Option<String> {
-        let Piece { id, total, offset, bytes } = &self.piece;
+        let UploadPiece { id, total, offset, bytes } = &self.piece;
         (*offset == 0 && !bytes.is_empty()).then(|| format!("upload {total} bytes for {id}"))
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let user = caller.user.as_str().into();
-        leader.ask(|reply| Message::Catalog(catalog::Event::Upload(self.piece, user, reply))).await
+        leader
+            .ask(|reply| {
+                Message::ApplicationRegistry(ApplicationRegistryEvent::Upload {
+                    piece: self.piece,
+                    user,
+                    reply,
+                })
+            })
+            .await
     }
 }
 
@@ -46,7 +54,7 @@ impl Serve for PermitOrder {
         let Self { id, challenge, order } = self;
         check_length("The order with its challenge", challenge.len() + order.len(), MAX_ORDER_BYTES)?;
         let found = Found::to_modify(id, caller, leader).await?;
-        let credentials = Credentials::parse(&found.record.charter.submission.master_launch.tokens).ok();
+        let credentials = Credentials::parse(&found.record.accepted.submission.master_launch.tokens).ok();
         let key = credentials.as_ref().and_then(JobKey::find_in);
         let key = key.ok_or_else(|| Refusal::general(format!("{id} is not a running `heddle run` job")))?;
         Ok(key.permit(&challenge, &order))

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use hadoop::rpc::Caller;
 use model::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, RemoveLabels, ReplaceLabels};
 use model::records::{NodeId, NodeLabel, Refusal};
+use rm_core::events::SchedulerCommand;
 
+use crate::audit::listed;
 use crate::epoch::Leader;
 use crate::service::Serve;
-use crate::service::audit::listed;
 
 impl Serve for GetLabels {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeLabel>, Refusal> {
-        Ok(leader.read().await?.ledger.labels())
+        Ok(leader.read().await?.scheduler.labels())
     }
 }
 
@@ -20,8 +21,8 @@ impl Serve for GetNodeToLabels {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<NodeId, BTreeSet<String>>, Refusal> {
         let state = leader.read().await?;
         let through_hosts =
-            state.nodes.keys().filter_map(|node| Some((node.clone(), state.ledger.label_of(node)?)));
-        let labelled = state.ledger.labelled().chain(through_hosts).filter(|(_, label)| !label.is_empty());
+            state.nodes.keys().filter_map(|node| Some((node.clone(), state.scheduler.label_of(node)?)));
+        let labelled = state.scheduler.labelled().chain(through_hosts).filter(|(_, label)| !label.is_empty());
         Ok(labelled.map(|(node, label)| (node, BTreeSet::from([label.to_string()]))).collect())
     }
 }
@@ -52,7 +53,7 @@ impl Serve for AddLabels {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.with_scheduler(move |scheduler| scheduler.add_labels(&self.labels)).await
+        leader.ask(|reply| SchedulerCommand::AddLabels(self.labels, reply)).await
     }
 }
 
@@ -65,7 +66,7 @@ impl Serve for RemoveLabels {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.with_scheduler(move |scheduler| scheduler.remove_labels(&self.names)).await
+        leader.ask(|reply| SchedulerCommand::RemoveLabels(self.names, reply)).await
     }
 }
 
@@ -80,6 +81,6 @@ impl Serve for ReplaceLabels {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        leader.with_scheduler(move |scheduler| scheduler.replace_labels(&self)).await
+        leader.ask(|reply| SchedulerCommand::ReplaceLabels(self, reply)).await
     }
 }

@@ -9,14 +9,14 @@ use model::claims::Claim;
 use model::records::{
     AttemptId, Container, NodeChange, NodeId, NodeReport, Refusal, RefusalKind, wall_clock,
 };
+use rm_core::events::{AllocationLimits, AttemptEvent, Message, SchedulerQuery, attempt_not_found};
+use rm_core::records::StoredResponse;
+use rm_core::state::ClusterState;
 
 use super::check_length;
-use crate::attempt::{Event, Response, not_found};
 use crate::epoch::Leader;
-use crate::machine::Message;
 use crate::service::reports::Reporter;
 use crate::service::{Serve, Signer};
-use crate::state::ClusterState;
 
 const MAX_URL_BYTES: usize = 8192;
 const MAX_HOST_BYTES: usize = 1024;
@@ -33,12 +33,17 @@ fn attempt_of(caller: &Caller) -> Result<AttemptId, Refusal> {
 
 /// Every node for which the AM may hold a token, those of containers from earlier attempts included.
 fn nodes_of(id: AttemptId, state: &ClusterState) -> Vec<NodeId> {
-    let introduced = state.attempts.get(&id).into_iter().flat_map(|record| record.introduced.iter().cloned());
-    let held = state.ledger.containers_of(id.application).filter(|live| live.acquired && !live.is_master);
-    introduced.chain(held.map(|live| live.container.node)).collect::<BTreeSet<_>>().into_iter().collect()
+    let nodes_with_token =
+        state.attempts.get(&id).into_iter().flat_map(|record| record.nodes_with_token.iter().cloned());
+    let held = state.scheduler.containers_of(id.application).filter(|live| live.acquired && !live.is_master);
+    nodes_with_token
+        .chain(held.map(|live| live.container.node))
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
-fn node_reports(response: &Response, leader: &Leader) -> Vec<NodeReport> {
+fn node_reports(response: &StoredResponse, leader: &Leader) -> Vec<NodeReport> {
     if response.node_changes.is_empty() && response.logged_node_changes.is_empty() {
         return Vec::new();
     }
@@ -64,22 +69,19 @@ impl Serve for RegisterMaster {
         let id = attempt_of(caller)?;
         check_url(&self.tracking_url)?;
         check_length("The host name", self.host.len(), MAX_HOST_BYTES)?;
-        leader.ask(|reply| Message::Attempt(id, Event::Register(self, reply))).await?;
+        leader.ask(|reply| Message::Attempt(id, AttemptEvent::Register(self, reply))).await?;
 
         // One version of the state, so that a task is either a survivor or in the history.
         let state = leader.applied();
-        let application = state.applications.get(&id.application).ok_or_else(|| not_found(id))?;
+        let application = state.applications.get(&id.application).ok_or_else(|| attempt_not_found(id))?;
         let queue = application.queue.clone();
-        let (maximum_allocation, counts_vcores) = leader
-            .with_scheduler(move |scheduler| {
-                Ok((scheduler.maximum_allocation(Some(&queue)), scheduler.counts_vcores()))
-            })
-            .await?;
+        let AllocationLimits { maximum_allocation, counts_vcores } =
+            leader.ask(|reply| SchedulerQuery::AllocationLimits(Some(queue), reply)).await?;
 
-        let (submission, user) = (&application.charter.submission, &application.charter.admission.user);
+        let (submission, user) = (&application.accepted.submission, &application.accepted.admission.user);
         let is_inherited = |container: &Container| container.id.attempt != id || submission.unmanaged;
         let signer = Signer::new(&state, leader)?;
-        let survivors: Vec<_> = (state.ledger.containers_of(id.application))
+        let survivors: Vec<_> = (state.scheduler.containers_of(id.application))
             .filter(|live| {
                 submission.keep_containers
                     && live.acquired
@@ -94,8 +96,8 @@ impl Serve for RegisterMaster {
             maximum_allocation,
             counts_vcores,
             acls: submission.master_launch.acls.clone(),
-            resource_types: state.ledger.limits().resource_types.clone(),
-            profiles: leader.settings.profiles.all(state.ledger.limits()).unwrap_or_default(),
+            resource_types: state.scheduler.limits().resource_types.clone(),
+            profiles: leader.settings.profiles.all(state.scheduler.limits()).unwrap_or_default(),
             node_tokens: nodes.into_iter().map(|node| signer.node_token(id, node, user)).collect(),
             tasks: application.tasks.clone(),
             survivors,
@@ -109,15 +111,15 @@ impl Serve for Allocate {
         check_url(self.tracking_url.as_deref().unwrap_or_default())?;
         let arrived = std::time::Instant::now();
         let response =
-            leader.ask(|reply| Message::Attempt(id, Event::Allocate(Box::new(self), reply))).await?;
+            leader.ask(|reply| Message::Attempt(id, AttemptEvent::Allocate(Box::new(self), reply))).await?;
 
-        let (signer, user) = leader.glance(|state| {
-            let application = state.applications.get(&id.application).ok_or_else(|| not_found(id))?;
-            Ok::<_, Refusal>((Signer::new(state, leader)?, application.charter.admission.user.clone()))
+        let (signer, user) = leader.with_applied(|state| {
+            let application = state.applications.get(&id.application).ok_or_else(|| attempt_not_found(id))?;
+            Ok::<_, Refusal>((Signer::new(state, leader)?, application.accepted.admission.user.clone()))
         })?;
         let user = &user;
         let (answer, delivery) = (&response.answer, &response.answer.delivery);
-        crate::metrics::granted(delivery.granted.len(), (!answer.was_held).then(|| arrived.elapsed()));
+        crate::counters::granted(delivery.granted.len(), (!answer.was_held).then(|| arrived.elapsed()));
         let grant = |container| signer.grant(container, user, answer.at);
         let keys = signer.master_keys();
         let nodes =
@@ -150,7 +152,7 @@ impl Serve for FinishMaster {
         check_url(&self.tracking_url)?;
         let has_finished =
             || leader.applied().attempts.get(&id).is_some_and(|record| record.outcome.is_some());
-        match leader.ask(|reply| Message::Attempt(id, Event::Finish(self, reply))).await {
+        match leader.ask(|reply| Message::Attempt(id, AttemptEvent::Finish(self, reply))).await {
             Err(Refusal { kind: RefusalKind::ApplicationAttemptNotFound, .. }) if has_finished() => Ok(true),
             answer => answer.map(|()| true),
         }

@@ -6,10 +6,10 @@ use model::calls::MemberReport;
 use model::records::{Manager, Refusal};
 use model::text::shown;
 use raft_store::{HandOverError, MembershipError};
+use rm_core::events::{Message, NodeRegistryEvent};
+use rm_core::records::NodeRegistryChange;
 
 use crate::epoch::{Leader, deposed};
-use crate::machine::Message;
-use crate::roster::{Change, Event};
 use crate::service::Serve;
 use crate::settings::check_dialable;
 
@@ -76,8 +76,9 @@ impl Serve for AddMember {
                 )));
             }
             // First, so that the others can reach it from the moment when it could lead.
-            let change = Change::Managers { added: self.manager, kept: members.into_keys().collect() };
-            leader.ask(|reply| Message::Roster(Event::Refreshed(change, reply))).await?;
+            let change =
+                NodeRegistryChange::Managers { added: self.manager, kept: members.into_keys().collect() };
+            leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Refreshed(change, reply))).await?;
         }
         leader.replica.add_member(&id, &peer).await.map_err(refused)
     }

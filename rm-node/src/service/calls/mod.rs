@@ -31,12 +31,12 @@ use model::calls::{Call, SubmitApplication};
 use model::records::{ApplicationId, Refusal};
 use model::text::shown;
 pub(crate) use reservations::FindShortReservations;
-pub(crate) use submit::SubmissionRules;
+use rm_core::events::application_not_found;
+use rm_core::records::ApplicationRecord;
+use rm_core::state::ClusterState;
 
 use super::access::Rights;
-use crate::application::{self, ApplicationRecord};
 use crate::epoch::Leader;
-use crate::state::ClusterState;
 
 const MAX_CALL_BYTES: usize = 8 << 20;
 
@@ -70,7 +70,7 @@ struct Found {
 impl Found {
     async fn any(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
         let state = leader.read().await?;
-        let record = state.applications.get(&id).ok_or_else(|| application::not_found(id))?.clone();
+        let record = state.applications.get(&id).ok_or_else(|| application_not_found(id))?.clone();
         let rights = Rights::over([&*record], caller, leader).await?;
         Ok(Self { state, record, rights })
     }

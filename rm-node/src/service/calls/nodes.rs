@@ -8,16 +8,16 @@ use model::calls;
 use model::calls::{Decommission, GetDrainingNodes, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes};
 use model::records::{NodeId, Refusal, wall_clock};
 use model::text::shown;
+use rm_core::events::{AdminCommand, Message, NodeRegistryEvent};
+use rm_core::policy::drain_timeout;
+use rm_core::records::{NodeRecord, NodeRegistryChange, Reading};
+use rm_core::state::ClusterState;
 
 use super::refresh::{read_files, refresh};
+use crate::audit::listed;
 use crate::epoch::Leader;
-use crate::machine::Message;
-use crate::node::{Instruction, NodeRecord};
-use crate::roster::{Change, Event, Reading};
 use crate::service::Serve;
-use crate::service::audit::listed;
-use crate::settings::{drain_timeout, read_host_lists, read_node_sizes};
-use crate::state::ClusterState;
+use crate::settings::{read_host_lists, read_node_sizes};
 
 calls! {
     /// The reply is the timeout that applies, in seconds. Negative means for ever, and 0 at once.
@@ -40,10 +40,10 @@ fn known<'a>(state: &'a ClusterState, id: &NodeId) -> Result<&'a NodeRecord, Ref
 async fn instruct(
     leader: &Leader,
     nodes: impl IntoIterator<Item = NodeId>,
-    instruction: Instruction,
+    instruction: AdminCommand,
 ) -> Result<(), Refusal> {
     let instructions = nodes.into_iter().map(|id| (id, instruction.clone())).collect();
-    leader.ask(|reply| Message::Roster(Event::Instruct(instructions, reply))).await
+    leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(instructions, reply))).await
 }
 
 impl Serve for DrainNodes {
@@ -57,7 +57,7 @@ impl Serve for DrainNodes {
         let state = leader.read().await?;
         self.nodes.iter().try_for_each(|id| known(&state, id).map(drop))?;
         let timeout_seconds = self.timeout_seconds.unwrap_or(leader.settings.policy.drain_timeout_seconds);
-        instruct(leader, self.nodes, Instruction::Withdraw { timeout_seconds }).await?;
+        instruct(leader, self.nodes, AdminCommand::Withdraw { timeout_seconds }).await?;
         Ok(timeout_seconds)
     }
 }
@@ -79,7 +79,7 @@ impl Serve for ResumeNodes {
                 )));
             }
         }
-        instruct(leader, self.nodes, Instruction::Resume).await
+        instruct(leader, self.nodes, AdminCommand::Resume).await
     }
 }
 
@@ -98,7 +98,7 @@ impl Serve for RefreshNodes {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         if self.manner == Decommission::Forceful {
             let draining = GetDrainingNodes {}.serve(caller, leader).await?;
-            return instruct(leader, draining, Instruction::EndDrain).await;
+            return instruct(leader, draining, AdminCommand::EndDrain).await;
         }
         let (lists, default_seconds) = read_files(leader, |settings| {
             let conf = Configuration::load_dir(&settings.dir)?;
@@ -108,7 +108,9 @@ impl Serve for RefreshNodes {
         let lists = Reading { at: wall_clock(), ..lists };
         let grace_seconds =
             (self.manner == Decommission::Graceful).then(|| self.timeout_seconds.unwrap_or(default_seconds));
-        leader.ask(|reply| Message::Roster(Event::Listed { lists, grace_seconds, reply })).await
+        leader
+            .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Listed { lists, grace_seconds, reply }))
+            .await
     }
 }
 
@@ -133,7 +135,7 @@ impl Serve for ResizeNodes {
         let state = leader.read().await?;
         let mut instructions = Vec::new();
         for (id, size) in self.nodes {
-            let capacity = state.ledger.limits().resource_types.admit(&size.capacity)?;
+            let capacity = state.scheduler.limits().resource_types.admit(&size.capacity)?;
             let fault = match state.nodes.get(&id) {
                 Some(node) if node.state.is_live() => {
                     let is_in_range = |amount| (0..=i32::MAX.into()).contains(&amount);
@@ -150,9 +152,9 @@ impl Serve for ResizeNodes {
                     "Resource update get failed on all nodes due to {id}: {fault}"
                 )));
             }
-            instructions.push((id, Instruction::Resize(NodeSize { capacity, ..size })));
+            instructions.push((id, AdminCommand::Resize(NodeSize { capacity, ..size })));
         }
-        leader.ask(|reply| Message::Roster(Event::Instruct(instructions, reply))).await
+        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(instructions, reply))).await
     }
 }
 
@@ -165,6 +167,6 @@ impl Serve for RefreshNodeSizes {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let sizes = read_files(leader, |settings| Ok(read_node_sizes(&settings.dir)?)).await?;
-        refresh(leader, Change::Sizes(Reading { at: wall_clock(), ..sizes })).await
+        refresh(leader, NodeRegistryChange::Sizes(Reading { at: wall_clock(), ..sizes })).await
     }
 }

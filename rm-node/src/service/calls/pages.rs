@@ -10,9 +10,10 @@ use model::records::{
     ApplicationId, ApplicationReport, ContainerId, ExecutionType, History, NodeId, Refusal, RefusalKind,
 };
 use model::wait::Wait;
+use rm_core::events::SchedulerQuery;
+use rm_core::records::ApplicationRecord;
 
 use super::Found;
-use crate::application::ApplicationRecord;
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::access::{self, Rights};
@@ -58,7 +59,7 @@ impl Serve for GetViewer {
 
 /// Whether it passes all of the search but the status. `text` is room to work in.
 fn matches(search: &Search, words: &[String], record: &ApplicationRecord, text: &mut String) -> bool {
-    let (submission, user) = (&record.charter.submission, &*record.charter.admission.user);
+    let (submission, user) = (&record.accepted.submission, &*record.accepted.admission.user);
     if !(search.user.is_empty() || search.user == user) || !console::is_within(&record.queue, &search.queue) {
         return false;
     }
@@ -78,7 +79,7 @@ impl Serve for SearchApplications {
         let state = leader.read().await?;
         let rights =
             Rights::over(state.applications.values().map(|record| &**record), caller, leader).await?;
-        let (reporter, waits) = (Reporter::new(&state, leader), leader.board().waits);
+        let (reporter, waits) = (Reporter::new(&state, leader), leader.live_status().waits);
         let hides = access::hides_unviewable(leader);
 
         let find = move || {
@@ -117,10 +118,10 @@ impl Serve for DescribeApplication {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Application, Refusal> {
         let Self { id } = self;
         let Found { state, record, rights } = Found::to_view(id, caller, leader).await?;
-        let waits = leader.with_scheduler(move |scheduler| Ok(scheduler.explain(id))).await?;
+        let waits = leader.ask(|reply| SchedulerQuery::Explain(id, reply)).await?;
         let reporter = Reporter::new(&state, leader);
         let masters = state.attempts_of(id).filter_map(|(_, attempt)| attempt.master.as_ref());
-        let containers = state.ledger.containers_of(id).take(MAX_CONTAINERS);
+        let containers = state.scheduler.containers_of(id).take(MAX_CONTAINERS);
         Ok(Application {
             listed: listed(reporter.application(&record, &rights), waits),
             attempts: state.attempts_of(id).map(|(id, attempt)| reporter.attempt(*id, attempt)).collect(),
@@ -143,14 +144,14 @@ impl Serve for DescribeNode {
             let record = state.nodes.get(&self.id)?;
             let (mut tenants, mut queued) = (Vec::new(), 0);
             for (id, application) in &state.applications {
-                for live in state.ledger.containers_of(*id).filter(|live| live.container.node == self.id) {
+                for live in state.scheduler.containers_of(*id).filter(|live| live.container.node == self.id) {
                     let (is_master, report) = (live.is_master, reporter.container(live, application));
                     let is_spare = report.container.execution == ExecutionType::Opportunistic;
                     queued += u32::from(is_spare && report.utilization.is_none());
                     if tenants.len() < MAX_CONTAINERS && rights.may_view(application) {
-                        let charter = &application.charter;
+                        let accepted = &application.accepted;
                         let (name, user) =
-                            (charter.submission.name.clone(), charter.admission.user.to_string());
+                            (accepted.submission.name.clone(), accepted.admission.user.to_string());
                         tenants.push(Tenant { report, application: *id, name, user, is_master });
                     }
                 }
@@ -172,7 +173,7 @@ impl Serve for FindLogs {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<String, Refusal> {
         let Self { container, node } = self;
         let Found { state, record, .. } = Found::to_view(container.application(), caller, leader).await?;
-        let is_there = state.ledger.container(container).is_some_and(|live| live.container.node == node);
+        let is_there = state.scheduler.container(container).is_some_and(|live| live.container.node == node);
         let host = state.nodes.get(&node).filter(|host| is_there || record.nodes.contains(host.number));
         host.map(|host| host.profile.web.to_string()).ok_or_else(|| {
             let text = format!("{container} never ran on {node}, or that node has left the cluster");

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use hadoop::rpc::Caller;
 use model::calls;
 use model::records::Refusal;
-use scheduler::Scheduler;
+use rm_core::events::{SchedulerCommand, SchedulerQuery};
 use scheduler::queues::{QueueEdit, QueueSource};
 
-use super::queues::{QueuesChanged, refused};
+use super::queues::QueuesChanged;
 use crate::epoch::Leader;
 use crate::service::Serve;
 
@@ -22,17 +22,11 @@ calls! {
     "tryQueueEdit": pub(crate) struct TryQueueEdit { pub(crate) edit: QueueEdit } -> QueueSource;
 }
 
-/// Done in the scheduler's actor, so that two edits at once cannot undo each other.
-fn edited(scheduler: &Scheduler, edit: &QueueEdit) -> Result<QueueSource, Refusal> {
-    let present = scheduler.ledger().queue_source().cloned().unwrap_or_default();
-    edit.apply_to(&present).map_err(|problem| refused(vec![problem]))
-}
-
 impl Serve for GetQueueKeys {
     const IS_FOR_ADMINS: bool = true;
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        let ledger = &leader.read().await?.ledger;
+        let ledger = &leader.read().await?.scheduler;
         Ok((ledger.queue_version(), ledger.queue_source().cloned().unwrap_or_default()))
     }
 }
@@ -46,11 +40,8 @@ impl Serve for EditQueues {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        let warnings = leader.with_scheduler(move |scheduler| {
-            let source = edited(scheduler, &self.edit)?;
-            scheduler.configure(Arc::new(source)).map_err(refused)
-        });
-        Ok(QueuesChanged::new(&warnings.await?, leader))
+        let warnings = leader.ask(|reply| SchedulerCommand::EditQueues(self.edit, reply)).await?;
+        Ok(QueuesChanged::new(&warnings, leader))
     }
 }
 
@@ -58,10 +49,6 @@ impl Serve for TryQueueEdit {
     const IS_FOR_ADMINS: bool = true;
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueueSource, Refusal> {
-        let source = leader.with_scheduler(move |scheduler| {
-            let source = edited(scheduler, &self.edit)?;
-            scheduler.preview(&source).map(|_| source).map_err(refused)
-        });
-        source.await
+        leader.ask(|reply| SchedulerQuery::PreviewQueueEdit(self.edit, reply)).await
     }
 }

@@ -10,13 +10,14 @@ use model::calls;
 use model::calls::{GetApplications, GetQueueInfo, ListScope};
 use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, QueueReport, Refusal, Resources};
 use model::wait::Wait;
-use scheduler::queues::{self, Problem, QueueSource};
+use rm_core::events::{QueueOverview, SchedulerCommand, SchedulerQuery};
+use rm_core::state::ClusterState;
+use scheduler::queues::{Problem, QueueSource};
 use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::epoch::Leader;
 use crate::service::Serve;
-use crate::state::ClusterState;
 
 calls! {
     "explain": pub(crate) struct Explain { pub(crate) id: ApplicationId } -> (ApplicationState, Vec<Wait>);
@@ -48,7 +49,7 @@ pub(crate) struct QueuesChanged {
 impl QueuesChanged {
     pub(super) fn new(warnings: &[Problem], leader: &Leader) -> Self {
         Self {
-            version: leader.applied().ledger.queue_version(),
+            version: leader.applied().scheduler.queue_version(),
             warnings: warnings.iter().map(Problem::to_string).collect(),
         }
     }
@@ -56,11 +57,7 @@ impl QueuesChanged {
 
 /// The source whose keys from the site files count.
 pub(super) fn site_in_force(leader: &Leader) -> Arc<QueueSource> {
-    leader.applied().ledger.queue_source().cloned().unwrap_or_default()
-}
-
-pub(super) fn refused(problems: Vec<Problem>) -> Refusal {
-    Refusal::general(queues::describe(&problems))
+    leader.applied().scheduler.queue_source().cloned().unwrap_or_default()
 }
 
 /// Adds the ended applications that are remembered to the counts of these queues and of their children.
@@ -85,7 +82,7 @@ fn count_ended(state: &ClusterState, mut queues: Vec<&mut QueueInfo>) {
 impl Serve for Explain {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let Found { record, .. } = Found::to_view(self.id, caller, leader).await?;
-        let waits = leader.with_scheduler(move |scheduler| Ok(scheduler.explain(self.id))).await?;
+        let waits = leader.ask(|reply| SchedulerQuery::Explain(self.id, reply)).await?;
         Ok((record.phase.visible(), waits))
     }
 }
@@ -93,9 +90,8 @@ impl Serve for Explain {
 impl Serve for GetQueueInfo {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Option<QueueInfo>, Refusal> {
         let Self { queue, with_applications, with_children, recursive } = self;
-        let mut info = leader
-            .with_scheduler(move |scheduler| Ok(scheduler.queue_info(&queue, with_children, recursive)))
-            .await?;
+        let mut info =
+            leader.ask(|reply| SchedulerQuery::QueueInfo { queue, with_children, recursive, reply }).await?;
         count_ended(&leader.applied(), info.iter_mut().collect());
         if let Some(info) = info.as_mut().filter(|_| with_applications) {
             let active = GetApplications {
@@ -112,11 +108,10 @@ impl Serve for GetQueueInfo {
 
 impl Serve for ListQueues {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Queues, Refusal> {
-        let (cluster_size, mut queues) = leader
-            .with_scheduler(|scheduler| Ok((scheduler.cluster_size(), scheduler.queue_reports())))
-            .await?;
+        let QueueOverview { sizes: cluster_size, mut queues, .. } =
+            leader.ask(SchedulerQuery::Queues).await?;
         count_ended(&leader.applied(), queues.iter_mut().map(|queue| &mut queue.info).collect());
-        Ok(Queues { version: leader.applied().ledger.queue_version(), cluster_size, queues })
+        Ok(Queues { version: leader.applied().scheduler.queue_version(), cluster_size, queues })
     }
 }
 
@@ -125,7 +120,7 @@ impl Serve for CheckQueues {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Preview, Refusal> {
         let source = self.source.with_site_of(&site_in_force(leader));
-        leader.with_scheduler(move |scheduler| scheduler.preview(&source).map_err(refused)).await
+        leader.ask(|reply| SchedulerQuery::PreviewQueues(source, reply)).await
     }
 }
 
@@ -139,8 +134,7 @@ impl Serve for ApplyQueues {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         // A client's site files must not switch ACLs or preemption off.
         let source = Arc::new(self.source.with_site_of(&site_in_force(leader)));
-        let warnings =
-            leader.with_scheduler(|scheduler| scheduler.configure(source).map_err(refused)).await?;
+        let warnings = leader.ask(|reply| SchedulerCommand::ApplyQueues(source, reply)).await?;
         Ok(QueuesChanged::new(&warnings, leader))
     }
 }
@@ -154,15 +148,7 @@ impl Serve for RollBackQueues {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
-        leader
-            .with_scheduler(move |scheduler| match (self.from, scheduler.ledger().queue_version()) {
-                (Some(from), version) if from != version => Err(Refusal::general(format!(
-                    "the queues have gone from version {from} to {version} meanwhile; \
-                     see `heddle queue export` before rolling back again"
-                ))),
-                _ => scheduler.roll_back().map_err(refused),
-            })
-            .await?;
+        leader.ask(|reply| SchedulerCommand::RollBackQueues { from: self.from, reply }).await?;
         Ok(QueuesChanged::new(&[], leader))
     }
 }

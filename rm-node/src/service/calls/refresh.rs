@@ -1,18 +1,14 @@
 //! The calls that read the leader's files again. What they read is logged, so a failover does not undo them.
 
-use std::sync::Arc;
-
 use config::Configuration;
 use hadoop::rpc::Caller;
 use model::calls::{RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshProxyUsers, RefreshQueues};
 use model::records::Refusal;
-use scheduler::Scheduler;
-use scheduler::queues::{self, QueueSource};
+use rm_core::events::{Message, NodeRegistryEvent, SchedulerCommand};
+use rm_core::records::{NodeRegistryChange, Reading};
+use scheduler::queues::QueueSource;
 
 use crate::epoch::{Leader, deposed};
-use crate::machine::{Message, Step};
-use crate::roster::{Change, Event, Reading};
-use crate::scheduling;
 use crate::service::Serve;
 use crate::settings::{Settings, read_admins, read_static_groups};
 
@@ -28,27 +24,8 @@ pub(super) async fn read_files<T: Send + 'static>(
     })
 }
 
-pub(super) async fn refresh(leader: &Leader, change: Change) -> Result<(), Refusal> {
-    leader.ask(|reply| Message::Roster(Event::Refreshed(change, reply))).await
-}
-
-/// Gives the scheduler a source whose site keys have just been read.
-async fn reconfigure(
-    leader: &Leader,
-    source: impl FnOnce(&Scheduler) -> Arc<QueueSource> + Send + 'static,
-) -> Result<(), Refusal> {
-    let message = |reply| {
-        let task =
-            move |scheduler: &mut Scheduler, step: &mut Step| match scheduler.configure(source(scheduler)) {
-                Ok(warnings) => {
-                    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                    step.send(Message::Roster(Event::Refreshed(Change::SiteRead(step.now.wall), reply)));
-                }
-                Err(problems) => step.reply(reply, Err(Refusal::general(queues::describe(&problems)))),
-            };
-        Message::Scheduler(scheduling::Event::Run(Box::new(task)))
-    };
-    leader.ask(message).await
+pub(super) async fn refresh(leader: &Leader, change: NodeRegistryChange) -> Result<(), Refusal> {
+    leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Refreshed(change, reply))).await
 }
 
 impl Serve for RefreshQueues {
@@ -60,7 +37,7 @@ impl Serve for RefreshQueues {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let source = read_files(leader, Settings::read_queues).await?;
-        reconfigure(leader, |_| source).await
+        leader.ask(|reply| SchedulerCommand::RefreshQueues(source, reply)).await
     }
 }
 
@@ -75,10 +52,7 @@ impl Serve for RefreshMaximumPriority {
         let site =
             read_files(leader, |settings| Ok(QueueSource::of(&Configuration::load_dir(&settings.dir)?)?))
                 .await?;
-        reconfigure(leader, move |scheduler| {
-            Arc::new(scheduler.ledger().queue_source().cloned().unwrap_or_default().with_site_of(&site))
-        })
-        .await
+        leader.ask(|reply| SchedulerCommand::RefreshSiteKeys(site, reply)).await
     }
 }
 
@@ -92,7 +66,11 @@ impl Serve for RefreshAdmins {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let read = |settings: &Settings| Ok(read_admins(&Configuration::load_dir(&settings.dir)?)?);
         let admins = read_files(leader, read).await?;
-        refresh(leader, Change::Admins(Reading::new(admins, (leader.settings.outside.wall_clock)()))).await
+        refresh(
+            leader,
+            NodeRegistryChange::Admins(Reading::new(admins, (leader.settings.outside.wall_clock)())),
+        )
+        .await
     }
 }
 
@@ -106,7 +84,11 @@ impl Serve for RefreshGroups {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let read = |settings: &Settings| Ok(read_static_groups(&Configuration::load_dir(&settings.dir)?)?);
         let groups = read_files(leader, read).await?;
-        refresh(leader, Change::Groups(Reading::new(groups, (leader.settings.outside.wall_clock)()))).await
+        refresh(
+            leader,
+            NodeRegistryChange::Groups(Reading::new(groups, (leader.settings.outside.wall_clock)())),
+        )
+        .await
     }
 }
 

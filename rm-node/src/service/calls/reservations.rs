@@ -9,6 +9,7 @@ use model::calls::{
     DeleteReservation, GetNewReservation, ListReservations, SubmitReservation, UpdateReservation,
 };
 use model::records::{NodeId, Refusal, Reservation, ReservationId};
+use rm_core::events::{SchedulerCommand, SchedulerQuery};
 use schema::Format;
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +36,7 @@ impl Serve for FindShortReservations {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ShortReservations, Refusal> {
         let user = access::user(caller, leader).await;
-        let found =
-            leader.with_scheduler(move |scheduler| Ok(scheduler.short_reservations(&self.without, &user)));
+        let found = leader.ask(|reply| SchedulerQuery::ShortReservations(self.without, user, reply));
         Ok(ShortReservations { short_of_room: found.await? })
     }
 }
@@ -44,8 +44,8 @@ impl Serve for FindShortReservations {
 impl Serve for GetNewReservation {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ReservationId, Refusal> {
         let user = access::user(caller, leader).await;
-        let timestamp = leader.read().await?.catalog.identity.as_ref().map_or(0, |own| own.cluster_timestamp);
-        leader.with_scheduler(move |scheduler| scheduler.new_reservation(timestamp, &user)).await
+        let cluster_timestamp = leader.read().await?.cluster_timestamp().unwrap_or(0);
+        leader.ask(|reply| SchedulerCommand::NewReservation { cluster_timestamp, user, reply }).await
     }
 }
 
@@ -56,7 +56,7 @@ impl Serve for SubmitReservation {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let user = access::user(caller, leader).await;
-        leader.with_scheduler(move |scheduler| scheduler.submit_reservation(&self, &user)).await
+        leader.ask(|reply| SchedulerCommand::SubmitReservation(self, user, reply)).await
     }
 }
 
@@ -67,7 +67,7 @@ impl Serve for UpdateReservation {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let user = access::user(caller, leader).await;
-        leader.with_scheduler(move |scheduler| scheduler.update_reservation(&self, &user)).await
+        leader.ask(|reply| SchedulerCommand::UpdateReservation(self, user, reply)).await
     }
 }
 
@@ -80,14 +80,14 @@ impl Serve for DeleteReservation {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let user = access::user(caller, leader).await;
-        leader.with_scheduler(move |scheduler| scheduler.delete_reservation(self.id, &user)).await
+        leader.ask(|reply| SchedulerCommand::DeleteReservation(self.id, user, reply)).await
     }
 }
 
 impl Serve for ListReservations {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<Reservation>, Refusal> {
         let (user, with_allotments) = (access::user(caller, leader).await, self.with_allotments);
-        let found = leader.with_scheduler(move |scheduler| scheduler.reservations(&self, &user)).await?;
+        let found = leader.ask(|reply| SchedulerQuery::Reservations(self, user, reply)).await?;
         let trim = |whole: Reservation| {
             if with_allotments { whole } else { Reservation { allotments: Vec::new(), ..whole } }
         };

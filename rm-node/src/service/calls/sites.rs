@@ -5,18 +5,17 @@ use std::net::{IpAddr, SocketAddr};
 use hadoop::rpc::Caller;
 use model::calls;
 use model::claims::Claim;
-use model::records::{ApplicationId, AttemptState, Refusal, Timestamp};
+use model::records::{ApplicationId, Refusal, Timestamp};
+use rm_core::events::{CredentialsEvent, Message};
+use rm_core::state::ClusterState;
 use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
-use crate::attempt::AttemptRecord;
-use crate::catalog::{self, TokenEvent};
 use crate::epoch::{Leader, deposed};
-use crate::machine::Message;
+use crate::service::reports::proxied_url;
 use crate::service::ticket::{LIFETIME_MS, Ticket};
 use crate::service::{Serve, Service, identity};
-use crate::state::ClusterState;
 
 calls! {
     /// `None` unless the application runs, and has pages that the proxy can show.
@@ -42,21 +41,6 @@ pub(crate) struct Site {
     pub(crate) node_address: Option<IpAddr>,
 }
 
-impl AttemptRecord {
-    /// The tracking URL, if the proxy is to show it. An unmanaged AM is on no host that the RM knows, and no
-    /// authority that the RM knows vouches for an AM's certificate.
-    pub(in crate::service) fn proxied_url(&self) -> Option<String> {
-        let url = &*self.tracking_url;
-        if self.state != AttemptState::Running || self.master.is_none() || ["", "N/A"].contains(&url) {
-            return None;
-        }
-        match url.split_once("://") {
-            Some((scheme, _)) => scheme.eq_ignore_ascii_case("http").then(|| url.to_owned()),
-            None => Some(format!("http://{url}")),
-        }
-    }
-}
-
 impl Serve for FindSite {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Option<Site>, Refusal> {
         let Found { state, record, .. } = Found::to_view(self.id, caller, leader).await?;
@@ -64,7 +48,7 @@ impl Serve for FindSite {
             let attempt = state.attempts.get(&id)?;
             let node = &attempt.master.as_ref()?.node;
             let node_address = state.nodes.get(node).and_then(|record| record.address);
-            Some(Site { url: attempt.proxied_url()?, node: node.host.to_string(), node_address })
+            Some(Site { url: proxied_url(attempt)?, node: node.host.to_string(), node_address })
         }))
     }
 }
@@ -85,7 +69,7 @@ impl Serve for PermitChange {
 impl Serve for IssueTicket {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(String, Timestamp), Refusal> {
         let Found { state, .. } = Found::to_view(self.id, caller, leader).await?;
-        let key = &state.catalog.identity.as_ref().ok_or_else(deposed)?.master_keys.current;
+        let key = &state.identity.as_ref().ok_or_else(deposed)?.master_keys.current;
         let issued =
             (leader.settings.outside.wall_clock)().max(earliest_issue(caller.claim.as_ref(), &state));
         let expires = issued.saturating_add(LIFETIME_MS);
@@ -99,13 +83,13 @@ impl Serve for SignOut {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Some(claim) = identity::user_claim(caller).cloned() else { return Ok(()) };
-        leader.ask(|reply| Message::Catalog(catalog::Event::Token(TokenEvent::SignOut(claim, reply)))).await
+        leader.ask(|reply| Message::Credentials(CredentialsEvent::SignOut(claim, reply))).await
     }
 }
 
 fn earliest_issue(claim: Option<&Claim>, state: &ClusterState) -> Timestamp {
     match claim {
-        Some(Claim::User(claim)) => state.catalog.tokens.tickets_count_from(claim),
+        Some(Claim::User(claim)) => state.tokens.tickets_count_from(claim),
         _ => 0,
     }
 }
@@ -128,7 +112,7 @@ impl Service {
 
     fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
         let (state, now) = (self.applied(), (self.settings.outside.wall_clock)());
-        let keys = &state.catalog.identity.as_ref()?.master_keys;
+        let keys = &state.identity.as_ref()?.master_keys;
         Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }
 }

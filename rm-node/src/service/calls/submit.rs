@@ -1,65 +1,21 @@
 //! New application ids, and the checks on a submission that need no scheduler.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
-use config::{ConfigError, Configuration};
 use hadoop::rpc::Caller;
 use hadoop::token::{Credentials, UserToken};
 use model::calls::{GetNewApplication, NewApplication, SubmitApplication};
 use model::claims::UserClaim;
 use model::records::{ApplicationId, LaunchContext, Refusal, RefusalKind, Submission, Token};
+use rm_core::events::{ApplicationRegistryEvent, Message, SchedulerEvent, SchedulerQuery};
 
 use super::check_length;
 use crate::epoch::{Leader, deposed};
-use crate::machine::Message;
-use crate::service::preprocessor::Preprocessor;
 use crate::service::{Serve, access, identity};
-use crate::{catalog, scheduling};
 
 /// Spark's submissions are a few KiB.
 pub(super) const MAX_SUBMISSION_BYTES: usize = 1 << 20;
 /// For what history keeps and every list repeats.
 const MAX_NAME_BYTES: usize = 8192;
 const MAX_KIND_CHARS: usize = 20;
-
-pub(crate) struct SubmissionRules {
-    max_tags: usize,
-    max_tag_length: usize,
-    preprocessor: Option<Arc<Preprocessor>>,
-}
-
-impl SubmissionRules {
-    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        Ok(Self {
-            max_tags: conf.number("yarn.resourcemanager.application.max-tags", 10)?,
-            max_tag_length: conf.number("yarn.resourcemanager.application.max-tag.length", 100)?,
-            preprocessor: Preprocessor::read(conf)?,
-        })
-    }
-
-    fn check_tags(&self, tags: &BTreeSet<String>) -> Result<(), String> {
-        if tags.len() > self.max_tags {
-            return Err(format!(
-                "Too many applicationTags, a maximum of only {} are allowed!",
-                self.max_tags
-            ));
-        }
-        for tag in tags {
-            let start: String = tag.chars().take(self.max_tag_length.saturating_add(100)).collect();
-            if tag.chars().count() > self.max_tag_length {
-                return Err(format!(
-                    "Tag {start} is too long, maximum allowed length of a tag is {}",
-                    self.max_tag_length
-                ));
-            }
-            if !tag.chars().all(|c| matches!(c, ' '..='~')) {
-                return Err(format!("A tag can only have ASCII characters! Invalid tag - {start}"));
-            }
-        }
-        Ok(())
-    }
-}
 
 fn normalise(submission: &mut Submission) -> Result<(), Refusal> {
     check_length("The submission", schema::encode_newest(submission).len(), MAX_SUBMISSION_BYTES)?;
@@ -99,7 +55,9 @@ fn withhold_token(launch: &mut LaunchContext, caller: &Caller) {
 /// A repeated submit succeeds. But ids can be guessed, and nobody must take another's application for their own.
 fn check_owner(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     match leader.applied().applications.get(&id) {
-        Some(record) if leader.settings.policy.is_secure && *record.charter.admission.user != caller.user => {
+        Some(record)
+            if leader.settings.policy.is_secure && *record.accepted.admission.user != caller.user =>
+        {
             let text = format!("Another user has submitted {id}; ask for a new id");
             Err(Refusal::new(RefusalKind::AccessControl, text))
         }
@@ -109,10 +67,10 @@ fn check_owner(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<()
 
 impl Serve for GetNewApplication {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<NewApplication, Refusal> {
-        let id = leader.ask(|reply| Message::Catalog(catalog::Event::NewId(reply)));
-        let maximum = leader.with_scheduler(|scheduler| Ok(scheduler.maximum_allocation(None)));
-        let (id, maximum_allocation) = tokio::try_join!(id, maximum)?;
-        Ok(NewApplication { id, maximum_allocation })
+        let id = leader.ask(|reply| Message::ApplicationRegistry(ApplicationRegistryEvent::NewId(reply)));
+        let limits = leader.ask(|reply| SchedulerQuery::AllocationLimits(None, reply));
+        let (id, limits) = tokio::try_join!(id, limits)?;
+        Ok(NewApplication { id, maximum_allocation: limits.maximum_allocation })
     }
 }
 
@@ -141,7 +99,7 @@ impl Serve for SubmitApplication {
         normalise(&mut submission)?;
         // The groups may choose the queue, so they must be known.
         let user = access::user_with_groups(&caller.user, leader).await?;
-        leader.ask(|reply| Message::Scheduler(scheduling::Event::Vet { submission, user, reply })).await?;
+        leader.ask(|reply| Message::Scheduler(SchedulerEvent::Submit { submission, user, reply })).await?;
         check_owner(id, caller, leader)
     }
 }

@@ -10,12 +10,13 @@ use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, FinalStatus, NodeAddress,
     NodeId, NodeReport, QueueShare, Refusal, Resources, Timestamp, Utilization,
 };
+use rm_core::events::{ClusterTotals, SchedulerQuery};
+use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::reports::Reporter;
-use crate::state::ClusterState;
 
 calls! {
     "getClusterTimestamp": pub(crate) struct GetClusterTimestamp {} -> Timestamp;
@@ -69,7 +70,7 @@ pub(crate) struct MasterPlace {
 /// The report for a caller who may not view the application names no attempt, and so gives no place away.
 fn master_place(scheme: Scheme, state: &ClusterState, attempt: AttemptId) -> Option<MasterPlace> {
     let container = state.attempts.get(&attempt)?.master.as_ref()?;
-    let user = &state.applications.get(&attempt.application)?.charter.admission.user;
+    let user = &state.applications.get(&attempt.application)?.accepted.admission.user;
     let web = state.nodes.get(&container.node)?.profile.web.to_string();
     let log_url = rest::logs_link(scheme, &web, container.id, user);
     Some(MasterPlace { node: NodeAddress { id: container.node.clone(), web }, log_url })
@@ -78,7 +79,7 @@ fn master_place(scheme: Scheme, state: &ClusterState, attempt: AttemptId) -> Opt
 fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<ApplicationState, u64> {
     let mut counts = BTreeMap::new();
     for record in state.applications.values() {
-        if kind.is_none_or(|kind| kind == record.charter.submission.kind.to_lowercase()) {
+        if kind.is_none_or(|kind| kind == record.accepted.submission.kind.to_lowercase()) {
             *counts.entry(record.phase.visible()).or_default() += 1;
         }
     }
@@ -87,39 +88,28 @@ fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<Appl
 
 impl Serve for GetClusterTimestamp {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
-        leader
-            .read()
-            .await?
-            .catalog
-            .identity
-            .as_ref()
-            .map(|identity| identity.cluster_timestamp)
-            .ok_or_else(deposed)
+        leader.read().await?.identity.as_ref().map(|identity| identity.cluster_timestamp).ok_or_else(deposed)
     }
 }
 
 impl Serve for GetTotals {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Totals, Refusal> {
-        let totals = leader.with_scheduler(|scheduler| {
-            Ok(Totals {
-                sizes: scheduler.cluster_size(),
-                shares: scheduler
-                    .queue_info("root", false, false)
-                    .map(|root| root.partitions)
-                    .unwrap_or_default(),
-                pending_containers: scheduler.pending_containers(),
-                reserved_containers: scheduler.reserved_containers(),
-                applications: BTreeMap::new(),
-                utilization: Utilization::default(),
-            })
-        });
-        let mut totals = totals.await?;
+        let ClusterTotals { sizes, shares, pending_containers, reserved_containers } =
+            leader.ask(SchedulerQuery::Totals).await?;
+        let mut totals = Totals {
+            sizes,
+            shares,
+            pending_containers,
+            reserved_containers,
+            applications: BTreeMap::new(),
+            utilization: Utilization::default(),
+        };
         let state = leader.applied();
         totals.applications = count_applications(&state, None);
         for (end, count) in &state.forgotten {
             *totals.applications.entry(*end).or_default() += count;
         }
-        for (_, used) in leader.board().vitals.values().flat_map(|vitals| &vitals.utilization) {
+        for (_, used) in leader.live_status().heartbeats.values().flat_map(|vitals| &vitals.utilization) {
             totals.utilization.memory_mb = totals.utilization.memory_mb.saturating_add(used.memory_mb);
             totals.utilization.cores += used.cores;
         }

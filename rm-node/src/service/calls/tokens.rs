@@ -8,11 +8,10 @@ use model::calls;
 use model::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTokens, TokenReport};
 use model::claims::UserClaim;
 use model::records::{Refusal, Timestamp, Token};
+use rm_core::events::{CredentialsEvent, Message, Responder, TokenCaller, TokenSelector};
 use schema::Format;
 
-use crate::catalog::{self, Asker, Target, TokenEvent};
 use crate::epoch::Leader;
-use crate::machine::{Message, Responder};
 use crate::service::{Serve, access, identity};
 
 calls! {
@@ -29,43 +28,43 @@ calls! {
     "forceRevokeTokensOf": pub(crate) struct ForceRevokeTokensOf { pub(crate) user: String } -> RevokedTokens;
 }
 
-async fn asker(caller: &Caller, leader: &Leader) -> Asker {
+async fn asker(caller: &Caller, leader: &Leader) -> TokenCaller {
     let is_admin = access::is_admin(&access::user(caller, leader).await, leader);
-    Asker { user: caller.user.clone(), is_admin, token: identity::user_claim(caller).cloned() }
+    TokenCaller { user: caller.user.clone(), is_admin, token: identity::user_claim(caller).cloned() }
 }
 
 async fn ask<T: Send + 'static>(
     caller: &Caller,
     leader: &Leader,
-    event: impl FnOnce(Asker, Responder<T>) -> TokenEvent,
+    event: impl FnOnce(TokenCaller, Responder<T>) -> CredentialsEvent,
 ) -> Result<T, Refusal> {
     let asker = asker(caller, leader).await;
-    leader.ask(|reply| Message::Catalog(catalog::Event::Token(event(asker, reply)))).await
+    leader.ask(|reply| Message::Credentials(event(asker, reply))).await
 }
 
-async fn revoke(target: Target, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
+async fn revoke(target: TokenSelector, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
     revoke_sparing(admins_to_spare(&target, caller, leader).await, target, caller, leader).await
 }
 
 async fn revoke_sparing(
     admins: BTreeSet<String>,
-    target: Target,
+    target: TokenSelector,
     caller: &Caller,
     leader: &Leader,
 ) -> Result<RevokedTokens, Refusal> {
-    let event = |asker, reply| TokenEvent::Revoke { asker, target, admins, reply };
+    let event = |asker, reply| CredentialsEvent::Revoke { asker, target, admins, reply };
     Ok(RevokedTokens { revoked: ask(caller, leader, event).await? })
 }
 
 /// Admins of whom one must keep a token. Finding them all may take a look-up for each user with a token, so
 /// the search ends at the first who has a token that the target leaves alone.
-async fn admins_to_spare(target: &Target, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
+async fn admins_to_spare(target: &TokenSelector, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
     let mut admins = BTreeSet::new();
     if !leader.settings.policy.is_secure || !asker(caller, leader).await.is_admin {
         return admins;
     }
     admins.insert(caller.user.clone());
-    let (live, now) = (leader.applied().catalog.tokens.live.clone(), (leader.settings.outside.wall_clock)());
+    let (live, now) = (leader.applied().tokens.live.clone(), (leader.settings.outside.wall_clock)());
     let kept = live.values().filter(|record| now < record.expires && !target.includes(&record.claim));
     let holders: BTreeSet<String> = kept.map(|record| record.claim.user.clone()).collect();
     if holders.contains(&caller.user) {
@@ -92,7 +91,7 @@ impl Serve for CreateToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<IssuedToken, Refusal> {
-        let record = ask(caller, leader, |asker, reply| TokenEvent::Create(asker, self, reply)).await?;
+        let record = ask(caller, leader, |asker, reply| CredentialsEvent::Create(asker, self, reply)).await?;
         let (state, settings) = (leader.applied(), &leader.settings);
         let key = identity::key_of(&record.claim, &state, settings)?;
         // Clients put in the addresses by which they know the RMs.
@@ -108,7 +107,7 @@ impl Serve for RenewToken {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
         let claim = identity::proven(&self.token, leader)?;
-        ask(caller, leader, |asker, reply| TokenEvent::Renew(asker, claim, reply)).await
+        ask(caller, leader, |asker, reply| CredentialsEvent::Renew(asker, claim, reply)).await
     }
 }
 
@@ -118,7 +117,7 @@ impl Serve for CancelToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        revoke(Target::Shown(identity::proven(&self.token, leader)?), caller, leader).await.map(drop)
+        revoke(TokenSelector::Shown(identity::proven(&self.token, leader)?), caller, leader).await.map(drop)
     }
 }
 
@@ -128,7 +127,7 @@ impl Serve for RevokeToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke(Target::Id(self.id), caller, leader).await
+        revoke(TokenSelector::Id(self.id), caller, leader).await
     }
 }
 
@@ -138,7 +137,7 @@ impl Serve for RevokeTokensOf {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke(Target::AllOf(self.user), caller, leader).await
+        revoke(TokenSelector::AllOf(self.user), caller, leader).await
     }
 }
 
@@ -151,7 +150,7 @@ impl Serve for ForceRevokeToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke_sparing(BTreeSet::new(), Target::Id(self.id), caller, leader).await
+        revoke_sparing(BTreeSet::new(), TokenSelector::Id(self.id), caller, leader).await
     }
 }
 
@@ -164,7 +163,7 @@ impl Serve for ForceRevokeTokensOf {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke_sparing(BTreeSet::new(), Target::AllOf(self.user), caller, leader).await
+        revoke_sparing(BTreeSet::new(), TokenSelector::AllOf(self.user), caller, leader).await
     }
 }
 
@@ -174,7 +173,7 @@ impl Serve for ListTokens {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<TokenReport>, Refusal> {
         let (asker, now) = (asker(caller, leader).await, (leader.settings.outside.wall_clock)());
         let state = leader.read().await?;
-        let shown = (state.catalog.tokens.live.values())
+        let shown = (state.tokens.live.values())
             .filter(|record| now < record.expires && (asker.is_admin || record.claim.user == asker.user));
         let reports = shown.map(|record| TokenReport {
             id: record.claim.id,

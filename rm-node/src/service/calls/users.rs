@@ -3,6 +3,7 @@
 use hadoop::rpc::Caller;
 use model::calls::{GetGroups, GetQueueRights};
 use model::records::{QueueRight, Refusal};
+use rm_core::events::SchedulerQuery;
 use scheduler::Right;
 
 use crate::epoch::Leader;
@@ -18,7 +19,7 @@ impl Serve for GetGroups {
 impl Serve for GetQueueRights {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let user = access::user_with_groups(&caller.user, leader).await?;
-        let queues = leader.with_scheduler(move |scheduler| Ok(scheduler.queue_rights(&user))).await?;
+        let queues = leader.ask(|reply| SchedulerQuery::QueueRights(user, reply)).await?;
         let named = |right| match right {
             Right::Submit => QueueRight::Submit,
             Right::Administer => QueueRight::Administer,

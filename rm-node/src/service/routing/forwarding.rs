@@ -19,10 +19,10 @@ use tokio::time::timeout;
 
 use super::{Service, gate, table};
 use crate::epoch::deposed;
+use crate::replica::Applied;
 use crate::service::Serve;
 use crate::service::calls::unknown_call;
 use crate::settings::Settings;
-use crate::state::Applied;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const UNSENT_CALLS: usize = 256;

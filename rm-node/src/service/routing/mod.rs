@@ -19,14 +19,15 @@ use model::calls::ManagerStatus;
 use model::claims::{LogClaim, UserClaim};
 use model::records::{Refusal, RefusalKind, Token};
 use raft_store::{Replica, Role, View};
+use rm_core::state::{ClusterState, Position};
 use schema::{Format, Version};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::{Serve, identity};
-use crate::epoch::{Leader, Seat};
+use crate::epoch::{CurrentLeader, Leader};
+use crate::replica::Applied;
 use crate::settings::Settings;
-use crate::state::{Applied, ClusterState, Position};
 
 /// How long a call waits for a leader.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +39,7 @@ pub(crate) struct Service {
     pub(crate) replica: Replica,
     view: watch::Receiver<View>,
     applied: Applied,
-    seat: Seat,
+    current_leader: CurrentLeader,
     uplink: Uplink,
 }
 
@@ -48,11 +49,11 @@ impl Service {
         settings: Arc<Settings>,
         replica: Replica,
         applied: Applied,
-        seat: Seat,
+        current_leader: CurrentLeader,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + 'static) {
         let view = replica.view();
         let (uplink, forwarding) = Uplink::new(settings.clone(), view.clone(), applied.clone());
-        (Arc::new(Self { settings, replica, view, applied, seat, uplink }), forwarding)
+        (Arc::new(Self { settings, replica, view, applied, current_leader, uplink }), forwarding)
     }
 
     pub(crate) async fn call<C: Serve>(&self, caller: &Caller, call: C) -> Result<C::Reply, Refusal> {
@@ -95,14 +96,14 @@ impl Service {
 
     /// The leader's handle, if this RM serves.
     pub(crate) fn leader(&self) -> Option<Arc<Leader>> {
-        self.seat.borrow().clone()
+        self.current_leader.borrow().clone()
     }
 
     /// Like [`Self::leader`], but if this RM has just been elected, waits for it to serve.
     pub(crate) async fn leader_once_ready(&self) -> Option<Arc<Leader>> {
-        let (mut seat, mut view) = (self.seat.clone(), self.view.clone());
+        let (mut current_leader, mut view) = (self.current_leader.clone(), self.view.clone());
         tokio::select! {
-            _ = seat.wait_for(Option::is_some) => {}
+            _ = current_leader.wait_for(Option::is_some) => {}
             _ = view.wait_for(|view| view.role != Role::Leader) => {}
         }
         self.leader()
@@ -110,7 +111,7 @@ impl Service {
 
     /// Returns as soon as this RM serves.
     pub(crate) async fn leader_within(&self, patience: Duration) {
-        let _ = timeout(patience, self.seat.clone().wait_for(Option::is_some)).await;
+        let _ = timeout(patience, self.current_leader.clone().wait_for(Option::is_some)).await;
     }
 
     pub(crate) fn status(&self) -> ManagerStatus {
@@ -151,7 +152,7 @@ impl Service {
     /// For a call that never reaches the leader: refuses a token that this RM knows to have ended.
     fn confirm_here(&self, caller: &Caller) -> Result<(), Refusal> {
         let (state, now) = (self.applied.borrow(), (self.settings.outside.wall_clock)());
-        identity::user_claim(caller).map_or(Ok(()), |claim| state.catalog.tokens.check(claim, now).map(drop))
+        identity::user_claim(caller).map_or(Ok(()), |claim| state.tokens.check(claim, now).map(drop))
     }
 
     /// Looks up a user's or an AM's token, or a log ticket. One that is unknown here may only be new, so this RM catches up first.
@@ -160,7 +161,7 @@ impl Service {
         identifier: &[u8],
         own: &Caller,
     ) -> Result<Authenticated, Refusal> {
-        let look_up = |state: &ClusterState| match &state.catalog.identity {
+        let look_up = |state: &ClusterState| match &state.identity {
             _ if UserClaim::read(identifier).is_ok() => {
                 identity::challenge(identifier, state, &self.settings)
             }

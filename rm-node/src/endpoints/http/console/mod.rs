@@ -11,12 +11,12 @@ use std::sync::Arc;
 use actix_web::web::{self, ServiceConfig};
 pub(super) use shell::{intercept, is_from_a_console};
 
-use crate::recollection::{Chronicle, Samples};
+use crate::recent_history::{ContainerHistory, Samples};
 use crate::settings::Settings;
 
 pub(in crate::endpoints) struct Console {
     samples: Arc<Samples>,
-    chronicle: Chronicle,
+    history: ContainerHistory,
     relay: logs::Relay,
 }
 
@@ -24,9 +24,9 @@ impl Console {
     pub(in crate::endpoints) fn new(
         settings: &Settings,
         samples: Arc<Samples>,
-        chronicle: Chronicle,
+        history: ContainerHistory,
     ) -> Self {
-        Self { samples, chronicle, relay: logs::Relay::new(settings) }
+        Self { samples, history, relay: logs::Relay::new(settings) }
     }
 }
 

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 use super::Console;
 use crate::endpoints::http::visitor::Visitor;
-use crate::recollection::sample;
+use crate::recent_history::sample;
 use crate::service::{
     DescribeApplication, DescribeNode, GetTotals, GetViewer, ListMembers, ListQueues, SearchApplications,
     Service,
@@ -159,7 +159,7 @@ pub(super) async fn application(
         }
         let log = container.filter(|container| container.application() == id).zip(node);
         let log = log.map(|(container, node)| LogChoice { container, node });
-        Ok(ApplicationPage { application, past: console.chronicle.of(id), names, leaves, log, page })
+        Ok(ApplicationPage { application, past: console.history.of(id), names, leaves, log, page })
     })
     .await
 }

@@ -1,0 +1,110 @@
+//! The events of an application.
+
+use std::sync::Arc;
+
+use model::records::{
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, HostName, NodeId,
+    Refusal, RefusalKind, Timestamp, UsageReport,
+};
+use scheduler::User;
+
+use super::{Message, NodeEvent, NodeNotice, Responder, Step};
+use crate::records::NodeNumber;
+
+pub enum ApplicationEvent {
+    Start,
+    Accepted,
+    Rejected(String),
+    MasterLaunched,
+    AttemptRegistered,
+    AttemptFinishing(Option<FinalStatus>),
+    AttemptFinished {
+        outcome: Option<FinalStatus>,
+        diagnostics: Arc<str>,
+    },
+    AttemptFailed(AttemptFailure),
+    AttemptKilled,
+    /// Only a client's kill has a reply, which says whether the application had already ended.
+    Kill {
+        text: Option<String>,
+        reply: Option<Responder<bool>>,
+    },
+    Move {
+        queue: String,
+        caller: User,
+        reply: Responder<()>,
+    },
+    Moved {
+        queue: String,
+        by: Arc<str>,
+        reply: Responder<()>,
+    },
+    Prioritise {
+        priority: i32,
+        caller: User,
+        reply: Responder<i32>,
+    },
+    Prioritised {
+        priority: i32,
+        by: Arc<str>,
+        reply: Responder<i32>,
+    },
+    SetDeadline {
+        deadline: Timestamp,
+        by: Arc<str>,
+        reply: Responder<Timestamp>,
+    },
+    /// The attempt reports a step for the application's timeline, with its cause.
+    Happened(Happening, String),
+    /// A node has reported its first container of this application.
+    RanOn(NodeId, NodeNumber),
+    NodesChanged(NodeNotice),
+    NodeKeysRolled,
+    /// Containers other than the AM's have ended.
+    ContainersEnded(Vec<EndedContainer>),
+    /// An attempt ended before its AM heard of these completions.
+    Undelivered(AttemptId, Vec<Completion>),
+    /// The scheduler has removed the application, and gives its final usage.
+    Settled(Option<Box<UsageReport>>),
+    Wake,
+}
+
+pub struct EndedContainer {
+    pub container: Container,
+    pub completion: Completion,
+    /// Whether the AM gave the container back.
+    pub is_released: bool,
+}
+
+/// Why an attempt failed.
+#[derive(Clone, Debug, Default)]
+pub struct AttemptFailure {
+    pub diagnostics: Arc<str>,
+    /// How and on which host the AM's container ended, if that was the cause.
+    pub exit: Option<(ExitStatus, HostName)>,
+}
+
+impl ApplicationEvent {
+    /// Handles an event for an application that has no actor, because it has ended or never existed.
+    pub fn undeliverable(self, id: ApplicationId, step: &mut Step) {
+        match self {
+            Self::Kill { reply: Some(reply), .. } => step.reply(reply, Err(application_not_found(id))),
+            Self::Move { reply, .. } | Self::Moved { reply, .. } => {
+                step.reply(reply, Err(application_not_found(id)));
+            }
+            Self::Prioritise { reply, .. } | Self::Prioritised { reply, .. } => {
+                step.reply(reply, Err(application_not_found(id)));
+            }
+            Self::SetDeadline { reply, .. } => step.reply(reply, Err(application_not_found(id))),
+            Self::RanOn(node, _) => step.send(Message::Node(node, NodeEvent::CleanUp(id))),
+            _ => {}
+        }
+    }
+}
+
+pub fn application_not_found(id: ApplicationId) -> Refusal {
+    let text = format!(
+        "Application with id '{id}' doesn't exist in RM. Check the id; old applications are forgotten."
+    );
+    Refusal::new(RefusalKind::ApplicationNotFound, text)
+}

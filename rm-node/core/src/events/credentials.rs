@@ -1,0 +1,53 @@
+//! The events of the machine that owns the cluster's keys and its users' tokens.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::calls::CreateToken;
+use model::claims::UserClaim;
+use model::records::Timestamp;
+
+use super::Responder;
+use crate::records::TokenRecord;
+
+pub enum CredentialsEvent {
+    /// A founding token has been proven for the first time.
+    Enrol(UserClaim, Responder<()>),
+    Create(TokenCaller, CreateToken, Responder<Arc<TokenRecord>>),
+    Renew(TokenCaller, UserClaim, Responder<Timestamp>),
+    SignOut(UserClaim, Responder<()>),
+    /// At least one of `admins` must keep a token. The reply has the ids of the revoked tokens.
+    Revoke {
+        asker: TokenCaller,
+        target: TokenSelector,
+        admins: BTreeSet<String>,
+        reply: Responder<Vec<u32>>,
+    },
+    Wake,
+}
+
+/// The user who asks to create, renew or revoke a token.
+pub struct TokenCaller {
+    pub user: String,
+    pub is_admin: bool,
+    /// The token that the user called with.
+    pub token: Option<UserClaim>,
+}
+
+/// Says which tokens to revoke.
+pub enum TokenSelector {
+    Id(u32),
+    AllOf(String),
+    /// A token whose password the caller has shown.
+    Shown(UserClaim),
+}
+
+impl TokenSelector {
+    pub fn includes(&self, claim: &UserClaim) -> bool {
+        match self {
+            Self::Id(id) => claim.id == *id,
+            Self::AllOf(user) => claim.user == *user,
+            Self::Shown(shown) => claim == shown,
+        }
+    }
+}

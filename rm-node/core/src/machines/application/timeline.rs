@@ -1,0 +1,111 @@
+//! The steps that `heddle app history` shows, each noted with its cause as it is taken.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use model::records::{ApplicationId, Completion, ExitStatus, Happening, Milestone};
+
+use super::Application;
+use crate::events::{EndedContainer, Step};
+use crate::records::{ApplicationChange, ApplicationPhase};
+
+const MAX_STEPS: usize = 100;
+const MAX_CAUSE_CHARS: usize = 500;
+
+impl Application {
+    pub(super) fn note(&mut self, happening: Happening, cause: &str, step: &mut Step) {
+        let steps = &self.record.timeline;
+        if steps.len() >= MAX_STEPS {
+            // News of containers can be endless, and must not push out the application's own steps.
+            let oldest = steps.iter().position(|kept| is_about_containers(kept.step)).unwrap_or(1);
+            self.decide(ApplicationChange::StepForgotten(oldest as u32), step);
+        }
+        let cause: Arc<str> = match cause.trim().char_indices().nth(MAX_CAUSE_CHARS) {
+            Some((end, _)) => format!("{}...", &cause.trim()[..end]).into(),
+            None => cause.trim().into(),
+        };
+        let attempt = self.record.attempt.map_or(0, |attempt| attempt.number);
+        log(self.id(), happening, attempt, &cause);
+        self.decide(
+            ApplicationChange::Noted(Milestone { at: step.now.wall, step: happening, attempt, cause }),
+            step,
+        );
+    }
+
+    pub(super) fn note_submission(&mut self, step: &mut Step) {
+        let admission = &self.record.accepted.admission;
+        let cause = format!(
+            "By {} to queue {} with priority {}",
+            admission.user, admission.queue, admission.priority
+        );
+        self.note(Happening::Submitted, &cause, step);
+    }
+
+    pub(super) fn note_acceptance(&mut self, step: &mut Step) {
+        let cause = match self.record.attempt.map_or(1, |attempt| attempt.number) {
+            1 if self.record.accepted.submission.unmanaged => {
+                format!("Queue {} took it; its owner starts its master", self.record.queue)
+            }
+            1 => format!("Queue {} took it; it needs a container for its master", self.record.queue),
+            _ => format!(
+                "The last attempt failed, and fewer than {} failures count",
+                self.record.accepted.max_attempts
+            ),
+        };
+        self.note(Happening::Accepted, &cause, step);
+    }
+
+    pub(super) fn note_end(&mut self, diagnostics: &str, step: &mut Step) {
+        match self.record.phase {
+            ApplicationPhase::Killed => self.note(Happening::Killed, diagnostics, step),
+            ApplicationPhase::Failed => self.note(Happening::Failed, diagnostics, step),
+            _ => {
+                let cause = format!(
+                    "Its master ended with the outcome {}. {diagnostics}",
+                    self.record.final_status()
+                );
+                self.note(Happening::Finished, &cause, step);
+            }
+        }
+    }
+
+    /// One step for each exit status that the AM did not ask for.
+    pub(super) fn note_mishaps(&mut self, ended: &[EndedContainer], step: &mut Step) {
+        let mut by_exit = BTreeMap::new();
+        for entry in ended.iter().filter(|ended| !was_intended(ended)) {
+            by_exit.entry(entry.completion.exit.0).or_insert((entry, 0)).1 += 1;
+        }
+        for (EndedContainer { container, completion, .. }, count) in by_exit.into_values().take(MAX_STEPS) {
+            let Completion { id, exit, diagnostics, .. } = completion;
+            let happening = match *exit {
+                ExitStatus::PREEMPTED | ExitStatus::EVICTED => Happening::ContainersPreempted,
+                _ => Happening::ContainersFailed,
+            };
+            let task = container.task.map(|task| format!(" (task {task})")).unwrap_or_default();
+            let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            let cause = format!("{id}{task} on {}{others} ended with {exit}. {diagnostics}", container.node);
+            self.note(happening, &cause, step);
+        }
+    }
+}
+
+/// By default, only how attempts fail and applications end.
+fn log(application: ApplicationId, step: Happening, attempt: i32, cause: &str) {
+    match step {
+        Happening::AttemptFailed | Happening::Finished | Happening::Failed | Happening::Killed => {
+            tracing::info!(%application, attempt, cause, "{step}");
+        }
+        _ => tracing::debug!(%application, attempt, cause, "{step}"),
+    }
+}
+
+fn is_about_containers(happening: Happening) -> bool {
+    matches!(
+        happening,
+        Happening::ContainersFailed | Happening::ContainersPreempted | Happening::ContainersUpdated
+    )
+}
+
+fn was_intended(ended: &EndedContainer) -> bool {
+    ended.is_released || matches!(ended.completion.exit, ExitStatus::SUCCESS | ExitStatus::KILLED_BY_MASTER)
+}

@@ -1,0 +1,180 @@
+//! Who may create, renew and revoke users' tokens. Each rule returns the changes to log, and changes nothing itself.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::calls::CreateToken;
+use model::claims::UserClaim;
+use model::records::{Refusal, RefusalKind, Timestamp};
+use model::text::shown;
+
+use crate::events::{TokenCaller, TokenSelector};
+use crate::policy::{MAX_LIFETIME_MS, TokenPolicy};
+use crate::records::{KeySource, TokenChange, TokenRecord, UserTokens};
+
+pub(super) const MAX_PER_USER: usize = 1000;
+const MAX_IN_ALL: usize = 50_000;
+const MAX_NOTE_BYTES: usize = 256;
+
+/// An answer, and the changes behind it.
+pub(super) type TokenOutcome<T> = Result<(T, Vec<TokenChange>), Refusal>;
+
+impl UserTokens {
+    /// Takes a founding token into the book, in place of any earlier one.
+    pub(super) fn enrol(&self, claim: UserClaim, now: Timestamp) -> TokenOutcome<()> {
+        if self.check(&claim, now)?.is_some() {
+            return Ok(((), Vec::new()));
+        }
+        let (expires, created_by) = (claim.last_expiry, claim.user.clone());
+        let record = TokenRecord {
+            claim,
+            expires,
+            created_by,
+            parent: None,
+            note: "founding token".to_owned(),
+            signed_out: 0,
+        };
+        Ok(((), vec![TokenChange::Issued(Arc::new(record))]))
+    }
+
+    pub(super) fn create(
+        &self,
+        asker: &TokenCaller,
+        call: CreateToken,
+        policy: &TokenPolicy,
+        new_key: KeySource,
+        now: Timestamp,
+    ) -> TokenOutcome<Arc<TokenRecord>> {
+        check_request(&call)?;
+        let user = call.user.unwrap_or_else(|| asker.user.clone());
+        if user != asker.user && !asker.is_admin {
+            return Err(denied(asker, "create a token for another user"));
+        }
+        let own = asker.token.as_ref().map(|claim| self.check(claim, now)).transpose()?.flatten();
+        let parent = own.filter(|_| !asker.is_admin);
+        let id = self.next_id(&user, now)?;
+
+        let (lifetime, renewal) = match call.lifetime_ms {
+            Some(asked) => (asked.cast_signed(), asked.cast_signed()),
+            None => (policy.max_lifetime_ms, policy.renewal_ms),
+        };
+        let last_expiry = parent.map_or(Timestamp::MAX, |parent| parent.expires).min(now + lifetime);
+        let mut changes = Vec::new();
+        let mut key_id = self.keys.get_max().map_or(0, |(id, _)| *id);
+        if key_id == 0 || now.saturating_sub(self.rolled) >= policy.key_lifetime_ms {
+            key_id += 1;
+            changes.push(TokenChange::KeyMade(new_key(key_id), now));
+        }
+        let record = Arc::new(TokenRecord {
+            claim: UserClaim { id, user, renewer: call.renewer, issued: now, last_expiry, key_id },
+            expires: last_expiry.min(now + renewal),
+            created_by: asker.user.clone(),
+            parent: parent.map(|parent| parent.claim.id),
+            note: call.note,
+            signed_out: 0,
+        });
+        changes.push(TokenChange::Issued(record.clone()));
+        Ok((record, changes))
+    }
+
+    fn next_id(&self, user: &str, now: Timestamp) -> Result<u32, Refusal> {
+        let held = self.live.values().filter(|record| record.claim.user == user && now < record.expires);
+        let problem = if held.count() >= MAX_PER_USER {
+            format!("{} has {MAX_PER_USER} tokens", shown(user))
+        } else if self.live.len() >= MAX_IN_ALL {
+            format!("The cluster has {MAX_IN_ALL} tokens")
+        } else {
+            let used_up = || Refusal::general("The cluster has used up its token ids");
+            return self.last_id.checked_add(1).ok_or_else(used_up);
+        };
+        Err(Refusal::general(format!("{problem}, which is the limit. End some with `heddle token revoke`")))
+    }
+
+    pub(super) fn renew(
+        &self,
+        asker: &TokenCaller,
+        claim: &UserClaim,
+        policy: &TokenPolicy,
+        now: Timestamp,
+    ) -> TokenOutcome<Timestamp> {
+        if claim.renewer != asker.user && !asker.is_admin {
+            return Err(denied(asker, "renew a token that names another renewer, or none"));
+        }
+        let before = self.check(claim, now)?.map_or(claim.last_expiry, |record| record.expires);
+        let expires = claim.last_expiry.min(now + policy.renewal_ms).max(before);
+        Ok((expires, Vec::from_iter((expires > before).then_some(TokenChange::Renewed(claim.id, expires)))))
+    }
+
+    pub(super) fn sign_out(&self, claim: &UserClaim, now: Timestamp) -> TokenOutcome<()> {
+        Ok(((), vec![TokenChange::SignedOut(claim.id, now.max(self.tickets_count_from(claim)))]))
+    }
+
+    /// Gives the ids that it ends. A repeat ends none, and succeeds. If any of `admins` holds a token, one of
+    /// them must still hold one afterwards.
+    pub(super) fn revoke(
+        &self,
+        asker: &TokenCaller,
+        target: &TokenSelector,
+        admins: &BTreeSet<String>,
+        now: Timestamp,
+    ) -> TokenOutcome<Vec<u32>> {
+        let is_own = match target {
+            TokenSelector::Id(id) if *id > self.last_id => {
+                return Err(Refusal::general(format!("There is no token {id}; see `heddle token list`")));
+            }
+            TokenSelector::Id(id) => self.live.get(id).is_none_or(|record| record.claim.user == asker.user),
+            TokenSelector::AllOf(user) => *user == asker.user,
+            TokenSelector::Shown(claim) => claim.user == asker.user || claim.renewer == asker.user,
+        };
+        if !is_own && !asker.is_admin {
+            return Err(denied(asker, "revoke another user's token"));
+        }
+        // A parent comes before its children.
+        let mut ended = BTreeSet::new();
+        for (id, record) in &self.live {
+            if target.includes(&record.claim) || record.parent.is_some_and(|parent| ended.contains(&parent)) {
+                ended.insert(*id);
+            }
+        }
+        let of_admins =
+            self.live.values().filter(|record| now < record.expires && admins.contains(&record.claim.user));
+        let of_admins: BTreeSet<u32> = of_admins.map(|record| record.claim.id).collect();
+        if !of_admins.is_empty() && of_admins.is_subset(&ended) {
+            return Err(Refusal::general(
+                "That would leave no admin with a token. Make another first with `heddle token create`, or go \
+                 ahead with `heddle token revoke --force`. After that, only `heddle token recover` on a resource \
+                 manager's host lets an admin in",
+            ));
+        }
+        let ended = Vec::from_iter(ended);
+        Ok((ended.clone(), Vec::from_iter((!ended.is_empty()).then_some(TokenChange::Ended(ended)))))
+    }
+
+    /// Forgets the tokens that have expired, and the keys that nothing needs.
+    pub(super) fn sweep(&self, now: Timestamp) -> Vec<TokenChange> {
+        let (expired, kept): (Vec<_>, Vec<_>) = self.live.values().partition(|record| now >= record.expires);
+        let expired: Vec<u32> = expired.iter().map(|record| record.claim.id).collect();
+        let signing = self.keys.get_max().map(|(id, _)| *id);
+        let needed: BTreeSet<u32> = kept.iter().map(|record| record.claim.key_id).chain(signing).collect();
+        let unused: Vec<u32> = self.keys.keys().copied().filter(|id| !needed.contains(id)).collect();
+        let ended = (!expired.is_empty()).then_some(TokenChange::Ended(expired));
+        ended.into_iter().chain((!unused.is_empty()).then_some(TokenChange::KeysDropped(unused))).collect()
+    }
+}
+
+fn check_request(call: &CreateToken) -> Result<(), Refusal> {
+    let mut names = call.user.iter().chain(Some(&call.renewer).filter(|name| !name.is_empty()));
+    names.try_for_each(|name| model::text::check_user_name(name)).map_err(Refusal::general)?;
+    if call.note.len() > MAX_NOTE_BYTES {
+        return Err(Refusal::general(format!("A token's note may have at most {MAX_NOTE_BYTES} bytes")));
+    }
+    if call.lifetime_ms.is_some_and(|asked| !(1..=MAX_LIFETIME_MS.cast_unsigned()).contains(&asked)) {
+        return Err(Refusal::general("A token's lifetime must be above zero, and at most ten years"));
+    }
+    Ok(())
+}
+
+fn denied(asker: &TokenCaller, act: &str) -> Refusal {
+    let text = format!("User {} is not an admin, and so may not {act}", shown(&asker.user));
+    Refusal::new(RefusalKind::AccessControl, text)
+}

@@ -1,0 +1,350 @@
+//! A node: its state, its liveness, and the orders that go down its agent's connection.
+
+mod admin;
+mod applications;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::link::{Health, Heartbeat, NodeHello, NodeProfile, Order, Report};
+use model::pace::Pace;
+use model::records::{ApplicationId, Container, ContainerId, NodeId, NodeState, Now};
+use scheduler::NodeSpec;
+
+use self::applications::NodeApplications;
+use crate::events::{
+    Address, ApplicationEvent, ApplicationRegistryEvent, ConnectionId, Machine, Message, NodeEvent,
+    NodeRegistryEvent, NodeUpdate, Output, SchedulerEvent, StatusUpdate, Step, UnsignedOrder, expiry,
+};
+use crate::policy::Policy;
+use crate::records::{AcceptedSubmission, NodeAdmission, NodeNumber, NodeRecord};
+use crate::state::{ClusterState, Decision};
+
+/// How long a node that has left stays in the lists.
+const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Completions are acknowledged with the answer to the next regular heartbeat, or once there are this many.
+const ACKNOWLEDGED_TOGETHER: usize = 64;
+
+pub struct Node {
+    id: NodeId,
+    /// Absent until the node first connects, and again once it is forgotten.
+    record: Option<Arc<NodeRecord>>,
+    policy: Arc<Policy>,
+    connection: Option<ConnectionId>,
+    /// The sequence number of the latest hello.
+    hello: Option<u64>,
+    last_heard: Duration,
+    pace: Pace,
+    is_silent: bool,
+    /// What the scheduler was last told.
+    is_accepting: bool,
+    queued: u32,
+    /// AMs that the agent has not reported yet. Each new connection is sent them again.
+    launches: BTreeMap<ContainerId, (Container, Arc<AcceptedSubmission>)>,
+    applications: NodeApplications,
+    unacknowledged: Vec<ContainerId>,
+}
+
+impl Node {
+    pub fn new(id: NodeId, record: Option<Arc<NodeRecord>>, policy: Arc<Policy>) -> Self {
+        Self {
+            id,
+            record,
+            pace: policy.pace(0),
+            policy,
+            connection: None,
+            hello: None,
+            last_heard: Duration::ZERO,
+            // It may have been dead for long, and a live agent finds a new leader at once.
+            is_silent: true,
+            is_accepting: true,
+            queued: 0,
+            launches: BTreeMap::new(),
+            applications: NodeApplications::default(),
+            unacknowledged: Vec::new(),
+        }
+    }
+
+    fn is_live(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.state.is_live())
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.is_withdrawn)
+    }
+
+    fn is_usable(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.is_usable())
+    }
+
+    /// A node that misses three heartbeats gets no new containers.
+    fn silence(&self) -> Duration {
+        self.pace.interval.saturating_mul(3)
+    }
+
+    fn tell_scheduler(&self, event: NodeUpdate, step: &mut Step) {
+        step.send(Message::Scheduler(SchedulerEvent::Node(self.id.clone(), event)));
+    }
+
+    fn send_orders(&self, directives: Vec<UnsignedOrder>, step: &mut Step) {
+        if let Some(connection) = self.connection {
+            step.output(Output::Orders(connection, directives));
+        }
+    }
+
+    fn hang_up(&mut self, step: &mut Step) {
+        if let Some(connection) = self.connection.take() {
+            step.output(Output::Disconnect(connection));
+        }
+    }
+
+    /// Logs the record if it differs, and keeps the scheduler and the applications in step with it.
+    fn record(&mut self, mut record: Arc<NodeRecord>, step: &mut Step) {
+        if self.record.as_ref() == Some(&record) {
+            return;
+        }
+        Arc::make_mut(&mut record).changed = step.now.wall;
+        let (was_usable, before) = (self.is_usable(), self.record.replace(record.clone()));
+        step.decisions.push(Decision::Node(self.id.clone(), record.clone()));
+
+        if record.is_usable() {
+            let NodeProfile { rack, capacity, queue_limit, only_users, .. } = record.profile.clone();
+            self.tell_scheduler(
+                NodeUpdate::Usable(NodeSpec { rack, capacity, queue_limit, only_users }),
+                step,
+            );
+            if record.size.is_some() {
+                self.tell_scheduler(NodeUpdate::Resized(record.capacity()), step);
+            }
+        } else if was_usable {
+            self.tell_scheduler(NodeUpdate::Unusable(record.state), step);
+            (self.is_accepting, self.queued) = (true, 0);
+            self.launches.clear();
+        }
+        if before.is_some_and(|before| before.news() != record.news()) {
+            step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::NodeChanged(
+                self.id.clone(),
+                record.news(),
+            )));
+        }
+    }
+
+    /// A decommissioned node stays so, however its agent goes.
+    fn leave(&mut self, state: NodeState, health: Option<Health>, step: &mut Step) {
+        if let Some(mut next) = self.record.as_deref().cloned().filter(|record| record.state.is_live()) {
+            (next.state, next.drain, next.health) = (state, None, health.unwrap_or(next.health));
+            self.record(Arc::new(next), step);
+        }
+        self.part(step);
+    }
+
+    fn part(&mut self, step: &mut Step) {
+        self.hang_up(step);
+        self.applications.clear();
+        step.output(Output::Status(StatusUpdate::NodeGone(self.id.clone())));
+    }
+
+    fn connected(
+        &mut self,
+        hello: NodeHello,
+        connection: ConnectionId,
+        terms: NodeAdmission,
+        step: &mut Step,
+    ) {
+        let NodeHello { sequence, profile, heartbeat, applications, .. } = hello;
+        let is_same_agent = self.record.as_ref().is_some_and(|record| record.profile.is_same_agent(&profile));
+        if is_same_agent && self.connection.is_some() && self.hello.is_some_and(|latest| sequence < latest) {
+            return step.output(Output::Disconnect(connection));
+        }
+        self.hang_up(step);
+        self.connection = Some(connection);
+        self.hello = Some(sequence);
+        self.pace = self.policy.pace(0);
+        let next = NodeRecord::on_connecting(self.record.as_deref(), profile, terms);
+        if next.is_barred && next.drain.is_none() {
+            // A stranger leaves no record.
+            return if self.record.is_some() { self.drain(next, None, step) } else { self.turn_away(step) };
+        }
+        let resize = next.size.as_ref().map(|_| UnsignedOrder::Order(Order::Resize(next.capacity())));
+        self.send_orders(std::iter::once(UnsignedOrder::Welcome).chain(resize).collect(), step);
+        self.unacknowledged.clear();
+        // Those that have to be told follow, as `Holds`.
+        self.applications.clear();
+        applications.into_iter().for_each(|id| _ = self.applications.insert(id));
+        self.heard(Arc::new(next), heartbeat, true, step);
+        for (container, accepted) in self.launches.values().cloned() {
+            self.send_orders(vec![UnsignedOrder::Launch { container, accepted }], step);
+        }
+    }
+
+    fn tell_application(&self, id: ApplicationId, number: NodeNumber, step: &mut Step) {
+        step.send(Message::Application(id, ApplicationEvent::RanOn(self.id.clone(), number)));
+    }
+
+    fn heard(&mut self, mut record: Arc<NodeRecord>, heartbeat: Heartbeat, whole: bool, step: &mut Step) {
+        let Heartbeat { containers: held, completed, health, queued, utilization } = heartbeat;
+        (self.last_heard, self.is_silent) = (step.now.elapsed, false);
+
+        let ended = || completed.iter().map(|completion| completion.id);
+        self.unacknowledged.extend(ended());
+        for id in held.iter().map(|container| container.id).chain(ended()) {
+            self.launches.remove(&id);
+            if self.applications.insert(id.application()) {
+                self.tell_application(id.application(), record.number, step);
+            }
+        }
+        // Before the health, so that a container that has ended keeps its own exit status.
+        if whole || !held.is_empty() || !completed.is_empty() {
+            self.tell_scheduler(NodeUpdate::Report { containers: held, completed, is_full: whole }, step);
+        }
+        let (state, is_draining) = (record.connected_state(&health), record.drain.is_some());
+        if (record.state, &record.health) != (state, &health) {
+            let record = Arc::make_mut(&mut record);
+            (record.state, record.health) = (state, health);
+        }
+        self.record(record, step);
+        if is_draining {
+            self.tell_scheduler(NodeUpdate::Draining, step);
+        }
+        if self.is_usable() && std::mem::replace(&mut self.queued, queued) != queued {
+            self.tell_scheduler(NodeUpdate::Queued(queued), step);
+        }
+        // An empty acknowledgement tells the agent that this leader is alive.
+        if utilization.is_some() || self.unacknowledged.len() >= ACKNOWLEDGED_TOGETHER {
+            let ended = std::mem::take(&mut self.unacknowledged);
+            self.send_orders(vec![UnsignedOrder::Order(Order::Acknowledge(ended))], step);
+        }
+        if let Some(utilization) = utilization {
+            step.output(Output::Status(StatusUpdate::NodeHeard {
+                node: self.id.clone(),
+                heard: step.now.wall,
+                utilization,
+            }));
+        }
+    }
+
+    fn orders(&mut self, orders: Vec<Order>, step: &mut Step) {
+        for order in &orders {
+            if let Order::Kill { id, .. } = order {
+                self.launches.remove(id);
+            }
+        }
+        self.send_orders(orders.into_iter().map(UnsignedOrder::Order).collect(), step);
+    }
+
+    fn wake(&mut self, step: &mut Step) {
+        self.meet_deadlines(step);
+        let has_passed = |interval| step.now.elapsed >= expiry(self.last_heard, interval);
+        if !self.is_live() {
+            if has_passed(REMEMBERED_FOR) && !self.is_withdrawn() && self.record.take().is_some() {
+                step.decisions.push(Decision::NodeForgotten(self.id.clone()));
+            }
+        } else if has_passed(self.policy.node_expiry) {
+            self.leave(NodeState::Lost, None, step);
+        } else {
+            self.is_silent |= has_passed(self.silence());
+        }
+    }
+
+    fn update_accepting(&mut self, step: &mut Step) {
+        let has_room = self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.health.takes_new_work() && record.drain.is_none());
+        let accepting = has_room && !self.is_silent;
+        if self.is_usable() && std::mem::replace(&mut self.is_accepting, accepting) != accepting {
+            self.tell_scheduler(NodeUpdate::Accepting(accepting), step);
+        }
+    }
+}
+
+impl Machine for Node {
+    type Event = NodeEvent;
+
+    fn address(&self) -> Address {
+        Address::Node(self.id.clone())
+    }
+
+    fn addressed(&self, event: NodeEvent) -> Message {
+        Message::Node(self.id.clone(), event)
+    }
+
+    fn on(&mut self, event: NodeEvent, step: &mut Step) {
+        let was_known = self.record.is_some();
+        match event {
+            NodeEvent::Connected(hello, connection, terms) => self.connected(*hello, connection, terms, step),
+            // A newer hello has said everything that an older connection could.
+            NodeEvent::Reported(connection, _)
+            | NodeEvent::Paced(connection, _)
+            | NodeEvent::Disconnected(connection)
+                if self.connection != Some(connection) => {}
+            NodeEvent::Reported(_, Report::Heartbeat(heartbeat)) => {
+                if let Some(record) = self.record.clone() {
+                    self.heard(record, heartbeat, false, step);
+                }
+            }
+            NodeEvent::Paced(_, pace) => {
+                self.pace = pace;
+                self.send_orders(vec![UnsignedOrder::Order(Order::Pace(pace))], step);
+            }
+            NodeEvent::HasApplications(applications) => {
+                if let Some(number) = self.record.as_ref().map(|record| record.number) {
+                    applications.into_iter().for_each(|id| self.tell_application(id, number, step));
+                }
+            }
+            NodeEvent::Reported(_, Report::Goodbye) => self.leave(NodeState::Shutdown, None, step),
+            NodeEvent::Disconnected(_) => (self.connection, self.is_silent) = (None, true),
+            NodeEvent::Refused(reason) => {
+                self.send_orders(
+                    vec![UnsignedOrder::Order(Order::Shutdown { reason: reason.clone() })],
+                    step,
+                );
+                self.leave(NodeState::Shutdown, Some(Health::Bad(reason)), step);
+            }
+            NodeEvent::Admin(instruction) => self.obey(instruction, step),
+            NodeEvent::Emptied => self.emptied(step),
+            NodeEvent::Launch(container, accepted) => {
+                self.launches.insert(container.id, (container.clone(), accepted.clone()));
+                self.send_orders(vec![UnsignedOrder::Launch { container, accepted }], step);
+            }
+            NodeEvent::Orders(orders) => self.orders(orders, step),
+            NodeEvent::CleanUp(id) => {
+                self.applications.remove(id);
+                self.launches.retain(|container, _| container.application() != id);
+                self.send_orders(vec![UnsignedOrder::Order(Order::CleanUp(id))], step);
+            }
+            NodeEvent::KeysRolled => {
+                let pace = (self.pace != self.policy.pace(0))
+                    .then_some(UnsignedOrder::Order(Order::Pace(self.pace)));
+                self.send_orders(std::iter::once(UnsignedOrder::Welcome).chain(pace).collect(), step);
+            }
+            NodeEvent::Wake => self.wake(step),
+        }
+        self.update_accepting(step);
+        let number = self.record.as_ref().map(|record| record.number);
+        if !was_known || number.is_none() {
+            step.send(Message::NodeRegistry(NodeRegistryEvent::Known(self.id.clone(), number)));
+        }
+    }
+
+    fn agrees_with(&self, state: &ClusterState) -> bool {
+        state.nodes.get(&self.id) == self.record.as_ref()
+    }
+
+    fn next_wake(&self, now: Now) -> Option<Duration> {
+        let interval = match (self.is_live(), self.is_silent) {
+            (false, _) if self.is_withdrawn() => return None,
+            (false, _) => REMEMBERED_FOR,
+            (true, true) => self.policy.node_expiry,
+            (true, false) => self.policy.node_expiry.min(self.silence()),
+        };
+        self.next_deadline(now).into_iter().chain([expiry(self.last_heard, interval)]).min()
+    }
+
+    fn has_finished(&self) -> bool {
+        self.record.is_none()
+    }
+}

@@ -1,0 +1,213 @@
+//! Which node may get a certificate, and what a revocation changes. Each rule returns the changes to log.
+
+use std::sync::Arc;
+
+use model::certificate::ShownKey;
+use model::records::{NodeId, Timestamp};
+
+use crate::events::CertificateRequest;
+use crate::records::{
+    CERTIFICATE_LIFETIME_MS, CertificateChange, CertificateRejection, NodeCertificate, NodeCertificates,
+    is_named, revocation_text,
+};
+
+const MAX_CERTIFICATES: usize = 100_000;
+
+impl NodeCertificates {
+    /// The changes that bind the node to the key, if it may have a certificate for that.
+    pub(super) fn enrol(
+        &self,
+        request: &CertificateRequest,
+        now: Timestamp,
+    ) -> Result<Vec<CertificateChange>, CertificateRejection> {
+        let CertificateRequest { node, key, shown, address, .. } = request.clone();
+        self.judge(&node, shown, true, now)?;
+        let earlier = self.nodes.get(&node);
+        let folder = match (shown, earlier) {
+            (ShownKey::Own(own), _) if own != key => return Err(CertificateRejection::NeedsNewKey),
+            (ShownKey::Own(_), _) => earlier.and_then(|earlier| earlier.folder),
+            (ShownKey::Folder(_), Some(earlier)) if earlier.key == key && earlier.is_revoked => {
+                return Err(CertificateRejection::NeedsNewKey);
+            }
+            // Anybody can send a public key, so this repeat must change nothing.
+            (ShownKey::Folder(_), Some(earlier)) if earlier.key == key => return Ok(Vec::new()),
+            (ShownKey::Folder(folder), _) => {
+                self.check_newcomer(request, now).map_err(CertificateRejection::Refused)?;
+                Some(folder)
+            }
+        };
+        let mut changes = Vec::new();
+        if earlier.is_none() && self.nodes.len() >= MAX_CERTIFICATES {
+            changes.push(self.make_room(now)?);
+        }
+        let revocations = earlier.map_or(0, |earlier| earlier.revocations);
+        let expires = now.saturating_add(CERTIFICATE_LIFETIME_MS);
+        let certificate =
+            NodeCertificate { key, folder, address, issued: now, expires, is_revoked: false, revocations };
+        changes.push(CertificateChange::Issued(node, Arc::new(certificate)));
+        Ok(changes)
+    }
+
+    /// A host that has lost its disk takes its id back from its old address. Nobody else can take it, and a
+    /// revoked host cannot come back under another name.
+    fn check_newcomer(
+        &self,
+        CertificateRequest { node, address, is_in_use, .. }: &CertificateRequest,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let holder = self.nodes.get(node).filter(|holder| !holder.is_revoked && now < holder.expires);
+        if holder.is_some_and(|holder| *is_in_use || holder.address != *address) {
+            return Err(format!(
+                "{node} has a certificate for another key, whose agent is connected or joined from another address. \
+                 If this host takes its place, run `heddle cert revoke {node}` and `heddle cert allow {node}`"
+            ));
+        }
+        let is_remote = address.is_some_and(|address| !address.to_canonical().is_loopback());
+        if !is_remote || self.barred.is_empty() {
+            return Ok(());
+        }
+        let mut from_there = self.nodes.iter().filter(|(_, other)| other.address == *address);
+        match from_there.find(|(other, _)| self.is_barred(other)) {
+            Some((other, _)) => {
+                Err(format!("{node} calls from the address of {other}, and {}", revocation_text(other)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn make_room(&self, now: Timestamp) -> Result<CertificateChange, CertificateRejection> {
+        let ended = self.nodes.iter().filter(|(_, certificate)| now >= certificate.expires);
+        let ended: Vec<NodeId> = ended.map(|(node, _)| node.clone()).collect();
+        if ended.is_empty() {
+            return Err(CertificateRejection::Refused(format!(
+                "the cluster has certificates for {MAX_CERTIFICATES} nodes, which is the limit; see `heddle cert list`"
+            )));
+        }
+        Ok(CertificateChange::Dropped(ended))
+    }
+
+    pub(super) fn revoke(&self, name: &str, nodes: &[NodeId], with_folders: bool) -> CertificateChange {
+        let folders = nodes.iter().filter(|_| with_folders).filter_map(|node| self.nodes.get(node)?.folder);
+        CertificateChange::Revoked {
+            name: name.to_owned(),
+            nodes: nodes.to_vec(),
+            folders: folders.collect(),
+        }
+    }
+
+    /// The name of a host also lifts the bars on its single nodes.
+    pub(super) fn allow(&self, name: &str) -> CertificateChange {
+        let is_meant = |barred: &&String| {
+            barred.trim_matches(['[', ']']) == name.trim_matches(['[', ']'])
+                || barred.parse::<NodeId>().is_ok_and(|node| is_named(&node, name))
+        };
+        CertificateChange::Allowed(self.barred.iter().filter(is_meant).cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::certificate::Fingerprint;
+
+    use super::*;
+    use crate::records::CertificateStatus;
+
+    fn key(name: &str) -> Fingerprint {
+        Fingerprint::of(name.as_bytes())
+    }
+
+    fn node(id: &str) -> NodeId {
+        id.parse().unwrap()
+    }
+
+    fn joining(id: &str, own_key: &str, address: &str) -> CertificateRequest {
+        let shown = ShownKey::Folder(key("folder"));
+        CertificateRequest {
+            node: node(id),
+            key: key(own_key),
+            shown,
+            address: address.parse().ok(),
+            is_in_use: false,
+        }
+    }
+
+    fn enrol(
+        book: &mut NodeCertificates,
+        request: &CertificateRequest,
+        now: Timestamp,
+    ) -> Result<(), CertificateRejection> {
+        book.enrol(request, now)?.iter().for_each(|change| book.apply(change));
+        Ok(())
+    }
+
+    fn with_two_nodes() -> NodeCertificates {
+        let mut book = NodeCertificates::default();
+        enrol(&mut book, &joining("A:1", "a", "192.0.2.1"), 0).unwrap();
+        enrol(&mut book, &joining("b:1", "b", "192.0.2.2"), 0).unwrap();
+        book
+    }
+
+    fn is_refused<T>(outcome: Result<T, CertificateRejection>) -> bool {
+        matches!(outcome, Err(CertificateRejection::Refused(_)))
+    }
+
+    #[test]
+    fn a_folders_key_takes_an_id_back_only_from_its_address_and_while_it_is_free() {
+        let mut book = with_two_nodes();
+        let before = book.clone();
+        assert!(is_refused(enrol(&mut book, &joining("b:1", "other", "192.0.2.1"), 1)));
+        let from_there = joining("b:1", "other", "192.0.2.2");
+        assert!(is_refused(enrol(
+            &mut book,
+            &CertificateRequest { is_in_use: true, ..from_there.clone() },
+            1
+        )));
+        enrol(&mut book, &joining("b:1", "b", "192.0.2.1"), 1).unwrap();
+        assert_eq!(book, before);
+
+        enrol(&mut book, &from_there, 1).unwrap();
+        let judge = |own| book.judge(&node("b:1"), ShownKey::Own(key(own)), true, 1);
+        assert_eq!(
+            [judge("other"), judge("b")],
+            [Ok(CertificateStatus::Ready), Err(CertificateRejection::NeedsNewKey)]
+        );
+        assert!(is_refused(book.judge(&node("b:1"), ShownKey::Folder(key("folder")), false, 1)));
+    }
+
+    #[test]
+    fn a_revoked_host_stays_out_under_any_name_and_its_key_stays_void() {
+        let mut book = with_two_nodes();
+        book.apply(&book.revoke("a", &[node("A:1")], false));
+        let old = ShownKey::Own(key("a"));
+        assert!(is_refused(book.judge(&node("A:1"), old, true, 1)));
+        for (id, address) in [("A:1", "192.0.2.1"), ("a:2", "192.0.2.9"), ("c:1", "192.0.2.1")] {
+            assert!(is_refused(enrol(&mut book, &joining(id, "new", address), 1)), "{id}");
+        }
+        assert_eq!(["a", "b"].map(|own| book.admits(ShownKey::Own(key(own)), true)), [false, true]);
+        let restored = with_two_nodes().restored_over(&book);
+        assert_eq!([&restored, &book.clone().restored_over(&with_two_nodes())], [&book, &book]);
+
+        book.apply(&book.allow("a"));
+        assert_eq!(book.judge(&node("A:1"), old, true, 1), Err(CertificateRejection::NeedsNewKey));
+        assert_eq!(
+            enrol(&mut book, &joining("A:1", "a", "192.0.2.1"), 1),
+            Err(CertificateRejection::NeedsNewKey)
+        );
+        enrol(&mut book, &joining("A:1", "new", "192.0.2.9"), 1).unwrap();
+        assert_eq!(book.nodes[&node("A:1")].revocations, 1);
+    }
+
+    #[test]
+    fn a_revoked_folder_lets_nobody_join_and_those_who_have_joined_renew() {
+        let mut book = with_two_nodes();
+        book.apply(&book.revoke("a", &[node("A:1")], true));
+        assert!(is_refused(enrol(&mut book, &joining("c:1", "c", "192.0.2.3"), 1)));
+
+        let (own, half_way) = (ShownKey::Own(key("b")), CERTIFICATE_LIFETIME_MS / 2);
+        assert_eq!(book.judge(&node("b:1"), own, true, half_way - 1), Ok(CertificateStatus::Ready));
+        assert_eq!(book.judge(&node("b:1"), own, true, half_way), Ok(CertificateStatus::NeedsCertificate));
+        enrol(&mut book, &CertificateRequest { shown: own, ..joining("b:1", "b", "192.0.2.2") }, half_way)
+            .unwrap();
+        assert_eq!(book.judge(&node("b:1"), own, true, half_way), Ok(CertificateStatus::Ready));
+    }
+}

@@ -1,0 +1,134 @@
+//! The settings that the state machines decide by.
+
+mod limits;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::{ConfigError, Configuration};
+use model::pace::Pace;
+use scheduler::Timers;
+
+pub(crate) use self::limits::{
+    APPLICATION_LIMIT, Amount, MAX_APPLICATIONS, MAX_LIFETIME_MS, MAX_MIB, TOTAL_LIMIT, TokenPolicy,
+    USER_LIMIT, UploadLimits,
+};
+use crate::records::{NodeSizes, Reading};
+
+const MASTER_EXPIRY: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
+const KEY_LIFETIME: &str = "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs";
+/// One keyring signs both kinds of token, so the shorter counts.
+const NODE_KEY_LIFETIMES: [&str; 2] = [
+    "yarn.resourcemanager.container-tokens.master-key-rolling-interval-secs",
+    "yarn.resourcemanager.nm-tokens.master-key-rolling-interval-secs",
+];
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub is_secure: bool,
+    pub heartbeat: Duration,
+    pub master_expiry: Duration,
+    pub node_expiry: Duration,
+    pub allocation_expiry: Duration,
+    pub master_key_lifetime: Duration,
+    pub node_key_lifetime: Duration,
+    pub(crate) tokens: TokenPolicy,
+    pub(crate) user_quota: Amount,
+    pub max_completed_applications: usize,
+    /// Negative means for ever.
+    pub drain_timeout_seconds: i32,
+    /// As this RM found them when it started.
+    pub node_sizes: Reading<NodeSizes>,
+    pub(crate) uploads: UploadLimits,
+    default_attempts: u32,
+    max_attempts: u32,
+    diagnostics_chars: usize,
+}
+
+pub fn drain_timeout(conf: &Configuration) -> Result<i32, ConfigError> {
+    conf.number("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs", 3600)
+}
+
+impl Policy {
+    /// `is_secure` says whether the cluster requires tokens and certificates.
+    pub fn read(conf: &Configuration, is_secure: bool) -> Result<Self, ConfigError> {
+        let interval = |key, default_ms| match conf.millis(key, default_ms)? {
+            Duration::ZERO => Err(conf.invalid(key, "at least 1 millisecond")),
+            interval => Ok(interval),
+        };
+        let at_least_one = |key, default: u32| match conf.number(key, default)? {
+            0 => Err(conf.invalid(key, "at least 1")),
+            count => Ok(count),
+        };
+        let default_attempts = at_least_one("yarn.resourcemanager.am.max-attempts", 2)?;
+        let [container_seconds, node_seconds] = NODE_KEY_LIFETIMES.map(|key| at_least_one(key, 86_400));
+        let policy = Self {
+            is_secure,
+            heartbeat: interval("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", 1000)?,
+            master_expiry: interval(MASTER_EXPIRY, 900_000)?,
+            node_expiry: interval("yarn.nm.liveness-monitor.expiry-interval-ms", 600_000)?,
+            allocation_expiry: interval(
+                "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms",
+                600_000,
+            )?,
+            master_key_lifetime: Duration::from_secs(at_least_one(KEY_LIFETIME, 86_400)?.into()),
+            node_key_lifetime: Duration::from_secs(container_seconds?.min(node_seconds?).into()),
+            tokens: TokenPolicy::read(conf)?,
+            user_quota: Amount::read_limit(conf)?,
+            max_completed_applications: conf
+                .number("yarn.resourcemanager.max-completed-applications", 1000u32)?
+                as usize,
+            drain_timeout_seconds: drain_timeout(conf)?,
+            node_sizes: Reading::default(),
+            uploads: UploadLimits::read(conf)?,
+            default_attempts,
+            max_attempts: at_least_one("yarn.resourcemanager.am.global.max-attempts", default_attempts)?,
+            diagnostics_chars: at_least_one("yarn.app.attempt.diagnostics.limit.kc", 64)? as usize * 1024,
+        };
+        if policy.master_key_lifetime <= policy.master_expiry.saturating_mul(3) {
+            let seconds = policy.master_expiry.as_secs() * 3;
+            return Err(conf.invalid(
+                KEY_LIFETIME,
+                &format!("more than {seconds}, which is three times {MASTER_EXPIRY}"),
+            ));
+        }
+        Ok(policy)
+    }
+
+    pub fn timers(&self) -> Timers {
+        Timers { heartbeat: self.heartbeat, allocation_expiry: self.allocation_expiry }
+    }
+
+    /// Whatever the pace, a node is heard ten times before it would be lost.
+    pub fn pace(&self, nodes: usize) -> Pace {
+        Pace::of_cluster(nodes, self.heartbeat, self.node_expiry / 10)
+    }
+
+    pub fn attempts_allowed(&self, asked: i32) -> u32 {
+        u32::try_from(asked)
+            .ok()
+            .filter(|asked| *asked > 0)
+            .unwrap_or(self.default_attempts)
+            .min(self.max_attempts)
+    }
+
+    /// Keeps the end, where the cause of a failure most often is.
+    pub fn clip_diagnostics(&self, text: &str) -> Arc<str> {
+        match text.char_indices().nth_back(self.diagnostics_chars - 1) {
+            Some((start, _)) if start > 0 => format!("...{}", &text[start..]).into(),
+            Some(_) | None => text.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Policy {
+    pub(crate) fn with(settings: &[(&str, &str)]) -> Arc<Self> {
+        let mut conf = Configuration::default();
+        for (key, value) in settings {
+            conf.set(key, value);
+        }
+        let is_secure = conf.flag("heddle.security.enabled", false).unwrap();
+        Arc::new(Self::read(&conf, is_secure).unwrap())
+    }
+}

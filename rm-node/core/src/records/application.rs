@@ -1,0 +1,199 @@
+//! What is replicated about an application.
+
+use std::sync::Arc;
+
+use model::records::{
+    ApplicationState, AttemptId, FinalStatus, LaunchContext, Milestone, Refusal, Submission, TaskHistory,
+    TaskSet, Timestamp, UsageReport,
+};
+use scheduler::Admission;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeNumber, NodeSet};
+
+/// What is settled at submission.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AcceptedSubmission {
+    pub submission: Submission,
+    pub admission: Admission,
+    pub submitted: Timestamp,
+    pub max_attempts: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ApplicationPhase {
+    New,
+    Submitted,
+    Accepted,
+    Running,
+    /// The AM has given its outcome, and its container has yet to exit.
+    Finishing,
+    Finished,
+    Failed,
+    Killed,
+}
+
+impl ApplicationPhase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Killed)
+    }
+
+    pub fn visible(self) -> ApplicationState {
+        match self {
+            Self::New => ApplicationState::New,
+            Self::Submitted => ApplicationState::Submitted,
+            Self::Accepted => ApplicationState::Accepted,
+            Self::Running => ApplicationState::Running,
+            Self::Finishing | Self::Finished => ApplicationState::Finished,
+            Self::Failed => ApplicationState::Failed,
+            Self::Killed => ApplicationState::Killed,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApplicationRecord {
+    pub accepted: Arc<AcceptedSubmission>,
+    pub phase: ApplicationPhase,
+    pub attempt: Option<AttemptId>,
+    pub queue: String,
+    pub priority: i32,
+    pub diagnostics: Arc<str>,
+    /// What the AM said when it unregistered.
+    pub outcome: Option<FinalStatus>,
+    pub launched: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+    /// When the latest attempts that count against the limit failed.
+    pub failures: Vec<Timestamp>,
+    /// Hosts where its AM failed.
+    pub avoided_hosts: Vec<String>,
+    /// Every node that ran one of its containers.
+    pub nodes: NodeSet,
+    pub tasks: TaskHistory,
+    /// Kept here once the scheduler has forgotten the application.
+    pub final_usage: Option<Box<UsageReport>>,
+    pub timeline: Arc<Vec<Milestone>>,
+    pub forgotten_steps: u64,
+}
+
+/// Stored in the log: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ApplicationChange {
+    Entered(ApplicationPhase, Timestamp),
+    AttemptStarted(AttemptId),
+    Diagnosed(Arc<str>),
+    OutcomeGiven(FinalStatus),
+    Launched(Timestamp),
+    FailureCounted(Timestamp),
+    HostAvoided(String),
+    RanOn(NodeNumber),
+    TasksEnded {
+        succeeded: TaskSet,
+        failed: Vec<u32>,
+    },
+    Moved(String),
+    Prioritised(i32),
+    Settled(Option<Box<UsageReport>>),
+    DeadlineSet(Timestamp),
+    Noted(Milestone),
+    /// By its place in the timeline.
+    StepForgotten(u32),
+}
+
+impl ApplicationRecord {
+    pub fn new(accepted: Arc<AcceptedSubmission>) -> Self {
+        let Admission { queue, priority, lifetime_seconds, .. } = &accepted.admission;
+        Self {
+            phase: ApplicationPhase::New,
+            attempt: None,
+            queue: queue.clone(),
+            priority: *priority,
+            diagnostics: Arc::default(),
+            outcome: None,
+            launched: None,
+            finished: None,
+            deadline: lifetime_seconds
+                .map(|seconds| accepted.submitted.saturating_add(seconds.saturating_mul(1000))),
+            failures: Vec::new(),
+            avoided_hosts: Vec::new(),
+            nodes: NodeSet::default(),
+            tasks: TaskHistory::default(),
+            final_usage: None,
+            timeline: Arc::default(),
+            forgotten_steps: 0,
+            accepted,
+        }
+    }
+
+    pub fn apply(&mut self, change: &ApplicationChange) {
+        match change {
+            ApplicationChange::Entered(phase, at) => {
+                self.phase = *phase;
+                if phase.visible().has_ended() {
+                    self.finished.get_or_insert(self.accepted.submitted.max(*at));
+                }
+            }
+            ApplicationChange::AttemptStarted(id) => self.attempt = Some(*id),
+            ApplicationChange::Diagnosed(text) => self.diagnostics = text.clone(),
+            ApplicationChange::OutcomeGiven(status) => self.outcome = Some(*status),
+            ApplicationChange::Launched(at) => self.launched = Some(*at),
+            ApplicationChange::FailureCounted(at) => {
+                self.failures.push(*at);
+                self.failures
+                    .drain(..self.failures.len().saturating_sub(self.accepted.max_attempts as usize));
+            }
+            ApplicationChange::HostAvoided(host) => self.avoided_hosts.push(host.clone()),
+            ApplicationChange::RanOn(node) => self.nodes.insert(*node),
+            ApplicationChange::TasksEnded { succeeded, failed } => self.count_tasks(succeeded, failed),
+            ApplicationChange::Moved(queue) => self.queue.clone_from(queue),
+            ApplicationChange::Prioritised(priority) => self.priority = *priority,
+            ApplicationChange::DeadlineSet(deadline) => self.deadline = Some(*deadline),
+            ApplicationChange::Noted(milestone) => Arc::make_mut(&mut self.timeline).push(milestone.clone()),
+            ApplicationChange::StepForgotten(place) if (*place as usize) < self.timeline.len() => {
+                Arc::make_mut(&mut self.timeline).remove(*place as usize);
+                self.forgotten_steps += 1;
+            }
+            ApplicationChange::StepForgotten(_) => {}
+            ApplicationChange::Settled(usage) => {
+                self.final_usage.clone_from(usage);
+                // History keeps neither the job's secrets nor its bulk.
+                let launch = &mut Arc::make_mut(&mut self.accepted).submission.master_launch;
+                *launch = LaunchContext { acls: launch.acls.clone(), ..LaunchContext::default() };
+                self.tasks = TaskHistory::default();
+            }
+        }
+    }
+
+    fn count_tasks(&mut self, succeeded: &TaskSet, failed: &[u32]) {
+        for task in failed {
+            let count = self.tasks.failures.entry(*task).or_default();
+            *count = count.saturating_add(1);
+        }
+        for range in succeeded.ranges() {
+            range.clone().for_each(|task| _ = self.tasks.failures.remove(&task));
+            self.tasks.succeeded.insert_range(range);
+        }
+    }
+
+    pub fn refusal_in_this_state(&self, what: &str) -> Refusal {
+        Refusal::general(format!(
+            "Application {} in {} state {what}.",
+            self.accepted.submission.id,
+            self.phase.visible()
+        ))
+    }
+
+    pub fn final_status(&self) -> FinalStatus {
+        self.outcome.unwrap_or(match self.phase {
+            ApplicationPhase::New
+            | ApplicationPhase::Submitted
+            | ApplicationPhase::Accepted
+            | ApplicationPhase::Running => FinalStatus::Undefined,
+            ApplicationPhase::Finishing | ApplicationPhase::Finished | ApplicationPhase::Failed => {
+                FinalStatus::Failed
+            }
+            ApplicationPhase::Killed => FinalStatus::Killed,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! What is replicated about each entity, and the changes that can be applied to it.
+//!
+//! Applying a change uses no policy and no clock, so every RM gets the same result. These types are stored, so
+//! the order of their fields and variants must not change.
+
+mod application;
+mod attempt;
+mod certificates;
+mod cluster;
+mod hosts;
+mod identity;
+mod node;
+mod node_changes;
+mod node_registry;
+mod node_set;
+mod tokens;
+mod uploads;
+
+pub use application::{AcceptedSubmission, ApplicationChange, ApplicationPhase, ApplicationRecord};
+pub(crate) use attempt::next_response_id;
+pub use attempt::{AttemptChange, AttemptRecord, SchedulerAnswer, StoredResponse};
+pub(crate) use certificates::{CERTIFICATE_LIFETIME_MS, is_named, revocation_text};
+pub use certificates::{
+    CertificateChange, CertificateRejection, CertificateStatus, NodeCertificate, NodeCertificates,
+};
+#[cfg(test)]
+pub(crate) use cluster::MAX_USED_IDS;
+pub use cluster::{ApplicationRegistryRecord, ClusterChange};
+pub use hosts::{HostLists, HostVerdict};
+pub use identity::{ClusterIdentity, KeySource};
+pub use node::{Drain, NodeAdmission, NodeRecord};
+pub use node_changes::NodeChangeLog;
+pub use node_registry::{
+    AccessFiles, NodeRegistryChange, NodeRegistryRecord, NodeSizes, Reading, StaticGroups,
+};
+pub use node_set::{NodeNumber, NodeSet};
+pub(crate) use tokens::DAY_MS;
+pub use tokens::{TokenChange, TokenRecord, UserTokens};
+pub(crate) use uploads::StoredUpload;
+pub use uploads::{UploadChange, UploadPiece, Uploads};

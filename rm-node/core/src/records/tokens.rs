@@ -1,0 +1,133 @@
+//! Users' tokens: which are in force, the keys that sign them, and who may make and end them.
+//!
+//! The book holds no password. A token counts while its claim is in the book, so revoking is forgetting.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use model::claims::{UserClaim, invalid_token};
+use model::date;
+use model::records::{Refusal, SigningKey, Timestamp};
+use model::text::shown;
+use schema::{Since, VariantSince};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const DAY_MS: Timestamp = 86_400_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UserTokens {
+    pub live: OrdMap<u32, Arc<TokenRecord>>,
+    /// The last signs. The others stay for as long as a token of theirs does.
+    pub keys: OrdMap<u32, SigningKey>,
+    pub(crate) rolled: Timestamp,
+    pub(crate) last_id: u32,
+    /// The latest founding token that was seen, revoked or not. Its user is an admin.
+    pub founding: Option<Arc<TokenRecord>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenRecord {
+    pub claim: UserClaim,
+    pub expires: Timestamp,
+    pub created_by: String,
+    /// The token that made it, unless that was an admin's. So a thief cannot outlast a revocation.
+    pub parent: Option<u32>,
+    pub note: String,
+    /// When its holder last signed out of the console. The proxy's tickets up to then are void.
+    #[serde(with = "Since::<2>")]
+    pub(crate) signed_out: Timestamp,
+}
+
+/// Stored in the log: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TokenChange {
+    KeyMade(SigningKey, Timestamp),
+    KeysDropped(Vec<u32>),
+    Issued(Arc<TokenRecord>),
+    Renewed(u32, Timestamp),
+    Ended(Vec<u32>),
+    SignedOut(#[serde(with = "VariantSince::<2>")] u32, Timestamp),
+}
+
+impl UserTokens {
+    pub fn apply(&mut self, change: &TokenChange) {
+        match change {
+            TokenChange::KeyMade(key, at) => {
+                self.keys.insert(key.id, key.clone());
+                self.rolled = *at;
+            }
+            TokenChange::KeysDropped(ids) => ids.iter().for_each(|id| _ = self.keys.remove(id)),
+            TokenChange::Issued(record) => {
+                self.live.insert(record.claim.id, record.clone());
+                self.last_id = self.last_id.max(record.claim.id);
+                if record.claim.is_founding() {
+                    self.founding = Some(record.clone());
+                }
+            }
+            TokenChange::Renewed(id, expires) => {
+                if let Some(record) = self.live.get_mut(id) {
+                    Arc::make_mut(record).expires = *expires;
+                }
+            }
+            TokenChange::SignedOut(id, at) => {
+                if let Some(record) = self.live.get_mut(id) {
+                    Arc::make_mut(record).signed_out = *at;
+                }
+            }
+            TokenChange::Ended(ids) => ids.iter().for_each(|id| _ = self.live.remove(id)),
+        }
+    }
+
+    /// Whether a token is in force. A founding token that is new to the cluster is, and has no record yet.
+    pub fn check(&self, claim: &UserClaim, now: Timestamp) -> Result<Option<&TokenRecord>, Refusal> {
+        let record = self.live.get(&claim.id).map(Arc::as_ref).filter(|record| record.claim == *claim);
+        let expires = record.map_or(claim.last_expiry, |record| record.expires);
+        let is_later = |seen: &Arc<TokenRecord>| claim.issued > seen.claim.issued;
+        let fault = match record {
+            _ if now >= expires => format!("expired at {}", date::format(expires)),
+            Some(record) => return Ok(Some(record)),
+            None if !claim.is_founding() => "has been revoked, or was not renewed in time".to_owned(),
+            // It would shut out every token that `heddle token recover` makes until then.
+            None if claim.issued > now.saturating_add(DAY_MS) => {
+                "was made on a host whose clock is ahead".to_owned()
+            }
+            None if self.founding.as_ref().is_none_or(is_later) => return Ok(None),
+            None => "has been revoked, or replaced by a later founding token".to_owned(),
+        };
+        let remedy = if claim.is_founding() {
+            "Make another with `heddle token recover` on a resource manager's host"
+        } else {
+            "An admin can make another with `heddle token create`"
+        };
+        Err(invalid_token(format!("token {} of {} {fault}. {remedy}", claim.id, shown(&claim.user))))
+    }
+
+    /// The earliest time of issue at which a ticket of the proxy still counts for this token.
+    pub fn tickets_count_from(&self, claim: &UserClaim) -> Timestamp {
+        self.live.get(&claim.id).map_or(0, |record| record.signed_out.saturating_add(1))
+    }
+
+    /// A restore must not undo a revocation, so a backup's tokens come back only if the admin asks to keep them.
+    /// The founding token is always the present one, with which the admin is at work.
+    pub fn restored_over(mut self, present: &Self, keeps_tokens: bool) -> Self {
+        if !keeps_tokens {
+            return present.clone();
+        }
+        self.live.remove(&UserClaim::FOUNDING_ID);
+        self.live.extend(present.live.clone());
+        Self { founding: present.founding.clone(), ..self }
+    }
+
+    pub fn has_issued_any(&self) -> bool {
+        self.last_id > 0
+    }
+
+    pub fn end_all_but_founding(&mut self) {
+        self.live = self
+            .live
+            .iter()
+            .filter(|(_, record)| record.claim.is_founding())
+            .map(|(id, record)| (*id, record.clone()))
+            .collect();
+    }
+}

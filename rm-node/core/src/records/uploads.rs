@@ -1,0 +1,68 @@
+//! The files that users send ahead of a submission. Each application's are one run of bytes, which is
+//! replicated like the rest of the state until the application ends.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use imbl::{OrdMap, Vector};
+use model::records::{ApplicationId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// One request. With no bytes it only asks whether `total` would fit, and a `total` of 0 withdraws the upload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UploadPiece {
+    pub id: ApplicationId,
+    pub total: u64,
+    pub offset: u64,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Uploads(pub(crate) OrdMap<ApplicationId, StoredUpload>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredUpload {
+    pub(crate) owner: Arc<str>,
+    /// The upload's final size, which counts against the limits from the first piece on.
+    pub(crate) total: u64,
+    pub(crate) received: u64,
+    pieces: Vector<Bytes>,
+    pub(crate) touched: Timestamp,
+}
+
+/// Stored in the log: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UploadChange {
+    Added { id: ApplicationId, owner: Arc<str>, total: u64, bytes: Bytes, at: Timestamp },
+    Dropped(ApplicationId),
+}
+
+impl Uploads {
+    pub(crate) fn apply(&mut self, change: &UploadChange) {
+        match *change {
+            UploadChange::Added { id, ref owner, total, ref bytes, at } => {
+                let pieces = Vector::new();
+                let new = || StoredUpload { owner: owner.clone(), total, received: 0, pieces, touched: at };
+                let upload = self.0.entry(id).or_insert_with(new);
+                (upload.received, upload.touched) = (upload.received + bytes.len() as u64, at);
+                upload.pieces.push_back(bytes.clone());
+            }
+            UploadChange::Dropped(id) => drop(self.0.remove(&id)),
+        }
+    }
+
+    /// `None` unless the upload is whole and has those bytes.
+    pub fn read(&self, id: ApplicationId, offset: u64, length: u64) -> Option<Vec<Bytes>> {
+        let end = offset.checked_add(length)?;
+        let upload =
+            self.0.get(&id).filter(|upload| upload.received == upload.total && end <= upload.total)?;
+        let mut start = 0;
+        let part = |piece: &Bytes| {
+            let within = |at: u64| at.saturating_sub(start).min(piece.len() as u64) as usize;
+            let part = piece.slice(within(offset)..within(end));
+            start += piece.len() as u64;
+            part
+        };
+        Some(upload.pieces.iter().map(part).filter(|part| !part.is_empty()).collect())
+    }
+}

@@ -1,0 +1,108 @@
+//! A backup: the whole state as one checksummed file, and what it becomes when it is restored.
+
+use model::records::{SigningKey, Timestamp};
+
+use super::ClusterState;
+use crate::records::{ClusterIdentity, KeySource};
+
+/// The file is this, a snapshot with its format byte, and the CRC-32 of both.
+const MAGIC: &[u8] = b"HDBK";
+
+impl ClusterState {
+    /// A restore makes new keys for applications' tokens, so the file need not give away those in use.
+    pub fn to_backup(&self) -> Vec<u8> {
+        let mut state = self.clone();
+        if let Some(old) = &mut state.identity {
+            let blank = |id| SigningKey { id, secret: [0; 32] };
+            *old = ClusterIdentity::new(
+                self.format,
+                old.cluster_timestamp,
+                old.unused_key_id(),
+                blank,
+                old.rolled,
+            );
+        }
+        let mut bytes = [MAGIC, &state.to_snapshot()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+        bytes
+    }
+
+    pub fn from_backup(bytes: &[u8]) -> Result<Self, String> {
+        let sealed = bytes
+            .split_last_chunk()
+            .and_then(|(covered, sum)| Some((covered, covered.strip_prefix(MAGIC)?, sum)));
+        let (covered, snapshot, checksum) = sealed.ok_or("the file is not one that `heddle backup` wrote")?;
+        if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
+            return Err("the backup is damaged or cut short: its checksum does not match; use another copy"
+                .to_owned());
+        }
+        Self::from_snapshot(snapshot)
+    }
+
+    /// The backup's cluster went on issuing ids and tokens, and so did this one. A later cluster timestamp
+    /// and new keys set everything from now on apart from both.
+    pub fn restored_over(
+        mut self,
+        present: &Self,
+        keeps_tokens: bool,
+        now: Timestamp,
+        new_key: KeySource,
+    ) -> Self {
+        let identities = [&self.identity, &present.identity];
+        let known = || identities.into_iter().flatten();
+        let cluster_timestamp =
+            known().map(|old| old.cluster_timestamp.saturating_add(1)).fold(now, Timestamp::max);
+        let key_id = known().map(ClusterIdentity::unused_key_id).fold(1, u32::max);
+        self.tokens = self.tokens.restored_over(&present.tokens, keeps_tokens);
+        self.identity = Some(ClusterIdentity::new(present.format, cluster_timestamp, key_id, new_key, now));
+        self.application_registry.reserved_through = 0;
+        self.node_registry = self.node_registry.restored_over(&present.node_registry);
+        let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
+        self.killed_by_restore = unfinished.map(|(id, _)| *id).collect();
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flipped_or_missing_byte_anywhere_is_refused() {
+        let backup = ClusterState::default()
+            .restored_over(&ClusterState::default(), false, 7, SigningKey::generate)
+            .to_backup();
+        assert!(ClusterState::from_backup(&backup).is_ok());
+        for index in 0..backup.len() {
+            let mut flipped = backup.clone();
+            flipped[index] ^= 1;
+            assert!(
+                ClusterState::from_backup(&flipped).is_err()
+                    && ClusterState::from_backup(&backup[..index]).is_err()
+            );
+        }
+    }
+
+    #[test]
+    fn a_backup_holds_no_key_of_applications_tokens() {
+        let state =
+            ClusterState::default().restored_over(&ClusterState::default(), false, 7, SigningKey::generate);
+        let ClusterIdentity { master_keys, node_keys, .. } = state.identity.clone().unwrap();
+        for key in [master_keys.current, node_keys.current, node_keys.upcoming.unwrap()] {
+            let is_in = |bytes: Vec<u8>| bytes.windows(32).any(|part| part == key.secret);
+            assert!(is_in(state.to_snapshot()) && !is_in(state.to_backup()));
+        }
+    }
+
+    #[test]
+    fn the_cluster_timestamp_rises_even_if_the_clock_has_gone_back() {
+        let founded_at = |now| {
+            ClusterState::default().restored_over(&ClusterState::default(), false, now, SigningKey::generate)
+        };
+        for (backup, present) in [(500, 100), (100, 500)] {
+            let restored =
+                founded_at(backup).restored_over(&founded_at(present), false, 50, SigningKey::generate);
+            assert_eq!(restored.identity.unwrap().cluster_timestamp, 501);
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The audit log: who changed what, and who was refused, in lines of JSON.
+
+mod files;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use config::{ConfigError, Configuration};
+use daemon::logging::LogFile;
+use files::Files;
+use hadoop::rpc::Caller;
+use model::certificate::Fingerprint;
+use model::date;
+use model::records::{NodeId, Refusal, RefusalKind, wall_clock};
+use model::text::shown;
+use serde::{Deserialize, Serialize};
+
+const MAX_MIB: &str = "heddle.rm.audit.max-mb";
+/// In each such period, a caller's first few refusals of a call get a line each, and the rest share one.
+const SUMMING_PERIOD: Duration = Duration::from_secs(5);
+const SINGLE_REFUSALS: u64 = 5;
+/// Beyond so many in one period, the refusals of all other callers and calls are counted together.
+const MAX_TALLIES: usize = 256;
+const ANY: &str = "*";
+
+pub(crate) struct AuditLog(Mutex<Writer>);
+
+struct Writer {
+    files: Files,
+    is_failing: bool,
+    /// The refusals of this period.
+    tallies: BTreeMap<Subject, Tally>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Subject {
+    user: String,
+    address: String,
+    call: String,
+}
+
+#[derive(Default)]
+struct Tally {
+    refusals: u64,
+    /// The latest of those that got no line of their own.
+    unwritten: Option<Line>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Outcome {
+    Done,
+    Refused,
+    Unknown,
+}
+
+#[derive(Serialize)]
+struct Line {
+    time: String,
+    #[serde(flatten)]
+    subject: Subject,
+    change: Option<String>,
+    outcome: Outcome,
+    reason: Option<String>,
+    /// How many refusals a summary stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+}
+
+/// A call under way. If its caller hangs up or its leader falls, the change may still have been made,
+/// so an entry that is dropped says so.
+pub(crate) struct Entry<'a> {
+    log: &'a AuditLog,
+    caller: &'a Caller,
+    call: &'a str,
+    change: Option<String>,
+}
+
+impl AuditLog {
+    pub(crate) fn new(conf: &Configuration, dir: &Path, data: &Path, id: &str) -> Result<Self, ConfigError> {
+        let folder = match conf.text("heddle.rm.audit.dir")? {
+            Some(folder) => dir.join(folder),
+            None => data.with_file_name("audit"),
+        };
+        Ok(Self::of(Files::new(folder.join(format!("{id}.log")), LogFile::space(conf, MAX_MIB)?)))
+    }
+
+    fn of(files: Files) -> Self {
+        Self(Mutex::new(Writer { files, is_failing: false, tallies: BTreeMap::new() }))
+    }
+
+    pub(crate) fn begin<'a>(
+        &'a self,
+        caller: &'a Caller,
+        call: &'a str,
+        change: Option<String>,
+    ) -> Entry<'a> {
+        Entry { log: self, caller, call, change }
+    }
+
+    /// A node is no user, so its id stands in that place.
+    pub(crate) fn note_enrolment(&self, node: &NodeId, address: Option<IpAddr>, key: Fingerprint) {
+        let address = address.map(|address| address.to_string()).unwrap_or_default();
+        self.writer().record(Line {
+            time: date::format(wall_clock()),
+            subject: Subject { user: shown(&node.to_string()), address, call: "enrolNode".to_owned() },
+            change: Some(format!("issue a certificate for the key {key}")),
+            outcome: Outcome::Done,
+            reason: None,
+            count: None,
+        });
+    }
+
+    /// Never returns.
+    pub(crate) async fn sum_up_regularly(&self) {
+        loop {
+            tokio::time::sleep(SUMMING_PERIOD).await;
+            self.sum_up();
+        }
+    }
+
+    /// Writes the refusals that have only been counted, and starts a new period.
+    pub(crate) fn sum_up(&self) {
+        let mut writer = self.writer();
+        for (subject, Tally { refusals, unwritten }) in std::mem::take(&mut writer.tallies) {
+            if let Some(latest) = unwritten {
+                writer.append(&Line { subject, count: Some(refusals - SINGLE_REFUSALS), ..latest });
+            }
+        }
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.0.lock().expect("a panic ends the process")
+    }
+}
+
+impl Writer {
+    fn record(&mut self, line: Line) {
+        if line.outcome != Outcome::Refused {
+            return self.append(&line);
+        }
+        let subject = if self.tallies.len() < MAX_TALLIES || self.tallies.contains_key(&line.subject) {
+            line.subject.clone()
+        } else {
+            Subject { user: ANY.to_owned(), address: ANY.to_owned(), call: ANY.to_owned() }
+        };
+        let tally = self.tallies.entry(subject).or_default();
+        tally.refusals += 1;
+        if tally.refusals > SINGLE_REFUSALS {
+            tally.unwritten = Some(line);
+        } else {
+            self.append(&line);
+        }
+    }
+
+    /// A full disk does not stop the cluster.
+    fn append(&mut self, line: &Line) {
+        let mut bytes = serde_json::to_vec(line).expect("a line holds only text and numbers");
+        bytes.push(b'\n');
+        let written = self.files.append(&bytes);
+        if let Err(error) = &written
+            && !self.is_failing
+        {
+            tracing::error!("cannot write the audit log {}: {error}", self.files.path().display());
+        }
+        self.is_failing = written.is_err();
+    }
+}
+
+impl Entry<'_> {
+    pub(crate) fn end(mut self, refusal: Option<&Refusal>) {
+        match refusal {
+            None if self.change.is_some() => self.write(Outcome::Done, None),
+            None | Some(Refusal { kind: RefusalKind::Standby, .. }) => {}
+            Some(refusal) => self.write(Outcome::Refused, Some(&refusal.message)),
+        }
+    }
+
+    fn write(&mut self, outcome: Outcome, reason: Option<&str>) {
+        let subject = Subject {
+            user: shown(&self.caller.user),
+            address: self.caller.address.ip().to_string(),
+            call: shown(self.call),
+        };
+        let change = self.change.take();
+        self.log.writer().record(Line {
+            time: date::format(wall_clock()),
+            subject,
+            change: change.as_deref().map(shown),
+            outcome,
+            reason: reason.map(shown),
+            count: None,
+        });
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        if self.change.is_some() {
+            self.write(Outcome::Unknown, Some("the caller hung up or the leader changed before the reply"));
+        }
+    }
+}
+
+/// The first few of `items`, for the words of a change.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MOST: usize = 8;
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(MOST).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => first,
+        rest => format!("{first} and {rest} more"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const SPACE_BYTES: u64 = 20_000;
+
+    /// Of every file, which together must be within the space.
+    fn all_lines(folder: &Path) -> Vec<Value> {
+        let files = std::fs::read_dir(folder).unwrap();
+        let text: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+        assert!(text.len() as u64 <= SPACE_BYTES);
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn setting() -> (tempfile::TempDir, AuditLog, Caller) {
+        let folder = tempfile::tempdir().unwrap();
+        let log = AuditLog::of(Files::new(folder.path().join("rm1.log"), SPACE_BYTES));
+        let address = "127.0.0.1:1".parse().unwrap();
+        (folder, log, Caller { user: "alice".to_owned(), claim: None, key_id: None, address })
+    }
+
+    #[test]
+    fn a_flood_of_refusals_is_summed_up() {
+        let (folder, log, caller) = setting();
+        for number in 0..10_000 {
+            log.begin(&caller, "read", None).end(Some(&Refusal::general(format!("no {number}"))));
+        }
+        log.sum_up();
+        log.sum_up();
+        let lines = all_lines(folder.path());
+        let counts: Vec<_> = lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).collect();
+        assert_eq!(counts, [1, 1, 1, 1, 1, 9995]);
+        assert_eq!([&lines[5]["user"], &lines[5]["reason"]], ["alice", "no 9999"]);
+    }
+
+    #[test]
+    fn refusals_under_ever_new_names_displace_no_change() {
+        let (folder, log, caller) = setting();
+        for period in 0..10 {
+            log.begin(&caller, "change", Some(format!("change {period}"))).end(None);
+            for number in 0..1000 {
+                let stranger = Caller { user: format!("user{number}"), ..caller.clone() };
+                log.begin(&stranger, "change", Some("try".to_owned())).end(Some(&Refusal::general("no")));
+            }
+            log.sum_up();
+        }
+        let lines = all_lines(folder.path());
+        assert_eq!(lines.iter().filter(|line| line["outcome"] == "done").count(), 10);
+        let rest = 1000 - MAX_TALLIES as u64 - SINGLE_REFUSALS;
+        assert!(lines.iter().any(|line| line["user"] == ANY && line["count"] == rest));
+    }
+
+    #[test]
+    fn the_newest_changes_are_kept_within_the_space() {
+        let (folder, log, caller) = setting();
+        for number in 0..1000 {
+            log.begin(&caller, "change", Some(number.to_string())).end(None);
+        }
+        let number = |line: &Value| line["change"].as_str().unwrap().parse().unwrap();
+        let mut kept: Vec<usize> = all_lines(folder.path()).iter().map(number).collect();
+        kept.sort_unstable();
+        assert!(kept.len() > 50);
+        assert_eq!(kept, Vec::from_iter(1000 - kept.len()..1000));
+    }
+
+    #[test]
+    fn changes_and_refusals_are_written_and_reads_are_not() {
+        let (folder, log, caller) = setting();
+        let change = || Some("a\n{\"user\":\"bob\"}\u{1b}[2J".to_owned());
+        log.begin(&caller, "read", None).end(None);
+        log.begin(&caller, "read", None).end(Some(&Refusal::general("no")));
+        log.begin(&caller, "change", change()).end(None);
+        log.begin(&caller, "change", change()).end(Some(&Refusal::new(RefusalKind::Standby, "")));
+
+        let text = std::fs::read_to_string(folder.path().join("rm1.log")).unwrap();
+        let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(
+            lines.iter().map(|line| &line["outcome"]).collect::<Vec<_>>(),
+            ["refused", "done", "unknown"]
+        );
+        assert!(lines.iter().all(|line| line["user"] == "alice") && !text.contains('\u{1b}'));
+    }
+}

@@ -1,0 +1,46 @@
+//! The site's own rules for submissions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use config::{ConfigError, Configuration};
+
+use super::preprocessor::Preprocessor;
+
+pub(crate) struct SubmissionRules {
+    max_tags: usize,
+    max_tag_length: usize,
+    pub(crate) preprocessor: Option<Arc<Preprocessor>>,
+}
+
+impl SubmissionRules {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
+        Ok(Self {
+            max_tags: conf.number("yarn.resourcemanager.application.max-tags", 10)?,
+            max_tag_length: conf.number("yarn.resourcemanager.application.max-tag.length", 100)?,
+            preprocessor: Preprocessor::read(conf)?,
+        })
+    }
+
+    pub(crate) fn check_tags(&self, tags: &BTreeSet<String>) -> Result<(), String> {
+        if tags.len() > self.max_tags {
+            return Err(format!(
+                "Too many applicationTags, a maximum of only {} are allowed!",
+                self.max_tags
+            ));
+        }
+        for tag in tags {
+            let start: String = tag.chars().take(self.max_tag_length.saturating_add(100)).collect();
+            if tag.chars().count() > self.max_tag_length {
+                return Err(format!(
+                    "Tag {start} is too long, maximum allowed length of a tag is {}",
+                    self.max_tag_length
+                ));
+            }
+            if !tag.chars().all(|c| matches!(c, ' '..='~')) {
+                return Err(format!("A tag can only have ASCII characters! Invalid tag - {start}"));
+            }
+        }
+        Ok(())
+    }
+}
