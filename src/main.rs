@@ -2,14 +2,12 @@
 
 mod admin;
 mod app;
-mod authority;
 mod backup;
 mod cert;
 mod cluster;
+mod deploy;
 #[cfg(test)]
 mod fuzzing;
-mod init;
-mod local;
 mod logs;
 mod manual;
 mod member;
@@ -30,6 +28,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use self::deploy::{init, local};
 
 /// A replicated cluster resource manager that speaks YARN's protocols
 #[derive(Parser)]

@@ -12,7 +12,7 @@ use model::records::{ErrorCode, Manager, Refusal};
 
 use super::Cluster;
 use super::http::{self, Failure};
-use crate::local::Folder;
+use crate::deploy::local::Folder;
 
 const STATUS: &str = "/api/v1/status";
 const TIMEOUT: Duration = Duration::from_secs(3);

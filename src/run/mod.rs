@@ -23,7 +23,7 @@ use serde::Deserialize;
 use self::files::Files;
 use self::status::Status;
 use crate::cluster::{Cluster, Unavailable};
-use crate::local::TemporaryCluster;
+use crate::deploy::local::TemporaryCluster;
 use crate::logs::{Delivery, Relay, Selection, Style};
 use crate::{output, units};
 

@@ -11,7 +11,7 @@ use model::records::{QueueInfo, QueueState, Resources};
 use simulator::{Workload, is_simulated};
 
 use crate::cluster::Cluster;
-use crate::local::{TemporaryCluster, parse_setting};
+use crate::deploy::local::{TemporaryCluster, parse_setting};
 use crate::{node, output};
 
 const LEAVES_PER_PARENT: u32 = 10;

@@ -14,6 +14,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use model::records::Manager;
 
 use super::folder::{Folder, Plan};
 use crate::cluster;
@@ -28,8 +29,18 @@ const PORTS_PER_MANAGER: usize = 4;
 const PORTS_PER_NODE: usize = 2;
 
 impl Plan {
-    /// For RPC, node agents, the web and the other managers.
-    pub(super) fn manager_addresses(&self, manager: u16) -> [SocketAddr; PORTS_PER_MANAGER] {
+    pub(super) fn manager_list(&self) -> Vec<Manager> {
+        let manager = |index: u16| {
+            let [client, tracker, web, peer] =
+                self.manager_addresses(index).map(|address| address.to_string());
+            let id = format!("rm{}", index + 1);
+            Manager { id, scheduler: client.clone(), admin: client.clone(), client, tracker, web, peer }
+        };
+        (0..self.managers).map(manager).collect()
+    }
+
+    /// A manager's addresses for RPC, for node agents, for the web and for the other managers.
+    fn manager_addresses(&self, manager: u16) -> [SocketAddr; PORTS_PER_MANAGER] {
         std::array::from_fn(|offset| self.address(usize::from(manager) * PORTS_PER_MANAGER + offset))
     }
 

@@ -1,9 +1,14 @@
-use std::fs;
+//! The configuration files that `heddle up` writes.
 
-use config::managers;
+use std::fs;
+use std::path::Path;
+
+use config::{Configuration, QUEUE_FILE, YARN_SITE, managers};
 use tempfile::TempDir;
 
-use super::*;
+use super::compose::{compose, parse_setting};
+use super::folder::{Folder, Plan};
+use crate::deploy::conf::{CONTAINER_VARIABLES, Changes, Import, Purpose};
 
 fn write(dir: &Path, name: &str, keys: &[(&str, &str)]) {
     let mut conf = Configuration::default();
@@ -19,7 +24,7 @@ fn up(dir: &TempDir, from: Option<&TempDir>, settings: &[(&str, &str)]) -> (Conf
     plan.port_blocks = vec![16_000];
     plan.settings.extend(settings.clone());
     let imported = from.map(|from| Import::read(from.path()).unwrap());
-    let files = Files::compose(&folder, &plan, imported, &settings).unwrap();
+    let files = compose(&folder, &plan, imported, &settings).unwrap();
     let warnings = files.check().unwrap().warnings;
     files.save(folder.conf().as_ref(), &mut Changes::default()).unwrap();
     (Configuration::load_queues(Path::new(&folder.conf()), None).unwrap(), warnings)

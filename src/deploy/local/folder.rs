@@ -10,8 +10,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
 use crate::cluster;
+use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
 use crate::output::{self, shell_word};
 
 const PLAN_FILE: &str = "cluster.json";

@@ -3,7 +3,7 @@
 //! Nothing supervises the daemons and no file records their pids. Each is recognised by its command line,
 //! which names the cluster's folder, so a reused pid cannot be mistaken for one.
 
-pub(crate) mod conf;
+mod compose;
 mod daemon;
 mod folder;
 mod keys;
@@ -12,13 +12,15 @@ mod processes;
 mod start;
 mod stop;
 mod temporary;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-pub(crate) use conf::parse_setting;
+pub(crate) use compose::parse_setting;
 use config::{self, Configuration, Scheme};
 pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
@@ -75,7 +77,7 @@ pub(crate) struct Up {
     #[arg(long, value_name = "CONF_DIR")]
     from: Option<PathBuf>,
     /// Set a configuration key; an empty value unsets it
-    #[arg(long, value_name = "KEY=VALUE", value_parser = conf::parse_setting)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = compose::parse_setting)]
     set: Vec<(String, String)>,
     /// Make a new cluster one that takes tokens, for several users; `heddle env` exports the admin's
     #[arg(long)]

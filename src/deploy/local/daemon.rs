@@ -14,17 +14,9 @@ use rm_node::NEW_CLUSTER_VARIABLE;
 
 use super::folder::{Folder, Plan};
 use super::processes::{self, Process};
+use crate::deploy::conf::generated::NODE_KEYS;
 
 const DETACH_VARIABLE: &str = "HEDDLE_DETACH";
-
-/// The keys that differ from node to node, and so are given on each agent's command line.
-pub(super) const NODE_KEYS: [&str; 5] = [
-    "yarn.nodemanager.address",
-    "yarn.nodemanager.webapp.address",
-    "yarn.nodemanager.local-dirs",
-    "yarn.nodemanager.log-dirs",
-    "yarn.nodemanager.recovery.dir",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -24,9 +24,9 @@ use model::text::shown;
 
 use self::hosts::Seat;
 use self::kit::Kit;
-use crate::authority::AUTHORITY_FOLDER;
-use crate::local::Folder;
-use crate::local::conf::{Files, Import, Purpose, REPORT_FILE, generated, split_setting};
+use crate::deploy::authority::AUTHORITY_FOLDER;
+use crate::deploy::conf::{Files, Import, Purpose, REPORT_FILE, generated, split_setting};
+use crate::deploy::local::Folder;
 use crate::output;
 
 /// systemd makes this, as the units ask.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hadoop::security::{RESERVED_DOMAIN, host_of};
 use model::records::Manager;
 
-use crate::local::conf::Files;
+use crate::deploy::conf::Files;
 
 /// For clients, masters, admins, nodes, the web and the other managers. All but the last are YARN's.
 const USUAL_PORTS: [u16; 6] = [8032, 8030, 8033, 8031, 8088, 8034];

@@ -11,11 +11,12 @@ use hadoop::token::TokenText;
 use model::records::{ErrorCode, NodeReport, NodeState, Refusal, RefusalKind, Token};
 use tokio::time::{sleep, timeout};
 
-use super::conf::{Changes, Files, Import, REPORT_FILE};
+use super::compose::compose;
 use super::daemon::{Child, Daemon, Kind};
 use super::folder::{Folder, Plan};
 use super::{keys, ports, stop};
 use crate::cluster::{Cluster, Survey};
+use crate::deploy::conf::{Changes, Files, Import, REPORT_FILE};
 use crate::{node, output};
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -54,7 +55,7 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
     let earlier = folder.plan()?;
     let mut plan = next_plan(folder, earlier.clone(), wishes)?;
     let port_guards = ports::claim(&mut plan)?;
-    let mut files = Files::compose(folder, &plan, source, &wishes.settings)?;
+    let mut files = compose(folder, &plan, source, &wishes.settings)?;
     if let Some(queues) = &wishes.queues {
         files.replace_queues(queues, &wishes.settings);
         files.check_queues()?;

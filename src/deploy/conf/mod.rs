@@ -1,4 +1,4 @@
-//! The files of a cluster's configuration folder: a base, the generated keys, and then `--set`.
+//! The files of a cluster's configuration folder, held in memory while they are read, changed and saved.
 
 mod changes;
 pub(crate) mod generated;
@@ -6,8 +6,6 @@ mod import;
 mod named_files;
 mod others;
 mod report;
-#[cfg(test)]
-mod tests;
 mod unserved;
 
 use std::collections::BTreeMap;
@@ -19,35 +17,20 @@ use config::{
     ConfigError, Configuration, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
     present_name,
 };
-use hadoop::security;
 use scheduler::queues::{self, QueueSource, QueueTree};
 
 pub(crate) use self::import::{Import, Purpose};
 use self::others::Others;
 pub(crate) use self::report::{REPORT_FILE, Report};
-use super::folder::{Folder, Plan};
 
-const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
-const CONTAINER_VARIABLES: &str = "yarn.nodemanager.admin-env";
+pub(crate) const CONTAINER_VARIABLES: &str = "yarn.nodemanager.admin-env";
+/// Without this variable Spark listens on the machine's network address, which the proxy does not call.
+pub(crate) const SPARK_ON_LOOPBACK: &str = "SPARK_LOCAL_IP=127.0.0.1";
 const CORE_SITE: &str = SITE_FILES[0];
 
 /// The files that Heddle reads, lowest layer first.
 fn layer_names() -> impl DoubleEndedIterator<Item = &'static str> {
     SITE_FILES.into_iter().chain([QUEUE_FILE])
-}
-
-/// Spark would otherwise listen on the network, where the proxy does not follow it.
-fn spark_on_loopback() -> String {
-    format!("SPARK_LOCAL_IP={}", super::ports::HOST)
-}
-
-/// Reads a `--set` of `heddle up`.
-pub(crate) fn parse_setting(text: &str) -> Result<(String, String), String> {
-    let (key, value) = split_setting(text)?;
-    if generated::is_fixed(&key) {
-        return Err(format!("{key} follows from --dir, --rms, --nodes and --secure, and cannot be set"));
-    }
-    Ok((key, value))
 }
 
 pub(crate) fn split_setting(text: &str) -> Result<(String, String), String> {
@@ -98,7 +81,7 @@ impl Files {
         Ok(files)
     }
 
-    fn read(dir: &Path) -> Result<Self> {
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
         let mut files = Self::default();
         let paths = layer_names().map(|name| (name, dir.join(name)));
         // A broken link is no absent file, so it fails to load.
@@ -110,49 +93,7 @@ impl Files {
         Ok(files)
     }
 
-    /// Without `imported`, a cluster that has files keeps them, hand edits included.
-    pub(super) fn compose(
-        folder: &Folder,
-        plan: &Plan,
-        imported: Option<Import>,
-        new_settings: &[(String, String)],
-    ) -> Result<Self> {
-        let conf = PathBuf::from(folder.conf());
-        let mut files = if imported.is_none() && conf.join(YARN_SITE).exists() {
-            let mut files = Self::read(&conf)?;
-            files.set_all(new_settings.iter().cloned());
-            files
-        } else {
-            let purpose = Purpose::Trial { is_secure: plan.is_secure };
-            let mut files = match imported {
-                Some(import) => import.adapt(purpose, &Vec::from_iter(plan.settings.clone()))?,
-                None if plan.is_secure => {
-                    Self::of([generated::defaults(plan), generated::security()].concat())
-                }
-                None => Self::of(generated::defaults(plan)),
-            };
-            files.set_all(generated::addresses(&generated::local_managers(plan), plan.is_secure));
-            files.set_all(generated::client_settings());
-            let variables = [files.merged().list(CONTAINER_VARIABLES)?, vec![spark_on_loopback()]];
-            files.set(CONTAINER_VARIABLES, &variables.concat().join(","));
-            if plan.is_secure {
-                files.withhold_secrets();
-                // Whoever starts the cluster may run containers, even as root.
-                let allowed = [files.merged().list(ALLOWED_USERS)?, vec![config::account::own_name()]];
-                files.set(ALLOWED_USERS, &allowed.concat().join(","));
-            }
-            files.set_all(plan.settings.clone());
-            files
-        };
-        // Set on every start, so that a folder that was moved or copied uses its own data.
-        files.set(generated::DATA_DIR, &folder.managers());
-        if plan.is_secure {
-            files.set(security::SECRETS_DIR, &folder.secrets());
-        }
-        Ok(files)
-    }
-
-    pub(super) fn replace_queues(&mut self, queues: &Configuration, settings: &[(String, String)]) {
+    pub(crate) fn replace_queues(&mut self, queues: &Configuration, settings: &[(String, String)]) {
         self.layers.insert(QUEUE_FILE, Layer { keys: queues.clone(), file: None });
         self.set_all(settings.iter().cloned());
     }
@@ -182,7 +123,7 @@ impl Files {
     }
 
     /// Adds each of the user's settings that does nothing here to the report, and gives the report.
-    pub(super) fn check(&self) -> Result<Report> {
+    pub(crate) fn check(&self) -> Result<Report> {
         let conf = self.merged();
         let unserved = unserved::find(&conf)?;
         let mut ineffective = ineffective_keys(&conf);
@@ -202,7 +143,7 @@ impl Files {
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.
-    fn withhold_secrets(&mut self) {
+    pub(crate) fn withhold_secrets(&mut self) {
         self.others.withhold_secrets(&mut self.report);
         for (key, _) in self.merged().iter() {
             if ["password", "secret", "secret.key"].iter().any(|end| key.ends_with(end)) {
@@ -219,7 +160,7 @@ impl Files {
     }
 
     /// A fault is named where the user wrote it, which a manager could not do from a rewritten copy.
-    pub(super) fn check_queues(&self) -> Result<()> {
+    pub(crate) fn check_queues(&self) -> Result<()> {
         let queues = QueueSource::of(&self.merged())?;
         QueueTree::parse(&queues).map(drop).map_err(|problems| anyhow!(queues::describe(&problems)))
     }

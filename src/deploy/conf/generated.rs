@@ -6,8 +6,14 @@ use config::HTTP_POLICY;
 use hadoop::security;
 use model::records::Manager;
 
-use crate::local::daemon::NODE_KEYS;
-use crate::local::folder::Plan;
+/// These keys differ from node to node of a local cluster, so each agent gets them on its command line.
+pub(crate) const NODE_KEYS: [&str; 5] = [
+    "yarn.nodemanager.address",
+    "yarn.nodemanager.webapp.address",
+    "yarn.nodemanager.local-dirs",
+    "yarn.nodemanager.log-dirs",
+    "yarn.nodemanager.recovery.dir",
+];
 
 pub(crate) const DATA_DIR: &str = "heddle.rm.data-dir";
 pub(super) const RPC_PROTECTION: &str = "hadoop.rpc.protection";
@@ -71,8 +77,9 @@ fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
     pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
 }
 
-pub(super) fn defaults(plan: &Plan) -> Vec<(String, String)> {
-    let nodes = plan.nodes.max(1);
+/// The defaults of a local cluster, whose nodes share this machine.
+pub(crate) fn local_defaults(nodes: u16) -> Vec<(String, String)> {
+    let nodes = nodes.max(1);
     let memory = rustix::system::sysinfo();
     let machine_gib = (memory.totalram as u64).saturating_mul(memory.mem_unit.into()) >> 30;
     let memory_mb = LEAST_NODE_MEMORY_MB.max(machine_gib / u64::from(nodes) * 1024);
@@ -100,15 +107,6 @@ pub(crate) fn defaults_for_servers() -> Vec<(String, String)> {
 
 pub(crate) fn security() -> Vec<(String, String)> {
     owned(&[(security::ENABLED, "true"), (RPC_PROTECTION, "privacy")])
-}
-
-pub(super) fn local_managers(plan: &Plan) -> Vec<Manager> {
-    let manager = |index: u16| {
-        let [client, tracker, web, peer] = plan.manager_addresses(index).map(|address| address.to_string());
-        let (id, scheduler, admin) = (format!("rm{}", index + 1), client.clone(), client.clone());
-        Manager { id, client, scheduler, admin, tracker, web, peer }
-    };
-    (0..plan.managers).map(manager).collect()
 }
 
 /// A secure cluster has one web port under either `yarn.http.policy`.
@@ -143,7 +141,7 @@ pub(crate) fn addresses(managers: &[Manager], is_secure: bool) -> Vec<(String, S
 }
 
 /// Whether the cluster's shape decides the key, so that `--set` cannot.
-pub(super) fn is_fixed(key: &str) -> bool {
+pub(crate) fn is_fixed(key: &str) -> bool {
     NODE_KEYS.contains(&key)
         || [DATA_DIR, HA_ENABLED, MANAGER_IDS, security::ENABLED, security::SECRETS_DIR].contains(&key)
 }

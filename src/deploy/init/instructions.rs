@@ -5,8 +5,8 @@ use hadoop::security::host_of;
 use super::USUAL_DATA;
 use super::hosts::is_one_machine;
 use super::kit::{CONF, Kit, Made};
-use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
-use crate::local::conf::generated::DATA_DIR;
+use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
+use crate::deploy::conf::generated::DATA_DIR;
 use crate::output::shell_word;
 
 const MAKE_USER: &str = "id heddle || useradd --system heddle";

@@ -8,8 +8,8 @@ use hadoop::security::{AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, NODE_FOLDER, Ro
 use model::records::Manager;
 
 use super::hosts::files_of_node;
-use crate::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};
-use crate::local::conf::{Changes, Files, REPORT_FILE, Report};
+use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};
+use crate::deploy::conf::{Changes, Files, REPORT_FILE, Report};
 use crate::output;
 
 pub(super) const CONF: &str = "conf";

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use hadoop::security::{AUTHORITY_FILE, NODE_FOLDER};
 use model::records::Manager;
 
-use super::conf::Changes;
 use super::folder::Folder;
 use super::ports;
-use crate::authority::{AUTHORITY_FOLDER, Authority, make_folder};
+use crate::deploy::authority::{AUTHORITY_FOLDER, Authority, make_folder};
+use crate::deploy::conf::Changes;
 
 /// The owner is whoever ran `heddle up`, and so wrote the plan.
 pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {

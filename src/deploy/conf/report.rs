@@ -17,7 +17,7 @@ const MAX_PRINTED_GROUPS: usize = 6;
 
 #[derive(Clone, Default)]
 pub(crate) struct Report {
-    pub(super) warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
     /// What an import did to the settings.
     notes: Vec<String>,
     /// The same, key by key. Only the file has these.
