@@ -10,8 +10,7 @@ use model::calls::{
     RefreshProxyUsers, RefreshQueues,
 };
 
-use crate::cluster::Cluster;
-use crate::{output, units};
+use crate::{connect, output, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -59,7 +58,7 @@ pub(crate) enum Refresh {
 }
 
 pub(crate) async fn run(Command::Refresh(refresh): Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
+    let cluster = connect::find(conf)?;
     let outcome = match refresh {
         Refresh::Queues => {
             cluster.call(&RefreshQueues {}).await?;

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use client::{Cluster, Survey};
+use model::api::Restored;
 use schema::Version;
-use serde::Deserialize;
 
-use crate::cluster::{Cluster, Survey};
-use crate::output;
+use crate::{connect, member, output};
 
 const ROUTE: &str = "/api/v1/backup";
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -41,19 +41,13 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     }
     // An earlier backup of the same name stays until this one is whole.
     let draft = durable::Draft::new(&file, 0o600).with_context(cannot_write)?;
-    let mut cluster = Cluster::find(conf)?;
+    let mut cluster = connect::find(conf)?;
     // A follower does not forward what is very large.
-    cluster.turn_to_leader().await;
+    cluster.prefer_leader().await;
     let backup = cluster.exchange("GET", ROUTE, None, TIMEOUT).await?;
     draft.commit(&backup[..]).with_context(cannot_write)?;
     output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))?;
     Ok(ExitCode::SUCCESS)
-}
-
-#[derive(Deserialize)]
-struct Restored {
-    applications: usize,
-    unfinished: usize,
 }
 
 /// Managers that have all lost their folders wait for consent to start afresh, and a restore gives it.
@@ -63,7 +57,7 @@ async fn found_again_if_all_is_lost(cluster: &Cluster, survey: &Survey, backup: 
     {
         rm_node::check_backup(backup)?;
         cluster.consent_to_recovery(manager, false).await?;
-        cluster.wait_for_recovery().await?;
+        member::wait_for_recovery(cluster).await?;
     }
     Ok(())
 }
@@ -74,22 +68,22 @@ pub(crate) async fn restore(
 ) -> Result<ExitCode> {
     let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let cannot_restore = || format!("cannot restore {}", file.display());
-    let mut cluster = Cluster::find(conf)?;
+    let mut cluster = connect::find(conf)?;
     let survey = cluster.survey_for_recovery().await;
     found_again_if_all_is_lost(&cluster, &survey, &backup).await.with_context(cannot_restore)?;
-    cluster.turn_to_leader().await;
+    cluster.prefer_leader().await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
     let check = "If `heddle app list` shows the backup's applications, it has.";
     let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, check).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());
-    if cluster.shows_a_token() && is_leader_old {
+    if cluster.uses_token() && is_leader_old {
         output::warn(
             "release 0.1.0 brings a backup's tokens back into a cluster that has issued none, even those revoked \
              since; check `heddle token list`",
         );
-    } else if cluster.shows_a_token() && !keep_tokens {
+    } else if cluster.uses_token() && !keep_tokens {
         output::note(
             "The backup's tokens were not restored, since some may have been revoked. See --keep-tokens.",
         );

@@ -4,14 +4,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use client::http::encode;
 use model::calls::{CertificateReport, CertificateState};
 use model::records::NodeId;
 use serde_json::json;
 
-use crate::cluster::Cluster;
-use crate::cluster::http::encode;
 use crate::output::{self, Format, Table};
-use crate::units;
+use crate::{connect, units};
 
 const CERTIFICATES: &str = "/api/v1/certificates";
 /// Enough to tell keys apart by eye. `--json` has all of it.
@@ -47,7 +46,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
+    let cluster = connect::find(conf)?;
     match command {
         Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format)?,
         Command::Revoke { host, folder, format } => {

@@ -4,7 +4,7 @@ mod admin;
 mod app;
 mod backup;
 mod cert;
-mod cluster;
+mod connect;
 mod deploy;
 #[cfg(test)]
 mod fuzzing;

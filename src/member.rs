@@ -5,12 +5,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use client::Cluster;
+use client::http::encode;
 use model::calls::MemberReport;
 use model::records::Manager;
 use model::text::shown;
 
-use crate::cluster::Cluster;
-use crate::cluster::http::encode;
+use crate::connect;
 use crate::output::{self, Format, Table};
 
 const MEMBERS: &str = "/api/v1/members";
@@ -55,7 +56,7 @@ Example:
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
+    let cluster = connect::find(conf)?;
     let list = async || cluster.get::<Vec<MemberReport>>(MEMBERS).await;
     let path_of = async |id: &str| {
         let members = list().await?;
@@ -104,8 +105,8 @@ async fn recover(cluster: &Cluster, keeps_tokens: bool) -> Result<()> {
         }
     };
     output::print(cluster.consent_to_recovery(manager, keeps_tokens).await?)?;
-    cluster.wait_for_recovery().await?;
-    let tokens = if keeps_tokens || !cluster.shows_a_token() {
+    wait_for_recovery(cluster).await?;
+    let tokens = if keeps_tokens || !cluster.uses_token() {
         ""
     } else {
         " Users need new tokens from `heddle token create`."
@@ -114,6 +115,15 @@ async fn recover(cluster: &Cluster, keeps_tokens: bool) -> Result<()> {
         "The cluster serves again, with a later timestamp and new keys. Applications that had not ended are now \
          KILLED.{tokens}"
     ))
+}
+
+pub(crate) async fn wait_for_recovery(cluster: &Cluster) -> Result<()> {
+    let explain = |problem: &str| {
+        output::note(format_args!(
+            "{problem}\nStill waiting. The consent stands, even if you stop this command."
+        ));
+    };
+    cluster.wait_for_recovery(explain).await
 }
 
 /// A successor that is slow for a moment loses its election to another member, so it gets more chances.

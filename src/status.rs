@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use client::{Cluster, Survey};
 use config::Scheme;
 use futures_util::future::join_all;
 use model::calls::ManagerStatus;
 use model::records::Manager;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Survey};
-use crate::node;
 use crate::output::{self, Format, Table};
+use crate::{connect, node};
 
 /// An election that is under way is not worth reporting.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
@@ -26,12 +26,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
+    let cluster = connect::find(conf)?;
     let scheme = cluster.web.scheme;
     let survey = settled_survey(&cluster).await;
     let nodes = match survey.problem(&cluster) {
         Some(problem) => Err(problem),
-        None => node::all(&cluster).await.map_err(|error| format!("{error:#}")),
+        None => cluster.nodes().await.map_err(|error| format!("{error:#}")),
     };
     let differences = join_all(survey.answers.iter().map(async |(manager, answer)| {
         if nodes.is_ok() && answer.is_ok() { cluster.differences(manager).await } else { Vec::new() }

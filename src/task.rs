@@ -1,25 +1,19 @@
 //! `heddle task`: the tasks of a `heddle run` job, through its AM.
 
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use am_client::job::APPLICATION_KIND;
-use am_client::job::control::{Answer, Call, Change, Listing, Order, RunningTask};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use model::calls::GetApplicationReport;
-use model::records::{ApplicationId, ApplicationState, Resources};
+use am_client::job::control::{Change, Listing, Order, RunningTask};
+use anyhow::{Context, Result, bail};
+use client::Cluster;
+use model::records::{ApplicationId, Resources};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use crate::cluster::Cluster;
 use crate::output::{self, Format, Table};
-use crate::units;
+use crate::{connect, units};
 
-/// How long an AM may take to start, or to start again.
-const MASTER_PATIENCE: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Beyond this many, the table has only the tasks that run or have failed.
 const MAX_FULL_TABLE: u32 = 100;
 
@@ -68,9 +62,9 @@ pub(crate) struct Target {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &Cluster::find(conf)?;
+    let cluster = &connect::find(conf)?;
     match command {
-        Command::List { id, format } => list(&ask(cluster, id, Order::List).await?, format)?,
+        Command::List { id, format } => list(&cluster.send_order(id, Order::List).await?, format)?,
         Command::Promote(target) => change(cluster, target, Change::Promote).await?,
         Command::Demote(target) => change(cluster, target, Change::Demote).await?,
         Command::Resize { target, memory, vcores } => {
@@ -81,59 +75,14 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-/// Every order may be repeated, so one that gets no answer goes to whichever AM the job has next.
-async fn ask(cluster: &Cluster, id: ApplicationId, order: Order) -> Result<Listing> {
-    let deadline = Instant::now() + MASTER_PATIENCE;
-    loop {
-        let report = cluster.call(&GetApplicationReport { id }).await?;
-        ensure!(
-            report.kind == APPLICATION_KIND,
-            "{id} is a {} application, not a `heddle run` job",
-            report.kind
-        );
-        ensure!(!report.state.has_ended(), "{id} has ended; `heddle app show {id}` has its summary");
-        ensure!(
-            report.attempt.number > 0 || report.state != ApplicationState::Running,
-            "you may not view {id}"
-        );
-        let fault = match u16::try_from(report.rpc_port) {
-            Ok(port) if report.state == ApplicationState::Running => {
-                match give(cluster, (&report.host, port), id, order).await? {
-                    Ok(answer) => return answer.map_err(|why| anyhow!(why)),
-                    Err(error) => {
-                        format!("the AM of {id} does not answer at {}:{port}: {error}", report.host)
-                    }
-                }
-            }
-            _ => format!("the AM of {id} has not started; `heddle app why {id}` says why"),
-        };
-        ensure!(Instant::now() < deadline, fault);
-        sleep(RETRY_PAUSE).await;
-    }
-}
-
-/// The inner error is the AM's silence, and the outer the RM's refusal.
-async fn give(
-    cluster: &Cluster,
-    (host, port): (&str, u16),
-    id: ApplicationId,
-    order: Order,
-) -> Result<io::Result<Answer>> {
-    let call = match Call::open(host, port, id, order).await {
-        Ok(call) => call,
-        Err(error) => return Ok(Err(error)),
-    };
-    let permit = cluster.request("POST", &format!("/api/v1/apps/{id}/permit"), Some(&call.petition)).await?;
-    Ok(call.send(permit).await)
-}
-
 async fn change(
     cluster: &Cluster,
     Target { id, task, timeout: limit }: Target,
     change: Change,
 ) -> Result<()> {
-    let show =
-        async |order| ask(cluster, id, order).await?.running.pop().context("the AM's answer lacks the task");
+    let show = async |order| {
+        cluster.send_order(id, order).await?.running.pop().context("the AM's answer lacks the task")
+    };
     let mut running = show(Order::Change(task, change)).await?;
     let settling = async {
         while running.pending.is_some() {

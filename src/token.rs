@@ -5,6 +5,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use client::Cluster;
+use client::http::encode;
 use config::Configuration;
 use hadoop::rpc::{Client, ClientOptions, Identity};
 use hadoop::token::{KEY_FILE, TokenText, UserToken, founding_token, read_key_file, service_of};
@@ -15,10 +17,8 @@ use model::claims::UserClaim;
 use model::records::{Timestamp, Token};
 use serde_json::json;
 
-use crate::cluster::Cluster;
-use crate::cluster::http::encode;
 use crate::output::{self, Format, Table};
-use crate::units;
+use crate::{connect, units};
 
 const TOKENS: &str = "/api/v1/tokens";
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -98,9 +98,9 @@ pub(crate) struct Create {
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
     match command {
-        Command::Create(arguments) => create(arguments, &Cluster::find(conf)?).await?,
+        Command::Create(arguments) => create(arguments, &connect::find(conf)?).await?,
         Command::List { user, format } => {
-            let mut tokens: Vec<TokenReport> = Cluster::find(conf)?.get(TOKENS).await?;
+            let mut tokens: Vec<TokenReport> = connect::find(conf)?.get(TOKENS).await?;
             tokens.retain(|token| user.as_ref().is_none_or(|user| *user == token.user));
             if format.json { output::print_json(&tokens)? } else { output::print(table(&tokens))? }
         }
@@ -109,7 +109,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
                 Some(id) => format!("{TOKENS}/{id}?force={force}"),
                 None => format!("{TOKENS}?force={force}&user={}", encode(&user.unwrap_or_default())),
             };
-            report_revoked(&Cluster::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)?;
+            report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)?;
         }
         Command::Bearer { file } => output::print_as_is(held(file)?.to_text())?,
         Command::Recover { user, out } => recover(user.unwrap_or_else(user::name), &out, conf).await?,
@@ -189,9 +189,9 @@ fn held(file: Option<PathBuf>) -> Result<Token> {
 /// Needs no token, and does not look at the one in the environment, which may be the trouble.
 async fn recover(admin: String, out: &Path, conf: Option<&Path>) -> Result<()> {
     check_destination(out)?;
-    let dir = match crate::cluster::named_folder(conf) {
+    let dir = match client::location::named_folder(conf) {
         Some((_, dir)) => dir,
-        None => crate::cluster::default_folder()?.join("conf"),
+        None => client::location::default_folder()?.join("conf"),
     };
     let conf = Configuration::load_dir(&dir)?;
     ensure!(

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use client::http::{self, Failure};
+use client::{Cluster, Survey};
 use futures_util::{StreamExt, stream};
 use hadoop::security::Role;
 use model::calls::{DaemonKind, DaemonVersion, NodeStatus, UpgradeStatus};
 use model::records::NodeReport;
 use schema::{Format, Version};
 
-use crate::cluster::http::{self, Failure};
-use crate::cluster::{Cluster, Survey};
-use crate::node;
+use crate::connect;
 use crate::output::{self, Table};
 
 const ROUTE: &str = "/api/v1/upgrade";
@@ -35,7 +35,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
+    let cluster = connect::find(conf)?;
     let status = read_status(&cluster).await?;
     match command {
         Command::Status { format } if format.json => output::print_json(&status)?,
@@ -59,14 +59,14 @@ async fn finish(mut cluster: Cluster, status: &UpgradeStatus) -> Result<()> {
         ));
     }
     status.check_ready_for(target)?;
-    cluster.turn_to_leader().await;
+    cluster.prefer_leader().await;
     let format: u8 = cluster.request("POST", &format!("{ROUTE}/finish"), None::<&()>).await?;
     output::print(format_args!("The upgrade is finished: the cluster has format {format}."))
 }
 
 async fn read_status(cluster: &Cluster) -> Result<UpgradeStatus> {
     // This waits for a leader, or says why there is none.
-    let nodes = node::all(cluster).await?;
+    let nodes = cluster.nodes().await?;
     let survey = Survey::take(cluster).await;
     let managers: Vec<_> = survey
         .answers
@@ -78,7 +78,7 @@ async fn read_status(cluster: &Cluster) -> Result<UpgradeStatus> {
         .collect();
     if survey.leader().is_none_or(|leader| leader.version() != Version::first()) {
         let mut cluster = cluster.clone();
-        cluster.turn_to_leader().await;
+        cluster.prefer_leader().await;
         return cluster.get(ROUTE).await;
     }
     // A leader of release 0.1.0 does not know which programs the others run, so each is asked.

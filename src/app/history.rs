@@ -1,10 +1,10 @@
 //! `heddle app history`: an application's steps, each with its cause.
 
 use anyhow::Result;
+use client::Cluster;
 use model::records::{ApplicationId, History, Milestone};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::output::{self, Format, Table};
 use crate::units;
 

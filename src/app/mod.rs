@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use client::{Cluster, Unavailable};
 use model::calls::{
-    GetApplicationReport, GetApplications, GetAttempts, GetContainers, KillApplication, MoveApplication,
-    UpdatePriority,
+    GetApplicationReport, GetApplications, GetAttempts, GetContainers, MoveApplication, UpdatePriority,
 };
 use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Timestamp, wall_clock,
@@ -19,9 +19,8 @@ use model::records::{
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::cluster::{Cluster, Unavailable};
 use crate::output::{self, Format};
-use crate::{logs, units};
+use crate::{connect, logs, units};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -145,7 +144,7 @@ pub(crate) struct Filters {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &Cluster::find(conf)?;
+    let cluster = &connect::find(conf)?;
     match command {
         Command::List { filters, format } => list(cluster, filters, format).await?,
         Command::Show { id, format } => show(cluster, id, format).await?,
@@ -220,7 +219,7 @@ async fn show(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()
 async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<String>) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     for id in ids {
-        match kill(cluster, id, reason.clone()).await {
+        match cluster.kill(id, reason.clone()).await {
             Ok(ApplicationState::Killed) => output::print(format_args!("Killed {id}."))?,
             Ok(state) => output::print(format_args!("{id} had already ended as {state}."))?,
             Err(error) if error.is::<Unavailable>() => return Err(error),
@@ -231,18 +230,6 @@ async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<Str
         }
     }
     Ok(status)
-}
-
-pub(crate) async fn kill(
-    cluster: &Cluster,
-    id: ApplicationId,
-    reason: Option<String>,
-) -> Result<ApplicationState> {
-    let request = KillApplication { id, reason };
-    while !cluster.call(&request).await? {
-        sleep(FIRST_POLL).await;
-    }
-    Ok(cluster.call(&GetApplicationReport { id }).await?.state)
 }
 
 async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, format: Format) -> Result<()> {

@@ -1,28 +1,16 @@
 //! `heddle app why`: the limits that hold an application's asks back.
 
 use anyhow::{Context, Result};
+use client::Cluster;
+use model::api::Explanation;
 use model::records::{ApplicationId, ApplicationState};
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::Cluster;
 use crate::output::{self, Format};
-
-/// The part of the reply that people read. `--json` passes on all of it.
-#[derive(Deserialize)]
-struct Explanation {
-    id: ApplicationId,
-    state: ApplicationState,
-    waits: Vec<Wait>,
-}
-
-#[derive(Deserialize)]
-struct Wait {
-    text: String,
-}
 
 pub(super) async fn run(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()> {
     let reply: Value = cluster.get(&format!("/api/v1/apps/{id}/why")).await?;
+    // `--json` passes the reply on as it is, with any field that a later release has added.
     if format.json {
         return output::print_json(&reply);
     }

@@ -1,25 +1,24 @@
-//! `heddle app logs`, and the output of `heddle run`. Both come straight from the nodes.
+//! Prints containers' output, for `heddle app logs` and for `heddle run`.
 //!
 //! ```text
-//! relay: reads the reports --starts--> a feed for each node --pieces--> printer --runs--> screen
+//! relay: client::logs reads the nodes --> printer --> runs: drops what a rerun repeats --> screen
 //! ```
 //!
-//! Whatever cannot be delivered reaches the printer as a loss, and the command then fails and names it.
+//! If some output cannot be delivered, the command fails and says which.
 
-mod feed;
-mod pieces;
 mod printer;
 mod relay;
 mod runs;
 mod screen;
 
 use anyhow::{Result, bail, ensure};
-use model::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
+use client::Cluster;
+use client::logs::Splitting;
+use model::calls::{GetApplicationReport, GetContainerReport, name_before_rolling};
 use model::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use printer::{Delivery, FailureCause};
 pub(crate) use relay::Relay;
 
-use crate::cluster::Cluster;
 use crate::output::{self, Format};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,12 +34,11 @@ pub(crate) enum Style {
 }
 
 impl Style {
-    /// Whether a container's output is printed in whole lines.
-    fn is_by_line(self, source: &LogSource) -> bool {
+    fn splitting(self) -> Splitting {
         match self {
-            Self::Job { tasks } => tasks > 1 || source.is_master,
-            Self::Labelled | Self::Json => true,
-            Self::Raw => false,
+            Self::Job { tasks: ..=1 } => Splitting::MasterLines,
+            Self::Job { .. } | Self::Labelled | Self::Json => Splitting::Lines,
+            Self::Raw => Splitting::None,
         }
     }
 }
@@ -108,7 +106,7 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     };
     let mut relay = Relay::new(cluster, id, style, selection);
     if follow && !report.state.has_ended() {
-        while let Some(report) = relay.next_report().await? {
+        while let Some(report) = relay.reader.next_report().await? {
             check_nodes(&report)?;
             if report.state.has_ended() {
                 break;
@@ -122,7 +120,7 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     } else if report.nodes.is_empty() {
         output::note(format_args!("{id} is {} and has run no container.", report.state));
     } else {
-        relay.read_once(&report.nodes).await?;
+        relay.reader.read_once(&report.nodes).await?;
     }
     let Delivery { losses, .. } = relay.finish().await?;
     ensure!(losses.is_empty(), "the logs of {id} are not complete:\n{}", losses.join("\n"));

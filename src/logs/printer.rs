@@ -2,12 +2,12 @@
 //! the output holds up the logs, but not Ctrl-C.
 
 use anyhow::Result;
+use client::logs::{LogEvent, Loss, NodeEvent, Piece};
 use model::calls::{LogSource, STANDARD_STREAMS, name_before_rolling};
-use model::records::{ExitStatus, NodeId, TaskSet};
+use model::records::{ApplicationId, ExitStatus, NodeId, TaskSet};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
-use super::pieces::{Event, Loss, Piece};
 use super::runs::{Edit, Runs};
 use super::screen::{Destination, Screen};
 use super::{Selection, Style};
@@ -16,11 +16,17 @@ use crate::output;
 const MAX_LOSSES_NAMED: usize = 20;
 const COMMAND_NOT_FOUND: ExitStatus = ExitStatus(127);
 
-pub(super) enum Item {
-    Event(NodeId, Event),
+pub(crate) enum Item {
+    Log(LogEvent),
     Note(String),
     /// Replaces the line at the bottom of the terminal.
     Progress(String),
+}
+
+impl From<LogEvent> for Item {
+    fn from(event: LogEvent) -> Self {
+        Self::Log(event)
+    }
 }
 
 /// What could not be printed as it should, and what the ends of the tasks showed.
@@ -44,6 +50,7 @@ pub(crate) enum FailureCause {
 }
 
 struct Printer {
+    id: ApplicationId,
     style: Style,
     selection: Selection,
     screen: Screen,
@@ -56,11 +63,13 @@ struct Printer {
 /// succeeded and been printed.
 pub(super) fn print(
     mut items: mpsc::Receiver<Item>,
+    id: ApplicationId,
     style: Style,
     selection: Selection,
     is_whole: &watch::Sender<bool>,
 ) -> Result<Delivery> {
     let mut printer = Printer {
+        id,
         style,
         selection,
         screen: Screen::new(),
@@ -70,11 +79,7 @@ pub(super) fn print(
     };
     while let Some(item) = items.blocking_recv() {
         match item {
-            Item::Event(_, Event::Output(piece)) => printer.piece(piece)?,
-            Item::Event(_, Event::Ended { source, exit, has_run }) => {
-                printer.ended(&source, exit, has_run)?
-            }
-            Item::Event(node, Event::Lost(loss)) => printer.lost(&node, &loss),
+            Item::Log(event) => printer.event(event)?,
             Item::Note(text) => printer.screen.note(&text)?,
             Item::Progress(text) => printer.screen.progress = text,
         }
@@ -88,6 +93,26 @@ pub(super) fn print(
 }
 
 impl Printer {
+    fn event(&mut self, event: LogEvent) -> Result<()> {
+        match event {
+            LogEvent::FromNode(_, NodeEvent::Output(piece)) => self.piece(piece),
+            LogEvent::FromNode(_, NodeEvent::Ended { source, exit, has_run }) => {
+                self.ended(&source, exit, has_run)
+            }
+            LogEvent::FromNode(node, NodeEvent::Lost(loss)) => {
+                self.lost(&node, &loss);
+                Ok(())
+            }
+            LogEvent::WaitingForNode { node, reason } => {
+                self.screen.note(&format!("heddle: waiting for node {node}, which holds output: {reason}"))
+            }
+            LogEvent::LeaderLost(reason) => {
+                self.screen.note(&format!("warning: {reason}\nStill following {}.", self.id))
+            }
+            LogEvent::LeaderFound => self.screen.note("heddle: the cluster has a leader again"),
+        }
+    }
+
     fn piece(&mut self, piece: Piece) -> Result<()> {
         let Piece { source, file, bytes, .. } = &piece;
         if !self.is_selected(Some(source), Some(file)) {
@@ -127,7 +152,7 @@ impl Printer {
 
     fn task_piece(&mut self, Piece { source, file, mut bytes, is_unfinished }: Piece) -> Result<()> {
         let Some(task) = source.task else { return Ok(()) };
-        if self.style.is_by_line(&source) {
+        if self.style.splitting().is_by_line(&source) {
             bytes = prefixed(&format!("[{task}] "), &bytes);
         }
         self.runs.note(task, source.container);

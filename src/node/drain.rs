@@ -1,13 +1,13 @@
 //! `heddle node drain` and `heddle node resume`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use model::records::{NodeReport, NodeState};
-use serde_json::json;
+use client::Cluster;
+use model::records::{NodeId, NodeReport, NodeState};
 
-use super::{all, ids};
-use crate::cluster::Cluster;
+use super::ids;
 use crate::{output, reservation, units};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -39,13 +39,10 @@ impl Options {
 }
 
 pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Options) -> Result<()> {
-    let body = json!({
-        "nodes": nodes.iter().map(|node| &node.id).collect::<Vec<_>>(),
-        "timeout_seconds": options.timeout_seconds(),
-    });
-    let seconds: i32 = cluster.request("POST", "/api/v1/nodes/drain", Some(&body)).await?;
-    let leaving: Vec<_> = nodes.iter().map(|node| &node.id).collect();
-    reservation::needing(cluster, &leaving).await?.iter().try_for_each(output::print)?;
+    let seconds = cluster.drain(id_set(nodes), options.timeout_seconds()).await?;
+    for shortage in reservation::shortages_without(cluster, id_set(nodes)).await? {
+        output::print(shortage)?;
+    }
     match u64::try_from(seconds) {
         Ok(0) => return output::print(format_args!("Drained {}.", ids(nodes))),
         Ok(seconds) => {
@@ -64,13 +61,16 @@ pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Op
 }
 
 pub(super) async fn resume(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
-    let body = json!({ "nodes": nodes.iter().map(|node| &node.id).collect::<Vec<_>>() });
-    cluster.request::<()>("POST", "/api/v1/nodes/resume", Some(&body)).await?;
+    cluster.resume(id_set(nodes)).await?;
     print_states(cluster, nodes).await?;
     for node in now(cluster, nodes).await?.iter().filter(|node| !node.state.is_live()) {
         output::note(format_args!("{} takes work as soon as its agent connects.", node.id));
     }
     Ok(())
+}
+
+fn id_set(nodes: &[&NodeReport]) -> BTreeSet<NodeId> {
+    nodes.iter().map(|node| node.id.clone()).collect()
 }
 
 async fn print_states(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
@@ -82,7 +82,7 @@ async fn print_states(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
 
 /// Fresh reports of the same nodes.
 async fn now(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<Vec<NodeReport>> {
-    let mut fresh = all(cluster).await?;
+    let mut fresh = cluster.nodes().await?;
     fresh.retain(|report| nodes.iter().any(|node| node.id == report.id));
     Ok(fresh)
 }

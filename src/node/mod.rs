@@ -7,14 +7,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use client::Cluster;
 use config::{Scheme, nearest};
-use model::calls::{AddLabels, GetLabels, GetNodes, ReplaceLabels};
+use model::calls::{AddLabels, GetLabels, ReplaceLabels};
 use model::records::{NodeId, NodeLabel, NodeReport, NodeState};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
 use crate::output::{self, Format, Table};
-use crate::units;
+use crate::{connect, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -75,8 +75,8 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = Cluster::find(conf)?;
-    let mut nodes = all(&cluster).await?;
+    let cluster = connect::find(conf)?;
+    let mut nodes = cluster.nodes().await?;
     match command {
         Command::List { state, format } => {
             nodes.retain(|node| state.is_empty() || state.contains(&node.state));
@@ -102,13 +102,6 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::Resume { nodes: names } => drain::resume(&cluster, &all_named(&nodes, &names)?).await?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Every node that the cluster knows, in any state.
-pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<NodeReport>> {
-    let mut nodes = cluster.call(&GetNodes { states: NodeState::ALL.iter().copied().collect() }).await?;
-    nodes.sort_by(|a, b| a.id.cmp(&b.id));
-    Ok(nodes)
 }
 
 /// The node with this id, or those on this host.

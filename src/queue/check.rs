@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use client::{Cluster, Unavailable};
 use model::records::{ApplicationEffect, Resources};
 use scheduler::queues::{Problem, QueueTree};
 use serde_json::json;
@@ -13,7 +14,7 @@ use super::api;
 use super::draft::{Draft, site_of};
 use super::outline::Outline;
 use super::size::ClusterSize;
-use crate::cluster::{Cluster, Unavailable};
+use crate::connect;
 use crate::output::{self, Format, Table};
 
 #[derive(clap::Args)]
@@ -40,7 +41,7 @@ struct Verdict {
 
 pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
     let Arguments { file, cluster_size, format } = arguments;
-    let cluster = if cluster_size.is_some() { None } else { Cluster::running(conf).await? };
+    let cluster = if cluster_size.is_some() { None } else { connect::find_running(conf).await? };
     let site = cluster.as_ref().map_or_else(|| site_of(&file, conf), |cluster| Some(cluster.dir.clone()));
     let verdict = match (Draft::read(&file, site.as_deref()), cluster) {
         (Err(problem), _) => Verdict { errors: texts(&[problem]), ..Verdict::default() },

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use client::location::named_folder;
 use config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
 use model::text::shown;
 use scheduler::queues::QueueSource;
 
 use super::markup;
-use crate::cluster::named_folder;
 
 pub(super) struct Draft {
     pub(super) source: QueueSource,

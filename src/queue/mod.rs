@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
+use client::{Cluster, Unavailable};
 use config::Configuration;
 use scheduler::queues::QueueSource;
 use serde_json::Value;
 
 use self::draft::Draft;
-use crate::cluster::{Cluster, Unavailable};
+use crate::connect;
 use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -60,7 +61,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = || Cluster::find(conf);
+    let cluster = || connect::find(conf);
     match command {
         Command::Check(arguments) => return check::run(arguments, conf).await,
         Command::List { format } => list(&cluster()?, format).await?,

@@ -8,17 +8,17 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use client::Cluster;
 use config::Configuration;
 use model::calls::{
-    DeleteReservation, GetNewReservation, GetQueueInfo, ListReservations, SubmitReservation,
-    UpdateReservation,
+    DeleteReservation, GetNewReservation, GetQueueInfo, SubmitReservation, UpdateReservation,
 };
 use model::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::shape::Shape;
-use crate::cluster::Cluster;
+use crate::connect;
 use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -70,19 +70,24 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &Cluster::find(conf)?;
+    let cluster = &connect::find(conf)?;
     match command {
         Command::List { id, queue, all, format } => {
-            let (mut found, now) = (list(cluster, queue, id).await?, wall_clock());
+            let mut found = cluster.reservations(queue, id).await?;
+            let now = wall_clock();
             found.retain(|one| all || id.is_some() || one.occurrence(now).is_some());
-            let short = if found.is_empty() { BTreeSet::new() } else { short_of_room(cluster, &[]).await };
+            let short = if found.is_empty() {
+                BTreeSet::new()
+            } else {
+                short_of_room(cluster, BTreeSet::new()).await
+            };
             let is_short = |one: &Reservation| short.contains(&one.id);
             match (id, &found[..]) {
                 _ if format.json => output::print_json(&Value::from_iter(
                     found.iter().map(|one| view::json(one, is_short(one), now)),
                 ))?,
                 (Some(_), [one]) => output::print(view::details(one, is_short(one), now))?,
-                (Some(id), _) => bail!(unknown(id)),
+                (Some(id), _) => bail!(Cluster::unknown_reservation(id)),
                 (None, _) => output::print(view::table(&found, &short, now))?,
             }
         }
@@ -98,7 +103,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             confirm(cluster, id).await;
         }
         Command::Update { id, shape } => {
-            let old = find(cluster, id).await?.definition;
+            let old = cluster.reservation(id).await?.definition;
             let definition = shape.definition(Some(old), wall_clock(), step_ms(cluster)?)?;
             cluster.call(&UpdateReservation { id, definition }).await?;
             confirm(cluster, id).await;
@@ -111,19 +116,11 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) async fn find(cluster: &Cluster, id: ReservationId) -> Result<Reservation> {
-    list(cluster, None, Some(id)).await?.pop().with_context(|| unknown(id))
-}
-
 /// The reservations that are short of room, or would be without these nodes. The answer only adds to a command's
-/// output, so a cluster that cannot give it draws a warning.
-async fn short_of_room(cluster: &Cluster, without: &[&NodeId]) -> BTreeSet<ReservationId> {
-    #[derive(serde::Deserialize)]
-    struct Reply {
-        short_of_room: BTreeSet<ReservationId>,
-    }
-    match cluster.request("POST", "/api/v1/reservations/check", Some(&json!({ "without": without }))).await {
-        Ok(Reply { short_of_room }) => short_of_room,
+/// output, so a failure to get it is a warning and not an error.
+async fn short_of_room(cluster: &Cluster, without: BTreeSet<NodeId>) -> BTreeSet<ReservationId> {
+    match cluster.short_reservations(without).await {
+        Ok(short) => short,
         Err(error) => {
             output::warn(format_args!("cannot tell which reservations are short of room: {error:#}"));
             BTreeSet::new()
@@ -132,9 +129,9 @@ async fn short_of_room(cluster: &Cluster, without: &[&NodeId]) -> BTreeSet<Reser
 }
 
 /// A sentence for each reservation that is short of room without these nodes.
-pub(crate) async fn needing(cluster: &Cluster, nodes: &[&NodeId]) -> Result<Vec<String>> {
+pub(crate) async fn shortages_without(cluster: &Cluster, nodes: BTreeSet<NodeId>) -> Result<Vec<String>> {
     let short = short_of_room(cluster, nodes).await;
-    let all = if short.is_empty() { Vec::new() } else { list(cluster, None, None).await? };
+    let all = if short.is_empty() { Vec::new() } else { cluster.reservations(None, None).await? };
     Ok(all
         .iter()
         .filter(|one| short.contains(&one.id))
@@ -142,23 +139,9 @@ pub(crate) async fn needing(cluster: &Cluster, nodes: &[&NodeId]) -> Result<Vec<
         .collect())
 }
 
-async fn list(
-    cluster: &Cluster,
-    queue: Option<String>,
-    id: Option<ReservationId>,
-) -> Result<Vec<Reservation>> {
-    cluster.call(&ListReservations { queue, id, start: -1, end: -1, with_allotments: true }).await
-}
-
-fn unknown(id: ReservationId) -> String {
-    format!(
-        "{id} is unknown, or you may not see it; `heddle reservation list --all` shows those that you can"
-    )
-}
-
 /// Says where the planner put it. The change has been made, so a failure to read it back is not the command's.
 async fn confirm(cluster: &Cluster, id: ReservationId) {
-    match find(cluster, id).await {
+    match cluster.reservation(id).await {
         Ok(reservation) => output::note(view::summary(&reservation, wall_clock())),
         Err(error) => output::warn(format_args!("{id} was accepted, but cannot be read back: {error:#}")),
     }

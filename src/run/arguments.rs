@@ -9,10 +9,10 @@ use am_client::job::{MAX_TASKS, Spec};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
+use client::upload::name_of;
 use config::script::{dos_first_line, dos_line_ends_message};
 use model::records::{NODE_VARIABLES, ReservationId};
 
-use super::files::name_of;
 use crate::logs::FailureCause;
 use crate::output::{self, shell_word};
 use crate::units;

@@ -1,7 +1,6 @@
 //! `heddle run`: submits a job, and relays its output until it ends. Its AM is in `am_client::job`.
 
 mod arguments;
-mod files;
 mod status;
 
 use std::io::{self, IsTerminal};
@@ -10,31 +9,31 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use am_client::job::{MASTER_SIZE, Spec, task_ranges};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 pub(crate) use arguments::Arguments;
+use client::upload::Upload;
+use client::{Cluster, error_code};
 use daemon::stop_requested;
-use model::calls::{GetApplicationReport, GetNewApplication, NewApplication, SubmitApplication};
+use model::calls::{GetNewApplication, NewApplication};
 use model::records::{
-    ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Resources, Submission, TaskSet,
+    ApplicationId, ApplicationReport, ApplicationState, ErrorCode, FinalStatus, Resources, Submission,
+    TaskSet,
 };
 use model::wait::{Limit, Wait};
-use serde::Deserialize;
 
-use self::files::Files;
 use self::status::Status;
-use crate::cluster::{Cluster, Unavailable};
 use crate::deploy::local::TemporaryCluster;
 use crate::logs::{Delivery, Relay, Selection, Style};
-use crate::{output, units};
+use crate::{connect, output, units};
 
 /// How long a job that was killed has to give its last output.
 const FAREWELL: Duration = Duration::from_secs(5);
-const ACCEPTANCE_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
-    let (spec, files) = (arguments.spec()?, Files::survey(&arguments.files)?);
+    let spec = arguments.spec()?;
+    let upload = Upload::new(&arguments.files)?;
     let temporary;
-    let cluster = match &Cluster::running(conf).await? {
+    let cluster = match &connect::find_running(conf).await? {
         Some(cluster) => cluster.clone(),
         None if arguments.detach => {
             bail!("--detach needs a cluster that outlasts this command: start one with `heddle up`")
@@ -49,16 +48,16 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
             temporary.cluster.clone()
         }
     };
-    let submission = prepare(&cluster, &arguments, spec.clone(), &files).await?;
+    let submission = prepare(&cluster, &arguments, spec.clone(), &upload).await?;
     if arguments.detach {
-        let id = submit(&cluster, submission, &files).await?;
-        wait_until_accepted(&cluster, id).await?;
+        let id = cluster.submit(submission, &upload).await?;
+        cluster.wait_until_accepted(id).await?;
         output::print(id)?;
         return Ok(ExitCode::SUCCESS);
     }
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
-    let id = submit(&cluster, submission, &files).await?;
+    let id = cluster.submit(submission, &upload).await?;
     let mut following = std::pin::pin!(follow(&cluster, id, &spec));
     tokio::select! {
         ending = &mut following => {
@@ -84,7 +83,7 @@ async fn prepare(
     cluster: &Cluster,
     arguments: &Arguments,
     mut spec: Spec,
-    files: &Files<'_>,
+    upload: &Upload<'_>,
 ) -> Result<Submission> {
     let NewApplication { id, maximum_allocation } = cluster.call(&GetNewApplication {}).await?;
     ensure!(
@@ -94,45 +93,21 @@ async fn prepare(
         exactly(&spec.size()),
         exactly(&maximum_allocation),
     );
-    files.send(cluster, id, &mut spec).await?;
+    upload.send(cluster, id, &mut spec).await.map_err(|error| match error_code(&error) {
+        Some(ErrorCode::NoRoomForUpload) => {
+            anyhow!("{error:#}\nFor a file that the nodes can read at the same path, use --shared-file.")
+        }
+        _ => error,
+    })?;
     let mut submission = spec.submission(id, &arguments.name())?;
     submission.label.clone_from(&arguments.label);
     if let Some(queue) = &arguments.queue {
         submission.queue.clone_from(queue);
     } else if let Some(reservation) = arguments.reservation {
-        submission.queue = crate::reservation::find(cluster, reservation).await?.queue;
+        submission.queue = cluster.reservation(reservation).await?.queue;
     }
     submission.reservation = arguments.reservation;
     Ok(submission)
-}
-
-async fn submit(cluster: &Cluster, submission: Submission, files: &Files<'_>) -> Result<ApplicationId> {
-    let id = submission.id;
-    match cluster.call(&SubmitApplication { submission }).await {
-        Ok(()) => Ok(id),
-        Err(error) if error.is::<Unavailable>() => {
-            Err(error.context(format!("{id} may or may not have been submitted")))
-        }
-        Err(error) => {
-            files.withdraw(cluster, id).await;
-            Err(error)
-        }
-    }
-}
-
-/// A queue rejects an application only after the submission itself has succeeded.
-async fn wait_until_accepted(cluster: &Cluster, id: ApplicationId) -> Result<()> {
-    use ApplicationState::{Failed, New, NewSaving, Submitted};
-    loop {
-        let report = cluster.call(&GetApplicationReport { id }).await;
-        let report =
-            report.with_context(|| format!("{id} was submitted, but may or may not have been accepted"))?;
-        match report.state {
-            New | NewSaving | Submitted => tokio::time::sleep(ACCEPTANCE_POLL).await,
-            Failed if report.launched == 0 => bail!("{id} was rejected.\n{}", report.diagnostics.trim()),
-            _ => return Ok(()),
-        }
-    }
 }
 
 /// In MiB, the unit of the keys, since two rounded sizes could look the same.
@@ -147,14 +122,15 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
     let shows_progress =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_run_nothing = true;
-    while let Some(report) = relay.next_report().await? {
+    while let Some(report) = relay.reader.next_report().await? {
         if report.state.has_ended() {
             return Ok((report, relay.finish().await?));
         }
         // A report has diagnostics whenever something waits, so most jobs never need the second call.
         let should_ask =
             status.should_ask_why(report.progress, !report.diagnostics.is_empty(), began.elapsed());
-        let waits = if should_ask { waits(cluster, id).await } else { Vec::new() };
+        // If the cluster cannot answer just now, a later round asks again.
+        let waits = if should_ask { cluster.waits(id).await.unwrap_or_default() } else { Vec::new() };
         let reasons = status.new_reasons(&waits);
         // Once tasks have run, the nodes that they need were there, and may well come back.
         has_run_nothing &= report.progress == 0.0 && report.usage.used_containers <= 1;
@@ -187,16 +163,6 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
     Err(output::Closed.into())
 }
 
-/// None, if the cluster cannot say just now.
-async fn waits(cluster: &Cluster, id: ApplicationId) -> Vec<Wait> {
-    #[derive(Deserialize)]
-    struct Explanation {
-        waits: Vec<Wait>,
-    }
-    let explanation = cluster.get(&format!("/api/v1/apps/{id}/why")).await;
-    explanation.map(|Explanation { waits }| waits).unwrap_or_default()
-}
-
 /// One of the waits, if all are of elastic tasks that gave way and now ask for more than can ever fit.
 fn outgrown(mut waits: Vec<Wait>, spec: &Spec) -> Option<Wait> {
     let is_outgrown = |wait: &Wait| {
@@ -206,7 +172,7 @@ fn outgrown(mut waits: Vec<Wait>, spec: &Spec) -> Option<Wait> {
 }
 
 async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> {
-    let killing = crate::app::kill(cluster, id, Some(reason.to_owned())).await;
+    let killing = cluster.kill(id, Some(reason.to_owned())).await;
     killing.map(drop).with_context(|| format!("the job may still run; end it with `heddle app kill {id}`"))
 }
 

@@ -9,10 +9,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use client::{Cluster, Survey};
 use model::calls::ManagerStatus;
 use simulator::{Course, Stage};
 
-use crate::cluster::{Cluster, Survey};
 use crate::output::{self, Format};
 use crate::units::parse_time;
 
@@ -74,7 +74,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         calls_follower: through_follower,
         tidies_up: !site.is_temporary(),
     };
-    let outcome = simulator::run(course, &site.cluster, daemon::stop_requested()?).await?;
+    let outcome = simulator::run(course, &Observer(&site.cluster), daemon::stop_requested()?).await?;
     if format.json {
         output::print_json(&outcome)?;
     } else {
@@ -84,9 +84,12 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     Ok(if outcome.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Stage for Cluster {
+/// Reads the managers' statuses for the simulator, and prints its progress.
+struct Observer<'a>(&'a Cluster);
+
+impl Stage for Observer<'_> {
     async fn statuses(&self) -> Vec<ManagerStatus> {
-        Survey::take(self).await.answering().cloned().collect()
+        Survey::take(self.0).await.answering().cloned().collect()
     }
 
     fn announce(&self, progress: &str) {

@@ -4,15 +4,15 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use client::Cluster;
 use config::{Configuration, QUEUE_PREFIX};
 use hadoop::security;
 use model::calls::GetQueueInfo;
 use model::records::{QueueInfo, QueueState, Resources};
 use simulator::{Workload, is_simulated};
 
-use crate::cluster::Cluster;
 use crate::deploy::local::{TemporaryCluster, parse_setting};
-use crate::{node, output};
+use crate::{connect, output};
 
 const LEAVES_PER_PARENT: u32 = 10;
 
@@ -82,8 +82,8 @@ async fn existing(conf: &Path) -> Result<Site> {
         !security::is_enabled(&Configuration::load_dir(conf)?)?,
         "a secure cluster admits no simulated nodes; try its settings with --from"
     );
-    let cluster = Cluster::open(conf)?;
-    if let Some(real) = node::all(&cluster).await?.iter().find(|node| !is_simulated(&node.id)) {
+    let cluster = connect::find(Some(conf))?;
+    if let Some(real) = cluster.nodes().await?.iter().find(|node| !is_simulated(&node.id)) {
         bail!(
             "this cluster has a real node, {}, and its jobs would be given simulated ones; try its settings \
              with --from",

@@ -8,9 +8,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use client::location;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster;
 use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
 use crate::output::{self, shell_word};
 
@@ -63,7 +63,7 @@ impl Folder {
     }
 
     /// The local cluster whose configuration folder this is.
-    pub(crate) fn around(conf: &Path) -> Option<Self> {
+    pub(crate) fn containing(conf: &Path) -> Option<Self> {
         let conf = conf.canonicalize().ok()?;
         Self::at(conf.parent()?)
             .ok()
@@ -158,7 +158,7 @@ impl Folder {
     pub(crate) fn command(&self, subcommand: &str) -> String {
         let implied = super::Place { dir: None }.folder(None);
         let is_usual =
-            cluster::default_folder().and_then(|dir| Self::at(&dir)).is_ok_and(|usual| usual == *self);
+            location::default_folder().and_then(|dir| Self::at(&dir)).is_ok_and(|usual| usual == *self);
         if is_usual && implied.is_ok_and(|implied| implied == *self) {
             format!("heddle {subcommand}")
         } else {

@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use client::location;
 pub(crate) use compose::parse_setting;
 use config::{self, Configuration, Scheme};
 pub(crate) use daemon::detach_if_asked;
@@ -30,7 +31,7 @@ pub(crate) use temporary::{TemporaryCluster, janitor};
 
 use self::start::{Lifetime, Wishes};
 use crate::output::{self, Format, shell_word};
-use crate::{cluster, units};
+use crate::units;
 
 #[derive(clap::Args)]
 pub(crate) struct Place {
@@ -45,9 +46,9 @@ impl Place {
         if let Some(dir) = &self.dir {
             return Folder::at(dir);
         }
-        match (cluster::named_folder(conf).and_then(|(_, dir)| Folder::around(&dir)), conf) {
+        match (location::named_folder(conf).and_then(|(_, dir)| Folder::containing(&dir)), conf) {
             (Some(folder), _) => Ok(folder),
-            (None, None) => Folder::at(&cluster::default_folder()?),
+            (None, None) => Folder::at(&location::default_folder()?),
             (None, Some(conf)) => bail!(
                 "{} is not the configuration of a local cluster; name the cluster's folder with --dir, \
                  or start one from these files with `heddle up --from`",

@@ -14,10 +14,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use client::location;
 use model::records::Manager;
 
 use super::folder::{Folder, Plan};
-use crate::cluster;
 
 pub(super) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const BLOCK_SIZE: u16 = 32;
@@ -106,7 +106,7 @@ fn guard(block: u16) -> Option<TcpListener> {
 }
 
 fn reservation(block: u16) -> Option<PathBuf> {
-    Some(cluster::state_home()?.join("ports").join(block.to_string()))
+    Some(location::state_home()?.join("ports").join(block.to_string()))
 }
 
 fn is_reserved(block: u16) -> bool {

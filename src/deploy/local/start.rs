@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use client::{Cluster, Survey, error_code};
 use config::{Configuration, managers};
 use hadoop::rpc::Identity;
 use hadoop::token::TokenText;
@@ -15,9 +16,8 @@ use super::compose::compose;
 use super::daemon::{Child, Daemon, Kind};
 use super::folder::{Folder, Plan};
 use super::{keys, ports, stop};
-use crate::cluster::{Cluster, Survey};
 use crate::deploy::conf::{Changes, Files, Import, REPORT_FILE};
-use crate::{node, output};
+use crate::output;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 /// A process that was just killed holds its ports for a moment.
@@ -83,7 +83,8 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
         } else {
             Identity::User(hadoop::user::name())
         };
-        let cluster = Cluster::open_as(&conf, identity)?;
+        let mut cluster = Cluster::open_as(&conf, identity)?;
+        cluster.start_command = Some(folder.command("up"));
         if earlier.is_some() && !changed.is_empty() {
             // Daemons that already run would find a bad value only at their next start.
             cluster.managers.iter().try_for_each(|manager| rm_node::check(&cluster.dir, &manager.id))?;
@@ -100,11 +101,7 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
             Ok(Started { plan, cluster, children: launch.children, _port_guards: port_guards })
         }
         // The managers must go on running to take the operator's consent.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &Refusal| it.code == Some(ErrorCode::RecoveryNeeded)) =>
-        {
+        Err(error) if error_code(&error) == Some(ErrorCode::RecoveryNeeded) => {
             Err(error.context(format!("the daemons in {folder} run, but no manager can lead")))
         }
         Err(error) => {
@@ -261,7 +258,7 @@ impl Launch<'_> {
         if survey.leader().is_none() {
             return Some("no leader was elected".to_owned());
         }
-        let nodes = match timeout(Duration::from_secs(5), node::all(cluster)).await {
+        let nodes = match timeout(Duration::from_secs(5), cluster.nodes()).await {
             Ok(Ok(nodes)) => nodes,
             // The admin's token may have expired or been revoked. The daemons are fine, and must not be stopped.
             Ok(Err(error))
@@ -287,6 +284,6 @@ impl Launch<'_> {
 /// The agent of an excluded node is told to exit, which is no failure of the start.
 async fn is_decommissioned(cluster: &Cluster, pid: u32) -> bool {
     let is_it = |node: &NodeReport| node.pid == pid && node.state == NodeState::Decommissioned;
-    let nodes = timeout(Duration::from_secs(1), node::all(cluster)).await;
+    let nodes = timeout(Duration::from_secs(1), cluster.nodes()).await;
     matches!(nodes, Ok(Ok(nodes)) if nodes.iter().any(is_it))
 }

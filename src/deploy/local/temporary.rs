@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use client::Cluster;
 use config::Configuration;
 
 use super::daemon::{Child, detached};
 use super::folder::Folder;
 use super::start::{Lifetime, Wishes, start};
 use super::stop;
-use crate::cluster::Cluster;
 use crate::output;
 
 /// Dropping it stops the cluster and removes its folder.

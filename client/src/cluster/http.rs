@@ -1,4 +1,4 @@
-//! JSON over HTTP, straight to one of the cluster's web ports.
+//! HTTP requests to one web port of a manager or a node.
 
 use std::io;
 use std::sync::Arc;
@@ -11,17 +11,20 @@ use hadoop::token::TokenText;
 use model::calls::{ApiError, ManagerStatus};
 use model::records::Refusal;
 use model::text::shown;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};
+use ureq::{Agent, AsSendBody, Body};
 
 use super::tickets::{Answer, LogTickets};
 
 const MAX_REPLY_BYTES: u64 = 1 << 30;
-/// A host that is cut off must not use up a long request's whole time.
+/// Connecting has a limit of its own, so that an unreachable host does not use up a long request's whole timeout.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) enum Failure {
+const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub enum Failure {
     /// The server did not take the request. Another server, or a later try, may do better.
     NoAnswer(String),
     /// The request was sent, and may have taken effect.
@@ -59,15 +62,30 @@ impl Failure {
 
 /// How to call a cluster's web ports, and as whom.
 #[derive(Clone)]
-pub(crate) struct Web {
-    pub(crate) scheme: Scheme,
-    pub(super) trust: Option<Trust>,
+pub struct Web {
+    pub scheme: Scheme,
     pub(super) identity: Identity,
+    /// Each role has its own agent, because an agent accepts only the certificates of one role.
+    manager_agent: Agent,
+    node_agent: Agent,
 }
 
 impl Web {
+    pub(super) fn new(scheme: Scheme, trust: Option<&Trust>, identity: Identity) -> Self {
+        let agent = |role| {
+            let config = Agent::config_builder()
+                .http_status_as_error(false)
+                .timeout_connect(Some(CONNECT_TIMEOUT))
+                // Each request connects anew. On a reused connection, a server that has gone away could not be
+                // told from one that took the request, and `CONNECT_TIMEOUT` would not apply.
+                .max_idle_connections(0);
+            rest::web_client(config, trust, role)
+        };
+        Self { scheme, identity, manager_agent: agent(Role::Manager), node_agent: agent(Role::Node) }
+    }
+
     /// `path`, which may have a query, on the daemon at `host:port`.
-    pub(crate) fn target(&self, role: Role, address: &str, path: &str) -> Target {
+    pub fn target(&self, role: Role, address: &str, path: &str) -> Target {
         let target = Target {
             url: format!("{}://{address}{path}", self.scheme),
             role,
@@ -80,15 +98,15 @@ impl Web {
         }
     }
 
-    /// For a route that anyone may read. The request names no user and carries no token.
-    pub(crate) fn public_target(&self, role: Role, address: &str, path: &str) -> Target {
+    /// Like [`target`](Self::target), for a route that anyone may read. The request carries no user name or token.
+    pub fn public_target(&self, role: Role, address: &str, path: &str) -> Target {
         let web = Self { identity: Identity::User(String::new()), ..self.clone() };
         Target { url: format!("{}://{address}{path}", self.scheme), role, web, tickets: None }
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Target {
+pub struct Target {
     url: String,
     role: Role,
     web: Web,
@@ -96,31 +114,25 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(super) fn showing(self, tickets: Arc<LogTickets>) -> Self {
+    pub(super) fn with_tickets(self, tickets: Arc<LogTickets>) -> Self {
         Self { tickets: Some(tickets), ..self }
     }
 
-    /// Adds to the query.
-    pub(crate) fn with(self, name: &str, value: &str) -> Self {
-        let joint = if self.url.contains('?') { '&' } else { '?' };
-        Self { url: format!("{}{joint}{name}={}", self.url, encode(value)), ..self }
+    /// Adds a parameter to the query.
+    pub fn with(self, name: &str, value: &str) -> Self {
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        Self { url: format!("{}{separator}{name}={}", self.url, encode(value)), ..self }
     }
 
-    /// Blocks until the reply's head has come.
+    /// Sends the request, and blocks until the reply's headers have arrived.
     pub(crate) fn open(
         &self,
         method: &str,
         body: Option<Vec<u8>>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
-        let config = ureq::Agent::config_builder().http_status_as_error(false).timeout_global(timeout);
-        let agent = rest::web_client(
-            config.timeout_connect(Some(CONNECT_TIMEOUT)),
-            self.web.trust.as_ref(),
-            self.role,
-        );
         let mut request = Request::builder().method(method).uri(&self.url);
-        // Whoever controls a node could keep what it is shown, so it gets a ticket or nothing.
+        // A node is shown a log ticket in place of the user's token, because whoever controls the node could keep it.
         let bearer = match (&self.web.identity, self.role, &self.tickets) {
             (Identity::User(_), ..) | (_, Role::Node, None) => None,
             (Identity::Token(token), Role::Manager, _) => Some(token.to_text()),
@@ -133,22 +145,30 @@ impl Target {
             request = request.header("Authorization", format!("Bearer {bearer}"));
         }
         match body {
-            Some(body) => agent.run(request.header("Content-Type", "application/json").body(body)?),
-            None => agent.run(request.body(())?),
+            Some(body) => self.run(request.header("Content-Type", "application/json").body(body)?, timeout),
+            None => self.run(request.body(())?, timeout),
         }
+    }
+
+    fn run(
+        &self,
+        request: Request<impl AsSendBody>,
+        timeout: Option<Duration>,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let agent = match self.role {
+            Role::Manager => &self.web.manager_agent,
+            Role::Node => &self.web.node_agent,
+        };
+        agent.run(agent.configure_request(request).timeout_global(timeout).build())
     }
 }
 
 /// Makes any text safe as one path segment or query value.
-pub(crate) fn encode(text: &str) -> String {
-    let encode_byte = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode_byte).collect()
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED_IN_URLS).to_string()
 }
 
-pub(crate) async fn json<T: DeserializeOwned>(
+pub async fn json<T: DeserializeOwned>(
     method: &'static str,
     target: Target,
     body: Option<Vec<u8>>,
@@ -159,7 +179,7 @@ pub(crate) async fn json<T: DeserializeOwned>(
     serde_json::from_slice(&bytes(method, target, body, timeout).await?).map_err(unreadable)
 }
 
-pub(crate) async fn bytes(
+pub(super) async fn bytes(
     method: &'static str,
     target: Target,
     body: Option<Vec<u8>>,
@@ -171,27 +191,26 @@ pub(crate) async fn bytes(
     if status.is_success() {
         return Ok(reply);
     }
-    let mut code = None;
-    let message = match serde_json::from_slice::<ApiError>(&reply) {
-        Ok(body) => {
-            code = body.code;
-            body.error
+    let refusal = match serde_json::from_slice(&reply) {
+        Ok(ApiError { error, code }) => Refusal { code, ..Refusal::general(error) },
+        Err(_) if is_web_page(&reply) => {
+            Refusal::general(format!("HTTP {status} with a web page, which Heddle does not send"))
         }
-        Err(_) if is_web_page(&reply) => format!("HTTP {status} with a web page, which Heddle does not send"),
-        Err(_) => format!("HTTP {status} {}", shown(String::from_utf8_lossy(&reply).trim())),
+        Err(_) => {
+            Refusal::general(format!("HTTP {status} {}", shown(String::from_utf8_lossy(&reply).trim())))
+        }
     };
-    Err(if status == StatusCode::SERVICE_UNAVAILABLE {
-        Failure::NoAnswer(message)
-    } else {
-        Failure::Refused(Refusal { code, ..Refusal::general(message) })
-    })
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        return Err(Failure::NoAnswer(refusal.message));
+    }
+    Err(Failure::Refused(refusal))
 }
 
 fn is_web_page(reply: &[u8]) -> bool {
     reply.trim_ascii_start().starts_with(b"<")
 }
 
-/// Whether a resource manager of Heddle's answers at this address of its status. `None` if nothing tells.
+/// Whether a Heddle manager answers at `target`, which is a status route. `None` if the reply does not show that.
 pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool> {
     let exchange = tokio::task::spawn_blocking(move || exchange("GET", &target, None, timeout));
     let (status, reply) = exchange.await.ok()?.ok()?;
@@ -219,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_user_name_stays_one_query_value() {
-        let web = Web { scheme: Scheme::Http, trust: None, identity: Identity::User("x y&é".to_owned()) };
+        let web = Web::new(Scheme::Http, None, Identity::User("x y&é".to_owned()));
         assert_eq!(
             web.target(Role::Node, "host:1", "/a?b=c").url,
             "http://host:1/a?b=c&user.name=x%20y%26%C3%A9"

@@ -1,4 +1,4 @@
-//! What each manager says of itself, and from that, why the cluster has no leader.
+//! Asks every manager for its status, and works out from the answers why the cluster has no leader.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,57 +12,60 @@ use model::records::{ErrorCode, Manager, Refusal};
 
 use super::Cluster;
 use super::http::{self, Failure};
-use crate::deploy::local::Folder;
 
 const STATUS: &str = "/api/v1/status";
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) struct Survey {
+pub struct Survey {
     /// Each manager with its answer, or with the reason that it gave none.
-    pub(crate) answers: Vec<(Manager, Result<ManagerStatus, String>)>,
-    /// Why a manager that runs would not say, such as that the cluster is another user's.
+    pub answers: Vec<(Manager, Result<ManagerStatus, String>)>,
+    /// The reason why a running manager refused to answer, for example that the cluster is another user's.
     refusal: Option<String>,
     /// A manager that waits for `heddle member recover`, and what it says is lost.
-    pub(crate) recovery: Option<(Manager, Refusal)>,
-    /// Set if something other than Heddle answers.
-    stranger: Option<String>,
+    pub recovery: Option<(Manager, Refusal)>,
+    /// The error to report if a server other than Heddle answers.
+    foreign_server: Option<String>,
 }
 
 impl Survey {
-    pub(crate) async fn take(cluster: &Cluster) -> Self {
-        let ask = |manager| status_of(cluster, manager);
-        let (replies, mut refusal) = (join_all(cluster.managers.iter().map(ask)).await, None);
-        let mut recovery = None;
-        let judge = |(manager, reply): (&Manager, Result<ManagerStatus, Failure>)| {
-            let answer = match reply {
-                Ok(status) if status.id == manager.id => Ok(status),
-                Ok(status) => Err(format!("{} answers at its address", status.id)),
-                Err(Failure::NoAnswer(fault) | Failure::NoReply(fault)) => Err(fault),
-                Err(Failure::Refused(refused)) if refused.code == Some(ErrorCode::RecoveryNeeded) => {
-                    recovery = Some((manager.clone(), refused));
-                    Err("its data folder is empty".to_owned())
-                }
-                Err(Failure::Tls(fault) | Failure::Refused(Refusal { message: fault, .. })) => {
-                    Err(refusal.insert(fault).clone())
-                }
-            };
-            (manager.clone(), answer)
-        };
-        let answers: Vec<_> = cluster.managers.iter().zip(replies).map(judge).collect();
-        let is_in_doubt = refusal.is_some() && answers.iter().all(|(_, answer)| answer.is_err());
-        let stranger = if is_in_doubt { check_is_heddle(cluster).await.err() } else { None };
-        Self { answers, recovery, refusal, stranger }
+    pub async fn take(cluster: &Cluster) -> Self {
+        let replies = join_all(cluster.managers.iter().map(|manager| status_of(cluster, manager))).await;
+        let mut survey = Self { answers: Vec::new(), recovery: None, refusal: None, foreign_server: None };
+        for (manager, reply) in cluster.managers.iter().zip(replies) {
+            survey.add(manager, reply);
+        }
+        if survey.refusal.is_some() && survey.answering().next().is_none() {
+            survey.foreign_server = check_is_heddle(cluster).await.err();
+        }
+        survey
     }
 
-    pub(crate) fn answering(&self) -> impl Iterator<Item = &ManagerStatus> {
+    fn add(&mut self, manager: &Manager, reply: Result<ManagerStatus, Failure>) {
+        let answer = match reply {
+            Ok(status) if status.id == manager.id => Ok(status),
+            Ok(status) => Err(format!("{} answers at its address", status.id)),
+            Err(Failure::NoAnswer(fault) | Failure::NoReply(fault)) => Err(fault),
+            Err(Failure::Refused(refusal)) if refusal.code == Some(ErrorCode::RecoveryNeeded) => {
+                self.recovery = Some((manager.clone(), refusal));
+                Err("its data folder is empty".to_owned())
+            }
+            Err(Failure::Tls(fault) | Failure::Refused(Refusal { message: fault, .. })) => {
+                self.refusal = Some(fault.clone());
+                Err(fault)
+            }
+        };
+        self.answers.push((manager.clone(), answer));
+    }
+
+    pub fn answering(&self) -> impl Iterator<Item = &ManagerStatus> {
         self.answers.iter().filter_map(|(_, answer)| answer.as_ref().ok())
     }
 
-    pub(crate) fn leader(&self) -> Option<&ManagerStatus> {
-        self.answering().filter(|status| status.role == "leader").max_by_key(|status| status.term)
+    pub fn leader(&self) -> Option<&ManagerStatus> {
+        self.answering().filter(|status| is_leader(status)).max_by_key(|status| status.term)
     }
 
-    pub(crate) fn has_majority(&self) -> bool {
+    pub fn has_majority(&self) -> bool {
         self.answering().count() >= self.majority()
     }
 
@@ -70,29 +73,29 @@ impl Survey {
         self.answers.len() / 2 + 1
     }
 
-    /// One that a majority names as its leader, counting itself, and why it gave no answer.
-    fn unheard_leader(&self) -> Option<(&Manager, &String)> {
+    /// A manager that gave no answer although a majority, counting itself, follows it. The text says why it gave none.
+    fn silent_leader(&self) -> Option<(&Manager, &String)> {
         let followers = |id| self.answering().filter(|status| status.leader.as_ref() == Some(id)).count();
         let mut silent = self.answers.iter().filter_map(|(it, answer)| Some((it, answer.as_ref().err()?)));
         silent.find(|(manager, _)| self.has_majority() && followers(&manager.id) + 1 >= self.majority())
     }
 
     /// Why no leader serves, and what to do about it.
-    pub(crate) fn problem(&self, cluster: &Cluster) -> Option<String> {
+    pub fn problem(&self, cluster: &Cluster) -> Option<String> {
         if self.leader().is_some() {
             return None;
         }
-        if self.stranger.is_some() {
-            return self.stranger.clone();
+        if self.foreign_server.is_some() {
+            return self.foreign_server.clone();
         }
         if let Some((_, refusal)) = &self.recovery {
             return Some(format!("no leader: {refusal}"));
         }
-        let (answering, all, needed) = (self.answering().count(), self.answers.len(), self.majority());
+        let answering = self.answering().count();
         if let (0, Some(refusal)) = (answering, &self.refusal) {
             return Some(format!("the cluster of {} does not serve you: {refusal}", cluster.dir.display()));
         }
-        if let Some((Manager { id, web, .. }, fault)) = self.unheard_leader() {
+        if let Some((Manager { id, web, .. }, fault)) = self.silent_leader() {
             return Some(format!(
                 "no leader answers: a majority follows {id}, but its web port at {web} does not serve: {fault}\n\
                  Jobs may be running as usual. Read its log, and check that this host reaches that port."
@@ -105,10 +108,14 @@ impl Survey {
                 .to_owned(),
         }];
         lines.push(format!(
-            "{answering} of {all} resource managers answer, and a majority of {needed} is needed."
+            "{answering} of {} resource managers answer, and a majority of {} is needed.",
+            self.answers.len(),
+            self.majority()
         ));
         for (Manager { id, web, .. }, answer) in &self.answers {
-            lines.extend(answer.as_ref().err().map(|fault| format!("  {id} at {web}: {fault}")));
+            if let Err(fault) = answer {
+                lines.push(format!("  {id} at {web}: {fault}"));
+            }
         }
         lines.push(if self.has_majority() {
             "If this lasts, read their logs, and check that they reach each other's heddle.rm.peer.address."
@@ -120,27 +127,32 @@ impl Survey {
     }
 }
 
+pub(super) fn is_leader(status: &ManagerStatus) -> bool {
+    status.role == "leader"
+}
+
 pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<ManagerStatus, Failure> {
     http::json("GET", cluster.web.target(Role::Manager, &manager.web, STATUS), None, TIMEOUT).await
 }
 
-/// Apache YARN takes the same RPC calls, but cannot do the rest. This fails if a web port answers and none is
-/// Heddle's.
+/// Fails if some web port answers and none of them is Heddle's. Apache YARN serves the same RPC calls, so only the
+/// web port tells the two apart.
 pub(super) async fn check_is_heddle(cluster: &Cluster) -> Result<(), String> {
     let ask = async |manager: &Manager| {
         let target = cluster.web.target(Role::Manager, &manager.web, STATUS);
         (manager.web.clone(), http::is_heddle(target, TIMEOUT).await)
     };
     let mut verdicts: FuturesUnordered<_> = cluster.managers.iter().map(ask).collect();
-    let mut stranger = None;
+    let mut foreign_server = None;
     while let Some((web, verdict)) = verdicts.next().await {
         match verdict {
             Some(true) => return Ok(()),
-            Some(false) => stranger = Some(web),
+            Some(false) => foreign_server = Some(web),
             None => {}
         }
     }
-    stranger.map_or(Ok(()), |web| Err(not_heddle(&cluster.dir, &format!("another server answers at {web}"))))
+    foreign_server
+        .map_or(Ok(()), |web| Err(not_heddle(&cluster.dir, &format!("another server answers at {web}"))))
 }
 
 pub(super) fn not_heddle(dir: &Path, why: &str) -> String {
@@ -152,8 +164,8 @@ pub(super) fn not_heddle(dir: &Path, why: &str) -> String {
 }
 
 fn how_to_start(cluster: &Cluster) -> String {
-    match Folder::around(&cluster.dir) {
-        Some(local) => format!("Start the missing ones with `{}`.", local.command("up")),
+    match &cluster.start_command {
+        Some(command) => format!("Start the missing ones with `{command}`."),
         None => {
             "Start the missing ones with `systemctl start heddle-rm@ID` or `heddle rm --conf DIR --id ID`."
                 .to_owned()
@@ -170,7 +182,7 @@ mod tests {
     #[test]
     fn a_leader_is_known_by_its_followers_even_if_it_gives_no_answer() {
         let manager = config::managers(&Configuration::default()).unwrap().remove(0);
-        let unheard = |leader: Option<&str>| {
+        let silent_leader = |leader: Option<&str>| {
             let answer = |id: &str| {
                 let status = ManagerStatus {
                     id: id.into(),
@@ -194,10 +206,10 @@ mod tests {
                 answers: ["a", "b", "c"].map(answer).into(),
                 recovery: None,
                 refusal: None,
-                stranger: None,
+                foreign_server: None,
             };
-            survey.unheard_leader().map(|(manager, fault)| format!("{}: {fault}", manager.id))
+            survey.silent_leader().map(|(manager, fault)| format!("{}: {fault}", manager.id))
         };
-        assert_eq!([Some("a"), Some("b"), None].map(unheard), [Some("a: busy".to_owned()), None, None]);
+        assert_eq!([Some("a"), Some("b"), None].map(silent_leader), [Some("a: busy".to_owned()), None, None]);
     }
 }

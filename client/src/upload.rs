@@ -1,4 +1,4 @@
-//! `--file`: sends files to the RMs, from which the nodes fetch them.
+//! Sends a job's files to the RMs, from which the nodes fetch them.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -8,24 +8,24 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use am_client::job::Spec;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use config::tree;
 use config::tree::{Item, Kind};
-use model::records::{ApplicationId, ErrorCode, LocalResource, LocalResourceKind, Refusal, TOKEN_FILE};
+use model::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE};
 use model::upload::UPLOAD_PIECE_BYTES;
 
 use crate::cluster::Cluster;
 
 const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
-/// What a tar archive spends on an entry, at most: a header, two long names, and padding.
+/// The most that a tar archive adds for one entry: a header, two long names, and padding.
 const ENTRY_BYTES: u64 = 12 << 10;
 const HEADER_BYTES: u64 = 512;
 
-/// Each with its name in the work folder.
+/// Each resource with its name in the work folder.
 type Resources<'a> = Vec<(&'a str, LocalResource)>;
 
 /// The name that `path` gets in a task's work folder.
-pub(super) fn name_of(path: &Path) -> Result<&str> {
+pub fn name_of(path: &Path) -> Result<&str> {
     let name = path.file_name().and_then(OsStr::to_str);
     let name = name.with_context(|| format!("{path:?} must end in a name, written in UTF-8"))?;
     ensure!(
@@ -36,23 +36,23 @@ pub(super) fn name_of(path: &Path) -> Result<&str> {
     Ok(name)
 }
 
-/// Files and folders that have been looked at, and not read yet.
-pub(super) struct Files<'a> {
+/// Files and folders whose names and sizes have been checked. Their contents are read only when they are sent.
+pub struct Upload<'a> {
     paths: &'a [PathBuf],
     content_bytes: u64,
     entries: u64,
 }
 
-impl<'a> Files<'a> {
-    pub(super) fn survey(paths: &'a [PathBuf]) -> Result<Self> {
-        let mut files = Self { paths, content_bytes: 0, entries: 0 };
+impl<'a> Upload<'a> {
+    pub fn new(paths: &'a [PathBuf]) -> Result<Self> {
+        let mut upload = Self { paths, content_bytes: 0, entries: 0 };
         for (index, path) in paths.iter().enumerate() {
             let name = name_of(path)?;
             let is_first = !paths[..index].iter().any(|other| other.file_name() == path.file_name());
             ensure!(is_first, "cannot send {path:?}: another file is already named {name:?}");
-            files.measure(path)?;
+            upload.measure(path)?;
         }
-        Ok(files)
+        Ok(upload)
     }
 
     fn measure(&mut self, root: &Path) -> Result<()> {
@@ -67,8 +67,10 @@ impl<'a> Files<'a> {
         tree::walk(root, count).with_context(|| format!("cannot send {root:?}"))
     }
 
-    /// Uploads the files for the application `id`, and gives them to the job's tasks.
-    pub(super) async fn send(&self, cluster: &Cluster, id: ApplicationId, spec: &mut Spec) -> Result<()> {
+    /// Uploads the files for the application `id`, and adds them to the resources of the job's tasks.
+    ///
+    /// If they exceed one of the cluster's limits, the error has the code `NoRoomForUpload`.
+    pub async fn send(&self, cluster: &Cluster, id: ApplicationId, spec: &mut Spec) -> Result<()> {
         if self.paths.is_empty() {
             return Ok(());
         }
@@ -79,24 +81,14 @@ impl<'a> Files<'a> {
     }
 
     async fn upload(&self, cluster: &Cluster, id: ApplicationId) -> Result<Resources<'a>> {
-        let ask_for_room = async |total: u64| match put(cluster, id, total, 0, &[]).await {
-            Err(refusal)
-                if refusal
-                    .downcast_ref()
-                    .is_some_and(|it: &Refusal| it.code == Some(ErrorCode::NoRoomForUpload)) =>
-            {
-                bail!("{refusal}\nFor a file that the nodes can read at the same path, use --shared-file.")
-            }
-            answer => answer,
-        };
-        // What cannot fit is not even read.
+        // A request with no bytes only checks the limits, so files that cannot fit are never read.
         let least =
             self.content_bytes.saturating_add((self.entries - self.paths.len() as u64) * HEADER_BYTES);
-        ask_for_room(least).await?;
+        put(cluster, id, least, 0, &[]).await?;
         let (bytes, resources) = self.pack()?;
         let total = bytes.len() as u64;
         if total > least {
-            ask_for_room(total).await?;
+            put(cluster, id, total, 0, &[]).await?;
         }
         for (index, piece) in bytes.chunks(UPLOAD_PIECE_BYTES).enumerate() {
             put(cluster, id, total, index * UPLOAD_PIECE_BYTES, piece)
@@ -106,30 +98,34 @@ impl<'a> Files<'a> {
         Ok(resources)
     }
 
-    /// One after the other, each folder as a tar archive.
+    /// Joins the files into one buffer. Each folder becomes a tar archive.
     fn pack(&self) -> Result<(Vec<u8>, Resources<'a>)> {
         let limit = self.content_bytes + self.entries * ENTRY_BYTES + UPLOAD_PIECE_BYTES as u64;
-        let (mut parcel, mut resources) = (Parcel { bytes: Vec::new(), limit }, Vec::new());
+        let mut buffer = LimitedBuffer { bytes: Vec::new(), limit };
+        let mut resources = Vec::new();
         for path in self.paths {
-            let (name, offset) = (name_of(path)?, parcel.bytes.len());
-            let (packed, file_name, kind) = if path.is_dir() {
-                (archive(path, &mut parcel), "folder.tar", LocalResourceKind::Archive)
+            let cannot_send = || format!("cannot send {path:?}");
+            let name = name_of(path)?;
+            let offset = buffer.bytes.len();
+            let (file_name, kind) = if path.is_dir() {
+                archive(path, &mut buffer).with_context(cannot_send)?;
+                ("folder.tar", LocalResourceKind::Archive)
             } else {
-                let copied = File::open(path).and_then(|mut file| io::copy(&mut file, &mut parcel));
-                (copied.map(drop), name, LocalResourceKind::File)
+                let mut file = File::open(path).with_context(cannot_send)?;
+                io::copy(&mut file, &mut buffer).with_context(cannot_send)?;
+                (name, LocalResourceKind::File)
             };
-            packed.with_context(|| format!("cannot send {path:?}"))?;
-            let mut resource = LocalResource::uploaded(offset, parcel.bytes.len() - offset, file_name, kind);
-            let found = fs::metadata(path).with_context(|| format!("cannot send {path:?}"))?;
+            let mut resource = LocalResource::uploaded(offset, buffer.bytes.len() - offset, file_name, kind);
+            let metadata = fs::metadata(path).with_context(cannot_send)?;
             resource.modified =
-                found.mtime().saturating_mul(1000).saturating_add(found.mtime_nsec() / 1_000_000);
+                metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000);
             resources.push((name, resource));
         }
-        Ok((parcel.bytes, resources))
+        Ok((buffer.bytes, resources))
     }
 
-    /// After a refused submission. The RMs would drop the files by themselves a little later.
-    pub(super) async fn withdraw(&self, cluster: &Cluster, id: ApplicationId) {
+    /// Frees the room of the files after a refused submission. The RMs would otherwise drop them a little later.
+    pub(crate) async fn withdraw(&self, cluster: &Cluster, id: ApplicationId) {
         if !self.paths.is_empty() {
             let _ = put(cluster, id, 0, 0, &[]).await;
         }
@@ -153,12 +149,12 @@ async fn put(cluster: &Cluster, id: ApplicationId, total: u64, offset: usize, pi
     cluster.exchange("PUT", &path, Some(piece.to_vec()), PIECE_TIMEOUT).await.map(drop)
 }
 
-struct Parcel {
+struct LimitedBuffer {
     bytes: Vec<u8>,
     limit: u64,
 }
 
-impl Write for Parcel {
+impl Write for LimitedBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if (self.bytes.len() + bytes.len()) as u64 > self.limit {
             return Err(io::Error::other("it grew while it was being read"));

@@ -1,4 +1,4 @@
-//! Consents to going on although a majority of the managers' data folders is lost.
+//! Lets a cluster go on after a majority of its managers have lost their data folders.
 
 use std::time::{Duration, Instant};
 
@@ -9,33 +9,32 @@ use model::records::Manager;
 
 use super::http::{self, Failure};
 use super::{Cluster, REQUEST_TIMEOUT, Survey};
-use crate::output;
 
-/// Long enough for a large state to be copied to a second manager.
-const LEADER_PATIENCE: Duration = Duration::from_secs(300);
-/// Managers that have just started take a moment to learn what is left.
-const START_PATIENCE: Duration = Duration::from_secs(5);
+/// This is long enough for a large state to be copied to a second manager.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(300);
+/// Managers that have just started need a moment to learn which data folders are left.
+const START_TIME: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Cluster {
-    pub(crate) fn shows_a_token(&self) -> bool {
+    pub fn uses_token(&self) -> bool {
         matches!(self.web.identity, Identity::Token(_))
     }
 
-    /// A survey that shows a leader or a manager that waits for consent, unless there is neither for some seconds.
-    pub(crate) async fn survey_for_recovery(&self) -> Survey {
+    /// Surveys the managers until one leads or waits for consent to recover, but for a few seconds at most.
+    pub async fn survey_for_recovery(&self) -> Survey {
         let started = Instant::now();
         loop {
             let survey = Survey::take(self).await;
-            if survey.leader().is_some() || survey.recovery.is_some() || started.elapsed() > START_PATIENCE {
+            if survey.leader().is_some() || survey.recovery.is_some() || started.elapsed() > START_TIME {
                 return survey;
             }
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    /// Tells a manager that waits for it, and gives that manager's account of what may be lost.
-    pub(crate) async fn consent_to_recovery(&self, manager: &Manager, keeps_tokens: bool) -> Result<String> {
+    /// Gives consent to a manager that waits for it. Returns the manager's description of what may be lost.
+    pub async fn consent_to_recovery(&self, manager: &Manager, keeps_tokens: bool) -> Result<String> {
         let route = format!("/api/v1/recovery?keep_tokens={keeps_tokens}");
         let target = self.web.target(Role::Manager, &manager.web, &route);
         match http::json("POST", target, Some(Vec::new()), REQUEST_TIMEOUT).await {
@@ -52,7 +51,8 @@ impl Cluster {
     }
 
     /// Returns once a leader serves and every manager that was waiting has joined it.
-    pub(crate) async fn wait_for_recovery(&self) -> Result<()> {
+    /// If that takes more than a few seconds, `on_delay` is called once, with the reason.
+    pub async fn wait_for_recovery(&self, on_delay: impl Fn(&str)) -> Result<()> {
         let started = Instant::now();
         let mut has_explained = false;
         loop {
@@ -61,15 +61,13 @@ impl Cluster {
                 return Ok(());
             }
             if !has_explained
-                && started.elapsed() > START_PATIENCE
+                && started.elapsed() > START_TIME
                 && let Some(problem) = survey.problem(self)
             {
-                output::note(format_args!(
-                    "{problem}\nStill waiting. The consent stands, even if you stop this command."
-                ));
+                on_delay(&problem);
                 has_explained = true;
             }
-            if started.elapsed() > LEADER_PATIENCE {
+            if started.elapsed() > LEADER_TIMEOUT {
                 bail!(
                     survey.problem(self).unwrap_or_else(|| "a manager still waits; read its log".to_owned())
                 );

@@ -1,51 +1,39 @@
-//! Turns one node's frames, which may repeat and may end anywhere, into each byte once. No I/O.
+//! Turns one node's frames into output in which each byte appears once. This file does no I/O.
+//!
+//! Frames can end anywhere, even within a line, and a new connection repeats some of them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use model::calls::{LogFrame, LogPosition, LogSource};
-use model::records::{ContainerId, ExitStatus};
+use model::records::ContainerId;
 
-use super::Style;
+use super::event::{Loss, NodeEvent, Piece};
 
 /// A longer line is broken, so that a task that never ends one cannot fill the memory.
 const MAX_LINE_BYTES: usize = 4 << 20;
-/// So much of a file's end is read again after a reconnection, to prove that the file is still the same.
+/// After a reconnection, this many bytes at a file's end are read again to check that the file has not changed.
 const OVERLAP_BYTES: usize = 256;
-/// A reconnection resumes in this many of the largest files. It reads the others again, and skips what it has.
+/// A new connection resumes this many of the largest files. It reads the others from the start, and skips old bytes.
 const MAX_POSITIONS: usize = 64;
 
-pub(super) enum Event {
-    Output(Piece),
-    /// All of the container's output has come.
-    Ended {
-        source: LogSource,
-        exit: ExitStatus,
-        has_run: bool,
-    },
-    Lost(Loss),
+/// Which containers' output is delivered in whole lines. All other output is delivered as it arrives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Splitting {
+    Lines,
+    MasterLines,
+    None,
 }
 
-/// New output of one file.
-pub(super) struct Piece {
-    pub(super) source: LogSource,
-    pub(super) file: String,
-    pub(super) bytes: Vec<u8>,
-    /// It is a last line that had no line break, and was given one.
-    pub(super) is_unfinished: bool,
-}
-
-/// Output that cannot be delivered: of one file, of one container, or of a whole node.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Loss {
-    pub(super) source: Option<LogSource>,
-    pub(super) file: Option<String>,
-    pub(super) reason: String,
+impl Splitting {
+    pub fn is_by_line(self, source: &LogSource) -> bool {
+        self == Self::Lines || (self == Self::MasterLines && source.is_master)
+    }
 }
 
 pub(super) struct Pieces {
-    style: Style,
+    splitting: Splitting,
     /// The files of each container, by their identities.
     open: BTreeMap<ContainerId, (LogSource, BTreeMap<u64, File>)>,
     ended: BTreeSet<ContainerId>,
@@ -56,21 +44,21 @@ pub(super) struct Pieces {
 #[derive(Default)]
 struct File {
     name: String,
-    /// How many of its bytes have been passed on.
+    /// How many of the file's bytes have been delivered.
     seen: u64,
-    /// The last of those.
+    /// The last of the bytes that have been delivered.
     tail: Vec<u8>,
-    /// How far the present connection has come in it.
+    /// The offset that the present connection has reached in the file.
     reached: Option<u64>,
     unfinished_line: Vec<u8>,
 }
 
 impl Pieces {
-    pub(super) fn new(style: Style) -> Self {
-        Self { style, open: BTreeMap::new(), ended: BTreeSet::new(), ended_positions: Vec::new() }
+    pub(super) fn new(splitting: Splitting) -> Self {
+        Self { splitting, open: BTreeMap::new(), ended: BTreeSet::new(), ended_positions: Vec::new() }
     }
 
-    /// Says where a new connection should start.
+    /// Prepares for a new connection, and returns the positions at which it should start.
     pub(super) fn reconnect(&mut self) -> Vec<LogPosition> {
         let mut positions = self.ended_positions.clone();
         for (container, (_, files)) in &mut self.open {
@@ -84,11 +72,11 @@ impl Pieces {
     }
 
     /// Whether a task has printed something, and its end has not come yet.
-    pub(super) fn awaits_a_task(&self) -> bool {
+    pub(super) fn has_unfinished_task(&self) -> bool {
         self.open.values().any(|(source, _)| !source.is_master)
     }
 
-    pub(super) fn take(&mut self, frame: LogFrame) -> Vec<Event> {
+    pub(super) fn take(&mut self, frame: LogFrame) -> Vec<NodeEvent> {
         if frame.source().is_some_and(|source| self.ended.contains(&source.container)) {
             return Vec::new();
         }
@@ -111,16 +99,16 @@ impl Pieces {
                     events.extend(file.close(source));
                 }
                 keep_largest(&mut self.ended_positions);
-                events.push(Event::Ended { source, exit, has_run: cost.is_some() });
+                events.push(NodeEvent::Ended { source, exit, has_run: cost.is_some() });
                 events
             }
-            LogFrame::Lost { source, file, reason } => vec![Event::Lost(Loss { source, file, reason })],
+            LogFrame::Lost { source, file, reason } => vec![NodeEvent::Lost(Loss { source, file, reason })],
             LogFrame::CaughtUp | LogFrame::Complete(()) => Vec::new(),
         }
     }
 
-    /// The unfinished lines of containers whose end never came.
-    pub(super) fn finish(self) -> Vec<Event> {
+    /// Returns the unfinished last lines of the containers whose end never arrived.
+    pub(super) fn finish(self) -> Vec<NodeEvent> {
         let last_lines = |(source, files): (LogSource, BTreeMap<u64, File>)| {
             files.into_values().filter_map(move |file| file.last_line(source))
         };
@@ -134,7 +122,7 @@ impl Pieces {
         identity: u64,
         offset: u64,
         bytes: &[u8],
-    ) -> Vec<Event> {
+    ) -> Vec<NodeEvent> {
         let (_, files) = self.open.entry(source.container).or_insert((source, BTreeMap::new()));
         if !files.contains_key(&identity) {
             carry_over(files, &name, identity);
@@ -145,9 +133,9 @@ impl Pieces {
             events.push(file.rewritten(source));
         }
         let new = file.advance(offset, bytes);
-        let bytes = if self.style.is_by_line(&source) { file.whole_lines(new) } else { new.to_vec() };
+        let bytes = if self.splitting.is_by_line(&source) { file.whole_lines(new) } else { new.to_vec() };
         if !bytes.is_empty() {
-            events.push(Event::Output(Piece {
+            events.push(NodeEvent::Output(Piece {
                 source,
                 file: file.name.clone(),
                 bytes,
@@ -157,7 +145,7 @@ impl Pieces {
         events
     }
 
-    fn take_truncation(&mut self, source: LogSource, identity: u64, copy: Option<u64>) -> Vec<Event> {
+    fn take_truncation(&mut self, source: LogSource, identity: u64, copy: Option<u64>) -> Vec<NodeEvent> {
         let Some((_, files)) = self.open.get_mut(&source.container) else { return Vec::new() };
         match (files.remove(&identity), copy) {
             (Some(file), Some(copy)) => {
@@ -209,7 +197,7 @@ impl File {
         offset <= self.seen && known.zip(repeated).all(|(known, repeated)| known == repeated)
     }
 
-    /// Gives the bytes that are new.
+    /// Records that these bytes have arrived, and returns the new ones among them.
     fn advance<'a>(&mut self, offset: u64, bytes: &'a [u8]) -> &'a [u8] {
         let repeated = self.seen.saturating_sub(offset).min(bytes.len() as u64) as usize;
         let end = offset.saturating_add(bytes.len() as u64);
@@ -221,7 +209,8 @@ impl File {
         new
     }
 
-    /// A long line is broken at the same places however its bytes arrive, so that a rerun prints the same.
+    /// Returns the lines that `new` completes. A line that is too long is broken at the same places however its
+    /// bytes arrive, so that a rerun of the task prints the same lines.
     fn whole_lines(&mut self, mut new: &[u8]) -> Vec<u8> {
         let mut lines = Vec::new();
         while !new.is_empty() {
@@ -243,30 +232,30 @@ impl File {
         lines
     }
 
-    fn rewritten(&self, source: LogSource) -> Event {
+    fn rewritten(&self, source: LogSource) -> NodeEvent {
         let reason = "it was rewritten after part of it had been printed".to_owned();
-        Event::Lost(Loss { source: Some(source), file: Some(self.name.clone()), reason })
+        NodeEvent::Lost(Loss { source: Some(source), file: Some(self.name.clone()), reason })
     }
 
-    fn close(self, source: LogSource) -> Vec<Event> {
+    fn close(self, source: LogSource) -> Vec<NodeEvent> {
         let has_shrunk = self.reached.is_some_and(|reached| reached < self.seen);
         let loss = has_shrunk.then(|| self.rewritten(source));
         loss.into_iter().chain(self.last_line(source)).collect()
     }
 
-    fn last_line(self, source: LogSource) -> Option<Event> {
+    fn last_line(self, source: LogSource) -> Option<NodeEvent> {
         let Self { name: file, unfinished_line: mut bytes, .. } = self;
         if bytes.is_empty() {
             return None;
         }
         bytes.push(b'\n');
-        Some(Event::Output(Piece { source, file, bytes, is_unfinished: true }))
+        Some(NodeEvent::Output(Piece { source, file, bytes, is_unfinished: true }))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use model::records::ApplicationId;
+    use model::records::{ApplicationId, ExitStatus};
     use schema::Format;
 
     use super::*;
@@ -291,18 +280,20 @@ mod tests {
     }
 
     /// A loss shows as `!`.
-    fn texts(style: Style, connections: &[&[LogFrame]]) -> Vec<String> {
-        let mut pieces = Pieces::new(style);
+    fn texts(splitting: Splitting, connections: &[&[LogFrame]]) -> Vec<String> {
+        let mut pieces = Pieces::new(splitting);
         let mut events = Vec::new();
         for frames in connections {
             pieces.reconnect();
-            events.extend(frames.iter().flat_map(|frame| pieces.take(frame.clone())));
+            for frame in *frames {
+                events.extend(pieces.take(frame.clone()));
+            }
         }
         events.extend(pieces.finish());
         let text = |event| match event {
-            Event::Output(piece) => Some(String::from_utf8(piece.bytes).unwrap()),
-            Event::Lost(_) => Some("!".to_owned()),
-            Event::Ended { .. } => None,
+            NodeEvent::Output(piece) => Some(String::from_utf8(piece.bytes).unwrap()),
+            NodeEvent::Lost(_) => Some("!".to_owned()),
+            NodeEvent::Ended { .. } => None,
         };
         events.into_iter().filter_map(text).collect()
     }
@@ -317,7 +308,7 @@ mod tests {
         };
         let connections = [[by_name("a\n")], [part(0, 7, 0, "a\nb\n")], [by_name("a\nb\nc\n")]];
         assert_eq!(
-            texts(Style::Labelled, &connections.each_ref().map(|frames| &frames[..])),
+            texts(Splitting::Lines, &connections.each_ref().map(|frames| &frames[..])),
             ["a\n", "b\n", "c\n"]
         );
     }
@@ -325,27 +316,29 @@ mod tests {
     #[test]
     fn lines_of_different_tasks_never_mix() {
         let frames = [part(0, 7, 0, "a"), part(1, 7, 0, "x\ny"), part(0, 7, 1, "b\nc"), ended(0)];
-        assert_eq!(texts(Style::Labelled, &[&frames]), ["x\n", "ab\n", "c\n", "y\n"]);
+        assert_eq!(texts(Splitting::Lines, &[&frames]), ["x\n", "ab\n", "c\n", "y\n"]);
     }
 
     #[test]
     fn a_new_connection_repeats_nothing() {
         let first = [part(0, 7, 0, "abc"), part(1, 7, 0, "x"), ended(1)];
         let second = [part(0, 7, 0, "ab"), part(0, 7, 2, "cde"), part(1, 7, 0, "x"), ended(1)];
-        assert_eq!(texts(Style::Raw, &[&first, &second]), ["abc", "x", "de"]);
+        assert_eq!(texts(Splitting::None, &[&first, &second]), ["abc", "x", "de"]);
 
         let by_name = |frames: &[LogFrame]| -> Vec<_> {
             let mut stream = Vec::new();
-            frames.iter().for_each(|frame| frame.clone().append_to(Format::FIRST, &mut stream));
+            for frame in frames {
+                frame.clone().append_to(Format::FIRST, &mut stream);
+            }
             let mut rest = &stream[..];
             std::iter::from_fn(|| LogFrame::read_from(Format::FIRST, &mut rest).unwrap()).collect()
         };
-        assert_eq!(texts(Style::Raw, &[&by_name(&first), &by_name(&second)]), ["abc", "x", "de"]);
+        assert_eq!(texts(Splitting::None, &[&by_name(&first), &by_name(&second)]), ["abc", "x", "de"]);
     }
 
     #[test]
     fn a_new_connection_resumes_near_the_end_of_a_large_file() {
-        let mut pieces = Pieces::new(Style::Raw);
+        let mut pieces = Pieces::new(Splitting::None);
         pieces.take(part(0, 7, 0, &"x".repeat(1000)));
         pieces.take(part(0, 8, 0, "small"));
         let offset = 1000 - OVERLAP_BYTES as u64;
@@ -355,22 +348,22 @@ mod tests {
     #[test]
     fn a_file_that_was_rewritten_between_two_connections_is_a_loss() {
         let first = [part(0, 7, 0, "abc")];
-        assert_eq!(texts(Style::Raw, &[&first, &[part(0, 7, 0, "xyzw")]]), ["abc", "!", "w"]);
-        assert_eq!(texts(Style::Raw, &[&first, &[part(0, 7, 0, "ab"), ended(0)]]), ["abc", "!"]);
+        assert_eq!(texts(Splitting::None, &[&first, &[part(0, 7, 0, "xyzw")]]), ["abc", "!", "w"]);
+        assert_eq!(texts(Splitting::None, &[&first, &[part(0, 7, 0, "ab"), ended(0)]]), ["abc", "!"]);
     }
 
     #[test]
     fn a_truncated_file_starts_again_and_its_line_goes_on_in_its_copy() {
         let truncated = LogFrame::Truncated { source: source(0), identity: 7, copy: Some(8) };
         let frames = [part(0, 7, 0, "a\nb"), truncated, part(0, 8, 3, "c\n"), part(0, 7, 0, "d\n")];
-        assert_eq!(texts(Style::Labelled, &[&frames]), ["a\n", "bc\n", "d\n"]);
+        assert_eq!(texts(Splitting::Lines, &[&frames]), ["a\n", "bc\n", "d\n"]);
     }
 
     #[test]
     fn an_endless_line_is_broken_at_the_limit() {
         let half = "x".repeat(MAX_LINE_BYTES / 2 + 1);
         let frames: Vec<_> = (0..3).map(|index| part(0, 7, index * half.len() as u64, &half)).collect();
-        let lengths: Vec<_> = texts(Style::Labelled, &[&frames]).iter().map(String::len).collect();
+        let lengths: Vec<_> = texts(Splitting::Lines, &[&frames]).iter().map(String::len).collect();
         assert_eq!(lengths, [MAX_LINE_BYTES + 1, 3 * half.len() - MAX_LINE_BYTES + 1]);
     }
 }

@@ -1,7 +1,8 @@
-//! Finds the cluster that the user means, and talks to it.
+//! Finds the cluster that the user means, and sends it requests.
 
-pub(crate) mod http;
-mod lines;
+mod connections;
+pub mod http;
+pub mod location;
 mod recovery;
 mod survey;
 mod tickets;
@@ -10,70 +11,71 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
 use config::{Configuration, Scheme, YARN_SITE, managers};
 use hadoop::rpc::{CallError, Identity, Method};
 use hadoop::security::{AUTHORITY_FILE, ENABLED, Role, Trust};
 use hadoop::user::TOKEN_FILE_VARIABLE;
-use model::records::{ApplicationId, Manager};
+use model::records::{ApplicationId, ErrorCode, Manager, Refusal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub(crate) use survey::Survey;
+pub use survey::Survey;
 use tokio::sync::OnceCell;
 
+use self::connections::Connections;
 use self::http::{Failure, Target, Web};
-use self::lines::Lines;
+use self::location::{default_folder, named_folder};
 use self::tickets::LogTickets;
 
-/// How long a request waits for a leader, as long as enough managers answer to elect one.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
-/// Each try costs every manager a handshake, which takes time from the election. So the pauses grow.
+/// How long a request waits for a leader, provided that enough managers answer to elect one.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(15);
+/// The first pause between tries. Later pauses are longer, because each try costs every manager a handshake, and
+/// that slows the election down.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// No leader answered. Unlike a refusal, this may pass.
-#[derive(Debug)]
-pub(crate) struct Unavailable(String);
+/// No leader answered. Unlike a refused request, this one may succeed later.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
 
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+/// The code of the refusal that caused this error. A manager of release 0.1.0 sends no codes.
+pub fn error_code(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.downcast_ref::<Refusal>()?.code
 }
-
-impl std::error::Error for Unavailable {}
 
 /// A cluster's addresses, and the user who calls it. Nothing is contacted before the first request.
 #[derive(Clone)]
-pub(crate) struct Cluster {
+pub struct Cluster {
     /// The configuration folder.
-    pub(crate) dir: PathBuf,
-    pub(crate) managers: Vec<Manager>,
-    pub(crate) web: Web,
-    lines: Arc<OnceCell<Lines>>,
+    pub dir: PathBuf,
+    pub managers: Vec<Manager>,
+    pub web: Web,
+    /// The command that starts a local cluster's managers. Errors name it when too few managers answer.
+    pub start_command: Option<String>,
+    connections: Arc<OnceCell<Connections>>,
     tickets: Arc<Mutex<BTreeMap<ApplicationId, Arc<LogTickets>>>>,
 }
 
 impl Cluster {
-    /// The cluster that `--conf` or the environment names, else the local one in the default folder.
-    pub(crate) fn find(conf: Option<&Path>) -> Result<Self> {
+    /// The cluster that `conf` or the environment names, or else the local cluster in the default folder.
+    pub fn find(conf: Option<&Path>) -> Result<Self> {
         if let Some((source, dir)) = named_folder(conf) {
-            // A bad token is no fault of the folder's.
+            // The token is checked first, so that a bad token is not blamed on the folder.
             hadoop::user::tokens().map_err(anyhow::Error::msg)?;
             return Self::open(&dir).with_context(|| format!("cannot use the folder that {source} names"));
         }
         let dir = default_folder()?.join("conf");
-        let is_there = dir.join(YARN_SITE).exists();
+        let has_local_cluster = dir.join(YARN_SITE).exists();
         if !holds_token()? {
             ensure!(
-                is_there,
+                has_local_cluster,
                 "there is no cluster: start a local one with `heddle up`, or name one with --conf DIR"
             );
             return Self::open(&dir);
         }
-        let problem = if is_there {
+        let problem = if has_local_cluster {
             let local = Self::open(&dir)?;
             if matches!(local.web.identity, Identity::Token(_)) {
                 return Ok(local);
@@ -89,9 +91,9 @@ impl Cluster {
         )
     }
 
-    /// Like [`find`](Self::find), but `None` if the user names no cluster, holds no token for one, and the
-    /// default one does not run.
-    pub(crate) async fn running(conf: Option<&Path>) -> Result<Option<Self>> {
+    /// Like [`find`](Self::find), but returns `None` if the user names no cluster and holds no token, and the default
+    /// local cluster is not running.
+    pub async fn find_running(conf: Option<&Path>) -> Result<Option<Self>> {
         if named_folder(conf).is_some() || holds_token()? {
             let cluster = Self::find(conf)?;
             cluster.check_is_heddle().await?;
@@ -105,14 +107,15 @@ impl Cluster {
         Ok((answers > 0).then_some(cluster))
     }
 
-    pub(crate) fn open(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path) -> Result<Self> {
         let identity = hadoop::user::identity(&Configuration::load_dir(dir)?).map_err(anyhow::Error::msg)?;
         Self::open_as(dir, identity)
     }
 
-    pub(crate) fn open_as(dir: &Path, identity: Identity) -> Result<Self> {
+    pub fn open_as(dir: &Path, identity: Identity) -> Result<Self> {
         let conf = Configuration::load_dir(dir)?;
-        let (managers, scheme) = (managers(&conf)?, Scheme::read(&conf)?);
+        let managers = managers(&conf)?;
+        let scheme = Scheme::read(&conf)?;
         if scheme == Scheme::Https && !conf.contains(ENABLED) && !dir.join(AUTHORITY_FILE).exists() {
             bail!(survey::not_heddle(dir, &format!("it serves HTTPS, but has no {AUTHORITY_FILE}")));
         }
@@ -120,31 +123,32 @@ impl Cluster {
         Ok(Self {
             dir: std::path::absolute(dir)?,
             managers,
-            web: Web { scheme, trust, identity },
-            lines: Arc::default(),
+            web: Web::new(scheme, trust.as_ref(), identity),
+            start_command: None,
+            connections: Arc::default(),
             tickets: Arc::default(),
         })
     }
 
-    pub(crate) async fn check_is_heddle(&self) -> Result<()> {
+    pub async fn check_is_heddle(&self) -> Result<()> {
         survey::check_is_heddle(self).await.map_err(anyhow::Error::msg)
     }
 
-    /// Has later requests go to the leader first, if there is one.
-    pub(crate) async fn turn_to_leader(&mut self) {
+    /// Makes later requests go to the leader first, if there is a leader.
+    pub async fn prefer_leader(&mut self) {
         let survey = Survey::take(self).await;
-        let leads = |manager: &Manager| survey.leader().is_some_and(|leader| leader.id == manager.id);
-        let lines = Lines::beginning_with(self, self.managers.iter().position(leads).unwrap_or(0));
-        self.lines = Arc::new(lines.into());
+        let is_leader = |manager: &Manager| survey.leader().is_some_and(|leader| leader.id == manager.id);
+        let first = self.managers.iter().position(is_leader).unwrap_or(0);
+        self.connections = Arc::new(Connections::starting_at(self, first).into());
     }
 
-    async fn lines(&self) -> &Lines {
-        self.lines.get_or_init(|| Lines::choose(self)).await
+    async fn connections(&self) -> &Connections {
+        self.connections.get_or_init(|| Connections::choose(self)).await
     }
 
     /// Makes a Hadoop RPC call. The error is a `Refusal` or [`Unavailable`].
-    pub(crate) async fn call<M: Method>(&self, request: &M) -> Result<M::Reply> {
-        let client = self.lines().await.client(M::PROTOCOL);
+    pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply> {
+        let client = self.connections().await.client(M::PROTOCOL);
         let started = Instant::now();
         loop {
             match client.call(request).await {
@@ -155,11 +159,13 @@ impl Cluster {
         }
     }
 
-    /// `path` on the node whose web port is `node_web`, for reading the logs of this application.
+    /// `path` on the node whose web address is `node_web`, with the right to read this application's logs.
     pub(crate) fn log_target(&self, id: ApplicationId, node_web: &str, path: &str) -> Target {
-        let new_source = || {
-            let managers: Vec<&Manager> = match self.lines.get() {
-                Some(lines) => lines.web_order(&self.managers).map(|(_, manager)| manager).collect(),
+        let new_tickets = || {
+            let managers: Vec<&Manager> = match self.connections.get() {
+                Some(connections) => {
+                    connections.web_order(&self.managers).map(|(_, manager)| manager).collect()
+                }
                 None => self.managers.iter().collect(),
             };
             let route = format!("/api/v1/apps/{id}/log-ticket");
@@ -168,24 +174,23 @@ impl Cluster {
             Arc::new(LogTickets::new(targets.collect()))
         };
         let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
-        self.web
-            .target(Role::Node, node_web, path)
-            .showing(tickets.entry(id).or_insert_with(new_source).clone())
+        let tickets = tickets.entry(id).or_insert_with(new_tickets).clone();
+        self.web.target(Role::Node, node_web, path).with_tickets(tickets)
     }
 
-    /// What a manager says of where its files differ from the access rules in force. One that cannot say has none.
-    pub(crate) async fn differences(&self, manager: &Manager) -> Vec<String> {
+    /// Where this manager's files differ from the access rules in force. The list is empty if it does not answer.
+    pub async fn differences(&self, manager: &Manager) -> Vec<String> {
         let target = self.web.target(Role::Manager, &manager.web, "/api/v1/differences");
         http::json("GET", target, None, http::CONNECT_TIMEOUT).await.unwrap_or_default()
     }
 
     /// Reads a JSON route, such as `/api/v1/apps/ID/why`, from the first manager that can serve it.
-    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.request("GET", path, None::<&()>).await
     }
 
-    /// Any JSON request. It is sent again if its reply is lost, so a repeat must be harmless.
-    pub(crate) async fn request<T: DeserializeOwned>(
+    /// Sends any JSON request. The request is sent again if its reply is lost, so it must be safe to repeat.
+    pub async fn request<T: DeserializeOwned>(
         &self,
         method: &'static str,
         path: &str,
@@ -200,8 +205,8 @@ impl Cluster {
         parsed.context("the reply is not what Heddle sends")
     }
 
-    /// Like [`request`](Self::request), in bytes.
-    pub(crate) async fn exchange(
+    /// Like [`request`](Self::request), but the body and the reply are bytes.
+    pub async fn exchange(
         &self,
         method: &'static str,
         path: &str,
@@ -211,16 +216,16 @@ impl Cluster {
         self.send(method, path, body, timeout, None).await
     }
 
-    /// For a request that must not take effect twice. If its reply is lost, the error says how to `check` on it.
-    pub(crate) async fn exchange_once(
+    /// Sends a request that must not take effect twice. If the reply is lost, the error ends with `how_to_check`.
+    pub async fn exchange_once(
         &self,
         method: &'static str,
         path: &str,
         body: Option<Vec<u8>>,
         timeout: Duration,
-        check: &str,
+        how_to_check: &str,
     ) -> Result<Vec<u8>> {
-        self.send(method, path, body, timeout, Some(check)).await
+        self.send(method, path, body, timeout, Some(how_to_check)).await
     }
 
     async fn send(
@@ -229,25 +234,26 @@ impl Cluster {
         path: &str,
         body: Option<Vec<u8>>,
         timeout: Duration,
-        check: Option<&str>,
+        how_to_check: Option<&str>,
     ) -> Result<Vec<u8>> {
-        let (lines, started) = (self.lines().await, Instant::now());
+        let connections = self.connections().await;
+        let started = Instant::now();
         loop {
             let mut faults = Vec::new();
-            for (index, Manager { web, .. }) in lines.web_order(&self.managers) {
+            for (index, Manager { web, .. }) in connections.web_order(&self.managers) {
                 let target = self.web.target(Role::Manager, web, path);
                 match http::bytes(method, target, body.clone(), timeout).await {
                     Ok(reply) => {
-                        lines.note_web_answer(index);
+                        connections.note_web_answer(index);
                         return Ok(reply);
                     }
                     Err(Failure::Refused(refusal)) => {
                         self.check_is_heddle().await?;
                         return Err(refusal.into());
                     }
-                    Err(Failure::NoReply(fault)) if let Some(check) = check => {
+                    Err(Failure::NoReply(fault)) if let Some(how_to_check) = how_to_check => {
                         bail!(
-                            "the reply from {web} was lost ({fault}), so this may or may not have taken effect. {check}"
+                            "the reply from {web} was lost ({fault}), so this may or may not have taken effect. {how_to_check}"
                         )
                     }
                     Err(Failure::NoAnswer(fault) | Failure::NoReply(fault) | Failure::Tls(fault)) => {
@@ -261,7 +267,7 @@ impl Cluster {
 
     async fn pause_or_give_up(&self, started: Instant, fault: &str) -> Result<(), Unavailable> {
         let survey = Survey::take(self).await;
-        if survey.has_majority() && started.elapsed() < ELECTION_PATIENCE {
+        if survey.has_majority() && started.elapsed() < ELECTION_TIMEOUT {
             tokio::time::sleep(SHORTEST_PAUSE.max(started.elapsed() / 8)).await;
             return Ok(());
         }
@@ -271,27 +277,4 @@ impl Cluster {
 
 fn holds_token() -> Result<bool> {
     Ok(!hadoop::user::tokens().map_err(anyhow::Error::msg)?.is_empty())
-}
-
-/// The configuration folder that the user named, and what names it.
-pub(crate) fn named_folder(conf: Option<&Path>) -> Option<(&'static str, PathBuf)> {
-    let from_variable = |name| Some((name, path_in(name)?));
-    conf.map(|dir| ("--conf", dir.to_owned()))
-        .or_else(|| from_variable("YARN_CONF_DIR"))
-        .or_else(|| from_variable("HADOOP_CONF_DIR"))
-}
-
-/// Where Heddle keeps the user's own files.
-pub(crate) fn state_home() -> Option<PathBuf> {
-    let base = path_in("XDG_STATE_HOME").filter(|path| path.is_absolute());
-    Some(base.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("heddle"))
-}
-
-/// The folder of the local cluster, when `--dir` names no other.
-pub(crate) fn default_folder() -> Result<PathBuf> {
-    Ok(state_home().context("HOME is not set; set it, or name the cluster's folder")?.join("cluster"))
-}
-
-fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

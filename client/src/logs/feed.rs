@@ -11,11 +11,10 @@ use schema::Format;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::pieces::{Event, Loss, Pieces};
-use super::printer::Item;
+use super::event::{LogEvent, Loss, NodeEvent};
+use super::pieces::Pieces;
 use crate::cluster::Cluster;
 use crate::cluster::http::Target;
-use crate::units;
 
 enum Failure {
     /// A later try may do better.
@@ -23,79 +22,79 @@ enum Failure {
     Refused(String),
 }
 
-/// A living agent says something every few seconds.
+/// A running agent sends a frame every few seconds.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
-/// How far apart the end of the application and the end of its stream may be.
+/// How long the end of a stream may come before or after the end of the application.
 const GRACE: Duration = Duration::from_secs(1);
-/// The same, while a task that is being stopped may still print.
+/// How long a stream may outlast the application while a task that is being stopped can still print.
 const GRACE_FOR_TASKS: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// A shorter wait for a node is not mentioned.
+/// A shorter wait for a node is not reported.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
-/// A node that has left the cluster has this long to return, since its agent may only be restarting.
-const RETURN_PATIENCE: Duration = Duration::from_secs(15);
-const FRAMES_AHEAD: usize = 16;
+/// A node that has left the cluster has this long to return, because its agent may only be restarting.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_QUEUED_FRAMES: usize = 16;
 
-/// The application has ended, or only what the nodes hold now is wanted.
+/// Tells a feed to stop following, because the application has ended or only the present output is wanted.
 #[derive(Clone, Copy)]
 pub(super) struct End {
     pub(super) time: Instant,
-    /// How long to wait for a node that does not answer, if the managers still count on it.
-    pub(super) patience: Duration,
+    /// How long to wait for a node that does not answer, as long as the managers count it as live.
+    pub(super) timeout: Duration,
 }
 
-/// What the managers last said of a node.
-pub(super) struct Standing {
-    /// It can change when the agent restarts.
+/// What the managers last reported about a node.
+pub(super) struct KnownNode {
+    /// The node's web address, which can change when its agent restarts.
     pub(super) web: String,
-    /// The node's state, if they have given up on it.
+    /// The node's state, if the node has left the cluster.
     pub(super) departure: Option<NodeState>,
 }
 
-pub(super) struct Feed {
+pub(super) struct Feed<E> {
     pub(super) cluster: Cluster,
     pub(super) application: ApplicationId,
     pub(super) node: NodeId,
-    pub(super) standing: watch::Receiver<Standing>,
-    /// Rung to have the standing brought up to date.
-    pub(super) inquiry: Arc<Notify>,
-    /// With the query that selects containers.
+    pub(super) known: watch::Receiver<KnownNode>,
+    /// Asks the reader to update `known`.
+    pub(super) node_update_request: Arc<Notify>,
+    /// The route on the node, with the query that selects containers.
     pub(super) path: String,
     pub(super) pieces: Pieces,
-    pub(super) printer: mpsc::Sender<Item>,
+    pub(super) events: mpsc::Sender<E>,
     pub(super) end: watch::Receiver<Option<End>>,
-    /// Every task of a job has come whole, so a node that does not answer has nothing that is needed.
-    pub(super) is_whole: watch::Receiver<bool>,
-    /// Rung when an AM's container ends, since the application's report is then about to change.
-    pub(super) bell: Arc<Notify>,
+    /// Once this is true, the feed does not wait for a node that does not answer.
+    pub(super) has_all_output: watch::Receiver<bool>,
+    /// Tells the reader that an AM's container has ended, so the application's report is about to change.
+    pub(super) master_ended: Arc<Notify>,
     pub(super) outage: Option<Outage>,
-    /// The node was there while this command ran, so it gets [`RETURN_PATIENCE`] even if it has left the cluster.
+    /// Whether the node was live while the reader ran. It then gets [`RETURN_TIMEOUT`] even if it has left the cluster.
     pub(super) may_return: bool,
 }
 
-/// A time in which the node has given nothing new.
+/// A period in which the node has sent nothing new.
 pub(super) struct Outage {
     since: Instant,
     is_announced: bool,
 }
 
-impl Feed {
-    /// Returns when all of the node's output has gone to the printer, or else the reason why not.
+impl<E: From<LogEvent>> Feed<E> {
+    /// Delivers all of the node's output, or else a loss that says why some is missing.
     pub(super) async fn run(mut self) {
         let failure = self.read_all().await.err();
         let mut events = self.pieces.finish();
-        events.extend(failure.map(|reason| Event::Lost(Loss { source: None, file: None, reason })));
+        events.extend(failure.map(|reason| NodeEvent::Lost(Loss { source: None, file: None, reason })));
         for event in events {
-            let _ = self.printer.send(Item::Event(self.node.clone(), event)).await;
+            let _ = self.events.send(LogEvent::FromNode(self.node.clone(), event).into()).await;
         }
     }
 
     async fn read_all(&mut self) -> Result<(), String> {
-        while !self.printer.is_closed() {
+        while !self.events.is_closed() {
             let follow = self.end.borrow().is_none();
             match self.read(follow).await {
                 Ok(()) if !follow => break,
-                // Should the application go on, the node may be given more of its containers.
+                // If the application goes on, the node may get more of its containers, so the feed connects again.
                 Ok(()) if timeout(GRACE, self.end.wait_for(Option::is_some)).await.is_ok() => break,
                 Ok(()) => {}
                 Err(Failure::Refused(why)) => return Err(why),
@@ -117,29 +116,29 @@ impl Feed {
         if was_following {
             return Ok(());
         }
-        if *self.is_whole.borrow() {
+        if *self.has_all_output.borrow() {
             return Err(why.to_owned());
         }
-        let departure = self.standing.borrow().departure;
-        if let Some(state) = departure.filter(|_| !self.may_return || now - outage.since >= RETURN_PATIENCE) {
+        let departure = self.known.borrow().departure;
+        if let Some(state) = departure.filter(|_| !self.may_return || now - outage.since >= RETURN_TIMEOUT) {
             return Err(format!("it is {state}, and does not answer: {why}"));
         }
         let waited = now - outage.since.max(end.time);
-        if waited >= end.patience {
-            return Err(format!("it has not answered for {}: {why}", units::time(waited)));
+        if waited >= end.timeout {
+            return Err(format!("it has not answered for {} seconds: {why}", waited.as_secs()));
         }
         if waited >= QUIET_WAIT && !outage.is_announced {
             outage.is_announced = true;
-            let text = format!("heddle: waiting for node {}, which holds output: {why}", self.node);
-            let _ = self.printer.send(Item::Note(text)).await;
+            let event = LogEvent::WaitingForNode { node: self.node.clone(), reason: why.to_owned() };
+            let _ = self.events.send(event.into()).await;
         }
-        self.inquiry.notify_one();
+        self.node_update_request.notify_one();
         sleep(RETRY_PAUSE).await;
         Ok(())
     }
 
     fn target(&mut self, follow: bool) -> Target {
-        let target = self.cluster.log_target(self.application, &self.standing.borrow().web, &self.path);
+        let target = self.cluster.log_target(self.application, &self.known.borrow().web, &self.path);
         let positions = LogPosition::join(&self.pieces.reconnect());
         target
             .with("format", &Format::NEWEST.to_string())
@@ -147,11 +146,11 @@ impl Feed {
             .with("resume", &positions)
     }
 
-    /// Succeeds only if the stream was complete, or nobody reads the output any more.
+    /// Reads one stream. Succeeds only if the stream was complete, or if nobody receives the events any more.
     async fn read(&mut self, follow: bool) -> Result<(), Failure> {
         let target = self.target(follow);
-        let (sender, mut frames) = mpsc::channel(FRAMES_AHEAD);
-        // The read blocks for as long as the node is silent, so it can only be abandoned.
+        let (sender, mut frames) = mpsc::channel(MAX_QUEUED_FRAMES);
+        // The read blocks for as long as the node is silent and cannot be cancelled, so it gets a thread of its own.
         let reader = std::thread::Builder::new().spawn(move || {
             if let Err(failure) = download(&target, |frame| sender.blocking_send(Ok(frame)).is_ok()) {
                 let _ = sender.blocking_send(Err(failure));
@@ -162,7 +161,7 @@ impl Feed {
         loop {
             let overdue = async {
                 let end = self.end.wait_for(Option::is_some).await.ok().and_then(|end| *end);
-                let grace = if self.pieces.awaits_a_task() { GRACE_FOR_TASKS } else { GRACE };
+                let grace = if self.pieces.has_unfinished_task() { GRACE_FOR_TASKS } else { GRACE };
                 sleep_until(end.map_or_else(Instant::now, |end| end.time + grace)).await;
             };
             let frame = tokio::select! {
@@ -176,14 +175,14 @@ impl Feed {
                 LogFrame::Complete(()) => return Ok(()),
                 LogFrame::CaughtUp if !follow => return Ok(()),
                 LogFrame::CaughtUp => self.outage = None,
-                LogFrame::Ended { source, .. } if source.is_master => self.bell.notify_one(),
+                LogFrame::Ended { source, .. } if source.is_master => self.master_ended.notify_one(),
                 _ => {}
             }
             for event in self.pieces.take(frame) {
-                if !matches!(event, Event::Lost(_)) {
+                if !matches!(event, NodeEvent::Lost(_)) {
                     self.outage = None;
                 }
-                if self.printer.send(Item::Event(self.node.clone(), event)).await.is_err() {
+                if self.events.send(LogEvent::FromNode(self.node.clone(), event).into()).await.is_err() {
                     return Ok(());
                 }
             }
@@ -206,10 +205,13 @@ fn download(target: &Target, deliver: impl Fn(LogFrame) -> bool) -> Result<(), F
         };
         return Err(if status.is_server_error() { Failure::NoAnswer(why) } else { Failure::Refused(why) });
     }
-    let format = format.ok_or_else(|| Failure::NoAnswer("its reply is no stream of logs".to_owned()))?;
-    while LogFrame::read_from(format, &mut body)
-        .map_err(|error| Failure::NoAnswer(error.to_string()))?
-        .is_some_and(&deliver)
-    {}
-    Ok(())
+    let format = format.ok_or_else(|| Failure::NoAnswer("its reply is not a stream of logs".to_owned()))?;
+    loop {
+        let frame =
+            LogFrame::read_from(format, &mut body).map_err(|error| Failure::NoAnswer(error.to_string()))?;
+        let Some(frame) = frame else { return Ok(()) };
+        if !deliver(frame) {
+            return Ok(());
+        }
+    }
 }

@@ -10,21 +10,21 @@ use ureq::http::{Response, StatusCode};
 
 use super::http::Target;
 
-/// Well within a ticket's life.
-const REUSE: Duration = Duration::from_secs(60);
+/// How long a ticket is reused. A ticket is valid for much longer.
+const REUSE_TIME: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The tickets for one application's logs, which all its nodes share.
-pub(crate) struct LogTickets(Mutex<State>);
+pub(super) struct LogTickets(Mutex<State>);
 
 struct State {
-    /// The route on each manager. One that does not answer goes to the back.
+    /// The ticket route of each manager. A manager that does not answer moves to the back.
     managers: VecDeque<Target>,
     latest: Option<(Instant, Option<String>)>,
 }
 
 pub(super) enum Answer {
-    /// `None` if the managers make no tickets, which is so until an upgrade from release 0.1 is finished.
+    /// `None` if the managers issue no tickets, which is the case until an upgrade from release 0.1 is finished.
     Ticket(Option<String>),
     Refused(Box<Response<Body>>),
 }
@@ -37,7 +37,7 @@ impl LogTickets {
     /// Blocks while it asks the managers.
     pub(super) fn get(&self) -> Result<Answer, ureq::Error> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, ticket)) = state.latest.as_ref().filter(|(since, _)| since.elapsed() < REUSE) {
+        if let Some((_, ticket)) = state.latest.as_ref().filter(|(since, _)| since.elapsed() < REUSE_TIME) {
             return Ok(Answer::Ticket(ticket.clone()));
         }
         let mut faults = Vec::new();

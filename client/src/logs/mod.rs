@@ -1,0 +1,16 @@
+//! Reads an application's logs straight from its nodes, and delivers each byte once.
+//!
+//! ```text
+//! reader: polls the application's report --starts--> a feed for each node --> pieces --> the caller's channel
+//! ```
+//!
+//! Output that cannot be delivered is reported as a [`Loss`], so none goes missing in silence.
+
+mod event;
+mod feed;
+mod pieces;
+mod reader;
+
+pub use event::{LogEvent, Loss, NodeEvent, Piece};
+pub use pieces::Splitting;
+pub use reader::{LogOptions, LogReader};

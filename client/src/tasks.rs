@@ -1,0 +1,66 @@
+//! Sends orders about tasks to the AM of a `heddle run` job.
+
+use std::io;
+use std::time::Duration;
+
+use am_client::job::APPLICATION_KIND;
+use am_client::job::control::{Answer, Call, Listing, Order};
+use anyhow::{Result, anyhow, ensure};
+use model::calls::GetApplicationReport;
+use model::records::{ApplicationId, ApplicationState};
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::Cluster;
+
+/// How long an AM may take to start, or to start again.
+const MASTER_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+impl Cluster {
+    /// Sends an order to the job's AM. Every order is safe to repeat, so an order that gets no answer is sent
+    /// again, to whichever AM the job has by then.
+    pub async fn send_order(&self, id: ApplicationId, order: Order) -> Result<Listing> {
+        let deadline = Instant::now() + MASTER_TIMEOUT;
+        loop {
+            let report = self.call(&GetApplicationReport { id }).await?;
+            ensure!(
+                report.kind == APPLICATION_KIND,
+                "{id} is a {} application, not a `heddle run` job",
+                report.kind
+            );
+            ensure!(!report.state.has_ended(), "{id} has ended; `heddle app show {id}` has its summary");
+            ensure!(
+                report.attempt.number > 0 || report.state != ApplicationState::Running,
+                "you may not view {id}"
+            );
+            let fault = match u16::try_from(report.rpc_port) {
+                Ok(port) if report.state == ApplicationState::Running => {
+                    match self.send_order_once((&report.host, port), id, order).await? {
+                        Ok(answer) => return answer.map_err(|why| anyhow!(why)),
+                        Err(error) => {
+                            format!("the AM of {id} does not answer at {}:{port}: {error}", report.host)
+                        }
+                    }
+                }
+                _ => format!("the AM of {id} has not started; `heddle app why {id}` says why"),
+            };
+            ensure!(Instant::now() < deadline, fault);
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// The inner error means that the AM did not answer. The outer error means that the RM refused the permit.
+    async fn send_order_once(
+        &self,
+        (host, port): (&str, u16),
+        id: ApplicationId,
+        order: Order,
+    ) -> Result<io::Result<Answer>> {
+        let call = match Call::open(host, port, id, order).await {
+            Ok(call) => call,
+            Err(error) => return Ok(Err(error)),
+        };
+        let permit = self.request("POST", &format!("/api/v1/apps/{id}/permit"), Some(&call.petition)).await?;
+        Ok(call.send(permit).await)
+    }
+}
