@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
+use config::Configuration;
 use model::calls::{GetContainerStatuses, StartContainers, StopContainers};
 use model::records::{
     ExitStatus, Grant, LaunchContext, LocalResource, LocalResourceKind, MEMORY_CEILING_VARIABLE, ResourceUrl,
@@ -134,4 +135,26 @@ fn down_ends_a_frozen_container_whose_agent_is_dead() {
     kill(cluster.nodes()[0].pid);
     cluster.down();
     assert!(!is_alive(cluster.read("pid").trim().parse().unwrap()));
+}
+
+#[test]
+fn a_job_can_replace_the_spark_address_of_a_local_cluster_also_in_a_folder_of_the_last_release() {
+    let cluster = Cluster::builder().start();
+    let assert_addresses = || {
+        let print = ["--", "printenv", "SPARK_LOCAL_IP"];
+        assert_eq!(cluster.heddle(&[&["run"], &print[..]].concat()).succeeded(), "127.0.0.1\n");
+        let own = ["run", "--env", "SPARK_LOCAL_IP=127.0.0.9"];
+        assert_eq!(cluster.heddle(&[own, print].concat()).succeeded(), "127.0.0.9\n");
+    };
+    assert_addresses();
+
+    cluster.down();
+    let site = format!("{}/yarn-site.xml", cluster.conf());
+    let mut keys = Configuration::default();
+    keys.load_file(site.as_ref()).unwrap();
+    keys.remove("yarn.nodemanager.env-whitelist");
+    keys.set("yarn.nodemanager.admin-env", "SPARK_LOCAL_IP=127.0.0.1");
+    fs::write(site, keys.to_xml()).unwrap();
+    cluster.up();
+    assert_addresses();
 }

@@ -9,7 +9,7 @@ use hadoop::security;
 use model::text::shown;
 
 use super::generated::{self, DATA_DIR, RPC_PROTECTION};
-use super::{CONTAINER_VARIABLES, Files, SPARK_ON_LOOPBACK, named_files, unserved};
+use super::{ADMIN_ENV, Files, named_files, unserved};
 
 const LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const DISKS: [&str; 2] = [LOCAL_DIRS, "yarn.nodemanager.log-dirs"];
@@ -75,9 +75,8 @@ impl Import {
                 ));
             }
         }
-        let mut variables = files.merged().list(CONTAINER_VARIABLES)?;
-        if variables.pop_if(|last| *last == SPARK_ON_LOOPBACK).is_some() {
-            files.set(CONTAINER_VARIABLES, &variables.join(","));
+        if settings.iter().all(|(key, _)| key != ADMIN_ENV) {
+            files.remove_generated_spark_address()?;
         }
         Ok(files)
     }

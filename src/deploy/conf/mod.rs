@@ -23,9 +23,7 @@ pub(crate) use self::import::{Import, Purpose};
 use self::others::Others;
 pub(crate) use self::report::{REPORT_FILE, Report};
 
-pub(crate) const CONTAINER_VARIABLES: &str = "yarn.nodemanager.admin-env";
-/// Without this variable Spark listens on the machine's network address, which the proxy does not call.
-pub(crate) const SPARK_ON_LOOPBACK: &str = "SPARK_LOCAL_IP=127.0.0.1";
+pub(crate) const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
 const CORE_SITE: &str = SITE_FILES[0];
 
 /// The files that Heddle reads, lowest layer first.
@@ -114,6 +112,17 @@ impl Files {
         }
         let holders = self.layers.values_mut().filter(|layer| layer.keys.contains(key));
         holders.for_each(|layer| layer.change(key, value));
+    }
+
+    /// Earlier releases of `heddle up` put `SPARK_LOCAL_IP` in `admin-env`. An agent joins a value from there to the
+    /// job's own value with a colon, which gives no usable address.
+    pub(crate) fn remove_generated_spark_address(&mut self) -> Result<()> {
+        let mut variables = self.merged().list(ADMIN_ENV)?;
+        if let Some(index) = variables.iter().position(|entry| entry == "SPARK_LOCAL_IP=127.0.0.1") {
+            variables.remove(index);
+            self.set(ADMIN_ENV, &variables.join(","));
+        }
+        Ok(())
     }
 
     pub(crate) fn merged(&self) -> Configuration {

@@ -7,9 +7,8 @@ use config::YARN_SITE;
 use hadoop::security;
 
 use super::folder::{Folder, Plan};
-use crate::deploy::conf::{
-    CONTAINER_VARIABLES, Files, Import, Purpose, SPARK_ON_LOOPBACK, generated, split_setting,
-};
+use crate::deploy::conf::generated::{DEFAULT_ENV_WHITELIST, ENV_WHITELIST, SPARK_LOCAL_IP};
+use crate::deploy::conf::{ADMIN_ENV, Files, Import, Purpose, generated, split_setting};
 
 const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
 
@@ -28,6 +27,7 @@ pub(super) fn compose(
     } else {
         new_files(plan, imported)?
     };
+    pass_spark_address(&mut files, plan)?;
     // These are set on every start, so that a folder that was moved or copied uses its own data.
     files.set(generated::DATA_DIR, &folder.managers());
     if plan.is_secure {
@@ -47,8 +47,6 @@ fn new_files(plan: &Plan, imported: Option<Import>) -> Result<Files> {
     };
     files.set_all(generated::addresses(&plan.manager_list(), plan.is_secure));
     files.set_all(generated::client_settings());
-    let variables = [files.merged().list(CONTAINER_VARIABLES)?, vec![SPARK_ON_LOOPBACK.to_owned()]];
-    files.set(CONTAINER_VARIABLES, &variables.concat().join(","));
     if plan.is_secure {
         files.withhold_secrets();
         // The user who starts the cluster may run containers, even if that user is root.
@@ -57,6 +55,19 @@ fn new_files(plan: &Plan, imported: Option<Import>) -> Result<Files> {
     }
     files.set_all(plan.settings.clone());
     Ok(files)
+}
+
+/// Makes containers inherit `SPARK_LOCAL_IP` from their agent, which gets it from [`Folder::variables`]. A job's
+/// own value replaces an inherited one.
+fn pass_spark_address(files: &mut Files, plan: &Plan) -> Result<()> {
+    if !plan.settings.contains_key(ADMIN_ENV) {
+        files.remove_generated_spark_address()?;
+    }
+    let whitelist = files.merged().text(ENV_WHITELIST)?.unwrap_or_else(|| DEFAULT_ENV_WHITELIST.to_owned());
+    if !config::split_list(&whitelist).any(|name| name == SPARK_LOCAL_IP) {
+        files.set(ENV_WHITELIST, &format!("{whitelist},{SPARK_LOCAL_IP}"));
+    }
+    Ok(())
 }
 
 /// Reads a `--set` of `heddle up`.

@@ -12,6 +12,7 @@ use client::location;
 use serde::{Deserialize, Serialize};
 
 use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER};
+use crate::deploy::conf::generated::SPARK_LOCAL_IP;
 use crate::output::{self, shell_word};
 
 const PLAN_FILE: &str = "cluster.json";
@@ -144,13 +145,13 @@ impl Folder {
         lock().with_context(|| format!("cannot lock {self}"))
     }
 
-    /// The environment that points clients at the cluster.
+    /// The environment that points clients at the cluster. Its daemons are started with it too.
     pub(super) fn variables(&self) -> BTreeMap<&'static str, String> {
         BTreeMap::from([
             ("HADOOP_CONF_DIR", self.conf()),
             ("YARN_CONF_DIR", self.conf()),
             // Otherwise Spark's driver listens on the machine's outside address, or fails for lack of one.
-            ("SPARK_LOCAL_IP", super::ports::HOST.to_string()),
+            (SPARK_LOCAL_IP, super::ports::HOST.to_string()),
         ])
     }
 

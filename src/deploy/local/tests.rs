@@ -8,7 +8,8 @@ use tempfile::TempDir;
 
 use super::compose::{compose, parse_setting};
 use super::folder::{Folder, Plan};
-use crate::deploy::conf::{CONTAINER_VARIABLES, Changes, Import, Purpose};
+use crate::deploy::conf::generated::ENV_WHITELIST;
+use crate::deploy::conf::{ADMIN_ENV, Changes, Import, Purpose};
 
 fn write(dir: &Path, name: &str, keys: &[(&str, &str)]) {
     let mut conf = Configuration::default();
@@ -72,14 +73,32 @@ fn imported_files_keep_their_meaning_and_lose_their_addresses() {
 }
 
 #[test]
-fn spark_is_kept_on_loopback_but_not_in_files_taken_from_here() {
-    let (dir, from) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    write(from.path(), YARN_SITE, &[(CONTAINER_VARIABLES, "A=b")]);
-    let conf = up(&dir, Some(&from), &[]).0;
-    assert_eq!(conf.list(CONTAINER_VARIABLES).unwrap(), ["A=b", "SPARK_LOCAL_IP=127.0.0.1"]);
-    fs::write(from.path().join(YARN_SITE), conf.to_xml()).unwrap();
-    let files = Import::read(from.path()).unwrap().adapt(Purpose::Hosts, &[]).unwrap();
-    assert_eq!(files.merged().list(CONTAINER_VARIABLES).unwrap(), ["A=b"]);
+fn containers_inherit_the_spark_address_beside_the_other_whitelisted_variables() {
+    let whitelist =
+        |from, settings| up(&TempDir::new().unwrap(), from, settings).0.list(ENV_WHITELIST).unwrap();
+    let generated = whitelist(None, &[]);
+    assert!(["JAVA_HOME", "PATH", "SPARK_LOCAL_IP"].iter().all(|name| generated.contains(&name.to_string())));
+    assert_eq!(whitelist(None, &[(ENV_WHITELIST, "A")]), ["A", "SPARK_LOCAL_IP"]);
+    let from = TempDir::new().unwrap();
+    write(from.path(), YARN_SITE, &[(ENV_WHITELIST, "B")]);
+    assert_eq!(whitelist(Some(&from), &[]), ["B", "SPARK_LOCAL_IP"]);
+}
+
+#[test]
+fn the_spark_address_of_an_earlier_release_is_taken_out_of_admin_env() {
+    let dir = TempDir::new().unwrap();
+    let conf_dir = dir.path().join("conf");
+    fs::create_dir(&conf_dir).unwrap();
+    write(&conf_dir, YARN_SITE, &[(ADMIN_ENV, "A=b,SPARK_LOCAL_IP=127.0.0.1")]);
+    let imported = Import::read(&conf_dir).unwrap().adapt(Purpose::Hosts, &[]).unwrap();
+    assert_eq!(imported.merged().list(ADMIN_ENV).unwrap(), ["A=b"]);
+
+    let conf = up(&dir, None, &[]).0;
+    assert_eq!(conf.list(ADMIN_ENV).unwrap(), ["A=b"]);
+    assert_eq!(conf.list(ENV_WHITELIST).unwrap().last().unwrap(), "SPARK_LOCAL_IP");
+
+    let chosen = "SPARK_LOCAL_IP=127.0.0.1";
+    assert_eq!(up(&dir, None, &[(ADMIN_ENV, chosen)]).0.list(ADMIN_ENV).unwrap(), [chosen]);
 }
 
 #[test]
