@@ -1,4 +1,4 @@
-//! `heddle admin`: has the cluster read its files again.
+//! `heddle admin`: makes the cluster read its configuration files again.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,7 +14,7 @@ use crate::{connect, output, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Put into force what the files of the leading resource manager say now
+    /// Apply the present contents of the leading resource manager's configuration files
     #[command(subcommand, after_help = "Example:\n  heddle admin refresh nodes --graceful")]
     Refresh(Refresh),
 }
@@ -32,10 +32,10 @@ pub(crate) enum Refresh {
     /// Apply the include and exclude lists. Nodes that they no longer allow leave at once
     #[command(after_help = "Example:\n  heddle admin refresh nodes --timeout 30m")]
     Nodes {
-        /// Let those nodes finish their work first, within the cluster's timeout for a drain
+        /// Let the nodes that must leave finish their work first, within the cluster's drain timeout
         #[arg(long)]
         graceful: bool,
-        /// The same, within this time
+        /// Like --graceful, but within this time
         #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
         timeout: Option<Duration>,
     },
@@ -52,7 +52,7 @@ pub(crate) enum Refresh {
     #[command(after_help = "Example:\n  heddle admin refresh groups")]
     Groups,
 
-    /// Accepted for scripts that were written for YARN. No user may act for another here
+    /// Do nothing, since Heddle has no proxy users. Scripts that were written for YARN can still call this
     #[command(after_help = "Example:\n  heddle admin refresh proxy-users")]
     ProxyUsers,
 }
@@ -71,8 +71,7 @@ pub(crate) async fn run(Command::Refresh(refresh): Command, conf: Option<&Path>)
         Refresh::Nodes { graceful, timeout } => {
             let manner =
                 if graceful || timeout.is_some() { Decommission::Graceful } else { Decommission::Normal };
-            let timeout_seconds =
-                timeout.map(|span| span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX));
+            let timeout_seconds = timeout.map(units::whole_seconds);
             cluster.call(&RefreshNodes { manner, timeout_seconds }).await?;
             "The leader's include and exclude lists are in force."
         }

@@ -39,10 +39,10 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     if file.exists() && !file.is_file() {
         bail!("{}: it is not a plain file; name one", cannot_write());
     }
-    // An earlier backup of the same name stays until this one is whole.
+    // An earlier backup of the same name is replaced only once this one is complete.
     let draft = durable::Draft::new(&file, 0o600).with_context(cannot_write)?;
     let mut cluster = connect::find(conf)?;
-    // A follower does not forward what is very large.
+    // A follower does not forward very large replies.
     cluster.prefer_leader().await;
     let backup = cluster.exchange("GET", ROUTE, None, TIMEOUT).await?;
     draft.commit(&backup[..]).with_context(cannot_write)?;
@@ -50,8 +50,8 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-/// Managers that have all lost their folders wait for consent to start afresh, and a restore gives it.
-async fn found_again_if_all_is_lost(cluster: &Cluster, survey: &Survey, backup: &[u8]) -> Result<()> {
+/// If every manager has lost its data folder, they wait for consent to start a new cluster. A restore gives it.
+async fn recover_if_all_folders_are_lost(cluster: &Cluster, survey: &Survey, backup: &[u8]) -> Result<()> {
     if let Some((manager, _)) = &survey.recovery
         && survey.answering().next().is_none()
     {
@@ -70,11 +70,11 @@ pub(crate) async fn restore(
     let cannot_restore = || format!("cannot restore {}", file.display());
     let mut cluster = connect::find(conf)?;
     let survey = cluster.survey_for_recovery().await;
-    found_again_if_all_is_lost(&cluster, &survey, &backup).await.with_context(cannot_restore)?;
+    recover_if_all_folders_are_lost(&cluster, &survey, &backup).await.with_context(cannot_restore)?;
     cluster.prefer_leader().await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
-    let check = "If `heddle app list` shows the backup's applications, it has.";
-    let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, check).await;
+    let how_to_check = "If `heddle app list` shows the backup's applications, the restore has taken effect.";
+    let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, how_to_check).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());
@@ -90,7 +90,7 @@ pub(crate) async fn restore(
     }
     if unfinished > 0 {
         output::warn(format_args!(
-            "{unfinished} had not ended and are now KILLED; submit those again that are still needed"
+            "{unfinished} of them had not ended and are now KILLED; submit those again that are still needed"
         ));
     }
     Ok(ExitCode::SUCCESS)

@@ -13,7 +13,7 @@ use crate::output::{self, Format, Table};
 use crate::{connect, units};
 
 const CERTIFICATES: &str = "/api/v1/certificates";
-/// Enough to tell keys apart by eye. `--json` has all of it.
+/// The table shows this many digits of a fingerprint, which is enough to tell keys apart. `--json` shows them all.
 const SHOWN_DIGITS: usize = 16;
 
 #[derive(clap::Subcommand)]
@@ -25,12 +25,12 @@ pub(crate) enum Command {
         format: Format,
     },
 
-    /// End a host's certificate at once. Its containers are lost, and it cannot join again
+    /// Revoke a host's certificate at once. The host's containers are lost, and the host cannot join again
     #[command(after_help = "Example:\n  heddle cert revoke worker7.example.org --folder")]
     Revoke {
         /// The host as `heddle cert list` shows it, or HOST:PORT for one node on it
         host: String,
-        /// Also end the key of the configuration folder that it joined with. Nodes that have joined carry on
+        /// Also revoke the key of the configuration folder that the host joined with. Nodes that have joined are not affected
         #[arg(long)]
         folder: bool,
         #[command(flatten)]

@@ -4,7 +4,7 @@ use model::records::Resources;
 
 use crate::units;
 
-/// Sizes and times as people type them, and whatever number is there as it would be printed.
+/// Parses the input as a size and as a time. If the input is a number, it is also printed in each of those forms.
 pub(crate) fn sizes(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     if let Ok(mebibytes) = units::parse_size_mb(text) {
@@ -13,8 +13,10 @@ pub(crate) fn sizes(bytes: &[u8]) {
     }
     let _ = units::parse_time(text).map(units::time);
     if let Ok(number) = text.parse() {
-        let _ = (units::resources(&Resources::new(number, number)), units::date(number));
-        let _ = (units::time_between(number, 0), units::time_between(0, number));
+        units::resources(&Resources::new(number, number));
+        units::date(number);
+        units::time_between(number, 0);
+        units::time_between(0, number);
     }
 }
 

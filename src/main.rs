@@ -1,4 +1,4 @@
-//! The `heddle` command: reads the command line and hands it to one module for each subcommand.
+//! The `heddle` command. It parses the command line, and passes each subcommand to the module of that name.
 
 mod admin;
 mod app;
@@ -107,7 +107,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle cert list")]
     Cert(cert::Command),
 
-    /// Have the cluster read its files again
+    /// Make the cluster read its configuration files again
     #[command(subcommand, after_help = "Example:\n  heddle admin refresh admins")]
     Admin(admin::Command),
 
@@ -126,14 +126,14 @@ enum Command {
     /// Write the manual pages into a folder
     Man(manual::Pages),
 
-    /// Be a node agent
+    /// Run one node agent, as the nm-agent program does
     #[command(after_help = "Example:\n  heddle nm --conf /etc/heddle")]
     Nm(nm_agent::Arguments),
 
     /// Run one resource manager, as the rm-node program does
     Rm(rm_node::Arguments),
 
-    /// Be the application master of a `heddle run` job; a node agent starts this
+    /// Run the application master of a `heddle run` job; a node agent starts this command
     #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
     Am,
 
@@ -178,19 +178,21 @@ fn main() -> ExitCode {
 
 /// Runs a command to its end. An error is printed with its causes and gives exit status 1.
 fn complete(command: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.context("cannot start the async runtime").and_then(|runtime| {
-        let outcome = runtime.block_on(command);
-        // A request to a frozen server may still block a thread.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| {
+    block_on(command).unwrap_or_else(|error| {
         if !error.is::<output::Closed>() {
             output::note(format_args!("error: {error:#}"));
         }
         ExitCode::FAILURE
     })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(command);
+    // The runtime is not waited for, because a request to a frozen server may still block one of its threads.
+    runtime.shutdown_background();
+    outcome
 }
 
 #[cfg(test)]
@@ -202,7 +204,9 @@ mod tests {
         fn check(command: &clap::Command) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(command.is_hide_set() || help.contains("Example"), "{}", command.get_name());
-            command.get_subcommands().for_each(check);
+            for subcommand in command.get_subcommands() {
+                check(subcommand);
+            }
         }
         CommandLine::command().debug_assert();
         check(&CommandLine::command());

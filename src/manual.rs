@@ -1,8 +1,8 @@
 //! `heddle completions` and `heddle man`, both made from the command line's own definition.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use clap::Command;
@@ -29,11 +29,21 @@ pub(crate) struct Pages {
 }
 
 pub(crate) async fn completions(arguments: Completions, mut heddle: Command) -> Result<ExitCode> {
-    // The generator panics at a closed pipe.
+    // The script goes into a buffer first, because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut heddle, "heddle", &mut script);
     output::stream(&script)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a page for each of the commands and for each of their subcommands.
+fn write_pages(mut commands: Vec<Command>, dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    while let Some(command) = commands.pop() {
+        commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+        Man::new(command).source(concat!("Heddle ", env!("CARGO_PKG_VERSION"))).generate_to(dir)?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn pages(arguments: Pages, heddle: Command) -> Result<ExitCode> {
@@ -44,15 +54,8 @@ pub(crate) async fn pages(arguments: Pages, heddle: Command) -> Result<ExitCode>
         let command = heddle.find_subcommand(subcommand)?.clone();
         Some(command.name(program).bin_name(*program).display_name(*program))
     });
-    let mut commands: Vec<_> = programs.chain([heddle.clone()]).collect();
-    let mut write = || {
-        fs::create_dir_all(dir)?;
-        while let Some(command) = commands.pop() {
-            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
-            Man::new(command).source(concat!("Heddle ", env!("CARGO_PKG_VERSION"))).generate_to(dir)?;
-        }
-        std::io::Result::Ok(())
-    };
-    write().with_context(|| format!("cannot write the manual pages into {}", dir.display()))?;
+    let commands = programs.chain([heddle.clone()]).collect();
+    write_pages(commands, dir)
+        .with_context(|| format!("cannot write the manual pages into {}", dir.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -15,10 +15,10 @@ use crate::connect;
 use crate::output::{self, Format, Table};
 
 const MEMBERS: &str = "/api/v1/members";
-/// A new member first copies the whole state.
+/// A change can take long, because a new member first copies the whole state.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(330);
 const HAND_OVER_TRIES: usize = 3;
-/// A member that has been silent for longer is down, not slow.
+/// A member that has been silent for longer than this counts as down.
 const MAX_SILENCE_MS: u64 = 1000;
 
 #[derive(clap::Subcommand)]
@@ -34,7 +34,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  heddle member add rm4")]
     Add { id: String },
 
-    /// Remove a resource manager, running or not. The leader hands over first
+    /// Remove a resource manager, running or not. If it is the leader, another member takes over first
     #[command(after_help = "Example:\n  heddle member remove rm3")]
     Remove { id: String },
 
@@ -42,14 +42,14 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  heddle member lead rm2")]
     Lead { id: String },
 
-    /// Go on although a majority of the data folders is lost, with whatever the others still hold
+    /// Restart a cluster that has lost a majority of its data folders, from the data that is left
     #[command(after_help = "\
 Start every resource manager first. `heddle status` then says what may be lost, and changes nothing.
 
 Example:
   heddle member recover")]
     Recover {
-        /// Keep users' tokens, although some may have been revoked in what was lost
+        /// Keep users' tokens, although the lost data may have included revocations
         #[arg(long)]
         keep_tokens: bool,
     },
@@ -126,7 +126,7 @@ pub(crate) async fn wait_for_recovery(cluster: &Cluster) -> Result<()> {
     cluster.wait_for_recovery(explain).await
 }
 
-/// A successor that is slow for a moment loses its election to another member, so it gets more chances.
+/// Tries several times, because the chosen member loses the election to another if it is slow for a moment.
 async fn hand_over(cluster: &Cluster, id: &str, path: &str) -> Result<()> {
     let mut outcome = Ok(());
     for _ in 0..HAND_OVER_TRIES {
@@ -139,7 +139,7 @@ async fn hand_over(cluster: &Cluster, id: &str, path: &str) -> Result<()> {
         }
     }
     outcome?;
-    bail!("another member was elected in place of {id}; `heddle member list` shows how they stand")
+    bail!("another member was elected in place of {id}; `heddle member list` shows each member's role")
 }
 
 async fn change(cluster: &Cluster, method: &'static str, path: &str, body: Option<&Manager>) -> Result<()> {

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use crate::output::{self, Format, Table};
 use crate::{connect, node};
 
-/// An election that is under way is not worth reporting.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
+/// How long to wait for an election that is under way, before reporting that there is no leader.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1, and says why, if no leader serves.\n\nExample:\n  heddle status --json")]
@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
     let cluster = connect::find(conf)?;
     let scheme = cluster.web.scheme;
-    let survey = settled_survey(&cluster).await;
+    let survey = survey_after_any_election(&cluster).await;
     let nodes = match survey.problem(&cluster) {
         Some(problem) => Err(problem),
         None => cluster.nodes().await.map_err(|error| format!("{error:#}")),
@@ -68,11 +68,11 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     }
 }
 
-async fn settled_survey(cluster: &Cluster) -> Survey {
+async fn survey_after_any_election(cluster: &Cluster) -> Survey {
     let started = Instant::now();
     loop {
         let survey = Survey::take(cluster).await;
-        if survey.leader().is_some() || !survey.has_majority() || started.elapsed() > ELECTION_PATIENCE {
+        if survey.leader().is_some() || !survey.has_majority() || started.elapsed() > ELECTION_TIMEOUT {
             return survey;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::output::{self, Format, Table};
 use crate::{connect, units};
 
-/// Beyond this many, the table has only the tasks that run or have failed.
+/// For a job with more tasks than this, the table shows only the tasks that are running or have failed.
 const MAX_FULL_TABLE: u32 = 100;
 
 #[derive(clap::Subcommand)]
@@ -41,10 +41,10 @@ pub(crate) enum Command {
     Resize {
         #[command(flatten)]
         target: Target,
-        /// Its new memory, such as 2g
+        /// The task's new memory, such as 2g
         #[arg(long, value_name = "SIZE", value_parser = units::parse_size_mb, required_unless_present = "vcores")]
         memory: Option<i64>,
-        /// Its new share of the processors
+        /// The task's new share of the processors
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
         vcores: Option<i32>,
     },
@@ -56,9 +56,28 @@ pub(crate) struct Target {
     id: ApplicationId,
     /// The task's index, from 0
     task: u32,
-    /// How long to wait for the change, which stays asked for afterwards
+    /// How long to wait for the change. If the time runs out, the change is still made when it becomes possible
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::parse_time)]
     timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Waiting,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl State {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "WAITING",
+            Self::Running => "RUNNING",
+            Self::Succeeded => "SUCCEEDED",
+            Self::Failed => "FAILED",
+        }
+    }
 }
 
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
@@ -84,13 +103,13 @@ async fn change(
         cluster.send_order(id, order).await?.running.pop().context("the AM's answer lacks the task")
     };
     let mut running = show(Order::Change(task, change)).await?;
-    let settling = async {
+    let waiting_for_change = async {
         while running.pending.is_some() {
             running = show(Order::Await(task)).await?;
         }
         anyhow::Ok(())
     };
-    timeout(limit, settling).await.unwrap_or(Ok(()))?;
+    timeout(limit, waiting_for_change).await.unwrap_or(Ok(()))?;
     if let Some(pending) = running.pending {
         bail!(
             "task {task} still waits for {pending}, and changes when it can; `heddle app why {id}` says more"
@@ -107,10 +126,10 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
     let tasks = (0..listing.tasks).map(|task| {
         let running = listing.running.binary_search_by_key(&task, |running| running.task).ok();
         let state = match running {
-            Some(_) => "RUNNING",
-            None if listing.succeeded.contains(task) => "SUCCEEDED",
-            None if listing.failed.contains(task) => "FAILED",
-            None => "WAITING",
+            Some(_) => State::Running,
+            None if listing.succeeded.contains(task) => State::Succeeded,
+            None if listing.failed.contains(task) => State::Failed,
+            None => State::Waiting,
         };
         (task, state, running.map(|index| &listing.running[index]))
     });
@@ -123,7 +142,7 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
         match running {
             Some(run) => table.row([
                 &task,
-                &state,
+                &state.name(),
                 &run.execution,
                 &units::size(run.memory_mb),
                 &run.vcores,
@@ -132,8 +151,8 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
                 &run.container,
                 &run.pending.as_deref().unwrap_or_default(),
             ]),
-            None if listing.tasks > MAX_FULL_TABLE && state != "FAILED" => {}
-            None => table.row([&task, &state, &"", &"", &"", &"", &"", &"", &""]),
+            None if listing.tasks > MAX_FULL_TABLE && state != State::Failed => {}
+            None => table.row([&task, &state.name(), &"", &"", &"", &"", &"", &"", &""]),
         }
     }
     output::print(table)?;
@@ -148,11 +167,11 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
     Ok(())
 }
 
-fn to_json((task, state, run): (u32, &str, Option<&RunningTask>)) -> Value {
-    let Some(run) = run else { return json!({"task": task, "state": state}) };
+fn to_json((task, state, run): (u32, State, Option<&RunningTask>)) -> Value {
+    let Some(run) = run else { return json!({"task": task, "state": state.name()}) };
     json!({
         "task": task,
-        "state": state,
+        "state": state.name(),
         "execution_type": run.execution,
         "memory_mb": run.memory_mb,
         "vcores": run.vcores,

@@ -29,23 +29,23 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  heddle token create --user batch --lifetime 90d --out batch.token")]
     Create(Create),
 
-    /// List the tokens that are in force: your own, or for an admin everybody's
+    /// List the valid tokens. An admin sees every user's tokens, and other users see their own
     #[command(after_help = "Example:\n  heddle token list --user batch")]
     List {
-        /// Only this user's
+        /// Only this user's tokens
         #[arg(long, value_name = "NAME")]
         user: Option<String>,
         #[command(flatten)]
         format: Format,
     },
 
-    /// End a token at once, with any that its user made from it. Running applications carry on
+    /// Revoke a token at once, and any token that its user created with it. Running applications are not affected
     #[command(after_help = "Examples:\n  heddle token revoke 7\n  heddle token revoke --user batch")]
     Revoke {
         /// The token's id, as `heddle token list` shows it
         #[arg(required_unless_present = "user")]
         id: Option<u32>,
-        /// End every token of this user
+        /// Revoke every token of this user
         #[arg(long, value_name = "NAME", conflicts_with = "id")]
         user: Option<String>,
         /// Go ahead even if no admin is left with a token
@@ -80,16 +80,16 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Create {
-    /// Whose it is. Only an admin may name another user [default: you]
+    /// The token's user. Only an admin may name another user [default: you]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
-    /// How long it lasts. Only an admin's may outlast the token in use [default: 30d]
+    /// How long the token is valid. Only an admin can create one that outlasts the token in use [default: 30d]
     #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
     lifetime: Option<Duration>,
     /// The token file to write or replace [default: USER-ID.token]
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// What it is for, to show in lists
+    /// A note on the token's purpose, which `heddle token list` shows
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     #[command(flatten)]
@@ -111,14 +111,16 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             };
             report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)?;
         }
-        Command::Bearer { file } => output::print_as_is(held(file)?.to_text())?,
+        Command::Bearer { file } => output::print_as_is(token_to_print(file)?.to_text())?,
         Command::Recover { user, out } => recover(user.unwrap_or_else(user::name), &out, conf).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn create(Create { user, lifetime, out, note, format }: Create, cluster: &Cluster) -> Result<()> {
-    out.as_deref().map(check_destination).transpose()?;
+    if let Some(out) = &out {
+        check_destination(out)?;
+    }
     let asked_ms = lifetime.unwrap_or(DEFAULT_LIFETIME).as_millis() as u64;
     let call = CreateToken {
         user,
@@ -178,7 +180,7 @@ fn report_revoked(reply: &RevokedTokens, format: Format) -> Result<()> {
     }
 }
 
-fn held(file: Option<PathBuf>) -> Result<Token> {
+fn token_to_print(file: Option<PathBuf>) -> Result<Token> {
     match file {
         Some(file) => Token::read_file(&file).with_context(|| format!("cannot use {}", file.display())),
         None => (user::tokens().map_err(|problem| anyhow!(problem))?.into_iter().next())
@@ -186,7 +188,7 @@ fn held(file: Option<PathBuf>) -> Result<Token> {
     }
 }
 
-/// Needs no token, and does not look at the one in the environment, which may be the trouble.
+/// This command needs no token. It ignores the token in the environment, because that one may be invalid.
 async fn recover(admin: String, out: &Path, conf: Option<&Path>) -> Result<()> {
     check_destination(out)?;
     let dir = match client::location::named_folder(conf) {
@@ -204,7 +206,7 @@ async fn recover(admin: String, out: &Path, conf: Option<&Path>) -> Result<()> {
     let mut keys = managers.iter().map(|manager| secrets.join(&manager.id).join(KEY_FILE));
     let key = keys.find(|key| key.exists()).with_context(|| {
         let secrets = secrets.display();
-        format!("no {KEY_FILE} is to be seen under {secrets}; run this on a resource manager's host, as its user or root")
+        format!("cannot find {KEY_FILE} under {secrets}; run this on a resource manager's host, as its user or root")
     })?;
     let token = founding_token(&read_key_file(&key)?, &admin, &managers)?;
     token.write_file(out)?;

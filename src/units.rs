@@ -42,6 +42,11 @@ pub(crate) fn parse_time(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
+/// Rounds a timeout up to the whole seconds that YARN's calls take.
+pub(crate) fn whole_seconds(span: Duration) -> i32 {
+    span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+}
+
 fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');

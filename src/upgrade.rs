@@ -39,7 +39,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     let status = read_status(&cluster).await?;
     match command {
         Command::Status { format } if format.json => output::print_json(&status)?,
-        Command::Status { .. } => output::print(format_args!("{}\n\n{}", table(&status), verdict(&status)))?,
+        Command::Status { .. } => output::print(format_args!("{}\n\n{}", table(&status), summary(&status)))?,
         Command::Finish => finish(cluster, &status).await?,
     }
     Ok(ExitCode::SUCCESS)
@@ -51,7 +51,7 @@ fn newest_format(status: &UpgradeStatus) -> Format {
 }
 
 async fn finish(mut cluster: Cluster, status: &UpgradeStatus) -> Result<()> {
-    // A command that is newer than every daemon means that their upgrade has not begun.
+    // If this command is newer than every daemon, their upgrade has not begun, and the check below says so.
     let target = newest_format(status).max(Format::NEWEST);
     if target.0 == status.format {
         return output::print(format_args!(
@@ -117,8 +117,9 @@ fn table(status: &UpgradeStatus) -> Table<4> {
     table
 }
 
-fn verdict(status: &UpgradeStatus) -> String {
-    let (present, newest) = (status.format, newest_format(status));
+fn summary(status: &UpgradeStatus) -> String {
+    let present = status.format;
+    let newest = newest_format(status);
     if newest.0 == present {
         return format!("The cluster has format {present}. No upgrade waits to be finished.");
     }

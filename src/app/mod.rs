@@ -75,7 +75,7 @@ pub(crate) enum Command {
         /// The applications' ids
         #[arg(required = true, value_name = "ID")]
         ids: Vec<ApplicationId>,
-        /// Words for the application's diagnostics
+        /// A reason to record in the application's diagnostics
         #[arg(long)]
         reason: Option<String>,
     },
@@ -106,7 +106,7 @@ pub(crate) enum Command {
     Priority {
         /// The application's id
         id: ApplicationId,
-        /// Higher goes first, up to yarn.cluster.max-application-priority
+        /// The new priority, up to yarn.cluster.max-application-priority. A higher priority is served first
         #[arg(allow_negative_numbers = true)]
         priority: i32,
     },
@@ -215,7 +215,7 @@ async fn show(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()
     if format.json { output::print_json(&details.to_json()) } else { output::print(details) }
 }
 
-/// One id that is refused does not spare the others.
+/// If the kill of one application is refused, the others are still killed.
 async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<String>) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     for id in ids {
@@ -251,14 +251,18 @@ async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, f
     }
 }
 
-/// Outlasts any outage, as the application does.
+/// Keeps waiting through any outage of the cluster, because the application survives one too.
 async fn follow_to_the_end(cluster: &Cluster, application: &mut ApplicationReport) -> Result<()> {
-    let (mut pause, mut is_outage) = (FIRST_POLL, false);
+    let mut pause = FIRST_POLL;
+    let mut is_outage = false;
     while !application.state.has_ended() {
         sleep(pause).await;
         pause = SLOWEST_POLL.min(pause * 2);
         match cluster.call(&GetApplicationReport { id: application.id }).await {
-            Ok(report) => (*application, is_outage) = (report, false),
+            Ok(report) => {
+                *application = report;
+                is_outage = false;
+            }
             Err(error) if !error.is::<Unavailable>() => return Err(error),
             Err(_) if is_outage => {}
             Err(error) => {

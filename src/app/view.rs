@@ -58,7 +58,8 @@ fn outcome(application: &ApplicationReport) -> &'static str {
 pub(super) fn table(applications: &[ApplicationReport]) -> Table<8> {
     let mut table = Table::new(["ID", "STATE", "OUTCOME", "QUEUE", "USER", "CONTAINERS", "TIME", "NAME"]);
     for application @ ApplicationReport { id, state, queue, user, usage, name, .. } in applications {
-        let (containers, time) = (usage.used_containers.max(0), time_taken(application));
+        let containers = usage.used_containers.max(0);
+        let time = time_taken(application);
         table.row([id, state, &outcome(application), queue, user, &containers, &time, name]);
     }
     table

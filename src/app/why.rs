@@ -33,9 +33,26 @@ fn in_words(Explanation { id, state, waits }: &Explanation) -> String {
 
 #[cfg(test)]
 mod tests {
+    use model::records::Resources;
+    use model::wait::Limit;
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_limit_of_a_later_release_still_shows_its_text() {
+        let read = |limit| {
+            let wait = json!({
+                "text": "One.", "limit": limit, "size": Resources::new(1024, 1), "count": 1, "is_master": false,
+                "queue": "root.a", "partition": "", "holders": [],
+            });
+            let reply = json!({"id": "application_1_0001", "state": "RUNNING", "waits": [wait]});
+            serde_json::from_value::<Explanation>(reply).unwrap()
+        };
+        assert_eq!(read("no_room").waits[0].wait.as_ref().unwrap().limit, Limit::NoRoom);
+        let later = read("not_invented_yet");
+        assert!(later.waits[0].wait.is_none() && in_words(&later).ends_with("- One."));
+    }
 
     #[test]
     fn each_state_has_an_answer() {

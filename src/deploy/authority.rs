@@ -26,7 +26,7 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    /// Makes one in the cluster's folder, and never in place of another.
+    /// Creates an authority in the cluster's folder. It never replaces an existing one.
     pub(crate) fn create(cluster: &Path) -> Result<Self> {
         let dir = cluster.join(AUTHORITY_FOLDER);
         ensure!(dir.symlink_metadata().is_err(), "{} exists, and is never overwritten", dir.display());
@@ -39,16 +39,16 @@ impl Authority {
 
     fn write_own_certificate(&self) -> Result<()> {
         let key = self.issuer.key();
-        Ok(write_secret(&self.certificate_file(), own_terms(key).self_signed(key)?.pem().as_bytes())?)
+        Ok(write_secret(&self.certificate_file(), own_params(key).self_signed(key)?.pem().as_bytes())?)
     }
 
     pub(crate) fn open(cluster: &Path) -> Result<Self> {
         let dir = cluster.join(AUTHORITY_FOLDER);
         let key = read_key(&dir.join(AUTHORITY_KEY))?;
-        Ok(Self { dir, issuer: Issuer::new(own_terms(&key), key) })
+        Ok(Self { dir, issuer: Issuer::new(own_params(&key), key) })
     }
 
-    /// What everyone needs in order to trust it.
+    /// The certificate that every daemon and client needs in order to trust the authority.
     pub(crate) fn certificate_file(&self) -> PathBuf {
         self.dir.join(AUTHORITY_FILE)
     }
@@ -58,28 +58,30 @@ impl Authority {
         Ok(token::found(&self.dir, user, managers, file)?)
     }
 
-    /// Writes the manager's folder below `secrets`. There must have been an admin token.
-    pub(crate) fn equip_manager(&self, secrets: &Path, manager: &Manager) -> Result<()> {
+    /// Writes the manager's folder below `secrets`. An admin token must have been issued first, since that makes a key
+    /// that the manager needs.
+    pub(crate) fn write_manager_secrets(&self, secrets: &Path, manager: &Manager) -> Result<()> {
         let dir = daemon_folder(secrets, &manager.id)?;
         write_secret(&dir.join(token::KEY_FILE), &read_secret(&self.dir.join(token::KEY_FILE))?)?;
         NodeIssuer::create(&dir, &self.issuer)?;
         self.certify(&dir, Role::Manager, host_of(&manager.web))
     }
 
-    /// Gives a manager's folder from release 0.1 its key for nodes' certificates, and says whether it lacked one.
+    /// A manager's folder from release 0.1 lacks the key that signs nodes' certificates. This adds the key, and returns
+    /// whether it was missing.
     pub(crate) fn add_missing_issuer(&self, secrets: &Path, manager: &Manager) -> Result<bool> {
         let dir = secrets.join(&manager.id);
         if !dir.is_dir() || dir.join(ISSUER_FILE).exists() {
             return Ok(false);
         }
-        // That release's own certificate allows no issuer below it. The new one has the same name and key.
+        // The authority's certificate from that release allows no issuer below it. The new one has the same name and key.
         self.write_own_certificate()?;
         NodeIssuer::create(&dir, &self.issuer)?;
         Ok(true)
     }
 
     /// Writes an agent's folder below `secrets`. With no host, any node can join with it.
-    pub(crate) fn equip_node(&self, secrets: &Path, host: Option<&str>) -> Result<()> {
+    pub(crate) fn write_node_secrets(&self, secrets: &Path, host: Option<&str>) -> Result<()> {
         let dir = daemon_folder(secrets, NODE_FOLDER)?;
         if let Some(host) = host {
             write_secret(&dir.join(HOST_FILE), format!("{host}\n").as_bytes())?;
@@ -87,25 +89,26 @@ impl Authority {
         self.certify(&dir, Role::Node, host.unwrap_or(ANY_NODE))
     }
 
-    /// Gives a daemon's folder of secrets its certificate for browsers, and says whether it lacked one.
+    /// Adds the certificate for browsers to a daemon's folder of secrets, and returns whether it was missing.
     pub(crate) fn add_missing_browser_certificate(&self, dir: &Path, role: Role, host: &str) -> Result<bool> {
-        let (path, key) = (dir.join(BROWSER_CERTIFICATE_FILE), dir.join(KEY_FILE));
+        let path = dir.join(BROWSER_CERTIFICATE_FILE);
+        let key = dir.join(KEY_FILE);
         if path.exists() || !key.exists() {
             return Ok(false);
         }
         let key = read_key(&key)?;
-        let mut terms = daemon_terms(role, &[host], BROWSER_DAYS)?;
-        // By default the number follows from the key, and Firefox refuses two certificates with one number.
-        terms.serial_number = Some(fastrand::u64(1..).into());
-        write_secret(&path, terms.signed_by(&key, &self.issuer)?.pem().as_bytes())?;
+        let mut params = daemon_terms(role, &[host], BROWSER_DAYS)?;
+        // By default the serial number is derived from the key, and Firefox refuses two certificates with one number.
+        params.serial_number = Some(fastrand::u64(1..).into());
+        write_secret(&path, params.signed_by(&key, &self.issuer)?.pem().as_bytes())?;
         Ok(true)
     }
 
     fn certify(&self, dir: &Path, role: Role, host: &str) -> Result<()> {
-        let terms = daemon_terms(role, &[host], DAEMON_DAYS)?;
+        let params = daemon_terms(role, &[host], DAEMON_DAYS)?;
         let key = new_key()?;
         write_secret(&dir.join(KEY_FILE), key.serialize_pem().as_bytes())?;
-        Ok(write_secret(&dir.join(CERTIFICATE_FILE), terms.signed_by(&key, &self.issuer)?.pem().as_bytes())?)
+        Ok(write_secret(&dir.join(CERTIFICATE_FILE), params.signed_by(&key, &self.issuer)?.pem().as_bytes())?)
     }
 }
 
@@ -114,7 +117,7 @@ fn read_key(path: &Path) -> Result<KeyPair> {
     key.with_context(|| format!("{} is damaged; bring it back from a copy", path.display()))
 }
 
-/// Daemons of different users share `secrets` on a host, so only the folders in it are closed.
+/// Daemons of different users share `secrets` on a host, so everyone may enter it. Each daemon's folder is private.
 fn daemon_folder(secrets: &Path, daemon: &str) -> Result<PathBuf> {
     make_folder(secrets, 0o755)?;
     Ok(secrets.join(daemon))
@@ -122,12 +125,12 @@ fn daemon_folder(secrets: &Path, daemon: &str) -> Result<PathBuf> {
 
 /// Gives the folder this mode, whatever the umask, and whether or not it was there.
 pub(crate) fn make_folder(path: &Path, mode: u32) -> Result<()> {
-    let made =
-        fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(mode)));
-    made.with_context(|| format!("cannot create the folder {}", path.display()))
+    let cannot_create = || format!("cannot create the folder {}", path.display());
+    fs::create_dir_all(path).with_context(cannot_create)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).with_context(cannot_create)
 }
 
-/// Below it are the managers' issuers.
-fn own_terms(key: &KeyPair) -> CertificateParams {
+/// The authority's own certificate allows one level of issuers below it, which are the managers'.
+fn own_params(key: &KeyPair) -> CertificateParams {
     signer_terms("Heddle cluster authority", key, 1)
 }

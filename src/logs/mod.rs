@@ -14,7 +14,7 @@ mod screen;
 use anyhow::{Result, bail, ensure};
 use client::Cluster;
 use client::logs::Splitting;
-use model::calls::{GetApplicationReport, GetContainerReport, name_before_rolling};
+use model::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
 use model::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use printer::{Delivery, FailureCause};
 pub(crate) use relay::Relay;
@@ -23,7 +23,8 @@ use crate::output::{self, Format};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
-    /// As if the tasks ran here: their two streams stay apart, and the AM speaks for `heddle`.
+    /// The output of `heddle run`. Tasks' standard output and standard error stay apart, as if the tasks ran here, and
+    /// the AM's lines are printed as messages from `heddle`.
     Job {
         tasks: u32,
     },
@@ -79,7 +80,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    /// The nodes select by container.
+    /// This does not check `container`, because the nodes already filter by it.
     fn includes(&self, source: &LogSource) -> bool {
         self.task.is_none_or(|task| source.task == Some(task)) && (source.is_master || !self.am)
     }
@@ -127,7 +128,7 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// A report with no nodes need not mean that nothing has run.
+/// Fails if the report names no nodes although the application has been launched.
 fn check_nodes(report: &ApplicationReport) -> Result<()> {
     let id = report.id;
     if report.launched == 0 || !report.nodes.is_empty() {

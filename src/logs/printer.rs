@@ -1,5 +1,5 @@
-//! The one writer of the terminal while logs flow. It has a thread of its own, so that a slow reader of
-//! the output holds up the logs, but not Ctrl-C.
+//! Prints logs, and is the only writer to the terminal meanwhile. It runs on a thread of its own, so that a slow
+//! reader of the output delays the logs but not Ctrl-C.
 
 use anyhow::Result;
 use client::logs::{LogEvent, Loss, NodeEvent, Piece};
@@ -29,16 +29,16 @@ impl From<LogEvent> for Item {
     }
 }
 
-/// What could not be printed as it should, and what the ends of the tasks showed.
+/// Which output could not be printed correctly, and why tasks failed.
 #[derive(Default)]
 pub(crate) struct Delivery {
     /// A line for each of the first losses.
     pub(crate) losses: Vec<String>,
-    /// A job's tasks whose output has not come whole from a run that succeeded.
+    /// The job's tasks for which no successful run's output has arrived complete.
     pub(crate) missing: TaskSet,
     /// A job's tasks for which standard output holds parts of two runs.
     pub(crate) mixed: TaskSet,
-    /// Of the last task that failed in one of these ways.
+    /// Why the last task failed, among those that failed for a cause that `heddle run` has a hint for.
     pub(crate) cause: Option<FailureCause>,
 }
 
@@ -59,14 +59,14 @@ struct Printer {
     has_printed: bool,
 }
 
-/// Blocks until every sender is gone, or a write fails. `is_whole` says whether all of a job's tasks have
-/// succeeded and been printed.
+/// Blocks until every sender is gone, or until a write fails. It sets `has_all_output` once all of a job's tasks have
+/// succeeded and their output has been printed.
 pub(super) fn print(
     mut items: mpsc::Receiver<Item>,
     id: ApplicationId,
     style: Style,
     selection: Selection,
-    is_whole: &watch::Sender<bool>,
+    has_all_output: &watch::Sender<bool>,
 ) -> Result<Delivery> {
     let mut printer = Printer {
         id,
@@ -86,7 +86,7 @@ pub(super) fn print(
         if items.is_empty() || printer.screen.is_full() {
             printer.screen.flush()?;
             printer.screen.show_progress();
-            is_whole.send_replace(style == Style::Job { tasks: printer.runs.succeeded() });
+            has_all_output.send_replace(style == Style::Job { tasks: printer.runs.succeeded() });
         }
     }
     printer.finish()
@@ -122,26 +122,28 @@ impl Printer {
         let text = || String::from_utf8_lossy(bytes);
         match self.style {
             Style::Job { .. } if source.is_master && file == "stdout" => {
-                return text().lines().try_for_each(|line| self.screen.note(&format!("heddle: {line}")));
+                for line in text().lines() {
+                    self.screen.note(&format!("heddle: {line}"))?;
+                }
             }
             Style::Job { .. } if source.is_master => {}
             Style::Job { .. } => return self.task_piece(piece),
             Style::Labelled => {
-                self.screen.write_foreign(&prefixed(&format!("[{} {file}] ", label(source)), bytes))
+                self.screen.write_untrusted(&prefixed(&format!("[{} {file}] ", label(source)), bytes))
             }
-            Style::Raw => self.screen.write_foreign(bytes),
+            Style::Raw => self.screen.write_untrusted(bytes),
             Style::Json => {
                 let LogSource { container, task, is_master } = source;
                 for line in text().lines() {
                     let record = json!({"container": container, "task": task, "am": is_master, "file": file, "line": line});
-                    self.screen.write((output::inert_json(&record.to_string()) + "\n").as_bytes());
+                    self.screen.write((output::escape_json(&record.to_string()) + "\n").as_bytes());
                 }
             }
         }
         Ok(())
     }
 
-    /// What is absent stands for any.
+    /// An absent source or file matches any selection.
     fn is_selected(&self, source: Option<&LogSource>, file: Option<&str>) -> bool {
         let is_file_selected = |file: &str| match self.style {
             Style::Job { .. } => STANDARD_STREAMS.contains(&name_before_rolling(file)),
@@ -155,8 +157,8 @@ impl Printer {
         if self.style.splitting().is_by_line(&source) {
             bytes = prefixed(&format!("[{task}] "), &bytes);
         }
-        self.runs.note(task, source.container);
-        // Standard error and a terminal are read by a person, who wants to see each run.
+        self.runs.note_run(task, source.container);
+        // A person reads standard error and a terminal, and wants to see every run, so repeats are not dropped there.
         if name_before_rolling(&file) == "stderr" {
             self.screen.write_error(&bytes)?;
         } else if matches!(self.screen.destination, Destination::Terminal | Destination::Device) {
@@ -185,7 +187,8 @@ impl Printer {
     }
 
     fn ended(&mut self, source: &LogSource, exit: ExitStatus, has_run: bool) -> Result<()> {
-        let (Style::Job { .. }, Some(task)) = (self.style, source.task) else { return Ok(()) };
+        let Style::Job { .. } = self.style else { return Ok(()) };
+        let Some(task) = source.task else { return Ok(()) };
         match exit {
             ExitStatus::EXCEEDED_MEMORY => self.delivery.cause = Some(FailureCause::OutOfMemory),
             COMMAND_NOT_FOUND if !has_run => self.delivery.cause = Some(FailureCause::ProgramNotFound),

@@ -1,36 +1,37 @@
-//! Makes one standard output of all the runs of each task, and knows which tasks' output is whole. No I/O.
+//! Merges all the runs of each task into one standard output, and tracks whose output is complete. It does no I/O.
 //!
-//! A task that is evicted or retried prints everything again. The newest run counts: what it repeats is skipped,
-//! and where it prints something else, the earlier bytes must be taken back. Only checksums of them are kept.
+//! A task that is evicted or retried prints everything again, and only its newest run counts. Bytes that the new run
+//! repeats are skipped. Where it prints something else, the earlier bytes must be removed from the output. Only
+//! checksums of the earlier bytes are kept.
 
 use std::collections::BTreeMap;
 
 use model::records::{ContainerId, ExitStatus, TaskSet};
 
-/// Runs are compared in blocks of this size, so a rerun's output is held back by no more.
+/// Runs are compared in blocks of this size, so at most one block of a rerun's output is held back.
 const BLOCK_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Edit {
     Write(Vec<u8>),
-    /// Takes back this many of the bytes that were last written for the task.
+    /// Remove this many of the bytes that were last written for the task.
     Rewind(u64),
 }
 
 #[derive(Default)]
 pub(super) struct Runs {
     tasks: BTreeMap<u32, Task>,
-    /// How many tasks are whole and have succeeded.
+    /// How many tasks have succeeded with complete output.
     succeeded: u32,
 }
 
 struct Task {
     newest: ContainerId,
-    /// Of the newest run, once all its output has come.
+    /// The exit status of the newest run, once all of its output has arrived.
     exit: Option<ExitStatus>,
     has_loss: bool,
     written: Transcript,
-    /// Present until the newest run has passed or left what was written.
+    /// Present while the newest run's output still repeats what has already been written.
     rerun: Option<Rerun>,
     /// The last line of a run that was cut short. It is written only if no other run follows.
     unfinished_line: Vec<u8>,
@@ -52,7 +53,7 @@ struct Rerun {
 }
 
 impl Runs {
-    /// `None` for a run that has been replaced.
+    /// Records the run if it is new. Returns `None` if a later run has replaced it.
     fn newest(&mut self, task: u32, container: ContainerId) -> Option<&mut Task> {
         let state = self.tasks.entry(task).or_insert_with(|| Task::new(container, Transcript::default()));
         if container > state.newest {
@@ -62,13 +63,14 @@ impl Runs {
         (container == state.newest).then_some(state)
     }
 
-    /// The container has printed something that needs no comparing.
-    pub(super) fn note(&mut self, task: u32, container: ContainerId) {
+    /// Records that the container is a run of the task, for output that is not compared with earlier runs.
+    pub(super) fn note_run(&mut self, task: u32, container: ContainerId) {
         self.newest(task, container);
     }
 
     pub(super) fn output(&mut self, task: u32, container: ContainerId, bytes: Vec<u8>) -> Vec<Edit> {
-        self.newest(task, container).map_or_else(Vec::new, |state| state.output(bytes))
+        let Some(state) = self.newest(task, container) else { return Vec::new() };
+        state.output(bytes)
     }
 
     pub(super) fn unfinished_line(&mut self, task: u32, container: ContainerId, line: &[u8]) {
@@ -88,27 +90,30 @@ impl Runs {
             return Vec::new();
         };
         state.exit = Some(exit);
-        let edits = if exit == ExitStatus::SUCCESS { state.settle() } else { Vec::new() };
+        let edits = if exit == ExitStatus::SUCCESS { state.finish() } else { Vec::new() };
         let has_succeeded = state.has_succeeded();
         self.succeeded += u32::from(has_succeeded);
         edits
     }
 
-    /// What was held back in case of another run.
+    /// Releases the output that was held back in case another run followed.
     pub(super) fn finish(&mut self) -> Vec<(u32, Vec<Edit>)> {
         let is_holding = |state: &Task| {
             !state.unfinished_line.is_empty()
                 || state.rerun.as_ref().is_some_and(|rerun| !rerun.held.is_empty())
         };
-        let holding = self.tasks.iter_mut().filter(|(_, state)| is_holding(state));
-        holding.map(|(task, state)| (*task, state.settle())).collect()
+        let mut edits = Vec::new();
+        for (task, state) in self.tasks.iter_mut().filter(|(_, state)| is_holding(state)) {
+            edits.push((*task, state.finish()));
+        }
+        edits
     }
 
     pub(super) fn succeeded(&self) -> u32 {
         self.succeeded
     }
 
-    /// Those of the first `count` tasks that have not come whole from a run that succeeded.
+    /// The tasks below `count` for which no successful run's output has arrived complete.
     pub(super) fn missing(&self, count: u32) -> TaskSet {
         let is_missing = |task: &u32| !self.tasks.get(task).is_some_and(Task::has_succeeded);
         (0..count).filter(is_missing).map(|task| task..task + 1).collect()
@@ -142,8 +147,8 @@ impl Task {
         self.write(rerun.held).into_iter().collect()
     }
 
-    /// The newest run prints no more, and is the last.
-    fn settle(&mut self) -> Vec<Edit> {
+    /// Ends the comparison, because the newest run has printed everything and no other run will follow.
+    fn finish(&mut self) -> Vec<Edit> {
         let line = std::mem::take(&mut self.unfinished_line);
         let mut edits = self.output(line);
         if let Some(rerun) = self.rerun.take() {
@@ -177,14 +182,14 @@ impl Transcript {
         }
     }
 
-    /// Its length and checksum.
+    /// The block's length and checksum.
     fn block(&self, index: usize) -> Option<(usize, u32)> {
         let checksum = *self.checksums.get(index)?;
         let rest = self.length - index as u64 * BLOCK_BYTES as u64;
         Some((rest.min(BLOCK_BYTES as u64) as usize, checksum))
     }
 
-    /// Keeps that many complete blocks, and gives the number of bytes that it drops.
+    /// Keeps that many complete blocks, and returns the number of bytes that it drops.
     fn truncate(&mut self, blocks: usize) -> u64 {
         let kept = blocks as u64 * BLOCK_BYTES as u64;
         let removed = self.length - kept;
@@ -226,11 +231,11 @@ mod tests {
     fn a_run_is_whole_only_with_its_end_and_no_loss_and_no_newer_run() {
         let mut runs = Runs::default();
         runs.lost(0, run(2));
-        runs.note(1, run(3));
+        runs.note_run(1, run(3));
         for (task, number) in [(0, 2), (2, 4), (3, 5)] {
             runs.ended(task, run(number), ExitStatus::SUCCESS);
         }
-        runs.note(2, run(6));
+        runs.note_run(2, run(6));
         assert_eq!(runs.missing(5).ranges().collect::<Vec<_>>(), [0..3, 4..5]);
         assert_eq!(runs.succeeded(), 1);
     }

@@ -1,4 +1,4 @@
-//! Standard output and standard error while logs flow, with the progress line below them.
+//! Standard output and standard error while logs are printed, with the progress line below them.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
@@ -17,23 +17,23 @@ const WRAP: &str = "\x1b[?7h";
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Destination {
     Terminal,
-    /// Such as `/dev/null`.
+    /// A device other than a terminal, such as `/dev/null`.
     Device,
     File,
-    /// Or a socket.
+    /// A pipe or a socket.
     Pipe,
 }
 
 pub(super) struct Screen {
     pub(super) destination: Destination,
     unwritten: Vec<u8>,
-    /// The task that wrote last, and how many bytes at the end of the output are its alone.
+    /// The task that wrote last, and how many bytes at the end of the output come from that task alone.
     last_writer: Option<(u32, u64)>,
     /// Where the last write to a file ended.
     position: Option<u64>,
     pub(super) progress: String,
     is_progress_shown: bool,
-    /// The terminal's last line is a task's, and unfinished.
+    /// A task has left the terminal's last line unfinished.
     is_mid_line: bool,
 }
 
@@ -60,18 +60,19 @@ impl Screen {
         self.unwritten.extend(bytes);
     }
 
-    /// As [`Self::write`], for bytes that may have to be taken back.
+    /// Like [`Self::write`], for bytes that [`Self::rewind`] may have to remove.
     pub(super) fn write_for(&mut self, task: u32, bytes: &[u8]) {
         let before = self.last_writer.filter(|(last, _)| *last == task).map_or(0, |(_, count)| count);
         self.last_writer = Some((task, before + bytes.len() as u64));
         self.write(bytes);
     }
 
-    /// Takes back a task's last bytes, if they are the end of a plain file and nobody else wrote among them.
-    /// Says whether they were.
+    /// Removes a task's last bytes, and returns whether that was possible. It is possible only if the bytes are at the
+    /// end of a plain file and nobody else has written among them.
     pub(super) fn rewind(&mut self, task: u32, count: u64) -> Result<bool> {
         self.flush()?;
-        let (Some((writer, own)), Some(end)) = (self.last_writer, self.position) else { return Ok(false) };
+        let Some((writer, own)) = self.last_writer else { return Ok(false) };
+        let Some(end) = self.position else { return Ok(false) };
         let is_at_end = fstat(io::stdout()).is_ok_and(|file| file.st_size.unsigned_abs() == end);
         let Some(start) = end.checked_sub(count).filter(|_| writer == task && own >= count && is_at_end)
         else {
@@ -86,10 +87,10 @@ impl Screen {
         Ok(true)
     }
 
-    /// What may be another user's output must not act on the terminal. A file or a pipe gets every byte.
-    pub(super) fn write_foreign(&mut self, bytes: &[u8]) {
+    /// Writes what may be another user's output. It is escaped for a terminal, and a file or a pipe gets every byte.
+    pub(super) fn write_untrusted(&mut self, bytes: &[u8]) {
         if self.destination == Destination::Terminal {
-            self.write(output::inert(&String::from_utf8_lossy(bytes)).as_bytes());
+            self.write(output::escape_text(&String::from_utf8_lossy(bytes)).as_bytes());
         } else {
             self.write(bytes);
         }
@@ -144,25 +145,25 @@ impl Screen {
     pub(super) fn end_line(&mut self) {
         self.hide_progress();
         if std::mem::take(&mut self.is_mid_line) {
-            decorate(b"\n");
+            write_control(b"\n");
         }
     }
 
     pub(super) fn show_progress(&mut self) {
         if !self.progress.is_empty() && !self.is_mid_line {
-            decorate(format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", self.progress).as_bytes());
+            write_control(format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", self.progress).as_bytes());
             self.is_progress_shown = true;
         }
     }
 
     fn hide_progress(&mut self) {
         if std::mem::take(&mut self.is_progress_shown) {
-            decorate(ERASE_LINE.as_bytes());
+            write_control(ERASE_LINE.as_bytes());
         }
     }
 }
 
-/// Writes to standard error what nobody would miss.
-fn decorate(bytes: &[u8]) {
+/// Writes terminal control to standard error. A failure is ignored, because no output depends on it.
+fn write_control(bytes: &[u8]) {
     let _ = io::stderr().write_all(bytes);
 }

@@ -14,13 +14,13 @@ const POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// End what still runs after this long, such as 10m [default: the cluster's setting, or 1h]
+    /// Kill the containers that still run after this long, such as 10m [default: the cluster's setting, or 1h]
     #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
     timeout: Option<Duration>,
-    /// Let what runs take as long as it needs
+    /// Let running containers take as long as they need
     #[arg(long, conflicts_with = "timeout")]
     no_timeout: bool,
-    /// End what runs at once. It does not count against retries
+    /// Kill running containers at once. This does not count against their jobs' retries
     #[arg(long, visible_alias = "force", conflicts_with_all = ["timeout", "no_timeout"])]
     now: bool,
     /// Return only when the drain is over
@@ -33,7 +33,7 @@ impl Options {
         match self.timeout {
             _ if self.now => Some(0),
             _ if self.no_timeout => Some(-1),
-            timeout => timeout.map(|span| span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX)),
+            timeout => timeout.map(units::whole_seconds),
         }
     }
 }
@@ -52,7 +52,8 @@ pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Op
         Err(_) => output::print(format_args!("Draining {}.", ids(nodes)))?,
     }
     if options.wait {
-        while now(cluster, nodes).await?.iter().any(|node| node.state == NodeState::Decommissioning) {
+        while fresh_reports(cluster, nodes).await?.iter().any(|node| node.state == NodeState::Decommissioning)
+        {
             tokio::time::sleep(POLL).await;
         }
         print_states(cluster, nodes).await?;
@@ -63,7 +64,7 @@ pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Op
 pub(super) async fn resume(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
     cluster.resume(id_set(nodes)).await?;
     print_states(cluster, nodes).await?;
-    for node in now(cluster, nodes).await?.iter().filter(|node| !node.state.is_live()) {
+    for node in fresh_reports(cluster, nodes).await?.iter().filter(|node| !node.state.is_live()) {
         output::note(format_args!("{} takes work as soon as its agent connects.", node.id));
     }
     Ok(())
@@ -74,14 +75,13 @@ fn id_set(nodes: &[&NodeReport]) -> BTreeSet<NodeId> {
 }
 
 async fn print_states(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<()> {
-    now(cluster, nodes)
-        .await?
-        .iter()
-        .try_for_each(|node| output::print(format_args!("{} is {}.", node.id, node.state)))
+    for node in fresh_reports(cluster, nodes).await? {
+        output::print(format_args!("{} is {}.", node.id, node.state))?;
+    }
+    Ok(())
 }
 
-/// Fresh reports of the same nodes.
-async fn now(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<Vec<NodeReport>> {
+async fn fresh_reports(cluster: &Cluster, nodes: &[&NodeReport]) -> Result<Vec<NodeReport>> {
     let mut fresh = cluster.nodes().await?;
     fresh.retain(|report| nodes.iter().any(|node| node.id == report.id));
     Ok(fresh)

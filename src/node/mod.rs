@@ -65,7 +65,7 @@ pub(crate) enum Command {
         options: drain::Options,
     },
 
-    /// Put a draining or drained node back to work
+    /// Let a draining or drained node take containers again
     #[command(after_help = "Example:\n  heddle node resume worker1")]
     Resume {
         /// HOST:PORT, or a host for all of its nodes

@@ -1,6 +1,6 @@
 //! Results go to standard output and everything else to standard error.
 //!
-//! Names, tags and diagnostics come from other users, so all text is made inert on its way out.
+//! Names, tags and diagnostics come from other users, so control characters are escaped in all text that is printed.
 
 mod table;
 
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 pub(crate) use table::{Table, fields};
 
-/// The flag of every reading command.
+/// The `--json` flag, which every command that only reads has.
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Format {
     /// Print JSON
@@ -19,7 +19,7 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
-/// The reader of standard output has left, as `head` does. The command ends without a message.
+/// The reader of standard output has closed it, as `head` does. The command then ends without a message.
 #[derive(Debug)]
 pub(crate) struct Closed;
 
@@ -40,28 +40,34 @@ pub(crate) fn stream(bytes: &[u8]) -> Result<()> {
     }
 }
 
-/// Prints a result and a newline. A reader that has left does not change the command's outcome.
+/// Prints a result and a newline. It is not an error if standard output has been closed.
 pub(crate) fn print(text: impl Display) -> Result<()> {
-    print_as_is(inert(&text.to_string()))
+    print_as_is(escape_text(&text.to_string()))
 }
 
-/// For text that a program reads back, and that holds nothing from other users.
+/// Prints without escaping. Use it only for text that a program reads back and that holds nothing from other users.
 pub(crate) fn print_as_is(text: String) -> Result<()> {
     stream((text + "\n").as_bytes()).or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
-    print_as_is(inert_json(&serde_json::to_string_pretty(value)?))
+    print_as_is(escape_json(&serde_json::to_string_pretty(value)?))
 }
 
-/// Progress, on standard error.
+/// Prints a line of progress on standard error.
 pub(crate) fn note(text: impl Display) {
     // There is nowhere left to report a failure to.
-    let _ = io::stderr().write_all((inert(&text.to_string()) + "\n").as_bytes());
+    let _ = io::stderr().write_all((escape_text(&text.to_string()) + "\n").as_bytes());
 }
 
 pub(crate) fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
+}
+
+pub(crate) fn warn_all(warnings: impl IntoIterator<Item = impl Display>) {
+    for warning in warnings {
+        warn(warning);
+    }
 }
 
 /// Quotes text, if it needs it, so that a POSIX shell reads it back as one word.
@@ -70,26 +76,32 @@ pub(crate) fn shell_word(text: &str) -> String {
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// Spells out every character that could act on a terminal, except newlines and tabs.
-pub(crate) fn inert(text: &str) -> String {
-    spell_out(&text.replace("\r\n", "\n"), |c| is_active(c) && c != '\n' && c != '\t')
+/// Escapes every character that could act on a terminal, except newlines and tabs.
+pub(crate) fn escape_text(text: &str) -> String {
+    escape(&text.replace("\r\n", "\n"), |c| acts_on_terminal(c) && c != '\n' && c != '\t')
 }
 
-fn inert_line(text: &str) -> String {
-    spell_out(text, is_active)
+fn escape_line(text: &str) -> String {
+    escape(text, acts_on_terminal)
 }
 
-fn spell_out(text: &str, must: impl Fn(char) -> bool) -> String {
+fn escape(text: &str, must_escape: impl Fn(char) -> bool) -> String {
     let mut plain = String::with_capacity(text.len());
-    text.chars().for_each(|c| if must(c) { plain.extend(c.escape_default()) } else { plain.push(c) });
+    for c in text.chars() {
+        if must_escape(c) {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
     plain
 }
 
-/// JSON's own rules escape only the first 32 control characters.
-pub(crate) fn inert_json(json: &str) -> String {
+/// Escapes the remaining characters that could act on a terminal. JSON itself escapes only the first 32.
+pub(crate) fn escape_json(json: &str) -> String {
     let mut plain = String::with_capacity(json.len());
     for c in json.chars() {
-        if is_active(c) && c != '\n' {
+        if acts_on_terminal(c) && c != '\n' {
             plain += &format!("\\u{:04x}", u32::from(c));
         } else {
             plain.push(c);
@@ -98,8 +110,8 @@ pub(crate) fn inert_json(json: &str) -> String {
     plain
 }
 
-/// Control characters, and those that reorder or break a line.
-fn is_active(c: char) -> bool {
+/// Whether this is a control character, or one that reorders or breaks a line.
+fn acts_on_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -111,13 +123,13 @@ mod tests {
 
     #[test]
     fn text_cannot_act_on_a_terminal() {
-        assert_eq!(inert(HOSTILE), "a\\u{1b}[2J\\u{9b}1m\\u{202e}\\rb\nç");
+        assert_eq!(escape_text(HOSTILE), "a\\u{1b}[2J\\u{9b}1m\\u{202e}\\rb\nç");
     }
 
     #[test]
-    fn json_is_inert_and_reads_back_unchanged() {
-        let json = inert_json(&serde_json::to_string(HOSTILE).unwrap());
-        assert!(!json.chars().any(is_active), "{json}");
+    fn json_is_escaped_and_reads_back_unchanged() {
+        let json = escape_json(&serde_json::to_string(HOSTILE).unwrap());
+        assert!(!json.chars().any(acts_on_terminal), "{json}");
         assert_eq!(serde_json::from_str::<String>(&json).unwrap(), HOSTILE);
     }
 }

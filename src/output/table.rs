@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::inert_line;
+use super::escape_line;
 
 /// Rows of one line each, under a heading. An empty cell shows a dash, so that columns can be counted.
 pub(crate) struct Table<const COLUMNS: usize> {
@@ -17,7 +17,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 
     pub(crate) fn row(&mut self, cells: [&dyn Display; COLUMNS]) {
-        let cells = cells.map(|cell| inert_line(&cell.to_string()));
+        let cells = cells.map(|cell| escape_line(&cell.to_string()));
         self.rows.push(cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell }));
     }
 }
@@ -36,8 +36,8 @@ impl<const COLUMNS: usize> Display for Table<COLUMNS> {
     }
 }
 
-/// One record, a field to a line, without the empty ones. A value's further lines are indented, so that
-/// they cannot pass for fields.
+/// Lays out one record with a field on each line, and leaves out the empty fields. A value's later lines are
+/// indented, so that they cannot be mistaken for fields.
 pub(crate) fn fields(fields: &[(&str, &dyn Display)]) -> String {
     let width = fields.iter().map(|(name, _)| name.width()).max().unwrap_or(0);
     let mut lines = Vec::new();

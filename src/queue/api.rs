@@ -10,7 +10,7 @@ pub(super) async fn queues(cluster: &Cluster) -> Result<Queues> {
     cluster.get("/api/v1/queues").await
 }
 
-/// The keys that are in force.
+/// The queue configuration that is in force.
 pub(super) async fn source(cluster: &Cluster) -> Result<QueueSource> {
     cluster.get("/api/v1/queues/source").await
 }
@@ -23,7 +23,7 @@ pub(super) async fn apply(cluster: &Cluster, source: &QueueSource) -> Result<Que
     cluster.request("PUT", "/api/v1/queues", Some(source)).await
 }
 
-/// It names the version to undo, so that a request that is sent again cannot undo a second one.
+/// The request names the version to undo, so that a repeat of the request cannot undo a second version.
 pub(super) async fn roll_back(cluster: &Cluster, version: u64) -> Result<QueuesChanged> {
     cluster.request("POST", &format!("/api/v1/queues/rollback?from={version}"), None::<&()>).await
 }

@@ -1,4 +1,4 @@
-//! `heddle queue check`: what a file would give, and why it would be refused. It changes nothing.
+//! `heddle queue check`: shows the queues that a file would give, or why the file would be refused.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,8 @@ use scheduler::queues::{Problem, QueueTree};
 use serde_json::json;
 
 use super::api;
-use super::draft::{Draft, site_of};
-use super::outline::Outline;
+use super::file::{QueueFile, site_of};
+use super::shares::ShareTable;
 use super::size::ClusterSize;
 use crate::connect;
 use crate::output::{self, Format, Table};
@@ -21,7 +21,7 @@ use crate::output::{self, Format, Table};
 pub(crate) struct Arguments {
     /// A capacity-scheduler.xml
     file: PathBuf,
-    /// Ask no cluster, and work out the shares of one with this many resources
+    /// Check the file without a cluster, and calculate the shares for a cluster of this size
     #[arg(long, value_name = "memory=SIZE,vcores=N", value_parser = ClusterSize::parse)]
     cluster_size: Option<ClusterSize>,
     #[command(flatten)]
@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
 }
 
 #[derive(Default)]
-struct Verdict {
+struct CheckResult {
     /// `None` for a refused file.
     tree: Option<QueueTree>,
     sizes: BTreeMap<String, Resources>,
@@ -43,54 +43,54 @@ pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     let Arguments { file, cluster_size, format } = arguments;
     let cluster = if cluster_size.is_some() { None } else { connect::find_running(conf).await? };
     let site = cluster.as_ref().map_or_else(|| site_of(&file, conf), |cluster| Some(cluster.dir.clone()));
-    let verdict = match (Draft::read(&file, site.as_deref()), cluster) {
-        (Err(problem), _) => Verdict { errors: texts(&[problem]), ..Verdict::default() },
-        (Ok(draft), None) => offline(&draft, cluster_size)?,
-        (Ok(draft), Some(cluster)) => live(draft, &cluster)
+    let result = match (QueueFile::read(&file, site.as_deref()), cluster) {
+        (Err(problem), _) => CheckResult { errors: texts(&[problem]), ..CheckResult::default() },
+        (Ok(proposed), None) => offline(&proposed, cluster_size)?,
+        (Ok(proposed), Some(cluster)) => live(proposed, &cluster)
             .await
             .context("cannot ask the cluster; with --cluster-size, the file is checked without one")?,
     };
-    verdict.print(&file, format)?;
-    Ok(if verdict.tree.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    result.print(&file, format)?;
+    Ok(if result.tree.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn offline(draft: &Draft, size: Option<ClusterSize>) -> Result<Verdict> {
-    let mut verdict = Verdict::of(draft);
-    match (&verdict.tree, size) {
+fn offline(proposed: &QueueFile, size: Option<ClusterSize>) -> Result<CheckResult> {
+    let mut result = CheckResult::of(proposed);
+    match (&result.tree, size) {
         (Some(tree), Some(size)) => {
-            verdict.sizes.insert(String::new(), size.resources(&tree.settings().resource_types)?);
+            result.sizes.insert(String::new(), size.resources(&tree.settings().resource_types)?);
         }
         (Some(_), None) => {
             output::note("No cluster is running. For amounts, give one's size with --cluster-size.")
         }
         (None, _) => {}
     }
-    Ok(verdict)
+    Ok(result)
 }
 
-async fn live(draft: Draft, cluster: &Cluster) -> Result<Verdict> {
+async fn live(proposed: QueueFile, cluster: &Cluster) -> Result<CheckResult> {
     let in_force = api::source(cluster).await?;
-    let draft = draft.for_cluster(&in_force);
-    let mut verdict = Verdict::of(&draft);
-    if verdict.tree.is_none() {
-        return Ok(verdict);
+    let proposed = proposed.for_cluster(&in_force);
+    let mut result = CheckResult::of(&proposed);
+    if result.tree.is_none() {
+        return Ok(result);
     }
-    match api::preview(cluster, &draft.source).await {
+    match api::preview(cluster, &proposed.source).await {
         Ok(preview) => {
-            // Only a refresh shows which queues stay stopped.
-            let refreshed = QueueTree::restore(&in_force).refresh(&draft.source, |_| false);
-            verdict.tree = refreshed.ok().or(verdict.tree);
-            verdict.sizes = api::queues(cluster).await?.cluster_size;
-            verdict.warnings = [preview.warnings, draft.warnings].concat();
-            verdict.changes = Some(preview.applications);
+            // Applying the file to the queues in force shows which queues would stay stopped.
+            let refreshed = QueueTree::restore(&in_force).refresh(&proposed.source, |_| false);
+            result.tree = refreshed.ok().or(result.tree);
+            result.sizes = api::queues(cluster).await?.cluster_size;
+            result.warnings = [preview.warnings, proposed.warnings].concat();
+            result.changes = Some(preview.applications);
         }
         Err(error) if error.is::<Unavailable>() => return Err(error),
         Err(refusal) => {
-            verdict.tree = None;
-            verdict.errors = refusal.to_string().lines().map(str::to_owned).collect();
+            result.tree = None;
+            result.errors = refusal.to_string().lines().map(str::to_owned).collect();
         }
     }
-    Ok(verdict)
+    Ok(result)
 }
 
 fn changes_text(changes: &[ApplicationEffect]) -> String {
@@ -99,7 +99,9 @@ fn changes_text(changes: &[ApplicationEffect]) -> String {
     }
     let mut table = Table::new(["APPLICATION", "QUEUE", "CHANGE"]);
     for effect in changes {
-        effect.changes.iter().for_each(|change| table.row([&effect.id, &effect.queue, change]));
+        for change in &effect.changes {
+            table.row([&effect.id, &effect.queue, change]);
+        }
     }
     table.to_string()
 }
@@ -108,12 +110,13 @@ fn texts(problems: &[Problem]) -> Vec<String> {
     problems.iter().map(Problem::to_string).collect()
 }
 
-impl Verdict {
-    fn of(draft: &Draft) -> Self {
-        let mut slips = Vec::new();
-        let parsed = QueueTree::parse_noting_slips(&draft.source, &mut slips);
+impl CheckResult {
+    fn of(proposed: &QueueFile) -> Self {
+        let mut mistakes = Vec::new();
+        let parsed = QueueTree::parse_noting_slips(&proposed.source, &mut mistakes);
         let warnings =
-            [texts(parsed.as_ref().map_or(&slips, |tree| tree.warnings())), draft.warnings.clone()].concat();
+            [texts(parsed.as_ref().map_or(&mistakes, |tree| tree.warnings())), proposed.warnings.clone()]
+                .concat();
         match parsed {
             Ok(tree) => Self { tree: Some(tree), warnings, ..Self::default() },
             Err(problems) => Self { errors: texts(&problems), warnings, ..Self::default() },
@@ -121,27 +124,29 @@ impl Verdict {
     }
 
     fn print(&self, file: &Path, format: Format) -> Result<()> {
-        let outline = self.tree.as_ref().map(|tree| Outline::new(tree, &self.sizes));
+        let shares = self.tree.as_ref().map(|tree| ShareTable::new(tree, &self.sizes));
         if format.json {
-            let mut fields = json!({ "accepted": outline.is_some(), "warnings": self.warnings });
-            match &outline {
-                Some(outline) => fields["queues"] = outline.to_json(),
+            let mut fields = json!({ "accepted": shares.is_some(), "warnings": self.warnings });
+            match &shares {
+                Some(shares) => fields["queues"] = shares.to_json(),
                 None => fields["reason"] = self.errors.join("\n").into(),
             }
             if let Some(changes) = &self.changes {
                 fields["changes"] = json!(changes);
             }
             output::print_json(&fields)?;
-        } else if let Some(outline) = &outline {
+        } else if let Some(shares) = &shares {
             let changes = self.changes.as_deref().map(|changes| format!("\n\n{}", changes_text(changes)));
-            output::print(outline.to_text() + &changes.unwrap_or_default())?;
+            output::print(shares.to_text() + &changes.unwrap_or_default())?;
         }
-        self.warnings.iter().for_each(output::warn);
+        output::warn_all(&self.warnings);
         if !format.json {
-            let verdict = if outline.is_some() { "is valid." } else { "would be refused:" };
-            output::note(format_args!("{} {verdict}", file.display()));
+            let result = if shares.is_some() { "is valid." } else { "would be refused:" };
+            output::note(format_args!("{} {result}", file.display()));
         }
-        self.errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
+        for error in &self.errors {
+            output::note(format_args!("error: {error}"));
+        }
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Slips in a file's tags. Hadoop skips what it does not know, so each silently drops a setting.
+//! Finds mistakes in a file's XML tags. Hadoop skips tags that it does not know, so each mistake silently drops a key.
 
 use std::path::Path;
 
@@ -6,27 +6,27 @@ use config::{ConfigError, Origin, read_text};
 use model::text::shown;
 use roxmltree::{Document, Node, ParsingOptions};
 
-const MAX_SLIPS: usize = 50;
+const MAX_MISTAKES: usize = 50;
 
-/// For a file that has loaded, and so is within the limits.
-pub(super) fn slips(file: &Path) -> Result<Vec<String>, ConfigError> {
+/// Call this only for a file that has already been loaded, and so is within the size limits.
+pub(super) fn warnings(file: &Path) -> Result<Vec<String>, ConfigError> {
     // A pipe can be read only once.
     let text = if file.is_file() { read_text(file)? } else { String::new() };
     let warning = |(line, why)| ConfigError::new(Origin { line, ..Origin::file(file) }, why);
-    Ok(slips_in(&text).into_iter().map(|slip| warning(slip).to_string()).collect())
+    Ok(mistakes_in(&text).into_iter().map(|mistake| warning(mistake).to_string()).collect())
 }
 
-fn slips_in(whole: &str) -> Vec<(usize, String)> {
+fn mistakes_in(whole: &str) -> Vec<(usize, String)> {
     let text = whole.trim_start();
     let blank_lines = whole[..whole.len() - text.len()].matches('\n').count();
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     let Ok(document) = Document::parse_with_options(text, options) else { return Vec::new() };
     let line = |node: Node| blank_lines + document.text_pos_at(node.range().start).row as usize;
-    let found = document.descendants().filter_map(|node| Some((node, slip(node)?)));
-    found.take(MAX_SLIPS).map(|(node, why)| (line(node), why)).collect()
+    let found = document.descendants().filter_map(|node| Some((node, mistake(node)?)));
+    found.take(MAX_MISTAKES).map(|(node, why)| (line(node), why)).collect()
 }
 
-fn slip(node: Node) -> Option<String> {
+fn mistake(node: Node) -> Option<String> {
     let count = |field| {
         let children = node.children().filter(|child| child.tag_name().name() == field);
         children.count() + usize::from(node.has_attribute(field))
@@ -64,7 +64,7 @@ mod tests {
             for bytes in [text.as_bytes(), &wide] {
                 let file = tempfile::NamedTempFile::new().unwrap();
                 std::fs::write(&file, bytes).unwrap();
-                let found = slips(file.path()).unwrap();
+                let found = warnings(file.path()).unwrap();
                 assert_eq!(found.len(), usize::from(phrase.is_some()), "{markup}");
                 let is_right = |phrase| found[0].contains(":3: ") && found[0].contains(phrase);
                 assert!(phrase.is_none_or(is_right), "{found:?}");

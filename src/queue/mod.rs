@@ -2,9 +2,9 @@
 
 mod api;
 mod check;
-mod draft;
+mod file;
 mod markup;
-mod outline;
+mod shares;
 mod size;
 mod view;
 
@@ -17,7 +17,7 @@ use config::Configuration;
 use scheduler::queues::QueueSource;
 use serde_json::Value;
 
-use self::draft::Draft;
+use self::file::QueueFile;
 use crate::connect;
 use crate::output::{self, Format};
 
@@ -44,7 +44,7 @@ pub(crate) enum Command {
                             heddle queue check new.xml --cluster-size memory=100g,vcores=100")]
     Check(check::Arguments),
 
-    /// Replace the cluster's queues with those of a file, wholly or not at all
+    /// Replace the cluster's queues with those of a file, or change nothing if the file is refused
     #[command(after_help = "Example:\n  heddle queue apply new.xml")]
     Apply {
         /// A capacity-scheduler.xml
@@ -92,11 +92,11 @@ async fn apply(cluster: &Cluster, file: &Path) -> Result<()> {
         true => error,
         false => anyhow!("{} was refused, and the queues are unchanged:\n{error}", file.display()),
     };
-    let draft = Draft::read(file, Some(&cluster.dir)).map_err(|problem| refused(problem.into()))?;
-    let draft = draft.for_cluster(&api::source(cluster).await?);
-    draft.warnings.iter().for_each(output::warn);
-    let changed = api::apply(cluster, &draft.source).await.map_err(refused)?;
-    changed.warnings.iter().for_each(output::warn);
+    let proposed = QueueFile::read(file, Some(&cluster.dir)).map_err(|problem| refused(problem.into()))?;
+    let proposed = proposed.for_cluster(&api::source(cluster).await?);
+    output::warn_all(&proposed.warnings);
+    let changed = api::apply(cluster, &proposed.source).await.map_err(refused)?;
+    output::warn_all(&changed.warnings);
     output::print(format_args!(
         "The queues of {} are in force, as version {}.",
         file.display(),
@@ -113,10 +113,9 @@ async fn roll_back(cluster: &Cluster) -> Result<()> {
 async fn export(cluster: &Cluster) -> Result<()> {
     let mut file = Configuration::default();
     let source = api::source(cluster).await?;
-    source
-        .iter()
-        .filter(|(key, _)| QueueSource::is_queue_key(key))
-        .for_each(|(key, value)| file.set(key, value));
+    for (key, value) in source.iter().filter(|(key, _)| QueueSource::is_queue_key(key)) {
+        file.set(key, value);
+    }
     output::print(file.to_xml().trim_end())
 }
 
@@ -124,12 +123,12 @@ fn partition_name(label: &str) -> String {
     if label.is_empty() { "Default partition".to_owned() } else { format!("Partition {label}") }
 }
 
-/// `25% (2 GiB)`.
+/// Formats a share and its amount, as in `25% (2 GiB)`.
 fn part(fraction: f64, amount: String) -> String {
     format!("{} ({amount})", percent(fraction))
 }
 
-/// `12.5%`. A share that is not zero never reads as zero.
+/// Formats a fraction, as in `12.5%`. A small fraction gets enough digits not to show as zero.
 fn percent(fraction: f64) -> String {
     let decimals = if fraction > 0.0 && fraction < 0.01 {
         2 - (fraction * 100.0).log10().floor().max(-9.0) as i32

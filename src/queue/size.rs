@@ -1,4 +1,4 @@
-//! `--cluster-size`: a cluster that is only imagined.
+//! `--cluster-size`: the size of a cluster that need not exist.
 
 use anyhow::{Context, Result};
 use config::amount;
@@ -10,14 +10,16 @@ use crate::units::parse_size_mb;
 #[derive(Clone, Debug)]
 pub(crate) struct ClusterSize {
     standard: Resources,
-    /// As typed, since their units are known only once the site's files are read.
+    /// The other resources as they were typed, because their units are known only once the site files have been read.
     custom: Vec<(String, String)>,
 }
 
 impl ClusterSize {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         const EXPECTED: &str = "expected memory and vcores, such as memory=100g,vcores=100";
-        let (mut memory_mb, mut vcores, mut custom) = (None, None, Vec::new());
+        let mut memory_mb = None;
+        let mut vcores = None;
+        let mut custom = Vec::new();
         for pair in text.trim().trim_start_matches('[').trim_end_matches(']').split(',') {
             let (name, value) = pair.split_once('=').ok_or(EXPECTED)?;
             match name.trim() {
@@ -34,15 +36,17 @@ impl ClusterSize {
     }
 
     pub(super) fn resources(&self, types: &ResourceTypes) -> Result<Resources> {
-        self.custom.iter().try_fold(self.standard.clone(), |total, (name, text)| {
+        let mut total = self.standard.clone();
+        for (name, text) in &self.custom {
             let declared = types.get(name).with_context(|| {
                 format!("--cluster-size names `{}`, which yarn.resource-types does not declare", shown(name))
             })?;
             let amount = amount(text, declared.unit).with_context(|| {
                 format!("--cluster-size gives {name} as `{}`; expected a whole number", shown(text))
             })?;
-            Ok(total.with(declared.name.clone(), amount, declared.unit))
-        })
+            total = total.with(declared.name.clone(), amount, declared.unit);
+        }
+        Ok(total)
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) fn find<'a>(queues: &'a [QueueReport], name: &str) -> Result<&'a Queu
     }
 }
 
-/// The report with `info` unwrapped, and each partition's share beside its masters and users.
+/// Flattens `info` into the report, and merges each partition's share with its figures for masters and users.
 pub(super) fn to_json(queue: &QueueReport) -> Value {
     let object = |value: Value| value.as_object().cloned().unwrap_or_default();
     let mut fields = object(json!(queue));

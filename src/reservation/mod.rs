@@ -52,7 +52,7 @@ pub(crate) enum Command {
         shape: Shape,
     },
 
-    /// Change a reservation; what is not given stays, and so does all of it if the change does not fit
+    /// Change the given parts of a reservation. If the new reservation does not fit, the old one stays
     #[command(after_help = "Example:\n  heddle reservation update reservation_1700000000000_0001 -n 12")]
     Update {
         /// The reservation
@@ -61,7 +61,7 @@ pub(crate) enum Command {
         shape: Shape,
     },
 
-    /// Give a reservation up
+    /// Delete a reservation
     #[command(after_help = "Example:\n  heddle reservation delete reservation_1700000000000_0001")]
     Delete {
         /// The reservation
@@ -75,18 +75,20 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         Command::List { id, queue, all, format } => {
             let mut found = cluster.reservations(queue, id).await?;
             let now = wall_clock();
-            found.retain(|one| all || id.is_some() || one.occurrence(now).is_some());
+            found.retain(|reservation| all || id.is_some() || reservation.occurrence(now).is_some());
             let short = if found.is_empty() {
                 BTreeSet::new()
             } else {
                 short_of_room(cluster, BTreeSet::new()).await
             };
-            let is_short = |one: &Reservation| short.contains(&one.id);
+            let is_short = |reservation: &Reservation| short.contains(&reservation.id);
             match (id, &found[..]) {
                 _ if format.json => output::print_json(&Value::from_iter(
-                    found.iter().map(|one| view::json(one, is_short(one), now)),
+                    found.iter().map(|reservation| view::json(reservation, is_short(reservation), now)),
                 ))?,
-                (Some(_), [one]) => output::print(view::details(one, is_short(one), now))?,
+                (Some(_), [reservation]) => {
+                    output::print(view::details(reservation, is_short(reservation), now))?
+                }
                 (Some(id), _) => bail!(Cluster::unknown_reservation(id)),
                 (None, _) => output::print(view::table(&found, &short, now))?,
             }
@@ -95,18 +97,18 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             let id = cluster.call(&GetNewReservation {}).await?;
             let queue = match queue {
                 Some(queue) => queue,
-                None => only_plan(cluster).await?,
+                None => only_reservable_queue(cluster).await?,
             };
             let definition = shape.definition(None, wall_clock(), step_ms(cluster)?)?;
             cluster.call(&SubmitReservation { id, queue, definition }).await?;
             output::print(id)?;
-            confirm(cluster, id).await;
+            print_placement(cluster, id).await;
         }
         Command::Update { id, shape } => {
             let old = cluster.reservation(id).await?.definition;
             let definition = shape.definition(Some(old), wall_clock(), step_ms(cluster)?)?;
             cluster.call(&UpdateReservation { id, definition }).await?;
-            confirm(cluster, id).await;
+            print_placement(cluster, id).await;
         }
         Command::Delete { id } => {
             cluster.call(&DeleteReservation { id }).await?;
@@ -134,13 +136,14 @@ pub(crate) async fn shortages_without(cluster: &Cluster, nodes: BTreeSet<NodeId>
     let all = if short.is_empty() { Vec::new() } else { cluster.reservations(None, None).await? };
     Ok(all
         .iter()
-        .filter(|one| short.contains(&one.id))
-        .map(|one| view::shortage(one, wall_clock()))
+        .filter(|reservation| short.contains(&reservation.id))
+        .map(|reservation| view::shortage(reservation, wall_clock()))
         .collect())
 }
 
-/// Says where the planner put it. The change has been made, so a failure to read it back is not the command's.
-async fn confirm(cluster: &Cluster, id: ReservationId) {
+/// Prints when the planner has placed the reservation. The change has already been made, so a failure to read it
+/// back is only a warning.
+async fn print_placement(cluster: &Cluster, id: ReservationId) {
     match cluster.reservation(id).await {
         Ok(reservation) => output::note(view::summary(&reservation, wall_clock())),
         Err(error) => output::warn(format_args!("{id} was accepted, but cannot be read back: {error:#}")),
@@ -152,18 +155,19 @@ fn step_ms(cluster: &Cluster) -> Result<i64> {
     Ok(Configuration::load_dir(&cluster.dir)?.number::<i64>(key, 1000)?.max(1))
 }
 
-async fn only_plan(cluster: &Cluster) -> Result<String> {
+async fn only_reservable_queue(cluster: &Cluster) -> Result<String> {
     let call =
         GetQueueInfo { queue: "root".into(), with_applications: false, with_children: true, recursive: true };
-    let (mut unseen, mut plans) = (Vec::from_iter(cluster.call(&call).await?), Vec::new());
+    let mut unseen = Vec::from_iter(cluster.call(&call).await?);
+    let mut reservable = Vec::new();
     while let Some(QueueInfo { name, path, children, .. }) = unseen.pop() {
-        // Hadoop's queue report has no field for this, but only a reservable queue is given such a leaf.
-        plans.extend(
-            children.iter().any(|child| child.path == format!("{path}.{name}-default")).then_some(path),
-        );
+        // Hadoop's queue report does not say whether a queue is reservable, but only such a queue has this leaf.
+        if children.iter().any(|child| child.path == format!("{path}.{name}-default")) {
+            reservable.push(path);
+        }
         unseen.extend(children);
     }
-    match &plans[..] {
+    match &reservable[..] {
         [only] => Ok(only.clone()),
         [] => bail!(
             "no queue takes reservations: set yarn.scheduler.capacity.QUEUE.reservable to true for a leaf in \

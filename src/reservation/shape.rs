@@ -1,4 +1,4 @@
-//! From the flags of `create` and `update` to a definition.
+//! Builds a reservation's definition from the flags of `create` and `update`.
 
 use anyhow::{Result, bail};
 use model::records::{Interpreter, ReservationDefinition, Resources, Stage, Timestamp};
@@ -38,16 +38,17 @@ pub(crate) struct Shape {
     /// The latest end [default: no later than the stages need]
     #[arg(long, value_name = "WHEN", value_parser = When::parse)]
     deadline: Option<When>,
-    /// Repeat with this period until deleted; 0 for once
+    /// Repeat the reservation with this period until it is deleted; 0 means no repeat
     #[arg(long, value_name = "TIME", value_parser = milliseconds)]
     every: Option<i64>,
-    /// A name for people
+    /// A name to show in lists
     #[arg(long)]
     name: Option<String>,
 }
 
 impl Shape {
-    /// A new definition, or `old` with these changes. Unless a deadline is given, it keeps its slack.
+    /// Returns a new definition, or `old` with these changes. Unless a deadline is given, the window keeps the spare
+    /// time that it had beyond what the stages need.
     pub(super) fn definition(
         self,
         old: Option<ReservationDefinition>,
@@ -64,8 +65,7 @@ impl Shape {
             priority: None,
         });
         let slack = new.deadline.saturating_sub(new.arrival).saturating_sub(needed_ms(&new, step_ms));
-        let stages = self.stages_after(&new.stages)?;
-        new.stages = stages;
+        new.stages = self.stages_after(&new.stages)?;
         new.interpreter = self.stages.unwrap_or(new.interpreter);
         new.name = self.name.unwrap_or(new.name);
         new.recurrence = self.every.map_or(new.recurrence, |period| period.to_string());
@@ -75,9 +75,10 @@ impl Shape {
             None => new.arrival.saturating_add(needed_ms(&new, step_ms)).saturating_add(slack),
         };
         if let Some(period) = new.period_ms().filter(|_| new.deadline <= now) {
-            // The cluster wants a deadline that is still to come, and a later occurrence means the same.
+            // The cluster refuses a deadline in the past, so a repeating reservation moves on to its next occurrence.
             let shift = ((now - new.deadline) / period + 1) * period;
-            (new.arrival, new.deadline) = (new.arrival + shift, new.deadline + shift);
+            new.arrival += shift;
+            new.deadline += shift;
         }
         Ok(new)
     }
@@ -135,15 +136,7 @@ fn parse_stage(text: &str) -> Result<Stage, String> {
     let mut stage = NEW_STAGE;
     for item in text.split(',') {
         let (key, value) = item.split_once('=').unwrap_or((item, ""));
-        let read = match key.trim() {
-            "n" | "containers" => positive(value).map(|count| stage.containers = count),
-            "memory" => units::parse_size_mb(value).map(|size| stage.size.memory_mb = size),
-            "vcores" => positive(value).map(|count| stage.size.vcores = count.into()),
-            "gang" => positive(value).map(|size| stage.gang = size),
-            "duration" => milliseconds(value).map(|span| stage.duration_ms = span),
-            _ => Err("expected n, memory, vcores, gang or duration".to_owned()),
-        };
-        read.map_err(|why| format!("in `{item}`: {why}"))?;
+        set_in_stage(&mut stage, key.trim(), value).map_err(|why| format!("in `{item}`: {why}"))?;
     }
     if stage.duration_ms == 0 {
         Err("a stage needs a duration, such as duration=1h".to_owned())
@@ -152,13 +145,25 @@ fn parse_stage(text: &str) -> Result<Stage, String> {
     }
 }
 
+fn set_in_stage(stage: &mut Stage, key: &str, value: &str) -> Result<(), String> {
+    match key {
+        "n" | "containers" => stage.containers = positive(value)?,
+        "memory" => stage.size.memory_mb = units::parse_size_mb(value)?,
+        "vcores" => stage.size.vcores = positive(value)?.into(),
+        "gang" => stage.gang = positive(value)?,
+        "duration" => stage.duration_ms = milliseconds(value)?,
+        _ => return Err("expected n, memory, vcores, gang or duration".to_owned()),
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use clap::{Args, Command, FromArgMatches};
 
     use super::*;
 
-    fn shaped(
+    fn definition_from(
         old: Option<&ReservationDefinition>,
         now: Timestamp,
         flags: &str,
@@ -173,27 +178,30 @@ mod tests {
 
     #[test]
     fn the_default_window_just_holds_the_stages() {
-        let new = shaped(
+        let new = definition_from(
             None,
             10_001,
             "--stages order-no-gap --stage n=4,gang=2,duration=1500ms --stage duration=3s",
         )
         .unwrap();
         assert_eq!((new.arrival, new.deadline, new.interpreter), (11_000, 16_000, Interpreter::OrderNoGap));
-        assert!(shaped(Some(&new), 10_001, "-n 3").unwrap_err().to_string().contains("2 stages"));
+        assert!(definition_from(Some(&new), 10_001, "-n 3").unwrap_err().to_string().contains("2 stages"));
         for flags in
             ["--stage n=2", "--stage duration=1s,size=2", "--stage duration=1s -n 2", "-n 0", "--stages some"]
         {
-            assert!(shaped(None, 0, flags).is_err(), "{flags}");
+            assert!(definition_from(None, 0, flags).is_err(), "{flags}");
         }
     }
 
     #[test]
     fn an_update_keeps_what_it_does_not_name() {
-        let old =
-            shaped(None, 0, "-n 4 --gang --memory 2g --duration 10s --deadline +15s --every 1m --name etl")
-                .unwrap();
-        let new = shaped(Some(&old), 100_000, "--duration 20s").unwrap();
+        let old = definition_from(
+            None,
+            0,
+            "-n 4 --gang --memory 2g --duration 10s --deadline +15s --every 1m --name etl",
+        )
+        .unwrap();
+        let new = definition_from(Some(&old), 100_000, "--duration 20s").unwrap();
         let stages =
             vec![Stage { size: Resources::new(2048, 1), containers: 4, gang: 4, duration_ms: 20_000 }];
         assert_eq!(new, ReservationDefinition { arrival: 120_000, deadline: 145_000, stages, ..old });

@@ -21,7 +21,7 @@ fn state_text(reservation: &Reservation, is_short: bool, now: Timestamp) -> Stri
     format!("{}{}", state(reservation, now), if is_short { " (short of room)" } else { "" })
 }
 
-/// The present occurrence, the next, or the last.
+/// The start and end of the present or next occurrence, or of the only one if the reservation has ended.
 fn times(reservation: &Reservation, now: Timestamp) -> (Timestamp, Timestamp) {
     let occurrence =
         reservation.occurrence(now).or_else(|| reservation.first_occurrence()).unwrap_or_default();
@@ -33,7 +33,8 @@ fn period(reservation: &Reservation) -> String {
 }
 
 pub(super) fn json(reservation: &Reservation, is_short: bool, now: Timestamp) -> Value {
-    let (definition, (start, end)) = (&reservation.definition, times(reservation, now));
+    let definition = &reservation.definition;
+    let (start, end) = times(reservation, now);
     json!({
         "id": reservation.id,
         "name": definition.name,
@@ -62,8 +63,10 @@ pub(super) fn table(
     let mut table =
         Table::new(["RESERVATION", "STATE", "QUEUE", "USER", "START", "LASTS", "EVERY", "PEAK", "NAME"]);
     for one @ Reservation { id, queue, user, definition, .. } in reservations {
-        let ((start, end), peak) = (times(one, now), units::resources(&one.peak()));
-        let (start, lasts) = (units::date(start), units::time_between(start, end));
+        let (start, end) = times(one, now);
+        let peak = units::resources(&one.peak());
+        let lasts = units::time_between(start, end);
+        let start = units::date(start);
         let state = state_text(one, short.contains(id), now);
         table.row([id, &state, queue, user, &start, &lasts, &period(one), &peak, &definition.name]);
     }
@@ -73,7 +76,8 @@ pub(super) fn table(
 pub(super) fn details(reservation: &Reservation, is_short: bool, now: Timestamp) -> String {
     let definition = &reservation.definition;
     let stage = |Stage { size, containers, gang, duration_ms }: &Stage| {
-        let (size, duration) = (units::resources(size), units::time_between(0, *duration_ms));
+        let size = units::resources(size);
+        let duration = units::time_between(0, *duration_ms);
         format!("{containers} x ({size}) for {duration}, in gangs of {gang}")
     };
     let fields = output::fields(&[
@@ -107,7 +111,8 @@ pub(super) fn shortage(reservation: &Reservation, now: Timestamp) -> String {
 }
 
 pub(super) fn summary(reservation: &Reservation, now: Timestamp) -> String {
-    let ((start, end), period) = (times(reservation, now), period(reservation));
+    let (start, end) = times(reservation, now);
+    let period = period(reservation);
     format!(
         "Reserved {}{} in {} from {} until {}{}.",
         if reservation.allotments.len() > 1 { "up to " } else { "" },

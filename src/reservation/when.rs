@@ -1,4 +1,4 @@
-//! Moments, as people type them.
+//! Points in time, as people type them.
 
 use chrono::{DateTime, Days, Local, NaiveDateTime, NaiveTime};
 use model::records::Timestamp;
@@ -38,7 +38,7 @@ impl When {
             .ok_or_else(|| "the clocks skip that local time".to_owned())
     }
 
-    /// A time of day means the first one from `after` on.
+    /// A time of day stands for its first occurrence at or after `after`.
     pub(super) fn moment(self, now: Timestamp, after: Timestamp) -> Timestamp {
         match self {
             Self::FromNow(span) => now + span,

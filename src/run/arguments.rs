@@ -34,7 +34,7 @@ pub(crate) struct Arguments {
     tasks: u32,
     /// Each task's memory, such as 2g; with 256m..4g a task starts small, and grows and shrinks with its use
     #[arg(long, value_name = "SIZE[..MAX]", default_value = "256m", value_parser = parse_memory)]
-    memory: (i64, i64),
+    memory: Memory,
     /// Each task's share of the processors
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i32).range(1..))]
     vcores: i32,
@@ -53,13 +53,13 @@ pub(crate) struct Arguments {
     /// Send a file or folder to each task's work folder
     #[arg(long = "file", value_name = "PATH")]
     pub(super) files: Vec<PathBuf>,
-    /// As --file, but the nodes read it from this same path, so it may be large
+    /// Like --file, but the nodes read it from this same path, so it may be large
     #[arg(long = "shared-file", value_name = "PATH")]
     shared_files: Vec<PathBuf>,
     /// Set a variable for each task
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     variables: Vec<(String, OsString)>,
-    /// How often a task that fails is run again; one that the cluster takes away always is
+    /// How many times a failed task is run again. A task that the cluster preempts or loses is always run again
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Start in spare room beyond the queue's share, and give way to guaranteed work
@@ -71,9 +71,15 @@ pub(crate) struct Arguments {
     /// Print the application's id and leave the job running
     #[arg(long)]
     pub(super) detach: bool,
-    /// The program and its arguments, which no shell reads
+    /// The program and its arguments. They are not passed through a shell
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Memory {
+    initial_mb: i64,
+    max_mb: i64,
 }
 
 impl Arguments {
@@ -83,7 +89,7 @@ impl Arguments {
         // A task's work folder is empty, so `./my-task` can only mean the program here.
         if let Some(program) = command.first_mut()
             && program.as_bytes().contains(&b'/')
-            && self.is_left_behind(program.as_ref())
+            && self.is_unsent_file(program.as_ref())
         {
             *program = std::path::absolute(&program)?.into();
         }
@@ -100,13 +106,17 @@ impl Arguments {
             launch = launch.file(name_of(path)?, path)?;
         }
         let mut spec = Spec::new(launch);
-        (spec.tasks, spec.retries, spec.vcores) = (self.tasks, self.retries, self.vcores.into());
-        (spec.memory_mb, spec.max_memory_mb) = self.memory;
-        (spec.opportunistic, spec.gang) = (self.opportunistic, self.gang);
+        spec.tasks = self.tasks;
+        spec.retries = self.retries;
+        spec.vcores = self.vcores.into();
+        spec.memory_mb = self.memory.initial_mb;
+        spec.max_memory_mb = self.memory.max_mb;
+        spec.opportunistic = self.opportunistic;
+        spec.gang = self.gang;
         Ok(spec)
     }
 
-    /// A `#!` line that ends in a carriage return names an interpreter that no node has.
+    /// Refuses a script whose `#!` line ends in a carriage return, because no node has an interpreter of that name.
     fn check_line_ends(&self) -> Result<()> {
         let Some(program) = self.command.first().filter(|program| program.as_bytes().contains(&b'/')) else {
             return Ok(());
@@ -117,7 +127,7 @@ impl Arguments {
             Some(file) => file.components().chain(parts().skip(1)).collect(),
             None => PathBuf::from(program),
         };
-        // Interpreters differ in what they make of an option with a carriage return, so that is left to them.
+        // A carriage return after an option is not refused, because some interpreters accept it.
         let is_broken = |line: Vec<u8>| {
             let Some(interpreter) = line.strip_prefix(b"#!") else { return false };
             let words: Vec<_> =
@@ -130,26 +140,27 @@ impl Arguments {
         Ok(())
     }
 
-    /// Whether this is a relative path that leads to a file here, and to none in a task's work folder.
-    fn is_left_behind(&self, path: &Path) -> bool {
+    /// Whether this is a relative path to a file that exists here, and that will not be in a task's work folder.
+    fn is_unsent_file(&self, path: &Path) -> bool {
         let first = path.components().find(|part| *part != Component::CurDir).map(Component::as_os_str);
         let mut sent = self.files.iter().chain(&self.shared_files);
         path.is_relative() && path.is_file() && !sent.any(|file| file.file_name() == first)
     }
 
-    /// What to type differently, if a job's failure points to a common slip.
+    /// What the user should type differently, if the job's failure points to a common mistake.
     pub(super) fn hint(&self, cause: Option<FailureCause>, diagnostics: &str) -> Option<String> {
         let (program, arguments) = self.command.split_first()?;
+        // A program that cannot open one of its arguments usually names that argument in its error.
         let is_named = |word: &&str| diagnostics.contains(word);
         let mut named = arguments.iter().filter_map(|word| word.to_str()).filter(is_named);
         let is_missing = cause == Some(FailureCause::ProgramNotFound);
         let is_path = program.as_bytes().contains(&b'/');
-        let is_only_here = Path::new(program).is_absolute() || self.is_left_behind(program.as_ref());
+        let is_only_here = Path::new(program).is_absolute() || self.is_unsent_file(program.as_ref());
         if cause == Some(FailureCause::OutOfMemory) {
-            let (least, most) = self.memory;
-            let ceiling_gib = (most / 256).max(4);
-            (least == most)
-                .then(|| format!("with --memory {least}m..{ceiling_gib}g, a task grows as it needs"))
+            let Memory { initial_mb, max_mb } = self.memory;
+            let ceiling_gib = (max_mb / 256).max(4);
+            (initial_mb == max_mb)
+                .then(|| format!("with --memory {initial_mb}m..{ceiling_gib}g, a task grows as it needs"))
         } else if is_missing && program.as_bytes().contains(&b' ') {
             Some(format!(
                 "no shell reads the command; for one, write sh -c {}",
@@ -158,7 +169,7 @@ impl Arguments {
         } else if is_missing && is_path && is_only_here && Path::new(program).is_file() {
             Some(format!("the node does not have {}; send it with --file", shell_word(program.to_str()?)))
         } else {
-            let path = named.find(|word| self.is_left_behind(word.as_ref()))?;
+            let path = named.find(|word| self.is_unsent_file(word.as_ref()))?;
             Some(format!(
                 "a task starts in an empty folder; send {} with --file, or give its absolute path",
                 shell_word(path)
@@ -175,15 +186,15 @@ impl Arguments {
     }
 }
 
-fn parse_memory(text: &str) -> Result<(i64, i64), String> {
+fn parse_memory(text: &str) -> Result<Memory, String> {
     let (least, most) = text.split_once("..").unwrap_or((text, text));
     // `1...2g` would read as 1 MiB to 0.2 GiB.
     if most.starts_with('.') && least != most {
         return Err("expected two dots between the sizes, as in 256m..4g".to_owned());
     }
-    let (least, most) = (units::parse_size_mb(least)?, units::parse_size_mb(most)?);
-    if least <= most {
-        Ok((least, most))
+    let memory = Memory { initial_mb: units::parse_size_mb(least)?, max_mb: units::parse_size_mb(most)? };
+    if memory.initial_mb <= memory.max_mb {
+        Ok(memory)
     } else {
         Err("expected the smaller size first, as in 256m..4g".to_owned())
     }
@@ -205,8 +216,8 @@ mod tests {
 
     #[test]
     fn memory_is_a_size_or_a_range() {
-        assert_eq!(parse_memory("1.5g"), Ok((1536, 1536)));
-        assert_eq!(parse_memory("256m..4g"), Ok((256, 4096)));
+        assert_eq!(parse_memory("1.5g"), Ok(Memory { initial_mb: 1536, max_mb: 1536 }));
+        assert_eq!(parse_memory("256m..4g"), Ok(Memory { initial_mb: 256, max_mb: 4096 }));
         for text in ["4g..256m", "..1g", "1g..", "1...2g", "1..2..3", "lots"] {
             assert!(parse_memory(text).is_err(), "{text}");
         }

@@ -26,8 +26,8 @@ use crate::deploy::local::TemporaryCluster;
 use crate::logs::{Delivery, Relay, Selection, Style};
 use crate::{connect, output, units};
 
-/// How long a job that was killed has to give its last output.
-const FAREWELL: Duration = Duration::from_secs(5);
+/// How long to wait for the last output of a job that has been killed.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
     let spec = arguments.spec()?;
@@ -62,12 +62,12 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     tokio::select! {
         ending = &mut following => {
             let (report, delivery) = ending?;
-            conclude(&report, &delivery, &arguments)
+            report_outcome(&report, &delivery, &arguments)
         }
         () = interrupt => {
             let ending = async {
                 kill(&cluster, id, "`heddle run` was interrupted.").await?;
-                let _ = tokio::time::timeout(FAREWELL, following).await;
+                let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, following).await;
                 bail!("interrupted; {id} was killed")
             };
             tokio::select! {
@@ -90,8 +90,8 @@ async fn prepare(
         spec.size().fits_in(&maximum_allocation),
         "a task of {} can never run: the largest container on this cluster is {}\n\
          Ask for less with --memory and --vcores, or see yarn.scheduler.maximum-allocation-mb and -vcores.",
-        exactly(&spec.size()),
-        exactly(&maximum_allocation),
+        exact_size(&spec.size()),
+        exact_size(&maximum_allocation),
     );
     upload.send(cluster, id, &mut spec).await.map_err(|error| match error_code(&error) {
         Some(ErrorCode::NoRoomForUpload) => {
@@ -110,15 +110,16 @@ async fn prepare(
     Ok(submission)
 }
 
-/// In MiB, the unit of the keys, since two rounded sizes could look the same.
-fn exactly(size: &Resources) -> String {
+/// Formats a size in MiB, the unit of the configuration keys, because two rounded sizes could look the same.
+fn exact_size(size: &Resources) -> String {
     format!("{} MiB and {}", size.memory_mb, units::count(size.vcores, "vcore"))
 }
 
 /// Returns the last report, once all output has been printed.
 async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(ApplicationReport, Delivery)> {
     let mut relay = Relay::new(cluster, id, Style::Job { tasks: spec.tasks }, Selection::default());
-    let (mut status, began) = (Status::new(spec.tasks), Instant::now());
+    let mut status = Status::new(spec.tasks);
+    let began = Instant::now();
     let shows_progress =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_run_nothing = true;
@@ -132,7 +133,7 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
         // If the cluster cannot answer just now, a later round asks again.
         let waits = if should_ask { cluster.waits(id).await.unwrap_or_default() } else { Vec::new() };
         let reasons = status.new_reasons(&waits);
-        // Once tasks have run, the nodes that they need were there, and may well come back.
+        // A job that has run tasks is not killed for a lack of nodes, because those nodes may come back.
         has_run_nothing &= report.progress == 0.0 && report.usage.used_containers <= 1;
         let obstacle = if has_run_nothing && waits.iter().any(|wait| wait.limit.is_lasting()) {
             let lasting = waits.into_iter().find(|wait| wait.limit.is_lasting());
@@ -142,12 +143,12 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
         } else {
             None
         };
-        if let Some((fate, obstacle)) = obstacle {
+        if let Some((problem, obstacle)) = obstacle {
             kill(cluster, id, &obstacle.to_string()).await?;
             relay.finish().await?;
-            let master = exactly(&MASTER_SIZE);
+            let master = exact_size(&MASTER_SIZE);
             bail!(
-                "{id} {fate}, and was killed.\n{obstacle}\nBeside its tasks, a job needs {master} for its AM."
+                "{id} {problem}, and was killed.\n{obstacle}\nBeside its tasks, a job needs {master} for its AM."
             );
         }
         for reason in reasons {
@@ -157,18 +158,18 @@ async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(Ap
             relay.progress(status.line(&report, began.elapsed()));
         }
     }
-    // As a program at the head of a pipe would end.
+    // Nobody reads the output any more, so the job ends, as a program at the head of a pipe would.
     kill(cluster, id, "The output of `heddle run` could not be written.").await?;
     relay.finish().await?;
     Err(output::Closed.into())
 }
 
-/// One of the waits, if all are of elastic tasks that gave way and now ask for more than can ever fit.
+/// Returns one of the waits if every waiting task is an elastic task that has grown too large ever to fit.
 fn outgrown(mut waits: Vec<Wait>, spec: &Spec) -> Option<Wait> {
     let is_outgrown = |wait: &Wait| {
         wait.limit.is_lasting() && wait.limit != Limit::NoEligibleNode && wait.size.memory_mb > spec.memory_mb
     };
-    waits.iter().all(is_outgrown).then(|| waits.pop())?
+    if waits.iter().all(is_outgrown) { waits.pop() } else { None }
 }
 
 async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> {
@@ -176,8 +177,12 @@ async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> 
     killing.map(drop).with_context(|| format!("the job may still run; end it with `heddle app kill {id}`"))
 }
 
-/// The AM's summary is the application's diagnostics.
-fn conclude(report: &ApplicationReport, delivery: &Delivery, arguments: &Arguments) -> Result<ExitCode> {
+/// Reports how the job ended. The application's diagnostics hold the AM's summary.
+fn report_outcome(
+    report: &ApplicationReport,
+    delivery: &Delivery,
+    arguments: &Arguments,
+) -> Result<ExitCode> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
     let losses: String = delivery.losses.iter().map(|loss| format!("\n{loss}")).collect();
     if *final_status == FinalStatus::Succeeded {
@@ -196,7 +201,7 @@ fn conclude(report: &ApplicationReport, delivery: &Delivery, arguments: &Argumen
     bail!("{id} failed.\n{}{hint}", diagnostics.trim())
 }
 
-/// A loss counts only if it cost a task's last run, and not one that ran again elsewhere.
+/// Fails if the output of a task's last run is incomplete. Output that was lost from an earlier run does not matter.
 fn check_output(id: ApplicationId, Delivery { missing, mixed, .. }: &Delivery, losses: &str) -> Result<()> {
     ensure!(
         missing.is_empty(),

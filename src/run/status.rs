@@ -1,4 +1,4 @@
-//! What `heddle run` says while a job is under way. No I/O and no clock.
+//! What `heddle run` prints while a job is running. This file does no I/O and reads no clock.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use model::wait::{Limit, Wait};
 
 use crate::units;
 
-/// Tasks that wait their turn in a job that moves need no explanation.
+/// Waiting tasks are explained only once the job has made no progress for this long.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 const ASKING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -16,7 +16,7 @@ pub(super) struct Status {
     progress: f32,
     last_moved: Duration,
     next_asking: Duration,
-    /// The limits that the user has been told of, each for the master or for tasks.
+    /// The limits that the user has been told about. The flag is true if the limit held back the master.
     told: Vec<(Limit, bool)>,
 }
 
@@ -46,20 +46,27 @@ impl Status {
 
     /// The reasons that the user has not been given yet.
     pub(super) fn new_reasons(&mut self, waits: &[Wait]) -> Vec<String> {
-        let new = waits.iter().filter(|wait| self.is_news(wait.limit, wait.is_master));
-        new.map(|wait| format!("Waiting: {wait}")).collect()
+        let mut reasons = Vec::new();
+        for wait in waits {
+            if self.mark_told(wait.limit, wait.is_master) {
+                reasons.push(format!("Waiting: {wait}"));
+            }
+        }
+        reasons
     }
 
-    fn is_news(&mut self, limit: Limit, is_master: bool) -> bool {
-        let is_news = !self.told.contains(&(limit, is_master));
-        if is_news {
+    /// Returns false if the user has already been told about this limit.
+    fn mark_told(&mut self, limit: Limit, is_master: bool) -> bool {
+        let is_new = !self.told.contains(&(limit, is_master));
+        if is_new {
             self.told.push((limit, is_master));
         }
-        is_news
+        is_new
     }
 
     pub(super) fn line(&self, report: &ApplicationReport, now: Duration) -> String {
-        let (id, time) = (report.id, units::time(now));
+        let id = report.id;
+        let time = units::time(now);
         if report.state != ApplicationState::Running {
             return format!("starting, {time}  {id}");
         }
@@ -89,7 +96,7 @@ mod tests {
         let reasons =
             [(Limit::NoRoom, false), (Limit::NoRoom, false), (Limit::NoRoom, true), (Limit::NoNodes, false)];
         assert_eq!(
-            reasons.map(|(limit, is_master)| status.is_news(limit, is_master)),
+            reasons.map(|(limit, is_master)| status.mark_told(limit, is_master)),
             [true, false, true, true]
         );
     }

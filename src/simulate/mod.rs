@@ -16,8 +16,8 @@ use simulator::{Course, Stage};
 use crate::output::{self, Format};
 use crate::units::parse_time;
 
-const USUAL_DURATION: Duration = Duration::from_secs(10);
-/// For a workload that comes to an end by itself, unless something can never be granted.
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+/// The time limit for a workload that ends by itself. It is reached only if some container can never be granted.
 const FINITE_DURATION: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     /// Kill the leader this far into the measurement, and time the failover
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "existing")]
     kill_leader_at: Option<Duration>,
-    /// Have masters and submitters call a follower, which forwards to the leader
+    /// Make masters and submitters call a follower, which forwards to the leader
     #[arg(long)]
     through_follower: bool,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
     let Arguments { workload, duration, kill_leader_at, through_follower, format, flags, site } = arguments;
     let mut workload = workload.map_or_else(|| flags.workload(), |file| workload::read(&file))?;
-    let duration = duration.unwrap_or(if workload.is_finite() { FINITE_DURATION } else { USUAL_DURATION });
+    let duration = duration.unwrap_or(if workload.is_finite() { FINITE_DURATION } else { DEFAULT_DURATION });
     ensure!(!duration.is_zero(), "--duration must be above 0");
     ensure!(kill_leader_at.is_none_or(|at| at < duration), "--kill-leader-at must be less than --duration");
     simulator::make_room(workload.node_count(), workload.application_count())?;
@@ -80,7 +80,9 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     } else {
         output::print(report::text(&outcome))?;
     }
-    outcome.problems.iter().for_each(|problem| output::note(format_args!("error: {problem}")));
+    for problem in &outcome.problems {
+        output::note(format_args!("error: {problem}"));
+    }
     Ok(if outcome.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -8,7 +8,7 @@ use simulator::{Failover, Outcome, Sample, Waits};
 use crate::output::{Table, fields};
 use crate::units::{self, count};
 
-/// A shorter run shows no course over time.
+/// Only a run of at least this length gets a table of its figures over time.
 const LONG_RUN_SECONDS: f64 = 60.0;
 const SAMPLES_SHOWN: usize = 10;
 
@@ -18,7 +18,7 @@ pub(super) fn text(outcome: &Outcome) -> String {
         parts.push(queues(outcome).to_string());
     }
     if outcome.duration_s >= LONG_RUN_SECONDS {
-        parts.push(course(&outcome.samples).to_string());
+        parts.push(timeline(&outcome.samples).to_string());
     }
     parts.join("\n\n")
 }
@@ -110,7 +110,7 @@ fn queues(outcome: &Outcome) -> Table<11> {
     table
 }
 
-fn course(samples: &[Sample]) -> Table<5> {
+fn timeline(samples: &[Sample]) -> Table<5> {
     let mut table = Table::new(["UNTIL", "GRANTS/S", "CONTAINERS", "MEMORY", "DISK"]);
     for stretch in samples.chunks(samples.len().div_ceil(SAMPLES_SHOWN).max(1)) {
         let Some(last) = stretch.last() else { continue };
@@ -118,7 +118,8 @@ fn course(samples: &[Sample]) -> Table<5> {
         let most = |size: fn(&Sample) -> Option<f64>| {
             or_blank(stretch.iter().filter_map(size).reduce(f64::max).map(mib))
         };
-        let (memory, disk) = (most(|sample| sample.leader_memory_mib), most(|sample| sample.disk_mib));
+        let memory = most(|sample| sample.leader_memory_mib);
+        let disk = most(|sample| sample.disk_mib);
         table.row([&seconds(last.at_s), &rate.round(), &last.running_containers, &memory, &disk]);
     }
     table

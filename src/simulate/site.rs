@@ -31,7 +31,7 @@ pub(super) struct Flags {
     /// Set a configuration key; an empty value unsets it
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     set: Vec<(String, String)>,
-    /// Load the cluster that --conf names, which must have no real nodes
+    /// Run against the cluster that --conf names, which must have no real nodes
     #[arg(long, conflicts_with_all = ["queue_file", "queues", "from", "set"])]
     existing: bool,
 }
@@ -62,7 +62,7 @@ impl Flags {
         };
         let mut settings = Vec::new();
         if self.from.is_none() {
-            // The largest container follows these.
+            // The generated files derive the largest container from these keys.
             let largest =
                 workload.nodes.iter().fold(Resources::ZERO, |most, it| most.zip_with(&it.size, i64::max));
             for (key, amount) in [("memory-mb", largest.memory_mb), ("cpu-vcores", largest.vcores)] {
@@ -93,8 +93,8 @@ async fn existing(conf: &Path) -> Result<Site> {
     Ok(Site { cluster, temporary: None })
 }
 
-/// Leaves `q0`, `q1` and so on, ten to a parent. A user may have twice a leaf's share, and a quarter of the
-/// leaf when others want it too.
+/// Makes the leaves `q0`, `q1` and so on, with ten under each parent. One user may have twice a leaf's share, or a
+/// quarter of the leaf when other users want it too.
 fn equal_queues(count: u32) -> Configuration {
     let mut conf = Configuration::default();
     let mut set = |key: &str, value: &str| conf.set(&format!("{QUEUE_PREFIX}{key}"), value);
@@ -126,7 +126,7 @@ impl Site {
         self.temporary.is_some()
     }
 
-    /// The paths of those that take applications.
+    /// The paths of the leaf queues that take applications.
     pub(super) async fn leaves(&self) -> Result<Vec<String>> {
         fn leaves_of(queue: QueueInfo) -> Vec<String> {
             match queue.state {

@@ -14,7 +14,7 @@ use simulator::{ApplicationGroup, NodeGroup, Workload};
 use crate::units::{self, parse_size_mb, parse_time};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Of nodes, of applications, and of users in a group.
+/// The limit on the number of nodes, of applications, and of users in one group.
 const MAX_COUNT: u32 = 100_000;
 const MAX_CONTAINERS: u32 = 1_000_000;
 const MASTER_SIZE: Resources = Resources::new(1024, 1);
@@ -27,24 +27,24 @@ pub(super) struct Flags {
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=i64::from(MAX_COUNT)))]
     nodes: u32,
     /// Each node's memory and vcores
-    #[arg(long, value_name = "SIZE:VCORES", default_value = NODE_SIZE, value_parser = parse_shape)]
+    #[arg(long, value_name = "SIZE:VCORES", default_value = NODE_SIZE, value_parser = parse_size)]
     node_size: Resources,
-    /// How many applications run at once, dealt to the leaf queues in turn
+    /// How many applications run at once, spread evenly over the leaf queues
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(..=i64::from(MAX_COUNT)))]
     applications: u32,
     /// How many users share each queue
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=i64::from(MAX_COUNT)))]
     users: u32,
     /// The containers' sizes, asked for in turn
-    #[arg(long, value_name = "SIZE[:VCORES],..", default_value = "1g,2g,3g,5g:2", value_delimiter = ',', value_parser = parse_shape)]
+    #[arg(long, value_name = "SIZE[:VCORES],..", default_value = "1g,2g,3g,5g:2", value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<Resources>,
-    /// How full the applications keep the cluster; above 100, some wait
+    /// How full the applications keep the cluster; above 100, some containers wait
     #[arg(long, value_name = "PERCENT", default_value_t = 90, value_parser = value_parser!(u32).range(1..=10_000))]
     fill: u32,
     /// How many containers each application keeps, in place of --fill
     #[arg(long, value_name = "N", conflicts_with = "fill", value_parser = value_parser!(u32).range(1..=i64::from(MAX_CONTAINERS)))]
     containers: Option<u32>,
-    /// How many more each keeps asked for; a grant ends its oldest, so they turn over as fast as they are granted [default: 10]
+    /// How many more containers each application keeps asking for. Each grant ends its oldest container [default: 10]
     #[arg(long, value_name = "N", conflicts_with = "task_time", value_parser = value_parser!(u32).range(..=i64::from(MAX_CONTAINERS)))]
     turnover: Option<u32>,
     /// Containers run for this long on average, in place of --turnover
@@ -59,7 +59,7 @@ pub(super) struct Flags {
 }
 
 impl Flags {
-    /// Its applications have no queues yet.
+    /// The caller must still give the workload's applications their queues.
     pub(super) fn workload(self) -> Result<Workload> {
         ensure!(
             self.fill < 100 || self.task_time.is_some() || self.turnover == Some(0),
@@ -71,7 +71,7 @@ impl Flags {
             queues: Vec::new(),
             users: Users::Count(self.users),
             master_size: None,
-            sizes: self.sizes.into_iter().map(Shape).collect(),
+            sizes: self.sizes.into_iter().map(Size).collect(),
             containers,
             turnover: self.turnover.unwrap_or(if self.task_time.is_some() { 0 } else { TURNOVER }),
             task_time: self.task_time.map(Time),
@@ -80,12 +80,12 @@ impl Flags {
             single_asks: false,
             start: None,
         };
-        let nodes = vec![NodeEntry { count: self.nodes, size: Shape(self.node_size) }];
+        let nodes = vec![NodeEntry { count: self.nodes, size: Size(self.node_size) }];
         Entries { nodes, applications: (self.applications > 0).then_some(group).into_iter().collect() }
             .check()
     }
 
-    /// By whichever resource runs out first.
+    /// How many containers each application needs to reach `--fill` of the resource that runs out first.
     fn containers_to_fill(&self) -> u32 {
         let by = |amount: fn(&Resources) -> i64| {
             let all = amount(&self.node_size) as f64 * f64::from(self.nodes) * f64::from(self.fill) / 100.0;
@@ -97,14 +97,14 @@ impl Flags {
 }
 
 /// Reads `2g` or `2g:4`.
-fn parse_shape(text: &str) -> Result<Resources, String> {
+fn parse_size(text: &str) -> Result<Resources, String> {
     let (memory, vcores) = text.split_once(':').unwrap_or((text, "1"));
     let vcores = vcores.trim().parse::<i32>().ok().filter(|vcores| *vcores > 0);
     let vcores = vcores.ok_or("expected a number of vcores above 0 after the colon, as in 4g:2")?;
     Ok(Resources::new(parse_size_mb(memory)?, vcores.into()))
 }
 
-/// Applications that name no queue have none yet.
+/// The caller must still give queues to the applications that name none.
 pub(super) fn read(path: &Path) -> Result<Workload> {
     let text = config::read_text(path).context("cannot read the workload")?;
     parse(&text).with_context(|| path.display().to_string())
@@ -126,7 +126,7 @@ struct Entries {
 #[serde(deny_unknown_fields, expecting = "an object with `count` and `size`")]
 struct NodeEntry {
     count: u32,
-    size: Shape,
+    size: Size,
 }
 
 #[derive(Deserialize)]
@@ -135,8 +135,8 @@ struct GroupEntry {
     count: u32,
     queues: Vec<String>,
     users: Users,
-    master_size: Option<Shape>,
-    sizes: Vec<Shape>,
+    master_size: Option<Size>,
+    sizes: Vec<Size>,
     containers: u32,
     turnover: u32,
     task_time: Option<Time>,
@@ -153,7 +153,7 @@ impl Default for GroupEntry {
             queues: Vec::new(),
             users: Users::Count(1),
             master_size: None,
-            sizes: vec![Shape(Resources::new(1024, 1))],
+            sizes: vec![Size(Resources::new(1024, 1))],
             containers: 1,
             turnover: 0,
             task_time: None,
@@ -172,26 +172,29 @@ enum Users {
     Names(Vec<String>),
 }
 
-struct Shape(Resources);
+struct Size(Resources);
 
 struct Time(Duration);
 
-/// A bare number means what it means on the command line.
-fn spelt<'de, D: Deserializer<'de>, T>(from: D, parse: fn(&str) -> Result<T, String>) -> Result<T, D::Error> {
+/// Reads a JSON string or number with the parser of the matching flag, so that both mean the same.
+fn parse_as_flag<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<T, D::Error> {
     let value = serde_json::Value::deserialize(from)?;
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     parse(&text).map_err(|expected| D::Error::custom(format!("found `{}`; {expected}", shown(&text))))
 }
 
-impl<'de> Deserialize<'de> for Shape {
+impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        spelt(from, parse_shape).map(Self)
+        parse_as_flag(from, parse_size).map(Self)
     }
 }
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        spelt(from, parse_time).map(Self)
+        parse_as_flag(from, parse_time).map(Self)
     }
 }
 
@@ -239,9 +242,11 @@ impl GroupEntry {
             Users::Names(names) => names,
         };
         ensure!(!users.is_empty(), "`users` needs at least one user");
-        users.iter().try_for_each(|name| model::text::check_user_name(name)).map_err(anyhow::Error::msg)?;
-        let master_size = self.master_size.map_or(MASTER_SIZE, |shape| shape.0);
-        let sizes: Vec<_> = self.sizes.into_iter().map(|shape| shape.0).collect();
+        for name in &users {
+            model::text::check_user_name(name).map_err(anyhow::Error::msg)?;
+        }
+        let master_size = self.master_size.map_or(MASTER_SIZE, |size| size.0);
+        let sizes: Vec<_> = self.sizes.into_iter().map(|size| size.0).collect();
         for size in sizes.iter().chain([&master_size]) {
             let fits = nodes.iter().any(|node| size.fits_in(&node.size));
             ensure!(

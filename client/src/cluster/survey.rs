@@ -92,7 +92,9 @@ impl Survey {
             return Some(format!("no leader: {refusal}"));
         }
         let answering = self.answering().count();
-        if let (0, Some(refusal)) = (answering, &self.refusal) {
+        if let Some(refusal) = &self.refusal
+            && answering == 0
+        {
             return Some(format!("the cluster of {} does not serve you: {refusal}", cluster.dir.display()));
         }
         if let Some((Manager { id, web, .. }, fault)) = self.silent_leader() {

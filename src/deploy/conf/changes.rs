@@ -1,4 +1,4 @@
-//! Writes to files that can be taken back.
+//! Writes files in a way that can be undone.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -7,8 +7,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+/// Removes a file or a folder while cleaning up after a failure. A second failure is not reported.
+pub(crate) fn remove_quietly(path: &Path) {
+    if fs::remove_dir_all(path).is_err() {
+        let _ = fs::remove_file(path);
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Changes {
+pub(crate) struct FileChanges {
     /// Each file that was written, with what it held before.
     written: Vec<(PathBuf, Option<Contents>)>,
     is_public: bool,
@@ -26,8 +33,8 @@ impl Contents {
     }
 }
 
-impl Changes {
-    /// By default, only their owner can read the files.
+impl FileChanges {
+    /// Makes every user able to read the files. With `default`, only their owner can.
     pub(crate) fn readable_by_all() -> Self {
         Self { written: Vec::new(), is_public: true }
     }
@@ -37,7 +44,7 @@ impl Changes {
         self.put(to, &Contents::read(from).with_context(|| format!("cannot read {}", from.display()))?)
     }
 
-    /// Says whether the file changed.
+    /// Returns whether the file changed.
     pub(crate) fn write(&mut self, path: &Path, bytes: &[u8]) -> Result<bool> {
         self.put(path, &Contents { bytes: bytes.to_vec(), is_program: false })
     }
@@ -56,7 +63,7 @@ impl Changes {
         Ok(true)
     }
 
-    /// Does what it can; the failure that led here is the one to report.
+    /// Ignores failures, because the caller reports the failure that led to the undo.
     pub(crate) fn undo(self) {
         for (path, before) in self.written.iter().rev() {
             let _ = match before {

@@ -25,7 +25,7 @@ pub(super) const RPC_PROTECTION: &str = "hadoop.rpc.protection";
 const HA_ENABLED: &str = "yarn.resourcemanager.ha.enabled";
 const MANAGER_IDS: &str = "yarn.resourcemanager.ha.rm-ids";
 
-/// Better values than an absent key has, for a cluster that takes no files from another.
+/// Values that work better than Hadoop's defaults. A cluster that imports its files does not get them.
 const DEFAULTS: &[(&str, &str)] = &[
     ("fs.defaultFS", "file:///"),
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
@@ -74,9 +74,10 @@ const CLIENT_SETTINGS: &[(&str, &str)] = &[
     ("yarn.resourcemanager.ha.automatic-failover.enabled", "false"),
 ];
 
-/// A node is a budget, not a promise: these let Spark's defaults and dozens of small tasks run anywhere.
-const LEAST_NODE_MEMORY_MB: u64 = 8192;
-const LEAST_NODE_VCORES: usize = 32;
+/// A local node offers at least this much, even if the machine has less, so that Spark's defaults and dozens of small
+/// tasks run on any machine.
+const MIN_NODE_MEMORY_MB: u64 = 8192;
+const MIN_NODE_VCORES: usize = 32;
 
 fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
     pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
@@ -87,8 +88,8 @@ pub(crate) fn local_defaults(nodes: u16) -> Vec<(String, String)> {
     let nodes = nodes.max(1);
     let memory = rustix::system::sysinfo();
     let machine_gib = (memory.totalram as u64).saturating_mul(memory.mem_unit.into()) >> 30;
-    let memory_mb = LEAST_NODE_MEMORY_MB.max(machine_gib / u64::from(nodes) * 1024);
-    let vcores = LEAST_NODE_VCORES.max(available_parallelism().map_or(1, usize::from) / usize::from(nodes));
+    let memory_mb = MIN_NODE_MEMORY_MB.max(machine_gib / u64::from(nodes) * 1024);
+    let vcores = MIN_NODE_VCORES.max(available_parallelism().map_or(1, usize::from) / usize::from(nodes));
     let size = owned(&[
         ("yarn.nodemanager.resource.memory-mb", &memory_mb.to_string()),
         ("yarn.nodemanager.resource.cpu-vcores", &vcores.to_string()),
@@ -100,7 +101,7 @@ pub(crate) fn client_settings() -> Vec<(String, String)> {
     owned(CLIENT_SETTINGS)
 }
 
-/// For nodes that measure their own machines, whose sizes are not known here.
+/// The defaults of a cluster on several hosts. Their sizes are not known here, so each node measures its own.
 pub(crate) fn defaults_for_servers() -> Vec<(String, String)> {
     let sizes = owned(&[
         ("yarn.nodemanager.resource.detect-hardware-capabilities", "true"),
@@ -145,14 +146,14 @@ pub(crate) fn addresses(managers: &[Manager], is_secure: bool) -> Vec<(String, S
     keys
 }
 
-/// Whether the cluster's shape decides the key, so that `--set` cannot.
+/// Whether the other flags of `heddle up` decide the key, so that `--set` cannot change it.
 pub(crate) fn is_fixed(key: &str) -> bool {
     NODE_KEYS.contains(&key)
         || [DATA_DIR, HA_ENABLED, MANAGER_IDS, security::ENABLED, security::SECRETS_DIR].contains(&key)
 }
 
 /// Whether the key says where another cluster's daemons are, or how they are reached.
-pub(super) fn is_placement(key: &str) -> bool {
+pub(super) fn locates_daemons(key: &str) -> bool {
     let is_daemons = ["yarn.resourcemanager.", "yarn.nodemanager.", "heddle.rm."]
         .iter()
         .any(|start| key.starts_with(start));

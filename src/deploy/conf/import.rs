@@ -1,4 +1,4 @@
-//! Takes over another cluster's configuration folder. Each setting is carried over, or the report names it.
+//! Imports another cluster's configuration folder. Each setting is either carried over or named in the report.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use hadoop::security;
 use model::text::shown;
 
 use super::generated::{self, DATA_DIR, RPC_PROTECTION};
-use super::{ADMIN_ENV, Files, named_files, unserved};
+use super::{ADMIN_ENV, Files, named_files, unsupported};
 
 const LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const DISKS: [&str; 2] = [LOCAL_DIRS, "yarn.nodemanager.log-dirs"];
-/// YARN may still run on the same disks.
+/// Heddle uses a subfolder on each disk, because YARN may still run on the same disks.
 const DISK_SUBFOLDER: &str = "heddle";
 const AUDIT_DIR: &str = "heddle.rm.audit.dir";
 
@@ -42,33 +42,35 @@ impl Import {
         Ok(Self { dir: dir.to_owned(), files })
     }
 
-    /// Gives the files without the other cluster's addresses. The user has decided on the keys in `settings`, so
-    /// they are neither judged nor reported.
+    /// Returns the files without the other cluster's addresses. The user has set the keys in `settings` on the command
+    /// line, so they are neither checked nor reported.
     pub(crate) fn adapt(self, purpose: Purpose, settings: &[(String, String)]) -> Result<Files> {
         let Self { dir, mut files } = self;
         let original = files.merged();
         let mut undecided = original.clone();
-        settings.iter().for_each(|(key, _)| undecided.remove(key));
-        // An open trial serves only the user who starts it.
+        for (key, _) in settings {
+            undecided.remove(key);
+        }
+        // A trial without `--secure` serves only the user who starts it, so its access settings do not matter.
         let is_secure = purpose != (Purpose::Trial { is_secure: false });
         if is_secure {
-            unserved::demand_answers(&original, &undecided)?;
+            unsupported::check_access_settings(&original, &undecided)?;
         }
-        drop_placement(&mut files, &original, purpose)?;
+        drop_addresses(&mut files, &original, purpose)?;
         if purpose == Purpose::Hosts {
             report_scripts(&mut files);
             for key in DISKS.into_iter().filter(|key| settings.iter().all(|(set, _)| set != key)) {
                 keep_disks(&mut files, &original, key)?;
             }
         }
-        named_files::carry(&mut files, &undecided, &dir, purpose)?;
+        named_files::copy_all(&mut files, &undecided, &dir, purpose)?;
         files.set_all(settings.iter().cloned());
         if is_secure {
             secure(&mut files)?;
         }
         for (key, value) in generated::client_settings() {
             if undecided.text(&key)?.is_some_and(|old| old != value) {
-                files.report.detail(about(
+                files.report.detail(key_message(
                     &original,
                     &key,
                     &format!("is now {value}, to suit Heddle's failover"),
@@ -82,11 +84,12 @@ impl Import {
     }
 }
 
-fn about(conf: &Configuration, key: &str, text: &str) -> ConfigError {
+fn key_message(conf: &Configuration, key: &str, text: &str) -> ConfigError {
     ConfigError::new(conf.origin(key), format!("{} {text}", shown(key)))
 }
 
-/// Containers inherit `JAVA_HOME` and the like from the agent, which Hadoop's scripts gave to a NodeManager.
+/// Warns that Hadoop's scripts are not read. They gave a NodeManager the variables that containers inherit, such as
+/// `JAVA_HOME`.
 fn report_scripts(files: &mut Files) {
     let exports = |path: &Path| {
         read_text(path).is_ok_and(|text| text.lines().any(|line| line.trim().starts_with("export ")))
@@ -109,7 +112,8 @@ fn report_scripts(files: &mut Files) {
 fn secure(files: &mut Files) -> Result<()> {
     files.set(security::ENABLED, "true");
     let conf = files.merged();
-    let has_kerberos = conf.text(unserved::AUTHENTICATION)?.is_some_and(|it| unserved::is_kerberos(&it));
+    let has_kerberos =
+        conf.text(unsupported::AUTHENTICATION)?.is_some_and(|it| unsupported::is_kerberos(&it));
     match conf.text(RPC_PROTECTION)? {
         // Without Kerberos, HDFS's clients have no use for the key.
         None if !has_kerberos => {
@@ -127,9 +131,9 @@ fn secure(files: &mut Files) -> Result<()> {
 
 /// Removes the keys that say where the other cluster's daemons are. Values that are built from one, such as an
 /// HDFS address from the manager's host name, keep their meaning.
-fn drop_placement(files: &mut Files, conf: &Configuration, purpose: Purpose) -> Result<()> {
+fn drop_addresses(files: &mut Files, conf: &Configuration, purpose: Purpose) -> Result<()> {
     let is_dropped =
-        |key: &str| generated::is_placement(key) || (key == AUDIT_DIR && purpose != Purpose::Hosts);
+        |key: &str| generated::locates_daemons(key) || (key == AUDIT_DIR && purpose != Purpose::Hosts);
     let (dropped, kept): (Vec<_>, Vec<_>) = conf.iter().partition(|(key, _)| is_dropped(key));
     for (key, written) in kept.into_iter().filter(|(_, written)| written.contains("${")) {
         let mut value = written.to_owned();
@@ -144,7 +148,7 @@ fn drop_placement(files: &mut Files, conf: &Configuration, purpose: Purpose) -> 
     for (key, value) in &dropped {
         files.set(key, "");
         if purpose != Purpose::Hosts || !DISKS.contains(key) {
-            files.report.detail(about(conf, key, &format!("was `{}`, and is replaced", shown(value))));
+            files.report.detail(key_message(conf, key, &format!("was `{}`, and is replaced", shown(value))));
         }
     }
     Ok(())
@@ -167,7 +171,7 @@ fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> 
             (None, _) => {
                 let why =
                     format!("names `{}`, which is left out, since it is no whole local path", shown(entry));
-                files.report.warn(about(
+                files.report.warn(key_message(
                     conf,
                     key,
                     &format!("{why}; name the nodes' folders with --set {key}=DIR"),

@@ -4,15 +4,15 @@ mod changes;
 pub(crate) mod generated;
 mod import;
 mod named_files;
-mod others;
+mod other_files;
 mod report;
-mod unserved;
+mod unsupported;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-pub(crate) use changes::Changes;
+pub(crate) use changes::{FileChanges, remove_quietly};
 use config::{
     ConfigError, Configuration, QUEUE_FILE, QUEUE_PREFIX, SITE_FILES, YARN_SITE, ineffective_keys,
     present_name,
@@ -20,7 +20,7 @@ use config::{
 use scheduler::queues::{self, QueueSource, QueueTree};
 
 pub(crate) use self::import::{Import, Purpose};
-use self::others::Others;
+use self::other_files::OtherFiles;
 pub(crate) use self::report::{REPORT_FILE, Report};
 
 pub(crate) const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
@@ -46,7 +46,7 @@ pub(crate) fn split_setting(text: &str) -> Result<(String, String), String> {
 #[derive(Clone, Default)]
 pub(crate) struct Files {
     layers: BTreeMap<&'static str, Layer>,
-    others: Others,
+    others: OtherFiles,
     /// What the user should know about the way in which these files were put together.
     pub(crate) report: Report,
 }
@@ -54,7 +54,7 @@ pub(crate) struct Files {
 #[derive(Clone, Default)]
 struct Layer {
     keys: Configuration,
-    /// The file that it was read from, for as long as its keys are unchanged. Copying that keeps its comments.
+    /// The file that the keys were read from, until one of them changes. Copying that file keeps its comments.
     file: Option<PathBuf>,
 }
 
@@ -65,24 +65,25 @@ impl Files {
         files
     }
 
-    /// Everything that a copy of the folder needs, apart from the authority's certificate.
+    /// Reads everything that a copy of the folder needs, apart from the authority's certificate.
     pub(crate) fn read_all(dir: &Path) -> Result<Self> {
         let mut files = Self::read(dir)?;
         for layer in files.layers.values_mut() {
-            // What a file includes may lie outside the folder, so it is written out in full.
-            layer.file.take_if(|file| {
-                layer.keys.iter().any(|(key, _)| Path::new(&*layer.keys.origin(key).file) != file)
-            });
+            // A file that includes another is written out in full, because the other may be outside the folder.
+            let is_elsewhere = |key| Some(Path::new(&*layer.keys.origin(key).file)) != layer.file.as_deref();
+            if layer.keys.iter().any(|(key, _)| is_elsewhere(key)) {
+                layer.file = None;
+            }
         }
         let subfolders = named_files::subfolders(&files.merged(), dir);
-        files.others = Others::read(dir, &subfolders, &mut files.report)?;
+        files.others = OtherFiles::read(dir, &subfolders, &mut files.report)?;
         Ok(files)
     }
 
     pub(crate) fn read(dir: &Path) -> Result<Self> {
         let mut files = Self::default();
         let paths = layer_names().map(|name| (name, dir.join(name)));
-        // A broken link is no absent file, so it fails to load.
+        // A broken link does not count as an absent file, so loading it fails.
         for (name, path) in paths.filter(|(_, path)| path.symlink_metadata().is_ok()) {
             let mut keys = Configuration::default();
             keys.load_file(&path)?;
@@ -102,16 +103,19 @@ impl Files {
         for copy in settings.iter().filter_map(|(key, _)| named_files::key_of_copy(key)) {
             self.set(copy, "");
         }
-        settings.iter().for_each(|(key, value)| self.set(key, value));
+        for (key, value) in &settings {
+            self.set(key, value);
+        }
     }
 
-    /// Changes the key in each file that has it, so that no other layer can overrule it.
+    /// FileChanges the key in each file that has it, so that no other layer can overrule it.
     pub(crate) fn set(&mut self, key: &str, value: &str) {
         if !value.is_empty() && !self.layers.values().any(|layer| layer.keys.contains(key)) {
-            self.layers.entry(home_of(key)).or_default().change(key, value);
+            self.layers.entry(file_for_key(key)).or_default().change(key, value);
         }
-        let holders = self.layers.values_mut().filter(|layer| layer.keys.contains(key));
-        holders.for_each(|layer| layer.change(key, value));
+        for layer in self.layers.values_mut().filter(|layer| layer.keys.contains(key)) {
+            layer.change(key, value);
+        }
     }
 
     /// Earlier releases of `heddle up` put `SPARK_LOCAL_IP` in `admin-env`. An agent joins a value from there to the
@@ -127,33 +131,35 @@ impl Files {
 
     pub(crate) fn merged(&self) -> Configuration {
         let mut merged = Configuration::default();
-        layer_names().filter_map(|name| self.layers.get(name)).for_each(|layer| merged.overlay(&layer.keys));
+        for layer in layer_names().filter_map(|name| self.layers.get(name)) {
+            merged.overlay(&layer.keys);
+        }
         merged
     }
 
-    /// Adds each of the user's settings that does nothing here to the report, and gives the report.
+    /// Returns the report, with each of the user's settings that has no effect in Heddle added to it.
     pub(crate) fn check(&self) -> Result<Report> {
         let conf = self.merged();
-        let unserved = unserved::find(&conf)?;
+        let unsupported = unsupported::find(&conf)?;
         let mut ineffective = ineffective_keys(&conf);
-        ineffective.retain(|it| !unserved.iter().any(|setting| setting.key == it.key));
+        ineffective.retain(|it| !unsupported.iter().any(|setting| setting.key == it.key));
         let (misspelt, ineffective): (Vec<_>, Vec<_>) =
             ineffective.into_iter().partition(|it| it.meant.is_some());
-        // Only a manager knows whether a bad queue file matters: the replicated queues may stand in for it.
+        // A bad queue file is no error here, because a manager may use the replicated queues in its place.
         let tree = QueueSource::of(&conf).ok().and_then(|source| QueueTree::parse(&source).ok());
 
         let mut report = Report::default();
-        unserved.iter().for_each(|setting| report.warn(setting));
-        misspelt.iter().for_each(|key| report.warn(key));
+        report.warn_all(&unsupported);
+        report.warn_all(&misspelt);
         report.append(self.report.clone());
-        tree.iter().flat_map(QueueTree::warnings).for_each(|warning| report.warn(warning));
+        report.warn_all(tree.iter().flat_map(QueueTree::warnings));
         report.ineffective = ineffective;
         Ok(report)
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.
-    pub(crate) fn withhold_secrets(&mut self) {
-        self.others.withhold_secrets(&mut self.report);
+    pub(crate) fn leave_out_secrets(&mut self) {
+        self.others.leave_out_secrets(&mut self.report);
         for (key, _) in self.merged().iter() {
             if ["password", "secret", "secret.key"].iter().any(|end| key.ends_with(end)) {
                 self.report.warn(format!("{key} looks secret, and every user will be able to read it"));
@@ -164,18 +170,18 @@ impl Files {
     /// Like [`check`](Self::check), for the files of a new cluster that go to every host and user.
     pub(crate) fn check_shareable(&mut self) -> Result<Report> {
         self.check_queues()?;
-        self.withhold_secrets();
+        self.leave_out_secrets();
         self.check()
     }
 
-    /// A fault is named where the user wrote it, which a manager could not do from a rewritten copy.
+    /// The error names the place in the user's own file. A manager would only see the rewritten copy.
     pub(crate) fn check_queues(&self) -> Result<()> {
         let queues = QueueSource::of(&self.merged())?;
         QueueTree::parse(&queues).map(drop).map_err(|problems| anyhow!(queues::describe(&problems)))
     }
 
-    /// Gives the names of the files that it changed.
-    pub(crate) fn save(&self, conf: &Path, changes: &mut Changes) -> Result<Vec<String>> {
+    /// Writes the files into `conf`, and returns the names of the files that it changed.
+    pub(crate) fn save(&self, conf: &Path, changes: &mut FileChanges) -> Result<Vec<String>> {
         let mut changed = Vec::new();
         for (name, source) in self.others.iter() {
             if changes.copy(source, &conf.join(name))? {
@@ -194,9 +200,9 @@ impl Files {
         Ok(changed)
     }
 
-    /// Daemons name places in the saved copies, which a failed start takes back. This gives the message with
-    /// the places where the user wrote those values.
-    pub(crate) fn trace_back(&self, conf: &Path, message: &str) -> String {
+    /// A daemon's error names places in the saved copies, which a failed start removes. This rewrites the message to
+    /// name the places where the user wrote those values.
+    pub(crate) fn with_original_places(&self, conf: &Path, message: &str) -> String {
         let place = |origin| ConfigError::new(origin, "").to_string();
         let mut places = Vec::new();
         for (name, saved) in Self::read(conf).unwrap_or_default().layers {
@@ -204,7 +210,7 @@ impl Files {
             places
                 .extend(keys.iter().map(|(key, _)| (place(saved.keys.origin(key)), place(keys.origin(key)))));
         }
-        // One pass, since a file that was edited in place is on both sides.
+        // Each line gets one replacement at most, because a file that was edited in place is both a copy and a source.
         let trace = |line: &str| {
             let found = places.iter().find(|(copy, _)| !copy.is_empty() && line.contains(copy));
             found.map_or_else(|| line.to_owned(), |(copy, source)| line.replacen(copy, source, 1))
@@ -227,7 +233,7 @@ impl Layer {
 }
 
 /// The file in which Hadoop's clients look for a key.
-fn home_of(key: &str) -> &'static str {
+fn file_for_key(key: &str) -> &'static str {
     match key.split('.').next() {
         _ if key.starts_with(QUEUE_PREFIX) => QUEUE_FILE,
         _ if key.starts_with("yarn.resource-types") => "resource-types.xml",

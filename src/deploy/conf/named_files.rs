@@ -7,15 +7,15 @@ use anyhow::{Result, bail};
 use config::{ConfigError, Configuration, key_matches};
 use model::text::shown;
 
-use super::others::check_copyable;
+use super::other_files::check_copyable;
 use super::{Files, Purpose};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    /// It decides which nodes may join.
+    /// An include or exclude list, which decides which nodes may join.
     HostList,
     Data,
-    /// It may need the files beside it, so it is copied only together with its folder.
+    /// A script. It may need the files beside it, so it is copied only together with its folder.
     Program,
 }
 
@@ -63,8 +63,8 @@ pub(super) fn subfolders(conf: &Configuration, dir: &Path) -> BTreeSet<PathBuf> 
     keys_in(conf).filter_map(subfolder).collect()
 }
 
-/// Where the file is on this machine. If it is not at its path, `dir` may be a copy of the folder in that path, so
-/// this looks in `dir` for ever shorter ends of the path.
+/// Finds the key's file on this machine. If the file is not at its path, `dir` may be a copy of a folder on that
+/// path. So for `/etc/hadoop/hosts` this also tries `etc/hadoop/hosts`, `hadoop/hosts` and `hosts` in `dir`.
 fn locate(conf: &Configuration, key: &str, dir: &Path) -> Option<PathBuf> {
     if let Some(path) = conf.path(key).ok().flatten().filter(|path| path.is_file()) {
         return Some(path);
@@ -81,7 +81,7 @@ fn locate(conf: &Configuration, key: &str, dir: &Path) -> Option<PathBuf> {
 }
 
 /// Makes each key name the copy of its file. `conf` is the imported configuration, which is in `dir`.
-pub(super) fn carry(files: &mut Files, conf: &Configuration, dir: &Path, purpose: Purpose) -> Result<()> {
+pub(super) fn copy_all(files: &mut Files, conf: &Configuration, dir: &Path, purpose: Purpose) -> Result<()> {
     for (key, kind) in keys_in(conf) {
         let new_key = key_of_copy(key).unwrap_or(key);
         let Some(value) = conf.text(key)? else { continue };

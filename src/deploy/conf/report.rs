@@ -20,7 +20,7 @@ pub(crate) struct Report {
     pub(crate) warnings: Vec<String>,
     /// What an import did to the settings.
     notes: Vec<String>,
-    /// The same, key by key. Only the file has these.
+    /// What an import did to each key. These are saved in the report's file, and not printed.
     details: Vec<String>,
     /// Keys that have no effect, and whose loss is not known to matter.
     pub(super) ineffective: Vec<IneffectiveKey>,
@@ -29,6 +29,10 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn warn(&mut self, text: impl Display) {
         self.warnings.push(text.to_string());
+    }
+
+    pub(super) fn warn_all(&mut self, warnings: impl IntoIterator<Item = impl Display>) {
+        self.warnings.extend(warnings.into_iter().map(|warning| warning.to_string()));
     }
 
     pub(super) fn note(&mut self, text: impl Display) {
@@ -48,14 +52,17 @@ impl Report {
 
     /// Prints the short form. `file` is where the caller saves the whole report, if it does.
     pub(crate) fn print(&self, file: Option<&Path>) {
-        self.warnings.iter().for_each(output::warn);
+        output::warn_all(&self.warnings);
         if self.ineffective.len() <= MAX_PRINTED_KEYS {
-            self.ineffective.iter().for_each(output::warn);
+            output::warn_all(&self.ineffective);
         }
-        self.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        for note in &self.notes {
+            output::note(format_args!("note: {note}"));
+        }
         if self.ineffective.len() > MAX_PRINTED_KEYS {
             let list = if file.is_some() { "" } else { " A manager's log lists them when it starts." };
-            let (count, groups) = (self.ineffective.len(), self.groups());
+            let count = self.ineffective.len();
+            let groups = self.groups();
             output::note(format_args!("note: {count} other keys have no effect here: {groups}.{list}"));
         }
         if let Some(file) = file {

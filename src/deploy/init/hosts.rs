@@ -8,15 +8,15 @@ use model::records::Manager;
 
 use crate::deploy::conf::Files;
 
-/// For clients, masters, admins, nodes, the web and the other managers. All but the last are YARN's.
-const USUAL_PORTS: [u16; 6] = [8032, 8030, 8033, 8031, 8088, 8034];
-/// What `HOST:PORT` takes, counted from that port.
-const PORTS_IN_A_ROW: [u16; 6] = [0, 0, 0, 1, 2, 3];
-/// Between the usual ports of managers that share a host.
+/// The ports for clients, masters, admins, nodes, the web and the other managers. All but the last are YARN's defaults.
+const DEFAULT_PORTS: [u16; 6] = [8032, 8030, 8033, 8031, 8088, 8034];
+/// The same six ports for a manager that is given as `HOST:PORT`, as offsets from that port.
+const PORT_OFFSETS: [u16; 6] = [0, 0, 0, 1, 2, 3];
+/// When managers share a host, each one's ports are this much higher than those of the one before.
 const PORT_STEP: u16 = 100;
 const MAX_MANAGERS: usize = 9;
 
-/// A name in lower case, or an IP address as a URL would hold it.
+/// Returns a host name in lower case, or an IP address in the form that a URL uses.
 pub(super) fn parse_host(text: &str) -> Result<String, String> {
     let text = text.trim().to_ascii_lowercase();
     let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(&text);
@@ -42,46 +42,50 @@ pub(super) fn parse_host(text: &str) -> Result<String, String> {
 
 /// Where a manager is to run.
 #[derive(Clone, Debug)]
-pub(super) struct Seat {
+pub(super) struct ManagerHost {
     host: String,
     first_port: Option<u16>,
 }
 
-pub(super) fn parse_seat(text: &str) -> Result<Seat, String> {
+pub(super) fn parse_manager_host(text: &str) -> Result<ManagerHost, String> {
     match (parse_host(text), text.rsplit_once(':')) {
         (Err(_), Some((host, port))) if !text.contains('/') => {
             let port = port.trim().parse().ok().filter(|port| (1..=u16::MAX - 3).contains(port));
             let port = port.ok_or("expected HOST, or HOST:PORT with the first of four ports in a row")?;
-            Ok(Seat { host: parse_host(host)?, first_port: Some(port) })
+            Ok(ManagerHost { host: parse_host(host)?, first_port: Some(port) })
         }
-        (host, _) => Ok(Seat { host: host?, first_port: None }),
+        (host, _) => Ok(ManagerHost { host: host?, first_port: None }),
     }
 }
 
 /// Adds a manager whose addresses clash with no other's.
-pub(super) fn seat(managers: &mut Vec<Manager>, id: String, Seat { host, first_port }: &Seat) -> Result<()> {
+pub(super) fn add_manager(
+    managers: &mut Vec<Manager>,
+    id: String,
+    ManagerHost { host, first_port }: &ManagerHost,
+) -> Result<()> {
     ensure!(managers.len() < MAX_MANAGERS, "a cluster has at most {MAX_MANAGERS} resource managers");
     ensure!(
         managers.iter().all(|other| is_loopback(host_of(&other.peer)) == is_loopback(host)),
         "other hosts cannot reach a loopback address; give loopback for every resource manager or for none"
     );
     let choices: Vec<[u16; 6]> = match first_port {
-        Some(first) => vec![PORTS_IN_A_ROW.map(|offset| first + offset)],
+        Some(first) => vec![PORT_OFFSETS.map(|offset| first + offset)],
         None => {
-            (0..MAX_MANAGERS as u16).map(|step| USUAL_PORTS.map(|port| port + step * PORT_STEP)).collect()
+            (0..MAX_MANAGERS as u16).map(|step| DEFAULT_PORTS.map(|port| port + step * PORT_STEP)).collect()
         }
     };
-    // Two spellings of loopback may be one address, but two loopback addresses are not.
-    let spelt = |address: &str| address.replace("localhost:", "127.0.0.1:");
+    // `localhost` and 127.0.0.1 are one address. Two different loopback addresses can use the same ports.
+    let normalized = |address: &str| address.replace("localhost:", "127.0.0.1:");
     let taken: Vec<_> = (managers.iter())
         .flat_map(|it| [&it.client, &it.scheduler, &it.admin, &it.tracker, &it.web, &it.peer])
-        .map(|address| spelt(address))
+        .map(|address| normalized(address))
         .collect();
     let [client, scheduler, admin, tracker, web, peer] = (choices.into_iter())
         .map(|ports| ports.map(|port| format!("{host}:{port}")))
-        .find(|addresses| addresses.iter().all(|address| !taken.contains(&spelt(address))))
+        .find(|addresses| addresses.iter().all(|address| !taken.contains(&normalized(address))))
         .with_context(|| {
-            format!("the ports of {id} on {host} are another's; HOST:PORT takes four in a row")
+            format!("the ports of {id} on {host} are another manager's; HOST:PORT takes four in a row")
         })?;
     managers.push(Manager { id, client, scheduler, admin, tracker, web, peer });
     Ok(())
@@ -99,12 +103,14 @@ pub(super) fn is_one_machine(managers: &[Manager]) -> bool {
     managers.iter().all(|manager| is_loopback(host_of(&manager.peer)))
 }
 
-/// A host often resolves its own name to loopback, so a manager that is given by name listens everywhere.
+/// Whether a manager is given by name. A host often resolves its own name to loopback, so such a manager must listen
+/// on all of its addresses.
 pub(super) fn has_named_host(managers: &[Manager]) -> bool {
     !is_one_machine(managers) && managers.iter().any(|manager| address_in(host_of(&manager.peer)).is_none())
 }
 
-/// Where agents listen: on fixed ports, which a firewall can name, unless they share one machine.
+/// The keys that say where agents listen. The ports are fixed, so that a firewall can allow them, unless the agents
+/// share one machine.
 pub(super) fn node_addresses(managers: &[Manager]) -> Vec<(String, String)> {
     let (host, [rpc, web]) = match managers.iter().any(|manager| manager.peer.starts_with('[')) {
         _ if is_one_machine(managers) => ("127.0.0.1", [0, 0]),
@@ -120,7 +126,8 @@ pub(super) fn node_addresses(managers: &[Manager]) -> Vec<(String, String)> {
 /// Nodes on loopback addresses share one machine, so each listens on its own address and has its own folders.
 pub(super) fn files_of_node(files: &Files, host: &str) -> Result<Files> {
     const HOSTNAME: &str = "yarn.nodemanager.hostname";
-    let (conf, mut files) = (files.merged(), files.clone());
+    let conf = files.merged();
+    let mut files = files.clone();
     if !is_loopback(host) || conf.text(HOSTNAME)?.as_deref() == Some(host) {
         return Ok(files);
     }
@@ -139,7 +146,8 @@ mod tests {
     fn peers(list: &str) -> Result<Vec<String>, String> {
         let mut managers = Vec::new();
         for text in list.split(',') {
-            seat(&mut managers, "rm".to_owned(), &parse_seat(text)?).map_err(|error| error.to_string())?;
+            add_manager(&mut managers, "rm".to_owned(), &parse_manager_host(text)?)
+                .map_err(|error| error.to_string())?;
         }
         Ok(managers.into_iter().map(|manager| manager.peer).collect())
     }

@@ -8,9 +8,9 @@
 //! authority/    signs for later hosts, and goes nowhere
 //! ```
 
+mod folder;
 mod hosts;
 mod instructions;
-mod kit;
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
@@ -22,15 +22,15 @@ use hadoop::security;
 use model::records::Manager;
 use model::text::shown;
 
-use self::hosts::Seat;
-use self::kit::Kit;
+use self::folder::ClusterFolder;
+use self::hosts::ManagerHost;
 use crate::deploy::authority::AUTHORITY_FOLDER;
 use crate::deploy::conf::{Files, Import, Purpose, REPORT_FILE, generated, split_setting};
 use crate::deploy::local::Folder;
 use crate::output;
 
-/// systemd makes this, as the units ask.
-const USUAL_DATA: &str = "/var/lib/heddle";
+/// systemd creates this folder, because the units ask for it.
+const DEFAULT_DATA_DIR: &str = "/var/lib/heddle";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,8 +44,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     dir: PathBuf,
     /// The hosts of a new cluster's resource managers, by name or IP. HOST:PORT takes four ports from PORT
-    #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_seat)]
-    rms: Vec<Seat>,
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_manager_host)]
+    rms: Vec<ManagerHost>,
     /// Give each of these nodes a folder with which only that host can join [default: one folder for any host]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = hosts::parse_host)]
     nodes: Vec<String>,
@@ -58,12 +58,12 @@ pub(crate) struct Arguments {
     /// Where each host keeps its data [default: /var/lib/heddle, or DIR/data if the managers are on loopback]
     #[arg(long, value_name = "DIR", requires = "rms")]
     data_dir: Option<PathBuf>,
-    /// The user of the admin token. Later, this makes a new token in place of the old [default: you]
+    /// The user of the admin token. For an existing cluster, this replaces the admin token [default: you]
     #[arg(long, value_name = "USER")]
     admin: Option<String>,
     /// Make the files of one more resource manager, for `heddle member add`
-    #[arg(long, value_name = "HOST", value_parser = hosts::parse_seat, conflicts_with = "rms")]
-    add_rm: Vec<Seat>,
+    #[arg(long, value_name = "HOST", value_parser = hosts::parse_manager_host, conflicts_with = "rms")]
+    add_rm: Vec<ManagerHost>,
     /// Take a resource manager out of the configuration, after `heddle member remove`
     #[arg(long, value_name = "ID", conflicts_with = "rms")]
     remove_rm: Vec<String>,
@@ -71,7 +71,8 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     let folder = Folder::at(&arguments.dir)?;
-    let (dir, is_new) = (folder.path(), !arguments.rms.is_empty());
+    let dir = folder.path();
+    let is_new = !arguments.rms.is_empty();
     ensure!(!folder.holds_cluster(), "{folder} holds a cluster of `heddle up`; choose a new folder");
     match (is_new, dir.join(AUTHORITY_FOLDER).exists()) {
         (true, true) => bail!(
@@ -85,7 +86,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let mut files = if is_new { found(&arguments, dir)? } else { amend(&arguments, dir)? };
+    let mut files = if is_new { new_files(&arguments, dir)? } else { changed_files(&arguments, dir)? };
     files.set_all(arguments.set.iter().cloned());
     ensure!(
         security::is_enabled(&files.merged())?,
@@ -102,16 +103,16 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let admin = arguments.admin.or_else(|| is_new.then(hadoop::user::name));
     let report = is_import.then_some(&report);
-    let kit = Kit { dir, files: &files, managers: &managers, is_new, report };
-    let made = kit.write(admin.as_deref(), &arguments.nodes)?;
-    output::print(instructions::text(&kit, &made, admin.as_deref()))?;
+    let cluster = ClusterFolder { dir, files: &files, managers: &managers, is_new, report };
+    let written = cluster.write(admin.as_deref(), &arguments.nodes)?;
+    output::print(instructions::text(&cluster, &written, admin.as_deref()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
+fn new_files(arguments: &Arguments, dir: &Path) -> Result<Files> {
     let mut managers = Vec::new();
-    for (number, seat) in (1..).zip(&arguments.rms) {
-        hosts::seat(&mut managers, format!("rm{number}"), seat)?;
+    for (number, host) in (1..).zip(&arguments.rms) {
+        hosts::add_manager(&mut managers, format!("rm{number}"), host)?;
     }
     let data = match &arguments.data_dir {
         Some(data) if data.is_relative() && !hosts::is_one_machine(&managers) => {
@@ -119,7 +120,7 @@ fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
         }
         Some(data) => Folder::at(data)?.to_string(),
         None if hosts::is_one_machine(&managers) => format!("{}/data", dir.display()),
-        None => USUAL_DATA.to_owned(),
+        None => DEFAULT_DATA_DIR.to_owned(),
     };
     let mut files = match &arguments.from {
         Some(from) => Import::read(from)?.adapt(Purpose::Hosts, &arguments.set)?,
@@ -139,13 +140,13 @@ fn found(arguments: &Arguments, dir: &Path) -> Result<Files> {
             files.set(key, &format!("{data}/{part}"));
         }
     }
-    place(&mut files, &managers, arguments.from.is_some());
+    set_addresses(&mut files, &managers, arguments.from.is_some());
     Ok(files)
 }
 
-/// `conf/` is the record of the cluster, so edits by hand are kept and passed on.
-fn amend(arguments: &Arguments, dir: &Path) -> Result<Files> {
-    let mut files = Files::read_all(&dir.join(kit::CONF))?;
+/// Starts from `conf/`, so that the user's edits there are kept and are copied to every host's folder.
+fn changed_files(arguments: &Arguments, dir: &Path) -> Result<Files> {
+    let mut files = Files::read_all(&dir.join(folder::CONF))?;
     let before = managers(&files.merged())?;
     let mut managers = before.clone();
     for id in &arguments.remove_rm {
@@ -156,29 +157,31 @@ fn amend(arguments: &Arguments, dir: &Path) -> Result<Files> {
     ensure!(!managers.is_empty(), "a cluster needs one of its resource managers; add the new ones first");
     // A removed manager's folder stays, so its id is not given to another.
     let is_unused = |id: &String| !dir.join(id).exists() && before.iter().all(|manager| manager.id != *id);
-    for (id, seat) in
+    for (id, host) in
         (1..u32::MAX).map(|number| format!("rm{number}")).filter(is_unused).zip(&arguments.add_rm)
     {
-        hosts::seat(&mut managers, id, seat)?;
+        hosts::add_manager(&mut managers, id, host)?;
     }
     if managers != before {
-        generated::addresses(&before, true).iter().for_each(|(key, _)| files.set(key, ""));
+        for (key, _) in generated::addresses(&before, true) {
+            files.set(&key, "");
+        }
         let has_hdfs =
             files.merged().text("fs.defaultFS")?.is_some_and(|system| !system.starts_with("file:"));
-        place(&mut files, &managers, has_hdfs);
+        set_addresses(&mut files, &managers, has_hdfs);
     }
     Ok(files)
 }
 
 /// `is_shared` says that the clients of other services, such as HDFS, may read these files too.
-fn place(files: &mut Files, managers: &[Manager], is_shared: bool) {
+fn set_addresses(files: &mut Files, managers: &[Manager], is_shared: bool) {
     const BIND_HOST: &str = "yarn.resourcemanager.bind-host";
     const USE_IP: &str = "hadoop.security.token.service.use_ip";
     files.set_all(generated::addresses(managers, true));
     if hosts::has_named_host(managers) && !files.merged().contains(BIND_HOST) {
         files.set(BIND_HOST, "0.0.0.0");
     }
-    // Hadoop's clients find their token by the managers' numbers, unless they are told to go by name.
+    // Hadoop's clients look their token up by the managers' IP addresses, unless `USE_IP` tells them to use names.
     let unknown = managers.iter().find(|manager| manager.client.to_socket_addrs().is_err());
     match unknown.filter(|_| !files.merged().contains(USE_IP)) {
         Some(manager) if is_shared => files.report.warn(format!(

@@ -48,7 +48,7 @@ fn new_files(plan: &Plan, imported: Option<Import>) -> Result<Files> {
     files.set_all(generated::addresses(&plan.manager_list(), plan.is_secure));
     files.set_all(generated::client_settings());
     if plan.is_secure {
-        files.withhold_secrets();
+        files.leave_out_secrets();
         // The user who starts the cluster may run containers, even if that user is root.
         let allowed = [files.merged().list(ALLOWED_USERS)?, vec![config::account::own_name()]];
         files.set(ALLOWED_USERS, &allowed.concat().join(","));

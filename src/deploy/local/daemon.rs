@@ -46,7 +46,7 @@ pub(super) struct Daemon {
     pub(super) name: String,
     pub(super) kind: Kind,
     pub(super) arguments: Vec<String>,
-    /// All that it listens on, its RPC address first.
+    /// Every address that the daemon listens on. Its RPC address is first.
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) log: PathBuf,
 }
@@ -115,19 +115,20 @@ pub(super) struct Child {
 }
 
 impl Child {
-    /// Fails with the daemon's last words if it has ended.
+    /// Fails if the daemon has ended. The error has the last errors from its log.
     pub(super) fn check(&mut self) -> Result<()> {
         let Some(status) = self.process.try_wait()? else { return Ok(()) };
-        Err(anyhow!("{} did not start ({status}):\n{}", self.name, self.last_words().unwrap_or_default()))
+        Err(anyhow!("{} did not start ({status}):\n{}", self.name, self.last_errors().unwrap_or_default()))
     }
 
-    fn last_words(&self) -> io::Result<String> {
+    fn last_errors(&self) -> io::Result<String> {
         const MAX_BYTES: u64 = 4096;
-        let (mut log, mut bytes) = (File::open(&self.log)?, Vec::new());
+        let mut log = File::open(&self.log)?;
         let length = log.metadata()?.len();
         // A shorter file has been rotated meanwhile.
         let start = if length < self.log_start { 0 } else { self.log_start };
         log.seek(SeekFrom::Start(start.max(length.saturating_sub(MAX_BYTES))))?;
+        let mut bytes = Vec::new();
         log.read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes);
         let reasons = text.lines().filter(|line| {
@@ -138,17 +139,18 @@ impl Child {
     }
 }
 
-/// This program again, in a session of its own, where neither Ctrl-C nor a closed terminal reaches it.
+/// A command that runs this program in a session of its own, where neither Ctrl-C nor a closed terminal reaches it.
 pub(super) fn detached() -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.env(DETACH_VARIABLE, "1");
     Ok(command)
 }
 
-/// The child's half of [`detached`]. Safe Rust cannot make the call between fork and exec.
+/// Starts the new session in a child of [`detached`]. The parent cannot do so, because safe Rust cannot call `setsid`
+/// between fork and exec.
 pub(crate) fn detach_if_asked() {
     if env::var_os(DETACH_VARIABLE).is_some() {
-        // It fails only for a process that already leads a group, and so is apart already.
+        // This fails only for a process that already leads a process group, and such a process is already detached.
         let _ = rustix::process::setsid();
     }
 }

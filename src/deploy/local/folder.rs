@@ -18,7 +18,7 @@ use crate::output::{self, shell_word};
 const PLAN_FILE: &str = "cluster.json";
 const PLAN_FORMAT: u32 = 1;
 
-/// What must be the same each time that the cluster starts.
+/// The contents of `cluster.json`: what must be the same each time that the cluster starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Plan {
     format: u32,
@@ -28,7 +28,7 @@ pub(super) struct Plan {
     pub(super) is_secure: bool,
     /// The first port of each block that the cluster owns.
     pub(super) port_blocks: Vec<u16>,
-    /// Every `--set` so far, since these outlast a later `--from`.
+    /// Every `--set` so far. They are kept so that they still apply after a later `--from`.
     pub(super) settings: BTreeMap<String, String>,
 }
 
@@ -45,7 +45,8 @@ impl Plan {
     }
 }
 
-/// An absolute path without links, so that one folder has one spelling. It need not exist.
+/// A local cluster's folder, which need not exist. The path is absolute and has no links, so that two paths to one
+/// folder are equal.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Folder(String);
 
@@ -59,6 +60,20 @@ impl Folder {
             _ => bail!(
                 "Hadoop's settings cannot hold the path {}; choose a UTF-8 one without , $ ` \" \\ or a final blank",
                 resolved.display()
+            ),
+        }
+    }
+
+    /// The folder that a command means when it has no `--dir`. After `heddle env` the variables name a local cluster,
+    /// and the user means that one.
+    pub(super) fn implied(conf: Option<&Path>) -> Result<Self> {
+        match (location::named_folder(conf).and_then(|(_, dir)| Self::containing(&dir)), conf) {
+            (Some(folder), _) => Ok(folder),
+            (None, None) => Self::at(&location::default_folder()?),
+            (None, Some(conf)) => bail!(
+                "{} is not the configuration of a local cluster; name the cluster's folder with --dir, \
+                 or start one from these files with `heddle up --from`",
+                conf.display()
             ),
         }
     }
@@ -103,7 +118,7 @@ impl Folder {
         self.path().join(PLAN_FILE)
     }
 
-    /// What a new cluster writes besides its logs and its plan, and so must not find there.
+    /// The paths that a new cluster writes, apart from its logs and its plan. None of them may exist beforehand.
     pub(super) fn contents(&self, is_secure: bool) -> Vec<String> {
         let keys =
             is_secure.then(|| [self.secrets(), self.admin_token(), format!("{self}/{AUTHORITY_FOLDER}")]);
@@ -140,7 +155,8 @@ impl Folder {
             if let Err(TryLockError::WouldBlock) = folder.try_lock() {
                 output::note(format_args!("Waiting for another heddle command in {self}."));
             }
-            folder.lock().map(|()| folder)
+            folder.lock()?;
+            io::Result::Ok(folder)
         };
         lock().with_context(|| format!("cannot lock {self}"))
     }
@@ -157,10 +173,10 @@ impl Folder {
 
     /// What the user types to run `subcommand` on this cluster.
     pub(crate) fn command(&self, subcommand: &str) -> String {
-        let implied = super::Place { dir: None }.folder(None);
-        let is_usual =
-            location::default_folder().and_then(|dir| Self::at(&dir)).is_ok_and(|usual| usual == *self);
-        if is_usual && implied.is_ok_and(|implied| implied == *self) {
+        let implied = Self::implied(None);
+        let is_default =
+            location::default_folder().and_then(|dir| Self::at(&dir)).is_ok_and(|default| default == *self);
+        if is_default && implied.is_ok_and(|implied| implied == *self) {
             format!("heddle {subcommand}")
         } else {
             format!("heddle {subcommand} --dir {}", shell_word(&self.0))

@@ -1,7 +1,7 @@
 //! What a local cluster needs in order to be secure.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hadoop::security::{AUTHORITY_FILE, NODE_FOLDER};
@@ -10,7 +10,7 @@ use model::records::Manager;
 use super::folder::Folder;
 use super::ports;
 use crate::deploy::authority::{AUTHORITY_FOLDER, Authority, make_folder};
-use crate::deploy::conf::Changes;
+use crate::deploy::conf::FileChanges;
 
 /// The owner is whoever ran `heddle up`, and so wrote the plan.
 pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {
@@ -19,8 +19,8 @@ pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {
     Ok(owner == rustix::process::geteuid().as_raw())
 }
 
-/// Makes whatever is missing.
-pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Changes) -> Result<()> {
+/// Creates each key, certificate and token that is missing.
+pub(super) fn create_missing(folder: &Folder, managers: &[Manager], changes: &mut FileChanges) -> Result<()> {
     // Other users' containers pass through to their own folders, and those users read the configuration.
     for (path, mode) in [
         (folder.path(), 0o711),
@@ -31,22 +31,25 @@ pub(super) fn provide(folder: &Folder, managers: &[Manager], changes: &mut Chang
     ] {
         make_folder(path, mode)?;
     }
-    let is_there = folder.path().join(AUTHORITY_FOLDER).exists();
-    let authority = if is_there { Authority::open(folder.path()) } else { Authority::create(folder.path()) }?;
-    let (token, secrets) = (folder.admin_token(), folder.secrets());
-    let (token, secrets) = (Path::new(&token), Path::new(&secrets));
+    let authority = if folder.path().join(AUTHORITY_FOLDER).exists() {
+        Authority::open(folder.path())?
+    } else {
+        Authority::create(folder.path())?
+    };
+    let token = &PathBuf::from(folder.admin_token());
+    let secrets = &PathBuf::from(folder.secrets());
     if !token.exists() {
         authority.issue_admin_token(&config::account::own_name(), managers, token)?;
     }
     for manager in managers.iter().filter(|manager| !secrets.join(&manager.id).exists()) {
-        authority.equip_manager(secrets, manager)?;
+        authority.write_manager_secrets(secrets, manager)?;
     }
     for manager in managers {
         authority.add_missing_issuer(secrets, manager)?;
     }
     changes.copy(&authority.certificate_file(), &Path::new(&folder.conf()).join(AUTHORITY_FILE))?;
     if !secrets.join(NODE_FOLDER).exists() {
-        authority.equip_node(secrets, Some(&ports::HOST.to_string()))?;
+        authority.write_node_secrets(secrets, Some(&ports::HOST.to_string()))?;
     }
     Ok(())
 }

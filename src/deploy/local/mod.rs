@@ -20,7 +20,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use client::location;
 pub(crate) use compose::parse_setting;
 use config::{self, Configuration, Scheme};
 pub(crate) use daemon::detach_if_asked;
@@ -29,31 +28,22 @@ use hadoop::user::TOKEN_FILE_VARIABLE;
 use serde_json::json;
 pub(crate) use temporary::{TemporaryCluster, janitor};
 
-use self::start::{Lifetime, Wishes};
+use self::start::{Lifetime, StartOptions};
 use crate::output::{self, Format, shell_word};
 use crate::units;
 
 #[derive(clap::Args)]
-pub(crate) struct Place {
+pub(crate) struct FolderFlag {
     /// The cluster's folder [default: that of --conf or $YARN_CONF_DIR, else ~/.local/state/heddle/cluster]
-    #[arg(long)]
-    dir: Option<PathBuf>,
+    #[arg(long = "dir", value_name = "DIR")]
+    path: Option<PathBuf>,
 }
 
-impl Place {
-    /// After `heddle env`, the variables name a local cluster, and that is the one that the user means.
+impl FolderFlag {
     fn folder(&self, conf: Option<&Path>) -> Result<Folder> {
-        if let Some(dir) = &self.dir {
-            return Folder::at(dir);
-        }
-        match (location::named_folder(conf).and_then(|(_, dir)| Folder::containing(&dir)), conf) {
-            (Some(folder), _) => Ok(folder),
-            (None, None) => Folder::at(&location::default_folder()?),
-            (None, Some(conf)) => bail!(
-                "{} is not the configuration of a local cluster; name the cluster's folder with --dir, \
-                 or start one from these files with `heddle up --from`",
-                conf.display()
-            ),
+        match &self.path {
+            Some(dir) => Folder::at(dir),
+            None => Folder::implied(conf),
         }
     }
 }
@@ -67,7 +57,7 @@ Examples:
   heddle up --dir /tmp/trial --nodes 3 --from /etc/hadoop/conf --set yarn.nodemanager.resource.memory-mb=4096")]
 pub(crate) struct Up {
     #[command(flatten)]
-    place: Place,
+    dir: FolderFlag,
     /// How many resource managers a new cluster has [default: 3]
     #[arg(long, value_name = "N", value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|n| n.parse::<u16>()))]
     rms: Option<u16>,
@@ -80,16 +70,23 @@ pub(crate) struct Up {
     /// Set a configuration key; an empty value unsets it
     #[arg(long, value_name = "KEY=VALUE", value_parser = compose::parse_setting)]
     set: Vec<(String, String)>,
-    /// Make a new cluster one that takes tokens, for several users; `heddle env` exports the admin's
+    /// Make the new cluster require tokens, so that several users can share it; `heddle env` exports the admin's token
     #[arg(long)]
     secure: bool,
 }
 
 pub(crate) async fn up(arguments: Up, conf: Option<&Path>) -> Result<ExitCode> {
-    let Up { place, rms, nodes, from, set, secure } = arguments;
-    let folder = place.folder(conf)?;
-    let wishes = Wishes { managers: rms, nodes, is_secure: secure, from, settings: set, ..Wishes::default() };
-    let started = start::start(&folder, &wishes, Lifetime::Lasting).await?;
+    let Up { dir, rms, nodes, from, set, secure } = arguments;
+    let folder = dir.folder(conf)?;
+    let options = StartOptions {
+        managers: rms,
+        nodes,
+        is_secure: secure,
+        from,
+        settings: set,
+        ..StartOptions::default()
+    };
+    let started = start::start(&folder, &options, Lifetime::Permanent).await?;
     output::print(format_args!(
         "{} and {} run in {folder} ({}).",
         units::count(started.plan.managers, "resource manager"),
@@ -118,19 +115,19 @@ pub(crate) async fn up(arguments: Up, conf: Option<&Path>) -> Result<ExitCode> {
 #[command(after_help = "Example:\n  heddle down --dir /tmp/trial")]
 pub(crate) struct Down {
     #[command(flatten)]
-    place: Place,
+    dir: FolderFlag,
 }
 
-pub(crate) async fn down(Down { place }: Down, conf: Option<&Path>) -> Result<ExitCode> {
-    let folder = place.folder(conf)?;
+pub(crate) async fn down(Down { dir }: Down, conf: Option<&Path>) -> Result<ExitCode> {
+    let folder = dir.folder(conf)?;
     // Daemons can outlive their folder, and are stopped all the same.
-    let lock = folder.holds_cluster().then(|| folder.lock()).transpose()?;
+    let lock = if folder.holds_cluster() { Some(folder.lock()?) } else { None };
     let was_running = stop::everything(&folder)?;
     output::print(match (was_running, &lock) {
         (true, Some(_)) => format!("Stopped the cluster in {folder}. Its data is kept."),
         (true, None) => format!("Stopped the cluster that was in {folder}."),
         (false, Some(_)) => format!("The cluster in {folder} was not running."),
-        (false, None) if place.dir.is_none() => "There is no local cluster to stop.".to_owned(),
+        (false, None) if dir.path.is_none() => "There is no local cluster to stop.".to_owned(),
         (false, None) => bail!("{folder} holds no cluster; give --dir the folder that `heddle up` was given"),
     })?;
     Ok(ExitCode::SUCCESS)
@@ -140,13 +137,13 @@ pub(crate) async fn down(Down { place }: Down, conf: Option<&Path>) -> Result<Ex
 #[command(after_help = "Example:\n  eval \"$(heddle env)\" && spark-submit --master yarn job.py")]
 pub(crate) struct Env {
     #[command(flatten)]
-    place: Place,
+    dir: FolderFlag,
     #[command(flatten)]
     format: Format,
 }
 
-pub(crate) async fn env(Env { place, format }: Env, conf: Option<&Path>) -> Result<ExitCode> {
-    let folder = place.folder(conf)?;
+pub(crate) async fn env(Env { dir, format }: Env, conf: Option<&Path>) -> Result<ExitCode> {
+    let folder = dir.folder(conf)?;
     let plan = folder
         .plan()?
         .with_context(|| format!("{folder} holds no cluster; start one with `{}`", folder.command("up")))?;

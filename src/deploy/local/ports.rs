@@ -22,7 +22,7 @@ use super::folder::{Folder, Plan};
 pub(super) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const BLOCK_SIZE: u16 = 32;
 const USABLE_PER_BLOCK: usize = BLOCK_SIZE as usize - 1;
-/// Well-known services crowd the ports below.
+/// Well-known services use many of the ports below this one.
 const LOWEST_PORT: u16 = 12_000;
 const HIGHEST_BLOCK: u16 = u16::MAX - (BLOCK_SIZE - 1);
 const PORTS_PER_MANAGER: usize = 4;
@@ -44,7 +44,7 @@ impl Plan {
         std::array::from_fn(|offset| self.address(usize::from(manager) * PORTS_PER_MANAGER + offset))
     }
 
-    /// For RPC and the web.
+    /// A node's addresses for RPC and for the web.
     pub(super) fn node_addresses(&self, node: u16) -> [SocketAddr; PORTS_PER_NODE] {
         std::array::from_fn(|offset| self.address(self.ports_before_node(node) + offset))
     }
@@ -67,31 +67,37 @@ impl Plan {
     }
 }
 
-/// Adds the blocks that the plan lacks. The listeners keep others away until the daemons have bound.
+/// Adds the blocks that the plan lacks. The returned listeners keep other clusters off the blocks until the daemons
+/// have bound their ports.
 pub(super) fn claim(plan: &mut Plan) -> Result<Vec<TcpListener>> {
-    let mut guards: Vec<_> = plan.port_blocks.iter().filter_map(|&block| guard(block)).collect();
-    let mut free = candidates(&ephemeral_range()).into_iter().filter_map(|block| {
-        let guard = guard(block)?;
-        let is_unused = (1..BLOCK_SIZE).all(|offset| is_free((HOST, block + offset).into()));
-        (is_unused && !is_reserved(block)).then_some((block, guard))
-    });
+    let mut guards = Vec::new();
+    for &block in &plan.port_blocks {
+        guards.extend(guard(block));
+    }
+    let mut candidates = candidates(&ephemeral_range()).into_iter();
     while plan.port_blocks.len() < plan.blocks_needed() {
-        let (block, guard) = free.next().with_context(|| {
+        let block = candidates.next().with_context(|| {
             format!("cannot find {BLOCK_SIZE} free ports in a row on {HOST}; is the loopback interface up?")
         })?;
-        plan.port_blocks.push(block);
-        guards.push(guard);
+        let Some(guard) = guard(block) else { continue };
+        let is_unused = (1..BLOCK_SIZE).all(|offset| is_free((HOST, block + offset).into()));
+        if is_unused && !is_reserved(block) {
+            plan.port_blocks.push(block);
+            guards.push(guard);
+        }
     }
     Ok(guards)
 }
 
-/// Keeps the plan's blocks for the times when its cluster is stopped. With no state folder it goes without.
+/// Reserves the plan's blocks for the times when its cluster is stopped. It does nothing if there is no state folder.
 pub(super) fn reserve(plan: &Plan, folder: &Folder) {
     for link in plan.port_blocks.iter().filter_map(|&block| reservation(block)) {
         if fs::read_link(&link).is_ok_and(|owner| owner == folder.path()) {
             continue;
         }
-        let _ = link.parent().map(fs::create_dir_all);
+        if let Some(parent) = link.parent() {
+            let _ = fs::create_dir_all(parent);
+        }
         let _ = fs::remove_file(&link);
         let _ = std::os::unix::fs::symlink(folder.path(), &link);
     }
@@ -114,7 +120,7 @@ fn is_reserved(block: u16) -> bool {
     owners_plan().is_some_and(|plan| plan.port_blocks.contains(&block))
 }
 
-/// Every block in random order, those that touch the ephemeral range last.
+/// Every block in random order, except that those that overlap the ephemeral range come last.
 fn candidates(ephemeral: &RangeInclusive<u16>) -> Vec<u16> {
     let mut blocks: Vec<u16> = (LOWEST_PORT..=HIGHEST_BLOCK).step_by(BLOCK_SIZE.into()).collect();
     fastrand::shuffle(&mut blocks);
@@ -138,7 +144,8 @@ mod tests {
 
     #[test]
     fn clusters_that_start_together_share_no_port() {
-        let (mut ports, mut guards) = (BTreeSet::new(), Vec::new());
+        let mut ports = BTreeSet::new();
+        let mut guards = Vec::new();
         for _ in 0..20 {
             let mut plan = Plan::new(5, 12);
             guards.push(claim(&mut plan).unwrap());

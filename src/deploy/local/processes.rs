@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// One process. Its start time tells it from a later one with the same pid.
+/// One process. Its start time distinguishes it from a later process with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Process {
     pub(super) pid: u32,
@@ -15,7 +15,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// `None` once it has let go of its files and ports.
+    /// `None` once the process has ended and released its files and ports.
     fn read(pid: u32) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
@@ -55,12 +55,11 @@ impl Process {
 
     /// Does nothing if the process has ended.
     pub(super) fn signal(&self, signal: Signal) -> Result<()> {
-        let pid = self.pid.try_into().ok().and_then(Pid::from_raw).filter(|_| self.is_alive());
-        match pid.map(|pid| kill_process(pid, signal)) {
-            None | Some(Err(rustix::io::Errno::SRCH)) => Ok(()),
-            Some(sent) => {
-                sent.with_context(|| format!("cannot stop process {}; is it another user's?", self.pid))
-            }
+        let pid = self.pid.try_into().ok().and_then(Pid::from_raw);
+        let Some(pid) = pid.filter(|_| self.is_alive()) else { return Ok(()) };
+        match kill_process(pid, signal) {
+            Err(rustix::io::Errno::SRCH) => Ok(()),
+            sent => sent.with_context(|| format!("cannot stop process {}; is it another user's?", self.pid)),
         }
     }
 }

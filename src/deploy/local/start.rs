@@ -1,4 +1,4 @@
-//! Brings a folder's cluster up, or else puts everything back as it was.
+//! Starts a folder's cluster. After a failure, everything is put back as it was.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -16,28 +16,28 @@ use super::compose::compose;
 use super::daemon::{Child, Daemon, Kind};
 use super::folder::{Folder, Plan};
 use super::{keys, ports, stop};
-use crate::deploy::conf::{Changes, Files, Import, REPORT_FILE};
+use crate::deploy::conf::{FileChanges, Files, Import, REPORT_FILE, remove_quietly};
 use crate::output;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 /// A process that was just killed holds its ports for a moment.
-const PORT_PATIENCE: Duration = Duration::from_secs(3);
+const PORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the command line asks for. `None` keeps what the cluster has, or takes the default.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(super) struct StartOptions {
     pub(super) managers: Option<u16>,
     pub(super) nodes: Option<u16>,
     pub(super) is_secure: bool,
     pub(super) from: Option<PathBuf>,
     pub(super) settings: Vec<(String, String)>,
-    /// Takes the place of the queue file.
+    /// Queues to use in place of the queue file.
     pub(super) queues: Option<Configuration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lifetime {
-    Lasting,
+    Permanent,
     Temporary,
 }
 
@@ -48,26 +48,26 @@ pub(super) struct Started {
     _port_guards: Vec<TcpListener>,
 }
 
-pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) -> Result<Started> {
-    let source = wishes.from.as_deref().map(Import::read).transpose()?;
+pub(super) async fn start(folder: &Folder, options: &StartOptions, lifetime: Lifetime) -> Result<Started> {
+    let source = options.from.as_deref().map(Import::read).transpose()?;
     folder.create()?;
     let _lock = folder.lock()?;
     let earlier = folder.plan()?;
-    let mut plan = next_plan(folder, earlier.clone(), wishes)?;
+    let mut plan = next_plan(folder, earlier.clone(), options)?;
     let port_guards = ports::claim(&mut plan)?;
-    let mut files = compose(folder, &plan, source, &wishes.settings)?;
-    if let Some(queues) = &wishes.queues {
-        files.replace_queues(queues, &wishes.settings);
+    let mut files = compose(folder, &plan, source, &options.settings)?;
+    if let Some(queues) = &options.queues {
+        files.replace_queues(queues, &options.settings);
         files.check_queues()?;
     }
     let daemons = daemons(folder, &plan, &files)?;
     let report = files.check()?;
     let report_file =
-        (wishes.from.is_some() && lifetime == Lifetime::Lasting).then(|| folder.logs().join(REPORT_FILE));
+        (options.from.is_some() && lifetime == Lifetime::Permanent).then(|| folder.logs().join(REPORT_FILE));
     report.print(report_file.as_deref());
 
     let conf = PathBuf::from(folder.conf());
-    let mut changes = if plan.is_secure { Changes::readable_by_all() } else { Changes::default() };
+    let mut changes = if plan.is_secure { FileChanges::readable_by_all() } else { FileChanges::default() };
     let is_new_cluster =
         if earlier.is_none() { Some(true) } else { have_nodes_joined(folder).then_some(false) };
     let mut launch = Launch { folder, daemons, is_new_cluster, children: Vec::new() };
@@ -78,7 +78,7 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
             changes.write(path, report.to_text().as_bytes())?;
         }
         let identity = if plan.is_secure {
-            keys::provide(folder, &managers(&files.merged())?, &mut changes)?;
+            keys::create_missing(folder, &managers(&files.merged())?, &mut changes)?;
             Identity::Token(Token::read_file(folder.admin_token().as_ref())?)
         } else {
             Identity::User(hadoop::user::name())
@@ -87,15 +87,18 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
         cluster.start_command = Some(folder.command("up"));
         if earlier.is_some() && !changed.is_empty() {
             // Daemons that already run would find a bad value only at their next start.
-            cluster.managers.iter().try_for_each(|manager| rm_node::check(&cluster.dir, &manager.id))?;
+            for manager in &cluster.managers {
+                rm_node::check(&cluster.dir, &manager.id)?;
+            }
             nm_agent::check(&cluster.dir)?;
             warn_of_late_changes(folder, &changed)?;
         }
-        launch.until_ready(&cluster).await.map(|()| cluster)
+        launch.until_ready(&cluster).await?;
+        anyhow::Ok(cluster)
     };
     match attempt.await {
         Ok(cluster) => {
-            if lifetime == Lifetime::Lasting {
+            if lifetime == Lifetime::Permanent {
                 ports::reserve(&plan, folder);
             }
             Ok(Started { plan, cluster, children: launch.children, _port_guards: port_guards })
@@ -106,11 +109,11 @@ pub(super) async fn start(folder: &Folder, wishes: &Wishes, lifetime: Lifetime) 
         }
         Err(error) => {
             stop::children(launch.children);
-            let message = files.trace_back(&conf, &format!("{error:#}"));
+            let message = files.with_original_places(&conf, &format!("{error:#}"));
             changes.undo();
             if earlier.is_none() {
                 for part in folder.contents(plan.is_secure) {
-                    let _ = std::fs::remove_dir_all(&part).or_else(|_| std::fs::remove_file(&part));
+                    remove_quietly(part.as_ref());
                 }
             }
             bail!(message)
@@ -123,12 +126,12 @@ fn have_nodes_joined(folder: &Folder) -> bool {
     nodes.map(|node| node.path().join("state")).any(|state| nm_agent::has_joined_a_cluster(&state))
 }
 
-fn next_plan(folder: &Folder, earlier: Option<Plan>, wishes: &Wishes) -> Result<Plan> {
+fn next_plan(folder: &Folder, earlier: Option<Plan>, options: &StartOptions) -> Result<Plan> {
     let mut plan = match earlier {
         Some(plan) => plan,
         None => {
             if let Some(part) = folder
-                .contents(wishes.is_secure)
+                .contents(options.is_secure)
                 .iter()
                 .find(|part| Path::new(part).symlink_metadata().is_ok())
             {
@@ -136,26 +139,26 @@ fn next_plan(folder: &Folder, earlier: Option<Plan>, wishes: &Wishes) -> Result<
                     "{part} exists, but {folder} holds no cluster; choose a new folder, so that nothing is overwritten"
                 );
             }
-            let mut plan = Plan::new(wishes.managers.unwrap_or(3), wishes.nodes.unwrap_or(2));
-            plan.is_secure = wishes.is_secure;
+            let mut plan = Plan::new(options.managers.unwrap_or(3), options.nodes.unwrap_or(2));
+            plan.is_secure = options.is_secure;
             plan
         }
     };
-    let (managers, nodes) = (plan.managers, plan.nodes);
+    let Plan { managers, nodes, .. } = plan;
     ensure!(
-        wishes.managers.is_none_or(|wish| wish == managers),
+        options.managers.is_none_or(|wanted| wanted == managers),
         "the cluster in {folder} was made with --rms {managers}; leave out --rms, or choose a new folder"
     );
     ensure!(
-        wishes.nodes.is_none_or(|wish| wish >= nodes),
+        options.nodes.is_none_or(|wanted| wanted >= nodes),
         "the cluster in {folder} has --nodes {nodes} and can only grow; leave out --nodes, or choose a new folder"
     );
     ensure!(
-        plan.is_secure || !wishes.is_secure,
+        plan.is_secure || !options.is_secure,
         "the cluster in {folder} was made without --secure; leave it out, or choose a new folder"
     );
-    plan.nodes = wishes.nodes.unwrap_or(nodes);
-    plan.settings.extend(wishes.settings.iter().cloned());
+    plan.nodes = options.nodes.unwrap_or(nodes);
+    plan.settings.extend(options.settings.iter().cloned());
     Ok(plan)
 }
 
@@ -174,7 +177,8 @@ fn warn_of_late_changes(folder: &Folder, changed: &[String]) -> Result<()> {
                 "the cluster keeps its present queues until `heddle queue apply {path}`"
             ));
         } else if is_running {
-            let (down, up) = (folder.command("down"), folder.command("up"));
+            let down = folder.command("down");
+            let up = folder.command("up");
             output::warn(format_args!(
                 "{path} has changed, but running daemons read it only after `{down} && {up}`"
             ));
@@ -192,7 +196,7 @@ struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Looks for missing daemons on every round, since one that was killed a moment ago still seems to run.
+    /// Looks for missing daemons in every round, because a daemon that was killed a moment ago still seems to run.
     async fn until_ready(&mut self, cluster: &Cluster) -> Result<()> {
         let started = Instant::now();
         loop {
@@ -201,7 +205,7 @@ impl Launch<'_> {
             if let Some((_, refusal)) = survey.recovery {
                 return Err(refusal.into());
             }
-            let awaited = self.awaited(cluster, &survey, &pids).await;
+            let not_ready = self.not_ready(cluster, &survey, &pids).await;
             for child in &mut self.children {
                 if let Err(error) = child.check()
                     && !is_decommissioned(cluster, child.process.id()).await
@@ -209,10 +213,10 @@ impl Launch<'_> {
                     return Err(error);
                 }
             }
-            let Some(awaited) = awaited else { return Ok(()) };
+            let Some(not_ready) = not_ready else { return Ok(()) };
             ensure!(
                 started.elapsed() < START_LIMIT,
-                "gave up after {START_LIMIT:?}: {awaited}; the daemons' logs are in {}",
+                "gave up after {START_LIMIT:?}: {not_ready}; the daemons' logs are in {}",
                 self.folder.logs().display()
             );
             sleep((started.elapsed() / 20).clamp(Duration::from_millis(15), Duration::from_millis(250)))
@@ -220,13 +224,14 @@ impl Launch<'_> {
         }
     }
 
-    /// Gives the pid of each daemon, in order.
+    /// Starts the daemons that are not running. Returns the pid of every daemon, in the order of `self.daemons`.
     async fn start_missing(&mut self) -> Result<Vec<u32>> {
         let mut running = Vec::new();
         if self.children.len() < self.daemons.len() {
             running = [Kind::Manager.running(self.folder)?, Kind::Node.running(self.folder)?].concat();
         }
-        let (mut pids, started) = (Vec::new(), Instant::now());
+        let mut pids = Vec::new();
+        let started = Instant::now();
         for daemon in &self.daemons {
             if let Some(child) = self.children.iter().find(|child| child.name == daemon.name) {
                 pids.push(child.process.id());
@@ -236,7 +241,7 @@ impl Launch<'_> {
                 pids.push(process.pid);
             } else {
                 while !daemon.addresses.iter().copied().all(ports::is_free)
-                    && started.elapsed() < PORT_PATIENCE
+                    && started.elapsed() < PORT_TIMEOUT
                 {
                     sleep(Duration::from_millis(10)).await;
                 }
@@ -248,8 +253,9 @@ impl Launch<'_> {
         Ok(pids)
     }
 
-    /// What is not ready yet. Pids tell an answer from a stranger's, and a node from its last life.
-    async fn awaited(&self, cluster: &Cluster, survey: &Survey, pids: &[u32]) -> Option<String> {
+    /// Describes what is not ready yet. Pids are compared so that neither another cluster's manager nor the record of
+    /// an earlier agent counts as ready.
+    async fn not_ready(&self, cluster: &Cluster, survey: &Survey, pids: &[u32]) -> Option<String> {
         let of_kind = |kind| self.daemons.iter().zip(pids).filter(move |(daemon, _)| daemon.kind == kind);
         let is_silent = |pid: u32| !survey.answering().any(|status| status.pid == pid);
         if let Some((daemon, pid)) = of_kind(Kind::Manager).find(|(_, pid)| is_silent(**pid)) {
@@ -264,7 +270,8 @@ impl Launch<'_> {
             Ok(Err(error))
                 if error.downcast_ref().is_some_and(|it: &Refusal| it.kind == RefusalKind::InvalidToken) =>
             {
-                let (token, up) = (self.folder.admin_token(), self.folder.command("up"));
+                let token = self.folder.admin_token();
+                let up = self.folder.command("up");
                 output::warn(format_args!("{error}; for a new admin token, delete {token} and run `{up}`"));
                 return None;
             }
@@ -281,7 +288,7 @@ impl Launch<'_> {
     }
 }
 
-/// The agent of an excluded node is told to exit, which is no failure of the start.
+/// The agent of an excluded node is told to exit, and that does not make the start fail.
 async fn is_decommissioned(cluster: &Cluster, pid: u32) -> bool {
     let is_it = |node: &NodeReport| node.pid == pid && node.state == NodeState::Decommissioned;
     let nodes = timeout(Duration::from_secs(1), cluster.nodes()).await;

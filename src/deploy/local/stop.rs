@@ -16,7 +16,7 @@ const DAEMON_GRACE: Duration = Duration::from_secs(30);
 const CONTAINER_GRACE: Duration = Duration::from_secs(1);
 const KILL_LIMIT: Duration = Duration::from_secs(30);
 
-/// Says whether anything was running.
+/// Returns whether anything was running.
 pub(super) fn everything(folder: &Folder) -> Result<bool> {
     // Agents go first, while there is still a leader to hear how their containers ended.
     let had_nodes = daemons(folder, Kind::Node)?;
@@ -25,8 +25,8 @@ pub(super) fn everything(folder: &Folder) -> Result<bool> {
     Ok(daemons(folder, Kind::Manager)? || had_nodes || had_containers)
 }
 
-/// Takes back a start that failed. An agent that was asked to stop would stop the containers that it had
-/// just found again, so each daemon is killed instead, which all of them are made to survive.
+/// Undoes a start that failed. The daemons are killed, which every daemon survives without loss. An agent that was
+/// asked to stop would also stop the containers that it had just recovered.
 pub(super) fn children(children: Vec<Child>) {
     for Child { mut process, .. } in children {
         let _ = process.kill();
@@ -42,7 +42,8 @@ fn daemons(folder: &Folder, kind: Kind) -> Result<bool> {
     Ok(!running.is_empty())
 }
 
-/// Containers outlive an agent that was killed. They may fork meanwhile, so look until none is left.
+/// Containers outlive an agent that was killed. They may fork while they are being stopped, so this repeats until none
+/// is left.
 fn containers(folder: &Folder) -> Result<bool> {
     let started = Instant::now();
     let mut found_any = false;
@@ -59,18 +60,18 @@ fn containers(folder: &Folder) -> Result<bool> {
     }
 }
 
-/// A container's keeper cleans up after it, and writes into the folder if its agent is dead.
+/// Waits for the keepers, which clean up after their containers and write into the folder if their agent is dead.
 fn await_keepers(folder: &Folder) -> Result<()> {
     let nodes = format!("{}/", folder.nodes());
     let mut keepers = processes::all()?;
     keepers.retain(
         |it| matches!(&it.arguments()[..], [path] if path.starts_with(&nodes) && path.ends_with("/exits")),
     );
-    survivors(&keepers, KILL_LIMIT);
+    wait_for_exit(&keepers, KILL_LIMIT);
     Ok(())
 }
 
-/// Those whose environment has a container's log folder, with their descendants and their groups.
+/// The processes whose environment names a log folder of this cluster, with their descendants and process groups.
 fn container_processes(folder: &Folder) -> Result<Vec<Process>> {
     let mark = format!("LOG_DIRS={}/", folder.nodes());
     let is_marked = |process: &Process| process.environment().iter().any(|entry| entry.starts_with(&mark));
@@ -86,7 +87,7 @@ fn container_processes(folder: &Folder) -> Result<Vec<Process>> {
     }
 }
 
-/// Asks, then insists. Gives those that had to be killed.
+/// Sends SIGTERM, and SIGKILL once `grace` has passed. Returns the processes that needed SIGKILL.
 fn end(processes: &[Process], grace: Duration) -> Result<Vec<Process>> {
     for process in processes {
         process.signal(Signal::TERM)?;
@@ -94,21 +95,25 @@ fn end(processes: &[Process], grace: Duration) -> Result<Vec<Process>> {
         process.signal(Signal::CONT)?;
         nm_agent::thaw_container_of(process.pid);
     }
-    let stubborn = survivors(processes, grace);
-    stubborn.iter().try_for_each(|process| process.signal(Signal::KILL))?;
-    match survivors(&stubborn, KILL_LIMIT).first() {
+    let remaining = wait_for_exit(processes, grace);
+    for process in &remaining {
+        process.signal(Signal::KILL)?;
+    }
+    match wait_for_exit(&remaining, KILL_LIMIT).first() {
         Some(Process { pid, .. }) => {
             bail!("process {pid} survives SIGKILL; it may be stuck on a disk or frozen")
         }
-        None => Ok(stubborn),
+        None => Ok(remaining),
     }
 }
 
-fn survivors(processes: &[Process], patience: Duration) -> Vec<Process> {
-    let (mut alive, started) = (processes.to_vec(), Instant::now());
+/// Returns the processes that are still alive after `timeout`.
+fn wait_for_exit(processes: &[Process], timeout: Duration) -> Vec<Process> {
+    let mut alive = processes.to_vec();
+    let started = Instant::now();
     loop {
         alive.retain(Process::is_alive);
-        if alive.is_empty() || started.elapsed() >= patience {
+        if alive.is_empty() || started.elapsed() >= timeout {
             return alive;
         }
         sleep(Duration::from_millis(5));

@@ -15,7 +15,7 @@ use config::Configuration;
 
 use super::daemon::{Child, detached};
 use super::folder::Folder;
-use super::start::{Lifetime, Wishes, start};
+use super::start::{Lifetime, StartOptions, start};
 use super::stop;
 use crate::output;
 
@@ -27,22 +27,23 @@ pub(crate) struct TemporaryCluster {
 
 impl TemporaryCluster {
     pub(crate) async fn start() -> Result<Self> {
-        Self::start_with(&Wishes::default()).await
+        Self::start_with(&StartOptions::default()).await
     }
 
-    /// Resource managers alone. `queues` takes the place of the queue file.
+    /// Starts only resource managers. `queues` is used in place of the queue file.
     pub(crate) async fn without_nodes(
         from: Option<PathBuf>,
         queues: Option<Configuration>,
         settings: Vec<(String, String)>,
     ) -> Result<Self> {
-        Self::start_with(&Wishes { nodes: Some(0), from, settings, queues, ..Wishes::default() }).await
+        Self::start_with(&StartOptions { nodes: Some(0), from, settings, queues, ..StartOptions::default() })
+            .await
     }
 
-    async fn start_with(wishes: &Wishes) -> Result<Self> {
+    async fn start_with(options: &StartOptions) -> Result<Self> {
         let start = async {
-            let (mut janitor, folder) = Janitor::hire()?;
-            let started = start(&folder, wishes, Lifetime::Temporary).await?;
+            let (mut janitor, folder) = Janitor::spawn()?;
+            let started = start(&folder, options, Lifetime::Temporary).await?;
             janitor.daemons = started.children;
             anyhow::Ok(Self { cluster: started.cluster, _janitor: janitor })
         };
@@ -56,7 +57,7 @@ struct Janitor {
 }
 
 impl Janitor {
-    fn hire() -> Result<(Self, Folder)> {
+    fn spawn() -> Result<(Self, Folder)> {
         let process = detached()?.arg("janitor").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut janitor = Self { process, daemons: Vec::new() };
         let mut path = String::new();

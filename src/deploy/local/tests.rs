@@ -9,11 +9,13 @@ use tempfile::TempDir;
 use super::compose::{compose, parse_setting};
 use super::folder::{Folder, Plan};
 use crate::deploy::conf::generated::ENV_WHITELIST;
-use crate::deploy::conf::{ADMIN_ENV, Changes, Import, Purpose};
+use crate::deploy::conf::{ADMIN_ENV, FileChanges, Import, Purpose};
 
 fn write(dir: &Path, name: &str, keys: &[(&str, &str)]) {
     let mut conf = Configuration::default();
-    keys.iter().for_each(|(key, value)| conf.set(key, value));
+    for (key, value) in keys {
+        conf.set(key, value);
+    }
     fs::write(dir.join(name), conf.to_xml() + "<!-- by hand -->").unwrap();
 }
 
@@ -27,7 +29,7 @@ fn up(dir: &TempDir, from: Option<&TempDir>, settings: &[(&str, &str)]) -> (Conf
     let imported = from.map(|from| Import::read(from.path()).unwrap());
     let files = compose(&folder, &plan, imported, &settings).unwrap();
     let warnings = files.check().unwrap().warnings;
-    files.save(folder.conf().as_ref(), &mut Changes::default()).unwrap();
+    files.save(folder.conf().as_ref(), &mut FileChanges::default()).unwrap();
     (Configuration::load_queues(Path::new(&folder.conf()), None).unwrap(), warnings)
 }
 
@@ -41,7 +43,8 @@ fn the_defaults_draw_no_warning() {
 
 #[test]
 fn imported_files_keep_their_meaning_and_lose_their_addresses() {
-    let (dir, from) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let dir = TempDir::new().unwrap();
+    let from = TempDir::new().unwrap();
     let site = [
         ("yarn.resourcemanager.hostname.rm1", "far.example"),
         ("yarn.resourcemanager.webapp.https.address", "far.example:8090"),
@@ -103,7 +106,8 @@ fn the_spark_address_of_an_earlier_release_is_taken_out_of_admin_env() {
 
 #[test]
 fn a_setting_wins_over_every_file() {
-    let (dir, from) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let dir = TempDir::new().unwrap();
+    let from = TempDir::new().unwrap();
     let key = "yarn.scheduler.maximum-allocation-mb";
     write(from.path(), YARN_SITE, &[(key, "2048")]);
     write(from.path(), "resource-types.xml", &[(key, "3072")]);

@@ -12,15 +12,15 @@ use hadoop::security::AUTHORITY_FILE;
 use super::{Report, layer_names};
 
 #[derive(Clone, Default)]
-pub(super) struct Others {
+pub(super) struct OtherFiles {
     /// Each file's source, by its path in the new folder.
     sources: BTreeMap<String, PathBuf>,
-    /// Those that a key names, without which the cluster would not work as before.
+    /// The files that a key names. Without them the cluster would not work as before.
     needed: BTreeSet<String>,
 }
 
-impl Others {
-    /// Takes the files of `dir` and of these folders below it, and reports what else is there.
+impl OtherFiles {
+    /// Lists the files of `dir` and of these folders below it, and reports each entry that cannot be copied.
     pub(super) fn read(dir: &Path, subfolders: &BTreeSet<PathBuf>, report: &mut Report) -> Result<Self> {
         let mut others = Self::default();
         for folder in subfolders.iter().map(PathBuf::as_path).chain([Path::new("")]) {
@@ -55,7 +55,7 @@ impl Others {
         found.map(|(name, _)| name.to_owned())
     }
 
-    /// Adds a file from elsewhere under a name that no other has, and gives that name.
+    /// Adds a file from elsewhere under a name that no other has, and returns that name.
     pub(super) fn add(&mut self, file: &Path) -> String {
         let mut name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         // The end of the name stays, since it tells an XML host list from a plain one.
@@ -71,7 +71,7 @@ impl Others {
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.
-    pub(super) fn withhold_secrets(&mut self, report: &mut Report) {
+    pub(super) fn leave_out_secrets(&mut self, report: &mut Report) {
         const ENDINGS: [&str; 8] =
             [".jceks", ".jks", ".key", ".keytab", ".p12", ".secret", ".token", "ssl-server.xml"];
         for (name, source) in self.sources.clone() {

@@ -10,18 +10,18 @@ use super::{part, partition_name, percent};
 use crate::output::Table;
 use crate::units;
 
-pub(super) struct Outline<'a> {
+pub(super) struct ShareTable<'a> {
     tree: &'a QueueTree,
     partitions: BTreeMap<&'a str, Partition>,
 }
 
 struct Partition {
-    /// Zero if it is unknown.
+    /// Zero if the partition's size is unknown.
     size: Resources,
     shares: BTreeMap<QueueId, Share>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> ShareTable<'a> {
     pub(super) fn new(tree: &'a QueueTree, sizes: &BTreeMap<String, Resources>) -> Self {
         let partition = |label: &'a String| {
             let size = sizes.get(label).cloned().unwrap_or_default();
@@ -32,7 +32,7 @@ impl<'a> Outline<'a> {
         Self { tree, partitions: tree.root().partitions.keys().map(partition).collect() }
     }
 
-    /// By path. The first six fields are those of the default partition, as Hadoop reports them.
+    /// An entry for each queue's path. Its first six fields describe the default partition, as in Hadoop's reports.
     pub(super) fn to_json(&self) -> Value {
         let entry = |queue: &Queue| {
             let mut fields = self.share_json(queue, "");
@@ -54,13 +54,13 @@ impl<'a> Outline<'a> {
 
     fn share_json(&self, queue: &Queue, label: &str) -> Value {
         // Products of percentages end in noise such as 0.30000000000000004.
-        let tidy = |fraction: f64| (fraction * 1e12).round() / 1e12;
+        let rounded = |fraction: f64| (fraction * 1e12).round() / 1e12;
         let share = &self.partitions[label].shares[&queue.id];
         let mut fields = json!({
-            "capacity": tidy(share.reported_capacity()),
-            "absolute_capacity": tidy(share.absolute_capacity),
-            "maximum_capacity": tidy(share.maximum_capacity),
-            "absolute_maximum_capacity": tidy(share.absolute_maximum_capacity),
+            "capacity": rounded(share.reported_capacity()),
+            "absolute_capacity": rounded(share.absolute_capacity),
+            "maximum_capacity": rounded(share.maximum_capacity),
+            "absolute_maximum_capacity": rounded(share.absolute_maximum_capacity),
             "guaranteed": share.guaranteed,
             "maximum": share.maximum,
         });

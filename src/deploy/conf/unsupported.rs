@@ -1,4 +1,4 @@
-//! The settings of Hadoop's that Heddle does not serve, and whose loss a site would notice.
+//! The Hadoop settings that Heddle does not support, and whose loss a site would notice.
 
 use std::fmt;
 
@@ -11,13 +11,13 @@ pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
 struct Rule {
     /// A `*` stands for any name.
     key: &'static str,
-    /// Whether the value asks for something that is not served. It is given in lower case.
+    /// Whether the value, which is passed in lower case, asks for something that is not supported.
     applies: fn(&str) -> bool,
     /// What happens instead, and what to do.
     consequence: &'static str,
 }
 
-/// Without these, somebody could do more than the site allowed.
+/// If one of these settings is ignored, a user could do more than the site allows.
 const ACCESS_RULES: &[Rule] = &[
     Rule {
         key: "hadoop.security.authorization",
@@ -72,7 +72,7 @@ const SCHEDULER: Rule = Rule {
                   capacity-scheduler.xml with `yarn fs2cs`",
 };
 
-/// Without these, some jobs fail or behave in another way. The most harmful come first.
+/// If one of these settings is ignored, some jobs fail or behave differently. The most harmful come first.
 const OTHER_RULES: &[Rule] = &[
     Rule {
         key: AUTHENTICATION,
@@ -172,26 +172,26 @@ pub(super) fn is_kerberos(value: &str) -> bool {
     value.eq_ignore_ascii_case("kerberos")
 }
 
-/// It is shown as a sentence, with its place and its consequence.
-pub(super) struct Unserved {
+/// A setting that is not supported. It displays as a sentence, with the setting's place and the consequence.
+pub(super) struct Unsupported {
     pub(super) key: String,
     sentence: ConfigError,
 }
 
-impl fmt::Display for Unserved {
+impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.sentence.fmt(f)
     }
 }
 
-/// Gives the first key that breaks each of the rules.
-fn check<'a>(conf: &Configuration, rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<Unserved>> {
+/// Returns the first key that each of the rules applies to.
+fn check<'a>(conf: &Configuration, rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<Unsupported>> {
     let mut found = Vec::new();
     for rule in rules {
         for (key, _) in conf.iter().filter(|(key, _)| key_matches(rule.key, key)) {
             if let Some(value) = conf.text(key)?.filter(|value| (rule.applies)(&value.to_lowercase())) {
                 let message = format!("{} is `{}`, but {}", shown(key), shown(&value), rule.consequence);
-                found.push(Unserved {
+                found.push(Unsupported {
                     key: key.to_owned(),
                     sentence: ConfigError::new(conf.origin(key), message),
                 });
@@ -202,13 +202,13 @@ fn check<'a>(conf: &Configuration, rules: impl Iterator<Item = &'a Rule>) -> Res
     Ok(found)
 }
 
-/// The most harmful come first.
-pub(super) fn find(conf: &Configuration) -> Result<Vec<Unserved>> {
+/// Returns the unsupported settings, the most harmful first.
+pub(super) fn find(conf: &Configuration) -> Result<Vec<Unsupported>> {
     check(conf, ACCESS_RULES.iter().chain([&SCHEDULER]).chain(OTHER_RULES))
 }
 
-/// Refuses the access settings of `conf` that are not served and are still in `undecided`.
-pub(super) fn demand_answers(conf: &Configuration, undecided: &Configuration) -> Result<()> {
+/// Fails if `conf` has unsupported access settings that the user has not overridden. Those are in `undecided`.
+pub(super) fn check_access_settings(conf: &Configuration, undecided: &Configuration) -> Result<()> {
     let scheduler = conf.flag("yarn.acl.enable", false)?.then_some(&SCHEDULER);
     let mut open = check(conf, ACCESS_RULES.iter().chain(scheduler))?;
     open.retain(|setting| undecided.contains(&setting.key));

@@ -1,4 +1,4 @@
-//! Writes the folder of `heddle init`, or else leaves it as it was.
+//! Writes the folder of `heddle init`. After a failure, the folder is left as it was.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use model::records::Manager;
 
 use super::hosts::files_of_node;
 use crate::deploy::authority::{ADMIN_TOKEN, AUTHORITY_FOLDER, Authority, make_folder};
-use crate::deploy::conf::{Changes, Files, REPORT_FILE, Report};
+use crate::deploy::conf::{FileChanges, Files, REPORT_FILE, Report, remove_quietly};
 use crate::output;
 
 pub(super) const CONF: &str = "conf";
-/// Where a daemon looks unless it is told otherwise.
+/// The subfolder in which a daemon looks for its secrets by default.
 const SECRETS: &str = "secrets";
 const NODE_PREFIX: &str = "node-";
 
@@ -24,7 +24,7 @@ const NODE_UNITS: &[Unit] = &[
     ("heddle-containers.service", include_str!("units/heddle-containers.service")),
 ];
 
-pub(super) struct Kit<'a> {
+pub(super) struct ClusterFolder<'a> {
     pub(super) dir: &'a Path,
     pub(super) files: &'a Files,
     pub(super) managers: &'a [Manager],
@@ -33,27 +33,27 @@ pub(super) struct Kit<'a> {
     pub(super) report: Option<&'a Report>,
 }
 
-/// The hosts that have been given new secrets, and whether older folders have changed.
+/// The hosts that have been given new secrets, and whether any existing folder has changed.
 #[derive(Default)]
-pub(super) struct Made<'a> {
+pub(super) struct Written<'a> {
     pub(super) managers: Vec<&'a Manager>,
-    /// Each folder's name, and its host unless it is for any.
+    /// The name of each node folder, and its host. A folder that any host can use has no host.
     pub(super) nodes: Vec<(String, Option<&'a str>)>,
     pub(super) has_changed_files: bool,
 }
 
-/// The host of a node's folder, unless that is for any.
+/// The host that a node folder is for. `None` if any host can use the folder.
 fn host_of_folder(folder: &Path) -> Option<&str> {
     folder.file_name()?.to_str()?.strip_prefix(NODE_PREFIX)
 }
 
-/// What to take back after a failure.
-struct Work {
-    changes: Changes,
+/// What must be undone after a failure.
+struct UndoLog {
+    changes: FileChanges,
     created: Vec<PathBuf>,
 }
 
-impl Work {
+impl UndoLog {
     fn claim(&mut self, path: PathBuf) -> Result<PathBuf> {
         ensure!(
             path.symlink_metadata().is_err(),
@@ -65,98 +65,116 @@ impl Work {
     }
 }
 
-impl<'a> Kit<'a> {
-    pub(super) fn write(&self, admin: Option<&str>, nodes: &'a [String]) -> Result<Made<'a>> {
-        let is_there = self.dir.exists();
-        if !is_there {
+impl<'a> ClusterFolder<'a> {
+    pub(super) fn write(&self, admin: Option<&str>, nodes: &'a [String]) -> Result<Written<'a>> {
+        let existed = self.dir.exists();
+        if !existed {
             make_folder(self.dir, 0o755)?;
         }
-        let lock = fs::File::open(self.dir).and_then(|folder| folder.lock().map(|()| folder));
-        let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
-        let mut work = Work { changes: Changes::readable_by_all(), created: Vec::new() };
-        self.try_write(admin, nodes, &mut work).map_err(|error| {
-            let trace = |message: String, manager: &Manager| {
-                self.files.trace_back(&self.dir.join(&manager.id), &message)
-            };
-            let message = self.managers.iter().fold(format!("{error:#}"), trace);
-            work.changes.undo();
-            for path in work.created {
-                let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
-            }
-            if !is_there {
-                let _ = fs::remove_dir(self.dir);
-            }
-            anyhow!(message)
-        })
+        let cannot_lock = || format!("cannot lock {}", self.dir.display());
+        let lock = fs::File::open(self.dir).with_context(cannot_lock)?;
+        lock.lock().with_context(cannot_lock)?;
+        let mut undo = UndoLog { changes: FileChanges::readable_by_all(), created: Vec::new() };
+        let mut message = match self.try_write(admin, nodes, &mut undo) {
+            Ok(written) => return Ok(written),
+            Err(error) => format!("{error:#}"),
+        };
+        for manager in self.managers {
+            message = self.files.with_original_places(&self.dir.join(&manager.id), &message);
+        }
+        undo.changes.undo();
+        for path in undo.created {
+            remove_quietly(&path);
+        }
+        if !existed {
+            let _ = fs::remove_dir(self.dir);
+        }
+        Err(anyhow!(message))
     }
 
-    fn try_write(&self, admin: Option<&str>, nodes: &'a [String], work: &mut Work) -> Result<Made<'a>> {
+    fn try_write(&self, admin: Option<&str>, nodes: &'a [String], undo: &mut UndoLog) -> Result<Written<'a>> {
         let token = self.dir.join(ADMIN_TOKEN);
         let authority = if self.is_new {
             for name in [AUTHORITY_FOLDER, ADMIN_TOKEN, CONF] {
-                work.claim(self.dir.join(name))?;
+                undo.claim(self.dir.join(name))?;
             }
             Authority::create(self.dir)?
         } else {
             Authority::open(self.dir)?
         };
-        let issue = || admin.map_or(Ok(()), |user| authority.issue_admin_token(user, self.managers, &token));
-        // The first token makes the key that managers are given. A later one cannot be taken back.
-        self.is_new.then(issue).transpose()?;
-        let mut made = self.equip(&authority, nodes, work)?;
+        // The first admin token comes first, because issuing it makes a key that the managers are given.
+        if let Some(user) = admin
+            && self.is_new
+        {
+            authority.issue_admin_token(user, self.managers, &token)?;
+        }
+        let mut written = self.write_missing_secrets(&authority, nodes, undo)?;
 
-        let certified = self.certify_for_browsers(&authority, work)?;
+        let certified = self.certify_for_browsers(&authority, undo)?;
         if let Some(report) = self.report {
-            let path = work.claim(self.dir.join(REPORT_FILE))?;
-            work.changes.write(&path, report.to_text().as_bytes())?;
+            let path = undo.claim(self.dir.join(REPORT_FILE))?;
+            undo.changes.write(&path, report.to_text().as_bytes())?;
         }
         let mut copy = |folder: &Path, units: &[Unit]| {
             make_folder(folder, 0o755)?;
             let changed = match host_of_folder(folder) {
-                Some(host) => files_of_node(self.files, host)?.save(folder, &mut work.changes)?,
-                None => self.files.save(folder, &mut work.changes)?,
+                Some(host) => files_of_node(self.files, host)?.save(folder, &mut undo.changes)?,
+                None => self.files.save(folder, &mut undo.changes)?,
             };
-            work.changes.copy(&authority.certificate_file(), &folder.join(AUTHORITY_FILE))?;
+            undo.changes.copy(&authority.certificate_file(), &folder.join(AUTHORITY_FILE))?;
             for (name, text) in units {
-                work.changes.write(&folder.join(name), text.as_bytes())?;
+                undo.changes.write(&folder.join(name), text.as_bytes())?;
             }
             anyhow::Ok(certified.iter().any(|it| it == folder) || !changed.is_empty())
         };
         let managers = self.managers.iter().map(|manager| (self.dir.join(&manager.id), MANAGER_UNITS));
         let nodes = self.node_folders()?.into_iter().map(|folder| (folder, NODE_UNITS));
-        let new_folders = made.managers.len() + made.nodes.len();
+        let new_folders = written.managers.len() + written.nodes.len();
         let mut changed_folders = 0;
         // `conf` goes last, since the others are copied from it.
         for (folder, units) in managers.chain(nodes).chain([(self.dir.join(CONF), &[][..])]) {
-            changed_folders += usize::from(copy(&folder, units)?);
+            if copy(&folder, units)? {
+                changed_folders += 1;
+            }
         }
-        made.has_changed_files |= changed_folders > new_folders;
+        written.has_changed_files |= changed_folders > new_folders;
 
-        self.managers
-            .iter()
-            .try_for_each(|manager| rm_node::check(&self.dir.join(&manager.id), &manager.id))?;
-        // Only a warning, since a node has scripts and disks that this machine need not have.
+        for manager in self.managers {
+            rm_node::check(&self.dir.join(&manager.id), &manager.id)?;
+        }
+        // A failed check of the agent is only a warning, because a node has scripts and disks that this machine may lack.
         let trial = tempfile::tempdir_in(self.dir)?;
         copy(trial.path(), &[])?;
-        authority.equip_node(&trial.path().join(SECRETS), Some("localhost"))?;
+        authority.write_node_secrets(&trial.path().join(SECRETS), Some("localhost"))?;
         if let Err(error) = nm_agent::check(trial.path()) {
-            let reason = self.files.trace_back(trial.path(), &format!("{error:#}"));
+            let reason = self.files.with_original_places(trial.path(), &format!("{error:#}"));
             output::warn(format_args!("an agent would not start on this machine: {reason}"));
         }
-        (!self.is_new).then(issue).transpose()?;
-        Ok(made)
+        // A later admin token comes last, because issuing it cannot be undone.
+        if let Some(user) = admin
+            && !self.is_new
+        {
+            authority.issue_admin_token(user, self.managers, &token)?;
+        }
+        Ok(written)
     }
 
     /// Makes the secrets of each host that has no folder yet.
-    fn equip(&self, authority: &Authority, nodes: &'a [String], work: &mut Work) -> Result<Made<'a>> {
-        let mut made = Made::default();
+    fn write_missing_secrets(
+        &self,
+        authority: &Authority,
+        nodes: &'a [String],
+        undo: &mut UndoLog,
+    ) -> Result<Written<'a>> {
+        let mut written = Written::default();
         for manager in self.managers.iter().filter(|it| self.is_new || !self.dir.join(&it.id).exists()) {
-            authority.equip_manager(&work.claim(self.dir.join(&manager.id))?.join(SECRETS), manager)?;
-            made.managers.push(manager);
+            authority
+                .write_manager_secrets(&undo.claim(self.dir.join(&manager.id))?.join(SECRETS), manager)?;
+            written.managers.push(manager);
         }
         for manager in self.managers {
             let secrets = self.dir.join(&manager.id).join(SECRETS);
-            made.has_changed_files |= authority.add_missing_issuer(&secrets, manager)?;
+            written.has_changed_files |= authority.add_missing_issuer(&secrets, manager)?;
         }
         let own = nodes
             .iter()
@@ -165,16 +183,16 @@ impl<'a> Kit<'a> {
         let shared = needs_shared.then(|| (NODE_FOLDER.to_owned(), None));
         for (name, host) in own.chain(shared) {
             let folder = self.dir.join(&name);
-            if !(folder.exists() && (!self.is_new || work.created.contains(&folder))) {
-                authority.equip_node(&work.claim(folder)?.join(SECRETS), host)?;
-                made.nodes.push((name, host));
+            if !(folder.exists() && (!self.is_new || undo.created.contains(&folder))) {
+                authority.write_node_secrets(&undo.claim(folder)?.join(SECRETS), host)?;
+                written.nodes.push((name, host));
             }
         }
-        Ok(made)
+        Ok(written)
     }
 
-    /// Covers each folder that is for one host, and gives those that lacked a certificate for browsers.
-    fn certify_for_browsers(&self, authority: &Authority, work: &mut Work) -> Result<Vec<PathBuf>> {
+    /// Gives each folder that is for one host a certificate for browsers. Returns the folders that lacked one.
+    fn certify_for_browsers(&self, authority: &Authority, undo: &mut UndoLog) -> Result<Vec<PathBuf>> {
         let mut daemons: Vec<_> = (self.managers.iter())
             .map(|it| (self.dir.join(&it.id), it.id.as_str(), Role::Manager, host_of(&it.web).to_owned()))
             .collect();
@@ -187,7 +205,7 @@ impl<'a> Kit<'a> {
         for (folder, name, role, host) in daemons {
             let secrets = folder.join(SECRETS).join(name);
             if authority.add_missing_browser_certificate(&secrets, role, &host)? {
-                work.created.push(secrets.join(BROWSER_CERTIFICATE_FILE));
+                undo.created.push(secrets.join(BROWSER_CERTIFICATE_FILE));
                 changed.push(folder);
             }
         }

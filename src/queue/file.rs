@@ -1,4 +1,4 @@
-//! A queue file that has been read, and not yet judged.
+//! A queue file that has been read, and not yet validated.
 
 use std::path::{Path, PathBuf};
 
@@ -9,20 +9,20 @@ use scheduler::queues::QueueSource;
 
 use super::markup;
 
-pub(super) struct Draft {
+pub(super) struct QueueFile {
     pub(super) source: QueueSource,
-    /// About the file's keys that do not depend on the tree of queues.
+    /// The warnings that can be given without building the tree of queues.
     pub(super) warnings: Vec<String>,
-    /// The file alone.
+    /// The keys of the file alone, without those of the site files.
     own: Configuration,
 }
 
-impl Draft {
-    /// Reads `file` above the files of the configuration folder `site`, or above the defaults.
+impl QueueFile {
+    /// Reads `file` on top of the files of the configuration folder `site`, or else on top of the defaults.
     pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
         let own = conf.load_queue_file(file)?;
-        let mut warnings = markup::slips(file)?;
+        let mut warnings = markup::warnings(file)?;
         warnings.extend(ineffective_keys(&own).iter().map(ToString::to_string));
         Ok(Self { source: QueueSource::of(&conf)?, warnings, own })
     }
@@ -42,8 +42,8 @@ impl Draft {
     }
 }
 
-/// The folder whose `yarn-site.xml` goes with `file` when no cluster is asked: that of `--conf`, the
-/// file's own, or the one that the environment names.
+/// Chooses the folder whose `yarn-site.xml` goes with `file` when no cluster is asked. It is the first of these: the
+/// folder of `--conf`, the file's own folder, and the folder that the environment names.
 pub(super) fn site_of(file: &Path, conf: Option<&Path>) -> Option<PathBuf> {
     let beside = std::path::absolute(file).ok().and_then(|file| Some(file.parent()?.to_owned()));
     let mut folders = beside.into_iter().chain(named_folder(None).map(|(_, folder)| folder));
