@@ -11,10 +11,14 @@ mod relay;
 mod runs;
 mod screen;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use client::Cluster;
 use client::logs::Splitting;
-use model::calls::{GetApplicationReport, GetContainerReport, LogSource, name_before_rolling};
+use model::calls::{
+    GetApplicationReport, GetContainerReport, LogSource, STANDARD_STREAMS, name_before_rolling,
+};
 use model::records::{ApplicationId, ApplicationReport, ContainerId, Refusal};
 pub(crate) use printer::{Delivery, FailureCause};
 pub(crate) use relay::Relay;
@@ -42,6 +46,15 @@ impl Style {
             Self::Raw => Splitting::None,
         }
     }
+}
+
+/// What the nodes had for a selection.
+#[derive(Default)]
+struct Found {
+    has_container: bool,
+    has_output: bool,
+    /// The first few files of the selected containers that were not selected themselves.
+    other_files: BTreeSet<String>,
 }
 
 #[derive(clap::Args)]
@@ -89,6 +102,27 @@ impl Selection {
         let is_part_of = |name: &str| self.has_rolled_parts && name_before_rolling(file) == name;
         self.file.as_ref().is_none_or(|name| name == file || is_part_of(name))
     }
+
+    /// Fails if the selection printed nothing because it names a container or a file that the application lacks.
+    fn check_exists(&self, id: ApplicationId, found: &Found) -> Result<()> {
+        if !found.has_container {
+            if let Some(task) = self.task {
+                bail!("{id} has run no task {task}");
+            }
+            if let Some(container) = self.container {
+                bail!("no node holds logs of {container}");
+            }
+        }
+        let Some(file) = &self.file else { return Ok(()) };
+        // Every container has the standard streams, even if they are empty, unless it has renamed them.
+        let is_renamed = found.other_files.iter().any(|other| name_before_rolling(other) == file);
+        if STANDARD_STREAMS.contains(&file.as_str()) && !is_renamed {
+            return Ok(());
+        }
+        let others = Vec::from_iter(found.other_files.iter().map(String::as_str)).join(", ");
+        let advice = if others.is_empty() { others } else { format!("; there is output in {others}") };
+        bail!("no selected container of {id} has output in a file named {file}{advice}")
+    }
 }
 
 pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
@@ -105,11 +139,13 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
         (_, true) => Style::Raw,
         _ => Style::Labelled,
     };
-    let mut relay = Relay::new(cluster, id, style, selection);
-    if follow && !report.state.has_ended() {
+    let mut relay = Relay::new(cluster, id, style, selection.clone());
+    let mut has_ended = report.state.has_ended();
+    if follow && !has_ended {
         while let Some(report) = relay.reader.next_report().await? {
             check_nodes(&report)?;
-            if report.state.has_ended() {
+            has_ended = report.state.has_ended();
+            if has_ended {
                 break;
             }
             if let Some(id) = container
@@ -123,8 +159,15 @@ pub(crate) async fn run(cluster: &Cluster, arguments: Arguments) -> Result<()> {
     } else {
         relay.reader.read_once(&report.nodes).await?;
     }
-    let Delivery { losses, .. } = relay.finish().await?;
+    let Delivery { losses, found, .. } = relay.finish().await?;
     ensure!(losses.is_empty(), "the logs of {id} are not complete:\n{}", losses.join("\n"));
+    if !found.has_output {
+        // A running container that has printed nothing is not in its node's stream yet.
+        if has_ended {
+            selection.check_exists(id, &found)?;
+        }
+        output::note("No output was found.");
+    }
     Ok(())
 }
 

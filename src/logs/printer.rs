@@ -10,10 +10,11 @@ use tokio::sync::{mpsc, watch};
 
 use super::runs::{Edit, Runs};
 use super::screen::{Destination, Screen};
-use super::{Selection, Style};
+use super::{Found, Selection, Style};
 use crate::output;
 
 const MAX_LOSSES_NAMED: usize = 20;
+const MAX_OTHER_FILES: usize = 20;
 const COMMAND_NOT_FOUND: ExitStatus = ExitStatus(127);
 
 pub(crate) enum Item {
@@ -40,6 +41,7 @@ pub(crate) struct Delivery {
     pub(crate) mixed: TaskSet,
     /// Why the last task failed, among those that failed for a cause that `heddle run` has a hint for.
     pub(crate) cause: Option<FailureCause>,
+    pub(super) found: Found,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +58,6 @@ struct Printer {
     screen: Screen,
     runs: Runs,
     delivery: Delivery,
-    has_printed: bool,
 }
 
 /// Blocks until every sender is gone, or until a write fails. It sets `has_all_output` once all of a job's tasks have
@@ -75,7 +76,6 @@ pub(super) fn print(
         screen: Screen::new(),
         runs: Runs::default(),
         delivery: Delivery::default(),
-        has_printed: false,
     };
     while let Some(item) = items.blocking_recv() {
         match item {
@@ -115,10 +115,18 @@ impl Printer {
 
     fn piece(&mut self, piece: Piece) -> Result<()> {
         let Piece { source, file, bytes, .. } = &piece;
-        if !self.is_selected(Some(source), Some(file)) {
+        if !self.selection.includes(source) {
             return Ok(());
         }
-        self.has_printed = true;
+        self.delivery.found.has_container = true;
+        if !self.is_selected(None, Some(file)) {
+            let others = &mut self.delivery.found.other_files;
+            if others.len() < MAX_OTHER_FILES {
+                others.insert(file.clone());
+            }
+            return Ok(());
+        }
+        self.delivery.found.has_output = true;
         let text = || String::from_utf8_lossy(bytes);
         match self.style {
             Style::Job { .. } if source.is_master && file == "stdout" => {
@@ -187,6 +195,7 @@ impl Printer {
     }
 
     fn ended(&mut self, source: &LogSource, exit: ExitStatus, has_run: bool) -> Result<()> {
+        self.delivery.found.has_container |= self.selection.includes(source);
         let Style::Job { .. } = self.style else { return Ok(()) };
         let Some(task) = source.task else { return Ok(()) };
         match exit {
@@ -223,10 +232,8 @@ impl Printer {
         }
         self.screen.flush()?;
         self.screen.end_line();
-        match self.style {
-            Style::Job { tasks } => self.delivery.missing = self.runs.missing(tasks),
-            _ if !self.has_printed && self.delivery.losses.is_empty() => output::note("No output was found."),
-            _ => {}
+        if let Style::Job { tasks } = self.style {
+            self.delivery.missing = self.runs.missing(tasks);
         }
         Ok(self.delivery)
     }

@@ -176,11 +176,29 @@ fn logs_are_shown_live_and_after_the_end() {
         cluster.heddle(&["app", "logs", &id, "--task", "1", "--file", "stderr", "--raw"]).succeeded(),
         "late"
     );
-    assert_contains(&cluster.heddle(&["app", "logs", &id, "--task", "2"]).stderr, &["No output"]);
+    assert_contains(cluster.heddle(&["app", "logs", &id, "--task", "2"]).failed(), &["has run no task 2"]);
     let record = cluster.json(&["app", "logs", &id, "--task", "0", "--file", "stdout"]);
     let container = record["container"].as_str().unwrap();
     let one = cluster.heddle(&["app", "logs", &id, "--container", container]);
     assert_eq!(sorted_lines(one.succeeded()), all[..2]);
+}
+
+#[test]
+fn a_log_that_does_not_exist_is_an_error_and_an_empty_one_is_not() {
+    let cluster = Cluster::builder().start();
+    let script = "[ $HEDDLE_TASK_INDEX = 0 ] || { cd $LOG_DIRS; echo a > app.log.1; echo b > stdout.1; }";
+    let id = cluster.submit(&["-n", "2", "--", "sh", "-c", script]);
+    cluster.heddle(&["app", "wait", &id]).succeeded();
+    let logs = |selection: &[&str]| cluster.heddle(&[&["app", "logs", &id], selection].concat());
+    for empty in [&["--task", "0"][..], &["--task", "0", "--file", "stdout"]] {
+        let outcome = logs(empty);
+        assert_eq!(outcome.succeeded(), "");
+        assert_contains(&outcome.stderr, &["No output"]);
+    }
+    assert_contains(logs(&["--file", "nosuch"]).failed(), &["a file named nosuch", "app.log.1"]);
+    assert_contains(logs(&["--task", "1", "--file", "stdout"]).failed(), &["stdout.1"]);
+    let container = format!("{}_01_000099", id.replace("application", "container"));
+    assert_contains(logs(&["--container", &container]).failed(), &[&container]);
 }
 
 #[test]
