@@ -117,7 +117,7 @@ pub(crate) struct Filters {
     /// Only applications in these states; failed and killed also match one that finished with that outcome
     #[arg(long, value_delimiter = ',')]
     state: Vec<ApplicationState>,
-    /// Only applications in these queues
+    /// Only applications in or below these queues
     #[arg(long, value_delimiter = ',')]
     queue: Vec<String>,
     /// Only these users' applications
@@ -179,7 +179,7 @@ async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()>
         started: since.map(|span| ago(span).max(0)..=Timestamp::MAX),
         ..GetApplications::default()
     };
-    let mut applications = cluster.call(&request).await?;
+    let mut applications = cluster.applications(request).await?;
     applications
         .retain(|application| state.is_empty() || state.iter().any(|state| is_in(application, *state)));
     applications.retain(|application| outcome.is_empty() || outcome.contains(&application.final_status));

@@ -2,13 +2,9 @@
 
 use anyhow::Result;
 use client::Cluster;
-use model::api::{Queues, QueuesChanged};
+use model::api::QueuesChanged;
 use model::records::Preview;
 use scheduler::queues::QueueSource;
-
-pub(super) async fn queues(cluster: &Cluster) -> Result<Queues> {
-    cluster.get("/api/v1/queues").await
-}
 
 /// The queue configuration that is in force.
 pub(super) async fn source(cluster: &Cluster) -> Result<QueueSource> {

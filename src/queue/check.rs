@@ -80,7 +80,7 @@ async fn live(proposed: QueueFile, cluster: &Cluster) -> Result<CheckResult> {
             // Applying the file to the queues in force shows which queues would stay stopped.
             let refreshed = QueueTree::restore(&in_force).refresh(&proposed.source, |_| false);
             result.tree = refreshed.ok().or(result.tree);
-            result.sizes = api::queues(cluster).await?.cluster_size;
+            result.sizes = cluster.queues().await?.cluster_size;
             result.warnings = [preview.warnings, proposed.warnings].concat();
             result.changes = Some(preview.applications);
         }

@@ -74,7 +74,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
 }
 
 async fn list(cluster: &Cluster, format: Format) -> Result<()> {
-    let queues = api::queues(cluster).await?.queues;
+    let queues = cluster.queues().await?.queues;
     if format.json {
         return output::print_json(&queues.iter().map(view::to_json).collect::<Value>());
     }
@@ -82,7 +82,7 @@ async fn list(cluster: &Cluster, format: Format) -> Result<()> {
 }
 
 async fn show(cluster: &Cluster, name: &str, format: Format) -> Result<()> {
-    let queues = api::queues(cluster).await?.queues;
+    let queues = cluster.queues().await?.queues;
     let queue = view::find(&queues, name)?;
     if format.json { output::print_json(&view::to_json(queue)) } else { output::print(view::details(queue)) }
 }
@@ -105,7 +105,7 @@ async fn apply(cluster: &Cluster, file: &Path) -> Result<()> {
 }
 
 async fn roll_back(cluster: &Cluster) -> Result<()> {
-    let undone = api::queues(cluster).await?.version;
+    let undone = cluster.queues().await?.version;
     let version = api::roll_back(cluster, undone).await?.version;
     output::print(format_args!("The queues from before version {undone} are in force, as version {version}."))
 }

@@ -93,6 +93,9 @@ fn an_application_is_listed_moved_raised_and_killed() {
     assert_contains(cluster.heddle(&["app", "wait", id]).failed(), &["wrong input"]);
     wait_until("the container to end", || !is_alive(pid));
     assert_eq!(cluster.json(&["app", "list", "--state", "running"]), json!([]));
+    let count_in = |queue| cluster.json(&["app", "list", "--queue", queue]).as_array().unwrap().len();
+    assert_eq!(["root", "root.etl", "default"].map(count_in), [1, 1, 0]);
+    assert_contains(cluster.heddle(&["app", "list", "--queue", "nosuch"]).failed(), &["no queue `nosuch`"]);
     for verb in ["show", "why", "kill", "wait"] {
         assert_contains(
             cluster.heddle(&["app", verb, "application_1_0001"]).failed(),
