@@ -16,6 +16,7 @@ pub(crate) const NODE_KEYS: [&str; 5] = [
 ];
 
 pub(crate) const DATA_DIR: &str = "heddle.rm.data-dir";
+pub(crate) const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
 pub(crate) const SPARK_LOCAL_IP: &str = "SPARK_LOCAL_IP";
 pub(crate) const ENV_WHITELIST: &str = "yarn.nodemanager.env-whitelist";
 /// Hadoop's default. A file that adds a variable to the list must repeat these.

@@ -9,7 +9,7 @@ use hadoop::security;
 use model::text::shown;
 
 use super::generated::{self, DATA_DIR, RPC_PROTECTION};
-use super::{ADMIN_ENV, Files, named_files, unsupported};
+use super::{ADMIN_ENV, Files, executor, named_files, unsupported};
 
 const LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const DISKS: [&str; 2] = [LOCAL_DIRS, "yarn.nodemanager.log-dirs"];
@@ -55,6 +55,10 @@ impl Import {
         let is_secure = purpose != (Purpose::Trial { is_secure: false });
         if is_secure {
             unsupported::check_access_settings(&original, &undecided)?;
+            for (key, value) in executor::user_rules(&dir, &original, &undecided)? {
+                files.report.note(format!("{key} is now `{}`, as in container-executor.cfg", shown(&value)));
+                files.set(&key, &value);
+            }
         }
         drop_addresses(&mut files, &original, purpose)?;
         if purpose == Purpose::Hosts {

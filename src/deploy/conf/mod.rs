@@ -1,6 +1,7 @@
 //! The files of a cluster's configuration folder, held in memory while they are read, changed and saved.
 
 mod changes;
+mod executor;
 pub(crate) mod generated;
 mod import;
 mod named_files;

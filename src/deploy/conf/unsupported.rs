@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use config::{ConfigError, Configuration, key_matches, split_list};
 use model::text::shown;
 
+use super::executor::{EXECUTOR_CLASS, is_linux_executor};
+
 pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
 
 struct Rule {
@@ -62,6 +64,11 @@ const ACCESS_RULES: &[Rule] = &[
         applies: is_true,
         consequence: "any user's token can read /metrics",
     },
+    Rule {
+        key: "yarn.nodemanager.runtime.linux.sandbox-mode",
+        applies: |mode| mode != "disabled",
+        consequence: "containers run without a Java security policy, and may start any program",
+    },
 ];
 
 /// This is an access rule too if the site enforces its ACLs.
@@ -108,10 +115,10 @@ const OTHER_RULES: &[Rule] = &[
         consequence: "devices are not found or isolated. Count them with yarn.nodemanager.resource-type.NAME",
     },
     Rule {
-        key: "yarn.nodemanager.container-executor.class",
-        applies: |class| class.ends_with(".linuxcontainerexecutor"),
-        consequence: "container-executor.cfg and its banned users are not read. On a secure cluster a job runs \
-                      as its user, if heddle.nm.users.min-uid or heddle.nm.users.allowed admits that user",
+        key: EXECUTOR_CLASS,
+        applies: is_linux_executor,
+        consequence: "nodes do not read container-executor.cfg or ban its banned users. On a secure cluster a job \
+                      runs as its user, if heddle.nm.users.min-uid or heddle.nm.users.allowed admits that user",
     },
     Rule {
         key: "hadoop.proxyuser.*",

@@ -7,10 +7,8 @@ use config::YARN_SITE;
 use hadoop::security;
 
 use super::folder::{Folder, Plan};
-use crate::deploy::conf::generated::{DEFAULT_ENV_WHITELIST, ENV_WHITELIST, SPARK_LOCAL_IP};
+use crate::deploy::conf::generated::{ALLOWED_USERS, DEFAULT_ENV_WHITELIST, ENV_WHITELIST, SPARK_LOCAL_IP};
 use crate::deploy::conf::{ADMIN_ENV, Files, Import, Purpose, generated, split_setting};
-
-const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
 
 /// Without `imported`, a cluster that already has files keeps them, with any edits that the user has made.
 pub(super) fn compose(

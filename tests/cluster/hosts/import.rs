@@ -75,6 +75,44 @@ fn the_nodes_disks_stay_with_a_folder_of_heddles_on_each() {
 }
 
 #[test]
+fn the_executors_rules_about_users_are_carried_over_and_a_ban_stops_the_import() {
+    let class = "yarn.nodemanager.container-executor.class";
+    let site_with = |rules: &str| {
+        let sandbox = Sandbox::default();
+        write_site(
+            &sandbox,
+            &[],
+            &[(class, "org.apache.hadoop.yarn.server.nodemanager.LinuxContainerExecutor")],
+        );
+        sandbox.write(
+            "old/container-executor.cfg",
+            format!("min.user.id=5000#people\nallowed.system.users=hive,root\n{rules}"),
+        );
+        sandbox
+    };
+    let assert_carried_over = |sandbox: &Sandbox| {
+        let node = conf(sandbox, "node");
+        assert_eq!(
+            ["min-uid", "allowed"].map(|key| value(&node, &format!("heddle.nm.users.{key}"))),
+            ["5000", "hive"]
+        );
+    };
+    let sandbox = site_with("banned.users=#nobody\n");
+    import(&sandbox, "").succeeded();
+    assert_carried_over(&sandbox);
+
+    let sandbox = site_with("banned.users=eve\n");
+    let accept = format!("--set {class}=");
+    assert_contains(import(&sandbox, "").failed(), &["banned.users=eve", &accept]);
+    import(&sandbox, &accept).succeeded();
+    assert_carried_over(&sandbox);
+
+    let sandbox = Sandbox::default();
+    write_site(&sandbox, &[], &[("yarn.nodemanager.runtime.linux.sandbox-mode", "enforcing")]);
+    assert_contains(import(&sandbox, "").failed(), &["sandbox-mode", "Nothing was imported"]);
+}
+
+#[test]
 fn each_key_that_names_a_file_leads_to_the_same_content_without_the_old_folder() {
     let sandbox = Sandbox::default();
     let rules = "yarn.resourcemanager.submission-preprocessor.file-path";
