@@ -71,8 +71,10 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
 async fn survey_after_any_election(cluster: &Cluster) -> Survey {
     let started = Instant::now();
     loop {
+        // A frozen manager delays a survey by seconds, so the others' answers in it can be out of date.
+        let is_last_try = started.elapsed() > ELECTION_TIMEOUT;
         let survey = Survey::take(cluster).await;
-        if survey.leader().is_some() || !survey.has_majority() || started.elapsed() > ELECTION_TIMEOUT {
+        if survey.leader().is_some() || !survey.has_majority() || is_last_try {
             return survey;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

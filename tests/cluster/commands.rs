@@ -1,6 +1,8 @@
 //! `heddle up`, `down`, `status`, `app` and `node` against a running cluster.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 
 use model::calls::Allocate;
 use model::records::{Ask, Resources};
@@ -101,6 +103,23 @@ fn an_application_is_listed_moved_raised_and_killed() {
             cluster.heddle(&["app", verb, "application_1_0001"]).failed(),
             &["application_1_0001"],
         );
+    }
+}
+
+#[test]
+fn a_request_is_not_sent_to_a_manager_whose_web_port_accepts_connections_and_never_answers() {
+    let cluster = Cluster::builder().managers(3).start();
+    let first = cluster.managers().remove(0);
+    kill(first.pid);
+    cluster.leader();
+    let frozen = TcpListener::bind(first.web().strip_prefix("http://").unwrap()).unwrap();
+    cluster.heddle(&["queue", "list"]).succeeded();
+
+    frozen.set_nonblocking(true).unwrap();
+    while let Ok((connection, _)) = frozen.accept() {
+        let mut request = String::new();
+        BufReader::new(connection).read_line(&mut request).unwrap();
+        assert!(!request.contains("/api/v1/queues"), "{request}");
     }
 }
 

@@ -1,6 +1,6 @@
-//! The RPC clients of the managers, and the order in which the managers are tried.
+//! Chooses the manager that is tried first, and holds the RPC clients of the managers.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -18,17 +18,18 @@ const LEADER_GRACE: Duration = Duration::from_millis(100);
 pub(super) struct Connections {
     client: Client,
     admin: Client,
-    /// The index of the manager whose web port answered last.
-    first_web: AtomicUsize,
 }
 
 impl Connections {
-    /// Chooses the manager to try first. A host that is down sends no reply, so trying it first would cost every
+    /// Chooses the manager to call first. A host that is down sends no reply, so calling it first would cost every
     /// command a timeout. On loopback no choice is needed, because a manager that is down refuses at once.
     pub(super) async fn choose(cluster: &Cluster) -> Self {
         let is_remote = |manager: &Manager| !manager.web.starts_with("127.");
         let must_choose = cluster.managers.len() > 1 && cluster.managers.iter().any(is_remote);
-        let first = if must_choose { leader_or_quickest(cluster).await } else { None };
+        let first = if must_choose { leader_or_quickest(cluster, LEADER_GRACE).await } else { None };
+        if let Some(index) = first {
+            cluster.first_web.set(index);
+        }
         Self::starting_at(cluster, first.unwrap_or(0))
     }
 
@@ -44,43 +45,56 @@ impl Connections {
             let addresses = rotated(&cluster.managers, first).map(|(_, manager)| address(manager).clone());
             Client::new(addresses.collect(), cluster.web.identity.clone(), options)
         };
-        Self {
-            client: client_of(|manager| &manager.client),
-            admin: client_of(|manager| &manager.admin),
-            first_web: first.into(),
-        }
+        Self { client: client_of(|manager| &manager.client), admin: client_of(|manager| &manager.admin) }
     }
 
     pub(super) fn client(&self, protocol: Protocol) -> &Client {
         if protocol == Protocol::Admin { &self.admin } else { &self.client }
     }
+}
 
-    pub(super) fn web_order<'a>(
-        &self,
-        managers: &'a [Manager],
-    ) -> impl Iterator<Item = (usize, &'a Manager)> {
-        rotated(managers, self.first_web.load(Ordering::Relaxed))
+/// The index of the manager whose web port is tried first. It is unknown until some web port has answered.
+#[derive(Default)]
+pub(super) struct FirstWeb(Mutex<Option<usize>>);
+
+impl FirstWeb {
+    pub(super) fn get(&self) -> Option<usize> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn note_web_answer(&self, index: usize) {
-        self.first_web.store(index, Ordering::Relaxed);
+    pub(super) fn set(&self, index: usize) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(index);
     }
+}
+
+/// The managers with their indexes, in the order in which their web ports are tried. The first is one that has
+/// answered, because a frozen manager accepts a request and would hold it until its timeout.
+pub(super) async fn web_order(cluster: &Cluster) -> Vec<(usize, &Manager)> {
+    if cluster.first_web.get().is_none()
+        && cluster.managers.len() > 1
+        && let Some(index) = leader_or_quickest(cluster, LEADER_GRACE).await
+    {
+        cluster.first_web.set(index);
+    }
+    rotated(&cluster.managers, cluster.first_web.get().unwrap_or(0)).collect()
 }
 
 fn rotated(managers: &[Manager], first: usize) -> impl Iterator<Item = (usize, &Manager)> {
     managers.iter().enumerate().cycle().skip(first).take(managers.len())
 }
 
-/// Asks all managers at once. Returns the index of the leader, or else of the first manager that answers.
-async fn leader_or_quickest(cluster: &Cluster) -> Option<usize> {
-    let ask = async |(index, manager)| Some((index, survey::status_of(cluster, manager).await.ok()?));
+/// Asks all managers at once, and returns the index of the first that answers. If the leader answers within `grace`
+/// of that one, it returns the leader's index.
+pub(super) async fn leader_or_quickest(cluster: &Cluster, grace: Duration) -> Option<usize> {
+    let ask =
+        |(index, manager)| async move { Some((index, survey::status_of(cluster, manager).await.ok()?)) };
     let asked: FuturesUnordered<_> = cluster.managers.iter().enumerate().map(ask).collect();
     let mut answers = asked.filter_map(std::future::ready);
     let (quickest, status) = answers.next().await?;
     if survey::is_leader(&status) {
         return Some(quickest);
     }
-    let deadline = Instant::now() + LEADER_GRACE;
+    let deadline = Instant::now() + grace;
     while let Ok(Some((index, status))) = timeout_at(deadline, answers.next()).await {
         if survey::is_leader(&status) {
             return Some(index);

@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 pub use survey::Survey;
 use tokio::sync::OnceCell;
 
-use self::connections::Connections;
+use self::connections::{Connections, FirstWeb, leader_or_quickest, web_order};
 use self::http::{Failure, Target, Web};
 use self::location::{default_folder, named_folder};
 use self::tickets::LogTickets;
@@ -55,6 +55,7 @@ pub struct Cluster {
     /// The command that starts a local cluster's managers. Errors name it when too few managers answer.
     pub start_command: Option<String>,
     connections: Arc<OnceCell<Connections>>,
+    first_web: Arc<FirstWeb>,
     tickets: Arc<Mutex<BTreeMap<ApplicationId, Arc<LogTickets>>>>,
 }
 
@@ -126,6 +127,7 @@ impl Cluster {
             web: Web::new(scheme, trust.as_ref(), identity),
             start_command: None,
             connections: Arc::default(),
+            first_web: Arc::default(),
             tickets: Arc::default(),
         })
     }
@@ -136,9 +138,8 @@ impl Cluster {
 
     /// Makes later requests go to the leader first, if there is a leader.
     pub async fn prefer_leader(&mut self) {
-        let survey = Survey::take(self).await;
-        let is_leader = |manager: &Manager| survey.leader().is_some_and(|leader| leader.id == manager.id);
-        let first = self.managers.iter().position(is_leader).unwrap_or(0);
+        let Some(first) = leader_or_quickest(self, REQUEST_TIMEOUT).await else { return };
+        self.first_web.set(first);
         self.connections = Arc::new(Connections::starting_at(self, first).into());
     }
 
@@ -160,22 +161,20 @@ impl Cluster {
     }
 
     /// `path` on the node whose web address is `node_web`, with the right to read this application's logs.
-    pub(crate) fn log_target(&self, id: ApplicationId, node_web: &str, path: &str) -> Target {
+    pub(crate) async fn log_target(&self, id: ApplicationId, node_web: &str, path: &str) -> Target {
+        let target = self.web.target(Role::Node, node_web, path);
+        if !self.uses_token() {
+            return target;
+        }
+        let managers = web_order(self).await;
         let new_tickets = || {
-            let managers: Vec<&Manager> = match self.connections.get() {
-                Some(connections) => {
-                    connections.web_order(&self.managers).map(|(_, manager)| manager).collect()
-                }
-                None => self.managers.iter().collect(),
-            };
             let route = format!("/api/v1/apps/{id}/log-ticket");
             let targets =
-                managers.into_iter().map(|manager| self.web.target(Role::Manager, &manager.web, &route));
+                managers.iter().map(|(_, manager)| self.web.target(Role::Manager, &manager.web, &route));
             Arc::new(LogTickets::new(targets.collect()))
         };
         let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
-        let tickets = tickets.entry(id).or_insert_with(new_tickets).clone();
-        self.web.target(Role::Node, node_web, path).with_tickets(tickets)
+        target.with_tickets(tickets.entry(id).or_insert_with(new_tickets).clone())
     }
 
     /// Where this manager's files differ from the access rules in force. The list is empty if it does not answer.
@@ -236,15 +235,14 @@ impl Cluster {
         timeout: Duration,
         how_to_check: Option<&str>,
     ) -> Result<Vec<u8>> {
-        let connections = self.connections().await;
         let started = Instant::now();
         loop {
             let mut faults = Vec::new();
-            for (index, Manager { web, .. }) in connections.web_order(&self.managers) {
+            for (index, Manager { web, .. }) in web_order(self).await {
                 let target = self.web.target(Role::Manager, web, path);
                 match http::bytes(method, target, body.clone(), timeout).await {
                     Ok(reply) => {
-                        connections.note_web_answer(index);
+                        self.first_web.set(index);
                         return Ok(reply);
                     }
                     Err(Failure::Refused(refusal)) => {

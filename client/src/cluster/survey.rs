@@ -140,16 +140,21 @@ pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<Ma
 /// Fails if some web port answers and none of them is Heddle's. Apache YARN serves the same RPC calls, so only the
 /// web port tells the two apart.
 pub(super) async fn check_is_heddle(cluster: &Cluster) -> Result<(), String> {
-    let ask = async |manager: &Manager| {
+    let ask = async |(index, manager): (usize, &Manager)| {
         let target = cluster.web.target(Role::Manager, &manager.web, STATUS);
-        (manager.web.clone(), http::is_heddle(target, TIMEOUT).await)
+        (index, http::is_heddle(target, TIMEOUT).await)
     };
-    let mut verdicts: FuturesUnordered<_> = cluster.managers.iter().map(ask).collect();
+    let mut verdicts: FuturesUnordered<_> = cluster.managers.iter().enumerate().map(ask).collect();
     let mut foreign_server = None;
-    while let Some((web, verdict)) = verdicts.next().await {
+    while let Some((index, verdict)) = verdicts.next().await {
         match verdict {
-            Some(true) => return Ok(()),
-            Some(false) => foreign_server = Some(web),
+            Some(true) => {
+                if cluster.first_web.get().is_none() {
+                    cluster.first_web.set(index);
+                }
+                return Ok(());
+            }
+            Some(false) => foreign_server = Some(&cluster.managers[index].web),
             None => {}
         }
     }

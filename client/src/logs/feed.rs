@@ -137,8 +137,9 @@ impl<E: From<LogEvent>> Feed<E> {
         Ok(())
     }
 
-    fn target(&mut self, follow: bool) -> Target {
-        let target = self.cluster.log_target(self.application, &self.known.borrow().web, &self.path);
+    async fn target(&mut self, follow: bool) -> Target {
+        let web = self.known.borrow().web.clone();
+        let target = self.cluster.log_target(self.application, &web, &self.path).await;
         let positions = LogPosition::join(&self.pieces.reconnect());
         target
             .with("format", &Format::NEWEST.to_string())
@@ -148,7 +149,7 @@ impl<E: From<LogEvent>> Feed<E> {
 
     /// Reads one stream. Succeeds only if the stream was complete, or if nobody receives the events any more.
     async fn read(&mut self, follow: bool) -> Result<(), Failure> {
-        let target = self.target(follow);
+        let target = self.target(follow).await;
         let (sender, mut frames) = mpsc::channel(MAX_QUEUED_FRAMES);
         // The read blocks for as long as the node is silent and cannot be cancelled, so it gets a thread of its own.
         let reader = std::thread::Builder::new().spawn(move || {
