@@ -1,5 +1,6 @@
 //! `heddle backup` and `heddle restore`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -7,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use client::{Cluster, Survey};
 use model::api::Restored;
+use model::text::shown;
 use schema::Version;
 
-use crate::{connect, member, output};
+use crate::{connect, member, output, queue};
 
 const ROUTE: &str = "/api/v1/backup";
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -62,6 +64,32 @@ async fn recover_if_all_folders_are_lost(cluster: &Cluster, survey: &Survey, bac
     Ok(())
 }
 
+async fn queue_acls(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
+    let source = queue::api::source(cluster).await?;
+    let acls = source.iter().filter(|(key, _)| key.contains(".acl_"));
+    Ok(acls.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+}
+
+/// A restore brings back the backup's queues with their ACLs, which may admit users who have been shut out since.
+fn acl_changes(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<String> {
+    let describe = |acl: Option<&String>| acl.map_or("unset".to_owned(), |acl| format!("`{}`", shown(acl)));
+    // A cluster without ACLs is open to everybody already, and is usually a new one.
+if before.is_empty() {
+    return Vec::new();
+}
+let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
+    changed
+        .map(|key| {
+            format!(
+                "the restore has changed {key} from {} to {}",
+                describe(before.get(key)),
+                describe(after.get(key))
+            )
+        })
+        .collect()
+}
+
 pub(crate) async fn restore(
     Restore { file, force, keep_tokens }: Restore,
     conf: Option<&Path>,
@@ -72,6 +100,7 @@ pub(crate) async fn restore(
     let survey = cluster.survey_for_recovery().await;
     recover_if_all_folders_are_lost(&cluster, &survey, &backup).await.with_context(cannot_restore)?;
     cluster.prefer_leader().await;
+    let acls_before = queue_acls(&cluster).await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
     let how_to_check = "If `heddle app list` shows the backup's applications, the restore has taken effect.";
     let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, how_to_check).await;
@@ -87,6 +116,14 @@ pub(crate) async fn restore(
         output::note(
             "The backup's tokens were not restored, since some may have been revoked. See --keep-tokens.",
         );
+    }
+    match (acls_before, queue_acls(&cluster).await) {
+        (Ok(before), Ok(after)) => output::warn_all(acl_changes(&before, &after)),
+        (Err(error), _) | (_, Err(error)) => {
+            output::warn(format_args!(
+                "cannot tell whether the restore has changed a queue's ACL: {error:#}"
+            ));
+        }
     }
     if unfinished > 0 {
         output::warn(format_args!(

@@ -7,7 +7,7 @@ use model::records::Preview;
 use scheduler::queues::QueueSource;
 
 /// The queue configuration that is in force.
-pub(super) async fn source(cluster: &Cluster) -> Result<QueueSource> {
+pub(crate) async fn source(cluster: &Cluster) -> Result<QueueSource> {
     cluster.get("/api/v1/queues/source").await
 }
 

@@ -2,28 +2,55 @@
 
 use std::path::Path;
 
-use config::{ConfigError, Origin, read_text};
+use config::{ConfigError, Origin, QUEUE_PREFIX, read_text};
 use model::text::shown;
 use roxmltree::{Document, Node, ParsingOptions};
 
 const MAX_MISTAKES: usize = 50;
 
+struct Mistake {
+    line: usize,
+    why: String,
+    drops_acl: bool,
+}
+
 /// Call this only for a file that has already been loaded, and so is within the size limits.
+///
+/// It fails if a mistake drops an ACL, because a queue without its ACL may be open to everybody.
 pub(super) fn warnings(file: &Path) -> Result<Vec<String>, ConfigError> {
     // A pipe can be read only once.
     let text = if file.is_file() { read_text(file)? } else { String::new() };
-    let warning = |(line, why)| ConfigError::new(Origin { line, ..Origin::file(file) }, why);
-    Ok(mistakes_in(&text).into_iter().map(|mistake| warning(mistake).to_string()).collect())
+    let mut warnings = Vec::new();
+    for Mistake { line, why, drops_acl } in mistakes_in(&text) {
+        let origin = Origin { line, ..Origin::file(file) };
+        if drops_acl {
+            return Err(ConfigError::new(origin, format!("{why}. It names an ACL, so the file is refused")));
+        }
+        warnings.push(ConfigError::new(origin, why).to_string());
+    }
+    Ok(warnings)
 }
 
-fn mistakes_in(whole: &str) -> Vec<(usize, String)> {
+fn mistakes_in(whole: &str) -> Vec<Mistake> {
     let text = whole.trim_start();
     let blank_lines = whole[..whole.len() - text.len()].matches('\n').count();
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     let Ok(document) = Document::parse_with_options(text, options) else { return Vec::new() };
     let line = |node: Node| blank_lines + document.text_pos_at(node.range().start).row as usize;
-    let found = document.descendants().filter_map(|node| Some((node, mistake(node)?)));
-    found.take(MAX_MISTAKES).map(|(node, why)| (line(node), why)).collect()
+    let mut found: Vec<_> = document.descendants().filter_map(|node| Some((node, mistake(node)?))).collect();
+    // The limit must not hide a mistake in an ACL.
+    found.sort_by_key(|(node, _)| !names_acl(*node));
+    found.truncate(MAX_MISTAKES);
+    found
+        .into_iter()
+        .map(|(node, why)| Mistake { line: line(node), why, drops_acl: names_acl(node) })
+        .collect()
+}
+
+fn names_acl(property: Node) -> bool {
+    let texts = property.children().filter_map(|child| child.text());
+    let attributes = property.attributes().map(|attribute| attribute.value());
+    texts.chain(attributes).any(|text| text.trim().starts_with(QUEUE_PREFIX) && text.contains(".acl_"))
 }
 
 fn mistake(node: Node) -> Option<String> {
@@ -47,6 +74,18 @@ fn mistake(node: Node) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tag_that_drops_an_acl_is_an_error() {
+        let name = "<name>yarn.scheduler.capacity.root.acl_submit_applications</name>";
+        let others = "<property/>".repeat(MAX_MISTAKES);
+        for (value, is_refused) in [("<valeu>ops</valeu>", true), ("<value>ops</value>", false)] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let text = format!("<configuration>{others}<property>{name}{value}</property></configuration>");
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(warnings(file.path()).is_err(), is_refused, "{value}");
+        }
+    }
 
     #[test]
     fn a_tag_that_drops_a_setting_is_named_with_its_line() {

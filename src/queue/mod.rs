@@ -1,6 +1,6 @@
 //! `heddle queue`: the tree of queues, and safe changes to it.
 
-mod api;
+pub(crate) mod api;
 mod check;
 mod file;
 mod markup;

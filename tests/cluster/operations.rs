@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use config::{Configuration, YARN_SITE};
 use serde_json::Value;
 
-use crate::harness::{Cluster, files_under, kill, wait_until};
+use crate::harness::{Cluster, assert_contains, files_under, kill, wait_until};
 
 /// A copy of the cluster's configuration that also lists `rm4`.
 fn configuration_with_rm4(cluster: &Cluster) -> String {
@@ -32,6 +32,20 @@ fn configuration_with_rm4(cluster: &Cluster) -> String {
 
 fn ids(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|item| item["id"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_restore_names_each_queue_acl_that_it_changes() {
+    let cluster = Cluster::builder().start();
+    cluster.heddle(&["backup", "open.backup"]).succeeded();
+    let key = "yarn.scheduler.capacity.root.acl_submit_applications";
+    let property = format!("<property><name>{key}</name><value>ops</value></property></configuration>");
+    let closed = cluster.heddle(&["queue", "export"]).succeeded().replace("</configuration>", &property);
+    cluster.heddle(&["queue", "apply", &cluster.write("closed.xml", closed)]).succeeded();
+
+    let outcome = cluster.heddle(&["restore", "open.backup"]);
+    outcome.succeeded();
+    assert_contains(&outcome.stderr, &[&format!("changed {key} from `ops` to unset")]);
 }
 
 #[test]
