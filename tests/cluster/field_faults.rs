@@ -5,7 +5,7 @@ use std::time::Duration;
 use model::records::{ExitStatus, Resources};
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Daemon, Master, is_alive, signal, wait_until};
+use crate::harness::{Cluster, Daemon, Master, is_alive, kill, signal, wait_until};
 
 const NODE_EXPIRY: &str = "yarn.nm.liveness-monitor.expiry-interval-ms";
 
@@ -79,6 +79,43 @@ fn ff_5_no_exit_code_of_a_job_harms_its_node() {
         assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus(code));
         assert_eq!(cluster.status()["nodes"][0]["state"], "RUNNING");
     }
+}
+
+#[test]
+fn ff_6_an_auto_created_queue_has_its_guarantee_again_after_nodes_and_managers_restart() {
+    let cluster = Cluster::builder()
+        .managers(3)
+        .node_size(8192, 8)
+        .set(NODE_EXPIRY, 6000)
+        .queues(&[
+            ("queue-mappings", "u:%user:pool.%user"),
+            ("root.queues", "pool"),
+            ("root.pool.capacity", "[memory=8192,vcores=8]"),
+            ("root.pool.auto-create-child-queue.enabled", "true"),
+            ("root.pool.leaf-queue-template.capacity", "[memory=4096,vcores=4]"),
+        ])
+        .start();
+    let mut master = Master::register(&cluster, "default");
+    master.obtain(1, 1024);
+    let leaf = format!("root.pool.{}", cluster.user());
+    let guarantee_mb =
+        || cluster.json(&["queue", "show", &leaf])["partitions"][""]["guaranteed"]["memory_mb"].clone();
+    assert_eq!(guarantee_mb(), 4096);
+
+    let node = cluster.nodes().remove(0);
+    kill(node.pid);
+    wait_until("the node to be lost", || state_of(&cluster, &node) == "LOST");
+    assert_eq!(guarantee_mb(), 0);
+    for manager in cluster.managers() {
+        kill(manager.pid);
+    }
+    // The managers rebuild the queue from a state that has no live node, and only then does the node register.
+    cluster.up();
+
+    assert_eq!(guarantee_mb(), 4096);
+    let grant = master.obtain(1, 1024).remove(0);
+    master.launch(&grant, "true");
+    assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::SUCCESS);
 }
 
 #[test]

@@ -1,15 +1,18 @@
 //! Node agents under a real resource manager. Their other tests are in `nm-agent/tests`.
 
-use std::fs::{self, Permissions};
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use config::Configuration;
-use model::calls::{GetContainerStatuses, StartContainers, StopContainers};
+use model::calls::{GetContainerStatuses, GetNodes, StartContainers, StopContainers};
 use model::records::{
     ExitStatus, Grant, LaunchContext, LocalResource, LocalResourceKind, MEMORY_CEILING_VARIABLE, ResourceUrl,
     Visibility,
 };
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat, open};
 
 use crate::harness::{
     Cluster, Master, Sandbox, assert_contains, block_on, is_alive, kill, wait_for, wait_until,
@@ -49,30 +52,117 @@ fn a_job_goes_on_through_the_death_of_its_agent_with_every_exit_code_right() {
     assert_eq!([0, 1, 2, 3].map(pid_of), pids.map(Some), "no task ran twice");
 }
 
+const HEARTBEAT_INTERVAL: &str = "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms";
+
+/// Waits until the leader has heard five more heartbeats from the cluster's only node.
+#[track_caller]
+fn assert_heartbeats_continue(cluster: &Cluster) {
+    let mut times_heard = BTreeSet::new();
+    wait_until("heartbeats", || {
+        times_heard.insert(cluster.call(&GetNodes { states: [].into() })[0].last_heard);
+        times_heard.len() > 5
+    });
+}
+
+/// A launch that needs a file from this server.
+fn needing_file(server: &TcpListener, path: &str) -> LaunchContext {
+    let url = ResourceUrl {
+        scheme: "http".to_owned(),
+        host: Some("127.0.0.1".to_owned()),
+        port: Some(server.local_addr().unwrap().port()),
+        path: path.to_owned(),
+    };
+    let resource = LocalResource {
+        url,
+        kind: LocalResourceKind::File,
+        visibility: Visibility::Application,
+        size: 0,
+        modified: 0,
+        pattern: None,
+    };
+    LaunchContext { resources: [("data".to_owned(), resource)].into(), ..command("true") }
+}
+
 #[test]
 fn ff_12_a_stalled_file_server_holds_up_neither_other_containers_nor_heartbeats() {
-    let cluster = Cluster::builder().set("heddle.nm.localization.timeout-ms", 3000).start();
+    // The fetch outlasts the test, so everything below happens while it is stalled.
+    let cluster = Cluster::builder()
+        .set(HEARTBEAT_INTERVAL, 100)
+        .set("heddle.nm.localization.timeout-ms", 3_600_000)
+        .start();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let mut master = Master::register(&cluster, "default");
+    let [stalled, free] = master.obtain(2, 128).try_into().unwrap();
+    start(&master, &stalled, needing_file(&server, "/first.dat"));
+    let _unanswered = wait_for("the node's request", || server.accept().ok());
+
+    master.launch(&free, "true");
+    assert_eq!(master.completion_of(free.container.id).exit, ExitStatus::SUCCESS);
+    assert_heartbeats_continue(&cluster);
+    let stop = StopContainers { ids: vec![stalled.container.id] };
+    block_on(master.node(&stalled.container.node).call(&stop)).unwrap();
+    assert_eq!(master.completion_of(stalled.container.id).exit, ExitStatus::KILLED_BY_MASTER);
+}
+
+#[test]
+fn ff_12_a_fetch_that_is_left_stalled_times_out_and_names_its_file() {
+    let cluster = Cluster::builder().set("heddle.nm.localization.timeout-ms", 500).start();
     // The kernel accepts connections for it, and nothing ever answers.
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let needing = |path: &str| {
-        let (host, port) = (Some("127.0.0.1".to_owned()), Some(server.local_addr().unwrap().port()));
-        let url = ResourceUrl { scheme: "http".to_owned(), host, port, path: path.to_owned() };
-        let (kind, visibility) = (LocalResourceKind::File, Visibility::Application);
-        let resource = LocalResource { url, kind, visibility, size: 0, modified: 0, pattern: None };
-        LaunchContext { resources: [("data".to_owned(), resource)].into(), ..command("true") }
-    };
     let mut master = Master::register(&cluster, "default");
-    let [left_alone, stopped, free] = &master.obtain(3, 128)[..] else { panic!("too many grants") };
-    start(&master, left_alone, needing("/first.dat"));
-    start(&master, stopped, needing("/second.dat"));
-    block_on(master.node(&stopped.container.node).call(&StopContainers { ids: vec![stopped.container.id] }))
-        .unwrap();
-    master.launch(free, "true");
-
-    assert_eq!(master.completion_of(free.container.id).exit, ExitStatus::SUCCESS);
-    assert_eq!(master.completion_of(stopped.container.id).exit, ExitStatus::KILLED_BY_MASTER);
-    assert_contains(&master.completion_of(left_alone.container.id).diagnostics, &["/first.dat", "timed out"]);
+    let grant = master.obtain(1, 128).remove(0);
+    start(&master, &grant, needing_file(&server, "/first.dat"));
+    assert_contains(&master.completion_of(grant.container.id).diagnostics, &["/first.dat", "timed out"]);
     assert_eq!(cluster.nodes()[0].status["state"], "RUNNING");
+}
+
+/// Makes a named pipe and fills it, so that whoever writes to the path blocks until the returned file is read.
+fn full_pipe_at(path: &str) -> File {
+    mkfifoat(CWD, path, Mode::RWXU).unwrap();
+    let mut pipe =
+        File::from(open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).unwrap());
+    loop {
+        if let Err(error) = pipe.write(&[0; 4096]) {
+            assert_eq!(error.kind(), ErrorKind::WouldBlock);
+            return pipe;
+        }
+    }
+}
+
+#[test]
+fn ff_12_a_stalled_write_of_the_agents_journal_does_not_hold_up_heartbeats() {
+    let cluster = Cluster::builder()
+        .set(HEARTBEAT_INTERVAL, 100)
+        .set("yarn.nodemanager.disk-health-checker.interval-ms", 100)
+        .start();
+    let agent = cluster.nodes().remove(0);
+    let mut master = Master::register(&cluster, "default");
+    let grant = master.obtain(1, 128).remove(0);
+    let pid = master.launch_gated(&cluster, &grant, "gate");
+
+    // An agent that finds its journal gone writes it again, by way of `journal.new`.
+    let journal = format!("{}/nodes/node1/state/journal", cluster.dir);
+    let draft = format!("{journal}.new");
+    let mut pipe = full_pipe_at(&draft);
+    fs::remove_file(&journal).unwrap();
+    let is_agent_writing = || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", agent.pid)).unwrap().flatten();
+        descriptors
+            .filter_map(|entry| fs::read_link(entry.path()).ok())
+            .any(|file| file.ends_with("state/journal.new"))
+    };
+    wait_until("the agent to write its journal", is_agent_writing);
+    assert_heartbeats_continue(&cluster);
+    assert!(is_agent_writing() && is_alive(pid));
+
+    fs::remove_file(draft).unwrap();
+    wait_until("a new journal", || {
+        let _ = pipe.read(&mut [0; 65_536]);
+        fs::exists(&journal).unwrap()
+    });
+    cluster.write("gate", "");
+    assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::SUCCESS);
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Updates and opportunistic containers, when things go wrong.
 
 use am_client::{ExitStatus, Resources, Update};
-use model::calls::{GetContainers, GetNodes};
+use model::calls::GetNodes;
 
 use super::{Am, anywhere};
 use crate::harness::{Cluster, assert_contains, block_on, wait_until};
+use crate::rest::Web;
 
 impl Am {
     /// The memory that is charged to the application, which must be what its queue and its node are charged too.
@@ -22,10 +23,17 @@ fn ff_4_opportunistic_containers_are_counted_down_once() {
     let mut am = Am::on(Cluster::builder().managers(3).start());
     let gate = am.cluster.gate("finish");
     let [released, finished] = [(); 2].map(|()| am.run(&anywhere(128, 1).opportunistic(), &gate));
+    let agent = Web::at(format!("{}/ws/v1/node", am.cluster.nodes()[0].web()));
+    let count_on_agent = || {
+        let listing = agent.get("/containers");
+        let containers = listing["containers"]["container"].as_array().into_iter().flatten();
+        containers.filter(|container| container["executionType"] == "OPPORTUNISTIC").count()
+    };
     let count = |am: &Am| {
-        let recount = am.cluster.call(&GetContainers { attempt: am.id.attempt(1) }).len();
-        assert_eq!(block_on(am.client.report(am.id)).unwrap().usage.used_containers, recount as i32);
-        recount
+        let count = block_on(am.client.report(am.id)).unwrap().usage.used_containers;
+        // The manager counts a released container down before the agent has stopped it.
+        wait_until("the agent to run as many containers", || count_on_agent() as i32 == count);
+        count
     };
     am.cluster.kill_leader();
     assert_eq!(count(&am), 2);
