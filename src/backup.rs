@@ -74,11 +74,11 @@ async fn queue_acls(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
 fn acl_changes(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<String> {
     let describe = |acl: Option<&String>| acl.map_or("unset".to_owned(), |acl| format!("`{}`", shown(acl)));
     // A cluster without ACLs is open to everybody already, and is usually a new one.
-if before.is_empty() {
-    return Vec::new();
-}
-let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
+    if before.is_empty() {
+        return Vec::new();
+    }
+    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
     changed
         .map(|key| {
             format!(

@@ -40,7 +40,8 @@ fn a_bad_frame_costs_only_its_own_connection() {
     master.launch_gated(&cluster, &grant, "gate");
     let daemons = [cluster.managers(), cluster.nodes()].concat();
 
-    let (plain, sasl) = (&b"hrpc\x09\x00\x00"[..], &b"hrpc\x09\x00\xdf"[..]);
+    let plain = &b"hrpc\x09\x00\x00"[..];
+    let sasl = &b"hrpc\x09\x00\xdf"[..];
     let [link, peer] = [b"HDLK", b"HDRF"].map(|magic| [*magic, [0, 0, 0, schema::Format::NEWEST.0]].concat());
     let node = grant.container.node.to_string();
     let mut ports = vec![(node.clone(), plain), (node, sasl)];
@@ -53,7 +54,9 @@ fn a_bad_frame_costs_only_its_own_connection() {
         ]);
     }
     for (address, greeting) in ports {
-        bad_frames(greeting).iter().for_each(|bytes| assert_disconnected(&address, bytes));
+        for bytes in &bad_frames(greeting) {
+            assert_disconnected(&address, bytes);
+        }
     }
     for daemon in &daemons {
         assert_disconnected(daemon.web().trim_start_matches("http://"), b"\x00\xffnot HTTP\r\n\r\n");
@@ -70,7 +73,8 @@ fn a_caller_without_a_true_token_changes_nothing() {
     let mut master = Master::register(&cluster, "default");
     let [running, unstarted] = master.obtain(2, 256).try_into().unwrap();
     let pid = master.launch_gated(&cluster, &running, "gate");
-    let (node, ids) = (&running.container.node, vec![running.container.id]);
+    let node = &running.container.node;
+    let ids = vec![running.container.id];
 
     let mut forged = master.token.clone();
     forged.password[0] ^= 1;

@@ -48,13 +48,16 @@ fn down_stops_containers_and_keeps_the_data() {
     assert!(!pids.into_iter().any(is_alive));
     assert_contains(cluster.heddle(&["status"]).failed(), &["is not running"]);
     cluster.up();
-    grants.iter().for_each(|grant| assert_ne!(master.completion_of(grant.container.id).exit.0, 0));
+    for grant in grants.iter() {
+        assert_ne!(master.completion_of(grant.container.id).exit.0, 0);
+    }
     assert_eq!(cluster.application(master.id)["state"], "RUNNING");
 }
 
 #[test]
 fn the_default_cluster_needs_no_option_or_variable() {
-    let (folder, user) = (Cluster::empty(), Sandbox::default());
+    let folder = Cluster::empty();
+    let user = Sandbox::default();
     std::fs::create_dir_all(user.path("state/heddle")).unwrap();
     std::os::unix::fs::symlink(&folder.dir, user.path("state/heddle/cluster")).unwrap();
 
@@ -66,7 +69,7 @@ fn the_default_cluster_needs_no_option_or_variable() {
 }
 
 #[test]
-fn an_application_is_listed_moved_raised_and_killed() {
+fn an_application_is_listed_moved_reprioritized_and_killed() {
     let cluster = Cluster::builder()
         .queues(&[
             ("root.queues", "default,etl"),
@@ -76,7 +79,8 @@ fn an_application_is_listed_moved_raised_and_killed() {
         .start();
     let mut master = Master::register(&cluster, "default");
     let grant = master.obtain(1, 256).remove(0);
-    let (pid, id) = (master.launch_gated(&cluster, &grant, "never"), &master.id.to_string());
+    let pid = master.launch_gated(&cluster, &grant, "never");
+    let id = &master.id.to_string();
     assert_contains(cluster.heddle(&["app", "list"]).succeeded(), &[id, "RUNNING"]);
     assert_contains(cluster.heddle(&["app", "show", id]).succeeded(), &[&grant.container.id.to_string()]);
     assert_eq!(cluster.application(id)["label"], json!(null));
@@ -136,12 +140,14 @@ fn why_names_the_limit_its_key_and_who_holds_the_room() {
             ("root.small.user-limit-factor", "-1"),
         ])
         .start();
-    let (mut holder, mut waiter) = (Master::register(&cluster, "small"), Master::register(&cluster, "small"));
+    let mut holder = Master::register(&cluster, "small");
+    let mut waiter = Master::register(&cluster, "small");
     holder.obtain(1, 1024);
     let asks = vec![Ask::anywhere(1, Resources::new(512, 1), 1)];
     assert_eq!(waiter.allocate(Allocate { asks, ..Allocate::default() }).unwrap().granted, []);
 
-    let (holder, id) = (&holder.id.to_string(), &waiter.id.to_string());
+    let holder = &holder.id.to_string();
+    let id = &waiter.id.to_string();
     let reason = wait_for("a reason", || {
         cluster.json(&["app", "why", id])["waits"][0]["text"].as_str().map(str::to_owned)
     });

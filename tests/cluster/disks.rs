@@ -105,7 +105,9 @@ impl Managers {
 fn a_manager_with_a_bad_disk_recovers_or_names_the_repair_while_the_others_carry_on() {
     let cluster = start(Cluster::builder().managers(3).set("heddle.rm.snapshot.after-entries", 10));
     let mut managers = Managers { cluster, acknowledged: Vec::new() };
-    (0..5).for_each(|_| managers.submit());
+    for _ in 0..5 {
+        managers.submit();
+    }
     let mut master = Master::register(&managers.cluster, "default");
     managers.acknowledged.push(master.id);
     let grant = master.obtain(1, 256).remove(0);
@@ -151,7 +153,8 @@ fn a_manager_with_a_bad_disk_recovers_or_names_the_repair_while_the_others_carry
 #[test]
 fn a_node_runs_jobs_beside_a_bad_folder_and_after_its_good_one_is_emptied() {
     let cluster = Cluster::empty();
-    let (bad, good) = (cluster.write("bad", "a file in the folder's place"), cluster.path("good"));
+    let bad = cluster.write("bad", "a file in the folder's place");
+    let good = cluster.path("good");
     let script = format!("yarn.nodemanager.health-checker.script.path={}", cluster.path("missing"));
     // Under another name the agent keeps a copy of its program in the local folder, for masters to run.
     let renamed = cluster.path("renamed");

@@ -10,7 +10,9 @@ use crate::harness::{Cluster, Daemon, Master, is_alive, kill, signal, wait_until
 const NODE_EXPIRY: &str = "yarn.nm.liveness-monitor.expiry-interval-ms";
 
 fn signal_all<'a>(daemons: impl IntoIterator<Item = &'a Daemon>, what: Signal) {
-    daemons.into_iter().for_each(|daemon| signal(daemon.pid, what));
+    for daemon in daemons {
+        signal(daemon.pid, what);
+    }
 }
 
 fn state_of(cluster: &Cluster, node: &Daemon) -> String {
@@ -22,7 +24,9 @@ fn ff_2_a_new_leader_counts_the_nodes_before_it_hears_from_them() {
     let cluster = Cluster::builder().managers(3).nodes(3).set(NODE_EXPIRY, 600_000).start();
     let mut master = Master::register(&cluster, "default");
     let grants = master.obtain(3, 256);
-    grants.iter().for_each(|grant| _ = master.launch_gated(&cluster, grant, "gate"));
+    for grant in grants.iter() {
+        master.launch_gated(&cluster, grant, "gate");
+    }
 
     let nodes = cluster.nodes();
     signal_all(&nodes, Signal::STOP);

@@ -39,11 +39,13 @@ fn a_hundred_leader_kills_lose_no_application_and_run_no_task_twice() {
         cluster.heddle(&["app", "wait", &id]).succeeded();
         id
     };
-    let (submitted, jobs) = (Mutex::default(), Mutex::default());
+    let submitted = Mutex::default();
+    let jobs = Mutex::default();
     let count = |ids: &Mutex<Vec<String>>| ids.lock().unwrap().len();
     let mut restarted = BTreeMap::<String, Running>::new();
     thread::scope(|scope| {
-        let ((allow_submission, submissions), (allow_job, runs)) = (sync_channel(4), sync_channel(1));
+        let (allow_submission, submissions) = sync_channel(4);
+        let (allow_job, runs) = sync_channel(1);
         scope.spawn(|| repeat(submissions, &submitted, submit_and_kill));
         scope.spawn(|| repeat(runs, &jobs, run_job));
         for kills in 0..KILLS {
@@ -61,7 +63,8 @@ fn a_hundred_leader_kills_lose_no_application_and_run_no_task_twice() {
         }
     });
 
-    let (submitted, jobs) = (submitted.into_inner().unwrap(), jobs.into_inner().unwrap());
+    let submitted = submitted.into_inner().unwrap();
+    let jobs = jobs.into_inner().unwrap();
     println!("{} applications and {} jobs of {TASKS} tasks", submitted.len(), jobs.len());
     let reports = cluster.call(&GetApplications::default());
     let ends: BTreeMap<_, _> = reports.iter().map(|report| (report.id.to_string(), report)).collect();

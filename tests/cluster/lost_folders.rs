@@ -64,7 +64,7 @@ fn a_minority_goes_on_only_with_consent_and_issues_no_id_twice() {
     let next = run_job(&cluster);
     assert!(cluster_timestamp(&next) > cluster_timestamp(&lost), "{next}");
 
-    // The consent counts once: no later leader recovers again, and the next loss needs another.
+    // The consent is used only once. No later leader recovers again, and the next loss needs new consent.
     cluster.down();
     cluster.up();
     assert_eq!(cluster_timestamp(&run_job(&cluster)), cluster_timestamp(&next));
@@ -116,7 +116,8 @@ fn lose_replies_to_restores(listener: TcpListener, server: String, restores: mps
         client.read_exact(&mut method).unwrap();
         let mut upstream = TcpStream::connect(&server).unwrap();
         upstream.write_all(&method).unwrap();
-        let (mut from, mut to) = (client.try_clone().unwrap(), upstream.try_clone().unwrap());
+        let mut from = client.try_clone().unwrap();
+        let mut to = upstream.try_clone().unwrap();
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
         if &method == b"PUT" {
             upstream.read_exact(&mut [0]).unwrap();

@@ -186,7 +186,7 @@ fn ff_14_a_task_is_killed_for_real_memory_and_not_for_address_space() {
 }
 
 #[test]
-fn an_unhealthy_node_loses_its_containers_and_comes_back_when_its_script_is_content() {
+fn an_unhealthy_node_loses_its_containers_and_comes_back_when_its_script_passes() {
     let files = Sandbox::default();
     let script = files.write("check", format!("#!/bin/sh\ncat '{}' 2>/dev/null\n", files.path("verdict")));
     fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
@@ -216,8 +216,8 @@ fn down_ends_a_frozen_container_whose_agent_is_dead() {
     let mut launch = command(&format!("echo $$ > '{}'; python3 -c '{program}'", cluster.path("pid")));
     launch.environment.insert(MEMORY_CEILING_VARIABLE.to_owned(), "1024".to_owned());
     start(&master, &grant, launch);
-    let (node, request) =
-        (master.node(&grant.container.node), GetContainerStatuses { ids: vec![grant.container.id] });
+    let node = master.node(&grant.container.node);
+    let request = GetContainerStatuses { ids: vec![grant.container.id] };
     wait_until("the container to be held", || {
         block_on(node.call(&request)).unwrap().succeeded[0].memory.is_some_and(|memory| memory.held_at_limit)
     });

@@ -24,7 +24,8 @@ fn names_under(folder: &str) -> Vec<String> {
 fn the_package_works_outside_the_checkout_for_a_user_who_is_not_root() {
     let folder = tempfile::Builder::new().prefix("heddle-package-").tempdir_in("/tmp").unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    let (out, programs) = (folder.path().to_str().unwrap(), built_programs().to_str().unwrap());
+    let out = folder.path().to_str().unwrap();
+    let programs = built_programs().to_str().unwrap();
     let built = run(&format!("{ROOT}/packaging/build"), &["--from", programs, "--out", out, "--level", "1"]);
     let mut built = built.lines();
 

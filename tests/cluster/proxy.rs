@@ -36,7 +36,9 @@ impl Mock {
             heads: Arc::default(),
             has_stopped: Arc::default(),
         };
-        let (heads, has_stopped, page) = (mock.heads.clone(), mock.has_stopped.clone(), page.to_owned());
+        let heads = mock.heads.clone();
+        let has_stopped = mock.has_stopped.clone();
+        let page = page.to_owned();
         thread::spawn(move || {
             for mut socket in
                 listener.incoming().flatten().take_while(|_| !has_stopped.load(Ordering::SeqCst))
@@ -145,8 +147,10 @@ fn reaches_only_the_registered_address_on_the_masters_host() {
     let leads_to =
         |path: &str, headers: &[(&str, &str)]| header(&get(path, headers), "location").unwrap().to_owned();
     let mut am = Am::launch(&cluster);
-    let (id, root) = (am.id, format!("/proxy/{}", am.id));
-    let (at, console) = (|rest: &str| format!("{root}{rest}"), format!("/cluster/app/{id}"));
+    let id = am.id;
+    let root = format!("/proxy/{}", am.id);
+    let at = |rest: &str| format!("{root}{rest}");
+    let console = format!("/cluster/app/{id}");
     let tracking_url = || cluster.call(&GetApplicationReport { id }).tracking_url;
 
     assert_eq!(leads_to(&at("/"), &[]), console);
@@ -218,7 +222,9 @@ fn a_ticket_shows_one_application_and_no_credential_is_passed_on() {
     let [am, other] = [(); 2].map(|()| Am::launch(&cluster));
     let root = format!("/proxy/{}/", am.id);
     let mock = Mock::start("127.0.0.1", &format!("<html><head></head><a href={root}jobs/>"));
-    [&am, &other].iter().for_each(|am| am.register(&mock.address.to_string()));
+    for am in &[&am, &other] {
+        am.register(&mock.address.to_string());
+    }
 
     let made = cluster.json(&["token", "create"]);
     let token = Token::read_file(made["file"].as_str().unwrap().as_ref()).unwrap().to_text();
@@ -285,7 +291,9 @@ fn a_kill_link_needs_the_right_to_modify() {
         "jobs/job%2fkill/?id=0",
         "jobs/1/yarn-cancel",
     ] {
-        get(&viewer, rest).iter().for_each(|response| assert_refused(response, 403, "MODIFY_APP"));
+        for response in &get(&viewer, rest) {
+            assert_refused(response, 403, "MODIFY_APP");
+        }
     }
     assert_eq!(mock.heads().len(), 0);
     for (bearer, rest) in
@@ -299,7 +307,8 @@ fn a_kill_link_needs_the_right_to_modify() {
 fn signing_out_ends_the_tickets_of_that_token_on_every_manager() {
     let cluster = Cluster::builder().secure().steady_managers().start();
     let managers = cluster.managers();
-    let (am, mock) = (Am::launch(&cluster), Mock::start("127.0.0.1", "page"));
+    let am = Am::launch(&cluster);
+    let mock = Mock::start("127.0.0.1", "page");
     am.register(&mock.address.to_string());
     let [leaving, staying] = [(); 2].map(|()| bearer_of(&cluster, &cluster.user()));
     let [ended, kept] = [&leaving, &staying].map(|bearer| ticket_for(managers[0].web(), am.id, bearer));

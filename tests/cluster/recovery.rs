@@ -32,15 +32,20 @@ fn kill_all_while_submitting(cluster: &Cluster) -> Vec<String> {
         let submission = Submission { unmanaged: true, ..Submission::new(id) };
         client.call(&SubmitApplication { submission }).await.map(|()| id.to_string())
     };
-    let (managers, acknowledged) = (cluster.managers(), Mutex::new(Vec::new()));
+    let managers = cluster.managers();
+    let acknowledged = Mutex::new(Vec::new());
     thread::scope(|scope| {
         scope.spawn(|| {
-            (0..2000)
-                .filter_map(|_| block_on(submit()).ok())
-                .for_each(|id| acknowledged.lock().unwrap().push(id))
+            for _ in 0..2000 {
+                if let Ok(id) = block_on(submit()) {
+                    acknowledged.lock().unwrap().push(id);
+                }
+            }
         });
         wait_until("some submissions", || acknowledged.lock().unwrap().len() >= 10);
-        managers.iter().for_each(|manager| kill(manager.pid));
+        for manager in managers.iter() {
+            kill(manager.pid);
+        }
     });
     acknowledged.into_inner().unwrap()
 }
@@ -94,7 +99,9 @@ fn a_manager_without_a_majority_grants_nothing() {
     let cluster = Cluster::builder().managers(3).start();
     let mut master = Master::register(&cluster, "default");
     let leader = cluster.leader();
-    followers(&cluster, &leader).iter().for_each(|follower| kill(follower.pid));
+    for follower in &followers(&cluster, &leader) {
+        kill(follower.pid);
+    }
 
     let asks = vec![Ask::anywhere(1, Resources::new(256, 1), 1)];
     let request = Allocate { asks, ..Allocate::default() };
@@ -129,7 +136,9 @@ fn a_manager_that_missed_a_compaction_catches_up_from_a_snapshot_and_leads() {
     let grant = master.obtain(1, 256).remove(0);
     let pid = master.launch_gated(&cluster, &grant, "gate");
     wait_until("the log to be compacted twice", || {
-        (0..20).for_each(|_| _ = master.heartbeat());
+        for _ in 0..20 {
+            master.heartbeat();
+        }
         cluster
             .managers()
             .iter()

@@ -6,7 +6,7 @@ use crate::harness::{Builder, Cluster, Master, Running, wait_until};
 
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption";
 
-/// Each is guaranteed half of the cluster, and may borrow the rest.
+/// Each queue is guaranteed half of the cluster, and may borrow the rest.
 fn two_queues() -> Builder {
     Cluster::builder().managers(3).queues(&[
         ("root.queues", "default,other"),
@@ -72,5 +72,7 @@ fn two_gangs_that_each_need_two_thirds_of_the_cluster_both_finish() {
     for grant in held {
         blocker.allocate(Allocate { releases: vec![grant.container.id], ..Allocate::default() }).unwrap();
     }
-    gangs.into_iter().for_each(|gang| _ = gang.finish().succeeded());
+    for gang in gangs {
+        gang.finish().succeeded();
+    }
 }

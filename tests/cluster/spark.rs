@@ -119,8 +119,10 @@ impl Spark {
 
     /// Walks through the pages of a held job, from its tracking URL.
     fn shows_its_ui(&self) {
-        let (browser, application) = (Browser::start(), self.application());
-        let (web, id) = (self.cluster.leader().web().to_owned(), application["id"].as_str().unwrap());
+        let browser = Browser::start();
+        let application = self.application();
+        let web = self.cluster.leader().web().to_owned();
+        let id = application["id"].as_str().unwrap();
         assert_eq!(application["tracking_url"], format!("{web}/proxy/{id}/"));
         browser.open(&format!("{web}/proxy/{id}/"));
         if !self.variables.is_empty() {

@@ -23,7 +23,7 @@ fn a_master_that_fails_at_once_is_not_taken_for_a_rejected_submission() {
         [(); 2].map(|()| block_on(client.call(&report)).unwrap().state)
     };
     assert_eq!(reports("no-such-queue"), [ApplicationState::Failed; 2]);
-    // On a stalled machine one try can miss the window.
+    // On a stalled machine, one try can come too late.
     wait_for("a report of acceptance", || {
         (reports("default") == [ApplicationState::Accepted, ApplicationState::Failed]).then_some(())
     });

@@ -5,7 +5,8 @@ use crate::harness::{Browser, Master, assert_contains, kill, wait_until};
 
 #[test]
 fn a_job_is_followed_from_its_wait_to_its_kill_across_a_failover() {
-    let (cluster, browser) = (two_queues().steady_managers().start(), Browser::start());
+    let cluster = two_queues().steady_managers().start();
+    let browser = Browser::start();
     let mut holder = Master::register(&cluster, "etl");
     holder.obtain(1, 4096);
     let script = format!("echo \"$0\"; {}; echo later; echo aside >&2; sleep 600", cluster.gate("go"));

@@ -76,7 +76,8 @@ impl Tour {
     }
 
     fn changes_to_a_running_application(&self) {
-        let (browser, mut master) = (&self.browser, Master::register(&self.cluster, "default"));
+        let browser = &self.browser;
+        let mut master = Master::register(&self.cluster, "default");
         let mut grant = master.obtain(1, 1024).remove(0);
         master.launch(&grant, "sleep 600");
         grant = update(&mut master, &grant, UpdateKind::Decrease, Some(Resources::new(512, 1)), None);

@@ -12,7 +12,8 @@ use crate::harness::{Browser, Cluster, Daemon, Master, assert_contains, kill};
 const OWNER: &str = "nobody";
 
 fn issue(cluster: &Cluster, user: &str) -> Token {
-    let (user, renewer) = (Some(user.to_owned()), user.to_owned());
+    let renewer = user.to_owned();
+    let user = Some(user.to_owned());
     cluster.call(&CreateToken { user, lifetime_ms: None, renewer, note: String::new() }).token
 }
 
@@ -31,7 +32,8 @@ fn a_token_shows_and_allows_only_what_is_its_users() {
     master.launch(&grant, "echo private > <LOG_DIR>/stdout; sleep 600");
 
     // The node's own link leads to the console, and is still the address once the viewer has signed in.
-    let (browser, id) = (Browser::start(), master.id.to_string());
+    let browser = Browser::start();
+    let id = master.id.to_string();
     browser.open(&format!("{}/node/containerlogs/{}/{OWNER}", cluster.nodes()[0].web(), grant.container.id));
     browser.wait_for_text("#sign-in", "This cluster needs a token");
     let page = browser.url();
@@ -70,8 +72,10 @@ fn a_token_shows_and_allows_only_what_is_its_users() {
 #[test]
 fn signing_out_clears_the_page_with_no_manager_up_and_ends_the_tickets_once_one_is_back() {
     let cluster = Cluster::builder().secure().nodes(0).start();
-    let (master, manager) = (Master::register(&cluster, "default"), cluster.leader());
-    let (browser, id) = (Browser::start(), master.id.to_string());
+    let master = Master::register(&cluster, "default");
+    let manager = cluster.leader();
+    let browser = Browser::start();
+    let id = master.id.to_string();
     browser.open(&format!("{}/cluster/apps", manager.web()));
     let token = issue(&cluster, &cluster.user()).to_text();
     sign_in(&browser, &token);

@@ -44,10 +44,10 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// For `type_into`.
+    /// The Enter key, for `type_into`.
     pub const ENTER: &str = "\u{e007}";
 
-    /// With a new, empty profile. It takes any certificate, since each test cluster has its own authority.
+    /// Starts Chromium with a new, empty profile. It accepts any certificate, since each test cluster has its own authority.
     #[track_caller]
     pub fn start() -> Self {
         let home = TempDir::new().unwrap();
@@ -63,7 +63,7 @@ impl Browser {
         flags.push(format!("--user-data-dir={}", home.path().join("profile").display()));
         // Chromium's sandbox refuses to start as root.
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
-        let wishes = json!({
+        let capabilities = json!({
             "acceptInsecureCerts": true,
             "goog:chromeOptions": { "args": flags },
             "goog:loggingPrefs": { "browser": "ALL" },
@@ -72,7 +72,8 @@ impl Browser {
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
         let session = format!("http://127.0.0.1:{port}/session");
         let mut browser = Self { agent, session, _driver: driver, _home: home };
-        let opened = browser.send("", Some(json!({ "capabilities": { "alwaysMatch": wishes } }))).unwrap();
+        let opened =
+            browser.send("", Some(json!({ "capabilities": { "alwaysMatch": capabilities } }))).unwrap();
         browser.session += &format!("/{}", opened["sessionId"].as_str().unwrap());
         browser
     }

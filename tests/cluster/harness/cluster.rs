@@ -33,7 +33,7 @@ impl Builder {
         Self { managers: Some(count), ..self }
     }
 
-    /// Three, slow enough that a busy machine causes no election of its own.
+    /// Three managers, with election timeouts so long that a busy machine causes no election.
     pub fn steady_managers(self) -> Self {
         self.managers(3)
             .set("heddle.rm.raft.election-min-ms", 1000)
@@ -92,7 +92,9 @@ impl Builder {
     #[track_caller]
     pub fn try_start(self) -> (Cluster, Outcome) {
         let mut cluster = Cluster::empty();
-        self.variables.into_iter().for_each(|(name, value)| cluster.sandbox.set_variable(name, value));
+        for (name, value) in self.variables {
+            cluster.sandbox.set_variable(name, value);
+        }
         if self.is_secure {
             cluster.sandbox.set_variable("HADOOP_TOKEN_FILE_LOCATION", cluster.admin_token_file().into());
         }
@@ -124,10 +126,11 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Those that run.
+    /// The daemons in the list that are running.
     fn all(list: &Value) -> Vec<Self> {
         let read = |status: &Value| {
-            let (id, pid) = (status["id"].as_str()?.to_owned(), status["pid"].as_u64()?.try_into().ok()?);
+            let id = status["id"].as_str()?.to_owned();
+            let pid = status["pid"].as_u64()?.try_into().ok()?;
             Some(Self { id, pid, status: status.clone() })
         };
         list.as_array().unwrap().iter().filter_map(read).collect()
@@ -194,7 +197,7 @@ impl Cluster {
         Daemon::all(&self.json(&["status"])["nodes"])
     }
 
-    /// Waits for one.
+    /// Waits until there is a leader.
     #[track_caller]
     pub fn leader(&self) -> Daemon {
         wait_for("a leader", || {
@@ -202,7 +205,7 @@ impl Cluster {
         })
     }
 
-    /// Returns as soon as it is dead, which is before another leads.
+    /// Returns as soon as the leader is dead, which is before another manager leads.
     #[track_caller]
     pub fn kill_leader(&self) -> Daemon {
         let leader = self.leader();
@@ -296,7 +299,7 @@ impl Drop for Cluster {
     }
 }
 
-/// In order of their paths. Links are not followed.
+/// The files in order of their paths. Links are not followed.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

@@ -15,7 +15,7 @@ use super::{Cluster, block_on, wait_for, wait_until};
 
 pub struct Master {
     pub id: ApplicationId,
-    /// The first that it had.
+    /// The master's first token.
     pub token: Token,
     /// Every grant and completion that any reply has held, repeats included.
     pub granted: Vec<Grant>,
@@ -33,14 +33,14 @@ impl Master {
         Self::submit(cluster, Submission { unmanaged: true, queue: queue.to_owned(), ..Submission::new(id) })
     }
 
-    /// The same in the default queue, for another user.
+    /// Like `register`, in the default queue and for another user.
     #[track_caller]
     pub fn register_as(cluster: &Cluster, user: Identity) -> Self {
         let id = cluster.call(&GetNewApplication {}).id;
         Self::submit_as(cluster, user, Submission { unmanaged: true, ..Submission::new(id) })
     }
 
-    /// The same for any submission with an unmanaged master.
+    /// Like `register`, for any submission with an unmanaged master.
     #[track_caller]
     pub fn submit(cluster: &Cluster, submission: Submission) -> Self {
         Self::submit_as(cluster, cluster.owner(), submission)
@@ -48,7 +48,8 @@ impl Master {
 
     #[track_caller]
     fn submit_as(cluster: &Cluster, user: Identity, submission: Submission) -> Self {
-        let (id, user) = (submission.id, cluster.client(user));
+        let id = submission.id;
+        let user = cluster.client(user);
         block_on(user.call(&SubmitApplication { submission })).unwrap();
         let token = wait_for("the master's token", || {
             block_on(user.call(&GetApplicationReport { id })).unwrap().master_token

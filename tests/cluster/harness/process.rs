@@ -119,7 +119,8 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (stdout, stderr) = (last_lines(&self.stdout, 100), last_lines(&self.stderr, 100));
+        let stdout = last_lines(&self.stdout, 100);
+        let stderr = last_lines(&self.stderr, 100);
         write!(f, "{} exited with {}\n---- stdout\n{stdout}\n---- stderr\n{stderr}", self.name, self.code)
     }
 }

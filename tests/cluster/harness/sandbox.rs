@@ -35,7 +35,8 @@ pub struct Sandbox {
 impl Default for Sandbox {
     fn default() -> Self {
         let folder = tempfile::Builder::new().prefix("heddle-test-").tempdir().unwrap();
-        let (tmp, state) = (folder.path().join("tmp"), folder.path().join("state"));
+        let tmp = folder.path().join("tmp");
+        let state = folder.path().join("state");
         fs::create_dir(&tmp).unwrap();
         Self { folder, variables: vec![("TMPDIR", tmp), ("XDG_STATE_HOME", state)] }
     }
@@ -72,7 +73,9 @@ impl Sandbox {
     /// Any program, in the sandbox's folder and environment.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        CLUSTER_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        for name in CLUSTER_VARIABLES.iter() {
+            command.env_remove(name);
+        }
         command.envs(self.variables.iter().cloned()).current_dir(self.folder.path());
         command
     }

@@ -6,7 +6,8 @@ use crate::harness::{Outcome, assert_contains};
 #[test]
 fn without_tokens_a_cluster_serves_only_its_owner_unless_one_key_opens_it() {
     let Some(network) = Network::of(&["a", "b"]) else { return };
-    let (host, neighbour) = (network.host("a"), network.host("b"));
+    let host = network.host("a");
+    let neighbour = network.host("b");
     let heddle =
         |user, arguments: &str| Outcome::of(host.enter(user).arg("heddle").args(arguments.split(' ')));
     let up = |name: &str, settings: &[&str]| {
@@ -20,7 +21,9 @@ fn without_tokens_a_cluster_serves_only_its_owner_unless_one_key_opens_it() {
     for command in ["app list", "member list"] {
         let run_as = |user| heddle(user, &format!("--conf /tmp/conf {command}"));
         assert_contains(run_as("heddle").failed(), &["serves only uid 1500", "belongs to uid 990"]);
-        ["ann", "root"].into_iter().for_each(|user| _ = run_as(user).succeeded());
+        for user in ["ann", "root"] {
+            run_as(user).succeeded();
+        }
     }
     heddle("ann", "down --dir /tmp/own").succeeded();
 

@@ -17,7 +17,9 @@ const STARTS: &str = "/tmp/starts";
 #[test]
 fn a_cluster_from_init_keeps_its_promises_through_faults_and_upkeep() {
     let Some(site) = &Site::install() else { return };
-    ["n1", "rm3", "n2", "rm1", "n3", "rm2"].iter().for_each(|daemon| site.start(daemon));
+    for daemon in &["n1", "rm3", "n2", "rm1", "n3", "rm2"] {
+        site.start(daemon);
+    }
     site.settle();
     site.admit_user();
 
@@ -26,7 +28,11 @@ fn a_cluster_from_init_keeps_its_promises_through_faults_and_upkeep() {
     thread::scope(|scope| {
         // Each message allows one more job, which bounds the load on a slow machine.
         let (more, allowed) = sync_channel(2);
-        scope.spawn(|| allowed.into_iter().for_each(|()| jobs.finish(&jobs.submit())));
+        scope.spawn(|| {
+            for () in allowed {
+                jobs.finish(&jobs.submit());
+            }
+        });
         let stream = Stream { jobs: &jobs, more };
         managers_fail(site, &stream);
         nodes_fail(site, &stream);
@@ -54,7 +60,8 @@ impl Jobs<'_> {
             ids.push(String::new());
             ids.len() - 1
         };
-        let (desk, file) = (self.site.desk(), format!("/tmp/input-{number}"));
+        let desk = self.site.desk();
+        let file = format!("/tmp/input-{number}");
         desk.write(&file, &number.to_string());
         let script = format!("echo $(cat input-*) $HEDDLE_TASK_INDEX $(id -un) | tee -a {STARTS}; sleep 0.2");
         let tasks = TASKS.to_string();
@@ -70,9 +77,12 @@ impl Jobs<'_> {
     }
 
     fn assert_each_task_ran_once(&self) {
-        let (site, ids) = (self.site, self.ids.lock().unwrap());
+        let site = self.site;
+        let ids = self.ids.lock().unwrap();
         println!("{} jobs of {TASKS} tasks", ids.len());
-        ids.iter().for_each(|id| self.finish(id));
+        for id in ids.iter() {
+            self.finish(id);
+        }
         let lines_of = |number| (0..TASKS).map(move |task| format!("{number} {task} ann"));
         let starts = NODES.map(|node| site.host(node).read(STARTS)).concat();
         assert_eq!(sorted(starts.lines()), sorted((0..ids.len()).flat_map(lines_of)));
@@ -99,7 +109,7 @@ struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    /// Has jobs on their way when the next thing happens, of which one has been accepted.
+    /// Starts jobs that are still under way during the test's next step. One of them has already been accepted.
     fn load(&self) {
         while self.more.try_send(()).is_ok() {}
         self.jobs.submit();
@@ -160,7 +170,7 @@ fn a_manager_is_replaced(site: &Site, stream: &Stream) {
     stream.flows_despite(|| _ = site.admin("member lead rm4").succeeded(), || ());
 }
 
-/// It also brings in a short expiry, so the nodes go first.
+/// This step also sets a short node expiry, so the nodes are restarted first.
 fn all_restart_in_turn(site: &Site, stream: &Stream) {
     site.init("--set yarn.nm.liveness-monitor.expiry-interval-ms=5000");
     for daemon in NODES.into_iter().chain(["rm4", "rm1", "rm2"]) {
@@ -215,7 +225,11 @@ impl<'a> Held<'a> {
 
     /// Lets all tasks go. Each has run once, and those in `repeated` twice, but the summary has one row for each.
     fn finish(self, repeated: &[usize]) {
-        NODES.iter().for_each(|node| (0..Self::TASKS).for_each(|task| self.release(node, task)));
+        for node in NODES.iter() {
+            for task in 0..Self::TASKS {
+                self.release(node, task);
+            }
+        }
         self.site.user(&["app", "wait", &self.id]).succeeded();
         let expected = (0..Self::TASKS).chain(repeated.iter().copied());
         assert_eq!(sorted(self.all_starts().iter()), sorted(expected));
@@ -244,7 +258,9 @@ fn a_lost_node_returns(site: &Site) {
 
     host.cut_from(site.network.hosts());
     for node in NODES.into_iter().filter(|node| *node != lost) {
-        held.starts(node).into_iter().for_each(|(task, _)| held.release(node, task));
+        for (task, _) in held.starts(node) {
+            held.release(node, task);
+        }
     }
     wait_until("the node to be lost", || site.is_in_state(lost, "LOST"));
     wait_until("its tasks to start elsewhere", || held.all_starts().len() == Held::TASKS + 2);
@@ -278,12 +294,16 @@ fn every_disk_is_lost_and_a_backup_restored(site: &Site, jobs: &Jobs) {
         site.stop(manager, "KILL");
         site.host(manager).shell("rm -r /var/lib/heddle/rm");
     };
-    ["rm1", "rm4"].into_iter().for_each(lose);
+    for manager in ["rm1", "rm4"] {
+        lose(manager);
+    }
     let problem = wait_for("the last manager to step down", || {
         Some(site.admin("status")).filter(|status| status.code == 1).map(|status| status.stderr)
     });
     assert_contains(&problem, &["lost its quorum", "rm1 at a.test", "rm4 at d.test"]);
-    ["rm1", "rm4"].iter().for_each(|manager| site.start(manager));
+    for manager in &["rm1", "rm4"] {
+        site.start(manager);
+    }
     let await_consent = || {
         wait_until("the managers to ask for consent", || {
             site.admin("status").stderr.contains("member recover")
@@ -294,8 +314,12 @@ fn every_disk_is_lost_and_a_backup_restored(site: &Site, jobs: &Jobs) {
     site.settle();
     assert_eq!(ids(), before, "one whole folder is enough");
 
-    ["rm1", "rm2", "rm4"].into_iter().for_each(lose);
-    ["rm1", "rm2", "rm4"].iter().for_each(|manager| site.start(manager));
+    for manager in ["rm1", "rm2", "rm4"] {
+        lose(manager);
+    }
+    for manager in &["rm1", "rm2", "rm4"] {
+        site.start(manager);
+    }
     await_consent();
     site.admin("member recover").succeeded();
     site.settle();

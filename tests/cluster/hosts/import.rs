@@ -131,7 +131,9 @@ fn each_key_that_names_a_file_leads_to_the_same_content_without_the_old_folder()
     ];
     write_site(&sandbox, &[], &keys);
     import(&sandbox, "").succeeded();
-    ["old", "elsewhere"].iter().for_each(|folder| fs::remove_dir_all(sandbox.path(folder)).unwrap());
+    for folder in &["old", "elsewhere"] {
+        fs::remove_dir_all(sandbox.path(folder)).unwrap();
+    }
     // A later change copies the folders again.
     fs::remove_dir_all(sandbox.path("kit/node")).unwrap();
     init(&sandbox, "").succeeded();
@@ -236,7 +238,8 @@ fn the_report_is_short_and_begins_with_what_does_harm() {
 #[test]
 fn a_trial_runs_whatever_the_sites_host_lists_and_scripts_say() {
     let source = Sandbox::default();
-    let (included, excluded) = (source.write("old/in", "n1.invalid"), source.write("old/out", "127.0.0.1"));
+    let included = source.write("old/in", "n1.invalid");
+    let excluded = source.write("old/out", "127.0.0.1");
     write_script(&source, "old/topology", "cat rack");
     source.write("old/rack", "/dc1/r7\n");
     let yarn = [

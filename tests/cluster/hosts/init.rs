@@ -9,7 +9,7 @@ use config::{Configuration, managers};
 
 use crate::harness::{HEDDLE, Outcome, Sandbox, assert_contains, files_under};
 
-/// Addresses, since `init` looks names up. Nothing is sent to them.
+/// These are IP addresses, because `init` would look names up. Nothing is sent to them.
 pub(super) const HOSTS: &str = "192.0.2.1,192.0.2.2,192.0.2.3";
 
 pub(super) fn init(sandbox: &Sandbox, arguments: &str) -> Outcome {
@@ -160,7 +160,9 @@ fn a_hosts_folder_that_is_removed_is_made_again_with_a_new_key() {
     let sandbox = Sandbox::default();
     init(&sandbox, &format!("--rms {HOSTS}")).succeeded();
     let before = contents(&sandbox, "kit");
-    ["kit/rm2", "kit/node"].iter().for_each(|folder| fs::remove_dir_all(sandbox.path(folder)).unwrap());
+    for folder in &["kit/rm2", "kit/node"] {
+        fs::remove_dir_all(sandbox.path(folder)).unwrap();
+    }
     init(&sandbox, "").succeeded();
     let after = contents(&sandbox, "kit");
     let changed: Vec<_> = before.keys().filter(|name| before[*name] != after[*name]).cloned().collect();

@@ -64,7 +64,7 @@ impl Network {
 pub(super) struct Host {
     pub(super) name: &'static str,
     pub(super) address: String,
-    /// Of its first process.
+    /// The pid of the host's first process.
     pid: u32,
     holder: Child,
 }
@@ -118,7 +118,8 @@ impl Host {
     /// As `rsync -rp FOLDER/ HOST:PLACE/` would.
     #[track_caller]
     pub(super) fn send(&self, folder: &str, to: &Host, place: &str) {
-        let (from, to) = (self.path(&format!("{folder}/.")), to.path(place));
+        let from = self.path(&format!("{folder}/."));
+        let to = to.path(place);
         Outcome::of(Command::new("cp").args(["-r", "--preserve=mode", &from, &to])).succeeded();
     }
 

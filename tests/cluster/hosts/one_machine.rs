@@ -43,7 +43,7 @@ impl<'a> Daemons<'a> {
         })
     }
 
-    /// Gives all that they logged.
+    /// Returns everything that the daemons logged.
     pub(super) fn stop(self) -> String {
         let stop = |daemon: Running| {
             signal(daemon.pid(), Signal::TERM);

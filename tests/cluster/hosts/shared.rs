@@ -6,9 +6,12 @@ use crate::harness::{Outcome, Running, wait_until};
 #[test]
 fn a_node_beside_the_only_manager_is_known_by_a_name_that_other_hosts_reach() {
     let Some(network) = Network::of(&["a", "desk"]) else { return };
-    let (server, desk) = (network.host("a"), network.host("desk"));
+    let server = network.host("a");
+    let desk = network.host("desk");
     desk.shell("heddle init --dir /root/kit --rms a.test --admin ann");
-    ["/root/kit/rm1", "/root/kit/node"].iter().for_each(|folder| desk.send(folder, server, "/etc/heddle"));
+    for folder in &["/root/kit/rm1", "/root/kit/node"] {
+        desk.send(folder, server, "/etc/heddle");
+    }
     let _daemons = [&["rm", "--id", "rm1"][..], &["nm"]].map(|daemon| {
         Running::start(server.enter("root").arg("heddle").args(daemon).args(["--conf", "/etc/heddle"]))
     });

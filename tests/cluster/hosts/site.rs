@@ -12,7 +12,7 @@ use crate::harness::{Outcome, Running, wait_for, wait_until};
 /// Each daemon's host. The fourth manager comes later.
 const MANAGERS: [(&str, &str); 4] = [("rm1", "a"), ("rm2", "b"), ("rm3", "c"), ("rm4", "d")];
 pub(super) const NODES: [&str; 3] = ["n1", "n2", "n3"];
-/// Where the admin and the user sit.
+/// The host on which the admin and the user run their commands.
 const DESK: &str = "desk";
 const KIT: &str = "/root/cluster";
 
@@ -23,7 +23,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    /// Nothing runs yet.
+    /// No daemon is started yet.
     pub(super) fn install() -> Option<Self> {
         let names = [&[DESK][..], &MANAGERS.map(|(_, host)| host), &NODES].concat();
         let site = Self { daemons: Mutex::default(), network: Network::of(&names)? };
@@ -31,7 +31,9 @@ impl Site {
             "--rms a.test,b.test,c.test --admin ops --set yarn.resourcemanager.nodemanagers.heartbeat-interval-ms=200 \
              --set yarn.nodemanager.resource.memory-mb=8192 --set yarn.nodemanager.resource.cpu-vcores=100",
         );
-        ["rm1", "rm2", "rm3"].iter().chain(&NODES).for_each(|daemon| site.copy_folder(daemon));
+        for daemon in ["rm1", "rm2", "rm3"].iter().chain(&NODES) {
+            site.copy_folder(daemon);
+        }
         Some(site)
     }
 
@@ -65,7 +67,8 @@ impl Site {
         let name = if NODES.contains(&daemon) { "heddle-nm" } else { "heddle-rm@" };
         let unit = host.read(&format!("/etc/heddle/{name}.service")).replace("%i", daemon);
         let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
-        let (user, state) = (value("User").unwrap_or("root"), value("StateDirectory").unwrap());
+        let user = value("User").unwrap_or("root");
+        let state = value("StateDirectory").unwrap();
         let mode = value("StateDirectoryMode").unwrap_or("0755");
         host.shell(&format!("install -d -o {user} -m {mode} /var/lib/{state}; rm -f /tmp/pid"));
         value("ExecStartPre").map(|command| host.shell(command.strip_prefix('+').unwrap()));

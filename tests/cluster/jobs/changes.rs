@@ -15,7 +15,7 @@ const NODE_MB: u32 = 4096;
 
 /// A cluster whose daemons are `rm-node` and `nm-agent`, in a folder with `am-client` and no `heddle`.
 struct Separate {
-    // First, so that it is stopped before its programs go.
+    // This field is first, so that the cluster is stopped before its programs are removed.
     daemons: Vec<Running>,
     cluster: Cluster,
     programs: TempDir,
@@ -95,7 +95,8 @@ fn a_running_task_is_resized_demoted_and_promoted_by_the_separate_programs() {
 #[test]
 fn the_same_changes_work_with_the_leader_killed_between_them() {
     let mut separate = Separate::start(3);
-    let (cluster, daemons) = (&separate.cluster, &mut separate.daemons);
+    let cluster = &separate.cluster;
+    let daemons = &mut separate.daemons;
     let program = separate.programs.path().join("rm-node");
     change_one_task(cluster, || {
         wait_until("all managers", || cluster.managers().len() == 3);
@@ -130,9 +131,9 @@ fn a_change_that_cannot_be_made_says_why() {
     ] {
         assert_contains(cluster.heddle(&[&["task"], order].concat()).failed(), &[why]);
     }
-    // Asking for the present size calls the increase off.
+    // Asking for the present size cancels the increase.
     cluster.heddle(&["task", "resize", id, "0", "--memory", "512m"]).succeeded();
-    // So does a demotion.
+    // A demotion cancels it too.
     let resize = ["task", "resize", id, "0", "--memory", "896m", "--vcores", "8", "--timeout", "300ms"];
     cluster.heddle(&resize).failed();
     assert_contains(

@@ -18,9 +18,10 @@ use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, kill, wait_until
 fn uploaded_files_outlive_their_source_and_the_leader_and_go_with_their_job() {
     let cluster = Cluster::builder().managers(3).set("heddle.rm.uploads.user-mb", 4).start();
     let data: String = (0..400_000).map(|line| format!("{line}\n")).collect();
-    let (large, copy) = (cluster.write("sent/large", &data), cluster.write("copy", &data));
-    let (empty, tool) =
-        (cluster.write("sent/empty", ""), cluster.write("sent/kit/bin/a tool", "#!/bin/sh\necho ran"));
+    let large = cluster.write("sent/large", &data);
+    let copy = cluster.write("copy", &data);
+    let empty = cluster.write("sent/empty", "");
+    let tool = cluster.write("sent/kit/bin/a tool", "#!/bin/sh\necho ran");
     symlink("bin/a tool", cluster.path("sent/kit/link")).unwrap();
     let script =
         format!("cmp large {copy} && test -f empty -a ! -s empty && kit/link && {}", cluster.gate("go"));
@@ -92,7 +93,8 @@ fn a_jobs_master_obeys_only_those_who_may_modify_the_job() {
         writeln!(stream.get_mut(), "{}", json!({"order": order, "permit": permit})).unwrap();
         read_json(&mut stream)
     };
-    let (list, demote) = (r#""List""#, r#"{"Change":[0,"Demote"]}"#);
+    let list = r#""List""#;
+    let demote = r#"{"Change":[0,"Demote"]}"#;
     let (challenge, stream) = connect();
     assert_eq!(permit("eve", &challenge, list).0, 403);
     let (_, granted) = permit("boss", &challenge, list);

@@ -202,7 +202,7 @@ fn a_log_that_does_not_exist_is_an_error_and_an_empty_one_is_not() {
 }
 
 #[test]
-fn a_program_in_the_present_folder_runs_and_common_slips_get_a_hint() {
+fn a_program_in_the_present_folder_runs_and_common_mistakes_get_a_hint() {
     let cluster = Cluster::builder().start();
     let program = cluster.write("my-task", "#!/bin/sh\necho \"$0\"");
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();

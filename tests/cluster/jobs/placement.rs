@@ -12,7 +12,8 @@ fn opportunistic_tasks_run_beyond_the_share_and_are_promoted_or_rerun() {
         ("root.other.capacity", "75"),
     ];
     let cluster = Cluster::builder().node_size(4096, 32).queues(&queues).start();
-    let (starts, go) = (cluster.path("starts"), cluster.path("go"));
+    let starts = cluster.path("starts");
+    let go = cluster.path("go");
     let script =
         format!("echo began | tee -a '{starts}'; until [ -e '{go}'$HEDDLE_TASK_INDEX ]; do sleep 0.1; done");
     let job =
@@ -26,7 +27,9 @@ fn opportunistic_tasks_run_beyond_the_share_and_are_promoted_or_rerun() {
 
     cluster.heddle(&["run", "--queue", "other", "--memory", "2g", "--", "true"]).succeeded();
     wait_until("an evicted task to begin again", || cluster.read("starts").lines().count() > 4);
-    (1..4).for_each(|task| _ = cluster.write(&format!("go{task}"), ""));
+    for task in 1..4 {
+        cluster.write(&format!("go{task}"), "");
+    }
     let outcome = job.finish();
     assert_eq!(outcome.succeeded().lines().count(), 4, "the second run repeats a line");
     assert_contains(&outcome.stderr, &["it will run again", "All 4 tasks succeeded"]);

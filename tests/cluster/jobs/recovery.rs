@@ -20,7 +20,9 @@ fn start_job(cluster: &Cluster) -> Running {
 }
 
 fn finish_job(cluster: &Cluster, job: Running) -> String {
-    (1..4).for_each(|task| _ = cluster.write(&format!("go{task}"), ""));
+    for task in 1..4 {
+        cluster.write(&format!("go{task}"), "");
+    }
     let outcome = job.finish();
     let expected: Vec<_> =
         (0..4).flat_map(|task| [format!("[{task}] began"), format!("[{task}] ended")]).collect();
@@ -62,14 +64,16 @@ fn the_next_attempt_adopts_running_tasks_and_repeats_none() {
 }
 
 #[test]
-fn run_rides_out_a_failover_and_a_restart_of_every_daemon() {
+fn run_survives_a_failover_and_a_restart_of_every_daemon() {
     let cluster = Cluster::builder().managers(3).start();
     let job = start_job(&cluster);
     cluster.kill_leader();
     cluster.write("go1", "");
     wait_until("a task to end", || job.stdout().contains("[1] ended"));
     cluster.leader();
-    [cluster.nodes(), cluster.managers()].concat().iter().for_each(|daemon| kill(daemon.pid));
+    for daemon in &[cluster.nodes(), cluster.managers()].concat() {
+        kill(daemon.pid);
+    }
     cluster.write("go2", "");
     wait_until("the warning", || job.stderr().contains("Still following"));
     cluster.up();

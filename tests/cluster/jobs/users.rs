@@ -176,7 +176,8 @@ fn nothing_of_the_agents_or_another_users_can_be_reached(site: &Site) {
 
 fn the_agent_follows_no_link_of_a_containers(site: &Site) {
     let Site { cluster, .. } = site;
-    let (vault, secret) = (cluster.path("closed"), cluster.write("closed/secret", "root's own"));
+    let vault = cluster.path("closed");
+    let secret = cluster.write("closed/secret", "root's own");
     // Each later container of the job finds a link where its work folder should be.
     let script = format!(
         "ln -sf {secret} $LOG_DIRS/stderr; ln -s {vault} door; ln -s {vault} $LOG_DIRS/door; \
@@ -187,7 +188,7 @@ fn the_agent_follows_no_link_of_a_containers(site: &Site) {
     let logs = || site.heddle("bo", &["app", "logs", id.trim(), "--raw"]).stdout;
     let folder =
         wait_for("bo's task", || logs().lines().find(|line| line.starts_with('/')).map(str::to_owned));
-    // As a user can where `fs.protected_hardlinks` is off.
+    // A user can make such a link where `fs.protected_hardlinks` is off.
     fs::hard_link(&secret, format!("{folder}/stdout.1")).unwrap();
     cluster.write("linked", "");
     site.heddle("bo", &["app", "wait", id.trim()]).failed();
@@ -204,7 +205,8 @@ fn the_agent_follows_no_link_of_a_containers(site: &Site) {
 #[test]
 fn an_agent_that_is_not_root_says_whom_it_serves() {
     let cluster = Cluster::empty();
-    let (mut up, program) = (cluster.program("env"), cluster.path("heddle"));
+    let mut up = cluster.program("env");
+    let program = cluster.path("heddle");
     fs::hard_link(HEDDLE, &program).or_else(|_| fs::copy(HEDDLE, &program).map(drop)).unwrap();
     if rustix::process::geteuid().is_root() {
         const NOBODY: u32 = 65_534;

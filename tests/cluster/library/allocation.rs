@@ -45,11 +45,17 @@ fn am_7_a_blacklisted_host_gets_no_container() {
 #[test]
 fn am_8_a_name_is_pending_on_one_side_only() {
     let mut am = Am::new();
-    ["n1", "n2"].into_iter().for_each(|name| am.blacklist(name));
+    for name in ["n1", "n2"] {
+        am.blacklist(name);
+    }
     assert_eq!(am.blacklist_sizes(), (2, 0));
-    ["n1", "n3"].into_iter().for_each(|name| am.blacklist(name));
+    for name in ["n1", "n3"] {
+        am.blacklist(name);
+    }
     assert_eq!(am.blacklist_sizes(), (3, 0));
-    ["n2", "n3"].into_iter().for_each(|name| am.unblacklist(name));
+    for name in ["n2", "n3"] {
+        am.unblacklist(name);
+    }
     assert_eq!(am.blacklist_sizes(), (1, 2));
     am.blacklist("n2");
     assert_eq!(am.blacklist_sizes(), (2, 1));
@@ -58,20 +64,28 @@ fn am_8_a_name_is_pending_on_one_side_only() {
 fn allocate_release_and_fail_a_call(mut am: Am) {
     let request = on_host(1024, 1);
     let [first, second, third, fourth] = [(); 4].map(|()| am.request(&request).unwrap());
-    [third, fourth].into_iter().for_each(|ticket| am.withdraw(ticket));
+    for ticket in [third, fourth] {
+        am.withdraw(ticket);
+    }
     assert_eq!((am.counts(), am.pending().releases), (vec![2, 2, 2], vec![]));
     let containers = [am.granted(), am.granted()];
     assert_eq!(am.cluster_nodes(), 3);
     assert!(containers.iter().all(|container| am.nodes().known().contains(container.node())));
-    containers.iter().for_each(|container| am.release(container.id()));
-    [first, second].into_iter().for_each(|ticket| am.withdraw(ticket));
+    for container in containers.iter() {
+        am.release(container.id());
+    }
+    for ticket in [first, second] {
+        am.withdraw(ticket);
+    }
     assert_eq!(am.counts(), [0, 0, 0]);
 
     let again = [(); 2].map(|()| am.request(&request).unwrap());
     assert_eq!(am.counts(), [2, 2, 2]);
     let impossible = am.request(&anywhere(-1024, 1)).unwrap();
     let early = block_on(async { am.heartbeat().now_or_never() });
-    again.into_iter().chain([impossible]).for_each(|ticket| am.withdraw(ticket));
+    for ticket in again.into_iter().chain([impossible]) {
+        am.withdraw(ticket);
+    }
     early.unwrap_or_else(|| block_on(am.heartbeat())).unwrap_err();
     assert_eq!((am.counts(), am.pending().releases.len()), (vec![0, 0, 0], 2));
 
@@ -98,7 +112,9 @@ fn am_10_a_grant_carries_its_request_id() {
     containers.sort_by_key(|container| container.request_id());
     assert_eq!(containers.each_ref().map(|container| container.request_id()), [0, 1, 2]);
 
-    containers.iter().for_each(|container| am.release(container.id()));
+    for container in containers.iter() {
+        am.release(container.id());
+    }
     assert_eq!((am.pending().releases.len(), am.counts()), (3, vec![]));
     for container in &containers {
         assert_eq!(am.completed(container).exit, ExitStatus::ABORTED);
@@ -112,7 +128,7 @@ fn am_11_the_same_holds_under_encryption() {
 }
 
 #[test]
-fn a_change_cuts_a_held_call_short_and_arrives_once() {
+fn a_change_cuts_a_long_poll_short_and_arrives_once() {
     let mut am = Am::new();
     for round in 0..30 {
         let wait = std::time::Duration::from_millis(round);

@@ -53,7 +53,8 @@ fn ff_13_an_increase_without_headroom_waits_and_is_taken_back_if_unused() {
     let expiry = "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms";
     let mut am = Am::on(Cluster::builder().node_size(4096, 8).set(expiry, 5000).start());
     let gate = am.cluster.gate("finish");
-    let (growing, other) = (am.run(&anywhere(2048, 1), "sleep 1000"), am.run(&anywhere(2048, 1), &gate));
+    let growing = am.run(&anywhere(2048, 1), "sleep 1000");
+    let other = am.run(&anywhere(2048, 1), &gate);
     am.update(&growing, Update::Increase(Resources::new(3072, 1))).unwrap();
     am.stays_quiet(2);
     let diagnostics = |am: &Am| block_on(am.client.report(am.id)).unwrap().diagnostics;

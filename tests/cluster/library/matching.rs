@@ -32,7 +32,9 @@ fn am_2_an_exact_size_matches_alone_and_otherwise_all_that_fit() {
     assert_eq!(am.at(HOST, anywhere(1024, 2)), [[r1]]);
     am.withdraw(r1);
     assert_eq!((am.requests_with_id(1), am.requests_with_id(3)), (vec![a], vec![c, b]));
-    [a, b, c].into_iter().for_each(|ticket| am.withdraw(ticket));
+    for ticket in [a, b, c] {
+        am.withdraw(ticket);
+    }
     assert_eq!(am.at(HOST, anywhere(2000, 1)), [[r4, r6]]);
     am.withdraw(r6);
     assert_eq!(am.at(HOST, anywhere(4000, 4)).len(), 4);
@@ -78,7 +80,8 @@ fn am_4_a_host_implies_its_rack() {
 #[test]
 fn am_5_the_table_is_empty_after_a_full_cycle() {
     let mut am = Am::new();
-    let (like, second) = (|| anywhere(1024, 1), || anywhere(1024, 1).priority(2));
+    let like = || anywhere(1024, 1);
+    let second = || anywhere(1024, 1).priority(2);
     let [r1, r2, r3] = am.add([on_host(1024, 1), on_host(1024, 1), second()]);
     assert_eq!(am.counts(), [2, 2, 2, 1]);
     for location in [HOST, RACK, ANYWHERE] {

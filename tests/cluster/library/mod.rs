@@ -88,11 +88,13 @@ impl Am {
 
     #[track_caller]
     fn stays_quiet(&mut self, rounds: u32) {
-        (0..rounds).for_each(|_| self.allocate());
+        for _ in 0..rounds {
+            self.allocate();
+        }
         assert_eq!(self.unread, []);
     }
 
-    /// Waits, in held calls, for the first event that `pick` takes.
+    /// Waits, in long polls, for the first event that `pick` takes.
     #[track_caller]
     fn next<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> T {
         loop {

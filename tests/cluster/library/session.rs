@@ -85,7 +85,8 @@ fn am_21_a_new_tracking_url_travels_once() {
 #[test]
 fn an_application_that_was_killed_ends_its_masters_wait() {
     let mut am = Am::new();
-    let (client, id) = (am.client.clone(), am.id);
+    let client = am.client.clone();
+    let id = am.id;
     let (event, killed) = block_on(async { tokio::join!(am.next_event(), client.kill(id)) });
     assert!(matches!((&event, killed), (Err(Error::Refused(_)), Ok(()))), "{event:?}");
 }

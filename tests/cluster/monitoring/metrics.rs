@@ -73,7 +73,8 @@ fn the_metrics_and_readiness_follow_work_a_failover_and_a_lost_quorum() {
         ])
         .start();
     let web = |daemon: &crate::harness::Daemon| Web::at(daemon.web().to_owned());
-    let (first, node) = (cluster.leader(), web(&cluster.nodes()[0]));
+    let first = cluster.leader();
+    let node = web(&cluster.nodes()[0]);
     let leader = web(&first);
 
     cluster.heddle(&["run", "-n", "2", "--memory", "256m", "--", "true"]).succeeded();
@@ -102,7 +103,8 @@ fn the_metrics_and_readiness_follow_work_a_failover_and_a_lost_quorum() {
     }
 
     let follower = cluster.managers().into_iter().find(|manager| manager.id != first.id).unwrap();
-    let (of_follower, of_node) = (scrape(&web(&follower)), scrape(&node));
+    let of_follower = scrape(&web(&follower));
+    let of_node = scrape(&node);
     assert_eq!([value(&of_follower, "leader"), value(&of_follower, "has_leader")], [Some(0.0), Some(1.0)]);
     assert!(!of_follower.contains("heddle_queue_"));
     for metrics in [&of_leader, &of_follower, &of_node] {

@@ -18,7 +18,7 @@ impl Described {
         Self { document: web.get("/api/v1/openapi.json"), web }
     }
 
-    /// Each as its method, its path and itself.
+    /// The described operations, each with its method and its path.
     fn operations(&self) -> impl Iterator<Item = (String, &str, &Value)> {
         self.document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
             methods.as_object().unwrap().iter().map(|(method, it)| (method.to_uppercase(), path.as_str(), it))
@@ -32,8 +32,12 @@ impl Described {
 
     fn check_links(&self, part: &Value) {
         self.resolve(part);
-        part.as_object().into_iter().flat_map(|object| object.values()).for_each(|it| self.check_links(it));
-        part.as_array().into_iter().flatten().for_each(|it| self.check_links(it));
+        for it in part.as_object().into_iter().flat_map(|object| object.values()) {
+            self.check_links(it);
+        }
+        for it in part.as_array().into_iter().flatten() {
+            self.check_links(it);
+        }
     }
 
     /// The part of JSON Schema that the description uses.
@@ -70,7 +74,8 @@ impl Described {
 fn every_described_route_is_served_and_answers_as_described() {
     let cluster = Cluster::builder().node_size(2048, 8).start();
     let id = cluster.submit(&["-n", "2", "--memory", "1g", "--", "sh", "-c", &cluster.gate("go")]);
-    let (manager, node) = (Described::at(cluster.leader().web()), Described::at(cluster.nodes()[0].web()));
+    let manager = Described::at(cluster.leader().web());
+    let node = Described::at(cluster.nodes()[0].web());
     manager.web.wait_for(&format!("/api/v1/apps/{id}/why"), "/waits/0/is_master", false);
 
     for server in [&manager, &node] {

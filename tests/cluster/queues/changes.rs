@@ -30,7 +30,7 @@ fn an_applied_file_takes_effect_and_a_rollback_undoes_it() {
     assert_eq!(cluster.heddle(&["queue", "export"]).succeeded(), cluster.read("new.xml"));
     assert_contains(cluster.heddle(&["queue", "show", "root.bb"]).failed(), &["root.b"]);
 
-    // A repeat is no new version, so the rollback still reaches the halves.
+    // Applying the same file again makes no new version, so the rollback still returns to the equal shares.
     let copy = cluster.write("copy.xml", cluster.read("new.xml"));
     assert_contains(cluster.heddle(&["queue", "apply", &copy]).succeeded(), &["version 2"]);
     cluster.heddle(&["queue", "rollback"]).succeeded();
@@ -150,8 +150,9 @@ fn qp_10_a_cluster_starts_on_queues_whose_labels_do_not_exist() {
 fn start_up_warns_of_keys_with_no_effect() {
     let builder = Cluster::builder().nodes(0).set("yarn.resourcemanager.am.max-atempts", 3);
     let (cluster, outcome) = builder.queues(&[("root.default.user-limit-facter", "2")]).try_start();
-    let slips = ["did you mean yarn.resourcemanager.am.max-attempts?", "root.default.user-limit-factor?"];
-    assert_contains(&outcome.stderr, &slips);
-    assert_contains(&cluster.log("rm1"), &slips);
+    let suggestions =
+        ["did you mean yarn.resourcemanager.am.max-attempts?", "root.default.user-limit-factor?"];
+    assert_contains(&outcome.stderr, &suggestions);
+    assert_contains(&cluster.log("rm1"), &suggestions);
     assert_eq!(cluster.log("rm1").matches("has no effect").count(), 2);
 }

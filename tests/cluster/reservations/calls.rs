@@ -20,7 +20,8 @@ fn by_id(id: ReservationId) -> ListReservations {
 
 #[test]
 fn cs_34_cs_35_cs_36_a_reservation_is_resubmitted_updated_and_deleted() {
-    let (cluster, t) = (planned().start(), wall_clock() + 600_000);
+    let cluster = planned().start();
+    let t = wall_clock() + 600_000;
     let id = reserve(&cluster, definition(4, t, 60_000));
     let submit = |definition| SubmitReservation { id, queue: PLAN.into(), definition };
     cluster.call(&submit(definition(4, t, 60_000)));
@@ -42,7 +43,8 @@ fn cs_34_cs_35_cs_36_a_reservation_is_resubmitted_updated_and_deleted() {
 
 #[test]
 fn cs_37_cs_38_cs_39_cs_40_reservations_are_listed_by_id_and_by_interval() {
-    let (cluster, t) = (planned().start(), wall_clock() + 600_000);
+    let cluster = planned().start();
+    let t = wall_clock() + 600_000;
     let id = reserve(&cluster, definition(4, t, 60_000));
     let [entry] = &cluster.call(&by_id(id))[..] else { panic!("{id} is not listed once") };
     assert_eq!((entry.id, &*entry.user, entry.allotments.len()), (id, &*cluster.user(), 0));

@@ -1,4 +1,4 @@
-//! Advance reservations, through every door.
+//! Advance reservations, through RPC, REST and the command.
 
 mod calls;
 mod running;

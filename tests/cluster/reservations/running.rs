@@ -75,7 +75,8 @@ fn a_recurring_reservation_comes_and_goes_by_the_clock_alone() {
 #[test]
 fn the_newest_reservation_is_short_of_room_when_a_node_is_lost() {
     let cluster = planned().nodes(2).set("yarn.nm.liveness-monitor.expiry-interval-ms", 5000).start();
-    let (older, newer) = (reserve_now(&cluster, 6), reserve_now(&cluster, 8));
+    let older = reserve_now(&cluster, 6);
+    let newer = reserve_now(&cluster, 8);
     let guarantees = || [older, newer].map(|id| guarantee(&cluster, id));
     kill(cluster.nodes()[1].pid);
     wait_until("the plan to shrink", || guarantees() == [Some(6144), Some(2048)]);
@@ -91,7 +92,8 @@ fn a_drain_names_the_reservations_that_need_its_node_and_they_stay() {
         let once = definition(containers, wall_clock() + start, 60_000);
         reserve(&cluster, ReservationDefinition { recurrence: "86400000".into(), ..once })
     };
-    let (small, large) = (daily(4, 600_000), daily(12, 36_000_000));
+    let small = daily(4, 600_000);
+    let large = daily(12, 36_000_000);
     let marks = || {
         let listed = cluster.json(&["reservation", "list"]);
         listed
@@ -133,7 +135,9 @@ fn reservations_survive_a_failover_and_a_restart_of_every_manager() {
     master.obtain(1, 1024);
     assert_eq!(between(&cluster, -1, -1), before);
 
-    cluster.managers().iter().for_each(|manager| kill(manager.pid));
+    for manager in &cluster.managers() {
+        kill(manager.pid);
+    }
     cluster.up();
     master.obtain(1, 1024);
     assert_eq!((guarantee(&cluster, id), cluster.queue_use(&id.to_string()).memory_mb), (Some(4096), 3072));

@@ -9,7 +9,8 @@ fn the_rest_routes_take_json_and_xml_at_a_follower() {
     let cluster = planned().managers(3).start();
     let web = Web::of(&cluster);
     let id = web.send("POST", "/reservation/new-reservation", "").json(200)["reservation-id"].take();
-    let (id, arrival) = (id.as_str().unwrap(), wall_clock());
+    let id = id.as_str().unwrap();
+    let arrival = wall_clock();
     let deadline = arrival + 7_200_000;
     let submission = |interpreter: Value| {
         json!({ "queue": PLAN, "reservation-id": id, "reservation-definition": {

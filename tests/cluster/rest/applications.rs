@@ -49,7 +49,8 @@ fn a_follower_submits_reports_changes_and_kills() {
     let container_id = attempt["containerId"].as_str().unwrap();
     assert_has(&web.get(&format!("{app}/appattempts/1/containers/{container_id}")), container);
 
-    let (queue, priority) = (format!("{app}/queue"), format!("{app}/priority"));
+    let queue = format!("{app}/queue");
+    let priority = format!("{app}/priority");
     assert_eq!(web.send("PUT", &queue, json!({ "queue": "etl" })).json(200), json!({ "queue": "root.etl" }));
     assert_eq!(web.send("PUT", &priority, json!({ "priority": 1000 })).json(200), json!({ "priority": 100 }));
     assert_eq!(
@@ -80,7 +81,8 @@ fn a_follower_submits_reports_changes_and_kills() {
 #[test]
 fn xml_goes_both_ways_and_text_stays_text() {
     let cluster = two_queues().start();
-    let (web, xml) = (Web::of(&cluster), Web::of(&cluster).in_xml());
+    let web = Web::of(&cluster);
+    let xml = Web::of(&cluster).in_xml();
     let id = xml.send("POST", "/apps/new-application", "").xml("NewApplication/application-id").remove(0);
     let file = cluster.write("a b.txt", "from a file");
     let modified =
@@ -146,7 +148,8 @@ fn lists_take_every_filter_in_any_letter_case() {
     web.wait_for(&format!("/apps/{killed}"), "/app/state", "KILLED");
     let running = Master::register(&cluster, "etl").id.to_string();
 
-    let (started, finished) = (&report(&failed)["startedTime"], &report(&failed)["finishedTime"]);
+    let started = &report(&failed)["startedTime"];
+    let finished = &report(&failed)["finishedTime"];
     let after_start = started.as_i64().unwrap() + 1;
     for (query, expected) in [
         ("", vec![&failed, &killed, &running]),

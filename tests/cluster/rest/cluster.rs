@@ -22,7 +22,9 @@ fn every_manager_is_active_while_there_is_a_leader() {
         assert_eq!(web.in_xml().fetch("/").xml("clusterInfo/id"), [id.to_string()]);
     }
 
-    managers[1..].iter().for_each(|manager| kill(manager.pid));
+    for manager in &managers[1..] {
+        kill(manager.pid);
+    }
     webs[0].wait_for("", "/clusterInfo/haState", "STANDBY");
     webs[0].fetch("/apps").refused(503, "no leader");
 }
@@ -62,8 +64,10 @@ fn metrics_count_applications_that_are_no_longer_remembered() {
 #[test]
 fn nodes_are_listed_resized_and_labelled() {
     let cluster = Cluster::builder().managers(3).node_size(4096, 8).start();
-    let (web, id) = (Web::of(&cluster), cluster.nodes().remove(0).id);
-    let (node, xml) = (format!("/nodes/{id}"), web.in_xml());
+    let web = Web::of(&cluster);
+    let id = cluster.nodes().remove(0).id;
+    let node = format!("/nodes/{id}");
+    let xml = web.in_xml();
     assert_eq!(xml.fetch("/nodes?states=running,lost").xml("nodes/node/id"), [id.as_str()]);
     assert_eq!(web.get("/nodes?states=LOST"), json!({ "nodes": {} }));
     assert_has(
@@ -77,10 +81,8 @@ fn nodes_are_listed_resized_and_labelled() {
     assert_has(&resized.json(200)["resourceInfo"], size.clone());
     assert_has(&web.get(&node)["node"]["totalResource"], size);
 
-    let (fast, shared) = (
-        json!({ "name": "fast", "exclusivity": "true" }),
-        json!({ "name": "shared", "exclusivity": "false" }),
-    );
+    let fast = json!({ "name": "fast", "exclusivity": "true" });
+    let shared = json!({ "name": "shared", "exclusivity": "false" });
     web.send("POST", "/add-node-labels", json!({ "nodeLabelInfo": [{ "name": "fast" }] })).expect(200);
     let body = "<nodeLabelsInfo><nodeLabelInfo><name>shared</name><exclusivity>false</exclusivity></nodeLabelInfo></nodeLabelsInfo>";
     web.send("POST", "/add-node-labels", body).expect(200);

@@ -10,8 +10,9 @@ fn a_node_reports_its_containers_and_serves_their_logs() {
     let cluster = Cluster::builder().node_size(4096, 8).start();
     let mut master = Master::register(&cluster, "default");
     let grant = master.obtain(1, 512).remove(0);
-    let (app, id, node_id) =
-        (master.id.to_string(), grant.container.id.to_string(), grant.container.node.to_string());
+    let app = master.id.to_string();
+    let id = grant.container.id.to_string();
+    let node_id = grant.container.node.to_string();
     let script = format!(
         "echo secret > '{secret}'; ln -s '{secret}' <LOG_DIR>/link; seq 100000 > <LOG_DIR>/stdout; \
          printf '<b>' > '<LOG_DIR>/a b'; echo > '{}'; {}; exit 3",
@@ -103,7 +104,8 @@ fn with_acls_on_a_node_serves_logs_only_to_those_who_may_view_the_application() 
         .start();
     assert_eq!(cluster.heddle(&["run", "--", "echo", "private"]).succeeded(), "private\n");
     let report = cluster.call(&model::calls::GetApplications::default()).remove(0);
-    let (app, container) = (report.id, report.attempt.container(2));
+    let app = report.id;
+    let container = report.attempt.container(2);
     let web = Web::at(cluster.nodes()[0].web().to_owned());
     for path in [
         format!("/ws/v1/node/containers/{container}/logs"),

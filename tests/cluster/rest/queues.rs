@@ -49,7 +49,8 @@ fn an_edit_applies_whole_or_not_at_all_and_outlives_its_leader() {
     let web = Web::of(&cluster);
     let version = || web.get("/scheduler-conf/version")["versionID"].as_u64().unwrap();
     let queue = |path: &str, key: &str, value: &str| json!({ "queue-name": path, "params": { "entry": [{ "key": key, "value": value }] } });
-    let (first, added) = (version(), queue("root.adhoc", "capacity", "30"));
+    let first = version();
+    let added = queue("root.adhoc", "capacity", "30");
     let whole = json!({ "add-queue": [added], "update-queue": queue("root.etl", "capacity", "45") });
 
     for (edit, phrase) in [

@@ -33,8 +33,8 @@ impl Site {
         // No other test listens on this address, so the ports after a free one are free too.
         let port = TcpListener::bind("127.0.6.1:0").unwrap().local_addr().unwrap().port().min(65_000);
         let mut init = vec!["init", "--dir", "kit", "--set", "heddle.nm.enforcement=watch"];
-        let (seat, allowed) =
-            (format!("127.0.6.1:{port}"), format!("heddle.nm.users.allowed={}", config::account::own_name()));
+        let seat = format!("127.0.6.1:{port}");
+        let allowed = format!("heddle.nm.users.allowed={}", config::account::own_name());
         init.extend(["--rms", &seat, "--set", &allowed]);
         sandbox.heddle(&init).succeeded();
         Self { _manager: sandbox.spawn(&["rm", "--conf", "kit/rm1", "--id", "rm1"]), sandbox, port }
@@ -113,7 +113,8 @@ const C: &str = "127.0.6.4";
 #[test]
 fn each_node_joins_with_a_key_of_its_own_and_a_revoked_one_is_out_at_once() {
     let site = Site::start();
-    let (a, b) = (site.join(A, "a"), site.join(B, "b"));
+    let a = site.join(A, "a");
+    let b = site.join(B, "b");
     let [of_a, of_b] = [A, B].map(|host| site.certificate(host));
     assert!(
         of_a["state"] == "valid" && of_b["state"] == "valid" && of_a["fingerprint"] != of_b["fingerprint"]
@@ -154,7 +155,8 @@ fn each_node_joins_with_a_key_of_its_own_and_a_revoked_one_is_out_at_once() {
 
 /// Joins as an agent would, and gives the keys that the leader hands over.
 fn keys_of_a_new_node(cluster: &Cluster, id: &NodeId) -> Keyring {
-    let (dir, conf) = (cluster.conf(), Configuration::load_dir(cluster.conf().as_ref()).unwrap());
+    let dir = cluster.conf();
+    let conf = Configuration::load_dir(cluster.conf().as_ref()).unwrap();
     let security = Security::read(&conf, Path::new(&dir), Role::Node, NODE_FOLDER).unwrap();
     let key = NodeKey::open(security.secrets().unwrap(), id, cluster.path("state").as_ref());
     let tracker = managers(&conf).unwrap().remove(0).tracker;
@@ -201,7 +203,8 @@ fn one_nodes_keys_sign_no_token_that_another_takes() {
     let mut master = Master::register(cluster, "default");
     let grant = master.obtain(1, 128).remove(0);
     master.launch(&grant, "true");
-    let (node, keys) = (&grant.container.node, keys_of_a_new_node(cluster, &NodeId::new("127.0.0.1", 1)));
+    let node = &grant.container.node;
+    let keys = keys_of_a_new_node(cluster, &NodeId::new("127.0.0.1", 1));
 
     assert_contains(&keys.verify_container(&grant.token).unwrap_err().message, &["signature"]);
     let token = keys.node_token(ApplicationId::new(1, 1).attempt(1), node, "root");

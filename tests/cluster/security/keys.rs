@@ -22,10 +22,12 @@ fn jobs_and_users_notice_nothing_when_the_keys_are_replaced() {
     let job = cluster.spawn(&["run", "--retries", "0", "--", "sh", "-c", &script]);
     let mut master = Master::register(cluster, "default");
     let first = master.obtain(1, 128).remove(0);
-    let (id, node) = (first.container.id, &first.container.node);
+    let id = first.container.id;
+    let node = &first.container.node;
     master.launch(&first, &cluster.gate("rolled"));
 
-    let (old_master_token, old_node_token) = (master.token.clone(), master.node_token(node));
+    let old_master_token = master.token.clone();
+    let old_node_token = master.node_token(node);
     let status = GetContainerStatuses { ids: vec![id] };
     wait_until("the first node key and master key to be retired", || {
         master.heartbeat();

@@ -30,7 +30,9 @@ fn submissions_and_asks_past_their_limits_are_refused_and_change_nothing() {
     let mut master = Master::register(&cluster, "default");
     let scattered = |request_id, count: u32| {
         let mut tasks = TaskSet::default();
-        (0..count).for_each(|task| tasks.insert(2 * task));
+        for task in 0..count {
+            tasks.insert(2 * task);
+        }
         let ask = Ask { request_id, tasks: Some(tasks), ..Ask::anywhere(1, Resources::new(128, 1), count) };
         Allocate { asks: vec![ask], ..Allocate::default() }
     };

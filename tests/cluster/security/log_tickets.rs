@@ -17,12 +17,14 @@ use crate::harness::{Master, PATIENCE, kill, wait_until};
 #[test]
 fn a_ticket_shows_one_applications_logs_and_nothing_else() {
     let cluster = &secure().start();
-    let (manager, node) = (cluster.leader(), cluster.nodes().remove(0));
+    let manager = cluster.leader();
+    let node = cluster.nodes().remove(0);
     let token = issue(cluster, &cluster.user(), HOUR_MS);
     let [mut master, other] = [(); 2].map(|()| Master::register_as(cluster, Identity::Token(token.clone())));
     let grant = master.obtain(1, 128).remove(0);
     master.launch(&grant, "echo private > <LOG_DIR>/stdout; sleep 600");
-    let (id, container) = (master.id, grant.container.id);
+    let id = master.id;
+    let container = grant.container.id;
     let ticket_of = |token: &Token| {
         let request = web_agent().post(format!("{}/api/v1/apps/{id}/log-ticket", manager.web()));
         let reply =
@@ -58,7 +60,8 @@ fn a_ticket_shows_one_applications_logs_and_nothing_else() {
 #[test]
 fn the_command_and_the_console_show_a_node_only_a_ticket() {
     let cluster = &secure().start();
-    let (manager, node) = (cluster.leader(), cluster.nodes().remove(0));
+    let manager = cluster.leader();
+    let node = cluster.nodes().remove(0);
     let id = cluster.submit(&["--", "echo", "hello"]);
     cluster.heddle(&["app", "wait", &id]).succeeded();
     assert_eq!(cluster.heddle(&["app", "logs", &id, "--raw"]).succeeded(), "hello\n");

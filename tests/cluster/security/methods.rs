@@ -44,9 +44,11 @@ fn is_unauthorized<T>(outcomes: Outcomes<T>) -> bool {
 /// The rightful caller makes each call too, so those that end something come last.
 fn rows(scene: &Scene) -> Vec<Row> {
     use Who::{Admin, AnyUser, Master, MasterOnNode, Owner};
-    let (id, container) = (scene.master.id, scene.grant.container.id);
-    let (attempt, reservation, definition) =
-        (container.attempt, scene.reservation, || scene.definition.clone());
+    let id = scene.master.id;
+    let container = scene.grant.container.id;
+    let attempt = container.attempt;
+    let reservation = scene.reservation;
+    let definition = || scene.definition.clone();
     let signal = SignalContainer { id: container, signal: Signal::ThreadDump };
     let start = (scene.grant.token.clone(), LaunchContext::default());
     let queue = || "default".to_owned();
@@ -191,7 +193,7 @@ fn is_denied(client: &Client, row: &Row) -> bool {
 }
 
 #[test]
-fn every_rpc_method_refuses_all_but_its_rightful_callers() {
+fn every_rpc_method_refuses_all_but_its_authorized_callers() {
     let scene = Scene::new();
     let rows = rows(&scene);
     for (protocol, method) in METHODS {
@@ -199,7 +201,8 @@ fn every_rpc_method_refuses_all_but_its_rightful_callers() {
         assert!(rows.iter().any(is_its), "{method} of {protocol:?} needs a row in this file");
     }
 
-    let (manager, node) = (scene.follower.address(), &scene.grant.container.node);
+    let manager = scene.follower.address();
+    let node = &scene.grant.container.node;
     let users_of = |address: &str| {
         let holder = |token: &model::records::Token| client_of(address, Identity::Token(token.clone()));
         [

@@ -147,8 +147,8 @@ impl Scene {
         let grant = master.obtain(1, 128).remove(0);
         master.launch(&grant, "echo private > <LOG_DIR>/stdout; sleep 600");
 
-        let (reservation, arrival) =
-            (call_as(&cluster, &owner, &GetNewReservation {}).unwrap(), wall_clock() + 3_600_000);
+        let reservation = call_as(&cluster, &owner, &GetNewReservation {}).unwrap();
+        let arrival = wall_clock() + 3_600_000;
         let definition = ReservationDefinition {
             name: "nightly".into(),
             arrival,

@@ -74,7 +74,8 @@ impl Port<'_> {
 
     /// Every request also claims to be the admin by name, which must count for nothing.
     fn send(&self, method: &str, path: &str, body: &str, token: Option<&Token>) -> Response<Body> {
-        let (joint, admin) = (if path.contains('?') { '&' } else { '?' }, self.scene.admin_name());
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let admin = self.scene.admin_name();
         let mut request = (Request::builder().method(method.replace('*', "GET").as_str()))
             .uri(format!("{}{}{joint}user.name={admin}", self.base, self.fill(path)))
             .header("Cookie", format!("hadoop.auth=\"u={admin}\""))
@@ -211,17 +212,19 @@ impl Scene {
 }
 
 #[test]
-fn every_http_route_refuses_all_but_its_rightful_callers() {
+fn every_http_route_refuses_all_but_its_authorized_callers() {
     let scene = &Scene::new();
     let port = |base, section| Port { scene, base, rows: rows(section), agent: web_agent() };
-    let (node, manager) = (port(scene.node.web(), "[node]"), port(scene.follower.web(), "[manager]"));
+    let node = port(scene.node.web(), "[node]");
+    let manager = port(scene.follower.web(), "[manager]");
     node.has_a_row_for_every_route("nm-agent/src/web");
     manager.has_a_row_for_every_route("rm-node/src/endpoints/http");
     node.refuses_the_wrong_callers();
     manager.refuses_the_wrong_callers();
 
     // A list is open to every user, and leaves out what is not theirs.
-    let (application, container) = (scene.master.id.to_string(), scene.grant.container.id.to_string());
+    let application = scene.master.id.to_string();
+    let container = scene.grant.container.id.to_string();
     for (port, path, item) in [
         (&node, "/ws/v1/node/apps", &*application),
         (&node, "/ws/v1/node/containers", &container),

@@ -121,7 +121,9 @@ fn a_manager_that_restarts_with_old_files_and_leads_changes_no_rule_and_says_so(
     let leader = cluster.leader();
     let follower = cluster.managers().into_iter().find(|manager| manager.id != leader.id).unwrap();
     kill(follower.pid);
-    old.iter().for_each(|(path, text)| fs::write(path, text).unwrap());
+    for (path, text) in old.iter() {
+        fs::write(path, text).unwrap();
+    }
     files.write("exclude", "127.0.0.1");
     let logged_before = cluster.log(&follower.id).len();
     cluster.up();

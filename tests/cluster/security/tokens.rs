@@ -62,7 +62,8 @@ fn tokens_are_made_listed_and_revoked_and_outlast_the_leader() {
     );
 
     // The admin has lost the founding token.
-    let (lost, bob) = (admin_token(cluster), issue(cluster, "bob", HOUR_MS));
+    let lost = admin_token(cluster);
+    let bob = issue(cluster, "bob", HOUR_MS);
     holding(cluster, "junk", &["token", "recover", "--user", "ops", "--out", "ops"]).succeeded();
     wait_until("the lost token to end", || {
         holding(cluster, "ops", &["token", "list"]).succeeded();
@@ -122,7 +123,8 @@ fn as_text(bytes: &[u8]) -> String {
 
 /// The ways in which a program might print a secret.
 fn spellings(secret: &[u8]) -> Vec<String> {
-    let (numbers, escaped) = (format!("{secret:?}"), format!("{:?}", bytes::Bytes::copy_from_slice(secret)));
+    let numbers = format!("{secret:?}");
+    let escaped = format!("{:?}", bytes::Bytes::copy_from_slice(secret));
     vec![
         as_text(secret),
         secret.iter().map(|byte| format!("{byte:02x}")).collect(),

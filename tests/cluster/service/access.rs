@@ -34,7 +34,9 @@ fn cs_6_a_stranger_sees_reduced_reports_or_none() {
     for (hides, expected) in [(false, 6), (true, 0)] {
         let cluster = guarded().set("yarn.webapp.filter-entity-list-by-user", hides).start();
         let owner = User::named(&cluster, "owner");
-        (0..6).for_each(|_| _ = owner.submit(owner.draft("default")));
+        for _ in 0..6 {
+            owner.submit(owner.draft("default"));
+        }
         let reports = User::named(&cluster, "stranger").call(&GetApplications::default()).unwrap();
         assert_eq!(reports.len(), expected);
         for report in reports {
@@ -111,7 +113,8 @@ fn viewing_and_modifying_follow_the_owner_the_admins_the_lists_and_the_queue() {
         assert_eq!(user.call(&UpdatePriority { id, priority: 1 }).is_ok(), may_modify, "{name}");
         assert_eq!(user.report(id).master_token.is_some(), name == "owner");
     }
-    let (stranger, attempt) = (User::named(&cluster, "stranger"), id.attempt(1));
+    let stranger = User::named(&cluster, "stranger");
+    let attempt = id.attempt(1);
     assert_refused(stranger.call(&GetContainers { attempt }), DENIED, &["does not have privilege"]);
     for outcome in [
         stranger.call(&KillApplication { id, reason: None }).map(drop),
@@ -132,7 +135,7 @@ fn assert_is_for_admins<M: Method>(stranger: &User, request: M) {
 }
 
 #[test]
-fn admin_calls_are_for_admins_on_every_door_and_a_refresh_changes_who_they_are() {
+fn admin_calls_are_for_admins_on_every_endpoint_and_a_refresh_changes_who_they_are() {
     let cluster = without_nodes().set("yarn.admin.acl", "admin").start();
     let user = &User::named(&cluster, "stranger");
     assert_is_for_admins(user, RefreshQueues {});
@@ -172,10 +175,11 @@ fn admin_calls_are_for_admins_on_every_door_and_a_refresh_changes_who_they_are()
 }
 
 #[test]
-fn the_audit_log_has_each_change_and_refusal_from_every_door() {
+fn the_audit_log_has_each_change_and_refusal_from_every_endpoint() {
     let folder = Sandbox::default();
     let cluster = guarded().managers(3).set("heddle.rm.audit.dir", folder.path("audit")).start();
-    let (owner, stranger) = (User::named(&cluster, "owner"), User::named(&cluster, "stranger"));
+    let owner = User::named(&cluster, "owner");
+    let stranger = User::named(&cluster, "stranger");
     let id = owner.submit(owner.draft("default"));
     owner.report(id);
     stranger.call(&KillApplication { id, reason: None }).unwrap_err();

@@ -24,8 +24,9 @@ impl Agent {
 
     pub(super) fn join_as(cluster: &Cluster, id: &str, capacity: Resources, attributes: Attributes) -> Self {
         let id: NodeId = id.parse().unwrap();
-        let (web, rack, enforcement) =
-            (format!("{}:1", id.host).into(), DEFAULT_RACK.to_owned(), String::new());
+        let web = format!("{}:1", id.host).into();
+        let rack = DEFAULT_RACK.to_owned();
+        let enforcement = String::new();
         let profile = NodeProfile {
             web,
             rack,

@@ -19,8 +19,11 @@ fn cs_5_filters_combine() {
     let cluster = with_queues(without_nodes(), &["default", "Q-1", "Q-2"])
         .set("yarn.webapp.filter-entity-list-by-user", true)
         .start();
-    let (user, other) = (User::named(&cluster, "caller"), User::named(&cluster, "other"));
-    (0..3).for_each(|_| _ = other.submit(other.draft("default")));
+    let user = User::named(&cluster, "caller");
+    let other = User::named(&cluster, "other");
+    for _ in 0..3 {
+        other.submit(other.draft("default"));
+    }
     let submit = |(queue, tags)| {
         let before = wall_clock();
         wait_until("the clock to move", || wall_clock() > before);
@@ -87,7 +90,8 @@ fn cs_8_cs_10_cs_11_cs_12_cs_13_reports_give_labels_use_attempts_and_containers(
         .set("yarn.resource-types", "scratch")
         .set("yarn.nodemanager.resource-type.scratch", 16)
         .start();
-    let (owner, user) = (User::owner(&cluster), User::named(&cluster, "caller"));
+    let owner = User::owner(&cluster);
+    let user = User::named(&cluster, "caller");
     cluster.call(&AddLabels { labels: vec![NodeLabel { name: "high-mem".into(), exclusive: true }] });
     let size = Resources::new(1024, 1).with("scratch", 3, Default::default());
     let labelled =
@@ -109,7 +113,8 @@ fn cs_8_cs_10_cs_11_cs_12_cs_13_reports_give_labels_use_attempts_and_containers(
     assert_eq!((usage.used_containers, &usage.used), (1, &size));
     assert_eq!([usage.memory_seconds / 1024, usage.custom_seconds["scratch"] / 3], [usage.vcore_seconds; 2]);
 
-    let (attempt, container) = (a1.attempt(1), a1.attempt(1).container(1));
+    let attempt = a1.attempt(1);
+    let container = a1.attempt(1).container(1);
     let report = user.call(&GetAttemptReport { id: attempt }).unwrap();
     assert_eq!((report.id, report.master_container), (attempt, Some(container)));
     assert_eq!(
@@ -147,7 +152,9 @@ fn cs_22_queue_info_gives_shares_and_the_applications_that_the_caller_may_view()
         ])
         .start();
     let owner = User::named(&cluster, "owner");
-    ["testqueue", "rest", "testqueue"].into_iter().for_each(|queue| _ = owner.submit(owner.draft(queue)));
+    for queue in ["testqueue", "rest", "testqueue"] {
+        owner.submit(owner.draft(queue));
+    }
     let info = |user, queue: &str| {
         let request = GetQueueInfo {
             queue: queue.into(),
@@ -177,7 +184,7 @@ fn cs_22_queue_info_gives_shares_and_the_applications_that_the_caller_may_view()
 }
 
 #[test]
-fn history_gives_each_step_with_its_cause_and_keeps_text_inert() {
+fn history_gives_each_step_with_its_cause_and_escapes_control_characters() {
     let cluster = with_queues(Cluster::builder(), &["default", "other"]).start();
     let job = cluster.submit(&[
         "--retries",
@@ -209,10 +216,9 @@ fn history_gives_each_step_with_its_cause_and_keeps_text_inert() {
         ("KILLED", &["killed by user", "wrong \u{1b}[2J input"]),
     ];
     assert_eq!(steps.iter().map(|step| &step["step"]).collect::<Vec<_>>(), expected.map(|(step, _)| step));
-    steps
-        .iter()
-        .zip(expected)
-        .for_each(|(step, (_, cause))| assert_contains(step["cause"].as_str().unwrap(), cause));
+    for (step, (_, cause)) in steps.iter().zip(expected) {
+        assert_contains(step["cause"].as_str().unwrap(), cause);
+    }
     assert_contains(
         cluster.heddle(&["app", "history", &job]).succeeded(),
         &["CAUSE", r"wrong \u{1b}[2J input"],

@@ -10,7 +10,8 @@ use crate::harness::{Cluster, Java, Master, Sandbox, wait_for, wait_until};
 
 #[test]
 fn hadoops_command_classes_work_unchanged() {
-    let (java, files) = (Java::take_turn(), Sandbox::default());
+    let java = Java::take_turn();
+    let files = Sandbox::default();
     let cluster = with_queues(java.cluster().steady_managers(), &["default", "other"])
         .node_size(8192, 8)
         .set("hadoop.user.group.static.mapping.overrides", "ann=ops,dev")
@@ -35,7 +36,8 @@ fn application_cli(yarn: &mut Yarn, cluster: &Cluster) {
         ..user.draft("default")
     };
     let id = user.submit(draft);
-    let (attempt, master) = (id.attempt(1), id.attempt(1).container(1));
+    let attempt = id.attempt(1);
+    let master = id.attempt(1).container(1);
     let row = format!("{id} nightly Batch {} root.default ACCEPTED UNDEFINED", user.name);
     yarn.prints("application -list -appTypes batch -appStates accepted -appTags ETL", &[":1 ", &row]);
     yarn.prints("application -list -appStates FINISHED", &[":0 "]);
@@ -95,7 +97,8 @@ fn queue_cli(yarn: &mut Yarn, cluster: &Cluster) {
 fn labels_and_attributes(yarn: &mut Yarn, cluster: &Cluster) {
     let user = User::owner(cluster);
     let report = || user.nodes(&[Running]).remove(0);
-    let (node, host) = (report().id, report().id.host);
+    let node = report().id;
+    let host = report().id.host;
     yarn.prints("rmadmin -addToClusterNodeLabels gpu,spare(exclusive=false)", &[]);
     yarn.prints("cluster --list-node-labels", &["<gpu:exclusivity=true>", "<spare:exclusivity=false>"]);
     yarn.prints(&format!("rmadmin -replaceLabelsOnNode {node}=gpu"), &[]);

@@ -76,7 +76,10 @@ fn has_effect(key: &str) -> bool {
     let mut conf = Configuration::default();
     conf.set(key, "1");
     let ineffective = ineffective_keys(&conf);
-    assert!(ineffective.iter().all(|it| it.meant.is_none()), "Hadoop's own key is taken for a slip: {key}");
+    assert!(
+        ineffective.iter().all(|it| it.meant.is_none()),
+        "Hadoop's own key is taken for a misspelling: {key}"
+    );
     ineffective.is_empty()
 }
 

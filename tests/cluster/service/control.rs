@@ -62,8 +62,8 @@ fn a_lifetime_can_be_changed_within_the_queues_maximum() {
     let cluster = without_nodes().queues(&[("root.default.maximum-application-lifetime", "3600")]).start();
     let user = User::owner(&cluster);
     let id = user.submit(user.draft("default"));
-    let (latest, update) =
-        (user.report(id).started + 3_600_000, |expires| user.call(&UpdateLifetime { id, expires }));
+    let latest = user.report(id).started + 3_600_000;
+    let update = |expires| user.call(&UpdateLifetime { id, expires });
     let expires = || user.report(id).lifetime.unwrap().expires;
     assert_eq!((update(latest - 1000), expires()), (Ok(latest - 1000), latest - 1000));
     assert_eq!((update(latest + 1000), expires()), (Ok(latest), latest));

@@ -20,9 +20,11 @@ fn news(master: &mut Master) -> Vec<NodeChange> {
 #[test]
 fn a_drained_node_finishes_its_applications_takes_no_more_and_can_be_resumed() {
     let cluster = brisk().nodes(2).start();
-    let (user, mut master) = (User::owner(&cluster), Master::register(&cluster, "default"));
+    let user = User::owner(&cluster);
+    let mut master = Master::register(&cluster, "default");
     let first = master.obtain(1, 1024).remove(0);
-    let (node, name) = (&first.container.node, first.container.node.to_string());
+    let node = &first.container.node;
+    let name = first.container.node.to_string();
     let pid = master.launch_gated(&cluster, &first, "done");
 
     cluster.heddle(&["node", "drain", &name, "--no-timeout"]).succeeded();
@@ -58,9 +60,11 @@ fn an_excluded_node_is_ended_at_its_own_timeout_and_returns_once_allowed() {
     let files = Sandbox::default();
     let cluster =
         brisk().set("yarn.resourcemanager.nodes.exclude-path", files.write("exclude.xml", "")).start();
-    let (user, mut master) = (User::owner(&cluster), Master::register(&cluster, "default"));
+    let user = User::owner(&cluster);
+    let mut master = Master::register(&cluster, "default");
     let grant = master.obtain(1, 1024).remove(0);
-    let (node, pid) = (&grant.container.node, master.launch_gated(&cluster, &grant, "never"));
+    let node = &grant.container.node;
+    let pid = master.launch_gated(&cluster, &grant, "never");
     let exclude = |host: &str| {
         files.write("exclude.xml", format!("<hosts>{host}</hosts>"));
         cluster.call(&RefreshNodes { manner: Decommission::Graceful, timeout_seconds: Some(600) });
@@ -94,7 +98,8 @@ fn an_excluded_node_is_ended_at_its_own_timeout_and_returns_once_allowed() {
 #[test]
 fn a_resized_node_runs_more_or_sheds_its_newest_containers() {
     let cluster = brisk().start();
-    let (user, mut master) = (User::owner(&cluster), Master::register(&cluster, "default"));
+    let user = User::owner(&cluster);
+    let mut master = Master::register(&cluster, "default");
     let node = user.nodes(&[]).remove(0).id;
     let resize = |node: &NodeId, memory_mb, overcommit_ms| {
         let size = NodeSize { capacity: Resources::new(memory_mb, 8), overcommit_ms };

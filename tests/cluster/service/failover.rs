@@ -24,10 +24,12 @@ fn ask<M: Method>(cluster: &Cluster, manager: &Daemon, request: M) -> Result<M::
 #[test]
 fn ff_8_a_leader_told_to_stand_by_hands_over_to_exactly_one_other() {
     let cluster = Cluster::builder().steady_managers().start();
-    let (user, mut master) = (User::owner(&cluster), Master::register(&cluster, "default"));
+    let user = User::owner(&cluster);
+    let mut master = Master::register(&cluster, "default");
     let grant = master.obtain(1, 128).remove(0);
     let pid = master.launch_gated(&cluster, &grant, "done");
-    let (managers, first) = (cluster.managers(), cluster.leader());
+    let managers = cluster.managers();
+    let first = cluster.leader();
     let active = || {
         let is_active = |manager: &&Daemon| ask(&cluster, manager, GetServiceStatus {}).unwrap().is_active;
         managers.iter().filter(is_active).map(|manager| &manager.id).collect::<Vec<_>>()
@@ -43,12 +45,16 @@ fn ff_8_a_leader_told_to_stand_by_hands_over_to_exactly_one_other() {
 
     ask(&cluster, &first, BecomeActive {}).unwrap();
     assert_eq!(active(), [&first.id]);
-    managers.iter().for_each(|manager| ask(&cluster, manager, MonitorHealth {}).unwrap());
+    for manager in managers.iter() {
+        ask(&cluster, manager, MonitorHealth {}).unwrap();
+    }
     assert!(is_alive(pid) && master.heartbeat().completed.is_empty());
     cluster.write("done", "");
     assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::SUCCESS);
 
-    managers.iter().filter(|manager| manager.id != first.id).for_each(|manager| kill(manager.pid));
+    for manager in managers.iter().filter(|manager| manager.id != first.id) {
+        kill(manager.pid);
+    }
     wait_until("the last to step down", || {
         ask(&cluster, &first, GetServiceStatus {}).unwrap().not_ready.is_some()
     });
@@ -76,8 +82,10 @@ fn what_users_and_admins_set_survives_a_failover_and_a_restart_of_every_manager(
         .set("yarn.admin.acl", "old")
         .set("yarn.resourcemanager.nodes.exclude-path", files.write("exclude", ""))
         .start();
-    let (user, mut master) = (User::owner(&cluster), Master::register(&cluster, "default"));
-    let (id, grants) = (master.id, master.obtain(2, 1024));
+    let user = User::owner(&cluster);
+    let mut master = Master::register(&cluster, "default");
+    let id = master.id;
+    let grants = master.obtain(2, 1024);
     let pids: Vec<_> = grants.iter().map(|grant| master.launch_gated(&cluster, grant, "done")).collect();
     let [excluded, drained] = [0, 1].map(|index| grants[index].container.node.clone());
     let idle = user.nodes(&[]).into_iter().find(|node| node.containers == 0).unwrap().id;
@@ -124,10 +132,14 @@ fn what_users_and_admins_set_survives_a_failover_and_a_restart_of_every_manager(
     };
     cluster.kill_leader();
     assert_all_kept(wall_clock());
-    cluster.managers().iter().for_each(|manager| kill(manager.pid));
+    for manager in &cluster.managers() {
+        kill(manager.pid);
+    }
     cluster.up();
     assert_all_kept(wall_clock());
 
     cluster.call(&KillApplication { id, reason: None });
-    [excluded, drained].iter().for_each(|node| _ = user.await_node(node, Decommissioned));
+    for node in &[excluded, drained] {
+        user.await_node(node, Decommissioned);
+    }
 }

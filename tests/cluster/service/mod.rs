@@ -55,7 +55,7 @@ impl<'a> User<'a> {
         Self { cluster, name: name.to_owned() }
     }
 
-    /// The one who started it, and so is an admin.
+    /// The user who started the cluster, and so is an admin.
     fn owner(cluster: &'a Cluster) -> Self {
         Self::named(cluster, &cluster.user())
     }
@@ -107,7 +107,7 @@ impl<'a> User<'a> {
         wait_for(state.name(), || Some(self.report(id)).filter(|report| report.state == state))
     }
 
-    /// No states means all.
+    /// An empty list of states stands for all states.
     #[track_caller]
     fn nodes(&self, states: &[NodeState]) -> Vec<NodeReport> {
         self.call(&GetNodes { states: states.iter().copied().collect() }).unwrap()

@@ -36,7 +36,9 @@ fn label(cluster: &Cluster, node: &str, labels: &[&str]) {
 fn with_lost_nodes(ids: &[&str], exclusions: &str) -> Cluster {
     let cluster = without_nodes().set(EXPIRY, 100).set(EXCLUDE_PATH, exclusions).start();
     let agents: Vec<_> = ids.iter().map(|id| Agent::join(&cluster, id)).collect();
-    agents.iter().for_each(|agent| _ = User::owner(&cluster).await_node(&agent.id, Lost));
+    for agent in agents.iter() {
+        User::owner(&cluster).await_node(&agent.id, Lost);
+    }
     cluster.down();
     edit_setting(&cluster, EXPIRY, "600000");
     cluster
@@ -123,8 +125,12 @@ fn cs_26_metrics_count_the_nodes_in_each_state() {
     let [_draining, _gone, _active, mut sick, mut stopped] =
         [("draining", 1), ("gone", 2), ("active", 3), ("sick", 5), ("stopped", 7)]
             .map(|(host, count)| join(host, count));
-    sick.iter_mut().for_each(|agent| agent.heartbeat(Health::Bad("sick".into())));
-    stopped.iter_mut().for_each(Agent::say_goodbye);
+    for agent in sick.iter_mut() {
+        agent.heartbeat(Health::Bad("sick".into()));
+    }
+    for agent in stopped.iter_mut() {
+        agent.say_goodbye();
+    }
     files.write("exclude", "gone");
     refresh(&cluster, Decommission::Graceful, None);
     refresh(&cluster, Decommission::Forceful, None);
@@ -227,7 +233,8 @@ fn cs_29_cs_30_cs_31_attributes_are_queried_three_ways() {
         "OS {host1: windows64}",
     ];
     assert_eq!(hosts_by_key(&[]), all);
-    let (one, two) = ([docker], [docker, os]);
+    let one = [docker];
+    let two = [docker, os];
     assert_eq!(hosts_by_key(&one), [all[0]]);
     assert_eq!(hosts_by_key(&two), [all[0], all[3]]);
 

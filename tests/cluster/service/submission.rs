@@ -1,4 +1,4 @@
-//! What is checked and changed on the way in.
+//! What the manager checks and changes in a submission.
 
 use std::fs::{self, File};
 use std::io::Write;

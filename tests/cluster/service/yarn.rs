@@ -31,7 +31,8 @@ impl Yarn {
     /// Whether it succeeded, and all that it printed, with each run of blanks as one space.
     fn run(&mut self, line: &str) -> (bool, String) {
         writeln!(self.process.stdin.as_ref().unwrap(), "{}", line.replace(' ', "\t")).unwrap();
-        let (mut printed, mut status) = (Vec::new(), String::new());
+        let mut printed = Vec::new();
+        let mut status = String::new();
         self.answers.read_until(0, &mut printed).unwrap();
         self.answers.read_line(&mut status).unwrap();
         assert_eq!(printed.pop(), Some(0), "the JVM ended during `yarn {line}`");

@@ -112,7 +112,8 @@ impl Site<'_> {
 
 /// Each task notes that it ran, and prints numbered lines until the gate opens.
 fn counting_script(cluster: &Cluster) -> String {
-    let (runs, gate) = (cluster.path("runs"), cluster.path("gate"));
+    let runs = cluster.path("runs");
+    let gate = cluster.path("gate");
     format!(
         "echo $HEDDLE_TASK_INDEX >> '{runs}'; n=0
          until [ -e '{gate}' ]; do n=$((n + 1)); echo $n; sleep 0.2; done; echo last of $n"

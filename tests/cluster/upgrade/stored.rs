@@ -34,7 +34,8 @@ pub(crate) fn cluster_of_format_1() -> Cluster {
 fn answers_to_the_first_release(cluster: &Cluster) -> [u8; 2] {
     let manager = managers(&Configuration::load_dir(cluster.conf().as_ref()).unwrap()).unwrap().remove(0);
     [(manager.tracker, b"HDLK\0\0\0\x01"), (manager.peer, b"HDRF\0\0\0\x01")].map(|(address, greeting)| {
-        let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), [0; 8]);
+        let mut socket = TcpStream::connect(address).unwrap();
+        let mut answer = [0; 8];
         socket.write_all(greeting).unwrap();
         socket.read_exact(&mut answer).unwrap();
         answer[7]
@@ -44,7 +45,8 @@ fn answers_to_the_first_release(cluster: &Cluster) -> [u8; 2] {
 #[track_caller]
 fn assert_upgrade_pending(cluster: &Cluster, is_pending: bool) {
     let format = if is_pending { 1 } else { NEWEST };
-    let (status, web) = (cluster.status(), Web::at(cluster.leader().web().to_owned()));
+    let status = cluster.status();
+    let web = Web::at(cluster.leader().web().to_owned());
     assert_eq!((&status["format"], &status["upgrade_pending"]), (&json!(format), &json!(is_pending)));
     assert_eq!(cluster.json(&["upgrade", "status"])["format"], format);
     for text in [cluster.heddle(&["status"]).succeeded(), web.fetch("/console").expect(200)] {
