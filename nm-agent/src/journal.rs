@@ -1,4 +1,4 @@
-//! The file from which a restarted agent rebuilds its ledger.
+//! The file from which a restarted agent rebuilds its containers.
 //!
 //! A record reaches the kernel before anything that depends on it happens, which is enough to survive the death
 //! of the agent. It reaches the disk within a second: a power cut ends the containers too.
@@ -13,9 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use nm_core::{JournalRecord, NodeContainers};
 use schema::Format;
-
-use crate::node::{Ledger, Record};
 
 const MAGIC: &[u8] = b"HDJL";
 const HEADER_BYTES: usize = 12;
@@ -35,10 +34,10 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Changes nothing. A last record that was cut short is left out.
-    pub(crate) fn read(path: &Path) -> Result<(Ledger, Format)> {
+    pub(crate) fn read(path: &Path) -> Result<(NodeContainers, Format)> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok((Ledger::default(), Format::FIRST));
+                return Ok((NodeContainers::default(), Format::FIRST));
             }
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
@@ -52,13 +51,13 @@ impl Journal {
                 path.display()
             );
         }
-        let (mut ledger, mut rest) = (Ledger::default(), records);
+        let (mut containers, mut rest) = (NodeContainers::default(), records);
         loop {
             let offset = bytes.len() - rest.len();
             match next_record(format, &mut rest) {
-                Ok(Some(record)) => ledger.apply(record),
+                Ok(Some(record)) => containers.apply(record),
                 // The first record is written whole or not at all.
-                Ok(None) if offset > bytes.len() - records.len() => return Ok((ledger, format)),
+                Ok(None) if offset > bytes.len() - records.len() => return Ok((containers, format)),
                 _ => bail!(
                     "{} is damaged at byte {offset}; stop this node's containers and move the file away \
                      to start afresh",
@@ -68,16 +67,16 @@ impl Journal {
         }
     }
 
-    pub(crate) fn create(path: PathBuf, format: Format, ledger: Ledger) -> io::Result<Self> {
+    pub(crate) fn create(path: PathBuf, format: Format, containers: NodeContainers) -> io::Result<Self> {
         let mut bytes =
             if format == Format::FIRST { Vec::new() } else { [MAGIC, &[format.0, !format.0]].concat() };
-        frame(format, &Record::Snapshot(Box::new(ledger)), &mut bytes)?;
+        frame(format, &JournalRecord::Snapshot(Box::new(containers)), &mut bytes)?;
         let file = Arc::new(durable::replace_in_own_folder(&path, 0o600, &bytes[..])?);
         let length = bytes.len();
         Ok(Self { path, format, file, length, snapshot_length: length, is_synced: true, is_abandoned: false })
     }
 
-    pub(crate) fn append(&mut self, records: &[Record]) -> io::Result<()> {
+    pub(crate) fn append(&mut self, records: &[JournalRecord]) -> io::Result<()> {
         if self.is_abandoned {
             return Err(io::Error::other("an earlier write has failed"));
         }
@@ -97,8 +96,8 @@ impl Journal {
         self.is_abandoned = true;
     }
 
-    pub(crate) fn rewrite(&mut self, format: Format, ledger: Ledger) -> io::Result<()> {
-        *self = Self::create(self.path.clone(), format, ledger)?;
+    pub(crate) fn rewrite(&mut self, format: Format, containers: NodeContainers) -> io::Result<()> {
+        *self = Self::create(self.path.clone(), format, containers)?;
         Ok(())
     }
 
@@ -123,7 +122,7 @@ impl Journal {
     }
 }
 
-fn frame(format: Format, record: &Record, bytes: &mut Vec<u8>) -> io::Result<()> {
+fn frame(format: Format, record: &JournalRecord, bytes: &mut Vec<u8>) -> io::Result<()> {
     let body = schema::encode(format, record).map_err(io::Error::other)?;
     let length = body.len() as u32;
     bytes.extend([length, !length, crc32fast::hash(&body)].into_iter().flat_map(u32::to_be_bytes));
@@ -133,7 +132,7 @@ fn frame(format: Format, record: &Record, bytes: &mut Vec<u8>) -> io::Result<()>
 
 struct Damaged;
 
-fn next_record(format: Format, rest: &mut &[u8]) -> Result<Option<Record>, Damaged> {
+fn next_record(format: Format, rest: &mut &[u8]) -> Result<Option<JournalRecord>, Damaged> {
     // After a power cut a file can be longer than what reached it, and then ends in zeros.
     let written = rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
     let Some(header) = rest.split_off(..HEADER_BYTES).filter(|_| written > HEADER_BYTES) else {

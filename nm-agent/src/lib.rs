@@ -25,13 +25,15 @@ mod localize;
 mod logs;
 mod managers;
 mod metrics;
-mod node;
+
 mod public;
 mod rack;
 mod served_users;
 mod service;
 mod settings;
 mod startup;
+#[cfg(test)]
+mod tests;
 mod trees;
 mod users;
 mod web;

@@ -1,261 +1,220 @@
-//! The connection to the leading RM.
-//!
-//! The agent dials every RM at once, so that a frozen one costs nothing, and keeps the one that welcomes it. When
-//! the leader is slow to answer, the agent asks the others without hanging up: a busy leader keeps its node, and a
-//! frozen one loses it to its successor at once.
+//! The sockets of the link to the RMs. The [`NodeSession`] decides whom to dial and what to send.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use daemon::channel::{ChannelError, NODE_LINK};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use hadoop::security::{NodeKey, warn_seldom};
-use model::link::{Health, Heartbeat, Hello, NodeHello, NodeProfile, Order, Report};
-use model::pace::{Pace, Pacer};
+use anyhow::{Context, Result, anyhow};
+use daemon::channel::{self, ChannelError, NODE_LINK};
+use hadoop::security::{NodeKey, Security, warn_seldom};
+use model::link::{Hello, Order, Report};
+use nm_core::{Action, CloseReason, ConnectionId, NodeSession, PATIENCE, ReportSource};
 use schema::Format;
-use tokio::sync::watch;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
 
-use crate::agent::Agent;
 use crate::enrolment;
-use crate::managers::{Dialled, Managers};
+use crate::managers::Managers;
 
-/// The pause between tries grows with the time spent trying, within these bounds.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// How long a heartbeat may go unanswered before the agent asks the other RMs.
-const DOUBT_AFTER: Duration = Duration::from_millis(300);
-/// How long an RM may say nothing before the agent hangs up.
-const PATIENCE: Duration = Duration::from_secs(10);
-const COMPLAIN_AFTER: Duration = Duration::from_secs(5);
+/// An RM that has not let the node in for this long is mentioned in the log, once for each search.
+const WARN_AFTER: Duration = Duration::from_secs(5);
+/// If this many reports wait for one socket, the link hangs up. The next hello makes up for them.
+const MAX_UNSENT_REPORTS: usize = 1024;
+const MAX_WAITING_EVENTS: usize = 256;
 
-/// Where the agent stands with the cluster.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Standing {
-    Searching,
-    Connected,
-    /// The RM does not want this node, for this reason.
-    Dismissed(String),
-    /// The agent is done, and the link is to say so and end.
-    Leaving,
+/// What has happened on one connection.
+pub(crate) struct LinkEvent {
+    connection: ConnectionId,
+    kind: EventKind,
+}
+
+enum EventKind {
+    /// The answer is the hello, and the revision that must be in the journal before it is sent.
+    Connected(Format, oneshot::Sender<(Hello, u64)>),
+    Received(Order),
+    Failed(anyhow::Error),
 }
 
 pub(crate) struct Link {
-    agent: Arc<Agent>,
-    profile: NodeProfile,
-    standing: watch::Sender<Standing>,
-    hellos: AtomicU64,
+    pub(crate) session: NodeSession,
+    dialler: Arc<Dialler>,
     managers: Arc<Managers>,
-    /// On a secure cluster.
-    key: Option<NodeKey>,
+    connections: BTreeMap<ConnectionId, Connection>,
+    events: mpsc::Receiver<LinkEvent>,
+    /// The connection that the log last named as the leader's.
+    logged_leader: Option<ConnectionId>,
+    /// For each RM, the start of the last search in which the log warned about it.
+    warned: BTreeMap<Arc<str>, Instant>,
 }
 
+/// The link's handle on the task that has a socket.
 struct Connection {
-    manager: String,
-    sender: daemon::channel::Sender,
-    receiver: daemon::channel::Receiver,
-    first_order: Option<Order>,
-    /// What this connection has been told: a revision of the ledger, the health and the queue's length.
-    told: (u64, Health, u32),
+    manager: Arc<str>,
+    address: String,
+    reports: mpsc::Sender<Report>,
+    task: AbortHandle,
+    error: Option<anyhow::Error>,
+}
+
+/// What the tasks of all connections share.
+struct Dialler {
+    security: Security,
+    /// Present on a secure cluster.
+    key: Option<NodeKey>,
+    /// The last revision that is in the journal.
+    committed: watch::Receiver<u64>,
+    events: mpsc::Sender<LinkEvent>,
 }
 
 impl Link {
-    pub(crate) fn new(agent: Arc<Agent>, profile: NodeProfile, standing: watch::Sender<Standing>) -> Self {
-        let managers = agent.managers.clone();
-        let settings = &agent.settings;
-        let key = settings
-            .security
-            .secrets()
-            .map(|secrets| NodeKey::open(secrets, &agent.id, &settings.folders.state));
-        Self { agent, profile, standing, hellos: AtomicU64::new(0), managers, key }
-    }
-
-    /// Ends once it has said goodbye.
-    pub(crate) async fn run(self) {
-        let mut connection = self.find_leader(None).await;
-        loop {
-            let (leader, began) = (connection.manager.clone(), Instant::now());
-            connection = match self.converse(connection).await {
-                Ok(Some(successor)) => successor,
-                Ok(None) => return,
-                Err(error) => {
-                    tracing::info!("lost the connection to {leader}: {error:#}");
-                    self.stand(Standing::Connected, Standing::Searching);
-                    sleep_until((began + SHORTEST_PAUSE).into()).await;
-                    self.find_leader(None).await
-                }
-            };
+    pub(crate) fn new(
+        session: NodeSession,
+        managers: Arc<Managers>,
+        security: Security,
+        key: Option<NodeKey>,
+        committed: watch::Receiver<u64>,
+    ) -> Self {
+        let (sender, events) = mpsc::channel(MAX_WAITING_EVENTS);
+        Self {
+            session,
+            dialler: Arc::new(Dialler { security, key, committed, events: sender }),
+            managers,
+            connections: BTreeMap::new(),
+            events,
+            logged_leader: None,
+            warned: BTreeMap::new(),
         }
     }
 
-    fn stand(&self, from: Standing, to: Standing) {
-        self.standing.send_if_modified(|standing| (*standing == from).then(|| *standing = to).is_some());
+    /// Cancel safe.
+    pub(crate) async fn next_event(&mut self) -> Option<LinkEvent> {
+        self.events.recv().await
     }
 
-    async fn find_leader(&self, except: Option<&str>) -> Connection {
-        let others = self.managers.all().into_iter().filter(|manager| Some(&*manager.id) != except);
-        let mut tries: FuturesUnordered<_> = others.map(|manager| self.keep_trying(manager)).collect();
-        match tries.next().await {
-            Some(connection) => connection,
-            None => std::future::pending().await,
-        }
-    }
-
-    async fn keep_trying(&self, manager: Arc<Dialled>) -> Connection {
-        let (began, mut has_complained) = (Instant::now(), false);
-        loop {
-            match timeout(PATIENCE, self.greet(&manager)).await.context("no answer").flatten() {
-                Ok(connection) => return connection,
-                Err(error) if is_refusal(&error) => {
-                    warn_seldom(format!("cannot join {} at {}: {error:#}", manager.id, manager.tracker));
+    pub(crate) fn handle(&mut self, LinkEvent { connection, kind }: LinkEvent, node: &impl ReportSource) {
+        match kind {
+            EventKind::Connected(format, reply) => {
+                if let Some(hello) = self.session.handle_connected(connection, format, node) {
+                    let _ = reply.send((hello, node.revision()));
                 }
-                Err(error) if began.elapsed() > COMPLAIN_AFTER && !has_complained => {
-                    tracing::warn!("still trying {} at {}: {error:#}", manager.id, manager.tracker);
-                    has_complained = true;
-                }
-                Err(_) => {}
             }
-            // The jitter keeps a cluster's nodes from all calling at the same moment.
-            let pause =
-                (began.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f32(0.5 + fastrand::f32());
-            let _ = timeout(pause, manager.hint.notified()).await;
+            EventKind::Received(order) => self.session.handle_order(connection, order, Instant::now()),
+            EventKind::Failed(error) => self.fail(connection, error),
         }
     }
 
-    async fn greet(&self, manager: &Dialled) -> Result<Connection> {
-        let connect = || self.agent.settings.security.dial(&manager.tracker);
-        let (mut sender, mut receiver) = daemon::channel::dial(connect, NODE_LINK, Format::FIRST).await?;
-        let (heartbeat, revision) = self.agent.whole_heartbeat(receiver.format());
-        let told = (revision, heartbeat.health.clone(), heartbeat.queued);
-        let hello = NodeHello {
-            has_joined: self.managers.has_met_a_leader(),
-            id: self.agent.id.clone(),
-            sequence: self.hellos.fetch_add(1, Ordering::Relaxed) + 1,
-            profile: self.profile.clone(),
-            heartbeat,
-            applications: self.agent.inspect(|node| node.ledger().applications.iter().copied().collect()),
+    /// Carries out the session's actions on sockets, and returns the next action that is for the agent.
+    pub(crate) fn poll(&mut self, node: &impl ReportSource) -> Option<Action> {
+        loop {
+            let Some(action) = self.session.poll(Instant::now(), node) else {
+                self.log_new_leader();
+                return None;
+            };
+            match action {
+                Action::Dial { connection, manager } => self.dial(connection, manager),
+                Action::Send { connection, report } => self.send(connection, report),
+                Action::Close { connection, reason } => self.close(connection, reason),
+                action => return Some(action),
+            }
+        }
+    }
+
+    fn dial(&mut self, id: ConnectionId, manager: Arc<str>) {
+        let address = self.managers.tracker_of(&manager).unwrap_or_default();
+        let (reports, unsent) = mpsc::channel(MAX_UNSENT_REPORTS);
+        let task = tokio::spawn(self.dialler.clone().run(id, address.clone(), unsent)).abort_handle();
+        self.connections.insert(id, Connection { manager, address, reports, task, error: None });
+    }
+
+    fn send(&mut self, id: ConnectionId, report: Report) {
+        let Some(connection) = self.connections.get(&id) else { return };
+        // A task that has ended has sent its own error.
+        if let Err(mpsc::error::TrySendError::Full(_)) = connection.reports.try_send(report) {
+            self.fail(id, anyhow!("it has stopped reading"));
+        }
+    }
+
+    fn fail(&mut self, id: ConnectionId, error: anyhow::Error) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.error = Some(error);
+        }
+        self.session.handle_closed(id, Instant::now());
+    }
+
+    fn close(&mut self, id: ConnectionId, reason: CloseReason) {
+        let Some(Connection { manager, address, task, error, .. }) = self.connections.remove(&id) else {
+            return;
         };
-        self.agent.committed().await;
-        sender.send(&Hello::Node(Box::new(hello))).await?;
+        task.abort();
+        // There is no search after a goodbye, or once another leader has been found.
+        let Some(began) = self.session.search_began().filter(|_| reason != CloseReason::NotNeeded) else {
+            return;
+        };
+        let cause = || error.as_ref().map_or_else(|| reason.to_string(), |error| format!("{error:#}"));
+        if self.logged_leader == Some(id) {
+            tracing::info!("lost the connection to {manager}: {}", cause());
+        } else if error.as_ref().is_some_and(is_refusal) {
+            warn_seldom(format!("cannot join {manager} at {address}: {}", cause()));
+        } else if began.elapsed() > WARN_AFTER && self.warned.get(&manager) != Some(&began) {
+            tracing::warn!("still trying {manager} at {address}: {}", cause());
+            self.warned.insert(manager, began);
+        }
+    }
+
+    fn log_new_leader(&mut self) {
+        if let Some((id, manager)) = self.session.leader()
+            && self.logged_leader != Some(id)
+        {
+            tracing::info!("connected to {manager}");
+            self.logged_leader = Some(id);
+            self.warned.clear();
+        }
+    }
+}
+
+impl Dialler {
+    async fn run(
+        self: Arc<Self>,
+        connection: ConnectionId,
+        address: String,
+        reports: mpsc::Receiver<Report>,
+    ) {
+        if let Err(error) = self.exchange(connection, &address, reports).await {
+            self.tell(connection, EventKind::Failed(error)).await;
+        }
+    }
+
+    async fn exchange(
+        &self,
+        connection: ConnectionId,
+        address: &str,
+        mut reports: mpsc::Receiver<Report>,
+    ) -> Result<()> {
+        let (mut sender, mut receiver) =
+            channel::dial(|| self.security.dial(address), NODE_LINK, Format::FIRST).await?;
+        let (reply, answer) = oneshot::channel();
+        self.tell(connection, EventKind::Connected(receiver.format(), reply)).await;
+        let (hello, revision) = answer.await?;
+        self.committed.clone().wait_for(|committed| *committed >= revision).await?;
+        sender.send(&hello).await?;
         let first = receiver.receive().await?;
         let order = enrolment::follow(first, self.key.as_ref(), &mut sender, &mut receiver).await?;
-        match order.context("this node has changed its certificate, and dials again")? {
-            Order::TryElsewhere { leader } => {
-                // Two RMs that name each other must not make the agent spin.
-                sleep(Duration::from_millis(2)).await;
-                let named = self.managers.all().into_iter().find(|other| Some(&other.id) == leader.as_ref());
-                named.into_iter().for_each(|named| named.hint.notify_waiters());
-                bail!("it does not lead")
-            }
-            order => Ok(Connection {
-                manager: manager.id.clone(),
-                sender,
-                receiver,
-                first_order: Some(order),
-                told,
-            }),
-        }
-    }
-
-    /// Gives the connection to a newer leader, or nothing after a goodbye.
-    async fn converse(&self, mut connection: Connection) -> Result<Option<Connection>> {
-        tracing::info!("connected to {}", connection.manager);
-        self.stand(Standing::Searching, Standing::Connected);
-        let (mut changes, mut standing) = (self.agent.changes(), self.standing.subscribe());
-        changes.mark_changed();
-        let (mut pacer, mut has_news) = (Pacer::new(Instant::now()), false);
-        if let Some(order) = connection.first_order.take() {
-            if matches!(order, Order::Welcome { .. }) {
-                self.agent.raise_format(connection.receiver.format());
-            }
-            self.take(order, &connection.manager, &mut pacer)?;
-        }
-        let manager = &connection.manager.clone();
-        let doubt = || async move {
-            sleep(DOUBT_AFTER).await;
-            timeout(PATIENCE, self.find_leader(Some(manager))).await
-        };
-        // It runs while a heartbeat is unanswered.
-        let mut search = None;
+        let order = order.context("this node has changed its certificate, and dials again")?;
+        self.tell(connection, EventKind::Received(order)).await;
         loop {
-            let searching = async {
-                if let Some(search) = &mut search { search.await } else { std::future::pending().await }
-            };
-            let now = Instant::now();
-            let due = pacer.due(has_news, now);
-            // A timer would round up to the next millisecond.
-            let turn = async {
-                if due > now {
-                    sleep_until(due.into()).await
-                }
-            };
             tokio::select! {
-                order = connection.receiver.receive() => {
-                    search = None;
-                    self.take(order?, &connection.manager, &mut pacer)?;
-                }
-                _ = changes.changed(), if !has_news => {
-                    // Whatever else is ready to happen shares the report.
-                    tokio::task::yield_now().await;
-                    has_news = true;
-                }
-                () = turn => {
-                    changes.mark_unchanged();
-                    has_news = false;
-                    let is_heartbeat = pacer.is_heartbeat(Instant::now());
-                    if self.report(&mut connection, is_heartbeat).await? {
-                        pacer.sent(is_heartbeat, Instant::now());
-                    }
-                    if is_heartbeat {
-                        search.get_or_insert_with(|| Box::pin(doubt()));
-                    }
-                }
-                successor = searching => return successor.map(Some).context("it has stopped answering"),
-                () = async { drop(standing.wait_for(|standing| *standing == Standing::Leaving).await) } => {
-                    self.report(&mut connection, false).await?;
-                    connection.sender.send(&Report::Goodbye).await?;
-                    // The RM hangs up when it has recorded the goodbye.
-                    while let Ok(order) = connection.receiver.receive().await {
-                        self.take(order, &connection.manager, &mut pacer)?;
-                    }
-                    return Ok(None);
+                order = receiver.receive() => self.tell(connection, EventKind::Received(order?)).await,
+                Some(report) = reports.recv() => {
+                    timeout(PATIENCE, sender.send(&report)).await.context("it has stopped reading")??;
                 }
             }
         }
     }
 
-    fn take(&self, order: Order, leader: &str, pacer: &mut Pacer) -> Result<()> {
-        match order {
-            Order::Welcome { keys, heartbeat_ms, managers, .. } => {
-                self.agent.members.send_replace(managers.clone());
-                self.managers.learn(managers, leader);
-                pacer.follow(Pace::unhurried(Duration::from_millis(heartbeat_ms.into())), Instant::now());
-                self.agent.keys.send_replace(Some(Arc::new(keys)));
-            }
-            Order::Pace(pace) => pacer.follow(pace, Instant::now()),
-            Order::TryElsewhere { .. } => bail!("it no longer leads"),
-            Order::Shutdown { reason } => self.stand(Standing::Connected, Standing::Dismissed(reason)),
-            order => self.agent.decide(|node, step| node.obey(order, step)),
-        }
-        Ok(())
-    }
-
-    /// Says whether there was anything to report.
-    async fn report(&self, connection: &mut Connection, is_interval: bool) -> Result<bool> {
-        let (heartbeat, revision) =
-            self.agent.heartbeat(connection.told.0, is_interval, connection.receiver.format());
-        let now_told = (revision, heartbeat.health.clone(), heartbeat.queued);
-        let (_, health, queued) = std::mem::replace(&mut connection.told, now_told);
-        if heartbeat == (Heartbeat { health, queued, ..Heartbeat::default() }) {
-            return Ok(false);
-        }
-        let report = Report::Heartbeat(heartbeat);
-        timeout(PATIENCE, connection.sender.send(&report)).await.context("it has stopped reading")??;
-        Ok(true)
+    async fn tell(&self, connection: ConnectionId, kind: EventKind) {
+        let _ = self.events.send(LinkEvent { connection, kind }).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use model::records::Manager;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use crate::disks::Disks;
 use crate::folders::MANAGERS_FILE;
@@ -17,13 +17,6 @@ pub fn has_joined_a_cluster(state: &Path) -> bool {
     state.join(MANAGERS_FILE).exists()
 }
 
-pub(crate) struct Dialled {
-    pub(crate) id: String,
-    pub(crate) tracker: String,
-    /// Cuts its pause short when another RM names it as the leader.
-    pub(crate) hint: Notify,
-}
-
 pub(crate) struct Managers {
     configured: Vec<Manager>,
     /// The state folder keeps the list, so that a restarted agent finds a cluster whose RMs have all been replaced.
@@ -31,7 +24,7 @@ pub(crate) struct Managers {
     /// Names the same RMs to AMs.
     public: PublicConf,
     has_met_a_leader: AtomicBool,
-    dialled: watch::Sender<Vec<Arc<Dialled>>>,
+    dialled: watch::Sender<Vec<Manager>>,
 }
 
 impl Managers {
@@ -59,14 +52,7 @@ impl Managers {
         let managers: Vec<_> = managers.collect();
         let conf = self.public.to_xml(&managers);
         self.disks.change_contents(|contents| contents.public_conf = conf.into_bytes().into());
-        let dialled = |manager: &Manager| {
-            Arc::new(Dialled {
-                id: manager.id.clone(),
-                tracker: manager.tracker.clone(),
-                hint: Notify::new(),
-            })
-        };
-        self.dialled.send_replace(managers.into_iter().map(dialled).collect());
+        self.dialled.send_replace(managers.into_iter().cloned().collect());
     }
 
     /// Whether any leader has ever welcomed an agent on these folders.
@@ -74,7 +60,11 @@ impl Managers {
         self.has_met_a_leader.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<Dialled>> {
+    pub(crate) fn tracker_of(&self, id: &str) -> Option<String> {
+        self.dialled.borrow().iter().find(|manager| manager.id == id).map(|manager| manager.tracker.clone())
+    }
+
+    pub(crate) fn all(&self) -> Vec<Manager> {
         self.dialled.borrow().clone()
     }
 

@@ -2,13 +2,12 @@
 
 use std::sync::LazyLock;
 
-use model::link::Health;
 use model::records::{Completion, ContainerClaim, ExecutionType, ExitStatus, Resources};
+use nm_core::{ContainerStage, Node};
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use rest::monitoring::{BYTES_PER_MB, Scrape};
 
 use crate::agent::Agent;
-use crate::node::{Node, Stage};
 
 const OUTCOMES: [&str; 5] = ["succeeded", "failed", "out_of_memory", "preempted", "killed"];
 
@@ -77,26 +76,27 @@ fn containers(scrape: &Scrape, node: &Node) {
     let counts = scrape.gauges("node_containers", "The node's containers", &["stage", "execution"]);
     let allocated = scrape.resources("node_allocated", "What running containers may use", &["execution"]);
     let name = |stage| match stage {
-        Stage::Waiting => "waiting",
-        Stage::Running(_) => "running",
-        Stage::Paused => "paused",
+        ContainerStage::Waiting => "waiting",
+        ContainerStage::Running(_) => "running",
+        ContainerStage::Paused => "paused",
     };
     for execution in ExecutionType::ALL {
         allocated.add(&[execution.name()], &Resources::ZERO);
-        for stage in [Stage::Waiting, Stage::Running(0), Stage::Paused] {
+        for stage in [ContainerStage::Waiting, ContainerStage::Running(0), ContainerStage::Paused] {
             counts.with_label_values(&[name(stage), execution.name()]).set(0.0);
         }
     }
-    for live in node.ledger().live.values() {
+    for live in node.containers().live.values() {
         let container = &live.claim.container;
         counts.with_label_values(&[name(live.stage), container.execution.name()]).inc();
-        if matches!(live.stage, Stage::Running(_)) {
+        if matches!(live.stage, ContainerStage::Running(_)) {
             allocated.add(&[container.execution.name()], &container.size);
         }
     }
-    let measured = node.heartbeat(..0, Health::Good, true).utilization.unwrap_or_default();
-    let (memory_mb, cores) = (measured.iter())
-        .fold((0.0, 0.0), |sum, (_, used)| (sum.0 + used.memory_mb as f64, sum.1 + f64::from(used.cores)));
+    let memory_mb: f64 =
+        node.utilization().map(|(_, used)| used.memory_mb as f64).fold(0.0, |sum, part| sum + part);
+    let cores: f64 =
+        node.utilization().map(|(_, used)| f64::from(used.cores)).fold(0.0, |sum, part| sum + part);
     scrape.gauge(
         "node_measured_memory_bytes",
         "What the node's containers really use",

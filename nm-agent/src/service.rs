@@ -14,10 +14,10 @@ use model::records::{
     ApplicationId, ContainerClaim, ContainerId, Keyring, LaunchContext, NodeId, Refusal, RefusalKind, Token,
 };
 use model::text::shown;
+use nm_core::LaunchRequest;
 use tokio::time::timeout;
 
 use crate::agent::Agent;
-use crate::node::Launch;
 
 /// How long a call waits for a new agent to get its keys from the RM.
 const KEY_WAIT: Duration = Duration::from_secs(3);
@@ -160,14 +160,14 @@ impl<'a> Access<'a> {
         &self,
         token: &Token,
         context: LaunchContext,
-    ) -> Result<Checked<(ContainerClaim, Launch)>, Refusal> {
+    ) -> Result<Checked<(ContainerClaim, LaunchRequest)>, Refusal> {
         let (id, claim) = self.claim(token)?;
         let start = claim.and_then(|claim| match context.service_data.keys().next() {
             Some(name) => {
                 let message = format!("The auxService:{} does not exist on this node", shown(name));
                 Err(Refusal::new(RefusalKind::InvalidAuxService, message))
             }
-            None => Ok((claim, Launch { context, master: None })),
+            None => Ok((claim, LaunchRequest { context, master: None })),
         });
         Ok((id, start))
     }

@@ -8,6 +8,7 @@ use config::{self, ConfigError, Configuration, Scheme};
 use hadoop::rpc::Protection;
 use hadoop::security::{NODE_FOLDER, Role, Security};
 use model::records::{Attributes, Manager, Resources};
+use nm_core::{NodePolicy, QueuePolicy};
 use rest::WebPort;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,6 @@ use crate::folders::Folders;
 use crate::health::Script;
 use crate::launch::Environment;
 use crate::logs::Retention;
-use crate::node::{Policy, QueuePolicy};
 use crate::public::PublicConf;
 use crate::rack::RackSource;
 use crate::served_users::ServedUsers;
@@ -51,7 +51,7 @@ pub(crate) struct Settings {
     pub(crate) public_conf: PublicConf,
     pub(crate) users: Users,
     pub(crate) served_users: ServedUsers,
-    pub(crate) policy: Policy,
+    pub(crate) policy: NodePolicy,
     pub(crate) enforcement: Mode,
     pub(crate) cgroup_parent: Option<PathBuf>,
     pub(crate) containers: ContainerSettings,
@@ -166,14 +166,14 @@ fn folders(conf: &Configuration) -> Read<Folders> {
     })
 }
 
-fn policy(conf: &Configuration) -> Read<Policy> {
+fn policy(conf: &Configuration) -> Read<NodePolicy> {
     let length: i32 = conf.number("yarn.nodemanager.opportunistic-containers-max-queue-length", 0)?;
     let policies = [
         ("BY_QUEUE_LEN", QueuePolicy::ByLength(length.try_into().unwrap_or(0))),
         ("BY_RESOURCES", QueuePolicy::ByResources),
     ];
     let expiry = "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms";
-    Ok(Policy {
+    Ok(NodePolicy {
         capacity: capacity(conf)?,
         queue: choice(conf, "yarn.nodemanager.opportunistic-containers-queue-policy", &policies)?,
         pauses: conf.flag("yarn.nodemanager.opportunistic-containers-use-pause-for-preemption", false)?,

@@ -14,19 +14,18 @@ use hadoop::rpc::ServerOptions;
 use hadoop::security::host_of;
 use model::link::NodeProfile;
 use model::records::NodeId;
+use nm_core::{Node, NodeContainers, QueuePolicy};
 use schema::Format;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::addresses::{self, ADDRESS, WEB_ADDRESS};
-use crate::agent::Agent;
+use crate::agent::{Agent, Standing};
 use crate::disks::{Disks, SLOW_CALLS_PER_DISK};
 use crate::enforce::Enforcement;
 use crate::journal::Journal;
 use crate::launch::Launcher;
-use crate::link::{Link, Standing};
-use crate::node::{Ledger, Node, QueuePolicy};
 use crate::public::Programs;
 use crate::service::Service;
 use crate::settings::Settings;
@@ -58,7 +57,7 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     addresses::remember(&settings.folders, host_of(&settings.address.public))
         .with_context(|| format!("cannot store the node's name in {}", settings.folders.state.display()))?;
     disks.keep_state_file(addresses::NAME_FILE);
-    let (mut ledger, format) = Journal::read(&settings.folders.journal())?;
+    let (mut containers, format) = Journal::read(&settings.folders.journal())?;
 
     exit_on_panic();
     raise_file_limit(OPEN_FILES);
@@ -66,10 +65,10 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(threads).build()?;
     runtime.block_on(disks.open(format))?;
-    let listener = listen_as_before(&settings, ledger.port)?;
+    let listener = listen_as_before(&settings, containers.port)?;
     let web_listener = settings.security.listen(WEB_ADDRESS, &settings.web_address.bound)?;
-    ledger.port = listener.local_addr()?.port();
-    let result = runtime.block_on(serve(settings, disks, ledger, format, listener, web_listener));
+    containers.port = listener.local_addr()?.port();
+    let result = runtime.block_on(serve(settings, disks, containers, format, listener, web_listener));
     // Dropping the tasks would remove the cache entries of containers that are left running.
     std::mem::forget(runtime);
     result
@@ -95,13 +94,13 @@ fn exit_on_panic() {
 async fn serve(
     settings: Settings,
     disks: Arc<Disks>,
-    ledger: Ledger,
+    containers: NodeContainers,
     format: Format,
     listener: TcpListener,
     web_listener: TcpListener,
 ) -> Result<()> {
     let stop = stop_requested()?;
-    let id = NodeId::new(host_of(&settings.address.public), ledger.port);
+    let id = NodeId::new(host_of(&settings.address.public), containers.port);
     let web_port = web_listener.local_addr()?.port();
     let group_name = format!("heddle-{id}").replace(':', "-");
     let enforcement =
@@ -123,7 +122,7 @@ async fn serve(
     tracing::info!(
         "node {id} offers {}, and has {} containers from before",
         profile.capacity,
-        ledger.live.len()
+        containers.live.len()
     );
     tracing::info!("limits are enforced by {}", profile.enforcement);
 
@@ -134,10 +133,10 @@ async fn serve(
         owner_only: settings.security.is_local(),
         ..ServerOptions::default()
     };
-    if ledger.live.is_empty() {
+    if containers.live.is_empty() {
         disks.clear_users_folders().await;
     }
-    let agent = Agent::start(id, settings, disks, launcher, enforcement, ledger, format)?;
+    let agent = Agent::start(id, settings, disks, launcher, enforcement, containers, format)?;
     let mut duties = JoinSet::new();
     duties.spawn(rpc::serve(
         tokio::net::TcpListener::from_std(listener)?,
@@ -153,7 +152,7 @@ async fn serve(
     }
     let (standing, mut watcher) = watch::channel(Standing::Searching);
     tokio::spawn(web::serve(agent.clone(), watcher.clone(), web_listener, profile.web.clone())?);
-    let link = tokio::spawn(Link::new(agent.clone(), profile, standing.clone()).run());
+    let link = tokio::spawn(agent.clone().run_link(profile, standing.clone()));
 
     let dismissal = tokio::select! {
         () = stop => None,
@@ -175,7 +174,7 @@ async fn serve(
 }
 
 async fn stop_containers(agent: &Arc<Agent>) {
-    tracing::info!("stopping {} containers, and leaving", agent.inspect(|node| node.ledger().live.len()));
+    tracing::info!("stopping {} containers, and leaving", agent.inspect(|node| node.containers().live.len()));
     agent.decide(Node::leave);
     let all_gone = async {
         while !agent.is_idle() {

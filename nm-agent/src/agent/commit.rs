@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use hadoop::security::warn_seldom;
 use model::records::ApplicationId;
+use nm_core::{Effect, JournalRecord, NodeContainers};
 use schema::Format;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -20,7 +21,6 @@ use crate::disks::Disk;
 use crate::journal::Journal;
 use crate::lock;
 use crate::logs::IndexLine;
-use crate::node::{Effect, Ledger, Record};
 
 /// How long records that nothing waits for may wait for others to share their write.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
@@ -30,7 +30,7 @@ const INDEX_PATIENCE: Duration = Duration::from_millis(200);
 /// What has been decided since the last write began.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub(super) records: Vec<Record>,
+    pub(super) records: Vec<JournalRecord>,
     /// By the folder of an application's logs.
     pub(super) index_lines: BTreeMap<PathBuf, Vec<IndexLine>>,
     pub(super) effects: Vec<Effect>,
@@ -39,7 +39,7 @@ pub(super) struct Batch {
 /// The part of the agent's state that is about the journal.
 pub(super) struct JournalState {
     pub(super) format: Format,
-    /// The last revision of the ledger that the journal is known to have.
+    /// The last revision of the containers that the journal is known to have.
     pub(super) written: u64,
     /// Records have been lost, so only a rewrite can go on from here.
     pub(super) fault: Option<String>,
@@ -56,14 +56,14 @@ pub(super) struct Committer {
 }
 
 enum Write {
-    Append(Vec<Record>),
-    Rewrite(Format, Box<Ledger>),
+    Append(Vec<JournalRecord>),
+    Rewrite(Format, Box<NodeContainers>),
 }
 
 impl Agent {
     /// Returns once all that has been decided so far is in the journal, or the journal has failed or stalled.
     pub(crate) async fn committed(&self) {
-        let revision = self.inspect(|node| node.ledger().revision);
+        let revision = self.inspect(|node| node.containers().revision);
         if *self.committer.released.borrow() < revision {
             self.committer.is_awaited.notify_one();
             let _ = self.committer.released.subscribe().wait_for(|released| *released >= revision).await;
@@ -90,13 +90,13 @@ impl Agent {
             let core = &mut *self.core();
             let mut batch = std::mem::take(&mut core.batch);
             let write = if std::mem::take(&mut core.journal.needs_rewrite) {
-                Some(Write::Rewrite(core.journal.format, Box::new(core.node.ledger().clone())))
+                Some(Write::Rewrite(core.journal.format, Box::new(core.node.containers().clone())))
             } else if core.journal.fault.is_none() && !batch.records.is_empty() {
                 Some(Write::Append(std::mem::take(&mut batch.records)))
             } else {
                 None
             };
-            (batch, write, core.node.ledger().revision)
+            (batch, write, core.node.containers().revision)
         };
         // The index first: it may hold a line twice, but must not lack one.
         join_all(index_lines.into_iter().map(|(folder, lines)| self.write_index(folder, lines))).await;
@@ -171,11 +171,11 @@ impl Write {
     fn apply(self, journal: &mut Journal, disk: &Disk) -> Result<(), String> {
         let result = match self {
             Self::Append(records) => journal.append(&records),
-            Self::Rewrite(format, ledger) => {
+            Self::Rewrite(format, containers) => {
                 // The records that this rewrite stands for are never appended.
                 journal.abandon();
                 // That also marks the folder's format, so an older agent never meets a journal that it cannot read.
-                disk.restore_now().and_then(|()| journal.rewrite(format, *ledger))
+                disk.restore_now().and_then(|()| journal.rewrite(format, *containers))
             }
         };
         result.map_err(|error| Journal::unwritable(journal.path(), &error))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use model::records::{ApplicationId, Completion, ContainerId};
+use nm_core::{Effect, RunLocation};
 use tokio::task::AbortHandle;
 
 use super::{Agent, Core};
@@ -14,7 +15,6 @@ use crate::keeper::Outcome;
 use crate::localize::{Entry, Localized};
 use crate::logs::IndexLine;
 use crate::metrics;
-use crate::node::{Effect, Site};
 
 /// What the agent is doing for a live container.
 pub(super) enum Activity {
@@ -23,22 +23,15 @@ pub(super) enum Activity {
     Running(Reins),
 }
 
-impl Effect {
-    /// Whether it reaches outside the agent by itself. A launch waits for the journal at a later step.
-    pub(super) fn waits_for_journal(&self) -> bool {
-        match self {
-            Self::Steer(_) | Self::Signal(..) | Self::CleanUp(_) => true,
-            Self::Accepted(_) | Self::Localize(_) | Self::Launch(_) | Self::Adopt(_) | Self::Ended(_) => {
-                false
-            }
-        }
-    }
+/// Whether an effect reaches outside the agent by itself. A launch waits for the journal at a later step.
+pub(super) fn waits_for_journal(effect: &Effect) -> bool {
+    matches!(effect, Effect::Reconcile(_) | Effect::Signal(..) | Effect::CleanUp(_))
 }
 
 impl Core {
-    /// The index beside the site's logs lists the container, so its end goes there too.
-    pub(super) fn note_index(&mut self, id: ContainerId, site: &Site) {
-        self.indexes.extend(site.logs.parent().map(|folder| (id, folder.to_owned())));
+    /// The index beside the location's logs lists the container, so its end goes there too.
+    pub(super) fn note_index(&mut self, id: ContainerId, location: &RunLocation) {
+        self.indexes.extend(location.logs.parent().map(|folder| (id, folder.to_owned())));
     }
 
     fn add_to_index(&mut self, folder: PathBuf, line: IndexLine) {
@@ -53,9 +46,9 @@ impl Agent {
             Effect::Localize(id) => self.localize(core, id),
             Effect::Launch(id) => self.launch(core, id),
             Effect::Adopt(id) => self.adopt(core, id),
-            Effect::Steer(id) => {
+            Effect::Reconcile(id) => {
                 if let (Some(Activity::Running(reins)), Some(live)) =
-                    (core.activities.get(&id), core.node.ledger().live.get(&id))
+                    (core.activities.get(&id), core.node.containers().live.get(&id))
                 {
                     reins.steer(live);
                 }
@@ -91,11 +84,12 @@ impl Agent {
     }
 
     fn adopt(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.ledger().live.get(&id).cloned() else { return };
-        let Some(site) = live.site.clone() else { return };
-        core.note_index(id, &site);
-        let entries = site.cached.iter().filter_map(|folder| core.leftovers.get(folder).cloned()).collect();
-        let (attendant, reins) = Attendant::new(self.clone(), &live, site, true);
+        let Some(live) = core.node.containers().live.get(&id).cloned() else { return };
+        let Some(location) = live.location.clone() else { return };
+        core.note_index(id, &location);
+        let entries =
+            location.cached.iter().filter_map(|folder| core.leftovers.get(folder).cloned()).collect();
+        let (attendant, reins) = Attendant::new(self.clone(), &live, location, true);
         let task = attendant.adopt(Outcome::path(&self.settings.folders.exits(), id), live.launch.is_none());
         self.attend(core, id, reins, entries, task);
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::future::join_all;
 use model::records::{ContainerId, ExitStatus};
+use nm_core::{ExitReason, LiveContainer, Node, ProcessTree, RunLocation, Step};
 
 use super::commit::append_to_index;
 use super::effects::Activity;
@@ -17,35 +18,33 @@ use super::{Agent, Core};
 use crate::blocking;
 use crate::container::Attendant;
 use crate::disks::{Condition, Disk};
-use crate::enforce::Tree;
 use crate::folders::application_in;
 use crate::keeper::Program;
 use crate::launch::Placement;
 use crate::localize::Localized;
 use crate::logs::IndexLine;
-use crate::node::{Ending, Live, Node, Site, Step};
 
 /// How old a check may be of a local folder that a container gets besides that of its work folder.
 const OTHER_DISKS_TRUSTED: Duration = Duration::from_millis(100);
 
 /// Why a container cannot go on.
 enum Setback {
-    BeginAgain,
-    End(Ending),
+    Retry,
+    End(ExitReason),
 }
 
 impl Setback {
     fn disks_failed(reason: String) -> Self {
-        Self::End(Ending::new(ExitStatus::DISKS_FAILED, format!("Cannot start the container: {reason}")))
+        Self::End(ExitReason::new(ExitStatus::DISKS_FAILED, format!("Cannot start the container: {reason}")))
     }
 
     fn invalid(error: anyhow::Error) -> Self {
-        Self::End(Ending::new(ExitStatus::INVALID, format!("Cannot start the container: {error:#}")))
+        Self::End(ExitReason::new(ExitStatus::INVALID, format!("Cannot start the container: {error:#}")))
     }
 
     fn tell(self, id: ContainerId, node: &mut Node, step: &mut Step) {
         match self {
-            Self::BeginAgain => node.begin_again(id, step),
+            Self::Retry => node.retry_launch(id, step),
             Self::End(ending) => node.ended(id, ending, None, step),
         }
     }
@@ -53,12 +52,12 @@ impl Setback {
 
 /// A container whose place has been decided.
 struct Placed {
-    live: Live,
-    site: Site,
+    live: LiveContainer,
+    location: RunLocation,
     local: Arc<Disk>,
     logs: Arc<Disk>,
     files: Localized,
-    /// The revision of the ledger that has its site.
+    /// The revision of the containers that has its location.
     revision: u64,
 }
 
@@ -73,7 +72,7 @@ fn has_worsened(disk: &Disk, was_good: bool) -> bool {
 
 impl Agent {
     pub(super) fn localize(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.ledger().live.get(&id).cloned() else { return };
+        let Some(live) = core.node.containers().live.get(&id).cloned() else { return };
         let agent = self.clone();
         let is_served = self.settings.served_users.check(&live.claim.user, core.journal.format);
         let task = tokio::spawn(async move {
@@ -82,7 +81,7 @@ impl Agent {
                 Err(refusal) => Err(Setback::invalid(refusal)),
             };
             let core = &mut *agent.core();
-            if !core.node.ledger().live.contains_key(&id) {
+            if !core.node.containers().live.contains_key(&id) {
                 return;
             }
             match result {
@@ -96,13 +95,13 @@ impl Agent {
         core.activities.insert(id, Activity::Localizing(task.abort_handle()));
     }
 
-    async fn fetch_resources(&self, live: &Live) -> Result<Localized, Setback> {
+    async fn fetch_resources(&self, live: &LiveContainer) -> Result<Localized, Setback> {
         let launch = live.launch.as_ref().context("it has started before").map_err(Setback::invalid)?;
         let disk = self.disks.local_for(live.claim.container.id).map_err(Setback::disks_failed)?;
         let was_good = disk.condition() == Condition::Good;
         disk.check().await;
         if has_worsened(&disk, was_good) {
-            return Err(Setback::BeginAgain);
+            return Err(Setback::Retry);
         }
         let error = match self.cache.localize(&live.claim, &launch.context.resources, &disk).await {
             Ok(files) => return Ok(files),
@@ -111,9 +110,9 @@ impl Agent {
         // A resource that is too large for its disk fills that by itself, and would do so again.
         disk.check().await;
         if matches!(disk.condition(), Condition::Failed(_)) {
-            return Err(Setback::BeginAgain);
+            return Err(Setback::Retry);
         }
-        Err(Setback::End(Ending::new(ExitStatus::INVALID, format!("{error:#}"))))
+        Err(Setback::End(ExitReason::new(ExitStatus::INVALID, format!("{error:#}"))))
     }
 
     pub(super) fn launch(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
@@ -129,23 +128,23 @@ impl Agent {
             Some(Activity::Queued(files)) => files,
             _ => Vec::new(),
         };
-        let Some(live) = core.node.ledger().live.get(&id).cloned() else { return Ok(()) };
+        let Some(live) = core.node.containers().live.get(&id).cloned() else { return Ok(()) };
         let local = self.disks.local_for(id).map_err(Setback::disks_failed)?;
         let logs = self.disks.logs_for(id.application()).map_err(Setback::disks_failed)?;
         let mut keeper =
             core.keepers.take().context("cannot start a keeper process").map_err(Setback::invalid)?;
         let group = self.enforcement.group.as_ref().map(|parent| keeper.group_for(&live, parent));
-        let site = Site {
-            tree: Tree { keeper: keeper.process, root: None, group },
+        let location = RunLocation {
+            tree: ProcessTree { keeper: keeper.process, root: None, cgroup: group },
             work: application_in(&local.folder, id.application()).join(id.to_string()),
             logs: logs.folder.join(id.application().to_string()).join(id.to_string()),
             cached: files.iter().map(|(_, entry)| entry.folder.clone()).collect(),
         };
-        self.decide_in(core, |node, step| node.placed(id, site.clone(), step));
+        self.decide_in(core, |node, step| node.placed(id, location.clone(), step));
 
-        let (attendant, reins) = Attendant::new(self.clone(), &live, site.clone(), false);
+        let (attendant, reins) = Attendant::new(self.clone(), &live, location.clone(), false);
         let entries = files.iter().map(|(_, entry)| entry.clone()).collect();
-        let placed = Placed { live, site, local, logs, files, revision: core.node.ledger().revision };
+        let placed = Placed { live, location, local, logs, files, revision: core.node.containers().revision };
         let agent = self.clone();
         self.attend(core, id, reins, entries, async move {
             match agent.confirm(placed).await {
@@ -170,9 +169,9 @@ impl Agent {
             self.home_of(&placed.live)
         );
         let core = &mut *self.core();
-        let is_wanted = core.node.ledger().live.get(&id).is_some_and(|live| live.stop.is_none());
+        let is_wanted = core.node.containers().live.get(&id).is_some_and(|live| live.stop.is_none());
         if !(are_folders_usable && are_files_whole && is_wanted) {
-            return Err(Setback::BeginAgain);
+            return Err(Setback::Retry);
         }
         // The next agent would not know of the container, and could start it a second time.
         if core.journal.written < placed.revision {
@@ -181,12 +180,12 @@ impl Agent {
         }
         let usable = self.disks.usable_local().map_err(Setback::disks_failed)?;
         let usable: Vec<_> = usable.iter().map(|disk| disk.folder.clone()).collect();
-        let Placed { live, site, local, files, .. } = &placed;
+        let Placed { live, location, local, files, .. } = &placed;
         if !usable.contains(&local.folder) {
-            return Err(Setback::BeginAgain);
+            return Err(Setback::Retry);
         }
         let placement = Placement {
-            site,
+            location,
             local: &local.folder,
             usable: &usable,
             programs: self.disks.programs().folder_for(&local.folder),
@@ -197,15 +196,15 @@ impl Agent {
         program.run_as = self.settings.users.run_as(&live.claim.user);
         program.furniture.links =
             files.iter().map(|(name, entry)| (name.clone(), entry.target.clone())).collect();
-        core.note_index(id, site);
+        core.note_index(id, location);
         self.logs.note_use(&placed.logs.folder, id.application());
         Ok(program)
     }
 
     /// Also enters the container in the index beside its logs.
-    async fn check_folders(&self, Placed { live, site, local, logs, .. }: &Placed) -> bool {
+    async fn check_folders(&self, Placed { live, location, local, logs, .. }: &Placed) -> bool {
         let were_logs_good = logs.condition() == Condition::Good;
-        let (line, container_logs) = (IndexLine::accepted(&live.claim), site.logs.clone());
+        let (line, container_logs) = (IndexLine::accepted(&live.claim), location.logs.clone());
         let index = move || append_to_index(&line, container_logs.parent().unwrap_or(&container_logs));
         // The keeper makes a folder on each usable disk, and would hang on one that has stalled unnoticed.
         let mut due = self.disks.usable_local().unwrap_or_default();
@@ -214,7 +213,7 @@ impl Agent {
         !has_worsened(logs, were_logs_good)
     }
 
-    async fn home_of(&self, live: &Live) -> anyhow::Result<Option<PathBuf>> {
+    async fn home_of(&self, live: &LiveContainer) -> anyhow::Result<Option<PathBuf>> {
         match self.settings.users.run_as(&live.claim.user) {
             Some(run_as) if self.launcher.needs_home() => {
                 Ok(Some(blocking(move || run_as.account()).await?.home))

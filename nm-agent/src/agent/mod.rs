@@ -3,29 +3,30 @@
 mod commit;
 mod effects;
 mod launching;
+mod session;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound::{Excluded, Included};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, anyhow};
-use model::link::{Health, Heartbeat};
+use model::link::Health;
 use model::records::{ContainerId, Keyring, Manager, NodeId, wall_clock};
+use nm_core::{Node, NodeContainers, Step};
 use schema::Format;
 use tokio::sync::{Notify, watch};
 
 use self::commit::{Batch, Committer, JournalState};
-use self::effects::Activity;
+use self::effects::{Activity, waits_for_journal};
+pub(crate) use self::session::Standing;
 use crate::disks::Disks;
-use crate::enforce::Enforcement;
+use crate::enforce::{Enforcement, cgroup};
 use crate::journal::Journal;
 use crate::keeper::{Keeper, Pool};
 use crate::launch::Launcher;
 use crate::localize::{Cache, Downloader, Entry};
 use crate::managers::Managers;
-use crate::node::{Effect, Ledger, Node, Step};
 use crate::settings::Settings;
 use crate::{health, lock, logs};
 
@@ -65,33 +66,42 @@ struct Core {
 }
 
 impl Agent {
-    /// Takes over the containers in the ledger.
+    /// Takes over the containers in the containers.
     pub(crate) fn start(
         id: NodeId,
         settings: Settings,
         disks: Arc<Disks>,
         launcher: Launcher,
         enforcement: Enforcement,
-        ledger: Ledger,
+        containers: NodeContainers,
         format: Format,
     ) -> Result<Arc<Self>> {
         let folders = &settings.folders;
         let managers = Arc::new(Managers::new(&settings, disks.clone()));
         let downloader = Downloader { managers: managers.clone(), security: settings.security.clone() };
         let cache = Cache::new(&settings, downloader, disks.clone())?;
-        let in_use: Vec<_> =
-            ledger.live.values().filter_map(|live| live.site.as_ref()?.tree.group.as_ref()).collect();
-        enforcement.group.iter().for_each(|group| group.remove_children(&in_use));
-        let journal = Journal::create(folders.journal(), format, ledger.clone())
+        let in_use: Vec<_> = containers
+            .live
+            .values()
+            .filter_map(|live| live.location.as_ref()?.tree.cgroup.as_ref())
+            .collect();
+        if let Some(group) = &enforcement.group {
+            cgroup::remove_children(group, &in_use);
+        }
+        let journal = Journal::create(folders.journal(), format, containers.clone())
             .map_err(|error| anyhow!(Journal::unwritable(&folders.journal(), &error)))?;
         let committer = Committer {
             journal: Arc::new(Mutex::new(journal)),
             has_work: Notify::new(),
             is_awaited: Notify::new(),
-            released: watch::Sender::new(ledger.revision),
+            released: watch::Sender::new(containers.revision),
         };
         let mut leftovers = BTreeMap::new();
-        for folder in ledger.live.values().filter_map(|live| live.site.as_ref()).flat_map(|site| &site.cached)
+        for folder in containers
+            .live
+            .values()
+            .filter_map(|live| live.location.as_ref())
+            .flat_map(|location| &location.cached)
         {
             let entry = || Arc::new(Entry::new(folder.clone(), folder.clone(), disks.clone()));
             leftovers.entry(folder.clone()).or_insert_with(entry);
@@ -99,8 +109,8 @@ impl Agent {
         tokio::spawn(disks.clone().watch(leftovers.keys().cloned().collect()));
         let core = Mutex::new(Core {
             batch: Batch::default(),
-            journal: JournalState { format, written: ledger.revision, fault: None, needs_rewrite: false },
-            node: Node::new(settings.policy.clone(), ledger),
+            journal: JournalState { format, written: containers.revision, fault: None, needs_rewrite: false },
+            node: Node::new(settings.policy.clone(), containers),
             activities: HashMap::new(),
             indexes: HashMap::new(),
             keepers: Pool::new(folders.exits()),
@@ -145,7 +155,7 @@ impl Agent {
     fn decide_in<T>(self: &Arc<Self>, core: &mut Core, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
         let mut step = Step::at(wall_clock());
         let result = event(&mut core.node, &mut step);
-        let (later, now): (Vec<_>, Vec<_>) = step.effects.into_iter().partition(Effect::waits_for_journal);
+        let (later, now): (Vec<_>, Vec<_>) = step.effects.into_iter().partition(waits_for_journal);
         core.batch.records.append(&mut step.records);
         core.batch.effects.extend(later);
         now.into_iter().for_each(|effect| self.perform(core, effect));
@@ -173,31 +183,11 @@ impl Agent {
         self.changes.subscribe()
     }
 
-    /// The news after a revision of the ledger as far as it is committed, and the revision that it reaches.
-    pub(crate) fn heartbeat(&self, after: u64, with_utilization: bool, format: Format) -> (Heartbeat, u64) {
-        let until = after.max(*self.committer.released.borrow());
-        let health = self.health_in(format);
-        (self.core().node.heartbeat((Excluded(after), Included(until)), health, with_utilization), until)
-    }
-
-    /// All that the node has, and its revision. The caller waits until that is [committed](Self::committed).
-    pub(crate) fn whole_heartbeat(&self, format: Format) -> (Heartbeat, u64) {
-        let health = self.health_in(format);
-        self.inspect(|node| (node.heartbeat(.., health, false), node.ledger().revision))
-    }
-
     pub(crate) fn health(&self) -> Health {
         let core = self.core();
         let complaints = self.disks.complaints().into_iter().chain(core.journal.fault.clone());
         let takes_work = self.disks.take_new_work() && core.journal.fault.is_none();
         health::combine(&core.verdicts, complaints.collect(), takes_work)
-    }
-
-    fn health_in(&self, format: Format) -> Health {
-        match self.health() {
-            Health::Degraded(_) if format == Format::FIRST => Health::Good,
-            health => health,
-        }
     }
 
     pub(crate) fn note_verdict(&self, script: usize, verdict: Health) {
@@ -219,6 +209,6 @@ impl Agent {
     /// Whether no container has a process or a work folder.
     pub(crate) fn is_idle(&self) -> bool {
         let core = self.core();
-        core.node.ledger().live.is_empty() && core.busy_keepers == 0
+        core.node.containers().live.is_empty() && core.busy_keepers == 0
     }
 }

@@ -84,7 +84,7 @@ impl Agent {
         }
         let exits = exits_in(&self.disks.state.folder);
         let awaited: BTreeSet<_> =
-            self.inspect(|node| node.ledger().live.keys().map(|id| Outcome::path(&exits, *id)).collect());
+            self.inspect(|node| node.containers().live.keys().map(|id| Outcome::path(&exits, *id)).collect());
         self.committed().await;
         let remove = move || {
             for path in entries(&exits).filter(|path| !awaited.contains(&path.with_extension(""))) {

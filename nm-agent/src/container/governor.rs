@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use model::records::{ExecutionType, ExitStatus, MemoryUse};
+use nm_core::{ExitReason, Measurement};
 
 use super::Wish;
 use crate::enforce::{Hold, LEAST_QUOTA_CORES, Limits, MemoryKill, NODE_RAN_OUT, Sample, Unenforced};
-use crate::node::{Ending, Gauge};
 use crate::settings::{ContainerSettings, MAX_PROCESSES};
 
 /// Room between where a container should wait and a limit that would harm it. At that limit cgroup v1 fails system
@@ -33,7 +33,7 @@ pub(super) struct Governor {
     unenforced: Unenforced,
     hold: Hold,
     ceiling_mb: i64,
-    gauge: Gauge,
+    gauge: Measurement,
     /// When the CPU rate was last worked out, and the time used by then.
     cpu_mark: Option<(Duration, Duration)>,
     /// Since when it has used more than its size, after a decrease.
@@ -66,7 +66,7 @@ impl Governor {
             unenforced,
             hold,
             ceiling_mb,
-            gauge: Gauge { memory, ..Gauge::default() },
+            gauge: Measurement { memory, ..Measurement::default() },
             cpu_mark: None,
             oversized_since: None,
             held: None,
@@ -74,7 +74,7 @@ impl Governor {
         }
     }
 
-    pub(super) fn gauge(&self) -> Gauge {
+    pub(super) fn gauge(&self) -> Measurement {
         self.gauge
     }
 
@@ -92,12 +92,12 @@ impl Governor {
     }
 
     /// The ending of a container that reached the limit at which it is killed.
-    pub(super) fn killed_at(&self, peak_mb: i64, wish: &Wish) -> Ending {
+    pub(super) fn killed_at(&self, peak_mb: i64, wish: &Wish) -> ExitReason {
         out_of_memory(peak_mb.max(self.gauge.memory.peak_mb), wish.memory_mb.max(self.ceiling_mb))
     }
 
     /// Gives the reason if the container must be killed.
-    pub(super) fn review(&mut self, wish: &Wish, sample: &Sample, now: Duration) -> Option<Ending> {
+    pub(super) fn review(&mut self, wish: &Wish, sample: &Sample, now: Duration) -> Option<ExitReason> {
         self.count_cpu(sample.cpu, now);
         let (size_mb, present_mb, is_elastic) = (wish.memory_mb, sample.memory_mb, self.is_elastic(wish));
         let memory = &mut self.gauge.memory;
@@ -119,7 +119,7 @@ impl Governor {
         let is_over = !self.has_cgroup() && present_mb > self.limits(wish).memory_mb;
         match sample.memory_kill {
             Some(MemoryKill::AtLimit { peak_mb }) => return Some(self.killed_at(peak_mb, wish)),
-            Some(MemoryKill::NodeRanOut) => return Some(Ending::new(ExitStatus(137), NODE_RAN_OUT)),
+            Some(MemoryKill::NodeRanOut) => return Some(ExitReason::new(ExitStatus(137), NODE_RAN_OUT)),
             None if is_over || is_overdue => return Some(self.killed_at(present_mb, wish)),
             None => {}
         }
@@ -128,7 +128,7 @@ impl Governor {
             let text = format!(
                 "Container killed for having {count} processes and threads; {MAX_PROCESSES} is {limit}"
             );
-            Ending::new(ExitStatus(137), text)
+            ExitReason::new(ExitStatus(137), text)
         })
     }
 
@@ -211,12 +211,12 @@ impl Governor {
     }
 }
 
-pub(super) fn out_of_memory(peak_mb: i64, limit_mb: i64) -> Ending {
+pub(super) fn out_of_memory(peak_mb: i64, limit_mb: i64) -> ExitReason {
     // The peak is only where it was stopped, so the real need is higher.
     let try_mb = (limit_mb.saturating_mul(2).max(peak_mb.saturating_add(peak_mb / 4)) + 127) / 128 * 128;
     let text = format!(
         "Container killed for running beyond its physical memory limit: peak {peak_mb} MiB, limit {limit_mb} MiB. \
          Try {try_mb} MiB, as in `heddle run --memory {try_mb}m`."
     );
-    Ending::new(ExitStatus::EXCEEDED_MEMORY, text)
+    ExitReason::new(ExitStatus::EXCEEDED_MEMORY, text)
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
+use nm_core::{ContainerStage, ExitReason, LiveContainer, ProcessTree, RunLocation};
 use rustix::process::Signal as Unix;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -16,10 +17,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use self::governor::Governor;
 use crate::agent::Agent;
 use crate::blocking;
-use crate::enforce::{Group, Limits, Tree};
+use crate::enforce::{Limits, cgroup, processes, tree};
 use crate::keeper::{Job, Keeper, News, Outcome, Program};
 use crate::logs::Usage;
-use crate::node::{Ending, Live, Site, Stage};
 use crate::settings::ContainerSettings;
 
 /// How often the agent looks whether a keeper that is not its child has ended.
@@ -42,14 +42,14 @@ pub(crate) struct Wish {
 }
 
 impl Wish {
-    fn of(live: &Live) -> Self {
+    fn of(live: &LiveContainer) -> Self {
         let container = &live.claim.container;
         Self {
             version: container.version,
             memory_mb: container.size.memory_mb,
             vcores: container.size.vcores,
             execution: container.execution,
-            is_paused: live.stage == Stage::Paused,
+            is_paused: live.stage == ContainerStage::Paused,
             must_stop: live.stop.is_some(),
         }
     }
@@ -62,7 +62,7 @@ pub(crate) struct Reins {
 }
 
 impl Reins {
-    pub(crate) fn steer(&self, live: &Live) {
+    pub(crate) fn steer(&self, live: &LiveContainer) {
         self.wish.send_replace(Wish::of(live));
     }
 
@@ -75,7 +75,7 @@ impl Reins {
 pub(crate) struct Attendant {
     agent: Arc<Agent>,
     id: ContainerId,
-    site: Site,
+    location: RunLocation,
     settings: ContainerSettings,
     wish: watch::Receiver<Wish>,
     signals: mpsc::Receiver<Signal>,
@@ -91,14 +91,24 @@ pub(crate) struct Attendant {
 }
 
 impl Attendant {
-    pub(crate) fn new(agent: Arc<Agent>, live: &Live, site: Site, is_adopted: bool) -> (Self, Reins) {
+    pub(crate) fn new(
+        agent: Arc<Agent>,
+        live: &LiveContainer,
+        location: RunLocation,
+        is_adopted: bool,
+    ) -> (Self, Reins) {
         let (settings, first) = (agent.settings.containers, Wish::of(live));
         let (wish_sender, wish) = watch::channel(first);
         let (signal_sender, signals) = mpsc::channel(WAITING_SIGNALS);
         let limit_mb = (!is_adopted).then_some(first.memory_mb);
         let unenforced = agent.enforcement.unenforced;
-        let governor =
-            Governor::new(settings, unenforced, site.tree.hold(unenforced), live.ceiling_mb, limit_mb);
+        let governor = Governor::new(
+            settings,
+            unenforced,
+            tree::hold(&location.tree, unenforced),
+            live.ceiling_mb,
+            limit_mb,
+        );
         let attendant = Self {
             id: live.claim.container.id,
             limits: (!is_adopted).then(|| governor.limits(&first)),
@@ -107,7 +117,7 @@ impl Attendant {
             is_steered: false,
             kill_at: None,
             agent,
-            site,
+            location,
             settings,
             wish,
             signals,
@@ -122,10 +132,12 @@ impl Attendant {
         let wish = *self.wish.borrow();
         let (limits, kill_delay) =
             (self.limits.unwrap_or(self.governor.limits(&wish)), self.settings.kill_delay);
-        keeper.assign(Job { id: self.id, site: self.site.clone(), limits, kill_delay, program }).await;
+        keeper
+            .assign(Job { id: self.id, location: self.location.clone(), limits, kill_delay, program })
+            .await;
         let mut news = keeper.news().await;
         if let Some(News::Started(root)) = news {
-            self.site.tree.root = Some(root);
+            self.location.tree.root = Some(root);
             self.agent.decide(|node, step| node.started(self.id, root, step));
             let first_sample =
                 if wish.must_stop { Duration::ZERO } else { self.governor.next_sample_in(&wish) };
@@ -143,9 +155,9 @@ impl Attendant {
 
     /// `has_started` is false if the last agent died before it heard of a process.
     pub(crate) async fn adopt(mut self, outcome_file: PathBuf, has_started: bool) {
-        let keeper = self.site.tree.keeper;
+        let keeper = self.location.tree.keeper;
         let gone = async {
-            while keeper.is_alive() {
+            while processes::is_alive(&keeper) {
                 sleep(ADOPTED_POLL).await;
             }
         };
@@ -155,7 +167,7 @@ impl Attendant {
         match agent.disks.state.run_slow(move || Outcome::read(&path)).await {
             Some(outcome) => self.report(outcome),
             None if !has_started && !self.has_log_folder().await => {
-                agent.decide(|node, step| node.begin_again(self.id, step));
+                agent.decide(|node, step| node.retry_launch(self.id, step));
             }
             None => self.lose().await,
         }
@@ -165,8 +177,8 @@ impl Attendant {
 
     /// A keeper makes it first. If its disk cannot say, the container may have run.
     async fn has_log_folder(&self) -> bool {
-        let logs = self.site.logs.clone();
-        self.agent.disks.run_slow(&self.site.logs, move || logs.try_exists().unwrap_or(true)).await
+        let logs = self.location.logs.clone();
+        self.agent.disks.run_slow(&self.location.logs, move || logs.try_exists().unwrap_or(true)).await
     }
 
     async fn attend<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
@@ -189,12 +201,12 @@ impl Attendant {
         }
     }
 
-    async fn on_tree<T: Send + 'static>(&self, call: impl FnOnce(&Tree) -> T + Send + 'static) -> T {
-        let tree = self.site.tree.clone();
+    async fn on_tree<T: Send + 'static>(&self, call: impl FnOnce(&ProcessTree) -> T + Send + 'static) -> T {
+        let tree = self.location.tree.clone();
         blocking(move || call(&tree)).await
     }
 
-    async fn steer<T: Send + 'static>(&mut self, call: impl FnOnce(&Tree) -> T + Send + 'static) -> T {
+    async fn steer<T: Send + 'static>(&mut self, call: impl FnOnce(&ProcessTree) -> T + Send + 'static) -> T {
         self.is_steered = true;
         self.on_tree(call).await
     }
@@ -202,9 +214,9 @@ impl Attendant {
     async fn pass_on(&mut self, signal: Signal) {
         self.steer(move |tree| match signal {
             // It would end a shell that stands between the keeper and a JVM.
-            Signal::ThreadDump => tree.signal_jvms_or_root(Unix::QUIT),
-            Signal::Terminate => drop(tree.signal(Unix::TERM)),
-            Signal::Kill => drop(tree.kill()),
+            Signal::ThreadDump => tree::signal_jvms_or_root(tree, Unix::QUIT),
+            Signal::Terminate => tree::signal(tree, Unix::TERM),
+            Signal::Kill => drop(tree::kill(tree)),
         })
         .await;
     }
@@ -215,17 +227,21 @@ impl Attendant {
             None => {
                 let is_lowly =
                     self.limits.is_none_or(|limits| limits.is_opportunistic || limits.quota_cores.is_some());
-                let ask = move |tree: &Tree| {
-                    tree.group.iter().filter(|_| is_lowly).for_each(Group::hurry);
-                    tree.signal(Unix::TERM);
-                    tree.freeze(false)
+                let ask = move |tree: &ProcessTree| {
+                    if let Some(group) = &tree.cgroup
+                        && is_lowly
+                    {
+                        cgroup::hurry(group);
+                    }
+                    tree::signal(tree, Unix::TERM);
+                    tree::freeze(tree, false)
                 };
                 let _ = self.steer(ask).await;
                 *self.kill_at.insert(Instant::now() + self.settings.kill_delay)
             }
             Some(later) if later > Instant::now() => later,
             Some(_) => {
-                self.steer(Tree::kill).await;
+                self.steer(tree::kill).await;
                 Instant::now() + KILL_REPEAT
             }
         }
@@ -235,7 +251,7 @@ impl Attendant {
     async fn govern(&mut self, wish: &Wish) -> Instant {
         let limit_mb = self.governor.gauge().memory.limit_mb.min(wish.memory_mb);
         // It fails when the cgroup is not there: the keeper has yet to make it, or the container has just ended.
-        let Ok(sample) = self.on_tree(move |tree| tree.sample(limit_mb)).await else {
+        let Ok(sample) = self.on_tree(move |tree| tree::sample(tree, limit_mb)).await else {
             return Instant::now() + ADOPTED_POLL;
         };
         let breach = self.governor.review(wish, &sample, self.began.elapsed());
@@ -250,7 +266,7 @@ impl Attendant {
         }
         let (limits, before) = (self.governor.limits(wish), self.limits);
         if before != Some(limits) {
-            match self.steer(move |tree| tree.limit(&limits, before.as_ref())).await {
+            match self.steer(move |tree| tree::limit(tree, &limits, before.as_ref())).await {
                 Ok(()) => self.limits = Some(limits),
                 Err(error) => {
                     let (application, container) = (self.id.application(), self.id);
@@ -268,30 +284,30 @@ impl Attendant {
 
     async fn freeze(&mut self, frozen: bool) {
         if self.is_frozen != Some(frozen) {
-            self.is_frozen = self.steer(move |tree| tree.freeze(frozen)).await.ok().map(|()| frozen);
+            self.is_frozen = self.steer(move |tree| tree::freeze(tree, frozen)).await.ok().map(|()| frozen);
         }
     }
 
-    fn kill(&mut self, ending: Ending) {
+    fn kill(&mut self, ending: ExitReason) {
         self.kill_at = Some(Instant::now());
         self.agent.decide(|node, step| node.stop(self.id, ending, step));
     }
 
     /// Says when to come back.
     async fn check_logs(&mut self) -> Instant {
-        let logs = self.site.logs.clone();
+        let logs = self.location.logs.clone();
         let disks = &self.agent.disks;
         // Nothing grows on a disk that has stalled, and the container must still be watched and be able to end.
         if disks.holding(&logs).is_some_and(|disk| disk.is_stalled()) {
             return self.next_log_check(0);
         }
-        let measure = disks.run_slow(&self.site.logs, move || Usage::of(&logs).length);
+        let measure = disks.run_slow(&self.location.logs, move || Usage::of(&logs).length);
         let Ok(bytes) = timeout(self.agent.settings.disks.timeout, measure).await else {
             return self.next_log_check(0);
         };
         if let Some((limit, key)) = self.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
             let text = format!("Container killed for writing {bytes} bytes of logs; {key} is {limit}");
-            self.kill(Ending::new(ExitStatus::EXCESS_LOGS, text));
+            self.kill(ExitReason::new(ExitStatus::EXCESS_LOGS, text));
         }
         self.next_log_check(bytes)
     }
@@ -307,7 +323,7 @@ impl Attendant {
         let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
         let ending = match outcome.killed_at_mb {
             Some(_) => self.governor.killed_at(peak_memory_mb, &self.wish.borrow()),
-            None => Ending::new(outcome.exit, outcome.diagnostics),
+            None => ExitReason::new(outcome.exit, outcome.diagnostics),
         };
         let cost = outcome.duration_ms.map(|duration_ms| RunCost { duration_ms, peak_memory_mb });
         self.agent.decide(|node, step| node.ended(self.id, ending, cost, step));
@@ -315,14 +331,14 @@ impl Attendant {
 
     /// Does the rest of a dead keeper's work.
     async fn lose(self) {
-        while self.on_tree(Tree::kill).await {
+        while self.on_tree(tree::kill).await {
             sleep(KILL_REPEAT).await;
         }
-        let Site { tree, work, .. } = self.site.clone();
+        let RunLocation { tree, work, .. } = self.location.clone();
         blocking(move || {
-            if let Some(group) = tree.group {
-                group.remove();
-                group.remove_parent();
+            if let Some(group) = tree.cgroup {
+                cgroup::remove(&group);
+                cgroup::remove_parent(&group);
             }
         })
         .await;

@@ -5,12 +5,11 @@ use std::{fs, io, process};
 
 use anyhow::{Result, bail};
 use model::records::ContainerId;
+use nm_core::{Cgroup, CgroupV1};
 
-use super::group::{number, require_rights, write};
+use super::cgroup::{self, number, require_rights, write};
 use super::home::{CONTAINERS_UNIT, Home};
-use super::v1::{self, GroupV1};
-use super::v2::{self, GroupV2};
-use super::{Group, Limits, MIB, Unenforced};
+use super::{Limits, MIB, Unenforced, v1, v2};
 use crate::settings::ENFORCEMENT;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +21,7 @@ pub(crate) enum Mode {
 
 pub(crate) struct Enforcement {
     /// The parent of the containers' groups.
-    pub(crate) group: Option<Group>,
+    pub(crate) group: Option<Cgroup>,
     pub(crate) unenforced: Unenforced,
     /// For people. It names what is not enforced.
     pub(crate) description: String,
@@ -118,19 +117,19 @@ impl Mounts {
         let group = above.child(name);
         let probe = group.child("probe");
         let result = try_out(&probe);
-        probe.remove();
-        probe.remove_parent();
+        cgroup::remove(&probe);
+        cgroup::remove_parent(&probe);
         let unenforced = result?;
         Ok(Enforcement { group: Some(group), unenforced, description: description + &gaps(unenforced) })
     }
 
     /// Gives the group for the agent's own, and its description.
-    fn version_1(&self, memory: PathBuf, parent: Option<&Path>) -> io::Result<(Group, String)> {
+    fn version_1(&self, memory: PathBuf, parent: Option<&Path>) -> io::Result<(Cgroup, String)> {
         let writable =
             |controller| self.folder(controller, parent).filter(|folder| require_rights(folder).is_ok());
         let freezer =
             writable("freezer").ok_or_else(|| io::Error::other("this user may not write to the cgroups"))?;
-        let group = GroupV1 {
+        let group = CgroupV1 {
             memory,
             freezer,
             cpu: writable("cpu"),
@@ -139,10 +138,10 @@ impl Mounts {
         };
         let optional = [group.cpu.as_ref().map(|_| "cpu"), group.pids.as_ref().map(|_| "pids")];
         let controllers: Vec<&str> = ["memory"].into_iter().chain(optional.into_iter().flatten()).collect();
-        Ok((Group::V1(group), format!("cgroup v1 ({})", controllers.join(", "))))
+        Ok((Cgroup::V1(group), format!("cgroup v1 ({})", controllers.join(", "))))
     }
 
-    fn version_2(&self, parent: Option<&Path>) -> io::Result<(Group, String)> {
+    fn version_2(&self, parent: Option<&Path>) -> io::Result<(Cgroup, String)> {
         let folder = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
         let home = if parent.is_some() { Home::given(&folder)? } else { Home::find(&folder)? };
         let controllers = v2::controllers(&home.folder)?;
@@ -157,7 +156,7 @@ impl Mounts {
                  run in its slice. Use the units of this release"
             );
         }
-        Ok((Group::V2(GroupV2(home.folder)), description))
+        Ok((Cgroup::V2(home.folder), description))
     }
 }
 
@@ -178,26 +177,29 @@ pub fn thaw_container_of(pid: u32) {
 }
 
 /// Does all that a launch does, so that the agent falls back now rather than fail every container.
-fn try_out(probe: &Group) -> io::Result<Unenforced> {
-    probe.make_folders()?;
-    let unenforced = probe.unenforced();
-    probe.create(&Limits {
-        memory_mb: 64,
-        backstop_mb: None,
-        vcores: 1,
-        is_opportunistic: false,
-        quota_cores: None,
-        processes: 1,
-        unenforced,
-    })?;
+fn try_out(probe: &Cgroup) -> io::Result<Unenforced> {
+    cgroup::make_folders(probe)?;
+    let unenforced = cgroup::unenforced(probe);
+    cgroup::create(
+        probe,
+        &Limits {
+            memory_mb: 64,
+            backstop_mb: None,
+            vcores: 1,
+            is_opportunistic: false,
+            quota_cores: None,
+            processes: 1,
+            unenforced,
+        },
+    )?;
     try_entering(probe)?;
-    probe.freeze(false)?;
+    cgroup::freeze(probe, false)?;
     Ok(unenforced)
 }
 
 /// The right to move a process is checked only when one moves.
-fn try_entering(group: &Group) -> io::Result<()> {
-    for entrance in group.entrances()? {
+fn try_entering(group: &Cgroup) -> io::Result<()> {
+    for entrance in cgroup::entrances(group)? {
         let mut shell = process::Command::new("/bin/sh");
         if !shell.args(["-c", "echo 0"]).stdout(entrance).stderr(process::Stdio::null()).status()?.success() {
             return Err(io::Error::other("a process cannot join a new cgroup"));

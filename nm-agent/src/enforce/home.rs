@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process;
 
-use super::group::{create_folder, read, require_rights, write};
+use super::cgroup::{create_folder, read, require_rights, write};
 use super::v2::KEEPERS;
 
 /// The systemd unit for containers, which is in the same slice as the agent's.

@@ -1,25 +1,21 @@
 //! Holds a container's processes to its limits: with cgroups where the agent may use them, else by watching.
 
+pub(crate) mod cgroup;
 mod discover;
-mod group;
 mod home;
-mod processes;
+pub(crate) mod processes;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tree;
 mod v1;
 mod v2;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
-use std::{fs, io};
 
-use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 pub use self::discover::thaw_container_of;
 pub(crate) use self::discover::{Enforcement, Mode, available_memory_mb};
-pub(crate) use self::group::Group;
-pub(crate) use self::processes::Process;
 
 pub(crate) const MIB: i64 = 1 << 20;
 /// The `oom_score_adj` of the kernel's first victim.
@@ -87,93 +83,6 @@ pub(crate) struct Sample {
     pub(crate) is_stalled: bool,
     /// Counted only where no cgroup limits them.
     pub(crate) threads: u32,
-}
-
-/// A container's processes. The keeper adopts their orphans, so even a daemon stays below it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tree {
-    pub(crate) keeper: Process,
-    /// The process that the keeper started.
-    pub(crate) root: Option<Process>,
-    pub(crate) group: Option<Group>,
-}
-
-impl Tree {
-    pub(crate) fn hold(&self, unenforced: Unenforced) -> Hold {
-        match &self.group {
-            Some(Group::V2(_)) => Hold::MemoryHigh,
-            Some(Group::V1(group)) if group.cpu.is_some() && !unenforced.cpu_quota => Hold::CpuQuota,
-            Some(Group::V1(_)) => Hold::Freezer,
-            None => Hold::Signal,
-        }
-    }
-
-    pub(crate) fn pids(&self) -> BTreeSet<i32> {
-        let mut pids = if self.keeper.is_alive() {
-            processes::descendants(self.keeper.pid)
-        } else {
-            self.root.map(processes::left_by).unwrap_or_default()
-        };
-        pids.extend(self.group.iter().flat_map(Group::pids));
-        pids
-    }
-
-    /// Says whether there was any process.
-    pub(crate) fn signal(&self, signal: Signal) -> bool {
-        let pids = self.pids();
-        pids.iter().for_each(|&pid| processes::signal(pid, signal));
-        !pids.is_empty()
-    }
-
-    pub(crate) fn signal_jvms_or_root(&self, signal: Signal) {
-        let mut pids: Vec<i32> = self.pids().into_iter().filter(|&pid| processes::is_jvm(pid)).collect();
-        if pids.is_empty() {
-            pids.extend(self.root.filter(Process::is_alive).map(|root| root.pid));
-        }
-        pids.into_iter().for_each(|pid| processes::signal(pid, signal));
-    }
-
-    /// Says whether there was any process. Without a cgroup one may fork meanwhile, so repeat it until none is.
-    pub(crate) fn kill(&self) -> bool {
-        self.group.iter().for_each(Group::stop_forks);
-        self.group.iter().for_each(Group::hurry);
-        let pids = self.pids();
-        pids.iter().for_each(|&pid| processes::kill_with_followers(pid));
-        // Under cgroup v1 a frozen process dies only once it thaws.
-        self.group.iter().for_each(|group| drop(group.freeze(false)));
-        !pids.is_empty()
-    }
-
-    pub(crate) fn freeze(&self, frozen: bool) -> io::Result<()> {
-        if let Some(group) = &self.group {
-            return group.freeze(frozen);
-        }
-        if frozen {
-            // The second round catches what was forked during the first.
-            self.signal(Signal::STOP);
-        }
-        self.signal(if frozen { Signal::STOP } else { Signal::CONT });
-        Ok(())
-    }
-
-    /// `before` is what holds now, if that is known.
-    pub(crate) fn limit(&self, limits: &Limits, before: Option<&Limits>) -> io::Result<()> {
-        if before.is_none_or(|before| before.is_opportunistic != limits.is_opportunistic) {
-            let usual = fs::read_to_string("/proc/self/oom_score_adj")?;
-            let score = if limits.is_opportunistic { FIRST_VICTIM } else { usual.trim() };
-            // A process may end meanwhile.
-            self.pids().iter().for_each(|pid| drop(fs::write(format!("/proc/{pid}/oom_score_adj"), score)));
-        }
-        self.group.as_ref().map_or(Ok(()), |group| group.limit(limits))
-    }
-
-    /// Watching takes a closer and dearer look at a tree that seems to use more than `limit_mb`.
-    pub(crate) fn sample(&self, limit_mb: i64) -> io::Result<Sample> {
-        match &self.group {
-            Some(group) => group.sample(),
-            None => Ok(processes::sample(|| self.pids(), limit_mb)),
-        }
-    }
 }
 
 /// The number after `name` in lines such as `anon 4096` or `RssAnon:  4 kB`.

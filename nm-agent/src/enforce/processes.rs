@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use nm_core::Process;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
-use serde::{Deserialize, Serialize};
 
 use super::{Sample, field, whole_mb};
 use crate::folders::entries;
@@ -17,24 +17,15 @@ static BOOT: LazyLock<u32> =
 /// Not every kernel is built with this file.
 static LISTS_CHILDREN: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
 
-/// One process, told apart from any later one with the same pid.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Process {
-    pub(crate) pid: i32,
-    started_ticks: u64,
-    boot: u32,
+pub(crate) fn find(pid: u32) -> Option<Process> {
+    let stat = Stat::read(pid.try_into().ok()?)?;
+    Some(Process { pid: stat.pid, started_ticks: stat.started_ticks, boot: *BOOT })
 }
 
-impl Process {
-    pub(crate) fn find(pid: u32) -> Option<Self> {
-        let stat = Stat::read(pid.try_into().ok()?)?;
-        Some(Self { pid: stat.pid, started_ticks: stat.started_ticks, boot: *BOOT })
-    }
-
-    pub(crate) fn is_alive(&self) -> bool {
-        self.boot == *BOOT
-            && Stat::read(self.pid).is_some_and(|now| now.started_ticks == self.started_ticks && !now.is_dead)
-    }
+pub(crate) fn is_alive(process: &Process) -> bool {
+    process.boot == *BOOT
+        && Stat::read(process.pid)
+            .is_some_and(|now| now.started_ticks == process.started_ticks && !now.is_dead)
 }
 
 struct Stat {
@@ -105,7 +96,7 @@ pub(super) fn descendants(pid: i32) -> BTreeSet<i32> {
 /// What can still be traced to a container that has lost its keeper: its session, and all below that.
 pub(super) fn left_by(root: Process) -> BTreeSet<i32> {
     // Once the first process is gone, its number may come to name a stranger's session.
-    if !root.is_alive() {
+    if !is_alive(&root) {
         return BTreeSet::new();
     }
     let table = Stat::all();

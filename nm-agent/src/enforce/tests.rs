@@ -1,13 +1,13 @@
 //! Plain files stand in for the kernel's. `tests/real-host` runs the same code on a kernel with cgroup v2.
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use nm_core::{Cgroup, CgroupV1};
 use tempfile::TempDir;
 
 use super::discover::{Mounts, gaps};
 use super::home::Home;
-use super::v1::GroupV1;
-use super::v2::GroupV2;
 use super::*;
 
 const LIMITS: Limits = Limits {
@@ -54,13 +54,13 @@ fn assert_holds(folder: &Path, files: &[(&str, &str)]) {
     }
 }
 
-fn version_2() -> (TempDir, PathBuf, Group) {
+fn version_2() -> (TempDir, PathBuf, Cgroup) {
     let parent = TempDir::new().unwrap();
     let folder = parent.path().join("container");
     fill(parent.path(), PARENT_FILES);
     fill(&folder, FILES);
-    let group = Group::V2(GroupV2(parent.path().to_owned())).child("container");
-    group.create(&LIMITS).unwrap();
+    let group = Cgroup::V2(parent.path().to_owned()).child("container");
+    cgroup::create(&group, &LIMITS).unwrap();
     (parent, folder, group)
 }
 
@@ -74,12 +74,14 @@ fn version_2_writes_each_limit() {
         &[("memory.swap.max", "0"), ("cpu.weight", "200"), ("cpu.max", "50000 100000"), ("pids.max", "99")],
     );
 
-    group
-        .limit(&Limits { memory_mb: 1024, backstop_mb: Some(512), is_opportunistic: true, ..LIMITS })
-        .unwrap();
+    cgroup::limit(
+        &group,
+        &Limits { memory_mb: 1024, backstop_mb: Some(512), is_opportunistic: true, ..LIMITS },
+    )
+    .unwrap();
     assert_holds(&folder, &[("memory.max", "1073741824"), ("memory.high", "536870912"), ("cpu.weight", "1")]);
-    group.freeze(true).unwrap();
-    group.stop_forks();
+    cgroup::freeze(&group, true).unwrap();
+    cgroup::stop_forks(&group);
     assert_holds(&folder, &[("cgroup.freeze", "1"), ("cgroup.kill", "1")]);
 }
 
@@ -91,12 +93,12 @@ fn a_limit_that_cannot_be_set_is_an_error_unless_the_node_names_it() {
         ("pids.max", "NOT enforced: the limit on processes"),
     ] {
         let (_parent, folder, group) = version_2();
-        assert_eq!(gaps(group.unenforced()), "");
+        assert_eq!(gaps(cgroup::unenforced(&group)), "");
         fs::remove_file(folder.join(name)).unwrap();
-        assert!(group.create(&LIMITS).unwrap_err().to_string().contains(name));
-        let unenforced = group.unenforced();
+        assert!(cgroup::create(&group, &LIMITS).unwrap_err().to_string().contains(name));
+        let unenforced = cgroup::unenforced(&group);
         assert!(gaps(unenforced).ends_with(words));
-        group.create(&Limits { unenforced, ..LIMITS }).unwrap();
+        cgroup::create(&group, &Limits { unenforced, ..LIMITS }).unwrap();
     }
 }
 
@@ -104,7 +106,7 @@ fn a_limit_that_cannot_be_set_is_an_error_unless_the_node_names_it() {
 fn version_2_stops_forks_on_a_kernel_without_cgroup_kill() {
     let (_parent, folder, group) = version_2();
     fs::remove_file(folder.join("cgroup.kill")).unwrap();
-    group.stop_forks();
+    cgroup::stop_forks(&group);
     assert_holds(&folder, &[("pids.max", "0")]);
 }
 
@@ -112,28 +114,28 @@ fn version_2_stops_forks_on_a_kernel_without_cgroup_kill() {
 fn version_2_never_sets_the_limit_that_kills_below_the_use() {
     let (_parent, folder, group) = version_2();
     assert_eq!(
-        group.limit(&Limits { memory_mb: 64, ..LIMITS }).unwrap_err().kind(),
+        cgroup::limit(&group, &Limits { memory_mb: 64, ..LIMITS }).unwrap_err().kind(),
         io::ErrorKind::ResourceBusy
     );
     assert_holds(&folder, &[("memory.max", "268435456"), ("memory.high", "67108864")]);
-    group.limit(&Limits { memory_mb: 128, ..LIMITS }).unwrap();
+    cgroup::limit(&group, &Limits { memory_mb: 128, ..LIMITS }).unwrap();
     assert_holds(&folder, &[("memory.max", "134217728"), ("memory.high", "max")]);
 }
 
 #[test]
 fn version_2_reads_use_and_memory_kills() {
     let (_parent, folder, group) = version_2();
-    assert_eq!(group.pids(), [41, 42]);
+    assert_eq!(cgroup::pids(&group), [41, 42]);
     assert_eq!(
-        group.sample().unwrap(),
+        cgroup::sample(&group).unwrap(),
         Sample { memory_mb: 101, cpu: Duration::from_millis(1500), ..Sample::default() }
     );
     fill(&folder, &[("memory.events", "low 0\nhigh 0\nmax 9\noom 0\noom_kill 2\noom_group_kill 1\n")]);
-    assert_eq!(group.memory_kill(), Some(MemoryKill::NodeRanOut));
+    assert_eq!(cgroup::memory_kill(&group), Some(MemoryKill::NodeRanOut));
     fill(&folder, &[("memory.events", "low 0\nhigh 0\nmax 9\noom 1\noom_kill 2\noom_group_kill 1\n")]);
-    assert_eq!(group.memory_kill(), Some(MemoryKill::AtLimit { peak_mb: 256 }));
+    assert_eq!(cgroup::memory_kill(&group), Some(MemoryKill::AtLimit { peak_mb: 256 }));
     fill(&folder, &[("memory.peak", "269484032\n")]);
-    assert_eq!(group.sample().unwrap().memory_kill, Some(MemoryKill::AtLimit { peak_mb: 257 }));
+    assert_eq!(cgroup::sample(&group).unwrap().memory_kill, Some(MemoryKill::AtLimit { peak_mb: 257 }));
 }
 
 #[test]
@@ -143,7 +145,7 @@ fn version_2_counts_the_kernels_memory_and_sees_a_stall() {
     fill(&folder, &[("memory.stat", &stat), ("memory.current", &(130 * MIB).to_string())]);
     for (high_mb, memory_mb, is_stalled) in [(130, 50, false), (128, 130, true)] {
         fill(&folder, &[("memory.high", &(high_mb * MIB).to_string())]);
-        let sample = group.sample().unwrap();
+        let sample = cgroup::sample(&group).unwrap();
         assert_eq!((sample.memory_mb, sample.is_stalled), (memory_mb, is_stalled));
     }
 }
@@ -152,7 +154,7 @@ fn version_2_counts_the_kernels_memory_and_sees_a_stall() {
 fn version_1_blames_the_limit_only_if_the_container_reached_it() {
     let folder = TempDir::new().unwrap();
     let memory = folder.path().to_owned();
-    let group = GroupV1 { freezer: memory.clone(), memory, cpu: None, cpuacct: None, pids: None };
+    let group = CgroupV1 { freezer: memory.clone(), memory, cpu: None, cpuacct: None, pids: None };
     for (peak_mb, kill) in [(256, MemoryKill::AtLimit { peak_mb: 256 }), (200, MemoryKill::NodeRanOut)] {
         let files = [
             ("memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 1\n"),
@@ -160,7 +162,7 @@ fn version_1_blames_the_limit_only_if_the_container_reached_it() {
             ("memory.max_usage_in_bytes", &(peak_mb * MIB).to_string()),
         ];
         fill(folder.path(), &files);
-        assert_eq!(group.memory_kill(), Some(kill));
+        assert_eq!(v1::memory_kill(&group), Some(kill));
     }
 }
 

@@ -1,12 +1,11 @@
 //! cgroup v1, where each controller has a tree of its own.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use nm_core::CgroupV1;
 
-use super::group::{number, quota_us, read, write};
+use super::cgroup::{number, quota_us, read, write};
 use super::{Limits, MIB, MemoryKill, Sample, Unenforced, field, whole_mb};
 
 pub(super) const SHARES_PER_VCORE: i64 = 1024;
@@ -14,96 +13,64 @@ pub(super) const NO_QUOTA: i64 = -1;
 const FEWEST_SHARES: i64 = 2;
 const MOST_SHARES: i64 = 262_144;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GroupV1 {
-    pub(super) memory: PathBuf,
-    pub(super) freezer: PathBuf,
-    pub(super) cpu: Option<PathBuf>,
-    pub(super) cpuacct: Option<PathBuf>,
-    pub(super) pids: Option<PathBuf>,
+pub(super) fn unenforced(group: &CgroupV1) -> Unenforced {
+    Unenforced {
+        cpu_weight: group.cpu.is_none(),
+        cpu_quota: group.cpu.as_ref().is_none_or(|cpu| !cpu.join("cpu.cfs_quota_us").exists()),
+        processes: group.pids.is_none(),
+        swap: false,
+    }
 }
 
-impl GroupV1 {
-    pub(super) fn child(&self, name: &str) -> Self {
-        let below = |folder: &Option<PathBuf>| folder.as_ref().map(|folder| folder.join(name));
-        Self {
-            memory: self.memory.join(name),
-            freezer: self.freezer.join(name),
-            cpu: below(&self.cpu),
-            cpuacct: below(&self.cpuacct),
-            pids: below(&self.pids),
+pub(super) fn set_up(group: &CgroupV1, limits: &Limits) -> io::Result<()> {
+    // Otherwise a container at its limit would go on in swap.
+    write(&group.memory, "memory.swappiness", 0)?;
+    group.pids.iter().try_for_each(|pids| write(pids, "pids.max", limits.processes))?;
+    limit(group, limits)
+}
+
+pub(super) fn limit(group: &CgroupV1, limits: &Limits) -> io::Result<()> {
+    if let Some(cpu) = &group.cpu {
+        let shares = if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(SHARES_PER_VCORE) };
+        write(cpu, "cpu.shares", shares.clamp(FEWEST_SHARES, MOST_SHARES))?;
+        if !limits.unenforced.cpu_quota {
+            write(cpu, "cpu.cfs_quota_us", quota_us(limits).unwrap_or(NO_QUOTA))?;
         }
     }
+    let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
+    // The order matters: a container that waits at its backstop must have its room before it can be killed.
+    write(&group.memory, "memory.limit_in_bytes", limit_mb.saturating_mul(MIB))?;
+    write(&group.memory, "memory.oom_control", u8::from(limits.backstop_mb.is_some()))
+}
 
-    pub(super) fn folders(&self) -> Vec<&Path> {
-        let optional = [&self.cpu, &self.cpuacct, &self.pids].into_iter().flatten();
-        let mut folders: Vec<&Path> = optional.chain([&self.memory, &self.freezer]).map(|it| &**it).collect();
-        // Controllers can share a tree, as `cpu` and `cpuacct` often do.
-        folders.dedup();
-        folders
-    }
+pub(super) fn sample(group: &CgroupV1) -> io::Result<Sample> {
+    let stat = read(&group.memory, "memory.stat")?;
+    let bytes = ["total_rss", "total_shmem"].into_iter().filter_map(|name| field(&stat, name)).sum();
+    let cpu_ns = group.cpuacct.as_ref().and_then(|cpuacct| number(cpuacct, "cpuacct.usage"));
+    let oom = read(&group.memory, "memory.oom_control")?;
+    Ok(Sample {
+        memory_mb: whole_mb(bytes),
+        cpu: Duration::from_nanos(cpu_ns.unwrap_or(0).unsigned_abs()),
+        memory_kill: memory_kill_in(group, &oom),
+        is_stalled: field(&oom, "under_oom") == Some(1),
+        threads: 0,
+    })
+}
 
-    pub(super) fn unenforced(&self) -> Unenforced {
-        Unenforced {
-            cpu_weight: self.cpu.is_none(),
-            cpu_quota: self.cpu.as_ref().is_none_or(|cpu| !cpu.join("cpu.cfs_quota_us").exists()),
-            processes: self.pids.is_none(),
-            swap: false,
-        }
-    }
+pub(super) fn memory_kill(group: &CgroupV1) -> Option<MemoryKill> {
+    memory_kill_in(group, &read(&group.memory, "memory.oom_control").ok()?)
+}
 
-    pub(super) fn set_up(&self, limits: &Limits) -> io::Result<()> {
-        // Otherwise a container at its limit would go on in swap.
-        write(&self.memory, "memory.swappiness", 0)?;
-        self.pids.iter().try_for_each(|pids| write(pids, "pids.max", limits.processes))?;
-        self.limit(limits)
+/// cgroup v1 does not record whose limit caused a kill. It was not this group's if that limit cannot kill, or if
+/// the group has never reached it.
+fn memory_kill_in(group: &CgroupV1, oom_control: &str) -> Option<MemoryKill> {
+    if field(oom_control, "oom_kill")? == 0 {
+        return None;
     }
-
-    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
-        if let Some(cpu) = &self.cpu {
-            let shares =
-                if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(SHARES_PER_VCORE) };
-            write(cpu, "cpu.shares", shares.clamp(FEWEST_SHARES, MOST_SHARES))?;
-            if !limits.unenforced.cpu_quota {
-                write(cpu, "cpu.cfs_quota_us", quota_us(limits).unwrap_or(NO_QUOTA))?;
-            }
-        }
-        let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
-        // The order matters: a container that waits at its backstop must have its room before it can be killed.
-        write(&self.memory, "memory.limit_in_bytes", limit_mb.saturating_mul(MIB))?;
-        write(&self.memory, "memory.oom_control", u8::from(limits.backstop_mb.is_some()))
+    let peak = number(&group.memory, "memory.max_usage_in_bytes").unwrap_or(0);
+    let stayed_below = number(&group.memory, "memory.limit_in_bytes").is_some_and(|limit| peak + MIB < limit);
+    if stayed_below || field(oom_control, "oom_kill_disable") == Some(1) {
+        return Some(MemoryKill::NodeRanOut);
     }
-
-    pub(super) fn sample(&self) -> io::Result<Sample> {
-        let stat = read(&self.memory, "memory.stat")?;
-        let bytes = ["total_rss", "total_shmem"].into_iter().filter_map(|name| field(&stat, name)).sum();
-        let cpu_ns = self.cpuacct.as_ref().and_then(|cpuacct| number(cpuacct, "cpuacct.usage"));
-        let oom = read(&self.memory, "memory.oom_control")?;
-        Ok(Sample {
-            memory_mb: whole_mb(bytes),
-            cpu: Duration::from_nanos(cpu_ns.unwrap_or(0).unsigned_abs()),
-            memory_kill: self.memory_kill_in(&oom),
-            is_stalled: field(&oom, "under_oom") == Some(1),
-            threads: 0,
-        })
-    }
-
-    pub(super) fn memory_kill(&self) -> Option<MemoryKill> {
-        self.memory_kill_in(&read(&self.memory, "memory.oom_control").ok()?)
-    }
-
-    /// cgroup v1 does not record whose limit caused a kill. It was not this group's if that limit cannot kill, or if
-    /// the group has never reached it.
-    fn memory_kill_in(&self, oom_control: &str) -> Option<MemoryKill> {
-        if field(oom_control, "oom_kill")? == 0 {
-            return None;
-        }
-        let peak = number(&self.memory, "memory.max_usage_in_bytes").unwrap_or(0);
-        let stayed_below =
-            number(&self.memory, "memory.limit_in_bytes").is_some_and(|limit| peak + MIB < limit);
-        if stayed_below || field(oom_control, "oom_kill_disable") == Some(1) {
-            return Some(MemoryKill::NodeRanOut);
-        }
-        Some(MemoryKill::AtLimit { peak_mb: whole_mb(peak) })
-    }
+    Some(MemoryKill::AtLimit { peak_mb: whole_mb(peak) })
 }

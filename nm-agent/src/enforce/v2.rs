@@ -1,12 +1,10 @@
 //! cgroup v2, where all controllers share one tree.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::group::{QUOTA_PERIOD_US, create_folder, number, quota_us, read, write};
+use super::cgroup::{QUOTA_PERIOD_US, create_folder, number, quota_us, read, write};
 use super::{Limits, MIB, MemoryKill, Sample, Unenforced, field, whole_mb};
 
 pub(super) const WEIGHT_PER_VCORE: i64 = 100;
@@ -14,9 +12,6 @@ pub(super) const WEIGHT_PER_VCORE: i64 = 100;
 pub(super) const KEEPERS: &str = "heddle-keepers";
 const MOST_WEIGHT: i64 = 10_000;
 const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GroupV2(pub(super) PathBuf);
 
 /// The controllers that the agent uses and that this group has.
 pub(super) fn controllers(folder: &Path) -> io::Result<Vec<&'static str>> {
@@ -33,115 +28,108 @@ pub(super) fn delegate(folder: &Path) -> io::Result<()> {
     write(folder, "cgroup.subtree_control", switches.join(" "))
 }
 
-impl GroupV2 {
-    pub(super) fn make_folders(&self) -> io::Result<()> {
-        create_folder(&self.0)?;
-        self.0.parent().map_or(Ok(()), delegate)
-    }
+pub(super) fn make_folders(group: &Path) -> io::Result<()> {
+    create_folder(group)?;
+    group.parent().map_or(Ok(()), delegate)
+}
 
-    pub(super) fn unenforced(&self) -> Unenforced {
-        let lacks = |name| !self.0.join(name).exists();
-        Unenforced {
-            cpu_weight: lacks("cpu.weight"),
-            cpu_quota: lacks("cpu.max"),
-            processes: lacks("pids.max"),
-            swap: lacks("memory.swap.max"),
+pub(super) fn unenforced(group: &Path) -> Unenforced {
+    let lacks = |name| !group.join(name).exists();
+    Unenforced {
+        cpu_weight: lacks("cpu.weight"),
+        cpu_quota: lacks("cpu.max"),
+        processes: lacks("pids.max"),
+        swap: lacks("memory.swap.max"),
+    }
+}
+
+pub(super) fn set_up(group: &Path, limits: &Limits) -> io::Result<()> {
+    write(group, "memory.oom.group", 1)?;
+    if !limits.unenforced.swap {
+        write(group, "memory.swap.max", 0)?;
+    }
+    if !limits.unenforced.processes {
+        write(group, "pids.max", limits.processes)?;
+    }
+    limit_cpu(group, limits)?;
+    limit_memory(group, limits)
+}
+
+pub(super) fn admit_keeper(group: &Path) -> io::Result<()> {
+    match group.ancestors().nth(2).map(|unit| unit.join(KEEPERS)) {
+        Some(keepers) if keepers.exists() => write(&keepers, "cgroup.procs", 0),
+        _ => Ok(()),
+    }
+}
+
+/// The kernel answers a `memory.max` below the use by killing. So this fails instead, as cgroup v1 does, and
+/// leaves `memory.high` to hold the container meanwhile.
+pub(super) fn limit(group: &Path, limits: &Limits) -> io::Result<()> {
+    limit_cpu(group, limits)?;
+    let new_max = limits.memory_mb.saturating_mul(MIB);
+    if number(group, "memory.max").is_none_or(|max| new_max < max) {
+        // This write returns once the kernel has reclaimed what it can.
+        write(group, "memory.high", limits.backstop_mb.unwrap_or(limits.memory_mb).saturating_mul(MIB))?;
+        if charge(group)?.without_cache > new_max {
+            return Err(io::Error::new(
+                ErrorKind::ResourceBusy,
+                "the container uses more than the new limit",
+            ));
         }
     }
+    limit_memory(group, limits)
+}
 
-    pub(super) fn set_up(&self, limits: &Limits) -> io::Result<()> {
-        write(&self.0, "memory.oom.group", 1)?;
-        if !limits.unenforced.swap {
-            write(&self.0, "memory.swap.max", 0)?;
-        }
-        if !limits.unenforced.processes {
-            write(&self.0, "pids.max", limits.processes)?;
-        }
-        self.limit_cpu(limits)?;
-        self.limit_memory(limits)
+fn limit_cpu(group: &Path, limits: &Limits) -> io::Result<()> {
+    if !limits.unenforced.cpu_weight {
+        let weight = if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(WEIGHT_PER_VCORE) };
+        write(group, "cpu.weight", weight.clamp(1, MOST_WEIGHT))?;
     }
+    if !limits.unenforced.cpu_quota {
+        let quota = quota_us(limits).map_or("max".to_owned(), |quota| quota.to_string());
+        write(group, "cpu.max", format_args!("{quota} {QUOTA_PERIOD_US}"))?;
+    }
+    Ok(())
+}
 
-    pub(super) fn admit_keeper(&self) -> io::Result<()> {
-        match self.0.ancestors().nth(2).map(|unit| unit.join(KEEPERS)) {
-            Some(keepers) if keepers.exists() => write(&keepers, "cgroup.procs", 0),
-            _ => Ok(()),
-        }
-    }
+fn limit_memory(group: &Path, limits: &Limits) -> io::Result<()> {
+    let bytes = |mb: i64| mb.saturating_mul(MIB).to_string();
+    write(group, "memory.max", bytes(limits.memory_mb))?;
+    write(group, "memory.high", limits.backstop_mb.map_or("max".to_owned(), bytes))
+}
 
-    /// The kernel answers a `memory.max` below the use by killing. So this fails instead, as cgroup v1 does, and
-    /// leaves `memory.high` to hold the container meanwhile.
-    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
-        self.limit_cpu(limits)?;
-        let new_max = limits.memory_mb.saturating_mul(MIB);
-        if number(&self.0, "memory.max").is_none_or(|max| new_max < max) {
-            // This write returns once the kernel has reclaimed what it can.
-            write(
-                &self.0,
-                "memory.high",
-                limits.backstop_mb.unwrap_or(limits.memory_mb).saturating_mul(MIB),
-            )?;
-            if self.charge()?.without_cache > new_max {
-                return Err(io::Error::new(
-                    ErrorKind::ResourceBusy,
-                    "the container uses more than the new limit",
-                ));
-            }
-        }
-        self.limit_memory(limits)
-    }
+fn charge(group: &Path) -> io::Result<Charge> {
+    let total = read(group, "memory.current")?.trim().parse().map_err(io::Error::other)?;
+    Ok(Charge::new(total, &read(group, "memory.stat")?))
+}
 
-    fn limit_cpu(&self, limits: &Limits) -> io::Result<()> {
-        if !limits.unenforced.cpu_weight {
-            let weight =
-                if limits.is_opportunistic { 0 } else { limits.vcores.saturating_mul(WEIGHT_PER_VCORE) };
-            write(&self.0, "cpu.weight", weight.clamp(1, MOST_WEIGHT))?;
-        }
-        if !limits.unenforced.cpu_quota {
-            let quota = quota_us(limits).map_or("max".to_owned(), |quota| quota.to_string());
-            write(&self.0, "cpu.max", format_args!("{quota} {QUOTA_PERIOD_US}"))?;
-        }
-        Ok(())
-    }
+pub(super) fn sample(group: &Path) -> io::Result<Sample> {
+    let charge = charge(group)?;
+    // While the kernel can reclaim, it keeps the charge at `memory.high`, give or take a batch of pages.
+    let is_stalled =
+        number(group, "memory.high").is_some_and(|high| charge.without_cache > high + high / 100);
+    let cpu_us = field(&read(group, "cpu.stat")?, "usage_usec").unwrap_or(0);
+    Ok(Sample {
+        memory_mb: whole_mb(if is_stalled { charge.without_cache } else { charge.unreclaimable }),
+        cpu: Duration::from_micros(cpu_us.unsigned_abs()),
+        memory_kill: memory_kill(group),
+        is_stalled,
+        threads: 0,
+    })
+}
 
-    fn limit_memory(&self, limits: &Limits) -> io::Result<()> {
-        let bytes = |mb: i64| mb.saturating_mul(MIB).to_string();
-        write(&self.0, "memory.max", bytes(limits.memory_mb))?;
-        write(&self.0, "memory.high", limits.backstop_mb.map_or("max".to_owned(), bytes))
+pub(super) fn memory_kill(group: &Path) -> Option<MemoryKill> {
+    let events = read(group, "memory.events").ok()?;
+    // `oom_kill` counts every kill, and `oom` only the times that this group's own limit was the cause.
+    if field(&events, "oom_kill")? == 0 {
+        return None;
     }
-
-    fn charge(&self) -> io::Result<Charge> {
-        let total = read(&self.0, "memory.current")?.trim().parse().map_err(io::Error::other)?;
-        Ok(Charge::new(total, &read(&self.0, "memory.stat")?))
+    if field(&events, "oom") == Some(0) {
+        return Some(MemoryKill::NodeRanOut);
     }
-
-    pub(super) fn sample(&self) -> io::Result<Sample> {
-        let charge = self.charge()?;
-        // While the kernel can reclaim, it keeps the charge at `memory.high`, give or take a batch of pages.
-        let is_stalled =
-            number(&self.0, "memory.high").is_some_and(|high| charge.without_cache > high + high / 100);
-        let cpu_us = field(&read(&self.0, "cpu.stat")?, "usage_usec").unwrap_or(0);
-        Ok(Sample {
-            memory_mb: whole_mb(if is_stalled { charge.without_cache } else { charge.unreclaimable }),
-            cpu: Duration::from_micros(cpu_us.unsigned_abs()),
-            memory_kill: self.memory_kill(),
-            is_stalled,
-            threads: 0,
-        })
-    }
-
-    pub(super) fn memory_kill(&self) -> Option<MemoryKill> {
-        let events = read(&self.0, "memory.events").ok()?;
-        // `oom_kill` counts every kill, and `oom` only the times that this group's own limit was the cause.
-        if field(&events, "oom_kill")? == 0 {
-            return None;
-        }
-        if field(&events, "oom") == Some(0) {
-            return Some(MemoryKill::NodeRanOut);
-        }
-        // Kernels before 5.19 keep no peak.
-        let peak = number(&self.0, "memory.peak").or_else(|| number(&self.0, "memory.max"));
-        Some(MemoryKill::AtLimit { peak_mb: peak.map_or(0, whole_mb) })
-    }
+    // Kernels before 5.19 keep no peak.
+    let peak = number(group, "memory.peak").or_else(|| number(group, "memory.max"));
+    Some(MemoryKill::AtLimit { peak_mb: peak.map_or(0, whole_mb) })
 }
 
 /// The bytes that are charged to a group.

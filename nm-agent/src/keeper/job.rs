@@ -13,13 +13,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use model::records::ExitStatus;
 use model::text::shown;
+use nm_core::{Cgroup, Process};
 use rustix::process::Signal;
 
 use super::output::Output;
 use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::Spare;
 use super::{Job, Outcome, line_ends};
-use crate::enforce::{Group, MemoryKill, NODE_RAN_OUT, Process, whole_mb};
+use crate::enforce::{MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
 use crate::folders::create_for;
 use crate::logs;
 use crate::trees::remove_tree;
@@ -46,7 +47,7 @@ pub(super) struct Bench {
     children: Option<Rc<ChildSignals>>,
     account: Option<(RunAs, Instant, Account)>,
     /// With its entrances.
-    group: Option<(Group, Vec<File>)>,
+    group: Option<(Cgroup, Vec<File>)>,
     spare: Option<Spare>,
 }
 
@@ -67,7 +68,7 @@ impl Bench {
     pub(super) fn run(&mut self, job: &Job, started: impl FnOnce(Process)) -> Outcome {
         let (mut outcome, was_short) = match self.start(job) {
             Ok(run) => {
-                started(Process::find(run.root).unwrap_or_default());
+                started(processes::find(run.root).unwrap_or_default());
                 let began = run.began;
                 let (outcome, was_tidy) = run.wait();
                 (outcome, began.elapsed() < SHORT_RUN && was_tidy)
@@ -81,10 +82,10 @@ impl Bench {
         }
         self.drop_spare();
         if was_short {
-            let set_aside = || Ok(Spare::set_aside(&job.site.work, &job.program.furniture));
+            let set_aside = || Ok(Spare::set_aside(&job.location.work, &job.program.furniture));
             self.spare = acting_as(self.account(), set_aside).ok().flatten();
         }
-        let is_as_new = |(group, _): &(Group, _)| group.is_nearly_empty(&job.limits);
+        let is_as_new = |(group, _): &(Cgroup, _)| cgroup::is_nearly_empty(group, &job.limits);
         if !(was_short && self.group.as_ref().is_some_and(is_as_new)) {
             self.drop_group();
         }
@@ -105,7 +106,9 @@ impl Bench {
     }
 
     fn drop_group(&mut self) {
-        self.group.take().inspect(|(group, _)| group.remove());
+        if let Some((group, _)) = self.group.take() {
+            cgroup::remove(&group);
+        }
     }
 
     fn drop_spare(&mut self) {
@@ -122,7 +125,7 @@ impl Bench {
         };
         let (input, output, writers) = self.prepare(job).map_err(unprepared)?;
         let children = self.children().map_err(unprepared)?;
-        let (program, work) = (&job.program, &job.site.work);
+        let (program, work) = (&job.program, &job.location.work);
         let account = self.account.as_ref().map(|(_, _, account)| account);
         let home = account.map_or(work, |account| &account.home);
         let given = program.environment.iter().map(|(name, value)| (&**name, &**value));
@@ -156,7 +159,7 @@ impl Bench {
     /// Gives the standard input, and both ends of the standard output and error.
     fn prepare(
         &mut self,
-        Job { site, limits, program, .. }: &Job,
+        Job { location, limits, program, .. }: &Job,
     ) -> Result<(File, Output, [PipeWriter; 2])> {
         ensure!(!program.arguments.is_empty(), "its command is empty");
         self.account.take_if(|(of, since, _)| {
@@ -167,32 +170,33 @@ impl Bench {
         }
         let (account, spare) = (self.account.as_ref().map(|(_, _, account)| account), &mut self.spare);
         // The logs first, since a later agent takes that folder as the sign that the launch began.
-        for folder in [&site.logs].into_iter().chain(&program.folders) {
+        for folder in [&location.logs].into_iter().chain(&program.folders) {
             create_for(account, folder)?;
         }
         let mut furnish = || {
-            if spare.take_if(|spare| spare.move_to(&site.work, &program.furniture)).is_none() {
-                program.furniture.place_in(&site.work)?;
+            if spare.take_if(|spare| spare.move_to(&location.work, &program.furniture)).is_none() {
+                program.furniture.place_in(&location.work)?;
             }
-            let (output, writers) = Output::open(&site.logs)?;
+            let (output, writers) = Output::open(&location.logs)?;
             anyhow::Ok((File::open("/dev/null")?, output, writers))
         };
         let explain = |error| {
-            for (account, folder) in account.iter().flat_map(|it| [(it, &site.work), (it, &site.logs)]) {
+            for (account, folder) in
+                account.iter().flat_map(|it| [(it, &location.work), (it, &location.logs)])
+            {
                 account.check_way_to(folder)?;
             }
             Err(error)
         };
         let streams = acting_as(account, || furnish().or_else(explain))?;
         self.drop_spare();
-        if self.group.as_ref().map(|(group, _)| group) != site.tree.group.as_ref() {
+        if self.group.as_ref().map(|(group, _)| group) != location.tree.cgroup.as_ref() {
             self.drop_group();
-            if let Some(group) = &site.tree.group {
+            if let Some(group) = &location.tree.cgroup {
                 let (_, entrances) = self.group.insert((group.clone(), Vec::new()));
-                *entrances = group
-                    .create(limits)
-                    .and_then(|()| group.admit_keeper())
-                    .and_then(|()| group.entrances())
+                *entrances = cgroup::create(group, limits)
+                    .and_then(|()| cgroup::admit_keeper(group))
+                    .and_then(|()| cgroup::entrances(group))
                     .context("cannot make its cgroup")?;
             }
         }
@@ -215,10 +219,10 @@ impl Run<'_> {
             self.end_leftovers(exit, signal.is_some());
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
-        let memory_kill = self.job.site.tree.group.as_ref().and_then(Group::memory_kill);
+        let memory_kill = self.job.location.tree.cgroup.as_ref().and_then(cgroup::memory_kill);
         let mut outcome = Outcome {
             exit,
-            diagnostics: describe(exit, signal, &self.job.site.logs),
+            diagnostics: describe(exit, signal, &self.job.location.logs),
             duration_ms,
             peak_mb: whole_mb(self.peak_bytes),
             killed_at_mb: None,
@@ -247,7 +251,7 @@ impl Run<'_> {
             // It must not go on as if its output were being kept.
             let must_die = self.output.has_failed();
             if must_die {
-                self.job.site.tree.kill();
+                tree::kill(&self.job.location.tree);
             }
             self.output.copy(&self.children, must_die.then_some(KILL_REPEAT));
             loop {
@@ -280,15 +284,15 @@ impl Run<'_> {
         if !was_signalled {
             self.wait_for_filters();
         }
-        let tree = &self.job.site.tree;
+        let tree = &self.job.location.tree;
         let asked = Instant::now();
         // After a stop they have all been asked already, and a second signal could interrupt their clean-up.
         if exit.0 != SIGNAL_BASE + Signal::TERM.as_raw() {
-            tree.signal(Signal::TERM);
+            tree::signal(tree, Signal::TERM);
         }
         while self.has_leftovers() {
             if asked.elapsed() >= self.job.kill_delay {
-                tree.kill();
+                tree::kill(tree);
             }
             let pause = (asked.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(200));
             self.output.copy(&self.children, Some(pause));

@@ -19,16 +19,16 @@ use std::time::Duration;
 use std::{fs, io};
 
 use model::records::{ContainerId, ExitStatus};
+use nm_core::{Process, RunLocation};
 use rustix::process::{getpid, set_child_subreaper};
 use serde::{Deserialize, Serialize};
 
 use self::job::Bench;
 pub(crate) use self::pool::{Keeper, Pool};
 use self::work::Furniture;
-use crate::enforce::{Limits, Process};
+use crate::enforce::{Limits, cgroup};
 use crate::folders::create_private;
 use crate::helper::{receive, tell};
-use crate::node::Site;
 use crate::trees::remove_tree;
 use crate::users::RunAs;
 
@@ -38,7 +38,7 @@ pub(crate) const NAME: &str = "heddle-keeper";
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Job {
     pub(crate) id: ContainerId,
-    pub(crate) site: Site,
+    pub(crate) location: RunLocation,
     pub(crate) limits: Limits,
     pub(crate) kill_delay: Duration,
     pub(crate) program: Program,
@@ -46,7 +46,7 @@ pub(crate) struct Job {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Program {
-    /// To create besides the site's own.
+    /// To create besides the location's own.
     pub(crate) folders: Vec<PathBuf>,
     pub(crate) furniture: Furniture,
     pub(crate) run_as: Option<RunAs>,
@@ -124,15 +124,17 @@ pub(crate) fn serve(exits: &Path) {
             tell(&[ended, idle]);
         } else {
             tell(&[ended]);
-            remove_tree(&job.site.work);
+            remove_tree(&job.location.work);
             tell(&[idle]);
         }
-        (last, group) = (Some((job.id, outcome)), job.site.tree.group);
+        (last, group) = (Some((job.id, outcome)), job.location.tree.cgroup);
     };
     // The agent sends a next job or a dismissal only after it has journalled the last outcome.
     if let (false, Some((id, outcome))) = (is_dismissed, last) {
         let _ = outcome.write(&Outcome::path(exits, id));
     }
     bench.clear();
-    group.iter().for_each(|group| group.remove_parent());
+    if let Some(group) = &group {
+        cgroup::remove_parent(group);
+    }
 }

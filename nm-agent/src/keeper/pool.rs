@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use model::records::{ApplicationId, ExecutionType, Resources};
+use nm_core::{Cgroup, LiveContainer, Process};
 
 use super::{Job, NAME, News};
-use crate::enforce::{Group, Process};
+use crate::enforce::{cgroup, processes};
 use crate::helper::Helper;
-use crate::node::Live;
 
 /// How long a keeper waits for another container.
 const MAX_IDLE: Duration = Duration::from_secs(3);
@@ -22,12 +22,12 @@ pub(crate) struct Keeper {
     pub(crate) process: Process,
     helper: Helper,
     /// Making and removing a cgroup costs more than a short task.
-    group: Option<(Shape, Group)>,
+    group: Option<(Shape, Cgroup)>,
 }
 
 impl Keeper {
     /// The cgroup for its next container: the last one's if that will do, else a new one below `parent`.
-    pub(crate) fn group_for(&mut self, live: &Live, parent: &Group) -> Group {
+    pub(crate) fn group_for(&mut self, live: &LiveContainer, parent: &Cgroup) -> Cgroup {
         let container = &live.claim.container;
         let shape =
             (container.id.application(), container.size.clone(), container.execution, live.ceiling_mb);
@@ -71,10 +71,12 @@ impl Pool {
             if matches!(keeper.helper.child.try_wait(), Ok(None)) {
                 return Ok(keeper);
             }
-            keeper.group.inspect(|(_, group)| group.remove());
+            if let Some((_, group)) = &keeper.group {
+                cgroup::remove(group);
+            }
         }
         let helper = Helper::start(NAME, Some(self.exits.as_ref()), false)?;
-        let process = helper.child.id().and_then(Process::find);
+        let process = helper.child.id().and_then(processes::find);
         Ok(Keeper {
             process: process.ok_or_else(|| io::Error::other("/proc does not show it"))?,
             helper,

@@ -13,13 +13,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hadoop::token::{Credentials, MASTER_TOKEN_KIND};
 use model::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
+use nm_core::{LaunchRequest, RunLocation};
 
 pub(crate) use self::environment::Environment;
 use self::environment::{HOME, Syntax, Variables};
 use self::script::{Script, expand_markers, is_identifier};
 use crate::folders::{application_in, conf_in, user_in};
 use crate::keeper::Program;
-use crate::node::{Launch, Site};
 use crate::settings::Settings;
 
 pub(crate) const SCRIPT_FILE: &str = "launch_container.sh";
@@ -32,7 +32,7 @@ pub(crate) struct Launcher {
 
 /// What the node has chosen for one container.
 pub(crate) struct Placement<'a> {
-    pub(crate) site: &'a Site,
+    pub(crate) location: &'a RunLocation,
     /// The local folder that holds its work folder.
     pub(crate) local: &'a Path,
     /// All local folders that it may use.
@@ -63,7 +63,7 @@ impl Launcher {
     pub(crate) fn program(
         &self,
         claim: &ContainerClaim,
-        launch: &Launch,
+        launch: &LaunchRequest,
         placement: &Placement,
     ) -> Result<Program> {
         let context = &launch.context;
@@ -76,7 +76,7 @@ impl Launcher {
         own.insert("LOCAL_DIRS".to_owned(), comma_list(&application_folders));
         own.insert("LOCAL_USER_DIRS".to_owned(), comma_list(&user_folders));
 
-        let log_dir = placement.site.logs.to_string_lossy();
+        let log_dir = placement.location.logs.to_string_lossy();
         let syntax = if context.exact.is_some() { Syntax::Literal } else { Syntax::Bash };
         let given = self.environment.merge(given, &own, syntax, &log_dir);
         let mut program = Program {
@@ -98,18 +98,18 @@ impl Launcher {
     fn own_variables(
         &self,
         claim: &ContainerClaim,
-        launch: &Launch,
-        Placement { site, local, programs, home, .. }: &Placement,
+        launch: &LaunchRequest,
+        Placement { location, local, programs, home, .. }: &Placement,
     ) -> Variables {
         let id = claim.container.id;
         let mut variables = self.own.clone();
         let mut set = |name: &str, value: OsString| drop(variables.insert(name.to_owned(), value));
         set("CONTAINER_ID", id.to_string().into());
-        set("LOG_DIRS", site.logs.clone().into());
+        set("LOG_DIRS", location.logs.clone().into());
         set("USER", (*claim.user).into());
         set("LOGNAME", (*claim.user).into());
-        set("PWD", site.work.clone().into());
-        set("HADOOP_TOKEN_FILE_LOCATION", site.work.join(TOKEN_FILE).into());
+        set("PWD", location.work.clone().into());
+        set("HADOOP_TOKEN_FILE_LOCATION", location.work.join(TOKEN_FILE).into());
         set("HEDDLE_CONF_DIR", conf_in(local).into());
         set("HEDDLE_EXECUTABLE_DIR", programs.into());
         if let Some(home) = self.environment.home.clone().or(home.clone().map(OsString::from)) {
@@ -165,7 +165,7 @@ fn comma_list(folders: &[PathBuf]) -> OsString {
     folders.iter().map(|folder| folder.as_os_str()).collect::<Vec<_>>().join(",".as_ref())
 }
 
-fn token_file(launch: &Launch) -> Result<Vec<u8>> {
+fn token_file(launch: &LaunchRequest) -> Result<Vec<u8>> {
     let mut credentials = Credentials::parse(&launch.context.tokens).context("its tokens cannot be read")?;
     if let Some(master) = &launch.master {
         credentials.remove(MASTER_TOKEN_KIND);

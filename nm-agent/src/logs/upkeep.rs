@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use model::records::{ApplicationId, ContainerId, ExitStatus, wall_clock};
+use nm_core::{ExitReason, RunLocation};
 use tokio::time::sleep;
 
 use super::index::INDEX_FILE;
@@ -17,7 +18,6 @@ use super::store::Removal;
 use crate::agent::Agent;
 use crate::blocking;
 use crate::folders::entries;
-use crate::node::{Ending, Site};
 use crate::trees::remove_tree;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ struct Upkeep {
 
 impl Upkeep {
     /// Gives the container to end, if there is one.
-    fn check(&mut self) -> Option<(ContainerId, Ending)> {
+    fn check(&mut self) -> Option<(ContainerId, ExitReason)> {
         // The health check reports a folder that cannot be used.
         let shortage = Space::of(&self.folder).ok()?.shortage(self.agent.settings.disks.limits);
         let is_short = shortage != Amount::default();
@@ -100,7 +100,7 @@ impl Upkeep {
     fn ended_applications(&self) -> Vec<(ApplicationId, Duration)> {
         let id_of = |folder: PathBuf| folder.file_name()?.to_str()?.parse::<ApplicationId>().ok();
         let present: BTreeSet<_> = entries(&self.folder).filter_map(id_of).collect();
-        let active = self.agent.inspect(|node| node.ledger().applications.clone());
+        let active = self.agent.inspect(|node| node.containers().applications.clone());
         self.agent.logs.note_listing(&self.folder, &present, &active);
         let describe = |id: &ApplicationId| Some((*id, index_age(&self.folder.join(id.to_string()))?));
         present.difference(&active).filter_map(describe).collect()
@@ -135,14 +135,18 @@ impl Upkeep {
         }
     }
 
-    fn choose_victim(&mut self) -> Option<(ContainerId, Ending)> {
+    fn choose_victim(&mut self) -> Option<(ContainerId, ExitReason)> {
         let space = Space::of(&self.folder).ok().filter(Space::is_nearly_full)?;
-        let sites: BTreeMap<ContainerId, Site> = self.agent.inspect(|node| {
-            node.ledger().live.iter().filter_map(|(id, live)| Some((*id, live.site.clone()?))).collect()
+        let locations: BTreeMap<ContainerId, RunLocation> = self.agent.inspect(|node| {
+            node.containers()
+                .live
+                .iter()
+                .filter_map(|(id, live)| Some((*id, live.location.clone()?)))
+                .collect()
         });
         // A victim's logs stay, so the disk is still nearly full afterwards. Another goes only if it fills further.
         if let Some((victim, free_bytes)) = &mut self.last_victim {
-            if sites.contains_key(victim) {
+            if locations.contains_key(victim) {
                 *free_bytes = space.free.bytes;
             }
             *free_bytes = space.free.bytes.max(*free_bytes);
@@ -151,7 +155,7 @@ impl Upkeep {
             }
         }
         let device = fs::metadata(&self.folder).ok()?.dev();
-        let usages = sites.iter().map(|(id, site)| (*id, Self::usage_on(device, site)));
+        let usages = locations.iter().map(|(id, location)| (*id, Self::usage_on(device, location)));
         let (id, usage) = largest_writer(usages, &space, wall_clock() / 1000)?;
         self.last_victim = Some((id, space.free.bytes));
         let diagnostics = format!(
@@ -160,13 +164,13 @@ impl Upkeep {
             self.folder.display(),
             usage.taken.bytes
         );
-        Some((id, Ending::new(ExitStatus::EXCESS_LOGS, diagnostics)))
+        Some((id, ExitReason::new(ExitStatus::EXCESS_LOGS, diagnostics)))
     }
 
     /// What a container has written to this disk.
-    fn usage_on(device: u64, site: &Site) -> Usage {
+    fn usage_on(device: u64, location: &RunLocation) -> Usage {
         let mut sum = Usage::default();
-        for folder in [&site.logs, &site.work] {
+        for folder in [&location.logs, &location.work] {
             if fs::symlink_metadata(folder).is_ok_and(|folder| folder.dev() == device) {
                 let usage = Usage::of(folder);
                 sum.taken.bytes = sum.taken.bytes.saturating_add(usage.taken.bytes);

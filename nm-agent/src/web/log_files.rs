@@ -154,7 +154,7 @@ pub(super) async fn framed(
         file.length
     );
     let end = format!("End of LogType:{name}.");
-    let is_live = agent.inspect(|node| node.ledger().live.contains_key(&id));
+    let is_live = agent.inspect(|node| node.containers().live.contains_key(&id));
     let note = if is_live { " The container is still running, and may write more." } else { "" };
     let after = format!("\n{end}{note}\n{}\n\n", "*".repeat(end.len() + 50));
     Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(before, range, after)))

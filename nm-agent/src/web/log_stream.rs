@@ -95,7 +95,7 @@ impl Stream {
                     let _ = timeout_at(due, self.changes.changed()).await;
                 }
             }
-            let has_ended = self.agent.inspect(|node| node.ledger().finished.contains_key(&self.id));
+            let has_ended = self.agent.inspect(|node| node.containers().finished.contains_key(&self.id));
             let is_full = self.progress != Progress::More && Instant::now() >= self.next_poll;
             if is_full {
                 self.next_poll = Instant::now() + OUTPUT_POLL;

@@ -19,8 +19,7 @@ use model::records::wall_clock;
 use schema::Version;
 use tokio::sync::watch;
 
-use crate::agent::Agent;
-use crate::link::Standing;
+use crate::agent::{Agent, Standing};
 
 /// `address` is the `host:port` by which others know the listener.
 pub(crate) fn serve(

@@ -6,8 +6,7 @@ use model::link::Health;
 use rest::monitoring::{health, readiness};
 use tokio::sync::watch;
 
-use crate::agent::Agent;
-use crate::link::Standing;
+use crate::agent::{Agent, Standing};
 use crate::metrics;
 
 pub(super) fn routes(config: &mut ServiceConfig, standing: watch::Receiver<Standing>) {

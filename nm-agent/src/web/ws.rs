@@ -7,13 +7,13 @@ use actix_web::web::{self, Data, Path, ServiceConfig, resource};
 use model::records::{
     ApplicationId, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, Timestamp, wall_clock,
 };
+use nm_core::Node;
 use rest::{BUILD, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
 use super::log_files;
 use super::viewer::Viewer;
 use crate::agent::Agent;
 use crate::logs;
-use crate::node::Node;
 
 /// What is fixed once the web server listens.
 pub(super) struct Server {
@@ -86,20 +86,22 @@ struct Application {
 
 impl Application {
     fn all(node: &Node) -> BTreeMap<ApplicationId, Self> {
-        let ledger = node.ledger();
-        let mut all: BTreeMap<_, _> = ledger.applications.iter().map(|id| (*id, Self::default())).collect();
+        let containers = node.containers();
+        let mut all: BTreeMap<_, _> =
+            containers.applications.iter().map(|id| (*id, Self::default())).collect();
         for ContainerClaim { container, user, .. } in node.claims() {
             let application = all.entry(container.id.application()).or_default();
             application.user = Some(user.clone());
-            application.live.extend(ledger.live.contains_key(&container.id).then_some(container.id));
+            application.live.extend(containers.live.contains_key(&container.id).then_some(container.id));
         }
         for (id, application) in &mut all {
-            application.state = match (ledger.applications.contains(id), ledger.finished.contains_key(id)) {
-                (false, _) => FINISHED,
-                (true, false) => RUNNING,
-                (true, true) if application.live.is_empty() => CLEANING,
-                (true, true) => STOPPING,
-            };
+            application.state =
+                match (containers.applications.contains(id), containers.finished.contains_key(id)) {
+                    (false, _) => FINISHED,
+                    (true, false) => RUNNING,
+                    (true, true) if application.live.is_empty() => CLEANING,
+                    (true, true) => STOPPING,
+                };
         }
         all
     }
@@ -149,7 +151,7 @@ fn held(node: &Node, claim: &ContainerClaim) -> Option<Held> {
 
 async fn containers(viewer: Viewer, agent: Data<Agent>, server: Data<Server>) -> Reply {
     let mut live: Vec<Held> = agent
-        .inspect(|node| node.ledger().live.values().filter_map(|live| held(node, &live.claim)).collect());
+        .inspect(|node| node.containers().live.values().filter_map(|live| held(node, &live.claim)).collect());
     let viewable = viewer.filter(live.iter().map(|(_, status)| status.id.application())).await?;
     live.retain(|(_, status)| viewable.contains(&status.id.application()));
     let list =

@@ -6,11 +6,16 @@ use std::sync::Arc;
 
 use config::Configuration;
 use model::calls::LogFrame;
-use model::records::Manager;
+use model::records::ContainerPhase::{Completing, Done, Paused};
+use model::records::ExecutionType::{Guaranteed as G, Opportunistic as O};
+use model::records::{ApplicationId, Completion, ExitStatus, Manager};
+use nm_core::{Effect, JournalRecord, Node, NodeContainers, QueuePolicy, ReportSource, Step};
+use schema::Format;
 use support::{assert_layouts, copy_folder, fixtures};
 
-use super::*;
+use super::world::{APPLICATION, World, claim, eventful, id, launch, policy};
 use crate::disks::Disks;
+use crate::journal::Journal;
 use crate::keeper::Outcome;
 use crate::logs::{Follower, IndexLine, Selection};
 use crate::managers::Managers;
@@ -53,9 +58,9 @@ fn write(root: &Path) {
     let disks = open(&settings, Format::NEWEST);
 
     let (early, late) = world.records.split_at(world.records.len() / 2);
-    let mut ledger = Ledger { port: PORT, ..Ledger::default() };
-    early.iter().for_each(|record| ledger.apply(record.clone()));
-    Journal::create(folders.journal(), Format::NEWEST, ledger).unwrap().append(late).unwrap();
+    let mut containers = NodeContainers { port: PORT, ..NodeContainers::default() };
+    early.iter().for_each(|record| containers.apply(record.clone()));
+    Journal::create(folders.journal(), Format::NEWEST, containers).unwrap().append(late).unwrap();
     outcome().write(&Outcome::path(&folders.exits(), id(3))).unwrap();
 
     let joined =
@@ -93,24 +98,28 @@ fn assert_opens(fixture: &Path, format: Format) {
         .rewrite(Format::NEWEST, stored.clone())
         .unwrap();
     assert_eq!(Journal::read(&folders.journal()).unwrap(), (stored.clone(), Format::NEWEST));
-    world.node = Node::new(world.node.policy.clone(), stored);
+    world.node = Node::new(policy(QueuePolicy::ByLength(3), true), stored);
     let mut step = Step::at(0);
     world.node.recover(&mut step);
     let expected =
         [Effect::Adopt(id(2)), Effect::Adopt(id(3)), Effect::Localize(id(4)), Effect::Adopt(id(5))];
-    assert_eq!((&step.effects[..], &world.node.opportunistic), (&expected[..], &[id(2)].into()));
+    assert_eq!(step.effects, expected);
+    assert_eq!(world.node.heartbeat(0..=0, false).queued, 1, "the paused container waits for room");
     assert_eq!([Done, Paused, Completing].map(|phase| world.those(phase)), [[1], [2], [5]]);
-    let ledger = &world.node.ledger;
-    assert_eq!((ledger.port, ledger.barred.len(), ledger.foretold[&id(9)].0), (PORT, 5, 1));
-    assert_eq!(Vec::from_iter(ledger.finished.keys()), [&ApplicationId::new(1, 2)]);
-    assert_eq!(ledger.live[&id(3)].claim, claim(3, G, 3, 1));
-    assert_eq!(ledger.live[&id(3)].site.as_ref().unwrap().cached, [Path::new("/cached")]);
-    assert_eq!(ledger.live[&id(4)].launch.as_deref(), Some(&launch("run")));
+    let containers = world.node.containers();
+    assert_eq!(
+        (containers.port, containers.used_ids.len(), containers.early_updates[&id(9)].0),
+        (PORT, 5, 1)
+    );
+    assert_eq!(Vec::from_iter(containers.finished.keys()), [&ApplicationId::new(1, 2)]);
+    assert_eq!(containers.live[&id(3)].claim, claim(3, G, 3, 1));
+    assert_eq!(containers.live[&id(3)].location.as_ref().unwrap().cached, [Path::new("/cached")]);
+    assert_eq!(containers.live[&id(4)].launch.as_deref(), Some(&launch("run")));
     assert!(world.start(claim(4, O, 4, 0), "run").is_ok(), "a repeat is known by its stored fingerprint");
     assert!(world.start(claim(4, O, 4, 0), "another").is_err());
 
     assert_eq!(Outcome::read(&Outcome::path(&folders.exits(), id(3))), Some(outcome()));
-    assert_eq!(Managers::new(&settings, disks).all()[1].tracker, "127.0.0.1:4031");
+    assert_eq!(Managers::new(&settings, disks).tracker_of("rm4").unwrap(), "127.0.0.1:4031");
 
     let all = Selection { container: None, tasks_only: false, follow: false };
     let (frames, _) = Follower::new(vec![application_logs(&settings)], all).next_batch(true, true);
@@ -123,6 +132,6 @@ fn assert_opens(fixture: &Path, format: Format) {
 
 #[test]
 fn the_journal_the_other_files_and_the_log_stream_keep_the_layout_of_each_format() {
-    assert_layouts("agent.layout", |layout| layout.add::<Record>());
+    assert_layouts("agent.layout", |layout| layout.add::<JournalRecord>());
     assert_layouts("agent-files.layout", |layout| layout.add::<(Outcome, IndexLine, Manager, LogFrame)>());
 }

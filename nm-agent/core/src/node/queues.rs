@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use model::records::ExecutionType::{Guaranteed, Opportunistic};
 use model::records::{Container, ContainerId, ExecutionType, ExitStatus, Resources};
 
-use super::{Effect, Ending, Live, Node, QueuePolicy, Record, Stage, Step};
+use super::{Effect, Node, QueuePolicy, Step};
+use crate::state::{ContainerStage, ExitReason, JournalRecord, LiveContainer};
 
 // Clients match on these phrases.
 const QUEUE_FULL: &str = "Opportunistic container queue is full";
@@ -14,13 +15,13 @@ const KILLED: &str = "Container Killed to make room for Guaranteed Container";
 pub(super) const PAUSED: &str = "Container Paused to make room for Guaranteed Container";
 const DEQUEUED: &str = "Container De-queued to meet NM queuing limits";
 
-impl Live {
+impl LiveContainer {
     fn size(&self) -> &Resources {
         &self.claim.container.size
     }
 
     fn has_room(&self) -> bool {
-        matches!(self.stage, Stage::Running(_))
+        matches!(self.stage, ContainerStage::Running(_))
     }
 
     fn is_opportunistic(&self) -> bool {
@@ -28,7 +29,7 @@ impl Live {
     }
 }
 
-fn total<'a>(containers: impl Iterator<Item = &'a Live>) -> Resources {
+fn total<'a>(containers: impl Iterator<Item = &'a LiveContainer>) -> Resources {
     containers.fold(Resources::ZERO, |sum, live| sum.plus(live.size()))
 }
 
@@ -40,26 +41,30 @@ impl Node {
         }
     }
 
-    /// Says whether it was queued.
+    /// Returns whether the container was queued.
     pub(super) fn dequeue(&mut self, id: ContainerId) -> bool {
-        [&mut self.guaranteed, &mut self.opportunistic].into_iter().any(|queue| {
-            queue.iter().position(|&queued| queued == id).and_then(|at| queue.remove(at)).is_some()
-        })
+        for queue in [&mut self.guaranteed, &mut self.opportunistic] {
+            if let Some(place) = queue.iter().position(|&queued| queued == id) {
+                queue.remove(place);
+                return true;
+            }
+        }
+        false
     }
 
-    fn running(&self) -> impl Iterator<Item = &Live> {
-        self.ledger.live.values().filter(|live| live.has_room())
+    fn running(&self) -> impl Iterator<Item = &LiveContainer> {
+        self.containers.live.values().filter(|live| live.has_room())
     }
 
-    fn members<'a>(&'a self, queue: &'a VecDeque<ContainerId>) -> impl Iterator<Item = &'a Live> {
-        queue.iter().filter_map(|id| self.ledger.live.get(id))
+    fn members<'a>(&'a self, queue: &'a VecDeque<ContainerId>) -> impl Iterator<Item = &'a LiveContainer> {
+        queue.iter().filter_map(|id| self.containers.live.get(id))
     }
 
-    /// A container joins a queue only once it has its files, so that a slow fetch holds up no other.
-    pub(crate) fn localized(&mut self, id: ContainerId, step: &mut Step) {
-        let Some(live) = self.ledger.live.get(&id) else { return };
+    /// The container has its resources. Only now does it join a queue, so that a slow fetch holds up no other.
+    pub fn localized(&mut self, id: ContainerId, step: &mut Step) {
+        let Some(live) = self.containers.live.get(&id) else { return };
         if live.is_opportunistic() && !self.admits(live.size()) {
-            return self.finish(id, Ending::new(ExitStatus::EVICTED, QUEUE_FULL), None, step);
+            return self.finish(id, ExitReason::new(ExitStatus::EVICTED, QUEUE_FULL), None, step);
         }
         self.queue_of(live.claim.container.execution).push_back(id);
         self.schedule(step);
@@ -75,16 +80,16 @@ impl Node {
         }
     }
 
-    /// Takes on a container's next version.
-    pub(super) fn change(&mut self, container: Container, step: &mut Step) {
-        let Some(live) = self.ledger.live.get(&container.id) else { return };
-        let (id, execution) = (container.id, container.execution);
+    /// Moves a live container to its next version.
+    pub(super) fn apply_update(&mut self, container: Container, step: &mut Step) {
+        let Some(live) = self.containers.live.get(&container.id) else { return };
+        let Container { id, execution, .. } = container;
         let has_grown = live.has_room() && !container.size.fits_in(live.size());
         if execution != live.claim.container.execution && self.dequeue(id) {
             self.queue_of(execution).push_back(id);
         }
-        self.record(Record::Updated(container), step);
-        step.effects.push(Effect::Steer(id));
+        self.record(JournalRecord::Updated(container), step);
+        step.effects.push(Effect::Reconcile(id));
         if has_grown {
             self.make_room(step);
         }
@@ -126,17 +131,18 @@ impl Node {
 
     fn start_next(&mut self, execution: ExecutionType, step: &mut Step) {
         let Some(id) = self.queue_of(execution).pop_front() else { return };
-        let is_paused = self.ledger.live.get(&id).is_some_and(|live| live.stage == Stage::Paused);
-        self.record(Record::GivenRoom(id), step);
-        step.effects.push(if is_paused { Effect::Steer(id) } else { Effect::Launch(id) });
+        let is_paused =
+            self.containers.live.get(&id).is_some_and(|live| live.stage == ContainerStage::Paused);
+        self.record(JournalRecord::GivenRoom(id), step);
+        step.effects.push(if is_paused { Effect::Reconcile(id) } else { Effect::Launch(id) });
     }
 
     /// Evicts opportunistic containers, the newest first, until all guaranteed work would fit.
     fn make_room(&mut self, step: &mut Step) {
         let staying = || self.running().filter(|live| live.stop.is_none());
         let mut needed = total(staying().chain(self.members(&self.guaranteed)));
-        let newest_first = |live: &Live| match live.stage {
-            Stage::Running(since) if live.is_opportunistic() => {
+        let newest_first = |live: &LiveContainer| match live.stage {
+            ContainerStage::Running(since) if live.is_opportunistic() => {
                 Some((Reverse(since), live.claim.container.id, live.size().clone()))
             }
             _ => None,
@@ -149,20 +155,20 @@ impl Node {
             }
             needed -= &size;
             if self.policy.pauses {
-                self.record(Record::Paused(id), step);
+                self.record(JournalRecord::Paused(id), step);
                 self.opportunistic.push_back(id);
-                step.effects.push(Effect::Steer(id));
+                step.effects.push(Effect::Reconcile(id));
             } else {
-                self.condemn(id, Ending::new(ExitStatus::EVICTED, KILLED), step);
+                self.begin_stop(id, ExitReason::new(ExitStatus::EVICTED, KILLED), step);
             }
         }
     }
 
     pub(super) fn limit_queue(&mut self, limit: usize, step: &mut Step) {
-        let waiting = self.members(&self.opportunistic).filter(|live| live.stage == Stage::Waiting);
+        let waiting = self.members(&self.opportunistic).filter(|live| live.stage == ContainerStage::Waiting);
         let excess: Vec<ContainerId> = waiting.skip(limit).map(|live| live.claim.container.id).collect();
         for id in excess {
-            self.condemn(id, Ending::new(ExitStatus::EVICTED, DEQUEUED), step);
+            self.begin_stop(id, ExitReason::new(ExitStatus::EVICTED, DEQUEUED), step);
         }
         self.schedule(step);
     }

@@ -1,18 +1,20 @@
-//! What application masters ask of the node. The signatures of their tokens have been checked.
+//! What application masters ask of the node. The driver has checked the signatures of their tokens.
 
 use std::sync::Arc;
 
 use model::link::MasterLaunch;
-use model::records::{ContainerClaim, ContainerId, ExitStatus, Refusal, RefusalKind, Signal};
+use model::records::{Container, ContainerClaim, ContainerId, ExitStatus, Refusal, RefusalKind, Signal};
 
-use super::{Effect, Ending, Launch, MasterFacts, Node, Record, Step};
+use super::{Effect, Node, Step};
+use crate::state::{ExitReason, JournalRecord, LaunchRequest, MasterDetails};
 
 fn invalid(message: String) -> Refusal {
     Refusal::new(RefusalKind::InvalidContainer, message)
 }
 
 fn check_expiry(claim: &ContainerClaim, step: &Step) -> Result<(), Refusal> {
-    let (id, late_ms) = (claim.container.id, step.now.saturating_sub(claim.expires));
+    let id = claim.container.id;
+    let late_ms = step.now.saturating_sub(claim.expires);
     if late_ms <= 0 {
         return Ok(());
     }
@@ -23,15 +25,16 @@ fn check_expiry(claim: &ContainerClaim, step: &Step) -> Result<(), Refusal> {
 }
 
 impl Node {
-    /// An identical repeat succeeds, and starts nothing.
-    pub(crate) fn start(
+    /// An AM starts a container. An identical repeat succeeds, and starts nothing.
+    pub fn start(
         &mut self,
         claim: ContainerClaim,
-        launch: Launch,
+        launch: LaunchRequest,
         step: &mut Step,
     ) -> Result<(), Refusal> {
-        let (id, version, fingerprint) = (claim.container.id, claim.container.version, launch.fingerprint());
-        match self.ledger.barred.get(&id).map(|bar| bar.fingerprint) {
+        let Container { id, version, .. } = claim.container;
+        let fingerprint = launch.fingerprint();
+        match self.containers.used_ids.get(&id).map(|used| used.fingerprint) {
             Some(Some(first)) if first == fingerprint => return Ok(()),
             Some(Some(_)) => {
                 return Err(invalid(format!("Attempt to relaunch the same container with id {id}")));
@@ -39,22 +42,25 @@ impl Node {
             Some(None) => return Err(invalid(format!("{id} has been ended by the resource manager"))),
             None => {}
         }
-        if self.ledger.finished.contains_key(&id.application()) {
+        if self.containers.finished.contains_key(&id.application()) {
             return Err(invalid(format!("{id} belongs to an application that has ended")));
         }
         if self.is_leaving {
             return Err(Refusal::general(format!("{id} cannot start, because the node is shutting down")));
         }
-        if let Some((newest, _)) = self.ledger.foretold.get(&id).filter(|(newest, _)| *newest > version) {
+        if let Some((newest, _)) =
+            self.containers.early_updates.get(&id).filter(|(newest, _)| *newest > version)
+        {
             return Err(invalid(format!("The token for {id} has version {version}; use that of {newest}")));
         }
-        // The RM's own order needs no token to be valid.
+        // An AM is started by an order of the RM, so its token may have expired.
         if launch.master.is_none() {
             check_expiry(&claim, step)?;
         }
-        let (launch, barred_until) = (Arc::new(launch), claim.expires.max(self.token_horizon(step)));
+        let launch = Arc::new(launch);
+        let used_until = claim.expires.max(self.last_token_expiry(step));
         let needs_files = !launch.context.resources.is_empty();
-        self.record(Record::Accepted { claim: claim.clone(), launch, fingerprint, barred_until }, step);
+        self.record(JournalRecord::Accepted { claim: claim.clone(), launch, fingerprint, used_until }, step);
         step.effects.push(Effect::Accepted(claim));
         if needs_files {
             step.effects.push(Effect::Localize(id));
@@ -66,47 +72,50 @@ impl Node {
 
     pub(super) fn start_master(&mut self, master: MasterLaunch, step: &mut Step) {
         let MasterLaunch { claim, launch: context, token, submitted, max_attempts } = master;
-        let master = Some(MasterFacts { token, submitted, max_attempts });
-        // An id is refused only if the RM has heard of it, has ended it, or is about to hear this node leave.
-        let _ = self.start(claim, Launch { context, master }, step);
+        let master = Some(MasterDetails { token, submitted, max_attempts });
+        // A refusal needs no answer. It means that the RM knows of the container, has ended it, or is about to hear
+        // that this node is leaving.
+        let _ = self.start(claim, LaunchRequest { context, master }, step);
     }
 
-    pub(crate) fn update(&mut self, claim: ContainerClaim, step: &mut Step) -> Result<(), Refusal> {
+    /// An AM brings the token for a container's next version.
+    pub fn update(&mut self, claim: ContainerClaim, step: &mut Step) -> Result<(), Refusal> {
         check_expiry(&claim, step)?;
-        let (id, version) = (claim.container.id, claim.container.version);
-        let live = self.ledger.live.get(&id).filter(|live| live.stop.is_none());
+        let Container { id, version, .. } = claim.container;
+        let live = self.containers.live.get(&id).filter(|live| live.stop.is_none());
         let held = live.ok_or_else(|| self.not_here(id))?.claim.container.version;
         if version <= held {
             return Err(invalid(format!(
                 "The update of {id} has version {version}, and the node holds {held}"
             )));
         }
-        self.change(claim.container, step);
+        self.apply_update(claim.container, step);
         Ok(())
     }
 
-    pub(crate) fn stop_for_master(&mut self, id: ContainerId, step: &mut Step) -> Result<(), Refusal> {
+    pub fn stop_for_master(&mut self, id: ContainerId, step: &mut Step) -> Result<(), Refusal> {
         if !self.has_known(id) {
             return Err(self.not_here(id));
         }
-        let ending = Ending::new(ExitStatus::KILLED_BY_MASTER, "Container killed by the ApplicationMaster.");
-        self.stop(id, ending, step);
+        let reason =
+            ExitReason::new(ExitStatus::KILLED_BY_MASTER, "Container killed by the ApplicationMaster.");
+        self.stop(id, reason, step);
         Ok(())
     }
 
-    pub(crate) fn signal(&self, id: ContainerId, signal: Signal, step: &mut Step) -> Result<(), Refusal> {
-        self.ledger.live.get(&id).ok_or_else(|| self.not_here(id))?;
+    pub fn signal(&self, id: ContainerId, signal: Signal, step: &mut Step) -> Result<(), Refusal> {
+        self.containers.live.get(&id).ok_or_else(|| self.not_here(id))?;
         step.effects.push(Effect::Signal(id, signal));
         Ok(())
     }
 
     fn has_known(&self, id: ContainerId) -> bool {
-        self.ledger.barred.contains_key(&id)
-            || self.ledger.finished.contains_key(&id.application())
-            || self.ledger.recent.iter().any(|(_, completion)| completion.id == id)
+        self.containers.used_ids.contains_key(&id)
+            || self.containers.finished.contains_key(&id.application())
+            || self.containers.recent.iter().any(|(_, completion)| completion.id == id)
     }
 
-    /// Clients match on both phrases.
+    /// The refusal for a container that is not live. Hadoop's clients match on both phrases.
     pub(super) fn not_here(&self, id: ContainerId) -> Refusal {
         Refusal::general(if self.has_known(id) {
             format!("Container {id} was recently stopped on node manager")

@@ -1,0 +1,3 @@
+mod node;
+mod session;
+mod world;

@@ -1,0 +1,7 @@
+//! Tests of the files that the agent stores.
+
+mod formats;
+mod journal;
+#[expect(dead_code, reason = "the tests of nm-core use the rest")]
+#[path = "../../core/tests/core/world.rs"]
+mod world;
