@@ -9,8 +9,7 @@ use config::{Configuration, managers};
 use hadoop::rpc::{Client, ClientOptions, Protection};
 use hadoop::token::Credentials;
 use model::calls::{GetApplicationReport, GetNewApplication, KillApplication, SubmitApplication};
-use model::records::Manager;
-use model::records::{ApplicationId, ApplicationReport, Submission, Token};
+use model::records::{ApplicationId, ApplicationReport, Manager, Submission, Token};
 
 use crate::application::Application;
 use crate::error::{Error, Result};

@@ -44,7 +44,7 @@ use crate::settings::Settings;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// More threads than this would only wait for the one that the actors share.
-const MAX_DOOR_THREADS: usize = 8;
+const MAX_ENDPOINT_THREADS: usize = 8;
 /// Each node and each running application holds a connection.
 const OPEN_FILES: u64 = 1 << 20;
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,7 +65,7 @@ pub struct Arguments {
 
 /// Runs a resource manager on the configuration folder `conf` until it is told to stop.
 pub fn main(arguments: Arguments, conf: Option<&Path>) -> ExitCode {
-    // actix would lose the actor that panicked and carry on. Another RM can take over instead.
+    // A panic ends the process, so that another RM takes over. Otherwise actix would lose one actor and carry on.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -105,7 +105,7 @@ fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
         Ok(_) => {}
     }
     daemon::raise_file_limit(OPEN_FILES);
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DOOR_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_ENDPOINT_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = LocalSet::new().block_on(&runtime, run(Arc::new(settings)));
     runtime.shutdown_background();
@@ -143,7 +143,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
         reason = replica.failed() => Err(anyhow::anyhow!(reason)),
         () = stop_requested => Ok(()),
     };
-    // The others need not wait for the lease to run out. It is harmless if this RM does not lead.
+    // A hand-over spares the other RMs the wait for the lease to run out. It is harmless if this RM does not lead.
     if outcome.is_ok() && settings.managers.len() > 1 {
         let _ = tokio::time::timeout(HAND_OVER_TIMEOUT, replica.hand_over(None)).await;
     }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::link::MasterLaunch;
-use model::records::Manager;
-use model::records::{ApplicationId, Container, ExitStatus, Token};
+use model::records::{ApplicationId, Container, ExitStatus, Manager, Token};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 

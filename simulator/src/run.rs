@@ -12,8 +12,7 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
 use hadoop::rpc::{Client, Identity};
 use model::calls::{GetClusterMetrics, KillApplication, ManagerStatus};
-use model::records::Manager;
-use model::records::NodeState;
+use model::records::{Manager, NodeState};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

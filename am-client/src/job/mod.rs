@@ -20,8 +20,9 @@ mod summary;
 
 use std::process::ExitCode;
 
-pub use self::summary::task_ranges;
 pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
+
+pub use self::summary::task_ranges;
 
 /// Runs the AM in the container that a node has started for it.
 pub fn main() -> ExitCode {

@@ -66,7 +66,7 @@ impl Leader {
         id.attempt(1)
     }
 
-    /// The node changes in the reply to an allocate call that would be held if there were no news.
+    /// The node changes in the reply to an allocate call that would wait as a long poll if there were no news.
     async fn allocate(
         &mut self,
         id: AttemptId,

@@ -92,7 +92,8 @@ impl Run {
     }
 
     fn act_as_client(&mut self, index: usize) {
-        let (caller, job) = (Caller::Client(index), self.world.jobs[index].clone());
+        let caller = Caller::Client(index);
+        let job = self.world.jobs[index].clone();
         if !job.is_submitted {
             let submission = Box::new(Submission { max_attempts: 50, ..submission(job.id) });
             let submit =
@@ -108,7 +109,8 @@ impl Run {
 
     /// An AM that is refused exits, as a real one does.
     fn act_as_master(&mut self, id: AttemptId) {
-        let (caller, to) = (Caller::Master(id), move |event| Message::Attempt(id, event));
+        let caller = Caller::Master(id);
+        let to = move |event| Message::Attempt(id, event);
         if !self.world.masters[&id].is_registered {
             let call = RegisterMaster { host: String::new(), rpc_port: 0, tracking_url: String::new() };
             self.call(

@@ -9,8 +9,8 @@ use schema::Version;
 #[derive(Default)]
 pub(crate) struct ConnectedAgents(Mutex<BTreeMap<NodeId, Vec<Arc<Version>>>>);
 
-/// Keeps one connection in the list until it is dropped.
-pub(crate) struct Connection<'a> {
+/// Keeps one connection in the list of agents until it is dropped.
+pub(crate) struct ListedAgent<'a> {
     agents: &'a ConnectedAgents,
     node: NodeId,
     version: Arc<Version>,
@@ -22,17 +22,17 @@ impl ConnectedAgents {
         self.0.lock().expect("a panic ends the process")
     }
 
-    pub(crate) fn add(&self, node: NodeId, version: Version) -> Connection<'_> {
+    pub(crate) fn add(&self, node: NodeId, version: Version) -> ListedAgent<'_> {
         let version = Arc::new(version);
         self.by_node().entry(node.clone()).or_default().push(version.clone());
-        Connection { agents: self, node, version }
+        ListedAgent { agents: self, node, version }
     }
 
     pub(crate) fn count(&self) -> usize {
         self.by_node().len()
     }
 
-    /// The oldest program among the node's connections.
+    /// The version of the oldest program among the node's connections.
     pub(crate) fn version_of(&self, node: &NodeId) -> Option<Version> {
         let by_node = self.by_node();
         let oldest = by_node.get(node)?.iter().min_by_key(|version| version.newest_format)?;
@@ -40,7 +40,7 @@ impl ConnectedAgents {
     }
 }
 
-impl Drop for Connection<'_> {
+impl Drop for ListedAgent<'_> {
     fn drop(&mut self) {
         let mut by_node = self.agents.by_node();
         let Some(versions) = by_node.get_mut(&self.node) else { return };

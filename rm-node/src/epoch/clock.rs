@@ -1,13 +1,12 @@
-//! The leader's clock, which leaves out the time for which the leader itself stood still.
-//!
-//! Otherwise a paused RM would wake to find every node and AM overdue, and expire them all.
+//! The leader's clock. It leaves out any time for which the leader itself was paused, because a paused RM would
+//! otherwise wake to find every node and AM overdue, and expire them all.
 
 use std::time::Duration;
 
 use model::records::{Now, Timestamp};
 use tokio::time::Instant;
 
-/// The clock is read at least this often, so a longer gap is a stall.
+/// The clock is read at least this often, so a much longer gap means that the leader was paused.
 const TICK: Duration = Duration::from_millis(250);
 
 pub(super) struct Clock {

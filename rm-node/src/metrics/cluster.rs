@@ -39,21 +39,23 @@ fn queues(scrape: &Scrape, reports: &[QueueReport]) {
     let help = "Applications that the limits on masters and on parallel applications hold back";
     let waiting = scrape.gauges("queue_waiting_applications", help, &["queue"]);
 
-    // A parent's figures include those of the queues that are left out.
-    let is_made =
+    // Queues that are created on demand get no series of their own, but their parents' figures include them.
+    let is_created =
         |report: &&QueueReport| report.is_auto_created || report.info.name.parse::<ReservationId>().is_ok();
-    let (made, configured): (Vec<_>, Vec<_>) = reports.iter().partition(is_made);
+    let (created, configured): (Vec<_>, Vec<_>) = reports.iter().partition(is_created);
     scrape.gauge(
         "auto_created_queues",
         "Queues that were made on demand or for a reservation",
-        made.len() as f64,
+        created.len() as f64,
     );
     for info in configured.into_iter().map(|report| &report.info) {
         active.with_label_values(&[&info.path]).set(info.active_applications.into());
         waiting.with_label_values(&[&info.path]).set(info.waiting_applications.into());
         for (partition, share) in &info.partitions {
             let labels = [info.path.as_str(), partition];
-            parts.iter().for_each(|(gauges, part)| gauges.add(&labels, part(share)));
+            for (gauges, part) in &parts {
+                gauges.add(&labels, part(share));
+            }
             containers.with_label_values(&labels).set(share.containers.into());
         }
     }
@@ -64,10 +66,11 @@ fn applications(scrape: &Scrape, state: &ClusterState, status: &LiveStatus) {
         .iter()
         .map(|each| (*each, state.forgotten.get(each).copied().unwrap_or(0)))
         .collect();
-    let (now, mut longest_wait_ms) = (wall_clock(), 0);
+    let now = wall_clock();
+    let mut longest_wait_ms = 0;
     for record in state.applications.values() {
         let seen = record.phase.visible();
-        // One that is finishing shows as finished, but could yet be counted under another end.
+        // A finishing application shows as FINISHED, but it is counted as running until its end is final.
         let counted =
             if seen.has_ended() && !record.phase.has_ended() { ApplicationState::Running } else { seen };
         *counts.entry(counted).or_default() += 1;
@@ -105,12 +108,14 @@ fn nodes(scrape: &Scrape, state: &ClusterState, status: &LiveStatus, sizes: &BTr
         counts.with_label_values(&[each.name()]).set(count as f64);
     }
     let capacity = scrape.resources("cluster_capacity", "What the usable nodes offer", &["partition"]);
-    sizes.iter().for_each(|(partition, size)| capacity.add(&[partition], size));
+    for (partition, size) in sizes {
+        capacity.add(&[partition], size);
+    }
 
     let measured = || status.heartbeats.values().flat_map(|vitals| &vitals.utilization).map(|(_, used)| used);
     let memory_mb: f64 = measured().map(|used| used.memory_mb as f64).sum();
     let cores: f64 = measured().map(|used| f64::from(used.cores)).sum();
-    // The sum of nothing is -0.
+    // The sum of no floating-point numbers is -0, which `abs` turns into 0.
     scrape.gauge(
         "cluster_measured_memory_bytes",
         "What all containers really use",

@@ -14,12 +14,13 @@ use tokio::time::timeout;
 use crate::counters::COUNTERS;
 use crate::service::Service;
 
-/// A leader that cannot commit still reports on itself, which is when that matters most.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a scrape waits for the scheduler. A leader that cannot commit must still report on itself.
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Only the leader reports on the cluster, so that a sum over all RMs counts everything once.
 pub(crate) async fn scrape(service: &Service) -> Scrape {
-    let (scrape, leader) = (Scrape::of("rm"), service.leader());
+    let scrape = Scrape::of("rm");
+    let leader = service.leader();
     scrape.include(&COUNTERS.grant_latency);
     scrape.include(&COUNTERS.commit_latency);
     scrape.include(&COUNTERS.granted);
@@ -49,7 +50,7 @@ pub(crate) async fn scrape(service: &Service) -> Scrape {
             depth as f64,
         );
         scrape.gauge("mailbox_capacity", "The depth at which callers are slowed down", capacity as f64);
-        let _ = timeout(PATIENCE, cluster::report(&scrape, &leader)).await;
+        let _ = timeout(SCHEDULER_TIMEOUT, cluster::report(&scrape, &leader)).await;
     }
     scrape
 }

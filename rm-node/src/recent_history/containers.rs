@@ -1,5 +1,5 @@
-//! Containers that have ended, and the updates that they had. The replicated state forgets both at once, and
-//! sampling it would miss short containers and every exit status, so these are noted as the log is applied.
+//! The containers that have ended, and the updates that containers have had. The replicated state forgets both at
+//! once, and sampling it would miss short containers and every exit status. So they are recorded as the log is applied.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,9 +10,9 @@ use rm_core::records::AttemptChange;
 use rm_core::state::{ClusterState, Decision};
 use scheduler::ContainerEvent;
 
-/// Beyond this an event costs one comparison, so a busy cluster does not pay for the console.
+/// Further events in the same second are skipped, so that a busy cluster does not pay for the console.
 const MAX_EVENTS_PER_SECOND: u32 = 500;
-/// Of ends, and of updates.
+/// An application keeps at most this many ends, and as many updates.
 const MAX_PER_APPLICATION: usize = 200;
 /// An application's first containers stay, so that the log that its page opens does not keep changing.
 const FIRST_KEPT: usize = 50;
@@ -24,17 +24,17 @@ pub(crate) struct ContainerHistory(Arc<Mutex<Entries>>);
 #[derive(Default)]
 struct Entries {
     by_application: BTreeMap<ApplicationId, Past>,
-    /// The order in which they are dropped.
+    /// The applications in the order of their first entry, which is the order in which they are dropped.
     arrivals: VecDeque<ApplicationId>,
-    entries: usize,
+    count: usize,
 }
 
 impl ContainerHistory {
     pub(crate) fn of(&self, id: ApplicationId) -> Past {
-        self.pages().by_application.get(&id).cloned().unwrap_or_default()
+        self.entries().by_application.get(&id).cloned().unwrap_or_default()
     }
 
-    fn pages(&self) -> MutexGuard<'_, Entries> {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -42,26 +42,26 @@ impl ContainerHistory {
 impl Entries {
     fn change(&mut self, id: ApplicationId, change: impl FnOnce(&mut Past)) {
         let entries = |past: &Past| past.ended.len() + past.updates.len();
-        let past = self.by_application.entry(id).or_insert_with(|| {
+        if !self.by_application.contains_key(&id) {
             self.arrivals.push_back(id);
-            Past::default()
-        });
-        self.entries -= entries(past);
+        }
+        let past = self.by_application.entry(id).or_default();
+        self.count -= entries(past);
         change(past);
-        self.entries += entries(past);
-        while self.entries > MAX_IN_ALL
+        self.count += entries(past);
+        while self.count > MAX_IN_ALL
             && let Some(oldest) = self.arrivals.pop_front()
         {
-            self.entries -= self.by_application.remove(&oldest).as_ref().map_or(0, entries);
+            self.count -= self.by_application.remove(&oldest).as_ref().map_or(0, entries);
         }
     }
 
     fn add_end(&mut self, end: Ended) {
         self.change(end.container.id.application(), |past| {
             if past.ended.len() >= MAX_PER_APPLICATION {
-                let is_dull = |ended: &Ended| ended.exit == ExitStatus::SUCCESS;
-                let dull = past.ended[FIRST_KEPT..].iter().position(is_dull);
-                past.ended.remove(FIRST_KEPT + dull.unwrap_or(0));
+                let has_succeeded = |ended: &Ended| ended.exit == ExitStatus::SUCCESS;
+                let succeeded = past.ended[FIRST_KEPT..].iter().position(has_succeeded);
+                past.ended.remove(FIRST_KEPT + succeeded.unwrap_or(0));
             }
             past.ended.push(end);
         });
@@ -86,7 +86,7 @@ impl Entries {
     }
 }
 
-/// Writes a [`Chronicle`].
+/// Writes a [`ContainerHistory`].
 #[derive(Default)]
 pub(crate) struct HistoryRecorder {
     history: ContainerHistory,
@@ -99,7 +99,7 @@ impl HistoryRecorder {
         self.history.clone()
     }
 
-    /// `state` has yet to apply the decision.
+    /// Records what the decision does to a container. `state` has not applied the decision yet.
     #[inline]
     pub(crate) fn observe(&mut self, state: &ClusterState, decision: &Decision) {
         match decision {
@@ -108,7 +108,7 @@ impl HistoryRecorder {
                 _ => {}
             },
             Decision::Attempt(id, AttemptChange::Completed(all)) if self.events < MAX_EVENTS_PER_SECOND => {
-                self.history.pages().add_peaks(id.application, all);
+                self.history.entries().add_peaks(id.application, all);
             }
             _ => {}
         }
@@ -116,7 +116,8 @@ impl HistoryRecorder {
 
     fn admits(&mut self, at: Timestamp) -> bool {
         if at / 1000 != self.second {
-            (self.second, self.events) = (at / 1000, 0);
+            self.second = at / 1000;
+            self.events = 0;
         }
         self.events = self.events.saturating_add(1);
         self.events <= MAX_EVENTS_PER_SECOND
@@ -133,10 +134,10 @@ impl HistoryRecorder {
                     exit,
                     peak_memory_mb: None,
                 };
-                self.history.pages().add_end(end);
+                self.history.entries().add_end(end);
             }
             ContainerEvent::Updated(id, kind, size) => {
-                self.history.pages().add_update(Update { id, kind, size: size.clone(), at });
+                self.history.entries().add_update(Update { id, kind, size: size.clone(), at });
             }
         }
     }
@@ -165,7 +166,9 @@ mod tests {
     #[test]
     fn an_application_keeps_its_first_its_failed_and_its_latest_containers() {
         let history = ContainerHistory::default();
-        (0..1000).for_each(|number| history.pages().add_end(end(1, number, (number == 300).into())));
+        for number in 0..1000 {
+            history.entries().add_end(end(1, number, (number == 300).into()));
+        }
         let kept = history.of(ApplicationId::new(1, 1)).ended;
         let numbers = Vec::from_iter(kept.iter().map(|ended| ended.container.id.number));
         assert_eq!(numbers, Vec::from_iter((0..50).chain([300]).chain(851..1000)));
@@ -173,10 +176,12 @@ mod tests {
 
     #[test]
     fn the_oldest_applications_make_room() {
-        let mut pages = Entries::default();
-        (0..MAX_IN_ALL as i64 + 100).for_each(|n| pages.add_end(end(n as i32 / 100, n, 0)));
-        assert_eq!((pages.entries, pages.arrivals.len()), (MAX_IN_ALL, MAX_IN_ALL / 100));
-        assert_eq!(pages.by_application.keys().next(), Some(&ApplicationId::new(1, 1)));
+        let mut entries = Entries::default();
+        for number in 0..MAX_IN_ALL as i64 + 100 {
+            entries.add_end(end(number as i32 / 100, number, 0));
+        }
+        assert_eq!((entries.count, entries.arrivals.len()), (MAX_IN_ALL, MAX_IN_ALL / 100));
+        assert_eq!(entries.by_application.keys().next(), Some(&ApplicationId::new(1, 1)));
     }
 
     #[test]

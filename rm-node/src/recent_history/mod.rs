@@ -1,5 +1,5 @@
-//! What each RM remembers for the console, in memory and within fixed bounds. None of it is replicated: every RM
-//! keeps its own, so it outlasts a failover but not a restart.
+//! The recent history that the console shows. Each RM keeps its own, in memory and within fixed bounds. It is not
+//! replicated, so it outlasts a failover but not a restart.
 
 mod containers;
 mod samples;

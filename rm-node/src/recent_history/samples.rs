@@ -17,7 +17,7 @@ const MAX_SAMPLES: usize = (Span::Day.ms() / INTERVAL.as_millis() as i64) as usi
 pub(crate) struct Samples(Mutex<VecDeque<Sample>>);
 
 impl Samples {
-    /// Samples for ever.
+    /// Takes a sample at every interval, and never returns.
     pub(crate) async fn gather(self: Arc<Self>, service: Arc<Service>, own: Caller) {
         loop {
             tokio::time::sleep(INTERVAL).await;

@@ -9,7 +9,7 @@ pub(crate) const MAX_LIFETIME_MS: Timestamp = 3650 * DAY_MS;
 pub(crate) const APPLICATION_LIMIT: &str = "heddle.rm.uploads.application-mb";
 pub(crate) const USER_LIMIT: &str = "heddle.rm.uploads.user-mb";
 pub(crate) const TOTAL_LIMIT: &str = "heddle.rm.uploads.total-mb";
-/// Snapshots hold all uploads.
+/// No upload limit may be higher than this, because every snapshot holds all uploads.
 const HIGHEST_LIMIT_MB: u32 = 1024;
 pub(crate) const MAX_APPLICATIONS: &str = "heddle.rm.user.max-applications";
 pub(crate) const MAX_MIB: &str = "heddle.rm.user.max-submitted-mb";
@@ -17,7 +17,7 @@ pub(crate) const MAX_MIB: &str = "heddle.rm.user.max-submitted-mb";
 #[derive(Clone, Debug)]
 pub(crate) struct TokenPolicy {
     pub(crate) key_lifetime_ms: Timestamp,
-    /// These two are for a call that names no lifetime, as Hadoop's clients make it.
+    /// This and `max_lifetime_ms` apply to a call that names no lifetime, as those of Hadoop's clients do.
     pub(crate) renewal_ms: Timestamp,
     pub(crate) max_lifetime_ms: Timestamp,
 }

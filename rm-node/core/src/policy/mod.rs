@@ -17,7 +17,7 @@ use crate::records::{NodeSizes, Reading};
 
 const MASTER_EXPIRY: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
 const KEY_LIFETIME: &str = "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs";
-/// One keyring signs both kinds of token, so the shorter counts.
+/// One keyring signs both kinds of token, so the shorter of these two lifetimes applies.
 const NODE_KEY_LIFETIMES: [&str; 2] = [
     "yarn.resourcemanager.container-tokens.master-key-rolling-interval-secs",
     "yarn.resourcemanager.nm-tokens.master-key-rolling-interval-secs",
@@ -35,9 +35,9 @@ pub struct Policy {
     pub(crate) tokens: TokenPolicy,
     pub(crate) user_quota: Amount,
     pub max_completed_applications: usize,
-    /// Negative means for ever.
+    /// A negative timeout never expires.
     pub drain_timeout_seconds: i32,
-    /// As this RM found them when it started.
+    /// The node sizes that this RM read when it started.
     pub node_sizes: Reading<NodeSizes>,
     pub(crate) uploads: UploadLimits,
     default_attempts: u32,
@@ -99,7 +99,7 @@ impl Policy {
         Timers { heartbeat: self.heartbeat, allocation_expiry: self.allocation_expiry }
     }
 
-    /// Whatever the pace, a node is heard ten times before it would be lost.
+    /// How often agents report in a cluster of this size. A node always reports ten times within its expiry interval.
     pub fn pace(&self, nodes: usize) -> Pace {
         Pace::of_cluster(nodes, self.heartbeat, self.node_expiry / 10)
     }
@@ -112,7 +112,7 @@ impl Policy {
             .min(self.max_attempts)
     }
 
-    /// Keeps the end, where the cause of a failure most often is.
+    /// Shortens diagnostics to the limit. It keeps their end, which most often has the cause of a failure.
     pub fn clip_diagnostics(&self, text: &str) -> Arc<str> {
         match text.char_indices().nth_back(self.diagnostics_chars - 1) {
             Some((start, _)) if start > 0 => format!("...{}", &text[start..]).into(),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{NodeNumber, NodeSet};
 
-/// What is settled at submission.
+/// A submission, together with what the RM decided when it accepted it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AcceptedSubmission {
     pub submission: Submission,
@@ -71,7 +71,7 @@ pub struct ApplicationRecord {
     /// Every node that ran one of its containers.
     pub nodes: NodeSet,
     pub tasks: TaskHistory,
-    /// Kept here once the scheduler has forgotten the application.
+    /// The application's usage, which is kept here once the scheduler has removed the application.
     pub final_usage: Option<Box<UsageReport>>,
     pub timeline: Arc<Vec<Milestone>>,
     pub forgotten_steps: u64,
@@ -97,7 +97,7 @@ pub enum ApplicationChange {
     Settled(Option<Box<UsageReport>>),
     DeadlineSet(Timestamp),
     Noted(Milestone),
-    /// By its place in the timeline.
+    /// The step at this index of the timeline is dropped.
     StepForgotten(u32),
 }
 
@@ -157,7 +157,7 @@ impl ApplicationRecord {
             ApplicationChange::StepForgotten(_) => {}
             ApplicationChange::Settled(usage) => {
                 self.final_usage.clone_from(usage);
-                // History keeps neither the job's secrets nor its bulk.
+                // The history keeps only the ACLs of the launch context, because the rest is large and has secrets.
                 let launch = &mut Arc::make_mut(&mut self.accepted).submission.master_launch;
                 *launch = LaunchContext { acls: launch.acls.clone(), ..LaunchContext::default() };
                 self.tasks = TaskHistory::default();
@@ -171,7 +171,9 @@ impl ApplicationRecord {
             *count = count.saturating_add(1);
         }
         for range in succeeded.ranges() {
-            range.clone().for_each(|task| _ = self.tasks.failures.remove(&task));
+            for task in range.clone() {
+                self.tasks.failures.remove(&task);
+            }
             self.tasks.succeeded.insert_range(range);
         }
     }

@@ -12,8 +12,8 @@ use scheduler::Delivery;
 use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
-/// An AM gets a node's token with its first grant there. Past this many nodes it gets one with every reply
-/// that names a node, which is cheaper than to remember them. Replaying the log relies on the number.
+/// An AM gets a node's NM token with its first grant there. Beyond this many nodes it gets a token with every reply
+/// that names the node, which is cheaper than remembering them. Do not change it: replaying the log relies on it.
 const MAX_NODES_WITH_TOKEN: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,9 +30,9 @@ pub struct AttemptRecord {
     pub diagnostics: Arc<str>,
     /// The latest allocate reply, which any leader can send again.
     pub last_response: Arc<StoredResponse>,
-    /// News that the AM has yet to hear.
+    /// The completions that the AM has not been sent yet.
     pub completions: Vector<Completion>,
-    /// Filled only in format 1.
+    /// The node changes that the AM has not been sent yet. Only format 1 keeps them here.
     pub node_changes: OrdMap<NodeId, NodeChange>,
     /// The nodes whose NM token the AM has.
     pub nodes_with_token: OrdSet<NodeId>,
@@ -43,7 +43,7 @@ pub struct AttemptRecord {
     pub node_cursor: u64,
 }
 
-/// An allocate reply, short of its tokens, which the front door signs.
+/// An allocate reply without its tokens. The service layer signs those as the reply leaves.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredResponse {
     pub id: i32,
@@ -51,21 +51,21 @@ pub struct StoredResponse {
     pub completions: Vec<Completion>,
     pub node_changes: Vec<(NodeId, NodeChange)>,
     pub new_nodes: Vec<NodeId>,
-    /// Whether it replaces every NM token that the AM has.
+    /// Whether the reply replaces every NM token that the AM has.
     pub renews_tokens: bool,
-    /// The numbers of the cluster's node changes that it carries.
+    /// The numbers of the cluster's node changes that the reply carries.
     #[serde(with = "Since::<2>")]
     pub logged_node_changes: Range<u64>,
 }
 
-/// The part of a reply that does not follow from the record.
+/// The part of an allocate reply that cannot be derived from the attempt's record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SchedulerAnswer {
     pub at: Timestamp,
     pub delivery: Delivery,
     pub update_errors: Vec<UpdateError>,
     pub was_held: bool,
-    /// Where the reply leaves the attempt's cursor.
+    /// The attempt's cursor into the node changes after this reply.
     #[serde(with = "Since::<2>")]
     pub node_cursor: u64,
 }
@@ -82,7 +82,7 @@ pub enum AttemptChange {
     Diagnosed(Arc<str>),
     Completed(Vec<Completion>),
     NodeChanged(NodeId, NodeChange),
-    /// The next reply holds `answer`, the oldest `completions`, and every node change.
+    /// The next reply holds `answer`, this many of the oldest completions, and every pending node change.
     Responded {
         answer: Box<SchedulerAnswer>,
         completions: u32,
@@ -125,14 +125,14 @@ impl AttemptRecord {
                     self.finished = Some(self.started.max(*at));
                     self.completions.clear();
                     self.node_changes.clear();
-                    self.start_conversation();
+                    self.reset_responses();
                 }
             }
             AttemptChange::MasterGranted(container) => self.master = Some(container.clone()),
             AttemptChange::Registered(call) => {
                 self.tracking_url = call.tracking_url.trim().into();
                 self.registration = Some(call.clone());
-                self.start_conversation();
+                self.reset_responses();
             }
             AttemptChange::Tracked(url) => self.tracking_url = url.clone(),
             AttemptChange::Progressed(progress) => self.progress = *progress,
@@ -146,7 +146,7 @@ impl AttemptRecord {
         }
     }
 
-    fn start_conversation(&mut self) {
+    fn reset_responses(&mut self) {
         self.last_response = Arc::default();
         self.nodes_with_token.clear();
     }
@@ -161,10 +161,16 @@ impl AttemptRecord {
         self.nodes_with_token.extend(new_nodes.iter().take(room).cloned());
         let logged_node_changes = self.node_cursor..answer.node_cursor.max(self.node_cursor);
         self.node_cursor = logged_node_changes.end;
+        let mut delivered = Vec::new();
+        while delivered.len() < completions
+            && let Some(completion) = self.completions.pop_front()
+        {
+            delivered.push(completion);
+        }
         self.last_response = Arc::new(StoredResponse {
             id: next_response_id(self.last_response.id),
             answer: answer.clone(),
-            completions: std::iter::from_fn(|| self.completions.pop_front()).take(completions).collect(),
+            completions: delivered,
             node_changes: std::mem::take(&mut self.node_changes).into_iter().collect(),
             new_nodes,
             logged_node_changes,

@@ -1,7 +1,7 @@
-//! Which key each node has, and who may get a certificate.
+//! Which key each node has, and which keys have been revoked.
 //!
-//! The key in a configuration folder is on many hosts, so it only lets an agent ask for a certificate. That binds
-//! the node's id to a key that never leaves the node.
+//! The key in a configuration folder is on many hosts, so it only lets an agent ask for a certificate. The
+//! certificate binds the node's id to a key that never leaves the node.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub struct NodeCertificate {
     pub issued: Timestamp,
     pub expires: Timestamp,
     pub is_revoked: bool,
-    /// Of this node's certificates so far. The keys that sign its tokens depend on it.
+    /// How often this node's certificates have been revoked. The keys that sign its tokens depend on the count.
     pub revocations: u32,
 }
 
@@ -61,7 +61,7 @@ pub enum CertificateRejection {
 }
 
 impl NodeCertificate {
-    /// It is renewed half-way through its life.
+    /// A certificate is renewed half-way through its life.
     pub fn time_to_renewal(&self, now: Timestamp) -> Duration {
         Duration::from_millis(
             (self.expires - CERTIFICATE_LIFETIME_MS / 2).saturating_sub(now).try_into().unwrap_or(0),
@@ -91,8 +91,16 @@ impl NodeCertificates {
                     }
                 }
             }
-            CertificateChange::Allowed(names) => names.iter().for_each(|name| _ = self.barred.remove(name)),
-            CertificateChange::Dropped(nodes) => nodes.iter().for_each(|node| _ = self.nodes.remove(node)),
+            CertificateChange::Allowed(names) => {
+                for name in names {
+                    self.barred.remove(name);
+                }
+            }
+            CertificateChange::Dropped(nodes) => {
+                for node in nodes {
+                    self.nodes.remove(node);
+                }
+            }
         }
     }
 
@@ -100,8 +108,8 @@ impl NodeCertificates {
         self.barred.iter().any(|name| is_named(node, name))
     }
 
-    /// What becomes of an agent that connects. A leader with no issuer takes a folder's key in place of a
-    /// certificate, from a node that has never had one.
+    /// Decides whether an agent that connects with the key `shown` may go on. A leader that cannot issue
+    /// certificates accepts a folder's key instead, but only from a node that has never had a certificate.
     pub fn judge(
         &self,
         node: &NodeId,

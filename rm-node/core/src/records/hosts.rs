@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use model::records::NodeId;
 use serde::{Deserialize, Serialize};
 
-/// Names are in lower case.
+/// All names in the lists are in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostLists {
-    /// Empty allows every host.
+    /// An empty list allows every host.
     pub included: BTreeSet<String>,
-    /// With the host's own timeout for a graceful decommission, in seconds.
+    /// Each host may have its own timeout for a graceful decommission, in seconds.
     pub excluded: BTreeMap<String, Option<i32>>,
 }
 
@@ -22,7 +22,7 @@ pub enum HostVerdict {
 }
 
 impl HostLists {
-    /// The names by which a list can mean a node, the most exact first. Nothing is looked up.
+    /// The names by which a list can refer to a node, the most exact first. No name is looked up in DNS.
     pub fn names(id: &NodeId, address: Option<IpAddr>) -> Vec<String> {
         let mut names = vec![id.to_string().to_lowercase(), id.host.to_lowercase()];
         names.extend(address.map(|address| address.to_canonical().to_string()));

@@ -18,22 +18,22 @@ pub struct NodeRecord {
     pub changed: Timestamp,
     /// Where its agent last connected from.
     pub address: Option<IpAddr>,
-    /// The host lists do not allow it.
+    /// Whether the host lists or a revocation keep the node out.
     pub is_barred: bool,
-    /// An admin has drained it by name, and it takes no work until it is resumed.
+    /// Whether an admin has drained the node by name. It then takes no work until it is resumed.
     pub is_withdrawn: bool,
-    /// Present while it is DECOMMISSIONING.
+    /// Present while the node is DECOMMISSIONING.
     pub drain: Option<Drain>,
-    /// An admin's figure, in place of the profile's.
+    /// A size that an admin has set, which replaces the one in the profile.
     pub size: Option<Resources>,
-    /// When containers beyond its size are preempted.
+    /// When the containers that exceed the node's size are preempted.
     pub overcommit_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
     pub since: Timestamp,
-    /// Negative means for ever.
+    /// A negative timeout never expires.
     pub timeout_seconds: i32,
 }
 
@@ -49,26 +49,31 @@ pub struct NodeAdmission {
 }
 
 impl NodeRecord {
-    /// An admin's size lasts as long as the agent's process. A new one starts from the roster's.
-    pub(crate) fn on_connecting(before: Option<&Self>, profile: NodeProfile, terms: NodeAdmission) -> Self {
+    /// The record of a node whose agent connects. A size that an admin has set lasts as long as the agent's
+    /// process, and a new process starts with the size that the node registry has.
+    pub(crate) fn on_connecting(
+        before: Option<&Self>,
+        profile: NodeProfile,
+        admission: NodeAdmission,
+    ) -> Self {
         let same_process = before.filter(|before| before.profile.is_same_agent(&profile));
         Self {
-            number: terms.number,
+            number: admission.number,
             state: before.map_or(NodeState::New, |before| before.state),
             health: before.map(|before| before.health.clone()).unwrap_or_default(),
             changed: before.map_or(0, |before| before.changed),
-            address: terms.address,
-            is_barred: terms.is_barred,
+            address: admission.address,
+            is_barred: admission.is_barred,
             is_withdrawn: before.is_some_and(|before| before.is_withdrawn),
             drain: before.and_then(|before| before.drain),
-            size: same_process.map_or(terms.size, |before| before.size.clone()),
+            size: same_process.map_or(admission.size, |before| before.size.clone()),
             overcommit_until: same_process.and_then(|before| before.overcommit_until),
             profile,
         }
     }
 
-    /// What AMs are told when it comes to be in this state.
-    pub(crate) fn news(&self) -> NodeChange {
+    /// What AMs are told when the node enters its present state.
+    pub(crate) fn as_node_change(&self) -> NodeChange {
         match self.state {
             NodeState::Running => NodeChange::Usable,
             NodeState::Decommissioning => NodeChange::Decommissioning,
@@ -81,12 +86,13 @@ impl NodeRecord {
         matches!(self.state, NodeState::Running | NodeState::Decommissioning)
     }
 
-    /// A size that names no custom resource leaves them as the profile has them.
+    /// The node's size. If an admin's size names no custom resource, those stay as the profile has them.
     pub fn capacity(&self) -> Resources {
         let mut capacity = self.profile.capacity.clone();
         match &self.size {
             Some(size) if size.custom().is_empty() => {
-                (capacity.memory_mb, capacity.vcores) = (size.memory_mb, size.vcores)
+                capacity.memory_mb = size.memory_mb;
+                capacity.vcores = size.vcores;
             }
             Some(size) => capacity = size.clone(),
             None => {}
@@ -94,7 +100,7 @@ impl NodeRecord {
         capacity
     }
 
-    /// The state that it has while its agent is in touch.
+    /// The state that the node has while its agent is connected.
     pub(crate) fn connected_state(&self, health: &Health) -> NodeState {
         match health {
             _ if self.drain.is_some() => NodeState::Decommissioning,

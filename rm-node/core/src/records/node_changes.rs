@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use model::records::{NodeChange, NodeId};
 use serde::{Deserialize, Serialize};
 
-/// Keeps only each node's latest change, so it is never longer than the list of nodes.
+/// The log keeps only each node's latest change, so it is never longer than the list of nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeChangeLog {
     /// How many changes there have been, which is also the number of the next.
@@ -29,7 +29,7 @@ impl NodeChangeLog {
         }
     }
 
-    /// Leaves out a change that a later one has replaced.
+    /// Returns the changes with these numbers, except those that a later change of the same node has replaced.
     pub fn read(&self, numbers: Range<u64>) -> impl Iterator<Item = &(NodeId, NodeChange)> {
         self.by_number.range(numbers).map(|(_, change)| change)
     }

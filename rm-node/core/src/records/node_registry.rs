@@ -43,11 +43,11 @@ pub struct NodeRegistryRecord {
     /// The value of `yarn.admin.acl`.
     pub admins: Reading<String>,
     pub groups: Reading<StaticGroups>,
-    /// When a refresh last gave the scheduler the keys of the site files.
+    /// When a refresh last gave the scheduler the keys from the site files.
     pub site_read: Timestamp,
-    /// By host: those that an admin has set.
+    /// The attributes that an admin has set, by host.
     pub attributes: OrdMap<String, Arc<Attributes>>,
-    /// Where the RMs are that were added after the founding.
+    /// The addresses of the RMs that were added after the cluster was founded.
     pub managers: BTreeMap<String, Manager>,
     #[serde(with = "Since::<2>")]
     pub certificates: NodeCertificates,
@@ -62,7 +62,7 @@ pub enum NodeRegistryChange {
     Groups(Reading<StaticGroups>),
     SiteRead(Timestamp),
     Attributes(String, Arc<Attributes>),
-    /// Any that is not `kept` has been removed since.
+    /// An RM has been added. Every earlier one that is not in `kept` has left the cluster, and is dropped.
     Managers {
         added: Manager,
         kept: Vec<String>,

@@ -1,9 +1,9 @@
-//! Nodes by number. A long job comes to have run on every node, and their names would not fit in memory.
+//! Sets of nodes by number. In time a long job has run on every node, and sets of names would not fit in memory.
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-/// Given by the roster, and kept for as long as the node is remembered.
+/// The node registry assigns this, and a node keeps it for as long as it is remembered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeNumber(u64);
 
@@ -12,8 +12,8 @@ impl NodeNumber {
         Self(self.0 + 1)
     }
 
-    /// Its word in a set, and its bit there.
-    fn place(self) -> (u64, u64) {
+    /// The index of the node's word in a set, and its bit in that word.
+    fn word_and_bit(self) -> (u64, u64) {
         (self.0 / 64, 1 << (self.0 % 64))
     }
 }
@@ -24,12 +24,12 @@ pub struct NodeSet(OrdMap<u64, u64>);
 
 impl NodeSet {
     pub fn contains(&self, node: NodeNumber) -> bool {
-        let (word, bit) = node.place();
+        let (word, bit) = node.word_and_bit();
         self.0.get(&word).is_some_and(|bits| bits & bit != 0)
     }
 
     pub fn insert(&mut self, node: NodeNumber) {
-        let (word, bit) = node.place();
+        let (word, bit) = node.word_and_bit();
         match self.0.get_mut(&word) {
             Some(bits) => *bits |= bit,
             None => _ = self.0.insert(word, bit),
@@ -51,7 +51,9 @@ mod tests {
     fn a_set_holds_exactly_what_was_put_in_it() {
         let members = [0, 1, 63, 64, 9_999, 1 << 40].map(NodeNumber);
         let mut set = NodeSet::default();
-        members.iter().rev().chain(&members).for_each(|node| set.insert(*node));
+        for node in members.iter().rev().chain(&members) {
+            set.insert(*node);
+        }
         assert_eq!(set.iter().collect::<Vec<_>>(), members);
         assert!((0..10_100).map(NodeNumber).all(|node| set.contains(node) == members.contains(&node)));
     }

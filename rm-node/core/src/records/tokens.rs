@@ -1,6 +1,6 @@
-//! Users' tokens: which are in force, the keys that sign them, and who may make and end them.
+//! Users' tokens: which are in force, and the keys that sign them.
 //!
-//! The book holds no password. A token counts while its claim is in the book, so revoking is forgetting.
+//! No password is stored. A token is valid while its claim is in the record, so revoking a token removes its claim.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub(crate) const DAY_MS: Timestamp = 86_400_000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UserTokens {
     pub live: OrdMap<u32, Arc<TokenRecord>>,
-    /// The last signs. The others stay for as long as a token of theirs does.
+    /// The key with the highest id signs new tokens. Each other key stays for as long as one of its tokens does.
     pub keys: OrdMap<u32, SigningKey>,
     pub(crate) rolled: Timestamp,
     pub(crate) last_id: u32,
@@ -30,7 +30,8 @@ pub struct TokenRecord {
     pub claim: UserClaim,
     pub expires: Timestamp,
     pub created_by: String,
-    /// The token that made it, unless that was an admin's. So a thief cannot outlast a revocation.
+    /// The token that made this one, unless that was an admin's. Revoking the parent revokes this token too, so a
+    /// thief cannot outlast a revocation by making new tokens.
     pub parent: Option<u32>,
     pub note: String,
     /// When its holder last signed out of the console. The proxy's tickets up to then are void.
@@ -56,7 +57,11 @@ impl UserTokens {
                 self.keys.insert(key.id, key.clone());
                 self.rolled = *at;
             }
-            TokenChange::KeysDropped(ids) => ids.iter().for_each(|id| _ = self.keys.remove(id)),
+            TokenChange::KeysDropped(ids) => {
+                for id in ids {
+                    self.keys.remove(id);
+                }
+            }
             TokenChange::Issued(record) => {
                 self.live.insert(record.claim.id, record.clone());
                 self.last_id = self.last_id.max(record.claim.id);
@@ -74,11 +79,16 @@ impl UserTokens {
                     Arc::make_mut(record).signed_out = *at;
                 }
             }
-            TokenChange::Ended(ids) => ids.iter().for_each(|id| _ = self.live.remove(id)),
+            TokenChange::Ended(ids) => {
+                for id in ids {
+                    self.live.remove(id);
+                }
+            }
         }
     }
 
-    /// Whether a token is in force. A founding token that is new to the cluster is, and has no record yet.
+    /// Checks that a token is in force, and returns its record. A founding token that the cluster has not seen
+    /// before is in force, but has no record yet.
     pub fn check(&self, claim: &UserClaim, now: Timestamp) -> Result<Option<&TokenRecord>, Refusal> {
         let record = self.live.get(&claim.id).map(Arc::as_ref).filter(|record| record.claim == *claim);
         let expires = record.map_or(claim.last_expiry, |record| record.expires);
@@ -87,7 +97,7 @@ impl UserTokens {
             _ if now >= expires => format!("expired at {}", date::format(expires)),
             Some(record) => return Ok(Some(record)),
             None if !claim.is_founding() => "has been revoked, or was not renewed in time".to_owned(),
-            // It would shut out every token that `heddle token recover` makes until then.
+            // Accepting it would shut out every token that `heddle token recover` makes before that time.
             None if claim.issued > now.saturating_add(DAY_MS) => {
                 "was made on a host whose clock is ahead".to_owned()
             }
@@ -108,7 +118,7 @@ impl UserTokens {
     }
 
     /// A restore must not undo a revocation, so a backup's tokens come back only if the admin asks to keep them.
-    /// The founding token is always the present one, with which the admin is at work.
+    /// The founding token is always the present one, because the admin who restores is using it.
     pub fn restored_over(mut self, present: &Self, keeps_tokens: bool) -> Self {
         if !keeps_tokens {
             return present.clone();

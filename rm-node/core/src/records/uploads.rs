@@ -1,4 +1,4 @@
-//! The files that users send ahead of a submission. Each application's are one run of bytes, which is
+//! The files that users send ahead of a submission. One application's files form one run of bytes, which is
 //! replicated like the rest of the state until the application ends.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use imbl::{OrdMap, Vector};
 use model::records::{ApplicationId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// One request. With no bytes it only asks whether `total` would fit, and a `total` of 0 withdraws the upload.
+/// One upload request. Without bytes it only asks whether `total` would fit. A `total` of 0 withdraws the upload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UploadPiece {
     pub id: ApplicationId,
@@ -44,25 +44,29 @@ impl Uploads {
                 let pieces = Vector::new();
                 let new = || StoredUpload { owner: owner.clone(), total, received: 0, pieces, touched: at };
                 let upload = self.0.entry(id).or_insert_with(new);
-                (upload.received, upload.touched) = (upload.received + bytes.len() as u64, at);
+                upload.received += bytes.len() as u64;
+                upload.touched = at;
                 upload.pieces.push_back(bytes.clone());
             }
             UploadChange::Dropped(id) => drop(self.0.remove(&id)),
         }
     }
 
-    /// `None` unless the upload is whole and has those bytes.
+    /// Returns a range of an upload's bytes, or `None` unless the upload is complete and has that range.
     pub fn read(&self, id: ApplicationId, offset: u64, length: u64) -> Option<Vec<Bytes>> {
         let end = offset.checked_add(length)?;
         let upload =
             self.0.get(&id).filter(|upload| upload.received == upload.total && end <= upload.total)?;
         let mut start = 0;
-        let part = |piece: &Bytes| {
+        let mut parts = Vec::new();
+        for piece in &upload.pieces {
             let within = |at: u64| at.saturating_sub(start).min(piece.len() as u64) as usize;
             let part = piece.slice(within(offset)..within(end));
+            if !part.is_empty() {
+                parts.push(part);
+            }
             start += piece.len() as u64;
-            part
-        };
-        Some(upload.pieces.iter().map(part).filter(|part| !part.is_empty()).collect())
+        }
+        Some(parts)
     }
 }

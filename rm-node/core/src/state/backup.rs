@@ -5,11 +5,11 @@ use model::records::{SigningKey, Timestamp};
 use super::ClusterState;
 use crate::records::{ClusterIdentity, KeySource};
 
-/// The file is this, a snapshot with its format byte, and the CRC-32 of both.
+/// A backup file consists of these bytes, a snapshot with its format byte, and the CRC-32 of both.
 const MAGIC: &[u8] = b"HDBK";
 
 impl ClusterState {
-    /// A restore makes new keys for applications' tokens, so the file need not give away those in use.
+    /// The keys for applications' tokens are blanked in a backup. A restore makes new ones anyway.
     pub fn to_backup(&self) -> Vec<u8> {
         let mut state = self.clone();
         if let Some(old) = &mut state.identity {
@@ -39,8 +39,8 @@ impl ClusterState {
         Self::from_snapshot(snapshot)
     }
 
-    /// The backup's cluster went on issuing ids and tokens, and so did this one. A later cluster timestamp
-    /// and new keys set everything from now on apart from both.
+    /// The state that results from restoring this backup over `present`. Both clusters have issued ids and tokens
+    /// that the backup does not know of, so the result has a later cluster timestamp than either, and new keys.
     pub fn restored_over(
         mut self,
         present: &Self,

@@ -34,7 +34,7 @@ impl LogEntry {
         Self::Begin { epoch }.encode(format)
     }
 
-    /// The encoded entries of the batch that follows `position`, which moves past them.
+    /// Encodes the batch that follows `position` as one or more entries, and moves `position` past them.
     pub fn batch(
         format: Format,
         position: &mut Position,
@@ -45,7 +45,7 @@ impl LogEntry {
         while !rest.is_empty() {
             let part = rest.split_to(rest.len().min(PART_BYTES));
             let mut entry = Self::Batch { after: *position, part, is_last: rest.is_empty() }.encode(format);
-            // The log's cache is bounded by length, not by capacity.
+            // The log's cache counts an entry's length, so spare capacity would escape its bound.
             entry.shrink_to_fit();
             entries.push(entry);
             position.entries += 1;
@@ -54,8 +54,8 @@ impl LogEntry {
     }
 }
 
-/// Brings each application's decisions together, in their order. Applying is bound by fetching records from
-/// memory, and every RM then fetches each once.
+/// Groups the decisions by application, and keeps each application's own in order. Most of the time for applying
+/// a batch goes into fetching records from memory, and this way every RM fetches each record once.
 fn by_application(decisions: &[Decision]) -> Vec<&Decision> {
     let mut ordered = Vec::from_iter(decisions);
     for run in ordered.split_mut(|decision| decision.application().is_none()) {
@@ -81,7 +81,7 @@ fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, String> {
     schema::decode(format, body).map_err(|cause| format!("{what} is damaged: {cause}"))
 }
 
-/// What an accepted entry does. It is decoded apart, so that readers wait only while it is applied.
+/// A decoded entry that is to be applied. Decoding is a separate step, so that readers wait only while it is applied.
 pub enum AcceptedEntry {
     Begin(u64, Format),
     Part(Bytes),

@@ -26,7 +26,7 @@ use crate::records::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterState {
-    /// Managers store and send nothing that this format lacks. It is stored as the first byte of a snapshot.
+    /// The cluster's format. RMs store and send nothing that it lacks. It is stored as the first byte of a snapshot.
     #[serde(skip)]
     pub format: Format,
     pub position: Position,
@@ -77,7 +77,7 @@ pub enum Decision {
 }
 
 impl Decision {
-    /// The application that it changes, if it may change places with such decisions about others.
+    /// The application that the decision changes, if the decision may be reordered with those about other applications.
     fn application(&self) -> Option<ApplicationId> {
         match self {
             Self::Scheduler(decision) => decision.application(),

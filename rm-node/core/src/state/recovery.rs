@@ -1,4 +1,4 @@
-//! Going on from a minority of the data folders, once the operator has consented.
+//! Recovery from a minority of the data folders, once the operator has consented to it.
 
 use model::records::Timestamp;
 use schema::Format;
@@ -12,7 +12,7 @@ use crate::records::KeySource;
 pub struct Recovery {
     pub at: Timestamp,
     pub keeps_tokens: bool,
-    /// The format to start afresh in, if no log is left: the newest that every agent which has called knows.
+    /// The format in which to start afresh if no log is left. It is the newest one that all calling agents know.
     pub format: Format,
 }
 
@@ -27,8 +27,8 @@ impl Recovery {
 }
 
 impl ClusterState {
-    /// The state from which the cluster goes on, unless it has done so already. The entries that were lost may have
-    /// issued ids and tokens, or revoked tokens, so this is a restore of the state that is left.
+    /// The state to go on from, or `None` if this recovery has been carried out. The lost entries may have issued ids
+    /// and tokens, or revoked tokens, so a recovery is a restore of the state that is left.
     pub fn recovered(&self, recovery: Recovery, now: Timestamp, new_key: KeySource) -> Option<Self> {
         if self.identity.as_ref().is_some_and(|identity| identity.cluster_timestamp >= recovery.at) {
             return None;

@@ -27,6 +27,7 @@ const ATTEMPT_HISTORY: i32 = 100;
 pub struct Application {
     record: ApplicationRecord,
     policy: Arc<Policy>,
+    /// Whether the scheduler has removed the ended application, which is the last thing that happens to it.
     settled: bool,
     /// How many node changes the cluster has logged, as far as this actor has been told.
     node_changes: u64,
@@ -97,8 +98,8 @@ impl Application {
             | ApplicationPhase::Submitted
             | ApplicationPhase::Accepted
             | ApplicationPhase::Running => self.end(ApplicationPhase::Killed, text, step),
-            // The AM has given its outcome, which a kill must not overwrite. A client's kill even
-            // leaves it the time to clean up.
+            // The AM has given its outcome, which a kill must not overwrite. A kill by the RM ends the AM now,
+            // while a client's kill leaves it time to clean up.
             ApplicationPhase::Finishing if reply.is_none() => {
                 self.end(ApplicationPhase::Finished, text, step)
             }
@@ -113,8 +114,9 @@ impl Application {
     }
 
     fn containers_ended(&mut self, ended: Vec<EndedContainer>, step: &mut Step) {
-        self.note_mishaps(&ended, step);
-        let (mut succeeded, mut failed) = (TaskSet::default(), Vec::new());
+        self.note_unexpected_ends(&ended, step);
+        let mut succeeded = TaskSet::default();
+        let mut failed = Vec::new();
         for EndedContainer { container, completion, .. } in &ended {
             match container.task {
                 Some(task) if completion.exit == ExitStatus::SUCCESS => succeeded.insert(task),
@@ -125,11 +127,11 @@ impl Application {
         if !succeeded.is_empty() || !failed.is_empty() {
             self.decide(ApplicationChange::TasksEnded { succeeded, failed }, step);
         }
-        self.pass_on(ended.into_iter().map(|ended| ended.completion).collect(), step);
+        self.forward_completions(ended.into_iter().map(|ended| ended.completion).collect(), step);
     }
 
     /// An AM hears of an earlier attempt's containers only if the application keeps them.
-    fn pass_on(&self, mut completions: Vec<Completion>, step: &mut Step) {
+    fn forward_completions(&self, mut completions: Vec<Completion>, step: &mut Step) {
         if !self.record.accepted.submission.keep_containers {
             completions.retain(|completion| Some(completion.id.attempt) == self.record.attempt);
         }
@@ -272,10 +274,10 @@ impl Machine for Application {
             (Submitted | Accepted | Running, ApplicationEvent::Undelivered(from, completions))
                 if Some(from) != self.record.attempt =>
             {
-                self.pass_on(completions, step);
+                self.forward_completions(completions, step);
             }
 
-            // Overtaken by an earlier event, such as a kill.
+            // These no longer apply, because an earlier event such as a kill has changed the phase.
             (
                 _,
                 ApplicationEvent::Start

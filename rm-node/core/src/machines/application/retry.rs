@@ -6,15 +6,16 @@ use super::Application;
 use crate::events::{AttemptFailure, Message, SchedulerEvent, Step};
 use crate::records::{ApplicationChange, ApplicationPhase};
 
-/// More hosts than this say that the fault is not the hosts'.
+/// If an AM has failed on more hosts than this, the hosts are not the cause.
 const MAX_AVOIDED_HOSTS: usize = 1000;
 
 impl AttemptFailure {
+    /// Whether the failure counts against the application's limit on attempts.
     fn counts(&self) -> bool {
         !self.exit.as_ref().is_some_and(|(exit, _)| exit.is_blameless())
     }
 
-    /// The host, unless the exit status shows that the AM or the cluster was the cause.
+    /// The AM's host, unless the exit status shows that the AM itself or the cluster caused the failure.
     fn suspect_host(&self) -> Option<&str> {
         self.exit.as_ref().filter(|(exit, _)| !matches!(exit.0, 0 | -107..=-100)).map(|(_, host)| &**host)
     }
@@ -53,7 +54,8 @@ impl Application {
     }
 
     fn failure_text(&self, AttemptFailure { diagnostics, .. }: &AttemptFailure) -> String {
-        let (id, accepted) = (self.id(), &self.record.accepted);
+        let id = self.id();
+        let accepted = &self.record.accepted;
         let summary = match (accepted.submission.unmanaged, accepted.submission.failure_validity_ms) {
             (true, _) => format!("Unmanaged application {id} failed"),
             (false, ..=0) => format!("Application {id} failed {} times", accepted.max_attempts),

@@ -199,13 +199,13 @@ fn lc_6_kill_when_submitted() {
 
 #[test]
 fn lc_7_retries_before_registration() {
-    let retry = |subject: Subject, _| {
-        subject
+    let mut subject = Subject::new().accepted();
+    for _ in 0..3 {
+        subject = subject
             .on(failed(""), ApplicationPhase::Submitted)
-            .on(ApplicationEvent::Accepted, ApplicationPhase::Accepted)
-    };
-    let subject =
-        (0..3).fold(Subject::new().accepted(), retry).on(failed("Test fail"), ApplicationPhase::Failed);
+            .on(ApplicationEvent::Accepted, ApplicationPhase::Accepted);
+    }
+    let subject = subject.on(failed("Test fail"), ApplicationPhase::Failed);
     assert_in_order(subject.has_ended_as(FinalStatus::Failed), "Test fail", "Failing the application");
 }
 
@@ -338,7 +338,8 @@ fn the_timeline_is_bounded_and_keeps_the_applications_own_steps() {
             .on(ApplicationEvent::Happened(Happening::ContainersFailed, cause), ApplicationPhase::Running);
     }
     let subject = subject.on(ApplicationEvent::Kill { text: None, reply: None }, ApplicationPhase::Killed);
-    let (steps, forgotten) = (&subject.record().timeline, subject.record().forgotten_steps);
+    let steps = &subject.record().timeline;
+    let forgotten = subject.record().forgotten_steps;
     assert_eq!((steps.len(), forgotten), (100, 203));
     let kept = [0, 1, 99].map(|place| steps[place].step);
     assert_eq!(kept, [Happening::Submitted, Happening::Accepted, Happening::Killed]);

@@ -1,4 +1,4 @@
-//! The steps that `heddle app history` shows, each noted with its cause as it is taken.
+//! The application's timeline, which `heddle app history` shows. Each step is recorded with its cause.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ impl Application {
     pub(super) fn note(&mut self, happening: Happening, cause: &str, step: &mut Step) {
         let steps = &self.record.timeline;
         if steps.len() >= MAX_STEPS {
-            // News of containers can be endless, and must not push out the application's own steps.
+            // There can be any number of steps about containers, and they must not push out the application's own.
             let oldest = steps.iter().position(|kept| is_about_containers(kept.step)).unwrap_or(1);
             self.decide(ApplicationChange::StepForgotten(oldest as u32), step);
         }
@@ -69,8 +69,8 @@ impl Application {
         }
     }
 
-    /// One step for each exit status that the AM did not ask for.
-    pub(super) fn note_mishaps(&mut self, ended: &[EndedContainer], step: &mut Step) {
+    /// Records one step for each exit status that the AM did not ask for.
+    pub(super) fn note_unexpected_ends(&mut self, ended: &[EndedContainer], step: &mut Step) {
         let mut by_exit = BTreeMap::new();
         for entry in ended.iter().filter(|ended| !was_intended(ended)) {
             by_exit.entry(entry.completion.exit.0).or_insert((entry, 0)).1 += 1;
@@ -89,7 +89,7 @@ impl Application {
     }
 }
 
-/// By default, only how attempts fail and applications end.
+/// At the default level, the log shows only how attempts fail and how applications end.
 fn log(application: ApplicationId, step: Happening, attempt: i32, cause: &str) {
     match step {
         Happening::AttemptFailed | Happening::Finished | Happening::Failed | Happening::Killed => {

@@ -1,4 +1,4 @@
-//! How much one user may have submitted and unfinished.
+//! Limits the number and the size of one user's unfinished submissions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use model::text::shown;
 
 use crate::policy::{Amount, MAX_APPLICATIONS, MAX_MIB};
 
-/// Derived from the applications that have not ended, and so not replicated.
+/// This is derived from the applications that have not ended, so it is not replicated.
 #[derive(Default)]
 pub(super) struct Quotas {
     users: HashMap<Arc<str>, Amount>,
@@ -23,7 +23,8 @@ impl Quotas {
         user: &Arc<str>,
         limit: Amount,
     ) -> Result<(), Refusal> {
-        let (held, bytes) = (self.users.get(user).copied().unwrap_or_default(), size(submission));
+        let held = self.users.get(user).copied().unwrap_or_default();
+        let bytes = size(submission);
         let problem = if held.applications >= limit.applications {
             format!(
                 "has {} unfinished applications, which is the limit ({MAX_APPLICATIONS})",
@@ -38,23 +39,25 @@ impl Quotas {
         Err(Refusal::general(format!("User {} {problem}. Wait for some to end, or kill some", shown(user))))
     }
 
-    /// For an application that an earlier leader admitted.
+    /// Counts an application that an earlier leader admitted, whatever the limit.
     pub(super) fn inherit(&mut self, submission: &Submission, user: &Arc<str>) {
         self.charge(submission.id, user, size(submission));
     }
 
     fn charge(&mut self, id: ApplicationId, user: &Arc<str>, bytes: usize) {
         let held = self.users.entry(user.clone()).or_default();
-        *held = Amount { applications: held.applications + 1, bytes: held.bytes + bytes };
+        held.applications += 1;
+        held.bytes += bytes;
         self.charges.insert(id, (user.clone(), bytes));
     }
 
     pub(super) fn release(&mut self, id: ApplicationId) {
-        if let Some((user, bytes)) = self.charges.remove(&id)
-            && let Some(held) = self.users.remove(&user).filter(|held| held.applications > 1)
-        {
-            self.users
-                .insert(user, Amount { applications: held.applications - 1, bytes: held.bytes - bytes });
+        let Some((user, bytes)) = self.charges.remove(&id) else { return };
+        let Some(held) = self.users.get_mut(&user) else { return };
+        held.applications -= 1;
+        held.bytes -= bytes;
+        if held.applications == 0 {
+            self.users.remove(&user);
         }
     }
 }

@@ -49,10 +49,15 @@ fn in_format_1_a_flood_of_node_changes_reaches_every_application_at_a_pace_and_w
     }
     let node = |port| NodeId::new("host", port);
     let changes = (0..200).map(|port| (port, NodeChange::Unusable)).chain([(199, NodeChange::Usable)]);
-    let tell = |(port, change)| {
-        handle_in(Format::FIRST, registry, ApplicationRegistryEvent::NodeChanged(node(port), change), at(0))
-    };
-    let mut told: Vec<_> = changes.flat_map(tell).collect();
+    let mut told = Vec::new();
+    for (port, change) in changes {
+        told.extend(handle_in(
+            Format::FIRST,
+            registry,
+            ApplicationRegistryEvent::NodeChanged(node(port), change),
+            at(0),
+        ));
+    }
     assert_eq!(told.len(), 5000);
     for millis in [100, 200, 300] {
         assert_eq!(registry.next_wake(at(millis - 100)), Some(at(millis).elapsed));
@@ -70,7 +75,8 @@ fn on_a_secure_cluster_an_id_is_good_once_and_only_after_it_is_issued() {
     let keys =
         [("heddle.security.enabled", "true"), ("yarn.resourcemanager.max-completed-applications", "0")];
     let registry = &mut founded(&keys);
-    let (slow, id) = (new_id(registry), new_id(registry));
+    let slow = new_id(registry);
+    let id = new_id(registry);
     for made_up in [ApplicationId { number: id.number + 1, ..id }, ApplicationId::new(1, 1)] {
         assert!(submit(registry, "bob", submission(made_up)).is_err());
     }

@@ -8,7 +8,8 @@ use model::text::shown;
 use crate::policy::{APPLICATION_LIMIT, TOTAL_LIMIT, USER_LIMIT, UploadLimits};
 use crate::records::{StoredUpload, UploadChange, UploadPiece, Uploads};
 
-/// The least that an upload counts as, and that a piece before the last holds. So their numbers are bounded too.
+/// Every upload counts as at least this many bytes, and every piece but the last must have at least this many.
+/// So the limits on bytes also bound the numbers of uploads and of pieces.
 const UNIT_BYTES: u64 = 16 << 10;
 /// How long an upload waits for its next piece, or for its submission.
 const IDLE_LIMIT_MS: Timestamp = 120_000;
@@ -18,7 +19,8 @@ impl Uploads {
         self.0.contains_key(&id)
     }
 
-    /// For an application that has not been submitted. A repeat changes nothing.
+    /// Checks a piece for an application that has not been submitted, and returns the change to log. A repeated
+    /// piece changes nothing.
     pub(super) fn receive(
         &self,
         UploadPiece { id, total, offset, bytes }: UploadPiece,
@@ -26,7 +28,8 @@ impl Uploads {
         limits: UploadLimits,
         now: Timestamp,
     ) -> Result<Option<UploadChange>, Refusal> {
-        let (known, end) = (self.owned(id, &user)?, offset.saturating_add(bytes.len() as u64));
+        let known = self.owned(id, &user)?;
+        let end = offset.saturating_add(bytes.len() as u64);
         let received = match known {
             _ if total == 0 && end == 0 => return Ok(known.map(|_| UploadChange::Dropped(id))),
             Some(upload) if upload.total == total => upload.received,
@@ -86,7 +89,7 @@ impl Uploads {
         Ok(())
     }
 
-    /// Whether `user` may submit `id`, and so read its upload.
+    /// Checks that `user` may submit `id`, which lets the application read the upload.
     pub(super) fn check_submission(&self, id: ApplicationId, user: &str) -> Result<(), Refusal> {
         match self.owned(id, user)? {
             Some(StoredUpload { received, total, .. }) if received < total => {
@@ -96,7 +99,7 @@ impl Uploads {
         }
     }
 
-    /// Those that have been left alone for so long that they go, unless their applications run.
+    /// The uploads that have had no new piece for too long. They are dropped unless their application is live.
     pub(super) fn idle(&self, now: Timestamp) -> impl Iterator<Item = ApplicationId> {
         self.0
             .iter()
@@ -125,16 +128,21 @@ mod tests {
         offset: usize,
         bytes: &[u8],
     ) -> Result<(), String> {
-        let (total, offset, bytes) = (total as u64, offset as u64, Bytes::copy_from_slice(bytes));
-        let change =
-            uploads.receive(UploadPiece { id: id(number), total, offset, bytes }, user.into(), LIMITS, 0);
-        change.map_err(|refusal| refusal.message)?.iter().for_each(|change| uploads.apply(change));
+        let bytes = Bytes::copy_from_slice(bytes);
+        let piece = UploadPiece { id: id(number), total: total as u64, offset: offset as u64, bytes };
+        if let Some(change) =
+            uploads.receive(piece, user.into(), LIMITS, 0).map_err(|refusal| refusal.message)?
+        {
+            uploads.apply(&change);
+        }
         Ok(())
     }
 
     #[test]
     fn pieces_come_in_order_from_one_user_and_may_be_repeated() {
-        let (uploads, ann, total) = (&mut Uploads::default(), (1, "ann"), UNIT + 2);
+        let uploads = &mut Uploads::default();
+        let ann = (1, "ann");
+        let total = UNIT + 2;
         assert!(
             send(uploads, ann, total, UNIT, b"yz").is_err() && send(uploads, ann, total, 0, b"x").is_err()
         );

@@ -1,7 +1,7 @@
-//! The allocate call: response ids, replays, and holding an empty call until there is news.
+//! The allocate call: response ids, repeats, and long polls.
 //!
-//! A call goes to the scheduler and back within one wave, so its asks and its response id always
-//! share a batch. Only a call that changes nothing is ever held beyond its wave.
+//! A call goes to the scheduler and back within one wave, so its asks and its response id are always logged in
+//! the same batch. Only a call that changes nothing can be a long poll, which waits beyond its wave for news.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,16 +14,16 @@ use super::Attempt;
 use crate::events::{Message, Responder, SchedulerEvent, Step, attempt_not_found};
 use crate::records::{AttemptChange, SchedulerAnswer, StoredResponse, next_response_id};
 
-/// Bounds a reply, and the log entry behind it. The rest wait for the next call.
+/// This bounds a reply and its log entry. Further completions wait for the next call.
 const MAX_COMPLETIONS_PER_REPLY: usize = 20_000;
-const MAX_HOLD: Duration = Duration::from_secs(10);
+const MAX_LONG_POLL: Duration = Duration::from_secs(10);
 
 /// An allocate call that has no reply yet.
-pub(super) struct Pending {
+pub(super) struct PendingCall {
     /// The caller, and any repeats of its call in the same wave.
     callers: Vec<Responder<Arc<StoredResponse>>>,
-    /// For a call that may be held: until when.
-    hold_until: Option<Duration>,
+    /// For a long poll, the time at which it is answered even if there is no news.
+    poll_until: Option<Duration>,
     /// Whether the scheduler's answer is on its way.
     is_with_scheduler: bool,
 }
@@ -51,15 +51,16 @@ impl Attempt {
         }
         if let Some(pending) = self.pending.as_mut().filter(|pending| pending.is_with_scheduler) {
             pending.callers.push(reply);
-            pending.hold_until = pending.hold_until.map(|_| Duration::ZERO);
+            pending.poll_until = pending.poll_until.map(|_| Duration::ZERO);
             return;
         }
         self.drop_pending(step);
 
-        let hold =
-            Duration::from_millis(call.long_poll_ms.into()).min(MAX_HOLD).min(self.policy.master_expiry / 3);
-        let hold_until = (call.long_poll_ms > 0 && call.changes_nothing()).then(|| step.now.elapsed + hold);
-        self.pending = Some(Pending { callers: vec![reply], hold_until, is_with_scheduler: true });
+        let wait = Duration::from_millis(call.long_poll_ms.into())
+            .min(MAX_LONG_POLL)
+            .min(self.policy.master_expiry / 3);
+        let poll_until = (call.long_poll_ms > 0 && call.changes_nothing()).then(|| step.now.elapsed + wait);
+        self.pending = Some(PendingCall { callers: vec![reply], poll_until, is_with_scheduler: true });
         if self.record.state == AttemptState::Running {
             self.note_progress(&call, step);
         } else {
@@ -87,7 +88,7 @@ impl Attempt {
     ) {
         let Some(mut pending) = self.pending.take() else { return };
         let result = match result {
-            Ok((delivery, _)) if self.may_keep_holding(&pending, &delivery, step) => {
+            Ok((delivery, _)) if self.may_keep_waiting(&pending, &delivery, step) => {
                 pending.is_with_scheduler = false;
                 self.pending = Some(pending);
                 return;
@@ -98,7 +99,7 @@ impl Attempt {
                     at: step.now.wall,
                     delivery,
                     update_errors,
-                    was_held: pending.hold_until.is_some(),
+                    was_held: pending.poll_until.is_some(),
                     node_cursor: self.node_changes,
                 };
                 let completions = self.record.completions.len().min(MAX_COMPLETIONS_PER_REPLY) as u32;
@@ -107,7 +108,9 @@ impl Attempt {
             }
             Err(refusal) => Err(refusal),
         };
-        pending.callers.into_iter().for_each(|caller| step.reply(caller, result.clone()));
+        for caller in pending.callers {
+            step.reply(caller, result.clone());
+        }
     }
 
     fn note_updates(&self, delivery: &Delivery, step: &mut Step) {
@@ -120,8 +123,8 @@ impl Attempt {
         self.note(Happening::ContainersUpdated, cause, step);
     }
 
-    fn may_keep_holding(&self, pending: &Pending, delivery: &Delivery, step: &Step) -> bool {
-        pending.hold_until.is_some_and(|until| step.now.elapsed < until)
+    fn may_keep_waiting(&self, pending: &PendingCall, delivery: &Delivery, step: &Step) -> bool {
+        pending.poll_until.is_some_and(|until| step.now.elapsed < until)
             && delivery.granted.is_empty()
             && delivery.updated.is_empty()
             && delivery.preempting == self.record.last_response.answer.delivery.preempting
@@ -130,26 +133,26 @@ impl Attempt {
             && self.node_changes <= self.record.node_cursor
     }
 
-    /// Asks the scheduler again for a held call, since there may be news.
-    pub(super) fn end_hold(&mut self, step: &mut Step) {
+    /// Asks the scheduler again on behalf of a waiting long poll, because there may be news.
+    pub(super) fn recheck_long_poll(&mut self, step: &mut Step) {
         if let Some(pending) = self.pending.as_mut().filter(|pending| !pending.is_with_scheduler) {
             pending.is_with_scheduler = true;
             step.send(Message::Scheduler(SchedulerEvent::Allocate(self.id, None)));
         }
     }
 
-    pub(super) fn end_hold_if_due(&mut self, step: &mut Step) {
-        if self.hold_deadline().is_some_and(|until| step.now.elapsed >= until) {
-            self.end_hold(step);
+    pub(super) fn end_long_poll_if_due(&mut self, step: &mut Step) {
+        if self.long_poll_deadline().is_some_and(|until| step.now.elapsed >= until) {
+            self.recheck_long_poll(step);
         }
     }
 
-    pub(super) fn hold_deadline(&self) -> Option<Duration> {
-        self.pending.as_ref().filter(|pending| !pending.is_with_scheduler)?.hold_until
+    pub(super) fn long_poll_deadline(&self) -> Option<Duration> {
+        self.pending.as_ref().filter(|pending| !pending.is_with_scheduler)?.poll_until
     }
 
-    /// Refuses the pending call. One that the scheduler has is left, unless the attempt is over,
-    /// because what the scheduler hands over must reach the AM.
+    /// Refuses the pending call. A call that is with the scheduler is kept unless the attempt has ended, because
+    /// whatever the scheduler delivers must reach the AM.
     pub(super) fn drop_pending(&mut self, step: &mut Step) {
         let has_ended = self.record.state.has_ended();
         let Some(pending) = self.pending.take_if(|pending| has_ended || !pending.is_with_scheduler) else {
@@ -160,6 +163,8 @@ impl Attempt {
         } else {
             Refusal::general("A later call took this one's place").with_code(ErrorCode::CallReplaced)
         };
-        pending.callers.into_iter().for_each(|caller| step.reply(caller, Err(refusal.clone())));
+        for caller in pending.callers {
+            step.reply(caller, Err(refusal.clone()));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! An attempt: one run of an application's master, and the RM's side of the conversation with it.
+//! An attempt: one run of an application's AM, and the RM's side of the protocol with that AM.
 
 mod allocate;
 #[cfg(test)]
@@ -7,7 +7,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allocate::Pending;
+use allocate::PendingCall;
 use model::calls::{FinishMaster, RegisterMaster};
 use model::records::{AttemptId, AttemptState, Completion, Happening, Now, Refusal, RefusalKind};
 
@@ -25,7 +25,7 @@ pub struct Attempt {
     accepted: Arc<AcceptedSubmission>,
     policy: Arc<Policy>,
     last_heard: Duration,
-    pending: Option<Pending>,
+    pending: Option<PendingCall>,
     /// How many node changes the cluster has logged, as far as this actor has been told.
     node_changes: u64,
 }
@@ -64,7 +64,7 @@ impl Attempt {
         self.tell_application(ApplicationEvent::Happened(happening, cause), step);
     }
 
-    /// A master needs to hear only of the nodes that change from now on.
+    /// Moves the cursor past all node changes so far. An AM needs to hear only of those after its launch.
     fn skip_node_changes(&mut self, step: &mut Step) {
         if self.node_changes > self.record.node_cursor {
             self.decide(AttemptChange::NodeCursorSet(self.node_changes), step);
@@ -93,7 +93,7 @@ impl Attempt {
                 self.tell_application(ApplicationEvent::MasterLaunched, step);
                 self.tell_application(ApplicationEvent::AttemptRegistered, step);
             }
-            // Its owner may restart such an AM, which then takes over the containers.
+            // The owner of such an unmanaged AM may restart it, and the new process takes over the containers.
             Some(_) if submission.unmanaged && submission.keep_containers => {
                 self.drop_pending(step);
                 self.decide(AttemptChange::Registered(Arc::new(call)), step);
@@ -124,7 +124,8 @@ impl Attempt {
     }
 
     fn finished(&mut self, step: &mut Step) {
-        let (outcome, diagnostics) = (self.record.outcome, self.record.diagnostics.clone());
+        let outcome = self.record.outcome;
+        let diagnostics = self.record.diagnostics.clone();
         self.end(AttemptState::Finished, ApplicationEvent::AttemptFinished { outcome, diagnostics }, step);
     }
 
@@ -163,7 +164,7 @@ impl Attempt {
 
     fn wake(&mut self, step: &mut Step) {
         if self.liveness_deadline().is_none_or(|deadline| step.now.elapsed < deadline) {
-            return self.end_hold_if_due(step);
+            return self.end_long_poll_if_due(step);
         }
         if self.record.state == AttemptState::Finishing {
             return self.finished(step);
@@ -241,20 +242,20 @@ impl Machine for Attempt {
                 );
             }
             (_, AttemptEvent::Delivered(result)) => self.delivered(result, step),
-            (_, AttemptEvent::Ready) => self.end_hold(step),
+            (_, AttemptEvent::Ready) => self.recheck_long_poll(step),
             (_, AttemptEvent::Completed(completions)) => {
                 self.decide(AttemptChange::Completed(completions), step);
-                self.end_hold(step);
+                self.recheck_long_poll(step);
             }
             (_, AttemptEvent::NodesChanged(NodeNotice::Logged(count))) => {
                 self.node_changes = count;
-                self.end_hold(step);
+                self.recheck_long_poll(step);
             }
-            // It may wait for long, and has no master yet that could have known the node.
+            // The attempt has no AM yet that could have known the node, and it may wait for a long time.
             (New | Submitted | Scheduled, AttemptEvent::NodesChanged(_)) => {}
             (_, AttemptEvent::NodesChanged(NodeNotice::Unlogged(node, change))) => {
                 self.decide(AttemptChange::NodeChanged(node, change), step);
-                self.end_hold(step);
+                self.recheck_long_poll(step);
             }
             (_, AttemptEvent::NodeKeysRolled) => self.decide(AttemptChange::NodeKeysRolled, step),
 
@@ -277,7 +278,7 @@ impl Machine for Attempt {
             (_, AttemptEvent::Kill) => self.end(Killed, ApplicationEvent::AttemptKilled, step),
             (_, AttemptEvent::Wake) => self.wake(step),
 
-            // Overtaken: an AM can register before its node has reported it.
+            // These no longer apply. For example, an AM can register before its node has reported its start.
             (
                 _,
                 AttemptEvent::Start { .. }
@@ -294,7 +295,7 @@ impl Machine for Attempt {
     }
 
     fn next_wake(&self, _: Now) -> Option<Duration> {
-        self.liveness_deadline().into_iter().chain(self.hold_deadline()).min()
+        self.liveness_deadline().into_iter().chain(self.long_poll_deadline()).min()
     }
 
     fn has_finished(&self) -> bool {

@@ -95,7 +95,7 @@ fn the_last_reply_is_replayed_and_any_other_id_is_refused() {
 }
 
 #[test]
-fn an_empty_call_is_held_until_there_is_news_or_its_time_is_up() {
+fn an_empty_call_is_a_long_poll_until_there_is_news_or_its_time_is_up() {
     let mut attempt = running();
     let (reply, _) = allocate(&mut attempt, Allocate { long_poll_ms: 1000, ..after(0) }, 0);
     assert!(reply.try_recv().is_err());
@@ -111,7 +111,7 @@ fn an_empty_call_is_held_until_there_is_news_or_its_time_is_up() {
 }
 
 #[test]
-fn a_call_with_changes_takes_the_place_of_a_held_one() {
+fn a_call_with_changes_takes_the_place_of_a_long_poll() {
     let mut attempt = running();
     let (held, _) = allocate(&mut attempt, Allocate { long_poll_ms: 1000, ..after(0) }, 0);
     let asks = vec![Ask::anywhere(1, Resources::new(1024, 1), 1)];

@@ -11,7 +11,7 @@ use crate::testing::{at, handle};
 const HOUR: Timestamp = 3_600_000;
 const DAY: Timestamp = 24 * HOUR;
 
-/// A tokens, and a clock.
+/// Users' tokens, and a clock.
 struct Fixture {
     tokens: UserTokens,
     policy: TokenPolicy,
@@ -46,15 +46,17 @@ impl Fixture {
         Self { tokens: UserTokens::default(), policy: Policy::with(&[]).tokens.clone(), now: DAY }
     }
 
-    fn apply<T>(&mut self, ruling: TokenOutcome<T>) -> Result<T, Refusal> {
-        let (answer, changes) = ruling?;
-        changes.iter().for_each(|change| self.tokens.apply(change));
+    fn apply<T>(&mut self, outcome: TokenOutcome<T>) -> Result<T, Refusal> {
+        let (answer, changes) = outcome?;
+        for change in changes {
+            self.tokens.apply(&change);
+        }
         Ok(answer)
     }
 
     fn create(&mut self, asker: &TokenCaller, call: CreateToken) -> Result<UserClaim, Refusal> {
-        let ruling = self.tokens.create(asker, call, &self.policy, SigningKey::generate, self.now);
-        self.apply(ruling).map(|record| record.claim.clone())
+        let outcome = self.tokens.create(asker, call, &self.policy, SigningKey::generate, self.now);
+        self.apply(outcome).map(|record| record.claim.clone())
     }
 
     fn issue(&mut self, user: &str, lifetime: Timestamp) -> UserClaim {
@@ -67,7 +69,9 @@ impl Fixture {
 
     fn pass(&mut self, span: Timestamp) {
         self.now += span;
-        self.tokens.sweep(self.now).iter().for_each(|change| self.tokens.apply(change));
+        for change in self.tokens.sweep(self.now) {
+            self.tokens.apply(&change);
+        }
     }
 
     fn takes(&self, claim: &UserClaim) -> bool {
@@ -165,7 +169,9 @@ fn requests_past_a_limit_are_refused_until_tokens_end() {
     ] {
         assert!(fixture.create(&admin(), call).is_err());
     }
-    (0..MAX_PER_USER).for_each(|_| drop(fixture.issue("alice", HOUR)));
+    for _ in 0..MAX_PER_USER {
+        fixture.issue("alice", HOUR);
+    }
     assert!(fixture.create(&admin(), lasting("alice", HOUR)).unwrap_err().message.contains("the limit"));
     fixture.issue("bob", HOUR);
     fixture.now += HOUR;

@@ -16,16 +16,17 @@ pub(super) const MAX_PER_USER: usize = 1000;
 const MAX_IN_ALL: usize = 50_000;
 const MAX_NOTE_BYTES: usize = 256;
 
-/// An answer, and the changes behind it.
+/// The answer to a request, together with the changes to log for it.
 pub(super) type TokenOutcome<T> = Result<(T, Vec<TokenChange>), Refusal>;
 
 impl UserTokens {
-    /// Takes a founding token into the book, in place of any earlier one.
+    /// Records a founding token, in place of any earlier one.
     pub(super) fn enrol(&self, claim: UserClaim, now: Timestamp) -> TokenOutcome<()> {
         if self.check(&claim, now)?.is_some() {
             return Ok(((), Vec::new()));
         }
-        let (expires, created_by) = (claim.last_expiry, claim.user.clone());
+        let expires = claim.last_expiry;
+        let created_by = claim.user.clone();
         let record = TokenRecord {
             claim,
             expires,
@@ -109,8 +110,8 @@ impl UserTokens {
         Ok(((), vec![TokenChange::SignedOut(claim.id, now.max(self.tickets_count_from(claim)))]))
     }
 
-    /// Gives the ids that it ends. A repeat ends none, and succeeds. If any of `admins` holds a token, one of
-    /// them must still hold one afterwards.
+    /// Answers with the ids of the tokens that it ends. A repeat ends none, and succeeds. If any of `admins` holds
+    /// a token, one of them must still hold one afterwards.
     pub(super) fn revoke(
         &self,
         asker: &TokenCaller,
@@ -129,7 +130,7 @@ impl UserTokens {
         if !is_own && !asker.is_admin {
             return Err(denied(asker, "revoke another user's token"));
         }
-        // A parent comes before its children.
+        // A token has a lower id than the tokens that were made from it, so one pass finds all descendants.
         let mut ended = BTreeSet::new();
         for (id, record) in &self.live {
             if target.includes(&record.claim) || record.parent.is_some_and(|parent| ended.contains(&parent)) {
@@ -163,8 +164,10 @@ impl UserTokens {
 }
 
 fn check_request(call: &CreateToken) -> Result<(), Refusal> {
-    let mut names = call.user.iter().chain(Some(&call.renewer).filter(|name| !name.is_empty()));
-    names.try_for_each(|name| model::text::check_user_name(name)).map_err(Refusal::general)?;
+    let names = call.user.iter().chain(Some(&call.renewer).filter(|name| !name.is_empty()));
+    for name in names {
+        model::text::check_user_name(name).map_err(Refusal::general)?;
+    }
     if call.note.len() > MAX_NOTE_BYTES {
         return Err(Refusal::general(format!("A token's note may have at most {MAX_NOTE_BYTES} bytes")));
     }

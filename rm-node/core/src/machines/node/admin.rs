@@ -15,10 +15,10 @@ use crate::events::{AdminCommand, NodeUpdate, Step, UnsignedOrder, wake_for_wall
 use crate::records::{Drain, HostVerdict, NodeRecord};
 
 impl Node {
-    pub(super) fn obey(&mut self, instruction: AdminCommand, step: &mut Step) {
+    pub(super) fn on_admin_command(&mut self, command: AdminCommand, step: &mut Step) {
         let Some(mut next) = self.record.as_deref().cloned() else { return };
         let now = step.now.wall;
-        match instruction {
+        match command {
             AdminCommand::Listed { lists, grace_seconds } => match lists.judge(&self.id, next.address) {
                 HostVerdict::Allowed => self.readmit(NodeRecord { is_barred: false, ..next }, step),
                 HostVerdict::Barred { timeout_seconds } => {
@@ -28,7 +28,7 @@ impl Node {
                     if next.state.is_live() || self.connection.is_some() {
                         self.drain(next, grace_seconds.map(drain), step);
                     } else {
-                        self.record(Arc::new(next), step);
+                        self.set_record(Arc::new(next), step);
                     }
                 }
             },
@@ -49,40 +49,40 @@ impl Node {
                 next.size = Some(capacity);
                 next.overcommit_until = overcommit_ms.map(|millis| now.saturating_add(millis.into()));
                 self.send_orders(vec![UnsignedOrder::Order(Order::Resize(next.capacity()))], step);
-                self.record(Arc::new(next), step);
+                self.set_record(Arc::new(next), step);
             }
         }
     }
 
-    /// With no time to drain, or nothing that could still run, the node is decommissioned at once.
+    /// Starts a drain. The node is decommissioned at once if `drain` is absent or the node is not live.
     pub(super) fn drain(&mut self, mut next: NodeRecord, drain: Option<Drain>, step: &mut Step) {
         next.drain = drain.filter(|_| next.state.is_live());
         next.state =
             if next.drain.is_some() { NodeState::Decommissioning } else { NodeState::Decommissioned };
         let must_exit = next.is_barred && next.drain.is_none();
-        self.record(Arc::new(next), step);
+        self.set_record(Arc::new(next), step);
         if must_exit {
-            self.turn_away(step);
+            self.refuse_agent(step);
         }
     }
 
-    pub(super) fn turn_away(&mut self, step: &mut Step) {
+    pub(super) fn refuse_agent(&mut self, step: &mut Step) {
         let reason = format!(
             "Disallowed NodeManager {}: see the files that yarn.resourcemanager.nodes.include-path and \
              yarn.resourcemanager.nodes.exclude-path name, then run `heddle admin refresh nodes`",
             self.id
         );
         self.send_orders(vec![UnsignedOrder::Order(Order::Shutdown { reason })], step);
-        self.part(step);
+        self.release_agent(step);
     }
 
-    /// A node whose agent is away gets its state back when it connects.
+    /// Returns a node to service if nothing keeps it out. If its agent is away, its state changes when that connects.
     fn readmit(&mut self, mut next: NodeRecord, step: &mut Step) {
-        if !next.is_barred && !next.is_withdrawn && (next.drain.take().is_some() || self.connection.is_some())
-        {
+        if !next.is_barred && !next.is_withdrawn && (next.drain.is_some() || self.connection.is_some()) {
+            next.drain = None;
             next.state = next.connected_state(&next.health);
         }
-        self.record(Arc::new(next), step);
+        self.set_record(Arc::new(next), step);
     }
 
     fn end_drain(&mut self, step: &mut Step) {
@@ -91,7 +91,7 @@ impl Node {
         }
     }
 
-    /// The scheduler has no container here. An application that ran here may still need its files.
+    /// Ends the drain of a node with no containers, unless an application that ran here may still need its files.
     pub(super) fn emptied(&mut self, step: &mut Step) {
         if self.applications.is_empty() {
             self.end_drain(step);
@@ -102,7 +102,7 @@ impl Node {
         let Some(record) = self.record.clone() else { return };
         let now = step.now.wall;
         if record.overcommit_until.is_some_and(|deadline| now >= deadline) {
-            self.record(Arc::new(NodeRecord { overcommit_until: None, ..(*record).clone() }), step);
+            self.set_record(Arc::new(NodeRecord { overcommit_until: None, ..(*record).clone() }), step);
             self.tell_scheduler(NodeUpdate::Shed, step);
         }
         if record.drain_deadline().is_some_and(|deadline| now >= deadline) {

@@ -1,19 +1,22 @@
-//! The applications that have run on one node, and have yet to be cleaned up there. A drain waits for them.
+//! The applications that have run on one node and have not been cleaned up there. A drain waits for them.
 
 use model::records::ApplicationId;
 
-/// A bit for each, since in time every long job has run on every node. The words are in order, and none is empty.
+/// A bit set, because in time every long job has run on every node. Its words are sorted, and none is zero.
 #[derive(Default)]
 pub(super) struct NodeApplications(Vec<(ApplicationId, u64)>);
 
 impl NodeApplications {
-    /// Returns whether it is new.
+    /// Returns whether the application was not in the set before.
     pub(super) fn insert(&mut self, id: ApplicationId) -> bool {
-        let (word, bit) = place(id);
-        let index = self.find(word).unwrap_or_else(|index| {
-            self.0.insert(index, (word, 0));
-            index
-        });
+        let (word, bit) = word_and_bit(id);
+        let index = match self.find(word) {
+            Ok(index) => index,
+            Err(index) => {
+                self.0.insert(index, (word, 0));
+                index
+            }
+        };
         let bits = &mut self.0[index].1;
         let is_new = *bits & bit == 0;
         *bits |= bit;
@@ -21,7 +24,7 @@ impl NodeApplications {
     }
 
     pub(super) fn remove(&mut self, id: ApplicationId) {
-        let (word, bit) = place(id);
+        let (word, bit) = word_and_bit(id);
         if let Ok(index) = self.find(word) {
             self.0[index].1 &= !bit;
             if self.0[index].1 == 0 {
@@ -43,7 +46,7 @@ impl NodeApplications {
     }
 }
 
-fn place(id: ApplicationId) -> (ApplicationId, u64) {
+fn word_and_bit(id: ApplicationId) -> (ApplicationId, u64) {
     (ApplicationId { number: id.number.div_euclid(64), ..id }, 1 << id.number.rem_euclid(64))
 }
 
@@ -55,11 +58,13 @@ mod tests {
     fn an_application_is_new_until_it_is_inserted_and_again_once_it_is_removed() {
         let ids =
             [(1, 64), (1, 0), (1, 63), (2, 63), (1, -1)].map(|(at, number)| ApplicationId::new(at, number));
-        let mut guests = NodeApplications::default();
-        assert_eq!(ids.map(|id| guests.insert(id)), [true; 5]);
-        guests.remove(ids[2]);
-        assert_eq!(ids.map(|id| guests.insert(id)), [false, false, true, false, false]);
-        ids.into_iter().for_each(|id| guests.remove(id));
-        assert_eq!(guests.0, []);
+        let mut set = NodeApplications::default();
+        assert_eq!(ids.map(|id| set.insert(id)), [true; 5]);
+        set.remove(ids[2]);
+        assert_eq!(ids.map(|id| set.insert(id)), [false, false, true, false, false]);
+        for id in ids {
+            set.remove(id);
+        }
+        assert_eq!(set.0, []);
     }
 }

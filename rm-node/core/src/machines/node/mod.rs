@@ -1,4 +1,4 @@
-//! A node: its state, its liveness, and the orders that go down its agent's connection.
+//! A node: its state, its liveness, and the orders that are sent to its agent.
 
 mod admin;
 mod applications;
@@ -25,7 +25,7 @@ use crate::state::{ClusterState, Decision};
 
 /// How long a node that has left stays in the lists.
 const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Completions are acknowledged with the answer to the next regular heartbeat, or once there are this many.
+/// Completions are acknowledged in the answer to the next regular heartbeat, or as soon as this many wait.
 const ACKNOWLEDGED_TOGETHER: usize = 64;
 
 pub struct Node {
@@ -39,10 +39,11 @@ pub struct Node {
     last_heard: Duration,
     pace: Pace,
     is_silent: bool,
-    /// What the scheduler was last told.
+    /// Whether the scheduler was last told that the node accepts containers.
     is_accepting: bool,
+    /// The length of the agent's local queue, as the scheduler was last told it.
     queued: u32,
-    /// AMs that the agent has not reported yet. Each new connection is sent them again.
+    /// The AM launches that the agent has not reported yet. They are sent again on each new connection.
     launches: BTreeMap<ContainerId, (Container, Arc<AcceptedSubmission>)>,
     applications: NodeApplications,
     unacknowledged: Vec<ContainerId>,
@@ -58,7 +59,7 @@ impl Node {
             connection: None,
             hello: None,
             last_heard: Duration::ZERO,
-            // It may have been dead for long, and a live agent finds a new leader at once.
+            // The node may have been dead for a long time. A live agent finds a new leader at once.
             is_silent: true,
             is_accepting: true,
             queued: 0,
@@ -81,7 +82,7 @@ impl Node {
     }
 
     /// A node that misses three heartbeats gets no new containers.
-    fn silence(&self) -> Duration {
+    fn silence_limit(&self) -> Duration {
         self.pace.interval.saturating_mul(3)
     }
 
@@ -89,25 +90,26 @@ impl Node {
         step.send(Message::Scheduler(SchedulerEvent::Node(self.id.clone(), event)));
     }
 
-    fn send_orders(&self, directives: Vec<UnsignedOrder>, step: &mut Step) {
+    fn send_orders(&self, orders: Vec<UnsignedOrder>, step: &mut Step) {
         if let Some(connection) = self.connection {
-            step.output(Output::Orders(connection, directives));
+            step.output(Output::Orders(connection, orders));
         }
     }
 
-    fn hang_up(&mut self, step: &mut Step) {
+    fn disconnect(&mut self, step: &mut Step) {
         if let Some(connection) = self.connection.take() {
             step.output(Output::Disconnect(connection));
         }
     }
 
-    /// Logs the record if it differs, and keeps the scheduler and the applications in step with it.
-    fn record(&mut self, mut record: Arc<NodeRecord>, step: &mut Step) {
+    /// Logs the record if it has changed, and tells the scheduler and the applications.
+    fn set_record(&mut self, mut record: Arc<NodeRecord>, step: &mut Step) {
         if self.record.as_ref() == Some(&record) {
             return;
         }
         Arc::make_mut(&mut record).changed = step.now.wall;
-        let (was_usable, before) = (self.is_usable(), self.record.replace(record.clone()));
+        let was_usable = self.is_usable();
+        let before = self.record.replace(record.clone());
         step.decisions.push(Decision::Node(self.id.clone(), record.clone()));
 
         if record.is_usable() {
@@ -121,28 +123,31 @@ impl Node {
             }
         } else if was_usable {
             self.tell_scheduler(NodeUpdate::Unusable(record.state), step);
-            (self.is_accepting, self.queued) = (true, 0);
+            self.is_accepting = true;
+            self.queued = 0;
             self.launches.clear();
         }
-        if before.is_some_and(|before| before.news() != record.news()) {
+        if before.is_some_and(|before| before.as_node_change() != record.as_node_change()) {
             step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::NodeChanged(
                 self.id.clone(),
-                record.news(),
+                record.as_node_change(),
             )));
         }
     }
 
-    /// A decommissioned node stays so, however its agent goes.
+    /// Takes a live node out of service. A decommissioned node keeps its state, whatever happens to its agent.
     fn leave(&mut self, state: NodeState, health: Option<Health>, step: &mut Step) {
         if let Some(mut next) = self.record.as_deref().cloned().filter(|record| record.state.is_live()) {
-            (next.state, next.drain, next.health) = (state, None, health.unwrap_or(next.health));
-            self.record(Arc::new(next), step);
+            next.state = state;
+            next.drain = None;
+            next.health = health.unwrap_or(next.health);
+            self.set_record(Arc::new(next), step);
         }
-        self.part(step);
+        self.release_agent(step);
     }
 
-    fn part(&mut self, step: &mut Step) {
-        self.hang_up(step);
+    fn release_agent(&mut self, step: &mut Step) {
+        self.disconnect(step);
         self.applications.clear();
         step.output(Output::Status(StatusUpdate::NodeGone(self.id.clone())));
     }
@@ -151,7 +156,7 @@ impl Node {
         &mut self,
         hello: NodeHello,
         connection: ConnectionId,
-        terms: NodeAdmission,
+        admission: NodeAdmission,
         step: &mut Step,
     ) {
         let NodeHello { sequence, profile, heartbeat, applications, .. } = hello;
@@ -159,21 +164,27 @@ impl Node {
         if is_same_agent && self.connection.is_some() && self.hello.is_some_and(|latest| sequence < latest) {
             return step.output(Output::Disconnect(connection));
         }
-        self.hang_up(step);
+        self.disconnect(step);
         self.connection = Some(connection);
         self.hello = Some(sequence);
         self.pace = self.policy.pace(0);
-        let next = NodeRecord::on_connecting(self.record.as_deref(), profile, terms);
+        let next = NodeRecord::on_connecting(self.record.as_deref(), profile, admission);
         if next.is_barred && next.drain.is_none() {
-            // A stranger leaves no record.
-            return if self.record.is_some() { self.drain(next, None, step) } else { self.turn_away(step) };
+            // A barred host that the cluster does not know gets no record.
+            return if self.record.is_some() {
+                self.drain(next, None, step)
+            } else {
+                self.refuse_agent(step)
+            };
         }
         let resize = next.size.as_ref().map(|_| UnsignedOrder::Order(Order::Resize(next.capacity())));
         self.send_orders(std::iter::once(UnsignedOrder::Welcome).chain(resize).collect(), step);
         self.unacknowledged.clear();
-        // Those that have to be told follow, as `Holds`.
+        // The applications that must be told of this node follow in a `HasApplications` event.
         self.applications.clear();
-        applications.into_iter().for_each(|id| _ = self.applications.insert(id));
+        for id in applications {
+            self.applications.insert(id);
+        }
         self.heard(Arc::new(next), heartbeat, true, step);
         for (container, accepted) in self.launches.values().cloned() {
             self.send_orders(vec![UnsignedOrder::Launch { container, accepted }], step);
@@ -184,32 +195,37 @@ impl Node {
         step.send(Message::Application(id, ApplicationEvent::RanOn(self.id.clone(), number)));
     }
 
-    fn heard(&mut self, mut record: Arc<NodeRecord>, heartbeat: Heartbeat, whole: bool, step: &mut Step) {
-        let Heartbeat { containers: held, completed, health, queued, utilization } = heartbeat;
-        (self.last_heard, self.is_silent) = (step.now.elapsed, false);
+    /// `is_full` says that the heartbeat lists every container on the node, as the one in a hello does.
+    fn heard(&mut self, mut record: Arc<NodeRecord>, heartbeat: Heartbeat, is_full: bool, step: &mut Step) {
+        let Heartbeat { containers, completed, health, queued, utilization } = heartbeat;
+        self.last_heard = step.now.elapsed;
+        self.is_silent = false;
 
         let ended = || completed.iter().map(|completion| completion.id);
         self.unacknowledged.extend(ended());
-        for id in held.iter().map(|container| container.id).chain(ended()) {
+        for id in containers.iter().map(|container| container.id).chain(ended()) {
             self.launches.remove(&id);
             if self.applications.insert(id.application()) {
                 self.tell_application(id.application(), record.number, step);
             }
         }
-        // Before the health, so that a container that has ended keeps its own exit status.
-        if whole || !held.is_empty() || !completed.is_empty() {
-            self.tell_scheduler(NodeUpdate::Report { containers: held, completed, is_full: whole }, step);
+        // The report goes before any change of health, so that a container that has ended keeps its own exit status.
+        if is_full || !containers.is_empty() || !completed.is_empty() {
+            self.tell_scheduler(NodeUpdate::Report { containers, completed, is_full }, step);
         }
-        let (state, is_draining) = (record.connected_state(&health), record.drain.is_some());
-        if (record.state, &record.health) != (state, &health) {
+        let state = record.connected_state(&health);
+        let is_draining = record.drain.is_some();
+        if record.state != state || record.health != health {
             let record = Arc::make_mut(&mut record);
-            (record.state, record.health) = (state, health);
+            record.state = state;
+            record.health = health;
         }
-        self.record(record, step);
+        self.set_record(record, step);
         if is_draining {
             self.tell_scheduler(NodeUpdate::Draining, step);
         }
-        if self.is_usable() && std::mem::replace(&mut self.queued, queued) != queued {
+        if self.is_usable() && self.queued != queued {
+            self.queued = queued;
             self.tell_scheduler(NodeUpdate::Queued(queued), step);
         }
         // An empty acknowledgement tells the agent that this leader is alive.
@@ -239,13 +255,14 @@ impl Node {
         self.meet_deadlines(step);
         let has_passed = |interval| step.now.elapsed >= expiry(self.last_heard, interval);
         if !self.is_live() {
-            if has_passed(REMEMBERED_FOR) && !self.is_withdrawn() && self.record.take().is_some() {
+            if has_passed(REMEMBERED_FOR) && !self.is_withdrawn() && self.record.is_some() {
+                self.record = None;
                 step.decisions.push(Decision::NodeForgotten(self.id.clone()));
             }
         } else if has_passed(self.policy.node_expiry) {
             self.leave(NodeState::Lost, None, step);
         } else {
-            self.is_silent |= has_passed(self.silence());
+            self.is_silent |= has_passed(self.silence_limit());
         }
     }
 
@@ -255,7 +272,8 @@ impl Node {
             .as_ref()
             .is_some_and(|record| record.health.takes_new_work() && record.drain.is_none());
         let accepting = has_room && !self.is_silent;
-        if self.is_usable() && std::mem::replace(&mut self.is_accepting, accepting) != accepting {
+        if self.is_usable() && self.is_accepting != accepting {
+            self.is_accepting = accepting;
             self.tell_scheduler(NodeUpdate::Accepting(accepting), step);
         }
     }
@@ -275,8 +293,10 @@ impl Machine for Node {
     fn on(&mut self, event: NodeEvent, step: &mut Step) {
         let was_known = self.record.is_some();
         match event {
-            NodeEvent::Connected(hello, connection, terms) => self.connected(*hello, connection, terms, step),
-            // A newer hello has said everything that an older connection could.
+            NodeEvent::Connected(hello, connection, admission) => {
+                self.connected(*hello, connection, admission, step)
+            }
+            // Events of an older connection are ignored, because the newer connection's hello was complete.
             NodeEvent::Reported(connection, _)
             | NodeEvent::Paced(connection, _)
             | NodeEvent::Disconnected(connection)
@@ -292,11 +312,16 @@ impl Machine for Node {
             }
             NodeEvent::HasApplications(applications) => {
                 if let Some(number) = self.record.as_ref().map(|record| record.number) {
-                    applications.into_iter().for_each(|id| self.tell_application(id, number, step));
+                    for id in applications {
+                        self.tell_application(id, number, step);
+                    }
                 }
             }
             NodeEvent::Reported(_, Report::Goodbye) => self.leave(NodeState::Shutdown, None, step),
-            NodeEvent::Disconnected(_) => (self.connection, self.is_silent) = (None, true),
+            NodeEvent::Disconnected(_) => {
+                self.connection = None;
+                self.is_silent = true;
+            }
             NodeEvent::Refused(reason) => {
                 self.send_orders(
                     vec![UnsignedOrder::Order(Order::Shutdown { reason: reason.clone() })],
@@ -304,7 +329,7 @@ impl Machine for Node {
                 );
                 self.leave(NodeState::Shutdown, Some(Health::Bad(reason)), step);
             }
-            NodeEvent::Admin(instruction) => self.obey(instruction, step),
+            NodeEvent::Admin(command) => self.on_admin_command(command, step),
             NodeEvent::Emptied => self.emptied(step),
             NodeEvent::Launch(container, accepted) => {
                 self.launches.insert(container.id, (container.clone(), accepted.clone()));
@@ -339,7 +364,7 @@ impl Machine for Node {
             (false, _) if self.is_withdrawn() => return None,
             (false, _) => REMEMBERED_FOR,
             (true, true) => self.policy.node_expiry,
-            (true, false) => self.policy.node_expiry.min(self.silence()),
+            (true, false) => self.policy.node_expiry.min(self.silence_limit()),
         };
         self.next_deadline(now).into_iter().chain([expiry(self.last_heard, interval)]).min()
     }

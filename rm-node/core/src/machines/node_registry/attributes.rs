@@ -7,14 +7,22 @@ use model::records::{AttributeKey, AttributeOperation, Attributes, Refusal};
 use model::text::shown;
 
 use super::NodeRegistry;
+use crate::events::Step;
 use crate::records::NodeRegistryChange;
 
 const MAX_HOSTS: usize = 100_000;
 const MAX_HOST_BYTES: usize = 255;
 
 impl NodeRegistry {
-    /// The changes that the whole call leads to, or why none of it is made.
-    pub(super) fn map_attributes(&self, call: MapAttributes) -> Result<Vec<NodeRegistryChange>, Refusal> {
+    /// Carries out the whole call, or none of it.
+    pub(super) fn map_attributes(&mut self, call: MapAttributes, step: &mut Step) -> Result<(), Refusal> {
+        for change in self.attribute_changes(call)? {
+            self.decide(change, step);
+        }
+        Ok(())
+    }
+
+    fn attribute_changes(&self, call: MapAttributes) -> Result<Vec<NodeRegistryChange>, Refusal> {
         let mut changes = Vec::new();
         let mut hosts = self.record.attributes.len();
         for (host, given) in call.hosts {

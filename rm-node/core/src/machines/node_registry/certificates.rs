@@ -14,7 +14,7 @@ use crate::records::{
 const MAX_CERTIFICATES: usize = 100_000;
 
 impl NodeCertificates {
-    /// The changes that bind the node to the key, if it may have a certificate for that.
+    /// Returns the changes that bind the node to the requested key, if it may have a certificate for that key.
     pub(super) fn enrol(
         &self,
         request: &CertificateRequest,
@@ -29,16 +29,16 @@ impl NodeCertificates {
             (ShownKey::Folder(_), Some(earlier)) if earlier.key == key && earlier.is_revoked => {
                 return Err(CertificateRejection::NeedsNewKey);
             }
-            // Anybody can send a public key, so this repeat must change nothing.
+            // Anybody can send a public key that is already certified, so this repeat must change nothing.
             (ShownKey::Folder(_), Some(earlier)) if earlier.key == key => return Ok(Vec::new()),
             (ShownKey::Folder(folder), _) => {
-                self.check_newcomer(request, now).map_err(CertificateRejection::Refused)?;
+                self.check_first_request(request, now).map_err(CertificateRejection::Refused)?;
                 Some(folder)
             }
         };
         let mut changes = Vec::new();
         if earlier.is_none() && self.nodes.len() >= MAX_CERTIFICATES {
-            changes.push(self.make_room(now)?);
+            changes.push(self.drop_expired(now)?);
         }
         let revocations = earlier.map_or(0, |earlier| earlier.revocations);
         let expires = now.saturating_add(CERTIFICATE_LIFETIME_MS);
@@ -48,9 +48,9 @@ impl NodeCertificates {
         Ok(changes)
     }
 
-    /// A host that has lost its disk takes its id back from its old address. Nobody else can take it, and a
-    /// revoked host cannot come back under another name.
-    fn check_newcomer(
+    /// Checks a request that was made with a folder's key. A host that has lost its disk may take its id back
+    /// from its old address, but nobody else may take that id. A revoked host cannot return under another name.
+    fn check_first_request(
         &self,
         CertificateRequest { node, address, is_in_use, .. }: &CertificateRequest,
         now: Timestamp,
@@ -75,7 +75,7 @@ impl NodeCertificates {
         }
     }
 
-    fn make_room(&self, now: Timestamp) -> Result<CertificateChange, CertificateRejection> {
+    fn drop_expired(&self, now: Timestamp) -> Result<CertificateChange, CertificateRejection> {
         let ended = self.nodes.iter().filter(|(_, certificate)| now >= certificate.expires);
         let ended: Vec<NodeId> = ended.map(|(node, _)| node.clone()).collect();
         if ended.is_empty() {
@@ -95,7 +95,7 @@ impl NodeCertificates {
         }
     }
 
-    /// The name of a host also lifts the bars on its single nodes.
+    /// Allowing a host also allows each of its nodes that was revoked by itself.
     pub(super) fn allow(&self, name: &str) -> CertificateChange {
         let is_meant = |barred: &&String| {
             barred.trim_matches(['[', ']']) == name.trim_matches(['[', ']'])
@@ -132,19 +132,21 @@ mod tests {
     }
 
     fn enrol(
-        book: &mut NodeCertificates,
+        certificates: &mut NodeCertificates,
         request: &CertificateRequest,
         now: Timestamp,
     ) -> Result<(), CertificateRejection> {
-        book.enrol(request, now)?.iter().for_each(|change| book.apply(change));
+        for change in certificates.enrol(request, now)? {
+            certificates.apply(&change);
+        }
         Ok(())
     }
 
     fn with_two_nodes() -> NodeCertificates {
-        let mut book = NodeCertificates::default();
-        enrol(&mut book, &joining("A:1", "a", "192.0.2.1"), 0).unwrap();
-        enrol(&mut book, &joining("b:1", "b", "192.0.2.2"), 0).unwrap();
-        book
+        let mut certificates = NodeCertificates::default();
+        enrol(&mut certificates, &joining("A:1", "a", "192.0.2.1"), 0).unwrap();
+        enrol(&mut certificates, &joining("b:1", "b", "192.0.2.2"), 0).unwrap();
+        certificates
     }
 
     fn is_refused<T>(outcome: Result<T, CertificateRejection>) -> bool {
@@ -153,61 +155,71 @@ mod tests {
 
     #[test]
     fn a_folders_key_takes_an_id_back_only_from_its_address_and_while_it_is_free() {
-        let mut book = with_two_nodes();
-        let before = book.clone();
-        assert!(is_refused(enrol(&mut book, &joining("b:1", "other", "192.0.2.1"), 1)));
+        let mut certificates = with_two_nodes();
+        let before = certificates.clone();
+        assert!(is_refused(enrol(&mut certificates, &joining("b:1", "other", "192.0.2.1"), 1)));
         let from_there = joining("b:1", "other", "192.0.2.2");
         assert!(is_refused(enrol(
-            &mut book,
+            &mut certificates,
             &CertificateRequest { is_in_use: true, ..from_there.clone() },
             1
         )));
-        enrol(&mut book, &joining("b:1", "b", "192.0.2.1"), 1).unwrap();
-        assert_eq!(book, before);
+        enrol(&mut certificates, &joining("b:1", "b", "192.0.2.1"), 1).unwrap();
+        assert_eq!(certificates, before);
 
-        enrol(&mut book, &from_there, 1).unwrap();
-        let judge = |own| book.judge(&node("b:1"), ShownKey::Own(key(own)), true, 1);
+        enrol(&mut certificates, &from_there, 1).unwrap();
+        let judge = |own| certificates.judge(&node("b:1"), ShownKey::Own(key(own)), true, 1);
         assert_eq!(
             [judge("other"), judge("b")],
             [Ok(CertificateStatus::Ready), Err(CertificateRejection::NeedsNewKey)]
         );
-        assert!(is_refused(book.judge(&node("b:1"), ShownKey::Folder(key("folder")), false, 1)));
+        assert!(is_refused(certificates.judge(&node("b:1"), ShownKey::Folder(key("folder")), false, 1)));
     }
 
     #[test]
     fn a_revoked_host_stays_out_under_any_name_and_its_key_stays_void() {
-        let mut book = with_two_nodes();
-        book.apply(&book.revoke("a", &[node("A:1")], false));
+        let mut certificates = with_two_nodes();
+        certificates.apply(&certificates.revoke("a", &[node("A:1")], false));
         let old = ShownKey::Own(key("a"));
-        assert!(is_refused(book.judge(&node("A:1"), old, true, 1)));
+        assert!(is_refused(certificates.judge(&node("A:1"), old, true, 1)));
         for (id, address) in [("A:1", "192.0.2.1"), ("a:2", "192.0.2.9"), ("c:1", "192.0.2.1")] {
-            assert!(is_refused(enrol(&mut book, &joining(id, "new", address), 1)), "{id}");
+            assert!(is_refused(enrol(&mut certificates, &joining(id, "new", address), 1)), "{id}");
         }
-        assert_eq!(["a", "b"].map(|own| book.admits(ShownKey::Own(key(own)), true)), [false, true]);
-        let restored = with_two_nodes().restored_over(&book);
-        assert_eq!([&restored, &book.clone().restored_over(&with_two_nodes())], [&book, &book]);
-
-        book.apply(&book.allow("a"));
-        assert_eq!(book.judge(&node("A:1"), old, true, 1), Err(CertificateRejection::NeedsNewKey));
+        assert_eq!(["a", "b"].map(|own| certificates.admits(ShownKey::Own(key(own)), true)), [false, true]);
+        let restored = with_two_nodes().restored_over(&certificates);
         assert_eq!(
-            enrol(&mut book, &joining("A:1", "a", "192.0.2.1"), 1),
+            [&restored, &certificates.clone().restored_over(&with_two_nodes())],
+            [&certificates, &certificates]
+        );
+
+        certificates.apply(&certificates.allow("a"));
+        assert_eq!(certificates.judge(&node("A:1"), old, true, 1), Err(CertificateRejection::NeedsNewKey));
+        assert_eq!(
+            enrol(&mut certificates, &joining("A:1", "a", "192.0.2.1"), 1),
             Err(CertificateRejection::NeedsNewKey)
         );
-        enrol(&mut book, &joining("A:1", "new", "192.0.2.9"), 1).unwrap();
-        assert_eq!(book.nodes[&node("A:1")].revocations, 1);
+        enrol(&mut certificates, &joining("A:1", "new", "192.0.2.9"), 1).unwrap();
+        assert_eq!(certificates.nodes[&node("A:1")].revocations, 1);
     }
 
     #[test]
     fn a_revoked_folder_lets_nobody_join_and_those_who_have_joined_renew() {
-        let mut book = with_two_nodes();
-        book.apply(&book.revoke("a", &[node("A:1")], true));
-        assert!(is_refused(enrol(&mut book, &joining("c:1", "c", "192.0.2.3"), 1)));
+        let mut certificates = with_two_nodes();
+        certificates.apply(&certificates.revoke("a", &[node("A:1")], true));
+        assert!(is_refused(enrol(&mut certificates, &joining("c:1", "c", "192.0.2.3"), 1)));
 
         let (own, half_way) = (ShownKey::Own(key("b")), CERTIFICATE_LIFETIME_MS / 2);
-        assert_eq!(book.judge(&node("b:1"), own, true, half_way - 1), Ok(CertificateStatus::Ready));
-        assert_eq!(book.judge(&node("b:1"), own, true, half_way), Ok(CertificateStatus::NeedsCertificate));
-        enrol(&mut book, &CertificateRequest { shown: own, ..joining("b:1", "b", "192.0.2.2") }, half_way)
-            .unwrap();
-        assert_eq!(book.judge(&node("b:1"), own, true, half_way), Ok(CertificateStatus::Ready));
+        assert_eq!(certificates.judge(&node("b:1"), own, true, half_way - 1), Ok(CertificateStatus::Ready));
+        assert_eq!(
+            certificates.judge(&node("b:1"), own, true, half_way),
+            Ok(CertificateStatus::NeedsCertificate)
+        );
+        enrol(
+            &mut certificates,
+            &CertificateRequest { shown: own, ..joining("b:1", "b", "192.0.2.2") },
+            half_way,
+        )
+        .unwrap();
+        assert_eq!(certificates.judge(&node("b:1"), own, true, half_way), Ok(CertificateStatus::Ready));
     }
 }

@@ -1,6 +1,7 @@
-//! The roster: which hosts may join, what admins have said of them, and who the admins are.
+//! The node registry: which hosts may join, what admins have said about them, and who the admins are.
 //!
-//! Every agent's connection passes through here on its way to its node, so none slips past a refresh.
+//! Every agent's connection passes through the registry on its way to its node, so no connection can miss a
+//! refresh of the host lists.
 
 mod attributes;
 mod certificates;
@@ -40,12 +41,13 @@ impl NodeRegistry {
             policy,
             nodes: state.nodes.iter().map(|(id, record)| (id.clone(), record.number)).collect(),
             ids: state.node_ids.clone().into_iter().collect(),
-            // An application may still list a forgotten node's number, which costs its heir one idle order.
+            // An application may still list a forgotten node's number. The node that gets that number next is then
+            // sent one needless order to clean up.
             next_number: state.node_ids.get_max().map(|(last, _)| last.next()).unwrap_or_default(),
         }
     }
 
-    fn number(&mut self, id: NodeId, number: Option<NodeNumber>) {
+    fn set_number(&mut self, id: NodeId, number: Option<NodeNumber>) {
         if let Some(old) = self.nodes.remove(&id) {
             self.ids.remove(&old);
         }
@@ -60,7 +62,7 @@ impl NodeRegistry {
         self.record.apply(&change);
         if let NodeRegistryChange::Sizes(sizes) = &change {
             for (id, size) in sizes.value.iter() {
-                instruct(id.clone(), AdminCommand::Resize(size.clone()), step);
+                send_command(id.clone(), AdminCommand::Resize(size.clone()), step);
             }
         }
         step.decisions.push(Decision::NodeRegistry(change));
@@ -73,31 +75,35 @@ impl NodeRegistry {
     fn arrived(
         &mut self,
         hello: Box<NodeHello>,
-        link: ConnectionId,
+        connection: ConnectionId,
         address: Option<IpAddr>,
         step: &mut Step,
     ) {
         let id = hello.id.clone();
-        let terms = NodeAdmission {
+        let admission = NodeAdmission {
             number: self.nodes.get(&id).copied().unwrap_or(self.next_number),
             address,
             is_barred: self.record.hosts.value.judge(&id, address) != HostVerdict::Allowed
                 || self.record.certificates.is_barred(&id),
             size: self.record.sizes.value.get(&id).map(|size| size.capacity.clone()),
         };
-        self.number(id.clone(), Some(terms.number));
-        step.send(Message::Node(id, NodeEvent::Connected(hello, link, terms)));
+        self.set_number(id.clone(), Some(admission.number));
+        step.send(Message::Node(id, NodeEvent::Connected(hello, connection, admission)));
     }
 
-    fn list(&mut self, lists: Reading<HostLists>, grace_seconds: Option<i32>, step: &mut Step) {
+    fn apply_host_lists(&mut self, lists: Reading<HostLists>, grace_seconds: Option<i32>, step: &mut Step) {
         for id in self.nodes.keys() {
-            instruct(id.clone(), AdminCommand::Listed { lists: lists.value.clone(), grace_seconds }, step);
+            send_command(
+                id.clone(),
+                AdminCommand::Listed { lists: lists.value.clone(), grace_seconds },
+                step,
+            );
         }
         self.decide(NodeRegistryChange::Hosts(lists), step);
     }
 
-    /// The first leader's files found the access rules, and from then on only a refresh changes them. In the
-    /// first format a leader's later files count too, as they do under the release that may still lead.
+    /// The first leader's files set the access rules, and from then on only a refresh changes them. In format 1
+    /// a later leader's newer files also count, because they do under the older release, which may still lead.
     fn adopt_access_files(&mut self, files: AccessFiles, read_at: Timestamp, step: &mut Step) {
         let is_first_format = step.format == Format::FIRST;
         let counts = |own: Timestamp, logged: Timestamp| logged == 0 || (is_first_format && own > logged);
@@ -110,11 +116,11 @@ impl NodeRegistry {
         }
         if counts(files.hosts.at, self.record.hosts.at) {
             let hosts = Reading { at: files.hosts.at.max(1), ..files.hosts };
-            self.list(hosts, Some(self.policy.drain_timeout_seconds), step);
+            self.apply_host_lists(hosts, Some(self.policy.drain_timeout_seconds), step);
         }
     }
 
-    /// A file of sizes that changed before this RM started counts as a refresh.
+    /// A file of node sizes that changed before this RM started counts as a refresh.
     fn adopt_newer_sizes(&mut self, step: &mut Step) {
         if self.policy.node_sizes.at > self.record.sizes.at {
             self.decide(NodeRegistryChange::Sizes(self.policy.node_sizes.clone()), step);
@@ -122,8 +128,8 @@ impl NodeRegistry {
     }
 }
 
-fn instruct(id: NodeId, instruction: AdminCommand, step: &mut Step) {
-    step.send(Message::Node(id, NodeEvent::Admin(instruction)));
+fn send_command(id: NodeId, command: AdminCommand, step: &mut Step) {
+    step.send(Message::Node(id, NodeEvent::Admin(command)));
 }
 
 impl Machine for NodeRegistry {
@@ -139,32 +145,32 @@ impl Machine for NodeRegistry {
 
     fn on(&mut self, event: NodeRegistryEvent, step: &mut Step) {
         match event {
-            NodeRegistryEvent::Arrived { hello, connection: link, address, reply } => {
-                self.arrived(hello, link, address, step);
+            NodeRegistryEvent::Arrived { hello, connection, address, reply } => {
+                self.arrived(hello, connection, address, step);
                 step.reply(reply, Ok(()));
             }
-            NodeRegistryEvent::Known(id, number) => self.number(id, number),
+            NodeRegistryEvent::Known(id, number) => self.set_number(id, number),
             NodeRegistryEvent::CleanUp(application, nodes) => {
                 for id in nodes.iter().filter_map(|number| self.ids.get(&number)) {
                     step.send(Message::Node(id.clone(), NodeEvent::CleanUp(application)));
                 }
             }
             NodeRegistryEvent::Listed { lists, grace_seconds, reply } => {
-                self.list(lists, grace_seconds, step);
+                self.apply_host_lists(lists, grace_seconds, step);
                 step.reply(reply, Ok(()));
             }
             NodeRegistryEvent::Refreshed(change, reply) => {
                 self.decide(change, step);
                 step.reply(reply, Ok(()));
             }
-            NodeRegistryEvent::Admin(instructions, reply) => {
-                instructions.into_iter().for_each(|(id, instruction)| instruct(id, instruction, step));
+            NodeRegistryEvent::Admin(commands, reply) => {
+                for (id, command) in commands {
+                    send_command(id, command, step);
+                }
                 step.reply(reply, Ok(()));
             }
             NodeRegistryEvent::MapAttributes(call, reply) => {
-                let changes = self.map_attributes(call);
-                let result =
-                    changes.map(|changes| changes.into_iter().for_each(|change| self.decide(change, step)));
+                let result = self.map_attributes(call, step);
                 step.reply(reply, result);
             }
             NodeRegistryEvent::Enrol(request, reply) => {
@@ -181,7 +187,9 @@ impl Machine for NodeRegistry {
             }
             NodeRegistryEvent::Elected(files, read_at) => self.adopt_access_files(files, read_at, step),
             NodeRegistryEvent::NodeKeysRolled => {
-                self.nodes.keys().for_each(|id| step.send(Message::Node(id.clone(), NodeEvent::KeysRolled)));
+                for id in self.nodes.keys() {
+                    step.send(Message::Node(id.clone(), NodeEvent::KeysRolled));
+                }
             }
             NodeRegistryEvent::Wake => self.adopt_newer_sizes(step),
         }
@@ -189,7 +197,7 @@ impl Machine for NodeRegistry {
 
     fn agrees_with(&self, state: &ClusterState) -> bool {
         let rebuilt = Self::new(state, self.policy.clone());
-        (&self.record, &self.nodes, &self.ids) == (&rebuilt.record, &rebuilt.nodes, &rebuilt.ids)
+        self.record == rebuilt.record && self.nodes == rebuilt.nodes && self.ids == rebuilt.ids
     }
 
     fn next_wake(&self, _: Now) -> Option<Duration> {
@@ -214,13 +222,13 @@ mod tests {
         for (format, read_at, in_force) in
             [(Format::NEWEST, 11, "first"), (Format::FIRST, 9, "first"), (Format::FIRST, 11, "later")]
         {
-            let mut roster = NodeRegistry::new(&ClusterState::default(), Policy::with(&[]));
-            roster.on(NodeRegistryEvent::Elected(files("first", 10), 10), &mut Step::new(at(0), format));
-            roster.on(
+            let mut registry = NodeRegistry::new(&ClusterState::default(), Policy::with(&[]));
+            registry.on(NodeRegistryEvent::Elected(files("first", 10), 10), &mut Step::new(at(0), format));
+            registry.on(
                 NodeRegistryEvent::Elected(files("later", read_at), read_at),
                 &mut Step::new(at(0), format),
             );
-            let NodeRegistryRecord { admins, groups, hosts, .. } = &roster.record;
+            let NodeRegistryRecord { admins, groups, hosts, .. } = &registry.record;
             assert_eq!(*admins.value, in_force);
             assert!(groups.value.contains_key(in_force) && hosts.value.excluded.contains_key(in_force));
         }
@@ -228,10 +236,10 @@ mod tests {
 
     #[test]
     fn a_cluster_that_was_founded_without_lists_gets_none_from_a_later_leader() {
-        let mut roster = NodeRegistry::new(&ClusterState::default(), Policy::with(&[]));
+        let mut registry = NodeRegistry::new(&ClusterState::default(), Policy::with(&[]));
         for files in [AccessFiles::default(), files("later", 11)] {
-            roster.on(NodeRegistryEvent::Elected(files, 11), &mut Step::new(at(0), Format::NEWEST));
+            registry.on(NodeRegistryEvent::Elected(files, 11), &mut Step::new(at(0), Format::NEWEST));
         }
-        assert_eq!(*roster.record.hosts.value, HostLists::default());
+        assert_eq!(*registry.record.hosts.value, HostLists::default());
     }
 }

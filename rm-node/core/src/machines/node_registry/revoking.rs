@@ -1,11 +1,11 @@
-//! How the roster gives out and ends nodes' certificates.
+//! How the node registry issues and revokes nodes' certificates.
 
 use std::collections::BTreeSet;
 
 use model::records::{NodeId, Refusal};
 use model::text::shown;
 
-use super::{NodeRegistry, instruct};
+use super::{NodeRegistry, send_command};
 use crate::events::{AdminCommand, ApplicationRegistryEvent, CertificateRequest, Message, Step};
 use crate::records::{
     CertificateChange, CertificateRejection, NodeRegistryChange, is_named, revocation_text,
@@ -43,14 +43,15 @@ impl NodeRegistry {
         }
         self.decide(NodeRegistryChange::Certificates(change), step);
         for node in nodes.iter().filter(|node| self.nodes.contains_key(node)) {
-            instruct(node.clone(), AdminCommand::Revoke(revocation_text(node)), step);
+            send_command(node.clone(), AdminCommand::Revoke(revocation_text(node)), step);
         }
         step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::NodeTokensOutdated));
         Ok(nodes)
     }
 
     pub(super) fn allow(&mut self, name: &str, step: &mut Step) -> Result<Vec<NodeId>, Refusal> {
-        let (nodes, change) = (self.nodes_named(name), self.record.certificates.allow(name));
+        let nodes = self.nodes_named(name);
+        let change = self.record.certificates.allow(name);
         if change != CertificateChange::Allowed(Vec::new()) {
             self.decide(NodeRegistryChange::Certificates(change), step);
         } else if nodes.is_empty() {

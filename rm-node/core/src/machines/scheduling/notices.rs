@@ -1,4 +1,5 @@
-//! Turns the scheduler's notices into messages: one for each node and application, however many containers.
+//! Turns the scheduler's notices into messages. Each node gets one message of orders, and each application one
+//! message of ended containers.
 
 use std::collections::BTreeMap;
 
