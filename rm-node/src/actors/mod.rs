@@ -14,10 +14,10 @@
 
 #[cfg(test)]
 mod comparison;
-#[cfg(test)]
-mod node_change_tests;
 mod roles;
 mod roots;
+#[cfg(test)]
+mod scenario_tests;
 mod shell;
 #[cfg(test)]
 mod tests;

@@ -208,7 +208,8 @@ mod tests {
         certificates.apply(&certificates.revoke("a", &[node("A:1")], true));
         assert!(is_refused(enrol(&mut certificates, &joining("c:1", "c", "192.0.2.3"), 1)));
 
-        let (own, half_way) = (ShownKey::Own(key("b")), CERTIFICATE_LIFETIME_MS / 2);
+        let own = ShownKey::Own(key("b"));
+        let half_way = CERTIFICATE_LIFETIME_MS / 2;
         assert_eq!(certificates.judge(&node("b:1"), own, true, half_way - 1), Ok(CertificateStatus::Ready));
         assert_eq!(
             certificates.judge(&node("b:1"), own, true, half_way),
