@@ -1,21 +1,22 @@
-//! The only way that work leaves the Raft thread, which must stay free to renew the lease.
+//! Moves slow work off the Raft thread, which must stay free to renew the lease.
 
 use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
-/// Stands in for the log's syncs in a deterministic simulation.
+/// Replaces the log's syncs in a deterministic simulation.
 #[derive(Clone, Copy)]
 pub struct SimulatedDisk {
-    /// Draws the simulated time that half of a sync takes.
+    /// Returns a random duration for half of one simulated sync.
     pub delay: fn() -> Duration,
-    /// Told a data folder, and how many bytes of its newest log file a crash must now spare.
+    /// Called with a data folder and the number of bytes of its newest log file that now survive a crash.
     pub synced: fn(&Path, u64),
 }
 
 thread_local!(static SIMULATED_DISK: Cell<Option<SimulatedDisk>> = const { Cell::new(None) });
 
-/// Members on this thread then do their disk work in place, and write out their logs only when dropped.
+/// Makes the members on this thread do their disk work inline, and write out their logs only when
+/// they are dropped.
 pub fn simulate_disk(disk: Option<SimulatedDisk>) {
     SIMULATED_DISK.set(disk);
 }
@@ -24,7 +25,7 @@ pub(crate) fn simulated_disk() -> Option<SimulatedDisk> {
     SIMULATED_DISK.get()
 }
 
-/// Work on fewer bytes than this costs less than the trip to another thread.
+/// Work on fewer bytes than this is cheaper to do inline than to send to another thread.
 pub(crate) const INLINE_BYTES: usize = 32 << 10;
 
 /// Runs work that waits for the disk or is large.

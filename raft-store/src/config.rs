@@ -1,4 +1,4 @@
-//! What a member is told when it starts.
+//! The settings that a member starts with.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,13 +16,14 @@ pub struct Config {
     pub id: MemberId,
     /// The data folder. It is created if absent.
     pub dir: PathBuf,
-    /// The `host:port` of each member's peer socket, this member's included. Once the cluster is founded,
-    /// the log says who the members are, and this only where.
+    /// The `host:port` of each member's peer socket, including this member's. Once the cluster
+    /// exists, the log decides who the members are, and this list supplies only their addresses.
     pub members: BTreeMap<MemberId, String>,
     pub timing: Timing,
     pub compaction: Compaction,
-    /// Gives the format of one of the state machine's entries or snapshots. The data folder is marked with a
-    /// later format before it stores any such bytes, and from then on the member refuses peers that lack it.
+    /// Returns the format of one of the state machine's entries or snapshots. Before the data
+    /// folder stores bytes of a later format, it is marked with that format. From then on the
+    /// member refuses peers that do not support the format.
     pub format_of: fn(&[u8]) -> Format,
     pub joining: Joining,
 }
@@ -31,7 +32,8 @@ pub struct Config {
 pub struct Timing {
     /// How often the leader renews its lease.
     pub heartbeat: Duration,
-    /// The time over which members take turns to stand, and the least that an election is given.
+    /// The shortest election timeout. The members also stagger the starts of their campaigns within
+    /// this time.
     pub election_min: Duration,
     /// The lease: how long a member that heard from the leader refuses to elect another.
     pub election_max: Duration,
@@ -49,7 +51,7 @@ impl Default for Timing {
 
 impl Timing {
     /// How long a leader carries on without an answer from a quorum.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn quorum_timeout(&self) -> Duration {
         self.election_max * 5
     }
 }
@@ -59,9 +61,11 @@ impl Timing {
 pub struct Compaction {
     pub after_entries: u64,
     pub after_bytes: u64,
-    /// The bytes must also be this many times the last snapshot's, or a large state would be all the work.
+    /// A snapshot by size also needs this many times the bytes of the last snapshot. Otherwise a
+    /// member with a large state would spend all its time writing snapshots.
     pub after_snapshot_sizes: u64,
-    /// Entries kept behind a snapshot, so that a member that lags a little does not need it.
+    /// How many entries are kept behind a snapshot, so that a member that lags a little can catch
+    /// up from the log.
     pub keep_entries: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What can go wrong, in words for the operator.
+//! The errors of this crate, worded for the operator.
 
 use std::io;
 use std::path::{Path, PathBuf};

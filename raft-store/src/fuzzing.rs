@@ -1,28 +1,29 @@
-//! What `fuzz/` runs. Any input may be refused, but none may cause a panic.
+//! The fuzz target that `fuzz/` runs. Any input may be refused, but none may cause a panic.
 
 use schema::Format;
 
-use crate::membership::survey::Introduction;
-use crate::peer::messages::{Opening, Reply, Request};
-use crate::storage::inspect::Findings;
-use crate::storage::sealed::seal;
+use crate::peer::messages::{DiscoveryReply, PeerHello, PeerReply, PeerRequest};
+use crate::storage::envelope::wrap;
+use crate::storage::inspect::LogSummary;
 use crate::storage::snapshots::{self, Image};
 use crate::types::RaftEntry;
 
-/// The messages between members, a log file, and a snapshot whose checksum is right.
+/// Decodes the bytes as each message between members, as a log file, and as a snapshot with a valid checksum.
 pub fn raft(bytes: &[u8]) {
     for format in Format::all() {
-        let _ = schema::decode::<Opening>(format, bytes);
-        let _ = schema::decode::<Result<Introduction, String>>(format, bytes);
-        let _ = schema::decode::<Reply>(format, bytes);
-        if let Ok(Request::Append(append)) = schema::decode(format, bytes)
+        let _ = schema::decode::<PeerHello>(format, bytes);
+        let _ = schema::decode::<Result<DiscoveryReply, String>>(format, bytes);
+        let _ = schema::decode::<PeerReply>(format, bytes);
+        if let Ok(PeerRequest::AppendEntries(append)) = schema::decode(format, bytes)
             && append.is_well_formed()
         {
-            append.entries.into_iter().for_each(|entry| drop(RaftEntry::from(entry)));
+            for entry in append.entries {
+                drop(RaftEntry::from(entry));
+            }
         }
-        let _ = Image::parse(seal(snapshots::MAGIC, format, &[bytes]).into());
+        let _ = Image::parse(wrap(snapshots::MAGIC, format, &[bytes]).into());
     }
-    assert!(Findings::default().read(bytes).unwrap_or(0) <= bytes.len());
+    assert!(LogSummary::default().read(bytes).unwrap_or(0) <= bytes.len());
 }
 
 #[test]

@@ -17,8 +17,8 @@ const MAX_QUEUED_PROPOSALS: usize = 65_536;
 
 pub(crate) type Proposal = (Command, Responder<ClientWriteResult<Types>>);
 
-/// Fenced to one term. When it is handed out, this member has applied every entry that an earlier
-/// leader acknowledged.
+/// The right to propose entries in one term. When a member gets it, the member has applied every
+/// entry that an earlier leader acknowledged.
 #[derive(Clone, Debug)]
 pub struct Leadership {
     term: u64,
@@ -41,8 +41,9 @@ impl Leadership {
         self.term
     }
 
-    /// Enqueues the entry at once, so entries reach the log in the order of the calls. Resolves with the
-    /// state machine's verdict once the entry is applied here, or fails when the leadership ends.
+    /// Enqueues the entry at once, so entries reach the log in the order of the calls. Resolves
+    /// with the result of [`StateMachine::apply`](crate::StateMachine::apply) on this member, or
+    /// fails when the leadership ends.
     ///
     /// An entry over [`MAX_ENTRY_BYTES`], or one that finds the queue full, ends the leadership, since
     /// later entries must not be logged without it.
@@ -72,8 +73,8 @@ impl Leadership {
         lease.term == self.term && lease.holds(Instant::now()) && !self.ended.is_cancelled()
     }
 
-    /// True as soon as the lease holds, which on a loaded machine can be after a brief lapse. False once
-    /// the leadership has ended.
+    /// Returns true as soon as the lease holds. On a loaded machine that can be after a brief
+    /// lapse. Returns false once the leadership has ended.
     pub async fn confirm(&self) -> bool {
         let mut lease = self.lease.clone();
         loop {

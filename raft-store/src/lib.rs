@@ -3,18 +3,23 @@
 //! A [`Replica`] is one member of a cluster. It applies committed entries to the caller's
 //! [`StateMachine`], and while it leads, hands out a [`Leadership`] through which to propose more.
 //!
-//! openraft counts the votes and replicates the log. Around it, `storage` keeps the data folder,
-//! `peer` talks to the other members, `election` decides when to vote and how long a lease lasts, and
-//! `membership` lets members join and leave.
+//! openraft counts the votes and replicates the log. Each folder around it uses only those above it:
+//!
+//! - `storage` keeps the data folder: the log and the snapshot.
+//! - `peer` has the messages between members, and the client that sends them.
+//! - `election` has the lease, as pure state machines.
+//! - `discovery` decides whether a member with an empty folder starts a cluster or joins one.
+//! - `node` is a running member. It campaigns, leads, answers its peers and changes the membership.
 
 mod blocking;
 mod config;
+mod discovery;
 mod election;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod joining;
 mod leadership;
-mod membership;
 mod node;
 mod peer;
 mod records;
@@ -27,8 +32,8 @@ mod types;
 pub use blocking::{SimulatedDisk, simulate_disk};
 pub use config::{Compaction, Config, MemberId, Timing};
 pub use error::{Deposed, HandOverError, MembershipError, StartError};
+pub use joining::{Consent, Joining, Loss, Obstacle};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};
-pub use membership::consent::{Consent, Joining, Loss, Obstacle};
 pub use peer::transport::{Listener, Socket, Tcp, Transport};
 pub use replica::Replica;
 pub use status::{FollowerProgress, Member, Progress, Role, View};

@@ -1,5 +1,5 @@
-//! Raft's values as they are stored and sent. They are our own, so that a new release of openraft
-//! changes no byte.
+//! Raft's values as they are stored and sent. These types are separate from openraft's, so that a
+//! new release of openraft changes no byte.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,24 +7,24 @@ use openraft::impls::{BasicNode, EntryPayload};
 use openraft::vote::RaftLeaderId;
 use serde::{Deserialize, Serialize};
 
-use crate::MemberId;
 use crate::types::{Command, LogId, Name, RaftEntry, RaftMembership, RaftVote};
+use crate::{Consent, MemberId};
 
-/// Names an entry. Of two logs, the one with the greater last position is the more up to date.
+/// Identifies a log entry. Of two logs, the one with the greater last position is the more up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Position {
+pub(crate) struct LogPosition {
     pub(crate) term: u64,
     pub(crate) index: u64,
 }
 
-impl From<LogId> for Position {
+impl From<LogId> for LogPosition {
     fn from(id: LogId) -> Self {
         Self { term: *id.leader_id, index: id.index }
     }
 }
 
-impl From<Position> for LogId {
-    fn from(position: Position) -> Self {
+impl From<LogPosition> for LogId {
+    fn from(position: LogPosition) -> Self {
         Self::new(position.term.into(), position.index)
     }
 }
@@ -58,7 +58,7 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    pub(crate) fn founding(members: &BTreeMap<MemberId, String>) -> Self {
+    pub(crate) fn initial(members: &BTreeMap<MemberId, String>) -> Self {
         Self {
             voters: vec![members.keys().map(|id| Name::new(id)).collect()],
             addresses: members.iter().map(|(id, address)| (Name::new(id), address.clone())).collect(),
@@ -85,15 +85,15 @@ impl From<Membership> for RaftMembership {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Payload {
+pub(crate) enum StoredPayload {
     /// A leader's first entry, which commits those before it.
     Blank,
     Command(Command),
     Membership(Membership),
 }
 
-impl Payload {
-    /// At least what the entry takes on the disk or the wire, framing included.
+impl StoredPayload {
+    /// An upper bound on the entry's size on the disk or the wire, including its framing.
     pub(crate) fn size(&self) -> usize {
         const FRAMING: usize = 80;
         match self {
@@ -105,29 +105,60 @@ impl Payload {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub(crate) position: Position,
-    pub(crate) payload: Payload,
+pub(crate) struct StoredEntry {
+    pub(crate) position: LogPosition,
+    pub(crate) payload: StoredPayload,
 }
 
-impl From<RaftEntry> for Entry {
+impl From<RaftEntry> for StoredEntry {
     fn from(entry: RaftEntry) -> Self {
         let payload = match entry.payload {
-            EntryPayload::Blank => Payload::Blank,
-            EntryPayload::Normal(command) => Payload::Command(command),
-            EntryPayload::Membership(membership) => Payload::Membership((&membership).into()),
+            EntryPayload::Blank => StoredPayload::Blank,
+            EntryPayload::Normal(command) => StoredPayload::Command(command),
+            EntryPayload::Membership(membership) => StoredPayload::Membership((&membership).into()),
         };
         Self { position: entry.log_id.into(), payload }
     }
 }
 
-impl From<Entry> for RaftEntry {
-    fn from(entry: Entry) -> Self {
+impl From<StoredEntry> for RaftEntry {
+    fn from(entry: StoredEntry) -> Self {
         let payload = match entry.payload {
-            Payload::Blank => EntryPayload::Blank,
-            Payload::Command(command) => EntryPayload::Normal(command),
-            Payload::Membership(membership) => EntryPayload::Membership(membership.into()),
+            StoredPayload::Blank => EntryPayload::Blank,
+            StoredPayload::Command(command) => EntryPayload::Normal(command),
+            StoredPayload::Membership(membership) => EntryPayload::Membership(membership.into()),
         };
         Self { log_id: entry.position.into(), payload }
     }
+}
+
+/// Says which member owns a data folder. Its file is the last one written in a new folder, and is
+/// rewritten only to raise the folder's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MemberIdentity {
+    pub(crate) member: MemberId,
+    /// The members and addresses that the cluster began with. They distinguish it from any other cluster.
+    pub(crate) initial_members: BTreeMap<MemberId, String>,
+}
+
+/// The term and log position that a member may have reached before it lost its data. The member
+/// acts as if it had voted in `term` and held the log up to `last`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Floor {
+    pub(crate) term: u64,
+    pub(crate) last: Option<LogPosition>,
+}
+
+impl Floor {
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self { term: self.term.max(other.term), last: self.last.max(other.last) }
+    }
+}
+
+/// The cluster that a new folder belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) initial_members: BTreeMap<MemberId, String>,
+    pub(crate) floor: Floor,
+    pub(crate) consent: Option<Consent>,
 }

@@ -6,13 +6,12 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::blocking::off_thread;
-use crate::election::hand_over::hand_over;
-use crate::membership::{changes, joining};
-use crate::node::Node;
+use crate::node::hand_over::hand_over;
+use crate::node::{Node, membership};
 use crate::storage::folder;
 use crate::{
     Config, Consent, HandOverError, Leadership, MemberId, MembershipError, Progress, StartError,
-    StateMachine, Tcp, Transport, View,
+    StateMachine, Tcp, Transport, View, discovery,
 };
 
 /// One member of a cluster. Dropping the last clone stops it.
@@ -29,8 +28,9 @@ pub struct Replica {
 type Started = oneshot::Sender<Result<Replica, StartError>>;
 
 impl Replica {
-    /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. With an empty folder it
-    /// first waits for the other members, and then founds the cluster of `config.members` or joins theirs.
+    /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. If the folder
+    /// is empty, it first waits for the other members. Then it starts a new cluster of
+    /// `config.members`, or joins their cluster.
     pub async fn start(config: Config, machine: Box<dyn StateMachine>) -> Result<Self, StartError> {
         Self::start_with(config, machine, Arc::new(Tcp)).await
     }
@@ -44,7 +44,7 @@ impl Replica {
         let (started, outcome) = oneshot::channel();
         let thread = std::thread::Builder::new().name("raft".to_owned()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => runtime.block_on(live(config, machine, transport, started)),
+                Ok(runtime) => runtime.block_on(run_member(config, machine, transport, started)),
                 Err(error) => drop(started.send(Err(StartError::Raft(error.to_string())))),
             }
         });
@@ -52,15 +52,15 @@ impl Replica {
         outcome.await.map_err(|_| StartError::Raft("its thread panicked".to_owned()))?
     }
 
-    /// Like [`start_with`](Self::start_with), but on the caller's runtime, where a task that blocks for
-    /// longer than the lease costs the leadership.
+    /// Like [`start_with`](Self::start_with), but runs on the caller's runtime. If a task there
+    /// blocks for longer than the lease, this member loses the leadership.
     pub async fn start_on_this_runtime(
         config: Config,
         machine: Box<dyn StateMachine>,
         transport: Arc<dyn Transport>,
     ) -> Result<Self, StartError> {
         let (started, outcome) = oneshot::channel();
-        tokio::spawn(live(config, machine, transport, started));
+        tokio::spawn(run_member(config, machine, transport, started));
         outcome.await.map_err(|_| StartError::Raft("its task panicked".to_owned()))?
     }
 
@@ -73,7 +73,8 @@ impl Replica {
         self.node.progress()
     }
 
-    /// The operator's latest consent to recover. A leader must act on it once, and must tell by itself whether it has.
+    /// The operator's latest consent to recover. The application's leader must act on it once, and
+    /// must itself record that it has.
     pub async fn consent(&self) -> Option<Consent> {
         self.node.consent.lock().await.clone()
     }
@@ -100,16 +101,20 @@ impl Replica {
 
     /// Adds a member that is running. Returns once it votes. Repeating the call is harmless.
     pub async fn add_member(&self, id: &str, address: &str) -> Result<(), MembershipError> {
-        let (node, id, address) = (self.node.clone(), id.to_owned(), address.to_owned());
-        self.on_raft_runtime(async move { changes::add(&node, &id, &address).await }).await
+        let node = self.node.clone();
+        let id = id.to_owned();
+        let address = address.to_owned();
+        self.on_raft_runtime(async move { membership::add(&node, &id, &address).await }).await
     }
 
     pub async fn remove_member(&self, id: &str) -> Result<(), MembershipError> {
-        let (node, id) = (self.node.clone(), id.to_owned());
-        self.on_raft_runtime(async move { changes::remove(&node, &id).await }).await
+        let node = self.node.clone();
+        let id = id.to_owned();
+        self.on_raft_runtime(async move { membership::remove(&node, &id).await }).await
     }
 
-    /// Where the transport is used, and where a change runs to its end even if its caller leaves.
+    /// Runs a change on Raft's runtime, because the transport must be used there. The change runs
+    /// to its end even if the caller stops waiting.
     async fn on_raft_runtime(
         &self,
         change: impl Future<Output = Result<(), MembershipError>> + Send + 'static,
@@ -134,8 +139,8 @@ impl Replica {
     }
 }
 
-/// A member's whole life.
-async fn live(
+/// Opens the folder, sends the handle to `started`, and runs the member until it stops.
+async fn run_member(
     config: Config,
     machine: Box<dyn StateMachine>,
     transport: Arc<dyn Transport>,
@@ -151,7 +156,7 @@ async fn live(
         let released = folder.released.clone();
         let origin = match folder.origin.clone() {
             Some(origin) => origin,
-            None => joining::find_origin(&config, &*transport, &mut *listener).await,
+            None => discovery::find_origin(&config, &*transport, &mut *listener).await,
         };
         Ok((Node::start(config, folder, origin, transport).await?, listener, released))
     };
@@ -164,7 +169,8 @@ async fn live(
         Ok(opened) => opened,
         Err(error) => return drop(started.send(Err(error))),
     };
-    let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
+    let stop = CancellationToken::new();
+    let stopped = CancellationToken::new();
     let _stopped_on_return = stopped.clone().drop_guard();
     let (fail, failure) = watch::channel(None);
     let _stops_when_dropped = Arc::new(stop.clone().drop_guard());

@@ -1,6 +1,7 @@
 //! openraft's tokio runtime without its random numbers, so that a simulation replays exactly.
 //!
-//! They only spread out openraft's timers, which are off. But even so a timer wakes its task once.
+//! openraft uses the random numbers only to spread out its timers. The timers are off, but each
+//! still wakes its task once.
 
 use std::time::Duration;
 

@@ -11,7 +11,7 @@ use crate::MemberId;
 pub enum Role {
     Leader,
     Follower,
-    /// A voter that is in touch with no leader. A leader that has lost its quorum is one too.
+    /// A voter that is in touch with no leader. This includes a leader that has lost its quorum.
     #[default]
     Candidate,
     Learner,
@@ -46,7 +46,7 @@ pub struct Progress {
     pub first_index: u64,
     /// Snapshots received from a leader since this member started.
     pub snapshots_installed: u64,
-    /// Empty unless this member was the last to be elected.
+    /// Empty unless this member won the latest election.
     pub followers: BTreeMap<MemberId, FollowerProgress>,
 }
 
@@ -56,6 +56,6 @@ pub struct FollowerProgress {
     pub matched_index: u64,
     /// The age of the last heartbeat that it answered, if it has answered one in this term.
     pub silent_ms: Option<u64>,
-    /// The program that it runs, while it answers.
+    /// The version that the follower runs. `None` while it does not answer.
     pub version: Option<Version>,
 }

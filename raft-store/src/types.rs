@@ -9,9 +9,6 @@ use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::storage::machine::Machine;
-use crate::storage::snapshots::SnapshotData;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Types;
 
@@ -32,16 +29,14 @@ impl openraft::RaftTypeConfig for Types {
     type ErrorSource = impls::BoxedErrorSource;
 }
 
-pub(crate) type Raft = openraft::Raft<Types, Machine>;
 pub(crate) type RaftEntry = alias::EntryOf<Types>;
 pub(crate) type RaftVote = alias::VoteOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type RaftMembership = openraft::Membership<Name, impls::BasicNode>;
 pub(crate) type StoredMembership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
-pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;
 
-/// A member's id, cheap to clone because openraft copies it into every report.
+/// A member's id. It is cheap to clone, because openraft copies it into every report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Name(Arc<str>);
 

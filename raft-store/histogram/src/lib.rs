@@ -1,8 +1,8 @@
-//! Internal to Heddle: takes the place of the crate of this name, as far as openraft uses it.
+//! Internal to Heddle: replaces the `base2histogram` crate, with only the parts that openraft uses.
 //!
 //! openraft always keeps a few histograms of its own work. The published crate fills 26 MiB of lookup tables
-//! when the first is made, which was more than half of an idle resource manager's memory. Drop the patch in
-//! the workspace's manifest once it no longer does.
+//! when the first histogram is made, which is more than all the other memory of an idle resource manager.
+//! Drop the patch in the workspace's manifest once the published crate stops doing so.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -62,12 +62,15 @@ impl<T> Histogram<T> {
     }
 
     fn floor_at(&self, thousandths: u128) -> u64 {
-        let (rank, mut seen) = ((u128::from(self.total()) * thousandths).div_ceil(1000), 0);
-        let width = self.by_width.iter().position(|count| {
+        let rank = (u128::from(self.total()) * thousandths).div_ceil(1000);
+        let mut seen = 0;
+        for (width, count) in self.by_width.iter().enumerate() {
             seen += u128::from(*count);
-            seen >= rank
-        });
-        width.and_then(|width| width.checked_sub(1)).map_or(0, |top_bit| 1 << top_bit)
+            if seen >= rank {
+                return width.checked_sub(1).map_or(0, |top_bit| 1 << top_bit);
+            }
+        }
+        0
     }
 }
 
@@ -101,9 +104,9 @@ mod tests {
     fn a_percentile_is_the_power_of_two_at_or_below_it() {
         let mut histogram = Histogram::<()>::new();
         assert_eq!(histogram.percentile_stats().p50, 0);
-        [(0, 10), (5, 80), (u64::MAX, 10)]
-            .into_iter()
-            .for_each(|(value, times)| histogram.record_n(value, times));
+        for (value, times) in [(0, 10), (5, 80), (u64::MAX, 10)] {
+            histogram.record_n(value, times);
+        }
         let stats = histogram.percentile_stats();
         assert_eq!((stats.samples, stats.p10, stats.p50, stats.p99), (100, 0, 4, 1 << 63));
     }

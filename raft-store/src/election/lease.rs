@@ -1,4 +1,4 @@
-//! The leader's side of the lease. Pure: the time is an argument.
+//! The leader's side of the lease. It reads no clock: the time is an argument.
 
 use std::collections::BTreeMap;
 
@@ -8,24 +8,24 @@ use super::Voters;
 use crate::Timing;
 use crate::types::Name;
 
-/// Times are those at which heartbeats were sent, which is before any promise began.
+/// The times here are when heartbeats were sent, so they are earlier than the start of any follower's lease.
 #[derive(Debug)]
 pub(crate) struct Lease {
     pub(crate) term: u64,
     timing: Timing,
     voters: Voters,
-    /// The leader is a quorum by itself, so nobody else can ever be elected.
+    /// Whether the leader is a quorum by itself, in which case no other member can be elected.
     alone: bool,
     elected_at: Instant,
     answered: BTreeMap<Name, Instant>,
-    promised: BTreeMap<Name, Instant>,
+    renewed: BTreeMap<Name, Instant>,
     quorum_answered: Option<Instant>,
-    quorum_promised: Option<Instant>,
+    quorum_renewed: Option<Instant>,
     resigned: bool,
 }
 
 impl Lease {
-    pub(super) fn new(leader: &Name, term: u64, voters: Voters, timing: Timing, now: Instant) -> Self {
+    pub(crate) fn new(leader: &Name, term: u64, voters: Voters, timing: Timing, now: Instant) -> Self {
         Self {
             term,
             timing,
@@ -33,9 +33,9 @@ impl Lease {
             voters,
             elected_at: now,
             answered: BTreeMap::new(),
-            promised: BTreeMap::new(),
+            renewed: BTreeMap::new(),
             quorum_answered: None,
-            quorum_promised: None,
+            quorum_renewed: None,
             resigned: false,
         }
     }
@@ -45,31 +45,32 @@ impl Lease {
         Self { resigned: true, ..Self::new(&Name::default(), 0, Voters::default(), timing, now) }
     }
 
-    pub(super) fn on_answer(&mut self, member: &Name, sent: Instant, binding: bool) {
+    pub(crate) fn on_answer(&mut self, member: &Name, sent: Instant, renews_lease: bool) {
         self.answered.insert(member.clone(), sent);
         self.quorum_answered = self.voters.reached(|name| self.answered.get(name).copied());
-        if binding {
-            self.promised.insert(member.clone(), sent);
-            self.quorum_promised = self.voters.reached(|name| self.promised.get(name).copied());
+        if renews_lease {
+            self.renewed.insert(member.clone(), sent);
+            self.quorum_renewed = self.voters.reached(|name| self.renewed.get(name).copied());
         }
     }
 
-    /// Final for the term, because the message that lets a successor stand may arrive at any time.
+    /// Gives up the lease for the rest of the term, because the message that lets a successor
+    /// campaign may arrive at any time.
     pub(crate) fn resign(&mut self) {
         self.resigned = true;
     }
 
     pub(crate) fn holds(&self, now: Instant) -> bool {
-        // A tenth is given up, in case the voters' clocks run faster.
+        // The leader's lease is a tenth shorter than the voters', in case their clocks run faster.
         let length = self.timing.election_max * 9 / 10;
-        !self.resigned && (self.alone || self.quorum_promised.is_some_and(|sent| now < sent + length))
+        !self.resigned && (self.alone || self.quorum_renewed.is_some_and(|sent| now < sent + length))
     }
 
-    /// Whether a quorum has answered lately. If not, the leader must stop asking for promises, or the
-    /// members that it still reaches could never help to elect another.
-    pub(super) fn has_quorum(&self, now: Instant) -> bool {
+    /// Whether a quorum has answered recently. If not, the leader must stop renewing the lease.
+    /// Otherwise the members that it still reaches could never help to elect another leader.
+    pub(crate) fn has_quorum(&self, now: Instant) -> bool {
         let latest = self.quorum_answered.unwrap_or(self.elected_at);
-        !self.resigned && (self.alone || now < latest + self.timing.patience())
+        !self.resigned && (self.alone || now < latest + self.timing.quorum_timeout())
     }
 
     pub(crate) fn last_answer(&self, member: &Name) -> Option<Instant> {
@@ -91,13 +92,13 @@ mod tests {
     }
 
     #[test]
-    fn the_lease_runs_from_the_oldest_promise_in_the_best_quorum() {
+    fn the_lease_runs_from_the_oldest_heartbeat_in_the_best_quorum() {
         let start = Instant::now();
         let mut lease = lease(&[&["a", "b", "c", "d", "e"]], start);
-        for (member, sent_ms, binding) in
+        for (member, sent_ms, renews_lease) in
             [("a", 90, true), ("b", 50, true), ("c", 70, false), ("x", 70, true)]
         {
-            lease.on_answer(&Name::new(member), start + sent_ms * MS, binding);
+            lease.on_answer(&Name::new(member), start + sent_ms * MS, renews_lease);
             assert!(!lease.holds(start + 90 * MS));
         }
         lease.on_answer(&Name::new("d"), start + 10 * MS, true);

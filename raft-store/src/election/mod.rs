@@ -1,20 +1,17 @@
-//! When to hold an election, and how long a leader may be sure that there has been none.
+//! The leader lease and the quorum rule, as pure state machines. `node` drives them.
 //!
-//! openraft's own timers are off, because they tie the lease to the disk: its heartbeats are answered
-//! only once the log is synced, and a vote whose sync outlasts the election timeout is thrown away. On
-//! a slow disk, leaders would be lost and none elected. It also forgets a lease when it restarts.
+//! openraft's own timers are off, because they make the lease depend on the disk. openraft answers
+//! a heartbeat only once the log is synced, and discards a vote whose sync takes longer than the
+//! election timeout. On a slow disk the cluster would lose its leader and fail to elect another.
+//! openraft also forgets a lease when it restarts.
 //!
-//! So the lease is kept here, in memory. A member that answers a heartbeat makes a [`promise`] to vote
-//! for nobody for a while, and promises from a quorum are the leader's [`lease`]. A member whose promise
-//! has run out begins a [`campaign`] with a pre-vote. Which votes are granted, and so the safety of the
-//! log, is still openraft's decision: this module only holds votes back.
+//! So the lease is kept here, in memory. A member that answers a heartbeat refuses to vote for a
+//! while ([`follower_lease`]). While a quorum refuses, the leader holds the [`lease`]. A member
+//! whose lease has expired begins a campaign with a pre-vote. openraft still decides which votes
+//! are granted, and so guards the safety of the log. The lease only delays votes.
 
-pub(crate) mod campaign;
-pub(crate) mod hand_over;
-pub(crate) mod leading;
+pub(crate) mod follower_lease;
 pub(crate) mod lease;
-pub(crate) mod promise;
-pub(crate) mod voting;
 
 use std::collections::BTreeSet;
 

@@ -9,13 +9,13 @@ use daemon::channel::{ChannelError, Receiver, Sender};
 use schema::{Format, Version};
 use tokio::sync::watch;
 
-use super::messages::{GREETING, Opening, Reply, Request};
+use super::messages::{GREETING, PeerHello, PeerReply, PeerRequest};
 use super::transport::Transport;
 use crate::MemberId;
-use crate::storage::folder::Identity;
+use crate::records::MemberIdentity;
 use crate::types::Name;
 
-/// Short, so that a link that comes back is not left waiting on TCP's slow retries.
+/// This is short, so that a connection over a repaired link does not wait for TCP's slow retries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -34,9 +34,9 @@ pub(crate) enum CallError {
 #[derive(Clone)]
 pub(crate) struct Dialer {
     pub(crate) transport: Arc<dyn Transport>,
-    pub(crate) identity: Arc<Identity>,
+    pub(crate) identity: Arc<MemberIdentity>,
     pub(crate) configured: Arc<BTreeMap<MemberId, String>>,
-    /// That of this member's data folder. A peer that lacks it could not read the log.
+    /// The format of this member's data folder. A peer that does not support it could not read the log.
     pub(crate) format: watch::Receiver<Format>,
 }
 
@@ -50,7 +50,10 @@ impl Dialer {
         Client {
             transport: self.transport.clone(),
             address: self.address(member, logged_address),
-            callee: Identity { member: member.to_string(), founders: self.identity.founders.clone() },
+            callee: MemberIdentity {
+                member: member.to_string(),
+                initial_members: self.identity.initial_members.clone(),
+            },
             format: self.format.clone(),
             channel: None,
         }
@@ -60,15 +63,19 @@ impl Dialer {
 pub(crate) struct Client {
     transport: Arc<dyn Transport>,
     address: String,
-    callee: Identity,
+    callee: MemberIdentity,
     format: watch::Receiver<Format>,
-    /// Taken during a call, so that a call that is abandoned cannot leave its reply for the next.
-    /// The mutex is only there because openraft wants a client to be `Sync`.
+    /// A call takes the channel out, so that an abandoned call cannot leave its reply for the next
+    /// call. The mutex exists only because openraft requires a client to be `Sync`.
     channel: Option<tokio::sync::Mutex<(Sender, Receiver)>>,
 }
 
 impl Client {
-    pub(crate) async fn call(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
+    pub(crate) async fn call(
+        &mut self,
+        request: &PeerRequest,
+        timeout: Duration,
+    ) -> Result<PeerReply, CallError> {
         tokio::time::timeout(timeout, async {
             // A kept connection may have been closed since. Every request is safe to repeat.
             let oldest = *self.format.borrow();
@@ -84,12 +91,12 @@ impl Client {
         .await?
     }
 
-    /// The program that answered the last call.
+    /// The version of the program that answered the last call.
     pub(crate) fn peer(&mut self) -> Option<&Version> {
         Some(self.channel.as_mut()?.get_mut().1.peer())
     }
 
-    /// Whether the member is there, and of this cluster.
+    /// Checks that the member answers and belongs to this cluster.
     pub(crate) async fn probe(self) -> Result<(), CallError> {
         tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await?.map(drop)
     }
@@ -97,8 +104,8 @@ impl Client {
     async fn exchange(
         &mut self,
         mut channel: (Sender, Receiver),
-        request: &Request,
-    ) -> Result<Reply, CallError> {
+        request: &PeerRequest,
+    ) -> Result<PeerReply, CallError> {
         channel.0.send(request).await?;
         let reply = channel.1.receive().await?;
         self.channel = Some(channel.into());
@@ -109,7 +116,7 @@ impl Client {
         let oldest = *self.format.borrow();
         let connect = || self.transport.connect(&self.address);
         let (mut sender, mut receiver) = daemon::channel::dial(connect, GREETING, oldest).await?;
-        sender.send(&Opening::Call(self.callee.clone())).await?;
+        sender.send(&PeerHello::Call(self.callee.clone())).await?;
         receiver.receive::<Result<(), String>>().await?.map_err(CallError::Refused)?;
         Ok((sender, receiver))
     }

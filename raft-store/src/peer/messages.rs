@@ -7,11 +7,10 @@ use daemon::channel::Greeting;
 use schema::DroppedBefore;
 use serde::{Deserialize, Serialize};
 
-use crate::records::{Entry, Position, Vote};
-use crate::storage::folder::Identity;
+use crate::records::{Floor, LogPosition, MemberIdentity, StoredEntry, Vote};
 use crate::storage::log::BATCH_BYTES;
 use crate::types::Name;
-use crate::{Consent, MAX_ENTRY_BYTES, MemberId};
+use crate::{Consent, MAX_ENTRY_BYTES, Member, MemberId};
 
 pub(crate) const GREETING: Greeting =
     Greeting { magic: *b"HDRF", max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
@@ -20,30 +19,49 @@ pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
 
 /// The caller's first message after the greeting.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Opening {
-    /// Whom it expects to reach. It is told `Result<(), String>`, and requests follow.
-    Call(Identity),
-    /// From a member with an empty folder. It is told `Result<Introduction, String>`.
-    Survey {
+pub(crate) enum PeerHello {
+    /// Names the member that the caller expects. The answer is a `Result<(), String>`, and requests follow.
+    Call(MemberIdentity),
+    /// Comes from a member with an empty folder. The answer is a `Result<DiscoveryReply, String>`.
+    Discovery {
         from: MemberId,
         to: MemberId,
         members: BTreeMap<MemberId, String>,
-        /// To be stored before the answer is given.
+        /// The receiver stores this before it answers.
         #[serde(with = "DroppedBefore::<2>")]
         consent: Option<Consent>,
     },
 }
 
+/// A member's answer to a discovery request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum DiscoveryReply {
+    /// The member's folder is empty too, and its configuration lists these members.
+    Empty(BTreeMap<MemberId, String>),
+    Initialized(MemberState),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct MemberState {
+    pub(crate) initial_members: BTreeMap<MemberId, String>,
+    pub(crate) members: BTreeMap<MemberId, Member>,
+    pub(crate) floor: Floor,
+    pub(crate) leads: bool,
+    /// The latest consent that the member has stored.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub(crate) consent: Option<Consent>,
+}
+
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    Heartbeat(Heartbeat),
-    /// Would you vote for me? Asking changes nobody's term.
+pub(crate) enum PeerRequest {
+    Heartbeat(LeaderHeartbeat),
+    /// Asks whether the receiver would vote for the candidate. It changes no member's term.
     PreVote {
         candidate: Name,
-        last: Option<Position>,
+        last: Option<LogPosition>,
     },
-    Vote(Ballot),
-    Append(Append),
+    Vote(RequestVote),
+    AppendEntries(AppendEntries),
     /// The chunks of one snapshot come in order on one connection.
     SnapshotChunk {
         offset: u64,
@@ -53,41 +71,41 @@ pub(crate) enum Request {
     InstallSnapshot {
         leader: Vote,
     },
-    /// The leader has given up its lease, and `successor` is to stand once it holds `last`.
+    /// The leader has given up its lease, and `successor` must campaign once its log reaches `last`.
     HandOver {
         leader: Vote,
         successor: Name,
-        last: Option<Position>,
+        last: Option<LogPosition>,
     },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Heartbeat {
+pub(crate) struct LeaderHeartbeat {
     pub(crate) term: u64,
     pub(crate) leader: Name,
-    /// Whether to promise the leader a lease. A leader without a quorum only asks who is there.
-    pub(crate) binding: bool,
+    /// Whether the heartbeat renews the lease. A leader without a quorum only checks which members answer.
+    pub(crate) renews_lease: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Ballot {
+pub(crate) struct RequestVote {
     pub(crate) term: u64,
     pub(crate) candidate: Name,
-    pub(crate) last: Option<Position>,
-    /// The last leader named this candidate, which frees the voters from their promise.
+    pub(crate) last: Option<LogPosition>,
+    /// Whether the last leader named this candidate as its successor. If so, the voters ignore the lease.
     pub(crate) handed_over: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Append {
+pub(crate) struct AppendEntries {
     pub(crate) leader: Vote,
-    pub(crate) previous: Option<Position>,
-    pub(crate) entries: Vec<Entry>,
-    pub(crate) committed: Option<Position>,
+    pub(crate) previous: Option<LogPosition>,
+    pub(crate) entries: Vec<StoredEntry>,
+    pub(crate) committed: Option<LogPosition>,
 }
 
-impl Append {
-    /// Whether a leader could have sent this. openraft panics on entries that none could.
+impl AppendEntries {
+    /// Whether a correct leader could have sent this request. openraft panics on any other entries.
     pub(crate) fn is_well_formed(&self) -> bool {
         let positions = self.previous.into_iter().chain(self.entries.iter().map(|entry| entry.position));
         let starts_right =
@@ -101,17 +119,17 @@ impl Append {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub(crate) enum PeerReply {
     Yes,
     No,
-    /// To a heartbeat: yes, and this member has been out of touch, so send it what it lacks.
-    Returned,
+    /// Accepts a heartbeat, and tells the leader that this member was out of touch and may lack entries.
+    Reconnected,
     Voted {
         vote: Vote,
         granted: bool,
-        last: Option<Position>,
+        last: Option<LogPosition>,
     },
-    /// To an append: this member does not hold the previous entry.
+    /// Refuses an append, because this member does not hold the previous entry.
     Conflict,
     /// This member's vote, after a snapshot or an append from an outdated leader.
     CurrentVote(Vote),

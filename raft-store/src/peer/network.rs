@@ -1,4 +1,4 @@
-//! openraft's calls, as our messages.
+//! Sends openraft's calls as this crate's messages.
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ use openraft::raft::{
 };
 
 use super::client::{CallError, Client, Dialer};
-use super::messages::{Append, Ballot, Reply, Request, SNAPSHOT_CHUNK_BYTES};
+use super::messages::{AppendEntries, PeerReply, PeerRequest, RequestVote, SNAPSHOT_CHUNK_BYTES};
 use crate::blocking::off_thread;
 use crate::records::Vote;
-use crate::storage::snapshots::SnapshotData;
-use crate::types::{Name, RaftVote, Snapshot, Types};
+use crate::storage::snapshots::{Snapshot, SnapshotData};
+use crate::types::{Name, RaftVote, Types};
 
-/// These calls wait for the other member's disk. Heartbeats find a dead member long before this does.
+/// These calls wait for the other member's disk. Heartbeats detect a dead member long before this timeout.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -49,16 +49,16 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let append = Append {
+        let append = AppendEntries {
             leader: (&request.vote).into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
         };
-        match self.call(&Request::Append(append), CALL_TIMEOUT).await? {
-            Reply::Yes => Ok(AppendEntriesResponse::Success),
-            Reply::Conflict if request.prev_log_id.is_some() => Ok(AppendEntriesResponse::Conflict),
-            Reply::CurrentVote(vote) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
+        match self.call(&PeerRequest::AppendEntries(append), CALL_TIMEOUT).await? {
+            PeerReply::Yes => Ok(AppendEntriesResponse::Success),
+            PeerReply::Conflict if request.prev_log_id.is_some() => Ok(AppendEntriesResponse::Conflict),
+            PeerReply::CurrentVote(vote) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
             _ => Err(refused().into()),
         }
     }
@@ -70,9 +70,9 @@ impl RaftNetworkV2<Types> for Client {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let Vote { term, candidate, .. } = (&request.vote).into();
         let last = request.last_log_id.map(Into::into);
-        let ballot = Ballot { term, candidate, last, handed_over: request.leadership_transfer };
-        match self.call(&Request::Vote(ballot), CALL_TIMEOUT).await? {
-            Reply::Voted { vote, granted, last } => {
+        let vote_request = RequestVote { term, candidate, last, handed_over: request.leadership_transfer };
+        match self.call(&PeerRequest::Vote(vote_request), CALL_TIMEOUT).await? {
+            PeerReply::Voted { vote, granted, last } => {
                 Ok(VoteResponse::new(RaftVote::from(vote), last.map(Into::into), granted))
             }
             _ => Err(refused().into()),
@@ -101,13 +101,13 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let hand_over = Request::HandOver {
+        let hand_over = PeerRequest::HandOver {
             leader: request.from_leader().into(),
             successor: request.to_node_id().clone(),
             last: request.last_log_id().copied().map(Into::into),
         };
         match self.call(&hand_over, CALL_TIMEOUT).await? {
-            Reply::Yes => Ok(Ok(())),
+            PeerReply::Yes => Ok(Ok(())),
             _ => Err(refused().into()),
         }
     }
@@ -115,23 +115,32 @@ impl RaftNetworkV2<Types> for Client {
 
 impl Client {
     async fn send_snapshot(&mut self, leader: Vote, data: SnapshotData) -> Result<Vote, CallError> {
-        // An empty chunk first, so that the file is not read again and again for a member that is down.
+        // Send an empty chunk first, so that the file is not read repeatedly for a member that is down.
         self.send_chunk(0, Bytes::new()).await?;
         let image = off_thread(move || data.load()).await;
-        let sealed = image.inspect_err(|error| tracing::error!(%error, "cannot send the snapshot"))?.sealed;
-        for offset in (0..sealed.len()).step_by(SNAPSHOT_CHUNK_BYTES) {
-            self.send_chunk(offset, sealed.slice(offset..sealed.len().min(offset + SNAPSHOT_CHUNK_BYTES)))
-                .await?;
+        let file_bytes = match image {
+            Ok(image) => image.file_bytes,
+            Err(error) => {
+                tracing::error!(%error, "cannot send the snapshot");
+                return Err(error.into());
+            }
+        };
+        for offset in (0..file_bytes.len()).step_by(SNAPSHOT_CHUNK_BYTES) {
+            self.send_chunk(
+                offset,
+                file_bytes.slice(offset..file_bytes.len().min(offset + SNAPSHOT_CHUNK_BYTES)),
+            )
+            .await?;
         }
-        match self.call(&Request::InstallSnapshot { leader }, INSTALL_TIMEOUT).await? {
-            Reply::CurrentVote(vote) => Ok(vote),
+        match self.call(&PeerRequest::InstallSnapshot { leader }, INSTALL_TIMEOUT).await? {
+            PeerReply::CurrentVote(vote) => Ok(vote),
             _ => Err(refused()),
         }
     }
 
     async fn send_chunk(&mut self, offset: usize, bytes: Bytes) -> Result<(), CallError> {
-        match self.call(&Request::SnapshotChunk { offset: offset as u64, bytes }, CALL_TIMEOUT).await? {
-            Reply::Yes => Ok(()),
+        match self.call(&PeerRequest::SnapshotChunk { offset: offset as u64, bytes }, CALL_TIMEOUT).await? {
+            PeerReply::Yes => Ok(()),
             _ => Err(refused()),
         }
     }

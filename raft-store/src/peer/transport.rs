@@ -1,4 +1,4 @@
-//! Where sockets come from.
+//! How members listen for and connect to each other.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,45 +1,35 @@
 //! Opens a data folder in two steps: [`check`] only reads, and [`Checked::open`] may write.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use schema::Format;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::envelope::{self, Magic};
 use super::inspect::inspect;
 use super::log::Log;
 use super::machine::{Machine, StateMachine};
-use super::sealed::{self, Magic};
-use crate::membership::survey::{Floor, Origin};
-use crate::records::{Membership, Position};
-use crate::{Config, Consent, MemberId, StartError};
+use crate::records::{Floor, LogPosition, MemberIdentity, Membership, Origin};
+use crate::{Config, Consent, StartError};
 
 const IDENTITY_FILE: &str = "identity";
 const IDENTITY_MAGIC: Magic = *b"HDID";
-/// Only a member that joined a running cluster has one.
+/// Only a member that joined a running cluster has this file.
 const FLOOR_FILE: &str = "floor";
 const FLOOR_MAGIC: Magic = *b"HDFL";
-/// Only a member of a cluster that has been recovered has one.
+/// Only a member of a cluster that has been recovered has this file.
 const CONSENT_FILE: &str = "consent";
 const CONSENT_MAGIC: Magic = *b"HDCO";
 pub(super) const LOG_DIR: &str = "log";
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
-/// Whose folder this is. It is written last when a folder is made, and again only to raise the folder's format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    pub(crate) member: MemberId,
-    /// The members and addresses that the cluster began with, which tell it from any other cluster.
-    pub(crate) founders: BTreeMap<MemberId, String>,
-}
-
-/// The exclusive use of a data folder. Everything that writes there holds it.
+/// The lock on a data folder. Everything that writes to the folder holds this.
 pub(crate) struct Folder {
     pub(super) dir: PathBuf,
     pub(super) format_of: fn(&[u8]) -> Format,
@@ -56,22 +46,23 @@ impl Folder {
         *self.format.borrow()
     }
 
-    /// Waits for the disk.
+    /// Writes the consent file. Blocks on the disk.
     pub(crate) fn store_consent(&self, consent: &Consent) -> io::Result<()> {
-        write_sealed(&self.dir, CONSENT_FILE, CONSENT_MAGIC, Format::FIRST, consent)
+        write_file(&self.dir, CONSENT_FILE, CONSENT_MAGIC, Format::FIRST, consent)
     }
 
-    /// Makes programs that lack `format` refuse this folder. Waits for the disk, unless that is so already.
+    /// Marks the folder with `format`, so that older programs refuse it. Blocks on the disk, unless
+    /// the folder has that format already.
     pub(super) fn raise_format(&self, format: Format) -> io::Result<()> {
-        let _alone = self.raising.lock().expect("no panic under this lock");
+        let _guard = self.raising.lock().expect("no thread panics while it holds this lock");
         if format <= self.format() {
             return Ok(());
         }
-        let stored =
-            read_sealed::<Identity>(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC).map_err(io::Error::other)?;
+        let stored = read_file::<MemberIdentity>(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC)
+            .map_err(io::Error::other)?;
         let file = self.dir.join(IDENTITY_FILE);
         let written = match stored {
-            Some((_, identity)) => write_sealed(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC, format, &identity),
+            Some((_, identity)) => write_file(&self.dir, IDENTITY_FILE, IDENTITY_MAGIC, format, &identity),
             None => Err(io::ErrorKind::NotFound.into()),
         };
         written.map_err(|error| super::explain(&file, &error))?;
@@ -80,7 +71,7 @@ impl Folder {
     }
 }
 
-/// A sound folder, locked and as yet unchanged.
+/// A folder that has passed the checks. It is locked, and nothing in it has been changed yet.
 pub(crate) struct Checked {
     folder: Arc<Folder>,
     machine: Machine,
@@ -94,7 +85,7 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     let dir = &config.dir;
     let released = CancellationToken::new();
     let lock = lock(dir)?;
-    let (format, stored) = read_sealed::<Identity>(dir, IDENTITY_FILE, IDENTITY_MAGIC)?.unzip();
+    let (format, stored) = read_file::<MemberIdentity>(dir, IDENTITY_FILE, IDENTITY_MAGIC)?.unzip();
     let folder = Arc::new(Folder {
         dir: dir.clone(),
         format_of: config.format_of,
@@ -103,7 +94,7 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
         _lock: lock,
         _released: released.clone().drop_guard(),
     });
-    if let Some(Identity { member, .. }) = stored.as_ref().filter(|stored| stored.member != config.id) {
+    if let Some(MemberIdentity { member, .. }) = stored.as_ref().filter(|stored| stored.member != config.id) {
         return Err(StartError::OtherMember {
             dir: dir.clone(),
             owner: member.clone(),
@@ -112,7 +103,7 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     }
     let log = inspect(&dir.join(LOG_DIR))?;
     let machine = Machine::recover(folder.clone(), state, config.compaction)?;
-    let snapshot = machine.applied().map(Position::from);
+    let snapshot = machine.applied().map(LogPosition::from);
     if stored.is_none() && (log.has_voted || snapshot.is_some()) {
         return Err(StartError::damaged(&dir.join(IDENTITY_FILE), "it is missing"));
     }
@@ -122,9 +113,10 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
     if log.purged > snapshot {
         return Err(StartError::damaged(&dir.join(SNAPSHOT_FILE), "it is missing or older than the log"));
     }
-    let floor = read_sealed(dir, FLOOR_FILE, FLOOR_MAGIC)?.map(|(_, floor)| floor).unwrap_or_default();
-    let consent = read_sealed(dir, CONSENT_FILE, CONSENT_MAGIC)?.map(|(_, consent)| consent);
-    let origin = stored.map(|Identity { founders, .. }| Origin { founders, floor, consent });
+    let floor = read_file(dir, FLOOR_FILE, FLOOR_MAGIC)?.map(|(_, floor)| floor).unwrap_or_default();
+    let consent = read_file(dir, CONSENT_FILE, CONSENT_MAGIC)?.map(|(_, consent)| consent);
+    let origin =
+        stored.map(|MemberIdentity { initial_members, .. }| Origin { initial_members, floor, consent });
     Ok(Checked { folder, machine, origin, released })
 }
 
@@ -133,7 +125,7 @@ impl Checked {
         self.folder.format.subscribe()
     }
 
-    /// Does not keep the folder locked.
+    /// A reference that does not keep the folder locked.
     pub(crate) fn folder(&self) -> Weak<Folder> {
         Arc::downgrade(&self.folder)
     }
@@ -141,7 +133,7 @@ impl Checked {
     /// Drops a torn tail from the log, or fills a new folder.
     pub(crate) fn open(
         self,
-        identity: &Identity,
+        identity: &MemberIdentity,
         floor: Floor,
         consent: Option<&Consent>,
     ) -> Result<(Log, Machine), StartError> {
@@ -150,16 +142,16 @@ impl Checked {
             create_dir(&dir.join(LOG_DIR))?;
             let mut log = Log::open(self.folder.clone())?;
             if self.origin.is_none() {
-                log.found(Membership::founding(&identity.founders))?;
+                log.bootstrap(Membership::initial(&identity.initial_members))?;
                 if floor.term > 0 {
-                    write_sealed(dir, FLOOR_FILE, FLOOR_MAGIC, Format::FIRST, &floor)?;
+                    write_file(dir, FLOOR_FILE, FLOOR_MAGIC, Format::FIRST, &floor)?;
                 }
                 if let Some(consent) = consent {
                     self.folder.store_consent(consent)?;
                 }
                 // The cluster may still have the first format. If not, its first entry raises the folder's.
-                write_sealed(dir, IDENTITY_FILE, IDENTITY_MAGIC, Format::FIRST, identity)?;
-                // The folder's own name must survive a power cut too.
+                write_file(dir, IDENTITY_FILE, IDENTITY_MAGIC, Format::FIRST, identity)?;
+                // Sync the parent, so that the folder's own directory entry survives a power cut.
                 File::open(dir.join(".."))?.sync_all()?;
             }
             Ok(log)
@@ -168,7 +160,7 @@ impl Checked {
     }
 }
 
-/// The application's state may hold keys, so only its owner may enter.
+/// Creates a folder that only its owner may enter, because the application's state may hold keys.
 fn create_dir(dir: &Path) -> io::Result<()> {
     if let Some(parent) = dir.parent() {
         durable::create_folders(parent, 0o777)?;
@@ -186,22 +178,22 @@ fn lock(dir: &Path) -> Result<File, StartError> {
     }
 }
 
-fn read_sealed<T: DeserializeOwned>(
+fn read_file<T: DeserializeOwned>(
     dir: &Path,
     name: &str,
     magic: Magic,
 ) -> Result<Option<(Format, T)>, StartError> {
     let file = dir.join(name);
     match fs::read(&file) {
-        Ok(bytes) => sealed::unseal(magic, &bytes)
+        Ok(bytes) => envelope::unwrap(magic, &bytes)
             .and_then(|(format, body)| Ok(Some((format, schema::decode(format, body)?))))
-            .map_err(|flaw| flaw.in_file(&file)),
+            .map_err(|error| error.in_file(&file)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(StartError::disk(&file)(error)),
     }
 }
 
-fn write_sealed(
+fn write_file(
     dir: &Path,
     name: &str,
     magic: Magic,
@@ -209,6 +201,6 @@ fn write_sealed(
     value: &impl Serialize,
 ) -> io::Result<()> {
     let body = schema::encode(format, value).map_err(io::Error::other)?;
-    durable::replace_in_own_folder(&dir.join(name), 0o600, &sealed::seal(magic, format, &[&body])[..])
+    durable::replace_in_own_folder(&dir.join(name), 0o600, &envelope::wrap(magic, format, &[&body])[..])
         .map(drop)
 }

@@ -1,8 +1,8 @@
-//! How our values sit inside raft-log's checksummed records.
+//! The encoding of this crate's values inside raft-log's checksummed records.
 //!
-//! raft-log takes any record that runs past the end of the file for a torn write, and drops it with all
-//! that follows. So no flipped byte may make a record look longer than it is: each value starts with its
-//! kind, and its length is stored with its complement.
+//! raft-log treats any record that runs past the end of the file as a torn write, and drops it with
+//! all that follows. So a flipped byte must never make a record look longer than it is. To detect
+//! that, each value starts with its kind, and its length is stored with its complement.
 //!
 //! These values keep the layout of the first format. An entry's own bytes say which format they have.
 
@@ -14,24 +14,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::records::{Payload, Position, Vote};
+use crate::records::{LogPosition, StoredPayload, Vote};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Schema;
 
 impl raft_log::Types for Schema {
-    type LogId = Position;
-    type LogPayload = Payload;
+    type LogId = LogPosition;
+    type LogPayload = StoredPayload;
     type Vote = Vote;
     type Callback = Synced;
-    // Never written, but raft-log requires a type.
-    type UserData = Position;
+    // No user data is ever written, but raft-log requires a type.
+    type UserData = LogPosition;
 
-    fn log_index(position: &Position) -> u64 {
+    fn log_index(position: &LogPosition) -> u64 {
         position.index
     }
 
-    fn payload_size(payload: &Payload) -> u64 {
+    fn payload_size(payload: &StoredPayload) -> u64 {
         payload.size() as u64
     }
 }
@@ -61,7 +61,7 @@ macro_rules! framed {
     )*};
 }
 
-framed!(Position = b'P', Payload = b'E', Vote = b'V');
+framed!(LogPosition = b'P', StoredPayload = b'E', Vote = b'V');
 
 fn write(kind: u8, value: &impl Serialize, mut writer: impl Write) -> io::Result<usize> {
     let body = schema::encode(Format::FIRST, value).map_err(io::Error::other)?;
@@ -83,7 +83,7 @@ fn read<T: DeserializeOwned>(kind: u8, mut reader: impl Read) -> io::Result<T> {
     if u32::from_be_bytes(bytes(&mut reader)?) != !length {
         return Err(invalid("a length does not match its complement"));
     }
-    // Memory is taken for the bytes that are there, not for those that the length claims.
+    // The length is not trusted yet, so reserve at most 1 MiB and grow with the bytes that are really there.
     let mut body = Vec::with_capacity(length.min(1 << 20) as usize);
     if reader.take(length.into()).read_to_end(&mut body)? < length as usize {
         return Err(io::ErrorKind::UnexpectedEof.into());

@@ -1,5 +1,5 @@
-//! Checks the log without writing. raft-log trims files as it opens them, so it is shown only a log
-//! that has passed.
+//! Checks the log without writing. raft-log trims files as it opens them, so it must open only a
+//! log that has passed this check.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -9,27 +9,27 @@ use raft_log::{RaftLogAction, RaftLogRecord, chunked_wal};
 
 use super::frame::Schema;
 use crate::StartError;
-use crate::records::Position;
+use crate::records::LogPosition;
 
-/// What the log's whole records say.
+/// A summary of the log's complete records.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct LogSummary {
     pub(super) has_entries: bool,
     pub(super) has_voted: bool,
     /// Entries up to here were dropped in favour of a snapshot.
-    pub(super) purged: Option<Position>,
+    pub(super) purged: Option<LogPosition>,
     /// The last entry before the oldest file, once that file's first record has been read.
-    preceding: Option<Option<Position>>,
+    preceding: Option<Option<LogPosition>>,
 }
 
-pub(super) fn inspect(dir: &Path) -> Result<Findings, StartError> {
-    let mut findings = Findings::default();
+pub(super) fn inspect(dir: &Path) -> Result<LogSummary, StartError> {
+    let mut summary = LogSummary::default();
     let mut previous: Option<(PathBuf, u64, bool)> = None;
     for (offset, file) in chunks(dir).map_err(StartError::disk(dir))? {
         let bytes = fs::read(&file).map_err(StartError::disk(&file))?;
-        let whole = findings.read(&bytes).map_err(|reason| StartError::damaged(&file, reason))?;
-        // A crash can leave files that were created but never filled. If one is followed by records,
-        // the offsets below do not meet.
+        let whole = summary.read(&bytes).map_err(|reason| StartError::damaged(&file, reason))?;
+        // A crash can leave files that were created but never filled. If records follow such a
+        // file, the check of the offsets below fails.
         if whole == 0 {
             continue;
         }
@@ -40,10 +40,10 @@ pub(super) fn inspect(dir: &Path) -> Result<Findings, StartError> {
         }
         previous = Some((file, offset.saturating_add(whole as u64), whole < bytes.len()));
     }
-    if findings.preceding.flatten() > findings.purged {
+    if summary.preceding.flatten() > summary.purged {
         return Err(StartError::damaged(dir, "its oldest file is missing or empty"));
     }
-    Ok(findings)
+    Ok(summary)
 }
 
 /// The log's files in order, each with the offset that its name gives.
@@ -60,7 +60,7 @@ fn chunks(dir: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     Ok(chunks)
 }
 
-impl Findings {
+impl LogSummary {
     /// Returns the length of the whole records. Anything after them is a torn write.
     pub(crate) fn read(&mut self, bytes: &[u8]) -> Result<usize, String> {
         let mut rest = bytes;

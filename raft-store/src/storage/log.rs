@@ -18,24 +18,23 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use super::folder::{Folder, LOG_DIR};
 use super::frame::{Schema, Synced};
 use crate::blocking::{INLINE_BYTES, SimulatedDisk, off_thread, off_thread_if_large, simulated_disk};
-use crate::membership::survey::Floor;
-use crate::records::{Entry, Membership, Payload, Position, Vote};
+use crate::records::{Floor, LogPosition, Membership, StoredEntry, StoredPayload, Vote};
 use crate::types::{LogId, RaftEntry, RaftVote, Types};
 
-/// Only whole files are deleted, so this is the grain of compaction.
+/// The size of a log file. Compaction deletes only whole files.
 const FILE_BYTES: usize = 16 << 20;
 const CACHE_BYTES: usize = 16 << 20;
 /// A message to a follower takes no more entries once it holds this much.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 /// At least the size of a record that holds no entry.
 const MARKER_BYTES: usize = 1 << 10;
-/// Entries this near the end are as good as certain to be in the cache.
+/// Entries this near the end of the log are almost certain to be in the cache.
 const RECENT_ENTRIES: u64 = 32;
 const MAX_WAITING_WRITES: usize = 4096;
 
 pub(crate) struct Log {
     records: RaftLog<Schema>,
-    /// At most the bytes that still fit in the open file. Starting the next file waits for the disk.
+    /// A lower bound on the bytes that still fit in the open file. Starting the next file blocks on the disk.
     room: usize,
     /// The bytes written since the last sync began.
     buffered: usize,
@@ -58,12 +57,12 @@ impl Log {
         Ok(Self { records, room: 0, buffered: 0, folder })
     }
 
-    /// Writes the entry that names the members. Each founder writes the same one, so no member is
-    /// special and they may start in any order.
-    pub(super) fn found(&mut self, membership: Membership) -> io::Result<()> {
+    /// Writes the first entry, which lists the members. Each initial member writes the same entry,
+    /// so no member is special and they may start in any order.
+    pub(super) fn bootstrap(&mut self, membership: Membership) -> io::Result<()> {
         // An earlier start may have been cut short, with other members.
         self.records.truncate(0)?;
-        self.records.append([(Position { term: 0, index: 0 }, Payload::Membership(membership))])?;
+        self.records.append([(LogPosition { term: 0, index: 0 }, StoredPayload::Membership(membership))])?;
         self.records.flush(true, None)?;
         self.records.wait_worker_idle()
     }
@@ -77,11 +76,12 @@ impl Log {
     }
 
     fn read(&self, start: u64, end: u64, max_bytes: usize) -> io::Result<Vec<RaftEntry>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         for record in self.records.read(start, end.max(start)) {
             let (position, payload) = record.map_err(|error| self.explain(error))?;
             bytes += payload.size();
-            entries.push(Entry { position, payload }.into());
+            entries.push(StoredEntry { position, payload }.into());
             if bytes >= max_bytes {
                 break;
             }
@@ -139,11 +139,11 @@ impl LogStore {
         self.waiting.send(synced).await.map_err(|_| closed())
     }
 
-    async fn raise_format_for(&self, entries: &[Entry]) -> io::Result<()> {
+    async fn raise_format_for(&self, entries: &[StoredEntry]) -> io::Result<()> {
         let folder = self.log.lock().await.folder.clone();
         let formats = entries.iter().filter_map(|entry| match &entry.payload {
-            Payload::Command(command) => Some((folder.format_of)(&command.0)),
-            Payload::Blank | Payload::Membership(_) => None,
+            StoredPayload::Command(command) => Some((folder.format_of)(&command.0)),
+            StoredPayload::Blank | StoredPayload::Membership(_) => None,
         });
         match formats.max() {
             Some(format) if format > folder.format() => off_thread(move || folder.raise_format(format)).await,
@@ -170,14 +170,14 @@ impl LogStore {
     }
 }
 
-/// Does not keep the folder locked.
+/// A reference to the log that does not keep the folder locked.
 pub(crate) struct WeakLogStore {
     log: Weak<Mutex<Log>>,
     waiting: mpsc::WeakSender<IOFlushed<Types>>,
 }
 
 impl WeakLogStore {
-    /// How far this member has come, given only once no crash can take it back.
+    /// Returns this member's term and last position, once both are synced to the disk.
     pub(crate) async fn reached(&self) -> io::Result<Floor> {
         let (log, waiting) = self.log.upgrade().zip(self.waiting.upgrade()).ok_or_else(closed)?;
         let state = log.lock().await.records.log_state().clone();
@@ -192,7 +192,7 @@ fn closed() -> io::Error {
 
 async fn acknowledge(log: Arc<Mutex<Log>>, mut writes: mpsc::Receiver<IOFlushed<Types>>) {
     let mut group = Vec::new();
-    // The first failure stands for good, since a later sync can succeed without the data that was lost.
+    // The first failure is permanent, because a later sync can succeed without the data that was lost.
     let mut health = Ok(());
     while writes.recv_many(&mut group, MAX_WAITING_WRITES).await > 0 {
         if health.is_ok() {
@@ -218,13 +218,15 @@ async fn sync(shared: &Arc<Mutex<Log>>) -> Result<(), String> {
         Err(error) => Err(error),
     };
     let Err(error) = result else { return Ok(()) };
-    // If an earlier write stopped raft-log's thread, that has the real cause, such as a full disk.
+    // If an earlier write stopped raft-log's thread, that thread's error is the real cause, such as
+    // a full disk.
     let log = shared.clone().lock_owned().await;
     Err(off_thread(move || log.explain(log.records.wait_worker_idle().err().unwrap_or(error)).to_string())
         .await)
 }
 
-/// A crash can come before the write, or between the write and its acknowledgement.
+/// Waits twice, so that a simulated crash can come before the write, or between the write and its
+/// acknowledgement.
 async fn simulate_sync(log: &Mutex<Log>, disk: SimulatedDisk) -> Result<(), String> {
     tokio::time::sleep((disk.delay)()).await;
     log.lock().await.tell_synced(disk);
@@ -281,8 +283,8 @@ impl RaftLogStorage<Types> for LogStore {
         let already_cast = self.log.lock().await.records.log_state().vote() == Some(&cast);
         let save = move |records: &mut RaftLog<Schema>| records.save_vote(vote).map(drop);
         if already_cast {
-            // Only the news that the candidate won is added. Safety does not rest on it, and not waiting
-            // takes two syncs out of a failover.
+            // The vote itself is stored already, and this write adds only that the candidate won. Safety does
+            // not depend on that, and not waiting for it takes two syncs out of a failover.
             self.write(MARKER_BYTES, IOFlushed::noop(), save).await
         } else {
             self.write_and_wait(save).await
@@ -294,7 +296,7 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = RaftEntry> + Send,
         I::IntoIter: Send,
     {
-        let entries: Vec<Entry> = entries.into_iter().map(Into::into).collect();
+        let entries: Vec<StoredEntry> = entries.into_iter().map(Into::into).collect();
         self.raise_format_for(&entries).await?;
         let bytes = entries.iter().map(|entry| entry.payload.size()).sum();
         let entries = entries.into_iter().map(|entry| (entry.position, entry.payload));

@@ -10,15 +10,15 @@ use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use tokio::sync::{Mutex, Notify};
 
 use super::folder::{Folder, SNAPSHOT_FILE};
-use super::snapshots::{Image, SnapshotData, Snapshots};
+use super::snapshots::{Image, Snapshot, SnapshotData, Snapshots};
 use crate::blocking::{INLINE_BYTES, off_thread, off_thread_if_large};
-use crate::types::{Command, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+use crate::types::{Command, LogId, SnapshotMeta, StoredMembership, Types};
 use crate::{Compaction, StartError};
 
 /// The application's replicated state. Every member applies the same entries in the same order.
 ///
-/// It is not stored itself: a member that starts restores its snapshot, and applies the entries after
-/// it once a leader says that they are committed.
+/// Only its snapshots are stored. A member that starts restores its snapshot, and applies the later
+/// entries once a leader says that they are committed.
 pub trait StateMachine: Send + 'static {
     /// Returns whether the entry was accepted or ignored. An error means that the entry cannot be
     /// decoded, and stops the member.
@@ -34,13 +34,14 @@ pub trait StateMachine: Send + 'static {
 /// What the machine tells the rest of the member.
 #[derive(Default)]
 pub(crate) struct Signals {
-    /// Enough bytes were applied for a snapshot, which openraft does not count, or the last one is damaged.
+    /// Notified when enough bytes have been applied for a snapshot, or when the last snapshot is
+    /// damaged. openraft counts only entries, not bytes.
     pub(crate) snapshot_due: Notify,
     pub(crate) snapshots_installed: AtomicU64,
 }
 
 pub(crate) struct Machine {
-    /// Shared only to lend it to another thread.
+    /// The state is shared only so that another thread can apply a large entry.
     state: Arc<Mutex<Box<dyn StateMachine>>>,
     applied: SnapshotMeta,
     snapshots: Arc<Snapshots>,
@@ -75,9 +76,10 @@ impl Machine {
     }
 
     async fn apply_command(&mut self, index: u64, Command(entry): Command) -> io::Result<bool> {
-        let (before, bytes) = (self.bytes_since_snapshot, entry.len());
+        let before = self.bytes_since_snapshot;
+        let bytes = entry.len();
         self.bytes_since_snapshot += bytes as u64;
-        // A long run of small entries must not hold up heartbeats either.
+        // Yield now and then, so that a long run of small entries does not delay heartbeats.
         if before / INLINE_BYTES as u64 != self.bytes_since_snapshot / INLINE_BYTES as u64 {
             tokio::task::yield_now().await;
         }
@@ -130,10 +132,12 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
-        let (mut state, snapshots) = (self.state.clone().lock_owned().await, self.snapshots.clone());
+        let mut state = self.state.clone().lock_owned().await;
+        let snapshots = self.snapshots.clone();
         off_thread(move || {
             let image = data.load()?;
-            // In this order, a snapshot that this build cannot read does not replace one that it can.
+            // Restore before saving, so that a snapshot that this build cannot read never replaces
+            // a readable one.
             state.restore(&image.state).map_err(|reason| {
                 io::Error::other(format!("the leader's snapshot cannot be read: {reason}"))
             })?;
@@ -156,7 +160,7 @@ type Serialise = Box<dyn FnOnce() -> Vec<u8> + Send>;
 /// The state at one entry, not yet serialised.
 pub(crate) struct Capture {
     meta: SnapshotMeta,
-    /// In a mutex only because openraft wants a builder to be `Sync`.
+    /// The mutex exists only because openraft requires a builder to be `Sync`.
     serialise: std::sync::Mutex<Option<Serialise>>,
     snapshots: Arc<Snapshots>,
 }
@@ -167,7 +171,8 @@ impl RaftSnapshotBuilder<Types> for Capture {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let serialise = self.serialise.get_mut().ok().and_then(Option::take);
         let serialise = serialise.ok_or_else(|| io::Error::other("a capture makes only one snapshot"))?;
-        let (meta, snapshots) = (self.meta.clone(), self.snapshots.clone());
+        let meta = self.meta.clone();
+        let snapshots = self.snapshots.clone();
         off_thread(move || {
             let state = serialise();
             let image = Image::new(meta, (snapshots.format_of)(&state), &state)?;

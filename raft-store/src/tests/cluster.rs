@@ -12,7 +12,8 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
 
-use crate::storage::folder::{self, Identity};
+use crate::records::MemberIdentity;
+use crate::storage::folder;
 use crate::*;
 
 /// Entries that start with `#` are ignored, and those that start with `!` cannot be decoded.
@@ -54,7 +55,7 @@ fn format_of(bytes: &[u8]) -> Format {
     if bytes.ends_with(NEW_ENTRY.as_bytes()) { Format::NEWEST } else { Format::FIRST }
 }
 
-/// Fails the test in place of hanging it.
+/// Waits for `work`, and fails the test if it hangs.
 pub(super) async fn soon<T>(what: &str, work: impl Future<Output = T>) -> T {
     let limit = Duration::from_secs(120);
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
@@ -84,7 +85,8 @@ impl Transport for Cuttable {
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        let (link, mut cuts) = ((self.from.clone(), address.to_owned()), self.cuts.clone());
+        let link = (self.from.clone(), address.to_owned());
+        let mut cuts = self.cuts.clone();
         Box::pin(async move {
             let mut far = Tcp.connect(address).await?;
             let (near, mut relay) = tokio::io::duplex(256 << 10);
@@ -108,7 +110,7 @@ pub(super) struct Cluster {
     acknowledged: Vec<Vec<u8>>,
     /// Set if the members' links can be cut.
     cuts: Option<watch::Sender<Cuts>>,
-    /// Bound but not listening, which keeps each port from others while its member is down.
+    /// These sockets are bound but not listening, which reserves each port while its member is down.
     _ports: Vec<TcpSocket>,
     root: TempDir,
 }
@@ -143,7 +145,8 @@ impl Cluster {
     }
 
     pub(super) fn config(&self, id: &str) -> Config {
-        let (members, compaction) = (self.members.clone(), self.compaction);
+        let members = self.members.clone();
+        let compaction = self.compaction;
         Config {
             id: id.to_owned(),
             dir: self.dir(id),
@@ -157,7 +160,8 @@ impl Cluster {
 
     async fn launch(&self, id: &str) -> (MemberId, (Replica, Journal)) {
         let journal = Journal::default();
-        let (config, machine) = (self.config(id), Box::new(journal.clone()));
+        let config = self.config(id);
+        let machine = Box::new(journal.clone());
         let replica = match &self.cuts {
             Some(cuts) => {
                 let transport = Cuttable { from: self.members[id].clone(), cuts: cuts.subscribe() };
@@ -168,7 +172,7 @@ impl Cluster {
         (id.to_owned(), (replica.unwrap(), journal))
     }
 
-    /// Together, since a member with an empty folder waits for the others.
+    /// Starts the members together, because a member with an empty folder waits for the others.
     pub(super) async fn start_these(&mut self, ids: &[MemberId]) {
         let started = soon("members to start", join_all(ids.iter().map(|id| self.launch(id)))).await;
         self.running.extend(started);
@@ -183,9 +187,9 @@ impl Cluster {
     }
 
     /// Fills the members' folders, with nobody elected, so that each can then start alone.
-    pub(super) async fn found(&self) {
+    pub(super) async fn bootstrap(&self) {
         for id in self.members.keys() {
-            let identity = Identity { member: id.clone(), founders: self.members.clone() };
+            let identity = MemberIdentity { member: id.clone(), initial_members: self.members.clone() };
             let folder = folder::check(&self.config(id), Box::new(Journal::default())).unwrap();
             let released = folder.released.clone();
             drop(folder.open(&identity, Default::default(), None).unwrap());
@@ -216,7 +220,8 @@ impl Cluster {
     }
 
     pub(super) fn cut(&self, one: &str, other: &str) {
-        let (one, other) = (self.members[one].clone(), self.members[other].clone());
+        let one = self.members[one].clone();
+        let other = self.members[other].clone();
         self.cuts
             .as_ref()
             .unwrap()

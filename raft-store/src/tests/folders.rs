@@ -7,12 +7,11 @@ use openraft::storage::RaftLogReader;
 use schema::Format;
 
 use super::cluster::{Cluster, Journal, NEW_ENTRY, until};
-use crate::membership::survey::{Floor, Introduction};
-use crate::peer::messages::{Opening, Reply, Request};
-use crate::records::Entry;
-use crate::storage::folder::{self, Identity};
+use crate::peer::messages::{DiscoveryReply, PeerHello, PeerReply, PeerRequest};
+use crate::records::{Floor, MemberIdentity, StoredEntry};
+use crate::storage::folder;
 use crate::storage::log::LogStore;
-use crate::storage::snapshots::Header;
+use crate::storage::snapshots::SnapshotHeader;
 use crate::{Compaction, Config, Replica, StartError};
 
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -93,12 +92,15 @@ async fn a_log_that_is_cut_at_any_byte_keeps_its_whole_records_or_is_refused() {
         cluster.commit(entry).await;
     }
     cluster.stop_all().await;
-    let (config, sound) = (cluster.config("rm1"), contents(&cluster.dir("rm1")));
+    let config = cluster.config("rm1");
+    let sound = contents(&cluster.dir("rm1"));
     let file = log_files(&config.dir).remove(0);
-    let identity = Identity { member: config.id.clone(), founders: config.members.clone() };
+    let identity = MemberIdentity { member: config.id.clone(), initial_members: config.members.clone() };
     let mut kept = Vec::new();
     for length in 0..=sound[&file].len() {
-        log_files(&config.dir).iter().for_each(|file| fs::remove_file(file).unwrap());
+        for file in log_files(&config.dir).iter() {
+            fs::remove_file(file).unwrap();
+        }
         fs::write(&file, &sound[&file][..length]).unwrap();
         let folder = match folder::check(&config, Box::new(Journal::default())) {
             Err(StartError::Damaged { .. }) if kept.is_empty() => continue,
@@ -108,7 +110,7 @@ async fn a_log_that_is_cut_at_any_byte_keeps_its_whole_records_or_is_refused() {
         let mut log = LogStore::new(folder.open(&identity, Default::default(), None).unwrap().0);
         let entries = log.try_get_log_entries(..).await.unwrap();
         let entries: Vec<_> =
-            entries.into_iter().map(|entry| schema::encode_newest(&Entry::from(entry))).collect();
+            entries.into_iter().map(|entry| schema::encode_newest(&StoredEntry::from(entry))).collect();
         assert!(entries.starts_with(&kept) && entries.len() <= kept.len() + 1, "cut at byte {length}");
         kept = entries;
         drop(log);
@@ -209,7 +211,7 @@ async fn a_log_with_a_gap_is_refused() {
 #[tokio::test]
 async fn a_folder_in_use_is_refused() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     cluster.start("rm1").await;
     assert!(matches!(refusal(cluster.config("rm1")).await, StartError::InUse { .. }));
     cluster.stop_all().await;
@@ -257,7 +259,7 @@ async fn a_folder_keeps_its_format_until_it_stores_an_entry_of_a_later_one() {
 #[tokio::test]
 async fn a_folder_of_another_member_is_refused_and_a_shorter_list_removes_nobody() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     let borrowed = Config { dir: cluster.dir("rm1"), ..cluster.config("rm2") };
     assert!(matches!(refusal(borrowed).await, StartError::OtherMember { owner, .. } if owner == "rm1"));
     cluster.members.retain(|id, _| id == "rm1");
@@ -269,7 +271,7 @@ async fn a_folder_of_another_member_is_refused_and_a_shorter_list_removes_nobody
 #[tokio::test]
 async fn a_first_start_that_was_cut_short_is_finished_by_the_next() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     fs::remove_file(cluster.dir("rm1").join("identity")).unwrap();
     cluster.start_all().await;
     cluster.commit("entry").await;
@@ -296,7 +298,7 @@ async fn bad_settings_are_refused_with_the_cause() {
     }
 }
 
-/// Unlike that of the RM's folder, this log has lost its start.
+/// The log in this fixture has been compacted, unlike the log in the RM's fixture.
 #[test]
 fn a_folder_of_each_format_opens() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -330,7 +332,7 @@ fn a_folder_of_each_format_opens() {
 #[test]
 fn what_is_stored_and_sent_keeps_the_layout_of_each_format() {
     support::assert_layouts("raft.layout", |layout| {
-        layout.add::<(Identity, Floor, Header, Entry)>();
-        layout.add::<(Opening, Introduction, Request, Reply)>();
+        layout.add::<(MemberIdentity, Floor, SnapshotHeader, StoredEntry)>();
+        layout.add::<(PeerHello, DiscoveryReply, PeerRequest, PeerReply)>();
     });
 }

@@ -4,11 +4,10 @@ use std::time::Duration;
 use openraft::storage::RaftLogStorageExt;
 
 use super::cluster::{Cluster, Journal, soon, until};
-use crate::membership::survey::Floor;
 use crate::peer::client::Dialer;
-use crate::peer::messages::{Append, Ballot, Reply, Request};
-use crate::records::{Entry, Membership, Payload, Position, Vote};
-use crate::storage::folder::{self, Identity};
+use crate::peer::messages::{AppendEntries, PeerReply, PeerRequest, RequestVote};
+use crate::records::{Floor, LogPosition, MemberIdentity, Membership, StoredEntry, StoredPayload, Vote};
+use crate::storage::folder;
 use crate::storage::log::LogStore;
 use crate::types::{Name, RaftMembership};
 use crate::{MembershipError, Replica, Tcp};
@@ -97,7 +96,7 @@ async fn a_dead_member_can_be_removed_but_not_one_that_the_quorum_needs() {
 }
 
 #[tokio::test]
-async fn a_member_that_lost_its_disk_keeps_the_promises_that_it_forgot() {
+async fn a_member_that_lost_its_disk_does_not_contradict_its_forgotten_votes() {
     let mut cluster = Cluster::new(3);
     cluster.start_all().await;
     cluster.commit("acknowledged").await;
@@ -113,28 +112,35 @@ async fn a_member_that_lost_its_disk_keeps_the_promises_that_it_forgot() {
         config.timing.election_max = Duration::from_secs(3000);
         others.push(Replica::start(config, Box::new(Journal::default())).await.unwrap());
     }
-    let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: cluster.members.clone() });
+    let identity =
+        Arc::new(MemberIdentity { member: "rm2".to_owned(), initial_members: cluster.members.clone() });
     let (_, format) = tokio::sync::watch::channel(schema::Format::FIRST);
     let dialer = Dialer { format, transport: Arc::new(Tcp), identity, configured: Arc::default() };
     let mut client = dialer.client(&Name::new("rm1"), &cluster.members["rm1"]);
     let mut call = async |request| client.call(&request, Duration::from_secs(60)).await;
-    let ballot = |term, last| {
-        Request::Vote(Ballot { term, candidate: Name::new("rm2"), last: Some(last), handed_over: true })
+    let vote_request = |term, last| {
+        PeerRequest::Vote(RequestVote {
+            term,
+            candidate: Name::new("rm2"),
+            last: Some(last),
+            handed_over: true,
+        })
     };
-    let (behind, ahead) = (Position { term: 1, index: 1 }, Position { term: 99, index: 99 });
+    let behind = LogPosition { term: 1, index: 1 };
+    let ahead = LogPosition { term: 99, index: 99 };
 
     for _restart in 0..2 {
         cluster.start("rm1").await;
-        assert!(matches!(call(ballot(reached.term, ahead)).await, Ok(Reply::No)));
-        assert!(matches!(call(ballot(100, behind)).await, Ok(Reply::No)));
+        assert!(matches!(call(vote_request(reached.term, ahead)).await, Ok(PeerReply::No)));
+        assert!(matches!(call(vote_request(100, behind)).await, Ok(PeerReply::No)));
         let leader = Vote { term: reached.term - 1, elected: true, candidate: Name::new("rm3") };
-        let append = Append { leader, previous: None, entries: Vec::new(), committed: None };
-        let reply = call(Request::Append(append)).await;
-        assert!(matches!(reply, Ok(Reply::CurrentVote(vote)) if vote.term >= reached.term));
+        let append = AppendEntries { leader, previous: None, entries: Vec::new(), committed: None };
+        let reply = call(PeerRequest::AppendEntries(append)).await;
+        assert!(matches!(reply, Ok(PeerReply::CurrentVote(vote)) if vote.term >= reached.term));
         cluster.stop("rm1").await;
     }
     cluster.start("rm1").await;
-    assert!(matches!(call(ballot(100, ahead)).await, Ok(Reply::Voted { granted: true, .. })));
+    assert!(matches!(call(vote_request(100, ahead)).await, Ok(PeerReply::Voted { granted: true, .. })));
     cluster.stop_all().await;
     for replica in others {
         replica.shutdown().await;
@@ -153,9 +159,9 @@ async fn a_term_that_only_a_removed_member_has_seen_does_not_shut_out_one_that_l
     cluster.stop("rm3").await;
     cluster.stop("rm2").await;
     std::fs::remove_dir_all(cluster.dir("rm2")).unwrap();
-    // What its survey finds if rm3 stood for election while it was cut off.
+    // Discovery finds this floor if rm3 campaigned while it was cut off.
     let floor = Floor { term: 99, last: None };
-    let identity = Identity { member: "rm2".to_owned(), founders: cluster.members.clone() };
+    let identity = MemberIdentity { member: "rm2".to_owned(), initial_members: cluster.members.clone() };
     let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default())).unwrap();
     let released = folder.released.clone();
     drop(folder.open(&identity, floor, None).unwrap());
@@ -169,20 +175,20 @@ async fn a_term_that_only_a_removed_member_has_seen_does_not_shut_out_one_that_l
 #[tokio::test]
 async fn a_leader_undoes_its_own_half_done_removal_and_stays_a_voter() {
     let mut cluster = Cluster::new(3);
-    let whole = RaftMembership::from(Membership::founding(&cluster.members));
+    let whole = RaftMembership::from(Membership::initial(&cluster.members));
     let sets =
         [&["rm1", "rm2", "rm3"][..], &["rm1", "rm2"]].map(|ids| ids.iter().map(|id| Name::new(id)).collect());
     let nodes: std::collections::BTreeMap<_, _> =
         whole.nodes().map(|(name, node)| (name.clone(), node.clone())).collect();
-    let half_done = Entry {
-        position: Position { term: 0, index: 1 },
-        payload: Payload::Membership((&RaftMembership::new(sets.into(), nodes).unwrap()).into()),
+    let half_done = StoredEntry {
+        position: LogPosition { term: 0, index: 1 },
+        payload: StoredPayload::Membership((&RaftMembership::new(sets.into(), nodes).unwrap()).into()),
     };
     for id in cluster.members.keys() {
-        let identity = Identity { member: id.clone(), founders: cluster.members.clone() };
+        let identity = MemberIdentity { member: id.clone(), initial_members: cluster.members.clone() };
         let folder = folder::check(&cluster.config(id), Box::new(Journal::default())).unwrap();
-        let (released, (log, _)) =
-            (folder.released.clone(), folder.open(&identity, Floor::default(), None).unwrap());
+        let released = folder.released.clone();
+        let (log, _) = folder.open(&identity, Floor::default(), None).unwrap();
         LogStore::new(log).blocking_append([half_done.clone().into()]).await.unwrap();
         released.cancelled().await;
     }

@@ -7,19 +7,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::cluster::{Cluster, soon};
-use crate::membership::joining::find_origin;
+use crate::discovery::find_origin;
 use crate::peer::client::{Client, Dialer};
-use crate::peer::messages::{Append, Ballot, Heartbeat, Reply, Request};
-use crate::records::{Entry, Membership, Payload, Position, Vote};
-use crate::storage::folder::Identity;
+use crate::peer::messages::{AppendEntries, LeaderHeartbeat, PeerReply, PeerRequest, RequestVote};
+use crate::records::{LogPosition, MemberIdentity, Membership, StoredEntry, StoredPayload, Vote};
 use crate::types::{Command, Name};
 use crate::{Tcp, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A client for `rm1` of `cluster`, which believes that it calls `id` of `founders`.
-fn client(cluster: &Cluster, id: &str, founders: &Cluster) -> Client {
-    let identity = Arc::new(Identity { member: "rm2".to_owned(), founders: founders.members.clone() });
+/// A client for `rm1` of `cluster`, which believes that it calls `id` of `initial_members`.
+fn client(cluster: &Cluster, id: &str, initial_members: &Cluster) -> Client {
+    let identity = Arc::new(MemberIdentity {
+        member: "rm2".to_owned(),
+        initial_members: initial_members.members.clone(),
+    });
     let (_, format) = tokio::sync::watch::channel(Format::FIRST);
     let dialer = Dialer { transport: Arc::new(Tcp), identity, configured: Arc::default(), format };
     dialer.client(&Name::new(id), &cluster.members["rm1"])
@@ -49,17 +51,19 @@ async fn garbage_costs_only_its_connection() {
         assert_eq!(leadership.propose(garbage.to_vec()).await, Ok(true));
     }
 
-    let blank = |term, index| Entry { position: Position { term, index }, payload: Payload::Blank };
-    let append =
-        |leader, entries| Request::Append(Append { leader, previous: None, entries, committed: None });
+    let blank =
+        |term, index| StoredEntry { position: LogPosition { term, index }, payload: StoredPayload::Blank };
+    let append = |leader, entries| {
+        PeerRequest::AppendEntries(AppendEntries { leader, previous: None, entries, committed: None })
+    };
     for nonsense in [
         append(Vote { elected: false, ..leader() }, vec![]),
         append(Vote { candidate: Name::new("rm1"), ..leader() }, vec![]),
         append(leader(), vec![blank(1, 5)]),
         append(leader(), vec![blank(1, 0), blank(1, 2)]),
         append(leader(), vec![blank(10, 0)]),
-        Request::SnapshotChunk { offset: 7, bytes: Bytes::new() },
-        Request::InstallSnapshot { leader: leader() },
+        PeerRequest::SnapshotChunk { offset: 7, bytes: Bytes::new() },
+        PeerRequest::InstallSnapshot { leader: leader() },
     ] {
         assert!(client(&cluster, "rm1", &cluster).call(&nonsense, TIMEOUT).await.is_err());
         assert_eq!(leadership.propose(b"entry".to_vec()).await, Ok(true));
@@ -70,9 +74,9 @@ async fn garbage_costs_only_its_connection() {
 #[tokio::test]
 async fn a_call_for_another_member_or_cluster_is_turned_away() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     cluster.start("rm1").await;
-    let request = Request::PreVote { candidate: Name::new("rm2"), last: None };
+    let request = PeerRequest::PreVote { candidate: Name::new("rm2"), last: None };
     for mut client in [client(&cluster, "rm3", &cluster), client(&cluster, "rm1", &Cluster::new(3))] {
         let error = client.call(&request, TIMEOUT).await.err().unwrap().to_string();
         assert!(error.starts_with("that address belongs to \"rm1\""), "{error}");
@@ -81,70 +85,83 @@ async fn a_call_for_another_member_or_cluster_is_turned_away() {
 }
 
 #[tokio::test]
-async fn a_promise_holds_back_every_vote_but_a_successors_even_after_a_restart() {
+async fn a_lease_blocks_every_vote_but_a_successors_even_after_a_restart() {
     let cluster = Cluster::new(3);
     let mut config = cluster.config("rm1");
     config.timing.election_max = Duration::from_secs(3000);
     let start = || crate::Replica::start(config.clone(), Box::new(super::cluster::Journal::default()));
     let mut client = client(&cluster, "rm1", &cluster);
     let mut call = async |request| client.call(&request, TIMEOUT).await.unwrap();
-    let (candidate, last) = (Name::new("rm3"), Some(Position { term: 1, index: 1 }));
-    let pre_vote = || Request::PreVote { candidate: candidate.clone(), last };
-    let vote =
-        |handed_over| Request::Vote(Ballot { term: 2, candidate: candidate.clone(), last, handed_over });
-    let heartbeat = || Request::Heartbeat(Heartbeat { term: 1, leader: Name::new("rm2"), binding: true });
+    let candidate = Name::new("rm3");
+    let last = Some(LogPosition { term: 1, index: 1 });
+    let pre_vote = || PeerRequest::PreVote { candidate: candidate.clone(), last };
+    let vote = |handed_over| {
+        PeerRequest::Vote(RequestVote { term: 2, candidate: candidate.clone(), last, handed_over })
+    };
+    let heartbeat =
+        || PeerRequest::Heartbeat(LeaderHeartbeat { term: 1, leader: Name::new("rm2"), renews_lease: true });
 
-    // The others only show themselves, so that nobody is elected.
+    // The other members only answer discovery, so that nobody is elected.
     let show = async |id: &str| {
         let mut listener = Tcp.listen(&cluster.members[id]).await.unwrap();
         find_origin(&cluster.config(id), &Tcp, &mut *listener).await
     };
     let replica = tokio::join!(start(), show("rm2"), show("rm3")).0.unwrap();
-    assert!(matches!(call(pre_vote()).await, Reply::Yes));
-    assert!(matches!(call(heartbeat()).await, Reply::Returned));
-    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (Reply::No, Reply::No)));
+    assert!(matches!(call(pre_vote()).await, PeerReply::Yes));
+    assert!(matches!(call(heartbeat()).await, PeerReply::Reconnected));
+    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (PeerReply::No, PeerReply::No)));
     replica.shutdown().await;
 
     let replica = start().await.unwrap();
-    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (Reply::No, Reply::No)));
-    assert!(matches!(call(vote(true)).await, Reply::Voted { granted: true, .. }));
-    assert!(matches!(call(heartbeat()).await, Reply::No));
+    assert!(matches!((call(pre_vote()).await, call(vote(false)).await), (PeerReply::No, PeerReply::No)));
+    assert!(matches!(call(vote(true)).await, PeerReply::Voted { granted: true, .. }));
+    assert!(matches!(call(heartbeat()).await, PeerReply::No));
     replica.shutdown().await;
 
     let replica = start().await.unwrap();
-    assert!(matches!(call(heartbeat()).await, Reply::No));
+    assert!(matches!(call(heartbeat()).await, PeerReply::No));
     replica.shutdown().await;
 }
 
 #[test]
 fn the_messages_of_format_1_are_pinned() {
-    let (name, position) = (Name::new("a"), Position { term: 2, index: 3 });
+    let name = Name::new("a");
+    let position = LogPosition { term: 2, index: 3 };
     let leader = || Vote { term: 2, elected: true, candidate: Name::new("a") };
-    let members = Membership::founding(&[("a".to_owned(), "h".to_owned())].into());
-    let payloads =
-        [Payload::Blank, Payload::Command(Command(Bytes::from("x"))), Payload::Membership(members)];
-    let entries = payloads.map(|payload| Entry { position, payload }).into();
+    let members = Membership::initial(&[("a".to_owned(), "h".to_owned())].into());
+    let payloads = [
+        StoredPayload::Blank,
+        StoredPayload::Command(Command(Bytes::from("x"))),
+        StoredPayload::Membership(members),
+    ];
+    let entries = payloads.map(|payload| StoredEntry { position, payload }).into();
     let last = Some(position);
     for (request, bytes) in [
-        (Request::Heartbeat(Heartbeat { term: 2, leader: name.clone(), binding: true }), &b"\0\x02\x01a\x01"[..]),
-        (Request::PreVote { candidate: name.clone(), last }, b"\x01\x01a\x01\x02\x03"),
+        (PeerRequest::Heartbeat(LeaderHeartbeat { term: 2, leader: name.clone(), renews_lease: true }), &b"\0\x02\x01a\x01"[..]),
+        (PeerRequest::PreVote { candidate: name.clone(), last }, b"\x01\x01a\x01\x02\x03"),
         (
-            Request::Vote(Ballot { term: 4, candidate: name.clone(), last, handed_over: false }),
+            PeerRequest::Vote(RequestVote { term: 4, candidate: name.clone(), last, handed_over: false }),
             b"\x02\x04\x01a\x01\x02\x03\0",
         ),
         (
-            Request::Append(Append { leader: leader(), previous: None, entries, committed: last }),
+            PeerRequest::AppendEntries(AppendEntries { leader: leader(), previous: None, entries, committed: last }),
             b"\x03\x02\x01\x01a\0\x03\x02\x03\0\x02\x03\x01\x01x\x02\x03\x02\x01\x01\x01a\x01\x01a\x01h\x01\x02\x03",
         ),
-        (Request::SnapshotChunk { offset: 5, bytes: Bytes::from("x") }, b"\x04\x05\x01x"),
-        (Request::InstallSnapshot { leader: leader() }, b"\x05\x02\x01\x01a"),
-        (Request::HandOver { leader: leader(), successor: name, last: None }, b"\x06\x02\x01\x01a\x01a\0"),
+        (PeerRequest::SnapshotChunk { offset: 5, bytes: Bytes::from("x") }, b"\x04\x05\x01x"),
+        (PeerRequest::InstallSnapshot { leader: leader() }, b"\x05\x02\x01\x01a"),
+        (PeerRequest::HandOver { leader: leader(), successor: name, last: None }, b"\x06\x02\x01\x01a\x01a\0"),
     ] {
         assert_eq!(schema::encode(Format::FIRST, &request).unwrap(), bytes);
     }
-    let voted = Reply::Voted { vote: leader(), granted: true, last };
-    let replies =
-        [Reply::Yes, Reply::No, Reply::Returned, voted, Reply::Conflict, Reply::CurrentVote(leader())];
+    let voted = PeerReply::Voted { vote: leader(), granted: true, last };
+    let replies = [
+        PeerReply::Yes,
+        PeerReply::No,
+        PeerReply::Reconnected,
+        voted,
+        PeerReply::Conflict,
+        PeerReply::CurrentVote(leader()),
+    ];
     assert_eq!(
         schema::encode(Format::FIRST, &replies).unwrap(),
         b"\0\x01\x02\x03\x02\x01\x01a\x01\x01\x02\x03\x04\x05\x02\x01\x01a"

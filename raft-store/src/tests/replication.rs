@@ -23,7 +23,7 @@ async fn one_three_and_five_members_keep_what_they_acknowledged_through_a_restar
 #[tokio::test]
 async fn members_may_start_in_any_order_and_agree_on_the_view() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     cluster.start("rm3").await;
     assert_eq!(cluster.replica("rm3").view().borrow().role, Role::Candidate);
     cluster.start("rm2").await;
@@ -108,7 +108,9 @@ async fn a_leader_that_is_cut_off_loses_its_lease_before_another_gains_one() {
     let mut others = cluster.others(&old);
     let down = others.pop().unwrap();
     cluster.stop(&down).await;
-    others[1..].iter().for_each(|other| cluster.cut(&old, other));
+    for other in others[1..].iter() {
+        cluster.cut(&old, other);
+    }
     cluster.leader_among(&others).await;
     assert!(!leadership.holds_lease());
     soon("the loss", leadership.lost()).await;
@@ -124,7 +126,9 @@ async fn what_a_cut_off_leader_logged_alone_is_replaced() {
     cluster.start_all().await;
     let (old, leadership) = cluster.leader().await;
     let others = cluster.others(&old);
-    others.iter().for_each(|other| cluster.cut(&old, other));
+    for other in others.iter() {
+        cluster.cut(&old, other);
+    }
     let orphan = leadership.propose(b"orphan".to_vec());
     cluster.leader_among(&others).await;
     assert!(!leadership.holds_lease());
@@ -142,7 +146,7 @@ async fn what_a_cut_off_leader_logged_alone_is_replaced() {
 #[tokio::test]
 async fn a_member_that_cannot_win_does_not_raise_its_term() {
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     cluster.start("rm1").await;
     // Nothing is meant to happen, so there is no condition to wait on.
     tokio::time::sleep(crate::Timing::default().election_max * 5).await;
@@ -225,17 +229,17 @@ async fn a_hand_over_that_cannot_work_is_refused() {
     let mut alone = Cluster::new(1);
     alone.start_all().await;
     let (_, leadership) = alone.leader().await;
-    let stranger = "rm9".to_owned();
+    let unknown = "rm9".to_owned();
     assert_eq!(alone.replica("rm1").hand_over(None).await, Err(HandOverError::NoSuccessor));
     assert_eq!(
-        alone.replica("rm1").hand_over(Some(stranger.clone())).await,
-        Err(HandOverError::NotAVoter(stranger))
+        alone.replica("rm1").hand_over(Some(unknown.clone())).await,
+        Err(HandOverError::NotAVoter(unknown))
     );
     assert!(leadership.holds_lease());
     alone.stop_all().await;
 
     let mut cluster = Cluster::new(3);
-    cluster.found().await;
+    cluster.bootstrap().await;
     cluster.start("rm1").await;
     assert_eq!(cluster.replica("rm1").hand_over(None).await, Err(HandOverError::NotLeader));
     cluster.start("rm2").await;

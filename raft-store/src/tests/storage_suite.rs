@@ -4,7 +4,7 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 
 use super::cluster::{Cluster, Journal};
-use crate::membership::survey::{Floor, Origin};
+use crate::records::{Floor, Origin};
 use crate::storage::folder;
 use crate::storage::log::LogStore;
 use crate::storage::machine::Machine;
@@ -24,8 +24,11 @@ impl StoreBuilder<Types, LogStore, Machine, Cluster> for EmptyFolders {
         let mut folder = folder::check(&cluster.config("rm1"), Box::new(Journal::default())).unwrap();
         // The suite wants a log without the founding entry.
         folder.origin =
-            Some(Origin { consent: None, founders: cluster.members.clone(), floor: Floor::default() });
-        let identity = folder::Identity { member: "rm1".to_owned(), founders: cluster.members.clone() };
+            Some(Origin { consent: None, initial_members: cluster.members.clone(), floor: Floor::default() });
+        let identity = crate::records::MemberIdentity {
+            member: "rm1".to_owned(),
+            initial_members: cluster.members.clone(),
+        };
         let (log, machine) = folder.open(&identity, Floor::default(), None).unwrap();
         Ok((cluster, LogStore::new(log), machine))
     }

@@ -1,11 +1,11 @@
-//! Passes the leadership on without waiting for the lease to run out.
+//! Transfers the leadership to another member without waiting for the lease to expire.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::lease::Lease;
-use crate::node::Node;
+use super::Node;
+use crate::election::lease::Lease;
 use crate::types::Name;
 use crate::{HandOverError, MemberId, Role};
 
@@ -13,7 +13,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), HandOverError> {
-    let _alone = node.reshaping.lock().await;
+    let _guard = node.membership_lock.lock().await;
     let mut view = node.view.subscribe();
     if view.borrow().role != Role::Leader {
         return Err(HandOverError::NotLeader);
@@ -28,7 +28,7 @@ pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), H
     if !node.voters().all().contains(&successor) {
         return Err(HandOverError::NotAVoter(successor.to_string()));
     }
-    // Resigning cannot be undone, so first see that the successor is there and has the log.
+    // Resigning cannot be undone, so first check that the successor answers and has the whole log.
     if !timeout(CATCH_UP_TIMEOUT, await_ready(node, &successor)).await.unwrap_or(false) {
         return Err(HandOverError::NotReady(successor.to_string()));
     }
@@ -45,7 +45,7 @@ pub(crate) async fn hand_over(node: &Node, to: Option<MemberId>) -> Result<(), H
     }
 }
 
-/// Of the voters that answer, the one with the most of the log, and then the latest to answer.
+/// Picks the answering voter that has the longest log. A tie goes to the one that answered last.
 fn best_successor(node: &Node) -> Option<Name> {
     let voters = node.voters();
     let others = voters.all().into_iter().filter(|name| **name != node.name && node.answers(name));
@@ -53,11 +53,12 @@ fn best_successor(node: &Node) -> Option<Name> {
 }
 
 async fn await_ready(node: &Node, successor: &Name) -> bool {
-    let (asked, last) = (Instant::now(), node.last_position().map(|last| last.index));
+    let asked = Instant::now();
+    let last = node.last_position().map(|last| last.index);
     let mut lease = node.lease.subscribe();
-    // A successor that has just died looks ready, until it is made to answer once more.
+    // A successor that has just died still looks ready, so wait for one more answer from it.
     while lease.borrow_and_update().last_answer(successor) < Some(asked) || node.matched(successor) < last {
-        let silent = asked.elapsed() > node.timing.patience() && !node.answers(successor);
+        let silent = asked.elapsed() > node.timing.quorum_timeout() && !node.answers(successor);
         if silent || lease.changed().await.is_err() {
             return false;
         }

@@ -7,17 +7,17 @@ use openraft::ChangeMembers;
 use openraft::impls::BasicNode;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::{DISK_TIMEOUT, Node};
 use crate::election::Voters;
-use crate::node::{Node, STALL};
 use crate::types::Name;
 use crate::{MembershipError, Role};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// The member first copies the log as a learner, so the quorum never waits for it.
+/// Adds a member. It first copies the log as a learner, so the quorum never waits for it.
 pub(crate) async fn add(node: &Node, id: &str, address: &str) -> Result<(), MembershipError> {
     let name = Name::new(id);
-    let _alone = begin(node).await?;
+    let _guard = begin(node).await?;
     let listed = node.view.borrow().members.get(id).cloned();
     match listed {
         Some(member) if member.address != address => {
@@ -36,9 +36,10 @@ pub(crate) async fn add(node: &Node, id: &str, address: &str) -> Result<(), Memb
             change(node, ChangeMembers::AddNodes([(name.clone(), BasicNode::new(address))].into())).await?;
         }
     }
-    let (asked, last) = (Instant::now(), node.last_position().map(|last| last.index));
+    let asked = Instant::now();
+    let last = node.last_position().map(|last| last.index);
     while node.matched(&name) < last {
-        let is_silent = asked.elapsed() > node.timing.patience() * 5 && !node.answers(&name);
+        let is_silent = asked.elapsed() > node.timing.quorum_timeout() * 5 && !node.answers(&name);
         if is_silent || asked.elapsed() > CATCH_UP_TIMEOUT {
             return Err(MembershipError::Behind(id.to_owned()));
         }
@@ -47,20 +48,21 @@ pub(crate) async fn add(node: &Node, id: &str, address: &str) -> Result<(), Memb
     change(node, ChangeMembers::AddVoterIds([name].into())).await
 }
 
-/// The leader does not remove itself: it hands over, and its successor is asked.
+/// Removes a member. The leader cannot remove itself: the caller must hand over, and then ask the successor.
 pub(crate) async fn remove(node: &Node, id: &str) -> Result<(), MembershipError> {
     let name = Name::new(id);
-    let _alone = begin(node).await?;
+    let _guard = begin(node).await?;
     let listed = node.view.borrow().members.get(id).cloned();
     if !listed.ok_or_else(|| MembershipError::Unknown(id.to_owned()))?.voter {
         return change(node, ChangeMembers::RemoveNodes([name].into())).await;
     }
     let rest: BTreeSet<Name> =
         node.voters().all().into_iter().filter(|voter| **voter != name).cloned().collect();
-    let (rest, asked) = (Voters(vec![rest]), Instant::now());
+    let rest = Voters(vec![rest]);
+    let asked = Instant::now();
     // A new leader may so far have heard only from the majority that elected it.
     while !rest.is_quorum(|voter| *voter == node.name || node.answers(voter)) {
-        if asked.elapsed() > node.timing.patience() {
+        if asked.elapsed() > node.timing.quorum_timeout() {
             return Err(MembershipError::WouldLoseQuorum(id.to_owned()));
         }
         sleep(node.timing.heartbeat).await;
@@ -71,10 +73,10 @@ pub(crate) async fn remove(node: &Node, id: &str) -> Result<(), MembershipError>
     change(node, ChangeMembers::RemoveVoters([name].into())).await
 }
 
-/// Waits for any other change, and finishes one that an earlier leader left half done. If that was this
-/// member's removal, it is undone instead, so that a leader is always a voter.
+/// Waits for any other change, and finishes one that an earlier leader left half done. If the
+/// half-done change removes this member, it is undone instead, so that a leader is always a voter.
 async fn begin(node: &Node) -> Result<tokio::sync::MutexGuard<'_, ()>, MembershipError> {
-    let alone = node.reshaping.lock().await;
+    let alone = node.membership_lock.lock().await;
     if node.view.borrow().role != Role::Leader {
         return Err(MembershipError::NotLeader);
     }
@@ -93,5 +95,5 @@ async fn change(node: &Node, change: ChangeMembers<Name, BasicNode>) -> Result<(
         let view = view.wait_for(|view| view.leader.is_some() && view.members.keys().eq(&ids)).await.ok()?;
         (view.role == Role::Leader).then_some(())
     };
-    timeout(STALL, changed).await.ok().flatten().ok_or(MembershipError::NotLeader)
+    timeout(DISK_TIMEOUT, changed).await.ok().flatten().ok_or(MembershipError::NotLeader)
 }

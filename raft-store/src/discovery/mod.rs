@@ -1,4 +1,7 @@
-//! Carries out a [`Survey`]: asks the other members, and answers those that ask in turn.
+//! Discovery, which a member with an empty data folder runs before it takes part in Raft. This file
+//! asks the other members for their state and answers their questions. [`decision`] decides.
+
+mod decision;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,9 +13,10 @@ use schema::Format;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::survey::{Introduction, Origin, Survey};
+use self::decision::Discovery;
 use crate::peer::client::CallError;
-use crate::peer::messages::{GREETING, Opening};
+use crate::peer::messages::{DiscoveryReply, GREETING, PeerHello};
+use crate::records::Origin;
 use crate::{Config, Listener, MemberId, Socket, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,25 +29,27 @@ pub(crate) async fn find_origin(
     transport: &dyn Transport,
     listener: &mut dyn Listener,
 ) -> Origin {
-    let survey = Survey {
+    let discovery = Discovery {
         own: config.id.clone(),
         configured: config.members.clone(),
         heard: Default::default(),
         told: Default::default(),
     };
-    let (survey, mut changes) = watch::channel(survey);
+    let (discovery, mut changes) = watch::channel(discovery);
     let others = config.members.iter().filter(|(id, _)| **id != config.id);
-    let asking = join_all(others.map(|(id, address)| keep_asking(config, transport, id, address, &survey)));
-    let concluded = async {
+    let asking =
+        join_all(others.map(|(id, address)| keep_asking(config, transport, id, address, &discovery)));
+    let decided = async {
         let mut permissions = config.joining.permissions.subscribe();
         let mut warn_at = Instant::now() + FIRST_WARNING;
         loop {
-            let conclusion = changes.borrow_and_update().conclude(&permissions.borrow_and_update());
-            let obstacle = match conclusion {
+            let decision = changes.borrow_and_update().decide(&permissions.borrow_and_update());
+            let obstacle = match decision {
                 Ok(origin) => return origin,
                 Err(obstacle) => obstacle,
             };
-            if config.joining.obstacle.send_replace(Some(obstacle.clone())).as_ref() != Some(&obstacle) {
+            let previous = config.joining.obstacle.send_replace(Some(obstacle.clone()));
+            if previous.as_ref() != Some(&obstacle) {
                 warn_at = Instant::now() + FIRST_WARNING;
             }
             tokio::select! {
@@ -59,8 +65,8 @@ pub(crate) async fn find_origin(
     };
     tokio::select! {
         biased;
-        origin = concluded => origin,
-        (never, _) = async { tokio::join!(keep_answering(config, listener, &survey), asking) } => match never {},
+        origin = decided => origin,
+        (never, _) = async { tokio::join!(keep_answering(config, listener, &discovery), asking) } => match never {},
     }
 }
 
@@ -69,31 +75,33 @@ async fn keep_asking(
     transport: &dyn Transport,
     id: &MemberId,
     address: &str,
-    survey: &watch::Sender<Survey>,
+    discovery: &watch::Sender<Discovery>,
 ) {
     let ask = async |consent| {
         let (mut sender, mut receiver) =
             daemon::channel::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
-        let opening = Opening::Survey {
+        let hello = PeerHello::Discovery {
             from: config.id.clone(),
             to: id.clone(),
             members: config.members.clone(),
             consent,
         };
-        sender.send(&opening).await?;
-        receiver.receive::<Result<Introduction, String>>().await?.map_err(CallError::Refused)
+        sender.send(&hello).await?;
+        receiver.receive::<Result<DiscoveryReply, String>>().await?.map_err(CallError::Refused)
     };
     loop {
         let consent = config.joining.permissions.borrow().consent.clone();
         let has_consent = consent.is_some();
         match timeout(TIMEOUT, ask(consent)).await.map_err(CallError::from).flatten() {
-            Ok(introduction) => survey.send_modify(|survey| {
-                survey.heard.insert(id.clone(), introduction);
+            Ok(reply) => discovery.send_modify(|discovery| {
+                discovery.heard.insert(id.clone(), reply);
                 if has_consent {
-                    survey.told.insert(id.clone());
+                    discovery.told.insert(id.clone());
                 }
             }),
-            Err(error) => tracing::debug!(member = id, %error, "no introduction"),
+            Err(error) => {
+                tracing::debug!(member = id, %error, "a member did not answer the discovery request")
+            }
         }
         sleep(config.timing.heartbeat).await;
     }
@@ -102,7 +110,7 @@ async fn keep_asking(
 async fn keep_answering(
     config: &Config,
     listener: &mut dyn Listener,
-    survey: &watch::Sender<Survey>,
+    discovery: &watch::Sender<Discovery>,
 ) -> Infallible {
     let mut callers = FuturesUnordered::new();
     loop {
@@ -110,7 +118,7 @@ async fn keep_answering(
             biased;
             Some(_) = callers.next() => {}
             accepted = listener.accept(), if callers.len() < MAX_CALLERS => match accepted {
-                Ok(socket) => callers.push(timeout(TIMEOUT, answer(config, socket, survey))),
+                Ok(socket) => callers.push(timeout(TIMEOUT, answer(config, socket, discovery))),
                 Err(_) => sleep(config.timing.heartbeat).await,
             },
         }
@@ -120,20 +128,23 @@ async fn keep_answering(
 async fn answer(
     config: &Config,
     socket: Box<dyn Socket>,
-    survey: &watch::Sender<Survey>,
+    discovery: &watch::Sender<Discovery>,
 ) -> Result<(), CallError> {
     let (mut sender, mut receiver) =
         daemon::channel::accept(socket, GREETING, Format::FIRST..=Format::NEWEST).await?;
     match receiver.receive().await? {
-        Opening::Survey { from, to, members, consent }
+        PeerHello::Discovery { from, to, members, consent }
             if to == config.id && config.members.contains_key(&from) =>
         {
             if let Some(consent) = consent {
                 config.joining.consent(consent);
             }
-            sender.send(&Ok::<_, String>(Introduction::Blank(config.members.clone()))).await?;
-            // Being asked is as good as an answer, so of two members neither gets ahead of the other.
-            survey.send_modify(|survey| _ = survey.heard.entry(from).or_insert(Introduction::Blank(members)));
+            sender.send(&Ok::<_, String>(DiscoveryReply::Empty(config.members.clone()))).await?;
+            // The caller's request shows that its folder is empty. Count that as its answer,
+            // because the caller may finish its discovery before this member asks it.
+            discovery.send_modify(|discovery| {
+                discovery.heard.entry(from).or_insert(DiscoveryReply::Empty(members));
+            });
         }
         _ => {
             sender

@@ -1,5 +1,12 @@
 //! One running member: openraft, and the state that the tasks around it share.
 
+mod campaign;
+pub(crate) mod hand_over;
+mod leading;
+pub(crate) mod membership;
+mod server;
+mod voting;
+
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::atomic::Ordering;
@@ -14,43 +21,42 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use crate::blocking::off_thread;
+use crate::election::Voters;
+use crate::election::follower_lease::FollowerLease;
 use crate::election::lease::Lease;
-use crate::election::promise::Promise;
-use crate::election::{Voters, campaign, leading};
-use crate::membership::survey::{Floor, Origin, Standing};
 use crate::peer::client::{CallError, Client, Dialer};
-use crate::peer::server;
-use crate::records::{Position, Vote};
-use crate::storage::folder::{Checked, Folder, Identity};
+use crate::peer::messages::MemberState;
+use crate::records::{Floor, LogPosition, MemberIdentity, Origin, Vote};
+use crate::storage::folder::{Checked, Folder};
 use crate::storage::log::{LogStore, WeakLogStore};
-use crate::storage::machine::Signals;
-use crate::types::{LogId, Name, Raft, StoredMembership, Types};
+use crate::storage::machine::{Machine, Signals};
+use crate::types::{LogId, Name, StoredMembership, Types};
 use crate::{
     Compaction, Config, Consent, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError,
     Timing, Transport, View,
 };
 
-/// How long a disk may take before the member behind it counts as gone.
-pub(crate) const STALL: Duration = Duration::from_secs(20);
+/// How long a disk may stall before its member counts as failed.
+pub(crate) const DISK_TIMEOUT: Duration = Duration::from_secs(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Node {
     pub(crate) name: Name,
     pub(crate) timing: Timing,
-    pub(crate) raft: Raft,
+    pub(crate) raft: openraft::Raft<Types, Machine>,
     pub(crate) dialer: Dialer,
-    pub(crate) promise: Mutex<Promise>,
+    pub(crate) follower_lease: Mutex<FollowerLease>,
     pub(crate) lease: watch::Sender<Lease>,
     pub(crate) leadership: watch::Sender<Option<Leadership>>,
     pub(crate) view: watch::Sender<View>,
     pub(crate) floor: Floor,
-    /// Held through a hand-over or a change of members, each of which upsets the other.
-    pub(crate) reshaping: Mutex<()>,
-    /// The latest that is in the data folder.
+    /// Held during a hand-over or a change of membership, because the two must not overlap.
+    pub(crate) membership_lock: Mutex<()>,
+    /// The latest consent in the data folder.
     pub(crate) consent: Mutex<Option<Consent>>,
     folder: Weak<Folder>,
     log: WeakLogStore,
-    /// The program of each member, when it last answered a heartbeat of this one.
+    /// The version that each member ran when it last answered a heartbeat from this member.
     versions: std::sync::Mutex<BTreeMap<Name, Version>>,
     signals: Arc<Signals>,
     /// The last warning about each member that could not be reached, and when it was given.
@@ -66,7 +72,7 @@ impl Node {
     ) -> Result<Arc<Self>, StartError> {
         let floor = origin.floor;
         let has_past = folder.origin.is_some() || floor.term > 0;
-        let identity = Identity { member: config.id.clone(), founders: origin.founders };
+        let identity = MemberIdentity { member: config.id.clone(), initial_members: origin.initial_members };
         let identity = Arc::new(identity);
         let dialer =
             Dialer { transport, identity, configured: Arc::new(config.members), format: folder.format() };
@@ -74,28 +80,31 @@ impl Node {
         let weak_folder = folder.folder();
         let consent = origin.consent.clone();
         let (log, machine) = off_thread(move || folder.open(&identity, floor, consent.as_ref())).await?;
-        let (name, signals) = (Name::new(&config.id), machine.signals.clone());
+        let name = Name::new(&config.id);
+        let signals = machine.signals.clone();
         let failed = |error: Fatal<Types>| StartError::Raft(error.to_string());
         let settings = Arc::new(settings(config.compaction));
         let store = LogStore::new(log);
         let log = store.downgrade();
-        let raft = Raft::new(name.clone(), settings, dialer.clone(), store, machine).await.map_err(failed)?;
+        let raft = openraft::Raft::new(name.clone(), settings, dialer.clone(), store, machine)
+            .await
+            .map_err(failed)?;
         // Once openraft answers, its metrics hold the stored term and members.
         raft.is_initialized().await.map_err(failed)?;
         let has_peers = raft.server_metrics().borrow_watched().membership_config.nodes().count() > 1;
-        let mut promise = Promise::new(config.timing, has_past && has_peers, Instant::now());
-        promise.learn_term(floor.term);
+        let mut follower_lease = FollowerLease::new(config.timing, has_past && has_peers, Instant::now());
+        follower_lease.learn_term(floor.term);
         let node = Self {
             name,
             timing: config.timing,
             raft,
             dialer,
-            promise: Mutex::new(promise),
+            follower_lease: Mutex::new(follower_lease),
             lease: watch::Sender::new(Lease::none(config.timing, Instant::now())),
             leadership: watch::Sender::new(None),
             view: watch::Sender::default(),
             floor,
-            reshaping: Mutex::new(()),
+            membership_lock: Mutex::new(()),
             consent: Mutex::new(origin.consent),
             folder: weak_folder,
             log,
@@ -103,7 +112,7 @@ impl Node {
             signals,
             warnings: std::sync::Mutex::default(),
         };
-        node.show_members();
+        node.publish_members();
         Ok(Arc::new(node))
     }
 
@@ -112,7 +121,7 @@ impl Node {
         let Err(noticed) = tokio::select! {
             biased;
             never = server::serve(self, listener) => Ok(never),
-            stopped = self.play_roles() => stopped,
+            stopped = self.run_roles() => stopped,
             stopped = self.compact() => stopped,
         };
         self.raft.is_initialized().await.err().unwrap_or(noticed).to_string()
@@ -120,23 +129,23 @@ impl Node {
 
     pub(crate) async fn stop(&self) {
         self.step_down();
-        self.show_leader(None);
+        self.publish_leader(None);
         if let Err(error) = self.raft.shutdown().await {
             tracing::warn!(%error, "replication did not stop cleanly");
         }
     }
 
-    /// Leads or campaigns, and starts afresh whenever the term led or the membership changes.
-    async fn play_roles(&self) -> Result<Infallible, Fatal<Types>> {
+    /// Leads or campaigns. Starts again whenever the membership changes, or this member wins or loses a term.
+    async fn run_roles(&self) -> Result<Infallible, Fatal<Types>> {
         let mut metrics = self.raft.server_metrics();
-        let standing = |metrics: &openraft::metrics::RaftServerMetrics<Types>| {
+        let role_of = |metrics: &openraft::metrics::RaftServerMetrics<Types>| {
             let vote = Vote::from(&metrics.vote);
             let leads = metrics.state == ServerState::Leader && vote.candidate == self.name;
             (leads.then_some(vote.term), *metrics.membership_config.log_id())
         };
         loop {
-            let current = standing(&metrics.borrow_watched());
-            self.show_members();
+            let current = role_of(&metrics.borrow_watched());
+            self.publish_members();
             let role = async {
                 match current.0 {
                     Some(term) => leading::lead(self, term).await,
@@ -144,7 +153,7 @@ impl Node {
                 }
             };
             let changed = async {
-                while standing(&metrics.borrow_watched()) == current {
+                while role_of(&metrics.borrow_watched()) == current {
                     metrics.changed().await.map_err(|_| Fatal::Stopped)?;
                 }
                 Ok::<(), Fatal<Types>>(())
@@ -161,7 +170,8 @@ impl Node {
     async fn compact(&self) -> Result<Infallible, Fatal<Types>> {
         loop {
             self.signals.snapshot_due.notified().await;
-            // Entries are large, so keeping a number of them behind the snapshot would not bound the disk.
+            // The entries are large, so keeping a fixed number of them behind the snapshot would
+            // not bound the disk use.
             let previous = self.raft.data_metrics().borrow_watched().snapshot;
             if let Some(previous) = previous {
                 self.raft.trigger().purge_log(previous.index).await?;
@@ -177,14 +187,14 @@ impl Node {
 
     pub(crate) fn withdraw_leadership(&self) {
         if self.view.borrow().role == Role::Leader {
-            self.show_leader(None);
+            self.publish_leader(None);
         }
         if let Some(leadership) = self.leadership.send_replace(None) {
             leadership.ended().cancel();
         }
     }
 
-    pub(crate) fn show_leader(&self, leader: Option<(&Name, u64)>) {
+    pub(crate) fn publish_leader(&self, leader: Option<(&Name, u64)>) {
         let votes = self.membership().voter_ids().any(|name| name == self.name);
         let role = match leader {
             Some((name, _)) if *name == self.name => Role::Leader,
@@ -194,28 +204,35 @@ impl Node {
         };
         self.view.send_if_modified(|view| {
             let term = leader.map_or(view.term, |(_, term)| term);
-            let shown = (role, leader.map(|(name, _)| name.to_string()), term);
-            let changed = (view.role, &view.leader, view.term) != (shown.0, &shown.1, shown.2);
-            (view.role, view.leader, view.term) = shown;
+            let leader = leader.map(|(name, _)| name.to_string());
+            let changed = view.role != role || view.leader != leader || view.term != term;
+            view.role = role;
+            view.leader = leader;
+            view.term = term;
             changed
         });
     }
 
-    fn show_members(&self) {
-        let (membership, voters) = (self.membership(), self.voters());
+    fn publish_members(&self) {
+        let membership = self.membership();
+        let voters = self.voters();
         let member = |name, logged| Member {
             address: self.dialer.address(name, logged),
             voter: voters.all().contains(name),
         };
         let members =
             membership.nodes().map(|(name, node)| (name.to_string(), member(name, &node.addr))).collect();
-        self.view.send_if_modified(|view| std::mem::replace(&mut view.members, members) != view.members);
+        self.view.send_if_modified(|view| {
+            let changed = view.members != members;
+            view.members = members;
+            changed
+        });
     }
 
-    /// Warns when the reason is new, and now and then while it lasts.
+    /// Logs a warning when the reason is new, and repeats it every `WARNING_INTERVAL`.
     pub(crate) fn note_unreachable(&self, member: &Name, error: &CallError) {
         let reason = error.to_string();
-        let mut warnings = self.warnings.lock().expect("no panic under this lock");
+        let mut warnings = self.warnings.lock().expect("no thread panics while it holds this lock");
         if warnings.get(member).is_none_or(|(last, at)| *last != reason || at.elapsed() > WARNING_INTERVAL) {
             tracing::warn!(%member, %reason, "cannot reach a member");
             warnings.insert(member.clone(), (reason, Instant::now()));
@@ -223,7 +240,7 @@ impl Node {
     }
 
     pub(crate) fn note_version(&self, member: &Name, version: &Version) {
-        let mut versions = self.versions.lock().expect("no panic under this lock");
+        let mut versions = self.versions.lock().expect("no thread panics while it holds this lock");
         if versions.get(member) != Some(version) {
             versions.insert(member.clone(), version.clone());
         }
@@ -233,11 +250,11 @@ impl Node {
         self.raft.metrics().borrow_watched().current_term
     }
 
-    pub(crate) fn last_position(&self) -> Option<Position> {
+    pub(crate) fn last_position(&self) -> Option<LogPosition> {
         self.raft.data_metrics().borrow_watched().last_log.map(Into::into)
     }
 
-    /// Whether this member has made up for whatever it forgot, and so may vote for itself.
+    /// Whether this member has caught up with its [`Floor`], and so may be a candidate.
     pub(crate) fn is_above_floor(&self) -> bool {
         self.term() >= self.floor.term && self.last_position() >= self.floor.last
     }
@@ -253,12 +270,13 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) async fn standing(&self) -> std::io::Result<Standing> {
-        // The asker will wait for a leader that has come this far, so it must not be told what may be lost.
+    pub(crate) async fn member_state(&self) -> std::io::Result<MemberState> {
+        // The caller will vote only for a candidate whose log reaches this floor, so report only
+        // what is synced to the disk.
         let floor = self.log.reached().await?.max(self.floor);
         let View { role, members, .. } = self.view.borrow().clone();
-        Ok(Standing {
-            founders: self.dialer.identity.founders.clone(),
+        Ok(MemberState {
+            initial_members: self.dialer.identity.initial_members.clone(),
             members,
             floor,
             leads: role == Role::Leader,
@@ -266,9 +284,9 @@ impl Node {
         })
     }
 
-    /// Whether the member has lately answered this leader.
+    /// Whether the member has recently answered this leader.
     pub(crate) fn answers(&self, member: &Name) -> bool {
-        self.lease.borrow().last_answer(member).is_some_and(|at| at.elapsed() < self.timing.patience())
+        self.lease.borrow().last_answer(member).is_some_and(|at| at.elapsed() < self.timing.quorum_timeout())
     }
 
     /// The last entry that this leader knows the member to hold.
@@ -299,7 +317,8 @@ impl Node {
         let others = metrics.replication.into_iter().flatten().filter(|(name, _)| *name != self.name);
         let followers = others.map(|(name, matched)| {
             let silent_ms = self.lease.borrow().last_answer(&name).map(|at| at.elapsed().as_millis() as u64);
-            let version = self.versions.lock().expect("no panic under this lock").get(&name).cloned();
+            let version =
+                self.versions.lock().expect("no thread panics while it holds this lock").get(&name).cloned();
             let version = version.filter(|_| self.answers(&name));
             (name.to_string(), FollowerProgress { matched_index: index(matched), silent_ms, version })
         });
@@ -316,10 +335,10 @@ impl Node {
 }
 
 fn settings(compaction: Compaction) -> openraft::Config {
-    let stall_ms = STALL.as_millis() as u64;
+    let stall_ms = DISK_TIMEOUT.as_millis() as u64;
     openraft::Config {
-        // `election` keeps the time. What is left of these three is the limit on a probe, the limit on a
-        // vote, and how long after the last acknowledgement a leader still accepts writes.
+        // `election` has the real timers. These three values now set only the timeout of a probe, the timeout
+        // of a vote, and how long after the last acknowledgement a leader still accepts writes.
         enable_tick: false,
         heartbeat_interval: stall_ms / 2,
         election_timeout_min: stall_ms,
@@ -330,7 +349,7 @@ fn settings(compaction: Compaction) -> openraft::Config {
         removed_leader_step_down: openraft::StepDownPolicy::Never,
         // A member whose damaged folder was moved aside comes back with an empty log.
         allow_log_reversion: Some(true),
-        // The journal has batched the entries already, and a caller waits for each.
+        // The application has batched its entries already, and a caller waits for each one.
         broadcast_submitted_on_append: Some(true),
         backoff: "50ms 100ms ...2s".to_owned(),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(compaction.after_entries),

@@ -9,12 +9,11 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
-use super::lease::Lease;
-use super::voting;
+use super::{DISK_TIMEOUT, Node, voting};
 use crate::Leadership;
-use crate::node::{Node, STALL};
+use crate::election::lease::Lease;
 use crate::peer::client::Client;
-use crate::peer::messages::{Heartbeat, Reply, Request};
+use crate::peer::messages::{LeaderHeartbeat, PeerReply, PeerRequest};
 use crate::types::{Name, Types};
 
 /// How often openraft sends an empty append, which shows that the followers' disks still work.
@@ -25,7 +24,7 @@ pub(crate) async fn lead(node: &Node, term: u64) -> Result<Infallible, Fatal<Typ
     node.lease.send_replace(Lease::new(&node.name, term, node.voters(), node.timing, Instant::now()));
     let mut members: Vec<_> = node.peers().into_iter().map(|(name, client)| (name, Some(client))).collect();
     if !members.is_empty() {
-        // The leader is one of the voters, and must promise like the others.
+        // The leader is one of the voters, so it grants itself the lease as the others do.
         members.push((node.name.clone(), None));
     }
     let heartbeats = async {
@@ -46,24 +45,27 @@ async fn send_heartbeats(node: &Node, term: u64, member: Name, mut client: Optio
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let sent = Instant::now();
-        // The disk that has hung may be this member's own, so let the others elect another.
-        let stalled = sent > elected_at + STALL && !disks_answer(node);
-        let binding = node.lease.borrow().has_quorum(sent) && !stalled;
-        let heartbeat = Heartbeat { term, leader: node.name.clone(), binding };
+        // If the log has stalled, this member's own disk may have hung. It stops renewing the
+        // lease, so that the others can elect a new leader.
+        let stalled = sent > elected_at + DISK_TIMEOUT && !disks_answer(node);
+        let renews_lease = node.lease.borrow().has_quorum(sent) && !stalled;
+        let heartbeat = LeaderHeartbeat { term, leader: node.name.clone(), renews_lease };
         let reply = match &mut client {
-            Some(client) => client.call(&Request::Heartbeat(heartbeat), node.timing.patience()).await,
+            Some(client) => {
+                client.call(&PeerRequest::Heartbeat(heartbeat), node.timing.quorum_timeout()).await
+            }
             None => Ok(voting::on_heartbeat(node, &heartbeat).await),
         };
         if let Some(version) = client.as_mut().and_then(Client::peer) {
             node.note_version(&member, version);
         }
-        if let Ok(Reply::Yes | Reply::Returned) = reply {
-            node.lease.send_modify(|lease| lease.on_answer(&member, sent, binding));
+        if let Ok(PeerReply::Yes | PeerReply::Reconnected) = reply {
+            node.lease.send_modify(|lease| lease.on_answer(&member, sent, renews_lease));
         }
         match reply {
-            Ok(Reply::Yes) => {}
-            // An append tells a member that has returned what is committed, and us of a later term.
-            // If openraft has stopped, the member's main loop reports it.
+            Ok(PeerReply::Yes) => {}
+            // Send an append. It tells a member that was out of touch what is committed, and its reply tells
+            // this leader of any later term. If openraft has stopped, the member's main loop reports that.
             Ok(_) => {
                 let _ = node.raft.trigger().reset_backoff([member.clone()]).await;
                 let _ = node.raft.trigger().heartbeat().await;
@@ -93,7 +95,7 @@ async fn offer_leaderships(node: &Node, term: u64) -> Result<Infallible, Fatal<T
             lease.changed().await.map_err(|_| Fatal::Stopped)?;
         }
         serve_one_leadership(node, term).await?;
-        // If openraft refuses every write, each leadership ends at once.
+        // Avoid a busy loop: if openraft refuses every write, each leadership ends at once.
         sleep(node.timing.heartbeat / 10).await;
     }
 }
@@ -102,7 +104,7 @@ async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>
     let (leadership, mut proposals) = Leadership::new(term, node.lease.subscribe());
     let _ends_with_this_future = leadership.ended().clone().drop_guard();
     tracing::info!(term, "leading");
-    node.show_leader(Some((&node.name, term)));
+    node.publish_leader(Some((&node.name, term)));
     node.leadership.send_replace(Some(leadership.clone()));
     let forward = async {
         while let Some((command, responder)) = proposals.recv().await {
@@ -126,9 +128,9 @@ async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>
     Ok(())
 }
 
-/// False if a quorum answers heartbeats but has long stored nothing, so that proposals would hang.
+/// False if a quorum answers heartbeats but has stored nothing for `DISK_TIMEOUT`. Proposals would then hang.
 fn disks_answer(node: &Node) -> bool {
     let acknowledged = node.raft.data_metrics().borrow_watched().last_quorum_acked;
-    acknowledged.is_some_and(|sent| sent.into_inner().elapsed() < STALL)
+    acknowledged.is_some_and(|sent| sent.into_inner().elapsed() < DISK_TIMEOUT)
         || node.voters().is_quorum(|name| *name == node.name)
 }

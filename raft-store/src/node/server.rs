@@ -10,14 +10,11 @@ use schema::Format;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::messages::{Append, GREETING, Opening, Reply, Request};
-use super::transport::{Listener, Socket};
+use super::{Node, voting};
 use crate::blocking::off_thread;
-use crate::election::voting;
-use crate::membership::survey::Introduction;
-use crate::node::Node;
-use crate::records::Vote;
-use crate::storage::folder::Identity;
+use crate::peer::messages::{AppendEntries, DiscoveryReply, GREETING, PeerHello, PeerReply, PeerRequest};
+use crate::peer::transport::{Listener, Socket};
+use crate::records::{MemberIdentity, Vote};
 use crate::storage::snapshots::Image;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -36,7 +33,7 @@ pub(crate) async fn serve(node: &Arc<Node>, mut listener: Box<dyn Listener>) -> 
             Ok(socket) if connections.len() < MAX_CONNECTIONS => {
                 let node = node.clone();
                 connections.spawn(async move {
-                    if let Err(reason) = converse(&node, socket).await {
+                    if let Err(reason) = serve_connection(&node, socket).await {
                         tracing::debug!(%reason, "closed a peer connection");
                     }
                 });
@@ -50,7 +47,7 @@ pub(crate) async fn serve(node: &Arc<Node>, mut listener: Box<dyn Listener>) -> 
     }
 }
 
-async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
+async fn serve_connection(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
     let Some((mut sender, mut receiver)) = timeout(HANDSHAKE_TIMEOUT, handshake(node, socket)).await?? else {
         return Ok(());
     };
@@ -65,27 +62,27 @@ async fn converse(node: &Node, socket: Box<dyn Socket>) -> Result<(), Failure> {
     }
 }
 
-/// Turns away a caller that wants another member, or a member of another cluster that had this port.
-/// `None` if the caller only asked for an introduction.
+/// Refuses a caller that wants another member, or a member of another cluster that once had this
+/// port. Returns `None` if no requests follow, as after a discovery request.
 async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sender, Receiver)>, Failure> {
     let oldest = *node.dialer.format.borrow();
     let (mut sender, mut receiver) =
         daemon::channel::accept(socket, GREETING, oldest..=Format::NEWEST).await?;
-    let own @ Identity { member, founders } = &*node.dialer.identity;
+    let own @ MemberIdentity { member, initial_members } = &*node.dialer.identity;
     match receiver.receive().await? {
-        Opening::Call(callee) if callee == *own => {
+        PeerHello::Call(callee) if callee == *own => {
             sender.send(&Ok::<(), String>(())).await?;
             return Ok(Some((sender, receiver)));
         }
-        Opening::Survey { to, consent, .. } if to == *member => {
+        PeerHello::Discovery { to, consent, .. } if to == *member => {
             if let Some(consent) = consent {
                 node.store_consent(consent).await?;
             }
-            sender.send(&Ok::<_, String>(Introduction::Settled(node.standing().await?))).await?;
+            sender.send(&Ok::<_, String>(DiscoveryReply::Initialized(node.member_state().await?))).await?;
         }
-        Opening::Call(_) | Opening::Survey { .. } => {
+        PeerHello::Call(_) | PeerHello::Discovery { .. } => {
             let refusal = format!(
-                "that address belongs to {member:?} of the cluster founded as {founders:?}; give every \
+                "that address belongs to {member:?} of the cluster founded as {initial_members:?}; give every \
                  member the same list of members"
             );
             sender.send(&Err::<(), String>(refusal)).await?;
@@ -94,26 +91,29 @@ async fn handshake(node: &Node, socket: Box<dyn Socket>) -> Result<Option<(Sende
     Ok(None)
 }
 
-async fn answer(node: &Node, request: Request, snapshot: &mut Vec<u8>) -> Result<Reply, Failure> {
+async fn answer(node: &Node, request: PeerRequest, snapshot: &mut Vec<u8>) -> Result<PeerReply, Failure> {
     Ok(match request {
-        Request::Heartbeat(heartbeat) => voting::on_heartbeat(node, &heartbeat).await,
-        Request::PreVote { candidate, last } => voting::on_pre_vote(node, &candidate, last).await,
-        Request::Vote(ballot) if ballot.candidate == node.name => return Err("a vote in our own name".into()),
-        Request::Vote(ballot) => voting::on_ballot(node, ballot).await?,
-        // The floor's term may be one that only a removed member has seen. Were a leader of an earlier term
-        // merely refused, it would never step down, and this member would never catch up.
-        Request::Append(Append { leader, .. }) | Request::InstallSnapshot { leader }
+        PeerRequest::Heartbeat(heartbeat) => voting::on_heartbeat(node, &heartbeat).await,
+        PeerRequest::PreVote { candidate, last } => voting::on_pre_vote(node, &candidate, last).await,
+        PeerRequest::Vote(vote_request) if vote_request.candidate == node.name => {
+            return Err("the candidate has this member's own id".into());
+        }
+        PeerRequest::Vote(vote_request) => voting::on_vote(node, vote_request).await?,
+        // Perhaps only a removed member has seen the floor's term. Tell a leader of an earlier term about it.
+        // If that leader were merely refused, it would never step down, and this member would never catch up.
+        PeerRequest::AppendEntries(AppendEntries { leader, .. })
+        | PeerRequest::InstallSnapshot { leader }
             if leader.term < node.floor.term =>
         {
             let term = node.floor.term;
-            Reply::CurrentVote(Vote { term, elected: false, candidate: node.name.clone() })
+            PeerReply::CurrentVote(Vote { term, elected: false, candidate: node.name.clone() })
         }
-        Request::HandOver { leader, successor, last } => {
+        PeerRequest::HandOver { leader, successor, last } => {
             check_leader(node, &leader)?;
             voting::on_hand_over(node, leader, successor, last).await?
         }
-        Request::Append(request) => append(node, request).await?,
-        Request::SnapshotChunk { offset, bytes } => {
+        PeerRequest::AppendEntries(request) => append(node, request).await?,
+        PeerRequest::SnapshotChunk { offset, bytes } => {
             if offset == 0 {
                 snapshot.clear();
             }
@@ -121,9 +121,9 @@ async fn answer(node: &Node, request: Request, snapshot: &mut Vec<u8>) -> Result
                 return Err("a snapshot is out of order or too large".into());
             }
             snapshot.extend_from_slice(&bytes);
-            Reply::Yes
+            PeerReply::Yes
         }
-        Request::InstallSnapshot { leader } => install(node, leader, std::mem::take(snapshot)).await?,
+        PeerRequest::InstallSnapshot { leader } => install(node, leader, std::mem::take(snapshot)).await?,
     })
 }
 
@@ -131,11 +131,11 @@ fn check_leader(node: &Node, leader: &Vote) -> Result<(), Failure> {
     if leader.elected && leader.candidate != node.name && leader.term >= node.floor.term {
         Ok(())
     } else {
-        Err("the sender is no leader".into())
+        Err("the sender is not a leader".into())
     }
 }
 
-async fn append(node: &Node, append: Append) -> Result<Reply, Failure> {
+async fn append(node: &Node, append: AppendEntries) -> Result<PeerReply, Failure> {
     check_leader(node, &append.leader)?;
     if !append.is_well_formed() {
         return Err("the entries are out of order".into());
@@ -147,19 +147,19 @@ async fn append(node: &Node, append: Append) -> Result<Reply, Failure> {
         leader_commit: append.committed.map(Into::into),
     };
     Ok(match node.raft.append_entries(request).await? {
-        AppendEntriesResponse::Success => Reply::Yes,
-        AppendEntriesResponse::PartialSuccess(_) => Reply::No,
-        AppendEntriesResponse::Conflict => Reply::Conflict,
-        AppendEntriesResponse::HigherVote(vote) => Reply::CurrentVote((&vote).into()),
+        AppendEntriesResponse::Success => PeerReply::Yes,
+        AppendEntriesResponse::PartialSuccess(_) => PeerReply::No,
+        AppendEntriesResponse::Conflict => PeerReply::Conflict,
+        AppendEntriesResponse::HigherVote(vote) => PeerReply::CurrentVote((&vote).into()),
     })
 }
 
-async fn install(node: &Node, leader: Vote, sealed: Vec<u8>) -> Result<Reply, Failure> {
+async fn install(node: &Node, leader: Vote, file_bytes: Vec<u8>) -> Result<PeerReply, Failure> {
     check_leader(node, &leader)?;
-    let image = off_thread(move || Image::parse(sealed.into())).await?;
+    let image = off_thread(move || Image::parse(file_bytes.into())).await?;
     if image.meta.last_log_id.is_some_and(|last| *last.leader_id > leader.term) {
         return Err("the snapshot is from a later term than its sender".into());
     }
     let response = node.raft.install_full_snapshot(leader.into(), image.into_snapshot()).await?;
-    Ok(Reply::CurrentVote((&response.vote).into()))
+    Ok(PeerReply::CurrentVote((&response.vote).into()))
 }
