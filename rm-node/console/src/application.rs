@@ -13,20 +13,20 @@ use crate::{Frame, Listed, Paging, Past, View};
 
 const CONTAINER_ROWS: usize = 10;
 
-/// What the leader knows of it.
+/// What the leader knows of an application.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Application {
     pub listed: Listed,
     pub attempts: Vec<AttemptReport>,
     /// Each attempt's master, and its node.
     pub masters: Vec<(ContainerId, NodeId)>,
-    /// Not all of them, if they are many.
+    /// The running containers. The list is cut off if there are many.
     pub containers: Vec<ContainerReport>,
     pub history: History,
     pub may_modify: bool,
 }
 
-/// Whose log is open.
+/// The container whose log the page shows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LogChoice {
     pub container: ContainerId,
@@ -36,18 +36,20 @@ pub struct LogChoice {
 pub struct ApplicationPage {
     pub application: Application,
     pub past: Past,
-    /// Of the applications that hold what it waits for, where the viewer may know them.
+    /// The names of the applications that hold the resources which this one waits for, if the
+    /// viewer may see them.
     pub names: BTreeMap<ApplicationId, String>,
-    /// Where it could be moved.
+    /// The leaf queues that the application could be moved to.
     pub leaves: Vec<String>,
     pub log: Option<LogChoice>,
-    /// Of the containers.
+    /// The page number in the list of containers.
     pub page: usize,
 }
 
 impl ApplicationPage {
-    /// The first that failed, else the first task of a `heddle run` job, else the latest master.
-    fn most_telling<'a>(&self, rows: &'a [Row]) -> Option<&'a Row> {
+    /// The container whose log opens by default: the first that failed, else the first task of a
+    /// `heddle run` job, else the latest master.
+    fn default_log<'a>(&self, rows: &'a [Row]) -> Option<&'a Row> {
         let is_success = self.application.listed.status == crate::Status::Succeeded;
         (rows.iter().find(|row| row.tone == "failed" && !row.is_master && !is_success))
             .or_else(|| rows.iter().find(|row| row.task.is_some()))
@@ -64,7 +66,7 @@ impl View for ApplicationPage {
         let Timeline { axis, attempts, mut containers } =
             Timeline::new(&self.application, &self.past, frame.now);
         let choose = |row: &Row| LogChoice { container: row.id, node: row.node.clone() };
-        let log = self.log.clone().or_else(|| self.most_telling(&containers).map(choose));
+        let log = self.log.clone().or_else(|| self.default_log(&containers).map(choose));
         let log_row = containers.iter().find(|row| Some(row.id) == log.as_ref().map(|log| log.container));
         let log_title = log_row.map(|row| row.title.clone());
         let has_log_failed = log_row.is_some_and(|row| row.tone == "failed");

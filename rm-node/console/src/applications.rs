@@ -32,13 +32,13 @@ impl Status {
     }
 }
 
-/// An empty field rules nothing out.
+/// The filters of the list. An empty field matches every application.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Search {
     /// Words that must each be part of the id, name, user, queue, type or a tag.
     pub q: String,
-    /// `Waiting` also takes those that run and wait for more.
+    /// `Waiting` also matches running applications that wait for more containers.
     pub status: Option<Status>,
     pub user: String,
     /// A full path. The queues below it count too.
@@ -46,12 +46,13 @@ pub struct Search {
     pub page: usize,
 }
 
-/// One page of what a search found, newest first; or oldest first, if it was for those that wait.
+/// One page of search results. The newest come first, but a search for waiting applications has the
+/// oldest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Found {
     pub rows: Vec<Listed>,
     pub paging: Paging,
-    /// How many it would have found with no status, and with each.
+    /// How many applications match if the status filter is ignored. `counts` splits them by status.
     pub all: usize,
     pub counts: BTreeMap<Status, usize>,
 }

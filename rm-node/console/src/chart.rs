@@ -27,9 +27,9 @@ pub(crate) struct Series {
 
 #[derive(Serialize)]
 pub(crate) struct Chart {
-    /// A tone and its drawing, which holds nothing but numbers.
+    /// For each series, its CSS class and its SVG. The SVG holds only numbers, so it needs no escaping.
     layers: Vec<(&'static str, String)>,
-    /// From the top down.
+    /// The labels of the vertical axis, from the top down.
     levels: Vec<String>,
     axis: Axis,
 }
@@ -38,7 +38,7 @@ pub(crate) struct Chart {
 #[derive(Serialize)]
 pub(crate) struct Axis {
     times: Vec<Timestamp>,
-    /// How much of each to show.
+    /// The precision with which the script shows the times.
     form: &'static str,
 }
 
@@ -71,7 +71,7 @@ impl Chart {
     }
 }
 
-/// The least round step of which `STEPS` reach `highest`.
+/// The smallest round step such that `STEPS` steps reach `highest`.
 fn step_for(highest: i64, measure: Measure) -> i64 {
     let (first, base, multiples): (i64, i64, &[i64]) = match measure {
         Measure::Memory => (128, 2, &[2, 3]),

@@ -1,6 +1,6 @@
 //! Internal to Heddle: the pages of the web console. Plain data goes in, and HTML comes out.
 //!
-//! A browser first gets the [`shell`], which holds nothing of the cluster. Its script then fetches the
+//! A browser first gets the [`shell`], which holds no data about the cluster. Its script then fetches the
 //! [`View`] for the address every few seconds, from any RM that answers, and merges it into the page.
 
 mod application;
@@ -36,7 +36,7 @@ pub trait View {
     fn context(&self, frame: &Frame) -> Value;
 }
 
-/// What every view is told.
+/// The data that every view gets.
 #[derive(Clone, Debug, Serialize)]
 pub struct Frame {
     /// The page's path and query.
@@ -44,7 +44,7 @@ pub struct Frame {
     pub now: model::records::Timestamp,
     /// The RM that renders it.
     pub manager: String,
-    /// Absent if no leader could say.
+    /// `None` if no leader was available to identify the viewer.
     pub viewer: Option<Viewer>,
 }
 
@@ -54,10 +54,10 @@ pub struct Viewer {
     pub is_admin: bool,
 }
 
-/// Stands in for a view that cannot be shown.
+/// An error page, shown in place of a view.
 #[derive(Clone, Debug, Serialize)]
 pub struct Problem {
-    /// As in HTTP.
+    /// The HTTP status code.
     pub status: u16,
     pub message: String,
 }
@@ -79,9 +79,9 @@ pub fn shell(origins: &[String]) -> Result<String, Error> {
     templates::render("shell.html", context! { origins => origins.join(" ") })
 }
 
-/// The shell's `Content-Security-Policy`. Markup that got into a page could neither run nor load anything.
+/// The shell's `Content-Security-Policy`. It prevents injected markup from running or loading anything.
 pub fn policy(origins: &[String]) -> String {
-    // A policy has no way to spell an IPv6 address.
+    // A policy cannot name an IPv6 address, so any host is allowed on that port.
     let source = |origin: &String| match (origin.split_once("://["), origin.rsplit_once("]:")) {
         (Some((scheme, _)), Some((_, port))) => format!(" {scheme}://*:{port}"),
         _ => format!(" {origin}"),

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::templates::{share, value};
 use crate::{Frame, PAGE_ROWS, Paging, View};
 
-/// Up to this many nodes each get a link of their own. More are drawn as a few shapes, one for each shade.
+/// Up to this many nodes, each node gets a link of its own. A larger cluster is drawn as one shape
+/// for each shade.
 const MAX_TILES: usize = 500;
-/// One line of that drawing is a whole number of pages of the list.
+/// The most lines in the drawing of a large cluster. Each line holds a whole number of pages of the list.
 const MAX_LINES: usize = 60;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub enum Heat {
 pub enum Order {
     #[default]
     Rack,
-    /// Those in trouble, and then the hottest.
+    /// Nodes that are not running come first, and then the busiest.
     Heat,
 }
 
@@ -90,9 +91,12 @@ impl View for NodesPage {
 
     fn context(&self, _: &Frame) -> Value {
         let NodeFilter { state, heat, sort, page, .. } = self.filter;
-        let (mut nodes, mut counts) = (self.matching(), BTreeMap::<_, usize>::new());
+        let mut nodes = self.matching();
+        let mut counts = BTreeMap::<_, usize>::new();
         let all = nodes.len();
-        nodes.iter().for_each(|node| *counts.entry(node.state).or_default() += 1);
+        for node in &nodes {
+            *counts.entry(node.state).or_default() += 1;
+        }
         nodes.retain(|node| state.is_none_or(|state| node.state == state));
         nodes.sort_by_cached_key(|node| (natural(&node.rack), natural(&node.id.host), node.id.port));
         if sort == Order::Heat {
@@ -129,8 +133,8 @@ fn map(nodes: &[&NodeReport], heat: Heat) -> Value {
         let _ = write!(shape, "M{} {}h.85v.85h-.85z", index % columns, index / columns);
     }
     let strip = |(number, page): (usize, &[&NodeReport])| {
-        let (index, name) =
-            (number * PAGE_ROWS, |node: Option<&&NodeReport>| node.map(|it| it.id.to_string()));
+        let index = number * PAGE_ROWS;
+        let name = |node: Option<&&NodeReport>| node.map(|it| it.id.to_string());
         (index % columns, index / columns, page.len(), name(page.first()), name(page.last()))
     };
     context! {
@@ -144,14 +148,14 @@ fn map(nodes: &[&NodeReport], heat: Heat) -> Value {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub report: NodeReport,
-    /// Its whole size, which the report of a draining node does not give.
+    /// The node's full size, which the report of a draining node does not give.
     pub capacity: Resources,
     /// An admin has drained it, and can resume it.
     pub is_withdrawn: bool,
-    /// Opportunistic containers that have yet to start, and how many there may be.
+    /// How many opportunistic containers wait to start. `queue_limit` is the most that may wait.
     pub queued: u32,
     pub queue_limit: u32,
-    /// Those that the viewer may see, up to a limit.
+    /// The containers that the viewer may see, up to a limit.
     pub tenants: Vec<Tenant>,
 }
 

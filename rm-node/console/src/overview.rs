@@ -56,7 +56,7 @@ impl Span {
 
 pub struct Overview {
     pub span: Span,
-    /// Oldest first, and the last is the present.
+    /// The oldest sample comes first, and the last one is the present.
     pub samples: Vec<Sample>,
     pub nodes: BTreeMap<NodeState, u32>,
     pub members: Vec<MemberReport>,
@@ -72,7 +72,7 @@ impl View for Overview {
     fn context(&self, _: &Frame) -> Value {
         let present = self.samples.last().copied().unwrap_or_default();
         let start = self.samples.first().map_or(0, |first| first.at).min(present.at - SHORTEST_MS);
-        // The highest of each group stands for it, so that a short peak still shows.
+        // Each point is the maximum of a group of samples, so that a short peak still shows.
         let series = |tone, read: fn(&Sample) -> i64| {
             let groups = self.samples.chunks(self.samples.len().div_ceil(POINTS).max(1));
             let point = |group: &[Sample]| Some((group.last()?.at, group.iter().map(read).max()?));

@@ -8,7 +8,7 @@ pub const PAGE_ROWS: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Paging {
-    /// From 1.
+    /// The page number, counted from 1.
     number: usize,
     last: usize,
     start: usize,
@@ -17,7 +17,7 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// A page that does not exist gives way to the nearest that does.
+    /// If the wanted page does not exist, chooses the nearest page that does.
     pub fn new(wanted: usize, rows: usize, total: usize) -> Self {
         let rows = rows.max(1);
         let last = total.div_ceil(rows).max(1);

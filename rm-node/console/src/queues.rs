@@ -13,7 +13,7 @@ use crate::{Found, Frame, PAGE_ROWS, Paging, View};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueFilter {
-    /// Empty for the default one.
+    /// Empty for the default partition.
     pub partition: String,
     /// The full path of the queue whose users and waits are shown, or empty for all.
     pub queue: String,
@@ -23,7 +23,7 @@ pub struct QueueFilter {
 pub struct QueuesPage {
     pub filter: QueueFilter,
     pub queues: Vec<QueueReport>,
-    /// By partition.
+    /// The size of each partition.
     pub sizes: BTreeMap<String, Resources>,
     pub waiting: Found,
 }

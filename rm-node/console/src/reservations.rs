@@ -8,14 +8,14 @@ use model::records::{QueueReport, Reservation, Resources, Timestamp};
 
 use crate::chart::{Axis, Chart, Measure, Series};
 use crate::templates::value;
-use crate::timeline::Stretch;
+use crate::timeline::Bar;
 use crate::{Frame, PAGE_ROWS, Span, View};
 
-/// A plan is read at this many moments, so that the work does not grow with how often a reservation recurs.
+/// A plan is sampled at this many times, so that the work does not grow with how often a reservation recurs.
 const READINGS: i64 = 360;
 
 pub struct ReservationsPage {
-    /// If absent, the shortest that shows each reservation's next occurrence.
+    /// If this is `None`, the page uses the shortest span that shows each reservation's next occurrence.
     pub span: Option<Span>,
     pub reservations: Vec<Reservation>,
     pub queues: Vec<QueueReport>,
@@ -32,7 +32,9 @@ impl View for ReservationsPage {
         let fitting = [Span::Quarter, Span::Hour, Span::Day].into_iter().find(|span| span.ms() >= horizon);
         let span = self.span.or(fitting).unwrap_or(Span::Week);
         let mut plans = BTreeMap::<_, Vec<_>>::new();
-        coming.into_iter().for_each(|entry| plans.entry(&entry.1.queue).or_default().push(entry));
+        for (next, reservation) in coming {
+            plans.entry(&reservation.queue).or_default().push((next, reservation));
+        }
         let axis = *now..now + span.ms();
         let plans = plans.into_iter().map(|(queue, coming)| self.plan(queue, &coming, &axis));
         context! { span => value(span), plans => Value::from_iter(plans), axis => value(Axis::over(&axis)) }
@@ -79,7 +81,7 @@ impl ReservationsPage {
                 end => next.end,
                 period_ms => reservation.definition.period_ms(),
                 peak => value(reservation.peak()),
-                stretches => value(Vec::from_iter(shown.map(|it| Stretch::new(axis, it.start, it.end, false)))),
+                stretches => value(Vec::from_iter(shown.map(|it| Bar::new(axis, it.start, it.end, false)))),
             }
         };
         context! {

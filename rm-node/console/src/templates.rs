@@ -24,7 +24,7 @@ static ENGINE: LazyLock<Result<Environment, Error>> = LazyLock::new(|| {
     engine.add_filter("duration", words::duration);
     engine.add_filter("size", |size: Serde<Resources>| words::size(&size.0));
     engine.add_filter("headline", |wait: Serde<Wait>| words::headline(wait.0));
-    engine.add_filter("particulars", |wait: Serde<Wait>| words::particulars(wait.0));
+    engine.add_filter("particulars", |wait: Serde<Wait>| words::details(wait.0));
     engine.add_test("lasting", |wait: Serde<Wait>| wait.0.limit.is_lasting());
     engine.add_filter("share", share);
     engine.add_filter("having", having);
@@ -56,12 +56,12 @@ pub(crate) fn value(data: impl Serialize) -> Value {
     Serde(data).into()
 }
 
-/// As a percentage from 0 to 100, to two places.
+/// `part` as a percentage of `whole`, from 0 to 100, with two decimal places.
 pub(crate) fn share(part: f64, whole: f64) -> f64 {
     if whole >= 0.0 && part > 0.0 { (10_000.0 * (part / whole).min(1.0)).round() / 100.0 } else { 0.0 }
 }
 
-/// Any text as part of a path or of a query.
+/// Percent-encodes text for a path or a query.
 fn encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes())
         .collect::<String>()
@@ -69,7 +69,8 @@ fn encoded(text: &str) -> String {
         .replace("%3A", ":")
 }
 
-/// The address with one parameter changed, or dropped if it is empty. That goes back to the first page.
+/// Returns the address with one parameter changed, or dropped if its value is empty. The page
+/// number is dropped too.
 pub(crate) fn having(address: &str, name: &str, value: String) -> String {
     let (path, query) = address.split_once('?').unwrap_or((address, ""));
     let kept = form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key != name && key != "page");

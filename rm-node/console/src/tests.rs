@@ -27,7 +27,9 @@ fn shown(view: &impl View) -> String {
 #[track_caller]
 fn assert_shows(view: &impl View, parts: &[&str]) {
     let html = shown(view);
-    parts.iter().for_each(|part| assert!(html.contains(part), "{part:?} is missing from {html}"));
+    for part in parts.iter() {
+        assert!(html.contains(part), "{part:?} is missing from {html}");
+    }
 }
 
 fn listed(state: ApplicationState) -> Listed {
@@ -167,7 +169,9 @@ fn the_overview_names_what_is_wrong() {
         ],
     );
     assert!(!shown(&overview).contains("rm1 is not"));
-    (overview.nodes, overview.waiting, overview.latest) = (BTreeMap::new(), found(0), found(0));
+    overview.nodes = BTreeMap::new();
+    overview.waiting = found(0);
+    overview.latest = found(0);
     assert_shows(&overview, &["No node is running", "Nothing waits", "No applications yet"]);
 }
 

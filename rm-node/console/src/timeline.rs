@@ -13,10 +13,10 @@ use crate::chart::Axis;
 use crate::templates::share;
 use crate::{Application, words};
 
-/// So that what took no time can still be seen.
+/// The narrowest bar, so that an instant is still visible.
 const NARROWEST_PERCENT: f64 = 0.8;
 
-/// What the replicated state no longer holds of an application's containers.
+/// The ends and updates of an application's containers, which the replicated state no longer holds.
 #[derive(Clone, Debug, Default)]
 pub struct Past {
     pub ended: Vec<Ended>,
@@ -44,19 +44,19 @@ pub struct Update {
 pub(crate) struct Timeline {
     pub(crate) axis: Axis,
     pub(crate) attempts: Vec<Attempt>,
-    /// In the order of their ids.
+    /// The containers' rows, in the order of their ids.
     pub(crate) containers: Vec<Row>,
 }
 
-/// A stretch of a track, in percent.
+/// One bar of a timeline row, in percent of the axis.
 #[derive(Serialize)]
-pub(crate) struct Stretch {
+pub(crate) struct Bar {
     left: f64,
     width: f64,
     is_faint: bool,
 }
 
-impl Stretch {
+impl Bar {
     pub(crate) fn new(axis: &Range<Timestamp>, from: Timestamp, to: Timestamp, is_faint: bool) -> Self {
         let left = place(axis, from).min(100.0 - NARROWEST_PERCENT);
         Self { left, width: (place(axis, to) - left).max(NARROWEST_PERCENT), is_faint }
@@ -80,7 +80,7 @@ pub(crate) struct Attempt {
     words: &'static str,
     tone: &'static str,
     took_ms: i64,
-    stretches: [Stretch; 1],
+    stretches: [Bar; 1],
 }
 
 #[derive(Serialize)]
@@ -93,11 +93,11 @@ pub(crate) struct Row {
     pub(crate) tone: &'static str,
     words: String,
     size: Option<Resources>,
-    /// Its present use while it runs, and then its peak.
+    /// The container's present use while it runs, and its peak once it has ended.
     memory_mb: Option<i64>,
     has_ended: bool,
     took_ms: Option<i64>,
-    stretches: Vec<Stretch>,
+    stretches: Vec<Bar>,
     marks: Vec<Mark>,
 }
 
@@ -108,11 +108,11 @@ impl Timeline {
         let end = if report.state.has_ended() && application.containers.is_empty() { last_end } else { now };
         let axis = report.started..end.max(report.started.saturating_add(1));
         let blank = |id, node: &NodeId, task| Row::new(application, id, node, task);
-        let laid = |container: &Container, life| {
-            blank(container.id, &container.node, container.task).along(&axis, life, container, past)
+        let with_bars = |container: &Container, life| {
+            blank(container.id, &container.node, container.task).with_bars(&axis, life, container, past)
         };
 
-        // A master's logs can be found even if nothing else is remembered of it.
+        // Every master gets a row, because its logs can be found even if nothing else is known about it.
         let masters = application.masters.iter().map(|(id, node)| blank(*id, node, None));
         let live = application.containers.iter().map(|live| {
             let memory_mb = live.utilization.map(|measured| measured.memory_mb);
@@ -121,16 +121,17 @@ impl Timeline {
                 (None, ExecutionType::Guaranteed) => ("Granted", "running"),
                 (None, ExecutionType::Opportunistic) => ("Queued", "waiting"),
             };
-            Row { words: words.to_owned(), tone, memory_mb, ..laid(&live.container, live.created..now) }
+            Row { words: words.to_owned(), tone, memory_mb, ..with_bars(&live.container, live.created..now) }
         });
         let ended = past.ended.iter().map(|ended| {
-            let ((words, tone), memory_mb) = (words::ending(ended.exit), ended.peak_memory_mb);
+            let (words, tone) = words::ending(ended.exit);
+            let memory_mb = ended.peak_memory_mb;
             let mut row = Row {
                 words,
                 tone,
                 memory_mb,
                 has_ended: true,
-                ..laid(&ended.container, ended.granted..ended.at)
+                ..with_bars(&ended.container, ended.granted..ended.at)
             };
             if tone == "preempted" {
                 row.marks.push(Mark { left: place(&axis, ended.at), sign: "×", words: row.words.clone() });
@@ -157,7 +158,7 @@ impl Attempt {
             AttemptState::Killed => ("Killed", "killed"),
         };
         let end = if report.state.has_ended() { report.finished } else { axis.end };
-        let stretches = [Stretch::new(axis, report.started, end, false)];
+        let stretches = [Bar::new(axis, report.started, end, false)];
         Self { number: report.id.number, words, tone, took_ms: end - report.started, stretches }
     }
 }
@@ -190,8 +191,8 @@ impl Row {
         }
     }
 
-    /// Its track is faint wherever it was opportunistic.
-    fn along(
+    /// Adds the container's bars and marks. A bar is faint for the time that the container was opportunistic.
+    fn with_bars(
         mut self,
         axis: &Range<Timestamp>,
         life: Range<Timestamp>,
@@ -208,16 +209,11 @@ impl Row {
             };
             self.marks.push(Mark { left: place(axis, *at), sign, words });
             if matches!(kind, UpdateKind::Promote | UpdateKind::Demote) {
-                self.stretches.push(Stretch::new(axis, since, *at, *kind == UpdateKind::Promote));
+                self.stretches.push(Bar::new(axis, since, *at, *kind == UpdateKind::Promote));
                 since = *at;
             }
         }
-        self.stretches.push(Stretch::new(
-            axis,
-            since,
-            life.end,
-            last.execution == ExecutionType::Opportunistic,
-        ));
+        self.stretches.push(Bar::new(axis, since, life.end, last.execution == ExecutionType::Opportunistic));
         Self { size: Some(last.size.clone()), took_ms: Some(life.end - life.start), ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! Figures as people read them.
+//! Formats numbers, sizes, durations and wait reasons for people.
 
 use model::records::{ExitStatus, Resources};
 use model::wait::{Figure, Wait};
@@ -14,10 +14,12 @@ pub(crate) fn counted(count: i64, noun: &str) -> String {
 }
 
 pub(crate) fn memory(mb: i64) -> String {
-    let (mut amount, mut unit) = (mb as f64, "MiB");
+    let mut amount = mb as f64;
+    let mut unit = "MiB";
     for larger in ["GiB", "TiB", "PiB"] {
         if amount >= 1024.0 {
-            (amount, unit) = (amount / 1024.0, larger);
+            amount /= 1024.0;
+            unit = larger;
         }
     }
     let places = usize::from(amount < 100.0);
@@ -46,13 +48,15 @@ pub(crate) fn duration(ms: i64) -> String {
 
 /// The scheduler's sentence without its figures, key and holders, which a page shows apart.
 pub(crate) fn headline(mut wait: Wait) -> String {
-    (wait.allowed, wait.key, wait.holders) = (None, None, Vec::new());
+    wait.allowed = None;
+    wait.key = None;
+    wait.holders.clear();
     let text = wait.to_string().replace(&wait.size.to_string(), &format!("({})", size(&wait.size)));
     text.replace(" x (", " × (").replace("master of (", "master (")
 }
 
 /// How much of the limit is taken, and which key sets it.
-pub(crate) fn particulars(mut wait: Wait) -> String {
+pub(crate) fn details(mut wait: Wait) -> String {
     let figure = |figure: Figure| match figure {
         Figure::Resources(amount) => size(&amount),
         Figure::Applications(count) => count.to_string(),
@@ -68,7 +72,7 @@ pub(crate) fn particulars(mut wait: Wait) -> String {
     figures + with_key.strip_prefix(&wait.to_string()).unwrap_or_default()
 }
 
-/// How a container ended, and the tone in which to show it.
+/// How a container ended, and the CSS class to show it with.
 pub(crate) fn ending(exit: ExitStatus) -> (String, &'static str) {
     let (words, tone) = match exit {
         ExitStatus::SUCCESS => ("Succeeded", "succeeded"),
