@@ -10,11 +10,11 @@ mod rules;
 mod signing;
 mod ticket;
 
+pub(crate) use calls::GetHistory;
 pub(crate) use calls::backup::{BackUp, Restore};
 pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertificates};
 pub(crate) use calls::jobs::{PermitOrder, Upload};
 pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
-pub(crate) use calls::nodes::{DrainNodes, ResumeNodes};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
@@ -24,7 +24,6 @@ pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
 };
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-pub(crate) use calls::{FindShortReservations, GetHistory};
 use hadoop::rpc::Caller;
 pub(crate) use identity::prove_founding_token;
 use model::calls::Call;

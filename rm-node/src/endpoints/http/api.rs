@@ -6,19 +6,17 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
 use actix_web::{HttpResponse, ResponseError};
+use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes};
 use model::calls::GetApplicationReport;
-use model::records::{ApplicationId, ApplicationState, History, ParseError, Refusal, RefusalKind};
-use model::wait::Wait;
+use model::records::{ApplicationId, History, ParseError, Refusal, RefusalKind};
 use rest::Api;
 use rest::api::Description;
 use scheduler::queues::QueueSource;
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use super::visitor::Visitor;
 use crate::service::{
-    ApplyQueues, CheckQueues, DrainNodes, Explain, FindShortReservations, GetClusterTimestamp, GetHistory,
-    GetQueueKeys, ListQueues, ResumeNodes, RollBackQueues, Serve, Service,
+    ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
+    RollBackQueues, Serve, Service,
 };
 
 pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
@@ -131,25 +129,10 @@ async fn history(visitor: Visitor, id: Path<String>) -> Reply<Json<History>> {
     answer(visitor, GetHistory { id: application_id(&id)? }).await
 }
 
-#[derive(Serialize, ToSchema)]
-struct Explanation {
-    id: ApplicationId,
-    state: ApplicationState,
-    waits: Vec<ExplainedWait>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct ExplainedWait {
-    /// The same as a sentence.
-    text: String,
-    #[serde(flatten)]
-    wait: Wait,
-}
-
 async fn why(visitor: Visitor, id: Path<String>) -> Reply<Json<Explanation>> {
     let id = application_id(&id)?;
     let (state, waits) = visitor.call(Explain { id }).await?;
-    let waits = waits.into_iter().map(|wait| ExplainedWait { text: wait.to_string(), wait }).collect();
+    let waits = waits.into_iter().map(ExplainedWait::from).collect();
     Ok(Json(Explanation { id, state, waits }))
 }
 

@@ -3,10 +3,11 @@
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
 use actix_web::web::{Json, Path, Payload, Query};
+use model::api::Restored;
 use model::records::{Manager, Refusal};
 use rest::Api;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::api::{Reply, answer};
 use super::visitor::Visitor;
@@ -38,13 +39,6 @@ pub(super) fn routes(api: &mut Api) {
 
 async fn back_up(visitor: Visitor) -> Reply {
     Ok(HttpResponse::Ok().content_type(ContentType::octet_stream()).body(visitor.call(BackUp {}).await?))
-}
-
-#[derive(Serialize, ToSchema)]
-struct Restored {
-    applications: usize,
-    /// How many of them had not ended, and so are killed.
-    unfinished: usize,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,10 +1,8 @@
 //! The calls with which an admin drains, bars and resizes nodes.
 
-use std::collections::BTreeSet;
-
 use config::Configuration;
 use hadoop::rpc::Caller;
-use model::calls;
+use model::api::{DrainNodes, ResumeNodes};
 use model::calls::{Decommission, GetDrainingNodes, NodeSize, RefreshNodeSizes, RefreshNodes, ResizeNodes};
 use model::records::{NodeId, Refusal, wall_clock};
 use model::text::shown;
@@ -18,18 +16,6 @@ use crate::audit::listed;
 use crate::epoch::Leader;
 use crate::service::Serve;
 use crate::settings::{read_host_lists, read_node_sizes};
-
-calls! {
-    /// The reply is the timeout that applies, in seconds. Negative means for ever, and 0 at once.
-    #[derive(utoipa::ToSchema)]
-    "drainNodes": pub(crate) struct DrainNodes {
-        pub(crate) nodes: BTreeSet<NodeId>,
-        pub(crate) timeout_seconds: Option<i32>,
-    } -> i32;
-
-    #[derive(utoipa::ToSchema)]
-    "resumeNodes": pub(crate) struct ResumeNodes { pub(crate) nodes: BTreeSet<NodeId> } -> ();
-}
 
 fn known<'a>(state: &'a ClusterState, id: &NodeId) -> Result<&'a NodeRecord, Refusal> {
     let record = state.nodes.get(id).map(|record| &**record);

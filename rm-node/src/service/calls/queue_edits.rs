@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use hadoop::rpc::Caller;
+use model::api::QueuesChanged;
 use model::calls;
 use model::records::Refusal;
 use rm_core::events::{SchedulerCommand, SchedulerQuery};
 use scheduler::queues::{QueueEdit, QueueSource};
 
-use super::queues::QueuesChanged;
+use super::queues::queues_changed;
 use crate::epoch::Leader;
 use crate::service::Serve;
 
@@ -41,7 +42,7 @@ impl Serve for EditQueues {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         let warnings = leader.ask(|reply| SchedulerCommand::EditQueues(self.edit, reply)).await?;
-        Ok(QueuesChanged::new(&warnings, leader))
+        Ok(queues_changed(&warnings, leader))
     }
 }
 

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hadoop::rpc::Caller;
+use model::api::{Queues, QueuesChanged};
 use model::calls;
 use model::calls::{GetApplications, GetQueueInfo, ListScope};
-use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, QueueReport, Refusal, Resources};
+use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, Refusal};
 use model::wait::Wait;
 use rm_core::events::{QueueOverview, SchedulerCommand, SchedulerQuery};
 use rm_core::state::ClusterState;
 use scheduler::queues::{Problem, QueueSource};
-use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::epoch::Leader;
@@ -33,25 +33,10 @@ calls! {
     "rollBackQueues": pub(crate) struct RollBackQueues { pub(crate) from: Option<u64> } -> QueuesChanged;
 }
 
-#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
-pub(crate) struct Queues {
-    version: u64,
-    pub(crate) cluster_size: BTreeMap<String, Resources>,
-    pub(crate) queues: Vec<QueueReport>,
-}
-
-#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
-pub(crate) struct QueuesChanged {
-    pub(crate) version: u64,
-    pub(crate) warnings: Vec<String>,
-}
-
-impl QueuesChanged {
-    pub(super) fn new(warnings: &[Problem], leader: &Leader) -> Self {
-        Self {
-            version: leader.applied().scheduler.queue_version(),
-            warnings: warnings.iter().map(Problem::to_string).collect(),
-        }
+pub(super) fn queues_changed(warnings: &[Problem], leader: &Leader) -> QueuesChanged {
+    QueuesChanged {
+        version: leader.applied().scheduler.queue_version(),
+        warnings: warnings.iter().map(Problem::to_string).collect(),
     }
 }
 
@@ -135,7 +120,7 @@ impl Serve for ApplyQueues {
         // A client's site files must not switch ACLs or preemption off.
         let source = Arc::new(self.source.with_site_of(&site_in_force(leader)));
         let warnings = leader.ask(|reply| SchedulerCommand::ApplyQueues(source, reply)).await?;
-        Ok(QueuesChanged::new(&warnings, leader))
+        Ok(queues_changed(&warnings, leader))
     }
 }
 
@@ -149,6 +134,6 @@ impl Serve for RollBackQueues {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         leader.ask(|reply| SchedulerCommand::RollBackQueues { from: self.from, reply }).await?;
-        Ok(QueuesChanged::new(&[], leader))
+        Ok(queues_changed(&[], leader))
     }
 }

@@ -1,34 +1,18 @@
 //! The calls about advance reservations. The scheduler has the plans, and with them the ACLs.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hadoop::rpc::Caller;
-use model::calls;
+use model::api::{FindShortReservations, ShortReservations};
 use model::calls::{
     DeleteReservation, GetNewReservation, ListReservations, SubmitReservation, UpdateReservation,
 };
-use model::records::{NodeId, Refusal, Reservation, ReservationId};
+use model::records::{Refusal, Reservation, ReservationId};
 use rm_core::events::{SchedulerCommand, SchedulerQuery};
 use schema::Format;
-use serde::{Deserialize, Serialize};
 
 use crate::epoch::Leader;
 use crate::service::{Serve, access};
-
-calls! {
-    /// Those that would at some time be short of room if the cluster stayed as it is, less these nodes.
-    #[derive(utoipa::ToSchema)]
-    "findShortReservations": pub(crate) struct FindShortReservations {
-        pub(crate) without: BTreeSet<NodeId>,
-    } -> ShortReservations;
-}
-
-#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
-pub(crate) struct ShortReservations {
-    #[schema(value_type = Vec<String>)]
-    short_of_room: Vec<ReservationId>,
-}
 
 impl Serve for FindShortReservations {
     const SINCE: Format = Format(2);

@@ -3,6 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hadoop::rpc::{Caller, Method, Request, Response};
+use model::api::{DrainNodes, FindShortReservations, ResumeNodes};
 use model::calls::*;
 use model::records::Refusal;
 use schema::Format;
@@ -15,7 +16,6 @@ use crate::service::calls::backup::{BackUp, Restore};
 use crate::service::calls::certificates::*;
 use crate::service::calls::jobs::{PermitOrder, Upload};
 use crate::service::calls::members::{AddMember, ListMembers, RemoveMember};
-use crate::service::calls::nodes::{DrainNodes, ResumeNodes};
 use crate::service::calls::pages::*;
 use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
@@ -23,7 +23,7 @@ use crate::service::calls::sites::*;
 use crate::service::calls::summaries::*;
 use crate::service::calls::tokens::*;
 use crate::service::calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-use crate::service::calls::{FindShortReservations, GetHistory, check_size, unknown_call};
+use crate::service::calls::{GetHistory, check_size, unknown_call};
 
 macro_rules! served {
     (hadoop: $($method:ty),+; heddle: $($call:ty),+; here: $($own:ty),+;) => {

@@ -1,6 +1,7 @@
 //! What the console's buttons do.
 
 use actix_web::web::{Json, Path};
+use model::api::{DrainNodes, ResumeNodes};
 use model::calls::{KillApplication, MoveApplication, UpdatePriority};
 use model::records::{NodeId, ParseError, Refusal};
 use model::text::shown;
@@ -8,7 +9,7 @@ use serde::Deserialize;
 
 use crate::endpoints::http::api::{Reply, answer, application_id};
 use crate::endpoints::http::visitor::Visitor;
-use crate::service::{DrainNodes, ResumeNodes, SignOut};
+use crate::service::SignOut;
 
 /// The one field of a dialog, as it was typed.
 #[derive(Deserialize)]
