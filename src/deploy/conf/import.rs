@@ -13,8 +13,6 @@ use super::{ADMIN_ENV, Files, executor, named_files, unsupported};
 
 const LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const DISKS: [&str; 2] = [LOCAL_DIRS, "yarn.nodemanager.log-dirs"];
-/// Heddle uses a subfolder on each disk, because YARN may still run on the same disks.
-const DISK_SUBFOLDER: &str = "heddle";
 const AUDIT_DIR: &str = "heddle.rm.audit.dir";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,6 +156,18 @@ fn drop_addresses(files: &mut Files, conf: &Configuration, purpose: Purpose) -> 
     Ok(())
 }
 
+/// Heddle needs a folder of its own, because YARN may still run on the same disk. It goes beside YARN's folder,
+/// because a root agent refuses a folder that another account, such as `yarn`, could replace.
+fn heddle_folder_for(yarn_folder: &Path) -> PathBuf {
+    match yarn_folder.file_name() {
+        Some(name) if yarn_folder.parent() != Some(Path::new("/")) => {
+            yarn_folder.with_file_name(format!("{}-heddle", name.display()))
+        }
+        // A folder such as `/data1` is usually a mount point, and one beside it would be on the system's disk.
+        _ => yarn_folder.join("heddle"),
+    }
+}
+
 /// Sets the key to Heddle's folder on each of the site's disks. If none is known, it leaves the key unset.
 fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> {
     let mut with_default = conf.clone();
@@ -171,7 +181,7 @@ fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> 
         match (local_path(entry).filter(|path| path.is_absolute()), &old_data) {
             (Some(path), Some(data)) if path.starts_with(data) => {}
             (Some(path), Some(_)) => folders.push(path),
-            (Some(path), None) => folders.push(path.join(DISK_SUBFOLDER)),
+            (Some(path), None) => folders.push(heddle_folder_for(&path)),
             (None, _) => {
                 let why =
                     format!("names `{}`, which is left out, since it is no whole local path", shown(entry));
@@ -185,7 +195,12 @@ fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> 
     }
     if !folders.is_empty() {
         let value = folders.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
-        files.report.note(format!("{key} stays on the same disks: {}", shown(&value)));
+        files.report.note(format!(
+            "{key} stays on the same disks: {}. Check on each node that these paths are on the disks that you \
+             intend, and that only root can change the folders above them. If not, run `chown root PARENT`, or \
+             name other folders with --set {key}=DIR",
+            shown(&value)
+        ));
         files.set(key, &value);
     }
     Ok(())

@@ -55,11 +55,11 @@ fn the_nodes_disks_stay_with_a_folder_of_heddles_on_each() {
     outcome.succeeded();
     assert_contains(
         &outcome.stderr,
-        &["stays on the same disks", "${site.log.dir}/userlogs`, which is left out"],
+        &["stays on the same disks", "only root can change", "${site.log.dir}/userlogs`, which is left out"],
     );
-    let expected = "/d1/yarn/heddle,/d2/yarn/heddle,/d3/yarn/heddle,/mnt/d4/heddle,/d5/heddle,/d6/heddle";
+    let expected = "/d1/yarn-heddle,/d2/yarn-heddle,/d3/yarn-heddle,/mnt/d4-heddle,/d5/heddle,/d6/heddle";
     assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.local-dirs"), expected);
-    assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.log-dirs"), "/d1/logs/heddle");
+    assert_eq!(value(&conf(&sandbox, "node"), "yarn.nodemanager.log-dirs"), "/d1/logs-heddle");
 
     // A cluster that gets a new authority keeps its folders.
     sandbox.heddle(&["init", "--dir", "again", "--rms", HOSTS, "--from", "kit/conf"]).succeeded();
@@ -70,7 +70,7 @@ fn the_nodes_disks_stay_with_a_folder_of_heddles_on_each() {
     write_site(&sandbox, &[("hadoop.tmp.dir", "file:/big/tmp")], &[]);
     import(&sandbox, "").succeeded();
     let node = conf(&sandbox, "node");
-    assert_eq!(value(&node, "yarn.nodemanager.local-dirs"), "/big/tmp/nm-local-dir/heddle");
+    assert_eq!(value(&node, "yarn.nodemanager.local-dirs"), "/big/tmp/nm-local-dir-heddle");
     assert_eq!(value(&node, "yarn.nodemanager.log-dirs"), "/var/lib/heddle/node/logs");
 }
 
