@@ -6,10 +6,10 @@ use model::records::{ApplicationId, Resources};
 use model::wait::Limit;
 
 use super::Scheduler;
-use crate::books::Alarm;
-use crate::ledger::Change;
-use crate::measure::Sign;
+use crate::index::Alarm;
 use crate::queues::QueueId;
+use crate::resources::Sign;
+use crate::state::Change;
 
 /// When an application leaves, so many of those that wait in a leaf are examined at once, and the rest
 /// within a heartbeat interval.

@@ -10,10 +10,10 @@ use model::records::{
 use model::text::shown;
 
 use super::Scheduler;
-use crate::books::Alarm;
-use crate::ledger::{AskKey, Change, Entry, Leaf, Lease, Phase, Place, Row, Terms};
-use crate::measure::Sign;
+use crate::index::Alarm;
 use crate::queues::{Queue, QueueId};
+use crate::resources::Sign;
+use crate::state::{AskKey, Change, Entry, Leaf, Lease, Phase, Place, Row, Terms};
 use crate::{Admission, User};
 
 const ATTEMPT_OVER: &str = "Container of a completed application";

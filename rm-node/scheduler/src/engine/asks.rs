@@ -12,8 +12,8 @@ use model::records::{
 use super::Scheduler;
 use super::admission::{check_location, invalid};
 use crate::Delivery;
-use crate::ledger::{Application, AskKey, Change, Phase, Place, Request, Row, Terms};
 use crate::records::EndedBy;
+use crate::state::{Application, AskKey, Change, Phase, Place, Request, Row, Terms};
 
 /// For one application.
 const MAX_ROWS: usize = 500_000;

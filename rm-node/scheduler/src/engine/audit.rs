@@ -7,7 +7,7 @@ use model::records::{ApplicationId, NodeId, Resources};
 
 use super::Scheduler;
 use super::turn::Turn;
-use crate::books::{Partition, Stall};
+use crate::index::{Partition, Stall};
 use crate::queues::QueueId;
 
 impl Scheduler {

@@ -8,10 +8,10 @@ use model::records::{ApplicationId, ExecutionType, NodeId, Resources};
 
 use super::Scheduler;
 use crate::Label;
-use crate::books::{App, AppRank, Node, Standing};
-use crate::ledger::{AskKey, Change, Decision, Entry, Lease};
-use crate::measure::Sign;
+use crate::index::{App, AppRank, Node, Standing};
 use crate::queues::{ApplicationOrder, QueueId};
+use crate::resources::Sign;
+use crate::state::{AskKey, Change, Decision, Entry, Lease};
 
 impl Scheduler {
     pub(super) fn change_record(&mut self, id: ApplicationId, change: Change) {

@@ -8,9 +8,9 @@ use model::records::{ApplicationEffect, ApplicationId, Preview};
 
 use super::Scheduler;
 use super::limits::Allowance;
-use crate::books::Alarm;
-use crate::ledger::Entry;
+use crate::index::Alarm;
 use crate::queues::{Queue, QueueId, QueueTree};
+use crate::state::Entry;
 use crate::{Limits, Problem, QueueSource};
 
 impl Scheduler {

@@ -8,9 +8,9 @@ use model::records::{ApplicationId, Completion, Container, ContainerId, ExitStat
 
 use super::Scheduler;
 use crate::Notice;
-use crate::books::{Alarm, Slots};
-use crate::ledger::{AskKey, Change, Lease, Origin, Phase};
+use crate::index::{Alarm, Slots};
 use crate::records::EndedBy;
+use crate::state::{AskKey, Change, Lease, Origin, Phase};
 
 /// An unused container expires late by at most this part of its time, which bounds an application's alarms.
 const EXPIRY_GRAINS: u32 = 32;

@@ -11,9 +11,9 @@ use super::Scheduler;
 use super::activation::Barrier;
 use super::placement::{Reach, Want};
 use super::turn::Obstacle;
-use crate::books::{App, HoldKind, Node, Partition, Stall};
-use crate::ledger::Growth;
+use crate::index::{App, HoldKind, Node, Partition, Stall};
 use crate::queues::QueueId;
+use crate::state::Growth;
 
 /// The largest holders are picked from this many of the oldest.
 const HOLDERS_COMPARED: usize = 64;

@@ -10,9 +10,9 @@ use super::Scheduler;
 use super::placement::{Reach, Want};
 use super::turn::lasting_use;
 use crate::Label;
-use crate::books::{Alarm, Hold, HoldKind, Node, NodeHold, Slots, Span, Watch};
-use crate::ledger::AskKey;
-use crate::measure::{Sign, left};
+use crate::index::{Alarm, Hold, HoldKind, Node, NodeHold, Slots, Span, Watch};
+use crate::resources::{Sign, left};
+use crate::state::AskKey;
 
 /// Heartbeat intervals after which a gang goes to the front of its leaf, and holds room.
 const GANG_PATIENCE: u32 = 3;

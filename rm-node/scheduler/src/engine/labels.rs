@@ -8,9 +8,9 @@ use model::text::shown;
 
 use super::Scheduler;
 use crate::Label;
-use crate::books::Node;
-use crate::ledger::Entry;
+use crate::index::Node;
 use crate::queues::Labels;
+use crate::state::Entry;
 
 const MAX_LABELS: usize = 1000;
 const MAX_LABEL_BYTES: usize = 255;

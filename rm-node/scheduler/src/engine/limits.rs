@@ -3,9 +3,9 @@
 use model::records::{ApplicationId, Resources};
 
 use super::Scheduler;
-use crate::books::{Account, App, Partition};
-use crate::measure::{Measure, least, left, most, scale_down, scale_up};
+use crate::index::{Account, App, Partition};
 use crate::queues::{Queue, QueueId};
+use crate::resources::{Measure, least, left, most, scale_down, scale_up};
 
 /// One leaf in one partition.
 #[derive(Clone, Copy)]

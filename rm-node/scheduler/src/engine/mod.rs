@@ -34,9 +34,9 @@ use config::Origin;
 use model::records::{ApplicationId, AttemptId, ContainerId, Now, ReservationId, Resources};
 use rustc_hash::FxHashMap;
 
-use crate::books::{Alarm, Alarms, App, Nodes, Partition, Roster};
-use crate::ledger::{Application, Entry};
+use crate::index::{Alarm, Alarms, App, Nodes, Partition, Roster};
 use crate::queues::{QueueId, QueueTree};
+use crate::state::{Application, Entry};
 use crate::{Decision, Label, Ledger, Notice, Plan, Problem, Timers};
 
 /// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same

@@ -6,10 +6,10 @@ use model::records::{Completion, ExitStatus, NodeId, NodeState, Resources};
 
 use super::Scheduler;
 use crate::NodeSpec;
-use crate::books::Node;
-use crate::ledger::Entry;
-use crate::measure::Sign;
+use crate::index::Node;
 use crate::records::EndedBy;
+use crate::resources::Sign;
+use crate::state::Entry;
 
 /// Of any one resource on a node. Thirty thousand such nodes still add up within 64 bits.
 const MAX_AMOUNT: i64 = 1 << 48;

@@ -6,7 +6,7 @@ use super::Scheduler;
 use super::limits::Allowance;
 use super::turn::{Holding, Rest, Turn};
 use crate::Label;
-use crate::books::{Alarm, Partition, Stall, Standing};
+use crate::index::{Alarm, Partition, Stall, Standing};
 use crate::queues::QueueId;
 
 /// Where a descent from root ends.

@@ -8,9 +8,9 @@ use model::wait::Limit;
 
 use super::Scheduler;
 use super::limits::Allowance;
-use crate::books::{App, Hold, Node, Partition, Slots, Span};
-use crate::ledger::{Application, AskKey, Phase, Request};
-use crate::measure::Measure;
+use crate::index::{App, Hold, Node, Partition, Slots, Span};
+use crate::resources::Measure;
+use crate::state::{Application, AskKey, Phase, Request};
 
 /// One unmet request, offered to one partition.
 #[derive(Clone, Copy)]

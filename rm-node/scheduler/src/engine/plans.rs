@@ -10,10 +10,10 @@ use model::records::{NodeId, Refusal, Reservation, ReservationId, Resources, Tim
 use model::text::shown;
 
 use super::Scheduler;
-use crate::books::Alarm;
-use crate::ledger::Entry;
+use crate::index::Alarm;
 use crate::queues::{Queue, QueueId, QueueTree};
 use crate::reservations::{Change, Desk, PlanView};
+use crate::state::Entry;
 use crate::{Ledger, Notice, Problem, User};
 
 /// The wall clock may be set, and the enforcement window moves on, so plans are looked at this often anyway.

@@ -11,7 +11,7 @@ use model::records::{
 
 use super::Scheduler;
 use super::limits::Allowance;
-use crate::books::{Partition, Roster};
+use crate::index::{Partition, Roster};
 use crate::queues::{ApplicationOrder, Calculator, Queue, QueueId, QueueOrder};
 use crate::{DerivedUsage, Right, User};
 

@@ -9,8 +9,8 @@ use model::records::ApplicationId;
 use super::Scheduler;
 use super::placement::{Reach, Want};
 use crate::Label;
-use crate::books::{Node, Partition, REQUESTS_TRIED, Slots};
-use crate::ledger::AskKey;
+use crate::index::{Node, Partition, REQUESTS_TRIED, Slots};
+use crate::state::AskKey;
 
 impl Scheduler {
     /// Offers non-exclusive partitions to the asks that the default partition has just failed to serve.

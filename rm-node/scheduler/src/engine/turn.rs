@@ -6,10 +6,10 @@ use model::records::{ApplicationId, Resources};
 
 use super::Scheduler;
 use super::placement::Want;
-use crate::books::{Account, Hold, HoldKind, Sleep, Slots};
-use crate::ledger::AskKey;
-use crate::measure::least;
+use crate::index::{Account, Hold, HoldKind, Sleep, Slots};
 use crate::queues::QueueId;
+use crate::resources::least;
+use crate::state::AskKey;
 
 #[derive(Debug)]
 pub(super) enum Turn {

@@ -15,9 +15,9 @@ use model::wait::Limit;
 use super::Scheduler;
 use super::turn::Obstacle;
 use crate::Notice;
-use crate::books::Alarm;
-use crate::ledger::{Change, Growth, Lease};
-use crate::measure::{Sign, left, most};
+use crate::index::Alarm;
+use crate::resources::{Sign, left, most};
+use crate::state::{Change, Growth, Lease};
 
 impl Scheduler {
     pub(super) fn take_updates(&mut self, id: ApplicationId, requests: &[UpdateRequest]) -> Vec<UpdateError> {

@@ -7,9 +7,8 @@
 mod acl;
 mod auto;
 mod capacity;
-mod ceilings;
-mod doubts;
 mod edit;
+mod leaf_limits;
 mod mapping;
 mod placement;
 mod plans;
@@ -25,6 +24,7 @@ pub(crate) mod tests;
 mod tree;
 mod unread;
 mod validate;
+mod warnings;
 
 pub use acl::{Acl, Right};
 pub use capacity::{Amount, Capacity};

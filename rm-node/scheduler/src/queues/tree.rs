@@ -101,7 +101,7 @@ impl QueueTree {
             validate::capacities(self, keys);
         }
         validate::user_weights(self, keys);
-        super::doubts::note(self, keys);
+        super::warnings::note(self, keys);
         self.try_templates(keys);
         self.mappings = Arc::new(Mappings::read(self, keys));
     }

@@ -3,19 +3,19 @@
 //! The [`Calendar`] is the replicated record. A `Desk` reads it to answer a call, and returns the [`Change`]
 //! to log. What each queue is guaranteed at a moment follows from the calendar and the time, so it is not logged.
 
+mod active;
 mod booking;
 mod calendar;
-mod desk;
+mod calls;
 mod load;
 mod placing;
 mod request;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod upkeep;
 
 pub(crate) use calendar::{Calendar, Change};
-pub(crate) use desk::Desk;
+pub(crate) use calls::Desk;
 use model::records::{Resources, Timestamp};
 
 use crate::queues::{Calculator, PlanRules, Queue, Settings};

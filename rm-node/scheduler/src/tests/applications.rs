@@ -204,7 +204,7 @@ fn logged_queues_that_this_release_would_refuse_stay_in_force() {
     let mut world = World::with_nodes(&[T7], &[8]);
     let (limits, auto_queues) = (Arc::new(world.replica.limits().clone()), vec!["root.p.made".to_owned()]);
     let logged = Arc::new(source(&[LOGGED]));
-    world.replica.apply(&Decision(ledger::Entry::Configured { source: logged, limits, auto_queues }));
+    world.replica.apply(&Decision(state::Entry::Configured { source: logged, limits, auto_queues }));
     world.fail_over();
 
     let faults = world.notices.iter().filter_map(|notice| match notice {

@@ -113,11 +113,11 @@ impl World {
             let before = self.replica.clone();
             self.replica
                 .apply(&schema::decode(schema::Format::NEWEST, &schema::encode_newest(decision)).unwrap());
-            if let ledger::Entry::Changed(
+            if let state::Entry::Changed(
                 _,
-                ledger::Change::Granted { container: Container { id, .. }, .. }
-                | ledger::Change::Ended { id, .. }
-                | ledger::Change::Updated { id, .. },
+                state::Change::Granted { container: Container { id, .. }, .. }
+                | state::Change::Ended { id, .. }
+                | state::Change::Updated { id, .. },
             ) = decision.0
             {
                 self.check_new_charge(&before, id);

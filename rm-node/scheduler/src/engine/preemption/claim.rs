@@ -6,12 +6,12 @@ use std::sync::Arc;
 use model::records::{ContainerId, NodeId, Resources};
 
 use super::victims::{Ground, Victims};
-use crate::books::{App, Hold, HoldKind, Node, Slots, Span, Watch};
 use crate::engine::Scheduler;
 use crate::engine::placement::{Reach, Want};
-use crate::ledger::Lease;
-use crate::measure::{Sign, left};
+use crate::index::{App, Hold, HoldKind, Node, Slots, Span, Watch};
 use crate::queues::QueueId;
+use crate::resources::{Sign, left};
+use crate::state::Lease;
 
 const NOTHING: &Resources = &Resources::ZERO;
 

@@ -17,9 +17,9 @@ use self::victims::{Ground, Victims};
 use super::Scheduler;
 use super::placement::Want;
 use crate::Label;
-use crate::books::{Alarm, Hold, HoldKind, Score};
-use crate::measure::{Sign, left};
+use crate::index::{Alarm, Hold, HoldKind, Score};
 use crate::queues::QueueId;
+use crate::resources::{Sign, left};
 
 /// One round in one partition.
 struct Round {

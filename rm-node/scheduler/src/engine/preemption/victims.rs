@@ -7,12 +7,12 @@ use std::sync::Arc;
 use model::records::{ContainerId, NodeId};
 
 use super::claim::Relief;
-use crate::books::{App, Partition, Score};
 use crate::engine::Scheduler;
 use crate::engine::placement::Want;
-use crate::ledger::Lease;
-use crate::measure::{left, scale_down};
+use crate::index::{App, Partition, Score};
 use crate::queues::{ApplicationOrder, QueueId};
+use crate::resources::{left, scale_down};
+use crate::state::Lease;
 
 /// What gives an ask the better right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

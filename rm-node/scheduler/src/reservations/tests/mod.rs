@@ -1,10 +1,10 @@
 //! The cluster has 102400 MB and 100 vcores, and `dedicated` is a plan of 80% of it. Times are written in
 //! seconds from [`T`].
 
+mod active;
 mod calls;
 mod following;
 mod placing;
-mod upkeep;
 
 use model::calls::{ListReservations, SubmitReservation, UpdateReservation};
 use model::records::{Interpreter, Refusal, Reservation, ReservationDefinition, ReservationId, Stage};

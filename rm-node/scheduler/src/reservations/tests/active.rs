@@ -1,6 +1,6 @@
 use super::*;
 use crate::queues::Submission;
-use crate::reservations::upkeep::Outlook;
+use crate::reservations::active::Outlook;
 
 /// Each active reservation's GiB, and the second at which that changes.
 fn outlook(world: &mut World, now: Timestamp) -> (Vec<i64>, i64) {

@@ -9,10 +9,10 @@ use model::records::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::allocation::{Lease, Leases};
 use super::decision::{Change, Growth, Leaf};
-use super::leases::{Lease, Leases};
 use super::request::{AskKey, Origin, Request};
-use crate::measure::Sign;
+use crate::resources::Sign;
 use crate::{Admission, Label};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

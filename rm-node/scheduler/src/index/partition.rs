@@ -9,8 +9,8 @@ use super::node::Load;
 use super::room::RoomIndex;
 use super::{Account, App, Member, Node, Span, Stall, Standing};
 use crate::Label;
-use crate::measure::{Measure, Sign, most};
 use crate::queues::{QueueId, QueueOrder, QueueTree};
+use crate::resources::{Measure, Sign, most};
 
 #[derive(Debug)]
 pub(crate) struct Partition {

@@ -8,8 +8,8 @@ use model::records::{Allotment, Reservation, ReservationId, Resources, Timestamp
 use super::calendar::{MAX_WEIGHT, weight};
 use super::load::{Load, allotments_in};
 use super::{Calendar, HORIZON, PlanView};
-use crate::measure::{Sign, left};
 use crate::queues::QueueTree;
+use crate::resources::{Sign, left};
 
 /// A plan's active reservations.
 #[derive(Debug, PartialEq)]

@@ -1,18 +1,18 @@
 //! The scheduler's replicated state. Applying a decision is a plain update, with no policy and no clock.
 
+mod allocation;
 mod application;
 mod decision;
-mod leases;
 mod nodes;
 mod request;
 
 use std::sync::Arc;
 
+pub(crate) use allocation::Lease;
 pub(crate) use application::{Application, Phase, Shift};
 pub(crate) use decision::{Change, Entry, Growth, Leaf};
 pub use decision::{ContainerEvent, Decision};
 use imbl::{OrdMap, Vector};
-pub(crate) use leases::Lease;
 use model::records::{
     ApplicationId, Container, ContainerId, NodeId, NodeLabel, Resources, Timestamp, UsageReport,
 };

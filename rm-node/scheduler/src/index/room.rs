@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use model::records::{NodeId, Resources};
 
-use crate::measure::most;
+use crate::resources::most;
 
 /// The most that any one node in a range has of each resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use model::records::{ApplicationId, ContainerId, NodeId, Resources};
 
 use super::AppRank;
 use crate::Label;
-use crate::ledger::AskKey;
 use crate::queues::QueueId;
+use crate::state::AskKey;
 
 #[derive(Debug)]
 pub(crate) struct App {

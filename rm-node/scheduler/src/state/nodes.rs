@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Lease;
 use crate::NodeSpec;
-use crate::measure::Sign;
+use crate::resources::Sign;
 
 /// Where a node's use is counted. Each grant and end is booked on every RM, and this spares them a search by
 /// name. It is given to another node only after its own has left, which ends its containers first.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use model::records::{ApplicationId, ContainerId, NodeId, Resources};
 
 use super::HoldKind;
-use crate::ledger::Berth;
-use crate::measure::left;
+use crate::resources::left;
+use crate::state::Berth;
 use crate::{Label, NodeSpec};
 
 #[derive(Debug)]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use model::records::{ApplicationId, Resources};
 
 use super::line::{Line, QueueRank};
-use crate::measure::{Measure, Sign};
 use crate::queues::{QueueId, Share};
+use crate::resources::{Measure, Sign};
 
 /// A parent's tallies include those of the queues below it.
 #[derive(Debug, Default)]
