@@ -10,7 +10,8 @@ use std::time::Duration;
 use model::calls::Allocate;
 use model::link::ReportedContainer;
 use model::records::{
-    ApplicationId, Ask, AttemptId, Completion, Container, ExitStatus, NodeId, Now, Resources, Submission,
+    ApplicationId, Ask, AttemptId, Completion, Container, ExitStatus, NodeId, NodeState, Now, Resources,
+    Submission,
 };
 use scheduler::{Ledger, NodeSpec, QueueSource, Scheduler, Timers, User};
 
@@ -56,8 +57,10 @@ impl Cluster {
             last_application: 0,
             last_request: 0,
         };
-        (0..shape.nodes).for_each(|number| _ = cluster.add_node(number));
-        cluster.settle();
+        for number in 0..shape.nodes {
+            cluster.add_node(number);
+        }
+        cluster.run_pass();
 
         let gib = shape.nodes * NODE_GIB;
         for queue in 0..shape.queues {
@@ -96,22 +99,22 @@ impl Cluster {
             let Container { id, node, .. } = held.remove(oldest.unwrap_or(held.len() - 1)).unwrap();
             self.scheduler.finish(&node, Completion::new(id, ExitStatus::SUCCESS, ""));
         }
-        self.settle();
+        self.run_pass();
         self.applications.push_back((attempt, held));
     }
 
     pub(crate) fn pass_node_through(&mut self) {
         let id = self.add_node(usize::MAX);
-        self.settle();
-        self.scheduler.remove_node(&id);
-        self.settle();
+        self.run_pass();
+        self.scheduler.retire_node(&id, NodeState::Lost);
+        self.run_pass();
     }
 
     pub(crate) fn pass_application_through(&mut self) {
         let attempt = self.submit(0, "user0");
         assert_eq!(self.ask(attempt, &[(1, 1)]).len(), 1);
         self.scheduler.remove_application(attempt.application);
-        self.settle();
+        self.run_pass();
     }
 
     pub(crate) fn successor(&self) -> Scheduler {
@@ -120,7 +123,7 @@ impl Cluster {
         successor
     }
 
-    fn settle(&mut self) {
+    fn run_pass(&mut self) {
         self.scheduler.schedule(usize::MAX);
         divan::black_box(self.scheduler.take_plan());
     }
@@ -142,20 +145,21 @@ impl Cluster {
             self.scheduler.vet(&submission, &User { name: user.into(), groups: Vec::new() }).unwrap();
         self.scheduler.add_application(&admission).unwrap();
         self.scheduler.start_attempt(id.attempt(1), &[]);
-        self.settle();
+        self.run_pass();
         id.attempt(1)
     }
 
     /// Each row is a size in GiB and a count. What is granted at once is started.
     fn ask(&mut self, attempt: AttemptId, rows: &[(usize, usize)]) -> Vec<Container> {
-        let ask = |&(gib, count): &(usize, usize)| {
+        let mut asks = Vec::with_capacity(rows.len());
+        for &(gib, count) in rows {
             self.last_request += 1;
             let size = Resources::new(gib as i64 * 1024, 1);
-            Ask { request_id: self.last_request, ..Ask::anywhere(1, size, count as u32) }
-        };
-        let call = Allocate { asks: rows.iter().map(ask).collect(), ..Allocate::default() };
+            asks.push(Ask { request_id: self.last_request, ..Ask::anywhere(1, size, count as u32) });
+        }
+        let call = Allocate { asks, ..Allocate::default() };
         self.scheduler.change(attempt, &call).unwrap();
-        self.settle();
+        self.run_pass();
         let deliveries = std::iter::repeat_with(|| self.scheduler.deliver(attempt).granted);
         let granted: Vec<_> = deliveries.take_while(|granted| !granted.is_empty()).flatten().collect();
         for &Container { id, ref node, ref size, version, execution, .. } in &granted {

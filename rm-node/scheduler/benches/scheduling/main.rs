@@ -1,5 +1,5 @@
-//! The scheduler alone, at a usual size and at ten times that. Where the work is the same at both, so should
-//! the time be: a scan shows as a slope.
+//! The scheduler alone, at a usual size and at ten times that. Where the work is the same at both, the time
+//! should be too. If it grows with the size, the scheduler scans something.
 //!
 //! ```text
 //! cargo bench -p scheduler [FILTER]
@@ -19,10 +19,13 @@ fn main() {
 }
 
 fn all_times(scale: usize) -> Shape {
-    let Shape { nodes, applications, queues, waiting_asks, .. } = USUAL;
-    let [nodes, applications, queues, waiting_asks] =
-        [nodes, applications, queues, waiting_asks].map(|count| count * scale);
-    Shape { nodes, applications, queues, waiting_asks, ..USUAL }
+    Shape {
+        nodes: scale * USUAL.nodes,
+        applications: scale * USUAL.applications,
+        queues: scale * USUAL.queues,
+        waiting_asks: scale * USUAL.waiting_asks,
+        ..USUAL
+    }
 }
 
 /// An ask, its grants, their starts, and as many ends. An item is one grant.

@@ -2,215 +2,167 @@
 
 use std::sync::Arc;
 
-use config::QUEUE_PREFIX;
 use model::records::{
-    ApplicationId, AttemptId, BlacklistChange, ContainerId, ExecutionType, ExitStatus, Refusal, RefusalKind,
-    UsageReport,
+    ApplicationId, Ask, AttemptId, BlacklistChange, ContainerId, ExecutionType, ExitStatus, Refusal,
+    RefusalKind, Submission, UsageReport,
 };
-use model::text::shown;
 
 use super::Scheduler;
-use crate::index::Alarm;
-use crate::queues::{Queue, QueueId};
-use crate::resources::Sign;
-use crate::state::{AskKey, Change, Entry, Leaf, Lease, Phase, Place, Row, Terms};
-use crate::{Admission, User};
+use crate::index::IndexChange;
+use crate::policy::{admission, limits};
+use crate::queues::QueueId;
+use crate::state::{
+    Admission, AppChange, AskCount, AskKey, AskPhase, AskRow, ContainerAllocation, GrantTerms, LeafQueue,
+    SchedulerChange, User,
+};
 
 const ATTEMPT_OVER: &str = "Container of a completed application";
 
 impl Scheduler {
-    /// An error is the diagnostics of the application, which fails.
+    /// Checks a submission, and changes nothing. As in Hadoop, a submission is accepted even if its queue cannot take
+    /// the application, and [`add_application`](Self::add_application) then fails it.
+    pub fn vet(&self, submission: &Submission, user: &User) -> Result<Admission, Refusal> {
+        admission::check_submission(self.view(), submission, user)
+    }
+
+    /// With an error the application fails, and the error is its diagnostics.
     pub fn add_application(&mut self, admission: &Admission) -> Result<(), String> {
         let Admission { id, user, .. } = admission;
-        if self.apps.contains_key(id) {
+        if self.view().find_app(*id).is_some() {
             return Ok(());
         }
         let leaf = self.leaf_for(admission);
         let leaf =
             leaf.map_err(|why| format!("Application {id} submitted by user {user} is rejected: {why}"))?;
-        self.decide(Entry::Admitted(Arc::new(admission.clone()), self.leaf_entry(leaf)));
-        self.enrol(*id);
+        self.index.commit(SchedulerChange::Admitted(Arc::new(admission.clone()), self.leaf_record(leaf)));
         Ok(())
     }
 
+    /// Finds or creates the leaf of an application, and checks that it may take one more.
     fn leaf_for(&mut self, admission: &Admission) -> Result<QueueId, String> {
         if let Some(why) = &admission.rejection {
             return Err(why.clone());
         }
-        let (held, limit) = (self.roster(QueueId::ROOT).len(), self.tree.settings().maximum_applications);
-        if held >= limit {
-            return Err(format!(
-                "the cluster already has {held} applications, so queue {} takes no more; see \
-                 {QUEUE_PREFIX}maximum-applications",
-                admission.queue
-            ));
-        }
-        self.apportion();
+        admission::check_cluster_takes_one_more(self.view(), &admission.queue)?;
+        self.index.note(IndexChange::SharesRefreshed);
         let leaf = match admission.reservation {
-            Some(reservation) => self.reserved_leaf(reservation, &admission.queue)?.id,
-            None => self.open_leaf(&admission.queue)?,
+            Some(reservation) => admission::reserved_leaf(self.view(), reservation, &admission.queue)?,
+            None => {
+                self.create_leaf_if_missing(&admission.queue)?;
+                self.view().tree().leaf(&admission.queue)?
+            }
         };
-        self.check_takes_one_more(&self.tree[leaf], &admission.user)?;
-        Ok(leaf)
+        admission::check_leaf_takes_one_more(self.view(), leaf, &admission.user)?;
+        Ok(leaf.id)
     }
 
-    fn check_takes_one_more(&self, queue: &Queue, user: &str) -> Result<(), String> {
-        let path = &queue.path;
-        if queue.is_stopped {
-            return Err(format!(
-                "queue {path} is STOPPED and cannot accept applications; see {}",
-                queue.key("state")
-            ));
-        }
-        let (roster, (limit, user_limit)) = (self.roster(queue.id), self.application_limits(queue));
-        let (held, own) = (roster.len(), roster.users.get(user).copied().unwrap_or(0));
-        let key = queue.key("maximum-applications");
-        if held >= limit {
-            let cause =
-                if queue.maximum_applications.is_none() { ", by its share of the cluster" } else { "" };
-            return Err(format!(
-                "queue {path} already has {held} applications and may have {limit}{cause}; see {key}"
-            ));
-        }
-        if u64::from(own) >= user_limit {
-            return Err(format!(
-                "queue {path} already has {own} applications from user {user}, who may have {user_limit}; see \
-                 {key} and {}",
-                queue.key("user-limit-factor")
-            ));
-        }
-        Ok(())
+    fn leaf_record(&self, leaf: QueueId) -> LeafQueue {
+        let queue = &self.view().tree()[leaf];
+        LeafQueue { path: queue.path.clone(), fraction: limits::largest_fraction(self.view(), queue) as f32 }
     }
 
-    fn leaf_entry(&self, leaf: QueueId) -> Leaf {
-        let queue = &self.tree[leaf];
-        Leaf { path: queue.path.clone(), fraction: self.largest_fraction(queue) as f32 }
-    }
-
-    /// Asks for the master's container, unless the application is unmanaged. `avoid` is the hosts where
-    /// earlier masters failed.
+    /// Asks for the master's container, unless the application is unmanaged. `avoid` lists the hosts where earlier
+    /// masters failed.
     pub fn start_attempt(&mut self, attempt: AttemptId, avoid: &[String]) {
         let id = attempt.application;
-        let record =
-            self.ledger.applications.get(&id).filter(|record| record.attempt.number < attempt.number);
-        let Some(record) = record.cloned() else { return };
+        let record = self.ledger().applications.get(&id);
+        let Some(record) = record.filter(|record| record.attempt.number < attempt.number) else { return };
+        let admission = record.admission.clone();
         self.stop_granting(record.attempt);
-        self.change_record(id, Change::AttemptStarted { number: attempt.number, avoid: avoid.to_vec() });
-        for ask in &record.admission.master_asks {
-            let execution = ExecutionType::Guaranteed;
-            let partition = ask.label.as_deref().unwrap_or("").into();
-            let row = Row {
-                location: ask.location.clone(),
-                place: Place { count: 1, is_relaxed: ask.relax_locality },
-                terms: Terms { size: ask.size.clone(), execution, partition },
-                tasks: None,
-            };
-            let key = AskKey { priority: 0, request_id: 0, execution, asked: ask.size.clone() };
-            self.change_record(id, Change::Asked(key, Box::new(row)));
-        }
-        self.sync_master(id);
-        self.sync_requests(id);
+        self.commit_to(
+            id,
+            AppChange::AttemptStarted { number: attempt.number, master_blacklist: avoid.to_vec() },
+        );
+        self.commit_rows(id, admission.master_asks.iter().map(master_row));
     }
 
-    /// Drops an attempt's asks, and the grants that it has not received.
+    /// Drops an attempt's asks, its pending updates, and the grants that it has not received.
     pub fn stop_granting(&mut self, attempt: AttemptId) {
-        let id = attempt.application;
-        let Some(record) = self.current(attempt).filter(|record| record.phase != Phase::Closed) else {
-            return;
-        };
-        let (growths, undelivered) = (record.growths.clone(), record.undelivered.clone());
-        self.forget_requests(id);
-        self.change_record(id, Change::Closed);
-        growths.keys().for_each(|container| self.set_growth(*container, None));
-        undelivered.keys().for_each(|container| self.kill(*container, ExitStatus::ABORTED, ATTEMPT_OVER));
-    }
-
-    /// Ends the master and every other container; or, with `keep_running`, those that never started.
-    pub fn end_attempt(&mut self, attempt: AttemptId, keep_running: bool) {
-        let id = attempt.application;
-        let Some(record) = self.current(attempt) else { return };
-        let survives = |lease: &Lease| keep_running && lease.is_started && !lease.is_master;
-        let ending = record.containers.values().filter(|lease| !survives(lease));
-        let ending: Vec<ContainerId> = ending.map(|lease| lease.container.id).collect();
-        let removals: Vec<String> = record.blacklist.iter().filter(|_| !keep_running).cloned().collect();
-        self.stop_granting(attempt);
-        ending.into_iter().for_each(|container| self.kill(container, ExitStatus::ABORTED, ATTEMPT_OVER));
-        if !removals.is_empty() {
-            self.change_record(id, Change::Blacklisted(BlacklistChange { additions: Vec::new(), removals }));
+        let record = self.view().record_of_attempt(attempt);
+        let Some(record) = record.filter(|record| record.phase != AskPhase::Closed) else { return };
+        let pending_updates = record.pending_updates.clone();
+        let undelivered = record.undelivered.clone();
+        self.commit_to(attempt.application, AppChange::Closed);
+        for container in pending_updates.keys() {
+            self.set_pending_update(*container, None);
+        }
+        for container in undelivered.keys() {
+            self.kill(*container, ExitStatus::ABORTED, ATTEMPT_OVER);
         }
     }
 
-    /// Ends all its containers, and returns what it used in all.
+    /// Ends the attempt's containers. With `keep_running`, those that have started stay, except the master.
+    pub fn end_attempt(&mut self, attempt: AttemptId, keep_running: bool) {
+        let Some(record) = self.view().record_of_attempt(attempt) else { return };
+        let stays =
+            |allocation: &ContainerAllocation| keep_running && allocation.is_started && !allocation.is_master;
+        let ending = record.containers.values().filter(|allocation| !stays(allocation));
+        let ending: Vec<ContainerId> = ending.map(|allocation| allocation.container.id).collect();
+        let removals = if keep_running { Vec::new() } else { record.blacklist.iter().cloned().collect() };
+        self.stop_granting(attempt);
+        for container in ending {
+            self.kill(container, ExitStatus::ABORTED, ATTEMPT_OVER);
+        }
+        if !removals.is_empty() {
+            let change = BlacklistChange { additions: Vec::new(), removals };
+            self.commit_to(attempt.application, AppChange::Blacklisted(change));
+        }
+    }
+
+    /// Ends all of the application's containers, and returns its total usage.
     pub fn remove_application(&mut self, id: ApplicationId) -> Option<UsageReport> {
-        let attempt = self.ledger.applications.get(&id)?.attempt;
+        let attempt = self.ledger().applications.get(&id)?.attempt;
         self.end_attempt(attempt, false);
-        let usage = self.ledger.usage(id, self.now.wall);
-        self.withdraw(id);
-        self.alarms.cancel(Alarm::Retry(id));
-        self.news.remove(&attempt);
-        self.alarms.cancel_unused(id);
-        self.decide(Entry::Removed(id));
+        let usage = self.ledger().usage(id, self.view().now().wall);
+        self.index.commit(SchedulerChange::Removed(id));
         usage
     }
 
-    /// Returns the full path of the application's new leaf, or of the reservable queue above it.
+    /// Returns the full path of the application's new leaf, or of the reservable queue above that leaf.
     pub fn move_application(
         &mut self,
         id: ApplicationId,
         queue: &str,
         user: &User,
     ) -> Result<String, Refusal> {
-        self.apportion();
-        let app = self.apps.get(&id).ok_or_else(|| not_scheduled(id))?;
-        let refuse =
-            |why: String| Refusal::general(format!("Cannot move {id} to queue {}: {why}", shown(queue)));
-        let target = self.tree.leaf(queue).map_err(|why| {
-            let hides_queues = self.tree.settings().acls_enabled && self.tree.find(queue).is_err();
-            Refusal {
-                kind: if hides_queues { RefusalKind::AccessControl } else { RefusalKind::General },
-                ..refuse(why)
-            }
-        })?;
-        self.check_may_submit(target, user)?;
-        self.check_may_use(target.reservation(), user)?;
-        let (leaf, path) = (target.id, self.tree.as_configured(target).path.clone());
-        if leaf == app.leaf {
-            return Ok(path);
+        self.index.note(IndexChange::SharesRefreshed);
+        let view = self.view();
+        let app = view.find_app(id).ok_or_else(|| not_scheduled(id))?;
+        let target = admission::check_move(view, app, queue, user)?;
+        let path = view.tree().as_configured(target).path.clone();
+        if target.id != app.leaf {
+            self.transfer(id, target.id);
         }
-        self.check_takes_one_more(target, &app.user).map_err(refuse)?;
-        let asked = self.record_of(id).labels.iter();
-        let missing: Vec<&str> =
-            asked.map(|label| &**label).filter(|label| !target.labels.allow(label)).collect();
-        if !missing.is_empty() {
-            return Err(refuse(format!(
-                "it has asked for the labels {{{}}}, and the queue has access only to {{{}}}",
-                missing.join(","),
-                target.labels.names().join(",")
-            )));
-        }
-        self.transfer(id, leaf);
         Ok(path)
     }
 
-    /// Moves an application, with its use and its asks, whatever the limits.
+    /// Moves an application with its usage and its asks, and checks no limit.
     pub(super) fn transfer(&mut self, id: ApplicationId, leaf: QueueId) {
-        self.withdraw(id);
-        self.change_record(id, Change::Moved(self.leaf_entry(leaf)));
-        self.enrol(id);
+        self.commit_to(id, AppChange::Moved(self.leaf_record(leaf)));
     }
 
     /// Returns the priority that the application gets.
     pub fn set_priority(&mut self, id: ApplicationId, asked: i32, user: &User) -> Result<i32, Refusal> {
-        let app = self.apps.get(&id).ok_or_else(|| not_scheduled(id))?;
-        let priority = self.permitted_priority(&self.tree[app.leaf], Some(asked), user)?;
-        if priority != self.record_of(id).priority {
-            self.book_roster(id, Sign::Minus);
-            self.change_record(id, Change::Prioritised(priority));
-            self.book_roster(id, Sign::Plus);
-            self.wake(id);
+        let view = self.view();
+        let app = view.find_app(id).ok_or_else(|| not_scheduled(id))?;
+        let priority = admission::permitted_priority(view, &view.tree()[app.leaf], Some(asked), user)?;
+        if priority != view.record(id).priority {
+            self.commit_to(id, AppChange::Prioritised(priority));
         }
         Ok(priority)
     }
+}
+
+fn master_row(ask: &Ask) -> (AskKey, AskRow) {
+    let execution = ExecutionType::Guaranteed;
+    let partition = ask.label.as_deref().unwrap_or("").into();
+    let row = AskRow {
+        location: ask.location.clone(),
+        asked: AskCount { count: 1, is_relaxed: ask.relax_locality },
+        terms: GrantTerms { size: ask.size.clone(), execution, partition },
+        tasks: None,
+    };
+    (AskKey { priority: 0, request_id: 0, execution, asked: ask.size.clone() }, row)
 }
 
 fn not_scheduled(id: ApplicationId) -> Refusal {

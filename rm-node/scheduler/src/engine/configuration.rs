@@ -1,165 +1,159 @@
-//! The tree of queues changes: by a new source, or as queues are created on demand and expire.
+//! The tree of queues changes, by a new configuration or as auto-created queues come and go.
 
-use std::mem;
 use std::sync::Arc;
 
 use config::Origin;
-use model::records::{ApplicationEffect, ApplicationId, Preview};
+use model::records::{ApplicationEffect, ApplicationId, Preview, Reservation, Resources};
 
 use super::Scheduler;
-use super::limits::Allowance;
-use crate::index::Alarm;
-use crate::queues::{Queue, QueueId, QueueTree};
-use crate::state::Entry;
-use crate::{Limits, Problem, QueueSource};
+use crate::index::View;
+use crate::policy::limits::LeafLimits;
+use crate::queues::{Problem, Queue, QueueSource, QueueTree};
+use crate::state::SchedulerChange;
 
 impl Scheduler {
-    /// Applies all of a source or none of it, and returns its warnings. A repeat decides nothing.
+    /// Applies all of a source or none of it, and returns its warnings. Applying the same source again decides nothing.
     pub fn configure(&mut self, source: Arc<QueueSource>) -> Result<Vec<Problem>, Vec<Problem>> {
-        let tree = self.refreshed(&source)?;
+        let tree = self.refreshed_tree(&source)?;
         Ok(self.install_if_new(tree))
     }
 
-    /// The same for a manager that starts to lead. As after a restart of Hadoop's, its settings may do what
-    /// a refresh may not, such as lower the largest container.
+    /// As [`configure`](Self::configure), for a manager that starts to lead. Like a restarted Hadoop manager, it may
+    /// make changes that a refresh may not, such as lowering the maximum allocation.
     pub fn restate(&mut self, source: &QueueSource) -> Result<Vec<Problem>, Vec<Problem>> {
-        let tree = self.tree.restate(source, |queue| self.holds_applications(queue))?;
-        let tree = self.keeping_plans(tree)?;
+        let view = self.view();
+        let tree = view.tree().restate(source, |queue| view.holds_applications(queue))?;
+        check_keeps_plans(view, &tree)?;
         Ok(self.install_if_new(tree))
+    }
+
+    /// Returns to the source before the present one. Doing so twice restores the present one.
+    pub fn roll_back(&mut self) -> Result<(), Vec<Problem>> {
+        let view = self.view();
+        let Some(previous) = &view.state().previous_source else {
+            return Err(vec![Problem::new(Origin::default(), "there is no earlier queue configuration")]);
+        };
+        let previous = previous.with_site_of(view.tree().source());
+        let tree = view.tree().roll_back(&previous, |queue| view.holds_applications(queue))?;
+        check_keeps_plans(view, &tree)?;
+        self.install(tree);
+        Ok(())
+    }
+
+    /// Describes what [`configure`](Self::configure) would do.
+    pub fn preview(&self, source: &QueueSource) -> Result<Preview, Vec<Problem>> {
+        let tree = self.refreshed_tree(source)?;
+        let warnings = tree.warnings().iter().map(Problem::to_string).collect();
+        let mut after = Self::with_index(self.index.with_tree(tree));
+        after.activate_waiting();
+        let mut applications = Vec::new();
+        for (id, record) in &self.ledger().applications {
+            let changes = changes_for(*id, self.view(), after.view());
+            if !changes.is_empty() {
+                applications.push(ApplicationEffect { id: *id, queue: record.leaf.path.clone(), changes });
+            }
+        }
+        Ok(Preview { warnings, applications })
+    }
+
+    fn refreshed_tree(&self, source: &QueueSource) -> Result<QueueTree, Vec<Problem>> {
+        let view = self.view();
+        if view.state().queue_source().is_none() {
+            return QueueTree::parse(source);
+        }
+        let tree = view.tree().refresh(source, |queue| view.holds_applications(queue))?;
+        check_keeps_plans(view, &tree)?;
+        Ok(tree)
     }
 
     fn install_if_new(&mut self, tree: QueueTree) -> Vec<Problem> {
         let warnings = tree.warnings().to_vec();
-        if self.ledger.queue_source().is_none_or(|current| !current.means_the_same(tree.source())) {
+        if self.ledger().queue_source().is_none_or(|current| !current.means_the_same(tree.source())) {
             self.install(tree);
         }
         warnings
     }
 
-    /// Returns to the source before the present one. Doing so twice changes nothing.
-    pub fn roll_back(&mut self) -> Result<(), Vec<Problem>> {
-        let Some(previous) = &self.ledger.previous_source else {
-            return Err(vec![Problem::new(Origin::default(), "there is no earlier queue configuration")]);
-        };
-        let previous = previous.with_site_of(self.tree.source());
-        let tree = self.tree.roll_back(&previous, |queue| self.holds_applications(queue))?;
-        self.install(self.keeping_plans(tree)?);
+    fn install(&mut self, tree: QueueTree) {
+        self.index.commit_queues(tree);
+        self.last_offered = None;
+        self.is_preemption_due = false;
+    }
+
+    /// `path` is a full path. An error says why its parent does not allow the leaf to be created.
+    pub(super) fn create_leaf_if_missing(&mut self, path: &str) -> Result<(), String> {
+        let tree = self.view().tree();
+        if tree.get(path).is_none() {
+            tree.preview(path)?;
+            self.index.commit(SchedulerChange::QueueCreated(path.to_owned()));
+        }
         Ok(())
     }
 
-    /// What [`configure`](Self::configure) would do.
-    pub fn preview(&self, source: &QueueSource) -> Result<Preview, Vec<Problem>> {
-        let tree = self.refreshed(source)?;
-        let warnings = tree.warnings().iter().map(Problem::to_string).collect();
-        let mut after = Self::with_tree(self.ledger.clone(), tree, self.timers, self.now);
-        after.activate_waiting();
-        let effect = |id: &ApplicationId| {
-            let (queue, changes) = (self.record_of(*id).leaf.path.clone(), self.changes_for(*id, &after));
-            (!changes.is_empty()).then_some(ApplicationEffect { id: *id, queue, changes })
-        };
-        Ok(Preview { warnings, applications: self.ledger.applications.keys().filter_map(effect).collect() })
-    }
-
-    fn refreshed(&self, source: &QueueSource) -> Result<QueueTree, Vec<Problem>> {
-        match self.ledger.queue_source() {
-            Some(_) => self.keeping_plans(self.tree.refresh(source, |queue| self.holds_applications(queue))?),
-            None => QueueTree::parse(source),
-        }
-    }
-
-    pub(super) fn holds_applications(&self, queue: &Queue) -> bool {
-        self.roster(queue.id).len() > 0
-    }
-
-    /// A new tree numbers its queues anew, so the books are drawn up again. Holds and preemption notices
-    /// are dropped, since the limits that called for them may be gone.
-    fn install(&mut self, tree: QueueTree) {
-        self.decide(Entry::Configured {
-            source: Arc::new(tree.source().clone()),
-            limits: Arc::new(Limits::of(tree.settings())),
-            auto_queues: tree.auto_queues().map(|queue| queue.path.clone()).collect(),
-        });
-        self.doomed.clone().into_keys().for_each(|container| self.reprieve(container));
-        let fresh = Self::with_tree(self.ledger.clone(), tree, self.timers, self.now);
-        let old = mem::replace(self, fresh);
-        self.plan = old.plan;
-        self.news = old.news;
-        self.short_of_room = old.short_of_room;
-        self.alarms.absorb(old.alarms);
-        for node in old.nodes.iter() {
-            self.set_accepting(&node.id, node.is_accepting);
-            self.set_queue_length(&node.id, node.queue_length);
-        }
-    }
-
-    fn changes_for(&self, id: ApplicationId, after: &Self) -> Vec<String> {
-        let (app, new_leaf) = (&self.apps[&id], after.apps[&id].leaf);
-        let (old, new) = (&self.tree[app.leaf], &after.tree[new_leaf]);
-        let mut changes = Vec::new();
-        if old.is_stopped != new.is_stopped {
-            changes.push(if new.is_stopped { "its queue drains" } else { "its queue runs again" }.to_owned());
-        }
-        if !self.record_of(id).is_active && after.record_of(id).is_active {
-            changes.push("it no longer waits to start".to_owned());
-        }
-        for (label, partition) in &after.partitions {
-            let is_involved = app.used.contains_key(label) || self.record_of(id).labels.contains(label);
-            if is_involved || (label.is_empty() && app.used.is_empty()) {
-                let found =
-                    differences(self.allowance(app.leaf, label), Allowance::new(new, partition), &app.user);
-                let place = if label.is_empty() { String::new() } else { format!(" in partition {label}") };
-                changes.extend(found.into_iter().map(|change| change + &place));
-            }
-        }
-        changes
-    }
-
-    /// The leaf at a full path, which is created if its parent allows that.
-    pub(super) fn open_leaf(&mut self, path: &str) -> Result<QueueId, String> {
-        let is_new = self.tree.get(path).is_none();
-        let leaf = self.tree.add_auto_queue(path)?;
-        if is_new {
-            self.decide(Entry::QueueCreated(path.to_owned()));
-            self.reread_tree();
-            self.expire_if_idle(path);
-        }
-        Ok(leaf)
-    }
-
-    fn is_idle_auto_queue(&self, path: &str) -> bool {
-        self.tree.get(path).is_some_and(|queue| queue.is_auto_created() && !self.holds_applications(queue))
-    }
-
-    pub(super) fn expire_if_idle(&mut self, path: &str) {
-        if let Some(expiry) = self.tree.settings().auto_queue_expiry.filter(|_| self.is_idle_auto_queue(path))
-        {
-            self.alarm_in(expiry, Alarm::IdleQueue(path.to_owned()));
-        }
-    }
-
     pub(super) fn remove_if_idle(&mut self, path: String) {
-        if self.is_idle_auto_queue(&path) && self.tree.remove_auto_queue(&path) {
-            self.decide(Entry::QueueRemoved(path));
-            self.reread_tree();
+        if self.view().is_idle_auto_queue(&path) {
+            self.index.commit(SchedulerChange::QueueRemoved(path));
         }
     }
 }
 
-fn differences(old: Allowance, new: Allowance, user: &str) -> Vec<String> {
-    let figures = |allowance: Allowance| {
-        let share = &allowance.account.share;
-        [share.guaranteed.clone(), share.maximum.clone(), allowance.user_limit(user)]
+/// Refuses a tree in which the queue of a reservation that has not ended is no longer reservable.
+fn check_keeps_plans(view: View, tree: &QueueTree) -> Result<(), Vec<Problem>> {
+    let loses_queue = |reservation: &&Arc<Reservation>| {
+        reservation.occurrence(view.now().wall).is_some()
+            && tree.get(&reservation.queue).and_then(Queue::plan_rules).is_none()
     };
-    let names = ["its queue's guarantee", "its queue's maximum", "its user's limit"];
-    let pairs = names.iter().zip(figures(old)).zip(figures(new)).filter(|((_, old), new)| old != new);
-    let mut changes: Vec<_> =
-        pairs.map(|((name, old), new)| format!("{name} goes from {old} to {new}")).collect();
+    if tree.settings().reservations.enabled
+        && let Some(reservation) = view.state().calendar.iter().find(loses_queue)
+    {
+        let message = format!(
+            "{} must stay a reservable queue, since it holds {}; delete its reservations or let them end",
+            reservation.queue, reservation.id
+        );
+        return Err(vec![Problem::new(Origin::default(), message)]);
+    }
+    Ok(())
+}
 
-    let is_over_maximum = |allowance: Allowance| {
-        allowance.maximums_passed(&Default::default(), |_, account| account.used.clone()).next().is_some()
+/// One phrase for each thing that a new configuration changes for an application.
+fn changes_for(id: ApplicationId, before: View, after: View) -> Vec<String> {
+    let app = before.app(id);
+    let leaf = after.leaf_of(id);
+    let mut changes = Vec::new();
+    if before.leaf_of(id).is_stopped != leaf.is_stopped {
+        changes.push(if leaf.is_stopped { "its queue drains" } else { "its queue runs again" }.to_owned());
+    }
+    if !before.record(id).is_active && after.record(id).is_active {
+        changes.push("it no longer waits to start".to_owned());
+    }
+    for (label, partition) in after.partitions() {
+        let is_involved = app.used.contains_key(label) || before.record(id).labels.contains(label);
+        if is_involved || (label.is_empty() && app.used.is_empty()) {
+            let old = LeafLimits::of(before, app.leaf, label);
+            let found = changed_limits(old, LeafLimits::new(leaf, partition), &app.user);
+            let suffix = if label.is_empty() { String::new() } else { format!(" in partition {label}") };
+            changes.extend(found.into_iter().map(|change| change + &suffix));
+        }
+    }
+    changes
+}
+
+fn changed_limits(old: LeafLimits, new: LeafLimits, user: &str) -> Vec<String> {
+    let mut changes = Vec::new();
+    for (name, old, new) in [
+        ("its queue's guarantee", &old.usage.share.guaranteed, &new.usage.share.guaranteed),
+        ("its queue's maximum", &old.usage.share.maximum, &new.usage.share.maximum),
+        ("its user's limit", &old.user_limit(user), &new.user_limit(user)),
+    ] {
+        if old != new {
+            changes.push(format!("{name} goes from {old} to {new}"));
+        }
+    }
+    let is_over_maximum = |limits: LeafLimits| {
+        limits.maximum_in_the_way(&Resources::ZERO, |_, usage| usage.used.clone()).is_some()
     };
-    let is_over_guarantee = |Allowance { partition, account, .. }: Allowance| {
-        partition.measure.exceeds(&account.used, &account.share.guaranteed)
+    let is_over_guarantee = |LeafLimits { partition, usage, .. }: LeafLimits| {
+        partition.calculator.exceeds(&usage.used, &usage.share.guaranteed)
     };
     if is_over_maximum(new) && !is_over_maximum(old) {
         changes

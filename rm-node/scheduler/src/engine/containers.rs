@@ -1,34 +1,77 @@
-//! A container is granted, started and ended.
+//! A container is asked for, granted, delivered, started and ended.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use model::calls::Allocate;
 use model::link::ReportedContainer;
-use model::records::{ApplicationId, Completion, Container, ContainerId, ExitStatus, NodeId};
+use model::records::{
+    ApplicationId, AttemptId, Completion, Container, ContainerId, ExitStatus, NodeId, Refusal, UpdateError,
+};
 
-use super::Scheduler;
-use crate::Notice;
-use crate::index::{Alarm, Slots};
-use crate::records::EndedBy;
-use crate::state::{AskKey, Change, Lease, Origin, Phase};
+use super::{EndedBy, Notice, Scheduler};
+use crate::index::IndexChange;
+use crate::policy::consider::Grant;
+use crate::policy::{allocate, limits};
+use crate::state::{
+    AppChange, AskKey, AskPhase, AskRow, ContainerAllocation, Delivery, MatchedRows, SchedulerChange,
+};
 
-/// An unused container expires late by at most this part of its time, which bounds an application's alarms.
-const EXPIRY_GRAINS: u32 = 32;
+/// One reply has at most this many grants, this many updates and this many preemptions. The rest wait for the next.
+const MAX_DELIVERED: usize = 4096;
 
 impl Scheduler {
-    /// Returns how many containers that is.
-    pub(super) fn grant(&mut self, id: ApplicationId, key: &AskKey, slots: &Slots) -> usize {
-        self.use_hold(id, key, slots);
-        for (node, count) in slots {
-            (0..*count).for_each(|_| self.grant_one(id, key, node));
+    /// Takes in the asks, releases, blacklist and updates of an allocate call. With an error, it takes none of them.
+    pub fn change(&mut self, attempt: AttemptId, call: &Allocate) -> Result<Vec<UpdateError>, Refusal> {
+        let id = attempt.application;
+        let Some(record) = self.view().record_of_attempt(attempt).filter(|_| !call.changes_nothing()) else {
+            return Ok(Vec::new());
+        };
+        let rows = allocate::check(self.view(), record, call)?;
+        let is_open = record.phase == AskPhase::Open;
+
+        for container in call.releases.iter().filter(|container| container.application() == id) {
+            let completion =
+                Completion::new(*container, ExitStatus::ABORTED, "Container released by application");
+            self.end(completion, EndedBy::Release);
         }
-        self.sync_request(id, key);
-        self.wake(id);
-        slots.values().map(|count| *count as usize).sum()
+        if !is_open {
+            return Ok(Vec::new());
+        }
+        if !call.blacklist.is_empty() {
+            self.commit_to(id, AppChange::Blacklisted(call.blacklist.clone()));
+        }
+        if rows.is_empty() {
+            self.index.note(IndexChange::Woken(id));
+        } else {
+            self.commit_rows(id, rows);
+        }
+        Ok(self.request_updates(id, &call.updates))
+    }
+
+    pub(super) fn commit_rows(
+        &mut self,
+        id: ApplicationId,
+        rows: impl IntoIterator<Item = (AskKey, AskRow)>,
+    ) {
+        let changes = rows.into_iter().map(|(key, row)| AppChange::Asked(key, Box::new(row)));
+        self.index.commit_all(changes.map(|change| SchedulerChange::Changed(id, change)));
+    }
+
+    /// Commits a grant, and takes its number of containers from `budget`.
+    pub(super) fn grant(&mut self, id: ApplicationId, grant: &Grant, budget: &mut usize) {
+        for (node, &count) in &grant.slots {
+            for _ in 0..count {
+                self.grant_one(id, &grant.key, node);
+            }
+            *budget = budget.saturating_sub(count as usize);
+        }
     }
 
     fn grant_one(&mut self, id: ApplicationId, key: &AskKey, node: &NodeId) {
-        let (record, node) = (self.record_of(id), &self.nodes[node]);
+        let view = self.index.view();
+        let record = view.record(id);
+        let node = view.node(node);
         let Some(request) = record.requests.get(key) else { return };
         let container = Container {
             id: record.attempt.container(record.last_number + 1),
@@ -40,25 +83,96 @@ impl Scheduler {
             version: 0,
             task: request.tasks.as_ref().and_then(|tasks| tasks.first()),
         };
-        let places =
-            [&*node.id.host, &*node.spec.rack].into_iter().filter(|name| request.names(name).is_some());
-        let origin = Origin { key: key.clone(), places: places.map(str::to_owned).collect() };
-        let is_borrowed = node.partition != request.terms.partition;
-        let master = (record.phase == Phase::AwaitingMaster).then(|| container.clone());
-        let (attempt, berth) = (record.attempt, node.berth);
-        self.change_record(id, Change::Granted { container, berth, origin, is_borrowed, at: self.now.wall });
-        if let Some(master) = master {
-            self.sync_master(id);
-            self.await_start(master.id);
-            self.notify(Notice::MasterGranted(master));
-        } else {
-            self.news.insert(attempt);
+        if record.phase == AskPhase::AwaitingMaster {
+            self.notices.push(Notice::MasterGranted(container.clone()));
+        }
+        let locations =
+            [&*node.id.host, &*node.spec.rack].into_iter().filter(|name| request.location(name).is_some());
+        let granted = AppChange::Granted {
+            container,
+            use_index: node.use_index,
+            matched: MatchedRows { key: key.clone(), locations: locations.map(str::to_owned).collect() },
+            is_borrowed: node.partition != request.terms.partition,
+            at: view.now().wall,
+        };
+        self.commit_to(id, granted);
+    }
+
+    /// Hands over what is new for an attempt. From now on its master has a limited time to use the containers.
+    pub fn deliver(&mut self, attempt: AttemptId) -> Delivery {
+        let id = attempt.application;
+        let cluster_nodes = self.view().nodes().len().try_into().unwrap_or(u32::MAX);
+        let Some(record) = self.view().record_of_attempt(attempt) else {
+            return Delivery { cluster_nodes, ..Delivery::default() };
+        };
+        let priority = record.priority;
+        let undelivered = record.undelivered.keys().take(MAX_DELIVERED);
+        let granted: Vec<Container> = undelivered.map(|id| record.containers[id].container.clone()).collect();
+        let updates = record.undelivered_updates.iter().take(MAX_DELIVERED);
+        let updates: Vec<_> = updates.map(|(id, kind)| (*id, *kind)).collect();
+        if record.undelivered.len().max(record.undelivered_updates.len()) > MAX_DELIVERED {
+            self.index.note(IndexChange::MoreToDeliver(attempt));
+        }
+        if let Some(last) = granted.last() {
+            self.commit_to(id, AppChange::Delivered(last.id));
+        }
+        let mut updated = Vec::new();
+        for (container, kind) in updates {
+            if let Some(container) = self.deliver_update(container, kind) {
+                updated.push((kind, container));
+            }
+        }
+        Delivery {
+            granted,
+            updated,
+            headroom: limits::headroom(self.view(), id),
+            cluster_nodes,
+            preempting: self.view().app(id).preempting.iter().take(MAX_DELIVERED).copied().collect(),
+            priority,
         }
     }
 
-    /// A node reports that a container has ended. The first end counts, and only its own node's word.
+    /// A node reports containers that it has. With `whole`, the report lists all of them. Only a container that the
+    /// node has reported before can be lost, because any other may still be on its way to the node.
+    pub fn node_holds(&mut self, node: &NodeId, reported: &[ReportedContainer], whole: bool) {
+        for report in reported {
+            match self.allocation_on(node, report.id).cloned() {
+                Some(allocation) => self.confirm(&allocation, report, whole),
+                None => self.notices.push(Notice::Stray { node: node.clone(), id: report.id }),
+            }
+        }
+        if whole {
+            let reported: BTreeSet<ContainerId> = reported.iter().map(|report| report.id).collect();
+            for allocation in self.view().allocations_on(node) {
+                let id = allocation.container.id;
+                if allocation.is_started && !reported.contains(&id) {
+                    let why = "Container is lost: its node no longer reports it";
+                    self.end(Completion::new(id, ExitStatus::ABORTED, why), EndedBy::Node);
+                }
+            }
+        }
+    }
+
+    fn allocation_on(&self, node: &NodeId, id: ContainerId) -> Option<&Arc<ContainerAllocation>> {
+        self.ledger().allocation(id).filter(|allocation| allocation.container.node == *node)
+    }
+
+    fn confirm(&mut self, allocation: &ContainerAllocation, report: &ReportedContainer, whole: bool) {
+        let id = allocation.container.id;
+        if !allocation.is_started {
+            self.commit_to(id.application(), AppChange::Started(id));
+        }
+        // An earlier notice or order may have been lost if the node has just connected, or has just got the container.
+        let may_have_missed = whole || !allocation.is_started;
+        if allocation.is_master && may_have_missed {
+            self.notices.push(Notice::MasterStarted(id));
+        }
+        self.reconcile_update(&allocation.container, report, may_have_missed);
+    }
+
+    /// A node reports that a container has ended. Only the first end counts, and only from the container's own node.
     pub fn finish(&mut self, node: &NodeId, completion: Completion) {
-        if self.ledger.lease(completion.id).is_some_and(|lease| lease.container.node == *node) {
+        if self.allocation_on(node, completion.id).is_some() {
             self.end(completion, EndedBy::Node);
         }
     }
@@ -67,86 +181,25 @@ impl Scheduler {
         self.end(Completion::new(id, exit, why), EndedBy::Scheduler);
     }
 
-    pub(super) fn end(&mut self, completion: Completion, by: EndedBy) {
-        let (id, application) = (completion.id, completion.id.application());
-        let Some(lease) = self.ledger.lease(id).cloned() else { return };
-        let restored = self.record_of(application).undelivered.get(&id).map(|origin| origin.key.clone());
-        self.forget_growth(id);
-        self.reprieve(id);
-        if self.record_of(application).fallbacks.contains_key(&id) {
-            self.alarms.cancel(Alarm::UnusedIncrease(id));
-        }
-        self.change_record(application, Change::Ended { id, exit: completion.exit, at: self.now.wall });
-        if lease.is_master {
-            self.sync_master(application);
-        }
-        match restored {
-            Some(key) => self.sync_request(application, &key),
-            None => {
-                let Lease { container, is_master, .. } = Arc::unwrap_or_clone(lease);
-                self.notify(Notice::Ended { container, is_master, completion, by });
-            }
-        }
-        self.wake(application);
-        self.review_waiting_later();
-    }
-
-    /// A node reports containers that it holds; with `whole`, all of them. One that the node has not
-    /// reported before may still be on its way there, so only a started one can be lost.
-    pub fn node_holds(&mut self, node: &NodeId, held: &[ReportedContainer], whole: bool) {
-        for report in held {
-            match self.ledger.lease(report.id).filter(|lease| lease.container.node == *node).cloned() {
-                Some(lease) => self.confirm(&lease, report, whole),
-                None => self.notify(Notice::Stray { node: node.clone(), id: report.id }),
-            }
-        }
-        if whole {
-            let held: BTreeSet<ContainerId> = held.iter().map(|report| report.id).collect();
-            for lease in self.leases_on(node) {
-                if lease.is_started && !held.contains(&lease.container.id) {
-                    let why = "Container is lost: its node no longer reports it";
-                    self.end(Completion::new(lease.container.id, ExitStatus::ABORTED, why), EndedBy::Node);
-                }
-            }
+    fn end(&mut self, completion: Completion, by: EndedBy) {
+        let id = completion.id;
+        let Some(record) = self.ledger().applications.get(&id.application()) else { return };
+        let Some(allocation) = record.containers.get(&id).cloned() else { return };
+        let was_acquired = !record.undelivered.contains_key(&id);
+        let at = self.view().now().wall;
+        self.commit_to(id.application(), AppChange::Ended { id, exit: completion.exit, at });
+        if was_acquired {
+            let ContainerAllocation { container, is_master, .. } = Arc::unwrap_or_clone(allocation);
+            self.notices.push(Notice::Ended { container, is_master, completion, by });
         }
     }
 
-    fn confirm(&mut self, lease: &Lease, report: &ReportedContainer, whole: bool) {
-        let id = lease.container.id;
-        if !lease.is_started {
-            self.change_record(id.application(), Change::Started(id));
-            if lease.charge().is_none() {
-                self.edit_node(&lease.container.node, |node| node.unreported -= 1);
-            }
-        }
-        let may_have_missed_news = whole || !lease.is_started;
-        if lease.is_master && may_have_missed_news {
-            self.notify(Notice::MasterStarted(id));
-        }
-        self.reconcile_update(&lease.container, report, may_have_missed_news);
-    }
-
-    /// This container, and any before it, now have a limited time to start.
-    pub(super) fn await_start(&mut self, last: ContainerId) {
-        let expiry = self.timers.allocation_expiry;
-        self.alarms.set_unused(last, self.now.elapsed.saturating_add(expiry), expiry / EXPIRY_GRAINS);
-    }
-
+    /// Kills the containers of one application, up to `last`, that were delivered and never started.
     pub(super) fn expire_unused(&mut self, last: ContainerId) {
-        let record = self.ledger.applications.get(&last.application());
-        let expired = record.into_iter().flat_map(|record| record.unused()).take_while(|id| *id <= last);
-        for id in expired.collect::<Vec<_>>() {
+        let Some(record) = self.ledger().applications.get(&last.application()) else { return };
+        let expired: Vec<_> = record.unused().take_while(|id| *id <= last).collect();
+        for id in expired {
             self.kill(id, ExitStatus::ABORTED, "Container expired since it was unused");
-        }
-    }
-
-    /// After a failover, whatever is delivered and unused gets the full time again.
-    pub(super) fn restart_expiries(&mut self) {
-        for record in self.ledger.applications.clone().values() {
-            record.unused().last().inspect(|last| self.await_start(*last));
-            for id in record.fallbacks.keys() {
-                self.alarm_in(self.timers.allocation_expiry, Alarm::UnusedIncrease(*id));
-            }
         }
     }
 }

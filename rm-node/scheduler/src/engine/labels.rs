@@ -1,4 +1,4 @@
-//! Labels, which divide the nodes into partitions.
+//! The calls about labels, which divide the nodes into partitions.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,8 @@ use model::records::{NodeId, NodeLabel, Refusal};
 use model::text::shown;
 
 use super::Scheduler;
-use crate::Label;
-use crate::index::Node;
 use crate::queues::Labels;
-use crate::state::Entry;
+use crate::state::{Label, SchedulerChange};
 
 const MAX_LABELS: usize = 1000;
 const MAX_LABEL_BYTES: usize = 255;
@@ -20,7 +18,7 @@ impl Scheduler {
     /// A label that exists may be added again, but not with another exclusivity.
     pub fn add_labels(&mut self, labels: &[NodeLabel]) -> Result<(), Refusal> {
         self.check_labels_enabled()?;
-        let mut known = self.ledger.labels.clone();
+        let mut known = self.ledger().labels.clone();
         let mut added = Vec::new();
         for NodeLabel { name, exclusive } in labels {
             let name = name.trim();
@@ -37,103 +35,85 @@ impl Scheduler {
                 return Err(Refusal::general(format!("A cluster may have at most {MAX_LABELS} labels")));
             }
         }
-        for label in added {
-            self.open_partition(&label.name.as_str().into());
-            self.decide(Entry::LabelAdded(label));
-        }
+        self.index.commit_all(added.into_iter().map(SchedulerChange::LabelAdded));
         Ok(())
     }
 
-    /// Their nodes return to the default partition.
+    /// The nodes that had these labels return to the default partition.
     pub fn remove_labels(&mut self, names: &BTreeSet<String>) -> Result<(), Refusal> {
         self.check_labels_enabled()?;
         let labels: BTreeSet<Label> =
             names.iter().map(|name| self.known_label(name)).collect::<Result<_, _>>()?;
         for label in &labels {
             let lists_it = |labels: &Labels| matches!(labels, Labels::Only(only) if only.contains(&**label));
-            if let Some(queue) = self.tree.iter().find(|queue| lists_it(&queue.labels)) {
+            if let Some(queue) = self.view().tree().iter().find(|queue| lists_it(&queue.labels)) {
                 let key = queue.key("accessible-node-labels");
                 return Err(Refusal::general(format!("Cannot remove label {label} while {key} names it")));
             }
         }
-        labels.into_iter().for_each(|label| self.decide(Entry::LabelRemoved(label)));
-        self.follow_labels(self.nodes.iter().map(|node| node.id.clone()).collect());
+        self.index.commit_all(labels.into_iter().map(SchedulerChange::LabelRemoved));
         Ok(())
     }
 
     /// Port 0 stands for every node on the host. A node need not have registered.
     pub fn replace_labels(&mut self, call: &ReplaceLabels) -> Result<(), Refusal> {
         self.check_labels_enabled()?;
-        let checked = call.nodes.iter().map(|(id, names)| {
-            if call.fail_on_unknown_nodes && self.nodes_meant_by(id).next().is_none() {
-                return Err(Refusal::general(format!(
-                    "Cannot label {}: it is an unknown node",
-                    shown(&id.to_string())
-                )));
+        let mut labels = Vec::new();
+        for (id, names) in &call.nodes {
+            if call.fail_on_unknown_nodes && self.view().nodes().matching(id).next().is_none() {
+                let text = format!("Cannot label {}: it is an unknown node", shown(&id.to_string()));
+                return Err(Refusal::general(text));
             }
-            Ok((id, self.only_label(id, names)?))
-        });
-        let changes: Vec<(&NodeId, Option<Label>)> = checked.collect::<Result<_, Refusal>>()?;
-        let added = changes
-            .iter()
-            .filter(|(id, label)| label.is_some() && !self.ledger.node_labels.contains_key(*id));
-        if self.ledger.node_labels.len() + added.count() > MAX_LABELLED_NODES {
+            labels.push((id, self.only_label(id, names)?));
+        }
+        let labelled = &self.ledger().node_labels;
+        let added = labels.iter().filter(|(id, label)| label.is_some() && !labelled.contains_key(*id));
+        if labelled.len() + added.count() > MAX_LABELLED_NODES {
             return Err(Refusal::general(format!("At most {MAX_LABELLED_NODES} nodes may have labels")));
         }
-        for (id, label) in changes {
+        for (id, label) in labels {
             self.label_node(id, label);
-            self.follow_labels(self.nodes_meant_by(id).map(|node| node.id.clone()).collect());
         }
         Ok(())
     }
 
     fn label_node(&mut self, id: &NodeId, mut label: Option<Label>) {
+        let labelled = &self.ledger().node_labels;
         let host = NodeId { port: 0, ..id.clone() };
+        let mut changes = Vec::new();
         if *id == host {
-            let own =
-                self.ledger.node_labels.range(NodeId { port: 1, ..host.clone() }..).map(|(id, _)| id.clone());
-            let own: Vec<NodeId> = own.take_while(|node| node.host == host.host).collect();
-            own.into_iter().for_each(|node| self.decide(Entry::NodeLabelled(node, None)));
-        } else if self.ledger.node_labels.contains_key(&host) {
-            label.get_or_insert_default();
+            // A host's label replaces the labels of its nodes.
+            let from_host = labelled.range(NodeId { port: 1, ..host }..).map(|(node, _)| node);
+            let on_host = from_host.take_while(|node| node.host == id.host);
+            changes.extend(on_host.map(|node| SchedulerChange::NodeLabelled(node.clone(), None)));
+        } else if label.is_none() && labelled.contains_key(&host) {
+            // An empty label exempts the node from its host's label.
+            label = Some(Label::default());
         }
-        if self.ledger.node_labels.get(id) != label.as_ref() {
-            self.decide(Entry::NodeLabelled(id.clone(), label));
+        if labelled.get(id) != label.as_ref() {
+            changes.push(SchedulerChange::NodeLabelled(id.clone(), label));
         }
-    }
-
-    fn follow_labels(&mut self, nodes: Vec<NodeId>) {
-        for id in nodes {
-            if self.nodes[&id].partition != self.ledger.label_of(&id).unwrap_or_default() {
-                self.reseat_node(&id);
-            }
-        }
-    }
-
-    fn nodes_meant_by(&self, id: &NodeId) -> impl Iterator<Item = &Node> {
-        let last = NodeId { port: if id.port == 0 { u16::MAX } else { id.port }, ..id.clone() };
-        self.nodes.range(id.clone()..=last)
+        self.index.commit_all(changes);
     }
 
     fn only_label(&self, id: &NodeId, names: &BTreeSet<String>) -> Result<Option<Label>, Refusal> {
         let mut names = names.iter().filter(|name| !name.trim().is_empty());
-        match (names.next(), names.next()) {
-            (name, None) => name.map(|name| self.known_label(name)).transpose(),
-            _ => Err(Refusal::general(format!(
-                "A node has at most one label, and {} is given more",
-                shown(&id.to_string())
-            ))),
+        let first = names.next();
+        if names.next().is_some() {
+            let text = format!("A node has at most one label, and {} is given more", shown(&id.to_string()));
+            return Err(Refusal::general(text));
         }
+        first.map(|name| self.known_label(name)).transpose()
     }
 
     fn known_label(&self, name: &str) -> Result<Label, Refusal> {
-        let known = self.ledger.labels.get_key_value(name.trim()).map(|(label, _)| label.clone());
+        let known = self.ledger().labels.get_key_value(name.trim()).map(|(label, _)| label.clone());
         known.ok_or_else(|| Refusal::general(format!("The cluster has no label {}", shown(name))))
     }
 
     fn check_labels_enabled(&self) -> Result<(), Refusal> {
         let text = "Node labels are not enabled; set yarn.node-labels.enabled to true";
-        if self.tree.settings().labels_enabled { Ok(()) } else { Err(Refusal::general(text)) }
+        if self.view().settings().labels_enabled { Ok(()) } else { Err(Refusal::general(text)) }
     }
 }
 

@@ -1,214 +1,130 @@
-//! The scheduler itself, one file for each kind of decision.
-//!
-//! Calls change the ledger and wake the applications that they concern. A [`pass`] then tries only those:
-//! an application that cannot be served goes to sleep on whatever it lacks, and costs nothing until then.
+//! [`Scheduler`]: the public calls and the pass. Each asks the policy what to do, and commits the answer to the index.
 
-mod activation;
-mod admission;
 mod applications;
-mod asks;
 mod audit;
-mod bookkeeping;
 mod configuration;
 mod containers;
-mod explain;
-mod holds;
 mod labels;
-mod limits;
 mod nodes;
 mod pass;
-mod placement;
-mod plans;
 mod preemption;
 mod reports;
-mod spare;
-mod turn;
+mod reservations;
 mod updates;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use config::Origin;
-use model::records::{ApplicationId, AttemptId, ContainerId, Now, ReservationId, Resources};
-use rustc_hash::FxHashMap;
+use model::records::{
+    ApplicationId, AttemptId, Completion, Container, ContainerId, NodeId, Now, Reservation, ReservationId,
+    Resources,
+};
+pub use reports::DerivedUsage;
 
-use crate::index::{Alarm, Alarms, App, Nodes, Partition, Roster};
-use crate::queues::{QueueId, QueueTree};
-use crate::state::{Application, Entry};
-use crate::{Decision, Label, Ledger, Notice, Plan, Problem, Timers};
+use crate::index::{Index, Timers, View};
+use crate::policy::RULES;
+use crate::queues::Problem;
+use crate::state::{AppChange, Decision, Ledger, SchedulerChange};
 
-/// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same
-/// plans. Call [`advance`](Self::advance) before each other call, and [`take_plan`](Self::take_plan) after.
+/// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same plans. Call
+/// [`advance`](Self::advance) before each other call, and [`take_plan`](Self::take_plan) after it.
 #[derive(Debug)]
 pub struct Scheduler {
-    ledger: Ledger,
-    tree: QueueTree,
-    timers: Timers,
-    now: Now,
-
-    partitions: BTreeMap<Label, Partition>,
-    nodes: Nodes,
-    apps: FxHashMap<ApplicationId, App>,
-    rosters: BTreeMap<QueueId, Roster>,
-    active_by_user: BTreeMap<Arc<str>, BTreeSet<ApplicationId>>,
-    /// The room that is kept for each waiting increase.
-    promises: BTreeMap<ContainerId, Resources>,
-    /// Containers that have been given notice, and the application that needs the room.
-    doomed: BTreeMap<ContainerId, ApplicationId>,
-    /// The reservations whose shortage has been told of.
-    short_of_room: BTreeSet<ReservationId>,
-
-    agenda: Agenda,
-    alarms: Alarms,
-    plan: Plan,
-    /// The attempts that have something new to deliver.
-    news: BTreeSet<AttemptId>,
+    index: Index,
+    notices: Vec<Notice>,
+    /// The application that was last offered borrowed or opportunistic room. The next offer goes to the one after it.
+    last_offered: Option<ApplicationId>,
+    is_preemption_due: bool,
+    /// The reservations that are short of room, and for which a notice has been sent.
+    reported_short: BTreeSet<ReservationId>,
 }
 
-/// What the next pass has to look at, besides the applications that are awake.
-#[derive(Debug, Default)]
-struct Agenda {
-    /// Something has happened since the last pass.
-    is_stirred: bool,
-    arrivals: BTreeSet<ApplicationId>,
-    /// Leaves whose waiting applications are to be examined. Root stands for all of them.
-    leaves: BTreeSet<QueueId>,
-    /// Leaves where an application waits for one to end, which may be in any queue.
-    leaves_at_parallel_limit: BTreeSet<QueueId>,
-    growths: BTreeSet<ContainerId>,
-    /// Growths that wait for a limit rather than for their node.
-    growths_at_limit: BTreeSet<ContainerId>,
-    opportunists: BTreeSet<ApplicationId>,
-    /// Whoever last got room that is dealt out in turns.
-    last_dealt: Option<ApplicationId>,
-    is_preemption_due: bool,
+/// Decisions to log, and notices to act on once the decisions are committed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub decisions: Vec<Decision>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// A master's container is granted. It already counts as acquired.
+    MasterGranted(Container),
+    /// A node has reported a master's container. This notice may be repeated.
+    MasterStarted(ContainerId),
+    /// [`Scheduler::deliver`] has something new for the attempt.
+    Ready(AttemptId),
+    /// This is sent once for each container that was acquired, whatever ended it.
+    Ended { container: Container, is_master: bool, completion: Completion, by: EndedBy },
+    /// The node runs a container that the scheduler does not know.
+    Stray { node: NodeId, id: ContainerId },
+    /// This version of the container must be sent to its node.
+    PushUpdate(Container),
+    /// The application's reservation has ended, and the application must be killed.
+    Evicted { application: ApplicationId, why: String },
+    /// The reservation's queue has shrunk to `capacity`, which is too little for it. The reservation stays booked.
+    ReservationShort { reservation: Arc<Reservation>, capacity: Resources },
+    /// The logged queues have a fault that this release would not have accepted.
+    QueueFault(Problem),
+}
+
+/// What ended a container. Unless that was its node, the node must be told to kill it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    Node,
+    /// Its master released it.
+    Release,
+    Scheduler,
 }
 
 impl Scheduler {
-    /// Carries on from a ledger, which may be empty. Timers start afresh, and every node accepts work.
-    pub fn rebuild(ledger: Ledger, timers: Timers, now: Now) -> Self {
-        let (tree, faults) = tree_of(&ledger);
-        let mut scheduler = Self::with_tree(ledger, tree, timers, now);
-        scheduler.plan.notices.extend(faults.into_iter().map(Notice::QueueFault));
-        scheduler.restart_expiries();
+    /// Carries on from a state, which may be empty. Timers start afresh, and every node accepts work.
+    pub fn rebuild(state: Ledger, timers: Timers, now: Now) -> Self {
+        let (index, faults) = Index::restore(state, RULES, timers, now);
+        let mut scheduler = Self::with_index(index);
+        scheduler.notices.extend(faults.into_iter().map(Notice::QueueFault));
         scheduler
     }
 
-    fn with_tree(ledger: Ledger, tree: QueueTree, timers: Timers, now: Now) -> Self {
-        let mut scheduler = Self {
-            ledger: ledger.clone(),
-            tree,
-            timers,
-            now,
-            partitions: BTreeMap::new(),
-            nodes: Nodes::default(),
-            apps: FxHashMap::default(),
-            rosters: BTreeMap::new(),
-            active_by_user: BTreeMap::new(),
-            promises: BTreeMap::new(),
-            doomed: BTreeMap::new(),
-            short_of_room: BTreeSet::new(),
-            agenda: Agenda::default(),
-            alarms: Alarms::default(),
-            plan: Plan::default(),
-            news: BTreeSet::new(),
-        };
-        for label in ledger.labels.keys().chain([&Label::default()]) {
-            scheduler.open_partition(label);
+    fn with_index(index: Index) -> Self {
+        Self {
+            index,
+            notices: Vec::new(),
+            last_offered: None,
+            is_preemption_due: false,
+            reported_short: BTreeSet::new(),
         }
-        ledger.nodes.entries.keys().for_each(|id| scheduler.seat_node(id));
-        ledger.applications.keys().for_each(|id| scheduler.enrol(*id));
-        scheduler.apportion();
-        scheduler.entitle_reservations();
-        scheduler.review_plans();
-        for path in &ledger.auto_queues {
-            scheduler.expire_if_idle(path);
-        }
-        scheduler
     }
 
     pub fn advance(&mut self, now: Now) {
-        self.now = now;
+        self.index.advance(now);
     }
 
-    /// Its decisions turn the ledger as it was into the scheduler's own.
+    /// Returns what has happened since the last plan. Its decisions bring a replica's state up to the scheduler's own.
     pub fn take_plan(&mut self) -> Plan {
-        self.plan.notices.extend(mem::take(&mut self.news).into_iter().map(Notice::Ready));
-        mem::take(&mut self.plan)
+        let mut notices = mem::take(&mut self.notices);
+        notices.extend(self.index.take_ready_attempts().into_iter().map(Notice::Ready));
+        Plan { decisions: self.index.take_decisions(), notices }
     }
 
     /// When [`schedule`](Self::schedule) next has something to do, on the scale of `Now::elapsed`.
     pub fn next_wake(&self) -> Option<Duration> {
-        if self.agenda.is_stirred { Some(self.now.elapsed) } else { self.alarms.next() }
+        let view = self.view();
+        if view.needs_pass() { Some(view.now().elapsed) } else { view.next_alarm() }
     }
 
-    /// With every decision so far applied.
+    /// The state, with every decision so far applied.
     pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+        self.view().state()
     }
 
-    fn decide(&mut self, entry: Entry) {
-        let decision = Decision(entry);
-        self.ledger.apply(&decision);
-        self.plan.decisions.push(decision);
+    fn view(&self) -> View<'_> {
+        self.index.view()
     }
 
-    fn notify(&mut self, notice: Notice) {
-        self.plan.notices.push(notice);
+    fn commit_to(&mut self, id: ApplicationId, change: AppChange) {
+        self.index.commit(SchedulerChange::Changed(id, change));
     }
-
-    fn alarm_in(&mut self, delay: Duration, alarm: Alarm) {
-        self.alarms.set(alarm, self.now.elapsed.saturating_add(delay));
-    }
-
-    /// The ledger's half of an application that is in the books.
-    fn record_of(&self, id: ApplicationId) -> &Application {
-        &self.ledger.applications[&id]
-    }
-
-    /// `None` unless this is the latest attempt of a live application.
-    fn current(&self, id: AttemptId) -> Option<&Application> {
-        self.ledger.applications.get(&id.application).map(Arc::as_ref).filter(|record| record.attempt == id)
-    }
-
-    fn roster(&self, queue: QueueId) -> &Roster {
-        self.rosters.get(&queue).unwrap_or(Roster::EMPTY)
-    }
-
-    fn open_partition(&mut self, label: &Label) -> &mut Partition {
-        self.partitions.entry(label.clone()).or_insert_with(|| Partition::new(label.clone(), &self.tree))
-    }
-
-    /// Shares follow the nodes once for each pass, however many have come and gone.
-    fn apportion(&mut self) {
-        if self.partitions.values().any(|partition| partition.is_stale) {
-            self.reread_tree();
-            self.review_plans();
-        }
-    }
-
-    /// Brings the books in line with a tree whose shares have changed, or that has gained or lost empty queues.
-    fn reread_tree(&mut self) {
-        self.partitions.values_mut().for_each(|partition| partition.apportion(&self.tree));
-        self.review_all_waiting();
-        self.agenda.growths.extend(self.promises.keys());
-        self.agenda.is_stirred = true;
-    }
-}
-
-/// The logged queues, and all that this release cannot take over as it is. Before the first source is logged,
-/// there is one queue that has everything.
-fn tree_of(ledger: &Ledger) -> (QueueTree, Vec<Problem>) {
-    let mut tree = QueueTree::restore(&ledger.queue_source().cloned().unwrap_or_default());
-    let mut faults = tree.faults().to_vec();
-    for path in &ledger.auto_queues {
-        if let Err(why) = tree.restore_auto_queue(path) {
-            let message = format!("any applications of {path} run in another leaf: {why}");
-            faults.push(Problem::new(Origin::default(), message));
-        }
-    }
-    plans::restore_leaves(&mut tree, ledger);
-    (tree, faults)
 }

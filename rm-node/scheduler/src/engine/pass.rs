@@ -1,123 +1,148 @@
-//! One pass: timers, then increases, then asks in the order of the queues, then what is left over.
+//! One pass: alarms, activation, updates, asks in the order of the queues, borrowing, opportunistic asks, preemption.
+//!
+//! A pass tries only the applications that are awake. One that cannot be served sleeps until what it lacks may be
+//! there, and costs nothing until then.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
 
 use model::records::ApplicationId;
+use model::wait::Limit;
 
 use super::Scheduler;
-use super::limits::Allowance;
-use super::turn::{Holding, Rest, Turn};
-use crate::Label;
-use crate::index::{Alarm, Partition, Stall, Standing};
-use crate::queues::QueueId;
-
-/// Where a descent from root ends.
-enum Descent {
-    Application(ApplicationId),
-    /// Nothing in this queue can be served.
-    DeadEnd(QueueId),
-}
+use crate::index::{Alarm, Blocked, IndexChange, View};
+use crate::policy::consider::{Grant, Outcome, consider};
+use crate::policy::ordering::{self, Next};
+use crate::policy::{activation, borrowing, opportunistic};
+use crate::state::{AppChange, Label};
 
 impl Scheduler {
-    /// Grants what can be granted. It stops at about `max_grants`, since a gang is never split, and
-    /// [`next_wake`](Self::next_wake) then asks for another pass at once.
+    /// Grants what can be granted. It stops after `max_grants` containers, or at the end of a gang that crosses that
+    /// number, and [`next_wake`](Self::next_wake) then asks for another pass at once.
     pub fn schedule(&mut self, max_grants: usize) {
-        while let Some(alarm) = self.alarms.pop_due(self.now.elapsed) {
-            self.ring(alarm);
+        while let Some(alarm) = self.index.take_due_alarm() {
+            self.handle_alarm(alarm);
         }
         let mut budget = max_grants;
-        while self.agenda.is_stirred && budget > 0 {
-            self.apportion();
+        while self.view().needs_pass() && budget > 0 {
+            self.index.note(IndexChange::SharesRefreshed);
             self.activate_waiting();
-            self.agenda.is_stirred = false;
-            self.grow();
-            for label in self.partitions.keys().cloned().collect::<Vec<_>>() {
-                self.serve_partition(&label, &mut budget);
+            self.index.start_pass();
+            self.serve_updates();
+            let labels: Vec<Label> = self.view().partitions().keys().cloned().collect();
+            for label in &labels {
+                self.serve_partition(label, &mut budget);
             }
-            self.lend(&mut budget);
-            self.place_opportunistic(&mut budget);
+            self.lend_idle_nodes(&mut budget);
+            self.serve_opportunistic(&mut budget);
             if budget > 0 {
                 self.preempt_if_due();
             }
         }
     }
 
-    fn ring(&mut self, alarm: Alarm) {
+    fn handle_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Unused(id) => self.expire_unused(id),
             Alarm::UnusedIncrease(id) => self.roll_back_increase(id),
-            Alarm::Retry(id) => self.retry(id),
-            Alarm::Activation => self.review_all_waiting(),
             Alarm::IdleQueue(path) => self.remove_if_idle(path),
             Alarm::Plans => self.follow_plans(),
-            Alarm::PreemptionRound => self.agenda.is_preemption_due = true,
+            Alarm::PreemptionRound => self.is_preemption_due = true,
             Alarm::Grace(id) => self.end_grace(id),
+            // These only wake applications, which the index does itself.
+            Alarm::Retry(_) | Alarm::Activation => {}
         }
-        self.agenda.is_stirred = true;
+    }
+
+    pub(super) fn activate_waiting(&mut self) {
+        let mut candidates = self.index.take_activation_candidates();
+        activation::sort(self.view(), &mut candidates);
+        for id in candidates {
+            if self.view().record(id).is_active {
+                continue;
+            }
+            match activation::limits_reached(self.view(), id).first() {
+                None => self.commit_to(id, AppChange::Activated),
+                Some((Limit::QueueParallelApplications | Limit::UserParallelApplications, _)) => {
+                    self.index.note(IndexChange::ParallelLimitReached(self.view().app(id).leaf));
+                }
+                Some(_) => {}
+            }
+        }
     }
 
     fn serve_partition(&mut self, label: &Label, budget: &mut usize) {
         while *budget > 0 {
-            for id in self.open_partition(label).take_roused() {
-                self.wake_in(id, label);
-            }
-            let partition = &self.partitions[label];
-            let next = match partition.ahead.first() {
-                Some(id) => Descent::Application(*id),
-                // On full nodes the line stays as it is, so that the next release finds its head at once.
-                None if !partition.has_spare() || partition.root().stall.is_some() => return,
-                None if partition.root().children.is_empty() => return,
-                None => self.descend(partition),
-            };
-            match next {
-                Descent::Application(id) => *budget = budget.saturating_sub(self.take_turn(id, label)),
-                Descent::DeadEnd(queue) => self.open_partition(label).stall(queue, Stall::AtLimit),
+            self.index.wake_sleepers(label);
+            match ordering::next(self.view(), label) {
+                Some(Next::Application(id)) => self.serve_application(id, label, budget),
+                Some(Next::QueueAtLimit(queue)) => {
+                    self.index.note(IndexChange::QueueBlocked(queue, label, Blocked::AtLimit));
+                }
+                None => return,
             }
         }
     }
 
-    /// Follows the least served child down to a leaf, and there the first user who is within the limit.
-    fn descend(&self, partition: &Partition) -> Descent {
-        let (measure, mut queue) = (&partition.measure, QueueId::ROOT);
-        loop {
-            let account = &partition.accounts[&queue];
-            if account.is_capped
-                && !measure.fits(&account.taken().plus(&measure.minimum), &account.share.maximum)
-            {
-                return Descent::DeadEnd(queue);
+    fn serve_application(&mut self, id: ApplicationId, label: &Label, budget: &mut usize) {
+        let view = self.view();
+        let change = match consider(view, id, label) {
+            Outcome::Grant(grant) => return self.grant(id, &grant, budget),
+            Outcome::Sleep(sleep) => IndexChange::Asleep(id, label, sleep),
+            // It was tried first because of its hold, but a limit keeps it from using the hold.
+            Outcome::UserAtLimit | Outcome::SaveRoomIn(_) if view.hold_of(id, label).is_some() => {
+                IndexChange::HoldDropped(id, label)
             }
-            let Some(child) = account.children.first() else {
-                let allowance = Allowance::new(&self.tree[queue], partition);
-                let first = account.line.heads().find(|(_, user)| !allowance.is_over_limit(user));
-                return first.map_or(Descent::DeadEnd(queue), |(id, _)| Descent::Application(id));
-            };
-            queue = child.id;
+            Outcome::UserAtLimit => IndexChange::QueueBlocked(view.app(id).leaf, label, Blocked::AtLimit),
+            Outcome::SaveRoomIn(queue) => IndexChange::QueueBlocked(queue, label, Blocked::SavingFor(id)),
+        };
+        self.index.note(change);
+    }
+
+    fn lend_idle_nodes(&mut self, budget: &mut usize) {
+        let lenders: Vec<Label> =
+            borrowing::lenders(self.view()).map(|lender| lender.label.clone()).collect();
+        for label in &lenders {
+            self.offer_round_robin(
+                budget,
+                |view| view.partition(label).has_room().then(|| &view.partition("").asking),
+                |view, id| borrowing::find_grant(view, id, label),
+            );
         }
     }
 
-    /// Returns how many containers it was granted.
-    fn take_turn(&mut self, id: ApplicationId, label: &Label) -> usize {
-        match self.consider(id, label) {
-            Turn::Grant(key, slots) => return self.grant(id, &key, &slots),
-            // What it holds cannot be used, and it has jumped the line to learn so.
-            Turn::Yield | Turn::Save(_) if self.apps[&id].demands[label].standing == Standing::Ahead => {
-                self.drop_hold(id, label);
-            }
-            Turn::Yield => {
-                let leaf = self.apps[&id].leaf;
-                self.open_partition(label).stall(leaf, Stall::AtLimit);
-            }
-            Turn::Save(queue) => self.open_partition(label).stall(queue, Stall::SavingFor(id)),
-            Turn::Rest(Rest { sleep, until, hold }) => {
-                match hold {
-                    Holding::Nothing => self.set_hold(id, label, None),
-                    Holding::AsBefore => {}
-                    Holding::New(hold) => self.set_hold(id, label, Some(*hold)),
-                }
-                self.stand(id, label, Standing::Asleep(sleep));
-                if let Some(until) = until {
-                    self.alarms.set_by(Alarm::Retry(id), until);
-                }
+    fn serve_opportunistic(&mut self, budget: &mut usize) {
+        self.offer_round_robin(
+            budget,
+            |view| {
+                let has_room = view.partitions().values().any(|partition| !partition.loads.is_empty());
+                has_room.then(|| view.asking_opportunistic())
+            },
+            opportunistic::find_grant,
+        );
+    }
+
+    /// Offers one grant to each of the `askers` in a circle, starting after the last application that had an offer. It
+    /// stops when `askers` returns `None`, or when a whole circle yields no grant.
+    fn offer_round_robin(
+        &mut self,
+        budget: &mut usize,
+        askers: impl Fn(View<'_>) -> Option<&BTreeSet<ApplicationId>>,
+        find_grant: impl Fn(View, ApplicationId) -> Option<Grant>,
+    ) {
+        let mut failures = 0;
+        while *budget > 0
+            && let Some(askers) = askers(self.view()).filter(|askers| failures < askers.len())
+        {
+            let after = self.last_offered.map_or(Bound::Unbounded, Bound::Excluded);
+            let Some(&id) = askers.range((after, Bound::Unbounded)).next().or(askers.first()) else { return };
+            self.last_offered = Some(id);
+            if let Some(grant) = find_grant(self.view(), id) {
+                self.grant(id, &grant, budget);
+                failures = 0;
+            } else {
+                failures += 1;
             }
         }
-        0
     }
 }

@@ -1,16 +1,19 @@
-//! Where applications stand: in their queues, and in the line for each partition.
+//! The index's entries for one application, and for the applications of one queue.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::records::{ApplicationId, ContainerId, NodeId, Resources};
+use model::records::{ApplicationId, ContainerId, Resources};
 
-use super::AppRank;
-use crate::Label;
+use super::{AppRank, Hold, HoldChange};
 use crate::queues::QueueId;
-use crate::state::AskKey;
+use crate::state::{AskKey, Label};
+
+/// A pass tries at most this many requests of an application, so that a long table of asks that cannot be met does not
+/// slow the others down.
+pub(crate) const REQUESTS_TRIED: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct App {
@@ -18,20 +21,20 @@ pub(crate) struct App {
     pub leaf: QueueId,
     pub user: Arc<str>,
     pub weight: f64,
-    /// By partition, without zeros.
+    /// Its usage in each partition where it has any.
     pub used: BTreeMap<Label, Resources>,
-    /// What it counts for against the limits on masters.
+    /// Its charge against the limits on masters.
     pub master: Option<(Label, Resources)>,
-    /// Its unmet asks for guaranteed containers. It has none until it is active.
+    /// Its unmet asks for guaranteed containers, by partition. It has none until it is active.
     pub demands: BTreeMap<Label, Demand>,
-    /// Its unmet asks for opportunistic ones.
+    /// Its unmet asks for opportunistic containers.
     pub opportunistic: BTreeSet<AskKey>,
-    /// Its containers that have been given notice.
-    pub doomed: BTreeSet<ContainerId>,
+    /// Its containers that are marked for preemption.
+    pub preempting: BTreeSet<ContainerId>,
 }
 
 impl App {
-    pub(crate) fn new(id: ApplicationId, leaf: QueueId, user: Arc<str>, weight: f64) -> Self {
+    pub(super) fn new(id: ApplicationId, leaf: QueueId, user: Arc<str>, weight: f64) -> Self {
         Self {
             id,
             leaf,
@@ -41,7 +44,7 @@ impl App {
             master: None,
             demands: BTreeMap::new(),
             opportunistic: BTreeSet::new(),
-            doomed: BTreeSet::new(),
+            preempting: BTreeSet::new(),
         }
     }
 
@@ -53,19 +56,21 @@ impl App {
         let master = self.master.as_ref().filter(|(label, _)| **label == *partition);
         master.map(|(_, size)| size.clone()).unwrap_or_default()
     }
+
+    /// For each unmet request for guaranteed containers, the time at which it became unmet.
+    pub(crate) fn unmet_since(&self) -> impl Iterator<Item = Duration> {
+        self.demands.values().flat_map(|demand| demand.requests.values().copied())
+    }
 }
 
-/// What one application wants of one partition.
+/// What one application asks of one partition.
 #[derive(Debug, Default)]
 pub(crate) struct Demand {
-    /// Each unmet request, and since when it has been unmet.
+    /// Each unmet request, and the time at which it became unmet.
     pub requests: BTreeMap<AskKey, Duration>,
-    pub standing: Standing,
     pub hold: Option<Hold>,
+    pub(super) status: Status,
 }
-
-/// A turn looks no further, so that a long table of asks that cannot be met slows nobody down.
-pub(crate) const REQUESTS_TRIED: usize = 1000;
 
 impl Demand {
     pub(crate) fn first_requests(&self) -> impl Iterator<Item = (&AskKey, &Duration)> {
@@ -73,78 +78,46 @@ impl Demand {
     }
 }
 
+/// Whether a pass tries an application in a partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(super) enum Status {
     #[default]
-    Out,
-    InLine(AppRank),
-    /// It holds room, so it is tried ahead of the line.
-    Ahead,
-    Asleep(Sleep),
+    Unlisted,
+    Awake(AppRank),
+    /// It holds room, so it is tried before all that hold none.
+    AwakeWithHold,
+    /// The fields are those of [`Sleep`].
+    Asleep {
+        room: Option<Resources>,
+        queue: Option<QueueId>,
+    },
 }
 
-/// What makes an application worth another try, besides a change to its own asks and containers, to the
-/// set of nodes, or to the queues.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What an application that cannot be served waits for. A change to its own asks or containers, to the set of nodes
+/// or to the queues always wakes it as well.
+#[derive(Debug, Default)]
 pub(crate) struct Sleep {
-    /// A node comes to have this much spare.
+    /// Wake it when a node comes to have this much available.
     pub room: Option<Resources>,
-    /// This queue's use falls.
+    /// Wake it when this queue's usage falls.
     pub queue: Option<QueueId>,
-}
-
-/// How many containers on each node.
-pub(crate) type Slots = BTreeMap<NodeId, u32>;
-
-/// Room that is kept for one request as it becomes free.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Hold {
-    pub key: AskKey,
-    pub kind: HoldKind,
-    pub size: Resources,
-    pub slots: Slots,
-    /// The sum of `slots`.
-    pub count: u32,
-    pub watch: Watch,
-}
-
-/// Tells whether a hold is getting anywhere.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Watch {
-    pub until: Duration,
-    /// What was in use on the held nodes when the watch began.
-    pub used: Resources,
-    /// How often the hold has been found stuck, and on which nodes.
-    pub setbacks: u32,
-    pub stuck_on: BTreeSet<NodeId>,
-}
-
-impl Hold {
-    pub(crate) fn amount(&self) -> Resources {
-        self.size.times(self.count.into())
-    }
-}
-
-/// A later kind takes a node from an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum HoldKind {
-    Large,
-    Gang,
-    Preemption,
+    /// Wake it at this time.
+    pub until: Option<Duration>,
+    pub hold: HoldChange,
 }
 
 /// The applications in a queue and below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Roster {
+pub(crate) struct QueueApplications {
     pub active: BTreeSet<ApplicationId>,
-    /// In the order in which they are activated.
+    /// The applications that are not active yet, in the order in which they are activated.
     pub waiting: BTreeSet<(Reverse<i32>, ApplicationId)>,
-    /// How many each user has.
+    /// How many applications each user has.
     pub users: BTreeMap<Arc<str>, u32>,
 }
 
-impl Roster {
-    pub(crate) const EMPTY: &Self =
+impl QueueApplications {
+    pub(super) const EMPTY: &Self =
         &Self { active: BTreeSet::new(), waiting: BTreeSet::new(), users: BTreeMap::new() };
 
     pub(crate) fn len(&self) -> u64 {

@@ -1,59 +1,102 @@
-//! Every node: found by hash, since each grant and each end looks one up, and listed in order.
+//! Keeps the index's entries for nodes in step with the state and with the nodes' reports.
 
-use std::collections::BTreeSet;
-use std::ops::{Index, RangeInclusive};
+use model::records::{ContainerId, NodeId};
 
-use model::records::NodeId;
-use rustc_hash::FxHashMap;
+use super::{Index, Node};
+use crate::resources::Sign;
+use crate::state::Label;
 
-use super::Node;
-
-#[derive(Debug, Default)]
-pub(crate) struct Nodes {
-    by_id: FxHashMap<NodeId, Node>,
-    order: BTreeSet<NodeId>,
-}
-
-impl Nodes {
-    pub(crate) fn len(&self) -> usize {
-        self.by_id.len()
+impl Index {
+    /// Adds one of the state's nodes to the index, without its containers.
+    pub(super) fn add_node(&mut self, id: &NodeId) {
+        let label = self.state.label_of(id).unwrap_or_default();
+        let entry = &self.state.nodes.entries[id];
+        let mut node = Node::new(id.clone(), entry.use_index, entry.spec.clone(), label.clone());
+        self.open_partition(&label).add_node(&mut node);
+        self.nodes.insert(node);
+        self.work.needs_pass = true;
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+    pub(super) fn remove_node(&mut self, id: &NodeId) -> Option<Node> {
+        self.drop_hold_on(id);
+        let node = self.nodes.remove(id)?;
+        self.open_partition(&node.partition).remove_node(&node);
+        self.work.needs_pass = true;
+        Some(node)
     }
 
-    pub(crate) fn get(&self, id: &NodeId) -> Option<&Node> {
-        self.by_id.get(id)
+    /// Indexes a node again, with the size and the label that the state now gives it. Its containers keep running,
+    /// and their charges move with it.
+    pub(super) fn reindex_node(&mut self, id: &NodeId) {
+        let allocations = self.view().allocations_on(id);
+        let updating = self.nodes.get(id).map(|node| node.updating.clone()).unwrap_or_default();
+        for container in &updating {
+            self.remove_pending_update(*container);
+        }
+        for allocation in &allocations {
+            self.count_allocation(allocation, Sign::Minus);
+        }
+        let before = self.remove_node(id);
+
+        self.add_node(id);
+        if let Some(before) = before {
+            self.set_accepting(id, before.is_accepting);
+            self.set_queue_length(id, before.queue_length);
+        }
+        for allocation in &allocations {
+            self.count_allocation(allocation, Sign::Plus);
+            self.sync_master(allocation.container.id.application());
+        }
+        for container in updating {
+            self.add_pending_update(container);
+        }
     }
 
-    pub(crate) fn get_mut(&mut self, id: &NodeId) -> Option<&mut Node> {
-        self.by_id.get_mut(id)
+    pub(super) fn move_relabelled_nodes(&mut self, mut nodes: Vec<NodeId>) {
+        nodes.sort_unstable();
+        for id in nodes {
+            let label = self.state.label_of(&id).unwrap_or_default();
+            if self.nodes.get(&id).is_some_and(|node| node.partition != label) {
+                self.reindex_node(&id);
+            }
+        }
     }
 
-    pub(crate) fn insert(&mut self, node: Node) {
-        self.order.insert(node.id.clone());
-        self.by_id.insert(node.id.clone(), node);
+    pub(super) fn set_accepting(&mut self, id: &NodeId, is_accepting: bool) {
+        if self.nodes.get(id).is_some_and(|node| node.is_accepting != is_accepting) {
+            self.drop_hold_on(id);
+            if let Some(label) = self.edit_node(id, |node| node.is_accepting = is_accepting) {
+                // An application may be waiting for this node in particular.
+                self.open_partition(&label).wake_all();
+            }
+        }
     }
 
-    pub(crate) fn remove(&mut self, id: &NodeId) -> Option<Node> {
-        self.order.remove(id);
-        self.by_id.remove(id)
+    pub(super) fn set_queue_length(&mut self, id: &NodeId, length: u32) {
+        if self.nodes.get(id).is_some_and(|node| node.queue_length != length) {
+            self.edit_node(id, |node| node.queue_length = length);
+        }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Node> {
-        self.order.iter().map(|id| &self[id])
+    /// A node has reported a container for the first time.
+    pub(super) fn count_start(&mut self, id: ContainerId) {
+        let opportunistic = self.state.allocation(id).filter(|allocation| allocation.charge().is_none());
+        if let Some(allocation) = opportunistic.cloned() {
+            self.edit_node(&allocation.container.node, |node| node.unreported -= 1);
+        }
     }
 
-    pub(crate) fn range(&self, ids: RangeInclusive<NodeId>) -> impl Iterator<Item = &Node> {
-        self.order.range(ids).map(|id| &self[id])
-    }
-}
-
-impl Index<&NodeId> for Nodes {
-    type Output = Node;
-
-    fn index(&self, id: &NodeId) -> &Node {
-        &self.by_id[id]
+    /// Changes a node, and returns the label of its partition.
+    pub(super) fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Option<Label> {
+        let node = self.nodes.get_mut(id)?;
+        let room_for_updates =
+            |node: &Node| (!node.updating.is_empty()).then(|| (node.free(), node.preempted().cloned()));
+        let before = room_for_updates(node);
+        self.partitions.get_mut(&node.partition)?.edit_node(node, edit);
+        if room_for_updates(node) != before {
+            self.work.updates.extend(&node.updating);
+        }
+        self.work.needs_pass = true;
+        Some(node.partition.clone())
     }
 }

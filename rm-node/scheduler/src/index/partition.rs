@@ -1,256 +1,271 @@
-//! The nodes that share a label, and every queue's account of them.
+//! The nodes that share a label, and every queue's usage of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use model::records::{ApplicationId, NodeId, Resources};
 
+use super::app::Status;
 use super::node::Load;
-use super::room::RoomIndex;
-use super::{Account, App, Member, Node, Span, Stall, Standing};
-use crate::Label;
+use super::node_tree::NodeTree;
+use super::usage::UserUsage;
+use super::{App, Blocked, Largest, Node, QueueUsage, RankQueue};
 use crate::queues::{QueueId, QueueOrder, QueueTree};
-use crate::resources::{Measure, Sign, most};
+use crate::resources::{ResourceCalculator, Sign, max_each};
+use crate::state::Label;
 
 #[derive(Debug)]
 pub(crate) struct Partition {
     pub label: Label,
-    pub measure: Measure,
-    pub accounts: BTreeMap<QueueId, Account>,
-    /// Its nodes have changed since the queues' shares were worked out.
-    pub is_stale: bool,
+    pub calculator: ResourceCalculator,
+    pub queues: BTreeMap<QueueId, QueueUsage>,
+    rank_queue: RankQueue,
+    /// Its nodes have changed since the queues' shares were computed.
+    pub(super) has_stale_shares: bool,
 
-    /// What the nodes that accept work have free between them.
+    /// The total free room of the nodes that accept work.
     pub free: Resources,
-    pub nodes: RoomIndex,
-    pub racks: BTreeMap<String, RoomIndex>,
+    pub nodes: NodeTree,
+    pub racks: BTreeMap<String, NodeTree>,
+    /// The nodes that can queue another opportunistic container.
     pub loads: BTreeSet<Load>,
-    /// The nodes whose free room is not for just any ask.
+    /// The nodes that have a hold, keep room for an update, or accept no work.
     pub withheld: BTreeSet<NodeId>,
-    /// What is held for gangs and for asks that preempt, which no gang can take.
+    /// The room that is held for gangs and for asks that preempt. No other gang can take it.
     pub firmly_held: Resources,
 
-    /// The applications that have a demand here.
-    pub wanting: BTreeSet<ApplicationId>,
-    pub ahead: BTreeSet<ApplicationId>,
-    /// Sleepers, by the room that would wake them.
-    short_of_room: BTreeMap<Resources, BTreeSet<ApplicationId>>,
-    /// The most that a node has come to have spare since sleepers were last woken.
+    /// The applications that have unmet asks here.
+    pub asking: BTreeSet<ApplicationId>,
+    /// The awake applications that have a hold here.
+    pub awake_with_hold: BTreeSet<ApplicationId>,
+    /// The sleeping applications, by the available room that would wake them.
+    waiting_for_room: BTreeMap<Resources, BTreeSet<ApplicationId>>,
+    /// The most room that a node has come to have available since `take_woken` was last called.
     gained: Resources,
-    roused: BTreeSet<ApplicationId>,
-    are_all_roused: bool,
+    woken: BTreeSet<ApplicationId>,
+    are_all_woken: bool,
 }
 
 impl Partition {
-    pub(crate) fn new(label: Label, tree: &QueueTree) -> Self {
+    pub(super) fn new(label: Label, tree: &QueueTree, rank_queue: RankQueue) -> Self {
         let mut partition = Self {
             label,
-            measure: Measure::new(tree.settings()),
-            accounts: BTreeMap::new(),
-            is_stale: false,
+            calculator: ResourceCalculator::new(tree.settings()),
+            queues: BTreeMap::new(),
+            rank_queue,
+            has_stale_shares: false,
             free: Resources::ZERO,
-            nodes: RoomIndex::default(),
+            nodes: NodeTree::default(),
             racks: BTreeMap::new(),
             loads: BTreeSet::new(),
             withheld: BTreeSet::new(),
             firmly_held: Resources::ZERO,
-            wanting: BTreeSet::new(),
-            ahead: BTreeSet::new(),
-            short_of_room: BTreeMap::new(),
+            asking: BTreeSet::new(),
+            awake_with_hold: BTreeSet::new(),
+            waiting_for_room: BTreeMap::new(),
             gained: Resources::ZERO,
-            roused: BTreeSet::new(),
-            are_all_roused: false,
+            woken: BTreeSet::new(),
+            are_all_woken: false,
         };
-        partition.apportion(tree);
+        partition.refresh_shares(tree);
         partition
     }
 
-    /// Gives each queue of the tree an account and its share, and rouses every application.
-    pub(crate) fn apportion(&mut self, tree: &QueueTree) {
-        let mut shares = tree.shares(&self.label, &self.measure.total);
-        self.accounts.retain(|id, _| shares.contains_key(id));
-        for queue in tree.iter() {
-            let account = self.accounts.entry(queue.id).or_default();
-            let order = queue.parent.map(|parent| tree[parent].queue_order);
-            account.parent = queue.parent;
-            account.priority =
-                if order == Some(QueueOrder::PriorityUtilization) { queue.priority } else { 0 };
-            account.share = shares.remove(&queue.id).unwrap_or_default();
-            account.is_capped = !self.measure.fits(&self.measure.total, &account.share.maximum);
-            self.edit_lineage(queue.id, |_| {});
-        }
-        self.rouse_all();
-        self.is_stale = false;
+    pub(crate) fn root(&self) -> &QueueUsage {
+        &self.queues[&QueueId::ROOT]
     }
 
-    pub(crate) fn rouse_all(&mut self) {
-        self.are_all_roused = true;
-    }
-
-    pub(crate) fn root(&self) -> &Account {
-        &self.accounts[&QueueId::ROOT]
-    }
-
-    /// A queue's account, and then its ancestors'.
-    pub(crate) fn lineage(&self, id: QueueId) -> impl Iterator<Item = (QueueId, &Account)> {
-        let entry = |id: QueueId| (id, &self.accounts[&id]);
-        std::iter::successors(Some(entry(id)), move |(_, account)| account.parent.map(entry))
+    /// The usage of a queue, and then of each of its ancestors.
+    pub(crate) fn lineage(&self, id: QueueId) -> impl Iterator<Item = (QueueId, &QueueUsage)> {
+        let entry = |id: QueueId| (id, &self.queues[&id]);
+        std::iter::successors(Some(entry(id)), move |(_, usage)| usage.parent.map(entry))
     }
 
     /// Whether any node has room for the smallest container.
-    pub(crate) fn has_spare(&self) -> bool {
-        !self.nodes.top().spare.is_zero()
+    pub(crate) fn has_room(&self) -> bool {
+        !self.nodes.largest().available.is_zero()
     }
 
-    /// Changes a queue's account and its ancestors', and keeps each in its place among its siblings.
-    pub(crate) fn edit_lineage(&mut self, from: QueueId, mut edit: impl FnMut(&mut Account)) {
-        let (mut next, mut old_rank, mut new_rank) = (Some(from), None, None);
+    /// Gives each queue of the tree its entry and its share, and wakes every application.
+    pub(super) fn refresh_shares(&mut self, tree: &QueueTree) {
+        let mut shares = tree.shares(&self.label, &self.calculator.total);
+        self.queues.retain(|id, _| shares.contains_key(id));
+        for queue in tree.iter() {
+            let usage = self.queues.entry(queue.id).or_default();
+            let order = queue.parent.map(|parent| tree[parent].queue_order);
+            usage.parent = queue.parent;
+            usage.priority = if order == Some(QueueOrder::PriorityUtilization) { queue.priority } else { 0 };
+            usage.share = shares.remove(&queue.id).unwrap_or_default();
+            usage.is_capped = !self.calculator.fits(&self.calculator.total, &usage.share.maximum);
+            self.edit_lineage(queue.id, |_| {});
+        }
+        self.wake_all();
+        self.has_stale_shares = false;
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        self.are_all_woken = true;
+    }
+
+    /// Changes the usage of a queue and of its ancestors, unblocks them, and sorts each again among its siblings.
+    fn edit_lineage(&mut self, from: QueueId, mut edit: impl FnMut(&mut QueueUsage)) {
+        let mut next = Some(from);
+        let mut old_rank = None;
+        let mut new_rank = None;
         while let Some(id) = next
-            && let Some(account) = self.accounts.get_mut(&id)
+            && let Some(usage) = self.queues.get_mut(&id)
         {
+            // The two ranks are those of the child that the last iteration changed.
             if old_rank != new_rank {
                 if let Some(rank) = &old_rank {
-                    account.children.remove(rank);
+                    usage.awake_children.remove(rank);
                 }
-                account.children.extend(new_rank);
+                usage.awake_children.extend(new_rank);
             }
-            account.stall = None;
-            edit(account);
-            new_rank = account.ranking(id, &self.measure);
-            old_rank = mem::replace(&mut account.rank, new_rank);
-            next = account.parent;
+            usage.blocked = None;
+            edit(usage);
+            new_rank = usage.is_awake().then(|| (self.rank_queue)(id, usage, &self.calculator));
+            old_rank = mem::replace(&mut usage.rank, new_rank);
+            next = usage.parent;
         }
     }
 
-    pub(crate) fn stall(&mut self, id: QueueId, stall: Stall) {
-        let mut stall = Some(stall);
-        self.edit_lineage(id, |account| account.stall = stall.take());
+    pub(super) fn block(&mut self, id: QueueId, why: Blocked) {
+        // Only the first queue of the lineage is blocked.
+        let mut why = Some(why);
+        self.edit_lineage(id, |usage| usage.blocked = why.take());
     }
 
-    /// Changes a user's record. It takes effect in the order of queues with the next `edit_lineage`.
-    pub(crate) fn edit_member(&mut self, app: &App, edit: impl FnOnce(&mut Member)) {
-        if let Some(account) = self.accounts.get_mut(&app.leaf) {
-            account.edit_member(&app.user, app.weight, edit);
+    /// Changes a user's usage. The queues are not unblocked or sorted again until the next `charge`.
+    pub(super) fn edit_user(&mut self, app: &App, edit: impl FnOnce(&mut UserUsage)) {
+        if let Some(usage) = self.queues.get_mut(&app.leaf) {
+            usage.edit_user(&app.user, app.weight, edit);
         }
     }
 
-    /// Like `edit_lineage`, for a change that takes room from the queues or gives it back.
-    pub(crate) fn charge(&mut self, leaf: QueueId, sign: Sign, mut edit: impl FnMut(&mut Account)) {
-        let mut roused = mem::take(&mut self.roused);
-        self.edit_lineage(leaf, |account| {
-            edit(account);
+    /// Changes the usage of a leaf and of its ancestors. If `sign` gives room back, their sleepers are woken.
+    pub(super) fn charge(&mut self, leaf: QueueId, sign: Sign, mut edit: impl FnMut(&mut QueueUsage)) {
+        let mut woken = mem::take(&mut self.woken);
+        self.edit_lineage(leaf, |usage| {
+            edit(usage);
             if sign == Sign::Minus {
-                roused.extend(mem::take(&mut account.sleepers));
+                woken.extend(mem::take(&mut usage.sleepers));
             }
         });
-        self.roused = roused;
+        self.woken = woken;
     }
 
-    /// Enters an application in the list that its standing names, or takes it out.
-    pub(crate) fn list(&mut self, app: &App, standing: &Standing, sign: Sign) {
-        match standing {
-            Standing::Out => {}
-            Standing::Ahead => sign.list(&mut self.ahead, app.id),
-            Standing::InLine(rank) => {
-                if let Some(account) = self.accounts.get_mut(&app.leaf) {
-                    account.line.edit(&app.user, |ranks| sign.list(ranks, *rank));
+    /// Adds an application to the lists that its status calls for, or removes it from them.
+    pub(super) fn list(&mut self, app: &App, status: &Status, sign: Sign) {
+        match status {
+            Status::Unlisted => {}
+            Status::AwakeWithHold => sign.update_set(&mut self.awake_with_hold, app.id),
+            Status::Awake(rank) => {
+                if let Some(usage) = self.queues.get_mut(&app.leaf) {
+                    usage.awake_applications.update(&app.user, *rank, sign);
                 }
                 self.edit_lineage(app.leaf, |_| {});
             }
-            Standing::Asleep(sleep) => {
-                if let Some(account) = sleep.queue.and_then(|queue| self.accounts.get_mut(&queue)) {
-                    sign.list(&mut account.sleepers, app.id);
+            Status::Asleep { room, queue } => {
+                if let Some(usage) = queue.and_then(|queue| self.queues.get_mut(&queue)) {
+                    sign.update_set(&mut usage.sleepers, app.id);
                 }
-                if let Some(room) = &sleep.room {
-                    let sleepers = self.short_of_room.entry(room.clone()).or_default();
-                    sign.list(sleepers, app.id);
+                if let Some(room) = room {
+                    let sleepers = self.waiting_for_room.entry(room.clone()).or_default();
+                    sign.update_set(sleepers, app.id);
                     if sleepers.is_empty() {
-                        self.short_of_room.remove(room);
+                        self.waiting_for_room.remove(room);
                     }
                 }
             }
         }
     }
 
-    /// The sleepers for whom something has changed.
-    pub(crate) fn take_roused(&mut self) -> BTreeSet<ApplicationId> {
-        if mem::take(&mut self.are_all_roused) {
-            self.roused.clone_from(&self.wanting);
+    /// Returns the sleeping applications for which something has changed.
+    pub(super) fn take_woken(&mut self) -> BTreeSet<ApplicationId> {
+        if mem::take(&mut self.are_all_woken) {
+            self.woken.clone_from(&self.asking);
         }
         let gained = mem::take(&mut self.gained);
         let small_enough =
-            self.short_of_room.iter().take_while(|(size, _)| size.memory_mb <= gained.memory_mb);
-        let fitting = small_enough.filter(|(size, _)| self.measure.fits(size, &gained));
-        self.roused.extend(fitting.flat_map(|(_, sleepers)| sleepers));
-        mem::take(&mut self.roused)
+            self.waiting_for_room.iter().take_while(|(size, _)| size.memory_mb <= gained.memory_mb);
+        let fitting = small_enough.filter(|(size, _)| self.calculator.fits(size, &gained));
+        self.woken.extend(fitting.flat_map(|(_, sleepers)| sleepers));
+        mem::take(&mut self.woken)
     }
 
-    pub(crate) fn add_node(&mut self, node: &mut Node) {
-        let rack = self.racks.entry(node.spec.rack.clone()).or_default();
-        node.seats = (self.nodes.insert(node.id.clone()), rack.insert(node.id.clone()));
-        self.measure.total += &node.spec.capacity;
+    pub(super) fn add_node(&mut self, node: &mut Node) {
+        node.partition_position = self.nodes.insert(node.id.clone());
+        node.rack_position = self.racks.entry(node.spec.rack.clone()).or_default().insert(node.id.clone());
+        self.calculator.total += &node.spec.capacity;
         self.free += &node.free();
-        self.is_stale = true;
+        self.has_stale_shares = true;
         self.loads.extend(node.load());
-        self.index(node, self.usable(node.spare()));
+        self.set_in_trees(node, self.usable_room(node));
     }
 
-    pub(crate) fn remove_node(&mut self, node: &Node) {
-        self.nodes.remove(node.seats.0);
+    pub(super) fn remove_node(&mut self, node: &Node) {
+        self.nodes.remove(node.partition_position);
         if let Some(rack) = self.racks.get_mut(&node.spec.rack) {
-            rack.remove(node.seats.1);
+            rack.remove(node.rack_position);
             if rack.len() == 0 {
                 self.racks.remove(&node.spec.rack);
             }
         }
         self.withheld.remove(&node.id);
-        self.measure.total -= &node.spec.capacity;
+        self.calculator.total -= &node.spec.capacity;
         self.free -= &node.free();
-        self.is_stale = true;
+        self.has_stale_shares = true;
         if let Some(load) = node.load() {
             self.loads.remove(&load);
         }
     }
 
-    /// Changes one of its nodes, and keeps the indexes true.
-    pub(crate) fn edit_node(&mut self, node: &mut Node, edit: impl FnOnce(&mut Node)) {
-        let (old_spare, old_load, old_free) =
-            (self.usable(node.spare()), node.load(), node.free_for_holder());
-        self.free -= &node.free();
+    /// Changes one of the partition's nodes, and updates all that is derived from it.
+    pub(super) fn edit_node(&mut self, node: &mut Node, edit: impl FnOnce(&mut Node)) {
+        let old_room = self.usable_room(node);
+        let old_load = node.load();
+        let old_free_for_holder = node.free_for_holder();
         let was_withheld = node.is_withheld();
+        self.free -= &node.free();
         edit(node);
         self.free += &node.free();
         if node.is_withheld() != was_withheld {
-            Sign::of(!was_withheld).list(&mut self.withheld, node.id.clone());
+            Sign::of(!was_withheld).update_set(&mut self.withheld, node.id.clone());
         }
-        let (spare, load) = (self.usable(node.spare()), node.load());
+        let load = node.load();
         if load != old_load {
             if let Some(load) = old_load {
                 self.loads.remove(&load);
             }
             self.loads.extend(load);
         }
-        if let Some(hold) = node.hold.as_ref().filter(|_| !node.free_for_holder().fits_in(&old_free)) {
-            self.roused.insert(hold.application);
+        if let Some(hold) = &node.hold
+            && !node.free_for_holder().fits_in(&old_free_for_holder)
+        {
+            self.woken.insert(hold.application);
         }
-        if !spare.fits_in(&old_spare) {
-            self.gained = most(&self.gained, &spare);
+        let room = self.usable_room(node);
+        if !room.fits_in(&old_room) {
+            self.gained = max_each(&self.gained, &room);
         }
-        if spare != old_spare {
-            self.index(node, spare);
+        if room != old_room {
+            self.set_in_trees(node, room);
         }
     }
 
-    /// Memory beside no vcores would make a range of nodes look promising when it is not.
-    fn usable(&self, spare: Resources) -> Resources {
-        if self.measure.fits(&self.measure.minimum, &spare) { spare } else { Resources::ZERO }
+    /// Room that fits no container counts as zero. Otherwise free memory beside no free vcores would make a search
+    /// enter a subtree in vain.
+    fn usable_room(&self, node: &Node) -> Resources {
+        let available = node.available();
+        if self.calculator.fits(&self.calculator.minimum, &available) { available } else { Resources::ZERO }
     }
 
-    fn index(&mut self, node: &Node, spare: Resources) {
-        let span = Span { spare, capacity: node.spec.capacity.clone() };
+    fn set_in_trees(&mut self, node: &Node, available: Resources) {
+        let entry = Largest { available, capacity: node.spec.capacity.clone() };
         if let Some(rack) = self.racks.get_mut(&node.spec.rack) {
-            rack.set(node.seats.1, span.clone());
+            rack.set(node.rack_position, entry.clone());
         }
-        self.nodes.set(node.seats.0, span);
+        self.nodes.set(node.partition_position, entry);
     }
 }

@@ -19,7 +19,7 @@ pub struct Acl {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
-    /// Held also by those who may administer.
+    /// Whoever may administer a queue also has this right.
     Submit,
     Administer,
 }
@@ -57,7 +57,7 @@ impl Acl {
     }
 }
 
-/// A queue's ACL added to its ancestors'. Root, which has no `inherited`, is open unless it says otherwise.
+/// Returns the ancestors' ACLs and then the queue's own. Root has no `inherited`, and allows everyone by default.
 pub(super) fn read_acls(
     keys: &mut Reader,
     key: &str,
@@ -78,7 +78,7 @@ pub(super) fn read_acls(
     inherited.into_iter().flatten().cloned().chain(own.map(Arc::new)).collect()
 }
 
-/// The rules in order of their maximum. None at all lets everyone use every priority.
+/// Returns the rules in order of their maximum. If there are none, everyone may use every priority.
 pub(super) fn read_priority_rules(keys: &mut Reader, key: &str) -> Vec<PriorityRule> {
     let expected = "* or entries such as [user=u1,u2 group=g1 max_priority=5 default_priority=2]";
     if keys.text(key).is_some_and(|text| text != "*" && !text.contains('[')) {
@@ -92,7 +92,10 @@ pub(super) fn read_priority_rules(keys: &mut Reader, key: &str) -> Vec<PriorityR
 }
 
 fn priority_rule(entry: &str) -> Option<PriorityRule> {
-    let (mut users, mut groups, mut maximum, mut default) = ("", "", None, None);
+    let mut users = "";
+    let mut groups = "";
+    let mut maximum = None;
+    let mut default = None;
     for field in entry.split_once(']')?.0.split_whitespace() {
         let (name, value) = field.split_once('=')?;
         match (name.to_ascii_lowercase().as_str(), value) {
@@ -110,7 +113,8 @@ impl QueueTree {
     /// Whether the queue or an ancestor grants the right. With ACLs off, everyone has every right.
     pub fn allows(&self, queue: &Queue, right: Right, user: &str, groups: &[String]) -> bool {
         let grant = |acls: &[Arc<Acl>]| acls.iter().any(|acl| acl.allows(user, groups));
-        // Root's default, and Hadoop's stock file, would let every user kill every application.
+        // On a secure cluster `*` makes nobody an administrator. Otherwise root's default, and Hadoop's stock file,
+        // would let every user kill every application.
         let administers =
             |acl: &Arc<Acl>| acl.names(user, groups) || (acl.everyone && !self.settings().is_secure);
         !self.settings().acls_enabled

@@ -36,28 +36,29 @@ impl QueueTree {
     /// Creates the leaf at a full path, and the parents on the way, unless it exists.
     pub fn add_auto_queue(&mut self, path: &str) -> Result<QueueId, String> {
         let queues = self.planned(path)?;
-        self.adopt(queues, path)
+        self.insert_all(queues, path)
     }
 
-    /// Brings back a leaf that an earlier tree created. It needs a parent that creates queues, but no room.
+    /// Restores a leaf that an earlier tree created. Its parent must still create queues, but may be full.
     pub fn restore_auto_queue(&mut self, path: &str) -> Result<QueueId, String> {
         let queues = if self.get(path).is_some() { Vec::new() } else { self.build(&self.creatable(path)?)? };
-        self.adopt(queues, path)
+        self.insert_all(queues, path)
     }
 
     /// Removes an auto-created leaf, and the auto-created parents that it leaves empty.
     pub fn remove_auto_queue(&mut self, path: &str) -> bool {
-        let is_spare = |queue: &&Queue| queue.is_auto_created() && queue.children.is_empty();
-        let mut next = self.get(path).filter(is_spare).map(|queue| (queue.id, queue.parent));
+        let is_removable = |queue: &&Queue| queue.is_auto_created() && queue.children.is_empty();
+        let mut next = self.get(path).filter(is_removable).map(|queue| (queue.id, queue.parent));
         let is_removed = next.is_some();
         while let Some((id, parent)) = next {
             self.remove(id);
-            next = parent.map(|parent| &self[parent]).filter(is_spare).map(|queue| (queue.id, queue.parent));
+            next =
+                parent.map(|parent| &self[parent]).filter(is_removable).map(|queue| (queue.id, queue.parent));
         }
         is_removed
     }
 
-    fn adopt(&mut self, queues: Vec<Queue>, path: &str) -> Result<QueueId, String> {
+    fn insert_all(&mut self, queues: Vec<Queue>, path: &str) -> Result<QueueId, String> {
         for queue in queues {
             self.insert(queue);
         }
@@ -199,7 +200,7 @@ impl QueueTree {
         queues
     }
 
-    /// Makes throwaway queues from every template, so that a bad one refuses the file and not a job.
+    /// Makes trial queues from every template, so that a bad template is refused with the file instead of failing a job.
     pub(super) fn try_templates(&self, keys: &mut Reader) {
         const DEEPEST_TRIED: usize = 4;
         for parent in self.iter() {
@@ -215,7 +216,7 @@ impl QueueTree {
     }
 }
 
-/// The templates for a child of `parent`, strongest first.
+/// The templates for a child of `parent`. An earlier one overrides a later one.
 fn templates(parent: &str, kind: AutoCreation, is_leaf: bool) -> Vec<String> {
     if matches!(kind, AutoCreation::Legacy { .. }) {
         return vec![format!("{parent}.leaf-queue-template")];

@@ -16,14 +16,14 @@ const MAX_WEIGHT: f64 = 10_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Capacity {
-    /// From 0 to 100, of the parent's.
+    /// A percentage of the parent's, from 0 to 100.
     Percent(f64),
     Weight(f64),
-    /// By resource name. In legacy mode every amount is absolute.
+    /// An amount for each resource, by name. In legacy mode every amount is absolute.
     Each(BTreeMap<String, Amount>),
 }
 
-/// A claim on one resource.
+/// The capacity for one resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amount {
     Percent(f64),
@@ -39,7 +39,7 @@ impl Capacity {
         matches!(self, Self::Each(_))
     }
 
-    /// The claim on one resource, unless a list leaves that resource out.
+    /// The capacity for one resource, unless a list leaves that resource out.
     pub(super) fn of(&self, resource: &str) -> Option<Amount> {
         match self {
             Self::Percent(percent) => Some(Amount::Percent(*percent)),
@@ -119,13 +119,13 @@ fn read_list(keys: &mut Reader, key: &str, settings: &Settings) -> Option<Capaci
     } else {
         "a whole amount, a percentage or a weight for each resource, such as [memory=50%,vcores=2w]"
     };
-    let claim = |text: &str, unit| match (text.strip_suffix('%'), text.strip_suffix('w')) {
+    let parse = |text: &str, unit| match (text.strip_suffix('%'), text.strip_suffix('w')) {
         (Some(digits), _) if !is_legacy => percent(digits).map(Amount::Percent),
         (_, Some(digits)) if !is_legacy => weight(digits).map(Amount::Weight),
         _ => amount(text, unit).map(Amount::Absolute),
     };
     let inside = keys.parsed(key, expected, |text| text.strip_prefix('[')?.strip_suffix(']'))?;
-    let mut amounts = read_pairs(keys, key, inside, &settings.resource_types, expected, claim)?;
+    let mut amounts = read_pairs(keys, key, inside, &settings.resource_types, expected, parse)?;
     if is_legacy && amounts.get(MEMORY).is_none_or(|memory| *memory == Amount::Absolute(0)) {
         if amounts.values().any(|amount| *amount != Amount::Absolute(0)) {
             keys.warn(key, "with no memory the whole list counts as not set");
@@ -145,6 +145,7 @@ pub(super) fn read_pairs<T>(
     value: impl Fn(&str, Unit) -> Option<T>,
 ) -> Option<BTreeMap<String, T>> {
     let mut pairs = BTreeMap::new();
+    let mut has_warned = false;
     for entry in split_list(list) {
         let (name, text) =
             entry.split_once('=').map_or((MEMORY, ""), |(name, text)| (name.trim(), text.trim()));
@@ -157,8 +158,9 @@ pub(super) fn read_pairs<T>(
                     "`{}` is not memory, vcores or in yarn.resource-types, so it is skipped",
                     shown(name)
                 );
-                if keys.warnings.last().is_none_or(|last| !last.message.starts_with(key)) {
+                if !has_warned {
                     keys.warn(key, &why);
+                    has_warned = true;
                 }
                 continue;
             }

@@ -10,20 +10,20 @@ use super::source::full_key;
 use super::tree::is_queue_name;
 use super::{Problem, QueueSource};
 
-/// Each costs a pass over its parent's list of children.
+/// Each changed queue costs a pass over its parent's list of children.
 const MAX_QUEUE_CHANGES: usize = 1000;
 
 /// Keys and their new values. An empty value removes its key.
 type Keys = Vec<(String, String)>;
 
-/// Carried out in the order of its fields. Queues are named by their full paths.
+/// An edit is applied in the order of its fields. Queues are named by their full paths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueEdit {
     pub removed: Vec<String>,
-    /// With keys that follow the queue's path, such as `capacity`.
+    /// Here and in `updated`, a key is the part that follows the queue's path, such as `capacity`.
     pub added: Vec<(String, Keys)>,
     pub updated: Vec<(String, Keys)>,
-    /// Whole keys.
+    /// These keys are given in full.
     pub global: Keys,
 }
 
@@ -32,7 +32,7 @@ impl QueueEdit {
     pub fn apply_to(&self, source: &QueueSource) -> Result<QueueSource, Problem> {
         let bytes = source.iter().map(|(key, value)| key.len() + value.len()).sum();
         let mut editor = Editor { source: source.or_default_queue(), bytes };
-        editor.carry_out(self).map_err(|message| Problem::new(origin(), message))?;
+        editor.apply(self).map_err(|message| Problem::new(origin(), message))?;
         Ok(editor.source)
     }
 }
@@ -59,23 +59,29 @@ fn origin() -> Origin {
 
 struct Editor {
     source: QueueSource,
-    /// At least the size of the source.
+    /// An upper bound on the size of the source.
     bytes: usize,
 }
 
 impl Editor {
-    fn carry_out(&mut self, edit: &QueueEdit) -> Result<(), String> {
+    fn apply(&mut self, edit: &QueueEdit) -> Result<(), String> {
         if edit.removed.len() + edit.added.len() + edit.updated.len() > MAX_QUEUE_CHANGES {
             return Err(format!("one edit may change at most {MAX_QUEUE_CHANGES} queues; send it in parts"));
         }
-        edit.removed.iter().try_for_each(|path| self.remove(path))?;
-        edit.added.iter().try_for_each(|(path, _)| self.add(path))?;
+        for path in &edit.removed {
+            self.remove(path)?;
+        }
+        for (path, _) in &edit.added {
+            self.add(path)?;
+        }
         for (path, keys) in edit.added.iter().chain(&edit.updated) {
             // An edit may stop the queue that it removes.
             if !self.has(path) && !edit.removed.contains(path) {
                 return Err(not_found("update", path));
             }
-            keys.iter().try_for_each(|(key, value)| self.set(full_key(&format!("{path}.{key}")), value))?;
+            for (key, value) in keys {
+                self.set(full_key(&format!("{path}.{key}")), value)?;
+            }
         }
         for (key, value) in &edit.global {
             if !QueueSource::is_queue_key(key) {
@@ -101,7 +107,10 @@ impl Editor {
         self.set(children_key(parent), &others.join(","))?;
         let prefix = full_key(&format!("{path}."));
         let own: Vec<_> = self.source.under(&prefix).map(|(key, _)| format!("{prefix}{key}")).collect();
-        own.into_iter().try_for_each(|key| self.set(key, ""))
+        for key in own {
+            self.set(key, "")?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, path: &str) -> Result<(), String> {
@@ -123,7 +132,7 @@ impl Editor {
         split_list(self.source.text(&children_key(path)).unwrap_or(""))
     }
 
-    /// Whether its parent lists it. A queue that is removed takes the lists below it along.
+    /// Whether a queue's parent lists it. That is enough, because removing a queue also removes the lists below it.
     fn has(&self, path: &str) -> bool {
         let is_listed = |(parent, name)| self.children(parent).any(|child| child == name);
         path.rsplit_once('.').map_or(path == "root", is_listed)

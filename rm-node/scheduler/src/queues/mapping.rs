@@ -1,4 +1,4 @@
-//! Reading and checking mapping rules, in the legacy format and in JSON.
+//! Reads and checks mapping rules, in the legacy format and in JSON.
 
 use std::collections::BTreeMap;
 

@@ -40,7 +40,7 @@ pub use tree::QueueTree;
 /// A reason to refuse a source, or a warning about one.
 pub type Problem = config::ConfigError;
 
-/// One problem a line.
+/// Puts each problem on a line of its own.
 pub fn describe(problems: &[Problem]) -> String {
     problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n")
 }

@@ -27,7 +27,7 @@ pub struct Placement {
 }
 
 impl QueueTree {
-    /// Applies the mapping rules, or else takes the queue that was named. An error is the diagnostics.
+    /// Applies the mapping rules, or else takes the queue that was named. An error is the application's diagnostics.
     pub fn place(&self, submission: &Submission) -> Result<Placement, String> {
         let named = Some(submission.queue.trim()).filter(|queue| !queue.is_empty()).unwrap_or(DEFAULT_QUEUE);
         let submission = Submission { queue: named, ..*submission };
@@ -56,7 +56,7 @@ impl QueueTree {
         Err(format!("non-leaf queue: {}; applications run only in the leaves below it", queue.path))
     }
 
-    /// The verdict of the first rule that gives one.
+    /// The result of the first mapping rule that places or rejects the submission.
     fn map(&self, submission: &Submission) -> Option<Result<Placement, String>> {
         let mut default = "root.default".to_owned();
         for (index, rule) in

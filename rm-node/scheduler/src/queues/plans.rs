@@ -32,9 +32,9 @@ pub(super) const PLAN_KEYS: [&str; 8] = [
 pub struct ReservationSettings {
     pub enabled: bool,
     pub acls_enabled: bool,
-    /// The grain of every plan.
+    /// Every plan's times are multiples of this.
     pub step_ms: i64,
-    /// Every period must divide it.
+    /// The period of every recurring reservation must divide this.
     pub longest_period_ms: i64,
 }
 
@@ -55,11 +55,11 @@ pub struct PlanRules {
     pub user_peak: f64,
     /// The fraction that one user may hold on average, over any stretch of `window_ms`.
     pub user_average: f64,
-    /// Also how long an ended reservation is remembered.
+    /// The span over which `user_average` applies. An ended reservation is also remembered for this long.
     pub window_ms: i64,
     /// How far ahead the plan must fit when its capacity falls.
     pub enforcement_ms: i64,
-    /// Otherwise the applications are killed.
+    /// Whether the applications of an ended reservation move to the unreserved leaf. Otherwise they are killed.
     pub move_on_expiry: bool,
     pub submitters: Acl,
     pub listers: Acl,
@@ -138,7 +138,7 @@ fn percentage(keys: &mut Reader, key: &str) -> f64 {
 }
 
 impl Queue {
-    /// For a reservable queue.
+    /// Returns `None` unless this is a reservable queue.
     pub fn plan_rules(&self) -> Option<&PlanRules> {
         if let PlanRole::Plan(rules) = &self.plan_role { Some(rules) } else { None }
     }
@@ -164,7 +164,7 @@ impl QueueTree {
         plan.plan_rules().and(plan.children.first()).map(|&id| &self[id])
     }
 
-    /// The queue itself; but for a leaf that follows a plan, the reservable queue that the file names.
+    /// For a leaf of a reservable queue, returns the reservable queue, which the file names. Otherwise returns the queue.
     pub fn as_configured<'a>(&'a self, queue: &'a Queue) -> &'a Queue {
         queue.parent.filter(|_| queue.follows_plan()).map_or(queue, |plan| &self[plan])
     }
@@ -173,7 +173,7 @@ impl QueueTree {
         self.get(&format!("{}.{id}", plan.path))
     }
 
-    /// Gives a reservation's leaf this guarantee, and creates the leaf if need be. True if anything changed.
+    /// Gives a reservation's leaf this guarantee, and creates the leaf if need be. Returns whether anything changed.
     pub fn entitle_reservation(&mut self, plan: QueueId, id: ReservationId, guarantee: &Resources) -> bool {
         let custom = guarantee.custom().iter().map(|resource| (&*resource.name, resource.amount));
         let amounts = [(MEMORY, guarantee.memory_mb), (VCORES, guarantee.vcores)].into_iter().chain(custom);
@@ -188,11 +188,11 @@ impl QueueTree {
     }
 
     fn set_reservation_leaf(&mut self, plan: QueueId, id: ReservationId, capacity: Capacity) -> bool {
-        let (leaf, is_new) = match self.reservation_leaf(&self[plan], id) {
-            Some(leaf) => (leaf.id, false),
-            None => {
-                (self.add_plan_leaf(plan, &id.to_string(), PlanRole::Reservation(id), &Capacity::NONE), true)
-            }
+        let existing = self.reservation_leaf(&self[plan], id).map(|leaf| leaf.id);
+        let is_new = existing.is_none();
+        let leaf = match existing {
+            Some(leaf) => leaf,
+            None => self.add_plan_leaf(plan, &id.to_string(), PlanRole::Reservation(id), &Capacity::NONE),
         };
         let Some(own) = self.get_mut(leaf).and_then(|leaf| leaf.partitions.get_mut("")) else {
             return is_new;
@@ -202,9 +202,9 @@ impl QueueTree {
         is_new || is_changed
     }
 
-    /// The last step of parsing. Until now a reservable queue was read and checked as the leaf that it is in
+    /// This is the last step of parsing. Until now a reservable queue was read and checked as the leaf that it is in
     /// the file.
-    pub(super) fn open_plans(&mut self) {
+    pub(super) fn add_unreserved_leaves(&mut self) {
         let plans: Vec<_> =
             self.plans().map(|(plan, _)| (plan.id, format!("{}-default", plan.name()))).collect();
         for (plan, name) in plans {

@@ -12,7 +12,7 @@ use super::capacity::Capacity;
 use super::plans::PlanRole;
 
 /// Names a queue within one tree. Adding and removing auto-created queues leaves the other ids alone, but
-/// a refresh numbers the queues anew: only paths last. A parent's id is lower than its children's.
+/// a refresh numbers the queues anew, so only paths are stable. A parent's id is lower than its children's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub(super) u64);
 
@@ -24,7 +24,7 @@ impl QueueId {
 pub struct Queue {
     pub id: QueueId,
     pub parent: Option<QueueId>,
-    /// In the file's order, and then in order of creation.
+    /// These are in the file's order, and then in order of creation.
     pub children: Vec<QueueId>,
     /// The full path, such as `root.a.a1`.
     pub path: String,
@@ -33,10 +33,10 @@ pub struct Queue {
     pub auto_creation: Option<AutoCreation>,
     /// For an auto-created queue, the start of the keys of its template.
     pub template: Option<String>,
-    /// True also when an ancestor is stopped.
+    /// This is also true when an ancestor is stopped.
     pub is_stopped: bool,
     pub labels: Labels,
-    /// The partition of an any-host ask that names none. Never empty.
+    /// The partition of an ask for `*` that has no label. It is never empty.
     pub default_label: Option<String>,
     /// The default partition, `""`, and each label that the queue is configured for.
     pub partitions: BTreeMap<String, Entitlement>,
@@ -47,20 +47,20 @@ pub struct Queue {
     /// `None` lets one user take the queue's maximum.
     pub user_limit_factor: Option<f64>,
     pub user_weights: imbl::OrdMap<String, f64>,
-    /// The queue's own key. Without one, the limit follows from its share.
+    /// The value of the queue's own key. Without that key, the limit follows from the queue's share.
     pub maximum_applications: Option<u64>,
     pub max_parallel_apps: Option<u64>,
     /// The largest container. It has an amount for every declared resource type.
     pub maximum_allocation: Resources,
-    /// For a leaf.
+    /// This applies only to a leaf.
     pub application_order: ApplicationOrder,
-    /// For a parent.
+    /// This applies only to a parent.
     pub queue_order: QueueOrder,
     /// Rank among siblings under [`QueueOrder::PriorityUtilization`]; higher goes first.
     pub priority: i32,
     pub default_application_priority: i32,
     pub maximum_lifetime: Option<Duration>,
-    /// Already capped at the maximum, and equal to it when no default is set.
+    /// This is at most the maximum lifetime, and equals it when no default is set.
     pub default_lifetime: Option<Duration>,
     pub preemption_disabled: bool,
     pub intra_queue_preemption_disabled: bool,
@@ -119,7 +119,7 @@ impl Queue {
         self.template.is_some()
     }
 
-    /// `holds_applications` counts those of the queues below as well.
+    /// `holds_applications` includes the applications of the queues below this one.
     pub fn state(&self, holds_applications: bool) -> QueueState {
         match (self.is_stopped, holds_applications) {
             (false, _) => QueueState::Running,
@@ -150,7 +150,7 @@ impl Queue {
         format!("{QUEUE_PREFIX}{}.{setting}", plan.or(self.template.as_deref()).unwrap_or(&self.path))
     }
 
-    /// The same for `capacity`, `maximum-capacity` or `maximum-am-resource-percent` in one partition.
+    /// As [`key`](Self::key), for `capacity`, `maximum-capacity` or `maximum-am-resource-percent` in one partition.
     pub fn key_in(&self, partition: &str, setting: &str) -> String {
         self.key(&in_partition(partition, setting))
     }
@@ -165,7 +165,7 @@ impl Labels {
         }
     }
 
-    /// In order; `*` alone stands for all.
+    /// The names in order. A single `*` stands for all labels.
     pub fn names(&self) -> Vec<String> {
         match self {
             Self::All => vec!["*".to_owned()],

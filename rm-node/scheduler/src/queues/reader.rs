@@ -29,9 +29,12 @@ impl<'a> Reader<'a> {
     /// The key that decides `setting` in `scope`: the first that is set, else the queue's own.
     pub(super) fn key(&mut self, scope: &Scope, setting: &str) -> String {
         let mut keys: Vec<String> = scope.0.iter().map(|prefix| format!("{prefix}{setting}")).collect();
-        // An overridden template key still counts as read: it applies to other queues.
-        let set: Vec<bool> = keys.iter().map(|key| self.untrimmed(key).is_some()).collect();
-        keys.swap_remove(set.iter().position(|&is_set| is_set).unwrap_or(0))
+        // An overridden template key still counts as read, because it applies to other queues.
+        for key in &keys {
+            self.untrimmed(key);
+        }
+        let first_set = keys.iter().position(|key| self.source.untrimmed(key).is_some());
+        keys.swap_remove(first_set.unwrap_or(0))
     }
 
     pub(super) fn untrimmed(&mut self, key: &str) -> Option<&'a str> {
@@ -68,7 +71,7 @@ impl<'a> Reader<'a> {
         self.number::<i64>(key)?.try_into().ok()
     }
 
-    /// A share of a whole. Hadoop takes any number, so one outside 0 to 1 is only warned of.
+    /// Reads a fraction. Hadoop accepts any number, so one outside 0 to 1 gets only a warning.
     pub(super) fn fraction(&mut self, key: &str) -> Option<f64> {
         let fraction: f64 = self.number(key)?;
         if !(0.0..=1.0).contains(&fraction) {

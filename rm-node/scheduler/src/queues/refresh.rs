@@ -26,16 +26,16 @@ impl QueueTree {
         let mut new = Self::parse(&source)?;
         source.kept_stopped.retain(|path| new.get(path).is_some());
         new.source = Arc::new(source);
-        self.hand_over(new, holds_applications, true)
+        self.check_replacement(new, holds_applications, true)
     }
 
-    /// The tree of an earlier source, exactly as it was. Only what would strand an application is refused.
+    /// The tree of an earlier source, exactly as it was. It is refused only if an application would lose its leaf.
     pub fn roll_back(
         &self,
         source: &QueueSource,
         holds_applications: impl Fn(&Queue) -> bool,
     ) -> Result<Self, Vec<Problem>> {
-        self.hand_over(Self::parse(source)?, holds_applications, false)
+        self.check_replacement(Self::parse(source)?, holds_applications, false)
     }
 
     /// Like [`roll_back`](Self::roll_back), but the faults that this tree already has are no reason to refuse.
@@ -50,10 +50,14 @@ impl QueueTree {
         let new = Self::restore(source);
         let is_new = |fault: &&Problem| self.faults.iter().all(|old| old.message != fault.message);
         let problems: Vec<_> = new.faults.iter().filter(is_new).cloned().collect();
-        if problems.is_empty() { self.hand_over(new, holds_applications, false) } else { Err(problems) }
+        if problems.is_empty() {
+            self.check_replacement(new, holds_applications, false)
+        } else {
+            Err(problems)
+        }
     }
 
-    fn hand_over(
+    fn check_replacement(
         &self,
         mut new: Self,
         holds_applications: impl Fn(&Queue) -> bool,
@@ -78,17 +82,18 @@ impl QueueTree {
             }
         }
         for old in self.iter().filter(|queue| !queue.is_auto_created()) {
-            let stranded = || busy.contains(&old.id).then(|| new.strands(self, old)).flatten();
-            let is_retired = old.is_stopped && !busy.contains(&old.id);
-            problems.extend(
-                stranded().or_else(|| is_strict.then(|| new.upsets(self, old, is_retired)).flatten()),
-            );
+            let is_busy = busy.contains(&old.id);
+            if is_busy && let Some(problem) = new.check_keeps_leaf(self, old) {
+                problems.push(problem);
+            } else if is_strict {
+                problems.extend(new.check_refresh_of(self, old, old.is_stopped && !is_busy));
+            }
         }
         problems.truncate(MAX_PROBLEMS);
         if problems.is_empty() { Ok(new) } else { Err(problems) }
     }
 
-    /// Amounts that are already granted are bare numbers in the old unit.
+    /// A resource's unit may not change, because the amounts that are already granted are stored without a unit.
     fn changed_units(&self, new: &Self) -> Vec<Problem> {
         let changed = self.settings().resource_types.custom.iter().filter(|old| {
             new.settings().resource_types.get(&old.name).is_some_and(|declared| declared.unit != old.unit)
@@ -101,7 +106,7 @@ impl QueueTree {
     }
 
     /// Why the applications in `leaf`, a queue of `old_tree`, would have no leaf in this tree.
-    fn strands(&self, old_tree: &Self, leaf: &Queue) -> Option<Problem> {
+    fn check_keeps_leaf(&self, old_tree: &Self, leaf: &Queue) -> Option<Problem> {
         let advice = "stop the queue, then move its applications or let them end";
         match self.get(&leaf.path) {
             Some(new) if new.is_leaf => None,
@@ -113,8 +118,8 @@ impl QueueTree {
         }
     }
 
-    /// Why a refresh may not do what this tree does to `old`. A retired queue is stopped and empty.
-    fn upsets(&self, old_tree: &Self, old: &Queue, is_retired: bool) -> Option<Problem> {
+    /// Why a refresh may not do what this tree does to `old`. `is_drained` says that it is stopped and empty.
+    fn check_refresh_of(&self, old_tree: &Self, old: &Queue, is_drained: bool) -> Option<Problem> {
         let state = old.key("state");
         let Some(new) = self.get(&old.path) else {
             if old.follows_plan() {
@@ -143,7 +148,7 @@ impl QueueTree {
                     is_legacy(old)
                 ),
             ),
-            (true, true) if !is_retired && self.lowers_allocation(old, new) => {
+            (true, true) if !is_drained && self.lowers_allocation(old, new) => {
                 let expected = format!(
                     "{} to keep its maximum allocation of {}, which masters rely on; it can be lowered once the queue is stopped and empty",
                     old.path, old.maximum_allocation
@@ -155,7 +160,7 @@ impl QueueTree {
         Some(self.source.invalid(&key, &expected))
     }
 
-    /// Blames the list of children from which `old`, or the top of its branch, has gone.
+    /// Reports a problem with the list of children from which `old`, or the highest of its removed ancestors, has gone.
     fn removed(&self, old_tree: &Self, old: &Queue, why: &str) -> Problem {
         let kept = old_tree.lineage(old.id).find_map(|above| self.get(&above.path)).unwrap_or(self.root());
         let was_plan = old_tree.get(&kept.path).is_some_and(|before| before.plan_rules().is_some());
@@ -166,7 +171,8 @@ impl QueueTree {
     }
 
     fn lowers_allocation(&self, old: &Queue, new: &Queue) -> bool {
-        let (old, new) = (&old.maximum_allocation, &new.maximum_allocation);
+        let old = &old.maximum_allocation;
+        let new = &new.maximum_allocation;
         let mut declared = self.settings().resource_types.custom.iter();
         new.memory_mb < old.memory_mb
             || new.vcores < old.vcores

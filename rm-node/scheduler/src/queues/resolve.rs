@@ -1,4 +1,4 @@
-//! From one queue's keys, its parent and the defaults to its settings.
+//! Resolves one queue's settings from its keys, its parent and the defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,8 +32,10 @@ impl<'a> Resolver<'_, 'a> {
         let is_leaf = !has_children && auto_creation.is_none() && self.parent.is_some();
         let labels = self.labels();
         let (maximum_lifetime, default_lifetime, written_default_lifetime) = self.lifetimes();
-        let (submit, administer) = (self.key("acl_submit_applications"), self.key("acl_administer_queue"));
-        let (parent, defaults) = (self.parent, &self.settings.defaults);
+        let submit = self.key("acl_submit_applications");
+        let administer = self.key("acl_administer_queue");
+        let parent = self.parent;
+        let defaults = &self.settings.defaults;
         let are_enforced = self.settings.acls_enabled;
         let mut queue = Queue {
             id,
@@ -141,7 +143,10 @@ impl<'a> Resolver<'_, 'a> {
             });
         }
         let is_created_parent = has_children && self.created_by.is_some();
-        (is_created_parent || is_on(self, "auto-queue-creation-v2")).then(|| AutoCreation::Flexible {
+        if !is_created_parent && !is_on(self, "auto-queue-creation-v2") {
+            return None;
+        }
+        Some(AutoCreation::Flexible {
             max_queues: self.number("auto-queue-creation-v2.max-queues").unwrap_or(1000),
             max_depth: self
                 .number("auto-queue-creation-v2.maximum-queue-depth")
@@ -233,7 +238,11 @@ impl<'a> Resolver<'_, 'a> {
             _ => {}
         }
         labels.insert("");
-        labels.into_iter().map(|label| (label.to_owned(), self.entitlement(label, is_leaf))).collect()
+        let mut partitions = BTreeMap::new();
+        for label in labels {
+            partitions.insert(label.to_owned(), self.entitlement(label, is_leaf));
+        }
+        partitions
     }
 
     fn entitlement(&mut self, partition: &str, is_leaf: bool) -> Entitlement {
@@ -302,12 +311,15 @@ impl<'a> Resolver<'_, 'a> {
             let weight = self
                 .keys
                 .parsed(&key, "a number, 0 or more", |text| f64::read(text).filter(|&weight| weight >= 0.0));
-            queue.user_weights.extend(weight.map(|weight| (user.to_owned(), weight)));
+            if let Some(weight) = weight {
+                queue.user_weights.insert(user.to_owned(), weight);
+            }
         }
     }
 
     fn maximum_allocation(&mut self) -> Resources {
-        let (cluster, types) = (&self.settings.maximum_allocation, &self.settings.resource_types);
+        let cluster = &self.settings.maximum_allocation;
+        let types = &self.settings.resource_types;
         let mut largest = self.parent.map_or(cluster, |parent| &parent.maximum_allocation).clone();
         let list_key = self.key("maximum-allocation");
         let mut written = Vec::new();
@@ -327,9 +339,9 @@ impl<'a> Resolver<'_, 'a> {
             for (setting, name) in [("maximum-allocation-mb", MEMORY), ("maximum-allocation-vcores", VCORES)]
             {
                 let key = self.key(setting);
-                written.extend(
-                    self.keys.number::<i64>(&key).filter(|&n| n >= 0).map(|n| (key, name.to_owned(), n)),
-                );
+                if let Some(amount) = self.keys.number::<i64>(&key).filter(|&amount| amount >= 0) {
+                    written.push((key, name.to_owned(), amount));
+                }
             }
         }
         for (key, name, amount) in written {
@@ -351,7 +363,7 @@ impl<'a> Resolver<'_, 'a> {
         let key = self.key("ordering-policy");
         let expected = "fifo, fair, fifo-with-partitions or fifo-for-pending-apps on a leaf";
         if self.keys.parsed(&key, expected, is_fair) != Some(true) {
-            // Tools write this key for every leaf; it is worth no warning.
+            // Tools write this key for every leaf, so it is marked as read to avoid a warning.
             self.key("ordering-policy.fair.enable-size-based-weight");
             return ApplicationOrder::Fifo;
         }
@@ -374,7 +386,7 @@ impl<'a> Resolver<'_, 'a> {
         self.parent.map_or(QueueOrder::Utilization, |parent| parent.queue_order)
     }
 
-    /// The maximum, the default, and the default as children inherit it.
+    /// Returns the maximum lifetime, the default lifetime, and the default that children inherit.
     fn lifetimes(&mut self) -> (Option<Duration>, Option<Duration>, Option<u64>) {
         let positive = |seconds: u64| (seconds > 0).then(|| Duration::from_secs(seconds));
         let inherited = self.parent.and_then(|parent| parent.maximum_lifetime);

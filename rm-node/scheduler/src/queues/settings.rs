@@ -21,12 +21,12 @@ pub struct Settings {
     /// It has an amount for every declared resource type.
     pub maximum_allocation: Resources,
     pub maximum_applications: u64,
-    /// `global-queue-max-application`.
+    /// The value of `global-queue-max-application`.
     pub queue_maximum_applications: Option<u64>,
     pub maximum_application_priority: i32,
     pub labels_enabled: bool,
     pub acls_enabled: bool,
-    /// ACLs always apply then, and `*` makes nobody an administrator.
+    /// On a secure cluster ACLs always apply, and `*` makes nobody an administrator.
     pub is_secure: bool,
     /// Siblings must use one form of capacity, and percentages must add up.
     pub legacy_mode: bool,
@@ -62,7 +62,7 @@ pub struct Preemption {
     is_monitored: bool,
     pub observe_only: bool,
     pub interval: Duration,
-    /// From the notice to the kill.
+    /// The time from telling a master of a preemption to killing the container.
     pub grace: Duration,
     /// The share of the cluster that one round may take.
     pub round_fraction: f64,
@@ -86,7 +86,7 @@ impl Preemption {
 pub struct IntraQueuePreemption {
     pub minimum_threshold: f64,
     pub max_allowable_limit: f64,
-    /// Otherwise user limits come first.
+    /// Whether priorities count before user limits do.
     pub priority_first: bool,
 }
 
@@ -116,10 +116,7 @@ impl Settings {
             am_may_borrow: switch("node-labels.am.allow-non-exclusive-allocation"),
             updates_reach_nodes: switch("auto-update.containers"),
             opportunistic_enabled: switch("opportunistic-container-allocation.enabled"),
-            am_blacklist_threshold: switch("am-scheduling.node-blacklisting-enabled").then(|| {
-                keys.fraction("yarn.resourcemanager.am-scheduling.node-blacklisting-disable-threshold")
-                    .unwrap_or(0.2)
-            }),
+            am_blacklist_threshold: am_blacklist_threshold(keys),
             calculator: calculator(keys),
             resource_types,
             minimum_allocation,
@@ -147,14 +144,24 @@ impl Settings {
     }
 }
 
+fn am_blacklist_threshold(keys: &mut Reader) -> Option<f64> {
+    const PREFIX: &str = "yarn.resourcemanager.am-scheduling.node-blacklisting";
+    if keys.flag(&format!("{PREFIX}-enabled")) != Some(true) {
+        return None;
+    }
+    Some(keys.fraction(&format!("{PREFIX}-disable-threshold")).unwrap_or(0.2))
+}
+
 fn resource_types(keys: &mut Reader) -> ResourceTypes {
     let source = keys.source;
-    resource_types_from(
-        |key| Ok(source.text(key).map(str::to_owned)),
-        |key, expected| source.invalid(key, expected),
-    )
-    .map_err(|problem| keys.error(problem))
-    .unwrap_or_default()
+    let text = |key: &str| Ok(source.text(key).map(str::to_owned));
+    match resource_types_from(text, |key, expected| source.invalid(key, expected)) {
+        Ok(types) => types,
+        Err(problem) => {
+            keys.error(problem);
+            ResourceTypes::default()
+        }
+    }
 }
 
 pub(super) fn is_secure(keys: &mut Reader) -> bool {
@@ -178,11 +185,12 @@ fn calculator(keys: &mut Reader) -> Calculator {
 fn allocations(keys: &mut Reader, types: &ResourceTypes) -> (Resources, Resources) {
     let memory = allocation_range(keys, "memory-mb", Some("mb"), Unit::Mebi, (1024, 8192));
     let vcores = allocation_range(keys, "vcores", Some("vcores"), Unit::One, (1, 4));
-    let (mut minimum, mut maximum) = (Resources::new(memory.0, vcores.0), Resources::new(memory.1, vcores.1));
+    let mut minimum = Resources::new(memory.0, vcores.0);
+    let mut maximum = Resources::new(memory.1, vcores.1);
     for ResourceType { name, unit } in &types.custom {
         let (least, most) = allocation_range(keys, name, None, *unit, (0, i64::MAX));
-        (minimum, maximum) =
-            (minimum.with(name.clone(), least, *unit), maximum.with(name.clone(), most, *unit));
+        minimum = minimum.with(name.clone(), least, *unit);
+        maximum = maximum.with(name.clone(), most, *unit);
     }
     (minimum, maximum)
 }
@@ -201,8 +209,8 @@ fn allocation_range(
         let key = old_key.filter(|_| keys.text(&key).is_none()).unwrap_or(key);
         (keys.parsed(&key, "a whole number, 0 or more", |text| amount(text, unit)).unwrap_or(default), key)
     };
-    let ((minimum, minimum_key), (maximum, maximum_key)) =
-        (bound("minimum", defaults.0), bound("maximum", defaults.1));
+    let (minimum, minimum_key) = bound("minimum", defaults.0);
+    let (maximum, maximum_key) = bound("maximum", defaults.1);
     if minimum == 0 && old_suffix.is_some() {
         keys.refuse(&minimum_key, "1 or more");
     } else if minimum > maximum && keys.text(&minimum_key).is_some() {
@@ -210,7 +218,7 @@ fn allocation_range(
     } else if minimum > maximum {
         keys.refuse(&maximum_key, &format!("at least {minimum_key}, which is {minimum}"));
     }
-    // Sizes are divided by the minimum, also in a restored tree that has faults.
+    // Sizes are divided by the minimum, so it must not be zero even in a restored tree that has faults.
     let minimum = minimum.max(old_suffix.is_some().into());
     (minimum, maximum.max(minimum))
 }
@@ -218,10 +226,13 @@ fn allocation_range(
 fn parallel_apps_by_user(keys: &mut Reader) -> BTreeMap<String, Option<u64>> {
     let prefix = full_key("user.");
     let source = keys.source;
-    let limit = |(key, _): (&str, &str)| {
-        Some((key.strip_suffix(".max-parallel-apps")?.to_owned(), keys.count(&format!("{prefix}{key}"))))
-    };
-    source.under(&prefix).filter_map(limit).collect()
+    let mut limits = BTreeMap::new();
+    for (key, _) in source.under(&prefix) {
+        if let Some(user) = key.strip_suffix(".max-parallel-apps") {
+            limits.insert(user.to_owned(), keys.count(&format!("{prefix}{key}")));
+        }
+    }
+    limits
 }
 
 fn queue_defaults(keys: &mut Reader) -> QueueDefaults {
@@ -263,7 +274,10 @@ fn intra_queue_preemption(keys: &mut Reader) -> Option<IntraQueuePreemption> {
         "priority_first" => Some(true),
         _ => None,
     };
-    keys.flag(&key("enabled")).unwrap_or(false).then(|| IntraQueuePreemption {
+    if keys.flag(&key("enabled")) != Some(true) {
+        return None;
+    }
+    Some(IntraQueuePreemption {
         minimum_threshold: keys.fraction(&key("minimum-threshold")).unwrap_or(0.5),
         max_allowable_limit: keys.fraction(&key("max-allowable-limit")).unwrap_or(0.2),
         priority_first: keys

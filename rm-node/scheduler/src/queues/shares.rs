@@ -74,15 +74,15 @@ impl Partition<'_> {
     }
 
     fn children(&self, parent: &Queue, whole: &Exact) -> Vec<Exact> {
-        let claims = self.claims(parent, whole);
+        let capacities = self.capacities(parent, whole);
         let is_legacy = self.tree.settings().legacy_mode;
         let split = |amount: f64, resource: &str| {
-            divide(amount, &claims.iter().map(|claim| claim.of(resource)).collect::<Vec<_>>(), is_legacy)
+            divide(amount, &capacities.iter().map(|asked| asked.of(resource)).collect::<Vec<_>>(), is_legacy)
         };
         let by_resource: Vec<_> =
             self.names.iter().zip(&whole.guaranteed).map(|(name, &amount)| split(amount, name)).collect();
-        // Percentages and weights are fractions even of an empty partition; amounts have to be measured.
-        let fractions = claims.iter().all(|claim| !claim.is_absolute()).then(|| split(1.0, MEMORY));
+        // Percentages and weights give a fraction even in an empty partition. Absolute amounts need the parent's size.
+        let fractions = capacities.iter().all(|asked| !asked.is_absolute()).then(|| split(1.0, MEMORY));
         let child = |(index, queue): (usize, &Queue)| {
             let guaranteed: Vec<f64> = by_resource.iter().map(|amounts| amounts[index]).collect();
             let capacity = fractions
@@ -93,30 +93,34 @@ impl Partition<'_> {
         self.tree.children(parent).enumerate().map(child).collect()
     }
 
-    /// What each child asks for. Under legacy auto-creation, a created leaf that no longer fits asks nothing.
-    fn claims<'t>(&'t self, parent: &'t Queue, whole: &Exact) -> Vec<&'t Capacity> {
+    /// Each child's capacity. Under legacy auto-creation, a created leaf that no longer fits gets none.
+    fn capacities<'t>(&'t self, parent: &'t Queue, whole: &Exact) -> Vec<&'t Capacity> {
         const NONE: &Capacity = &Capacity::NONE;
-        let claim = |child: &'t Queue| child.partitions.get(self.label).map_or(NONE, |own| &own.capacity);
+        let capacity_of =
+            |child: &'t Queue| child.partitions.get(self.label).map_or(NONE, |own| &own.capacity);
         if !matches!(parent.auto_creation, Some(AutoCreation::Legacy { .. })) {
-            return self.tree.children(parent).map(claim).collect();
+            return self.tree.children(parent).map(capacity_of).collect();
         }
+        // The percentage of the parent's guarantee that the children so far have taken, for each counted resource.
         let mut taken = vec![0.0; self.counted()];
-        let admit = |child: &'t Queue| {
-            let part = |(index, taken): (usize, &f64)| match claim(child).of(self.names[index]) {
+        let mut capacities = Vec::new();
+        for child in self.tree.children(parent) {
+            let add_child = |(index, taken): (usize, &f64)| match capacity_of(child).of(self.names[index]) {
                 Some(Amount::Percent(percent)) => taken + percent,
                 Some(Amount::Absolute(amount)) if amount > 0 => {
                     taken + 100.0 * amount as f64 / whole.guaranteed[index]
                 }
                 _ => *taken,
             };
-            let with_child: Vec<f64> = taken.iter().enumerate().map(part).collect();
+            let with_child: Vec<f64> = taken.iter().enumerate().map(add_child).collect();
             if child.is_auto_created() && with_child.iter().any(|&percent| percent > 100.0 + TOLERANCE) {
-                return NONE;
+                capacities.push(NONE);
+            } else {
+                taken = with_child;
+                capacities.push(capacity_of(child));
             }
-            taken = with_child;
-            claim(child)
-        };
-        self.tree.children(parent).map(admit).collect()
+        }
+        capacities
     }
 
     fn exact(&self, queue: &Queue, parent: &Exact, capacity: f64, guaranteed: Vec<f64>) -> Exact {
@@ -156,7 +160,7 @@ impl Partition<'_> {
         }
     }
 
-    /// One dominant share over another.
+    /// The dominant share of `part`, divided by that of `whole`.
     fn ratio(&self, part: &[f64], whole: &[f64]) -> f64 {
         let dominant = |amounts: &[f64]| {
             let counted =
@@ -175,43 +179,44 @@ impl Partition<'_> {
     }
 }
 
-/// Rounds down, but not for the error in a product such as 100 × 0.29.
+/// Rounds down, but treats a product such as 100 × 0.29 as the whole number that it just misses.
 fn whole_units(amount: f64) -> f64 {
     (amount + 1e-6).floor()
 }
 
 /// Divides one resource: amounts first, percentages of what they leave, and the rest by weight. When too
 /// much is claimed, amounts are all scaled down, and percentages outside legacy mode are served in order.
-fn divide(whole: f64, claims: &[Option<Amount>], is_legacy: bool) -> Vec<f64> {
-    let (mut amounts, mut weights) = (0.0, 0.0);
-    for claim in claims.iter().flatten() {
-        match *claim {
+fn divide(whole: f64, capacities: &[Option<Amount>], is_legacy: bool) -> Vec<f64> {
+    let mut amounts = 0.0;
+    let mut weights = 0.0;
+    for asked in capacities.iter().flatten() {
+        match *asked {
             Amount::Absolute(amount) => amounts += amount as f64,
             Amount::Weight(weight) => weights += weight,
             Amount::Percent(_) => {}
         }
     }
     let scale = if amounts > whole { whole / amounts } else { 1.0 };
-    let mut parts = vec![0.0; claims.len()];
+    let mut parts = vec![0.0; capacities.len()];
     let mut serve = |available: f64, wanted: &dyn Fn(Amount) -> Option<f64>| {
         let mut left = available;
         for (part, wanted) in
-            parts.iter_mut().zip(claims).filter_map(|(part, claim)| Some((part, wanted((*claim)?)?)))
+            parts.iter_mut().zip(capacities).filter_map(|(part, asked)| Some((part, wanted((*asked)?)?)))
         {
             *part = if is_legacy { wanted } else { wanted.min(left) };
             left = (left - *part).max(0.0);
         }
         left
     };
-    let after_amounts = serve(whole, &|claim| match claim {
+    let after_amounts = serve(whole, &|asked| match asked {
         Amount::Absolute(amount) => Some(amount as f64 * scale),
         _ => None,
     });
-    let rest = serve(after_amounts, &|claim| match claim {
+    let rest = serve(after_amounts, &|asked| match asked {
         Amount::Percent(percent) => Some(after_amounts * percent / 100.0),
         _ => None,
     });
-    serve(rest, &|claim| match claim {
+    serve(rest, &|asked| match asked {
         Amount::Weight(weight) if weights > 0.0 => Some(rest * weight / weights),
         _ => None,
     });

@@ -59,7 +59,8 @@ impl QueueSource {
             }
             source.keys.insert(key.to_owned(), Setting { text, origin: conf.origin(key) });
         }
-        let (inline, file) = (full_key("mapping-rule-json"), full_key("mapping-rule-json-file"));
+        let inline = full_key("mapping-rule-json");
+        let file = full_key("mapping-rule-json-file");
         if source.text(&full_key("mapping-rule-format")) == Some("json")
             && source.text(&inline).is_none()
             && let Some((text, origin)) = conf.file_named_by(&file)?
@@ -70,7 +71,7 @@ impl QueueSource {
         Ok(source)
     }
 
-    /// Keys from no file. One that does not start with `yarn.` or `heddle.` gets the prefix `yarn.scheduler.capacity.`.
+    /// Makes a source that comes from no file. A key that does not start with `yarn.` or `heddle.` gets the prefix `yarn.scheduler.capacity.`.
     pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl ToString)>) -> Self {
         let keys = pairs.into_iter().map(|(key, value)| {
             let key = key.as_ref();
@@ -102,7 +103,7 @@ impl QueueSource {
         self
     }
 
-    /// `None` unless the key is true or false.
+    /// Returns `None` unless the key is true or false.
     pub fn switch(&self, key: &str) -> Option<bool> {
         self.text(key)?.to_ascii_lowercase().parse().ok()
     }
@@ -152,7 +153,7 @@ impl QueueSource {
         })
     }
 
-    /// An empty value sets nothing, as in a file; a blank one is a value.
+    /// As in a file, an empty value counts as not set, but a value of only blanks counts as set.
     pub(super) fn untrimmed(&self, key: &str) -> Option<&str> {
         self.keys.get(key).map(|value| value.text.as_str()).filter(|text| !text.is_empty())
     }

@@ -1,4 +1,4 @@
-//! Building the tree, and finding queues in it.
+//! Builds the tree, and finds queues in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
@@ -11,9 +11,9 @@ use super::mapping::Mappings;
 use super::reader::{Reader, Scope};
 use super::resolve::Resolver;
 use super::source::full_key;
-use super::{Problem, Queue, QueueId, QueueSource, Settings, unread, validate};
+use super::{Problem, Queue, QueueId, QueueSource, Settings, unread, validate, warnings};
 
-/// Levels below root.
+/// The most levels below root.
 pub(super) const MAX_DEPTH: usize = 100;
 pub(super) const MAX_QUEUES: usize = 20_000;
 const MAX_LABELS: usize = 1000;
@@ -34,22 +34,25 @@ pub struct QueueTree {
 }
 
 impl QueueTree {
-    /// The tree, or all that is wrong with the source.
+    /// Returns the tree, or every reason to refuse the source.
     pub fn parse(source: &QueueSource) -> Result<Self, Vec<Problem>> {
-        let mut slips = Vec::new();
-        Self::parse_noting_slips(source, &mut slips).map_err(|errors| [errors, slips].concat())
+        let mut misspelt = Vec::new();
+        Self::parse_noting_slips(source, &mut misspelt).map_err(|errors| [errors, misspelt].concat())
     }
 
-    /// The same, but for a refused source the misspelt keys, which are often the cause, go in `slips`.
-    pub fn parse_noting_slips(source: &QueueSource, slips: &mut Vec<Problem>) -> Result<Self, Vec<Problem>> {
+    /// As [`parse`](Self::parse). If the source is refused, its misspelt keys, which are often the cause, go in `misspelt`.
+    pub fn parse_noting_slips(
+        source: &QueueSource,
+        misspelt: &mut Vec<Problem>,
+    ) -> Result<Self, Vec<Problem>> {
         let completed = source.or_default_queue();
         let mut labels = BTreeSet::new();
-        if let Some((_, key)) =
-            completed.named_labels().find(|(label, _)| labels.insert(*label) && labels.len() > MAX_LABELS)
-        {
-            return Err(vec![
-                source.invalid(&full_key(key), &format!("keys for at most {MAX_LABELS} labels")),
-            ]);
+        for (label, key) in completed.named_labels() {
+            labels.insert(label);
+            if labels.len() > MAX_LABELS {
+                let expected = format!("keys for at most {MAX_LABELS} labels");
+                return Err(vec![source.invalid(&full_key(key), &expected)]);
+            }
         }
         let mut keys = Reader::new(&completed);
         let mut tree = Self::without_queues(source, &mut keys);
@@ -57,12 +60,12 @@ impl QueueTree {
         tree.check_and_read_mappings(&mut keys);
         let unread = unread::keys(&tree, &keys);
         if !keys.errors.is_empty() {
-            slips.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
+            misspelt.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
             return Err(keys.errors);
         }
         tree.warnings = keys.warnings.into_iter().chain(unread.into_iter().map(|key| key.warning)).collect();
         tree.warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
-        tree.open_plans();
+        tree.add_unreserved_leaves();
         Ok(tree)
     }
 
@@ -77,7 +80,7 @@ impl QueueTree {
         }
         tree.check_and_read_mappings(&mut keys);
         tree.faults = keys.errors;
-        tree.open_plans();
+        tree.add_unreserved_leaves();
         tree
     }
 
@@ -96,17 +99,17 @@ impl QueueTree {
     }
 
     fn check_and_read_mappings(&mut self, keys: &mut Reader) {
-        // A value that did not parse counts as 0, which would set off errors about sums as well.
+        // A value that did not parse counts as 0, which would cause errors about sums as well.
         if keys.errors.is_empty() {
             validate::capacities(self, keys);
         }
         validate::user_weights(self, keys);
-        super::warnings::note(self, keys);
+        warnings::add(self, keys);
         self.try_templates(keys);
         self.mappings = Arc::new(Mappings::read(self, keys));
     }
 
-    /// Adds a queue and all below it. An error is a limit that makes going on pointless.
+    /// Adds a queue and all below it. An error means that the tree is too large, and ends the parsing.
     fn add_configured(
         &mut self,
         keys: &mut Reader,
@@ -167,12 +170,15 @@ impl QueueTree {
             parent.children.retain(|&child| child != id);
         }
         self.by_path.remove(&queue.path);
-        if self.by_name.get_mut(queue.name()).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
-            self.by_name.remove(queue.name());
+        if let Some(ids) = self.by_name.get_mut(queue.name()) {
+            ids.remove(&id);
+            if ids.is_empty() {
+                self.by_name.remove(queue.name());
+            }
         }
     }
 
-    /// What parses as this tree, less its auto-created queues.
+    /// The source of this tree. It does not include the auto-created queues.
     pub fn source(&self) -> &QueueSource {
         &self.source
     }
@@ -212,12 +218,12 @@ impl QueueTree {
         std::iter::successors(self.queues.get(&id), |queue| self.queues.get(&queue.parent?))
     }
 
-    /// By full path.
+    /// Finds a queue by its full path.
     pub fn get(&self, path: &str) -> Option<&Queue> {
         self.by_path.get(path).map(|&id| &self[id])
     }
 
-    /// By full path, or by last name if only one queue has it.
+    /// Finds a queue by its full path, or by its last name if only one queue has that name.
     pub fn find(&self, name: &str) -> Result<&Queue, String> {
         const MAX_NAMED: usize = 5;
         if let Some(queue) = self.get(name) {
@@ -272,8 +278,13 @@ pub(super) fn is_queue_name(name: &str) -> bool {
 fn child_names<'a>(keys: &mut Reader<'a>, key: &str) -> Vec<&'a str> {
     let mut seen = BTreeSet::new();
     let listed: Vec<&str> = split_list(keys.text(key).unwrap_or("")).take(2 * MAX_QUEUES).collect();
-    let names: Vec<&str> =
-        listed.iter().copied().filter(|name| is_queue_name(name) && seen.insert(*name)).collect();
+    let mut names = Vec::new();
+    for name in &listed {
+        let is_first = seen.insert(*name);
+        if is_first && is_queue_name(name) {
+            names.push(*name);
+        }
+    }
     if !listed.iter().all(|name| is_queue_name(name)) {
         keys.refuse(
             key,

@@ -91,7 +91,7 @@ pub(super) struct Unread {
 }
 
 enum Cause {
-    /// With the key that was probably meant.
+    /// The field is the key that was probably meant.
     Misspelt(String),
     Other(String),
     Unknown,
@@ -120,7 +120,7 @@ fn queue_keys() -> impl Iterator<Item = &'static str> + Clone {
     LEAF_KEYS.into_iter().chain(OTHER_QUEUE_KEYS).chain(PLAN_KEYS)
 }
 
-/// `None` for a key that waits for its queue to be created.
+/// Returns `None` for a key of a queue that may yet be auto-created.
 fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
     let Some((queue, rest)) = tree.deepest_on(key) else { return Some(global_cause(tree, key)) };
     if let Some((_, today)) = RENAMED_KEYS.iter().find(|(old, _)| *old == rest) {
@@ -140,7 +140,7 @@ fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
         .split_once('.')
         .and_then(|(_, end)| end.rsplit_once('.'))
         .map(|(user, _)| format!("user-settings.{user}.weight"));
-    // A real key after an unknown name is a slip in the path, not in the key.
+    // A real key after an unknown name means that the path is misspelt, not the key.
     let is_plausible = |meant: &String| split.is_none() || meant.contains('.');
     Some(match (nearest(rest, spellings.chain(weight).filter(is_plausible)), split) {
         (Some(meant), _) if meant != rest => Cause::Misspelt(format!("{}.{meant}", queue.path)),

@@ -128,11 +128,12 @@ fn check_percent_sum(
     keys: &mut Reader,
 ) {
     let sum: f64 = tree.children(parent).map(|child| percent_in(child, partition)).sum();
-    let (is_whole, is_zero) = ((sum - 100.0).abs() <= TOLERANCE, sum <= TOLERANCE);
-    let is_free = may_sum_to_zero
+    let is_whole = (sum - 100.0).abs() <= TOLERANCE;
+    let is_zero = sum <= TOLERANCE;
+    let may_be_zero = may_sum_to_zero
         || parent.partitions.values().any(|own| Form::of(&own.capacity) == Some(Form::Weight));
     let own = percent_in(parent, partition);
-    let waiver = format!("or set {} to true", parent.key("allow-zero-capacity-sum"));
+    let other_remedy = format!("or set {} to true", parent.key("allow-zero-capacity-sum"));
     let own_key = parent.key_in(partition, "capacity");
     let label = if partition.is_empty() { String::new() } else { format!(" for label {}", shown(partition)) };
     let sums = format!(
@@ -140,24 +141,24 @@ fn check_percent_sum(
         parent.path,
         (sum * 1e4).round() / 1e4 + 0.0
     );
-    if is_whole && own == 0.0 && !is_free {
-        keys.refuse(&own_key, &format!("more than 0, since {sums}; or give them 0 too, {waiver}"));
-    } else if is_zero && own > TOLERANCE && !is_free && !partition.is_empty() {
+    if is_whole && own == 0.0 && !may_be_zero {
+        keys.refuse(&own_key, &format!("more than 0, since {sums}; or give them 0 too, {other_remedy}"));
+    } else if is_zero && own > TOLERANCE && !may_be_zero && !partition.is_empty() {
         let named_by = keys.source.named_labels().find(|(label, _)| *label == partition);
         let key = named_by
             .filter(|_| keys.source.untrimmed(&own_key).is_none())
             .map_or(own_key, |(_, key)| full_key(key));
         let example = tree[parent.children[0]].key_in(partition, "capacity");
         let expected = format!(
-            "children that share this label, but {sums}. Remove the label's keys, or make keys such as {example} sum to 100, {waiver}"
+            "children that share this label, but {sums}. Remove the label's keys, or make keys such as {example} sum to 100, {other_remedy}"
         );
         keys.refuse(&key, &expected);
-    } else if !is_whole && (!is_zero || (own > TOLERANCE && !is_free)) {
+    } else if !is_whole && (!is_zero || (own > TOLERANCE && !may_be_zero)) {
         keys.error(wrong_sum(tree, parent, partition, &format!("{sums}; expected 100"), keys));
     }
 }
 
-/// No one key is to blame for a sum, so the message lists the children's, each with its line.
+/// A wrong sum is not the fault of one key, so the message lists the children's, each with its line.
 fn wrong_sum(tree: &QueueTree, parent: &Queue, partition: &str, summary: &str, keys: &Reader) -> Problem {
     const MAX_LISTED: usize = 20;
     let source = keys.source;
@@ -182,8 +183,8 @@ fn wrong_sum(tree: &QueueTree, parent: &Queue, partition: &str, summary: &str, k
 
 fn check_absolute_sum(tree: &QueueTree, parent: &Queue, partition: &str, keys: &mut Reader) {
     let mut sums: BTreeMap<&str, i64> = BTreeMap::new();
-    let claims = tree.children(parent).filter_map(|child| child.partitions.get(partition));
-    for (resource, amount) in claims.flat_map(|entitlement| entitlement.capacity.amounts()) {
+    let entitlements = tree.children(parent).filter_map(|child| child.partitions.get(partition));
+    for (resource, amount) in entitlements.flat_map(|entitlement| entitlement.capacity.amounts()) {
         let sum = sums.entry(resource).or_default();
         *sum = sum.saturating_add(amount);
     }

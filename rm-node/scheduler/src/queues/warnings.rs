@@ -1,4 +1,4 @@
-//! Warnings about values that Hadoop takes, but that an operator hardly means.
+//! Warnings about values that Hadoop takes, but that an operator is unlikely to mean.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use super::source::full_key;
 use super::validate::percent_in;
 use super::{Capacity, Queue, QueueTree};
 
-pub(super) fn note(tree: &QueueTree, keys: &mut Reader) {
+pub(super) fn add(tree: &QueueTree, keys: &mut Reader) {
     let settings = tree.settings();
     let plan = tree.iter().find(|queue| settings.reservations.enabled && queue.plan_rules().is_some());
     for queue in tree.iter() {
@@ -47,7 +47,8 @@ fn maximums(tree: &QueueTree, keys: &mut Reader) {
         let above = queue.parent.map_or(Some((100.0, 100.0)), |parent| shares.get(&parent).copied());
         let Some((guarantee, maximum)) = above else { continue };
         let capacity = if queue.parent.is_some() { percent_in(queue, "") } else { 100.0 };
-        let (guarantee, maximum) = (guarantee * capacity / 100.0, maximum * percent / 100.0);
+        let guarantee = guarantee * capacity / 100.0;
+        let maximum = maximum * percent / 100.0;
         shares.insert(queue.id, (guarantee, maximum));
         if *percent < 100.0 && maximum < guarantee - 1e-6 {
             let [maximum, guarantee] = [maximum, guarantee].map(|share: f64| (share * 1e4).round() / 1e4);

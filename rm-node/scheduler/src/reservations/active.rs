@@ -1,62 +1,65 @@
-//! What the passing of time does to a plan: which reservations are active, short of room, or forgotten.
+//! Works out which of a plan's reservations are active at a given time, short of room, or old enough to forget.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::records::{Allotment, Reservation, ReservationId, Resources, Timestamp};
 
-use super::calendar::{MAX_WEIGHT, weight};
+use super::calendar::{MAX_ENTRIES, entries};
 use super::load::{Load, allotments_in};
-use super::{Calendar, HORIZON, PlanView};
+use super::{Calendar, LATEST_TIME, PlanView};
 use crate::queues::QueueTree;
-use crate::resources::{Sign, left};
+use crate::resources::{Sign, remaining, sum};
 
 /// A plan's active reservations.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Outlook {
-    /// What each is guaranteed. Between two stages that is nothing. If the plan is short of room, the older
-    /// reservations come first.
+pub(crate) struct ActiveReservations {
+    /// Each reservation's guarantee, which is zero between two stages. If the plan is short of room, the older
+    /// reservations are served first.
     pub shares: BTreeMap<ReservationId, Resources>,
-    /// When that next changes by itself.
+    /// The time at which `shares` next changes.
     pub until: Timestamp,
 }
 
 impl PlanView<'_> {
-    /// Arrivals are rounded up to a step, so one that starts within a step counts as active: a client can use
-    /// what it has just reserved. It gets its share early too, unless another still holds the room.
-    pub(crate) fn outlook(&self) -> Outlook {
-        let (now, step) = (self.now, self.step_ms());
-        let mut outlook = Outlook { shares: BTreeMap::new(), until: HORIZON };
-        let (mut early, mut held) = (Vec::new(), Resources::ZERO);
+    /// Arrivals are rounded up to a step. So that a client can use what it has just reserved, a reservation that starts
+    /// within one step counts as active. It gets its share early too, unless another reservation still holds the room.
+    pub(crate) fn active(&self) -> ActiveReservations {
+        let now = self.now;
+        let step = self.step_ms();
+        let mut active = ActiveReservations { shares: BTreeMap::new(), until: LATEST_TIME };
+        let mut early = Vec::new();
+        let mut held = Resources::ZERO;
         for reservation in self.oldest_first() {
             let Some(occurrence) = reservation.occurrence(now) else { continue };
             let Some(next) = allotments_in(reservation, now..occurrence.end).next() else { continue };
-            let (share, until) = if next.start == now {
+            let until = if next.start == now {
                 let share = self.what_fits(&next.size, &held);
                 held += &share;
-                (Some(share), next.end)
+                active.shares.insert(reservation.id, share);
+                next.end
             } else if occurrence.start <= now {
-                (Some(Resources::ZERO), next.start)
+                active.shares.insert(reservation.id, Resources::ZERO);
+                next.start
             } else if occurrence.start - step <= now {
                 early.push((reservation.id, next.size));
-                (None, next.start)
+                next.start
             } else {
-                (None, occurrence.start - step)
+                occurrence.start - step
             };
-            outlook.shares.extend(share.map(|share| (reservation.id, share)));
-            outlook.until = outlook.until.min(until);
+            active.until = active.until.min(until);
         }
         for (id, wanted) in early {
-            let share = if self.holds(&held.plus(&wanted)) { wanted } else { Resources::ZERO };
+            let share = if self.has_capacity_for(&held.plus(&wanted)) { wanted } else { Resources::ZERO };
             held += &share;
-            outlook.shares.insert(id, share);
+            active.shares.insert(id, share);
         }
-        outlook
+        active
     }
 
     /// The part of `wanted` for which the plan has room beside `held`.
     fn what_fits(&self, wanted: &Resources, held: &Resources) -> Resources {
-        let missing = left(&self.counted(wanted), &left(self.capacity, held));
+        let missing = remaining(&self.counted(wanted), &remaining(self.capacity, held));
         wanted.minus(&missing)
     }
 
@@ -80,17 +83,19 @@ impl PlanView<'_> {
         }
         changes.sort_by_key(|(time, ..)| *time);
         let mut held = PrefixSums::new(reservations.len());
-        // Those that hold something at the moment, and have had room so far.
+        // The reservations that hold something at the current moment, and have had room so far.
         let mut served = BTreeSet::new();
         let mut short = BTreeSet::new();
         for moment in changes.chunk_by(|a, b| a.0 == b.0) {
             for (_, index, sign, size) in moment {
                 held.add(*index, *sign, size);
                 if !short.contains(&reservations[*index].id) {
-                    sign.list(&mut served, *index);
+                    sign.update_set(&mut served, *index);
                 }
             }
-            while let Some(&newest) = served.last().filter(|newest| !self.holds(&held.up_to(**newest))) {
+            while let Some(&newest) =
+                served.last().filter(|newest| !self.has_capacity_for(&held.up_to(**newest)))
+            {
                 served.remove(&newest);
                 short.insert(reservations[newest].id);
             }
@@ -108,8 +113,8 @@ impl PrefixSums {
     }
 
     fn add(&mut self, mut index: usize, sign: Sign, size: &Resources) {
-        while let Some(sum) = self.0.get_mut(index) {
-            sign.add(sum, size);
+        while let Some(entry) = self.0.get_mut(index) {
+            sign.add(entry, size);
             index |= index + 1;
         }
     }
@@ -117,7 +122,7 @@ impl PrefixSums {
     /// The sum from 0 to `last`, both included.
     fn up_to(&self, last: usize) -> Resources {
         let indexes = std::iter::successors(Some(last), |index| (index & (index + 1)).checked_sub(1));
-        indexes.fold(Resources::ZERO, |sum, index| sum.plus(&self.0[index]))
+        sum(indexes.map(|index| &self.0[index]))
     }
 }
 
@@ -125,7 +130,8 @@ impl Calendar {
     /// The ended reservations that are older than their plan's window or past the bound on history, and any
     /// whose plan has gone.
     pub(crate) fn forgettable(&self, tree: &QueueTree, now: Timestamp) -> Vec<ReservationId> {
-        let (mut forgettable, mut history) = (Vec::new(), Vec::new());
+        let mut forgettable = Vec::new();
+        let mut history = Vec::new();
         for reservation in self.iter() {
             let rules = tree.get(&reservation.queue).and_then(|queue| queue.plan_rules());
             let end = reservation.first_occurrence().map_or(0, |first| first.end);
@@ -138,8 +144,10 @@ impl Calendar {
         history.sort_by_key(|(end, _)| Reverse(*end));
         let mut kept = 0;
         for (_, reservation) in history {
-            kept += weight(reservation);
-            forgettable.extend((kept > MAX_WEIGHT).then_some(reservation.id));
+            kept += entries(reservation);
+            if kept > MAX_ENTRIES {
+                forgettable.push(reservation.id);
+            }
         }
         forgettable
     }

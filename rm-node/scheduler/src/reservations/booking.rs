@@ -1,4 +1,4 @@
-//! Booking a request within the plan's capacity and within its user's part of it.
+//! Books a request within the plan's capacity and within its user's quota.
 
 use model::records::{Allotment, Reservation, Resources, Timestamp};
 use model::text::shown;
@@ -8,14 +8,16 @@ use super::placing::{Failure, MAX_BATCHES, Search};
 use super::request::Request;
 use super::timeline::Timeline;
 use super::{PlanView, round_down, round_up};
+use crate::resources::ROUNDING_ERROR;
 
-/// A placement over the user's average is tried again later, a quarter of a window at a time.
+/// If a placement exceeds the user's average quota, it is tried a quarter of a window later, up to this many tries in all.
 const STARTS_TRIED: usize = 5;
 
 impl PlanView<'_> {
     /// Fills in the allotments of `draft`. An earlier form of the same reservation counts as free.
     pub(super) fn book(&self, mut draft: Reservation, request: &Request) -> Result<Reservation, String> {
-        let (id, user) = (draft.id, draft.user.clone());
+        let id = draft.id;
+        let user = draft.user.clone();
         let others =
             || self.calendar.in_queue(&self.queue.path).filter(|other| other.id != id).map(|other| &**other);
         let theirs = || others().filter(|other| other.user == user);
@@ -36,7 +38,7 @@ impl PlanView<'_> {
                         "instantaneous-max-capacity",
                     ));
                 }
-                Err(failure) => return Err(self.unplaced(failure, request)),
+                Err(failure) => return Err(self.why_not_placed(failure, request)),
             };
             if self.is_within_average(&Load::of(theirs()).with(&draft), &draft) {
                 return Ok(draft);
@@ -48,7 +50,7 @@ impl PlanView<'_> {
         Err(self.over_quota(&user, self.rules.user_average, &over_window, "average-capacity"))
     }
 
-    /// Time that has passed is of no use, so it is booked only as far as the rest of the window is too short.
+    /// Time that has passed is booked only if the rest of the window is too short for the request, and only as much as needed.
     /// A recurring reservation keeps its whole window, for the sake of its later occurrences.
     fn earliest_start(&self, request: &Request) -> Timestamp {
         let useful = round_down(self.now, self.step_ms()).min(request.window.end - request.shortest_ms());
@@ -57,7 +59,8 @@ impl PlanView<'_> {
 
     /// What `load` leaves of `limit` in the request's window; for a recurring one, in every occurrence of it.
     fn room(&self, limit: &Resources, load: &Load, request: &Request, from: Timestamp) -> Timeline {
-        let (future, end) = (from.max(self.now), request.window.end);
+        let future = from.max(self.now);
+        let end = request.window.end;
         let taken = match request.period {
             Some(period) => load.folded(from, period, future),
             None => load.over(future..end.max(future)),
@@ -66,11 +69,10 @@ impl PlanView<'_> {
     }
 
     fn part(&self, fraction: f64) -> Resources {
-        // The small addition makes up for the error in a product such as 100 × 0.29.
-        self.capacity.map(|amount| (amount as f64 * fraction + 1e-6) as i64)
+        self.capacity.map(|amount| (amount as f64 * fraction + ROUNDING_ERROR) as i64)
     }
 
-    /// Whether `theirs` keeps to the average in every window that `new` has a part in.
+    /// Whether a user's load `theirs` stays within the average quota in every window that overlaps `new`.
     fn is_within_average(&self, theirs: &Load, new: &Reservation) -> bool {
         let window = self.rules.window_ms;
         let Some(first) = new.first_occurrence().filter(|_| self.rules.user_average < self.rules.user_peak)
@@ -80,14 +82,14 @@ impl PlanView<'_> {
         let end =
             new.definition.period_ms().map_or(first.end, |period| theirs.repeats_after(first.end, period));
         let held: Vec<Allotment> = theirs.over(first.start - window..end + window).allotments().collect();
-        let keeps_to_it = |amount_in: &dyn Fn(&Resources) -> i64| {
+        let is_within = |amount_in: &dyn Fn(&Resources) -> i64| {
             let allowed = amount_in(self.capacity) as f64 * self.rules.user_average * window as f64;
             fullest_window(&held, window, amount_in) as f64 <= allowed * (1.0 + 1e-12)
         };
         let counted = self.counted(&new.peak());
-        keeps_to_it(&|size| size.memory_mb)
-            && (counted.vcores == 0 || keeps_to_it(&|size| size.vcores))
-            && counted.custom().iter().all(|resource| keeps_to_it(&|size| size.amount_of(&resource.name)))
+        is_within(&|size| size.memory_mb)
+            && (counted.vcores == 0 || is_within(&|size| size.vcores))
+            && counted.custom().iter().all(|resource| is_within(&|size| size.amount_of(&resource.name)))
     }
 
     fn over_quota(&self, user: &str, fraction: f64, when: &str, setting: &str) -> String {
@@ -99,7 +101,7 @@ impl PlanView<'_> {
         )
     }
 
-    fn unplaced(&self, failure: Failure, request: &Request) -> String {
+    fn why_not_placed(&self, failure: Failure, request: &Request) -> String {
         let step = self.step_ms();
         let why = match failure {
             _ if request.window.end - request.window.start < request.shortest_ms() => format!(

@@ -6,9 +6,9 @@ use imbl::OrdMap;
 use model::records::{Reservation, ReservationId};
 use serde::{Deserialize, Serialize};
 
-/// The most that reservations which have not ended may [weigh](weight) together. The ended ones get as much
-/// again. It bounds the size of a snapshot and the work of planning.
-pub(super) const MAX_WEIGHT: usize = 20_000;
+/// The most [`entries`] that the reservations which have not ended may have in all. The ended ones may have as many
+/// again. This bounds the size of a snapshot and the work of planning.
+pub(super) const MAX_ENTRIES: usize = 20_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Calendar {
@@ -16,9 +16,9 @@ pub(crate) struct Calendar {
     reservations: OrdMap<ReservationId, Arc<Reservation>>,
 }
 
-/// Stored in the log: add variants only at the end.
+/// This is stored in the log, so add a variant only at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Change {
+pub(crate) enum CalendarChange {
     Issued(i64),
     /// A new reservation, or the new form of an old one.
     Booked(Arc<Reservation>),
@@ -26,13 +26,15 @@ pub(crate) enum Change {
 }
 
 impl Calendar {
-    pub(crate) fn apply(&mut self, change: &Change) {
+    pub(crate) fn apply(&mut self, change: &CalendarChange) {
         match change {
-            Change::Issued(number) => self.last_issued = *number,
-            Change::Booked(reservation) => {
-                drop(self.reservations.insert(reservation.id, reservation.clone()))
+            CalendarChange::Issued(number) => self.last_issued = *number,
+            CalendarChange::Booked(reservation) => {
+                self.reservations.insert(reservation.id, reservation.clone());
             }
-            Change::Removed(id) => drop(self.reservations.remove(id)),
+            CalendarChange::Removed(id) => {
+                self.reservations.remove(id);
+            }
         }
     }
 
@@ -40,7 +42,7 @@ impl Calendar {
         self.reservations.get(&id)
     }
 
-    /// In the order of their ids.
+    /// The reservations, in the order of their ids.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Reservation>> {
         self.reservations.values()
     }
@@ -50,13 +52,13 @@ impl Calendar {
     }
 
     /// A fresh id, and the change that keeps it from being issued again.
-    pub(crate) fn next_id(&self, cluster_timestamp: i64) -> (ReservationId, Change) {
+    pub(crate) fn next_id(&self, cluster_timestamp: i64) -> (ReservationId, CalendarChange) {
         let mut id = ReservationId { cluster_timestamp, number: self.last_issued + 1 };
         // A client may have submitted under an id that it made up.
         while self.reservations.contains_key(&id) {
             id.number += 1;
         }
-        (id, Change::Issued(id.number))
+        (id, CalendarChange::Issued(id.number))
     }
 
     pub(super) fn in_queue<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a Arc<Reservation>> {
@@ -64,7 +66,7 @@ impl Calendar {
     }
 }
 
-/// Its stages and allotments. The simplest reservation weighs 2.
-pub(super) fn weight(reservation: &Reservation) -> usize {
+/// The number of a reservation's stages and allotments. The simplest reservation has two.
+pub(super) fn entries(reservation: &Reservation) -> usize {
     reservation.definition.stages.len() + reservation.allotments.len()
 }

@@ -8,16 +8,16 @@ use model::records::{
 };
 use model::text::shown;
 
-use super::calendar::{MAX_WEIGHT, weight};
-use super::{Calendar, Change, PlanView};
+use super::calendar::{MAX_ENTRIES, entries};
+use super::{Calendar, CalendarChange, PlanView};
 use crate::queues::{PlanRules, Queue, QueueTree};
 
-/// Answers one caller. It changes nothing itself.
-pub(crate) struct Desk<'a> {
+/// Answers one caller. It returns the change that a call makes, and applies none itself.
+pub(crate) struct ReservationCalls<'a> {
     pub tree: &'a QueueTree,
     pub calendar: &'a Calendar,
-    /// A queue's guarantee in the default partition.
-    pub guarantee: &'a dyn Fn(&Queue) -> Resources,
+    /// Every queue's guarantee in the default partition.
+    pub guarantee: Box<dyn Fn(&Queue) -> Resources + 'a>,
     pub now: Timestamp,
     pub user: &'a str,
     pub groups: &'a [String],
@@ -27,20 +27,20 @@ pub(crate) struct Desk<'a> {
 enum Right {
     Submit,
     List,
-    /// Includes the other two.
+    /// This right includes the other two.
     Administer,
 }
 
 type Plan<'a> = (&'a Queue, &'a PlanRules);
 
-impl<'a> Desk<'a> {
-    pub(crate) fn issue(&self, cluster_timestamp: i64) -> Result<(ReservationId, Change), Refusal> {
+impl<'a> ReservationCalls<'a> {
+    pub(crate) fn issue(&self, cluster_timestamp: i64) -> Result<(ReservationId, CalendarChange), Refusal> {
         self.check_enabled()?;
         Ok(self.calendar.next_id(cluster_timestamp))
     }
 
-    /// `None` for a repeat.
-    pub(crate) fn submit(&self, call: &SubmitReservation) -> Result<Option<Change>, Refusal> {
+    /// Returns `None` for a repeated call.
+    pub(crate) fn submit(&self, call: &SubmitReservation) -> Result<Option<CalendarChange>, Refusal> {
         let plan = self.plan(&call.queue)?;
         let known = self.calendar.get(call.id).filter(|known| known.queue == plan.0.path);
         self.check(plan, Right::Submit, known)?;
@@ -50,18 +50,19 @@ impl<'a> Desk<'a> {
         self.book(plan, call.id, &call.definition, &is_taken)
     }
 
-    /// `None` for a repeat. The reservation stays its creator's, whoever updates it.
-    pub(crate) fn update(&self, call: &UpdateReservation) -> Result<Option<Change>, Refusal> {
+    /// Returns `None` for a repeated call. The reservation still belongs to its creator, whoever updates it.
+    pub(crate) fn update(&self, call: &UpdateReservation) -> Result<Option<CalendarChange>, Refusal> {
         self.book(self.administered(call.id)?, call.id, &call.definition, &|_| false)
     }
 
-    pub(crate) fn delete(&self, id: ReservationId) -> Result<Change, Refusal> {
-        self.administered(id).map(|_| Change::Removed(id))
+    pub(crate) fn delete(&self, id: ReservationId) -> Result<CalendarChange, Refusal> {
+        self.administered(id).map(|_| CalendarChange::Removed(id))
     }
 
     pub(crate) fn list(&self, call: &ListReservations) -> Result<Vec<Arc<Reservation>>, Refusal> {
         self.check_enabled()?;
-        let (start, end) = (call.start.max(0), if call.end < 0 { Timestamp::MAX } else { call.end });
+        let start = call.start.max(0);
+        let end = if call.end < 0 { Timestamp::MAX } else { call.end };
         if end < start {
             return Err(Refusal::general(format!("The end time {end} is before the start time {start}")));
         }
@@ -82,7 +83,7 @@ impl<'a> Desk<'a> {
         Ok(self.calendar.iter().filter(is_listed).cloned().collect())
     }
 
-    /// Whether the caller may submit an application in this reservation. One that is unknown passes, and
+    /// Whether the caller may submit an application in this reservation. An unknown reservation passes this check, and
     /// the application then fails.
     pub(crate) fn check_use(&self, id: ReservationId) -> Result<(), Refusal> {
         let Some(reservation) = self.calendar.get(id) else { return Ok(()) };
@@ -96,8 +97,9 @@ impl<'a> Desk<'a> {
         id: ReservationId,
         definition: &ReservationDefinition,
         is_taken: &dyn Fn(&ReservationDefinition) -> bool,
-    ) -> Result<Option<Change>, Refusal> {
-        let (calendar, now, capacity) = (self.calendar, self.now, &(self.guarantee)(queue));
+    ) -> Result<Option<CalendarChange>, Refusal> {
+        let Self { calendar, now, .. } = *self;
+        let capacity = &(self.guarantee)(queue);
         let plan = PlanView { queue, rules, settings: self.tree.settings(), capacity, calendar, now };
         let definition = plan.admit(definition).map_err(Refusal::general)?;
         let request = plan.request(&definition).map_err(Refusal::general)?;
@@ -127,18 +129,18 @@ impl<'a> Desk<'a> {
             allotments: Vec::new(),
         };
         let booked = plan.book(draft, &request).map_err(Refusal::general)?;
-        self.check_weight(&booked)?;
-        Ok(Some(Change::Booked(Arc::new(booked))))
+        self.check_calendar_size(&booked)?;
+        Ok(Some(CalendarChange::Booked(Arc::new(booked))))
     }
 
-    fn check_weight(&self, new: &Reservation) -> Result<(), Refusal> {
+    fn check_calendar_size(&self, new: &Reservation) -> Result<(), Refusal> {
         let others =
             self.calendar.iter().filter(|one| one.id != new.id && one.occurrence(self.now).is_some());
-        if others.map(|one| weight(one)).sum::<usize>() + weight(new) <= MAX_WEIGHT {
+        if others.map(|one| entries(one)).sum::<usize>() + entries(new) <= MAX_ENTRIES {
             return Ok(());
         }
         Err(Refusal::general(format!(
-            "The cluster's reservations would have more than {MAX_WEIGHT} stages and allotments in all; delete \
+            "The cluster's reservations would have more than {MAX_ENTRIES} stages and allotments in all; delete \
              some, or wait for them to end"
         )))
     }

@@ -1,7 +1,8 @@
 //! Advance reservations: promises of a reservable queue's capacity at a later time.
 //!
-//! The [`Calendar`] is the replicated record. A `Desk` reads it to answer a call, and returns the [`Change`]
-//! to log. What each queue is guaranteed at a moment follows from the calendar and the time, so it is not logged.
+//! The [`Calendar`] is the replicated record. [`ReservationCalls`] reads it to answer a call, and returns the
+//! [`CalendarChange`] to log. What each queue is guaranteed at a moment follows from the calendar and the time, so it is
+//! not logged. As in YARN, a reservable queue together with its reservations is called a plan.
 
 mod active;
 mod booking;
@@ -14,14 +15,15 @@ mod request;
 mod tests;
 mod timeline;
 
-pub(crate) use calendar::{Calendar, Change};
-pub(crate) use calls::Desk;
+pub(crate) use active::ActiveReservations;
+pub(crate) use calendar::{Calendar, CalendarChange};
+pub(crate) use calls::ReservationCalls;
 use model::records::{Resources, Timestamp};
 
 use crate::queues::{Calculator, PlanRules, Queue, Settings};
 
 /// The end of the year 9999. Later times count as this one, so that sums of times cannot overflow.
-const HORIZON: Timestamp = 253_402_300_800_000;
+const LATEST_TIME: Timestamp = 253_402_300_800_000;
 
 /// One reservable queue at one moment.
 #[derive(Clone, Copy)]
@@ -44,7 +46,7 @@ impl PlanView<'_> {
         }
     }
 
-    fn holds(&self, size: &Resources) -> bool {
+    fn has_capacity_for(&self, size: &Resources) -> bool {
         self.counted(size).fits_in(self.capacity)
     }
 

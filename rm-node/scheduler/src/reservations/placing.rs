@@ -1,16 +1,16 @@
-//! Finding times for the stages of a request: every gang goes at the earliest time at which it fits.
+//! Finds times for the stages of a request. Every gang goes at the earliest time at which it fits.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use model::records::{Allotment, Interpreter, Resources, Timestamp};
 
-use super::request::{Need, Request};
+use super::request::{Request, StageDemand};
 use super::timeline::Timeline;
 
 /// The most starts, over all stages, that one reservation may be split into.
 pub(super) const MAX_BATCHES: usize = 1000;
-/// How many points of a timeline one search may visit. No definition can hold up the scheduler for longer.
+/// How many points of a timeline one search may visit. This bounds the time for which a call holds up the scheduler.
 const MAX_EFFORT: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,15 +41,14 @@ impl Search {
     ) -> Result<Batches, Failure> {
         let needs = &request.needs;
         let batches = match request.interpreter {
-            Interpreter::Any => first_that_fits(needs.iter().map(|need| self.stage(need, room, from, 0))),
+            Interpreter::Any => first_that_fits(needs, |need| self.stage(need, room, from, 0)),
             Interpreter::All => {
-                let given: Vec<&Need> = needs.iter().collect();
-                let (mut longest, mut widest) = (given.clone(), given.clone());
+                let given: Vec<&StageDemand> = needs.iter().collect();
+                let mut longest = given.clone();
                 longest.sort_by_key(|need| Reverse(need.duration_ms));
+                let mut widest = given.clone();
                 widest.sort_by_key(|need| Reverse(&need.counted));
-                first_that_fits(
-                    [given, longest, widest].iter().map(|order| self.side_by_side(order, room, from)),
-                )
+                first_that_fits(&[given, longest, widest], |order| self.side_by_side(order, room, from))
             }
             Interpreter::Order => self.in_order(needs, room, from),
             Interpreter::OrderNoGap => self.without_gaps(needs, room, from),
@@ -59,11 +58,12 @@ impl Search {
 
     fn side_by_side(
         &mut self,
-        needs: &[&Need],
+        needs: &[&StageDemand],
         room: &Timeline,
         from: Timestamp,
     ) -> Result<Batches, Failure> {
-        let (mut room, mut batches) = (room.clone(), Vec::new());
+        let mut room = room.clone();
+        let mut batches = Vec::new();
         for need in needs {
             let placed = self.stage(need, &room, from, batches.len())?;
             self.spend(room.len())?;
@@ -73,7 +73,12 @@ impl Search {
         Ok(batches)
     }
 
-    fn in_order(&mut self, needs: &[Need], room: &Timeline, from: Timestamp) -> Result<Batches, Failure> {
+    fn in_order(
+        &mut self,
+        needs: &[StageDemand],
+        room: &Timeline,
+        from: Timestamp,
+    ) -> Result<Batches, Failure> {
         let mut batches = Batches::new();
         for need in needs {
             let from = batches.last().map_or(from, |last| last.end);
@@ -82,10 +87,10 @@ impl Search {
         Ok(batches)
     }
 
-    /// Starts later by the length of the first gap, until there is none.
+    /// Moves the start later by the length of the first gap, until no gap is left.
     fn without_gaps(
         &mut self,
-        needs: &[Need],
+        needs: &[StageDemand],
         room: &Timeline,
         mut from: Timestamp,
     ) -> Result<Batches, Failure> {
@@ -101,22 +106,26 @@ impl Search {
     /// One stage's batches, in order of time. `earlier` counts those of the stages that are already placed.
     fn stage(
         &mut self,
-        need: &Need,
+        need: &StageDemand,
         room: &Timeline,
         from: Timestamp,
         earlier: usize,
     ) -> Result<Batches, Failure> {
         let changes = room.changes_from(from).iter();
         let mut unseen = changes.map(|(time, room)| (from.max(*time), gangs_in(room, need))).peekable();
-        // How many more gangs fit, from each time until the next, over one duration from the front.
+        // Each entry is a time, and how many more gangs fit from then until the next entry. They cover one duration.
         let mut ahead: VecDeque<(Timestamp, i64)> = VecDeque::new();
-        let (mut batches, mut left) = (Vec::new(), need.gangs);
+        let mut batches = Vec::new();
+        let mut left = need.gangs;
         while left > 0 {
             if ahead.is_empty() {
                 ahead.push_back(unseen.next().ok_or(Failure::NoRoom)?);
             }
-            let (start, end) = (ahead[0].0, ahead[0].0 + need.duration_ms);
-            ahead.extend(std::iter::from_fn(|| unseen.next_if(|(time, _)| *time <= end)));
+            let start = ahead[0].0;
+            let end = start + need.duration_ms;
+            while let Some(change) = unseen.next_if(|(time, _)| *time <= end) {
+                ahead.push_back(change);
+            }
             self.spend(ahead.len())?;
             let within = ahead.partition_point(|(time, _)| *time < end);
             if let Some(full) = ahead.range(..within).rposition(|(_, fit)| *fit == 0) {
@@ -130,7 +139,9 @@ impl Search {
                 ahead.push_back((end, ahead[within - 1].1));
             }
             let gangs = ahead.range(..within).map(|(_, fit)| *fit).fold(left, i64::min);
-            ahead.range_mut(..within).for_each(|(_, fit)| *fit -= gangs);
+            for (_, fit) in ahead.range_mut(..within) {
+                *fit -= gangs;
+            }
             batches.push(Allotment { start, end, size: need.size.times(gangs) });
             left -= gangs;
         }
@@ -143,16 +154,20 @@ impl Search {
     }
 }
 
-fn gangs_in(room: &Resources, need: &Need) -> i64 {
+fn gangs_in(room: &Resources, need: &StageDemand) -> i64 {
     let gang = &need.counted;
     let custom = gang.custom().iter().map(|resource| (room.amount_of(&resource.name), resource.amount));
     let pairs = [(room.memory_mb, gang.memory_mb), (room.vcores, gang.vcores)].into_iter().chain(custom);
     pairs.filter_map(|(room, each)| room.max(0).checked_div(each)).min().unwrap_or(0)
 }
 
-fn first_that_fits(tries: impl Iterator<Item = Result<Batches, Failure>>) -> Result<Batches, Failure> {
+fn first_that_fits<T>(
+    options: &[T],
+    mut place: impl FnMut(&T) -> Result<Batches, Failure>,
+) -> Result<Batches, Failure> {
     let mut failure = Failure::NoRoom;
-    for result in tries {
+    for option in options {
+        let result = place(option);
         match result {
             Ok(_) | Err(Failure::TooHard) => return result,
             Err(Failure::TooManyBatches) => failure = Failure::TooManyBatches,

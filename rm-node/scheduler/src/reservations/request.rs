@@ -1,11 +1,11 @@
-//! From a definition, as the client wrote it, to what has to be placed.
+//! Checks a client's definition, and turns it into what has to be placed.
 
 use std::ops::Range;
 
 use model::records::{Interpreter, ReservationDefinition, Resources, Stage, Timestamp};
 use model::text::shown;
 
-use super::{HORIZON, PlanView, round_down, round_up};
+use super::{LATEST_TIME, PlanView, round_down, round_up};
 
 const MAX_STAGES: usize = 1000;
 const MAX_NAME_BYTES: usize = 1024;
@@ -16,14 +16,14 @@ pub(super) struct Request {
     pub window: Range<Timestamp>,
     pub period: Option<i64>,
     pub interpreter: Interpreter,
-    pub needs: Vec<Need>,
+    pub needs: Vec<StageDemand>,
 }
 
-/// One stage.
-pub(super) struct Need {
+/// What one stage needs.
+pub(super) struct StageDemand {
     /// What one gang takes.
     pub size: Resources,
-    /// The part of that which must fit.
+    /// The part of `size` that the cluster's calculator looks at.
     pub counted: Resources,
     pub gangs: i64,
     pub duration_ms: i64,
@@ -73,7 +73,7 @@ impl PlanView<'_> {
                 self.now
             ));
         }
-        if !(0..HORIZON).contains(&arrival) {
+        if !(0..LATEST_TIME).contains(&arrival) {
             return Err(format!("The arrival {arrival} is out of range; give milliseconds since 1970"));
         }
         if stages.is_empty() {
@@ -84,8 +84,8 @@ impl PlanView<'_> {
                 .map_err(|why| format!("Stage {} of the reservation: {why}", index + 1))
         };
         let needs = stages.iter().enumerate().map(need).collect::<Result<_, _>>()?;
-        let (window, shortest) =
-            (deadline - arrival, shortest_ms(interpreter, stages.iter().map(|stage| stage.duration_ms)));
+        let window = deadline - arrival;
+        let shortest = shortest_ms(interpreter, stages.iter().map(|stage| stage.duration_ms));
         if window < shortest {
             return Err(format!(
                 "The time difference of {window} ms between arrival and deadline is less than the {shortest} ms \
@@ -94,14 +94,14 @@ impl PlanView<'_> {
         }
         let step = self.step_ms();
         Ok(Request {
-            window: round_up(arrival, step)..round_down(deadline.min(HORIZON), step),
+            window: round_up(arrival, step)..round_down(deadline.min(LATEST_TIME), step),
             period: self.period(&definition.recurrence, window)?,
             interpreter,
             needs,
         })
     }
 
-    fn need(&self, stage: &Stage, interpreter: Interpreter) -> Result<Need, String> {
+    fn need(&self, stage: &Stage, interpreter: Interpreter) -> Result<StageDemand, String> {
         let Stage { ref size, containers, gang, duration_ms } = *stage;
         let largest = &self.queue.maximum_allocation;
         if gang < 1 {
@@ -120,17 +120,17 @@ impl PlanView<'_> {
             return Err(format!("the size {size} is not between zero and the maximum allocation, {largest}"));
         }
         let size = self.as_granted(size).times(gang.into());
-        if interpreter != Interpreter::Any && !self.holds(&size) {
+        if interpreter != Interpreter::Any && !self.has_capacity_for(&size) {
             return Err(format!(
                 "one gang takes {size}, which exceeds the capacity of {}, {}",
                 self.queue.path, self.capacity
             ));
         }
-        Ok(Need {
+        Ok(StageDemand {
             counted: self.counted(&size),
             size,
             gangs: (containers / gang).into(),
-            duration_ms: round_up(duration_ms.min(HORIZON), self.step_ms()),
+            duration_ms: round_up(duration_ms.min(LATEST_TIME), self.step_ms()),
         })
     }
 

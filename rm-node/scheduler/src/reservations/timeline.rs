@@ -18,9 +18,12 @@ impl Timeline {
             changes.push((start, size));
         }
         changes.sort_by_key(|(time, _)| *time);
-        let (mut timeline, mut total) = (Self::default(), Resources::ZERO);
+        let mut timeline = Self::default();
+        let mut total = Resources::ZERO;
         for moment in changes.chunk_by(|a, b| a.0 == b.0) {
-            moment.iter().for_each(|(_, change)| total += change);
+            for (_, change) in moment {
+                total += change;
+            }
             timeline.push(moment[0].0, total.clone());
         }
         timeline
@@ -38,11 +41,18 @@ impl Timeline {
     /// Combines two timelines, moment by moment and resource by resource. `combine(0, 0)` must be 0.
     pub(super) fn zip_with(&self, other: &Self, combine: fn(i64, i64) -> i64) -> Self {
         let zero = Resources::ZERO;
-        let (mut ours, mut theirs) = (self.0.iter().peekable(), other.0.iter().peekable());
-        let (mut our, mut their, mut result) = (&zero, &zero, Self::default());
+        let mut ours = self.0.iter().peekable();
+        let mut theirs = other.0.iter().peekable();
+        let mut our = &zero;
+        let mut their = &zero;
+        let mut result = Self::default();
         while let Some(time) = ours.peek().into_iter().chain(theirs.peek()).map(|(time, _)| *time).min() {
-            our = ours.next_if(|(at, _)| *at == time).map_or(our, |(_, size)| size);
-            their = theirs.next_if(|(at, _)| *at == time).map_or(their, |(_, size)| size);
+            if let Some((_, size)) = ours.next_if(|(at, _)| *at == time) {
+                our = size;
+            }
+            if let Some((_, size)) = theirs.next_if(|(at, _)| *at == time) {
+                their = size;
+            }
             result.push(time, our.zip_with(their, combine));
         }
         result

@@ -1,47 +1,48 @@
-//! Comparing and rounding resources, as the configured calculator does.
+//! Compares, rounds and adds up resources.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 use model::records::Resources;
 
 use crate::queues::{Calculator, Settings};
 
-/// The arithmetic of one partition.
+/// Compares and rounds the resources of one partition, as YARN's configured `resource-calculator` does.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Measure {
-    calculator: Calculator,
+pub(crate) struct ResourceCalculator {
+    kind: Calculator,
     /// The minimum allocation, which is also the step of all rounding.
     pub minimum: Resources,
-    /// What the partition's nodes have between them.
+    /// The total capacity of the partition's nodes.
     pub total: Resources,
 }
 
-impl Measure {
+impl ResourceCalculator {
     pub(crate) fn new(settings: &Settings) -> Self {
         let minimum = settings.minimum_allocation.clone();
-        Self { calculator: settings.calculator, minimum, total: Resources::ZERO }
+        Self { kind: settings.calculator, minimum, total: Resources::ZERO }
     }
 
     /// The memory calculator overcommits vcores. It still counts devices, which cannot be shared.
     pub(crate) fn fits(&self, size: &Resources, room: &Resources) -> bool {
         size.memory_mb <= room.memory_mb
-            && (size.vcores <= room.vcores || self.calculator == Calculator::Memory)
+            && (size.vcores <= room.vcores || self.kind == Calculator::Memory)
             && size.custom().iter().all(|custom| custom.amount <= room.amount_of(&custom.name))
     }
 
     /// How many containers of a size fit.
     pub(crate) fn slots(&self, size: &Resources, room: &Resources) -> u32 {
-        let vcores = (self.calculator == Calculator::Dominant).then_some((size.vcores, room.vcores));
+        let vcores = (self.kind == Calculator::Dominant).then_some((size.vcores, room.vcores));
         let custom = size.custom().iter().map(|custom| (custom.amount, room.amount_of(&custom.name)));
         let pairs = [(size.memory_mb, room.memory_mb)].into_iter().chain(vcores).chain(custom);
         let fewest = pairs.filter(|(each, _)| *each > 0).map(|(each, room)| room.max(0) / each).min();
         fewest.map_or(u32::MAX, |slots| slots.try_into().unwrap_or(u32::MAX))
     }
 
-    /// The largest and the next largest share of the partition. Amounts compare by these.
+    /// An amount's largest and second largest share of the partition. Amounts are compared by these two.
     fn shares(&self, amount: &Resources) -> (f64, f64) {
         let total = &self.total;
-        if self.calculator == Calculator::Memory || total.is_zero() {
+        if self.kind == Calculator::Memory || total.is_zero() {
             return (amount.memory_mb as f64 / total.memory_mb.max(1) as f64, 0.0);
         }
         let custom = total.custom().iter().map(|custom| (amount.amount_of(&custom.name), custom.amount));
@@ -68,34 +69,35 @@ impl Measure {
         if self.exceeds(&one, &other) { other } else { one }
     }
 
-    /// Use as a fraction of a guarantee, which counts as at least the minimum allocation.
+    /// Usage as a fraction of a guarantee, which counts as at min_each the minimum allocation.
     pub(crate) fn utilization(&self, used: &Resources, guaranteed: &Resources) -> f64 {
         self.share(used) / self.share(guaranteed).max(self.share(&self.minimum)).max(f64::MIN_POSITIVE)
     }
 
-    pub(crate) fn up(&self, amount: &Resources) -> Resources {
+    pub(crate) fn round_up(&self, amount: &Resources) -> Resources {
         amount.zip_with(&self.minimum, |amount, step| {
             let step = step.max(1);
             (amount.max(0).saturating_add(step - 1) / step) * step
         })
     }
 
-    pub(crate) fn down(&self, amount: &Resources) -> Resources {
+    pub(crate) fn round_down(&self, amount: &Resources) -> Resources {
         amount.zip_with(&self.minimum, |amount, step| amount.max(0) / step.max(1) * step.max(1))
     }
 
     /// The size of the container that an ask gets.
-    pub(crate) fn round(&self, asked: &Resources, maximum: &Resources) -> Resources {
-        let mut size = least(&self.up(&most(asked, &self.minimum)), &most(maximum, &self.minimum));
-        if self.calculator == Calculator::Memory {
+    pub(crate) fn normalise(&self, asked: &Resources, maximum: &Resources) -> Resources {
+        let mut size =
+            min_each(&self.round_up(&max_each(asked, &self.minimum)), &max_each(maximum, &self.minimum));
+        if self.kind == Calculator::Memory {
             size.vcores = 1;
         }
         size
     }
 }
 
-/// Products such as 100 × 0.29 fall just beside a whole number.
-const ROUNDING_ERROR: f64 = 1e-6;
+/// A product such as 100 × 0.29 misses its whole number by less than this.
+pub(crate) const ROUNDING_ERROR: f64 = 1e-6;
 
 pub(crate) fn scale_down(amount: &Resources, factor: f64) -> Resources {
     amount.map(|amount| (amount as f64 * factor + ROUNDING_ERROR).floor() as i64)
@@ -106,21 +108,29 @@ pub(crate) fn scale_up(amount: &Resources, factor: f64) -> Resources {
 }
 
 /// The smaller amount of each resource.
-pub(crate) fn least(one: &Resources, other: &Resources) -> Resources {
+pub(crate) fn min_each(one: &Resources, other: &Resources) -> Resources {
     one.zip_with(other, i64::min)
 }
 
 /// The larger amount of each resource.
-pub(crate) fn most(one: &Resources, other: &Resources) -> Resources {
+pub(crate) fn max_each(one: &Resources, other: &Resources) -> Resources {
     one.zip_with(other, i64::max)
 }
 
-/// What `taken` leaves of `whole`, and never less than nothing.
-pub(crate) fn left(whole: &Resources, taken: &Resources) -> Resources {
+/// What `taken` leaves of `whole`. No amount is less than zero.
+pub(crate) fn remaining(whole: &Resources, taken: &Resources) -> Resources {
     whole.zip_with(taken, |whole, taken| whole.saturating_sub(taken).max(0))
 }
 
-/// Whether something enters a tally or leaves it. One function books both ways, so the two cannot differ.
+pub(crate) fn sum(amounts: impl IntoIterator<Item = impl Borrow<Resources>>) -> Resources {
+    let mut total = Resources::ZERO;
+    for amount in amounts {
+        total += amount.borrow();
+    }
+    total
+}
+
+/// Whether something is added to a counter or removed from it. One function does both, so the two cannot differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sign {
     Plus,
@@ -132,18 +142,18 @@ impl Sign {
         if is_in { Self::Plus } else { Self::Minus }
     }
 
-    pub(crate) fn add(self, tally: &mut Resources, amount: &Resources) {
+    pub(crate) fn add(self, counter: &mut Resources, amount: &Resources) {
         match self {
-            Self::Plus => *tally += amount,
-            Self::Minus => *tally -= amount,
+            Self::Plus => *counter += amount,
+            Self::Minus => *counter -= amount,
         }
     }
 
-    pub(crate) fn count(self, tally: &mut u32) {
-        *tally = tally.saturating_add_signed(if self == Self::Plus { 1 } else { -1 });
+    pub(crate) fn count(self, counter: &mut u32) {
+        *counter = counter.saturating_add_signed(if self == Self::Plus { 1 } else { -1 });
     }
 
-    pub(crate) fn list<T: Ord>(self, set: &mut BTreeSet<T>, member: T) {
+    pub(crate) fn update_set<T: Ord>(self, set: &mut BTreeSet<T>, member: T) {
         match self {
             Self::Plus => set.insert(member),
             Self::Minus => set.remove(&member),

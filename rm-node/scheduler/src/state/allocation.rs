@@ -7,14 +7,14 @@ use imbl::OrdMap;
 use model::records::{Container, ContainerId, ExecutionType, Resources, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::nodes::Berth;
+use super::nodes::NodeUseIndex;
 
 /// A live container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Lease {
+pub(crate) struct ContainerAllocation {
     pub container: Container,
-    /// Its node's.
-    pub berth: Berth,
+    /// Where its node's usage is counted.
+    pub use_index: NodeUseIndex,
     pub granted: Timestamp,
     pub is_master: bool,
     /// It was placed in a non-exclusive partition that it did not ask for.
@@ -23,51 +23,52 @@ pub(crate) struct Lease {
     pub is_started: bool,
 }
 
-impl Lease {
-    /// What it counts for against its node, its user and its queues.
+impl ContainerAllocation {
+    /// What it counts for against its node, its user and its queues. An opportunistic container counts for nothing.
     pub(crate) fn charge(&self) -> Option<&Resources> {
         (self.container.execution == ExecutionType::Guaranteed).then_some(&self.container.size)
     }
 }
 
-/// In the order of their ids. The keys leave out the application, which would double their size.
+/// One application's containers, in the order of their ids. The keys leave out the application's id, which would double
+/// their size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Leases(OrdMap<(i32, i64), Arc<Lease>>);
+pub(crate) struct ContainerAllocations(OrdMap<(i32, i64), Arc<ContainerAllocation>>);
 
 fn key(id: &ContainerId) -> (i32, i64) {
     (id.attempt.number, id.number)
 }
 
-impl Leases {
+impl ContainerAllocations {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(crate) fn get(&self, id: &ContainerId) -> Option<&Arc<Lease>> {
-        self.0.get(&key(id)).filter(|lease| lease.container.id == *id)
+    pub(crate) fn get(&self, id: &ContainerId) -> Option<&Arc<ContainerAllocation>> {
+        self.0.get(&key(id)).filter(|allocation| allocation.container.id == *id)
     }
 
-    pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = &Arc<Lease>> {
+    pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = &Arc<ContainerAllocation>> {
         self.0.values()
     }
 
-    pub(super) fn get_mut(&mut self, id: &ContainerId) -> Option<&mut Lease> {
+    pub(super) fn get_mut(&mut self, id: &ContainerId) -> Option<&mut ContainerAllocation> {
         self.0.get_mut(&key(id)).map(Arc::make_mut)
     }
 
-    pub(super) fn insert(&mut self, lease: Arc<Lease>) {
-        self.0.insert(key(&lease.container.id), lease);
+    pub(super) fn insert(&mut self, allocation: Arc<ContainerAllocation>) {
+        self.0.insert(key(&allocation.container.id), allocation);
     }
 
-    pub(super) fn remove(&mut self, id: &ContainerId) -> Option<Arc<Lease>> {
+    pub(super) fn remove(&mut self, id: &ContainerId) -> Option<Arc<ContainerAllocation>> {
         self.0.remove(&key(id))
     }
 }
 
-impl Index<&ContainerId> for Leases {
-    type Output = Arc<Lease>;
+impl Index<&ContainerId> for ContainerAllocations {
+    type Output = Arc<ContainerAllocation>;
 
-    fn index(&self, id: &ContainerId) -> &Arc<Lease> {
+    fn index(&self, id: &ContainerId) -> &Arc<ContainerAllocation> {
         &self.0[&key(id)]
     }
 }

@@ -5,47 +5,49 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use model::records::{
-    AttemptId, Container, ContainerId, ExitStatus, Preempted, Resources, Timestamp, UpdateKind,
+    ANYWHERE, AttemptId, Container, ContainerId, ExitStatus, Preempted, Resources, Timestamp, UpdateKind,
 };
 use serde::{Deserialize, Serialize};
 
-use super::allocation::{Lease, Leases};
-use super::decision::{Change, Growth, Leaf};
-use super::request::{AskKey, Origin, Request};
+use super::allocation::{ContainerAllocation, ContainerAllocations};
+use super::decision::{AppChange, LeafQueue, PendingUpdate};
+use super::request::{AskKey, MatchedRows, SchedulerRequest};
+use super::{Admission, Label};
 use crate::resources::Sign;
-use crate::{Admission, Label};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Application {
+pub(crate) struct SchedulerApplication {
     pub admission: Arc<Admission>,
-    pub leaf: Leaf,
+    pub leaf: LeafQueue,
     pub priority: i32,
     /// It has passed the limits on masters and on parallel applications.
     pub is_active: bool,
     pub attempt: AttemptId,
-    pub phase: Phase,
+    pub phase: AskPhase,
     /// The number of the attempt's latest container.
     pub last_number: i64,
-    /// Hosts where an earlier master failed.
-    pub avoid: Vec<String>,
+    /// The hosts where an earlier master failed.
+    pub master_blacklist: Vec<String>,
     pub blacklist: OrdSet<String>,
-    pub requests: OrdMap<AskKey, Arc<Request>>,
+    pub requests: OrdMap<AskKey, Arc<SchedulerRequest>>,
     /// How many rows `requests` has in all.
     pub rows: usize,
     /// Every partition that it has asked for.
     pub labels: OrdSet<Label>,
-    pub containers: Leases,
-    pub undelivered: OrdMap<ContainerId, Origin>,
-    pub growths: OrdMap<ContainerId, Growth>,
-    /// Updates that are charged, and that the master has yet to receive.
-    pub untold: OrdMap<ContainerId, UpdateKind>,
-    /// For each increase that its node has not reported, the last size that it did.
-    pub fallbacks: OrdMap<ContainerId, Resources>,
-    pub meter: Meter,
+    pub containers: ContainerAllocations,
+    /// The grants that the master has yet to receive.
+    pub undelivered: OrdMap<ContainerId, MatchedRows>,
+    /// The increases and promotions that wait for room.
+    pub pending_updates: OrdMap<ContainerId, PendingUpdate>,
+    /// The updates that are charged, and that the master has yet to receive.
+    pub undelivered_updates: OrdMap<ContainerId, UpdateKind>,
+    /// For each increase that its node has not reported, the last size that the node did report.
+    pub rollback_sizes: OrdMap<ContainerId, Resources>,
+    pub meter: UsageMeter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Phase {
+pub(crate) enum AskPhase {
     /// No attempt may ask for anything.
     Closed,
     /// The only request is for the master's container.
@@ -53,38 +55,44 @@ pub(crate) enum Phase {
     Open,
 }
 
-/// A container whose charge a change has touched, as it was and as it is.
+/// The container that a change has granted, updated or ended, before and after the change.
 #[derive(Default)]
-pub(crate) struct Shift {
-    before: Option<Arc<Lease>>,
-    after: Option<Arc<Lease>>,
+pub(crate) struct AllocationDelta {
+    before: Option<Arc<ContainerAllocation>>,
+    after: Option<Arc<ContainerAllocation>>,
 }
 
-impl Shift {
-    pub(crate) fn leases(&self) -> impl Iterator<Item = (&Lease, Sign)> {
+impl AllocationDelta {
+    pub(crate) fn is_master(&self) -> bool {
+        self.signed().any(|(allocation, _)| allocation.is_master)
+    }
+
+    /// What to take out of the counters, and then what to add to them.
+    pub(crate) fn signed(&self) -> impl Iterator<Item = (&ContainerAllocation, Sign)> {
         let signed = [(&self.before, Sign::Minus), (&self.after, Sign::Plus)];
-        signed.into_iter().filter_map(|(lease, sign)| Some((lease.as_deref()?, sign)))
+        signed.into_iter().filter_map(|(allocation, sign)| Some((allocation.as_deref()?, sign)))
     }
 }
 
-/// Guaranteed use, now and summed over time.
+/// An application's usage of guaranteed containers, now and summed over time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Meter {
+pub(crate) struct UsageMeter {
     pub used: Resources,
-    read: Timestamp,
-    spent: Spent,
-    pub preempted: Spent,
+    /// `spent` is the sum up to this time.
+    spent_until: Timestamp,
+    spent: ResourceTime,
+    pub preempted: ResourceTime,
     pub losses: Preempted,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spent {
+pub(crate) struct ResourceTime {
     memory_mb_ms: i128,
     vcore_ms: i128,
     custom_ms: BTreeMap<Arc<str>, i128>,
 }
 
-impl Spent {
+impl ResourceTime {
     fn plus(&self, amount: &Resources, from: Timestamp, to: Timestamp) -> Self {
         let millis = i128::from(to.saturating_sub(from).max(0));
         let mut custom_ms = self.custom_ms.clone();
@@ -99,7 +107,7 @@ impl Spent {
         }
     }
 
-    /// Memory and vcore seconds.
+    /// Returns memory seconds and vcore seconds.
     pub(super) fn seconds(&self) -> [i64; 2] {
         [self.memory_mb_ms, self.vcore_ms].map(in_seconds)
     }
@@ -113,74 +121,90 @@ fn in_seconds(millis: i128) -> i64 {
     (millis / 1000).try_into().unwrap_or(i64::MAX)
 }
 
-impl Meter {
-    pub(super) fn spent(&self, now: Timestamp) -> Spent {
-        self.spent.plus(&self.used, self.read, now)
+impl UsageMeter {
+    pub(super) fn spent(&self, now: Timestamp) -> ResourceTime {
+        self.spent.plus(&self.used, self.spent_until, now)
     }
 
     fn advance(&mut self, now: Timestamp) {
-        if now != self.read {
-            (self.spent, self.read) = (self.spent(now), now);
+        if now != self.spent_until {
+            self.spent = self.spent(now);
+            self.spent_until = now;
         }
     }
 }
 
-impl Application {
-    pub(super) fn new(admission: Arc<Admission>, leaf: Leaf) -> Self {
+impl SchedulerApplication {
+    pub(super) fn new(admission: Arc<Admission>, leaf: LeafQueue) -> Self {
         Self {
             leaf,
             priority: admission.priority,
             is_active: false,
             attempt: admission.id.attempt(0),
-            phase: Phase::Closed,
+            phase: AskPhase::Closed,
             last_number: 0,
-            avoid: Vec::new(),
+            master_blacklist: Vec::new(),
             blacklist: OrdSet::new(),
             requests: OrdMap::new(),
             rows: 0,
             labels: OrdSet::new(),
-            containers: Leases::default(),
+            containers: ContainerAllocations::default(),
             undelivered: OrdMap::new(),
-            growths: OrdMap::new(),
-            untold: OrdMap::new(),
-            fallbacks: OrdMap::new(),
-            meter: Meter::default(),
+            pending_updates: OrdMap::new(),
+            undelivered_updates: OrdMap::new(),
+            rollback_sizes: OrdMap::new(),
+            meter: UsageMeter::default(),
             admission,
         }
     }
 
     /// The current attempt's master, while it has a container.
-    pub(crate) fn master(&self) -> Option<&Lease> {
-        self.containers.get(&self.attempt.container(1)).map(Arc::as_ref).filter(|lease| lease.is_master)
+    pub(crate) fn master(&self) -> Option<&ContainerAllocation> {
+        self.containers
+            .get(&self.attempt.container(1))
+            .map(Arc::as_ref)
+            .filter(|allocation| allocation.is_master)
+    }
+
+    pub(crate) fn pending_containers(&self) -> u64 {
+        self.requests.values().map(|request| u64::from(request.anywhere.count)).sum()
     }
 
     /// The containers that were delivered, and that their nodes have not reported.
     pub(crate) fn unused(&self) -> impl Iterator<Item = ContainerId> {
-        let unstarted =
-            self.containers.values().filter(|lease| !lease.is_started).map(|lease| lease.container.id);
+        let unstarted = self
+            .containers
+            .values()
+            .filter(|allocation| !allocation.is_started)
+            .map(|allocation| allocation.container.id);
         unstarted.filter(|id| !self.undelivered.contains_key(id))
     }
 
-    /// Leaves `meter.used` to the caller, which also books the node.
-    pub(super) fn apply(&mut self, change: &Change) -> Shift {
+    /// The caller updates `meter.used` and the node's usage from the result.
+    pub(super) fn apply(&mut self, change: &AppChange) -> AllocationDelta {
         match change {
-            Change::Moved(leaf) => (self.leaf, self.is_active) = (leaf.clone(), false),
-            Change::Prioritised(priority) => self.priority = *priority,
-            Change::Activated => self.is_active = true,
-            Change::AttemptStarted { number, avoid } => {
-                (self.attempt.number, self.last_number, self.avoid) = (*number, 0, avoid.clone());
-                let is_managed = !self.admission.master_asks.is_empty();
-                self.phase = if is_managed { Phase::AwaitingMaster } else { Phase::Open };
+            AppChange::Moved(leaf) => {
+                self.leaf = leaf.clone();
+                self.is_active = false;
             }
-            Change::Closed => self.drop_requests(Phase::Closed),
-            Change::Blacklisted(change) => {
+            AppChange::Prioritised(priority) => self.priority = *priority,
+            AppChange::Activated => self.is_active = true,
+            AppChange::AttemptStarted { number, master_blacklist } => {
+                self.attempt.number = *number;
+                self.last_number = 0;
+                self.master_blacklist = master_blacklist.clone();
+                let is_managed = !self.admission.master_asks.is_empty();
+                self.phase = if is_managed { AskPhase::AwaitingMaster } else { AskPhase::Open };
+            }
+            AppChange::Closed => self.drop_requests(AskPhase::Closed),
+            AppChange::Blacklisted(change) => {
                 self.blacklist.extend(change.additions.iter().cloned());
                 for name in &change.removals {
                     self.blacklist.remove(name);
                 }
             }
-            Change::Asked(key, row) => {
-                if row.location == model::records::ANYWHERE && row.place.count > 0 {
+            AppChange::Asked(key, row) => {
+                if row.location == ANYWHERE && row.asked.count > 0 {
                     self.labels.insert(row.terms.partition.clone());
                 }
                 if !self.requests.contains_key(key) {
@@ -189,100 +213,105 @@ impl Application {
                 }
                 self.edit_request(key, |request| request.set(row));
             }
-            Change::Granted { container, berth, origin, is_borrowed, at } => {
-                let lease = Lease {
+            AppChange::Granted { container, use_index, matched, is_borrowed, at } => {
+                let allocation = ContainerAllocation {
                     container: container.clone(),
-                    berth: *berth,
+                    use_index: *use_index,
                     granted: *at,
-                    is_master: self.phase == Phase::AwaitingMaster,
+                    is_master: self.phase == AskPhase::AwaitingMaster,
                     is_borrowed: *is_borrowed,
                     is_started: false,
                 };
-                return Shift { before: None, after: Some(self.grant(lease, origin)) };
+                return AllocationDelta { before: None, after: Some(self.grant(allocation, matched)) };
             }
-            Change::Delivered(last) => {
+            AppChange::Delivered(last) => {
                 while let Some(id) = self.undelivered.get_min().map(|(id, _)| *id).filter(|id| id <= last)
-                    && let Some(origin) = self.undelivered.remove(&id)
+                    && let Some(matched) = self.undelivered.remove(&id)
                 {
-                    self.edit_request(&origin.key, Request::deliver);
+                    self.edit_request(&matched.key, SchedulerRequest::deliver);
                 }
             }
-            Change::Started(id) => self.edit_lease(*id, |lease| lease.is_started = true),
-            Change::Ended { id, exit, at } => {
-                return Shift { before: self.end(*id, *exit, *at), after: None };
+            AppChange::Started(id) => self.edit_allocation(*id, |allocation| allocation.is_started = true),
+            AppChange::Ended { id, exit, at } => {
+                return AllocationDelta { before: self.end(*id, *exit, *at), after: None };
             }
-            Change::Wanted(id, growth) => set(&mut self.growths, *id, growth.clone()),
-            Change::Updated { id, kind, size, execution, at } => {
+            AppChange::UpdateRequested(id, update) => set(&mut self.pending_updates, *id, update.clone()),
+            AppChange::Updated { id, kind, size, execution, at } => {
                 self.meter.advance(*at);
-                self.untold.insert(*id, *kind);
+                self.undelivered_updates.insert(*id, *kind);
                 let before = self.containers.get(id).cloned();
-                self.edit_lease(*id, |Lease { container, .. }| {
-                    (container.size, container.execution) = (size.clone(), *execution);
+                self.edit_allocation(*id, |ContainerAllocation { container, .. }| {
+                    container.size = size.clone();
+                    container.execution = *execution;
                 });
-                return Shift { before, after: self.containers.get(id).cloned() };
+                return AllocationDelta { before, after: self.containers.get(id).cloned() };
             }
-            Change::Told(id) => {
-                self.untold.remove(id);
-                self.edit_lease(*id, |Lease { container, .. }| {
+            AppChange::UpdateDelivered(id) => {
+                self.undelivered_updates.remove(id);
+                self.edit_allocation(*id, |ContainerAllocation { container, .. }| {
                     container.version = container.version.saturating_add(1);
                 });
             }
-            Change::Fallback(id, size) => set(&mut self.fallbacks, *id, size.clone()),
+            AppChange::RollbackSizeSet(id, size) => set(&mut self.rollback_sizes, *id, size.clone()),
         }
-        Shift::default()
+        AllocationDelta::default()
     }
 
-    fn grant(&mut self, lease: Lease, origin: &Origin) -> Arc<Lease> {
-        let Container { id, task, .. } = lease.container;
-        if lease.is_master {
-            self.drop_requests(Phase::Open);
+    fn grant(&mut self, allocation: ContainerAllocation, matched: &MatchedRows) -> Arc<ContainerAllocation> {
+        let Container { id, task, .. } = allocation.container;
+        if allocation.is_master {
+            self.drop_requests(AskPhase::Open);
         } else {
-            self.edit_request(&origin.key, |request| request.take(origin, task));
-            self.undelivered.insert(id, origin.clone());
+            self.edit_request(&matched.key, |request| request.take(matched, task));
+            self.undelivered.insert(id, matched.clone());
         }
-        self.meter.advance(lease.granted);
+        self.meter.advance(allocation.granted);
         self.last_number = id.number;
-        let lease = Arc::new(lease);
-        self.containers.insert(lease.clone());
-        lease
+        let allocation = Arc::new(allocation);
+        self.containers.insert(allocation.clone());
+        allocation
     }
 
-    fn end(&mut self, id: ContainerId, exit: ExitStatus, at: Timestamp) -> Option<Arc<Lease>> {
-        let lease = self.containers.remove(&id)?;
+    fn end(&mut self, id: ContainerId, exit: ExitStatus, at: Timestamp) -> Option<Arc<ContainerAllocation>> {
+        let allocation = self.containers.remove(&id)?;
         self.meter.advance(at);
         if exit == ExitStatus::PREEMPTED {
-            self.meter.preempted = self.meter.preempted.plus(&lease.container.size, lease.granted, at);
+            self.meter.preempted =
+                self.meter.preempted.plus(&allocation.container.size, allocation.granted, at);
             let Preempted { size, masters, others } = &mut self.meter.losses;
-            *size += &lease.container.size;
-            *(if lease.is_master { masters } else { others }) += 1;
+            *size += &allocation.container.size;
+            let count = if allocation.is_master { masters } else { others };
+            *count += 1;
         }
-        if let Some(origin) = self.undelivered.remove(&id) {
-            self.edit_request(&origin.key, |request| request.put_back(&origin, lease.container.task));
+        if let Some(matched) = self.undelivered.remove(&id) {
+            self.edit_request(&matched.key, |request| request.put_back(&matched, allocation.container.task));
         }
-        self.growths.remove(&id);
-        self.untold.remove(&id);
-        self.fallbacks.remove(&id);
-        Some(lease)
+        self.pending_updates.remove(&id);
+        self.undelivered_updates.remove(&id);
+        self.rollback_sizes.remove(&id);
+        Some(allocation)
     }
 
-    fn drop_requests(&mut self, phase: Phase) {
-        (self.phase, self.requests, self.rows) = (phase, OrdMap::new(), 0);
+    fn drop_requests(&mut self, phase: AskPhase) {
+        self.phase = phase;
+        self.requests = OrdMap::new();
+        self.rows = 0;
     }
 
-    fn edit_request(&mut self, key: &AskKey, edit: impl FnOnce(&mut Request)) {
+    fn edit_request(&mut self, key: &AskKey, edit: impl FnOnce(&mut SchedulerRequest)) {
         let Some(request) = self.requests.get_mut(key).map(Arc::make_mut) else { return };
         self.rows = self.rows.saturating_sub(request.rows());
         edit(request);
-        if request.is_spent() {
+        if request.is_finished() {
             self.requests.remove(key);
         } else {
             self.rows += request.rows();
         }
     }
 
-    fn edit_lease(&mut self, id: ContainerId, edit: impl FnOnce(&mut Lease)) {
-        if let Some(lease) = self.containers.get_mut(&id) {
-            edit(lease);
+    fn edit_allocation(&mut self, id: ContainerId, edit: impl FnOnce(&mut ContainerAllocation)) {
+        if let Some(allocation) = self.containers.get_mut(&id) {
+            edit(allocation);
         }
     }
 }

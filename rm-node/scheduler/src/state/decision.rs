@@ -1,4 +1,4 @@
-//! What the scheduler writes to the log. These enums only grow at the end.
+//! What the scheduler writes to the log. Add a variant only at the end of its enum.
 
 use std::sync::Arc;
 
@@ -8,18 +8,19 @@ use model::records::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Berth;
-use super::request::{AskKey, Origin, Row};
-use crate::{Admission, Label, Limits, NodeSpec, QueueSource, reservations};
+use super::request::{AskKey, AskRow, MatchedRows};
+use super::{Admission, Label, Limits, NodeSpec, NodeUseIndex};
+use crate::queues::QueueSource;
+use crate::reservations::CalendarChange;
 
 /// One change to a [`Ledger`](super::Ledger). Only the scheduler makes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decision(pub(crate) Entry);
+pub struct Decision(pub(crate) SchedulerChange);
 
 /// What a decision does to a container that is live.
 pub enum ContainerEvent<'a> {
     Ended(ContainerId, ExitStatus),
-    /// With its new size.
+    /// The last field is the container's new size.
     Updated(ContainerId, UpdateKind, &'a Resources),
 }
 
@@ -27,24 +28,24 @@ impl Decision {
     #[inline]
     pub fn container_event(&self) -> Option<(Timestamp, ContainerEvent<'_>)> {
         match &self.0 {
-            Entry::Changed(_, Change::Ended { id, exit, at }) => {
+            SchedulerChange::Changed(_, AppChange::Ended { id, exit, at }) => {
                 Some((*at, ContainerEvent::Ended(*id, *exit)))
             }
-            Entry::Changed(_, Change::Updated { id, kind, size, at, .. }) => {
+            SchedulerChange::Changed(_, AppChange::Updated { id, kind, size, at, .. }) => {
                 Some((*at, ContainerEvent::Updated(*id, *kind, size)))
             }
             _ => None,
         }
     }
 
-    /// The application that it changes, if it may change places with such decisions about others.
+    /// The application that the decision changes, if the decision may be reordered with those about other applications.
     pub fn application(&self) -> Option<ApplicationId> {
-        if let Entry::Changed(id, _) = self.0 { Some(id) } else { None }
+        if let SchedulerChange::Changed(id, _) = self.0 { Some(id) } else { None }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Entry {
+pub(crate) enum SchedulerChange {
     Configured {
         source: Arc<QueueSource>,
         limits: Arc<Limits>,
@@ -53,20 +54,20 @@ pub(crate) enum Entry {
     QueueCreated(String),
     QueueRemoved(String),
     LabelAdded(NodeLabel),
-    /// Its nodes lose it too.
+    /// The nodes that have the label lose it.
     LabelRemoved(Label),
     NodeLabelled(NodeId, Option<Label>),
     NodeSet(NodeId, NodeSpec),
     NodeRemoved(NodeId),
-    Admitted(Arc<Admission>, Leaf),
-    Changed(ApplicationId, Change),
+    Admitted(Arc<Admission>, LeafQueue),
+    Changed(ApplicationId, AppChange),
     Removed(ApplicationId),
-    Calendar(reservations::Change),
+    Calendar(CalendarChange),
 }
 
 /// The queue that an application is in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Leaf {
+pub(crate) struct LeafQueue {
     pub path: String,
     /// Its fraction of the cluster when the application entered it, for reports.
     pub fraction: f32,
@@ -74,23 +75,23 @@ pub(crate) struct Leaf {
 
 /// A change to one application.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Change {
-    /// It has to be activated afresh.
-    Moved(Leaf),
+pub(crate) enum AppChange {
+    /// The application has to be activated again in its new leaf.
+    Moved(LeafQueue),
     Prioritised(i32),
     Activated,
     AttemptStarted {
         number: i32,
-        avoid: Vec<String>,
+        master_blacklist: Vec<String>,
     },
     /// The attempt's asks are dropped, and it may make no more.
     Closed,
     Blacklisted(BlacklistChange),
-    Asked(AskKey, Box<Row>),
+    Asked(AskKey, Box<AskRow>),
     Granted {
         container: Container,
-        berth: Berth,
-        origin: Origin,
+        use_index: NodeUseIndex,
+        matched: MatchedRows,
         is_borrowed: bool,
         at: Timestamp,
     },
@@ -103,7 +104,8 @@ pub(crate) enum Change {
         exit: ExitStatus,
         at: Timestamp,
     },
-    Wanted(ContainerId, Option<Growth>),
+    /// `None` withdraws the container's pending update.
+    UpdateRequested(ContainerId, Option<PendingUpdate>),
     Updated {
         id: ContainerId,
         kind: UpdateKind,
@@ -112,23 +114,24 @@ pub(crate) enum Change {
         at: Timestamp,
     },
     /// The master has received the update, which raises the version.
-    Told(ContainerId),
-    /// The size to go back to unless the node reports the increase.
-    Fallback(ContainerId, Option<Resources>),
+    UpdateDelivered(ContainerId),
+    /// The container goes back to this size unless its node reports the increase in time.
+    RollbackSizeSet(ContainerId, Option<Resources>),
 }
 
 /// An update that needs room.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Growth {
-    To(Resources),
+pub(crate) enum PendingUpdate {
+    /// The field is the container's new size.
+    Increase(Resources),
     Promotion,
 }
 
-impl Growth {
-    /// How much more it takes than a container of this size has.
-    pub(crate) fn beyond(&self, size: &Resources) -> Resources {
+impl PendingUpdate {
+    /// How much more room the update needs than a container of this size is charged for.
+    pub(crate) fn extra_over(&self, size: &Resources) -> Resources {
         match self {
-            Self::To(target) => target.minus(size),
+            Self::Increase(target) => target.minus(size),
             Self::Promotion => size.clone(),
         }
     }

@@ -4,25 +4,30 @@ mod allocation;
 mod application;
 mod decision;
 mod nodes;
+mod records;
 mod request;
 
 use std::sync::Arc;
 
-pub(crate) use allocation::Lease;
-pub(crate) use application::{Application, Phase, Shift};
-pub(crate) use decision::{Change, Entry, Growth, Leaf};
+pub(crate) use allocation::ContainerAllocation;
+pub(crate) use application::{AllocationDelta, AskPhase, SchedulerApplication};
+pub(crate) use decision::{AppChange, LeafQueue, PendingUpdate, SchedulerChange};
 pub use decision::{ContainerEvent, Decision};
 use imbl::{OrdMap, Vector};
 use model::records::{
     ApplicationId, Container, ContainerId, NodeId, NodeLabel, Resources, Timestamp, UsageReport,
 };
-pub(crate) use nodes::Berth;
 use nodes::NodeTable;
-pub(crate) use request::{AskKey, Origin, Place, Request, Row, Terms};
+pub(crate) use nodes::NodeUseIndex;
+pub use records::{Admission, Delivery, Limits, NodeSpec, User};
+pub(crate) use request::{AskCount, AskKey, AskRow, GrantTerms, MatchedRows, SchedulerRequest};
 use serde::{Deserialize, Serialize};
 
+use crate::queues::QueueSource;
 use crate::reservations::Calendar;
-use crate::{Label, Limits, QueueSource};
+
+/// The name of a partition. The default partition's name is empty.
+pub(crate) type Label = Arc<str>;
 
 /// Queues, labels, nodes, asks and containers. A clone is cheap, and shares what has not changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,7 +43,7 @@ pub struct Ledger {
     /// An empty label exempts a node from its host's.
     pub(crate) node_labels: OrdMap<NodeId, Label>,
     pub(crate) nodes: NodeTable,
-    pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
+    pub(crate) applications: OrdMap<ApplicationId, Arc<SchedulerApplication>>,
     pub(crate) calendar: Calendar,
 }
 
@@ -53,55 +58,62 @@ pub struct LiveContainer {
 }
 
 impl Ledger {
-    pub fn apply(&mut self, Decision(entry): &Decision) {
-        match entry {
-            Entry::Configured { source, limits, auto_queues } => {
-                // A new leader's site files are no step to roll back to.
-                let replaced =
-                    self.source.replace(source.clone()).filter(|old| !old.has_the_same_queues(source));
-                self.previous_source = replaced.or(self.previous_source.take());
+    pub fn apply(&mut self, Decision(change): &Decision) {
+        match change {
+            SchedulerChange::Configured { source, limits, auto_queues } => {
+                // A change to only the cluster-wide keys, as a new leader makes, is not a step that a rollback undoes.
+                let replaced = self.source.replace(source.clone());
+                if replaced.as_ref().is_some_and(|old| !old.has_the_same_queues(source)) {
+                    self.previous_source = replaced;
+                }
                 self.queue_version += 1;
                 self.limits = limits.clone();
                 self.auto_queues = auto_queues.iter().cloned().collect();
             }
-            Entry::QueueCreated(path) => self.auto_queues.push_back(path.clone()),
-            Entry::QueueRemoved(path) => self.auto_queues.retain(|kept| kept != path),
-            Entry::LabelAdded(label) => {
+            SchedulerChange::QueueCreated(path) => self.auto_queues.push_back(path.clone()),
+            SchedulerChange::QueueRemoved(path) => self.auto_queues.retain(|kept| kept != path),
+            SchedulerChange::LabelAdded(label) => {
                 self.labels.insert(label.name.as_str().into(), label.exclusive);
             }
-            Entry::LabelRemoved(label) => {
+            SchedulerChange::LabelRemoved(label) => {
                 self.labels.remove(label);
                 self.node_labels =
                     self.node_labels.clone().into_iter().filter(|(_, own)| own != label).collect();
             }
-            Entry::NodeLabelled(id, label) => {
+            SchedulerChange::NodeLabelled(id, label) => {
                 application::set(&mut self.node_labels, id.clone(), label.clone())
             }
-            Entry::NodeSet(id, spec) => self.nodes.set(id, spec),
-            Entry::NodeRemoved(id) => self.nodes.remove(id),
-            Entry::Admitted(admission, leaf) => {
-                let application = Application::new(admission.clone(), leaf.clone());
+            SchedulerChange::NodeSet(id, spec) => self.nodes.set(id, spec),
+            SchedulerChange::NodeRemoved(id) => self.nodes.remove(id),
+            SchedulerChange::Admitted(admission, leaf) => {
+                let application = SchedulerApplication::new(admission.clone(), leaf.clone());
                 self.applications.insert(admission.id, Arc::new(application));
             }
-            Entry::Changed(id, change) => drop(self.change(*id, change)),
-            Entry::Calendar(change) => self.calendar.apply(change),
-            Entry::Removed(id) => drop(self.applications.remove(id)),
+            SchedulerChange::Changed(id, change) => {
+                self.apply_to_application(*id, change);
+            }
+            SchedulerChange::Calendar(change) => self.calendar.apply(change),
+            SchedulerChange::Removed(id) => {
+                self.applications.remove(id);
+            }
         }
     }
 
-    pub(crate) fn change(&mut self, id: ApplicationId, change: &Change) -> Shift {
+    pub(crate) fn apply_to_application(&mut self, id: ApplicationId, change: &AppChange) -> AllocationDelta {
         let Some(application) = self.applications.get_mut(&id).map(Arc::make_mut) else {
-            return Shift::default();
+            return AllocationDelta::default();
         };
-        let shift = application.apply(change);
-        for (lease, sign) in shift.leases() {
-            lease.charge().inspect(|charge| sign.add(&mut application.meter.used, charge));
-            self.nodes.book(lease, sign);
+        let delta = application.apply(change);
+        for (allocation, sign) in delta.signed() {
+            if let Some(charge) = allocation.charge() {
+                sign.add(&mut application.meter.used, charge);
+            }
+            self.nodes.count_allocation(allocation, sign);
         }
-        shift
+        delta
     }
 
-    /// `None` until the scheduler is first configured.
+    /// Returns `None` until the scheduler is first configured.
     pub fn queue_source(&self) -> Option<&Arc<QueueSource>> {
         self.source.as_ref()
     }
@@ -114,7 +126,7 @@ impl Ledger {
         &self.limits
     }
 
-    pub(crate) fn lease(&self, id: ContainerId) -> Option<&Arc<Lease>> {
+    pub(crate) fn allocation(&self, id: ContainerId) -> Option<&Arc<ContainerAllocation>> {
         self.applications.get(&id.application())?.containers.get(&id)
     }
 
@@ -123,11 +135,12 @@ impl Ledger {
         Some(live(application, application.containers.get(&id)?))
     }
 
-    /// Over all its attempts.
+    /// The live containers of all the application's attempts.
     pub fn containers_of(&self, id: ApplicationId) -> impl Iterator<Item = LiveContainer> {
         let application = self.applications.get(&id).into_iter();
-        application
-            .flat_map(|application| application.containers.values().map(|lease| live(application, lease)))
+        application.flat_map(|application| {
+            application.containers.values().map(|allocation| live(application, allocation))
+        })
     }
 
     /// The guaranteed resources in use on a node, and how many containers it has.
@@ -136,7 +149,7 @@ impl Ledger {
     }
 
     pub fn usage(&self, id: ApplicationId, now: Timestamp) -> Option<UsageReport> {
-        let Application { meter, containers, leaf, .. } = self.applications.get(&id)?.as_ref();
+        let SchedulerApplication { meter, containers, leaf, .. } = self.applications.get(&id)?.as_ref();
         let spent = meter.spent(now);
         let [memory_seconds, vcore_seconds] = spent.seconds();
         let [preempted_memory_seconds, preempted_vcore_seconds] = meter.preempted.seconds();
@@ -170,18 +183,18 @@ impl Ledger {
         label.filter(|label| !label.is_empty()).cloned()
     }
 
-    /// Labels as they were set. Port 0 stands for every node on the host.
+    /// The labels as they were set. Port 0 stands for every node on the host.
     pub fn labelled(&self) -> impl Iterator<Item = (NodeId, Arc<str>)> {
         let labelled = self.node_labels.iter().filter(|(_, label)| !label.is_empty());
         labelled.map(|(id, label)| (id.clone(), label.clone()))
     }
 }
 
-fn live(application: &Application, lease: &Lease) -> LiveContainer {
+fn live(application: &SchedulerApplication, allocation: &ContainerAllocation) -> LiveContainer {
     LiveContainer {
-        container: lease.container.clone(),
-        granted: lease.granted,
-        is_master: lease.is_master,
-        acquired: !application.undelivered.contains_key(&lease.container.id),
+        container: allocation.container.clone(),
+        granted: allocation.granted,
+        is_master: allocation.is_master,
+        acquired: !application.undelivered.contains_key(&allocation.container.id),
     }
 }

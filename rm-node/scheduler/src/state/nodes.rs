@@ -1,4 +1,4 @@
-//! The nodes that may have containers, and what each holds.
+//! The nodes that may have containers, and the usage of each.
 
 use std::sync::Arc;
 
@@ -6,27 +6,26 @@ use imbl::{OrdMap, Vector};
 use model::records::{NodeId, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::Lease;
-use crate::NodeSpec;
+use super::{ContainerAllocation, NodeSpec};
 use crate::resources::Sign;
 
-/// Where a node's use is counted. Each grant and end is booked on every RM, and this spares them a search by
-/// name. It is given to another node only after its own has left, which ends its containers first.
+/// A node's position in the table of usage. Every manager counts each grant and each end, and this saves it a search by
+/// the node's name. A position is reused only after its node has left, which ends the node's containers first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Berth(usize);
+pub(crate) struct NodeUseIndex(usize);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct NodeEntry {
     pub spec: Arc<NodeSpec>,
-    pub berth: Berth,
+    pub use_index: NodeUseIndex,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeTable {
     pub entries: OrdMap<NodeId, NodeEntry>,
-    /// For each berth, the guaranteed resources in use and the number of containers.
+    /// For each [`NodeUseIndex`], the guaranteed resources in use and the number of containers.
     uses: Vector<(Resources, u32)>,
-    vacant: Vector<Berth>,
+    vacant: Vector<NodeUseIndex>,
     pub(super) memory_mb: i64,
 }
 
@@ -35,28 +34,38 @@ impl NodeTable {
         let old = self.entries.get(id);
         let gain = spec.capacity.memory_mb.saturating_sub(old.map_or(0, |old| old.spec.capacity.memory_mb));
         self.memory_mb = self.memory_mb.saturating_add(gain);
-        let berth = old.map(|old| old.berth).or_else(|| self.vacant.pop_back()).unwrap_or_else(|| {
-            self.uses.push_back(Default::default());
-            Berth(self.uses.len() - 1)
-        });
-        self.entries.insert(id.clone(), NodeEntry { spec: Arc::new(spec.clone()), berth });
+        let use_index = match old {
+            Some(old) => old.use_index,
+            None => self.take_use_index(),
+        };
+        self.entries.insert(id.clone(), NodeEntry { spec: Arc::new(spec.clone()), use_index });
+    }
+
+    fn take_use_index(&mut self) -> NodeUseIndex {
+        if let Some(vacant) = self.vacant.pop_back() {
+            return vacant;
+        }
+        self.uses.push_back(Default::default());
+        NodeUseIndex(self.uses.len() - 1)
     }
 
     pub(super) fn remove(&mut self, id: &NodeId) {
         if let Some(old) = self.entries.remove(id) {
             self.memory_mb = self.memory_mb.saturating_sub(old.spec.capacity.memory_mb);
-            self.vacant.push_back(old.berth);
+            self.vacant.push_back(old.use_index);
         }
     }
 
-    pub(super) fn book(&mut self, lease: &Lease, sign: Sign) {
-        if let Some((used, containers)) = self.uses.get_mut(lease.berth.0) {
-            lease.charge().inspect(|charge| sign.add(used, charge));
+    pub(super) fn count_allocation(&mut self, allocation: &ContainerAllocation, sign: Sign) {
+        if let Some((used, containers)) = self.uses.get_mut(allocation.use_index.0) {
+            if let Some(charge) = allocation.charge() {
+                sign.add(used, charge);
+            }
             sign.count(containers);
         }
     }
 
     pub(super) fn use_of(&self, id: &NodeId) -> (Resources, u32) {
-        self.entries.get(id).and_then(|entry| self.uses.get(entry.berth.0)).cloned().unwrap_or_default()
+        self.entries.get(id).and_then(|entry| self.uses.get(entry.use_index.0)).cloned().unwrap_or_default()
     }
 }

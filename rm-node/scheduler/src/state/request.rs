@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::records::{ANYWHERE, ExecutionType, Resources, TaskSet};
 use serde::{Deserialize, Serialize};
 
-use crate::Label;
+use super::Label;
 
 /// Requests are served in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -13,13 +13,13 @@ pub(crate) struct AskKey {
     pub priority: i32,
     pub request_id: i64,
     pub execution: ExecutionType,
-    /// Not rounded, since the master keeps a count for each size that it asks for.
+    /// This size is not rounded, because the master keeps a count for each size that it asks for.
     pub asked: Resources,
 }
 
-/// What is granted for a request.
+/// The kind of container that is granted for a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct GrantTerms {
     pub size: Resources,
     pub execution: ExecutionType,
     pub partition: Label,
@@ -27,48 +27,51 @@ pub(crate) struct Terms {
 
 /// An ask, once it is checked and rounded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Row {
+pub(crate) struct AskRow {
     pub location: String,
-    pub place: Place,
-    /// These two count only on the row for anywhere.
-    pub terms: Terms,
+    pub asked: AskCount,
+    /// `terms` and `tasks` count only on the row for `*`.
+    pub terms: GrantTerms,
     pub tasks: Option<TaskSet>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct AskCount {
     pub count: u32,
-    /// False on a rack, or on anywhere, leaves only the places that are named within it.
+    /// If this is false on the row for a rack or for `*`, only the locations that are named within it may be used.
     pub is_relaxed: bool,
 }
 
 /// The rows that a grant counted against.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct MatchedRows {
     pub key: AskKey,
-    pub places: Vec<String>,
+    pub locations: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub terms: Terms,
-    /// Its count is the request's total.
-    pub anywhere: Place,
-    /// Hosts and racks.
-    pub places: BTreeMap<String, Place>,
+pub(crate) struct SchedulerRequest {
+    pub terms: GrantTerms,
+    /// The row for `*`. Its count is the request's total.
+    pub anywhere: AskCount,
+    /// The rows for hosts and racks.
+    pub locations: BTreeMap<String, AskCount>,
     pub tasks: Option<TaskSet>,
-    /// Grants that the master has not received, and that may yet come back.
+    /// The number of grants that the master has not received. If one of them ends, it is asked for again.
     undelivered: u32,
 }
 
-impl Request {
-    /// The hosts and racks that are still wanted.
-    pub(crate) fn named(&self) -> impl Iterator<Item = (&str, Place)> {
-        self.places.iter().filter(|(_, place)| place.count > 0).map(|(name, place)| (name.as_str(), *place))
+impl SchedulerRequest {
+    /// The hosts and racks that are still asked for.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&str, AskCount)> {
+        self.locations
+            .iter()
+            .filter(|(_, asked)| asked.count > 0)
+            .map(|(name, asked)| (name.as_str(), *asked))
     }
 
-    pub(crate) fn names(&self, location: &str) -> Option<Place> {
-        self.places.get(location).copied().filter(|place| place.count > 0)
+    pub(crate) fn location(&self, location: &str) -> Option<AskCount> {
+        self.locations.get(location).copied().filter(|asked| asked.count > 0)
     }
 
     pub(crate) fn pending(&self) -> Resources {
@@ -76,29 +79,31 @@ impl Request {
     }
 
     pub(super) fn rows(&self) -> usize {
-        1 + self.places.len()
+        1 + self.locations.len()
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         self.anywhere.count == 0 && self.undelivered == 0 && self.named().next().is_none()
     }
 
-    pub(super) fn set(&mut self, row: &Row) {
+    pub(super) fn set(&mut self, row: &AskRow) {
         if row.location == ANYWHERE {
-            (self.anywhere, self.terms, self.tasks) = (row.place, row.terms.clone(), row.tasks.clone());
-            if row.place.count == 0 && row.tasks.is_none() {
+            self.anywhere = row.asked;
+            self.terms = row.terms.clone();
+            self.tasks = row.tasks.clone();
+            if row.asked.count == 0 && row.tasks.is_none() {
                 self.undelivered = 0;
             }
-        } else if row.place.count == 0 {
-            self.places.remove(&row.location);
+        } else if row.asked.count == 0 {
+            self.locations.remove(&row.location);
         } else {
-            self.places.insert(row.location.clone(), row.place);
+            self.locations.insert(row.location.clone(), row.asked);
         }
     }
 
-    pub(super) fn take(&mut self, origin: &Origin, task: Option<u32>) {
+    pub(super) fn take(&mut self, matched: &MatchedRows, task: Option<u32>) {
         self.undelivered = self.undelivered.saturating_add(1);
-        self.recount(origin, -1);
+        self.recount(matched, -1);
         if let Some((tasks, task)) = self.tasks.as_mut().zip(task) {
             tasks.remove(task);
         }
@@ -109,20 +114,20 @@ impl Request {
     }
 
     /// Undoes `take`, unless the master has withdrawn the request since.
-    pub(super) fn put_back(&mut self, origin: &Origin, task: Option<u32>) {
+    pub(super) fn put_back(&mut self, matched: &MatchedRows, task: Option<u32>) {
         let Some(undelivered) = self.undelivered.checked_sub(1) else { return };
         self.undelivered = undelivered;
-        self.recount(origin, 1);
+        self.recount(matched, 1);
         if let Some((tasks, task)) = self.tasks.as_mut().zip(task) {
             tasks.insert(task);
         }
     }
 
-    fn recount(&mut self, origin: &Origin, by: i32) {
+    fn recount(&mut self, matched: &MatchedRows, by: i32) {
         self.anywhere.count = self.anywhere.count.saturating_add_signed(by);
-        for name in &origin.places {
-            if let Some(place) = self.places.get_mut(name) {
-                place.count = place.count.saturating_add_signed(by);
+        for name in &matched.locations {
+            if let Some(asked) = self.locations.get_mut(name) {
+                asked.count = asked.count.saturating_add_signed(by);
             }
         }
     }

@@ -66,7 +66,9 @@ fn only_started_containers_outlive_their_attempt() {
         (first.container(1), &[Notice::MasterGranted(master.clone())][..])
     );
     let granted = world.ask(first, 2, gib(1));
-    [&master, &granted[0]].into_iter().for_each(|container| world.report(container));
+    for container in [&master, &granted[0]] {
+        world.report(container);
+    }
     world.ask(first, 1, gib(8));
 
     let second = first.application.attempt(2);
@@ -97,7 +99,8 @@ fn a_master_that_has_unregistered_gets_nothing_more() {
 #[test]
 fn a_moved_application_keeps_its_containers_and_is_activated_afresh() {
     let mut world = World::with_nodes(&[T7, "a 50/50;  b max-parallel-apps=1 user-limit-factor=2"], &[8]);
-    let (app, resident) = (world.submit("u", "a"), world.submit("v", "b"));
+    let app = world.submit("u", "a");
+    let resident = world.submit("v", "b");
     assert_eq!(world.ask(app, 6, gib(1)).len(), 4);
     let move_to = |world: &mut World, queue| {
         world.step(|scheduler| scheduler.move_application(app.application, queue, &user("u")))
@@ -124,7 +127,8 @@ fn a_stopped_queue_drains() {
 
 #[test]
 fn a_change_can_be_previewed_and_rolled_back() {
-    let (narrow, wide) = ([T7, "a 50/50"], [T7, "a 75;  b 25"]);
+    let narrow = [T7, "a 50/50"];
+    let wide = [T7, "a 75;  b 25"];
     let mut world = World::with_nodes(&narrow, &[8]);
     assert!(world.scheduler.roll_back().is_err());
     let app = world.submit("u", "a");
@@ -174,7 +178,9 @@ fn ff_6_a_recovered_queue_gets_its_capacity_back() {
     let mut world = World::with_nodes(&[queues], &[8]);
     let app = world.submit("ann", "default");
     assert_eq!(world.ask(app, 1, gib(1)).len(), 1);
-    world.step(|scheduler| scheduler.remove_node(&node("h1")));
+    world.fail_over();
+    assert_eq!(world.share("ann", "").guaranteed.memory_mb, 4096, "with its node still registered");
+    world.step(|scheduler| scheduler.retire_node(&node("h1"), NodeState::Lost));
     world.fail_over();
     assert_eq!(world.share("ann", "").guaranteed.memory_mb, 0);
     world.add_node("h1", 8192);
@@ -202,9 +208,14 @@ fn logged_queues_that_this_release_would_refuse_stay_in_force() {
         a 25/25 acl_submit_applications=ann;  b 50 maximum-applications=many
         p 10 auto-create-child-queue.enabled=true leaf-queue-template.priority=high acl_submit_applications=*";
     let mut world = World::with_nodes(&[T7], &[8]);
-    let (limits, auto_queues) = (Arc::new(world.replica.limits().clone()), vec!["root.p.made".to_owned()]);
+    let limits = Arc::new(world.replica.limits().clone());
+    let auto_queues = vec!["root.p.made".to_owned()];
     let logged = Arc::new(source(&[LOGGED]));
-    world.replica.apply(&Decision(state::Entry::Configured { source: logged, limits, auto_queues }));
+    world.replica.apply(&Decision(state::SchedulerChange::Configured {
+        source: logged,
+        limits,
+        auto_queues,
+    }));
     world.fail_over();
 
     let faults = world.notices.iter().filter_map(|notice| match notice {

@@ -124,7 +124,9 @@ fn nothing_waits_for_an_unknown_host_or_without_a_delay() {
 fn a_strict_ask_stays_on_its_host_and_holds_up_no_other() {
     let (mut world, app, blocker) = racks("");
     let mut asks = near("h1", 1);
-    asks[1..].iter_mut().for_each(|ask| ask.relax_locality = false);
+    for ask in &mut asks[1..] {
+        ask.relax_locality = false;
+    }
     world.ask_for(app, &asks);
     assert_eq!(hosts(&world.ask_for(app, &[Ask::anywhere(2, gib(1), 1)])), ["h3"]);
     world.pass_seconds(10);
@@ -176,7 +178,7 @@ fn a_grant_that_was_never_delivered_is_made_again_without_a_word() {
     let ask = Ask { tasks: Some(std::iter::once(3..4).collect()), ..Ask::anywhere(1, gib(1), 1) };
     world.call(app, Allocate { asks: vec![ask], ..Allocate::default() }).unwrap();
     world.add_node("h2", 1024);
-    world.step(|scheduler| scheduler.remove_node(&node("h1")));
+    world.step(|scheduler| scheduler.retire_node(&node("h1"), NodeState::Lost));
     let granted = world.granted(app);
     assert_eq!((hosts(&granted), granted[0].task), (vec!["h2"], Some(3)));
     assert_eq!(world.ended(), []);
@@ -185,7 +187,8 @@ fn a_grant_that_was_never_delivered_is_made_again_without_a_word() {
 #[test]
 fn the_first_end_counts_and_only_from_the_containers_node() {
     let mut world = World::with_nodes(&[ONE], &[2]);
-    let (app, other) = (world.submit("u", "a"), world.submit("u", "a"));
+    let app = world.submit("u", "a");
+    let other = world.submit("u", "a");
     let container = world.ask(app, 1, gib(1)).remove(0);
     world.finish(&Container { node: node("h9"), ..container.clone() });
     let release = || Allocate { releases: vec![container.id, container.id], ..Allocate::default() };
@@ -255,7 +258,8 @@ fn a_node_that_does_not_accept_keeps_its_containers_and_gets_no_more() {
 #[test]
 fn a_node_that_serves_only_some_users_gets_no_container_of_another() {
     let mut world = World::with_nodes(&[ONE], &[4]);
-    let (own, other) = (world.submit("own", "a"), world.submit("other", "a"));
+    let own = world.submit("own", "a");
+    let other = world.submit("other", "a");
     let serving = |users: &[&str]| NodeSpec {
         rack: "/rack".to_owned(),
         capacity: Resources::new(8192, 100),

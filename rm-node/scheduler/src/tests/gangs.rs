@@ -10,14 +10,17 @@ fn two_gangs_that_each_need_two_thirds_both_run() {
     world.ask(gangs[1], 6, gib(1));
     world.pass_seconds(10);
     assert_eq!(world.counts(gangs), [6, 0]);
-    first.iter().for_each(|container| world.finish(container));
+    for container in &first {
+        world.finish(container);
+    }
     assert_eq!(world.counts(gangs), [0, 6]);
 }
 
 #[test]
 fn a_gang_ages_past_an_older_application_that_never_stops_asking() {
     let mut world = World::with_nodes(&[ONE], &[4, 4]);
-    let (stream, gang) = (world.submit("u", "a"), world.submit_gang("v", "a"));
+    let stream = world.submit("u", "a");
+    let gang = world.submit_gang("v", "a");
     world.ask(stream, 1000, gib(1));
     world.ask(gang, 6, gib(1));
     let finish_oldest = |world: &mut World| world.finish(&world.containers(stream)[0]);
@@ -40,7 +43,8 @@ fn a_gang_that_can_never_fit_says_so_at_once_and_blocks_nothing() {
         ("", 7, 1, Limit::ExceedsUserLimit),
     ] {
         let mut world = World::with_nodes(&[T7, keys], &[5, 5]);
-        let (gang, other) = (world.submit_gang("u", "a"), world.submit("v", "a"));
+        let gang = world.submit_gang("u", "a");
+        let other = world.submit("v", "a");
         assert_eq!((world.ask(gang, count, gib(size)), world.limits(gang)), (vec![], vec![limit]));
         assert_says(&world.waits(gang)[0].to_string(), "can never fit");
         world.pass_seconds(10);

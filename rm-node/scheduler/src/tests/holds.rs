@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_stream_of_small_asks_cannot_starve_a_large_one() {
     let mut world = World::with_nodes(&[T7, "! user-limit-factor=-1"], &[4, 4]);
-    let (small, large) = (world.submit("u", "a"), world.submit("v", "b"));
+    let small = world.submit("u", "a");
+    let large = world.submit("v", "b");
     let running = world.ask(small, 1000, gib(1));
     world.ask(large, 1, gib(4));
     for container in running.iter().filter(|container| container.node == node("h1")) {
@@ -20,7 +21,8 @@ fn a_stream_of_small_asks_cannot_starve_a_large_one() {
 #[test]
 fn small_asks_cannot_starve_a_large_one_under_a_queues_maximum() {
     let mut world = World::with_nodes(&[T7, "a 50/50"], &[8]);
-    let (large, small) = (world.submit("u", "a"), world.submit("v", "a"));
+    let large = world.submit("u", "a");
+    let small = world.submit("v", "a");
     let running = world.ask(small, 1000, gib(1));
     world.ask(large, 1, gib(2));
     world.finish(&running[0]);
@@ -34,7 +36,8 @@ fn small_asks_cannot_starve_a_large_one_under_a_queues_maximum() {
 fn an_application_that_waits_for_its_own_containers_keeps_nobody_out() {
     for (queues, node_size) in [(&[ONE][..], 8), (&[T7, "a 50/50"], 16)] {
         let mut world = World::with_nodes(queues, &[node_size]);
-        let (first, second) = (world.submit("u", "a"), world.submit("v", "a"));
+        let first = world.submit("u", "a");
+        let second = world.submit("v", "a");
         assert_eq!(world.ask(first, 5, gib(6)).len(), 1);
         assert_eq!(world.ask(second, 5, gib(1)).len(), 2);
     }
@@ -43,7 +46,8 @@ fn an_application_that_waits_for_its_own_containers_keeps_nobody_out() {
 #[test]
 fn a_node_is_not_held_against_a_master_that_would_never_leave() {
     let mut world = World::with_nodes(&[ONE], &[8]);
-    let (large, other) = (world.submit("u", "a"), world.submit_managed("v", "a", gib(1)));
+    let large = world.submit("u", "a");
+    let other = world.submit_managed("v", "a", gib(1));
     world.ask(large, 1, gib(8));
     assert_eq!(world.ask(other, 1, gib(1)).len(), 1);
 }
@@ -51,7 +55,8 @@ fn a_node_is_not_held_against_a_master_that_would_never_leave() {
 #[test]
 fn a_later_application_of_higher_priority_gets_the_next_room_on_full_nodes() {
     let mut world = World::with_nodes(&[ONE, PRIORITIES], &[4]);
-    let (holder, low) = (world.submit("u", "a"), world.submit("u", "a"));
+    let holder = world.submit("u", "a");
+    let low = world.submit("u", "a");
     let high = world.submit_with("u", "a", |submission| submission.priority = Some(8));
     let running = world.ask(holder, 2, gib(2));
     world.ask(low, 1, gib(2));
@@ -65,8 +70,11 @@ fn ff_7_a_held_node_hides_no_free_room() {
     let queues = ". queues=q,other x:100;  q 50 x:50/50;  other 50 x:50";
     let mut world = World::with_nodes(&[queues, LABELS], &[8, 8]);
     world.add_labels(&["x"], true);
-    ["h1", "h2"].into_iter().for_each(|host| world.label(host, "x"));
-    let (other, app) = (world.submit("u", "other"), world.submit("v", "q"));
+    for host in ["h1", "h2"] {
+        world.label(host, "x");
+    }
+    let other = world.submit("u", "other");
+    let app = world.submit("v", "q");
     let running = world.ask_for(other, &[Ask { size: gib(2), ..on("x", 2) }]);
     assert_eq!(hosts(&running), ["h1", "h2"]);
 
@@ -95,14 +103,17 @@ fn a_hold_moves_on_from_a_node_where_nothing_ends() {
     world.pass_seconds(20);
     assert_eq!(world.counts([large, small]), [0, 7]);
     let tasks = world.containers(small).into_iter().filter(|task| task.node == node("h2"));
-    tasks.for_each(|task| world.finish(&task));
+    for task in tasks {
+        world.finish(&task);
+    }
     assert_eq!(hosts(&world.granted(large)), ["h2"]);
 }
 
 #[test]
 fn an_applications_report_has_the_room_that_is_kept_for_it_and_its_queues_present_size() {
     let mut world = World::with_nodes(&[T7, "! user-limit-factor=-1"], &[8]);
-    let (small, large) = (world.submit("u", "a"), world.submit("v", "b"));
+    let small = world.submit("u", "a");
+    let large = world.submit("v", "b");
     world.ask(large, 1, gib(1));
     world.ask(small, 5, gib(1));
     let usage =

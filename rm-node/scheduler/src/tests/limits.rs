@@ -90,7 +90,8 @@ fn users_share_a_leaf_down_to_the_minimum_percentage() {
 #[test]
 fn a_users_limit_rises_when_the_other_stops_asking() {
     let mut world = World::with_nodes(&[ONE, "a minimum-user-limit-percent=50"], &[8]);
-    let (first, second) = (world.submit("u", "a"), world.submit("v", "a"));
+    let first = world.submit("u", "a");
+    let second = world.submit("v", "a");
     let strict = Ask { relax_locality: false, ..Ask::anywhere(1, gib(1), 1) };
     world.ask_for(second, &[at("nowhere", &strict), strict.clone()]);
     assert_eq!(world.ask(first, 8, gib(1)).len(), 5);
@@ -185,7 +186,8 @@ fn an_application_far_down_the_list_starts_when_it_alone_may() {
 #[test]
 fn what_can_never_fit_goes_by_the_masters_present_size() {
     let mut world = World::with_nodes(&[T7, "a 50/50"], &[8]);
-    let (app, other) = (world.submit_managed("u", "a", gib(2)), world.submit("v", "a"));
+    let app = world.submit_managed("u", "a", gib(2));
+    let other = world.submit("v", "a");
     let running = world.ask(other, 1, gib(2));
     world.ask(app, 1, gib(3));
     assert_eq!(world.limits(app), [Limit::ExceedsQueue]);

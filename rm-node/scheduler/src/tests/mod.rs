@@ -1,5 +1,5 @@
-//! A scheduler in a small world. After every step the books are audited, and a replica that has only seen
-//! the decisions must equal the scheduler's ledger. Queues are written as in the tests of `queues`.
+//! A scheduler in a small world. After every step the index is audited, and a replica that has seen only
+//! the decisions must equal the scheduler's state. Queues are written as in the tests of `queues`.
 
 mod applications;
 mod asks;
@@ -98,26 +98,25 @@ impl World {
     fn step<T>(&mut self, call: impl FnOnce(&mut Scheduler) -> T) -> T {
         let result = call(&mut self.scheduler);
         self.scheduler.schedule(usize::MAX);
-        if self.commit() {
-            self.scheduler.audit().unwrap();
-        }
+        self.commit();
         self.scheduler.audit_waiting().unwrap();
         assert!(self.scheduler.next_wake().is_none_or(|wake| wake > self.now.elapsed));
         result
     }
 
-    /// Returns whether anything was decided.
-    fn commit(&mut self) -> bool {
+    /// Applies the scheduler's decisions to the replica, and audits the index.
+    #[track_caller]
+    fn commit(&mut self) {
         let plan = self.scheduler.take_plan();
         for decision in &plan.decisions {
             let before = self.replica.clone();
             self.replica
                 .apply(&schema::decode(schema::Format::NEWEST, &schema::encode_newest(decision)).unwrap());
-            if let state::Entry::Changed(
+            if let crate::state::SchedulerChange::Changed(
                 _,
-                state::Change::Granted { container: Container { id, .. }, .. }
-                | state::Change::Ended { id, .. }
-                | state::Change::Updated { id, .. },
+                crate::state::AppChange::Granted { container: Container { id, .. }, .. }
+                | crate::state::AppChange::Ended { id, .. }
+                | crate::state::AppChange::Updated { id, .. },
             ) = decision.0
             {
                 self.check_new_charge(&before, id);
@@ -125,7 +124,7 @@ impl World {
         }
         assert!(self.replica == *self.scheduler.ledger());
         self.notices.extend(plan.notices);
-        !plan.decisions.is_empty()
+        self.scheduler.audit().unwrap();
     }
 
     fn pass_time(&mut self, span: Duration) {
@@ -193,7 +192,9 @@ impl World {
         let admission = self.scheduler.vet(submission, &user(name)).map_err(|refusal| refusal.message)?;
         let attempt = submission.id.attempt(1);
         self.step(|scheduler| {
-            scheduler.add_application(&admission).map(|()| scheduler.start_attempt(attempt, &[]))
+            scheduler.add_application(&admission)?;
+            scheduler.start_attempt(attempt, &[]);
+            Ok::<_, String>(())
         })?;
         Ok(attempt)
     }
@@ -210,7 +211,8 @@ impl World {
 
     fn submit_managed(&mut self, name: &str, queue: &str, master: Resources) -> AttemptId {
         self.submit_with(name, queue, |submission| {
-            (submission.unmanaged, submission.master_size) = (false, Some(master))
+            submission.unmanaged = false;
+            submission.master_size = Some(master);
         })
     }
 
@@ -281,6 +283,11 @@ impl World {
         report.unwrap().partitions.remove(partition).unwrap()
     }
 
+    /// The usage in the application's report.
+    fn usage(&self, attempt: AttemptId) -> UsageReport {
+        self.scheduler.derived_usage().of(attempt.application, &self.replica, self.now.wall).unwrap()
+    }
+
     fn waits(&self, attempt: AttemptId) -> Vec<Wait> {
         self.scheduler.explain(attempt.application)
     }
@@ -296,47 +303,49 @@ impl World {
         self.notices.drain(..).filter_map(completion).collect()
     }
 
-    /// A charge that has grown since `before` must lie
-    /// within the node, and within every maximum unless the room is borrowed.
+    /// A charge that has grown since `before` must lie within the node, and
+    /// within every maximum unless the room is borrowed.
     fn check_new_charge(&self, before: &Ledger, id: ContainerId) {
-        let charge =
-            |ledger: &Ledger| ledger.lease(id).and_then(|lease| lease.charge().cloned()).unwrap_or_default();
-        let Some(lease) = self.replica.lease(id).filter(|_| !charge(&self.replica).fits_in(&charge(before)))
+        let charge = |state: &Ledger| {
+            state.allocation(id).and_then(|allocation| allocation.charge().cloned()).unwrap_or_default()
+        };
+        let Some(allocation) =
+            self.replica.allocation(id).filter(|_| !charge(&self.replica).fits_in(&charge(before)))
         else {
             return;
         };
-        let (ledger, node) = (&self.replica, &lease.container.node);
+        let state = &self.replica;
+        let node = &allocation.container.node;
         let fits = |used: &Resources, limit: &Resources| {
             used.memory_mb <= limit.memory_mb
-                && (used.vcores <= limit.vcores || !ledger.limits().counts_vcores)
+                && (used.vcores <= limit.vcores || !state.limits().counts_vcores)
         };
         let grown = |used: Resources| {
-            used.zip_with(
-                &charge(ledger).minus(&charge(before)),
-                |used, more| if more > 0 { used } else { 0 },
-            )
+            used.zip_with(&charge(state).minus(&charge(before)), |used, more| if more > 0 { used } else { 0 })
         };
         assert!(
-            fits(&grown(ledger.node_use(node).0), &ledger.nodes.entries[node].spec.capacity),
+            fits(&grown(state.node_use(node).0), &state.nodes.entries[node].spec.capacity),
             "{id} overfills {node}"
         );
-        if lease.is_borrowed && before.lease(id).is_none() {
+        if allocation.is_borrowed && before.allocation(id).is_none() {
             return;
         }
-        let label = ledger.label_of(node);
-        let mut path = ledger.applications[&id.application()].leaf.path.as_str();
+        let label = state.label_of(node);
+        let mut path = state.applications[&id.application()].leaf.path.as_str();
         while let Some((parent, _)) = path.rsplit_once('.') {
-            let below = ledger
+            let below = state
                 .applications
                 .values()
                 .filter(|record| format!("{}.", record.leaf.path).starts_with(&format!("{path}.")));
-            let leases = below
+            let allocations = below
                 .flat_map(|record| record.containers.values())
-                .filter(|lease| ledger.label_of(&lease.container.node) == label);
-            let used =
-                leases.filter_map(|lease| lease.charge()).fold(Resources::ZERO, |sum, size| sum.plus(size));
+                .filter(|allocation| state.label_of(&allocation.container.node) == label);
+            let used = allocations
+                .filter_map(|allocation| allocation.charge())
+                .fold(Resources::ZERO, |sum, size| sum.plus(size));
             let name = label.as_deref().unwrap_or("");
-            let (maximum, total) = (self.share(path, name).maximum, &self.scheduler.cluster_size()[name]);
+            let maximum = self.share(path, name).maximum;
+            let total = &self.scheduler.cluster_size()[name];
             assert!(fits(total, &maximum) || fits(&grown(used), &maximum), "{id} overfills {path}");
             path = parent;
         }

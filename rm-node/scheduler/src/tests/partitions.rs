@@ -29,28 +29,28 @@ fn used_by_user(world: &World, name: &str) -> [i64; 4] {
     PARTITIONS.map(|label| of(label).unwrap().used.memory_mb)
 }
 
-fn used_by_application(world: &World, app: AttemptId) -> [i64; 4] {
-    PARTITIONS.map(|label| {
-        let is_here =
-            |container: &&Container| *world.replica.label_of(&container.node).unwrap_or_default() == *label;
-        world.containers(app).iter().filter(is_here).map(|container| container.size.memory_mb).sum()
-    })
+/// The label that each node's report shows.
+fn labels<const N: usize>(world: &World, hosts: [&str; N]) -> [String; N] {
+    hosts.map(|host| world.replica.label_of(&node(host)).unwrap_or_default().to_string())
 }
 
 fn master_on(label: &str) -> impl FnOnce(&mut Submission) {
-    move |submission| (submission.unmanaged, submission.master_asks) = (false, vec![on(label, 1)])
+    move |submission| {
+        submission.unmanaged = false;
+        submission.master_asks = vec![on(label, 1)];
+    }
 }
 
 #[test]
 fn nl_1_reports_add_up_all_partitions() {
     let mut world = cluster(&[N1], 2048, "h1:x h2:y h3");
     let app = world.submit_managed("u", "a", gib(1));
-    let usage = |world: &World| world.replica.usage(app.application, 0).unwrap().used;
-    assert_eq!(usage(&world), Resources::new(1024, 1));
+    assert_eq!(world.usage(app).used, Resources::new(1024, 1));
     assert_eq!(hosts(&world.ask_for(app, &[on("x", 1)])), ["h1"]);
-    assert_eq!(usage(&world), Resources::new(2048, 2));
-    let users = PARTITIONS.map(|label| world.leaf_report("a", label).users.remove(0).used);
-    assert_eq!(users.iter().fold(Resources::ZERO, |sum, used| sum.plus(used)), Resources::new(2048, 2));
+    assert_eq!(world.usage(app).used, Resources::new(2048, 2));
+    assert_eq!(world.usage(app).used_containers, 2);
+    let of_user = PARTITIONS.map(|label| world.leaf_report("a", label).users.remove(0).used);
+    assert_eq!(of_user, [gib(1), gib(1), Resources::ZERO, Resources::ZERO]);
 }
 
 #[test]
@@ -65,17 +65,19 @@ fn nl_2_usage_follows_a_relabelled_node() {
         ("", [2048, 0, 0, 0], 0.128),
     ] {
         world.label("h1", label);
-        let all = [
-            used(&world, "a"),
-            used(&world, "root"),
-            used_by_user(&world, "u"),
-            used_by_application(&world, app),
-        ];
-        assert_eq!(all, [expected; 4], "{label}");
+        assert_eq!(
+            [used(&world, "a"), used(&world, "root"), used_by_user(&world, "u")],
+            [expected; 3],
+            "{label}"
+        );
+        assert_eq!(world.usage(app).used, Resources::new(2048, 2), "{label}");
         assert!((world.share("a", label).used_capacity - fraction).abs() < 0.001, "{label}");
     }
-    world.containers(app).iter().for_each(|container| world.finish(container));
+    for container in &world.containers(app) {
+        world.finish(container);
+    }
     assert_eq!([used(&world, "a"), used(&world, "root"), used_by_user(&world, "u")], [[0; 4]; 3]);
+    assert_eq!(world.usage(app).used, Resources::ZERO);
 }
 
 #[test]
@@ -87,8 +89,11 @@ fn nl_3_relabelling_with_several_users() {
     assert_eq!(used(&world, "a"), [3072, 3072, 0, 0]);
     world.label("h1", "z");
     assert_eq!([used(&world, "a"), used(&world, "root")], [[3072, 0, 0, 3072]; 2]);
-    assert_eq!([used_by_user(&world, "u1"), used_by_application(&world, apps[0])], [[2048, 0, 0, 1024]; 2]);
-    assert_eq!([used_by_user(&world, "u2"), used_by_application(&world, apps[1])], [[1024, 0, 0, 2048]; 2]);
+    assert_eq!(used_by_user(&world, "u1"), [2048, 0, 0, 1024]);
+    assert_eq!(used_by_user(&world, "u2"), [1024, 0, 0, 2048]);
+    for app in apps {
+        assert_eq!(world.usage(app).used, Resources::new(3072, 3));
+    }
 }
 
 #[test]
@@ -103,6 +108,16 @@ fn nl_4_a_masters_usage_follows_its_node() {
         let reports = PARTITIONS.map(|label| world.leaf_report("a", label));
         assert_eq!(reports.each_ref().map(|report| report.master_used.memory_mb), only_here(1024));
         assert_eq!(reports.map(|report| report.users[0].master_used.memory_mb), only_here(1024));
+
+        // The application's own master shows in the explanation of a second master that it holds back.
+        let second = world.submit_with("v", "a", |submission| {
+            submission.unmanaged = false;
+            submission.master_asks = vec![Ask { size: gib(2), ..on(label, 1) }];
+        });
+        let wait = world.waits(second).remove(0);
+        assert_eq!((wait.limit, wait.partition.as_str()), (Limit::QueueMasterLimit, label));
+        assert_eq!((wait.used, wait.holders), (Some(Figure::Resources(gib(1))), vec![app.application]));
+        world.remove(second);
     }
 }
 
@@ -156,19 +171,24 @@ fn nl_7_a_move_needs_access_to_the_labels() {
 #[test]
 fn nl_8_node_counts_per_partition() {
     let mut world = cluster(&[N1], 8000, "h1:x h2:x h3");
-    let counts = |world: &World| ["x", ""].map(|label| world.scheduler.node_counts()[label]);
-    assert_eq!(counts(&world), [2, 1]);
-    world.step(|scheduler| scheduler.remove_node(&node("h1")));
+    // Every node has 8000 MB, so the reported size of a partition gives its number of nodes.
+    let sizes = |world: &World| ["x", ""].map(|label| world.scheduler.cluster_size()[label].memory_mb);
+    assert_eq!(sizes(&world), [16_000, 8000]);
+    assert_eq!(labels(&world, ["h1", "h2", "h3"]), ["x", "x", ""]);
+    world.step(|scheduler| scheduler.retire_node(&node("h1"), NodeState::Shutdown));
     world.add_node("h4", 8000);
-    assert_eq!(counts(&world), [1, 2]);
+    assert_eq!(sizes(&world), [8000, 16_000]);
+    assert_eq!(labels(&world, ["h2", "h3", "h4"]), ["x", "", ""]);
     world.label("h2", "");
-    assert_eq!(counts(&world), [0, 3]);
+    assert_eq!(sizes(&world), [0, 24_000]);
+    assert_eq!(labels(&world, ["h2", "h3", "h4"]), ["", "", ""]);
 }
 
 #[test]
 fn a_label_on_an_ask_is_checked() {
     let mut world = cluster(&[N2], 8192, "h1:x h2");
-    let (app, open) = (world.submit("u", "a2"), world.submit("u", "b"));
+    let app = world.submit("u", "a2");
+    let open = world.submit("u", "b");
     for (app, ask, phrase) in [
         (app, on("x", 1), "has access only to {y}"),
         (app, on("x&&y", 1), "only one label"),
@@ -219,10 +239,10 @@ fn labels_are_checked_and_a_hosts_label_covers_its_nodes() {
     }
     world.label("h1", "y");
     world.step(|scheduler| scheduler.replace_labels(&replace(NodeId::new("h1", 0), &["x"]))).unwrap();
-    assert_eq!(world.scheduler.node_counts()["x"], 1);
+    assert_eq!(world.scheduler.cluster_size()["x"].memory_mb, 2048);
     world.label("h1", "");
     world.label("h2", "x");
     assert_eq!(world.replica.label_of(&node("h1")), None);
     world.step(|scheduler| scheduler.remove_labels(&["x".to_owned()].into())).unwrap();
-    assert_eq!((world.scheduler.node_counts()[""], world.replica.labelled().count()), (2, 0));
+    assert_eq!((world.scheduler.cluster_size()[""].memory_mb, world.replica.labelled().count()), (4096, 0));
 }

@@ -1,4 +1,4 @@
-//! Preemption takes only what a waiting ask can use, and settles.
+//! Preemption takes only what a waiting ask can use, and comes to an end.
 
 use super::*;
 
@@ -11,7 +11,9 @@ const GRACE: u64 = 15;
 fn contend(world: &mut World, greedy: &[(AttemptId, i64)]) -> usize {
     for _ in 0..20 {
         for (app, size) in greedy {
-            world.ask(*app, 1000, gib(*size)).iter().for_each(|container| world.report(container));
+            for container in &world.ask(*app, 1000, gib(*size)) {
+                world.report(container);
+            }
         }
         world.pass_seconds(GRACE);
     }
@@ -22,7 +24,8 @@ fn contend(world: &mut World, greedy: &[(AttemptId, i64)]) -> usize {
 fn a_round_gives_notice_to_a_part_of_the_excess() {
     for (keys, expected) in [("", 2), ("a disable_preemption=true", 0)] {
         let mut world = World::with_nodes(&[T7, PREEMPTION, "! user-limit-factor=2", keys], &[25; 4]);
-        let (over, under) = (world.submit("u", "a"), world.submit("v", "b"));
+        let over = world.submit("u", "a");
+        let under = world.submit("v", "b");
         world.ask(under, 1, gib(1));
         let running = world.ask(over, 99, gib(1));
         world.ask(under, 40, gib(1));
@@ -35,7 +38,8 @@ fn a_round_gives_notice_to_a_part_of_the_excess() {
 #[test]
 fn the_victim_is_told_then_killed_and_the_room_goes_to_the_ask() {
     let mut world = World::with_nodes(&[T7, PREEMPTION, BORROWING], &[4, 4]);
-    let (over, under) = (world.submit("u", "a"), world.submit("v", "b"));
+    let over = world.submit("u", "a");
+    let under = world.submit("v", "b");
     world.ask(over, 1000, gib(1));
     world.ask(under, 1, gib(3));
     world.notices.clear();
@@ -62,7 +66,8 @@ fn the_victim_is_told_then_killed_and_the_room_goes_to_the_ask() {
 fn a_notice_is_taken_back_when_the_ask_is_met_or_withdrawn() {
     for withdraws in [false, true] {
         let mut world = World::with_nodes(&[T7, PREEMPTION, BORROWING], &[4, 4]);
-        let (over, under) = (world.submit("u", "a"), world.submit("v", "b"));
+        let over = world.submit("u", "a");
+        let under = world.submit("v", "b");
         let running = world.ask(over, 8, gib(1));
         world.ask(under, 1, gib(1));
         world.pass_seconds(ROUND);
@@ -79,7 +84,8 @@ fn a_notice_is_taken_back_when_the_ask_is_met_or_withdrawn() {
 #[test]
 fn two_greedy_queues_settle_at_their_guarantees() {
     let mut world = World::with_nodes(&[T7, PREEMPTION, BORROWING], &[4, 4]);
-    let (first, second) = (world.submit("u", "a"), world.submit("v", "b"));
+    let first = world.submit("u", "a");
+    let second = world.submit("v", "b");
     assert_eq!(contend(&mut world, &[(first, 1), (second, 1)]), 4);
     assert_eq!(world.counts([first, second]), [4, 4]);
 }
@@ -87,7 +93,8 @@ fn two_greedy_queues_settle_at_their_guarantees() {
 #[test]
 fn a_victim_that_falls_below_its_guarantee_does_not_strike_back() {
     let mut world = World::with_nodes(&[T7, PREEMPTION, BORROWING], &[6]);
-    let (first, second) = (world.submit("u", "a"), world.submit("v", "b"));
+    let first = world.submit("u", "a");
+    let second = world.submit("v", "b");
     assert_eq!(contend(&mut world, &[(first, 6), (second, 1)]), 1);
 }
 
@@ -120,7 +127,8 @@ fn borrowed_containers_go_first_and_masters_last() {
     world.add_labels(&["s"], false);
     world.label("h1", "s");
     let over = world.submit_with("u", "a", |submission| {
-        (submission.unmanaged, submission.master_asks) = (false, vec![on("s", 1)])
+        submission.unmanaged = false;
+        submission.master_asks = vec![on("s", 1)];
     });
     let borrowed = world.ask(over, 1, gib(1));
     let own = world.ask_for(over, &[on("s", 1)]);
@@ -144,7 +152,8 @@ fn within_a_leaf_a_higher_priority_takes_from_a_lower() {
 #[test]
 fn within_a_leaf_a_user_takes_from_one_who_is_over_the_limit() {
     let mut world = World::with_nodes(&[ONE, PREEMPTION, WITHIN, "a minimum-user-limit-percent=50"], &[10]);
-    let (first, second) = (world.submit("u", "a"), world.submit("v", "a"));
+    let first = world.submit("u", "a");
+    let second = world.submit("v", "a");
     assert_eq!(contend(&mut world, &[(first, 1), (second, 1)]), 4);
     assert_eq!(world.counts([first, second]), [6, 4]);
 }
@@ -153,7 +162,8 @@ fn within_a_leaf_a_user_takes_from_one_who_is_over_the_limit() {
 fn ff_9_an_impossible_ask_causes_no_preemption() {
     let queues = ". queues=a,b;  a 100;  b 0 maximum-applications=1";
     let mut world = World::with_nodes(&[queues, PREEMPTION], &[3]);
-    let (borrower, gang) = (world.submit("u", "b"), world.submit_gang("v", "a"));
+    let borrower = world.submit("u", "b");
+    let gang = world.submit_gang("v", "a");
     world.ask(borrower, 1, gib(1));
     world.ask_for(gang, &[Ask::anywhere(1, gib(1), 4)]);
     world.pass_seconds(100);
@@ -180,7 +190,8 @@ fn an_ask_in_a_full_cluster_names_the_key_that_keeps_it_from_the_room() {
         ([PREEMPTION, ""], None),
     ] {
         let mut world = World::with_nodes(&[T7, BORROWING, keys[0], keys[1]], &[4, 4]);
-        let (over, under) = (world.submit("u", "a"), world.submit("v", "b"));
+        let over = world.submit("u", "a");
+        let under = world.submit("v", "b");
         world.ask(over, 8, gib(1));
         world.ask(under, 1, gib(1));
         let wait = &world.waits(under)[0];

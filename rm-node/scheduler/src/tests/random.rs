@@ -71,7 +71,9 @@ impl Trial {
         world.add_labels(&["x"], true);
         world.add_labels(&["s"], false);
         let mut trial = Self { world, rng, attempts: Vec::new(), acquired: BTreeMap::new() };
-        (0..5).for_each(|_| trial.add_node());
+        for _ in 0..5 {
+            trial.add_node();
+        }
         trial
     }
 
@@ -84,7 +86,8 @@ impl Trial {
     }
 
     fn add_node(&mut self) {
-        let (host, capacity) = (self.host(), Resources::new(1024 * self.rng.i64(2..10), self.rng.i64(2..10)));
+        let host = self.host();
+        let capacity = Resources::new(1024 * self.rng.i64(2..10), self.rng.i64(2..10));
         self.world.add_node_in(pick(&mut self.rng, &["/r", "/s"]), &host, capacity);
     }
 
@@ -118,7 +121,7 @@ impl Trial {
         let host = self.host();
         match self.rng.u32(..12) {
             0 | 1 => self.add_node(),
-            2 => self.world.step(|scheduler| scheduler.remove_node(&node(&host))),
+            2 => self.world.step(|scheduler| scheduler.retire_node(&node(&host), NodeState::Lost)),
             3 => self.world.step(|scheduler| scheduler.set_accepting(&node(&host), self.rng.u32(..3) > 0)),
             4 => self.world.label(&host, pick(&mut self.rng, &PARTITIONS)),
             5 => drop(self.world.configure(&[&random_queues(&mut self.rng)]).unwrap()),
@@ -128,7 +131,8 @@ impl Trial {
     }
 
     fn act_on_application(&mut self, index: usize) {
-        let (attempt, owner) = (self.attempts[index], user("u"));
+        let attempt = self.attempts[index];
+        let owner = user("u");
         let id = attempt.application;
         match self.rng.u32(..20) {
             0 | 1 => self.world.remove(self.attempts.remove(index)),
@@ -215,7 +219,7 @@ impl Trial {
 }
 
 #[test]
-fn the_books_hold_under_random_events_and_equal_a_rebuilt_schedulers() {
+fn the_index_stays_equal_to_a_rebuilt_one_under_random_events() {
     let chosen = std::env::var("HEDDLE_SEEDS").ok().and_then(|text| {
         let (from, to) = text.split_once("..")?;
         Some(from.parse().ok()?..to.parse().ok()?)
@@ -223,7 +227,9 @@ fn the_books_hold_under_random_events_and_equal_a_rebuilt_schedulers() {
     for seed in chosen.unwrap_or(SEEDS) {
         println!("seed {seed}");
         let mut trial = Trial::new(seed);
-        (0..STEPS).for_each(|_| trial.act());
+        for _ in 0..STEPS {
+            trial.act();
+        }
         trial.settle();
         for attempt in std::mem::take(&mut trial.attempts) {
             trial.world.remove(attempt);

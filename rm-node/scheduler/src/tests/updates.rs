@@ -39,7 +39,9 @@ impl World {
 
     fn running(&mut self, attempt: AttemptId, count: u32, size: Resources) -> Vec<Container> {
         let granted = self.ask(attempt, count, size);
-        granted.iter().for_each(|container| self.report(container));
+        for container in &granted {
+            self.report(container);
+        }
         granted
     }
 
@@ -78,8 +80,10 @@ fn each_update_is_charged_and_reaches_the_node_as_configured() {
 fn a_bad_update_is_an_error_entry() {
     use UpdateFault::*;
     let mut world = World::with_nodes(&[ONE, OPPORTUNISTIC], &[4]);
-    let (app, other) = (world.submit("u", "a"), world.submit("u", "a"));
-    let (own, foreign) = (world.running(app, 1, gib(2)).remove(0), world.running(other, 1, gib(2)).remove(0));
+    let app = world.submit("u", "a");
+    let other = world.submit("u", "a");
+    let own = world.running(app, 1, gib(2)).remove(0);
+    let foreign = world.running(other, 1, gib(2)).remove(0);
     let grow = |container: &Container, size| request(container, UpdateKind::Increase, size);
     for (update, expected) in [
         (grow(&Container { id: app.container(99), ..own.clone() }, Some(gib(3))), (InvalidContainerId, -1)),
@@ -100,8 +104,8 @@ fn a_bad_update_is_an_error_entry() {
         "the decrease is undelivered"
     );
 
-    let spare = world.ask_for(other, &[Ask { size: gib(2), ..opportunistic(1) }]).remove(0);
-    let promote = || vec![request(&spare, UpdateKind::Promote, None)];
+    let queued = world.ask_for(other, &[Ask { size: gib(2), ..opportunistic(1) }]).remove(0);
+    let promote = || vec![request(&queued, UpdateKind::Promote, None)];
     assert_eq!(
         [world.faults(other, promote()), world.faults(other, promote())],
         [vec![], vec![(UpdateOutstanding, 0)]]
@@ -213,12 +217,33 @@ fn an_opportunistic_container_grows_only_into_room_that_guaranteed_work_leaves()
     let mut world = World::with_nodes(&[ONE, OPPORTUNISTIC], &[4]);
     let app = world.submit("u", "a");
     let guaranteed = world.running(app, 3, gib(1));
-    let spare = world.ask_for(app, &[opportunistic(1)]).remove(0);
-    assert_eq!(world.update(&spare, UpdateKind::Increase, Some(gib(2))), None);
+    let queued = world.ask_for(app, &[opportunistic(1)]).remove(0);
+    assert_eq!(world.update(&queued, UpdateKind::Increase, Some(gib(2))), None);
     assert_eq!(world.limits(app), [Limit::NoRoom]);
-    let promotion = request(&spare, UpdateKind::Promote, None);
+    let promotion = request(&queued, UpdateKind::Promote, None);
     assert_eq!(world.faults(app, vec![promotion]), [(UpdateFault::UpdateOutstanding, 0)]);
     world.finish(&guaranteed[0]);
     assert_eq!(world.updated(app, UpdateKind::Increase).unwrap().size, gib(2));
     assert_eq!(world.charged_gib(), 2);
+}
+
+#[test]
+fn ff_4_an_opportunistic_container_is_counted_down_once() {
+    let mut world = World::with_nodes(&[ONE, OPPORTUNISTIC], &[2]);
+    let app = world.submit("u", "a");
+    let running = world.ask_for(app, &[opportunistic(2)]);
+    for container in &running {
+        world.report(container);
+    }
+    // The node's count is a counter, and the application's is the size of its table of containers.
+    let counts = |world: &World| (world.replica.node_use(&node("h1")).1, world.usage(app).used_containers);
+    world.fail_over();
+    assert_eq!(counts(&world), (2, 2));
+    for _ in 0..2 {
+        world.call(app, Allocate { releases: vec![running[0].id], ..Allocate::default() }).unwrap();
+        assert_eq!(counts(&world), (1, 1));
+    }
+    world.finish(&running[1]);
+    assert_eq!(counts(&world), (0, 0));
+    assert_eq!(world.ended().len(), 2);
 }

@@ -48,7 +48,8 @@ fn the_override_and_application_names_apply_too() {
 
 #[test]
 fn an_unmapped_submission_needs_a_leaf_or_a_full_path_under_a_flexible_parent() {
-    let (legacy, flexible) = (tree(&[LEGACY]), tree(&[FLEXIBLE]));
+    let legacy = tree(&[LEGACY]);
+    let flexible = tree(&[FLEXIBLE]);
     assert_eq!(place(&flexible, "ann", &[], "root.users.a.b").unwrap(), "+root.users.a.b");
     for (tree, queue, phrase) in [
         (&legacy, "root.users.new", "unknown queue: root.users.new"),

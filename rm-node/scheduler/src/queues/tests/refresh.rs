@@ -61,7 +61,8 @@ fn a_queue_stays_stopped_until_it_is_told_to_run_even_in_a_rebuilt_tree() {
 #[test]
 fn only_a_stopped_and_empty_queue_is_removed() {
     let only_a = ". queues=a;  a 100";
-    let (running, stopped) = (tree(&[T7]), tree(&[T7, "b state=STOPPED"]));
+    let running = tree(&[T7]);
+    let stopped = tree(&[T7, "b state=STOPPED"]);
     assert_eq!(children(&refresh(&stopped, &[only_a], "a").unwrap(), "root"), ["a"]);
     assert_eq!(children(&refresh(&running, &[only_a, "b state=STOPPED"], "a").unwrap(), "root"), ["a"]);
     assert_says(&refresh(&stopped, &[only_a], "b").unwrap_err(), "it holds applications");
@@ -70,7 +71,8 @@ fn only_a_stopped_and_empty_queue_is_removed() {
 
 #[test]
 fn a_leaf_becomes_a_parent_only_when_stopped_and_empty() {
-    let (old, split) = (tree(&[T7]), "b queues=x;  b.x 100");
+    let old = tree(&[T7]);
+    let split = "b queues=x;  b.x 100";
     assert_says(&refresh(&old, &[T7, split], "").unwrap_err(), "root.b to stay a leaf while it is running");
     assert_says(&refresh(&old, &[T7, split, "b state=STOPPED"], "b").unwrap_err(), "it holds applications");
     let parent = refresh(&old, &[T7, split, "b state=STOPPED"], "").unwrap();

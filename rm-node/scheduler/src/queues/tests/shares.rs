@@ -73,7 +73,8 @@ fn roots_maximum_is_honoured_and_minus_one_means_all() {
 fn a_leafs_ceilings_follow_from_its_share() {
     let ceilings = |keys| {
         let tree = tree(&[T7, "a 29/80;  b 71", keys]);
-        let (leaf, share) = (tree.find("a").unwrap(), share(&tree, "a", "", 102_400));
+        let leaf = tree.find("a").unwrap();
+        let share = share(&tree, "a", "", 102_400);
         (tree.application_ceiling(leaf, share.absolute_capacity), tree.user_ceiling(leaf, &share).memory_mb)
     };
     assert_eq!(ceilings(""), (2900, 29_696));

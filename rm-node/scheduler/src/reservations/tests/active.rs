@@ -1,11 +1,11 @@
 use super::*;
 use crate::queues::Submission;
-use crate::reservations::active::Outlook;
+use crate::reservations::active::ActiveReservations;
 
 /// Each active reservation's GiB, and the second at which that changes.
-fn outlook(world: &mut World, now: Timestamp) -> (Vec<i64>, i64) {
+fn active(world: &mut World, now: Timestamp) -> (Vec<i64>, i64) {
     world.now = now;
-    let Outlook { shares, until } = world.view(|plan| plan.outlook());
+    let ActiveReservations { shares, until } = world.view(|plan| plan.active());
     (shares.values().map(|share| share.memory_mb / 1024).collect(), (until - T) / 1000)
 }
 
@@ -24,7 +24,7 @@ fn shares_follow_the_plan_through_stages_gaps_and_periods() {
         (40, vec![], 109),
         (100_015, vec![2], 100_020),
     ] {
-        assert_eq!(outlook(&mut world, at(now)), (shares, until), "at {now}");
+        assert_eq!(active(&mut world, at(now)), (shares, until), "at {now}");
     }
 }
 
@@ -38,7 +38,7 @@ fn a_reservation_from_now_is_active_at_once() {
             ..staged(Interpreter::All, 0, 63, &[stage(4, 1, 60)])
         })
         .unwrap();
-    assert_eq!(outlook(&mut world, T + 1), (vec![4], 1));
+    assert_eq!(active(&mut world, T + 1), (vec![4], 1));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_plan_that_shrinks_leaves_its_newest_reservations_short_of_room() {
     world.cluster.memory_mb = 51_200;
     assert_eq!(overbooked(&world), ids[1..4]);
     assert_eq!(Vec::from_iter(world.view(|plan| plan.short_of_room(i64::MAX))), ids[1..]);
-    assert_eq!(outlook(&mut world, at(5)).0, [30, 10, 0]);
+    assert_eq!(active(&mut world, at(5)).0, [30, 10, 0]);
     world.now = at(500);
     assert_eq!(overbooked(&world), [ids[4]]);
 }
@@ -79,7 +79,8 @@ fn history_is_bounded_in_time_and_in_size() {
 #[test]
 fn a_plan_has_a_leaf_for_each_reservation_and_one_for_the_rest() {
     let mut world = World::with(&[("queue-mappings", "u:bob:dedicated")]);
-    let (plan, id) = (world.tree.get(PLAN).unwrap().id, ReservationId { cluster_timestamp: 7, number: 1 });
+    let plan = world.tree.get(PLAN).unwrap().id;
+    let id = ReservationId { cluster_timestamp: 7, number: 1 };
     assert!(world.tree.entitle_reservation(plan, id, &Resources::new(20_480, 20)));
     assert!(!world.tree.entitle_reservation(plan, id, &Resources::new(20_480, 20)));
     let tree = world.tree.refresh(world.tree.source(), |_| true).unwrap();
@@ -99,7 +100,8 @@ fn a_plan_has_a_leaf_for_each_reservation_and_one_for_the_rest() {
 
 #[test]
 fn only_an_empty_queue_starts_or_stops_being_reservable() {
-    let (plan, plain) = (source(&[]), source(&[("root.dedicated.reservable", "false")]));
+    let plan = source(&[]);
+    let plain = source(&[("root.dedicated.reservable", "false")]);
     for (old, new) in [(&plan, &plain), (&plain, &plan)] {
         let tree = QueueTree::parse(old).unwrap();
         tree.refresh(new, |_| false).unwrap();

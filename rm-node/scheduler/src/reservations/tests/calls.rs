@@ -120,7 +120,7 @@ fn only_a_running_reservable_queue_takes_reservations() {
         [("", "not specified"), ("a1", "not managed"), ("nowhere", "such as root.dedicated")]
     {
         let call = SubmitReservation { id, queue: queue.into(), definition: v() };
-        assert_refused(world.ask(|desk| desk.submit(&call)), phrase);
+        assert_refused(world.ask(|calls| calls.submit(&call)), phrase);
     }
     assert_refused(World::with(&[("root.dedicated.state", "STOPPED")]).reserve(v()), "STOPPED");
     let mut off = World::with(&[("yarn.resourcemanager.reservation-system.enable", "false")]);
@@ -160,9 +160,10 @@ fn acls_give_each_right_and_the_creator_keeps_them_all() {
         let id = world.reserve(v()).unwrap();
         world.user = user;
         let anywhere = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: false };
-        let sees_it = !world.ask(|desk| desk.list(&anywhere)).unwrap().is_empty();
+        let sees_it = !world.ask(|calls| calls.list(&anywhere)).unwrap().is_empty();
         assert_eq!(world.list(Some(id), -1, -1).is_ok(), sees_it);
-        let (list, used) = (world.list(None, -1, -1).map(drop), world.ask(|desk| desk.check_use(id)));
+        let list = world.list(None, -1, -1).map(drop);
+        let used = world.ask(|calls| calls.check_use(id));
         let update = world.update(id, block(1, 0, 9));
         assert_eq!(&*world.get(id).user, "ann");
         let results = [world.reserve(v()).map(drop), used, list, update, world.delete(id)];

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::calls::Allocate;
-use model::records::{ApplicationId, Ask, NodeId, Now, Submission};
+use model::records::{ApplicationId, Ask, NodeId, NodeState, Now, Submission};
 
 use super::*;
 use crate::{Ledger, NodeSpec, Notice, Scheduler, Timers, User};
@@ -15,7 +15,7 @@ const UNRESERVED: &str = "dedicated-default";
 struct Cluster {
     scheduler: Scheduler,
     /// What a follower has.
-    ledger: Ledger,
+    replica: Ledger,
     notices: Vec<Notice>,
     elapsed: Duration,
     applications: i32,
@@ -32,10 +32,17 @@ fn node(number: u16) -> NodeId {
 impl Cluster {
     fn with(keys: &[(&str, &str)]) -> Self {
         let scheduler = Scheduler::rebuild(Ledger::default(), TIMERS, Now { wall: T, ..Now::default() });
-        let (ledger, notices, elapsed, applications) = Default::default();
-        let mut cluster = Self { scheduler, ledger, notices, elapsed, applications };
+        let mut cluster = Self {
+            scheduler,
+            replica: Ledger::default(),
+            notices: Vec::new(),
+            elapsed: Duration::ZERO,
+            applications: 0,
+        };
         cluster.scheduler.configure(Arc::new(source(keys))).unwrap();
-        (1..=10).for_each(|number| cluster.add_node(number));
+        for number in 1..=10 {
+            cluster.add_node(number);
+        }
         cluster
     }
 
@@ -67,16 +74,19 @@ impl Cluster {
             self.scheduler.schedule(1000);
             self.scheduler.audit().unwrap();
         }
+        self.scheduler.audit().unwrap();
         self.elapsed = end;
         self.scheduler.advance(self.now());
         let plan = self.scheduler.take_plan();
-        plan.decisions.iter().for_each(|decision| self.ledger.apply(decision));
+        for decision in &plan.decisions {
+            self.replica.apply(decision);
+        }
         self.notices.extend(plan.notices);
-        assert_eq!(&self.ledger, self.scheduler.ledger());
+        assert_eq!(&self.replica, self.scheduler.ledger());
     }
 
     fn fail_over(&mut self) {
-        self.scheduler = Scheduler::rebuild(self.ledger.clone(), TIMERS, self.now());
+        self.scheduler = Scheduler::rebuild(self.replica.clone(), TIMERS, self.now());
     }
 
     fn reserve(&mut self, definition: ReservationDefinition) -> ReservationId {
@@ -186,7 +196,8 @@ fn with_preemption_off_no_more_is_taken_than_a_reservation_holds() {
 #[test]
 fn a_new_leader_restores_active_leaves_and_closes_those_that_ended_meanwhile() {
     let mut cluster = Cluster::with(&[("root.dedicated.reservation-move-on-expiry", "false")]);
-    let (short, long) = (cluster.reserve(block(10, 0, 10)), cluster.reserve(block(20, 0, 100)));
+    let short = cluster.reserve(block(10, 0, 10));
+    let long = cluster.reserve(block(20, 0, 100));
     let application = cluster.start(PLAN, Some(short), 3).unwrap();
     cluster.elapsed = Duration::from_secs(50);
     cluster.fail_over();
@@ -208,7 +219,7 @@ fn a_reservation_outlasts_a_shortage_and_the_older_one_comes_first() {
     assert_eq!(short(&cluster, &[]), []);
     assert_eq!(short(&cluster, &[node(1)]), [ids[1], daily]);
 
-    cluster.scheduler.remove_node(&node(1));
+    cluster.scheduler.retire_node(&node(1), NodeState::Lost);
     cluster.run_until(100);
     let notices = cluster.notices.iter().filter(|notice| matches!(notice, Notice::ReservationShort { .. }));
     assert_eq!(notices.count(), 1);
@@ -235,5 +246,5 @@ fn a_refresh_keeps_reservations_and_may_not_take_their_plan() {
     cluster.run_until(60);
     cluster.scheduler.configure(plain).unwrap();
     cluster.settle();
-    assert!(cluster.ledger.calendar.is_empty() && cluster.scheduler.next_wake().is_none());
+    assert!(cluster.replica.calendar.is_empty() && cluster.scheduler.next_wake().is_none());
 }

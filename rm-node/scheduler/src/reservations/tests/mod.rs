@@ -59,43 +59,57 @@ impl World {
         self.tree.shares("", &self.cluster)[&queue.id].guaranteed.clone()
     }
 
-    fn ask<R>(&self, call: impl FnOnce(&Desk) -> R) -> R {
-        let (Self { tree, calendar, now, user, .. }, groups) = (self, &[format!("{}s", self.user)]);
-        call(&Desk { tree, calendar, guarantee: &|queue| self.guarantee(queue), now: *now, user, groups })
+    fn ask<R>(&self, call: impl FnOnce(&ReservationCalls) -> R) -> R {
+        let Self { tree, calendar, now, user, .. } = self;
+        let groups = &[format!("{user}s")];
+        call(&ReservationCalls {
+            tree,
+            calendar,
+            guarantee: Box::new(|queue| self.guarantee(queue)),
+            now: *now,
+            user,
+            groups,
+        })
     }
 
     fn view<R>(&self, look: impl FnOnce(PlanView) -> R) -> R {
         let (queue, rules) = self.tree.plans().next().unwrap();
-        let (settings, capacity) = (self.tree.settings(), &self.guarantee(queue));
+        let settings = self.tree.settings();
+        let capacity = &self.guarantee(queue);
         look(PlanView { queue, rules, settings, capacity, calendar: &self.calendar, now: self.now })
     }
 
-    fn change(&mut self, call: impl FnOnce(&Desk) -> Result<Option<Change>, Refusal>) -> Result<(), Refusal> {
-        self.ask(call)?.iter().for_each(|change| self.calendar.apply(change));
+    fn change(
+        &mut self,
+        call: impl FnOnce(&ReservationCalls) -> Result<Option<CalendarChange>, Refusal>,
+    ) -> Result<(), Refusal> {
+        if let Some(change) = self.ask(call)? {
+            self.calendar.apply(&change);
+        }
         Ok(())
     }
 
     fn submit(&mut self, id: ReservationId, definition: ReservationDefinition) -> Result<(), Refusal> {
-        self.change(|desk| desk.submit(&SubmitReservation { id, queue: "dedicated".into(), definition }))
+        self.change(|calls| calls.submit(&SubmitReservation { id, queue: "dedicated".into(), definition }))
     }
 
     fn reserve(&mut self, definition: ReservationDefinition) -> Result<ReservationId, Refusal> {
-        let (id, change) = self.ask(|desk| desk.issue(7))?;
+        let (id, change) = self.ask(|calls| calls.issue(7))?;
         self.calendar.apply(&change);
         self.submit(id, definition).map(|()| id)
     }
 
     fn update(&mut self, id: ReservationId, definition: ReservationDefinition) -> Result<(), Refusal> {
-        self.change(|desk| desk.update(&UpdateReservation { id, definition }))
+        self.change(|calls| calls.update(&UpdateReservation { id, definition }))
     }
 
     fn delete(&mut self, id: ReservationId) -> Result<(), Refusal> {
-        self.change(|desk| desk.delete(id).map(Some))
+        self.change(|calls| calls.delete(id).map(Some))
     }
 
     fn list(&self, id: Option<ReservationId>, start: i64, end: i64) -> Result<Vec<ReservationId>, Refusal> {
         let call = ListReservations { queue: Some(PLAN.into()), id, start, end, with_allotments: true };
-        Ok(self.ask(|desk| desk.list(&call))?.iter().map(|one| one.id).collect())
+        Ok(self.ask(|calls| calls.list(&call))?.iter().map(|one| one.id).collect())
     }
 
     fn get(&self, id: ReservationId) -> &Reservation {

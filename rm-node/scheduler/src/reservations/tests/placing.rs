@@ -144,20 +144,22 @@ fn no_mix_of_reservations_overbooks_the_plan() {
                 .map(|_| (1 + below(20) as i32, 1 + below(4) as i32, 1 + below(6)))
                 .map(|(gang, gangs, seconds)| stage(gang * gangs, gang, seconds))
                 .collect();
-            let (arrival, interpreter) = (below(200), Interpreter::ALL[below(4) as usize]);
+            let arrival = below(200);
+            let interpreter = Interpreter::ALL[below(4) as usize];
             let definition = staged(interpreter, arrival, arrival + 1 + below(30), &stages);
             let _ = world.reserve(every([0, 0, 30, 40, 60][below(5) as usize], definition));
         }
         let mut held = [0; 600];
         for reservation in world.calendar.iter() {
-            let (definition, first) = (&reservation.definition, reservation.first_occurrence().unwrap());
+            let definition = &reservation.definition;
+            let first = reservation.first_occurrence().unwrap();
             assert!(definition.arrival <= first.start && first.end <= definition.deadline);
             let period = definition.period_ms().map_or(1000, |ms| ms as usize / 1000);
             for one in &reservation.allotments {
                 for second in ((one.start - T) / 1000..(one.end - T) / 1000).map(|second| second as usize) {
-                    (second..held.len())
-                        .step_by(period)
-                        .for_each(|second| held[second] += one.size.memory_mb);
+                    for held in held.iter_mut().skip(second).step_by(period) {
+                        *held += one.size.memory_mb;
+                    }
                 }
             }
         }

@@ -1,18 +1,15 @@
-//! What goes into the scheduler and what comes out.
+//! The stored records that callers give to the scheduler or get from it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use model::records::{
-    ApplicationId, Ask, AttemptId, Completion, Container, ContainerId, NodeId, Reservation, ReservationId,
-    ResourceTypes, Resources, UpdateKind,
+    ApplicationId, Ask, Container, ContainerId, ReservationId, ResourceTypes, Resources, UpdateKind,
 };
 use schema::Since;
 use serde::{Deserialize, Serialize};
 
 use crate::queues::{Calculator, Settings};
-use crate::{Decision, Problem};
 
 /// The cluster-wide settings that reports show, so that they need not parse the queues.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,18 +39,10 @@ impl Limits {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timers {
-    /// The nodes' interval, which is also the unit of locality waits.
-    pub heartbeat: Duration,
-    /// How long a delivered container, or increase, may stay unused.
-    pub allocation_expiry: Duration,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub name: Arc<str>,
-    /// The primary group first.
+    /// The primary group comes first.
     pub groups: Vec<String>,
 }
 
@@ -68,13 +57,7 @@ pub struct NodeSpec {
     pub only_users: Option<BTreeSet<String>>,
 }
 
-impl NodeSpec {
-    pub(crate) fn serves(&self, user: &str) -> bool {
-        self.only_users.as_ref().is_none_or(|users| users.contains(user))
-    }
-}
-
-/// A submission that has been vetted.
+/// A submission that has been checked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Admission {
     pub id: ApplicationId,
@@ -89,58 +72,20 @@ pub struct Admission {
     pub lifetime_seconds: Option<i64>,
     pub label: Option<String>,
     pub master_label: Option<String>,
-    /// Rounded, for one container each, and with the row for anywhere first. Empty if unmanaged.
+    /// These are rounded and for one container each, and the row for `*` is first. An unmanaged application has none.
     pub master_asks: Vec<Ask>,
     pub is_gang: bool,
     pub keeps_containers: bool,
 }
 
-/// The scheduler's share of one allocate reply.
+/// The scheduler's part of one allocate reply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delivery {
     pub granted: Vec<Container>,
     pub updated: Vec<(UpdateKind, Container)>,
     pub headroom: Resources,
     pub cluster_nodes: u32,
-    /// These will be killed when their grace period ends.
+    /// These containers will be killed when their grace period ends.
     pub preempting: Vec<ContainerId>,
     pub priority: i32,
-}
-
-/// Decisions to log, and notices to act on once they are committed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    pub decisions: Vec<Decision>,
-    pub notices: Vec<Notice>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// It already counts as acquired.
-    MasterGranted(Container),
-    /// Its node has reported it. This may be repeated.
-    MasterStarted(ContainerId),
-    /// `deliver` has something new.
-    Ready(AttemptId),
-    /// Once for each container that was acquired, whatever ended it.
-    Ended { container: Container, is_master: bool, completion: Completion, by: EndedBy },
-    /// The node runs something that the ledger lacks.
-    Stray { node: NodeId, id: ContainerId },
-    /// Send this version to its node.
-    PushUpdate(Container),
-    /// Its reservation has ended, and it is to be killed.
-    Evicted { application: ApplicationId, why: String },
-    /// Its plan has shrunk to `capacity`, which is too little for it. It stays booked.
-    ReservationShort { reservation: Arc<Reservation>, capacity: Resources },
-    /// The logged queues have a fault that this release would not have accepted.
-    QueueFault(Problem),
-}
-
-/// What ended a container. Unless that was its node, the node must be told to kill it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EndedBy {
-    Node,
-    /// Its AM gave it back.
-    Release,
-    Scheduler,
 }
