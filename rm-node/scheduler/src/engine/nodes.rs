@@ -86,7 +86,8 @@ impl Scheduler {
         self.index.commit(SchedulerChange::NodeRemoved(id.clone()));
     }
 
-    /// A node that is silent, short of disk space or draining keeps its containers and gets no more. This is not logged.
+    /// A node that is silent, short of disk space or draining keeps its containers and gets no more. This is not
+    /// logged.
     pub fn set_accepting(&mut self, id: &NodeId, is_accepting: bool) {
         self.index.note(IndexChange::NodeAccepting(id, is_accepting));
     }

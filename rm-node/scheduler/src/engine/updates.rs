@@ -90,7 +90,8 @@ impl Scheduler {
         for id in self.index.take_due_updates() {
             let record = self.view().record(id.application());
             let Some(update) = record.pending_updates.get(&id).cloned() else { continue };
-            // One delivery reports one kind of update for a container, so only an increase may follow an undelivered one.
+            // One delivery reports one kind of update for a container, so only an increase may follow an undelivered
+            // one.
             let may_follow =
                 |kind: &UpdateKind| *kind == UpdateKind::Increase && update != PendingUpdate::Promotion;
             if !record.is_active || !record.undelivered_updates.get(&id).is_none_or(may_follow) {

@@ -1,4 +1,5 @@
-//! A hold keeps room on particular nodes for one request, as that room becomes free. YARN calls it a reserved container.
+//! A hold keeps room on particular nodes for one request, as that room becomes free. YARN calls it a reserved
+//! container.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

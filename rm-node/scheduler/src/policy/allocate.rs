@@ -61,8 +61,8 @@ fn row(view: View, record: &SchedulerApplication, ask: &Ask) -> Result<(AskKey, 
     Ok((key, AskRow { location: ask.location.clone(), asked, terms, tasks }))
 }
 
-/// A master still asks for the tasks whose grants it has not received yet, so those are taken out of its rows. If a call
-/// has several rows for one request, only the last is changed, because it replaces the others.
+/// A master still asks for the tasks whose grants it has not received yet, so those are taken out of its rows. If a
+/// call has several rows for one request, only the last is changed, because it replaces the others.
 fn omit_granted_tasks(record: &SchedulerApplication, rows: &mut [(AskKey, AskRow)]) {
     let with_tasks = rows.iter_mut().filter(|(_, row)| row.tasks.is_some());
     let mut with_tasks: BTreeMap<&AskKey, &mut AskRow> = with_tasks.map(|(key, row)| (&*key, row)).collect();

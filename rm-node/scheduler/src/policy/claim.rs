@@ -138,7 +138,8 @@ impl<'a> Claim<'a> {
             {
                 untried = rest;
             }
-            // A slot needs no victims on its node if only a limit is in the way, or if a gang lacks only part of its room.
+            // A slot needs no victims on its node if only a limit is in the way, or if a gang lacks only part of its
+            // room.
             let with_room = self.node_with_room();
             let Some(node) = with_room.as_ref().or(untried.first().map(|first| &first.container.node)) else {
                 break;

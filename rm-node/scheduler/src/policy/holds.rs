@@ -23,7 +23,8 @@ pub(super) fn plan(ask: &PendingAsk) -> Option<Hold> {
 }
 
 /// Returns the hold that replaces one whose review is due. If nothing has ended on the held nodes, they may be running
-/// services, so other nodes are tried. The time to the next review then doubles, so that in the end it outlasts any task.
+/// services, so other nodes are tried. The time to the next review then doubles, so that in the end it outlasts any
+/// task.
 pub(super) fn review(ask: &PendingAsk, hold: &Hold) -> Hold {
     let mut progress = hold.progress.clone();
     let mut moved = None;
@@ -41,7 +42,8 @@ pub(super) fn review(ask: &PendingAsk, hold: &Hold) -> Hold {
 /// Whether a hold can still serve its request after the request has changed.
 pub(super) fn suits_ask(view: View, id: ApplicationId, partition: &str, hold: &Hold) -> bool {
     let ask = PendingAsk::new(view, id, &hold.key, partition);
-    // This runs after each grant, so it applies the filters only to a strict ask, whose hosts and racks may have changed.
+    // This runs after each grant, so it applies the filters only to a strict ask, whose hosts and racks may have
+    // changed.
     hold.size == *ask.size()
         && hold.count >= ask.count
         && (ask.count == 1 || hold.count == ask.count)

@@ -231,7 +231,8 @@ fn first_ask<'a>(view: View<'a>, id: ApplicationId, label: &str) -> Option<Pendi
     None
 }
 
-/// Returns the diagnostics for a victim whose grace period is over, or `None` if its claimant no longer needs it to end.
+/// Returns the diagnostics for a victim whose grace period is over, or `None` if its claimant no longer needs it to
+/// end.
 pub(crate) fn kill_reason(
     view: View,
     victim: ContainerId,

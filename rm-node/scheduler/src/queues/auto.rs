@@ -200,7 +200,8 @@ impl QueueTree {
         queues
     }
 
-    /// Makes trial queues from every template, so that a bad template is refused with the file instead of failing a job.
+    /// Makes trial queues from every template, so that a bad template is refused with the file instead of failing a
+    /// job.
     pub(super) fn try_templates(&self, keys: &mut Reader) {
         const DEEPEST_TRIED: usize = 4;
         for parent in self.iter() {

@@ -164,7 +164,8 @@ impl QueueTree {
         plan.plan_rules().and(plan.children.first()).map(|&id| &self[id])
     }
 
-    /// For a leaf of a reservable queue, returns the reservable queue, which the file names. Otherwise returns the queue.
+    /// For a leaf of a reservable queue, returns the reservable queue, which the file names. Otherwise returns the
+    /// queue.
     pub fn as_configured<'a>(&'a self, queue: &'a Queue) -> &'a Queue {
         queue.parent.filter(|_| queue.follows_plan()).map_or(queue, |plan| &self[plan])
     }

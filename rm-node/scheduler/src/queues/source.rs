@@ -71,7 +71,8 @@ impl QueueSource {
         Ok(source)
     }
 
-    /// Makes a source that comes from no file. A key that does not start with `yarn.` or `heddle.` gets the prefix `yarn.scheduler.capacity.`.
+    /// Makes a source that comes from no file. A key that does not start with `yarn.` or `heddle.` gets the prefix
+    /// `yarn.scheduler.capacity.`.
     pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl ToString)>) -> Self {
         let keys = pairs.into_iter().map(|(key, value)| {
             let key = key.as_ref();

@@ -40,7 +40,8 @@ impl QueueTree {
         Self::parse_noting_slips(source, &mut misspelt).map_err(|errors| [errors, misspelt].concat())
     }
 
-    /// As [`parse`](Self::parse). If the source is refused, its misspelt keys, which are often the cause, go in `misspelt`.
+    /// As [`parse`](Self::parse). If the source is refused, its misspelt keys, which are often the cause, go in
+    /// `misspelt`.
     pub fn parse_noting_slips(
         source: &QueueSource,
         misspelt: &mut Vec<Problem>,

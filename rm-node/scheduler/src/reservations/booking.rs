@@ -10,7 +10,8 @@ use super::timeline::Timeline;
 use super::{PlanView, round_down, round_up};
 use crate::resources::ROUNDING_ERROR;
 
-/// If a placement exceeds the user's average quota, it is tried a quarter of a window later, up to this many tries in all.
+/// If a placement exceeds the user's average quota, it is tried a quarter of a window later, up to this many tries in
+/// all.
 const STARTS_TRIED: usize = 5;
 
 impl PlanView<'_> {
@@ -50,8 +51,8 @@ impl PlanView<'_> {
         Err(self.over_quota(&user, self.rules.user_average, &over_window, "average-capacity"))
     }
 
-    /// Time that has passed is booked only if the rest of the window is too short for the request, and only as much as needed.
-    /// A recurring reservation keeps its whole window, for the sake of its later occurrences.
+    /// Time that has passed is booked only if the rest of the window is too short for the request, and only as much as
+    /// needed. A recurring reservation keeps its whole window, for the sake of its later occurrences.
     fn earliest_start(&self, request: &Request) -> Timestamp {
         let useful = round_down(self.now, self.step_ms()).min(request.window.end - request.shortest_ms());
         if request.period.is_some() { request.window.start } else { request.window.start.max(useful) }

@@ -53,7 +53,8 @@ impl<'a> Load<'a> {
         Timeline::sum(once.chain(exact).chain(rough))
     }
 
-    /// A time, not before `from`, by which the load has shown every pattern that it can have against a cycle of `period`.
+    /// A time, not before `from`, by which the load has shown every pattern that it can have against a cycle of
+    /// `period`.
     pub(super) fn repeats_after(&self, from: Timestamp, period: i64) -> Timestamp {
         self.steady_from(from) + self.cycle(period)
     }
@@ -129,7 +130,8 @@ fn greatest_common_divisor(one: i64, other: i64) -> i64 {
     if other == 0 { one } else { greatest_common_divisor(other, one % other) }
 }
 
-/// Moves an allotment by whole periods into the period that starts at `origin`. The second result is the part that wraps round.
+/// Moves an allotment by whole periods into the period that starts at `origin`. The second result is the part that
+/// wraps round.
 fn fold(allotment: &Allotment, origin: Timestamp, period: i64) -> [Allotment; 2] {
     let start = origin + (allotment.start - origin).rem_euclid(period);
     let end = start + (allotment.end - allotment.start).min(period);

@@ -1,8 +1,8 @@
 //! Advance reservations: promises of a reservable queue's capacity at a later time.
 //!
 //! The [`Calendar`] is the replicated record. [`ReservationCalls`] reads it to answer a call, and returns the
-//! [`CalendarChange`] to log. What each queue is guaranteed at a moment follows from the calendar and the time, so it is
-//! not logged. As in YARN, a reservable queue together with its reservations is called a plan.
+//! [`CalendarChange`] to log. What each queue is guaranteed at a moment follows from the calendar and the time, so it
+//! is not logged. As in YARN, a reservable queue together with its reservations is called a plan.
 
 mod active;
 mod booking;
