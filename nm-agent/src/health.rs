@@ -1,8 +1,7 @@
-//! The node's health: its scripts can take it out of service, and its disks can only stop new work.
+//! Runs the admin's health scripts, which can take the node out of service.
 
 use std::io::{self, ErrorKind};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use model::link::Health;
@@ -12,45 +11,21 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use crate::agent::Agent;
-use crate::blocking;
+use crate::mailbox::{AgentHandle, Request};
+use crate::settings::HealthScript;
+use crate::system::blocking;
 
 const MAX_LINE_BYTES: u64 = 64 << 10;
 /// How soon a script that was missing is tried again, if its own interval is longer.
 const MISSING_RETRY: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug)]
-pub(crate) struct Script {
-    pub(crate) path: String,
-    pub(crate) arguments: Vec<String>,
-    pub(crate) interval: Duration,
-    pub(crate) timeout: Duration,
-}
-
-/// `verdicts` are the scripts'. `disk_complaints` leave room for new work only if `disks_take_work`.
-pub(crate) fn combine(verdicts: &[Health], disk_complaints: Vec<String>, disks_take_work: bool) -> Health {
-    let is_bad = |verdict: &Health| matches!(verdict, Health::Bad(_));
-    let of_scripts = verdicts.iter().map(Health::report).filter(|report| !report.is_empty());
-    let complaints: Vec<String> = of_scripts.map(str::to_owned).chain(disk_complaints).collect();
-    let report = complaints.join("; ");
-    if verdicts.iter().any(is_bad) {
-        Health::Bad(report)
-    } else if !disks_take_work {
-        Health::Full(report)
-    } else if !report.is_empty() {
-        Health::Degraded(report)
-    } else {
-        Health::Good
-    }
-}
-
-pub(crate) async fn watch_script(agent: Arc<Agent>, index: usize, script: Script) {
+pub(crate) async fn watch_script(agent: AgentHandle, index: usize, script: HealthScript) {
     loop {
-        let verdict = timeout(script.timeout, run(&script)).await.unwrap_or_else(|_| {
+        let result = timeout(script.timeout, run(&script)).await.unwrap_or_else(|_| {
             Health::Bad(format!("the health script {} timed out after {:?}", script.path, script.timeout))
         });
-        let is_missing = matches!(verdict, Health::Degraded(_));
-        agent.note_verdict(index, verdict);
+        let is_missing = matches!(result, Health::Degraded(_));
+        agent.send(Request::ScriptRan(index, result)).await;
         sleep(if is_missing { script.interval.min(MISSING_RETRY) } else { script.interval }).await;
     }
 }
@@ -60,13 +35,15 @@ struct ProcessGroup(Option<Pid>);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
     }
 }
 
-/// A mistake in a script must not empty a whole cluster. So its exit code does not count, as in Hadoop, and one that is
-/// missing is only reported.
-async fn run(script: &Script) -> Health {
+/// Runs a script once. A mistake in a script must not take a whole cluster out of service. So its exit code is ignored,
+/// as in Hadoop, and a missing script only makes the node degraded.
+async fn run(script: &HealthScript) -> Health {
     let mut command = Command::new(&script.path);
     command.args(&script.arguments).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped());
     // Starting a program waits for the disk that holds it.
@@ -87,7 +64,7 @@ async fn run(script: &Script) -> Health {
     first_error(output).await.map_or(Health::Good, Health::Bad)
 }
 
-/// Reads all of the output, and gives the first line that starts with `ERROR`.
+/// Reads all of the output, and returns the first line that starts with `ERROR`.
 async fn first_error(output: impl AsyncRead + Unpin) -> Option<String> {
     let mut output = BufReader::new(output);
     let mut found = None;

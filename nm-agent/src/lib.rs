@@ -1,51 +1,41 @@
 //! Internal to Heddle: the node agent, which runs containers for application masters.
 //!
 //! ```text
-//! link (the RM) ---+                      +-> journal      what a restarted agent needs
-//! service (AMs) ---+-> agent -> node -----+-> localize     files, through a cache and fetcher processes
-//! health, disks ---+   shell    decides   +-> container    one task each: limits, pauses, stops
-//! web <- logs                                   `-> keeper     a process that outlives the agent
-//!                                                     `-> the container's processes, in a cgroup
+//! link       the RM's orders    --+                 +-> journal     what a restarted agent needs
+//! service    AMs' calls         --+-> agent's task -+-> localize    files, through a cache and fetcher processes
+//! health     health scripts     --+   (owns the     +-> container   one task each: limits, pauses, stops
+//! web, logs  readers, log disks --+    nm-core)            `-> keeper   a process that outlives the agent
+//!                                                               `-> the container's processes, in a cgroup
 //! ```
+//!
+//! Only the task in `agent` touches the node's state. The other parts send it events, and get only their own settings.
 
-mod addresses;
 mod agent;
 mod container;
 mod disks;
 mod enforce;
-mod enrolment;
-mod folders;
 mod health;
-mod helper;
-mod journal;
 mod keeper;
 mod launch;
 mod link;
 mod localize;
 mod logs;
-mod managers;
-mod metrics;
-
-mod public;
+mod mailbox;
 mod rack;
-mod served_users;
 mod service;
 mod settings;
 mod startup;
+mod system;
 #[cfg(test)]
 mod tests;
-mod trees;
-mod users;
 mod web;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use enforce::thaw_container_of;
-pub use helper::keep_if_asked;
-
-pub use crate::managers::has_joined_a_cluster;
+pub use crate::enforce::thaw_container_of;
+pub use crate::link::has_joined_a_cluster;
+use crate::system::helper::detach_from_agent;
 
 /// The agent's command line.
 #[derive(Clone, Debug, clap::Args)]
@@ -69,9 +59,9 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Refuses a configuration folder with a value that would stop an agent.
+/// Fails if the configuration folder has a value that would stop an agent from starting.
 pub fn check(conf: &Path) -> anyhow::Result<()> {
-    settings::Settings::read(&config::Configuration::load_dir(conf)?, conf)?;
+    settings::Settings::read(&config::Configuration::load_dir(conf)?, conf, enforce::available_memory_mb())?;
     Ok(())
 }
 
@@ -86,19 +76,27 @@ pub enum Program {
 
 /// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.
 pub fn main(arguments: Arguments, program: Program) -> ExitCode {
-    daemon::logging::conclude(startup::run(arguments, program))
+    daemon::logging::conclude(startup::run(
+        arguments.conf,
+        &arguments.set,
+        arguments.log_file.as_deref(),
+        program == Program::Heddle,
+    ))
 }
 
-/// Runs a call that may wait on a disk or on the kernel, away from the agent's one async thread.
-async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(call).await {
-        Ok(value) => value,
-        // A panic has already ended the process, so the runtime is shutting down.
-        Err(_) => std::future::pending().await,
+/// If an agent started this process as a keeper or a fetcher, serves as one and never returns.
+pub fn keep_if_asked() {
+    let mut arguments = std::env::args_os();
+    match (arguments.next(), arguments.next()) {
+        (Some(name), Some(exits)) if name == keeper::NAME => {
+            detach_from_agent(keeper::NAME);
+            keeper::serve(exits.as_ref());
+        }
+        (Some(name), None) if name == localize::FETCHER => {
+            detach_from_agent(localize::FETCHER);
+            localize::serve();
+        }
+        _ => return,
     }
-}
-
-/// A panic ends the process, so nothing is left to see a poisoned lock.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    std::process::exit(0);
 }

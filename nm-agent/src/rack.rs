@@ -1,68 +1,36 @@
 //! The node's rack: as configured, or from the site's topology table or script.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use config::{ConfigError, Configuration, Origin, read_text};
+use config::{ConfigError, Origin, read_text};
 use model::records::Manager;
 use model::text::shown;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::{addresses, blocking};
+use crate::settings::{DEFAULT_RACK, RackSource, addresses};
+use crate::system::blocking;
 
-const DEFAULT_RACK: &str = "/default-rack";
-/// An import sets the first key of each pair to its copy of the file. Other programs read the second too.
-const TABLE_KEYS: [&str; 2] = ["heddle.nm.rack.table", "net.topology.table.file.name"];
-const SCRIPT_KEYS: [&str; 2] = ["heddle.nm.rack.script", "net.topology.script.file.name"];
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug)]
-pub(crate) enum RackSource {
-    Given(String),
-    Table(PathBuf),
-    Script(PathBuf),
-    /// As in Hadoop, a fault in the topology costs the node only its rack.
-    Faulty(ConfigError),
+/// The rack of the node that goes by `host`.
+pub(crate) async fn rack_of(source: &RackSource, host: &str, managers: &[Manager]) -> String {
+    let found = match source {
+        RackSource::Given(rack) => return rack.clone(),
+        RackSource::Table(path) => in_table(path, &names(host, managers).await),
+        RackSource::Script(path) => by_script(path, &names(host, managers).await).await,
+        RackSource::Faulty(error) => Err(error.clone().into()),
+    };
+    found.unwrap_or_else(|error| {
+        tracing::warn!("this node is in {DEFAULT_RACK} until that is mended and it restarts: {error:#}");
+        DEFAULT_RACK.to_owned()
+    })
 }
 
-impl RackSource {
-    pub(crate) fn read(conf: &Configuration) -> Self {
-        Self::try_read(conf).unwrap_or_else(Self::Faulty)
-    }
-
-    fn try_read(conf: &Configuration) -> Result<Self, ConfigError> {
-        if let Some(rack) = conf.text("heddle.nm.rack")? {
-            return Ok(Self::Given(rack));
-        }
-        let path = |[own, hadoops]: [&str; 2]| conf.path(if conf.contains(own) { own } else { hadoops });
-        let mapping = conf.text("net.topology.node.switch.mapping.impl")?.unwrap_or_default();
-        if !mapping.ends_with(".TableMapping")
-            && let Some(script) = path(SCRIPT_KEYS)?
-        {
-            return Ok(Self::Script(script));
-        }
-        Ok(path(TABLE_KEYS)?.map_or_else(|| Self::Given(DEFAULT_RACK.to_owned()), Self::Table))
-    }
-
-    /// The rack of the node that goes by `host`.
-    pub(crate) async fn rack_of(&self, host: &str, managers: &[Manager]) -> String {
-        let found = match self {
-            Self::Given(rack) => return rack.clone(),
-            Self::Table(path) => in_table(path, &names(host, managers).await),
-            Self::Script(path) => by_script(path, &names(host, managers).await).await,
-            Self::Faulty(error) => Err(error.clone().into()),
-        };
-        found.unwrap_or_else(|error| {
-            tracing::warn!("this node is in {DEFAULT_RACK} until that is mended and it restarts: {error:#}");
-            DEFAULT_RACK.to_owned()
-        })
-    }
-}
-
-/// Hadoop asks for a host by its address, so that comes first.
+/// The address and the name of the host. The address comes first, because Hadoop looks a host up by its address.
 async fn names(host: &str, managers: &[Manager]) -> Vec<String> {
     let host = host.trim_matches(['[', ']']).to_owned();
     let managers = managers.to_vec();
@@ -95,7 +63,8 @@ fn in_table(path: &Path, names: &[String]) -> Result<String> {
     Ok(normalised(rack))
 }
 
-/// A script is given a host, and prints its rack. One that knows only names may fail on an address.
+/// A script is given a host, and prints its rack. It is tried with each of `names`, because a script that knows only
+/// host names may fail on an address.
 async fn by_script(path: &Path, names: &[String]) -> Result<String> {
     let mut outcome = Ok(DEFAULT_RACK.to_owned());
     for name in names {

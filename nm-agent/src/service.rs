@@ -6,8 +6,7 @@ use std::time::Duration;
 use hadoop::rpc::{Caller, Handler, Request, Response};
 use hadoop::token::{Authenticated, MasterTokens};
 use model::calls::{
-    GetContainerStatuses, Outcomes, SignalContainer, StartContainers, Started, StopContainers,
-    UpdateContainers,
+    GetContainerStatuses, SignalContainer, StartContainers, Started, StopContainers, UpdateContainers,
 };
 use model::claims::Claim;
 use model::records::{
@@ -17,16 +16,19 @@ use model::text::shown;
 use nm_core::LaunchRequest;
 use tokio::time::timeout;
 
-use crate::agent::Agent;
+use crate::mailbox::{self, AgentHandle, Checked};
 
 /// How long a call waits for a new agent to get its keys from the RM.
 const KEY_WAIT: Duration = Duration::from_secs(3);
 
-pub(crate) struct Service(pub(crate) Arc<Agent>);
+pub(crate) struct Service {
+    pub(crate) node: NodeId,
+    pub(crate) agent: AgentHandle,
+}
 
 impl Service {
     async fn keys(&self) -> Result<Arc<Keyring>, Refusal> {
-        let mut keys = self.0.keys.subscribe();
+        let mut keys = self.agent.keys.clone();
         let known = timeout(KEY_WAIT, keys.wait_for(Option::is_some)).await;
         known.ok().and_then(|keys| keys.ok()?.clone()).ok_or_else(|| {
             Refusal::new(RefusalKind::NmNotYetReady, "This node has not reached a resource manager yet")
@@ -40,65 +42,36 @@ impl Handler for Service {
     }
 
     async fn handle(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
-        let response = self.decide(caller, request).await;
-        self.0.committed().await;
-        response
-    }
-}
-
-impl Service {
-    async fn decide(&self, caller: &Caller, request: Request) -> Result<Response, Refusal> {
-        let agent = &self.0;
-        let access = Access::of(caller, &agent.id, self.keys().await?)?;
+        let agent = &self.agent;
+        let access = Access::of(caller, &self.node, self.keys().await?)?;
         if request.is::<StartContainers>() {
             let starts = request.decode::<StartContainers>()?.starts;
             let starts = starts.into_iter().map(|(token, context)| access.startable(&token, context));
             let starts = starts.collect::<Result<Vec<_>, _>>()?;
-            let outcomes = agent.decide(|node, step| {
-                each(starts, |id, (claim, launch)| node.start(claim, launch, step).map(|()| id))
-            });
+            let outcomes = agent.ask_and_commit(|reply| mailbox::Request::Start(starts, reply)).await;
             Ok(Response::of::<StartContainers>(Started { outcomes, service_metadata: Default::default() }))
         } else if request.is::<UpdateContainers>() {
             let tokens = request.decode::<UpdateContainers>()?.tokens;
             let claims = tokens.iter().map(|token| access.claim(token)).collect::<Result<Vec<_>, _>>()?;
-            let outcomes =
-                agent.decide(|node, step| each(claims, |id, claim| node.update(claim, step).map(|()| id)));
+            let outcomes = agent.ask_and_commit(|reply| mailbox::Request::Update(claims, reply)).await;
             Ok(Response::of::<UpdateContainers>(outcomes))
         } else if request.is::<StopContainers>() {
             let ids = access.owned(request.decode::<StopContainers>()?.ids);
-            let outcomes =
-                agent.decide(|node, step| each(ids, |id, ()| node.stop_for_master(id, step).map(|()| id)));
+            let outcomes = agent.ask_and_commit(|reply| mailbox::Request::Stop(ids, reply)).await;
             Ok(Response::of::<StopContainers>(outcomes))
         } else if request.is::<GetContainerStatuses>() {
             let ids = access.owned(request.decode::<GetContainerStatuses>()?.ids);
-            Ok(Response::of::<GetContainerStatuses>(
-                agent.inspect(|node| each(ids, |id, ()| node.status(id))),
-            ))
+            let outcomes = agent.ask_and_commit(|reply| mailbox::Request::Statuses(ids, reply)).await;
+            Ok(Response::of::<GetContainerStatuses>(outcomes))
         } else if request.is::<SignalContainer>() {
             let SignalContainer { id, signal } = request.decode()?;
             access.owns(id)?;
-            agent.decide(|node, step| node.signal(id, signal, step)).map(Response::of::<SignalContainer>)
+            agent.ask_and_commit(|reply| mailbox::Request::Signal(id, signal, reply)).await?;
+            Ok(Response::of::<SignalContainer>(()))
         } else {
             Err(request.not_served())
         }
     }
-}
-
-/// One container of a call, with what it brings or the reason that it was refused.
-type Checked<T> = (ContainerId, Result<T, Refusal>);
-
-fn each<T, U>(
-    items: Vec<Checked<T>>,
-    mut act: impl FnMut(ContainerId, T) -> Result<U, Refusal>,
-) -> Outcomes<U> {
-    let mut outcomes = Outcomes { succeeded: Vec::new(), failed: Vec::new() };
-    for (id, item) in items {
-        match item.and_then(|item| act(id, item)) {
-            Ok(value) => outcomes.succeeded.push(value),
-            Err(refusal) => outcomes.failed.push((id, refusal)),
-        }
-    }
-    outcomes
 }
 
 /// What an NM token allows: the containers of one application on one node.
@@ -136,7 +109,8 @@ impl<'a> Access<'a> {
         ids.into_iter().map(|id| (id, self.owns(id))).collect()
     }
 
-    /// A token that names no container fails the whole call, since a failure needs an id.
+    /// Checks a container token. One that names no container fails the whole call, because a failure in the reply needs
+    /// an id.
     fn claim(&self, token: &Token) -> Result<Checked<ContainerClaim>, Refusal> {
         let claim = match self.keys.verify_container(token) {
             Ok(claim) => claim,
@@ -146,7 +120,8 @@ impl<'a> Access<'a> {
                     .ok_or(refusal);
             }
         };
-        let (id, node) = (claim.container.id, &claim.container.node);
+        let id = claim.container.id;
+        let node = &claim.container.node;
         if node != self.node {
             return Ok((
                 id,

@@ -1,9 +1,8 @@
-//! Puts an agent together, and takes it apart.
+//! Reads the configuration, opens the folders and the ports, and starts the tasks of an agent.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{env, panic, process};
 
 use anyhow::{Context, Result, bail};
@@ -13,46 +12,49 @@ use hadoop::rpc;
 use hadoop::rpc::ServerOptions;
 use hadoop::security::host_of;
 use model::link::NodeProfile;
-use model::records::NodeId;
-use nm_core::{Node, NodeContainers, QueuePolicy};
+use model::records::{NodeId, wall_clock};
+use nm_core::{NodeContainers, QueuePolicy};
 use schema::Format;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
-use crate::addresses::{self, ADDRESS, WEB_ADDRESS};
-use crate::agent::{Agent, Standing};
+use crate::agent::{Agent, AgentParts, Journal};
 use crate::disks::{Disks, SLOW_CALLS_PER_DISK};
-use crate::enforce::Enforcement;
-use crate::journal::Journal;
+use crate::enforce::{Enforcement, available_memory_mb};
 use crate::launch::Launcher;
-use crate::public::Programs;
+use crate::logs::{LogFolderMonitor, LogStore};
 use crate::service::Service;
 use crate::settings::Settings;
-use crate::{Arguments, Program, health, logs, web};
+use crate::settings::addresses::{self, ADDRESS, WEB_ADDRESS};
+use crate::system::programs::Programs;
+use crate::web::WebState;
+use crate::{health, rack, web};
 
-/// How long containers have to die, beyond the configured delay before SIGKILL.
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
-const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 /// Each running container takes three descriptors.
 const OPEN_FILES: u64 = 65_536;
-/// Besides those that wait for disks.
+/// The blocking threads for work other than file calls, which have threads for each disk.
 const MAX_BLOCKING_THREADS: usize = 64;
 
-pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
+pub(crate) fn run(
+    conf_dir: Option<PathBuf>,
+    overrides: &[(String, String)],
+    log_file: Option<&Path>,
+    is_heddle: bool,
+) -> Result<()> {
     let from_environment = || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(env::var_os);
-    let dir = arguments.conf.or_else(|| from_environment().map(PathBuf::from));
+    let dir = conf_dir.or_else(|| from_environment().map(PathBuf::from));
     let dir = dir.context("no configuration folder is named; give --conf DIR")?;
     let mut conf = Configuration::load_dir(&dir)?;
-    arguments.set.iter().for_each(|(key, value)| conf.set(key, value));
-    daemon::logging::start(&conf, arguments.log_file.as_deref())?;
-    let settings = Settings::read(&conf, &dir)?;
+    for (key, value) in overrides {
+        conf.set(key, value);
+    }
+    daemon::logging::start(&conf, log_file)?;
+    let settings = Settings::read(&conf, &dir, available_memory_mb())?;
     for manager in &settings.managers {
         let key = format!("the resource tracker address of {}", manager.id);
         settings.security.check_dialable(&key, &manager.tracker)?;
     }
     let are_separate = settings.users.are_separate();
-    let programs = Programs::find(program, are_separate)?;
+    let programs = Programs::find(is_heddle, are_separate)?;
     let disks = Arc::new(Disks::new(&settings.folders, settings.disks, are_separate, programs)?);
     addresses::remember(&settings.folders, host_of(&settings.address.public))
         .with_context(|| format!("cannot store the node's name in {}", settings.folders.state.display()))?;
@@ -76,13 +78,13 @@ pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
 
 /// The port is part of the node's name, so "any port" means the same one as last time.
 fn listen_as_before(settings: &Settings, last_port: u16) -> Result<TcpListener> {
-    let (address, listen) =
-        (&settings.address.bound, |address: &str| settings.security.listen(ADDRESS, address));
+    let address = &settings.address.bound;
+    let listen = |address: &str| settings.security.listen(ADDRESS, address);
     let again = address.strip_suffix(":0").and_then(|host| listen(&format!("{host}:{last_port}")).ok());
     Ok(again.map_or_else(|| listen(address), Ok)?)
 }
 
-/// Containers survive the agent, so a fresh start is safer than going on without one of its tasks.
+/// Containers survive the agent, so after a panic a restart is safer than going on without one of its tasks.
 fn exit_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -107,7 +109,7 @@ async fn serve(
         Enforcement::choose(settings.enforcement, settings.cgroup_parent.as_deref(), &group_name)?;
     let profile = NodeProfile {
         web: format!("{}:{web_port}", host_of(&settings.web_address.public)).into(),
-        rack: settings.rack.rack_of(&id.host, &settings.managers).await,
+        rack: rack::rack_of(&settings.rack, &id.host, &settings.managers).await,
         capacity: settings.policy.capacity.clone(),
         queue_limit: match settings.policy.queue {
             QueuePolicy::ByLength(length) => length,
@@ -126,7 +128,7 @@ async fn serve(
     );
     tracing::info!("limits are enforced by {}", profile.enforcement);
 
-    let launcher = Launcher::new(&settings, &id, listener.local_addr()?.ip(), web_port);
+    let launcher = Launcher::new(settings.environment.clone(), &id, listener.local_addr()?.ip(), web_port);
     let options = ServerOptions {
         protection: settings.protection.clone(),
         allow_simple: false,
@@ -136,52 +138,57 @@ async fn serve(
     if containers.live.is_empty() {
         disks.clear_users_folders().await;
     }
-    let agent = Agent::start(id, settings, disks, launcher, enforcement, containers, format)?;
-    let mut duties = JoinSet::new();
-    duties.spawn(rpc::serve(
-        tokio::net::TcpListener::from_std(listener)?,
-        Arc::new(Service(agent.clone())),
-        options,
-    ));
-    duties.spawn(agent.clone().keep_house());
-    for folder in &agent.settings.folders.logs {
-        duties.spawn(logs::watch_folder(agent.clone(), folder.clone()));
-    }
-    for (index, script) in agent.settings.scripts.iter().enumerate() {
-        duties.spawn(health::watch_script(agent.clone(), index, script.clone()));
-    }
-    let (standing, mut watcher) = watch::channel(Standing::Searching);
-    tokio::spawn(web::serve(agent.clone(), watcher.clone(), web_listener, profile.web.clone())?);
-    let link = tokio::spawn(agent.clone().run_link(profile, standing.clone()));
+    let logs = Arc::new(LogStore::open(&settings.folders, disks.clone()));
+    let web_address = profile.web.clone();
+    let (mut agent, handle) = Agent::new(AgentParts {
+        id: id.clone(),
+        profile,
+        settings: settings.clone(),
+        disks: disks.clone(),
+        logs: logs.clone(),
+        launcher,
+        enforcement,
+        stored: (containers, format),
+    })?;
 
-    let dismissal = tokio::select! {
-        () = stop => None,
-        Ok(now) = watcher.wait_for(|standing| matches!(standing, Standing::Dismissed(_))) => Some(now.clone()),
-    };
-    if dismissal.is_some() || !agent.settings.is_supervised {
-        stop_containers(&agent).await;
-        agent.committed().await;
-        if standing.send_replace(Standing::Leaving) == Standing::Connected {
-            let _ = timeout(GOODBYE_PATIENCE, link).await;
-        }
+    let mut services = JoinSet::new();
+    let service = Service { node: id.clone(), agent: handle.clone() };
+    services.spawn(rpc::serve(tokio::net::TcpListener::from_std(listener)?, Arc::new(service), options));
+    for folder in settings.folders.logs {
+        let monitor = LogFolderMonitor::new(
+            folder,
+            settings.log_retention,
+            settings.disks.limits,
+            logs.clone(),
+            handle.clone(),
+        );
+        services.spawn(monitor.run());
     }
-    duties.shutdown().await;
-    agent.settle().await;
-    if let Some(Standing::Dismissed(reason)) = dismissal {
+    for (index, script) in settings.scripts.into_iter().enumerate() {
+        services.spawn(health::watch_script(handle.clone(), index, script));
+    }
+    let state = WebState {
+        id,
+        address: web_address,
+        started: wall_clock(),
+        settings: settings.web,
+        agent: handle,
+        logs,
+        disks,
+    };
+    tokio::spawn(web::serve(state, web_listener)?);
+
+    // The agent is a task because the runtime wakes a task more cheaply than it wakes its main future.
+    let agent = tokio::spawn(async move {
+        let dismissal = agent.run(stop).await;
+        services.shutdown().await;
+        agent.finish().await;
+        // Dropping the agent would remove its cache entries, which containers that are left running may use.
+        std::mem::forget(agent);
+        dismissal
+    });
+    if let Some(reason) = agent.await? {
         bail!("the resource manager told this node to shut down: {reason}");
     }
     Ok(())
-}
-
-async fn stop_containers(agent: &Arc<Agent>) {
-    tracing::info!("stopping {} containers, and leaving", agent.inspect(|node| node.containers().live.len()));
-    agent.decide(Node::leave);
-    let all_gone = async {
-        while !agent.is_idle() {
-            sleep(Duration::from_millis(5)).await;
-        }
-    };
-    if timeout(agent.settings.containers.kill_delay + STOP_PATIENCE, all_gone).await.is_err() {
-        tracing::warn!("some containers have not died; the next agent will find them");
-    }
 }

@@ -1,58 +1,60 @@
 //! Writes the node's decisions to the logs' indexes and to the journal, and then releases what depends on them.
 //!
-//! The writes are made on the disks' own threads, a batch at a time. If a disk stalls they stay in its queue, and
-//! everything goes on without them but the start of a container, which the next agent could repeat.
+//! The disks' own threads make the writes, a batch at a time. If a disk stalls, the writes stay in its queue and the agent
+//! goes on without them. Only the start of a container is refused then, because the next agent could repeat it.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
 use hadoop::security::warn_seldom;
-use model::records::ApplicationId;
 use nm_core::{Effect, JournalRecord, NodeContainers};
 use schema::Format;
-use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
-use super::Agent;
-use crate::disks::Disk;
-use crate::journal::Journal;
-use crate::lock;
+use super::{Agent, Finished, Journal};
+use crate::disks::{Disk, Disks};
 use crate::logs::IndexLine;
+use crate::system::lock;
 
-/// How long records that nothing waits for may wait for others to share their write.
-const GATHERING_TIME: Duration = Duration::from_millis(5);
+/// Records that nothing waits for are held back this long, so that later ones can share their write.
+const BATCHING_DELAY: Duration = Duration::from_millis(5);
 /// How long the rest of a batch waits for a log disk.
-const INDEX_PATIENCE: Duration = Duration::from_millis(200);
-
-/// What has been decided since the last write began.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub(super) records: Vec<JournalRecord>,
-    /// By the folder of an application's logs.
-    pub(super) index_lines: BTreeMap<PathBuf, Vec<IndexLine>>,
-    pub(super) effects: Vec<Effect>,
-}
-
-/// The part of the agent's state that is about the journal.
-pub(super) struct JournalState {
-    pub(super) format: Format,
-    /// The last revision of the containers that the journal is known to have.
-    pub(super) written: u64,
-    /// Records have been lost, so only a rewrite can go on from here.
-    pub(super) fault: Option<String>,
-    pub(super) needs_rewrite: bool,
-}
+const INDEX_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct Committer {
     /// Only the state folder's thread takes this lock.
     pub(super) journal: Arc<Mutex<Journal>>,
-    pub(super) has_work: Notify,
-    pub(super) is_awaited: Notify,
+    pub(super) format: Format,
+    /// The last revision that the journal is known to have.
+    pub(super) written: u64,
+    /// Why records have been lost. Only a rewrite can continue the journal then.
+    pub(super) fault: Option<String>,
     /// The revision up to which decisions have been written, or could not be.
-    pub(super) released: watch::Sender<u64>,
+    pub(super) committed: watch::Sender<u64>,
+    pub(super) index_changes: watch::Sender<()>,
+    batch: Batch,
+    /// The revision that the write under way reaches, and the effects that wait for it.
+    in_flight: Option<(u64, Vec<Effect>)>,
+}
+
+/// What has been decided since the last write began.
+#[derive(Default)]
+struct Batch {
+    records: Vec<JournalRecord>,
+    /// By the folder of an application's logs.
+    index_lines: BTreeMap<PathBuf, Vec<IndexLine>>,
+    effects: Vec<Effect>,
+    needs_rewrite: bool,
+    /// Whether something waits for the batch, so that it is written as soon as possible.
+    is_awaited: bool,
+    /// When the batch is written even if nothing waits for it.
+    deadline: Option<Instant>,
 }
 
 enum Write {
@@ -60,125 +62,170 @@ enum Write {
     Rewrite(Format, Box<NodeContainers>),
 }
 
+pub(super) enum WriteResult {
+    Written,
+    /// There was nothing for the journal, or the write is still in the queue of a disk that has stalled.
+    NotWritten,
+    Failed(String),
+}
+
+impl Committer {
+    /// Writes the journal afresh. It blocks.
+    pub(super) fn new(path: PathBuf, format: Format, containers: &NodeContainers) -> Result<Self> {
+        let journal = Journal::create(path.clone(), format, containers.clone())
+            .map_err(|error| anyhow!(Journal::unwritable(&path, &error)))?;
+        Ok(Self {
+            journal: Arc::new(Mutex::new(journal)),
+            format,
+            written: containers.revision,
+            fault: None,
+            committed: watch::Sender::new(containers.revision),
+            index_changes: watch::Sender::new(()),
+            batch: Batch::default(),
+            in_flight: None,
+        })
+    }
+
+    pub(super) fn add_records(&mut self, records: &mut Vec<JournalRecord>) {
+        if !records.is_empty() {
+            self.batch.records.append(records);
+            self.batch.deadline.get_or_insert_with(|| Instant::now() + BATCHING_DELAY);
+        }
+    }
+
+    pub(super) fn add_effect(&mut self, effect: Effect) {
+        self.batch.effects.push(effect);
+        self.batch.is_awaited = true;
+    }
+
+    pub(super) fn add_index_line(&mut self, folder: PathBuf, line: IndexLine) {
+        self.batch.index_lines.entry(folder).or_default().push(line);
+        self.batch.is_awaited = true;
+    }
+
+    pub(super) fn request_rewrite(&mut self) {
+        self.batch.needs_rewrite = true;
+        self.batch.is_awaited = true;
+    }
+
+    /// Has the records so far written as soon as possible.
+    pub(super) fn request_write(&mut self) {
+        self.batch.is_awaited |= !self.batch.records.is_empty();
+    }
+
+    pub(super) fn write_deadline(&self) -> Option<Instant> {
+        self.batch.deadline.filter(|_| self.in_flight.is_none())
+    }
+
+    pub(super) fn is_write_due(&self) -> bool {
+        let is_late = || self.batch.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        self.in_flight.is_none() && (self.batch.is_awaited || is_late())
+    }
+}
+
 impl Agent {
-    /// Returns once all that has been decided so far is in the journal, or the journal has failed or stalled.
-    pub(crate) async fn committed(&self) {
-        let revision = self.inspect(|node| node.containers().revision);
-        if *self.committer.released.borrow() < revision {
-            self.committer.is_awaited.notify_one();
-            let _ = self.committer.released.subscribe().wait_for(|released| *released >= revision).await;
+    /// Completes once all that has been decided so far is in the journal, or the journal has failed or stalled.
+    pub(super) fn committed(&mut self) -> impl Future<Output = ()> + use<> {
+        self.committer.request_write();
+        let revision = self.node.containers().revision;
+        let mut committed = self.committer.committed.subscribe();
+        async move {
+            let _ = committed.wait_for(|committed| *committed >= revision).await;
         }
     }
 
-    pub(super) fn rewrite_journal(&self) {
-        self.core().journal.needs_rewrite = true;
-        self.committer.has_work.notify_one();
-    }
-
-    pub(super) async fn commit_batches(self: Arc<Self>) {
-        loop {
-            self.committer.has_work.notified().await;
-            let _ = timeout(GATHERING_TIME, self.committer.is_awaited.notified()).await;
-            // Whatever else is ready to happen shares the write.
-            tokio::task::yield_now().await;
-            self.commit_batch().await;
-        }
-    }
-
-    async fn commit_batch(self: &Arc<Self>) {
-        let (Batch { index_lines, effects, .. }, write, revision) = {
-            let core = &mut *self.core();
-            let mut batch = std::mem::take(&mut core.batch);
-            let write = if std::mem::take(&mut core.journal.needs_rewrite) {
-                Some(Write::Rewrite(core.journal.format, Box::new(core.node.containers().clone())))
-            } else if core.journal.fault.is_none() && !batch.records.is_empty() {
-                Some(Write::Append(std::mem::take(&mut batch.records)))
-            } else {
-                None
-            };
-            (batch, write, core.node.containers().revision)
+    pub(super) fn start_write(&mut self) {
+        let committer = &mut self.committer;
+        let Batch { records, index_lines, effects, needs_rewrite, .. } = take(&mut committer.batch);
+        let write = if needs_rewrite {
+            Some(Write::Rewrite(committer.format, Box::new(self.node.containers().clone())))
+        } else if committer.fault.is_none() && !records.is_empty() {
+            Some(Write::Append(records))
+        } else {
+            None
         };
-        // The index first: it may hold a line twice, but must not lack one.
-        join_all(index_lines.into_iter().map(|(folder, lines)| self.write_index(folder, lines))).await;
-        if let Some(write) = write {
-            self.write_journal(write, revision).await;
-        }
-        let core = &mut *self.core();
-        effects.into_iter().for_each(|effect| self.perform(core, effect));
-        if self.committer.released.send_replace(revision) != revision {
-            self.changes.send_replace(());
-        }
+        committer.in_flight = Some((self.node.containers().revision, effects));
+        let disks = self.disks.clone();
+        let journal = committer.journal.clone();
+        let changes = committer.index_changes.clone();
+        self.background.spawn(async move {
+            // The indexes come first, because an index may hold a line twice but must not lack one.
+            join_all(
+                index_lines.into_iter().map(|(folder, lines)| write_index(&disks, folder, lines, &changes)),
+            )
+            .await;
+            Finished::Write(match write {
+                Some(write) => write_journal(&disks.state, journal, write).await,
+                None => WriteResult::NotWritten,
+            })
+        });
     }
 
-    async fn write_index(&self, folder: PathBuf, lines: Vec<IndexLine>) {
-        let Some(disk) = self.disks.holding(&folder) else { return };
-        let changes = self.changes.clone();
-        let append = disk.submit(move |_| lines.iter().for_each(|line| append_to_index(line, &folder)));
-        let Some(append) = append else {
-            return warn_seldom(format!("lines of the logs' index are lost: {}", disk.stall_message()));
-        };
-        if disk.wait(append, INDEX_PATIENCE).await.is_none() {
-            // Readers will have looked too early.
-            disk.submit(move |_| changes.send_replace(()));
-        }
-    }
-
-    /// Ends each index that the application has, and waits for that however long a disk takes.
-    pub(super) async fn close_indexes(&self, id: ApplicationId) {
-        let usual = self.disks.logs_for(id).ok();
-        let close = async |disk: &Arc<Disk>| {
-            let folder = disk.folder.join(id.to_string());
-            let is_usual = usual.as_ref().is_some_and(|usual| Arc::ptr_eq(usual, disk));
-            let closed = disk.submit(move |_| {
-                if is_usual || folder.exists() {
-                    append_to_index(&IndexLine::Closed, &folder);
-                }
-            });
-            if let Some(closed) = closed {
-                let _ = closed.await;
-                self.changes.send_replace(());
-            }
-        };
-        join_all(self.disks.logs.iter().filter(|disk| disk.is_claimed()).map(close)).await;
-    }
-
-    async fn write_journal(&self, write: Write, revision: u64) {
-        let disk = &self.disks.state;
-        let (journal, restored) = (self.committer.journal.clone(), disk.clone());
-        let result = match disk.submit(move |_| write.apply(&mut lock(&journal), &restored)) {
-            Some(answer) => disk.wait(answer, Duration::MAX).await,
-            None => Some(Err(disk.stall_message())),
-        };
-        let state = &mut self.core().journal;
+    pub(super) fn finish_write(&mut self, result: WriteResult) {
+        let committer = &mut self.committer;
+        let Some((revision, effects)) = committer.in_flight.take() else { return };
         match result {
-            Some(Ok(())) => {
-                state.written = revision;
-                if state.fault.take().is_some() {
+            WriteResult::Written => {
+                committer.written = revision;
+                if committer.fault.take().is_some() {
                     tracing::info!("the journal can be written again");
                 }
             }
-            Some(Err(fault)) if state.fault.as_ref() != Some(&fault) => {
+            WriteResult::Failed(fault) if committer.fault.as_ref() != Some(&fault) => {
                 tracing::warn!("the node takes no new work: {fault}");
-                state.fault = Some(fault);
+                committer.fault = Some(fault);
             }
-            // A stalled write is still in the disk's queue.
-            Some(Err(_)) | None => {}
+            WriteResult::Failed(_) | WriteResult::NotWritten => {}
+        }
+        for effect in effects {
+            self.perform(effect);
+        }
+        if self.committer.committed.send_replace(revision) != revision {
+            self.committer.index_changes.send_replace(());
         }
     }
 }
 
+async fn write_index(disks: &Disks, folder: PathBuf, lines: Vec<IndexLine>, changes: &watch::Sender<()>) {
+    let Some(disk) = disks.holding(&folder) else { return };
+    let append = disk.submit(move |_| {
+        for line in &lines {
+            append_to_index(line, &folder);
+        }
+    });
+    let Some(append) = append else {
+        return warn_seldom(format!("lines of the logs' index are lost: {}", disk.stall_message()));
+    };
+    if disk.wait(append, INDEX_TIMEOUT).await.is_none() {
+        // Readers will look before the lines are there, so they are woken again after the write.
+        let changes = changes.clone();
+        disk.submit(move |_| changes.send_replace(()));
+    }
+}
+
+async fn write_journal(disk: &Arc<Disk>, journal: Arc<Mutex<Journal>>, write: Write) -> WriteResult {
+    let written_disk = disk.clone();
+    let Some(answer) = disk.submit(move |_| write.apply(&mut lock(&journal), &written_disk)) else {
+        return WriteResult::Failed(disk.stall_message());
+    };
+    disk.wait(answer, Duration::MAX).await.unwrap_or(WriteResult::NotWritten)
+}
+
 impl Write {
-    fn apply(self, journal: &mut Journal, disk: &Disk) -> Result<(), String> {
+    fn apply(self, journal: &mut Journal, disk: &Disk) -> WriteResult {
         let result = match self {
             Self::Append(records) => journal.append(&records),
             Self::Rewrite(format, containers) => {
-                // The records that this rewrite stands for are never appended.
+                // The batch's records are only in the snapshot, so the old file must take no more appends.
                 journal.abandon();
-                // That also marks the folder's format, so an older agent never meets a journal that it cannot read.
+                // Restoring also marks the folder's format, so an older agent never meets a journal that it cannot read.
                 disk.restore_now().and_then(|()| journal.rewrite(format, *containers))
             }
         };
-        result.map_err(|error| Journal::unwritable(journal.path(), &error))
+        match result {
+            Ok(()) => WriteResult::Written,
+            Err(error) => WriteResult::Failed(Journal::unwritable(journal.path(), &error)),
+        }
     }
 }
 

@@ -1,123 +1,179 @@
-//! Carries out the node's decisions. Whatever can take long runs as a task of its own.
+//! Carries out the node's decisions, and passes on what the containers' tasks report.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use model::records::{ApplicationId, Completion, ContainerId};
+use model::records::{ApplicationId, Completion, ContainerId, ExitStatus};
 use nm_core::{Effect, RunLocation};
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::{Agent, Core};
-use crate::container::{Attendant, Reins};
-use crate::folders::application_in;
+use super::commit::append_to_index;
+use super::{Agent, Finished};
+use crate::container::{ContainerEvent, ContainerHandle, ContainerTask};
+use crate::disks::{Disk, Disks};
 use crate::keeper::Outcome;
-use crate::localize::{Entry, Localized};
+use crate::localize::Localized;
 use crate::logs::IndexLine;
-use crate::metrics;
+use crate::system::folders::application_in;
 
 /// What the agent is doing for a live container.
 pub(super) enum Activity {
     Localizing(AbortHandle),
     Queued(Localized),
-    Running(Reins),
+    Running(ContainerHandle),
 }
 
 /// Whether an effect reaches outside the agent by itself. A launch waits for the journal at a later step.
 pub(super) fn waits_for_journal(effect: &Effect) -> bool {
-    matches!(effect, Effect::Reconcile(_) | Effect::Signal(..) | Effect::CleanUp(_))
-}
-
-impl Core {
-    /// The index beside the location's logs lists the container, so its end goes there too.
-    pub(super) fn note_index(&mut self, id: ContainerId, location: &RunLocation) {
-        self.indexes.extend(location.logs.parent().map(|folder| (id, folder.to_owned())));
-    }
-
-    fn add_to_index(&mut self, folder: PathBuf, line: IndexLine) {
-        self.batch.index_lines.entry(folder).or_default().push(line);
+    match effect {
+        Effect::Reconcile(_) | Effect::Signal(..) | Effect::CleanUp(_) => true,
+        Effect::Accepted(_)
+        | Effect::Localize(_)
+        | Effect::Launch(_)
+        | Effect::Adopt(_)
+        | Effect::Ended(_) => false,
     }
 }
 
 impl Agent {
-    pub(super) fn perform(self: &Arc<Self>, core: &mut Core, effect: Effect) {
+    pub(super) fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Accepted(claim) => metrics::container_accepted(&claim),
-            Effect::Localize(id) => self.localize(core, id),
-            Effect::Launch(id) => self.launch(core, id),
-            Effect::Adopt(id) => self.adopt(core, id),
+            Effect::Accepted(claim) => {
+                let id = claim.container.id;
+                tracing::debug!(application = %id.application(), container = %id, "accepted a container");
+                self.counts.accepted += 1;
+            }
+            Effect::Localize(id) => self.localize(id),
+            Effect::Launch(id) => self.launch(id),
+            Effect::Adopt(id) => self.adopt(id),
             Effect::Reconcile(id) => {
-                if let (Some(Activity::Running(reins)), Some(live)) =
-                    (core.activities.get(&id), core.node.containers().live.get(&id))
+                if let Some(Activity::Running(handle)) = self.activities.get(&id)
+                    && let Some(live) = self.node.containers().live.get(&id)
                 {
-                    reins.steer(live);
+                    handle.reconcile(live);
                 }
             }
             Effect::Signal(id, signal) => {
-                if let Some(Activity::Running(reins)) = core.activities.get(&id) {
-                    reins.signal(signal);
+                if let Some(Activity::Running(handle)) = self.activities.get(&id) {
+                    handle.signal(signal);
                 }
             }
             Effect::Ended(completion) => {
-                metrics::container_ended(&completion);
-                if let Some(Activity::Localizing(task)) = core.activities.remove(&completion.id) {
+                log_end(&completion);
+                self.counts.count_end(&completion);
+                if let Some(Activity::Localizing(task)) = self.activities.remove(&completion.id) {
                     task.abort();
                 }
-                self.index_end(core, completion);
+                self.index_end(completion);
             }
-            Effect::CleanUp(id) => drop(tokio::spawn(self.clone().clean_up(id))),
+            Effect::CleanUp(id) => self.clean_up(id),
         }
     }
 
-    fn index_end(&self, core: &mut Core, completion: Completion) {
-        let id = completion.id;
-        if let Some(folder) = core.indexes.remove(&id) {
-            return core.add_to_index(folder, IndexLine::Ended(completion));
+    pub(super) fn handle_container_event(&mut self, event: ContainerEvent) {
+        match event {
+            ContainerEvent::Started(id, root) => self.decide(|node, step| node.started(id, root, step)),
+            ContainerEvent::Measured(id, measurement) => self.node.measured(id, measurement),
+            ContainerEvent::OverLimit(id, reason) => self.decide(|node, step| node.stop(id, reason, step)),
+            ContainerEvent::Ended(id, reason, cost) => {
+                self.decide(|node, step| node.ended(id, reason, cost, step))
+            }
+            ContainerEvent::NeverStarted(id) => self.decide(|node, step| node.retry_launch(id, step)),
+            ContainerEvent::KeeperIdle(keeper) => {
+                self.busy_keepers -= 1;
+                self.keepers.give_back(*keeper);
+            }
+            ContainerEvent::KeeperGone { outcome_file } => {
+                self.busy_keepers -= 1;
+                let Some(path) = outcome_file else { return };
+                let committed = self.committed();
+                let disks = self.disks.clone();
+                tokio::spawn(async move {
+                    committed.await;
+                    let _ = disks.state.run_slow(move || std::fs::remove_file(path)).await;
+                });
+            }
         }
-        // It never got as far as its keeper, so no index lists it yet.
+    }
+
+    /// The index beside the container's logs lists it, so its end must go into the same index.
+    pub(super) fn note_index(&mut self, id: ContainerId, location: &RunLocation) {
+        if let Some(folder) = location.logs.parent() {
+            self.indexes.insert(id, folder.to_owned());
+        }
+    }
+
+    fn index_end(&mut self, completion: Completion) {
+        let id = completion.id;
+        if let Some(folder) = self.indexes.remove(&id) {
+            return self.committer.add_index_line(folder, IndexLine::Ended(completion));
+        }
+        // The container never got as far as a keeper, so no index lists it yet.
         let Ok(disk) = self.disks.logs_for(id.application()) else { return };
         let folder = disk.folder.join(id.application().to_string());
-        let accepted = core.node.claims().find(|claim| claim.container.id == id).map(IndexLine::accepted);
-        for line in accepted.into_iter().chain([IndexLine::Ended(completion)]) {
-            core.add_to_index(folder.clone(), line);
+        if let Some(claim) = self.node.claims().find(|claim| claim.container.id == id) {
+            self.committer.add_index_line(folder.clone(), IndexLine::accepted(claim));
         }
+        self.committer.add_index_line(folder, IndexLine::Ended(completion));
     }
 
-    fn adopt(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.containers().live.get(&id).cloned() else { return };
+    fn adopt(&mut self, id: ContainerId) {
+        let Some(live) = self.node.containers().live.get(&id).cloned() else { return };
         let Some(location) = live.location.clone() else { return };
-        core.note_index(id, &location);
-        let entries =
-            location.cached.iter().filter_map(|folder| core.leftovers.get(folder).cloned()).collect();
-        let (attendant, reins) = Attendant::new(self.clone(), &live, location, true);
-        let task = attendant.adopt(Outcome::path(&self.settings.folders.exits(), id), live.launch.is_none());
-        self.attend(core, id, reins, entries, task);
-    }
-
-    /// Runs a container's task, and holds its cache entries until that ends.
-    pub(super) fn attend(
-        self: &Arc<Self>,
-        core: &mut Core,
-        id: ContainerId,
-        reins: Reins,
-        entries: Vec<Arc<Entry>>,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) {
-        core.activities.insert(id, Activity::Running(reins));
-        core.busy_keepers += 1;
-        let agent = self.clone();
+        self.note_index(id, &location);
+        let entries: Vec<_> =
+            location.cached.iter().filter_map(|folder| self.inherited_entries.get(folder).cloned()).collect();
+        let (task, handle) = ContainerTask::new(self.container_context.clone(), &live, location, true);
+        self.activities.insert(id, Activity::Running(handle));
+        self.busy_keepers += 1;
+        let outcome_file = Outcome::path(&self.settings.folders.exits(), id);
         tokio::spawn(async move {
-            task.await;
+            task.adopt(outcome_file, live.launch.is_none()).await;
+            // The cache keeps an entry for as long as somebody holds it.
             drop(entries);
-            agent.core().busy_keepers -= 1;
         });
     }
 
-    async fn clean_up(self: Arc<Self>, id: ApplicationId) {
+    fn clean_up(&mut self, id: ApplicationId) {
         self.cache.forget(id);
-        let claimed = self.disks.local.iter().filter(|disk| disk.is_claimed());
-        let removals = join_all(claimed.map(|disk| self.disks.remove(application_in(&disk.folder, id))));
-        tokio::join!(self.close_indexes(id), removals);
-        self.decide(|node, step| node.cleaned_up(id, step));
+        let disks = self.disks.clone();
+        let changes = self.committer.index_changes.clone();
+        self.background.spawn(async move {
+            let claimed = disks.local.iter().filter(|disk| disk.is_claimed());
+            let removals = join_all(claimed.map(|disk| disks.remove(application_in(&disk.folder, id))));
+            tokio::join!(close_indexes(&disks, id, &changes), removals);
+            Finished::CleanUp(id)
+        });
+    }
+}
+
+/// Writes the last line of each index that the application has, and waits for that however long a disk takes.
+async fn close_indexes(disks: &Disks, id: ApplicationId, changes: &watch::Sender<()>) {
+    let usual = disks.logs_for(id).ok();
+    let close = async |disk: &Arc<Disk>| {
+        let folder = disk.folder.join(id.to_string());
+        let is_usual = usual.as_ref().is_some_and(|usual| Arc::ptr_eq(usual, disk));
+        let closed = disk.submit(move |_| {
+            if is_usual || folder.exists() {
+                append_to_index(&IndexLine::Closed, &folder);
+            }
+        });
+        if let Some(closed) = closed {
+            let _ = closed.await;
+            changes.send_replace(());
+        }
+    };
+    join_all(disks.logs.iter().filter(|disk| disk.is_claimed()).map(close)).await;
+}
+
+/// At the default level an end is logged only if the node killed the container for a limit, or could not start it.
+fn log_end(Completion { id: container, exit, diagnostics, .. }: &Completion) {
+    let application = container.application();
+    let cause = &**diagnostics;
+    if [ExitStatus::EXCEEDED_MEMORY, ExitStatus::EXCESS_LOGS, ExitStatus::INVALID].contains(exit) {
+        tracing::info!(%application, %container, exit = exit.0, cause, "a container failed");
+    } else {
+        tracing::debug!(%application, %container, exit = exit.0, cause, "a container ended");
     }
 }

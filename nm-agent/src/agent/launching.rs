@@ -1,7 +1,7 @@
 //! Takes a container from its acceptance to its keeper.
 //!
-//! A disk may have failed, or a cleaner may have removed files, at any time before. So each step first checks what it is
-//! about to use. If that is gone, the container begins again, with other folders or a new copy of its files.
+//! A disk may have failed, or a cleaner may have removed files, at any earlier time. So each step first checks what it is
+//! about to use. If that is gone, the launch is retried, with other folders or a new copy of the container's files.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,30 +10,31 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::future::join_all;
 use model::records::{ContainerId, ExitStatus};
-use nm_core::{ExitReason, LiveContainer, Node, ProcessTree, RunLocation, Step};
+use nm_core::{ExitReason, LiveContainer, ProcessTree, RunLocation};
 
 use super::commit::append_to_index;
 use super::effects::Activity;
-use super::{Agent, Core};
-use crate::blocking;
-use crate::container::Attendant;
-use crate::disks::{Condition, Disk};
-use crate::folders::application_in;
-use crate::keeper::Program;
+use super::{Agent, Finished};
+use crate::container::ContainerTask;
+use crate::disks::{Condition, Disk, Disks};
+use crate::keeper::{Keeper, Program};
 use crate::launch::Placement;
-use crate::localize::Localized;
+use crate::localize::{Cache, Localized};
 use crate::logs::IndexLine;
+use crate::system::accounts::RunAs;
+use crate::system::blocking;
+use crate::system::folders::application_in;
 
-/// How old a check may be of a local folder that a container gets besides that of its work folder.
-const OTHER_DISKS_TRUSTED: Duration = Duration::from_millis(100);
+/// A container gets a folder on every usable local disk. A check of those other than its work folder's may be this old.
+const MAX_AGE_OF_OTHER_CHECKS: Duration = Duration::from_millis(100);
 
-/// Why a container cannot go on.
-enum Setback {
+pub(super) enum LaunchFailure {
+    /// Something that the container needed has gone, so it is localised again.
     Retry,
     End(ExitReason),
 }
 
-impl Setback {
+impl LaunchFailure {
     fn disks_failed(reason: String) -> Self {
         Self::End(ExitReason::new(ExitStatus::DISKS_FAILED, format!("Cannot start the container: {reason}")))
     }
@@ -41,24 +42,177 @@ impl Setback {
     fn invalid(error: anyhow::Error) -> Self {
         Self::End(ExitReason::new(ExitStatus::INVALID, format!("Cannot start the container: {error:#}")))
     }
-
-    fn tell(self, id: ContainerId, node: &mut Node, step: &mut Step) {
-        match self {
-            Self::Retry => node.retry_launch(id, step),
-            Self::End(ending) => node.ended(id, ending, None, step),
-        }
-    }
 }
 
-/// A container whose place has been decided.
-struct Placed {
+/// A container whose folders and keeper have been chosen.
+pub(super) struct PlacedContainer {
     live: LiveContainer,
     location: RunLocation,
     local: Arc<Disk>,
     logs: Arc<Disk>,
     files: Localized,
-    /// The revision of the containers that has its location.
+    keeper: Keeper,
+    task: ContainerTask,
+    /// The revision that recorded the location.
     revision: u64,
+}
+
+/// What the last checks before a launch have found.
+pub(super) struct LaunchChecks {
+    /// Whether the folders can be used, and the cached files are all still there.
+    is_intact: bool,
+    home: anyhow::Result<Option<PathBuf>>,
+}
+
+impl Agent {
+    pub(super) fn localize(&mut self, id: ContainerId) {
+        let Some(live) = self.node.containers().live.get(&id).cloned() else { return };
+        let is_served = self.settings.served_users.check(&live.claim.user, self.committer.format);
+        let disks = self.disks.clone();
+        let cache = self.cache.clone();
+        let task = self.background.spawn(async move {
+            let result = match is_served {
+                Ok(()) => fetch_resources(&live, &disks, &cache).await,
+                Err(refusal) => Err(LaunchFailure::invalid(refusal)),
+            };
+            Finished::Localization(id, result)
+        });
+        self.activities.insert(id, Activity::Localizing(task));
+    }
+
+    pub(super) fn finish_localization(&mut self, id: ContainerId, result: Result<Localized, LaunchFailure>) {
+        if !self.node.containers().live.contains_key(&id) {
+            return;
+        }
+        match result {
+            Ok(files) => {
+                self.activities.insert(id, Activity::Queued(files));
+                self.decide(|node, step| node.localized(id, step));
+            }
+            Err(failure) => self.fail_launch(id, failure),
+        }
+    }
+
+    pub(super) fn fail_launch(&mut self, id: ContainerId, failure: LaunchFailure) {
+        match failure {
+            LaunchFailure::Retry => self.decide(|node, step| node.retry_launch(id, step)),
+            LaunchFailure::End(reason) => self.decide(|node, step| node.ended(id, reason, None, step)),
+        }
+    }
+
+    pub(super) fn launch(&mut self, id: ContainerId) {
+        let files = match self.activities.remove(&id) {
+            Some(Activity::Queued(files)) => files,
+            _ => Vec::new(),
+        };
+        let Some(live) = self.node.containers().live.get(&id).cloned() else { return };
+        match self.place(live, files) {
+            Ok(placed) => self.start_launch_checks(Box::new(placed)),
+            Err(failure) => {
+                // Each failure lets the next queued container launch. As an event, a run of them does not recurse.
+                self.background.spawn(async move { Finished::Placement(id, failure) });
+            }
+        }
+    }
+
+    fn place(&mut self, live: LiveContainer, files: Localized) -> Result<PlacedContainer, LaunchFailure> {
+        let id = live.claim.container.id;
+        let local = self.disks.local_for(id).map_err(LaunchFailure::disks_failed)?;
+        let logs = self.disks.logs_for(id.application()).map_err(LaunchFailure::disks_failed)?;
+        let mut keeper =
+            self.keepers.take().context("cannot start a keeper process").map_err(LaunchFailure::invalid)?;
+        self.busy_keepers += 1;
+        let cgroup = self.enforcement.cgroup.as_ref().map(|parent| keeper.cgroup_for(&live, parent));
+        let location = RunLocation {
+            tree: ProcessTree { keeper: keeper.process, root: None, cgroup },
+            work: application_in(&local.folder, id.application()).join(id.to_string()),
+            logs: logs.folder.join(id.application().to_string()).join(id.to_string()),
+            cached: files.iter().map(|(_, entry)| entry.folder.clone()).collect(),
+        };
+        self.decide(|node, step| node.placed(id, location.clone(), step));
+        let (task, handle) =
+            ContainerTask::new(self.container_context.clone(), &live, location.clone(), false);
+        self.activities.insert(id, Activity::Running(handle));
+        let revision = self.node.containers().revision;
+        Ok(PlacedContainer { live, location, local, logs, files, keeper, task, revision })
+    }
+
+    fn start_launch_checks(&mut self, placed: Box<PlacedContainer>) {
+        let committed = self.committed();
+        let disks = self.disks.clone();
+        let cache = self.cache.clone();
+        let run_as = self.launcher.needs_home().then(|| self.settings.users.run_as(&placed.live.claim.user));
+        self.background.spawn(async move {
+            let (are_folders_usable, are_files_intact, (), home) = tokio::join!(
+                check_folders(&placed, &disks),
+                cache.check(&placed.files),
+                committed,
+                home_of(run_as.flatten())
+            );
+            Finished::LaunchChecks(
+                placed,
+                LaunchChecks { is_intact: are_folders_usable && are_files_intact, home },
+            )
+        });
+    }
+
+    pub(super) fn finish_launch(&mut self, placed: PlacedContainer, checks: LaunchChecks) {
+        let id = placed.live.claim.container.id;
+        let program = self.program_for(&placed, checks);
+        let PlacedContainer { location, logs, files, mut keeper, task, .. } = placed;
+        match program {
+            Ok(program) => {
+                self.note_index(id, &location);
+                self.logs.note_use(&logs.folder, id.application());
+                tokio::spawn(async move {
+                    task.launch(keeper, program).await;
+                    // The cache keeps an entry for as long as somebody holds it.
+                    drop(files);
+                });
+            }
+            Err(failure) => {
+                keeper.forget_cgroup();
+                self.keepers.give_back(keeper);
+                self.busy_keepers -= 1;
+                self.fail_launch(id, failure);
+            }
+        }
+    }
+
+    /// Returns what the keeper is to run, if nothing stands in the way of the launch.
+    fn program_for(&self, placed: &PlacedContainer, checks: LaunchChecks) -> Result<Program, LaunchFailure> {
+        let PlacedContainer { live, location, local, files, .. } = placed;
+        let present = self.node.containers().live.get(&live.claim.container.id);
+        if !checks.is_intact || present.is_none_or(|present| present.stop.is_some()) {
+            return Err(LaunchFailure::Retry);
+        }
+        // The next agent would not know of the container, and could start it a second time.
+        if self.committer.written < placed.revision {
+            let fault = self.committer.fault.clone();
+            return Err(LaunchFailure::disks_failed(
+                fault.unwrap_or_else(|| self.disks.state.stall_message()),
+            ));
+        }
+        let usable = self.disks.usable_local().map_err(LaunchFailure::disks_failed)?;
+        let usable: Vec<_> = usable.iter().map(|disk| disk.folder.clone()).collect();
+        if !usable.contains(&local.folder) {
+            return Err(LaunchFailure::Retry);
+        }
+        let placement = Placement {
+            location,
+            local: &local.folder,
+            usable: &usable,
+            programs: self.disks.programs().folder_for(&local.folder),
+            home: checks.home.map_err(LaunchFailure::invalid)?,
+        };
+        let launch = live.launch.as_ref().context("it has started before").map_err(LaunchFailure::invalid)?;
+        let mut program =
+            self.launcher.program(&live.claim, launch, &placement).map_err(LaunchFailure::invalid)?;
+        program.run_as = self.settings.users.run_as(&live.claim.user);
+        program.work_files.links =
+            files.iter().map(|(name, entry)| (name.clone(), entry.target.clone())).collect();
+        Ok(program)
+    }
 }
 
 /// Whether a check has found the disk to be worse than it was when it was chosen.
@@ -70,155 +224,47 @@ fn has_worsened(disk: &Disk, was_good: bool) -> bool {
     }
 }
 
-impl Agent {
-    pub(super) fn localize(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        let Some(live) = core.node.containers().live.get(&id).cloned() else { return };
-        let agent = self.clone();
-        let is_served = self.settings.served_users.check(&live.claim.user, core.journal.format);
-        let task = tokio::spawn(async move {
-            let result = match is_served {
-                Ok(()) => agent.fetch_resources(&live).await,
-                Err(refusal) => Err(Setback::invalid(refusal)),
-            };
-            let core = &mut *agent.core();
-            if !core.node.containers().live.contains_key(&id) {
-                return;
-            }
-            match result {
-                Ok(files) => {
-                    core.activities.insert(id, Activity::Queued(files));
-                    agent.decide_in(core, |node, step| node.localized(id, step));
-                }
-                Err(setback) => agent.decide_in(core, |node, step| setback.tell(id, node, step)),
-            }
-        });
-        core.activities.insert(id, Activity::Localizing(task.abort_handle()));
+async fn fetch_resources(
+    live: &LiveContainer,
+    disks: &Disks,
+    cache: &Cache,
+) -> Result<Localized, LaunchFailure> {
+    let launch = live.launch.as_ref().context("it has started before").map_err(LaunchFailure::invalid)?;
+    let disk = disks.local_for(live.claim.container.id).map_err(LaunchFailure::disks_failed)?;
+    let was_good = disk.condition() == Condition::Good;
+    disk.check().await;
+    if has_worsened(&disk, was_good) {
+        return Err(LaunchFailure::Retry);
     }
-
-    async fn fetch_resources(&self, live: &LiveContainer) -> Result<Localized, Setback> {
-        let launch = live.launch.as_ref().context("it has started before").map_err(Setback::invalid)?;
-        let disk = self.disks.local_for(live.claim.container.id).map_err(Setback::disks_failed)?;
-        let was_good = disk.condition() == Condition::Good;
-        disk.check().await;
-        if has_worsened(&disk, was_good) {
-            return Err(Setback::Retry);
-        }
-        let error = match self.cache.localize(&live.claim, &launch.context.resources, &disk).await {
-            Ok(files) => return Ok(files),
-            Err(error) => error,
-        };
-        // A resource that is too large for its disk fills that by itself, and would do so again.
-        disk.check().await;
-        if matches!(disk.condition(), Condition::Failed(_)) {
-            return Err(Setback::Retry);
-        }
-        Err(Setback::End(ExitReason::new(ExitStatus::INVALID, format!("{error:#}"))))
+    let error = match cache.localize(&live.claim, &launch.context.resources, &disk).await {
+        Ok(files) => return Ok(files),
+        Err(error) => error,
+    };
+    // Only a failed disk is a reason to retry. A disk that is merely full may have been filled by this very resource.
+    disk.check().await;
+    if matches!(disk.condition(), Condition::Failed(_)) {
+        return Err(LaunchFailure::Retry);
     }
+    Err(LaunchFailure::End(ExitReason::new(ExitStatus::INVALID, format!("{error:#}"))))
+}
 
-    pub(super) fn launch(self: &Arc<Self>, core: &mut Core, id: ContainerId) {
-        if let Err(setback) = self.place(core, id) {
-            // From a task, so that a queue of failures does not recurse.
-            let agent = self.clone();
-            tokio::spawn(async move { agent.decide(|node, step| setback.tell(id, node, step)) });
-        }
-    }
+/// Returns whether the log folder can still be used. It also enters the container in the index beside its logs.
+async fn check_folders(
+    PlacedContainer { live, location, local, logs, .. }: &PlacedContainer,
+    disks: &Disks,
+) -> bool {
+    let were_logs_good = logs.condition() == Condition::Good;
+    let line = IndexLine::accepted(&live.claim);
+    let container_logs = location.logs.clone();
+    let index = move || append_to_index(&line, container_logs.parent().unwrap_or(&container_logs));
+    // The keeper makes a folder on each usable disk, and would hang on one that has stalled unnoticed.
+    let mut due = disks.usable_local().unwrap_or_default();
+    due.retain(|disk| Arc::ptr_eq(disk, local) || !disk.was_checked_within(MAX_AGE_OF_OTHER_CHECKS));
+    tokio::join!(logs.check_and(index), join_all(due.iter().map(|disk| disk.check())));
+    !has_worsened(logs, were_logs_good)
+}
 
-    fn place(self: &Arc<Self>, core: &mut Core, id: ContainerId) -> Result<(), Setback> {
-        let files = match core.activities.remove(&id) {
-            Some(Activity::Queued(files)) => files,
-            _ => Vec::new(),
-        };
-        let Some(live) = core.node.containers().live.get(&id).cloned() else { return Ok(()) };
-        let local = self.disks.local_for(id).map_err(Setback::disks_failed)?;
-        let logs = self.disks.logs_for(id.application()).map_err(Setback::disks_failed)?;
-        let mut keeper =
-            core.keepers.take().context("cannot start a keeper process").map_err(Setback::invalid)?;
-        let group = self.enforcement.group.as_ref().map(|parent| keeper.group_for(&live, parent));
-        let location = RunLocation {
-            tree: ProcessTree { keeper: keeper.process, root: None, cgroup: group },
-            work: application_in(&local.folder, id.application()).join(id.to_string()),
-            logs: logs.folder.join(id.application().to_string()).join(id.to_string()),
-            cached: files.iter().map(|(_, entry)| entry.folder.clone()).collect(),
-        };
-        self.decide_in(core, |node, step| node.placed(id, location.clone(), step));
-
-        let (attendant, reins) = Attendant::new(self.clone(), &live, location.clone(), false);
-        let entries = files.iter().map(|(_, entry)| entry.clone()).collect();
-        let placed = Placed { live, location, local, logs, files, revision: core.node.containers().revision };
-        let agent = self.clone();
-        self.attend(core, id, reins, entries, async move {
-            match agent.confirm(placed).await {
-                Ok(program) => attendant.launch(keeper, program).await,
-                Err(setback) => {
-                    keeper.forget_group();
-                    agent.give_back(keeper);
-                    agent.decide(|node, step| setback.tell(id, node, step));
-                }
-            }
-        });
-        Ok(())
-    }
-
-    /// Gives the container's program, once nothing stands in its way.
-    async fn confirm(&self, placed: Placed) -> Result<Program, Setback> {
-        let id = placed.live.claim.container.id;
-        let (are_folders_usable, are_files_whole, (), home) = tokio::join!(
-            self.check_folders(&placed),
-            self.cache.check(&placed.files),
-            self.committed(),
-            self.home_of(&placed.live)
-        );
-        let core = &mut *self.core();
-        let is_wanted = core.node.containers().live.get(&id).is_some_and(|live| live.stop.is_none());
-        if !(are_folders_usable && are_files_whole && is_wanted) {
-            return Err(Setback::Retry);
-        }
-        // The next agent would not know of the container, and could start it a second time.
-        if core.journal.written < placed.revision {
-            let fault = core.journal.fault.clone();
-            return Err(Setback::disks_failed(fault.unwrap_or_else(|| self.disks.state.stall_message())));
-        }
-        let usable = self.disks.usable_local().map_err(Setback::disks_failed)?;
-        let usable: Vec<_> = usable.iter().map(|disk| disk.folder.clone()).collect();
-        let Placed { live, location, local, files, .. } = &placed;
-        if !usable.contains(&local.folder) {
-            return Err(Setback::Retry);
-        }
-        let placement = Placement {
-            location,
-            local: &local.folder,
-            usable: &usable,
-            programs: self.disks.programs().folder_for(&local.folder),
-            home: home.map_err(Setback::invalid)?,
-        };
-        let launch = live.launch.as_ref().context("it has started before").map_err(Setback::invalid)?;
-        let mut program = self.launcher.program(&live.claim, launch, &placement).map_err(Setback::invalid)?;
-        program.run_as = self.settings.users.run_as(&live.claim.user);
-        program.furniture.links =
-            files.iter().map(|(name, entry)| (name.clone(), entry.target.clone())).collect();
-        core.note_index(id, location);
-        self.logs.note_use(&placed.logs.folder, id.application());
-        Ok(program)
-    }
-
-    /// Also enters the container in the index beside its logs.
-    async fn check_folders(&self, Placed { live, location, local, logs, .. }: &Placed) -> bool {
-        let were_logs_good = logs.condition() == Condition::Good;
-        let (line, container_logs) = (IndexLine::accepted(&live.claim), location.logs.clone());
-        let index = move || append_to_index(&line, container_logs.parent().unwrap_or(&container_logs));
-        // The keeper makes a folder on each usable disk, and would hang on one that has stalled unnoticed.
-        let mut due = self.disks.usable_local().unwrap_or_default();
-        due.retain(|disk| Arc::ptr_eq(disk, local) || !disk.was_checked_within(OTHER_DISKS_TRUSTED));
-        tokio::join!(logs.check_and(index), join_all(due.iter().map(|disk| disk.check())));
-        !has_worsened(logs, were_logs_good)
-    }
-
-    async fn home_of(&self, live: &LiveContainer) -> anyhow::Result<Option<PathBuf>> {
-        match self.settings.users.run_as(&live.claim.user) {
-            Some(run_as) if self.launcher.needs_home() => {
-                Ok(Some(blocking(move || run_as.account()).await?.home))
-            }
-            _ => Ok(None),
-        }
-    }
+async fn home_of(run_as: Option<RunAs>) -> anyhow::Result<Option<PathBuf>> {
+    let Some(run_as) = run_as else { return Ok(None) };
+    Ok(Some(blocking(move || run_as.account()).await?.home))
 }

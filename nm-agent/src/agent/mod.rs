@@ -1,214 +1,288 @@
-//! The shell around the [`Node`]: it journals each decision, and then carries it out.
+//! The task that owns the [`Node`]. It passes each event to the node, journals the decisions, and then carries them out.
+//!
+//! It never waits for a disk, a process or a socket. Such work runs in other tasks, which come back with an event.
 
 mod commit;
 mod effects;
+mod journal;
 mod launching;
+mod maintenance;
+mod requests;
 mod session;
-mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use model::link::Health;
-use model::records::{ContainerId, Keyring, Manager, NodeId, wall_clock};
+use anyhow::Result;
+use model::link::{Health, NodeProfile};
+use model::records::{ApplicationId, ContainerId, Keyring, Manager, NodeId, wall_clock};
 use nm_core::{Node, NodeContainers, Step};
 use schema::Format;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use self::commit::{Batch, Committer, JournalState};
-use self::effects::{Activity, waits_for_journal};
-pub(crate) use self::session::Standing;
+use self::commit::{Committer, WriteResult};
+use self::effects::Activity;
+pub(crate) use self::journal::Journal;
+use self::launching::{LaunchChecks, LaunchFailure, PlacedContainer};
+use self::maintenance::Maintenance;
+use crate::container::{ContainerContext, ContainerEvent};
 use crate::disks::Disks;
 use crate::enforce::{Enforcement, cgroup};
-use crate::journal::Journal;
-use crate::keeper::{Keeper, Pool};
+use crate::keeper::Pool;
 use crate::launch::Launcher;
-use crate::localize::{Cache, Downloader, Entry};
-use crate::managers::Managers;
+use crate::link::{Link, Managers};
+use crate::localize::{Cache, CacheEntry, Downloader, Localized};
+use crate::logs::LogStore;
+use crate::mailbox::{AgentHandle, ContainerCounts, Request};
 use crate::settings::Settings;
-use crate::{health, lock, logs};
 
-pub(crate) struct Agent {
+/// A sender waits while this many requests, or this many events of containers, are unread.
+const MAILBOX_SIZE: usize = 1024;
+/// How long containers have to die, beyond the configured delay before SIGKILL.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What start-up has found out and opened.
+pub(crate) struct AgentParts {
     pub(crate) id: NodeId,
+    pub(crate) profile: NodeProfile,
     pub(crate) settings: Settings,
-    pub(crate) managers: Arc<Managers>,
     pub(crate) disks: Arc<Disks>,
-    /// Absent until the first welcome. They are never stored.
-    pub(crate) keys: watch::Sender<Option<Arc<Keyring>>>,
-    /// The RMs, as the last welcome named them.
-    pub(crate) members: watch::Sender<Vec<Manager>>,
-    pub(crate) logs: logs::Store,
+    pub(crate) logs: Arc<LogStore>,
+    pub(crate) launcher: Launcher,
     pub(crate) enforcement: Enforcement,
-    launcher: Launcher,
-    cache: Cache,
-    changes: watch::Sender<()>,
-    committer: Committer,
-    /// Held only for one decision, never across a wait or a file call.
-    core: Mutex<Core>,
+    /// What the journal held, and its format.
+    pub(crate) stored: (NodeContainers, Format),
 }
 
-struct Core {
+pub(crate) struct Agent {
     node: Node,
-    batch: Batch,
-    journal: JournalState,
+    link: Link,
+    committer: Committer,
+    maintenance: Maintenance,
     activities: HashMap<ContainerId, Activity>,
-    /// The folder of the index that lists each container, once one does.
+    /// For each container that an index of logs lists, the folder of that index.
     indexes: HashMap<ContainerId, PathBuf>,
     keepers: Pool,
-    /// How many keepers of this agent have a container, or are cleaning up after one.
+    /// How many keepers have a container, or are cleaning up after one.
     busy_keepers: usize,
+    /// The cache entries of the previous agent, until the containers that use them have been adopted.
+    inherited_entries: BTreeMap<PathBuf, Arc<CacheEntry>>,
     /// What each health script said last.
-    verdicts: Vec<Health>,
-    /// The last agent's cache entries, until the containers that use them have been adopted.
-    leftovers: BTreeMap<PathBuf, Arc<Entry>>,
+    script_results: Vec<Health>,
+    counts: ContainerCounts,
+    /// Why the RM has told this node to shut down, if it has.
+    dismissal: Option<String>,
+    is_shutting_down: bool,
+
+    requests: mpsc::Receiver<Request>,
+    container_events: mpsc::Receiver<ContainerEvent>,
+    background: JoinSet<Finished>,
+    timer: Pin<Box<Sleep>>,
+    keys: watch::Sender<Option<Arc<Keyring>>>,
+    members: watch::Sender<Vec<Manager>>,
+
+    settings: Settings,
+    disks: Arc<Disks>,
+    logs: Arc<LogStore>,
+    cache: Arc<Cache>,
+    launcher: Launcher,
+    enforcement: Enforcement,
+    container_context: Arc<ContainerContext>,
+}
+
+/// The result of work that the agent has started in the background.
+enum Finished {
+    Write(WriteResult),
+    JournalCheck { needs_rewrite: bool },
+    Localization(ContainerId, Result<Localized, LaunchFailure>),
+    Placement(ContainerId, LaunchFailure),
+    LaunchChecks(Box<PlacedContainer>, LaunchChecks),
+    CleanUp(ApplicationId),
 }
 
 impl Agent {
-    /// Takes over the containers in the containers.
-    pub(crate) fn start(
-        id: NodeId,
-        settings: Settings,
-        disks: Arc<Disks>,
-        launcher: Launcher,
-        enforcement: Enforcement,
-        containers: NodeContainers,
-        format: Format,
-    ) -> Result<Arc<Self>> {
-        let folders = &settings.folders;
-        let managers = Arc::new(Managers::new(&settings, disks.clone()));
-        let downloader = Downloader { managers: managers.clone(), security: settings.security.clone() };
-        let cache = Cache::new(&settings, downloader, disks.clone())?;
-        let in_use: Vec<_> = containers
-            .live
-            .values()
-            .filter_map(|live| live.location.as_ref()?.tree.cgroup.as_ref())
-            .collect();
-        if let Some(group) = &enforcement.group {
-            cgroup::remove_children(group, &in_use);
+    /// Takes over the containers that the journal lists.
+    pub(crate) fn new(parts: AgentParts) -> Result<(Self, AgentHandle)> {
+        let AgentParts { id, profile, settings, disks, logs, launcher, enforcement, stored } = parts;
+        let (containers, format) = stored;
+        let locations = || containers.live.values().filter_map(|live| live.location.as_ref());
+        if let Some(parent) = &enforcement.cgroup {
+            let in_use: Vec<_> = locations().filter_map(|location| location.tree.cgroup.as_ref()).collect();
+            cgroup::remove_children(parent, &in_use);
         }
-        let journal = Journal::create(folders.journal(), format, containers.clone())
-            .map_err(|error| anyhow!(Journal::unwritable(&folders.journal(), &error)))?;
-        let committer = Committer {
-            journal: Arc::new(Mutex::new(journal)),
-            has_work: Notify::new(),
-            is_awaited: Notify::new(),
-            released: watch::Sender::new(containers.revision),
+        let committer = Committer::new(settings.folders.journal(), format, &containers)?;
+        let mut inherited_entries = BTreeMap::new();
+        for folder in locations().flat_map(|location| &location.cached) {
+            let entry = || Arc::new(CacheEntry::new(folder.clone(), folder.clone(), disks.clone()));
+            inherited_entries.entry(folder.clone()).or_insert_with(entry);
+        }
+        let managers = Managers::new(&settings, disks.clone());
+        let downloader = Downloader { managers: managers.subscribe(), security: settings.security.clone() };
+        let cache = Arc::new(Cache::new(&settings, downloader, disks.clone())?);
+        tokio::spawn(disks.clone().watch(inherited_entries.keys().cloned().collect()));
+
+        let (request_sender, requests) = mpsc::channel(MAILBOX_SIZE);
+        let (event_sender, container_events) = mpsc::channel(MAILBOX_SIZE);
+        let container_context = ContainerContext {
+            settings: settings.containers,
+            unenforced: enforcement.unenforced,
+            disks: disks.clone(),
+            events: event_sender,
         };
-        let mut leftovers = BTreeMap::new();
-        for folder in containers
-            .live
-            .values()
-            .filter_map(|live| live.location.as_ref())
-            .flat_map(|location| &location.cached)
-        {
-            let entry = || Arc::new(Entry::new(folder.clone(), folder.clone(), disks.clone()));
-            leftovers.entry(folder.clone()).or_insert_with(entry);
-        }
-        tokio::spawn(disks.clone().watch(leftovers.keys().cloned().collect()));
-        let core = Mutex::new(Core {
-            batch: Batch::default(),
-            journal: JournalState { format, written: containers.revision, fault: None, needs_rewrite: false },
+        let mut agent = Self {
             node: Node::new(settings.policy.clone(), containers),
+            link: Link::new(id, profile, &settings, managers, committer.committed.subscribe()),
+            committer,
+            maintenance: Maintenance::new(),
             activities: HashMap::new(),
             indexes: HashMap::new(),
-            keepers: Pool::new(folders.exits()),
+            keepers: Pool::new(settings.folders.exits()),
             busy_keepers: 0,
-            verdicts: vec![Health::Good; settings.scripts.len()],
-            leftovers,
-        });
-        let logs = logs::Store::open(folders, disks.clone());
-        let agent = Arc::new(Self {
-            id,
-            settings,
-            managers,
-            disks,
+            inherited_entries,
+            script_results: vec![Health::Good; settings.scripts.len()],
+            counts: ContainerCounts::default(),
+            dismissal: None,
+            is_shutting_down: false,
+            requests,
+            container_events,
+            background: JoinSet::new(),
+            timer: Box::pin(sleep_until(Instant::now())),
             keys: watch::Sender::new(None),
             members: watch::Sender::default(),
+            settings,
+            disks,
             logs,
-            enforcement,
-            launcher,
             cache,
-            changes: watch::Sender::new(()),
-            committer,
-            core,
-        });
-        tokio::spawn(agent.clone().commit_batches());
+            launcher,
+            enforcement,
+            container_context: Arc::new(container_context),
+        };
         agent.decide(Node::recover);
-        agent.core().leftovers.clear();
-        Ok(agent)
+        agent.inherited_entries.clear();
+        let handle = AgentHandle {
+            requests: request_sender,
+            committed: agent.committer.committed.subscribe(),
+            index_changes: agent.committer.index_changes.subscribe(),
+            keys: agent.keys.subscribe(),
+            members: agent.members.subscribe(),
+        };
+        Ok((agent, handle))
     }
 
-    fn core(&self) -> MutexGuard<'_, Core> {
-        lock(&self.core)
-    }
-
-    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Node) -> T) -> T {
-        look(&self.core().node)
-    }
-
-    pub(crate) fn decide<T>(self: &Arc<Self>, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
-        self.decide_in(&mut self.core(), event)
-    }
-
-    fn decide_in<T>(self: &Arc<Self>, core: &mut Core, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
-        let mut step = Step::at(wall_clock());
-        let result = event(&mut core.node, &mut step);
-        let (later, now): (Vec<_>, Vec<_>) = step.effects.into_iter().partition(waits_for_journal);
-        core.batch.records.append(&mut step.records);
-        core.batch.effects.extend(later);
-        now.into_iter().for_each(|effect| self.perform(core, effect));
-        let is_awaited = !core.batch.effects.is_empty() || !core.batch.index_lines.is_empty();
-        if is_awaited {
-            self.committer.is_awaited.notify_one();
+    /// Serves until `stop` completes or the RM dismisses the node, and returns the RM's reason in that case. Then it stops
+    /// the containers, unless a supervisor will start the agent again.
+    pub(crate) async fn run(&mut self, stop: impl Future<Output = ()>) -> Option<String> {
+        self.serve_until(|agent| agent.dismissal.is_some(), stop).await;
+        let dismissal = self.dismissal.clone();
+        self.is_shutting_down = true;
+        if dismissal.is_some() || !self.settings.is_supervised {
+            self.stop_containers().await;
         }
-        if is_awaited || !core.batch.records.is_empty() {
-            self.committer.has_work.notify_one();
+        if dismissal.is_none() && !self.settings.is_supervised {
+            self.say_goodbye();
+            self.serve_until(Self::has_left, sleep(GOODBYE_TIMEOUT)).await;
         }
-        result
+        dismissal
     }
 
-    /// Takes on the cluster's format, if it is later than the journal's.
-    pub(crate) fn raise_format(&self, format: Format) {
-        if format > self.core().journal.format {
-            self.disks.change_contents(|contents| contents.format = format);
-            self.core().journal.format = format;
-            self.rewrite_journal();
+    async fn stop_containers(&mut self) {
+        tracing::info!("stopping {} containers, and leaving", self.node.containers().live.len());
+        self.decide(Node::leave);
+        self.serve_until(Self::is_idle, sleep(self.settings.containers.kill_delay + STOP_TIMEOUT)).await;
+        if !self.is_idle() {
+            tracing::warn!("some containers have not died; the next agent will find them");
         }
-    }
-
-    /// Fires when the RM or a reader of logs may have something to learn.
-    pub(crate) fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
-    }
-
-    pub(crate) fn health(&self) -> Health {
-        let core = self.core();
-        let complaints = self.disks.complaints().into_iter().chain(core.journal.fault.clone());
-        let takes_work = self.disks.take_new_work() && core.journal.fault.is_none();
-        health::combine(&core.verdicts, complaints.collect(), takes_work)
-    }
-
-    pub(crate) fn note_verdict(&self, script: usize, verdict: Health) {
-        if std::mem::replace(&mut self.core().verdicts[script], verdict.clone()) == verdict {
-            return;
-        }
-        match verdict {
-            Health::Good => tracing::info!("the health script {} passes", self.settings.scripts[script].path),
-            Health::Bad(reason) => tracing::warn!("the node is unhealthy: {reason}"),
-            other => tracing::warn!("{}", other.report()),
-        }
-        self.changes.send_replace(());
-    }
-
-    pub(crate) fn give_back(&self, keeper: Keeper) {
-        self.core().keepers.give_back(keeper);
+        let committed = self.committed();
+        self.serve_during(committed).await;
     }
 
     /// Whether no container has a process or a work folder.
-    pub(crate) fn is_idle(&self) -> bool {
-        let core = self.core();
-        core.node.containers().live.is_empty() && core.busy_keepers == 0
+    fn is_idle(&self) -> bool {
+        self.node.containers().live.is_empty() && self.busy_keepers == 0
+    }
+
+    async fn serve_during(&mut self, work: impl Future) {
+        self.serve_until(|_| false, work).await;
+    }
+
+    /// Handles events until `is_done` holds or `interruption` completes.
+    async fn serve_until(&mut self, is_done: impl Fn(&Self) -> bool, interruption: impl Future) {
+        let mut interruption = pin!(interruption);
+        loop {
+            if self.committer.is_write_due() {
+                // Whatever else is ready to happen shares the write.
+                yield_now().await;
+                self.handle_waiting_events();
+                self.start_write();
+            }
+            let link_due = self.poll_link();
+            if is_done(self) {
+                return;
+            }
+            if self.committer.is_write_due() {
+                continue;
+            }
+            let due = [link_due, self.committer.write_deadline()].into_iter().flatten();
+            let due = due.fold(self.maintenance.due, Instant::min);
+            if self.timer.deadline() != due {
+                self.timer.as_mut().reset(due);
+            }
+            tokio::select! {
+                Some(event) = self.container_events.recv() => self.handle_container_event(event),
+                Some(request) = self.requests.recv() => self.handle_request(request),
+                // A localisation that was aborted has no result.
+                Some(result) = self.background.join_next() => if let Ok(finished) = result {
+                    self.handle_finished(finished);
+                },
+                Some(event) = self.link.next_event() => self.handle_link_event(event),
+                () = &mut self.timer => self.maintain_if_due(),
+                _ = &mut interruption => return,
+            }
+        }
+    }
+
+    fn handle_waiting_events(&mut self) {
+        for _ in 0..self.container_events.len() {
+            if let Ok(event) = self.container_events.try_recv() {
+                self.handle_container_event(event);
+            }
+        }
+        for _ in 0..self.requests.len() {
+            if let Ok(request) = self.requests.try_recv() {
+                self.handle_request(request);
+            }
+        }
+    }
+
+    fn handle_finished(&mut self, finished: Finished) {
+        match finished {
+            Finished::Write(result) => self.finish_write(result),
+            Finished::JournalCheck { needs_rewrite } => self.finish_journal_check(needs_rewrite),
+            Finished::Localization(id, result) => self.finish_localization(id, result),
+            Finished::Placement(id, failure) => self.fail_launch(id, failure),
+            Finished::LaunchChecks(placed, checks) => self.finish_launch(*placed, checks),
+            Finished::CleanUp(id) => self.decide(|node, step| node.cleaned_up(id, step)),
+        }
+    }
+
+    /// Passes an event to the node, and carries out the effects that need not wait for the journal.
+    fn decide<T>(&mut self, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
+        let mut step = Step::at(wall_clock());
+        let result = event(&mut self.node, &mut step);
+        self.committer.add_records(&mut step.records);
+        for effect in step.effects {
+            if effects::waits_for_journal(&effect) {
+                self.committer.add_effect(effect);
+            } else {
+                self.perform(effect);
+            }
+        }
+        result
     }
 }

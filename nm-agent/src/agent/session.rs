@@ -1,109 +1,113 @@
-//! Runs the link to the RMs on the agent's behalf.
+//! Connects the node to its link: the leader's orders go in, and the node's changes and health go out.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Instant;
 
-use hadoop::security::NodeKey;
-use model::link::{Health, Heartbeat, NodeProfile};
+use model::link::{Health, Heartbeat};
 use model::records::ApplicationId;
-use nm_core::{Action, LinkState, Node, NodeSession, ReportSource, Welcome};
-use tokio::sync::watch;
-use tokio::time::sleep_until;
+use nm_core::{Action, LinkState, Node, ReportSource, Welcome};
+use tokio::time::Instant;
 
 use super::Agent;
-use crate::link::Link;
+use super::commit::Committer;
+use crate::disks::Disks;
+use crate::link::LinkEvent;
 
-/// Where the agent stands with the cluster.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Standing {
-    Searching,
-    Connected,
-    /// The RM does not want this node, for this reason.
-    Dismissed(String),
-    /// The agent is done, and the link is to say so and end.
-    Leaving,
+/// The parts of the agent that reports are made from.
+pub(super) struct NodeView<'a> {
+    node: &'a Node,
+    committer: &'a Committer,
+    disks: &'a Disks,
+    script_results: &'a [Health],
 }
 
-impl ReportSource for Agent {
+impl<'a> NodeView<'a> {
+    pub(super) fn new(
+        node: &'a Node,
+        committer: &'a Committer,
+        disks: &'a Disks,
+        script_results: &'a [Health],
+    ) -> Self {
+        Self { node, committer, disks, script_results }
+    }
+}
+
+impl ReportSource for NodeView<'_> {
     fn revision(&self) -> u64 {
-        self.inspect(Node::revision)
+        self.node.revision()
     }
 
     fn committed_revision(&self) -> u64 {
-        *self.committer.released.borrow()
+        *self.committer.committed.borrow()
     }
 
+    /// A health script can take the node out of service. A disk or the journal can only stop new work.
     fn health(&self) -> Health {
-        Self::health(self)
+        let of_scripts = self.script_results.iter().map(Health::report).filter(|report| !report.is_empty());
+        let mut problems: Vec<String> = of_scripts.map(str::to_owned).collect();
+        problems.extend(self.disks.problems());
+        problems.extend(self.committer.fault.clone());
+        let report = problems.join("; ");
+        if self.script_results.iter().any(|result| matches!(result, Health::Bad(_))) {
+            Health::Bad(report)
+        } else if !self.disks.take_new_work() || self.committer.fault.is_some() {
+            Health::Full(report)
+        } else if !report.is_empty() {
+            Health::Degraded(report)
+        } else {
+            Health::Good
+        }
     }
 
     fn heartbeat(&self, revisions: RangeInclusive<u64>, with_utilization: bool) -> Heartbeat {
-        self.inspect(|node| node.heartbeat(revisions, with_utilization))
+        self.node.heartbeat(revisions, with_utilization)
     }
 
     fn applications(&self) -> Vec<ApplicationId> {
-        self.inspect(Node::applications)
+        self.node.applications()
     }
 }
 
 impl Agent {
-    /// Ends once it has said goodbye.
-    pub(crate) async fn run_link(self: Arc<Self>, profile: NodeProfile, standing: watch::Sender<Standing>) {
-        let security = self.settings.security.clone();
-        let key =
-            security.secrets().map(|secrets| NodeKey::open(secrets, &self.id, &self.settings.folders.state));
-        let ids = self.managers.all().into_iter().map(|manager| manager.id.into()).collect();
-        let has_joined = self.managers.has_met_a_leader();
-        let session =
-            NodeSession::new(self.id.clone(), profile, ids, has_joined, fastrand::u64(..), Instant::now());
-        let mut link =
-            Link::new(session, self.managers.clone(), security, key, self.committer.released.subscribe());
-        let mut changes = self.changes();
-        let mut wanted = standing.subscribe();
+    pub(super) fn handle_link_event(&mut self, event: LinkEvent) {
+        self.link
+            .handle(event, &NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results));
+    }
+
+    /// Does what the session asks for, and returns when to call this again.
+    pub(super) fn poll_link(&mut self) -> Option<Instant> {
         loop {
-            if *wanted.borrow_and_update() == Standing::Leaving {
-                link.session.leave(Instant::now(), &*self);
-            }
-            while let Some(action) = link.poll(&*self) {
-                match action {
-                    Action::Welcomed(welcome) => self.take_welcome(*welcome),
-                    Action::Obey(order) => self.decide(|node, step| node.obey(order, step)),
-                    Action::Dismissed { reason } if *wanted.borrow() != Standing::Leaving => {
-                        standing.send_replace(Standing::Dismissed(reason));
-                    }
-                    _ => {}
+            let view = NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results);
+            match self.link.poll(&view) {
+                Some(Action::Welcomed(welcome)) => self.take_welcome(*welcome),
+                Some(Action::Obey(order)) => self.decide(|node, step| node.obey(order, step)),
+                Some(Action::Dismissed { reason }) => self.dismissal = Some(reason),
+                // The link carries these out itself.
+                Some(Action::Dial { .. } | Action::Send { .. } | Action::Close { .. }) => {}
+                None => {
+                    return self.link.session.next_poll(Instant::now().into_std(), &view).map(Instant::from);
                 }
-            }
-            let before = standing.borrow().clone();
-            match (before, link.session.state()) {
-                (_, LinkState::Left) => return,
-                (Standing::Searching, LinkState::Connected) => {
-                    drop(standing.send_replace(Standing::Connected))
-                }
-                (Standing::Connected, LinkState::Searching) => {
-                    drop(standing.send_replace(Standing::Searching))
-                }
-                _ => {}
-            }
-            let due = link.session.next_poll(Instant::now(), &*self);
-            tokio::select! {
-                Some(event) = link.next_event() => link.handle(event, &*self),
-                _ = changes.changed() => {
-                    // Whatever else is ready to happen shares the report.
-                    tokio::task::yield_now().await;
-                    link.session.handle_health_change();
-                }
-                () = sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
-                _ = wanted.changed() => {}
             }
         }
     }
 
-    fn take_welcome(&self, Welcome { leader, format, keys, members, .. }: Welcome) {
-        self.raise_format(format);
-        self.members.send_replace(members.clone());
-        self.managers.learn(members, &leader);
+    fn take_welcome(&mut self, Welcome { leader, format, keys, members, .. }: Welcome) {
+        if format > self.committer.format {
+            self.disks.change_contents(|contents| contents.format = format);
+            self.committer.format = format;
+            self.committer.request_rewrite();
+        }
+        self.link.managers.learn(&members, &leader);
+        self.members.send_replace(members);
         self.keys.send_replace(Some(Arc::new(keys)));
+    }
+
+    pub(super) fn say_goodbye(&mut self) {
+        let view = NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results);
+        self.link.session.leave(Instant::now().into_std(), &view);
+    }
+
+    pub(super) fn has_left(&self) -> bool {
+        self.link.session.state() == LinkState::Left
     }
 }

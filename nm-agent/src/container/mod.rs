@@ -1,6 +1,6 @@
-//! The task that attends one container while it has processes. A slow call here holds up no other container.
+//! The task that supervises one container while it has processes. A slow call here holds up no other container.
 
-mod governor;
+mod limiter;
 #[cfg(test)]
 mod tests;
 
@@ -9,30 +9,56 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::records::{ContainerId, ExecutionType, ExitStatus, RunCost, Signal};
-use nm_core::{ContainerStage, ExitReason, LiveContainer, ProcessTree, RunLocation};
+use nm_core::{ContainerStage, ExitReason, LiveContainer, Measurement, Process, ProcessTree, RunLocation};
 use rustix::process::Signal as Unix;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use self::governor::Governor;
-use crate::agent::Agent;
-use crate::blocking;
-use crate::enforce::{Limits, cgroup, processes, tree};
-use crate::keeper::{Job, Keeper, News, Outcome, Program};
+use self::limiter::Limiter;
+use crate::disks::Disks;
+use crate::enforce::{Limits, Unenforced, cgroup, processes, tree};
+use crate::keeper::{Job, Keeper, KeeperReport, Outcome, Program};
 use crate::logs::Usage;
 use crate::settings::ContainerSettings;
+use crate::system::blocking;
 
-/// How often the agent looks whether a keeper that is not its child has ended.
+/// How often the agent checks whether an adopted keeper, which is not its child, has exited.
 const ADOPTED_POLL: Duration = Duration::from_millis(100);
 const KILL_REPEAT: Duration = Duration::from_millis(100);
-/// Logs are measured again before a container that writes this fast could pass their limit, within these times.
+/// The logs are measured again before a container that writes this fast could pass their limit.
 const FASTEST_LOG_BYTES_PER_MS: u64 = 1 << 20;
-const LOG_CHECKS_MS: (u64, u64) = (10, 1000);
+const SHORTEST_LOG_CHECK_MS: u64 = 10;
+const LONGEST_LOG_CHECK_MS: u64 = 1000;
 const WAITING_SIGNALS: usize = 8;
+
+/// What the tasks of all containers share.
+pub(crate) struct ContainerContext {
+    pub(crate) settings: ContainerSettings,
+    pub(crate) unenforced: Unenforced,
+    pub(crate) disks: Arc<Disks>,
+    pub(crate) events: mpsc::Sender<ContainerEvent>,
+}
+
+/// What a container's task tells the agent. Its last event is always `KeeperIdle` or `KeeperGone`.
+pub(crate) enum ContainerEvent {
+    Started(ContainerId, Process),
+    Measured(ContainerId, Measurement),
+    /// The container has passed a limit, and must be stopped.
+    OverLimit(ContainerId, ExitReason),
+    Ended(ContainerId, ExitReason, Option<RunCost>),
+    /// The previous agent died before it had given the container to its keeper.
+    NeverStarted(ContainerId),
+    /// The keeper has cleaned up, and can take another container.
+    KeeperIdle(Box<Keeper>),
+    KeeperGone {
+        /// The file that an adopted container's keeper may have left. It can go once the container's end is journalled.
+        outcome_file: Option<PathBuf>,
+    },
+}
 
 /// What the node wants of a container now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Wish {
+pub(crate) struct DesiredState {
     version: i32,
     memory_mb: i64,
     vcores: i64,
@@ -41,7 +67,7 @@ pub(crate) struct Wish {
     must_stop: bool,
 }
 
-impl Wish {
+impl DesiredState {
     fn of(live: &LiveContainer) -> Self {
         let container = &live.claim.container;
         Self {
@@ -55,102 +81,115 @@ impl Wish {
     }
 }
 
-/// The agent's hold on an [`Attendant`].
-pub(crate) struct Reins {
-    wish: watch::Sender<Wish>,
+/// What the agent uses to control a [`ContainerTask`].
+pub(crate) struct ContainerHandle {
+    desired: watch::Sender<DesiredState>,
     signals: mpsc::Sender<Signal>,
 }
 
-impl Reins {
-    pub(crate) fn steer(&self, live: &LiveContainer) {
-        self.wish.send_replace(Wish::of(live));
+impl ContainerHandle {
+    pub(crate) fn reconcile(&self, live: &LiveContainer) {
+        self.desired.send_replace(DesiredState::of(live));
     }
 
-    /// Signals merge when they come faster than they are taken, as the kernel's do.
+    /// A signal is dropped if too many are waiting, much as the kernel merges pending signals.
     pub(crate) fn signal(&self, signal: Signal) {
         let _ = self.signals.try_send(signal);
     }
 }
 
-pub(crate) struct Attendant {
-    agent: Arc<Agent>,
+pub(crate) struct ContainerTask {
+    context: Arc<ContainerContext>,
     id: ContainerId,
     location: RunLocation,
     settings: ContainerSettings,
-    wish: watch::Receiver<Wish>,
+    desired: watch::Receiver<DesiredState>,
     signals: mpsc::Receiver<Signal>,
-    governor: Governor,
+    limiter: Limiter,
     began: Instant,
-    /// What the kernel has been told, if that is known.
+    /// The limits that are in force, if they are known.
     limits: Option<Limits>,
     is_frozen: Option<bool>,
-    /// The agent has changed its cgroup, which is then no good for another container.
-    is_steered: bool,
-    /// When asking turns into killing.
+    /// If the agent has changed the container's cgroup, the keeper must not reuse it for the next container.
+    has_changed_cgroup: bool,
+    /// When SIGKILL follows SIGTERM.
     kill_at: Option<Instant>,
 }
 
-impl Attendant {
+impl ContainerTask {
     pub(crate) fn new(
-        agent: Arc<Agent>,
+        context: Arc<ContainerContext>,
         live: &LiveContainer,
         location: RunLocation,
         is_adopted: bool,
-    ) -> (Self, Reins) {
-        let (settings, first) = (agent.settings.containers, Wish::of(live));
-        let (wish_sender, wish) = watch::channel(first);
+    ) -> (Self, ContainerHandle) {
+        let settings = context.settings;
+        let first = DesiredState::of(live);
+        let (desired_sender, desired) = watch::channel(first);
         let (signal_sender, signals) = mpsc::channel(WAITING_SIGNALS);
         let limit_mb = (!is_adopted).then_some(first.memory_mb);
-        let unenforced = agent.enforcement.unenforced;
-        let governor = Governor::new(
+        let unenforced = context.unenforced;
+        let limiter = Limiter::new(
             settings,
             unenforced,
-            tree::hold(&location.tree, unenforced),
+            tree::hold_method(&location.tree, unenforced),
             live.ceiling_mb,
             limit_mb,
         );
-        let attendant = Self {
+        let task = Self {
             id: live.claim.container.id,
-            limits: (!is_adopted).then(|| governor.limits(&first)),
+            limits: (!is_adopted).then(|| limiter.limits(&first)),
             is_frozen: (!is_adopted).then_some(false),
             began: Instant::now(),
-            is_steered: false,
+            has_changed_cgroup: false,
             kill_at: None,
-            agent,
+            context,
             location,
             settings,
-            wish,
+            desired,
             signals,
-            governor,
+            limiter,
         };
-        (attendant, Reins { wish: wish_sender, signals: signal_sender })
+        (task, ContainerHandle { desired: desired_sender, signals: signal_sender })
     }
 
     pub(crate) async fn launch(mut self, mut keeper: Keeper, program: Program) {
-        // The reply to the AM leaves first: Hadoop's client may spin until it comes, and starve the launch.
+        // The reply to the AM must leave first. Hadoop's client may spin until it comes, and would starve the launch of
+        // CPU.
         tokio::task::yield_now().await;
-        let wish = *self.wish.borrow();
-        let (limits, kill_delay) =
-            (self.limits.unwrap_or(self.governor.limits(&wish)), self.settings.kill_delay);
+        let desired = *self.desired.borrow();
+        let limits = self.limits.unwrap_or(self.limiter.limits(&desired));
+        let kill_delay = self.settings.kill_delay;
         keeper
             .assign(Job { id: self.id, location: self.location.clone(), limits, kill_delay, program })
             .await;
-        let mut news = keeper.news().await;
-        if let Some(News::Started(root)) = news {
+        let mut report = keeper.next_report().await;
+        if let Some(KeeperReport::Started(root)) = report {
             self.location.tree.root = Some(root);
-            self.agent.decide(|node, step| node.started(self.id, root, step));
+            self.tell(ContainerEvent::Started(self.id, root)).await;
             let first_sample =
-                if wish.must_stop { Duration::ZERO } else { self.governor.next_sample_in(&wish) };
-            news = self.attend(keeper.news(), first_sample).await;
+                if desired.must_stop { Duration::ZERO } else { self.limiter.next_sample_in(&desired) };
+            report = self.supervise(keeper.next_report(), first_sample).await;
         }
-        let Some(News::Ended(outcome)) = news else { return self.lose().await };
-        self.report(outcome);
-        if let Some(News::Idle { keeps_group }) = keeper.news().await {
-            if !keeps_group || self.is_steered {
-                keeper.forget_group();
+        match report {
+            Some(KeeperReport::Ended(outcome)) => self.report_end(outcome).await,
+            _ => {
+                self.clean_up_lost().await;
+                return self.tell(ContainerEvent::KeeperGone { outcome_file: None }).await;
             }
-            self.agent.give_back(keeper);
         }
+        let Some(KeeperReport::Idle { keeps_cgroup }) = keeper.next_report().await else {
+            return self.tell(ContainerEvent::KeeperGone { outcome_file: None }).await;
+        };
+        if !keeps_cgroup || self.has_changed_cgroup {
+            keeper.forget_cgroup();
+        }
+        self.tell(ContainerEvent::KeeperIdle(Box::new(keeper))).await;
+    }
+
+    async fn tell(&self, event: ContainerEvent) {
+        // This fails only while the process is exiting.
+        let _ = self.context.events.send(event).await;
     }
 
     /// `has_started` is false if the last agent died before it heard of a process.
@@ -161,43 +200,44 @@ impl Attendant {
                 sleep(ADOPTED_POLL).await;
             }
         };
-        self.attend(gone, Duration::ZERO).await;
-        let agent = self.agent.clone();
+        self.supervise(gone, Duration::ZERO).await;
+
         let path = outcome_file.clone();
-        match agent.disks.state.run_slow(move || Outcome::read(&path)).await {
-            Some(outcome) => self.report(outcome),
+        match self.context.disks.state.run_slow(move || Outcome::read(&path)).await {
+            Some(outcome) => self.report_end(outcome).await,
             None if !has_started && !self.has_log_folder().await => {
-                agent.decide(|node, step| node.retry_launch(self.id, step));
+                self.tell(ContainerEvent::NeverStarted(self.id)).await;
             }
-            None => self.lose().await,
+            None => self.clean_up_lost().await,
         }
-        agent.committed().await;
-        let _ = agent.disks.state.run_slow(move || std::fs::remove_file(outcome_file)).await;
+        self.tell(ContainerEvent::KeeperGone { outcome_file: Some(outcome_file) }).await;
     }
 
-    /// A keeper makes it first. If its disk cannot say, the container may have run.
+    /// A keeper creates the log folder before anything else. If the disk gives an error, the container counts as having
+    /// run.
     async fn has_log_folder(&self) -> bool {
         let logs = self.location.logs.clone();
-        self.agent.disks.run_slow(&self.location.logs, move || logs.try_exists().unwrap_or(true)).await
+        self.context.disks.run_slow(&self.location.logs, move || logs.try_exists().unwrap_or(true)).await
     }
 
-    async fn attend<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
+    async fn supervise<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
         let mut end = std::pin::pin!(end);
-        let (mut due, mut logs_due) = (Instant::now() + first_sample, self.next_log_check(0));
+        let mut due = Instant::now() + first_sample;
+        let mut logs_due = self.next_log_check(0);
         loop {
             tokio::select! {
                 biased;
                 ended = &mut end => return ended,
-                Ok(()) = self.wish.changed() => {}
-                Some(signal) = self.signals.recv() => self.pass_on(signal).await,
+                Ok(()) = self.desired.changed() => {}
+                Some(signal) = self.signals.recv() => self.forward_signal(signal).await,
                 () = sleep_until(due) => {}
                 () = sleep_until(logs_due), if self.kill_at.is_none() && self.settings.log_limit.is_some() => {
                     logs_due = self.check_logs().await;
                     continue;
                 }
             }
-            let wish = *self.wish.borrow_and_update();
-            due = if wish.must_stop { self.stop().await } else { self.govern(&wish).await };
+            let desired = *self.desired.borrow_and_update();
+            due = if desired.must_stop { self.stop().await } else { self.enforce_limits(&desired).await };
         }
     }
 
@@ -206,108 +246,114 @@ impl Attendant {
         blocking(move || call(&tree)).await
     }
 
-    async fn steer<T: Send + 'static>(&mut self, call: impl FnOnce(&ProcessTree) -> T + Send + 'static) -> T {
-        self.is_steered = true;
+    async fn change_tree<T: Send + 'static>(
+        &mut self,
+        call: impl FnOnce(&ProcessTree) -> T + Send + 'static,
+    ) -> T {
+        self.has_changed_cgroup = true;
         self.on_tree(call).await
     }
 
-    async fn pass_on(&mut self, signal: Signal) {
-        self.steer(move |tree| match signal {
-            // It would end a shell that stands between the keeper and a JVM.
+    async fn forward_signal(&mut self, signal: Signal) {
+        self.change_tree(move |tree| match signal {
+            // SIGQUIT would end a shell that stands between the keeper and a JVM, so only JVMs get it.
             Signal::ThreadDump => tree::signal_jvms_or_root(tree, Unix::QUIT),
             Signal::Terminate => tree::signal(tree, Unix::TERM),
-            Signal::Kill => drop(tree::kill(tree)),
+            Signal::Kill => _ = tree::kill(tree),
         })
         .await;
     }
 
-    /// Says when to come back.
+    /// Returns when to call this again.
     async fn stop(&mut self) -> Instant {
         match self.kill_at {
             None => {
-                let is_lowly =
+                let has_little_cpu =
                     self.limits.is_none_or(|limits| limits.is_opportunistic || limits.quota_cores.is_some());
-                let ask = move |tree: &ProcessTree| {
+                let terminate = move |tree: &ProcessTree| {
                     if let Some(group) = &tree.cgroup
-                        && is_lowly
+                        && has_little_cpu
                     {
-                        cgroup::hurry(group);
+                        cgroup::lift_cpu_limits(group);
                     }
                     tree::signal(tree, Unix::TERM);
                     tree::freeze(tree, false)
                 };
-                let _ = self.steer(ask).await;
+                let _ = self.change_tree(terminate).await;
                 *self.kill_at.insert(Instant::now() + self.settings.kill_delay)
             }
             Some(later) if later > Instant::now() => later,
             Some(_) => {
-                self.steer(tree::kill).await;
+                self.change_tree(tree::kill).await;
                 Instant::now() + KILL_REPEAT
             }
         }
     }
 
-    /// Says when to come back.
-    async fn govern(&mut self, wish: &Wish) -> Instant {
-        let limit_mb = self.governor.gauge().memory.limit_mb.min(wish.memory_mb);
-        // It fails when the cgroup is not there: the keeper has yet to make it, or the container has just ended.
+    /// Returns when to call this again.
+    async fn enforce_limits(&mut self, desired: &DesiredState) -> Instant {
+        let limit_mb = self.limiter.measurement().memory.limit_mb.min(desired.memory_mb);
+        // Sampling fails while there is no cgroup: the keeper has yet to create it, or the container has just ended.
         let Ok(sample) = self.on_tree(move |tree| tree::sample(tree, limit_mb)).await else {
             return Instant::now() + ADOPTED_POLL;
         };
-        let breach = self.governor.review(wish, &sample, self.began.elapsed());
-        let frozen = self.governor.is_frozen(wish);
-        // Holding comes first, since the container grows meanwhile. Letting go waits for the new limits.
+        let violation = self.limiter.review(desired, &sample, self.began.elapsed());
+        let frozen = self.limiter.is_frozen(desired);
+        // Freezing comes first, because the container grows meanwhile. Thawing waits until the new limits are set.
         if frozen {
             self.freeze(true).await;
         }
-        if let Some(ending) = breach {
-            self.kill(ending);
+        if let Some(reason) = violation {
+            self.kill(reason).await;
             return Instant::now();
         }
-        let (limits, before) = (self.governor.limits(wish), self.limits);
+        let limits = self.limiter.limits(desired);
+        let before = self.limits;
         if before != Some(limits) {
-            match self.steer(move |tree| tree::limit(tree, &limits, before.as_ref())).await {
+            match self.change_tree(move |tree| tree::limit(tree, &limits, before.as_ref())).await {
                 Ok(()) => self.limits = Some(limits),
                 Err(error) => {
-                    let (application, container) = (self.id.application(), self.id);
+                    let application = self.id.application();
+                    let container = self.id;
                     tracing::debug!(%application, %container, "will try again to change the limits: {error}");
                 }
             }
         }
         if self.limits == Some(limits) {
-            self.governor.enforced(wish);
+            self.limiter.enforced(desired);
         }
         self.freeze(frozen).await;
-        self.agent.decide(|node, _| node.measured(self.id, self.governor.gauge()));
-        Instant::now() + self.governor.next_sample_in(wish)
+        self.tell(ContainerEvent::Measured(self.id, self.limiter.measurement())).await;
+        Instant::now() + self.limiter.next_sample_in(desired)
     }
 
     async fn freeze(&mut self, frozen: bool) {
         if self.is_frozen != Some(frozen) {
-            self.is_frozen = self.steer(move |tree| tree::freeze(tree, frozen)).await.ok().map(|()| frozen);
+            self.is_frozen =
+                self.change_tree(move |tree| tree::freeze(tree, frozen)).await.is_ok().then_some(frozen);
         }
     }
 
-    fn kill(&mut self, ending: ExitReason) {
+    async fn kill(&mut self, reason: ExitReason) {
         self.kill_at = Some(Instant::now());
-        self.agent.decide(|node, step| node.stop(self.id, ending, step));
+        self.tell(ContainerEvent::OverLimit(self.id, reason)).await;
     }
 
-    /// Says when to come back.
+    /// Returns when to call this again.
     async fn check_logs(&mut self) -> Instant {
         let logs = self.location.logs.clone();
-        let disks = &self.agent.disks;
+        let disks = &self.context.disks;
         // Nothing grows on a disk that has stalled, and the container must still be watched and be able to end.
         if disks.holding(&logs).is_some_and(|disk| disk.is_stalled()) {
             return self.next_log_check(0);
         }
         let measure = disks.run_slow(&self.location.logs, move || Usage::of(&logs).length);
-        let Ok(bytes) = timeout(self.agent.settings.disks.timeout, measure).await else {
+        let Ok(bytes) = timeout(disks.timeout(), measure).await else {
             return self.next_log_check(0);
         };
         if let Some((limit, key)) = self.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
             let text = format!("Container killed for writing {bytes} bytes of logs; {key} is {limit}");
-            self.kill(ExitReason::new(ExitStatus::EXCESS_LOGS, text));
+            self.kill(ExitReason::new(ExitStatus::EXCESS_LOGS, text)).await;
         }
         self.next_log_check(bytes)
     }
@@ -315,22 +361,22 @@ impl Attendant {
     fn next_log_check(&self, bytes: u64) -> Instant {
         let limit = self.settings.log_limit.map_or(u64::MAX, |(limit, _)| limit);
         let to_limit_ms = limit.saturating_sub(bytes) / FASTEST_LOG_BYTES_PER_MS;
-        Instant::now() + Duration::from_millis(to_limit_ms.clamp(LOG_CHECKS_MS.0, LOG_CHECKS_MS.1))
+        Instant::now() + Duration::from_millis(to_limit_ms.clamp(SHORTEST_LOG_CHECK_MS, LONGEST_LOG_CHECK_MS))
     }
 
-    fn report(&self, outcome: Outcome) {
-        let seen_mb = self.governor.gauge().memory.peak_mb;
+    async fn report_end(&self, outcome: Outcome) {
+        let seen_mb = self.limiter.measurement().memory.peak_mb;
         let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
-        let ending = match outcome.killed_at_mb {
-            Some(_) => self.governor.killed_at(peak_memory_mb, &self.wish.borrow()),
+        let reason = match outcome.killed_at_mb {
+            Some(_) => self.limiter.killed_at(peak_memory_mb, &self.desired.borrow()),
             None => ExitReason::new(outcome.exit, outcome.diagnostics),
         };
         let cost = outcome.duration_ms.map(|duration_ms| RunCost { duration_ms, peak_memory_mb });
-        self.agent.decide(|node, step| node.ended(self.id, ending, cost, step));
+        self.tell(ContainerEvent::Ended(self.id, reason, cost)).await;
     }
 
-    /// Does the rest of a dead keeper's work.
-    async fn lose(self) {
+    /// The keeper has died. This kills what is left of the container, cleans up, and reports the container as lost.
+    async fn clean_up_lost(&self) {
         while self.on_tree(tree::kill).await {
             sleep(KILL_REPEAT).await;
         }
@@ -342,8 +388,8 @@ impl Attendant {
             }
         })
         .await;
-        self.agent.disks.remove_later(work);
+        self.context.disks.remove_later(work);
         let text = "Container lost: the machine restarted, or its heddle-keeper process was killed";
-        self.report(Outcome::unstarted(ExitStatus::LOST, text.to_owned()));
+        self.report_end(Outcome::unstarted(ExitStatus::LOST, text.to_owned())).await;
     }
 }

@@ -1,6 +1,6 @@
-use super::governor::out_of_memory;
+use super::limiter::out_of_memory;
 use super::*;
-use crate::enforce::{Hold, MemoryKill, Sample, Unenforced};
+use crate::enforce::{HoldMethod, MemoryKill, Sample, Unenforced};
 
 const GRACE: Duration = Duration::from_secs(60);
 const SETTINGS: ContainerSettings = ContainerSettings {
@@ -12,12 +12,12 @@ const SETTINGS: ContainerSettings = ContainerSettings {
     cores_per_vcore: None,
 };
 
-fn governor(hold: Hold, ceiling_mb: i64, limit_mb: i64) -> Governor {
-    Governor::new(SETTINGS, Unenforced::default(), hold, ceiling_mb, Some(limit_mb))
+fn limiter(hold: HoldMethod, ceiling_mb: i64, limit_mb: i64) -> Limiter {
+    Limiter::new(SETTINGS, Unenforced::default(), hold, ceiling_mb, Some(limit_mb))
 }
 
-fn sized(memory_mb: i64) -> Wish {
-    Wish {
+fn sized(memory_mb: i64) -> DesiredState {
+    DesiredState {
         version: 0,
         memory_mb,
         vcores: 1,
@@ -33,102 +33,104 @@ fn using(memory_mb: i64) -> Sample {
 
 #[test]
 fn a_limit_follows_the_use_down_to_a_smaller_size_and_never_back_up() {
-    let mut governor = governor(Hold::CpuQuota, 0, 1024);
+    let mut limiter = limiter(HoldMethod::CpuQuota, 0, 1024);
     for (present_mb, limit_mb) in [(600, 608), (605, 608), (300, 308), (100, 256), (250, 256)] {
-        assert_eq!(governor.review(&sized(256), &using(present_mb), Duration::ZERO), None);
-        assert_eq!(governor.limits(&sized(256)).memory_mb, limit_mb);
+        assert_eq!(limiter.review(&sized(256), &using(present_mb), Duration::ZERO), None);
+        assert_eq!(limiter.limits(&sized(256)).memory_mb, limit_mb);
     }
-    assert_eq!(governor.review(&sized(256), &using(250), 2 * GRACE), None);
+    assert_eq!(limiter.review(&sized(256), &using(250), 2 * GRACE), None);
 }
 
 #[test]
 fn a_container_that_never_fits_its_smaller_size_is_killed_after_the_grace() {
-    let mut governor = governor(Hold::CpuQuota, 0, 1024);
-    assert_eq!(governor.review(&sized(256), &using(600), GRACE), None);
-    assert_eq!(governor.review(&sized(256), &using(600), 2 * GRACE), Some(out_of_memory(600, 256)));
+    let mut limiter = limiter(HoldMethod::CpuQuota, 0, 1024);
+    assert_eq!(limiter.review(&sized(256), &using(600), GRACE), None);
+    assert_eq!(limiter.review(&sized(256), &using(600), 2 * GRACE), Some(out_of_memory(600, 256)));
     assert!(out_of_memory(600, 256).diagnostics.contains("peak 600 MiB, limit 256 MiB. Try 768 MiB"));
 }
 
 #[test]
-fn an_elastic_container_is_held_at_its_size_below_a_backstop() {
-    let mut governor = governor(Hold::Freezer, 1024, 128);
-    for (size_mb, present_mb, is_held, backstop_mb) in [
+fn an_elastic_container_is_held_at_its_size_below_a_soft_limit() {
+    let mut limiter = limiter(HoldMethod::Freezer, 1024, 128);
+    for (size_mb, present_mb, is_held, soft_limit_mb) in [
         (128, 100, false, Some(384)),
         (128, 140, true, Some(384)),
         (896, 800, false, Some(1024)),
         (128, 800, true, Some(800)),
         (1024, 800, false, None),
     ] {
-        let wish = sized(size_mb);
-        assert_eq!(governor.review(&wish, &using(present_mb), Duration::ZERO), None);
-        let limits = governor.limits(&wish);
+        let desired = sized(size_mb);
+        assert_eq!(limiter.review(&desired, &using(present_mb), Duration::ZERO), None);
+        let limits = limiter.limits(&desired);
         assert_eq!(
-            (governor.is_frozen(&wish), limits.backstop_mb, limits.memory_mb),
-            (is_held, backstop_mb, 1024)
+            (limiter.is_frozen(&desired), limits.soft_limit_mb, limits.memory_mb),
+            (is_held, soft_limit_mb, 1024)
         );
     }
 }
 
 #[test]
 fn a_watched_container_is_looked_at_more_often_as_it_nears_its_limit() {
-    let (mut governor, wish) = (governor(Hold::Signal, 0, 4096), sized(4096));
+    let mut limiter = limiter(HoldMethod::Signal, 0, 4096);
+    let desired = sized(4096);
     for (present_mb, next_ms) in [(0, 1000), (3096, 500), (4096, 40)] {
-        assert_eq!(governor.review(&wish, &using(present_mb), Duration::ZERO), None);
-        assert_eq!(governor.next_sample_in(&wish).as_millis(), next_ms);
+        assert_eq!(limiter.review(&desired, &using(present_mb), Duration::ZERO), None);
+        assert_eq!(limiter.next_sample_in(&desired).as_millis(), next_ms);
     }
-    assert_eq!(governor.review(&wish, &using(4097), Duration::ZERO), Some(out_of_memory(4097, 4096)));
+    assert_eq!(limiter.review(&desired, &using(4097), Duration::ZERO), Some(out_of_memory(4097, 4096)));
 }
 
 #[test]
 fn under_version_2_a_shrinking_container_waits_at_its_limit_and_is_not_killed_there() {
-    let mut governor = governor(Hold::MemoryHigh, 0, 16_384);
-    for (present_mb, memory_mb, backstop_mb) in
+    let mut limiter = limiter(HoldMethod::MemoryHigh, 0, 16_384);
+    for (present_mb, memory_mb, soft_limit_mb) in
         [(8192, 8512, Some(8256)), (600, 864, Some(608)), (100, 256, None)]
     {
-        assert_eq!(governor.review(&sized(256), &using(present_mb), Duration::ZERO), None);
-        let limits = governor.limits(&sized(256));
-        assert_eq!((limits.memory_mb, limits.backstop_mb), (memory_mb, backstop_mb));
+        assert_eq!(limiter.review(&sized(256), &using(present_mb), Duration::ZERO), None);
+        let limits = limiter.limits(&sized(256));
+        assert_eq!((limits.memory_mb, limits.soft_limit_mb), (memory_mb, soft_limit_mb));
     }
 }
 
 #[test]
 fn a_held_container_is_frozen_only_if_it_keeps_growing() {
-    for (hold, backstop_mb, quota_cores) in
-        [(Hold::MemoryHigh, Some(128), None), (Hold::CpuQuota, None, Some(0.01))]
+    for (hold, soft_limit_mb, quota_cores) in
+        [(HoldMethod::MemoryHigh, Some(128), None), (HoldMethod::CpuQuota, None, Some(0.01))]
     {
-        let (mut governor, wish) = (governor(hold, 1024, 128), sized(128));
+        let mut limiter = limiter(hold, 1024, 128);
+        let desired = sized(128);
         for (seconds, present_mb, is_frozen) in
             [(0, 130, false), (1, 600, false), (60, 663, false), (61, 664, true)]
         {
-            assert_eq!(governor.review(&wish, &using(present_mb), Duration::from_secs(seconds)), None);
-            let limits = governor.limits(&wish);
-            assert!(governor.gauge().memory.held_at_limit);
-            assert_eq!((limits.backstop_mb, limits.quota_cores), (backstop_mb, quota_cores));
-            assert_eq!(governor.is_frozen(&wish), is_frozen);
+            assert_eq!(limiter.review(&desired, &using(present_mb), Duration::from_secs(seconds)), None);
+            let limits = limiter.limits(&desired);
+            assert!(limiter.measurement().memory.held_at_limit);
+            assert_eq!((limits.soft_limit_mb, limits.quota_cores), (soft_limit_mb, quota_cores));
+            assert_eq!(limiter.is_frozen(&desired), is_frozen);
         }
         let grown = sized(768);
-        assert_eq!(governor.review(&grown, &using(664), Duration::from_secs(62)), None);
-        assert!(!governor.is_frozen(&grown) && governor.limits(&grown).quota_cores.is_none());
+        assert_eq!(limiter.review(&grown, &using(664), Duration::from_secs(62)), None);
+        assert!(!limiter.is_frozen(&grown) && limiter.limits(&grown).quota_cores.is_none());
     }
 }
 
 #[test]
 fn a_stall_counts_as_a_hold_only_at_the_present_size() {
-    let mut governor = governor(Hold::MemoryHigh, 1024, 128);
+    let mut limiter = limiter(HoldMethod::MemoryHigh, 1024, 128);
     let stalled = Sample { is_stalled: true, ..using(100) };
     for (size_mb, is_held) in [(128, true), (256, false), (256, true)] {
-        assert_eq!(governor.review(&sized(size_mb), &stalled, Duration::ZERO), None);
-        assert_eq!(governor.gauge().memory.held_at_limit, is_held);
+        assert_eq!(limiter.review(&sized(size_mb), &stalled, Duration::ZERO), None);
+        assert_eq!(limiter.measurement().memory.held_at_limit, is_held);
     }
 }
 
 #[test]
 fn a_memory_kill_names_the_limit_only_if_that_was_the_cause() {
-    let ending = |kill| {
+    let reason = |kill| {
         let sample = Sample { memory_kill: Some(kill), ..using(0) };
-        governor(Hold::MemoryHigh, 512, 128).review(&sized(128), &sample, Duration::ZERO).unwrap()
+        limiter(HoldMethod::MemoryHigh, 512, 128).review(&sized(128), &sample, Duration::ZERO).unwrap()
     };
-    assert_eq!(ending(MemoryKill::AtLimit { peak_mb: 512 }), out_of_memory(512, 512));
-    let by_node = ending(MemoryKill::NodeRanOut);
+    assert_eq!(reason(MemoryKill::AtLimit { peak_mb: 512 }), out_of_memory(512, 512));
+    let by_node = reason(MemoryKill::NodeRanOut);
     assert!(by_node.exit == ExitStatus(137) && by_node.diagnostics.contains("its node ran out of memory"));
 }

@@ -13,18 +13,18 @@ use hadoop::security::warn_seldom;
 use schema::Format;
 
 use super::Role;
-use crate::folders::{FORMAT_FILE, INNER_FOLDERS};
-use crate::lock;
-use crate::public::others_may_execute;
+use crate::system::folders::{FORMAT_FILE, INNER_FOLDERS};
+use crate::system::lock;
+use crate::system::programs::others_may_execute;
 
 const FORMAT_PREFIX: &str = "nm-agent ";
 
 /// Why a folder cannot be used.
 pub(super) enum Fault {
-    /// It is another agent's or a newer release's, so this agent has been started by mistake.
+    /// The folder belongs to another agent or to a newer release, so this agent has been started by mistake.
     Foreign(String),
-    /// An admin must put it right.
-    Unfit(String),
+    /// An admin must repair the folder.
+    Misconfigured(String),
     Io(io::Error),
 }
 
@@ -37,7 +37,7 @@ impl From<io::Error> for Fault {
 impl Fault {
     pub(super) fn describe(&self, folder: &Path) -> String {
         match self {
-            Self::Foreign(why) | Self::Unfit(why) => {
+            Self::Foreign(why) | Self::Misconfigured(why) => {
                 format!("cannot use the folder {}: {why}", folder.display())
             }
             Self::Io(error) => format!("{} cannot be written: {error}", folder.display()),
@@ -47,10 +47,10 @@ impl Fault {
 
 /// A folder that is in use.
 pub(super) struct Claim {
-    /// It holds the lock, if the folder has one.
+    /// The open folder, which holds the lock if the folder has one.
     handle: Arc<File>,
     identity: (u64, u64),
-    /// What its file says, if it has one.
+    /// The format that the folder's marker file names, if there is such a file.
     format: Option<Format>,
 }
 
@@ -59,11 +59,16 @@ pub(super) struct Claim {
 pub(super) struct Locks(Mutex<HashMap<(u64, u64), Weak<File>>>);
 
 impl Claim {
-    /// A folder that is refused keeps its contents. `is_guarded` says that containers run as their own users.
-    pub(super) fn take(folder: &Path, role: Role, is_guarded: bool, locks: &Locks) -> Result<Self, Fault> {
+    /// A folder that is refused keeps its contents. `has_separate_users` says that containers run as their own users.
+    pub(super) fn take(
+        folder: &Path,
+        role: Role,
+        has_separate_users: bool,
+        locks: &Locks,
+    ) -> Result<Self, Fault> {
         durable::create_folders(folder, 0o777)?;
-        if is_guarded {
-            guard(folder, role != Role::State)?;
+        if has_separate_users {
+            require_root_only(folder, role != Role::State)?;
             warn_of_folders_above(folder, role != Role::State)?;
         }
         let handle = File::open(folder)?;
@@ -75,8 +80,8 @@ impl Claim {
         if role == Role::Local {
             for inner in INNER_FOLDERS.map(|name| folder.join(name)) {
                 fs::create_dir_all(&inner)?;
-                if is_guarded {
-                    guard(&inner, true)?;
+                if has_separate_users {
+                    require_root_only(&inner, true)?;
                 }
             }
         }
@@ -89,14 +94,15 @@ impl Claim {
             Ok(found) => Ok(identity_of(&found) == self.identity),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             Err(_) if self.handle.metadata().is_ok_and(|held| held.nlink() == 0) => Ok(false),
-            // To create it again would put this disk's work on the disk below its mount point.
+            // Creating the folder again would put this disk's work on the disk that holds its mount point.
             Err(_) => {
                 Err(io::Error::other("it has been moved or unmounted; put it back, or create it again"))
             }
         }
     }
 
-    /// Makes every agent that lacks `format` refuse to start on the folder.
+    /// Writes `format` into the marker file, so that an agent which does not know that format refuses to use the
+    /// folder.
     pub(super) fn mark(&mut self, folder: &Path, format: Format) -> io::Result<()> {
         let path = folder.join(FORMAT_FILE);
         if self.format >= Some(format) && path.try_exists()? {
@@ -115,7 +121,7 @@ fn identity_of(folder: &fs::Metadata) -> (u64, u64) {
 
 impl Locks {
     fn take(&self, handle: File, identity: (u64, u64)) -> Result<Arc<File>, Fault> {
-        // An agent that has just been killed may take a moment to let go.
+        // An agent that has just been killed may take a moment to release its lock.
         for _ in 0..25 {
             if let Some(held) = lock(&self.0).get(&identity).and_then(Weak::upgrade) {
                 return Ok(held);
@@ -149,29 +155,29 @@ fn read_format(folder: &Path) -> Result<Option<Format>, Fault> {
             Format::NEWEST
         ))),
         Some(known @ 1..) => Ok(Some(Format::from_u32(known))),
-        _ => Err(Fault::Unfit(format!(
+        _ => Err(Fault::Misconfigured(format!(
             "its file {FORMAT_FILE} is damaged; move the folder away to start afresh"
         ))),
     }
 }
 
-/// Users may not change the folder. If `is_passed`, they must be able to pass through it.
-fn guard(folder: &Path, is_passed: bool) -> Result<(), Fault> {
+/// Checks that only root can change the folder. If `is_traversed`, it also lets users pass through the folder.
+fn require_root_only(folder: &Path, is_traversed: bool) -> Result<(), Fault> {
     let found = fs::metadata(folder)?;
     if found.uid() != 0 || found.mode() & 0o022 != 0 {
         let name = folder.display();
-        return Err(Fault::Unfit(format!(
+        return Err(Fault::Misconfigured(format!(
             "on a secure cluster only root may be able to change {name}; check what it holds, and then run \
              `chown root {name} && chmod go-w {name}`"
         )));
     }
-    if is_passed && found.mode() & 0o011 != 0o011 {
+    if is_traversed && found.mode() & 0o011 != 0o011 {
         fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o011))?;
     }
     Ok(())
 }
 
-fn warn_of_folders_above(folder: &Path, is_passed: bool) -> io::Result<()> {
+fn warn_of_folders_above(folder: &Path, is_traversed: bool) -> io::Result<()> {
     const STICKY: u32 = 0o1000;
     for above in folder.canonicalize()?.ancestors().skip(1) {
         let found = fs::metadata(above)?;
@@ -180,7 +186,7 @@ fn warn_of_folders_above(folder: &Path, is_passed: bool) -> io::Result<()> {
             warn_seldom(format!(
                 "others than root may change {name}, and so could swap this node's folders and become root"
             ));
-        } else if is_passed && !others_may_execute(above) {
+        } else if is_traversed && !others_may_execute(above) {
             warn_seldom(format!(
                 "only root's containers can run until users may pass through {name}: `chmod o+x {name}`"
             ));

@@ -11,15 +11,15 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::claim::{Claim, Fault};
 use super::worker::{Progress, Worker};
-use super::{DiskLimits, Role, SLOW_CALLS_PER_DISK, Shared};
-use crate::folders::{INNER_FOLDERS, cache_in, conf_in, create_private, entries, exits_in};
-use crate::settings::DISK_TIMEOUT;
-use crate::{blocking, lock};
+use super::{Role, SLOW_CALLS_PER_DISK, Shared};
+use crate::settings::{DISK_TIMEOUT, DiskLimits};
+use crate::system::folders::{INNER_FOLDERS, cache_in, conf_in, create_private, entries, exits_in};
+use crate::system::{blocking, lock};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Condition {
     Good,
-    /// Past a limit on its use, though it still works.
+    /// The disk is past a limit on its use, though it still works.
     Full(String),
     Failed(String),
 }
@@ -32,22 +32,23 @@ pub(crate) struct Disk {
     slow_calls: Arc<Semaphore>,
     /// Only the worker takes this lock once the agent has started, since it is held during file calls.
     claim: Mutex<Option<Claim>>,
-    findings: Mutex<Findings>,
+    status: Mutex<DiskStatus>,
 }
 
-struct Findings {
+struct DiskStatus {
     condition: Condition,
     /// The condition that was last logged.
     announced: Condition,
     /// When the last check began.
     checked: Option<Instant>,
     is_claimed: bool,
-    /// What the cache held when this agent first claimed the folder, until that is taken. Absent before then.
-    leftovers: Option<Vec<PathBuf>>,
+    /// The entries that the cache held when this agent first claimed the folder, until they are taken for removal. It
+    /// is `None` before that claim.
+    old_cache_entries: Option<Vec<PathBuf>>,
 }
 
 impl Condition {
-    pub(crate) fn complaint(&self) -> Option<&str> {
+    pub(crate) fn problem(&self) -> Option<&str> {
         match self {
             Self::Good => None,
             Self::Full(text) | Self::Failed(text) => Some(text),
@@ -57,12 +58,12 @@ impl Condition {
 
 impl Disk {
     pub(super) fn new(folder: &Path, role: Role, shared: &Arc<Shared>) -> io::Result<Arc<Self>> {
-        let findings = Findings {
+        let status = DiskStatus {
             condition: Condition::Failed(format!("{} has not been checked yet", folder.display())),
             announced: Condition::Good,
             checked: None,
             is_claimed: false,
-            leftovers: None,
+            old_cache_entries: None,
         };
         Ok(Arc::new(Self {
             folder: folder.to_owned(),
@@ -71,7 +72,7 @@ impl Disk {
             worker: Worker::start()?,
             slow_calls: Arc::new(Semaphore::new(SLOW_CALLS_PER_DISK)),
             claim: Mutex::default(),
-            findings: Mutex::new(findings),
+            status: Mutex::new(status),
         }))
     }
 
@@ -79,16 +80,16 @@ impl Disk {
         if self.is_stalled() {
             return Condition::Failed(self.stall_message());
         }
-        lock(&self.findings).condition.clone()
+        lock(&self.status).condition.clone()
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
         self.worker.silence() >= self.shared.settings.timeout
     }
 
-    /// Whether the folder is this agent's to change.
+    /// Whether this agent has claimed the folder, and so may change it.
     pub(crate) fn is_claimed(&self) -> bool {
-        lock(&self.findings).is_claimed
+        lock(&self.status).is_claimed
     }
 
     pub(crate) fn stall_message(&self) -> String {
@@ -96,7 +97,7 @@ impl Disk {
         format!("{} has not answered for {timeout:?} ({DISK_TIMEOUT}); check its disk", self.folder.display())
     }
 
-    /// Queues a short call, even if the disk has stalled. Gives nothing if too many are queued.
+    /// Queues a short call, even if the disk has stalled. Returns `None` if too many are queued.
     pub(crate) fn submit<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Progress) -> T + Send + 'static,
@@ -104,12 +105,12 @@ impl Disk {
         self.worker.submit(call)
     }
 
-    /// Gives nothing if the disk has been silent for `patience`, or has stalled.
+    /// Returns `None` if the disk has been silent for `patience`, or has stalled.
     pub(crate) async fn wait<T>(&self, answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
         self.worker.wait(answer, patience.min(self.shared.settings.timeout)).await
     }
 
-    /// Makes a short call. Gives nothing if the disk has stalled.
+    /// Makes a short call. Returns `None` if the disk has stalled.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Progress) -> T + Send + 'static,
@@ -120,19 +121,19 @@ impl Disk {
         self.wait(self.submit(call)?, Duration::MAX).await
     }
 
-    /// Makes a call that can take long on a sound disk too, and waits for as long as it takes.
+    /// Makes a call that can take long even on a healthy disk, and waits for as long as it takes.
     pub(crate) async fn run_slow<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
-        let turn = self.slow_calls.clone().acquire_owned().await;
+        let permit = self.slow_calls.clone().acquire_owned().await;
         blocking(move || {
-            // The thread keeps its turn even if the caller stops waiting.
-            let _turn = turn;
+            // The thread keeps its permit even if the caller stops waiting.
+            let _permit = permit;
             call()
         })
         .await
     }
 
     pub(crate) fn was_checked_within(&self, age: Duration) -> bool {
-        lock(&self.findings).checked.is_some_and(|checked| checked.elapsed() < age)
+        lock(&self.status).checked.is_some_and(|checked| checked.elapsed() < age)
     }
 
     /// Puts back whatever is missing from the folder, and brings its condition up to date.
@@ -159,35 +160,36 @@ impl Disk {
 
     /// Containers that start together share one check.
     fn passes_check_since(&self, asked: Instant) -> bool {
-        let findings = lock(&self.findings);
-        if findings.checked.is_some_and(|began| began > asked) {
-            return !matches!(findings.condition, Condition::Failed(_));
+        let status = lock(&self.status);
+        if status.checked.is_some_and(|began| began > asked) {
+            return !matches!(status.condition, Condition::Failed(_));
         }
-        drop(findings);
+        drop(status);
         self.check_now().is_ok()
     }
 
-    /// A disk that has stalled is good again only after a check that does not, since a failing one answers now and then.
+    /// A failing disk answers now and then. So a disk that has stalled counts as failed until a whole check passes
+    /// without a stall.
     fn note_stall(&self) {
         if self.is_stalled() {
-            lock(&self.findings).condition = Condition::Failed(self.stall_message());
+            lock(&self.status).condition = Condition::Failed(self.stall_message());
         }
     }
 
-    /// It blocks.
+    /// Checks the folder on the calling thread, and so may block.
     pub(super) fn check_now(&self) -> Result<(), Fault> {
         let began = Instant::now();
         let result = self.restore().and_then(|()| Ok(self.assess()?));
-        let mut findings = lock(&self.findings);
-        findings.checked = Some(began);
-        findings.condition = match &result {
+        let mut status = lock(&self.status);
+        status.checked = Some(began);
+        status.condition = match &result {
             Ok(condition) => condition.clone(),
             Err(fault) => Condition::Failed(fault.describe(&self.folder)),
         };
         result.map(drop)
     }
 
-    /// For a call on the worker that is about to write in the folder.
+    /// Puts back what is missing from the folder. A call on the disk's thread uses this before it writes there.
     pub(crate) fn restore_now(&self) -> io::Result<()> {
         self.restore().map_err(|fault| match fault {
             Fault::Io(error) => error,
@@ -197,17 +199,17 @@ impl Disk {
 
     pub(super) fn announce(&self) {
         let condition = self.condition();
-        if std::mem::replace(&mut lock(&self.findings).announced, condition.clone()) == condition {
+        if std::mem::replace(&mut lock(&self.status).announced, condition.clone()) == condition {
             return;
         }
-        match condition.complaint() {
-            Some(complaint) => tracing::warn!("a folder takes no new work: {complaint}"),
+        match condition.problem() {
+            Some(problem) => tracing::warn!("a folder takes no new work: {problem}"),
             None => tracing::info!("{} takes work again", self.folder.display()),
         }
     }
 
-    pub(super) fn take_leftovers(&self) -> Vec<PathBuf> {
-        lock(&self.findings).leftovers.as_mut().map(std::mem::take).unwrap_or_default()
+    pub(super) fn take_old_cache_entries(&self) -> Vec<PathBuf> {
+        lock(&self.status).old_cache_entries.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     fn restore(&self) -> Result<(), Fault> {
@@ -216,7 +218,7 @@ impl Disk {
             && !claim.is_current(&self.folder)?
         {
             *slot = None;
-            lock(&self.findings).is_claimed = false;
+            lock(&self.status).is_claimed = false;
         }
         let is_new = slot.is_none();
         let claim = match &mut *slot {
@@ -236,19 +238,19 @@ impl Disk {
             Role::Local => {
                 claim.mark(&self.folder, contents.format)?;
                 keep(&conf_in(&self.folder).join(config::YARN_SITE), &contents.public_conf)?;
-                self.shared.programs.offer_in(&self.folder, is_new)?;
+                self.shared.programs.install_in(&self.folder, is_new)?;
             }
         }
         Ok(())
     }
 
     fn take_claim(&self) -> Result<Claim, Fault> {
-        let claim = Claim::take(&self.folder, self.role, self.shared.is_guarded, &self.shared.locks)?;
+        let claim = Claim::take(&self.folder, self.role, self.shared.has_separate_users, &self.shared.locks)?;
         let cached =
             if self.role == Role::Local { entries(&cache_in(&self.folder)).collect() } else { Vec::new() };
-        let mut findings = lock(&self.findings);
-        findings.is_claimed = true;
-        findings.leftovers.get_or_insert(cached);
+        let mut status = lock(&self.status);
+        status.is_claimed = true;
+        status.old_cache_entries.get_or_insert(cached);
         Ok(claim)
     }
 
@@ -265,7 +267,7 @@ impl Disk {
                 }
             }
         }
-        // The smallest write there is. It hangs on a frozen file system, where reads go on.
+        // Setting the times is the cheapest write. It hangs on a frozen file system, where reads still work.
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         utimensat(
             CWD,
@@ -280,7 +282,8 @@ impl Disk {
     }
 }
 
-/// Writes a file unless it has these bytes already. No bytes mean that its contents are not known yet.
+/// Writes a file unless it already has these bytes. Empty `bytes` mean that the contents are not known yet, so nothing
+/// is written.
 fn keep(path: &Path, bytes: &[u8]) -> io::Result<()> {
     match fs::read(path) {
         _ if bytes.is_empty() => return Ok(()),
@@ -293,7 +296,8 @@ fn keep(path: &Path, bytes: &[u8]) -> io::Result<()> {
     durable::replace(path, 0o644, bytes).map(drop)
 }
 
-/// The text leaves out the present figures, since each change of it is a replicated write.
+/// Says which limit the disk is past, if any. The text has no current figures, because each change of it is a write to
+/// the replicated log.
 fn shortage(folder: &Path, limits: &DiskLimits) -> io::Result<Option<String>> {
     const KEY: &str = "yarn.nodemanager.disk-health-checker";
     let disk = statvfs(folder)?;

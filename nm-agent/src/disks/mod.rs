@@ -21,29 +21,16 @@ use tokio::time::timeout;
 
 use self::claim::{Fault, Locks};
 pub(crate) use self::disk::{Condition, Disk};
-use crate::blocking;
-use crate::folders::{Folders, cache_in, users_in};
-use crate::public::Programs;
-use crate::trees::remove_tree;
+use crate::settings::DiskSettings;
+use crate::system::blocking;
+use crate::system::folders::{Folders, cache_in, users_in};
+use crate::system::programs::Programs;
+use crate::system::trees::remove_tree;
 
 /// How many of the runtime's blocking threads one disk can occupy.
 pub(crate) const SLOW_CALLS_PER_DISK: usize = 2;
 /// How often a folder that is not good is checked.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DiskSettings {
-    pub(crate) interval: Duration,
-    /// How long a file call may hang before its disk counts as stalled.
-    pub(crate) timeout: Duration,
-    pub(crate) limits: Option<DiskLimits>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DiskLimits {
-    pub(crate) max_used_percent: f64,
-    pub(crate) min_free_mb: u64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Role {
@@ -64,8 +51,8 @@ pub(crate) struct Contents {
 
 struct Shared {
     settings: DiskSettings,
-    /// Containers run as their own users, so only root may be able to change a folder.
-    is_guarded: bool,
+    /// Containers run as their own users, so nobody but root may be able to change a folder.
+    has_separate_users: bool,
     programs: Programs,
     locks: Locks,
     contents: watch::Sender<Contents>,
@@ -83,14 +70,15 @@ impl Disks {
     pub(crate) fn new(
         folders: &Folders,
         settings: DiskSettings,
-        is_guarded: bool,
+        has_separate_users: bool,
         programs: Programs,
     ) -> Result<Self> {
-        if is_guarded {
+        if has_separate_users {
             rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         }
         let contents = watch::Sender::default();
-        let shared = Arc::new(Shared { settings, is_guarded, programs, locks: Locks::default(), contents });
+        let shared =
+            Arc::new(Shared { settings, has_separate_users, programs, locks: Locks::default(), contents });
         let state = Disk::new(&folders.state, Role::State, &shared)?;
         if let Err(fault) = state.check_now() {
             bail!(fault.describe(&state.folder));
@@ -108,11 +96,14 @@ impl Disks {
         self.change_contents(|contents| contents.format = format);
         let (local, logs) = tokio::join!(open_each(&self.local), open_each(&self.logs));
         local.and(logs)?;
-        self.all().for_each(|disk| disk.announce());
+        for disk in self.all() {
+            disk.announce();
+        }
         Ok(())
     }
 
-    /// For a start with no containers. An account's id may have changed, and its old folders would shut it out.
+    /// Removes the users' own folders, when the agent starts with no containers. An account's uid may have changed, and
+    /// then it could not use its old folders.
     pub(crate) async fn clear_users_folders(self: &Arc<Self>) {
         let clear = async |disk: &Arc<Disk>| {
             let users = users_in(&disk.folder);
@@ -140,7 +131,8 @@ impl Disks {
                 if has_changed || disk.condition() != Condition::Good || !disk.was_checked_within(interval) {
                     disk.check().await;
                 }
-                for entry in disk.take_leftovers().into_iter().filter(|entry| !in_use.contains(entry)) {
+                for entry in disk.take_old_cache_entries().into_iter().filter(|entry| !in_use.contains(entry))
+                {
                     self.remove_later(entry);
                 }
                 has_changed = timeout(interval.min(RECHECK_INTERVAL), contents.changed()).await.is_ok();
@@ -157,11 +149,17 @@ impl Disks {
         });
     }
 
-    /// At the start: reads a file of the state folder, and from now on puts it back if it is removed.
+    /// Reads a file of the state folder at start-up. From then on, each check writes the file again if it has been
+    /// removed.
     pub(crate) fn keep_state_file(&self, name: &'static str) -> Option<Arc<[u8]>> {
         let bytes: Arc<[u8]> = std::fs::read(self.state.folder.join(name)).ok()?.into();
-        self.change_contents(|contents| drop(contents.state_files.insert(name, bytes.clone())));
+        self.change_contents(|contents| _ = contents.state_files.insert(name, bytes.clone()));
         Some(bytes)
+    }
+
+    /// How long a file call may hang before its disk counts as stalled.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.shared.settings.timeout
     }
 
     pub(crate) fn programs(&self) -> &Programs {
@@ -174,8 +172,8 @@ impl Disks {
         is_good(&self.state) && self.local.iter().any(is_good) && self.logs.iter().any(is_good)
     }
 
-    pub(crate) fn complaints(&self) -> Vec<String> {
-        complaints(self.all())
+    pub(crate) fn problems(&self) -> Vec<String> {
+        problems(self.all())
     }
 
     /// The local folders for a new container, or why there are none.
@@ -193,7 +191,7 @@ impl Disks {
         choose(&self.logs, id.number.unsigned_abs().into())
     }
 
-    /// Nothing, for a folder that was in the configuration of an earlier agent only.
+    /// The disk that holds `path`. It is `None` for a folder that only an earlier agent's configuration named.
     pub(crate) fn holding(&self, path: &Path) -> Option<&Arc<Disk>> {
         let around = self.all().filter(|disk| path.starts_with(&disk.folder));
         around.max_by_key(|disk| disk.folder.as_os_str().len())
@@ -234,18 +232,19 @@ async fn open_each(disks: &[Arc<Disk>]) -> Result<()> {
     for (disk, result) in disks.iter().zip(results) {
         match result {
             Some(Err(fault @ Fault::Foreign(_))) => bail!(fault.describe(&disk.folder)),
-            Some(Err(fault @ Fault::Unfit(_))) if !has_usable => bail!(fault.describe(&disk.folder)),
+            Some(Err(fault @ Fault::Misconfigured(_))) if !has_usable => bail!(fault.describe(&disk.folder)),
             _ => {}
         }
     }
     Ok(())
 }
 
-fn complaints<'a>(disks: impl Iterator<Item = &'a Arc<Disk>>) -> Vec<String> {
-    disks.filter_map(|disk| disk.condition().complaint().map(str::to_owned)).collect()
+fn problems<'a>(disks: impl Iterator<Item = &'a Arc<Disk>>) -> Vec<String> {
+    disks.filter_map(|disk| disk.condition().problem().map(str::to_owned)).collect()
 }
 
-/// The good ones. If there are none, a full one will do for the containers that the RM has granted already.
+/// Returns the good disks. If there are none it returns the full ones, which are enough for the containers that the RM
+/// has already granted.
 fn usable(disks: &[Arc<Disk>]) -> Result<Vec<Arc<Disk>>, String> {
     let those = |is_wanted: fn(Condition) -> bool| {
         let found: Vec<_> = disks.iter().filter(|disk| is_wanted(disk.condition())).cloned().collect();
@@ -253,10 +252,10 @@ fn usable(disks: &[Arc<Disk>]) -> Result<Vec<Arc<Disk>>, String> {
     };
     those(|condition| condition == Condition::Good)
         .or_else(|| those(|condition| matches!(condition, Condition::Full(_))))
-        .ok_or_else(|| complaints(disks.iter()).join("; "))
+        .ok_or_else(|| problems(disks.iter()).join("; "))
 }
 
-/// The disk that `number` names among all, if it is usable, and else the one that it names among the usable.
+/// Picks a disk by `number` among all disks. If that one is not usable, it picks among the usable ones.
 fn choose(disks: &[Arc<Disk>], number: u64) -> Result<Arc<Disk>, String> {
     let usable = usable(disks)?;
     let usual = &disks[number as usize % disks.len()];

@@ -8,10 +8,11 @@ use std::{io, thread};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::lock;
+use crate::system::lock;
 
 const MAX_QUEUED_CALLS: usize = 16_384;
-/// Silence is counted in these steps, so that time for which the whole agent was stopped does not count.
+/// The length of a hang is counted in these steps, so that time during which the whole agent was stopped does not
+/// count.
 const TICK: Duration = Duration::from_millis(100);
 
 type Call = Box<dyn FnOnce(&Progress) + Send>;
@@ -19,7 +20,7 @@ type Call = Box<dyn FnOnce(&Progress) + Send>;
 pub(super) struct Worker {
     calls: mpsc::Sender<Call>,
     progress: Arc<Progress>,
-    /// A count of steps, and for how long callers have waited for the next.
+    /// The count of steps at the last look, and how long callers have waited for the next step.
     silence: Mutex<(u64, Duration)>,
 }
 
@@ -50,7 +51,7 @@ impl Worker {
         Ok(Self { calls, progress, silence: Mutex::default() })
     }
 
-    /// Gives nothing if the queue is full. Otherwise the call is made, whether or not anybody waits for its answer.
+    /// Returns `None` if the queue is full. Otherwise the call is made, whether or not anybody waits for its answer.
     pub(super) fn submit<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Progress) -> T + Send + 'static,
@@ -64,7 +65,7 @@ impl Worker {
         self.calls.try_send(Box::new(call)).ok().map(|()| answer)
     }
 
-    /// Gives nothing once the thread has made no progress for `patience`, including the time before this call.
+    /// Returns `None` once the thread has made no progress for `patience`, including the time before this call.
     pub(super) async fn wait<T>(&self, mut answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
         while self.silence() < patience {
             let steps = self.progress.steps();

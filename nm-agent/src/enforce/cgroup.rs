@@ -10,7 +10,7 @@ use std::time::Duration;
 use nm_core::{Cgroup, CgroupV1};
 
 use super::{LEAST_QUOTA_CORES, Limits, MIB, MemoryKill, Sample, Unenforced, v1, v2};
-use crate::folders::entries;
+use crate::system::folders::entries;
 
 /// The period of a CPU quota, which is the kernel's default.
 pub(super) const QUOTA_PERIOD_US: f64 = 100_000.0;
@@ -24,13 +24,18 @@ pub(crate) fn create(cgroup: &Cgroup, limits: &Limits) -> io::Result<()> {
     }
 }
 
-/// Makes the agent's own group too, which exists only while it is needed.
+/// Also creates the agent's parent cgroup, which exists only while it has containers.
 pub(super) fn make_folders(cgroup: &Cgroup) -> io::Result<()> {
     let make = || match cgroup {
-        Cgroup::V1(_) => cgroup.folders().into_iter().try_for_each(create_folder),
+        Cgroup::V1(_) => {
+            for folder in cgroup.folders() {
+                create_folder(folder)?;
+            }
+            Ok(())
+        }
         Cgroup::V2(group) => v2::make_folders(group),
     };
-    // A keeper that is leaving may remove the parent at the wrong moment.
+    // A keeper that is exiting may remove the parent between two steps, so there is a second try.
     make().or_else(|_| make())
 }
 
@@ -44,10 +49,10 @@ pub(super) fn unenforced(cgroup: &Cgroup) -> Unenforced {
 
 /// Moves the calling keeper into the systemd unit of this container, if there is such a unit. Then nothing that
 /// systemd does to the agent's unit reaches the keeper.
-pub(crate) fn admit_keeper(cgroup: &Cgroup) -> io::Result<()> {
+pub(crate) fn move_keeper_to_unit(cgroup: &Cgroup) -> io::Result<()> {
     match cgroup {
         Cgroup::V1(_) => Ok(()),
-        Cgroup::V2(group) => v2::admit_keeper(group),
+        Cgroup::V2(group) => v2::move_keeper_to_unit(group),
     }
 }
 
@@ -59,8 +64,8 @@ pub(super) fn limit(cgroup: &Cgroup, limits: &Limits) -> io::Result<()> {
 }
 
 /// A new process joins the group by writing `0` to each of these.
-pub(crate) fn entrances(cgroup: &Cgroup) -> io::Result<Vec<File>> {
-    // Moving a lone thread spares the kernel a machine-wide lock.
+pub(crate) fn join_files(cgroup: &Cgroup) -> io::Result<Vec<File>> {
+    // Under cgroup v1, moving a single thread through `tasks` spares the kernel a machine-wide lock.
     let name = if matches!(cgroup, Cgroup::V1(_)) { "tasks" } else { "cgroup.procs" };
     cgroup.folders().iter().map(|folder| File::options().write(true).open(folder.join(name))).collect()
 }
@@ -77,19 +82,21 @@ pub(super) fn freeze(cgroup: &Cgroup, frozen: bool) -> io::Result<()> {
     }
 }
 
-/// Dying takes CPU time too, and with the lowest weight or quota a container gets next to none.
-pub(crate) fn hurry(cgroup: &Cgroup) {
+/// Lets a container that is being killed die quickly. Exiting takes CPU time, and at the lowest weight or quota it gets
+/// almost none.
+pub(crate) fn lift_cpu_limits(cgroup: &Cgroup) {
     match cgroup {
         Cgroup::V1(CgroupV1 { cpu: Some(cpu), .. }) => {
             let _ = write(cpu, "cpu.shares", v1::SHARES_PER_VCORE);
             let _ = write(cpu, "cpu.cfs_quota_us", v1::NO_QUOTA);
         }
         Cgroup::V1(_) => {}
-        Cgroup::V2(group) => drop(write(group, "cpu.weight", v2::WEIGHT_PER_VCORE)),
+        Cgroup::V2(group) => _ = write(group, "cpu.weight", v2::WEIGHT_PER_VCORE),
     }
 }
 
-/// The first step of a kill. The files are optional, and the caller goes on to signal each process.
+/// The first step of a kill. Errors are ignored, because not every kernel has these files and the caller goes on to
+/// signal each process.
 pub(super) fn stop_forks(cgroup: &Cgroup) {
     let _ = match cgroup {
         Cgroup::V1(group) => group.pids.as_ref().map_or(Ok(()), |pids| write(pids, "pids.max", 0)),
@@ -111,13 +118,14 @@ pub(crate) fn memory_kill(cgroup: &Cgroup) -> Option<MemoryKill> {
     }
 }
 
-/// Whether what its processes left behind, such as shared memory, is too little to matter to others.
+/// Whether the memory that is still charged to the cgroup, such as shared memory, is too little to matter to the next
+/// container.
 pub(crate) fn is_nearly_empty(cgroup: &Cgroup, limits: &Limits) -> bool {
     let charged = match cgroup {
         Cgroup::V1(group) => number(&group.memory, "memory.usage_in_bytes"),
         Cgroup::V2(group) => number(group, "memory.current"),
     };
-    let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
+    let limit_mb = limits.soft_limit_mb.unwrap_or(limits.memory_mb);
     charged.is_some_and(|bytes| bytes <= (limit_mb / 64).min(4) * MIB)
 }
 
@@ -125,17 +133,23 @@ pub(crate) fn is_nearly_empty(cgroup: &Cgroup, limits: &Limits) -> bool {
 pub(crate) fn remove_children(cgroup: &Cgroup, except: &[&Cgroup]) {
     let kept: Vec<&Path> = except.iter().flat_map(|group| group.folders()).collect();
     let children = cgroup.folders().into_iter().flat_map(entries);
-    children.filter(|child| !kept.contains(&&**child)).for_each(|child| drop(fs::remove_dir(child)));
+    for child in children.filter(|child| !kept.contains(&&**child)) {
+        let _ = fs::remove_dir(child);
+    }
 }
 
-/// Its processes must have ended.
+/// The cgroup's processes must have ended.
 pub(crate) fn remove(cgroup: &Cgroup) {
-    cgroup.folders().into_iter().for_each(remove_folder);
+    for folder in cgroup.folders() {
+        remove_folder(folder);
+    }
 }
 
 /// Removes the agent's own group, unless it has other containers.
 pub(crate) fn remove_parent(cgroup: &Cgroup) {
-    cgroup.folders().iter().filter_map(|folder| folder.parent()).for_each(|it| drop(fs::remove_dir(it)));
+    for it in cgroup.folders().iter().filter_map(|folder| folder.parent()) {
+        let _ = fs::remove_dir(it);
+    }
 }
 
 fn remove_folder(folder: &Path) {
@@ -144,7 +158,9 @@ fn remove_folder(folder: &Path) {
             return;
         }
         // The container made groups of its own, or the kernel has not finished with a process.
-        entries(folder).filter(|path| path.is_dir()).for_each(|child| remove_folder(&child));
+        for child in entries(folder).filter(|path| path.is_dir()) {
+            remove_folder(&child);
+        }
         sleep(Duration::from_millis(pause_ms));
     }
 }

@@ -8,47 +8,43 @@ use model::records::ContainerId;
 use nm_core::{Cgroup, CgroupV1};
 
 use super::cgroup::{self, number, require_rights, write};
-use super::home::{CONTAINERS_UNIT, Home};
+use super::parent::{CONTAINERS_UNIT, ParentCgroup};
 use super::{Limits, MIB, Unenforced, v1, v2};
-use crate::settings::ENFORCEMENT;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Mode {
-    Best,
-    Cgroups,
-    Watch,
-}
+use crate::settings::{ENFORCEMENT, EnforcementMode};
 
 pub(crate) struct Enforcement {
     /// The parent of the containers' groups.
-    pub(crate) group: Option<Cgroup>,
+    pub(crate) cgroup: Option<Cgroup>,
     pub(crate) unenforced: Unenforced,
-    /// For people. It names what is not enforced.
+    /// For the node report and the log. It names each limit that is not enforced.
     pub(crate) description: String,
 }
 
 impl Enforcement {
     /// `name` tells this agent from others on the machine. `parent` takes the place of the agent's own group.
-    pub(crate) fn choose(mode: Mode, parent: Option<&Path>, name: &str) -> Result<Self> {
+    pub(crate) fn choose(mode: EnforcementMode, parent: Option<&Path>, name: &str) -> Result<Self> {
         let reason = match mode {
-            Mode::Watch => format!("{ENFORCEMENT} is watch"),
-            Mode::Best | Mode::Cgroups => match Mounts::of("self").usable(parent, name) {
+            EnforcementMode::Watch => format!("{ENFORCEMENT} is watch"),
+            EnforcementMode::Auto | EnforcementMode::Cgroups => match Mounts::of("self").usable(parent, name)
+            {
                 Ok(enforcement) => return Ok(enforcement),
-                Err(error) if mode == Mode::Cgroups => bail!("{ENFORCEMENT} is cgroups, but {error}"),
+                Err(error) if mode == EnforcementMode::Cgroups => {
+                    bail!("{ENFORCEMENT} is cgroups, but {error}")
+                }
                 Err(error) => error.to_string(),
             },
         };
         let unenforced = Unenforced { cpu_weight: true, cpu_quota: true, processes: false, swap: true };
         let description = format!(
             "watching the real memory of process trees, without cgroups ({reason}){}",
-            gaps(unenforced)
+            describe_unenforced(unenforced)
         );
-        Ok(Self { group: None, unenforced, description })
+        Ok(Self { cgroup: None, unenforced, description })
     }
 }
 
-/// The end of a description.
-pub(super) fn gaps(unenforced: Unenforced) -> String {
+/// Returns the clause that ends a description, or nothing if every limit is enforced.
+pub(super) fn describe_unenforced(unenforced: Unenforced) -> String {
     let kernel_can_swap = Path::new("/proc/swaps").exists();
     let limits = [
         (unenforced.cpu_weight, "CPU weights"),
@@ -97,7 +93,8 @@ impl Mounts {
                 _ => false,
             };
             let mut place = place.split(' ').skip(3);
-            let (root, point) = (place.next()?, place.next().filter(|_| is_wanted)?);
+            let root = place.next()?;
+            let point = place.next().filter(|_| is_wanted)?;
             Some(Path::new(point).join(group.strip_prefix(root).ok()?))
         })
     }
@@ -116,14 +113,18 @@ impl Mounts {
         };
         let group = above.child(name);
         let probe = group.child("probe");
-        let result = try_out(&probe);
+        let result = probe_launch(&probe);
         cgroup::remove(&probe);
         cgroup::remove_parent(&probe);
         let unenforced = result?;
-        Ok(Enforcement { group: Some(group), unenforced, description: description + &gaps(unenforced) })
+        Ok(Enforcement {
+            cgroup: Some(group),
+            unenforced,
+            description: description + &describe_unenforced(unenforced),
+        })
     }
 
-    /// Gives the group for the agent's own, and its description.
+    /// Returns the cgroup below which the agent creates its own, and a description of it.
     fn version_1(&self, memory: PathBuf, parent: Option<&Path>) -> io::Result<(Cgroup, String)> {
         let writable =
             |controller| self.folder(controller, parent).filter(|folder| require_rights(folder).is_ok());
@@ -143,7 +144,8 @@ impl Mounts {
 
     fn version_2(&self, parent: Option<&Path>) -> io::Result<(Cgroup, String)> {
         let folder = self.folder("", parent).ok_or_else(|| io::Error::other("no cgroups are mounted"))?;
-        let home = if parent.is_some() { Home::given(&folder)? } else { Home::find(&folder)? };
+        let home =
+            if parent.is_some() { ParentCgroup::given(&folder)? } else { ParentCgroup::find(&folder)? };
         let controllers = v2::controllers(&home.folder)?;
         if !controllers.contains(&"memory") {
             return Err(io::Error::other(format!("{} has no memory controller", home.folder.display())));
@@ -160,8 +162,8 @@ impl Mounts {
     }
 }
 
-/// For whoever ends containers without their agent. Under cgroup v1 a frozen process dies only once it thaws, and one
-/// that is held by its CPU quota dies slowly.
+/// For a program that kills containers without their agent. Under cgroup v1 a frozen process dies only once it thaws,
+/// and one that is held by its CPU quota dies slowly.
 pub fn thaw_container_of(pid: u32) {
     let mounts = Mounts::of(&pid.to_string());
     let is_container = |folder: &PathBuf| {
@@ -176,15 +178,16 @@ pub fn thaw_container_of(pid: u32) {
     }
 }
 
-/// Does all that a launch does, so that the agent falls back now rather than fail every container.
-fn try_out(probe: &Cgroup) -> io::Result<Unenforced> {
+/// Does everything to a cgroup that a launch does. If that fails, the agent falls back to watching now, and not after
+/// every container has failed.
+fn probe_launch(probe: &Cgroup) -> io::Result<Unenforced> {
     cgroup::make_folders(probe)?;
     let unenforced = cgroup::unenforced(probe);
     cgroup::create(
         probe,
         &Limits {
             memory_mb: 64,
-            backstop_mb: None,
+            soft_limit_mb: None,
             vcores: 1,
             is_opportunistic: false,
             quota_cores: None,
@@ -192,16 +195,17 @@ fn try_out(probe: &Cgroup) -> io::Result<Unenforced> {
             unenforced,
         },
     )?;
-    try_entering(probe)?;
+    probe_joining(probe)?;
     cgroup::freeze(probe, false)?;
     Ok(unenforced)
 }
 
-/// The right to move a process is checked only when one moves.
-fn try_entering(group: &Cgroup) -> io::Result<()> {
-    for entrance in cgroup::entrances(group)? {
+/// The kernel checks the right to move a process only when one moves, so this moves a shell.
+fn probe_joining(group: &Cgroup) -> io::Result<()> {
+    for join_file in cgroup::join_files(group)? {
         let mut shell = process::Command::new("/bin/sh");
-        if !shell.args(["-c", "echo 0"]).stdout(entrance).stderr(process::Stdio::null()).status()?.success() {
+        if !shell.args(["-c", "echo 0"]).stdout(join_file).stderr(process::Stdio::null()).status()?.success()
+        {
             return Err(io::Error::other("a process cannot join a new cgroup"));
         }
     }

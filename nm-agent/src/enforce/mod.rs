@@ -1,8 +1,8 @@
-//! Holds a container's processes to its limits: with cgroups where the agent may use them, else by watching.
+//! Enforces a container's limits: with cgroups where the agent may use them, and else by watching its processes.
 
 pub(crate) mod cgroup;
 mod discover;
-mod home;
+mod parent;
 pub(crate) mod processes;
 #[cfg(test)]
 mod tests;
@@ -15,11 +15,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::discover::thaw_container_of;
-pub(crate) use self::discover::{Enforcement, Mode, available_memory_mb};
+pub(crate) use self::discover::{Enforcement, available_memory_mb};
 
 pub(crate) const MIB: i64 = 1 << 20;
-/// The `oom_score_adj` of the kernel's first victim.
-pub(crate) const FIRST_VICTIM: &str = "1000";
+/// The kernel kills a process with this `oom_score_adj` first when memory runs out.
+pub(crate) const MAX_OOM_SCORE_ADJ: &str = "1000";
 /// The least CPU quota that the kernel takes.
 pub(crate) const LEAST_QUOTA_CORES: f64 = 0.01;
 /// The diagnostics of [`MemoryKill::NodeRanOut`].
@@ -29,15 +29,15 @@ pub(crate) const NODE_RAN_OUT: &str = "Container killed by the kernel because it
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Limits {
-    /// Past this it is killed.
+    /// The container is killed if it uses more than this.
     pub(crate) memory_mb: i64,
-    /// The kernel makes it wait here, and does not kill it.
-    pub(crate) backstop_mb: Option<i64>,
+    /// At this level the kernel makes the container wait, and does not kill it.
+    pub(crate) soft_limit_mb: Option<i64>,
     pub(crate) vcores: i64,
     pub(crate) is_opportunistic: bool,
     pub(crate) quota_cores: Option<f64>,
     pub(crate) processes: u32,
-    /// Any other limit that cannot be set is an error.
+    /// The limits that are not to be set. Failing to set any other limit is an error.
     pub(crate) unenforced: Unenforced,
 }
 
@@ -53,20 +53,20 @@ pub(crate) struct Unenforced {
 /// How a container is made to wait for more memory. Freezing or stopping it cuts a system call short, so that a
 /// large `read` gives fewer bytes than it would have. The first two ways do not.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Hold {
+pub(crate) enum HoldMethod {
     /// cgroup v2 delays each allocation above `memory.high`.
     MemoryHigh,
-    /// Under cgroup v1 it gets the least CPU quota.
+    /// Under cgroup v1 the container gets the least CPU quota.
     CpuQuota,
     Freezer,
-    /// There is no cgroup, so it gets SIGSTOP.
+    /// There is no cgroup, so the container gets SIGSTOP.
     Signal,
 }
 
 /// Why the kernel killed one of a container's processes for memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum MemoryKill {
-    /// It reached its own limit. The peak is the most that it was charged.
+    /// The container reached its own limit. The peak is the most that it was charged.
     AtLimit { peak_mb: i64 },
     /// The machine, or a cgroup above the container, had no memory left.
     NodeRanOut,
@@ -74,14 +74,14 @@ pub(crate) enum MemoryKill {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
-    /// Without the file cache.
+    /// The memory in use, without the page cache.
     pub(crate) memory_mb: i64,
-    /// Since the start.
+    /// The CPU time since the container started.
     pub(crate) cpu: Duration,
     pub(crate) memory_kill: Option<MemoryKill>,
-    /// It waits at its backstop.
+    /// The kernel is making the container wait at its soft limit.
     pub(crate) is_stalled: bool,
-    /// Counted only where no cgroup limits them.
+    /// Threads are counted only where no cgroup limits them.
     pub(crate) threads: u32,
 }
 

@@ -10,7 +10,7 @@ use nm_core::Process;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use super::{Sample, field, whole_mb};
-use crate::folders::entries;
+use crate::system::folders::entries;
 
 static BOOT: LazyLock<u32> =
     LazyLock::new(|| crc32fast::hash(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()));
@@ -33,7 +33,7 @@ struct Stat {
     is_dead: bool,
     parent: i32,
     session: i32,
-    /// With that of the children that it has waited for.
+    /// This includes the time of the children that the process has waited for.
     cpu_ticks: u64,
     threads: u32,
     started_ticks: u64,
@@ -63,15 +63,20 @@ impl Stat {
     }
 }
 
-/// Empty once the process has ended.
+/// Returns an empty text once the process has ended.
 fn read(pid: i32, file: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
 }
 
 fn below(roots: Vec<i32>, children: impl Fn(i32) -> Vec<i32>) -> BTreeSet<i32> {
-    let (mut found, mut pending) = (BTreeSet::new(), roots);
+    let mut found = BTreeSet::new();
+    let mut pending = roots;
     while let Some(pid) = pending.pop() {
-        pending.extend(children(pid).into_iter().filter(|&child| found.insert(child)));
+        for child in children(pid) {
+            if found.insert(child) {
+                pending.push(child);
+            }
+        }
     }
     found
 }
@@ -93,9 +98,10 @@ pub(super) fn descendants(pid: i32) -> BTreeSet<i32> {
     })
 }
 
-/// What can still be traced to a container that has lost its keeper: its session, and all below that.
+/// The processes that can still be traced to a container whose keeper has died: those of its session, and their
+/// descendants.
 pub(super) fn left_by(root: Process) -> BTreeSet<i32> {
-    // Once the first process is gone, its number may come to name a stranger's session.
+    // Once the first process is gone, its pid may be reused as the id of an unrelated session.
     if !is_alive(&root) {
         return BTreeSet::new();
     }
@@ -111,11 +117,13 @@ pub(super) fn is_jvm(pid: i32) -> bool {
 
 /// A process that has ended needs no signal, so failures do not matter.
 pub(super) fn signal(pid: i32, signal: Signal) {
-    Pid::from_raw(pid.max(0)).map(|pid| kill_process(pid, signal));
+    if let Some(pid) = Pid::from_raw(pid.max(0)) {
+        let _ = kill_process(pid, signal);
+    }
 }
 
-/// A signal to a whole process group cannot be outrun by forking.
-pub(super) fn kill_with_followers(pid: i32) {
+/// If the process leads a process group, this kills the whole group, which no process can escape by forking.
+pub(super) fn kill_with_group(pid: i32) {
     if let Some(leader) = Pid::from_raw(pid.max(0)).filter(|&pid| getpgid(Some(pid)) == Ok(pid)) {
         let _ = kill_process_group(leader, Signal::KILL);
     }
@@ -128,7 +136,8 @@ pub(super) fn sample(list: impl Fn() -> BTreeSet<i32>, limit_mb: i64) -> Sample 
     let ticks: u64 = stats.iter().map(|stat| stat.cpu_ticks).sum();
     let mut memory_mb = whole_mb(pids.iter().map(|&pid| resident_bytes(pid)).sum());
     if memory_mb > limit_mb && pids.len() > 1 {
-        // Forks share pages, and a child that is about to run a program shows all of its parent's for a moment.
+        // Forked processes share pages, and between fork and exec a child shows all of its parent's. So this waits a
+        // moment, and then counts each page once.
         std::thread::sleep(Duration::from_millis(10));
         memory_mb = whole_mb(list().intersection(&pids).map(|&pid| proportional_bytes(pid)).sum());
     }

@@ -6,13 +6,13 @@ use std::{fs, io};
 use nm_core::{Cgroup, CgroupV1};
 use tempfile::TempDir;
 
-use super::discover::{Mounts, gaps};
-use super::home::Home;
+use super::discover::{Mounts, describe_unenforced};
+use super::parent::ParentCgroup;
 use super::*;
 
 const LIMITS: Limits = Limits {
     memory_mb: 256,
-    backstop_mb: None,
+    soft_limit_mb: None,
     vcores: 2,
     is_opportunistic: false,
     quota_cores: Some(0.5),
@@ -44,7 +44,9 @@ const FILES: &[(&str, &str)] = &[
 
 fn fill(folder: &Path, files: &[(&str, &str)]) {
     fs::create_dir_all(folder).unwrap();
-    files.iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
+    for (name, text) in files {
+        fs::write(folder.join(name), text).unwrap();
+    }
 }
 
 #[track_caller]
@@ -76,7 +78,7 @@ fn version_2_writes_each_limit() {
 
     cgroup::limit(
         &group,
-        &Limits { memory_mb: 1024, backstop_mb: Some(512), is_opportunistic: true, ..LIMITS },
+        &Limits { memory_mb: 1024, soft_limit_mb: Some(512), is_opportunistic: true, ..LIMITS },
     )
     .unwrap();
     assert_holds(&folder, &[("memory.max", "1073741824"), ("memory.high", "536870912"), ("cpu.weight", "1")]);
@@ -93,11 +95,11 @@ fn a_limit_that_cannot_be_set_is_an_error_unless_the_node_names_it() {
         ("pids.max", "NOT enforced: the limit on processes"),
     ] {
         let (_parent, folder, group) = version_2();
-        assert_eq!(gaps(cgroup::unenforced(&group)), "");
+        assert_eq!(describe_unenforced(cgroup::unenforced(&group)), "");
         fs::remove_file(folder.join(name)).unwrap();
         assert!(cgroup::create(&group, &LIMITS).unwrap_err().to_string().contains(name));
         let unenforced = cgroup::unenforced(&group);
-        assert!(gaps(unenforced).ends_with(words));
+        assert!(describe_unenforced(unenforced).ends_with(words));
         cgroup::create(&group, &Limits { unenforced, ..LIMITS }).unwrap();
     }
 }
@@ -199,29 +201,33 @@ fn the_lowest_limit_above_the_agent_bounds_its_memory() {
 #[test]
 fn under_version_2_containers_never_leave_the_agents_scope() {
     let root = TempDir::new().unwrap();
-    let (own, pid) = (root.path().join("own.scope"), std::process::id().to_string());
+    let own = root.path().join("own.scope");
+    let pid = std::process::id().to_string();
     let leaf = own.join("heddle-agent");
     fill(root.path(), &[("cgroup.procs", "1\n2\n")]);
     fill(&leaf, &[("cgroup.procs", "")]);
-    assert_eq!(Home::find(root.path()).unwrap().folder, root.path());
+    assert_eq!(ParentCgroup::find(root.path()).unwrap().folder, root.path());
     for (members, home) in [("7\n8\n", None), ("", Some(&own)), (&pid, Some(&own))] {
         assert_holds(&leaf, &[("cgroup.procs", "")]);
         fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", members), ("memory.max", "max\n")]);
-        assert_eq!(Home::find(&own).ok().map(|home| home.folder).as_ref(), home);
+        assert_eq!(ParentCgroup::find(&own).ok().map(|home| home.folder).as_ref(), home);
     }
     assert_holds(&leaf, &[("cgroup.procs", &pid)]);
-    assert_eq!(Home::find(&leaf).unwrap().folder, own);
+    assert_eq!(ParentCgroup::find(&leaf).unwrap().folder, own);
 }
 
 #[test]
 fn under_version_2_a_services_containers_go_into_the_unit_beside_it() {
     let slice = TempDir::new().unwrap();
-    let (own, unit) =
-        (slice.path().join("heddle-nm.service"), slice.path().join("heddle-containers.service"));
+    let own = slice.path().join("heddle-nm.service");
+    let unit = slice.path().join("heddle-containers.service");
     fill(&own, &[("cgroup.type", "domain\n"), ("cgroup.procs", "")]);
-    assert_eq!(Home::find(&own).unwrap(), Home { folder: own.clone(), blocks_restart: true });
+    assert_eq!(ParentCgroup::find(&own).unwrap(), ParentCgroup { folder: own.clone(), blocks_restart: true });
     fill(&unit, &[("cgroup.procs", "7\n")]);
     fill(&unit.join("heddle-keepers"), &[("cgroup.procs", "")]);
-    assert_eq!(Home::find(&own).unwrap(), Home { folder: unit.clone(), blocks_restart: false });
+    assert_eq!(
+        ParentCgroup::find(&own).unwrap(),
+        ParentCgroup { folder: unit.clone(), blocks_restart: false }
+    );
     assert_holds(&unit, &[("heddle-keepers/cgroup.procs", "7")]);
 }

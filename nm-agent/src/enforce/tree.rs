@@ -6,14 +6,14 @@ use std::{fs, io};
 use nm_core::{Cgroup, ProcessTree};
 use rustix::process::Signal;
 
-use super::{FIRST_VICTIM, Hold, Limits, Sample, Unenforced, cgroup, processes};
+use super::{HoldMethod, Limits, MAX_OOM_SCORE_ADJ, Sample, Unenforced, cgroup, processes};
 
-pub(crate) fn hold(tree: &ProcessTree, unenforced: Unenforced) -> Hold {
+pub(crate) fn hold_method(tree: &ProcessTree, unenforced: Unenforced) -> HoldMethod {
     match &tree.cgroup {
-        Some(Cgroup::V2(_)) => Hold::MemoryHigh,
-        Some(Cgroup::V1(group)) if group.cpu.is_some() && !unenforced.cpu_quota => Hold::CpuQuota,
-        Some(Cgroup::V1(_)) => Hold::Freezer,
-        None => Hold::Signal,
+        Some(Cgroup::V2(_)) => HoldMethod::MemoryHigh,
+        Some(Cgroup::V1(group)) if group.cpu.is_some() && !unenforced.cpu_quota => HoldMethod::CpuQuota,
+        Some(Cgroup::V1(_)) => HoldMethod::Freezer,
+        None => HoldMethod::Signal,
     }
 }
 
@@ -48,11 +48,11 @@ pub(crate) fn signal_jvms_or_root(tree: &ProcessTree, signal: Signal) {
 pub(crate) fn kill(tree: &ProcessTree) -> bool {
     if let Some(group) = &tree.cgroup {
         cgroup::stop_forks(group);
-        cgroup::hurry(group);
+        cgroup::lift_cpu_limits(group);
     }
     let pids = pids(tree);
     for &pid in &pids {
-        processes::kill_with_followers(pid);
+        processes::kill_with_group(pid);
     }
     if let Some(group) = &tree.cgroup {
         // Under cgroup v1 a frozen process dies only once it thaws.
@@ -77,7 +77,7 @@ pub(crate) fn freeze(tree: &ProcessTree, frozen: bool) -> io::Result<()> {
 pub(crate) fn limit(tree: &ProcessTree, limits: &Limits, before: Option<&Limits>) -> io::Result<()> {
     if before.is_none_or(|before| before.is_opportunistic != limits.is_opportunistic) {
         let usual = fs::read_to_string("/proc/self/oom_score_adj")?;
-        let score = if limits.is_opportunistic { FIRST_VICTIM } else { usual.trim() };
+        let score = if limits.is_opportunistic { MAX_OOM_SCORE_ADJ } else { usual.trim() };
         for pid in pids(tree) {
             // The process may have ended meanwhile.
             let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), score);

@@ -25,7 +25,9 @@ pub(super) fn unenforced(group: &CgroupV1) -> Unenforced {
 pub(super) fn set_up(group: &CgroupV1, limits: &Limits) -> io::Result<()> {
     // Otherwise a container at its limit would go on in swap.
     write(&group.memory, "memory.swappiness", 0)?;
-    group.pids.iter().try_for_each(|pids| write(pids, "pids.max", limits.processes))?;
+    if let Some(pids) = &group.pids {
+        write(pids, "pids.max", limits.processes)?;
+    }
     limit(group, limits)
 }
 
@@ -37,10 +39,11 @@ pub(super) fn limit(group: &CgroupV1, limits: &Limits) -> io::Result<()> {
             write(cpu, "cpu.cfs_quota_us", quota_us(limits).unwrap_or(NO_QUOTA))?;
         }
     }
-    let limit_mb = limits.backstop_mb.unwrap_or(limits.memory_mb);
-    // The order matters: a container that waits at its backstop must have its room before it can be killed.
+    let limit_mb = limits.soft_limit_mb.unwrap_or(limits.memory_mb);
+    // The limit is written first. A container that waits at its soft limit must have its new room before killing is
+    // switched on again.
     write(&group.memory, "memory.limit_in_bytes", limit_mb.saturating_mul(MIB))?;
-    write(&group.memory, "memory.oom_control", u8::from(limits.backstop_mb.is_some()))
+    write(&group.memory, "memory.oom_control", u8::from(limits.soft_limit_mb.is_some()))
 }
 
 pub(super) fn sample(group: &CgroupV1) -> io::Result<Sample> {

@@ -55,7 +55,7 @@ pub(super) fn set_up(group: &Path, limits: &Limits) -> io::Result<()> {
     limit_memory(group, limits)
 }
 
-pub(super) fn admit_keeper(group: &Path) -> io::Result<()> {
+pub(super) fn move_keeper_to_unit(group: &Path) -> io::Result<()> {
     match group.ancestors().nth(2).map(|unit| unit.join(KEEPERS)) {
         Some(keepers) if keepers.exists() => write(&keepers, "cgroup.procs", 0),
         _ => Ok(()),
@@ -69,7 +69,7 @@ pub(super) fn limit(group: &Path, limits: &Limits) -> io::Result<()> {
     let new_max = limits.memory_mb.saturating_mul(MIB);
     if number(group, "memory.max").is_none_or(|max| new_max < max) {
         // This write returns once the kernel has reclaimed what it can.
-        write(group, "memory.high", limits.backstop_mb.unwrap_or(limits.memory_mb).saturating_mul(MIB))?;
+        write(group, "memory.high", limits.soft_limit_mb.unwrap_or(limits.memory_mb).saturating_mul(MIB))?;
         if charge(group)?.without_cache > new_max {
             return Err(io::Error::new(
                 ErrorKind::ResourceBusy,
@@ -95,7 +95,7 @@ fn limit_cpu(group: &Path, limits: &Limits) -> io::Result<()> {
 fn limit_memory(group: &Path, limits: &Limits) -> io::Result<()> {
     let bytes = |mb: i64| mb.saturating_mul(MIB).to_string();
     write(group, "memory.max", bytes(limits.memory_mb))?;
-    write(group, "memory.high", limits.backstop_mb.map_or("max".to_owned(), bytes))
+    write(group, "memory.high", limits.soft_limit_mb.map_or("max".to_owned(), bytes))
 }
 
 fn charge(group: &Path) -> io::Result<Charge> {
@@ -143,7 +143,7 @@ struct Charge {
 impl Charge {
     fn new(total: i64, stat: &str) -> Self {
         let sum = |names: &[&str]| names.iter().filter_map(|name| field(stat, name)).sum::<i64>();
-        // The second sum also has locked pages of files, but lags a little behind.
+        // The second sum also has the locked pages of files, but the kernel updates it a little later.
         let user = sum(&["anon", "shmem"]).max(sum(&["active_anon", "inactive_anon", "unevictable"]));
         let kernel = match field(stat, "kernel") {
             Some(all) => all - sum(&["slab_reclaimable"]),

@@ -18,19 +18,20 @@ use rustix::process::Signal;
 
 use super::output::Output;
 use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
-use super::work::Spare;
+use super::work::SpareFolder;
 use super::{Job, Outcome, line_ends};
 use crate::enforce::{MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
-use crate::folders::create_for;
 use crate::logs;
-use crate::trees::remove_tree;
-use crate::users::{Account, RunAs, acting_as};
+use crate::system::accounts::{Account, RunAs, acting_as};
+use crate::system::folders::create_for;
+use crate::system::trees::remove_tree;
 
 const SIGNAL_BASE: i32 = 128;
 /// A shell's codes for the same failures.
 const NOT_FOUND: ExitStatus = ExitStatus(127);
 const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
-/// After a container that ran for longer, a new cgroup and folder are no cost to speak of.
+/// The cgroup and the work folder are reused only after a container that ran for less than this. Beside a longer run
+/// their cost does not matter.
 const SHORT_RUN: Duration = Duration::from_secs(1);
 /// How long a change to an account can go unnoticed.
 const ACCOUNT_LIFETIME: Duration = Duration::from_secs(5);
@@ -42,13 +43,13 @@ const KILL_REPEAT: Duration = Duration::from_millis(100);
 
 /// What a keeper carries from one container to the next.
 #[derive(Default)]
-pub(super) struct Bench {
+pub(super) struct Runner {
     spawner: Spawner,
     children: Option<Rc<ChildSignals>>,
     account: Option<(RunAs, Instant, Account)>,
-    /// With its entrances.
-    group: Option<(Cgroup, Vec<File>)>,
-    spare: Option<Spare>,
+    /// The last container's cgroup, with the files through which a process joins it.
+    cgroup: Option<(Cgroup, Vec<File>)>,
+    spare: Option<SpareFolder>,
 }
 
 /// A container whose first process has started.
@@ -63,15 +64,15 @@ struct Run<'a> {
     peak_bytes: i64,
 }
 
-impl Bench {
-    /// Afterwards the work folder is left to the caller, unless it has become the spare.
+impl Runner {
+    /// Runs one container. The caller must then remove the work folder, unless it has become the spare folder.
     pub(super) fn run(&mut self, job: &Job, started: impl FnOnce(Process)) -> Outcome {
         let (mut outcome, was_short) = match self.start(job) {
             Ok(run) => {
                 started(processes::find(run.root).unwrap_or_default());
                 let began = run.began;
-                let (outcome, was_tidy) = run.wait();
-                (outcome, began.elapsed() < SHORT_RUN && was_tidy)
+                let (outcome, was_clean) = run.wait();
+                (outcome, began.elapsed() < SHORT_RUN && was_clean)
             }
             Err(outcome) => (outcome, false),
         };
@@ -82,12 +83,12 @@ impl Bench {
         }
         self.drop_spare();
         if was_short {
-            let set_aside = || Ok(Spare::set_aside(&job.location.work, &job.program.furniture));
+            let set_aside = || Ok(SpareFolder::set_aside(&job.location.work, &job.program.work_files));
             self.spare = acting_as(self.account(), set_aside).ok().flatten();
         }
-        let is_as_new = |(group, _): &(Cgroup, _)| cgroup::is_nearly_empty(group, &job.limits);
-        if !(was_short && self.group.as_ref().is_some_and(is_as_new)) {
-            self.drop_group();
+        let is_as_new = |(cgroup, _): &(Cgroup, _)| cgroup::is_nearly_empty(cgroup, &job.limits);
+        if !(was_short && self.cgroup.as_ref().is_some_and(is_as_new)) {
+            self.drop_cgroup();
         }
         outcome
     }
@@ -96,23 +97,25 @@ impl Bench {
         self.spare.is_some()
     }
 
-    pub(super) fn has_group(&self) -> bool {
-        self.group.is_some()
+    pub(super) fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
     }
 
     pub(super) fn clear(&mut self) {
-        self.drop_group();
+        self.drop_cgroup();
         self.drop_spare();
     }
 
-    fn drop_group(&mut self) {
-        if let Some((group, _)) = self.group.take() {
-            cgroup::remove(&group);
+    fn drop_cgroup(&mut self) {
+        if let Some((cgroup, _)) = self.cgroup.take() {
+            cgroup::remove(&cgroup);
         }
     }
 
     fn drop_spare(&mut self) {
-        self.spare.take().inspect(|spare| remove_tree(&spare.path));
+        if let Some(spare) = self.spare.take() {
+            remove_tree(&spare.path);
+        }
     }
 
     fn account(&self) -> Option<&Account> {
@@ -120,12 +123,13 @@ impl Bench {
     }
 
     fn start<'a>(&mut self, job: &'a Job) -> Result<Run<'a>, Outcome> {
-        let unprepared = |error: anyhow::Error| {
+        let setup_failure = |error: anyhow::Error| {
             Outcome::unstarted(ExitStatus::INVALID, format!("Cannot prepare the container: {error:#}"))
         };
-        let (input, output, writers) = self.prepare(job).map_err(unprepared)?;
-        let children = self.children().map_err(unprepared)?;
-        let (program, work) = (&job.program, &job.location.work);
+        let (input, output, writers) = self.prepare(job).map_err(setup_failure)?;
+        let children = self.children().map_err(setup_failure)?;
+        let program = &job.program;
+        let work = &job.location.work;
         let account = self.account.as_ref().map(|(_, _, account)| account);
         let home = account.map_or(work, |account| &account.home);
         let given = program.environment.iter().map(|(name, value)| (&**name, &**value));
@@ -136,14 +140,14 @@ impl Bench {
             environment: &environment,
             work,
             streams: [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
-            entrances: self.group.as_ref().map_or(&[], |(_, entrances)| entrances),
-            is_first_victim: job.limits.is_opportunistic,
+            join_files: self.cgroup.as_ref().map_or(&[], |(_, join_files)| join_files),
+            is_killed_first: job.limits.is_opportunistic,
             account,
         };
         let began = Instant::now();
         match self.spawner.spawn(&start) {
             Ok(root) => Ok(Run { job, root, began, children, output, writers: Some(writers), peak_bytes: 0 }),
-            Err(Fault::Confining(error)) => Err(unprepared(error.into())),
+            Err(Fault::Setup(error)) => Err(setup_failure(error.into())),
             Err(Fault::Running(error)) => Err(cannot_run(&start, &error)),
         }
     }
@@ -156,7 +160,7 @@ impl Bench {
         Ok(self.children.insert(children).clone())
     }
 
-    /// Gives the standard input, and both ends of the standard output and error.
+    /// Returns the standard input, and both ends of the standard output and error.
     fn prepare(
         &mut self,
         Job { location, limits, program, .. }: &Job,
@@ -168,14 +172,19 @@ impl Bench {
         if let (Some(run_as), None) = (&program.run_as, &self.account) {
             self.account = Some((run_as.clone(), Instant::now(), run_as.account()?));
         }
-        let (account, spare) = (self.account.as_ref().map(|(_, _, account)| account), &mut self.spare);
-        // The logs first, since a later agent takes that folder as the sign that the launch began.
+        let account = self.account.as_ref().map(|(_, _, account)| account);
+        let spare = &mut self.spare;
+        // The log folder is created first, because a later agent takes it as the sign that the launch began.
         for folder in [&location.logs].into_iter().chain(&program.folders) {
             create_for(account, folder)?;
         }
-        let mut furnish = || {
-            if spare.take_if(|spare| spare.move_to(&location.work, &program.furniture)).is_none() {
-                program.furniture.place_in(&location.work)?;
+        let mut fill_work_folder = || {
+            if let Some(folder) = spare
+                && folder.move_to(&location.work, &program.work_files)
+            {
+                *spare = None;
+            } else {
+                program.work_files.place_in(&location.work)?;
             }
             let (output, writers) = Output::open(&location.logs)?;
             anyhow::Ok((File::open("/dev/null")?, output, writers))
@@ -184,19 +193,19 @@ impl Bench {
             for (account, folder) in
                 account.iter().flat_map(|it| [(it, &location.work), (it, &location.logs)])
             {
-                account.check_way_to(folder)?;
+                account.check_path_to(folder)?;
             }
             Err(error)
         };
-        let streams = acting_as(account, || furnish().or_else(explain))?;
+        let streams = acting_as(account, || fill_work_folder().or_else(explain))?;
         self.drop_spare();
-        if self.group.as_ref().map(|(group, _)| group) != location.tree.cgroup.as_ref() {
-            self.drop_group();
-            if let Some(group) = &location.tree.cgroup {
-                let (_, entrances) = self.group.insert((group.clone(), Vec::new()));
-                *entrances = cgroup::create(group, limits)
-                    .and_then(|()| cgroup::admit_keeper(group))
-                    .and_then(|()| cgroup::entrances(group))
+        if self.cgroup.as_ref().map(|(cgroup, _)| cgroup) != location.tree.cgroup.as_ref() {
+            self.drop_cgroup();
+            if let Some(cgroup) = &location.tree.cgroup {
+                let (_, join_files) = self.cgroup.insert((cgroup.clone(), Vec::new()));
+                *join_files = cgroup::create(cgroup, limits)
+                    .and_then(|()| cgroup::move_keeper_to_unit(cgroup))
+                    .and_then(|()| cgroup::join_files(cgroup))
                     .context("cannot make its cgroup")?;
             }
         }
@@ -205,7 +214,7 @@ impl Bench {
 }
 
 impl Run<'_> {
-    /// Also says whether it ended without a signal from the keeper or a memory kill, and left no process behind.
+    /// Also returns whether the end was clean: no signal from the keeper, no memory kill, and no process left behind.
     fn wait(mut self) -> (Outcome, bool) {
         let status = self.wait_for_root();
         let duration_ms = Some(self.began.elapsed().as_millis() as u64);
@@ -214,9 +223,9 @@ impl Run<'_> {
         let exit = code.map_or(ExitStatus::LOST, ExitStatus);
         let was_killed_for_output = self.output.has_failed();
         self.writers = None;
-        let has_leftovers = self.has_leftovers();
-        if has_leftovers {
-            self.end_leftovers(exit, signal.is_some());
+        let has_other_processes = self.has_other_processes();
+        if has_other_processes {
+            self.end_other_processes(exit, signal.is_some());
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
         let memory_kill = self.job.location.tree.cgroup.as_ref().and_then(cgroup::memory_kill);
@@ -243,12 +252,12 @@ impl Run<'_> {
             Some(loss) => outcome.diagnostics += &format!("\n{}", loss.diagnostics),
             None => {}
         }
-        (outcome, !has_leftovers && !was_killed_for_output && memory_kill.is_none())
+        (outcome, !has_other_processes && !was_killed_for_output && memory_kill.is_none())
     }
 
     fn wait_for_root(&mut self) -> Option<std::process::ExitStatus> {
         loop {
-            // It must not go on as if its output were being kept.
+            // A container whose output can no longer be stored is killed, so that it does not seem to succeed.
             let must_die = self.output.has_failed();
             if must_die {
                 tree::kill(&self.job.location.tree);
@@ -269,7 +278,7 @@ impl Run<'_> {
         }
     }
 
-    fn has_leftovers(&mut self) -> bool {
+    fn has_other_processes(&mut self) -> bool {
         loop {
             match system::reap(false) {
                 Reaped::Child { peak_bytes, .. } => self.peak_bytes = self.peak_bytes.max(peak_bytes),
@@ -279,18 +288,19 @@ impl Run<'_> {
         }
     }
 
-    /// A container ends with its first process. What that leaves behind gets the usual time to finish.
-    fn end_leftovers(&mut self, exit: ExitStatus, was_signalled: bool) {
+    /// A container ends with its first process. The other processes get SIGTERM, and SIGKILL after the usual delay.
+    fn end_other_processes(&mut self, exit: ExitStatus, was_signalled: bool) {
         if !was_signalled {
             self.wait_for_filters();
         }
         let tree = &self.job.location.tree;
         let asked = Instant::now();
-        // After a stop they have all been asked already, and a second signal could interrupt their clean-up.
+        // If SIGTERM ended the first process, the others have had it too. A second signal could interrupt their
+        // clean-up.
         if exit.0 != SIGNAL_BASE + Signal::TERM.as_raw() {
             tree::signal(tree, Signal::TERM);
         }
-        while self.has_leftovers() {
+        while self.has_other_processes() {
             if asked.elapsed() >= self.job.kill_delay {
                 tree::kill(tree);
             }
@@ -302,7 +312,7 @@ impl Run<'_> {
     fn wait_for_filters(&mut self) {
         let began = Instant::now();
         let mut last_output = began;
-        while self.output.is_open() && began.elapsed() < FILTER_PATIENCE && self.has_leftovers() {
+        while self.output.is_open() && began.elapsed() < FILTER_PATIENCE && self.has_other_processes() {
             let Some(rest) = FILTER_SILENCE.checked_sub(last_output.elapsed()) else { return };
             if self.output.copy(&self.children, Some(rest + Duration::from_millis(1))) {
                 last_output = Instant::now();

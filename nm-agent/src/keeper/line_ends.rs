@@ -3,8 +3,7 @@
 use config::script::{dos_first_line, dos_line_ends_message};
 use model::records::ExitStatus;
 
-use super::Job;
-use crate::launch::SCRIPT_FILE;
+use super::{Job, SCRIPT_FILE};
 
 /// A shell's code for a syntax error.
 const BAD_SYNTAX: ExitStatus = ExitStatus(2);
@@ -18,13 +17,14 @@ pub(super) fn can_explain(exit: ExitStatus) -> bool {
 
 /// Looks at the files that the command names. It must run with the rights of the container's user.
 pub(super) fn explain(Job { program, location, .. }: &Job, exit: ExitStatus) -> Option<String> {
-    let command = match program.furniture.files.iter().find(|(name, _)| name == SCRIPT_FILE) {
+    let command = match program.work_files.files.iter().find(|(name, _)| name == SCRIPT_FILE) {
         Some((_, script)) => String::from_utf8_lossy(script).lines().last()?.to_owned(),
         None => program.arguments.join(" ".as_ref()).to_string_lossy().into_owned(),
     };
     let is_cause = |word: &&str| {
         let Some(line) = dos_first_line(&location.work.join(word)) else { return false };
-        // Python reads such files well, and has other uses for the code of a syntax error.
+        // Python copes with DOS line ends and has other uses for exit code 2, so that code counts only for a shell
+        // script.
         word.ends_with(".sh") || (line.starts_with(b"#!") && exit != BAD_SYNTAX)
     };
     let words = command.split(|c: char| c.is_whitespace() || "\"';&|()".contains(c));

@@ -1,10 +1,10 @@
 //! Keepers: the processes that are the parents of containers.
 //!
-//! Only a parent learns an exit code, and the agent may die. So each container is started by a keeper, which is
-//! this program again. A keeper runs one container at a time, from making its folders to removing them, and then
-//! takes the next, so a launch costs one vfork and one exec. Meanwhile it copies the container's output to its logs.
-//! If the agent is gone when the container ends, the
-//! keeper leaves the [`Outcome`] in a file and exits. That file is all that a later release must understand.
+//! Only a parent learns an exit code, and the agent may die. So each container is started by a keeper, which is the
+//! agent's program under another name. A keeper runs one container at a time, from creating its folders to removing
+//! them, and copies its output to its logs. Then it takes the next, so a launch costs one vfork and one exec. If the
+//! agent is gone when the container ends, the keeper leaves the [`Outcome`] in a file and exits. That file is all that
+//! a later release must understand.
 
 mod job;
 mod line_ends;
@@ -23,16 +23,18 @@ use nm_core::{Process, RunLocation};
 use rustix::process::{getpid, set_child_subreaper};
 use serde::{Deserialize, Serialize};
 
-use self::job::Bench;
+use self::job::Runner;
 pub(crate) use self::pool::{Keeper, Pool};
-use self::work::Furniture;
+use self::work::WorkFiles;
 use crate::enforce::{Limits, cgroup};
-use crate::folders::create_private;
-use crate::helper::{receive, tell};
-use crate::trees::remove_tree;
-use crate::users::RunAs;
+use crate::system::accounts::RunAs;
+use crate::system::folders::create_private;
+use crate::system::helper::{receive, tell};
+use crate::system::trees::remove_tree;
 
 pub(crate) const NAME: &str = "heddle-keeper";
+/// The script in the work folder that runs the command of an ordinary YARN launch.
+pub(crate) const SCRIPT_FILE: &str = "launch_container.sh";
 
 /// Everything about one launch.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,9 +48,9 @@ pub(crate) struct Job {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Program {
-    /// To create besides the location's own.
+    /// The folders to create besides the work folder and the log folder.
     pub(crate) folders: Vec<PathBuf>,
-    pub(crate) furniture: Furniture,
+    pub(crate) work_files: WorkFiles,
     pub(crate) run_as: Option<RunAs>,
     pub(crate) arguments: Vec<OsString>,
     /// A later entry replaces an earlier one of the same name.
@@ -56,13 +58,13 @@ pub(crate) struct Program {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum News {
+pub(crate) enum KeeperReport {
     Started(Process),
     Ended(Outcome),
-    /// It has cleaned up, and can take another job.
+    /// The keeper has cleaned up, and can take another job.
     Idle {
         /// The container's cgroup is as good as new, and the next job may name it again.
-        keeps_group: bool,
+        keeps_cgroup: bool,
     },
 }
 
@@ -72,11 +74,11 @@ pub(crate) struct Outcome {
     pub(crate) exit: ExitStatus,
     /// Empty after a success.
     pub(crate) diagnostics: String,
-    /// Absent if it never ran.
+    /// Absent if the container never ran.
     pub(crate) duration_ms: Option<u64>,
-    /// Of its largest process.
+    /// The peak memory of the container's largest process.
     pub(crate) peak_mb: i64,
-    /// The most that it was charged, if the kernel killed one of its processes at its own limit.
+    /// The most that the container was charged, if the kernel killed one of its processes at the container's own limit.
     pub(crate) killed_at_mb: Option<i64>,
 }
 
@@ -92,34 +94,37 @@ impl Outcome {
     pub(crate) fn read(path: &Path) -> Option<Self> {
         let text = fs::read_to_string(path).ok()?;
         let (json, _) = text.split_once('\n')?;
-        serde_json::from_str(json).ok().filter(|_| sealed(json) == text)
+        serde_json::from_str(json).ok().filter(|_| with_checksum(json) == text)
     }
 
     pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
         create_private(path.parent().unwrap_or(path))?;
-        durable::replace_in_own_folder(path, 0o600, sealed(&serde_json::to_string(self)?).as_bytes())
+        durable::replace_in_own_folder(path, 0o600, with_checksum(&serde_json::to_string(self)?).as_bytes())
             .map(drop)
     }
 }
 
-fn sealed(json: &str) -> String {
+fn with_checksum(json: &str) -> String {
     format!("{json}\n{:08x}", crc32fast::hash(json.as_bytes()))
 }
 
 pub(crate) fn serve(exits: &Path) {
     // Even a container's daemons stay below this process.
     let _ = set_child_subreaper(Some(getpid()));
-    let (mut bench, mut last, mut group) = (Bench::default(), None, None);
-    // If the agent is gone, the next read says so.
-    let tell = |news: &[News]| drop(tell(news));
+    let mut runner = Runner::default();
+    let mut last = None;
+    let mut cgroup = None;
+    // A failed write is ignored: if the agent is gone, the next read fails too.
+    let tell = |reports: &[KeeperReport]| drop(tell(reports));
     let is_dismissed = loop {
         let job: Job = match receive() {
             Ok(Some(job)) => job,
             result => break result.is_ok(),
         };
-        let outcome = bench.run(&job, |root| tell(&[News::Started(root)]));
-        let (ended, keeps_folder) = (News::Ended(outcome.clone()), bench.has_spare());
-        let idle = News::Idle { keeps_group: bench.has_group() };
+        let outcome = runner.run(&job, |root| tell(&[KeeperReport::Started(root)]));
+        let ended = KeeperReport::Ended(outcome.clone());
+        let keeps_folder = runner.has_spare();
+        let idle = KeeperReport::Idle { keeps_cgroup: runner.has_cgroup() };
         if keeps_folder {
             tell(&[ended, idle]);
         } else {
@@ -127,14 +132,16 @@ pub(crate) fn serve(exits: &Path) {
             remove_tree(&job.location.work);
             tell(&[idle]);
         }
-        (last, group) = (Some((job.id, outcome)), job.location.tree.cgroup);
+        last = Some((job.id, outcome));
+        cgroup = job.location.tree.cgroup;
     };
-    // The agent sends a next job or a dismissal only after it has journalled the last outcome.
+    // The agent sends the next job or a dismissal only after it has journalled the last outcome. So the file is needed
+    // only if neither has come.
     if let (false, Some((id, outcome))) = (is_dismissed, last) {
         let _ = outcome.write(&Outcome::path(exits, id));
     }
-    bench.clear();
-    if let Some(group) = &group {
-        cgroup::remove_parent(group);
+    runner.clear();
+    if let Some(cgroup) = &cgroup {
+        cgroup::remove_parent(cgroup);
     }
 }

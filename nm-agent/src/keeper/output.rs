@@ -40,7 +40,7 @@ struct Stream {
     /// Absent once every writer has closed it.
     pipe: Option<PipeReader>,
     log: File,
-    /// Read from the pipe, and not written yet.
+    /// The bytes that have been read from the pipe and not written yet.
     pending: Vec<u8>,
     written_bytes: u64,
     next_space_check: u64,
@@ -50,7 +50,7 @@ struct Stream {
 }
 
 impl Output {
-    /// Also gives the ends for the container to write to. Call it with the rights of the container's user, who
+    /// Also returns the ends for the container to write to. Call it with the rights of the container's user, who
     /// can open `/dev/stdout` only if the pipe is theirs.
     pub(super) fn open(logs: &Path) -> Result<(Self, [PipeWriter; 2])> {
         let (stdout, stdout_writer) = Stream::open(logs, "stdout")?;
@@ -58,7 +58,7 @@ impl Output {
         Ok((Self { streams: [stdout, stderr] }, [stdout_writer, stderr_writer]))
     }
 
-    /// Waits for output, for the end of a child or for the timeout. Says whether there was output.
+    /// Waits for output, for the end of a child or for the timeout. Returns whether there was output.
     pub(super) fn copy(&mut self, children: &ChildSignals, timeout: Option<Duration>) -> bool {
         let is_waiting = self.streams.iter().any(|stream| !stream.pending.is_empty());
         let timeout = timeout.into_iter().chain(is_waiting.then_some(ROOM_POLL)).min();
@@ -89,7 +89,9 @@ impl Output {
     /// Copies what the pipes still hold. Only the output of a container that succeeded is worth a wait for room.
     pub(super) fn finish(mut self, has_succeeded: bool) -> Option<Loss> {
         let patience = if has_succeeded { ROOM_PATIENCE } else { Duration::ZERO };
-        self.streams.iter_mut().for_each(|stream| stream.finish(patience));
+        for stream in &mut self.streams {
+            stream.finish(patience);
+        }
         self.streams.into_iter().find_map(Stream::into_loss)
     }
 }
@@ -118,7 +120,7 @@ impl Stream {
         self.pipe.as_ref().filter(|_| self.pending.is_empty()).map(AsFd::as_fd)
     }
 
-    /// Gives the number of bytes.
+    /// Returns the number of bytes that it read.
     fn read(&mut self) -> usize {
         let Some(pipe) = &self.pipe else { return 0 };
         self.pending.reserve(BUFFER_BYTES);
@@ -170,7 +172,8 @@ impl Stream {
         Ok(())
     }
 
-    /// It does not wait for the pipe's end, which a process outside the container may have been given.
+    /// Copies what the pipe holds now. It does not wait for the pipe to be closed, because a process outside the
+    /// container may have been given the other end.
     fn finish(&mut self, patience: Duration) {
         self.next_space_check = u64::MAX;
         let unread = self.pipe.as_ref().map_or(Ok(0), ioctl_fionread);

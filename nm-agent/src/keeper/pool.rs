@@ -7,45 +7,44 @@ use std::time::{Duration, Instant};
 use model::records::{ApplicationId, ExecutionType, Resources};
 use nm_core::{Cgroup, LiveContainer, Process};
 
-use super::{Job, NAME, News};
+use super::{Job, KeeperReport, NAME};
 use crate::enforce::{cgroup, processes};
-use crate::helper::Helper;
+use crate::system::helper::Helper;
 
 /// How long a keeper waits for another container.
 const MAX_IDLE: Duration = Duration::from_secs(3);
 
-/// Containers that are alike in this can follow each other in one cgroup: the application, the size, the type, and
-/// how far they may grow.
-type Shape = (ApplicationId, Resources, ExecutionType, i64);
+/// Containers can use one cgroup in turn if they agree in their application, size, execution type and memory ceiling.
+type CgroupKey = (ApplicationId, Resources, ExecutionType, i64);
 
 pub(crate) struct Keeper {
     pub(crate) process: Process,
     helper: Helper,
-    /// Making and removing a cgroup costs more than a short task.
-    group: Option<(Shape, Cgroup)>,
+    /// The last container's cgroup. It is kept because creating and removing one costs more than a short task.
+    cgroup: Option<(CgroupKey, Cgroup)>,
 }
 
 impl Keeper {
-    /// The cgroup for its next container: the last one's if that will do, else a new one below `parent`.
-    pub(crate) fn group_for(&mut self, live: &LiveContainer, parent: &Cgroup) -> Cgroup {
+    /// The cgroup for the keeper's next container: that of the last one if the two are alike, and else a new one below
+    /// `parent`.
+    pub(crate) fn cgroup_for(&mut self, live: &LiveContainer, parent: &Cgroup) -> Cgroup {
         let container = &live.claim.container;
-        let shape =
-            (container.id.application(), container.size.clone(), container.execution, live.ceiling_mb);
-        self.group.take_if(|(last, _)| *last != shape);
-        self.group.get_or_insert_with(|| (shape, parent.child(&container.id.to_string()))).1.clone()
+        let key = (container.id.application(), container.size.clone(), container.execution, live.ceiling_mb);
+        self.cgroup.take_if(|(last, _)| *last != key);
+        self.cgroup.get_or_insert_with(|| (key, parent.child(&container.id.to_string()))).1.clone()
     }
 
-    pub(crate) fn forget_group(&mut self) {
-        self.group = None;
+    pub(crate) fn forget_cgroup(&mut self) {
+        self.cgroup = None;
     }
 
-    /// If the keeper has died, the next read says so.
+    /// A failed write is ignored: if the keeper has died, the next read fails too.
     pub(crate) async fn assign(&mut self, job: Job) {
         self.helper.send(&Some(job)).await;
     }
 
     /// `None` if the keeper has died. Cancel safe.
-    pub(crate) async fn news(&mut self) -> Option<News> {
+    pub(crate) async fn next_report(&mut self) -> Option<KeeperReport> {
         self.helper.output.next().await
     }
 
@@ -57,7 +56,7 @@ impl Keeper {
 
 pub(crate) struct Pool {
     exits: PathBuf,
-    /// The longest idle first.
+    /// The keeper that has been idle longest comes first.
     idle: Vec<(Instant, Keeper)>,
 }
 
@@ -71,8 +70,8 @@ impl Pool {
             if matches!(keeper.helper.child.try_wait(), Ok(None)) {
                 return Ok(keeper);
             }
-            if let Some((_, group)) = &keeper.group {
-                cgroup::remove(group);
+            if let Some((_, cgroup)) = &keeper.cgroup {
+                cgroup::remove(cgroup);
             }
         }
         let helper = Helper::start(NAME, Some(self.exits.as_ref()), false)?;
@@ -80,7 +79,7 @@ impl Pool {
         Ok(Keeper {
             process: process.ok_or_else(|| io::Error::other("/proc does not show it"))?,
             helper,
-            group: None,
+            cgroup: None,
         })
     }
 
@@ -88,9 +87,13 @@ impl Pool {
         self.idle.push((Instant::now(), keeper));
     }
 
-    /// Those to dismiss: the ones that have waited too long, or all.
-    pub(crate) fn surplus(&mut self, all: bool) -> Vec<Keeper> {
-        let count = self.idle.partition_point(|(since, _)| all || since.elapsed() > MAX_IDLE);
+    /// Removes the keepers that have waited too long for another container.
+    pub(crate) fn take_long_idle(&mut self) -> Vec<Keeper> {
+        let count = self.idle.partition_point(|(since, _)| since.elapsed() > MAX_IDLE);
         self.idle.drain(..count).map(|(_, keeper)| keeper).collect()
+    }
+
+    pub(crate) fn take_all(&mut self) -> Vec<Keeper> {
+        self.idle.drain(..).map(|(_, keeper)| keeper).collect()
     }
 }

@@ -16,13 +16,13 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid};
 
-use crate::enforce::FIRST_VICTIM;
-use crate::users::Account;
+use crate::enforce::MAX_OOM_SCORE_ADJ;
+use crate::system::accounts::Account;
 
-/// For the new process until it runs its program. `execvp` may also copy the list of arguments there.
+/// The stack of the new process until it runs its program. `execvp` may also copy the list of arguments there.
 const STACK_BYTES: usize = 128 << 10;
 
-/// Without a cgroup, endless forks stop here, which leaves the agent the threads that it needs to end them.
+/// Without a cgroup this limit stops a fork bomb, and leaves the agent enough threads to kill it.
 static PROCESS_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
     let Rlimit { current, maximum } = getrlimit(Resource::Nproc);
     let of_machine =
@@ -33,26 +33,26 @@ static PROCESS_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
 /// A container's first process. It is in its own session and its cgroups, and is its user's, before its program's
 /// first instruction.
 pub(super) struct Start<'a> {
-    /// Not empty.
+    /// The list is never empty.
     pub(super) arguments: &'a [OsString],
     pub(super) environment: &'a BTreeMap<&'a str, &'a OsStr>,
     pub(super) work: &'a Path,
     /// Standard input, output and error.
     pub(super) streams: [BorrowedFd<'a>; 3],
-    pub(super) entrances: &'a [File],
-    pub(super) is_first_victim: bool,
+    pub(super) join_files: &'a [File],
+    pub(super) is_killed_first: bool,
     pub(super) account: Option<&'a Account>,
 }
 
 pub(super) enum Fault {
-    /// Of the node: the process could not be set up.
-    Confining(io::Error),
-    /// Of the program.
+    /// The node could not set the process up.
+    Setup(io::Error),
+    /// The program could not be executed.
     Running(io::Error),
 }
 
 /// All that the new process needs, made beforehand since it must not allocate.
-struct Ready<'a> {
+struct Prepared<'a> {
     start: &'a Start<'a>,
     arguments: *const *const c_char,
     work: CString,
@@ -66,7 +66,7 @@ pub(super) struct Spawner {
 }
 
 impl Spawner {
-    /// Gives the process's id.
+    /// Returns the process's id.
     ///
     /// The process borrows the keeper's memory until it runs its program, as after `vfork`. A real fork, which is all
     /// that the standard library has for this, costs more than the whole of a short task.
@@ -86,12 +86,13 @@ impl Spawner {
             start.environment.iter().map(|(name, value)| text(&[name.as_bytes(), b"=", value.as_bytes()]));
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
-        let (argument_list, variable_list): (Vec<_>, Vec<_>) = (pointers(&arguments), pointers(&variables));
-        let mut ready = Ready {
+        let argument_list: Vec<_> = pointers(&arguments);
+        let variable_list: Vec<_> = pointers(&variables);
+        let mut ready = Prepared {
             start,
             arguments: argument_list.as_ptr(),
             work: text(&[start.work.as_os_str().as_bytes()])?,
-            process_limit: start.entrances.is_empty().then(|| *PROCESS_LIMIT),
+            process_limit: start.join_files.is_empty().then(|| *PROCESS_LIMIT),
             fault: None,
         };
         self.stack.reserve(STACK_BYTES / size_of::<u128>() + argument_list.len());
@@ -106,7 +107,7 @@ impl Spawner {
             environ = own;
             pid
         };
-        let pid = u32::try_from(pid).map_err(|_| Fault::Confining(io::Error::last_os_error()))?;
+        let pid = u32::try_from(pid).map_err(|_| Fault::Setup(io::Error::last_os_error()))?;
         let Some(fault) = ready.fault else { return Ok(pid) };
         reap(true);
         Err(fault)
@@ -117,9 +118,9 @@ impl Spawner {
 #[expect(unsafe_code, reason = "see `spawn`")]
 extern "C" fn enter(ready: *mut c_void) -> c_int {
     // SAFETY: this is the pointer that `spawn` passed, and `spawn` is asleep.
-    let ready = unsafe { &mut *ready.cast::<Ready>() };
-    ready.fault = Some(match confine(ready) {
-        Err(error) => Fault::Confining(error),
+    let ready = unsafe { &mut *ready.cast::<Prepared>() };
+    ready.fault = Some(match set_up_process(ready) {
+        Err(error) => Fault::Setup(error),
         Ok(()) => {
             // SAFETY: the list has at least the program's name, and ends in a null pointer.
             unsafe { libc::execvp(*ready.arguments, ready.arguments) };
@@ -130,16 +131,18 @@ extern "C" fn enter(ready: *mut c_void) -> c_int {
 }
 
 #[expect(unsafe_code, reason = "these calls have no safe wrapper")]
-fn confine(Ready { start, work, process_limit, .. }: &Ready) -> io::Result<()> {
+fn set_up_process(Prepared { start, work, process_limit, .. }: &Prepared) -> io::Result<()> {
     setsid()?;
-    process_limit.map(|limit| setrlimit(Resource::Nproc, limit));
-    for entrance in start.entrances {
-        rustix::io::write(entrance, b"0")?;
+    if let Some(limit) = process_limit {
+        let _ = setrlimit(Resource::Nproc, *limit);
     }
-    if start.is_first_victim {
+    for join_file in start.join_files {
+        rustix::io::write(join_file, b"0")?;
+    }
+    if start.is_killed_first {
         let score =
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
-        let _ = score.and_then(|score| rustix::io::write(score, FIRST_VICTIM.as_bytes()));
+        let _ = score.and_then(|score| rustix::io::write(score, MAX_OOM_SCORE_ADJ.as_bytes()));
     }
     // SAFETY: the process has its own descriptors and signal handlers, and uses no other descriptor from here on.
     unsafe {
@@ -156,8 +159,11 @@ fn confine(Ready { start, work, process_limit, .. }: &Ready) -> io::Result<()> {
             libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, ptr::null::<c_char>());
         }
     }
-    start.account.map(Account::assume).transpose()?;
-    // Last, since the user could have put a link in the folder's place.
+    if let Some(account) = start.account {
+        account.assume()?;
+    }
+    // The change of folder comes after the change of user, because the user could have put a link in the folder's
+    // place.
     Ok(chdir(work.as_c_str())?)
 }
 
@@ -165,7 +171,7 @@ fn confine(Ready { start, work, process_limit, .. }: &Ready) -> io::Result<()> {
 pub(super) struct ChildSignals(OwnedFd);
 
 impl ChildSignals {
-    /// Blocks SIGCHLD in this process, for good.
+    /// Blocks SIGCHLD in this process, permanently.
     #[expect(unsafe_code, reason = "signalfd has no safe wrapper")]
     pub(super) fn new() -> io::Result<Self> {
         let signals = child_signal();

@@ -1,7 +1,7 @@
 //! Turns a launch context into a program, its variables and its files.
 
 mod environment;
-mod java;
+
 mod script;
 
 use std::collections::BTreeMap;
@@ -15,14 +15,11 @@ use hadoop::token::{Credentials, MASTER_TOKEN_KIND};
 use model::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
 use nm_core::{LaunchRequest, RunLocation};
 
-pub(crate) use self::environment::Environment;
-use self::environment::{HOME, Syntax, Variables};
+use self::environment::{Environment, Syntax};
 use self::script::{Script, expand_markers, is_identifier};
-use crate::folders::{application_in, conf_in, user_in};
-use crate::keeper::Program;
-use crate::settings::Settings;
-
-pub(crate) const SCRIPT_FILE: &str = "launch_container.sh";
+use crate::keeper::{Program, SCRIPT_FILE};
+use crate::settings::{EnvironmentSettings, HOME, Variables};
+use crate::system::folders::{application_in, conf_in, user_in};
 
 /// What is the same for every container of a node.
 pub(crate) struct Launcher {
@@ -39,12 +36,12 @@ pub(crate) struct Placement<'a> {
     pub(crate) usable: &'a [PathBuf],
     /// The folder in which it finds Heddle's programs.
     pub(crate) programs: PathBuf,
-    /// Of its account, if [`Launcher::needs_home`].
+    /// The home folder of the container's account, if [`Launcher::needs_home`].
     pub(crate) home: Option<PathBuf>,
 }
 
 impl Launcher {
-    pub(crate) fn new(settings: &Settings, node: &NodeId, bound: IpAddr, web_port: u16) -> Self {
+    pub(crate) fn new(settings: EnvironmentSettings, node: &NodeId, bound: IpAddr, web_port: u16) -> Self {
         let own = [
             ("NM_HOST", (*node.host).into()),
             ("NM_PORT", node.port.to_string().into()),
@@ -52,7 +49,7 @@ impl Launcher {
             ("HEDDLE_BIND_ADDRESS", bound.to_string().into()),
         ];
         let own = own.map(|(name, value)| (name.to_owned(), value)).into();
-        Self { environment: settings.environment.clone(), own }
+        Self { environment: Environment::new(settings), own }
     }
 
     /// Whether the admin's variables mention a home folder that differs from user to user.
@@ -84,7 +81,7 @@ impl Launcher {
             folders: [application_folders, user_folders].concat(),
             ..Program::default()
         };
-        program.furniture.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));
+        program.work_files.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));
         match &context.exact {
             Some(exact) => {
                 program.arguments = exact.arguments.iter().cloned().map(OsString::from_vec).collect();
@@ -146,7 +143,7 @@ fn run_in_bash(program: &mut Program, command: &str, given: &Variables, log_dir:
         if is_identifier(name) {
             script.variables.insert(name, value);
         } else {
-            // A shell cannot set it, though it passes it on.
+            // A shell cannot set a variable of such a name, but passes it on from its own environment.
             program.environment.push((name.clone(), value.into()));
         }
     }
@@ -155,7 +152,7 @@ fn run_in_bash(program: &mut Program, command: &str, given: &Variables, log_dir:
         program.environment.extend(variables);
         program.arguments = vec!["bash".into(), "-c".into(), command.into()];
     } else {
-        program.furniture.files.push((SCRIPT_FILE.to_owned(), script.write().into_bytes()));
+        program.work_files.files.push((SCRIPT_FILE.to_owned(), script.write().into_bytes()));
         program.arguments = vec!["bash".into(), SCRIPT_FILE.into()];
     }
     Ok(())

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 const ADD_OPENS_MARKER: &str = "<ADD_OPENS>";
-/// Stands in for that marker. Only the script can tell which Java will run, since that may be among the container's
-/// own files or be named by its variables.
+/// The variable that replaces that marker. Only the script can tell which Java will run, because that may be among the
+/// container's own files or be named by its variables.
 const ADD_OPENS_VARIABLE: &str = "HEDDLE_ADD_OPENS";
 const ADD_OPENS_FUNCTION: &str = include_str!("add_opens.sh");
 
@@ -38,7 +38,7 @@ impl Script<'_> {
     pub(super) fn literal_command(&self) -> Option<String> {
         let is_expanded =
             self.texts().any(|text| text.contains(['$', '`', '\\', '"']) || text.contains(ADD_OPENS_MARKER));
-        // Bash is found by the node's PATH.
+        // Bash must be found through the node's PATH, so a container that sets PATH needs the script.
         let is_literal = !is_expanded && !self.variables.contains_key("PATH");
         is_literal.then(|| format!("export JVM_PID=$$; {}", self.command))
     }
@@ -47,7 +47,7 @@ impl Script<'_> {
         let mut script = String::from("export JVM_PID=\"$$\"\n");
         if self.texts().any(|text| text.contains(ADD_OPENS_MARKER)) {
             script += ADD_OPENS_FUNCTION;
-            // The mention of PATH puts this after the application's own value.
+            // Mentioning PATH makes this variable come after the application's own PATH in the script.
             let java = java_in(&self.command).unwrap_or_default();
             let call =
                 format!(r#"$(PATH="$PATH" add_opens {java} ${{JAVA_HOME:+"$JAVA_HOME/bin/java"}} java)"#);
@@ -59,7 +59,7 @@ impl Script<'_> {
         for name in in_order_of_use(&self.variables) {
             let _ = writeln!(script, "export {name}=\"{}\"", self.variables[name]);
         }
-        // The application may have changed PATH.
+        // The script names bash by `$BASH`, because the application may have changed PATH.
         let _ = writeln!(script, "exec \"$BASH\" -c \"{}\"", self.command);
         script
     }
@@ -77,12 +77,15 @@ fn java_in(command: &str) -> Option<String> {
 
 /// Each variable comes after those that it mentions, as far as cycles allow.
 pub(super) fn in_order_of_use<'a>(values: &'a BTreeMap<&'a str, String>) -> Vec<&'a str> {
-    let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut order = Vec::new();
+    let mut seen = BTreeSet::new();
     let mut pending: Vec<(&str, bool)> = values.keys().rev().map(|&name| (name, false)).collect();
     while let Some((name, is_ready)) = pending.pop() {
         if is_ready {
             order.push(name);
-        } else if let Some(value) = values.get(name).filter(|_| seen.insert(name)) {
+        } else if let Some(value) = values.get(name)
+            && seen.insert(name)
+        {
             pending.push((name, true));
             let mentions = value.split('$').skip(1).map(|rest| rest.trim_start_matches(['{', '#', '!']));
             pending.extend(mentions.filter_map(|rest| Some((rest.split(|c| !is_word(c)).next()?, false))));

@@ -1,6 +1,5 @@
 //! Reads part of an application's upload from whichever RM has it, through any failover.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -10,22 +9,22 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hadoop::security::Security;
 use model::link::{DownloadAnswer, Hello};
-use model::records::ApplicationId;
+use model::records::{ApplicationId, Manager};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-
-use crate::managers::Managers;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Downloader {
-    pub(crate) managers: Arc<Managers>,
+    pub(crate) managers: watch::Receiver<Vec<Manager>>,
     pub(crate) security: Security,
 }
 
 impl Downloader {
-    /// It waits for as long as the RMs are away, and stops early if `output` is closed.
+    /// Copies a range of the upload to `output`. It waits for as long as no RM answers, and stops early if `output` is
+    /// closed.
     pub(super) async fn copy(
         &self,
         application: ApplicationId,
@@ -41,7 +40,8 @@ impl Downloader {
                     if output.write_all(&part).await.is_err() {
                         return Ok(());
                     }
-                    (offset, length) = (offset + part.len() as u64, length.saturating_sub(part.len() as u64));
+                    offset = offset + part.len() as u64;
+                    length = length.saturating_sub(part.len() as u64);
                 }
             }
             if length > 0 {
@@ -62,9 +62,9 @@ impl Downloader {
             sender.send(hello).await?;
             anyhow::Ok((receiver.receive().await?, sender, receiver))
         };
-        let managers = self.managers.all().into_iter();
+        let managers = self.managers.borrow().clone().into_iter();
         let mut answers: FuturesUnordered<_> =
-            managers.map(|manager| timeout(PATIENCE, ask(manager.tracker.clone()))).collect();
+            managers.map(|manager| timeout(PATIENCE, ask(manager.tracker))).collect();
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(Ok((DownloadAnswer::Here, sender, receiver))) => return Ok(Some((sender, receiver))),

@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::disks::{Disk, Disks};
-use crate::lock;
-use crate::trees::path_hashes;
+use crate::system::lock;
+use crate::system::trees::path_hashes;
 
-/// A check holds for this long for each name in the entry, so checking takes only a small part of a disk's time.
+/// A check is trusted for this long for each name in the entry, so that checking takes only a small part of a disk's
+/// time.
 const TRUSTED_PER_NAME: Duration = Duration::from_micros(20);
 
-/// It is removed when neither the cache nor a container holds it.
-pub(crate) struct Entry {
+/// One fetched resource. Its folder is removed when neither the cache nor a container holds the entry.
+pub(crate) struct CacheEntry {
     pub(crate) folder: PathBuf,
     /// What containers link to.
     pub(crate) target: PathBuf,
@@ -25,12 +26,12 @@ pub(crate) struct Entry {
     checked: Mutex<Instant>,
 }
 
-impl Entry {
+impl CacheEntry {
     pub(crate) fn new(folder: PathBuf, target: PathBuf, disks: Arc<Disks>) -> Self {
         Self { folder, target, bytes: 0, disks, paths: Vec::new(), checked: Mutex::new(Instant::now()) }
     }
 
-    pub(super) async fn note_contents(&mut self, disk: &Disk) -> Result<()> {
+    pub(super) async fn record_contents(&mut self, disk: &Disk) -> Result<()> {
         let folder = self.folder.clone();
         let listed = disk.run(move |progress| path_hashes(&folder, &|| progress.step())).await;
         self.paths = listed.with_context(|| disk.stall_message())?.context("cannot list what was fetched")?;
@@ -38,8 +39,8 @@ impl Entry {
         Ok(())
     }
 
-    /// False also if its disk has stalled.
-    pub(super) async fn is_whole(self: &Arc<Self>) -> bool {
+    /// Whether the entry is still as it was fetched. It is false if the disk has stalled.
+    pub(super) async fn is_intact(self: &Arc<Self>) -> bool {
         let Some(disk) = self.disks.holding(&self.folder) else { return false };
         if self.is_trusted() {
             return !disk.is_stalled();
@@ -51,11 +52,11 @@ impl Entry {
                 return true;
             }
             let Ok(found) = path_hashes(&entry.folder, &|| progress.step()) else { return false };
-            let is_whole = entry.paths.iter().all(|path| found.binary_search(path).is_ok());
-            if is_whole {
+            let is_intact = entry.paths.iter().all(|path| found.binary_search(path).is_ok());
+            if is_intact {
                 *lock(&entry.checked) = Instant::now();
             }
-            is_whole
+            is_intact
         });
         check.await == Some(true)
     }
@@ -65,7 +66,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for CacheEntry {
     fn drop(&mut self) {
         self.disks.remove_later(std::mem::take(&mut self.folder));
     }

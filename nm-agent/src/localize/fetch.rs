@@ -12,11 +12,11 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::fetcher::{self, FETCHER, Report, Request};
-use super::{Downloader, Entry};
+use super::{CacheEntry, Downloader};
 use crate::disks::{Disk, Disks};
-use crate::helper::Helper;
 use crate::settings::{FETCH_TIMEOUT, FetchSettings};
-use crate::users::RunAs;
+use crate::system::accounts::RunAs;
+use crate::system::helper::Helper;
 
 const MAX_FETCHERS: usize = 256;
 /// Added to the first wait, in which the process has yet to start.
@@ -26,13 +26,13 @@ pub(super) struct Fetchers {
     settings: FetchSettings,
     downloader: Downloader,
     disks: Arc<Disks>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Fetchers {
     pub(super) fn new(settings: &FetchSettings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
         fetcher::authorities(settings)?;
-        Ok(Self { settings: settings.clone(), downloader, disks, turns: Semaphore::new(MAX_FETCHERS) })
+        Ok(Self { settings: settings.clone(), downloader, disks, permits: Semaphore::new(MAX_FETCHERS) })
     }
 
     pub(super) async fn fetch(
@@ -42,17 +42,19 @@ impl Fetchers {
         run_as: Option<RunAs>,
         disk: &Disk,
         folder: PathBuf,
-    ) -> Result<Arc<Entry>> {
+    ) -> Result<Arc<CacheEntry>> {
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let place = is_uploaded.then(|| resource.place_in_upload().context("expected upload:/OFFSET/NAME"));
-        let (place, _turn) = (place.transpose()?, self.turns.acquire().await?);
+        let place = place.transpose()?;
+        let _permit = self.permits.acquire().await?;
         // From here on, a failure removes the folder, after it has ended the process.
-        let mut entry = Entry::new(folder.clone(), fetcher::target(&resource, &folder), self.disks.clone());
+        let mut entry =
+            CacheEntry::new(folder.clone(), fetcher::target(&resource, &folder), self.disks.clone());
         let mut helper = Helper::start(FETCHER, None, true).context("cannot start a process to fetch it")?;
         helper.send(&Request { resource, folder, run_as, settings: self.settings.clone() }).await;
         let Helper { input, output, .. } = &mut helper;
         if let Some(place) = place {
-            // The fetcher reports seldom, so its pipe has room for all that it says meanwhile.
+            // The fetcher reports seldom, so its pipe has room for the reports that it sends during the copy.
             self.downloader.copy(application, place, input).await?;
         }
         let mut patience = self.settings.timeout.saturating_add(START_ALLOWANCE);
@@ -61,7 +63,7 @@ impl Fetchers {
                 Ok(Some(Report::Progress)) => patience = self.settings.timeout,
                 Ok(Some(Report::Done(result))) => {
                     entry.bytes = result.map_err(|why| anyhow!(why))?;
-                    entry.note_contents(disk).await?;
+                    entry.record_contents(disk).await?;
                     return Ok(Arc::new(entry));
                 }
                 Ok(None) => bail!("the process that was fetching it has died"),

@@ -15,6 +15,7 @@ use config::tree::Kind;
 use model::records::{LocalResource, ResourceUrl, Visibility};
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
@@ -22,17 +23,34 @@ use ureq::http::StatusCode;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::unpack;
-use crate::folders::{create_for, entries};
-use crate::helper::{receive, tell};
 use crate::settings::{FetchSettings, MAX_RESOURCE};
-use crate::users::RunAs;
+use crate::system::accounts::RunAs;
+use crate::system::folders::{create_for, entries};
+use crate::system::helper::{receive, tell};
 
 pub(crate) const FETCHER: &str = "heddle-fetcher";
-/// An error may quote a name from an archive.
+/// Errors are cut to this length, because one may quote a long name from an archive.
 const MAX_ERROR_CHARS: usize = 4096;
+/// The ASCII characters that the path of a URL cannot hold.
+const ESCAPED_IN_PATH: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'[')
+    .add(b'\\')
+    .add(b']')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
-/// The bytes of an uploaded resource follow it.
+/// What the agent asks a fetcher to do. For an uploaded resource, the resource's bytes follow this message.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
     pub(super) resource: LocalResource,
@@ -44,7 +62,7 @@ pub(super) struct Request {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     Progress,
-    /// With the bytes that it takes on disk.
+    /// On success this has the bytes that the resource takes on disk.
     Done(Result<u64, String>),
 }
 
@@ -56,14 +74,14 @@ pub(crate) fn serve() {
     }
 }
 
-/// Shows the agent that the fetch is getting on.
-pub(super) struct Meter {
+/// Tells the agent that the fetch is making progress, and enforces the limit on its size.
+pub(super) struct FetchProgress {
     last_report: Cell<Instant>,
     interval: Duration,
     max_bytes: u64,
 }
 
-impl Meter {
+impl FetchProgress {
     pub(super) fn step(&self) -> io::Result<()> {
         if self.last_report.get().elapsed() < self.interval {
             return Ok(());
@@ -126,43 +144,49 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
     create_for(account.as_ref(), folder)?;
     if let Some(account) = &account {
         account.assume().context("cannot become its user")?;
-        account.check_way_to(folder)?;
+        account.check_path_to(folder)?;
     }
-    // After the change of user, which would cancel it.
+    // This must come after the change of user, which would cancel it.
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let meter = &Meter {
+    let progress = &FetchProgress {
         last_report: Instant::now().into(),
         interval: LONGEST_SILENCE.min(settings.timeout / 8),
         max_bytes: settings.max_resource_bytes,
     };
-    let (url, target) = (&resource.url, target(resource, folder));
+    let url = &resource.url;
+    let target = target(resource, folder);
     match url.scheme.to_ascii_lowercase().as_str() {
         // Spark sends no scheme if its staging folder was given as a plain path.
-        "file" | "" => copy_local(resource, &target, meter)?,
-        "http" | "https" => download(url, &target, settings, meter)?,
-        _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, meter)?,
+        "file" | "" => copy_local(resource, &target, progress)?,
+        "http" | "https" => download(url, &target, settings, progress)?,
+        _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, progress)?,
         other => bail!("the scheme `{}` is not supported; use file, http or https", shown(other)),
     }
-    unpack::in_place(resource, &target, meter)?;
+    unpack::in_place(resource, &target, progress)?;
     let is_public = resource.visibility == Visibility::Public && account.is_none();
-    Ok(seal(folder, if is_public { 0o555 } else { 0o500 }, meter)?)
+    Ok(make_read_only(folder, if is_public { 0o555 } else { 0o500 }, progress)?)
 }
 
-fn download(url: &ResourceUrl, target: &Path, settings: &FetchSettings, meter: &Meter) -> Result<()> {
-    let response = web_client(settings)?.get(spelt(url)).call().map_err(|error| anyhow!("{error}"))?;
+fn download(
+    url: &ResourceUrl,
+    target: &Path,
+    settings: &FetchSettings,
+    progress: &FetchProgress,
+) -> Result<()> {
+    let response = web_client(settings)?.get(url_text(url)).call().map_err(|error| anyhow!("{error}"))?;
     let status = response.status();
     // Other answers that are no error, such as 204, 206 and 304, do not carry the whole file.
     ensure!(
         [StatusCode::OK, StatusCode::NON_AUTHORITATIVE_INFORMATION].contains(&status),
         "the server answered {status} and did not send the file"
     );
-    Ok(meter.copy(response.into_body().into_reader(), target, &mut 0)?)
+    Ok(progress.copy(response.into_body().into_reader(), target, &mut 0)?)
 }
 
-fn receive_upload(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<()> {
+fn receive_upload(resource: &LocalResource, target: &Path, progress: &FetchProgress) -> Result<()> {
     let expected = resource.size.unsigned_abs();
     let mut received = 0;
-    meter.copy(io::stdin().lock().take(expected), target, &mut received)?;
+    progress.copy(io::stdin().lock().take(expected), target, &mut received)?;
     ensure!(received == expected, "only {received} of its {expected} bytes arrived");
     if resource.modified > 0 {
         let time =
@@ -172,7 +196,8 @@ fn receive_upload(resource: &LocalResource, target: &Path, meter: &Meter) -> Res
     Ok(())
 }
 
-/// Python compares this time with the one in a `.pyc` file, and `make` with those of other files.
+/// Sets the modification time, which Python compares with the one in a `.pyc` file, and `make` with those of other
+/// files.
 pub(super) fn set_modified(path: &Path, time: Timespec) -> io::Result<()> {
     // The access time stays the present, so that a cleaner of old files does not take this one for unused.
     let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
@@ -180,9 +205,10 @@ pub(super) fn set_modified(path: &Path, time: Timespec) -> io::Result<()> {
     Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-/// Makes everything read-only, and gives its size.
-fn seal(root: &Path, mode: u32, meter: &Meter) -> io::Result<u64> {
-    let (mut pending, mut bytes) = (vec![root.to_owned()], 0);
+/// Makes everything read-only, and returns its size.
+fn make_read_only(root: &Path, mode: u32, progress: &FetchProgress) -> io::Result<u64> {
+    let mut pending = vec![root.to_owned()];
+    let mut bytes = 0;
     while let Some(path) = pending.pop() {
         let found = fs::symlink_metadata(&path)?;
         if found.is_dir() {
@@ -192,12 +218,12 @@ fn seal(root: &Path, mode: u32, meter: &Meter) -> io::Result<u64> {
             fs::set_permissions(&path, Permissions::from_mode(mode))?;
             bytes += found.len();
         }
-        meter.step()?;
+        progress.step()?;
     }
     Ok(bytes)
 }
 
-fn copy_local(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<()> {
+fn copy_local(resource: &LocalResource, target: &Path, progress: &FetchProgress) -> Result<()> {
     let source = Path::new(&resource.url.path);
     ensure!(source.is_absolute(), "the path is not absolute");
     ensure!(
@@ -206,8 +232,8 @@ fn copy_local(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<
     );
     let check = || {
         let file = fs::metadata(source)?;
-        let (found, expected) =
-            (file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000, resource.modified);
+        let found = file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000;
+        let expected = resource.modified;
         ensure!(
             found == expected,
             "it changed on src filesystem: its modification time is {found}, and the application expects {expected}"
@@ -215,11 +241,11 @@ fn copy_local(resource: &LocalResource, target: &Path, meter: &Meter) -> Result<
         Ok(())
     };
     check()?;
-    copy_tree(source, target, meter)?;
+    copy_tree(source, target, progress)?;
     check()
 }
 
-fn copy_tree(source: &Path, target: &Path, meter: &Meter) -> io::Result<()> {
+fn copy_tree(source: &Path, target: &Path, progress: &FetchProgress) -> io::Result<()> {
     let mut total = 0;
     let mut folder_times = Vec::new();
     tree::walk(source, |item| {
@@ -228,7 +254,7 @@ fn copy_tree(source: &Path, target: &Path, meter: &Meter) -> io::Result<()> {
         let time = Timespec { tv_sec: item.metadata.mtime(), tv_nsec: item.metadata.mtime_nsec() };
         match item.kind {
             Kind::File => {
-                meter.copy(File::open(item.source)?, &copy, &mut total)?;
+                progress.copy(File::open(item.source)?, &copy, &mut total)?;
                 set_modified(&copy, time)?;
             }
             Kind::Folder => {
@@ -237,12 +263,15 @@ fn copy_tree(source: &Path, target: &Path, meter: &Meter) -> io::Result<()> {
             }
             Kind::Link(text) => symlink(text, &copy)?,
         }
-        meter.step()
+        progress.step()
     })?;
-    folder_times.into_iter().try_for_each(|(folder, time)| set_modified(&folder, time))
+    for (folder, time) in folder_times {
+        set_modified(&folder, time)?;
+    }
+    Ok(())
 }
 
-pub(super) fn spelt(ResourceUrl { scheme, host, port, path }: &ResourceUrl) -> String {
+pub(super) fn url_text(ResourceUrl { scheme, host, port, path }: &ResourceUrl) -> String {
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
     let scheme = if scheme.is_empty() { "file" } else { scheme };
     let mut text = format!("{scheme}://{}{port}", host.as_deref().unwrap_or_default());
@@ -250,12 +279,6 @@ pub(super) fn spelt(ResourceUrl { scheme, host, port, path }: &ResourceUrl) -> S
         return text + path;
     }
     text.push('/');
-    for byte in path.strip_prefix('/').unwrap_or(path).bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~!$&'()*+,;=:@".contains(&byte) {
-            text.push(byte.into());
-        } else {
-            text.push_str(&format!("%{byte:02X}"));
-        }
-    }
+    text.extend(utf8_percent_encode(path.strip_prefix('/').unwrap_or(path), ESCAPED_IN_PATH));
     text
 }

@@ -23,25 +23,24 @@ use model::upload::UPLOAD_SCHEME;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::download::Downloader;
-pub(crate) use self::entry::Entry;
+pub(crate) use self::entry::CacheEntry;
 use self::fetch::Fetchers;
 pub(crate) use self::fetcher::{FETCHER, serve};
 use crate::disks::{Disk, Disks};
-use crate::folders::cache_in;
-use crate::settings::Settings;
-use crate::users::Users;
+use crate::settings::{Settings, Users};
+use crate::system::folders::cache_in;
 
 const FETCHES_PER_CONTAINER: usize = 4;
 const MAX_ENTRIES: usize = 8192;
 
 /// A container's resources, each under its name in the work folder.
-pub(crate) type Localized = Vec<(PathBuf, Arc<Entry>)>;
+pub(crate) type Localized = Vec<(PathBuf, Arc<CacheEntry>)>;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     scope: Scope,
     url: ResourceUrl,
-    /// Of an uploaded resource, whose URL gives only its start.
+    /// The size of an uploaded resource, because its URL gives only its offset in the upload.
     size: Option<i64>,
     modified: Timestamp,
     kind: LocalResourceKind,
@@ -56,23 +55,28 @@ enum Scope {
 }
 
 /// If the container that is filling a slot fails or is stopped, the next one that waits takes over.
-type Slot = Arc<OnceCell<Arc<Entry>>>;
+type Slot = Arc<OnceCell<Arc<CacheEntry>>>;
 
 pub(crate) struct Cache {
     fetchers: Fetchers,
     users: Users,
     max_bytes: u64,
-    /// Each with the count of uses at its own last use.
+    /// Each slot has the value that `uses` had when it was last used.
     slots: Mutex<BTreeMap<Key, (u64, Slot)>>,
     uses: AtomicU64,
 }
 
 impl Cache {
     pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
-        let (slots, uses) = Default::default();
-        let (fetchers, users) =
-            (Fetchers::new(&settings.fetching, downloader, disks)?, settings.users.clone());
-        Ok(Self { fetchers, users, max_bytes: settings.fetching.cache_bytes, slots, uses })
+        let fetchers = Fetchers::new(&settings.fetching, downloader, disks)?;
+        let users = settings.users.clone();
+        Ok(Self {
+            fetchers,
+            users,
+            max_bytes: settings.fetching.cache_bytes,
+            slots: Mutex::default(),
+            uses: AtomicU64::new(0),
+        })
     }
 
     fn slots(&self) -> MutexGuard<'_, BTreeMap<Key, (u64, Slot)>> {
@@ -89,7 +93,7 @@ impl Cache {
         let names = link_names(resources.keys())?;
         let one = |(name, resource): (PathBuf, LocalResource)| async move {
             let context =
-                || format!("Cannot localise {name:?} from {}", shown(&fetcher::spelt(&resource.url)));
+                || format!("Cannot localise {name:?} from {}", shown(&fetcher::url_text(&resource.url)));
             let entry = self.entry(claim, &resource, disk).await.with_context(context)?;
             anyhow::Ok((name, entry))
         };
@@ -102,13 +106,15 @@ impl Cache {
         claim: &ContainerClaim,
         resource: &LocalResource,
         disk: &Disk,
-    ) -> Result<Arc<Entry>> {
-        let (application, run_as) = (claim.container.id.application(), self.users.run_as(&claim.user));
+    ) -> Result<Arc<CacheEntry>> {
+        let application = claim.container.id.application();
+        let run_as = self.users.run_as(&claim.user);
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let scope = match resource.visibility {
             // Without a timestamp nothing says when the source has changed.
             _ if resource.modified <= 0 || is_uploaded => Scope::Application(application),
-            // What one user could read, and can still change, is not for another.
+            // When users are kept apart, a public resource is private too: one user fetched it with their own rights,
+            // and can still change it.
             Visibility::Public if run_as.is_none() => Scope::Everyone,
             Visibility::Public | Visibility::Private => Scope::User(claim.user.clone()),
             Visibility::Application => Scope::Application(application),
@@ -133,11 +139,11 @@ impl Cache {
         Ok(entry)
     }
 
-    /// Says whether the files are all still there. An entry that has lost any is dropped, and so will be fetched again.
+    /// Returns whether the files are all still there. An entry that has lost any is dropped, and so will be fetched again.
     pub(crate) async fn check(&self, files: &Localized) -> bool {
-        let answers = join_all(files.iter().map(|(_, entry)| entry.is_whole())).await;
-        for ((_, entry), _) in files.iter().zip(&answers).filter(|(_, is_whole)| !**is_whole) {
-            tracing::info!("{} is no longer whole, so it is fetched again", entry.target.display());
+        let answers = join_all(files.iter().map(|(_, entry)| entry.is_intact())).await;
+        for ((_, entry), _) in files.iter().zip(&answers).filter(|(_, is_intact)| !**is_intact) {
+            tracing::info!("{} has been removed or changed, so it is fetched again", entry.target.display());
             self.slots().retain(|_, (_, slot)| slot.get().is_none_or(|cached| !Arc::ptr_eq(cached, entry)));
         }
         !answers.contains(&false)
@@ -184,7 +190,8 @@ fn link_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<Vec<PathBuf
         );
     }
     let all: BTreeSet<&Path> = paths.iter().map(PathBuf::as_path).collect();
-    // The outer name is a link into the cache, which other containers share.
+    // A name may not lie inside another resource, because the outer name is a link into the cache that other containers
+    // share.
     if let Some(inner) = paths.iter().find(|path| path.ancestors().skip(1).any(|outer| all.contains(outer))) {
         bail!("The resource name {inner:?} lies inside another resource, and so would leave the work folder");
     }

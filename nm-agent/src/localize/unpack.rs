@@ -16,14 +16,14 @@ use rustix::fs::Timespec;
 use zip::ExtraField;
 use zip::read::ZipFile;
 
-use super::fetcher::{Meter, set_modified};
+use super::fetcher::{FetchProgress, set_modified};
 
 /// What an entry is taken to cost on disk besides its contents, so that empty ones count against the limit.
 const ENTRY_BYTES: u64 = 4096;
 const MAX_LINK_BYTES: u64 = 4096;
 
 /// Replaces the file at `path` by a folder of its contents, if its kind and its suffix call for that.
-pub(super) fn in_place(resource: &LocalResource, path: &Path, meter: &Meter) -> Result<()> {
+pub(super) fn in_place(resource: &LocalResource, path: &Path, progress: &FetchProgress) -> Result<()> {
     let name = path.file_name().unwrap_or_default();
     let lower = name.to_string_lossy().to_lowercase();
     let has = |suffixes: &[&str]| suffixes.iter().any(|suffix| lower.ends_with(suffix));
@@ -35,7 +35,7 @@ pub(super) fn in_place(resource: &LocalResource, path: &Path, meter: &Meter) -> 
     fs::rename(path, &packed)?;
     fs::create_dir(path)?;
     let file = BufReader::new(File::open(&packed)?);
-    let mut output = Output { root: path.canonicalize()?, meter, total: 0, folder_times: Vec::new() };
+    let mut output = Output { root: path.canonicalize()?, progress, total: 0, folder_times: Vec::new() };
     if resource.kind == LocalResourceKind::Pattern && has(&[".jar"]) {
         let pattern = format!("^(?:{})$", resource.pattern.as_deref().unwrap_or(".*"));
         output.zip(file, Some(&Regex::new(&pattern).context("its pattern is not valid")?))?;
@@ -54,9 +54,9 @@ pub(super) fn in_place(resource: &LocalResource, path: &Path, meter: &Meter) -> 
 }
 
 struct Output<'a> {
-    /// It has no link in it.
+    /// The canonical path of the folder to unpack into.
     root: PathBuf,
-    meter: &'a Meter,
+    progress: &'a FetchProgress,
     total: u64,
     /// These are set last, since each new entry changes the time of its folder.
     folder_times: Vec<(PathBuf, Timespec)>,
@@ -80,7 +80,7 @@ fn relative(name: &Path) -> Result<PathBuf> {
 }
 
 impl Output<'_> {
-    /// Makes a folder for `entry`, and gives its real path. It follows only links that stay below the root.
+    /// Makes a folder for `entry`, and returns its real path. It follows only links that stay below the root.
     fn make_folders(&mut self, below_root: &Path, entry: &Path) -> Result<PathBuf> {
         let mut path = self.root.clone();
         for part in below_root {
@@ -93,7 +93,7 @@ impl Output<'_> {
                     path = real.ok_or_else(|| escapes(entry))?;
                 }
                 _ => {
-                    self.meter.count(&mut self.total, ENTRY_BYTES)?;
+                    self.progress.count(&mut self.total, ENTRY_BYTES)?;
                     fs::create_dir(&path).with_context(|| format!("cannot make a folder for {entry:?}"))?;
                 }
             }
@@ -103,7 +103,7 @@ impl Output<'_> {
 
     fn folder(&mut self, name: &Path, time: Option<Timespec>) -> Result<()> {
         // An archive can name one folder any number of times, and each adds to the list of times.
-        self.meter.count(&mut self.total, ENTRY_BYTES)?;
+        self.progress.count(&mut self.total, ENTRY_BYTES)?;
         let path = self.make_folders(&relative(name)?, name)?;
         self.folder_times.extend(time.map(|time| (path, time)));
         Ok(())
@@ -115,10 +115,10 @@ impl Output<'_> {
         Ok(self.make_folders(parent, name)?.join(last))
     }
 
-    /// Where to create the entry `name`. Of two entries with one name, the later wins.
-    fn vacancy(&mut self, name: &Path) -> Result<PathBuf> {
+    /// Returns the path at which to create the entry `name`, and removes an earlier entry of that name.
+    fn free_path(&mut self, name: &Path) -> Result<PathBuf> {
         let path = self.locate(name)?;
-        self.meter.count(&mut self.total, ENTRY_BYTES)?;
+        self.progress.count(&mut self.total, ENTRY_BYTES)?;
         match fs::remove_file(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => bail!("cannot create {name:?}: {error}"),
             _ => Ok(path),
@@ -126,8 +126,8 @@ impl Output<'_> {
     }
 
     fn file(&mut self, name: &Path, contents: impl Read, time: Option<Timespec>) -> Result<()> {
-        let path = self.vacancy(name)?;
-        self.meter.copy(contents, &path, &mut self.total).with_context(|| format!("at {name:?}"))?;
+        let path = self.free_path(name)?;
+        self.progress.copy(contents, &path, &mut self.total).with_context(|| format!("at {name:?}"))?;
         if let Some(time) = time {
             set_modified(&path, time)?;
         }
@@ -142,13 +142,13 @@ impl Output<'_> {
             let name = Path::new(&text);
             let time = zip_time(&entry);
             if wanted.is_some_and(|wanted| !wanted.is_match(&text)) {
-                self.meter.step()?;
+                self.progress.step()?;
             } else if entry.is_dir() {
                 self.folder(name, time)?;
             } else if entry.is_symlink() {
                 let mut target = Vec::new();
                 entry.take(MAX_LINK_BYTES).read_to_end(&mut target)?;
-                symlink(OsStr::from_bytes(&target), self.vacancy(name)?)?;
+                symlink(OsStr::from_bytes(&target), self.free_path(name)?)?;
             } else {
                 self.file(name, entry, time)?;
             }
@@ -171,10 +171,10 @@ impl Output<'_> {
                     let time = tar_time(&mut entry);
                     self.file(&name, entry, time)?;
                 }
-                Symlink => symlink(&link, self.vacancy(&name)?)?,
+                Symlink => symlink(&link, self.free_path(&name)?)?,
                 Link => self.hard_link(&name, &link)?,
                 // Devices, pipes and headers for the whole archive.
-                _ => self.meter.count(&mut self.total, entry.size())?,
+                _ => self.progress.count(&mut self.total, entry.size())?,
             }
         }
         Ok(())
@@ -185,13 +185,14 @@ impl Output<'_> {
         ensure!(original.symlink_metadata().is_ok(), "{name:?} links to the missing entry {link:?}");
         // `tar` stores a file that it was given twice as a link to itself.
         if original != self.locate(name)? {
-            fs::hard_link(original, self.vacancy(name)?)?;
+            fs::hard_link(original, self.free_path(name)?)?;
         }
         Ok(())
     }
 }
 
-/// Hadoop reads a name as UTF-8 whether or not it has that flag, and takes a Windows path's backslashes as slashes.
+/// As Hadoop does, this reads a name as UTF-8 whether or not the entry has the UTF-8 flag, and takes a Windows path's
+/// backslashes as slashes.
 fn zip_name(entry: &ZipFile<impl Read>) -> String {
     let name = str::from_utf8(entry.name_raw()).unwrap_or(entry.name());
     if name.contains('/') { name.to_owned() } else { name.replace('\\', "/") }
@@ -219,7 +220,7 @@ fn zip_time(entry: &ZipFile<impl Read>) -> Option<Timespec> {
     exact.or_else(local).map(|tv_sec| Timespec { tv_sec, tv_nsec: 0 })
 }
 
-/// An extended header's time, which may have a fraction, comes before that of the entry's own header.
+/// The time of an extended header, which may have a fraction, wins over the time in the entry's own header.
 fn tar_time(entry: &mut tar::Entry<impl Read>) -> Option<Timespec> {
     let in_header = entry.header().mtime().ok().and_then(|seconds| i64::try_from(seconds).ok());
     let mut extensions = entry.pax_extensions().ok().flatten().into_iter().flatten().flatten();

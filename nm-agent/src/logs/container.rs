@@ -12,22 +12,22 @@ use std::path::PathBuf;
 use model::calls::{LogFrame, LogSource, STANDARD_STREAMS, name_before_rolling};
 use model::records::{Completion, ExitStatus};
 
-use super::files::{self, Entry, Listing, MAX_FILES};
-use super::followed::{Chunk, Followed};
+use super::files::{self, Listing, LogFileInfo, MAX_FILES};
+use super::followed::{Chunk, FollowedFile};
 
 pub(super) struct ContainerReader {
     source: LogSource,
-    /// Known once it has been found.
+    /// The container's log folder, once it has been found.
     folder: Option<PathBuf>,
-    /// Where to start in the files that the reader has had part of, by their identities.
+    /// For each file that the client already has part of, by identity, the offset at which to start.
     resume: BTreeMap<u64, u64>,
-    files: Vec<Followed>,
+    files: Vec<FollowedFile>,
     visit: Option<Visit>,
     pub(super) end: Option<Completion>,
 }
 
 struct Visit {
-    entries: Vec<Entry>,
+    entries: Vec<LogFileInfo>,
     /// The file that is being read.
     next: usize,
     has_added_new_files: bool,
@@ -38,7 +38,7 @@ impl ContainerReader {
         Self { source, folder: None, resume, files: Vec::new(), visit: None, end: None }
     }
 
-    /// Takes one step of a visit, and says whether the visit goes on. `places` are the application's folders.
+    /// Takes one step of a visit, and returns whether the visit goes on. `places` are the application's folders.
     /// `is_last_round` says that the stream ends after this visit.
     pub(super) fn step(
         &mut self,
@@ -78,8 +78,11 @@ impl ContainerReader {
         }
         let entries = listing.unwrap_or_default().entries;
         if !self.files.is_empty() {
-            let listed: HashMap<u64, &Entry> = entries.iter().map(|entry| (entry.identity, entry)).collect();
-            self.files.iter_mut().for_each(|file| file.update(listed.get(&file.entry.identity).copied()));
+            let listed: HashMap<u64, &LogFileInfo> =
+                entries.iter().map(|entry| (entry.identity, entry)).collect();
+            for file in &mut self.files {
+                file.update(listed.get(&file.entry.identity).copied());
+            }
         }
         Visit { entries, next: 0, has_added_new_files: false }
     }
@@ -103,7 +106,7 @@ impl ContainerReader {
         Err(failure)
     }
 
-    /// What the last visit cannot deliver.
+    /// The frames that tell the client which output the last visit cannot deliver.
     fn losses(&self, listing: &io::Result<Listing>) -> Vec<LogFrame> {
         // A container that never started has no files, and may have no folder.
         let run = self.end.as_ref().filter(|end| end.cost.is_some());
@@ -137,7 +140,8 @@ impl ContainerReader {
     fn read_file(&mut self, visit: &mut Visit, frames: &mut Vec<LogFrame>) {
         let folder = self.folder.clone().unwrap_or_default();
         let file = &mut self.files[visit.next];
-        let (label, identity) = (file.label.clone(), file.entry.identity);
+        let label = file.label.clone();
+        let identity = file.entry.identity;
         match file.next_chunk(&folder) {
             Ok(Chunk::Bytes { offset, bytes }) => {
                 let bytes = bytes.into();
@@ -161,7 +165,7 @@ impl ContainerReader {
                 // What the truncated file holds now counts as a new file.
                 match copy {
                     Some(copy) => self.files[visit.next].move_to(copy),
-                    None => drop(self.files.remove(visit.next)),
+                    None => _ = self.files.remove(visit.next),
                 }
             }
             Err(error) => {
@@ -171,29 +175,35 @@ impl ContainerReader {
         }
     }
 
-    /// Those that have content and are not followed yet: `stdout` first, and a log's generations from the oldest.
-    fn new_files<'a>(&self, entries: &'a [Entry]) -> Vec<&'a Entry> {
-        let mut known: HashSet<u64> = self.files.iter().map(|file| file.entry.identity).collect();
-        let mut new: Vec<&Entry> = entries.iter().filter(|entry| entry.length > 0).collect();
+    /// The files that have content and are not followed yet. `stdout` comes first, and the parts of a rolled log go
+    /// from the oldest to the newest.
+    fn new_files<'a>(&self, entries: &'a [LogFileInfo]) -> Vec<&'a LogFileInfo> {
+        let mut new: Vec<&LogFileInfo> = entries.iter().filter(|entry| entry.length > 0).collect();
         new.sort_by_cached_key(|entry| {
             let name = entry.name.to_string_lossy();
             let log = name_before_rolling(&name).to_owned();
             (log != "stdout", log, entry.modified, Reverse(entry.name.clone()))
         });
         // A file with two names is read once.
-        new.retain(|entry| known.insert(entry.identity));
-        new
+        let mut known: HashSet<u64> = self.files.iter().map(|file| file.entry.identity).collect();
+        let mut distinct = Vec::new();
+        for entry in new {
+            if known.insert(entry.identity) {
+                distinct.push(entry);
+            }
+        }
+        distinct
     }
 
-    fn add_new_files(&mut self, entries: &[Entry], is_last: bool) {
+    fn add_new_files(&mut self, entries: &[LogFileInfo], is_last: bool) {
         let mut new_files = self.new_files(entries);
         if let Some(folder) = self.folder.as_ref().filter(|_| !is_last) {
-            // A copy waits, since its original is probably about to be truncated.
+            // A copy of a followed file is not read yet, because its original is probably about to be truncated.
             new_files.retain(|entry| !self.files.iter().any(|file| file.is_copied_to(entry, folder)));
         }
         for entry in new_files {
             let offset = self.resume.remove(&entry.identity).filter(|offset| *offset < entry.length);
-            self.files.push(Followed::new(entry.clone(), offset.unwrap_or(0)));
+            self.files.push(FollowedFile::new(entry.clone(), offset.unwrap_or(0)));
         }
     }
 }

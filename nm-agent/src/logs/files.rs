@@ -12,7 +12,7 @@ pub(super) const MAX_FILES: usize = 16_384;
 const TAIL_BYTES: u64 = 2048;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct LogFileInfo {
     pub(super) name: OsString,
     /// Stays the same when the file is renamed.
     pub(super) identity: u64,
@@ -20,7 +20,7 @@ pub(super) struct Entry {
     pub(super) modified: SystemTime,
 }
 
-impl Entry {
+impl LogFileInfo {
     pub(super) fn new(name: OsString, file: &Metadata) -> Self {
         // The time of creation tells the file from a later one that is given the same inode.
         let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -31,13 +31,13 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Listing {
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<LogFileInfo>,
     /// The folder has more than [`MAX_FILES`].
     pub(super) is_partial: bool,
 }
 
-/// Whether a file in a container's log folder may be shown. Root would otherwise read whatever the container had
-/// made a hard link to.
+/// Whether a file in a container's log folder may be shown. Without this check, a root agent would serve any file that
+/// the container had made a hard link to.
 fn is_own(file: &Metadata, folder_owner: u32) -> bool {
     file.is_file() && (file.uid() == folder_owner || folder_owner == 0)
 }
@@ -52,7 +52,9 @@ pub(super) fn list(container_logs: &Path) -> io::Result<Listing> {
         }
         let entry = entry?;
         match entry.metadata() {
-            Ok(file) if is_own(&file, owner) => listing.entries.push(Entry::new(entry.file_name(), &file)),
+            Ok(file) if is_own(&file, owner) => {
+                listing.entries.push(LogFileInfo::new(entry.file_name(), &file))
+            }
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => {}
         }
@@ -69,7 +71,7 @@ pub(crate) fn files(container_logs: &Path) -> io::Result<Vec<(String, u64)>> {
     Ok(files)
 }
 
-/// The container owns the folder, and may have put a link or a pipe in the file's place.
+/// Opens a log file safely. The container owns the folder, and may have put a link or a pipe in the file's place.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     if !is_own(&file.metadata()?, fs::metadata(path.parent().unwrap_or(path))?.uid()) {
@@ -78,7 +80,7 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Gives fewer than `length` bytes only if the file ends before.
+/// Returns fewer than `length` bytes only if the file ends before.
 pub(crate) fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length as usize];
     let mut filled = 0;
@@ -108,6 +110,6 @@ pub(crate) fn last_output(container_logs: &Path) -> String {
             text += &format!("\nLast output in {name}:\n{}", whole_lines.trim_end());
         }
     }
-    // Diagnostics end up in terminals, pages and XML.
+    // Control characters are replaced, because diagnostics are shown in terminals, pages and XML.
     text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }

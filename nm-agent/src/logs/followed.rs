@@ -9,7 +9,7 @@ use std::path::Path;
 use model::calls::STANDARD_STREAMS;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::files::{self, Entry};
+use super::files::{self, LogFileInfo};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// How much of a file's start, and of what was read last, is kept to recognise its content by.
@@ -17,7 +17,8 @@ const SAMPLE_BYTES: usize = 256;
 /// How often a file is looked for while it keeps being renamed.
 const OPEN_TRIES: u32 = 4;
 
-/// For all readers together. A file that stays open between visits can be read to its end after it is removed.
+/// Bounds the files that all readers together keep open between visits. Such a file can be read to its end even after
+/// it is removed.
 static OPEN_FILES: Semaphore = Semaphore::const_new(4096);
 
 pub(super) enum Chunk {
@@ -29,31 +30,31 @@ pub(super) enum Chunk {
     End,
     /// The file no longer holds what was read from it.
     Truncated {
-        /// That happened while part of it was still to be read.
+        /// Whether part of the file was still unread when it was truncated.
         has_lost_bytes: bool,
     },
 }
 
-pub(super) struct Followed {
-    /// Its name when it was first seen.
+pub(super) struct FollowedFile {
+    /// The file's name when it was first seen.
     pub(super) label: String,
-    /// As it was when this visit began.
-    pub(super) entry: Entry,
+    /// The file as it was when this visit began.
+    pub(super) entry: LogFileInfo,
     offset: u64,
     head: Vec<u8>,
     /// The bytes before `offset`.
     tail: Vec<u8>,
-    /// It has changed since it was last read.
+    /// Whether the file has changed since it was last read.
     is_changed: bool,
     file: Option<File>,
     permit: Option<SemaphorePermit<'static>>,
-    /// How many listings in a row have lacked it. One can miss a file that is being renamed.
+    /// How many listings in a row have lacked the file. A single listing can miss a file that is being renamed.
     absences: u32,
     is_unreadable: bool,
 }
 
-impl Followed {
-    pub(super) fn new(entry: Entry, offset: u64) -> Self {
+impl FollowedFile {
+    pub(super) fn new(entry: LogFileInfo, offset: u64) -> Self {
         Self {
             label: entry.name.to_string_lossy().into_owned(),
             entry,
@@ -68,17 +69,18 @@ impl Followed {
         }
     }
 
-    /// At the start of a visit. `listed` is absent if the folder no longer has the file.
-    pub(super) fn update(&mut self, listed: Option<&Entry>) {
+    /// Takes the listing at the start of a visit. `listed` is `None` if the folder no longer has the file.
+    pub(super) fn update(&mut self, listed: Option<&LogFileInfo>) {
         self.absences = if listed.is_some() { 0 } else { self.absences.saturating_add(1) };
-        let unlisted = || Some(Entry::new(self.entry.name.clone(), &self.file.as_ref()?.metadata().ok()?));
+        let unlisted =
+            || Some(LogFileInfo::new(self.entry.name.clone(), &self.file.as_ref()?.metadata().ok()?));
         if let Some(entry) = listed.cloned().or_else(unlisted) {
             self.is_changed |= entry != self.entry;
             self.entry = entry;
         }
     }
 
-    /// Whether nothing more can come of it. A keeper goes on writing to a standard stream that was removed.
+    /// Whether the file can give no more output. A keeper goes on writing to a standard stream that was removed.
     pub(super) fn is_gone(&self) -> bool {
         let may_grow = |file: &File| {
             STANDARD_STREAMS.contains(&&*self.label) || file.metadata().is_ok_and(|file| file.nlink() > 0)
@@ -88,7 +90,7 @@ impl Followed {
 
     /// Whether `other` is named like this file and starts as it does, as the copy does that a program makes before
     /// it truncates its log.
-    pub(super) fn is_copied_to(&self, other: &Entry, folder: &Path) -> bool {
+    pub(super) fn is_copied_to(&self, other: &LogFileInfo, folder: &Path) -> bool {
         let is_named_alike = other.name.as_bytes().starts_with(self.entry.name.as_bytes());
         if !is_named_alike || other.identity == self.entry.identity || self.head.is_empty() {
             return false;
@@ -97,8 +99,8 @@ impl Followed {
         start.is_ok_and(|start| !start.is_empty() && self.head.starts_with(&start))
     }
 
-    /// Goes on in the copy, at the same offset.
-    pub(super) fn move_to(&mut self, copy: Entry) {
+    /// Continues to read in the copy, at the same offset.
+    pub(super) fn move_to(&mut self, copy: LogFileInfo) {
         self.entry = copy;
         self.file = None;
         self.tail.clear();
@@ -124,7 +126,7 @@ impl Followed {
             Err(error) if error.kind() == ErrorKind::NotFound && wanted == 0 => return Ok(Chunk::End),
             opened => self.file.insert(opened?),
         };
-        // The tail is read again with the new bytes, to prove that they continue it.
+        // The tail is read again with the new bytes, to check_token that they continue it.
         let overlap = self.tail.len();
         let mut bytes = files::read_at(file, self.offset - overlap as u64, overlap as u64 + wanted)?;
         if !bytes.starts_with(&self.tail) || bytes.len() < overlap + wanted as usize {
@@ -153,12 +155,12 @@ impl Followed {
     }
 }
 
-/// Opens that very file, under whatever name it has by now.
-fn open(folder: &Path, entry: &Entry) -> io::Result<File> {
+/// Opens the file with this identity, under whatever name it has by now.
+fn open(folder: &Path, entry: &LogFileInfo) -> io::Result<File> {
     let mut name = entry.name.clone();
     for _ in 0..OPEN_TRIES {
         match files::open(&folder.join(&name)) {
-            Ok(file) if Entry::new(name.clone(), &file.metadata()?).identity == entry.identity => {
+            Ok(file) if LogFileInfo::new(name.clone(), &file.metadata()?).identity == entry.identity => {
                 return Ok(file);
             }
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),

@@ -20,7 +20,7 @@ const BATCH_FRAMES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Deserialize, utoipa::IntoParams)]
 pub(crate) struct Selection {
-    /// That container alone.
+    /// Only this container.
     #[param(value_type = Option<String>)]
     pub(crate) container: Option<ContainerId>,
     /// Leaves out the application master.
@@ -49,7 +49,7 @@ pub(crate) struct Follower {
     removal: Option<Removal>,
     /// The containers whose end has not been sent. One that is not selected has no reader.
     open: BTreeMap<ContainerId, Option<ContainerReader>>,
-    /// The rest of the round, the next one last.
+    /// The containers that this round has yet to visit. The next one is last.
     round: Vec<ContainerId>,
     has_caught_up: bool,
     /// Nothing more will come after this round.
@@ -87,8 +87,8 @@ impl Follower {
         self.removal = Some(removal);
     }
 
-    /// `has_ended` is for an application that has no index here.
-    /// Unless `is_full`, a new round visits only the containers that have ended.
+    /// `has_ended` says whether the application has ended, which matters only if it has no index here. Unless
+    /// `is_full`, a new round visits only the containers that have ended.
     pub(crate) fn next_batch(&mut self, has_ended: bool, is_full: bool) -> (Vec<LogFrame>, Progress) {
         if self.round.is_empty() {
             self.begin_round(has_ended, is_full);
@@ -134,7 +134,8 @@ impl Follower {
             let before = frames.len();
             let has_more = reader.step(places, self.is_over, frames);
             let is_lost = frames[before..].iter().any(|frame| matches!(frame, LogFrame::Lost { .. }));
-            // The agent is removing the files just now, and the end of the stream says so.
+            // If the agent is removing the files just now, one frame at the end of the stream says so for all
+            // containers.
             let is_being_removed = is_lost && self.removal.is_some();
             if is_being_removed {
                 frames.truncate(before);
@@ -149,13 +150,15 @@ impl Follower {
     }
 
     fn read_indexes(&mut self) {
-        // A container's two lines can be in different indexes. So an end that comes alone waits for one more read,
-        // and so does the end of the application.
+        // A container's two lines can be in different indexes. So if an end comes without its first line, the indexes
+        // are read once more. The same goes for the end of the application.
         let mut unmatched: Vec<Completion> = Vec::new();
         loop {
             let was_over = self.is_over;
             let mut lines = Vec::new();
-            self.indexes.iter_mut().for_each(|index| index.read_into(&mut lines));
+            for index in &mut self.indexes {
+                index.read_into(&mut lines);
+            }
             let mut ends = Vec::new();
             for line in lines {
                 match line {
@@ -165,7 +168,7 @@ impl Follower {
                 }
             }
             for end in std::mem::take(&mut unmatched) {
-                // A full disk has cost the index the container's first line.
+                // The container's first line is still missing, so a full disk has lost it.
                 self.accept(LogSource { container: end.id, task: None, is_master: false });
                 ends.push(end);
             }
@@ -173,7 +176,7 @@ impl Follower {
                 self.is_over |= self.selection.container == Some(end.id);
                 match self.open.get_mut(&end.id) {
                     Some(Some(reader)) => reader.end = Some(end),
-                    Some(None) => drop(self.open.remove(&end.id)),
+                    Some(None) => _ = self.open.remove(&end.id),
                     None => unmatched.push(end),
                 }
             }

@@ -39,7 +39,7 @@ impl IndexLine {
             }
             opened => opened,
         }?;
-        // The first line break ends whatever a full disk cut short.
+        // The leading line break ends any earlier line that a full disk has cut short.
         index.write_all(&[b"\n", &serde_json::to_vec(self)?[..], b"\n"].concat())
     }
 }

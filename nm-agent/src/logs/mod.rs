@@ -1,22 +1,21 @@
 //! Containers' logs: reading them, and keeping them for as long as their disks have room.
 //!
-//! Each application has an index beside its logs, so that serving them needs only the files. An application can
-//! have a folder, with an index of its own, in several of the node's log folders.
+//! Each application has an index beside its logs, so that serving them needs only the files. An application can have a
+//! folder, with an index of its own, in several of the node's log folders.
 
 mod container;
 mod files;
 mod followed;
 mod follower;
 mod index;
+mod monitor;
 mod retention;
 mod space;
 mod store;
-mod upkeep;
 
 pub(crate) use self::files::{files, last_output, open, read_at};
 pub(crate) use self::follower::{Follower, Progress, Selection};
 pub(crate) use self::index::IndexLine;
-pub(crate) use self::retention::Retention;
+pub(crate) use self::monitor::LogFolderMonitor;
 pub(crate) use self::space::{Space, Usage};
-pub(crate) use self::store::{Lease, Store};
-pub(crate) use self::upkeep::watch_folder;
+pub(crate) use self::store::{Lease, LogStore};

@@ -1,44 +1,13 @@
-//! Which logs go, and which container is ended, when their time is up or their disk fills. No I/O and no clock.
+//! Chooses the logs to remove and the container to kill when a disk fills. It has no I/O and no clock.
 
 use std::time::Duration;
 
-use config::{ConfigError, Configuration};
 use model::records::{ApplicationId, ContainerId};
 
 use super::space::{Amount, Space, Usage};
 
-const NODE_KEY: &str = "yarn.nodemanager.log.retain-seconds";
-const AGGREGATION_KEY: &str = "yarn.log-aggregation.retain-seconds";
-const WEEK_SECONDS: u64 = 7 * 24 * 3600;
 /// A container counts as a writer if it has written within this time.
 const WRITER_SECONDS: i64 = 10;
-
-/// How long an ended application's logs stay if their disk has room.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Retention {
-    pub(super) time: Duration,
-    /// The key that changes it.
-    key: &'static str,
-}
-
-impl Retention {
-    /// With aggregation on, Hadoop ignores the node's key and keeps the logs elsewhere. Here the node's copy is
-    /// the only one, so it stays as long as the aggregated one would.
-    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        let node_seconds = conf.number(NODE_KEY, WEEK_SECONDS)?;
-        if !conf.flag("yarn.log-aggregation-enable", false)? {
-            return Ok(Self { time: Duration::from_secs(node_seconds), key: NODE_KEY });
-        }
-        let usual_seconds = i64::try_from(node_seconds.max(WEEK_SECONDS)).unwrap_or(i64::MAX);
-        // A negative number means for ever.
-        let seconds = u64::try_from(conf.number(AGGREGATION_KEY, usual_seconds)?).unwrap_or(u64::MAX);
-        Ok(Self { time: Duration::from_secs(seconds), key: AGGREGATION_KEY })
-    }
-
-    pub(super) fn reason(&self) -> String {
-        format!("they expired {} seconds after it ended ({})", self.time.as_secs(), self.key)
-    }
-}
 
 /// The logs that an ended application has on one disk.
 pub(super) struct EndedLogs {
@@ -47,8 +16,8 @@ pub(super) struct EndedLogs {
     pub(super) taken: Amount,
 }
 
-/// The logs to remove to make up for a shortage. Their age times their size decides, so that one large log does
-/// not cost all the small ones before it.
+/// Chooses the logs to remove to make up for a shortage. Logs are ranked by age times size, so that one large log does
+/// not cause the removal of all older small ones.
 pub(super) fn choose_for_room(logs: &[EndedLogs], shortage: Amount) -> Vec<ApplicationId> {
     // The part of the shortage that removing these logs would make up for.
     let share = |logs: &EndedLogs| {
@@ -58,7 +27,7 @@ pub(super) fn choose_for_room(logs: &[EndedLogs], shortage: Amount) -> Vec<Appli
         };
         taken as f64 / lacking as f64
     };
-    // A disk that is full of other things would gain nothing.
+    // If the disk is full of other files, removing logs would not help.
     if shortage == Amount::default() || logs.iter().map(share).sum::<f64>() < 0.05 {
         return Vec::new();
     }
@@ -94,23 +63,6 @@ mod tests {
 
     fn bytes(bytes: u64) -> Amount {
         Amount { bytes, inodes: 1 }
-    }
-
-    #[test]
-    fn logs_stay_a_week_or_as_long_as_the_key_that_hadoop_would_obey_says() {
-        let aggregation = ("yarn.log-aggregation-enable", "true");
-        for (keys, seconds) in [
-            (&[][..], WEEK_SECONDS),
-            (&[(NODE_KEY, "60"), (AGGREGATION_KEY, "90")], 60),
-            (&[aggregation], WEEK_SECONDS),
-            (&[aggregation, (NODE_KEY, "10800")], WEEK_SECONDS),
-            (&[aggregation, (NODE_KEY, "60"), (AGGREGATION_KEY, "2592000")], 2_592_000),
-            (&[aggregation, (AGGREGATION_KEY, "-1")], u64::MAX),
-        ] {
-            let mut conf = Configuration::default();
-            keys.iter().for_each(|(key, value)| conf.set(key, value));
-            assert_eq!(Retention::read(&conf).unwrap().time.as_secs(), seconds, "{keys:?}");
-        }
     }
 
     #[test]

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, StatVfs, fstatvfs, statat, statvfs};
 
-use crate::disks::DiskLimits;
-use crate::trees::{for_each_name, open_folder};
+use crate::settings::DiskLimits;
+use crate::system::trees::{for_each_name, open_folder};
 
 /// A disk is nearly full when less than a twentieth of it is free, and less than this.
 const MAX_RESERVE_BYTES: u64 = 512 << 20;
@@ -51,12 +51,12 @@ impl Space {
         MAX_RESERVE_BYTES.min(self.total.bytes / 20)
     }
 
-    /// The agent then ends the disk's largest writer.
+    /// At this point the agent kills the disk's largest writer.
     pub(super) fn is_nearly_full(&self) -> bool {
         self.free.bytes < self.reserve_bytes()
     }
 
-    /// Keepers then make large writers wait.
+    /// At this point keepers make large writers wait.
     pub(crate) fn is_nearly_exhausted(&self) -> bool {
         self.free.bytes < self.reserve_bytes() / 2
     }
@@ -91,7 +91,7 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    /// It follows no link, and leaves out whatever cannot be read.
+    /// Measures a folder. It follows no link, and leaves out whatever cannot be read.
     pub(crate) fn of(folder: &Path) -> Self {
         let mut usage = Self::default();
         if let Ok(folder) = open_folder(CWD, folder) {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::disks::Disks;
-use crate::folders::Folders;
+use crate::system::folders::Folders;
 
 const FOLDERS_FILE: &str = "log-folders.json";
 const REMOVALS_FILE: &str = "removed-logs.json";
@@ -23,7 +23,7 @@ const MAX_REMOVALS: usize = 20_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Removal {
     pub(super) time: Timestamp,
-    /// Completes "because".
+    /// A clause that follows the word "because".
     pub(super) reason: String,
 }
 
@@ -38,7 +38,7 @@ impl fmt::Display for Removal {
 /// An application's logs are not removed while one of these exists.
 pub(crate) type Lease = Arc<()>;
 
-pub(crate) struct Store {
+pub(crate) struct LogStore {
     /// The configured log folders, and then those that were configured earlier, which are only read.
     folders: Vec<PathBuf>,
     disks: Arc<Disks>,
@@ -55,7 +55,7 @@ struct State {
     contents: BTreeMap<PathBuf, BTreeSet<ApplicationId>>,
 }
 
-impl Store {
+impl LogStore {
     pub(crate) fn open(folders: &Folders, disks: Arc<Disks>) -> Self {
         let folders_file = folders.state.join(FOLDERS_FILE);
         let known: Vec<PathBuf> = load(&folders_file);
@@ -97,7 +97,8 @@ impl Store {
         self.state().contents.entry(folder.to_owned()).or_default().insert(id);
     }
 
-    /// An `active` application may have come since the folder was listed.
+    /// Records which applications a listing of the log folder has found. An `active` one is not forgotten, because it
+    /// may have arrived since the listing.
     pub(super) fn note_listing(
         &self,
         folder: &Path,
@@ -128,7 +129,7 @@ impl Store {
         self.state().removals.get(&id).cloned()
     }
 
-    /// Says whether the logs may go, which they may not while they are being read.
+    /// Returns whether the logs may go, which they may not while they are being read.
     pub(super) fn begin_removal(&self, id: ApplicationId, removal: Removal) -> bool {
         let mut state = self.state();
         let is_free = state.leases.get(&id).is_none_or(|lease| lease.strong_count() == 0);
@@ -151,7 +152,8 @@ impl Store {
     }
 }
 
-/// Without these files a reader is still told that logs are missing, so the agent starts anyway.
+/// A file that cannot be read does not stop the agent. A reader is still told that logs are missing, only without the
+/// reason.
 fn load<T: DeserializeOwned + Default>(path: &Path) -> T {
     match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
         Ok(value) => value,

@@ -14,13 +14,13 @@ use schema::Format;
 use support::{assert_layouts, copy_folder, fixtures};
 
 use super::world::{APPLICATION, World, claim, eventful, id, launch, policy};
+use crate::agent::Journal;
 use crate::disks::Disks;
-use crate::journal::Journal;
 use crate::keeper::Outcome;
+use crate::link::Managers;
 use crate::logs::{Follower, IndexLine, Selection};
-use crate::managers::Managers;
-use crate::public::Programs;
 use crate::settings::Settings;
+use crate::system::programs::Programs;
 
 const PORT: u16 = 8041;
 
@@ -29,7 +29,7 @@ fn settings(root: &Path) -> Settings {
     for (key, folder) in [("recovery.dir", "state"), ("local-dirs", "local"), ("log-dirs", "logs")] {
         conf.set(&format!("yarn.nodemanager.{key}"), root.join(folder).to_str().unwrap());
     }
-    Settings::read(&conf, root).unwrap()
+    Settings::read(&conf, root, 1024).unwrap()
 }
 
 fn application_logs(settings: &Settings) -> PathBuf {
@@ -53,19 +53,22 @@ fn outcome() -> Outcome {
 }
 
 fn write(root: &Path) {
-    let (settings, world) = (settings(root), eventful());
+    let settings = settings(root);
+    let world = eventful();
     let folders = &settings.folders;
     let disks = open(&settings, Format::NEWEST);
 
     let (early, late) = world.records.split_at(world.records.len() / 2);
     let mut containers = NodeContainers { port: PORT, ..NodeContainers::default() };
-    early.iter().for_each(|record| containers.apply(record.clone()));
+    for record in early {
+        containers.apply(record.clone());
+    }
     Journal::create(folders.journal(), Format::NEWEST, containers).unwrap().append(late).unwrap();
     outcome().write(&Outcome::path(&folders.exits(), id(3))).unwrap();
 
     let joined =
         Manager { id: "rm4".into(), tracker: "127.0.0.1:4031".into(), ..settings.managers[0].clone() };
-    Managers::new(&settings, disks.clone()).learn(vec![settings.managers[0].clone(), joined], "rm1");
+    Managers::new(&settings, disks.clone()).learn(&[settings.managers[0].clone(), joined], "rm1");
     block_on(disks.state.check());
 
     let end = Completion::new(id(1), ExitStatus::SUCCESS, "");

@@ -2,7 +2,7 @@ use nm_core::NodeContainers;
 use schema::Format;
 
 use super::world::{World, eventful};
-use crate::journal::Journal;
+use crate::agent::Journal;
 
 fn journal_of(world: &World, format: Format, path: &std::path::Path) -> Vec<u8> {
     Journal::create(path.to_owned(), format, NodeContainers::default())
@@ -14,11 +14,14 @@ fn journal_of(world: &World, format: Format, path: &std::path::Path) -> Vec<u8> 
 
 #[test]
 fn a_torn_journal_loses_only_its_last_record_and_a_flipped_byte_is_never_believed() {
-    Format::all().for_each(tear_and_flip_journal);
+    for format in Format::all() {
+        tear_and_flip_journal(format);
+    }
 }
 
 fn tear_and_flip_journal(format: Format) {
-    let (folder, world) = (tempfile::tempdir().unwrap(), eventful());
+    let folder = tempfile::tempdir().unwrap();
+    let world = eventful();
     let path = folder.path().join("journal");
     let whole = journal_of(&world, format, &path);
     let read = |bytes: &[u8]| std::fs::write(&path, bytes).ok().and_then(|()| Journal::read(&path).ok());

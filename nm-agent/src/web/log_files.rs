@@ -17,16 +17,17 @@ use model::records::ContainerId;
 use model::text::shown;
 use rest::{Document, Failure, Params, Reply, Value, object};
 
+use super::WebState;
 use super::viewer::Viewer;
-use crate::agent::Agent;
 use crate::logs;
+use crate::mailbox::Request;
 
 const CHUNK_BYTES: u64 = 64 << 10;
 const OVERVIEW_BYTES: i64 = 4096;
 
 type Text = Result<HttpResponse, Failure>;
 
-/// As it was when the request came. What is written later is not sent.
+/// A log file as it was when the request came. What is written later is not sent.
 struct LogFile {
     name: String,
     path: PathBuf,
@@ -35,8 +36,8 @@ struct LogFile {
 }
 
 impl LogFile {
-    async fn all(agent: &Data<Agent>, id: ContainerId) -> Result<Vec<Self>, Failure> {
-        let agent = agent.clone();
+    async fn all(state: &Data<WebState>, id: ContainerId) -> Result<Vec<Self>, Failure> {
+        let state = state.clone();
         let describe = |folder: &PathBuf, (name, length): (String, u64)| {
             let path = folder.join(&name);
             let modified =
@@ -49,8 +50,8 @@ impl LogFile {
             })
         };
         let read = move || {
-            let Some(folder) = agent.logs.find_container(id) else {
-                let removal = agent.logs.removal(id.application());
+            let Some(folder) = state.logs.find_container(id) else {
+                let removal = state.logs.removal(id.application());
                 let reason =
                     removal.map_or("it has not started, or they are gone".to_owned(), |it| it.to_string());
                 return Err(Failure::not_found(format!("The node has no logs of {id}: {reason}")));
@@ -67,8 +68,8 @@ impl LogFile {
     }
 
     /// The name is looked up in the folder's listing, and never made into a path.
-    async fn find(agent: &Data<Agent>, id: ContainerId, name: &str) -> Result<Self, Failure> {
-        let found = Self::all(agent, id).await?.into_iter().find(|file| file.name == name);
+    async fn find(state: &Data<WebState>, id: ContainerId, name: &str) -> Result<Self, Failure> {
+        let found = Self::all(state, id).await?.into_iter().find(|file| file.name == name);
         found.ok_or_else(|| Failure::not_found(format!("{id} has no log file `{}`", shown(name))))
     }
 
@@ -78,7 +79,7 @@ impl LogFile {
         if position < 0 { self.length - distance } else { distance }
     }
 
-    /// `range` of the file, between two texts.
+    /// Streams `range` of the file, with one text before it and one after it.
     fn send(self, before: String, range: Range<u64>, after: String) -> impl Stream<Item = io::Result<Bytes>> {
         // The file is opened once, so that rolling the log meanwhile cannot mix two files.
         let opened = stream::once(async {
@@ -94,7 +95,8 @@ impl LogFile {
     }
 }
 
-/// The first bytes of `range`, and what is left of it. An error breaks the reply off, which the caller can see.
+/// Reads the first bytes of `range`, and returns them with the rest of the range. An error breaks the reply off, so
+/// that the client sees it.
 async fn read_chunk(
     file: Arc<fs::File>,
     Range { start, end }: Range<u64>,
@@ -115,24 +117,25 @@ fn container_id(text: &str) -> Result<ContainerId, Failure> {
     rest::parse("container id", text)
 }
 
-pub(super) async fn list(_: Viewer, agent: Data<Agent>, id: Path<String>) -> Reply {
+pub(super) async fn list(_: Viewer, state: Data<WebState>, id: Path<String>) -> Reply {
     let id = container_id(&id)?;
-    let files = LogFile::all(&agent, id).await?.into_iter().map(|file| {
+    let files = LogFile::all(&state, id).await?.into_iter().map(|file| {
         object! { "fileName": file.name, "fileSize": Value::text(file.length), "lastModifiedTime": file.modified }
     });
     let local = object! {
         "containerLogInfo": Value::list(files),
         "logAggregationType": "LOCAL",
         "containerId": Value::text(id),
-        "nodeId": Value::text(&agent.id),
+        "nodeId": Value::text(&state.id),
     };
     Ok(Document::bare("containerLogsInfoes", object! { "containerLogsInfo": local }))
 }
 
-/// Between the lines that tools cut a log out by. `size` keeps the first bytes or, if negative, the last.
+/// A file between the header and footer lines that YARN's tools look for. `size` keeps the first bytes or, if it is
+/// negative, the last.
 pub(super) async fn framed(
     _: Viewer,
-    agent: Data<Agent>,
+    state: Data<WebState>,
     path: Path<(String, String)>,
     params: Params,
 ) -> Text {
@@ -143,10 +146,11 @@ pub(super) async fn framed(
         Some(_) => return Err(Failure::bad_request("Invalid format: give text or octet-stream")),
     };
     let size = params.parse("size")?.unwrap_or(i64::MAX);
-    let file = LogFile::find(&agent, id, &path.1).await?;
+    let file = LogFile::find(&state, id, &path.1).await?;
     let range = if size < 0 { file.offset(size)..file.length } else { 0..file.offset(size) };
 
-    let (name, title) = (shown(&file.name), format!("Container: {id} on {}", agent.id));
+    let name = shown(&file.name);
+    let title = format!("Container: {id} on {}", state.id);
     let before = format!(
         "{title}\nLogAggregationType: LOCAL\n{}\nLogType:{name}\nLogLastModifiedTime:{}\nLogLength:{}\nLogContents:\n",
         "=".repeat(title.len()),
@@ -154,17 +158,21 @@ pub(super) async fn framed(
         file.length
     );
     let end = format!("End of LogType:{name}.");
-    let is_live = agent.inspect(|node| node.containers().live.contains_key(&id));
+    let is_live = state
+        .agent
+        .ask(|reply| Request::Container(id, reply))
+        .await
+        .is_some_and(|container| container.stage.is_some());
     let note = if is_live { " The container is still running, and may write more." } else { "" };
     let after = format!("\n{end}{note}\n{}\n\n", "*".repeat(end.len() + 50));
     Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(before, range, after)))
 }
 
 /// The end of each file.
-pub(super) async fn overview(_: Viewer, agent: Data<Agent>, path: Path<(String, String)>) -> Text {
+pub(super) async fn overview(_: Viewer, state: Data<WebState>, path: Path<(String, String)>) -> Text {
     let id = container_id(&path.0)?;
     let user = rest::path_segment(&path.1).to_string();
-    let ends = stream::iter(LogFile::all(&agent, id).await?).flat_map(move |file| {
+    let ends = stream::iter(LogFile::all(&state, id).await?).flat_map(move |file| {
         let whole = format!("/node/containerlogs/{id}/{user}/{}", rest::path_segment(&file.name));
         let title = format!("==> {}: {} bytes, all at {whole} <==\n", shown(&file.name), file.length);
         let range = file.offset(-OVERVIEW_BYTES)..file.length;
@@ -176,11 +184,11 @@ pub(super) async fn overview(_: Viewer, agent: Data<Agent>, path: Path<(String, 
 /// The file's own bytes, from `start`.
 pub(super) async fn plain(
     _: Viewer,
-    agent: Data<Agent>,
+    state: Data<WebState>,
     path: Path<(String, String, String)>,
     params: Params,
 ) -> Text {
-    let file = LogFile::find(&agent, container_id(&path.0)?, &path.2).await?;
+    let file = LogFile::find(&state, container_id(&path.0)?, &path.2).await?;
     let range = file.offset(params.parse("start")?.unwrap_or(0))..file.length;
     let bytes = file.send(String::new(), range, String::new());
     Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(bytes))

@@ -15,13 +15,14 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::WebState;
 use super::viewer::Viewer;
-use crate::agent::Agent;
 use crate::logs::{Follower, Lease, Progress, Selection};
+use crate::mailbox::Request;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const OUTPUT_POLL: Duration = Duration::from_millis(100);
-/// Lets the ends of many short containers share a round.
+/// This pause lets the ends of many short containers share one round.
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -34,7 +35,7 @@ pub(super) struct Options {
 
 pub(super) async fn get(
     viewer: Viewer,
-    agent: web::Data<Agent>,
+    state: web::Data<WebState>,
     id: web::Path<String>,
     selection: web::Query<Selection>,
     options: web::Query<Options>,
@@ -44,10 +45,10 @@ pub(super) async fn get(
     let positions = LogPosition::split(options.resume.as_deref().unwrap_or_default()).ok_or_else(|| {
         Failure::bad_request("Invalid resume: give a comma list of CONTAINER.IDENTITY.OFFSET")
     })?;
-    let lease = agent.logs.lease(id);
-    let mut follower = Follower::new(agent.logs.application_folders(id), *selection);
+    let lease = state.logs.lease(id);
+    let mut follower = Follower::new(state.logs.application_folders(id), *selection);
     follower.resume_at(positions);
-    match agent.logs.removal(id) {
+    match state.logs.removal(id) {
         // That format has no frame for a loss.
         Some(removal) if format == Format::FIRST => {
             return Err(Failure::new(StatusCode::GONE, removal.to_string()));
@@ -58,8 +59,8 @@ pub(super) async fn get(
     let stream = Stream {
         _lease: lease,
         format,
-        changes: agent.changes(),
-        agent,
+        changes: state.agent.index_changes.clone(),
+        state,
         id,
         follower,
         progress: Progress::More,
@@ -67,11 +68,11 @@ pub(super) async fn get(
     };
     Ok(HttpResponse::Ok()
         .content_type(log_stream_type(format))
-        .streaming(futures_util::stream::unfold(stream, Stream::next).take_until(viewer.dismissed())))
+        .streaming(futures_util::stream::unfold(stream, Stream::next).take_until(viewer.until_revoked())))
 }
 
 struct Stream {
-    agent: web::Data<Agent>,
+    state: web::Data<WebState>,
     id: ApplicationId,
     changes: watch::Receiver<()>,
     _lease: Lease,
@@ -95,20 +96,22 @@ impl Stream {
                     let _ = timeout_at(due, self.changes.changed()).await;
                 }
             }
-            let has_ended = self.agent.inspect(|node| node.containers().finished.contains_key(&self.id));
+            let has_ended = self.state.agent.ask(|reply| Request::HasEnded(self.id, reply)).await;
             let is_full = self.progress != Progress::More && Instant::now() >= self.next_poll;
             if is_full {
                 self.next_poll = Instant::now() + OUTPUT_POLL;
             }
             let mut follower = self.follower;
             // A disk that had stalled may be back in use.
-            follower.add_folders(self.agent.logs.application_folders(self.id));
+            follower.add_folders(self.state.logs.application_folders(self.id));
             let read = web::block(move || (follower.next_batch(has_ended, is_full), follower));
             let ((frames, progress), follower) = read.await.ok()?;
             self.follower = follower;
             self.progress = progress;
             let mut batch = Vec::new();
-            frames.into_iter().for_each(|frame| frame.append_to(self.format, &mut batch));
+            for frame in frames {
+                frame.append_to(self.format, &mut batch);
+            }
             if batch.is_empty() && progress != Progress::More && silent_since.elapsed() >= KEEP_ALIVE {
                 LogFrame::CaughtUp.append_to(self.format, &mut batch);
             }

@@ -15,31 +15,37 @@ use actix_web::dev::Server;
 use actix_web::middleware::{NormalizePath, from_fn};
 use actix_web::{App, web};
 use model::calls::NodeStatus;
-use model::records::wall_clock;
+use model::records::{NodeId, Timestamp};
 use schema::Version;
-use tokio::sync::watch;
 
-use crate::agent::{Agent, Standing};
+use crate::disks::Disks;
+use crate::logs::LogStore;
+use crate::mailbox::AgentHandle;
+use crate::settings::WebSettings;
 
-/// `address` is the `host:port` by which others know the listener.
-pub(crate) fn serve(
-    agent: Arc<Agent>,
-    standing: watch::Receiver<Standing>,
-    listener: TcpListener,
-    address: Arc<str>,
-) -> io::Result<Server> {
-    let port = agent.settings.web_port.clone();
-    let agent = web::Data::from(agent);
-    let facts = web::Data::new(ws::Server { address, started: wall_clock() });
+/// What every route may use.
+pub(crate) struct WebState {
+    pub(crate) id: NodeId,
+    /// The `host:port` by which others know the web port.
+    pub(crate) address: Arc<str>,
+    pub(crate) started: Timestamp,
+    pub(crate) settings: WebSettings,
+    pub(crate) agent: AgentHandle,
+    pub(crate) logs: Arc<LogStore>,
+    pub(crate) disks: Arc<Disks>,
+}
+
+pub(crate) fn serve(state: WebState, listener: TcpListener) -> io::Result<Server> {
+    let port = state.settings.port.clone();
+    let state = web::Data::new(state);
     let app = move || {
         App::new()
-            .wrap(from_fn(viewer::demand_token))
+            .wrap(from_fn(viewer::require_token))
             .wrap(from_fn(browsers::redirect))
             .wrap(NormalizePath::trim())
-            .app_data(agent.clone())
-            .app_data(facts.clone())
+            .app_data(state.clone())
             .configure(ws::routes)
-            .configure(|config| monitoring::routes(config, standing.clone()))
+            .configure(monitoring::routes)
             .service(api())
     };
     rest::serve(listener, &port, app)
@@ -55,7 +61,7 @@ fn api() -> actix_web::Scope {
     let mut api = rest::Api::new("Heddle node agent");
     let summary = "Stream an application's logs on this node, in the frames that `heddle app logs` reads";
     api.get("/apps/{application}/logs", "streamLogs", summary, log_stream::get);
-    api.get("/status", "getStatus", "Which program this agent runs", async |_: web::Data<Agent>| {
+    api.get("/status", "getStatus", "Which program this agent runs", async |_: web::Data<WebState>| {
         let Version { release, newest_format } = Version::own();
         web::Json(NodeStatus { release, newest_format: newest_format.0 })
     });

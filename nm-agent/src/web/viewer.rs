@@ -1,6 +1,7 @@
 //! Who may see what on this node. The RM decides, by the rule for viewing an application.
 //!
-//! An agent has no key for users' tokens. It calls the RM with the visitor's token or log ticket, which proves it.
+//! An agent has no key for users' tokens. It calls the RM with the visitor's token or log ticket, and the RM's answer
+//! shows that the token is valid.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,30 +20,30 @@ use model::claims::LogClaim;
 use model::records::{ApplicationId, ContainerId};
 use rest::Failure;
 
-use crate::agent::Agent;
+use super::WebState;
 
-/// They say only whether this agent is up, which release it runs, and what its API is.
+/// The paths that need no token. They show only whether this agent is up, which release it runs, and what its API is.
 const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How often the token behind an open stream is checked again.
 const RECHECK: Duration = Duration::from_secs(3);
 
-/// Closes the web port of a secure cluster: a path that is not public needs a token, whatever its route does.
-pub(super) async fn demand_token(
+/// On a secure cluster, requires a token for every path that is not public, whatever its route does.
+pub(super) async fn require_token(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<BoxBody>> {
-    let settings = &agent(request.request()).settings;
-    let is_open = !settings.security.is_secure()
+    let settings = &state(request.request()).settings;
+    let is_open = !settings.is_secure
         || PUBLIC.contains(&request.path())
         || (settings.has_public_metrics && request.path() == "/metrics");
-    if !is_open && let Err(failure) = prove(request.request()).await {
+    if !is_open && let Err(failure) = check_token(request.request()).await {
         return Ok(rest::turn_away(request, failure));
     }
     Ok(next.call(request).await?.map_into_boxed_body())
 }
 
-async fn prove(request: &HttpRequest) -> Result<(), Failure> {
+async fn check_token(request: &HttpRequest) -> Result<(), Failure> {
     let ticket =
         rest::presented_token(request, true)?.and_then(|token| LogClaim::read(&token.identifier).ok());
     let is_for_logs = request.path().split('/').any(|step| ["logs", "containerlogs"].contains(&step));
@@ -53,8 +54,8 @@ async fn prove(request: &HttpRequest) -> Result<(), Failure> {
     Viewer::of(request)?.filter([]).await.map(drop)
 }
 
-fn agent(request: &HttpRequest) -> &Agent {
-    request.app_data::<Data<Agent>>().expect("the server is given the agent")
+fn state(request: &HttpRequest) -> &WebState {
+    request.app_data::<Data<WebState>>().expect("the server is given its state")
 }
 
 /// A caller who may view the application or container that the route's path names, if it names one.
@@ -70,27 +71,27 @@ impl Viewer {
         if let Some(known) = request.extensions().get::<Self>() {
             return Ok(known.clone());
         }
-        let agent = agent(request);
-        let is_secure = agent.settings.security.is_secure();
+        let state = state(request);
+        let is_secure = state.settings.is_secure;
         // As on an RM, a caller who names no user is the one who runs the server.
         let identity = match rest::presented_token(request, is_secure)? {
-            _ if !is_secure && !agent.settings.acls_enabled => None,
+            _ if !is_secure && !state.settings.acls_enabled => None,
             Some(token) => Some(Identity::Token(token)),
             None => rest::claimed_user(request)?.map(Identity::User),
         };
         let options = ClientOptions {
-            protection: agent.settings.protection.clone(),
+            protection: state.settings.protection.clone(),
             connect_timeout: PATIENCE,
             call_timeout: 2 * PATIENCE,
             patience: PATIENCE,
         };
         let viewer =
-            Self { manager: identity.map(|identity| Client::new(addresses(agent), identity, options)) };
+            Self { manager: identity.map(|identity| Client::new(addresses(state), identity, options)) };
         request.extensions_mut().insert(viewer.clone());
         Ok(viewer)
     }
 
-    /// Those of `applications` that it may view.
+    /// Returns those of `applications` that the viewer may view.
     pub(super) async fn filter(
         &self,
         applications: impl IntoIterator<Item = ApplicationId>,
@@ -107,8 +108,8 @@ impl Viewer {
         }
     }
 
-    /// Returns once its token has expired or been revoked.
-    pub(super) async fn dismissed(self) {
+    /// Returns once the viewer's token has expired or been revoked.
+    pub(super) async fn until_revoked(self) {
         loop {
             tokio::time::sleep(RECHECK).await;
             if self.filter([]).await.is_err_and(|failure| failure.is_unauthenticated()) {
@@ -138,8 +139,9 @@ impl FromRequest for Viewer {
 }
 
 /// The configured RMs, and those that have joined since.
-fn addresses(agent: &Agent) -> Vec<String> {
-    let (configured, members) = (&agent.settings.managers, agent.members.borrow());
+fn addresses(state: &WebState) -> Vec<String> {
+    let configured = &state.settings.managers;
+    let members = state.agent.members.borrow();
     let joined = members.iter().filter(|member| configured.iter().all(|known| known.id != member.id));
     configured.iter().chain(joined).map(|manager| manager.client.clone()).collect()
 }

@@ -1,26 +1,13 @@
 //! YARN's REST API, under `/ws/v1/node`: the node, its applications and its containers.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use actix_web::web::{self, Data, Path, ServiceConfig, resource};
-use model::records::{
-    ApplicationId, ContainerClaim, ContainerId, ContainerPhase, ContainerStatus, Timestamp, wall_clock,
-};
-use nm_core::Node;
+use model::records::{ApplicationId, ContainerId, ContainerPhase, wall_clock};
 use rest::{BUILD, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
-use super::log_files;
 use super::viewer::Viewer;
-use crate::agent::Agent;
+use super::{WebState, log_files};
 use crate::logs;
-
-/// What is fixed once the web server listens.
-pub(super) struct Server {
-    /// `host:port`.
-    pub(super) address: Arc<str>,
-    pub(super) started: Timestamp,
-}
+use crate::mailbox::{ApplicationSummary, ContainerSummary, NodeSummary, Request};
 
 const APPLICATION_STATES: [&str; 6] = ["NEW", "INITING", RUNNING, STOPPING, CLEANING, FINISHED];
 const RUNNING: &str = "RUNNING";
@@ -50,8 +37,8 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     });
 }
 
-async fn info(agent: Data<Agent>, server: Data<Server>) -> Document {
-    let (capacity, health) = (agent.inspect(|node| node.capacity().clone()), agent.health());
+async fn info(state: Data<WebState>) -> Document {
+    let NodeSummary { capacity, health, .. } = state.agent.summary().await;
     let content = object! {
         "healthReport": health.report(),
         "totalVmemAllocatedContainersMB": capacity.memory_mb,
@@ -68,108 +55,88 @@ async fn info(agent: Data<Agent>, server: Data<Server>) -> Document {
         "hadoopVersion": HADOOP_VERSION,
         "hadoopBuildVersion": BUILD,
         "hadoopVersionBuiltOn": "",
-        "id": Value::text(&agent.id),
-        "nodeHostName": &*agent.id.host,
-        "nmStartupTime": server.started,
+        "id": Value::text(&state.id),
+        "nodeHostName": &*state.id.host,
+        "nmStartupTime": state.started,
     };
     Document::wrapped("nodeInfo", content)
 }
 
-/// An application that has folders here, or a container that the node remembers.
-#[derive(Default)]
-struct Application {
-    state: &'static str,
-    /// Unknown once all its containers are forgotten.
-    user: Option<Arc<str>>,
-    live: Vec<ContainerId>,
+fn live_containers(node: &NodeSummary, id: ApplicationId) -> impl Iterator<Item = &ContainerId> {
+    node.live.keys().filter(move |container| container.application() == id)
 }
 
-impl Application {
-    fn all(node: &Node) -> BTreeMap<ApplicationId, Self> {
-        let containers = node.containers();
-        let mut all: BTreeMap<_, _> =
-            containers.applications.iter().map(|id| (*id, Self::default())).collect();
-        for ContainerClaim { container, user, .. } in node.claims() {
-            let application = all.entry(container.id.application()).or_default();
-            application.user = Some(user.clone());
-            application.live.extend(containers.live.contains_key(&container.id).then_some(container.id));
-        }
-        for (id, application) in &mut all {
-            application.state =
-                match (containers.applications.contains(id), containers.finished.contains_key(id)) {
-                    (false, _) => FINISHED,
-                    (true, false) => RUNNING,
-                    (true, true) if application.live.is_empty() => CLEANING,
-                    (true, true) => STOPPING,
-                };
-        }
-        all
-    }
-
-    fn describe(&self, id: ApplicationId) -> Value {
-        object! {
-            "id": Value::text(id),
-            "state": self.state,
-            "user": self.user.as_deref(),
-            "containerids": Value::list(self.live.iter().map(Value::text)),
-        }
+/// The state of an application on this node, in YARN's words.
+fn state_of(node: &NodeSummary, id: ApplicationId, application: &ApplicationSummary) -> &'static str {
+    match (application.has_folders, application.has_ended) {
+        (false, _) => FINISHED,
+        (true, false) => RUNNING,
+        (true, true) if live_containers(node, id).next().is_none() => CLEANING,
+        (true, true) => STOPPING,
     }
 }
 
-async fn applications(viewer: Viewer, agent: Data<Agent>, params: Params) -> Reply {
-    let (state, user) = (params.text("state").map(str::to_ascii_uppercase), params.text("user"));
-    if state.as_deref().is_some_and(|state| !APPLICATION_STATES.contains(&state)) {
+fn describe_application(node: &NodeSummary, id: ApplicationId, application: &ApplicationSummary) -> Value {
+    object! {
+        "id": Value::text(id),
+        "state": state_of(node, id, application),
+        "user": application.user.as_deref(),
+        "containerids": Value::list(live_containers(node, id).map(Value::text)),
+    }
+}
+
+async fn applications(viewer: Viewer, state: Data<WebState>, params: Params) -> Reply {
+    let wanted = params.text("state").map(str::to_ascii_uppercase);
+    let user = params.text("user");
+    if wanted.as_deref().is_some_and(|state| !APPLICATION_STATES.contains(&state)) {
         return Err(Failure::bad_request(format!(
             "Invalid state: give one of {}",
             APPLICATION_STATES.join(", ")
         )));
     }
-    let all = agent.inspect(Application::all);
-    let viewable = viewer.filter(all.keys().copied()).await?;
-    let chosen = (all.iter())
+    let node = state.agent.summary().await;
+    let viewable = viewer.filter(node.applications.keys().copied()).await?;
+    let chosen = (node.applications.iter())
         .filter(|(id, _)| viewable.contains(id))
-        .filter(|(_, application)| state.as_deref().is_none_or(|state| state == application.state))
+        .filter(|(id, application)| {
+            wanted.as_deref().is_none_or(|wanted| wanted == state_of(&node, **id, application))
+        })
         .filter(|(_, application)| user.is_none() || user == application.user.as_deref())
-        .map(|(id, application)| application.describe(*id));
+        .map(|(id, application)| describe_application(&node, *id, application));
     Ok(Document::wrapped("apps", object! { "app": Value::list(chosen) }))
 }
 
-async fn application(_: Viewer, agent: Data<Agent>, id: Path<String>) -> Reply {
+async fn application(_: Viewer, state: Data<WebState>, id: Path<String>) -> Reply {
     let id = rest::parse("application id", &id)?;
-    let found = agent.inspect(Application::all).remove(&id);
-    let application =
-        found.ok_or_else(|| Failure::not_found(format!("app with id {id} not found on this node")))?;
-    Ok(Document::wrapped("app", application.describe(id)))
+    let node = state.agent.summary().await;
+    let application = node
+        .applications
+        .get(&id)
+        .ok_or_else(|| Failure::not_found(format!("app with id {id} not found on this node")))?;
+    Ok(Document::wrapped("app", describe_application(&node, id, application)))
 }
 
-/// A container's user and status.
-type Held = (Arc<str>, ContainerStatus);
-
-fn held(node: &Node, claim: &ContainerClaim) -> Option<Held> {
-    Some((claim.user.clone(), node.status(claim.container.id).ok()?))
-}
-
-async fn containers(viewer: Viewer, agent: Data<Agent>, server: Data<Server>) -> Reply {
-    let mut live: Vec<Held> = agent
-        .inspect(|node| node.containers().live.values().filter_map(|live| held(node, &live.claim)).collect());
-    let viewable = viewer.filter(live.iter().map(|(_, status)| status.id.application())).await?;
-    live.retain(|(_, status)| viewable.contains(&status.id.application()));
+async fn containers(viewer: Viewer, state: Data<WebState>) -> Reply {
+    let mut live = state.agent.summary().await.live;
+    let viewable = viewer.filter(live.keys().map(|id| id.application())).await?;
+    live.retain(|id, _| viewable.contains(&id.application()));
     let list =
-        web::block(move || Value::list(live.into_iter().map(|held| describe(held, &agent, &server)))).await?;
+        web::block(move || Value::list(live.into_values().map(|container| describe(container, &state))))
+            .await?;
     Ok(Document::wrapped("containers", object! { "container": list }))
 }
 
-async fn container(_: Viewer, agent: Data<Agent>, server: Data<Server>, id: Path<String>) -> Reply {
+async fn container(_: Viewer, state: Data<WebState>, id: Path<String>) -> Reply {
     let id: ContainerId = rest::parse("container id", &id)?;
-    let found = agent.inspect(|node| held(node, node.claims().find(|claim| claim.container.id == id)?));
-    let held =
+    let found = state.agent.ask(|reply| Request::Container(id, reply)).await;
+    let container =
         found.ok_or_else(|| Failure::not_found(format!("container with id {id} not found on this node")))?;
-    Ok(Document::wrapped("container", web::block(move || describe(held, &agent, &server)).await?))
+    Ok(Document::wrapped("container", web::block(move || describe(container, &state)).await?))
 }
 
 /// Reads the container's log folder.
-fn describe((user, status): Held, agent: &Agent, server: &Server) -> Value {
-    let files = agent.logs.find_container(status.id).and_then(|folder| logs::files(&folder).ok());
+fn describe(ContainerSummary { user, status, .. }: ContainerSummary, state: &WebState) -> Value {
+    let files = state.logs.find_container(status.id).and_then(|folder| logs::files(&folder).ok());
     object! {
         "id": Value::text(status.id),
         "state": if status.phase == ContainerPhase::Completing { "KILLING" } else { status.phase.name() },
@@ -179,8 +146,8 @@ fn describe((user, status): Held, agent: &Agent, server: &Server) -> Value {
         "totalMemoryNeededMB": status.size.memory_mb,
         "totalVCoresNeeded": status.size.vcores,
         "executionType": status.execution.name(),
-        "containerLogsLink": rest::logs_link(agent.settings.scheme, &server.address, status.id, &user),
-        "nodeId": Value::text(&agent.id),
+        "containerLogsLink": rest::logs_link(state.settings.scheme, &state.address, status.id, &user),
+        "nodeId": Value::text(&state.id),
         "containerLogFiles": Value::list(files.into_iter().flatten().map(|(name, _)| name)),
     }
 }

@@ -84,7 +84,8 @@ async fn the_size_is_detected_on_request() {
         ("yarn.nodemanager.resource-type.scratch", "16G"),
     ])
     .await;
-    let (capacity, machine) = (rig.hello().profile.capacity, rustix::system::sysinfo());
+    let capacity = rig.hello().profile.capacity;
+    let machine = rustix::system::sysinfo();
     let machine_mb = (machine.totalram as i64 * i64::from(machine.mem_unit)) >> 20;
     assert!((64..machine_mb).contains(&capacity.memory_mb) && capacity.memory_mb != 8192, "{capacity}");
     assert_eq!(capacity.vcores as usize, 3 * std::thread::available_parallelism().unwrap().get());

@@ -98,7 +98,8 @@ async fn the_nodes_own_variables_replace_the_applications() {
     let rig = Rig::start(&[("yarn.nodemanager.user-home-dir", "/home/shared")]).await;
     let given: Vec<_> = NAMES.split(' ').map(|name| (name, "mine")).collect();
     let path = |name: &str| rig.path(name).display().to_string();
-    let (local, logs) = (path(&format!("local/apps/{APPLICATION}")), path(&format!("logs/{APPLICATION}/ID")));
+    let local = path(&format!("local/apps/{APPLICATION}"));
+    let logs = path(&format!("logs/{APPLICATION}/ID"));
     assert_eq!(
         values_seen(&rig, NAMES, &given).await,
         ["ID", &local, &path("local/users/ada"), &logs, "ada", "127.0.0.1", "/home/shared"]
@@ -156,7 +157,8 @@ async fn a_master_is_launched_once_with_its_token_and_yarns_expansions() {
     let environment =
         [("SEARCH", "{{Z}}<CPS>lib"), ("Z", "z")].map(|(name, value)| (name.to_owned(), value.to_owned()));
     let launch = LaunchContext { commands, environment: environment.into(), ..LaunchContext::default() };
-    let (claim, token) = (rig.grant(256, Guaranteed), rig.keys.master_token(APPLICATION.attempt(1)));
+    let claim = rig.grant(256, Guaranteed);
+    let token = rig.keys.master_token(APPLICATION.attempt(1));
     let id = claim.container.id;
     let order = Order::StartMaster(Box::new(MasterLaunch {
         claim,
@@ -267,10 +269,13 @@ async fn a_bad_container_token_starts_and_changes_nothing() {
     rig.update(&mut running, |container| container.size.memory_mb = 512).await;
     let stale = rig.update_with(rig.keys.container_token(&running)).await.unwrap_err();
     assert!(stale.message.contains("version 1"), "{stale}");
-    (running.container.version, running.container.size.memory_mb) = (2, 1024);
+    running.container.version = 2;
+    running.container.size.memory_mb = 1024;
 
     for good in [rig.grant(256, Guaranteed), running] {
-        let (mut expired, mut elsewhere, mut foreign) = (good.clone(), good.clone(), good.clone());
+        let mut expired = good.clone();
+        let mut elsewhere = good.clone();
+        let mut foreign = good.clone();
         expired.expires = good.issued - 1;
         elsewhere.container.node = NodeId::new("127.0.0.1", 1);
         foreign.container.id.attempt.application = ApplicationId::new(1, 2);
@@ -302,7 +307,9 @@ async fn a_bad_container_token_starts_and_changes_nothing() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn only_the_applications_own_master_is_served() {
     let rig = Rig::start(&[]).await;
-    let (id, node, attempt) = (rig.launch(shell("sleep 600")).await, rig.hello().id, APPLICATION.attempt(1));
+    let id = rig.launch(shell("sleep 600")).await;
+    let node = rig.hello().id;
+    let attempt = APPLICATION.attempt(1);
     let stop = StopContainers { ids: vec![id] };
     for client in [
         Client::new(vec![node.to_string()], Identity::User("ada".to_owned()), ClientOptions::default()),

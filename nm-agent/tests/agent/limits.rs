@@ -102,10 +102,8 @@ async fn an_update_changes_what_the_kernel_enforces_and_keeps_the_process() {
     let mut claim = rig.grant(256, Opportunistic);
     let id = rig.launch_as(&claim, shell("echo $$; exec sleep 600")).await;
     let pid = rig.numbers(id, 1).await[0];
-    let (score, own_score) = (
-        format!("/proc/{pid}/oom_score_adj").into(),
-        fs::read_to_string("/proc/self/oom_score_adj").unwrap(),
-    );
+    let score = format!("/proc/{pid}/oom_score_adj").into();
+    let own_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap();
     let has_cgroups = rig.hello().profile.enforcement.contains("(memory, cpu");
     if !has_cgroups {
         eprintln!("this user has no cgroups here, so only the out-of-memory score is read from the kernel");
@@ -116,7 +114,9 @@ async fn an_update_changes_what_the_kernel_enforces_and_keeps_the_process() {
         (Opportunistic, 128, 2, ["2", "1"]),
     ] {
         rig.update(&mut claim, |it| {
-            (it.execution, it.size.memory_mb, it.size.vcores) = (execution, memory_mb, vcores)
+            it.execution = execution;
+            it.size.memory_mb = memory_mb;
+            it.size.vcores = vcores;
         })
         .await;
         becomes(&score, &[if execution == Opportunistic { "1000" } else { own_score.trim() }]).await;
@@ -222,7 +222,8 @@ async fn a_paused_container_stands_still_and_can_resume_or_be_stopped() {
         })
         .await;
         crate::rig::until("the output to stand still", async || {
-            let (before, beats) = (rig.output(resumed), rig.leader().heard().interval_beats);
+            let before = rig.output(resumed);
+            let beats = rig.leader().heard().interval_beats;
             eventually("heartbeats", || rig.leader().heard().interval_beats > beats + 4).await;
             (rig.output(resumed) == before).then_some(())
         })

@@ -58,7 +58,8 @@ async fn a_folder_or_setting_that_cannot_be_used_stops_start_up_and_is_left_alon
     let mut rig = Rig::start(&[]).await;
     let refused = |rig: &Rig, arguments: &[&str], phrase: &str| {
         let state = || ["state/journal", "state/heddle-format"].map(|name| fs::read(rig.path(name)).unwrap());
-        let (before, output) = (state(), rig.command().args(arguments).output().unwrap());
+        let before = state();
+        let output = rig.command().args(arguments).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(1) && said.contains(phrase), "{said}");
         assert_eq!(state(), before);

@@ -32,7 +32,8 @@ fn tgz(rig: &Rig, name: &str, entries: &[(&str, EntryType, &str)]) -> PathBuf {
     let mut archive =
         tar::Builder::new(GzEncoder::new(File::create(rig.path(name)).unwrap(), Default::default()));
     for &(name, kind, text) in entries {
-        let (mut header, contents) = (tar::Header::new_gnu(), if kind == Regular { text } else { "" });
+        let mut header = tar::Header::new_gnu();
+        let contents = if kind == Regular { text } else { "" };
         // The builder's own setter refuses the names that these tests need.
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_link_name_literal(if kind == Regular { "" } else { text }).unwrap();
@@ -47,8 +48,10 @@ fn tgz(rig: &Rig, name: &str, entries: &[(&str, EntryType, &str)]) -> PathBuf {
 
 /// Serves `/a file`, never answers `/stalled`, and has nothing else. It counts the requests.
 fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
-    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (port, count) = (listener.local_addr().unwrap().port(), requests.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let requests = Arc::new(AtomicUsize::new(0));
+    let port = listener.local_addr().unwrap().port();
+    let count = requests.clone();
     std::thread::spawn(move || {
         let mut stalled = Vec::new();
         for mut socket in listener.incoming().flatten() {
@@ -73,7 +76,9 @@ fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
 }
 
 fn on_loopback(scheme: &str, port: u16, path: &str) -> LocalResource {
-    let (scheme, host, path) = (scheme.to_owned(), Some("127.0.0.1".to_owned()), path.to_owned());
+    let scheme = scheme.to_owned();
+    let host = Some("127.0.0.1".to_owned());
+    let path = path.to_owned();
     let url = ResourceUrl { scheme, host, port: Some(port), path };
     LocalResource {
         url,
@@ -109,7 +114,10 @@ async fn files_folders_and_archives_appear_under_their_names() {
     ];
     let script = "deep/down/tool; whole/tool; each/tool; cat zipped/d/x tarred/{soft,hard} job.jar/lib/in; \
         ls job.jar/; ! test -w whole/tool";
-    let context = resources.into_iter().fold(shell(script), |context, (name, it)| with(context, name, it));
+    let mut context = shell(script);
+    for (name, resource) in resources {
+        context = with(context, name, resource);
+    }
     let completion = rig.run(context).await;
     assert_ended(&completion, 0, &[]);
     assert_eq!(rig.output(completion.id), "tooltooltoolzttjjob.jar\nlib\n");
@@ -201,7 +209,8 @@ async fn a_script_with_dos_line_ends_is_named_as_the_cause() {
 async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
     let rig = Rig::start(&[("heddle.nm.localization.max-resource-mb", "1")]).await;
     let neighbour = rig.launch(shell(&rig.gate("go"))).await;
-    let (outside, root) = (rig.path("outside"), rig.folder.path().to_str().unwrap());
+    let outside = rig.path("outside");
+    let root = rig.folder.path().to_str().unwrap();
     let good = local(&zip(&rig, "good.zip", &[("x", "")]), Archive);
     let archive = |name, entries: &[(&str, EntryType, &str)]| local(&tgz(&rig, name, entries), Archive);
     let from = |scheme: &str, path: &str| {
@@ -248,7 +257,8 @@ async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn containers_share_one_fetch_until_their_application_ends() {
-    let (rig, (served, requests)) = (Rig::start(&[]).await, file_server());
+    let rig = Rig::start(&[]).await;
+    let (served, requests) = file_server();
     let context = with(shell("cat got"), "got", served("/a file"));
     for completion in futures_util::future::join_all([(); 4].map(|()| rig.run(context.clone()))).await {
         assert_eq!(rig.output(completion.id), "served");
@@ -279,7 +289,8 @@ async fn a_full_cache_drops_what_no_container_uses() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn ff_12_one_stalled_file_call_holds_up_nothing_else() {
-    let (rig, (served, requests)) = (Rig::start(&[]).await, file_server());
+    let rig = Rig::start(&[]).await;
+    let (served, requests) = file_server();
     let stalled = rig.launch(with(shell("true"), "data", served("/stalled"))).await;
     eventually("the request", || requests.load(Ordering::Relaxed) == 1).await;
     assert_ended(&rig.run(shell("true")).await, 0, &[]);

@@ -52,7 +52,8 @@ impl Read {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_follower_gets_all_output_until_the_application_is_cleaned_up() {
     let rig = Rig::start(&[]).await;
-    let (mut read, mut stream) = (Read::default(), rig.log_stream("follow=true"));
+    let mut read = Read::default();
+    let mut stream = rig.log_stream("follow=true");
     read.on(&mut stream, |read| read.has_caught_up).await;
 
     let mut claim = rig.grant(256, Guaranteed);

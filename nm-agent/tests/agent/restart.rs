@@ -17,8 +17,8 @@ async fn a_killed_agent_finds_its_containers_and_their_exit_codes_again() {
         let code = local(&rig.path("code"), LocalResourceKind::File);
         let waiting =
             |gate: &str, then: &str| shell(&format!("echo $$; echo $PPID; {}; {then}", rig.gate(gate)));
-        let (first, first_context) =
-            (rig.grant(1024, Guaranteed), waiting("away", "echo last words; exit 9"));
+        let first = rig.grant(1024, Guaranteed);
+        let first_context = waiting("away", "echo last words; exit 9");
         let ends_away = rig.launch_as(&first, first_context.clone()).await;
         let ends_later = rig.launch(with(waiting("later", "exit $(cat code)"), "code", code)).await;
         let mut resized = rig.grant(1024, Guaranteed);
@@ -32,7 +32,8 @@ async fn a_killed_agent_finds_its_containers_and_their_exit_codes_again() {
         });
         rig.leader().heard().withholds_acknowledgements = true;
         let unacknowledged = rig.run(shell("exit 3")).await;
-        let (node, away) = (rig.hello().id, rig.numbers(ends_away, 2).await);
+        let node = rig.hello().id;
+        let away = rig.numbers(ends_away, 2).await;
         let others = [rig.numbers(ends_later, 2).await, rig.numbers(stopped, 2).await].concat();
 
         let instance = rig.hello().profile.instance;

@@ -69,7 +69,8 @@ impl Node {
         };
         // An AM would mistake figures from before an update for the result of that update.
         let memory = memory.filter(|_| measurement.map_or(0, |measurement| measurement.version) == version);
-        let (exit, size) = (ExitStatus::INVALID, size.clone());
+        let exit = ExitStatus::INVALID;
+        let size = size.clone();
         ContainerStatus { id, phase, exit, diagnostics, size, execution, memory }
     }
 }

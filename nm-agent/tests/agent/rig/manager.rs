@@ -64,7 +64,8 @@ impl Manager {
 
     pub(crate) fn step_down(&self) {
         let mut heard = self.heard();
-        (heard.role, heard.orders) = (Role::Follower, None);
+        heard.role = Role::Follower;
+        heard.orders = None;
     }
 
     async fn serve(self, socket: TcpStream, keys: Keyring) -> Option<()> {
@@ -107,7 +108,8 @@ impl Manager {
         let _ = orders.try_send(Order::Acknowledge(ended.map(|completion| completion.id).collect()));
         heard.held.extend(heartbeat.containers.into_iter().map(|held| (held.id, held)));
         heard.completed.extend(heartbeat.completed);
-        (heard.health, heard.queued) = (heartbeat.health, heartbeat.queued);
+        heard.health = heartbeat.health;
+        heard.queued = heartbeat.queued;
         if let Some(utilization) = heartbeat.utilization {
             heard.utilization = utilization.into_iter().collect();
             heard.interval_beats += 1;

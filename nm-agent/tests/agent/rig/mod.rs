@@ -73,9 +73,11 @@ impl Rig {
 
     /// Of three RMs, the last leads.
     pub(crate) async fn prepare(settings: &[(&str, &str)]) -> Self {
-        let (folder, keys) = (TempDir::new().unwrap(), Keyring::new(SigningKey::generate(1)));
+        let folder = TempDir::new().unwrap();
+        let keys = Keyring::new(SigningKey::generate(1));
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-        let (mut conf, mut managers) = (Configuration::default(), Vec::new());
+        let mut conf = Configuration::default();
+        let mut managers = Vec::new();
         for id in ["a", "b", "c"] {
             let manager = Manager::start(keys.clone()).await;
             conf.set(&format!("yarn.resourcemanager.hostname.{id}"), "127.0.0.1");
@@ -99,7 +101,9 @@ impl Rig {
             ("yarn.resourcemanager.ha.enabled", "true"),
             ("yarn.resourcemanager.ha.rm-ids", "a,b,c"),
         ];
-        usual.iter().chain(settings).for_each(|(key, value)| conf.set(key, value));
+        for (key, value) in usual.iter().chain(settings) {
+            conf.set(key, value);
+        }
         fs::write(folder.path().join("yarn-site.xml"), conf.to_xml()).unwrap();
         Self { managers, keys, folder, is_unprivileged: false, agent: None, containers: AtomicI64::new(1) }
     }
@@ -133,7 +137,9 @@ impl Rig {
 
     pub(crate) async fn end_agent(&mut self, signal: Option<Signal>) -> ExitStatus {
         let agent = self.agent.as_mut().unwrap();
-        signal.into_iter().for_each(|signal| kill_process(Pid::from_child(agent), signal).unwrap());
+        if let Some(signal) = signal {
+            kill_process(Pid::from_child(agent), signal).unwrap();
+        }
         until("the agent to exit", async || agent.try_wait().unwrap()).await
     }
 

@@ -17,11 +17,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use model::records::ApplicationId;
 
-use crate::users::Account;
+use super::accounts::Account;
 
 pub(crate) const FORMAT_FILE: &str = "heddle-format";
 pub(crate) const MANAGERS_FILE: &str = "managers.json";
-/// Those of a local folder that the agent itself owns.
+/// The subfolders of a local folder that the agent itself owns.
 pub(crate) const INNER_FOLDERS: [&str; 4] = ["apps", "cache", "public", "users"];
 
 /// No list is empty, and every path is absolute.
@@ -55,7 +55,7 @@ pub(crate) fn exits_in(state: &Path) -> PathBuf {
     state.join("exits")
 }
 
-/// The configuration that [every container may read](crate::public).
+/// The folder of the configuration that every container may read.
 pub(crate) fn conf_in(local: &Path) -> PathBuf {
     local.join("public/conf")
 }
@@ -68,7 +68,7 @@ pub(crate) fn users_in(local: &Path) -> PathBuf {
     local.join("users")
 }
 
-/// A user's own folder. Any name gives one plain part of a path, which a comma list can hold.
+/// A user's own folder. The name is escaped, so that it is one component of a path and can stand in a comma list.
 pub(crate) fn user_in(local: &Path, user: &str) -> PathBuf {
     let name = user.replace('%', "%25").replace('/', "%2F").replace(',', "%2C");
     users_in(local).join(name.strip_prefix('.').map_or_else(|| name.clone(), |rest| format!("%2E{rest}")))

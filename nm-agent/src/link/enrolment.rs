@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use hadoop::security::{NodeKey, warn_seldom};
 use model::link::{Enrolment, Order};
 
-use crate::blocking;
+use crate::system::blocking;
 
-/// Follows the leader's steps, if `first` is one. Gives the first order that is none, or else nothing, and the
-/// agent must dial again.
+/// If `first` is a step of an enrolment, carries out the steps. Returns the first order that is not such a step, or
+/// `None` if the agent must dial again with its new key.
 pub(crate) async fn follow(
     first: Order,
     key: Option<&NodeKey>,

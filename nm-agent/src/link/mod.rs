@@ -1,5 +1,8 @@
 //! The sockets of the link to the RMs. The [`NodeSession`] decides whom to dial and what to send.
 
+mod enrolment;
+mod managers;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -8,15 +11,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use daemon::channel::{self, ChannelError, NODE_LINK};
 use hadoop::security::{NodeKey, Security, warn_seldom};
-use model::link::{Hello, Order, Report};
+use model::link::{Hello, NodeProfile, Order, Report};
+use model::records::NodeId;
 use nm_core::{Action, CloseReason, ConnectionId, NodeSession, PATIENCE, ReportSource};
 use schema::Format;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use crate::enrolment;
-use crate::managers::Managers;
+pub(crate) use self::managers::Managers;
+pub use self::managers::has_joined_a_cluster;
+use crate::settings::Settings;
 
 /// An RM that has not let the node in for this long is mentioned in the log, once for each search.
 const WARN_AFTER: Duration = Duration::from_secs(5);
@@ -39,8 +44,8 @@ enum EventKind {
 
 pub(crate) struct Link {
     pub(crate) session: NodeSession,
+    pub(crate) managers: Managers,
     dialler: Arc<Dialler>,
-    managers: Arc<Managers>,
     connections: BTreeMap<ConnectionId, Connection>,
     events: mpsc::Receiver<LinkEvent>,
     /// The connection that the log last named as the leader's.
@@ -70,12 +75,22 @@ struct Dialler {
 
 impl Link {
     pub(crate) fn new(
-        session: NodeSession,
-        managers: Arc<Managers>,
-        security: Security,
-        key: Option<NodeKey>,
+        id: NodeId,
+        profile: NodeProfile,
+        settings: &Settings,
+        managers: Managers,
         committed: watch::Receiver<u64>,
     ) -> Self {
+        let security = settings.security.clone();
+        let key = security.secrets().map(|secrets| NodeKey::open(secrets, &id, &settings.folders.state));
+        let session = NodeSession::new(
+            id,
+            profile,
+            managers.ids(),
+            managers.has_joined_before,
+            fastrand::u64(..),
+            Instant::now(),
+        );
         let (sender, events) = mpsc::channel(MAX_WAITING_EVENTS);
         Self {
             session,

@@ -9,20 +9,22 @@ use dns_lookup::{AddrInfoHints, getaddrinfo, lookup_addr, lookup_host};
 use hadoop::security::{HOST_FILE, Security, host_of, on_host};
 use model::records::Manager;
 
-use crate::folders::Folders;
+use crate::system::folders::Folders;
 
 pub(crate) const ADDRESS: &str = "yarn.nodemanager.address";
 pub(crate) const WEB_ADDRESS: &str = "yarn.nodemanager.webapp.address";
 const HTTPS_ADDRESS: &str = "yarn.nodemanager.webapp.https.address";
 const HOSTNAME: &str = "yarn.nodemanager.hostname";
 const NAMED_BY_ADDRESS: &str = "heddle.nm.named-by-address";
-/// In the state folder: the kernel's name for the machine, and on a second line the name in the node's id.
+/// A file in the state folder. Its first line is the kernel's name for the machine, and its second is the host name in
+/// the node's id.
 pub(crate) const NAME_FILE: &str = "host-name";
 
 /// Both are `host:port`.
+#[derive(Clone)]
 pub(crate) struct Address {
     pub(crate) bound: String,
-    /// What others are told. It differs when the agent listens on every interface.
+    /// The address that others are told. It differs from `bound` when the agent listens on every interface.
     pub(crate) public: String,
 }
 
@@ -56,9 +58,11 @@ pub(crate) fn read(
     Ok([address(conf.text(ADDRESS)?, 0)?, web?])
 }
 
-/// Lets the next start give the node the same id, even if the name service is down or has changed its mind.
+/// Stores the node's name, so that the next start gives it the same id even if the name service is down or answers
+/// differently.
 pub(crate) fn remember(folders: &Folders, host: &str) -> io::Result<()> {
-    let (path, text) = (folders.state.join(NAME_FILE), format!("{}\n{host}\n", kernel_name()));
+    let path = folders.state.join(NAME_FILE);
+    let text = format!("{}\n{host}\n", kernel_name());
     match address_in(host) {
         Some(_) if path.exists() => fs::remove_file(path),
         Some(_) => Ok(()),
@@ -72,8 +76,8 @@ fn certified_host(security: &Security) -> Option<String> {
     Some(host.trim().to_owned())
 }
 
-/// A node that has run before keeps the name that it had, or goes on without one. A machine that has been
-/// renamed, such as a clone of another, looks its name up again.
+/// The host's name. A node that has run before keeps its name, or keeps its address if it had no name. A machine that
+/// has been renamed, such as a clone of another, looks its name up again.
 fn own_name(managers: &[Manager], folders: &Folders) -> Option<String> {
     let Ok(stored) = fs::read_to_string(folders.state.join(NAME_FILE)) else {
         return if folders.journal().exists() { None } else { canonical_name(managers) };
@@ -101,8 +105,8 @@ fn canonical_name(managers: &[Manager]) -> Option<String> {
     if own.is_some() && entries.iter().any(|entry| !entry.sockaddr.ip().is_loopback()) {
         return own;
     }
-    // Debian leads a host's own name to loopback, which does not tell whether other hosts know the name. They
-    // are likely to if the managers go by name.
+    // Debian resolves a host's own name to loopback, which does not show whether other hosts know the name. They
+    // probably do if the managers are configured by name.
     let by_route = source_address(managers).and_then(confirmed_name);
     by_route.or(own.filter(|_| manager_addresses.contains(&None)))
 }
@@ -123,7 +127,8 @@ fn usable_name(text: &str) -> Option<String> {
 
 /// The address from which the managers are reached.
 fn routed_host(managers: &[Manager]) -> Option<String> {
-    // A host often resolves its own name to loopback. The others know it by its manager's name.
+    // A host often resolves its own name to loopback. If a manager runs on this host, the other hosts know it by that
+    // manager's name.
     let on_this_host = || managers.iter().find(|manager| source_towards(&manager.tracker).is_some());
     let by_address = source_address(managers).map(|address| address.to_string());
     by_address.or_else(|| Some(host_of(&on_this_host()?.tracker).to_owned()))

@@ -1,4 +1,4 @@
-//! Watches one log folder: removes the logs that have had their time, and keeps the disk from filling up.
+//! Watches one log folder: removes the logs that have expired, and keeps the disk from filling up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,72 +14,98 @@ use tokio::time::sleep;
 use super::index::INDEX_FILE;
 use super::retention::{EndedLogs, choose_for_room, largest_writer};
 use super::space::{Amount, Space, Usage};
-use super::store::Removal;
-use crate::agent::Agent;
-use crate::blocking;
-use crate::folders::entries;
-use crate::trees::remove_tree;
+use super::store::{LogStore, Removal};
+use crate::mailbox::{AgentHandle, NodeSummary, Request};
+use crate::settings::{DiskLimits, Retention};
+use crate::system::blocking;
+use crate::system::folders::entries;
+use crate::system::trees::remove_tree;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL_IN_SHORTAGE: Duration = Duration::from_secs(2);
-/// This keeps an application that has come since the list of active ones was taken.
+/// Younger logs never expire. Their application may have arrived after the list of active applications was taken.
 const LEAST_AGE: Duration = Duration::from_secs(1);
 /// A reader has this long after an application's end to connect, before the logs can go for room.
 const LEAST_AGE_FOR_ROOM: Duration = Duration::from_secs(5);
 
-pub(crate) async fn watch_folder(agent: Arc<Agent>, folder: PathBuf) {
-    let mut upkeep =
-        Upkeep { agent: agent.clone(), folder, last_sweep: None, sizes: BTreeMap::new(), last_victim: None };
-    loop {
-        sleep(CHECK_INTERVAL).await;
-        let (victim, returned) = blocking(move || (upkeep.check(), upkeep)).await;
-        upkeep = returned;
-        if let Some((id, ending)) = victim {
-            tracing::warn!(application = %id.application(), container = %id, "{}", ending.diagnostics);
-            agent.decide(|node, step| node.stop(id, ending, step));
-        }
-    }
-}
-
-struct Upkeep {
-    agent: Arc<Agent>,
+pub(crate) struct LogFolderMonitor {
     folder: PathBuf,
+    retention: Retention,
+    limits: Option<DiskLimits>,
+    store: Arc<LogStore>,
+    agent: AgentHandle,
     last_sweep: Option<Instant>,
-    /// Of ended applications' logs, measured once for each shortage.
+    /// The sizes of ended applications' logs, measured once during each shortage.
     sizes: BTreeMap<ApplicationId, Amount>,
     /// The container that was last ended for room, and the free bytes that it left.
-    last_victim: Option<(ContainerId, u64)>,
+    last_killed: Option<(ContainerId, u64)>,
 }
 
-impl Upkeep {
-    /// Gives the container to end, if there is one.
+impl LogFolderMonitor {
+    pub(crate) fn new(
+        folder: PathBuf,
+        retention: Retention,
+        limits: Option<DiskLimits>,
+        store: Arc<LogStore>,
+        agent: AgentHandle,
+    ) -> Self {
+        Self {
+            folder,
+            retention,
+            limits,
+            store,
+            agent,
+            last_sweep: None,
+            sizes: BTreeMap::new(),
+            last_killed: None,
+        }
+    }
+
+    pub(crate) async fn run(mut self) {
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let (killed, monitor) = blocking(move || (self.check(), self)).await;
+            self = monitor;
+            if let Some((id, reason)) = killed {
+                tracing::warn!(application = %id.application(), container = %id, "{}", reason.diagnostics);
+                self.agent.send(Request::DiskFilled(id, reason)).await;
+            }
+        }
+    }
+
+    /// Asks the agent's task, and blocks until it answers.
+    fn node(&self) -> NodeSummary {
+        tokio::runtime::Handle::current().block_on(self.agent.summary())
+    }
+
+    /// Returns the container to end, if there is one.
     fn check(&mut self) -> Option<(ContainerId, ExitReason)> {
         // The health check reports a folder that cannot be used.
-        let shortage = Space::of(&self.folder).ok()?.shortage(self.agent.settings.disks.limits);
+        let shortage = Space::of(&self.folder).ok()?.shortage(self.limits);
         let is_short = shortage != Amount::default();
         let longest = if is_short { SWEEP_INTERVAL_IN_SHORTAGE } else { LONGEST_SWEEP_INTERVAL };
-        let interval = longest.min(self.agent.settings.log_retention.time);
+        let interval = longest.min(self.retention.time);
         if self.last_sweep.is_none_or(|last| last.elapsed() >= interval) {
             self.sweep();
             self.last_sweep = Some(Instant::now());
         }
         if !is_short {
             self.sizes.clear();
-            self.last_victim = None;
+            self.last_killed = None;
             return None;
         }
-        self.choose_victim()
+        self.choose_container_to_kill()
     }
 
     fn sweep(&mut self) {
-        let retention = self.agent.settings.log_retention;
+        let retention = self.retention;
         let (expired, kept): (BTreeMap<_, _>, _) =
             self.ended_applications().into_iter().partition(|(id, age)| self.is_expired(*id, *age));
         self.remove(expired.into_keys(), &retention.reason());
 
         let Ok(space) = Space::of(&self.folder) else { return };
-        let shortage = space.shortage(self.agent.settings.disks.limits);
+        let shortage = space.shortage(self.limits);
         if shortage == Amount::default() {
             return;
         }
@@ -96,25 +122,26 @@ impl Upkeep {
         self.remove(chosen, &reason);
     }
 
-    /// Each with the time since its end.
+    /// The ended applications that have logs in the folder, each with the time since its end.
     fn ended_applications(&self) -> Vec<(ApplicationId, Duration)> {
         let id_of = |folder: PathBuf| folder.file_name()?.to_str()?.parse::<ApplicationId>().ok();
         let present: BTreeSet<_> = entries(&self.folder).filter_map(id_of).collect();
-        let active = self.agent.inspect(|node| node.containers().applications.clone());
-        self.agent.logs.note_listing(&self.folder, &present, &active);
+        let active =
+            self.node().applications.into_iter().filter(|(_, it)| it.has_folders).map(|(id, _)| id).collect();
+        self.store.note_listing(&self.folder, &present, &active);
         let describe = |id: &ApplicationId| Some((*id, index_age(&self.folder.join(id.to_string()))?));
         present.difference(&active).filter_map(describe).collect()
     }
 
     /// The application may have ended later than this folder's index says, if it has another.
     fn is_expired(&self, id: ApplicationId, age: Duration) -> bool {
-        let limit = self.agent.settings.log_retention.time.max(LEAST_AGE);
+        let limit = self.retention.time.max(LEAST_AGE);
         let is_older = |folder: &PathBuf| index_age(folder).is_none_or(|age| age > limit);
-        age > limit && self.agent.logs.application_folders(id).iter().all(is_older)
+        age > limit && self.store.application_folders(id).iter().all(is_older)
     }
 
     fn remove(&self, applications: impl IntoIterator<Item = ApplicationId>, reason: &str) {
-        let store = &self.agent.logs;
+        let store = &self.store;
         let mut removed = Vec::new();
         for id in applications {
             if store.begin_removal(id, Removal { time: wall_clock(), reason: reason.to_owned() }) {
@@ -129,24 +156,20 @@ impl Upkeep {
             tracing::info!(application = %id, "removing its logs, because {reason}");
             remove_tree(&self.folder.join(id.to_string()));
         }
-        // A full disk may take the record only now.
+        // If the disk was full, the record may fit only now.
         if let Err(error) = saved.or_else(|_| store.save_removals()) {
             tracing::warn!("cannot record which logs were removed: {error}");
         }
     }
 
-    fn choose_victim(&mut self) -> Option<(ContainerId, ExitReason)> {
+    fn choose_container_to_kill(&mut self) -> Option<(ContainerId, ExitReason)> {
         let space = Space::of(&self.folder).ok().filter(Space::is_nearly_full)?;
-        let locations: BTreeMap<ContainerId, RunLocation> = self.agent.inspect(|node| {
-            node.containers()
-                .live
-                .iter()
-                .filter_map(|(id, live)| Some((*id, live.location.clone()?)))
-                .collect()
-        });
-        // A victim's logs stay, so the disk is still nearly full afterwards. Another goes only if it fills further.
-        if let Some((victim, free_bytes)) = &mut self.last_victim {
-            if locations.contains_key(victim) {
+        let locations: BTreeMap<ContainerId, RunLocation> =
+            self.node().live.into_iter().filter_map(|(id, live)| Some((id, live.location?))).collect();
+        // A killed container's logs stay, so the disk is still nearly full afterwards. Another container is killed only
+        // if the disk fills further.
+        if let Some((killed, free_bytes)) = &mut self.last_killed {
+            if locations.contains_key(killed) {
                 *free_bytes = space.free.bytes;
             }
             *free_bytes = space.free.bytes.max(*free_bytes);
@@ -157,7 +180,7 @@ impl Upkeep {
         let device = fs::metadata(&self.folder).ok()?.dev();
         let usages = locations.iter().map(|(id, location)| (*id, Self::usage_on(device, location)));
         let (id, usage) = largest_writer(usages, &space, wall_clock() / 1000)?;
-        self.last_victim = Some((id, space.free.bytes));
+        self.last_killed = Some((id, space.free.bytes));
         let diagnostics = format!(
             "Container killed because the disk of {} is nearly full, and with {} bytes of logs and work files it \
              was the largest writer there",
@@ -181,7 +204,8 @@ impl Upkeep {
     }
 }
 
-/// Absent for a folder that has no index, and so is not the agent's.
+/// The time since the index was last written. It is `None` for a folder that has no index, which the agent did not
+/// create.
 fn index_age(application_logs: &Path) -> Option<Duration> {
     let modified = fs::metadata(application_logs.join(INDEX_FILE)).ok()?.modified().ok()?;
     Some(modified.elapsed().unwrap_or_default())

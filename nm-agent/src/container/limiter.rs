@@ -5,20 +5,20 @@ use std::time::Duration;
 use model::records::{ExecutionType, ExitStatus, MemoryUse};
 use nm_core::{ExitReason, Measurement};
 
-use super::Wish;
-use crate::enforce::{Hold, LEAST_QUOTA_CORES, Limits, MemoryKill, NODE_RAN_OUT, Sample, Unenforced};
+use super::DesiredState;
+use crate::enforce::{HoldMethod, LEAST_QUOTA_CORES, Limits, MemoryKill, NODE_RAN_OUT, Sample, Unenforced};
 use crate::settings::{ContainerSettings, MAX_PROCESSES};
 
-/// Room between where a container should wait and a limit that would harm it. At that limit cgroup v1 fails system
-/// calls, and cgroup v2 kills.
-const BACKSTOP_MARGIN_MB: i64 = 256;
+/// The room between the level at which a container should wait and the limit that would harm it. At that limit cgroup
+/// v1 fails system calls, and cgroup v2 kills.
+const SOFT_LIMIT_MARGIN_MB: i64 = 256;
 /// The least room above the present use of a container that is shrinking.
 const SHRINK_MARGIN_MB: i64 = 8;
 /// A container that is held may first finish a system call, which can take this long and any amount of memory.
 const LONGEST_SYSTEM_CALL: Duration = Duration::from_secs(5);
-/// After that it still grows slowly. Once it has grown by this much, it is frozen.
+/// After that time a held container still grows slowly. Once it has grown by this much, it is frozen.
 const HELD_GROWTH_MB: i64 = 64;
-/// How fast a process is taken to be able to touch new memory.
+/// The fastest that a process is assumed to touch new memory.
 const FASTEST_GROWTH_MB_PER_MS: i64 = 2;
 const CLOSEST_SAMPLES: Duration = Duration::from_millis(10);
 /// Walking a tree of processes costs more than reading a cgroup.
@@ -28,18 +28,18 @@ const ELASTIC_SAMPLES: Duration = Duration::from_millis(100);
 /// CPU time is counted in ticks, so a rate over less than this is noise.
 const CPU_WINDOW: Duration = Duration::from_millis(500);
 
-pub(super) struct Governor {
+pub(super) struct Limiter {
     settings: ContainerSettings,
     unenforced: Unenforced,
-    hold: Hold,
+    hold: HoldMethod,
     ceiling_mb: i64,
-    gauge: Measurement,
-    /// When the CPU rate was last worked out, and the time used by then.
+    measurement: Measurement,
+    /// When the CPU rate was last computed, and the CPU time used by then.
     cpu_mark: Option<(Duration, Duration)>,
-    /// Since when it has used more than its size, after a decrease.
+    /// Since when the container has used more than its size, after a decrease.
     oversized_since: Option<Duration>,
     held: Option<Held>,
-    /// It waits at its backstop.
+    /// The kernel is making the container wait at its soft limit.
     is_stalled: bool,
 }
 
@@ -47,16 +47,16 @@ pub(super) struct Governor {
 #[derive(Clone, Copy)]
 struct Held {
     since: Duration,
-    /// Its use once [`LONGEST_SYSTEM_CALL`] had passed.
+    /// What the container used once [`LONGEST_SYSTEM_CALL`] had passed.
     settled_mb: i64,
 }
 
-impl Governor {
+impl Limiter {
     /// `limit_mb` is what is enforced now, if that is known.
     pub(super) fn new(
         settings: ContainerSettings,
         unenforced: Unenforced,
-        hold: Hold,
+        hold: HoldMethod,
         ceiling_mb: i64,
         limit_mb: Option<i64>,
     ) -> Self {
@@ -66,7 +66,7 @@ impl Governor {
             unenforced,
             hold,
             ceiling_mb,
-            gauge: Measurement { memory, ..Measurement::default() },
+            measurement: Measurement { memory, ..Measurement::default() },
             cpu_mark: None,
             oversized_since: None,
             held: None,
@@ -74,34 +74,41 @@ impl Governor {
         }
     }
 
-    pub(super) fn gauge(&self) -> Measurement {
-        self.gauge
+    pub(super) fn measurement(&self) -> Measurement {
+        self.measurement
     }
 
-    /// The kernel has taken the limits for this wish.
-    pub(super) fn enforced(&mut self, wish: &Wish) {
-        self.gauge.version = wish.version;
+    /// The limits for this state are now in force.
+    pub(super) fn enforced(&mut self, desired: &DesiredState) {
+        self.measurement.version = desired.version;
     }
 
-    fn is_elastic(&self, wish: &Wish) -> bool {
-        wish.memory_mb < self.ceiling_mb
+    fn is_elastic(&self, desired: &DesiredState) -> bool {
+        desired.memory_mb < self.ceiling_mb
     }
 
     fn has_cgroup(&self) -> bool {
-        self.hold != Hold::Signal
+        self.hold != HoldMethod::Signal
     }
 
-    /// The ending of a container that reached the limit at which it is killed.
-    pub(super) fn killed_at(&self, peak_mb: i64, wish: &Wish) -> ExitReason {
-        out_of_memory(peak_mb.max(self.gauge.memory.peak_mb), wish.memory_mb.max(self.ceiling_mb))
+    /// The exit reason for a container that reached the limit at which it is killed.
+    pub(super) fn killed_at(&self, peak_mb: i64, desired: &DesiredState) -> ExitReason {
+        out_of_memory(peak_mb.max(self.measurement.memory.peak_mb), desired.memory_mb.max(self.ceiling_mb))
     }
 
-    /// Gives the reason if the container must be killed.
-    pub(super) fn review(&mut self, wish: &Wish, sample: &Sample, now: Duration) -> Option<ExitReason> {
+    /// Returns the reason if the container must be killed.
+    pub(super) fn review(
+        &mut self,
+        desired: &DesiredState,
+        sample: &Sample,
+        now: Duration,
+    ) -> Option<ExitReason> {
         self.count_cpu(sample.cpu, now);
-        let (size_mb, present_mb, is_elastic) = (wish.memory_mb, sample.memory_mb, self.is_elastic(wish));
-        let memory = &mut self.gauge.memory;
-        // A stall below a limit that has since been raised says nothing of the new size.
+        let size_mb = desired.memory_mb;
+        let present_mb = sample.memory_mb;
+        let is_elastic = self.is_elastic(desired);
+        let memory = &mut self.measurement.memory;
+        // A stall at a limit that has since been raised does not show that the new size is too small.
         self.is_stalled = sample.is_stalled && size_mb <= memory.limit_mb;
         memory.present_mb = present_mb;
         memory.peak_mb = memory.peak_mb.max(present_mb);
@@ -116,15 +123,16 @@ impl Governor {
         let is_oversized = !is_elastic && present_mb > size_mb;
         self.oversized_since = is_oversized.then(|| self.oversized_since.unwrap_or(now));
         let is_overdue = self.oversized_since.is_some_and(|since| now - since >= self.settings.shrink_grace);
-        let is_over = !self.has_cgroup() && present_mb > self.limits(wish).memory_mb;
+        let is_over = !self.has_cgroup() && present_mb > self.limits(desired).memory_mb;
         match sample.memory_kill {
-            Some(MemoryKill::AtLimit { peak_mb }) => return Some(self.killed_at(peak_mb, wish)),
+            Some(MemoryKill::AtLimit { peak_mb }) => return Some(self.killed_at(peak_mb, desired)),
             Some(MemoryKill::NodeRanOut) => return Some(ExitReason::new(ExitStatus(137), NODE_RAN_OUT)),
-            None if is_over || is_overdue => return Some(self.killed_at(present_mb, wish)),
+            None if is_over || is_overdue => return Some(self.killed_at(present_mb, desired)),
             None => {}
         }
         (sample.threads > self.settings.max_processes).then(|| {
-            let (count, limit) = (sample.threads, self.settings.max_processes);
+            let count = sample.threads;
+            let limit = self.settings.max_processes;
             let text = format!(
                 "Container killed for having {count} processes and threads; {MAX_PROCESSES} is {limit}"
             );
@@ -135,13 +143,13 @@ impl Governor {
     fn count_cpu(&mut self, used: Duration, now: Duration) {
         let (then, used_then) = *self.cpu_mark.get_or_insert((now, used));
         if now - then >= CPU_WINDOW {
-            self.gauge.cores = used.saturating_sub(used_then).div_duration_f32(now - then);
+            self.measurement.cores = used.saturating_sub(used_then).div_duration_f32(now - then);
             self.cpu_mark = Some((now, used));
         }
     }
 
     fn follow_hold(&mut self, now: Duration) {
-        let MemoryUse { present_mb, held_at_limit, .. } = self.gauge.memory;
+        let MemoryUse { present_mb, held_at_limit, .. } = self.measurement.memory;
         if !held_at_limit {
             self.held = None;
             return;
@@ -152,57 +160,60 @@ impl Governor {
         }
     }
 
-    pub(super) fn limits(&self, wish: &Wish) -> Limits {
-        let (memory_mb, backstop_mb) = self.memory_limits(wish);
-        let is_throttled = self.hold == Hold::CpuQuota && self.held.is_some();
-        let share = self.settings.cores_per_vcore.map(|cores| cores * wish.vcores as f64);
+    pub(super) fn limits(&self, desired: &DesiredState) -> Limits {
+        let (memory_mb, soft_limit_mb) = self.memory_limits(desired);
+        let is_throttled = self.hold == HoldMethod::CpuQuota && self.held.is_some();
+        let share = self.settings.cores_per_vcore.map(|cores| cores * desired.vcores as f64);
         Limits {
             memory_mb,
-            backstop_mb,
-            vcores: wish.vcores,
-            is_opportunistic: wish.execution == ExecutionType::Opportunistic,
+            soft_limit_mb,
+            vcores: desired.vcores,
+            is_opportunistic: desired.execution == ExecutionType::Opportunistic,
             quota_cores: if is_throttled { Some(LEAST_QUOTA_CORES) } else { share },
             processes: self.settings.max_processes,
             unenforced: self.unenforced,
         }
     }
 
-    /// Where the container is killed, and where the kernel makes it wait.
-    fn memory_limits(&self, wish: &Wish) -> (i64, Option<i64>) {
-        let MemoryUse { present_mb, limit_mb, .. } = self.gauge.memory;
-        if !self.is_elastic(wish) {
-            let waits_while_shrinking = self.hold == Hold::MemoryHigh && limit_mb > wish.memory_mb;
+    /// Returns the limit at which the container is killed, and the soft limit at which the kernel makes it wait.
+    fn memory_limits(&self, desired: &DesiredState) -> (i64, Option<i64>) {
+        let MemoryUse { present_mb, limit_mb, .. } = self.measurement.memory;
+        if !self.is_elastic(desired) {
+            let waits_while_shrinking = self.hold == HoldMethod::MemoryHigh && limit_mb > desired.memory_mb;
             if waits_while_shrinking {
-                return (limit_mb.saturating_add(BACKSTOP_MARGIN_MB), Some(limit_mb));
+                return (limit_mb.saturating_add(SOFT_LIMIT_MARGIN_MB), Some(limit_mb));
             }
             return (limit_mb, None);
         }
-        let backstop_mb = match self.hold {
-            Hold::MemoryHigh => Some(wish.memory_mb),
-            // The quota holds it now. A system call that is under way may run to its end, and must not fail.
-            Hold::CpuQuota if self.held.is_some() && !self.is_stalled => None,
-            _ => Some((wish.memory_mb + BACKSTOP_MARGIN_MB).max(present_mb).min(self.ceiling_mb)),
+        let soft_limit_mb = match self.hold {
+            HoldMethod::MemoryHigh => Some(desired.memory_mb),
+            // The CPU quota holds the container now. A system call that is under way may run to its end, and must not
+            // fail.
+            HoldMethod::CpuQuota if self.held.is_some() && !self.is_stalled => None,
+            _ => Some((desired.memory_mb + SOFT_LIMIT_MARGIN_MB).max(present_mb).min(self.ceiling_mb)),
         };
-        (self.ceiling_mb, backstop_mb)
+        (self.ceiling_mb, soft_limit_mb)
     }
 
-    pub(super) fn is_frozen(&self, wish: &Wish) -> bool {
+    pub(super) fn is_frozen(&self, desired: &DesiredState) -> bool {
         let has_no_other_hold = |held: Held| match self.hold {
-            Hold::MemoryHigh | Hold::CpuQuota => {
-                self.gauge.memory.present_mb >= held.settled_mb + HELD_GROWTH_MB
+            HoldMethod::MemoryHigh | HoldMethod::CpuQuota => {
+                self.measurement.memory.present_mb >= held.settled_mb + HELD_GROWTH_MB
             }
-            Hold::Freezer | Hold::Signal => true,
+            HoldMethod::Freezer | HoldMethod::Signal => true,
         };
-        wish.is_paused || self.held.is_some_and(has_no_other_hold)
+        desired.is_paused || self.held.is_some_and(has_no_other_hold)
     }
 
-    /// Where the agent is the one that acts at the limit, it looks again before the container can be far past it.
-    pub(super) fn next_sample_in(&self, wish: &Wish) -> Duration {
-        let MemoryUse { present_mb, limit_mb, .. } = self.gauge.memory;
+    /// If the agent and not the kernel enforces the limit, the next sample comes before the container can be far past
+    /// it.
+    pub(super) fn next_sample_in(&self, desired: &DesiredState) -> Duration {
+        let MemoryUse { present_mb, limit_mb, .. } = self.measurement.memory;
         let usual = self.settings.sample_interval;
-        let (is_elastic, is_shrinking) = (self.is_elastic(wish), limit_mb > wish.memory_mb);
+        let is_elastic = self.is_elastic(desired);
+        let is_shrinking = limit_mb > desired.memory_mb;
         let longest = if is_elastic || is_shrinking { usual.min(ELASTIC_SAMPLES) } else { usual };
-        if wish.is_paused || self.held.is_some() || (self.has_cgroup() && !is_elastic) {
+        if desired.is_paused || self.held.is_some() || (self.has_cgroup() && !is_elastic) {
             return longest;
         }
         let to_limit =
@@ -212,7 +223,7 @@ impl Governor {
 }
 
 pub(super) fn out_of_memory(peak_mb: i64, limit_mb: i64) -> ExitReason {
-    // The peak is only where it was stopped, so the real need is higher.
+    // The peak is only the point at which the container was killed, so its real need is higher.
     let try_mb = (limit_mb.saturating_mul(2).max(peak_mb.saturating_add(peak_mb / 4)) + 127) / 128 * 128;
     let text = format!(
         "Container killed for running beyond its physical memory limit: peak {peak_mb} MiB, limit {limit_mb} MiB. \

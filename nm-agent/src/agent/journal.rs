@@ -1,7 +1,7 @@
-//! The file from which a restarted agent rebuilds its containers.
+//! The file from which a restarted agent rebuilds the node's state.
 //!
-//! A record reaches the kernel before anything that depends on it happens, which is enough to survive the death
-//! of the agent. It reaches the disk within a second: a power cut ends the containers too.
+//! A record reaches the kernel before anything that depends on it happens, which is enough to survive the death of the
+//! agent. It is synced only within a second, because a power cut ends the containers too.
 //!
 //! From format 2 on, the file starts with `HDJL`, its format (one byte) and that byte's complement. Each record
 //! follows its length, the complement of its length, and its checksum.
@@ -33,7 +33,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Changes nothing. A last record that was cut short is left out.
+    /// Replays the journal, without changing the file. A last record that was cut short is left out.
     pub(crate) fn read(path: &Path) -> Result<(NodeContainers, Format)> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -51,7 +51,8 @@ impl Journal {
                 path.display()
             );
         }
-        let (mut containers, mut rest) = (NodeContainers::default(), records);
+        let mut containers = NodeContainers::default();
+        let mut rest = records;
         loop {
             let offset = bytes.len() - rest.len();
             match next_record(format, &mut rest) {

@@ -2,15 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use model::records::Manager;
 use tokio::sync::watch;
 
 use crate::disks::Disks;
-use crate::folders::MANAGERS_FILE;
-use crate::public::PublicConf;
-use crate::settings::Settings;
+use crate::settings::{PublicConf, Settings};
+use crate::system::folders::MANAGERS_FILE;
 
 /// Whether a leader has ever welcomed an agent that had this state folder.
 pub fn has_joined_a_cluster(state: &Path) -> bool {
@@ -21,9 +19,10 @@ pub(crate) struct Managers {
     configured: Vec<Manager>,
     /// The state folder keeps the list, so that a restarted agent finds a cluster whose RMs have all been replaced.
     disks: Arc<Disks>,
-    /// Names the same RMs to AMs.
+    /// The configuration for containers, which names the same RMs to AMs.
     public: PublicConf,
-    has_met_a_leader: AtomicBool,
+    /// Whether a leader has welcomed an earlier agent on these folders.
+    pub(super) has_joined_before: bool,
     dialled: watch::Sender<Vec<Manager>>,
 }
 
@@ -36,7 +35,7 @@ impl Managers {
             configured: settings.managers.clone(),
             disks,
             public: settings.public_conf.clone(),
-            has_met_a_leader: AtomicBool::new(!learned.is_empty()),
+            has_joined_before: !learned.is_empty(),
             dialled: watch::Sender::default(),
         };
         let is_new = |manager: &&Manager| managers.configured(&manager.id).is_none();
@@ -55,32 +54,31 @@ impl Managers {
         self.dialled.send_replace(managers.into_iter().cloned().collect());
     }
 
-    /// Whether any leader has ever welcomed an agent on these folders.
-    pub(crate) fn has_met_a_leader(&self) -> bool {
-        self.has_met_a_leader.load(Ordering::Relaxed)
+    pub(super) fn ids(&self) -> Vec<Arc<str>> {
+        self.dialled.borrow().iter().map(|manager| manager.id.as_str().into()).collect()
     }
 
     pub(crate) fn tracker_of(&self, id: &str) -> Option<String> {
         self.dialled.borrow().iter().find(|manager| manager.id == id).map(|manager| manager.tracker.clone())
     }
 
-    pub(crate) fn all(&self) -> Vec<Manager> {
-        self.dialled.borrow().clone()
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Vec<Manager>> {
+        self.dialled.subscribe()
     }
 
-    /// The leader says who the members are. The agent's own configuration has the last word on where.
-    pub(crate) fn learn(&self, members: Vec<Manager>, leader: &str) {
-        self.has_met_a_leader.store(true, Ordering::Relaxed);
+    /// Takes the leader's list of members. For an RM that the agent's own configuration names, the configured addresses
+    /// win.
+    pub(crate) fn learn(&self, members: &[Manager], leader: &str) {
         if members.is_empty() {
             return;
         }
-        // An AM tries them in order, and a host that is down would cost each new one a timeout.
+        // The leader goes first, because an AM tries the RMs in order and each host that is down costs it a timeout.
         let mut in_order: Vec<_> = members.iter().collect();
         in_order.sort_by_key(|member| member.id != leader);
         self.dial(in_order.into_iter().map(|member| self.configured(&member.id).unwrap_or(member)));
-        if let Ok(json) = serde_json::to_vec(&members) {
+        if let Ok(json) = serde_json::to_vec(members) {
             self.disks
-                .change_contents(|contents| drop(contents.state_files.insert(MANAGERS_FILE, json.into())));
+                .change_contents(|contents| _ = contents.state_files.insert(MANAGERS_FILE, json.into()));
         }
     }
 }

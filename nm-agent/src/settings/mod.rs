@@ -1,5 +1,13 @@
 //! Every configuration key that the agent reads.
 
+pub(crate) mod addresses;
+mod environment;
+mod java;
+mod public_conf;
+mod rack;
+mod retention;
+mod users;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
@@ -12,17 +20,14 @@ use nm_core::{NodePolicy, QueuePolicy};
 use rest::WebPort;
 use serde::{Deserialize, Serialize};
 
-use crate::addresses::{self, Address};
-use crate::disks::{DiskLimits, DiskSettings};
-use crate::enforce::{self, Mode};
-use crate::folders::Folders;
-use crate::health::Script;
-use crate::launch::Environment;
-use crate::logs::Retention;
-use crate::public::PublicConf;
-use crate::rack::RackSource;
-use crate::served_users::ServedUsers;
-use crate::users::Users;
+use self::addresses::Address;
+pub(crate) use self::environment::{EnvironmentSettings, HOME, Variables};
+pub(crate) use self::public_conf::PublicConf;
+pub(crate) use self::rack::{DEFAULT_RACK, RackSource};
+pub(crate) use self::retention::Retention;
+use self::users::ServedUsers;
+pub(crate) use self::users::Users;
+use crate::system::folders::Folders;
 
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
 pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
@@ -35,16 +40,15 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 type Read<T> = Result<T, ConfigError>;
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) managers: Vec<Manager>,
     pub(crate) security: Security,
     pub(crate) address: Address,
     pub(crate) web_address: Address,
-    pub(crate) scheme: Scheme,
-    pub(crate) web_port: WebPort,
+    pub(crate) web: WebSettings,
     pub(crate) protection: Vec<Protection>,
-    pub(crate) acls_enabled: bool,
-    pub(crate) has_public_metrics: bool,
+
     pub(crate) rack: RackSource,
     pub(crate) attributes: Attributes,
     pub(crate) folders: Folders,
@@ -52,21 +56,33 @@ pub(crate) struct Settings {
     pub(crate) users: Users,
     pub(crate) served_users: ServedUsers,
     pub(crate) policy: NodePolicy,
-    pub(crate) enforcement: Mode,
+    pub(crate) enforcement: EnforcementMode,
     pub(crate) cgroup_parent: Option<PathBuf>,
     pub(crate) containers: ContainerSettings,
     pub(crate) fetching: FetchSettings,
-    pub(crate) environment: Environment,
-    pub(crate) scripts: Vec<Script>,
+    pub(crate) environment: EnvironmentSettings,
+    pub(crate) scripts: Vec<HealthScript>,
     pub(crate) disks: DiskSettings,
     pub(crate) log_retention: Retention,
-    /// Something will start the agent again, so a request to stop leaves the containers running.
+    /// A supervisor will start the agent again, so a request to stop leaves the containers running.
     pub(crate) is_supervised: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct WebSettings {
+    pub(crate) scheme: Scheme,
+    pub(crate) port: WebPort,
+    pub(crate) is_secure: bool,
+    pub(crate) acls_enabled: bool,
+    pub(crate) has_public_metrics: bool,
+    /// The web port asks these RMs, with this protection, what a visitor may see.
+    pub(crate) managers: Vec<Manager>,
+    pub(crate) protection: Vec<Protection>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ContainerSettings {
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub(crate) kill_delay: Duration,
     pub(crate) sample_interval: Duration,
     /// How long a container has to fit into a smaller size.
@@ -88,27 +104,70 @@ pub(crate) struct FetchSettings {
     pub(crate) authorities: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DiskSettings {
+    pub(crate) interval: Duration,
+    /// How long a file call may hang before its disk counts as stalled.
+    pub(crate) timeout: Duration,
+    pub(crate) limits: Option<DiskLimits>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DiskLimits {
+    pub(crate) max_used_percent: f64,
+    pub(crate) min_free_mb: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct HealthScript {
+    pub(crate) path: String,
+    pub(crate) arguments: Vec<String>,
+    pub(crate) interval: Duration,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum EnforcementMode {
+    /// Use cgroups if the agent may, and else watch.
+    Auto,
+    Cgroups,
+    /// Measure the processes in `/proc`.
+    Watch,
+}
+
 impl Settings {
-    /// `dir` is the configuration folder.
-    pub(crate) fn read(conf: &Configuration, dir: &Path) -> Read<Self> {
-        let (managers, security) =
-            (config::managers(conf)?, Security::read(conf, dir, Role::Node, NODE_FOLDER)?);
+    /// `dir` is the configuration folder. `machine_mb` is the memory that the agent could use at most.
+    pub(crate) fn read(conf: &Configuration, dir: &Path, machine_mb: i64) -> Read<Self> {
+        let managers = config::managers(conf)?;
+        let security = Security::read(conf, dir, Role::Node, NODE_FOLDER)?;
         let protection = Protection::parse_list(&conf.text("hadoop.rpc.protection")?.unwrap_or_default());
-        let policy = policy(conf)?;
-        let (folders, users) = (folders(conf)?, Users::read(conf, &security)?);
+        let policy = policy(conf, machine_mb)?;
+        let folders = folders(conf)?;
+        let users = Users::read(conf, &security)?;
         let [address, web_address] = addresses::read(conf, &security, &managers, &folders)?;
-        let modes = [("auto", Mode::Best), ("cgroups", Mode::Cgroups), ("watch", Mode::Watch)];
-        Ok(Self {
-            managers,
+        let modes = [
+            ("auto", EnforcementMode::Auto),
+            ("cgroups", EnforcementMode::Cgroups),
+            ("watch", EnforcementMode::Watch),
+        ];
+        let protection = protection
+            .map_err(|_| conf.invalid("hadoop.rpc.protection", "authentication, integrity or privacy"))?;
+        let web = WebSettings {
             scheme: Scheme::read(conf)?,
-            web_port: WebPort::read(conf, &security, &web_address.public)?,
-            security,
+            port: WebPort::read(conf, &security, &web_address.public)?,
+            is_secure: security.is_secure(),
             acls_enabled: conf.flag("yarn.acl.enable", false)?,
             has_public_metrics: conf.flag("heddle.security.public-metrics", false)?,
+            managers: managers.clone(),
+            protection: protection.clone(),
+        };
+        Ok(Self {
+            managers,
+            security,
             address,
             web_address,
-            protection: protection
-                .map_err(|_| conf.invalid("hadoop.rpc.protection", "authentication, integrity or privacy"))?,
+            web,
+            protection,
             rack: RackSource::read(conf),
             attributes: config::node_attributes(conf)?,
             public_conf: PublicConf::read(conf)?,
@@ -118,7 +177,7 @@ impl Settings {
             containers: containers(conf, &policy.capacity)?,
             policy,
             fetching: fetching(conf)?,
-            environment: Environment::read(conf, &users)?,
+            environment: EnvironmentSettings::read(conf, &users)?,
             served_users: ServedUsers::read(conf, &users)?,
             users,
             scripts: scripts(conf)?,
@@ -129,7 +188,7 @@ impl Settings {
     }
 }
 
-/// The first option is the default.
+/// Reads a key that has one of these values. The first option is the default.
 fn choice<T: Copy>(conf: &Configuration, key: &str, options: &[(&str, T)]) -> Read<T> {
     let text = conf.text(key)?;
     let found = options.iter().find(|(name, _)| text.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name)));
@@ -166,7 +225,7 @@ fn folders(conf: &Configuration) -> Read<Folders> {
     })
 }
 
-fn policy(conf: &Configuration) -> Read<NodePolicy> {
+fn policy(conf: &Configuration, machine_mb: i64) -> Read<NodePolicy> {
     let length: i32 = conf.number("yarn.nodemanager.opportunistic-containers-max-queue-length", 0)?;
     let policies = [
         ("BY_QUEUE_LEN", QueuePolicy::ByLength(length.try_into().unwrap_or(0))),
@@ -174,7 +233,7 @@ fn policy(conf: &Configuration) -> Read<NodePolicy> {
     ];
     let expiry = "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms";
     Ok(NodePolicy {
-        capacity: capacity(conf)?,
+        capacity: capacity(conf, machine_mb)?,
         queue: choice(conf, "yarn.nodemanager.opportunistic-containers-queue-policy", &policies)?,
         pauses: conf.flag("yarn.nodemanager.opportunistic-containers-use-pause-for-preemption", false)?,
         token_lifetime_ms: conf.number(expiry, 600_000)?,
@@ -186,7 +245,7 @@ fn cores() -> f64 {
     thread::available_parallelism().map_or(1, usize::from) as f64
 }
 
-fn capacity(conf: &Configuration) -> Read<Resources> {
+fn capacity(conf: &Configuration, machine_mb: i64) -> Read<Resources> {
     const DETECT: &str = "yarn.nodemanager.resource.detect-hardware-capabilities";
     let amount = |key: &str, usual: i64, detected: i64| match conf.number(key, -1)? {
         -1 if conf.flag(DETECT, conf.contains(key))? => Ok(detected.max(1)),
@@ -194,7 +253,7 @@ fn capacity(conf: &Configuration) -> Read<Resources> {
         given @ 1..=0x7fff_ffff => Ok(given),
         _ => Err(conf.invalid(key, "a number from 1 to 2147483647, or -1 to detect it")),
     };
-    let machine_mb = enforce::available_memory_mb();
+
     let reserved_mb = conf.number("yarn.nodemanager.resource.system-reserved-memory-mb", -1)?;
     let spare_mb = machine_mb - if reserved_mb < 0 { machine_mb / 5 } else { reserved_mb };
     let vcores = cores() * conf.number("yarn.nodemanager.resource.pcores-vcores-multiplier", 1.0)?;
@@ -248,7 +307,7 @@ fn fetching(conf: &Configuration) -> Read<FetchSettings> {
     })
 }
 
-fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
+fn scripts(conf: &Configuration) -> Read<Vec<HealthScript>> {
     const PREFIX: &str = "yarn.nodemanager.health-checker";
     let names = conf.text(&format!("{PREFIX}.scripts"))?.unwrap_or_else(|| "script".to_owned());
     let mut scripts = Vec::new();
@@ -259,7 +318,7 @@ fn scripts(conf: &Configuration) -> Read<Vec<Script>> {
             let own = format!("{PREFIX}.{name}.{suffix}");
             interval(conf, &if conf.contains(&own) { own } else { format!("{PREFIX}.{suffix}") }, default_ms)
         };
-        scripts.push(Script {
+        scripts.push(HealthScript {
             path,
             arguments: conf.list(&format!("{PREFIX}.{name}.opts"))?,
             interval: time("interval-ms", 600_000)?,

@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::process::Stdio;
-use std::{env, fs, process};
+use std::{env, fs};
 
 use bytes::{Buf, BytesMut};
 use schema::Format;
@@ -14,39 +14,23 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use crate::{keeper, localize};
-
-/// If an agent started this process as a keeper or a fetcher, serves as one and never returns.
-pub fn keep_if_asked() {
-    let mut arguments = env::args_os();
-    match (arguments.next(), arguments.next()) {
-        (Some(name), Some(exits)) if name == keeper::NAME => {
-            shed_inheritance(keeper::NAME);
-            keeper::serve(exits.as_ref());
-        }
-        (Some(name), None) if name == localize::FETCHER => {
-            shed_inheritance(localize::FETCHER);
-            localize::serve();
-        }
-        _ => return,
-    }
-    process::exit(0);
-}
-
-/// Also leaves the agent's session, so that its terminal cannot end a container.
+/// Closes the descriptors and resets the signals that the helper has inherited. It also leaves the agent's session, so
+/// that the agent's terminal cannot end a container.
 #[expect(
     unsafe_code,
     reason = "users must not get the descriptors and ignored signals that the agent inherited"
 )]
-fn shed_inheritance(name: &str) {
+pub(crate) fn detach_from_agent(name: &str) {
     // SAFETY: the process has just started, so it has no handlers for these signals, and nothing in it owns a
     // descriptor above the standard three.
     unsafe {
         if libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) != 0 {
             // Kernels before 5.9 lack that call.
-            let open: Vec<_> = crate::folders::entries("/proc/self/fd".as_ref()).collect();
+            let open: Vec<_> = crate::system::folders::entries("/proc/self/fd".as_ref()).collect();
             let numbers = open.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok());
-            numbers.filter(|&number| number > 2).for_each(|number| _ = libc::close(number));
+            for number in numbers.filter(|&number| number > 2) {
+                _ = libc::close(number);
+            }
         }
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGCHLD] {
             libc::signal(signal, libc::SIG_DFL);
@@ -56,7 +40,7 @@ fn shed_inheritance(name: &str) {
     let _ = fs::write("/proc/self/comm", name);
 }
 
-/// The agent's side.
+/// A helper process, as the agent holds it.
 pub(crate) struct Helper {
     pub(crate) child: Child,
     pub(crate) input: ChildStdin,
@@ -80,7 +64,7 @@ impl Helper {
         Ok(Self { child, input, output: Output { pipe, received: BytesMut::with_capacity(256) } })
     }
 
-    /// If the helper has died, the next read says so.
+    /// A failed write is ignored: if the helper has died, the next read fails too.
     pub(crate) async fn send(&mut self, message: &impl Serialize) {
         let _ = self.input.write_all(&framed(message)).await;
     }
@@ -93,7 +77,8 @@ impl Output {
             if let Some((length, rest)) = self.received.split_first_chunk::<4>()
                 && let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize)
             {
-                let (message, used) = (schema::decode(Format::NEWEST, body).ok(), length.len() + body.len());
+                let message = schema::decode(Format::NEWEST, body).ok();
+                let used = length.len() + body.len();
                 self.received.advance(used);
                 return message;
             }
@@ -107,7 +92,7 @@ fn framed(message: &impl Serialize) -> Vec<u8> {
     [&(body.len() as u32).to_be_bytes()[..], &body].concat()
 }
 
-/// In a helper: the agent's next message.
+/// In a helper, reads the agent's next message.
 pub(crate) fn receive<T: DeserializeOwned>() -> io::Result<T> {
     let mut length = [0; 4];
     io::stdin().read_exact(&mut length)?;
@@ -116,9 +101,9 @@ pub(crate) fn receive<T: DeserializeOwned>() -> io::Result<T> {
     schema::decode(Format::NEWEST, &body).map_err(io::Error::other)
 }
 
-/// In a helper: wakes the agent once, with all the messages.
+/// In a helper, sends all the messages in one write, so that the agent wakes only once.
 pub(crate) fn tell(messages: &[impl Serialize]) -> io::Result<()> {
-    /// The standard library's would cut the bytes at each line break.
+    /// The standard library's `Stdout` would split the write at each line break.
     struct Unbuffered;
 
     impl Write for Unbuffered {

@@ -1,5 +1,4 @@
-//! What every container may read: where the RMs are, and Heddle's programs. The agent's own configuration
-//! folder may hold secrets, and its program may lie where only root can go.
+//! Offers Heddle's programs to every container, although the agent's own program may lie where only root can go.
 //!
 //! Each local folder has its own copy, so a container needs only the disk that it works on.
 
@@ -9,66 +8,28 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result};
-use config::{ConfigError, Configuration};
-use model::records::Manager;
 
-use crate::Program;
-use crate::folders::programs_in;
+use super::folders::programs_in;
 
-/// What an AM reads, besides the RMs' addresses.
-const KEYS: [&str; 5] = [
-    "hadoop.rpc.protection",
-    "hadoop.security.token.service.use_ip",
-    "heddle.security.enabled",
-    "yarn.am.liveness-monitor.expiry-interval-ms",
-    "yarn.scheduler.minimum-allocation-mb",
-];
-/// Either can be the AM of a `heddle run` job.
+/// Either of these programs can be the AM of a `heddle run` job.
 const PROGRAMS: [&str; 2] = ["heddle", "am-client"];
-
-#[derive(Clone)]
-pub(crate) struct PublicConf {
-    keys: Configuration,
-}
-
-impl PublicConf {
-    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        let mut keys = Configuration::default();
-        for key in KEYS {
-            keys.set(key, &conf.text(key)?.unwrap_or_default());
-        }
-        Ok(Self { keys })
-    }
-
-    pub(crate) fn to_xml(&self, managers: &[&Manager]) -> String {
-        let mut conf = self.keys.clone();
-        let mut set = |name: &str, value: &str| conf.set(&format!("yarn.resourcemanager.{name}"), value);
-        set("ha.enabled", "true");
-        set("ha.rm-ids", &managers.iter().map(|manager| &*manager.id).collect::<Vec<_>>().join(","));
-        for Manager { id, client, scheduler, admin, web, .. } in managers {
-            set(&format!("address.{id}"), client);
-            set(&format!("scheduler.address.{id}"), scheduler);
-            set(&format!("admin.address.{id}"), admin);
-            set(&format!("webapp.address.{id}"), web);
-        }
-        conf.to_xml()
-    }
-}
 
 /// Where containers find Heddle's programs.
 pub(crate) enum Programs {
-    /// In the folder of the agent's program.
+    /// The programs are used where they are, in the folder of the agent's program.
     InPlace(PathBuf),
-    /// In copies, since users could not run or find what is there. Each has its name and its source.
+    /// Each local folder gets copies, because users could not run or find the originals. `sources` has the name and the
+    /// original of each.
     Copied { own: PathBuf, sources: Vec<(&'static str, PathBuf)> },
 }
 
 impl Programs {
-    pub(crate) fn find(program: Program, users_are_separate: bool) -> Result<Self> {
+    /// `is_heddle` says that the running program is the `heddle` command, whatever its file is called.
+    pub(crate) fn find(is_heddle: bool, users_are_separate: bool) -> Result<Self> {
         let own = env::current_exe().context("cannot find the agent's own program")?;
         let folder = own.parent().unwrap_or(&own);
         let mut sources = Vec::from(PROGRAMS.map(|name| (name, folder.join(name))));
-        if program == Program::Heddle {
+        if is_heddle {
             sources[0].1.clone_from(&own);
         }
         sources.retain(|(_, source)| source.is_file());
@@ -90,7 +51,7 @@ impl Programs {
     }
 
     /// Makes the copies that are missing. With `replaces_all`, it also replaces those of an earlier agent.
-    pub(crate) fn offer_in(&self, local: &Path, replaces_all: bool) -> io::Result<()> {
+    pub(crate) fn install_in(&self, local: &Path, replaces_all: bool) -> io::Result<()> {
         let Self::Copied { own, sources } = self else { return Ok(()) };
         for (name, source) in sources {
             let copy = programs_in(local).join(name);

@@ -20,14 +20,14 @@ const AGENT_LEAF: &str = "heddle-agent";
 const EMPTYING_ROUNDS: usize = 10;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Home {
+pub(super) struct ParentCgroup {
     pub(super) folder: PathBuf,
-    /// It is the group of the agent's own systemd service.
+    /// The cgroup is that of the agent's own systemd service, so systemd may fail to restart the agent.
     pub(super) blocks_restart: bool,
 }
 
-impl Home {
-    /// For a group that the configuration names.
+impl ParentCgroup {
+    /// Prepares the cgroup that the configuration names.
     pub(super) fn given(folder: &Path) -> io::Result<Self> {
         require_rights(folder)?;
         if !is_root(folder) && !members(folder)?.is_empty() {
@@ -39,8 +39,8 @@ impl Home {
         Ok(Self { folder: folder.to_owned(), blocks_restart: false })
     }
 
-    /// For an agent in the group `own`. Containers never go into a group that systemd has not handed over, where they
-    /// would escape the limits that were meant for them.
+    /// Chooses the parent for an agent that runs in the cgroup `own`. Containers never go into a cgroup that systemd
+    /// has not delegated, because there they would escape the limits that were meant for them.
     pub(super) fn find(own: &Path) -> io::Result<Self> {
         let own = own.parent().filter(|_| own.ends_with(AGENT_LEAF)).unwrap_or(own);
         let is_service = own.extension() == Some(OsStr::new("service"));
@@ -80,7 +80,8 @@ fn members(folder: &Path) -> io::Result<Vec<u32>> {
     read(folder, "cgroup.procs")?.lines().map(|pid| pid.parse().map_err(io::Error::other)).collect()
 }
 
-/// If a process is left, enabling the group's controllers fails and says so.
+/// Moves the cgroup's processes into a leaf below it. If one remains, enabling the controllers fails later with an
+/// error that says so.
 fn empty_into(folder: &Path, leaf: &str) -> io::Result<()> {
     let leaf = folder.join(leaf);
     create_folder(&leaf)?;

@@ -90,7 +90,7 @@ pub(crate) fn remove_tree(root: &Path) {
 
 struct Removal<'a> {
     root: &'a Path,
-    /// What lay too deep has been moved up into the root, for the next round.
+    /// A folder that was nested too deep has been moved up into the root, and the next round removes it.
     has_lifted: bool,
 }
 
@@ -104,7 +104,7 @@ impl Removal<'_> {
     }
 
     fn remove_folder(&mut self, parent: BorrowedFd, name: &CStr, depth: usize) -> Result<()> {
-        // This call alone would follow a link, and root has no need of it.
+        // Root skips this call. It is the only one here that would follow a link, and root does not need it.
         if !geteuid().is_root() {
             let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
         }
@@ -118,36 +118,5 @@ impl Removal<'_> {
             result = result.and(self.remove(folder, inner, depth + 1));
         })?;
         result.and_then(|()| unlinkat(parent, name, AtFlags::REMOVEDIR))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-    use std::os::unix::fs::symlink;
-
-    use rustix::fs::mkdirat;
-
-    use super::*;
-    use crate::logs::Usage;
-
-    #[test]
-    fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
-        let size_bytes = |folder: &Path| Usage::of(folder).length;
-        let base = tempfile::tempdir().unwrap();
-        let (tree, outside) = (base.path().join("tree"), base.path().join("outside"));
-        for folder in [&tree, &outside] {
-            fs::create_dir(folder).unwrap();
-            fs::write(folder.join("file"), "12345").unwrap();
-        }
-        symlink(&outside, tree.join("door")).unwrap();
-        symlink(&outside, base.path().join("door")).unwrap();
-        (0..3000).fold(open_folder(CWD, &tree).unwrap(), |folder, _| {
-            mkdirat(&folder, "deeper", Mode::RWXU).and_then(|()| open_folder(folder, "deeper")).unwrap()
-        });
-        assert_eq!((size_bytes(&tree), size_bytes(&base.path().join("door"))), (5, 0));
-        remove_tree(&tree);
-        remove_tree(&base.path().join("door"));
-        assert_eq!((fs::read_dir(&base).unwrap().count(), size_bytes(&outside)), (1, 5));
     }
 }

@@ -1,18 +1,70 @@
-//! Whose containers this node runs.
+//! Whose containers this node runs, and which account they run as.
 //!
 //! An agent that is not root starts containers as its own user, who can read its keys. So on a secure cluster it
 //! serves only that user, and those whom an admin trusts with that account.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use config::{ConfigError, Configuration};
+use hadoop::security::Security;
 use model::text::shown;
+use rustix::process::geteuid;
 use schema::Format;
 
-use crate::users::Users;
+use crate::system::accounts::{ALLOWED, MIN_UID, RunAs};
 
 const TRUSTED: &str = "heddle.nm.users.trusted";
+
+#[derive(Clone, Debug)]
+pub(crate) enum Users {
+    /// Every container runs as the agent's own user.
+    Shared,
+    /// Every container runs as the agent's own user although the cluster is secure, because the agent is not root.
+    Unprotected,
+    Separate {
+        min_uid: u32,
+        allowed: Vec<String>,
+    },
+}
+
+impl Users {
+    pub(crate) fn read(conf: &Configuration, security: &Security) -> Result<Self, ConfigError> {
+        let min_uid = conf.number(MIN_UID, 1000)?;
+        let allowed = conf.list(ALLOWED)?;
+        Ok(match (security.is_secure(), geteuid().is_root()) {
+            (false, _) => Self::Shared,
+            (true, false) => Self::Unprotected,
+            (true, true) => Self::Separate { min_uid, allowed },
+        })
+    }
+
+    pub(crate) fn are_separate(&self) -> bool {
+        matches!(self, Self::Separate { .. })
+    }
+
+    /// `None` if the user's containers run as the agent does.
+    pub(crate) fn run_as(&self, user: &Arc<str>) -> Option<RunAs> {
+        let Self::Separate { min_uid, allowed } = self else { return None };
+        let is_listed = allowed.iter().any(|name| **name == **user);
+        Some(RunAs { user: user.clone(), min_uid: if is_listed { 0 } else { (*min_uid).max(1) } })
+    }
+
+    /// Logs what a secure cluster can expect of this node, and returns it in a few words for the node's profile.
+    pub(crate) fn announce(&self) -> &'static str {
+        match self {
+            Self::Shared => "",
+            Self::Separate { .. } => {
+                tracing::info!("each container runs as the user who submitted it");
+                "; containers run as their users"
+            }
+            Self::Unprotected => {
+                "; it runs only the containers of its own user and of trusted ones, since the agent is not root"
+            }
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ServedUsers(Option<BTreeSet<String>>);
@@ -27,7 +79,7 @@ impl ServedUsers {
         Ok(Self(Some(names)))
     }
 
-    /// Logs whom the node serves, and gives them for its profile. `None` means everybody.
+    /// Logs whom the node serves, and returns them for its profile. `None` means everybody.
     pub(crate) fn announce(&self) -> Option<BTreeSet<String>> {
         let names = self.0.as_ref()?;
         tracing::warn!(
