@@ -124,7 +124,7 @@ impl Agent {
         }
         let managers = Managers::new(&settings, disks.clone());
         let downloader = Downloader { managers: managers.subscribe(), security: settings.security.clone() };
-        let cache = Arc::new(Cache::new(&settings, downloader, disks.clone())?);
+        let cache = Arc::new(Cache::new(&settings, downloader, disks.clone()));
         tokio::spawn(disks.clone().watch(inherited_entries.keys().cloned().collect()));
 
         let (request_sender, requests) = mpsc::channel(MAILBOX_SIZE);

@@ -30,9 +30,8 @@ pub(super) struct Fetchers {
 }
 
 impl Fetchers {
-    pub(super) fn new(settings: &FetchSettings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
-        fetcher::authorities(settings)?;
-        Ok(Self { settings: settings.clone(), downloader, disks, permits: Semaphore::new(MAX_FETCHERS) })
+    pub(super) fn new(settings: &FetchSettings, downloader: Downloader, disks: Arc<Disks>) -> Self {
+        Self { settings: settings.clone(), downloader, disks, permits: Semaphore::new(MAX_FETCHERS) }
     }
 
     pub(super) async fn fetch(

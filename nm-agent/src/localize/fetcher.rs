@@ -23,7 +23,7 @@ use ureq::http::StatusCode;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::unpack;
-use crate::settings::{FetchSettings, MAX_RESOURCE};
+use crate::settings::{CA_FILE, FetchSettings, MAX_RESOURCE};
 use crate::system::accounts::RunAs;
 use crate::system::folders::{create_for, entries};
 use crate::system::helper::{receive, tell};
@@ -113,25 +113,31 @@ impl FetchProgress {
     }
 }
 
-pub(super) fn authorities(settings: &FetchSettings) -> Result<Option<RootCerts>> {
-    let Some(pem) = &settings.authorities else { return Ok(None) };
+fn authorities(ca_file: &Path) -> Result<RootCerts> {
+    let pem = fs::read(ca_file)
+        .with_context(|| format!("this node cannot read {} ({CA_FILE})", ca_file.display()))?;
     let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
-    let authorities: Vec<_> = parse_pem(pem.as_bytes()).filter_map(certificate).collect();
-    ensure!(!authorities.is_empty(), "heddle.nm.localization.ca-file holds no PEM certificate");
-    Ok(Some(RootCerts::new_with_certs(&authorities)))
+    let authorities: Vec<_> = parse_pem(&pem).filter_map(certificate).collect();
+    ensure!(
+        !authorities.is_empty(),
+        "this node's {} holds no PEM certificate ({CA_FILE})",
+        ca_file.display()
+    );
+    Ok(RootCerts::new_with_certs(&authorities))
 }
 
-fn web_client(settings: &FetchSettings) -> Result<ureq::Agent> {
+/// Without `authorities` the client trusts the public ones.
+fn web_client(authorities: Option<RootCerts>) -> ureq::Agent {
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, and is the provider that Heddle builds"
     )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    if let Some(authorities) = authorities(settings)? {
+    if let Some(authorities) = authorities {
         tls = tls.root_certs(authorities);
     }
-    Ok(ureq::Agent::config_builder().proxy(None).tls_config(tls.build()).build().into())
+    ureq::Agent::config_builder().proxy(None).tls_config(tls.build()).build().into()
 }
 
 /// What containers link to.
@@ -140,6 +146,10 @@ pub(super) fn target(resource: &LocalResource, folder: &Path) -> PathBuf {
 }
 
 fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64> {
+    let scheme = resource.url.scheme.to_ascii_lowercase();
+    // The file is read before the change of user, who may have no right to read it.
+    let ca_file = settings.ca_file.as_deref().filter(|_| scheme.starts_with("http"));
+    let authorities = ca_file.map(authorities).transpose();
     let account = run_as.as_ref().map(RunAs::account).transpose()?;
     create_for(account.as_ref(), folder)?;
     if let Some(account) = &account {
@@ -155,10 +165,17 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
     };
     let url = &resource.url;
     let target = target(resource, folder);
-    match url.scheme.to_ascii_lowercase().as_str() {
+    match scheme.as_str() {
         // Spark sends no scheme if its staging folder was given as a plain path.
         "file" | "" => copy_local(resource, &target, progress)?,
-        "http" | "https" => download(url, &target, settings, progress)?,
+        "https" => download(url, &target, authorities?, progress)?,
+        // With no usable file of authorities, a redirect to `https` trusts nobody.
+        "http" => download(
+            url,
+            &target,
+            authorities.unwrap_or_else(|_| Some(RootCerts::new_with_certs(&[]))),
+            progress,
+        )?,
         _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, progress)?,
         other => bail!("the scheme `{}` is not supported; use file, http or https", shown(other)),
     }
@@ -170,10 +187,10 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
 fn download(
     url: &ResourceUrl,
     target: &Path,
-    settings: &FetchSettings,
+    authorities: Option<RootCerts>,
     progress: &FetchProgress,
 ) -> Result<()> {
-    let response = web_client(settings)?.get(url_text(url)).call().map_err(|error| anyhow!("{error}"))?;
+    let response = web_client(authorities).get(url_text(url)).call().map_err(|error| anyhow!("{error}"))?;
     let status = response.status();
     // Other answers that are no error, such as 204, 206 and 304, do not carry the whole file.
     ensure!(

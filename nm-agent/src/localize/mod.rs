@@ -67,16 +67,16 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Result<Self> {
-        let fetchers = Fetchers::new(&settings.fetching, downloader, disks)?;
+    pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Self {
+        let fetchers = Fetchers::new(&settings.fetching, downloader, disks);
         let users = settings.users.clone();
-        Ok(Self {
+        Self {
             fetchers,
             users,
             max_bytes: settings.fetching.cache_bytes,
             slots: Mutex::default(),
             uses: AtomicU64::new(0),
-        })
+        }
     }
 
     fn slots(&self) -> MutexGuard<'_, BTreeMap<Key, (u64, Slot)>> {

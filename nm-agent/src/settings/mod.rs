@@ -32,6 +32,7 @@ use crate::system::folders::Folders;
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
 pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
 pub(crate) const DISK_TIMEOUT: &str = "heddle.nm.disk.timeout-ms";
+pub(crate) const CA_FILE: &str = "heddle.nm.localization.ca-file";
 pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
 
@@ -100,8 +101,8 @@ pub(crate) struct FetchSettings {
     pub(crate) timeout: Duration,
     pub(crate) max_resource_bytes: u64,
     pub(crate) cache_bytes: u64,
-    /// PEM certificates, trusted in place of the public authorities.
-    pub(crate) authorities: Option<String>,
+    /// A file of PEM certificates to trust in place of the public authorities. Each `https` fetch reads it.
+    pub(crate) ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -303,7 +304,8 @@ fn fetching(conf: &Configuration) -> Read<FetchSettings> {
         timeout: interval(conf, FETCH_TIMEOUT, 60_000)?,
         max_resource_bytes: mebibytes(conf, MAX_RESOURCE, 32_768)?,
         cache_bytes: mebibytes(conf, "yarn.nodemanager.localizer.cache.target-size-mb", 10_240)?,
-        authorities: conf.file_named_by("heddle.nm.localization.ca-file")?.map(|(text, _)| text),
+        // A fetcher has another working folder.
+        ca_file: conf.path(CA_FILE)?.map(|path| std::path::absolute(&path).unwrap_or(path)),
     })
 }
 

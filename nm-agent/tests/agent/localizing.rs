@@ -331,3 +331,17 @@ async fn an_https_source_needs_a_certificate_that_the_node_trusts() {
     assert_ended(&trusting.run(context.clone()).await, 0, &[]);
     assert_ended(&Rig::start(&[]).await.run(context).await, -1000, &["https://127.0.0.1", "certificate"]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_ca_file_that_cannot_be_used_fails_only_https_fetches() {
+    let rig = Rig::start(&[("heddle.nm.localization.ca-file", "authorities.pem")]).await;
+    let (served, _) = file_server();
+    let plain = served("/a file");
+    let secure = on_loopback("https", plain.url.port.unwrap(), "/a file");
+    let name = rig.path("authorities.pem").display().to_string();
+    for cause in ["cannot read", "holds no PEM certificate"] {
+        assert_ended(&rig.run(with(shell("true"), "data", plain.clone())).await, 0, &[]);
+        assert_ended(&rig.run(with(shell("true"), "data", secure.clone())).await, -1000, &[cause, &name]);
+        fs::write(&name, "no certificate").unwrap();
+    }
+}
