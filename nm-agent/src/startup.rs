@@ -21,7 +21,7 @@ use crate::agent::{Agent, AgentParts, Journal};
 use crate::disks::{Disks, SLOW_CALLS_PER_DISK};
 use crate::enforce::{Enforcement, available_memory_mb};
 use crate::launch::Launcher;
-use crate::logs::{LogFolderMonitor, LogStore};
+use crate::logs::{LogFolderMonitor, LogStore, READS_PER_FOLDER};
 use crate::service::Service;
 use crate::settings::Settings;
 use crate::settings::addresses::{self, ADDRESS, WEB_ADDRESS};
@@ -63,7 +63,10 @@ pub(crate) fn run(
 
     exit_on_panic();
     raise_file_limit(OPEN_FILES);
-    let threads = MAX_BLOCKING_THREADS + SLOW_CALLS_PER_DISK * (disks.local.len() + disks.logs.len() + 1);
+    let disk_threads = SLOW_CALLS_PER_DISK * (disks.local.len() + disks.logs.len() + 1);
+    // One more share is for the readers of former log folders, and of logs that lie in several folders.
+    let reader_threads = READS_PER_FOLDER * (disks.logs.len() + 1);
+    let threads = MAX_BLOCKING_THREADS + disk_threads + reader_threads;
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(threads).build()?;
     runtime.block_on(disks.open(format))?;

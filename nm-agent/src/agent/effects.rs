@@ -111,6 +111,7 @@ impl Agent {
         }
         // The container never got as far as a keeper, so no index lists it yet.
         let Ok(disk) = self.disks.logs_for(id.application()) else { return };
+        self.logs.note_use(&disk.folder, id.application());
         let folder = disk.folder.join(id.application().to_string());
         if let Some(claim) = self.node.claims().find(|claim| claim.container.id == id) {
             self.committer.add_index_line(folder.clone(), IndexLine::accepted(claim));

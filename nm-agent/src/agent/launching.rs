@@ -122,6 +122,7 @@ impl Agent {
         let mut keeper =
             self.keepers.take().context("cannot start a keeper process").map_err(LaunchFailure::invalid)?;
         self.busy_keepers += 1;
+        self.logs.note_use(&logs.folder, id.application());
         let cgroup = self.enforcement.cgroup.as_ref().map(|parent| keeper.cgroup_for(&live, parent));
         let location = RunLocation {
             tree: ProcessTree { keeper: keeper.process, root: None, cgroup },
@@ -159,11 +160,11 @@ impl Agent {
     pub(super) fn finish_launch(&mut self, placed: PlacedContainer, checks: LaunchChecks) {
         let id = placed.live.claim.container.id;
         let program = self.program_for(&placed, checks);
-        let PlacedContainer { location, logs, files, mut keeper, task, .. } = placed;
+        let PlacedContainer { location, files, mut keeper, task, .. } = placed;
         match program {
             Ok(program) => {
                 self.note_index(id, &location);
-                self.logs.note_use(&logs.folder, id.application());
+
                 tokio::spawn(async move {
                     task.launch(keeper, program).await;
                     // The cache keeps an entry for as long as somebody holds it.

@@ -77,6 +77,10 @@ impl Follower {
         self.indexes.extend(folders.into_iter().map(IndexReader::new));
     }
 
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
+        self.indexes.iter().map(|index| index.folder.clone()).collect()
+    }
+
     /// Starts these files at these offsets.
     pub(crate) fn resume_at(&mut self, positions: Vec<LogPosition>) {
         self.resume = positions;

@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fmt, fs};
 
 use chrono::DateTime;
-use model::records::{ApplicationId, ContainerId, Timestamp};
+use model::records::{ApplicationId, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use crate::disks::Disks;
 use crate::system::folders::Folders;
@@ -40,8 +42,12 @@ pub(crate) type Lease = Arc<()>;
 
 pub(crate) struct LogStore {
     /// The configured log folders, and then those that were configured earlier, which are only read.
-    folders: Vec<PathBuf>,
-    disks: Arc<Disks>,
+    pub(super) folders: Vec<PathBuf>,
+    pub(super) disks: Arc<Disks>,
+    /// The agent's runtime, whose blocking threads make the readers' file calls.
+    pub(super) runtime: Handle,
+    /// By the indexes of the folders that a call reads.
+    pub(super) read_permits: Mutex<BTreeMap<Vec<usize>, Arc<Semaphore>>>,
     removals_file: PathBuf,
     /// Held while that file is written.
     saving: Mutex<()>,
@@ -53,6 +59,8 @@ struct State {
     leases: BTreeMap<ApplicationId, Weak<()>>,
     /// The applications that each log folder is known to hold.
     contents: BTreeMap<PathBuf, BTreeSet<ApplicationId>>,
+    /// The log folders that have been listed, for which `contents` is complete.
+    listed: BTreeSet<PathBuf>,
 }
 
 impl LogStore {
@@ -73,8 +81,17 @@ impl LogStore {
             removals: removals.into_iter().collect(),
             leases: BTreeMap::new(),
             contents: BTreeMap::new(),
+            listed: BTreeSet::new(),
         };
-        Self { folders: all, disks, removals_file, saving: Mutex::default(), state: Mutex::new(state) }
+        Self {
+            folders: all,
+            disks,
+            runtime: Handle::current(),
+            read_permits: Mutex::default(),
+            removals_file,
+            saving: Mutex::default(),
+            state: Mutex::new(state),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -83,7 +100,7 @@ impl LogStore {
 
     /// Every folder in which the application may have logs. Whoever looks on a disk that has stalled hangs, so that is
     /// left out unless it is known to hold some.
-    pub(crate) fn application_folders(&self, id: ApplicationId) -> Vec<PathBuf> {
+    pub(super) fn application_folders(&self, id: ApplicationId) -> Vec<PathBuf> {
         let state = self.state();
         let is_worth_reading = |folder: &&PathBuf| {
             let has_stalled = self.disks.logs.iter().any(|disk| disk.folder == **folder && disk.is_stalled());
@@ -109,12 +126,20 @@ impl LogStore {
         let held = state.contents.entry(folder.to_owned()).or_default();
         held.retain(|id| active.contains(id));
         held.extend(listed);
+        state.listed.insert(folder.to_owned());
     }
 
-    /// Looks on the disks.
-    pub(crate) fn find_container(&self, id: ContainerId) -> Option<PathBuf> {
-        let places = self.application_folders(id.application());
-        places.iter().map(|place| place.join(id.to_string())).find(|folder| folder.is_dir())
+    /// Whether the log folder has logs of the application, if the agent knows without looking.
+    pub(super) fn holds(&self, folder: &Path, id: ApplicationId) -> Option<bool> {
+        let state = self.state();
+        let is_held = state.contents.get(folder).is_some_and(|held| held.contains(&id));
+        (is_held || state.listed.contains(folder)).then_some(is_held)
+    }
+
+    /// The folders that are known to have logs of the application.
+    pub(crate) fn known_folders(&self, id: ApplicationId) -> Vec<PathBuf> {
+        let known = self.folders.iter().filter(|folder| self.holds(folder, id) == Some(true));
+        known.map(|folder| folder.join(id.to_string())).collect()
     }
 
     pub(crate) fn lease(&self, id: ApplicationId) -> Lease {

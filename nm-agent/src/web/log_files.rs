@@ -9,7 +9,7 @@ use std::{fs, io};
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::ContentType;
-use actix_web::web::{self, Data, Path};
+use actix_web::web::{Data, Path};
 use bytes::Bytes;
 use chrono::DateTime;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -19,7 +19,7 @@ use rest::{Document, Failure, Params, Reply, Value, object};
 
 use super::WebState;
 use super::viewer::Viewer;
-use crate::logs;
+use crate::logs::{self, LogStore};
 use crate::mailbox::Request;
 
 const CHUNK_BYTES: u64 = 64 << 10;
@@ -35,10 +35,15 @@ struct LogFile {
     modified: String,
 }
 
+struct OpenLog {
+    store: Arc<LogStore>,
+    path: PathBuf,
+    file: fs::File,
+}
+
 impl LogFile {
     async fn all(state: &Data<WebState>, id: ContainerId) -> Result<Vec<Self>, Failure> {
-        let state = state.clone();
-        let describe = |folder: &PathBuf, (name, length): (String, u64)| {
+        let describe = |folder: &std::path::Path, (name, length): (String, u64)| {
             let path = folder.join(&name);
             let modified =
                 DateTime::from_timestamp(fs::symlink_metadata(&path).ok()?.mtime(), 0).unwrap_or_default();
@@ -49,22 +54,23 @@ impl LogFile {
                 modified: modified.format("%a %b %d %H:%M:%S %z %Y").to_string(),
             })
         };
-        let read = move || {
-            let Some(folder) = state.logs.find_container(id) else {
-                let removal = state.logs.removal(id.application());
-                let reason =
-                    removal.map_or("it has not started, or they are gone".to_owned(), |it| it.to_string());
-                return Err(Failure::not_found(format!("The node has no logs of {id}: {reason}")));
-            };
-            let files = logs::files(&folder).map_err(|error| {
-                Failure::new(
-                    StatusCode::INTERNAL_SERVER_ERROR,
-                    format!("Cannot read the logs of {id}: {error}"),
-                )
-            })?;
-            Ok(files.into_iter().filter_map(|file| describe(&folder, file)).collect())
+        let stalled = |cause| {
+            Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("Cannot read the logs of {id}: {cause}"))
         };
-        web::block(read).await?
+        let Some(folder) = state.logs.find_container(id).await.map_err(stalled)? else {
+            let removal = state.logs.removal(id.application());
+            let reason =
+                removal.map_or("it has not started, or they are gone".to_owned(), |it| it.to_string());
+            return Err(Failure::not_found(format!("The node has no logs of {id}: {reason}")));
+        };
+        let list = state.logs.try_read(&folder, move |folder| {
+            io::Result::Ok(
+                logs::files(folder)?.into_iter().filter_map(|file| describe(folder, file)).collect(),
+            )
+        });
+        list.await.map_err(stalled)?.map_err(|error| {
+            Failure::new(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot read the logs of {id}: {error}"))
+        })
     }
 
     /// The name is looked up in the folder's listing, and never made into a path.
@@ -80,14 +86,21 @@ impl LogFile {
     }
 
     /// Streams `range` of the file, with one text before it and one after it.
-    fn send(self, before: String, range: Range<u64>, after: String) -> impl Stream<Item = io::Result<Bytes>> {
+    fn send(
+        self,
+        store: Arc<LogStore>,
+        before: String,
+        range: Range<u64>,
+        after: String,
+    ) -> impl Stream<Item = io::Result<Bytes>> {
         // The file is opened once, so that rolling the log meanwhile cannot mix two files.
-        let opened = stream::once(async {
-            web::block(move || logs::open(&self.path)).await.map_err(io::Error::other)?
+        let opened = stream::once(async move {
+            let path = self.path.clone();
+            let file = store.read(std::slice::from_ref(&self.path), move || logs::open(&path)).await?;
+            io::Result::Ok(Arc::new(OpenLog { store, path: self.path, file }))
         });
-        let chunks_of = move |file: fs::File| {
-            let file = Arc::new(file);
-            stream::try_unfold(range.clone(), move |range| read_chunk(file.clone(), range))
+        let chunks_of = move |log: Arc<OpenLog>| {
+            stream::try_unfold(range.clone(), move |range| read_chunk(log.clone(), range))
         };
         let chunks = opened.map_ok(chunks_of).try_flatten();
         let text = |text: String| stream::iter((!text.is_empty()).then(|| Ok(text.into())));
@@ -98,14 +111,16 @@ impl LogFile {
 /// Reads the first bytes of `range`, and returns them with the rest of the range. An error breaks the reply off, so
 /// that the client sees it.
 async fn read_chunk(
-    file: Arc<fs::File>,
+    log: Arc<OpenLog>,
     Range { start, end }: Range<u64>,
 ) -> io::Result<Option<(Bytes, Range<u64>)>> {
     if start >= end {
         return Ok(None);
     }
-    let read = web::block(move || logs::read_at(&file, start, CHUNK_BYTES.min(end - start)));
-    let bytes = read.await.map_err(io::Error::other)??;
+    let store = log.store.clone();
+    let bytes = store
+        .read(&[log.path.clone()], move || logs::read_at(&log.file, start, CHUNK_BYTES.min(end - start)))
+        .await?;
     if bytes.is_empty() {
         return Err(io::Error::other("the log was truncated while it was being sent"));
     }
@@ -165,7 +180,12 @@ pub(super) async fn framed(
         .is_some_and(|container| container.stage.is_some());
     let note = if is_live { " The container is still running, and may write more." } else { "" };
     let after = format!("\n{end}{note}\n{}\n\n", "*".repeat(end.len() + 50));
-    Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(before, range, after)))
+    Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(
+        state.logs.clone(),
+        before,
+        range,
+        after,
+    )))
 }
 
 /// The end of each file.
@@ -176,7 +196,7 @@ pub(super) async fn overview(_: Viewer, state: Data<WebState>, path: Path<(Strin
         let whole = format!("/node/containerlogs/{id}/{user}/{}", rest::path_segment(&file.name));
         let title = format!("==> {}: {} bytes, all at {whole} <==\n", shown(&file.name), file.length);
         let range = file.offset(-OVERVIEW_BYTES)..file.length;
-        file.send(title, range, "\n".to_owned())
+        file.send(state.logs.clone(), title, range, "\n".to_owned())
     });
     Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(ends))
 }
@@ -190,6 +210,6 @@ pub(super) async fn plain(
 ) -> Text {
     let file = LogFile::find(&state, container_id(&path.0)?, &path.2).await?;
     let range = file.offset(params.parse("start")?.unwrap_or(0))..file.length;
-    let bytes = file.send(String::new(), range, String::new());
+    let bytes = file.send(state.logs.clone(), String::new(), range, String::new());
     Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(bytes))
 }

@@ -46,7 +46,7 @@ pub(super) async fn get(
         Failure::bad_request("Invalid resume: give a comma list of CONTAINER.IDENTITY.OFFSET")
     })?;
     let lease = state.logs.lease(id);
-    let mut follower = Follower::new(state.logs.application_folders(id), *selection);
+    let mut follower = Follower::new(state.logs.find_application(id).await, *selection);
     follower.resume_at(positions);
     match state.logs.removal(id) {
         // That format has no frame for a loss.
@@ -102,10 +102,12 @@ impl Stream {
                 self.next_poll = Instant::now() + OUTPUT_POLL;
             }
             let mut follower = self.follower;
-            // A disk that had stalled may be back in use.
-            follower.add_folders(self.state.logs.application_folders(self.id));
-            let read = web::block(move || (follower.next_batch(has_ended, is_full), follower));
-            let ((frames, progress), follower) = read.await.ok()?;
+            // A new container may have its logs in another folder.
+            follower.add_folders(self.state.logs.known_folders(self.id));
+            let folders = follower.folders();
+            let read =
+                self.state.logs.read(&folders, move || (follower.next_batch(has_ended, is_full), follower));
+            let ((frames, progress), follower) = read.await;
             self.follower = follower;
             self.progress = progress;
             let mut batch = Vec::new();

@@ -1,6 +1,7 @@
 //! YARN's REST API, under `/ws/v1/node`: the node, its applications and its containers.
 
-use actix_web::web::{self, Data, Path, ServiceConfig, resource};
+use actix_web::web::{Data, Path, ServiceConfig, resource};
+use futures_util::future::join_all;
 use model::records::{ApplicationId, ContainerId, ContainerPhase, wall_clock};
 use rest::{BUILD, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
@@ -120,9 +121,7 @@ async fn containers(viewer: Viewer, state: Data<WebState>) -> Reply {
     let mut live = state.agent.summary().await.live;
     let viewable = viewer.filter(live.keys().map(|id| id.application())).await?;
     live.retain(|id, _| viewable.contains(&id.application()));
-    let list =
-        web::block(move || Value::list(live.into_values().map(|container| describe(container, &state))))
-            .await?;
+    let list = Value::list(join_all(live.into_values().map(|container| describe(container, &state))).await);
     Ok(Document::wrapped("containers", object! { "container": list }))
 }
 
@@ -131,12 +130,15 @@ async fn container(_: Viewer, state: Data<WebState>, id: Path<String>) -> Reply 
     let found = state.agent.ask(|reply| Request::Container(id, reply)).await;
     let container =
         found.ok_or_else(|| Failure::not_found(format!("container with id {id} not found on this node")))?;
-    Ok(Document::wrapped("container", web::block(move || describe(container, &state)).await?))
+    Ok(Document::wrapped("container", describe(container, &state).await))
 }
 
-/// Reads the container's log folder.
-fn describe(ContainerSummary { user, status, .. }: ContainerSummary, state: &WebState) -> Value {
-    let files = state.logs.find_container(status.id).and_then(|folder| logs::files(&folder).ok());
+/// The list of log files is empty if their disk does not answer.
+async fn describe(ContainerSummary { user, status, .. }: ContainerSummary, state: &WebState) -> Value {
+    let mut files = None;
+    if let Ok(Some(folder)) = state.logs.find_container(status.id).await {
+        files = state.logs.try_read(&folder, logs::files).await.ok().and_then(Result::ok);
+    }
     object! {
         "id": Value::text(status.id),
         "state": if status.phase == ContainerPhase::Completing { "KILLING" } else { status.phase.name() },

@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use model::calls::LogFrame;
 use model::link::Health;
 use model::records::ExecutionType::{Guaranteed, Opportunistic};
 use model::records::LocalResourceKind::File as Plain;
+use model::records::{ApplicationId, ContainerPhase};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -249,4 +251,25 @@ async fn each_file_that_the_agent_replaces_is_synced_before_its_rename_and_its_f
         ["state/journal", "local/heddle-format"].iter().all(|name| replaced.contains(&rig.path(name))),
         "{replaced:?}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn readers_that_hang_on_one_log_disk_hold_up_no_reader_of_another() {
+    let rig = Rig::start(&[SHORT_TIMEOUT, TWO_LOGS]).await;
+    let running = rig.launch(shell("sleep 600")).await;
+    rig.status_when(running, |status| status.phase == ContainerPhase::Running).await;
+    let other = ApplicationId::new(1, 2).attempt(1).container(1);
+    let folder = rig.path(&format!("logs/{}/{other}", other.application()));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("stdout"), "still here").unwrap();
+
+    let _stall = Stall::at(index_in(&rig, "more"));
+    let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(Duration::from_secs(30)));
+    let web = ureq::Agent::new_with_config(config.build());
+    let get = |path: &str| web.get(format!("http://{}{path}", rig.hello().profile.web)).call().unwrap();
+    let _hanging: Vec<_> = (0..40).map(|_| get(&format!("/api/v1/apps/{APPLICATION}/logs"))).collect();
+    let text = |path: &str| get(path).into_body().read_to_string().unwrap();
+    assert_eq!(text(&format!("/node/containerlogs/{other}/ada/stdout")), "still here");
+    assert!(text("/ws/v1/node/containers").contains(&running.to_string()));
+    heartbeats_go_on(&rig).await;
 }
