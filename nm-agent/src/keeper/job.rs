@@ -21,7 +21,7 @@ use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::SpareFolder;
 use super::{Job, Outcome, line_ends};
 use crate::enforce::{MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
-use crate::logs;
+use crate::logs::{self, IndexLine};
 use crate::system::accounts::{Account, RunAs, acting_as};
 use crate::system::folders::create_for;
 use crate::system::trees::remove_tree;
@@ -228,6 +228,7 @@ impl Run<'_> {
             self.end_other_processes(exit, signal.is_some());
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
+        self.index_discarded_output();
         let memory_kill = self.job.location.tree.cgroup.as_ref().and_then(cgroup::memory_kill);
         let mut outcome = Outcome {
             exit,
@@ -253,6 +254,15 @@ impl Run<'_> {
             None => {}
         }
         (outcome, !has_other_processes && !was_killed_for_output && memory_kill.is_none())
+    }
+
+    /// Lets a reader of the logs find out that it has missed output.
+    fn index_discarded_output(&self) {
+        let Some(application_logs) = self.job.location.logs.parent() else { return };
+        for stream in self.output.discarded(self.job.id) {
+            // A keeper has no log of its own in which to report a failure.
+            let _ = IndexLine::Discarded(stream).append_to(application_logs);
+        }
     }
 
     fn wait_for_root(&mut self) -> Option<std::process::ExitStatus> {

@@ -5,18 +5,19 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use model::records::ExitStatus;
+use model::records::{ContainerId, ExitStatus};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Errno, ioctl_fionread};
 
 use super::system::{self, ChildSignals};
-use crate::logs::Space;
+use crate::logs::{DiscardedStream, Space};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// The disk's free space is checked each time that a stream has grown by this much.
@@ -87,12 +88,28 @@ impl Output {
     }
 
     /// Copies what the pipes still hold. Only the output of a container that succeeded is worth a wait for room.
-    pub(super) fn finish(mut self, has_succeeded: bool) -> Option<Loss> {
+    pub(super) fn finish(&mut self, has_succeeded: bool) -> Option<Loss> {
         let patience = if has_succeeded { ROOM_PATIENCE } else { Duration::ZERO };
         for stream in &mut self.streams {
             stream.finish(patience);
         }
-        self.streams.into_iter().find_map(Stream::into_loss)
+        self.streams.iter().find_map(Stream::loss)
+    }
+
+    /// The streams whose files no longer hold all that was written to them, because the container removed or truncated them.
+    pub(super) fn discarded(&self, container: ContainerId) -> impl Iterator<Item = DiscardedStream> {
+        let is_discarded = |stream: &&Stream| {
+            stream.written_bytes > 0
+                && stream
+                    .log
+                    .metadata()
+                    .is_ok_and(|file| file.nlink() == 0 || file.len() < stream.written_bytes)
+        };
+        self.streams.iter().filter(is_discarded).map(move |stream| DiscardedStream {
+            container,
+            name: stream.name.to_owned(),
+            written_bytes: stream.written_bytes,
+        })
     }
 }
 
@@ -192,8 +209,8 @@ impl Stream {
         }
     }
 
-    fn into_loss(self) -> Option<Loss> {
-        let error = self.error?;
+    fn loss(&self) -> Option<Loss> {
+        let error = self.error.as_ref()?;
         // A limit on the user would stop the next run too, so that failure counts against the container.
         let exit = match error.kind() {
             ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => ExitStatus::EXCESS_LOGS,

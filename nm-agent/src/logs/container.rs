@@ -14,6 +14,7 @@ use model::records::{Completion, ExitStatus};
 
 use super::files::{self, Listing, LogFileInfo, MAX_FILES};
 use super::followed::{Chunk, FollowedFile};
+use super::index::DiscardedStream;
 
 pub(super) struct ContainerReader {
     source: LogSource,
@@ -23,6 +24,13 @@ pub(super) struct ContainerReader {
     resume: BTreeMap<u64, u64>,
     files: Vec<FollowedFile>,
     visit: Option<Visit>,
+    /// The labels of files that were truncated, by identity. Their new content keeps the label.
+    truncated: BTreeMap<u64, String>,
+    /// For each standard stream, how many bytes have been sent from it and from the parts that were rolled off it. It is
+    /// `None` if the client has had some over an earlier connection.
+    sent_bytes: Option<[u64; 2]>,
+    /// For each standard stream that the container removed or truncated, how many bytes it had been given.
+    discarded_bytes: [Option<u64>; 2],
     pub(super) end: Option<Completion>,
 }
 
@@ -35,7 +43,32 @@ struct Visit {
 
 impl ContainerReader {
     pub(super) fn new(source: LogSource, resume: BTreeMap<u64, u64>) -> Self {
-        Self { source, folder: None, resume, files: Vec::new(), visit: None, end: None }
+        Self {
+            source,
+            folder: None,
+            sent_bytes: resume.is_empty().then_some([0; 2]),
+            resume,
+            files: Vec::new(),
+            visit: None,
+            truncated: BTreeMap::new(),
+            discarded_bytes: [None; 2],
+            end: None,
+        }
+    }
+
+    pub(super) fn note_discarded(&mut self, stream: DiscardedStream) {
+        if let Some(index) = standard_stream(&stream.name) {
+            self.discarded_bytes[index] = Some(stream.written_bytes);
+        }
+    }
+
+    /// The frames that tell the client how much of each standard stream was gone before this reader came to it.
+    fn unsent_output(&self) -> impl Iterator<Item = LogFrame> {
+        STANDARD_STREAMS.into_iter().enumerate().filter_map(|(index, name)| {
+            let missing = self.discarded_bytes[index]?.saturating_sub(self.sent_bytes?[index]);
+            let reason = || format!("{missing} bytes of it were removed or truncated before they were read");
+            (missing > 0).then(|| self.lost(Some(name), reason()))
+        })
     }
 
     /// Takes one step of a visit, and returns whether the visit goes on. `places` are the application's folders.
@@ -55,7 +88,10 @@ impl ContainerReader {
             visit.has_added_new_files = true;
         } else {
             self.files.retain(|file| !file.is_gone());
-            frames.extend(self.end.as_ref().map(|end| self.ended(end)));
+            if let Some(end) = &self.end {
+                frames.extend(self.unsent_output());
+                frames.push(self.ended(end));
+            }
             return false;
         }
         self.visit = Some(visit);
@@ -127,7 +163,11 @@ impl ContainerReader {
         if let Some(end) = run.filter(|end| end.exit == ExitStatus::DISKS_FAILED) {
             losses.push(self.lost(None, end.diagnostics.to_string()));
         }
-        for stream in STANDARD_STREAMS.into_iter().filter(|_| run.is_some()) {
+        for (index, stream) in STANDARD_STREAMS.into_iter().enumerate().filter(|_| run.is_some()) {
+            if self.discarded_bytes[index].is_some() && self.sent_bytes.is_some() {
+                // The end of the visit says how much is missing.
+                continue;
+            }
             let is_listed =
                 listing.entries.iter().any(|entry| entry.name.as_bytes().starts_with(stream.as_bytes()));
             if !is_listed && !self.files.iter().any(|file| file.label == stream) {
@@ -144,6 +184,11 @@ impl ContainerReader {
         let identity = file.entry.identity;
         match file.next_chunk(&folder) {
             Ok(Chunk::Bytes { offset, bytes }) => {
+                if let Some(sent) = &mut self.sent_bytes
+                    && let Some(index) = standard_stream(&label)
+                {
+                    sent[index] += bytes.len() as u64;
+                }
                 let bytes = bytes.into();
                 frames.push(LogFrame::Part { source: self.source, file: label, identity, offset, bytes });
             }
@@ -162,7 +207,10 @@ impl ContainerReader {
                     frames
                         .push(self.lost(Some(&label), "it was truncated while it was being read".to_owned()));
                 }
-                // What the truncated file holds now counts as a new file.
+                // What the truncated file holds now counts as a new file, under the same label.
+                if standard_stream(&label).is_some() && self.truncated.len() < MAX_FILES {
+                    self.truncated.insert(identity, label);
+                }
                 match copy {
                     Some(copy) => self.files[visit.next].move_to(copy),
                     None => _ = self.files.remove(visit.next),
@@ -203,7 +251,17 @@ impl ContainerReader {
         }
         for entry in new_files {
             let offset = self.resume.remove(&entry.identity).filter(|offset| *offset < entry.length);
-            self.files.push(FollowedFile::new(entry.clone(), offset.unwrap_or(0)));
+            let mut file = FollowedFile::new(entry.clone(), offset.unwrap_or(0));
+            if let Some(label) = self.truncated.remove(&entry.identity) {
+                file.label = label;
+            }
+            self.files.push(file);
         }
     }
+}
+
+/// The index in [`STANDARD_STREAMS`] of the stream that a file is, or was rolled off.
+fn standard_stream(name: &str) -> Option<usize> {
+    let log = name_before_rolling(name);
+    STANDARD_STREAMS.iter().position(|stream| *stream == log)
 }

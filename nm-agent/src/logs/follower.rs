@@ -169,6 +169,11 @@ impl Follower {
                     IndexLine::Accepted(source) => self.accept(source),
                     IndexLine::Ended(end) => ends.push(end),
                     IndexLine::Closed => self.is_over = true,
+                    IndexLine::Discarded(stream) => {
+                        if let Some(Some(reader)) = self.open.get_mut(&stream.container) {
+                            reader.note_discarded(stream);
+                        }
+                    }
                 }
             }
             for end in std::mem::take(&mut unmatched) {

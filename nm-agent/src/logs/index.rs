@@ -6,7 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use model::calls::LogSource;
-use model::records::{Completion, ContainerClaim};
+use model::records::{Completion, ContainerClaim, ContainerId};
+use schema::VariantSince;
 use serde::{Deserialize, Serialize};
 
 pub(super) const INDEX_FILE: &str = "containers.jsonl";
@@ -19,6 +20,17 @@ pub(crate) enum IndexLine {
     Ended(Completion),
     /// The application has ended.
     Closed,
+    /// The container has removed or truncated a file that its keeper was writing. The keeper adds this line itself.
+    Discarded(#[serde(with = "VariantSince::<2>")] DiscardedStream),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DiscardedStream {
+    pub(crate) container: ContainerId,
+    /// `stdout` or `stderr`.
+    pub(crate) name: String,
+    /// How much the keeper wrote to it in all.
+    pub(crate) written_bytes: u64,
 }
 
 impl IndexLine {

@@ -90,3 +90,48 @@ async fn logs_go_when_their_time_is_up_but_never_before_the_application_ends() {
     let Some(LogFrame::Lost { source: None, reason, .. }) = stream.recv().await else { panic!("no loss") };
     assert!(reason.contains("were removed at 20") && reason.contains("log.retain-seconds"), "{reason}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_reader_is_told_of_output_that_was_rolled_and_removed_before_it_came() {
+    let rig = Rig::start(&[]).await;
+    let print = "cd $LOG_DIRS; echo first; until [ -s stdout ]; do sleep 0.01; done";
+    for (roll, is_lost) in [
+        ("mv stdout stdout.1; touch stdout; rm stdout.1", true),
+        ("cp stdout stdout.1; : > stdout; rm stdout.1", true),
+        ("cp stdout stdout.1; : > stdout", false),
+        ("mv stdout stdout.1; touch stdout", false),
+    ] {
+        let id = rig.run(shell(&format!("{print}; {roll}"))).await.id;
+        let mut stream = rig.log_stream(&format!("format=2&container={id}"));
+        let mut losses = Vec::new();
+        while let Some(frame) = stream.recv().await {
+            if let LogFrame::Lost { file, reason, .. } = frame {
+                losses.push(format!("{}: {reason}", file.unwrap()));
+            }
+        }
+        let expected =
+            is_lost.then_some("stdout: 6 bytes of it were removed or truncated before they were read");
+        assert_eq!(losses, Vec::from_iter(expected), "{roll}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_standard_stream_keeps_its_name_when_it_is_renamed_and_then_truncated() {
+    let rig = Rig::start(&[]).await;
+    let script =
+        format!("cd $LOG_DIRS; echo first; {}; mv stdout other; : > other; echo end", rig.gate("go"));
+    let id = rig.launch(shell(&script)).await;
+    let mut stream = rig.log_stream(&format!("format=2&follow=true&container={id}"));
+    let mut parts = Vec::new();
+    while let Some(frame) = stream.recv().await {
+        match frame {
+            LogFrame::Part { file, bytes, .. } => {
+                parts.push(format!("{file} {}", str::from_utf8(&bytes).unwrap()));
+                rig.open("go");
+            }
+            LogFrame::Lost { .. } => panic!("{frame:?}"),
+            _ => {}
+        }
+    }
+    assert_eq!(parts, ["stdout first\n", "stdout end\n"]);
+}
