@@ -35,10 +35,9 @@ const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
 const SHORT_RUN: Duration = Duration::from_secs(1);
 /// How long a change to an account can go unnoticed.
 const ACCOUNT_LIFETIME: Duration = Duration::from_secs(5);
-/// A process that outlives the first one may be a filter with output to deliver, as in `exec > >(sort)`. It is left
-/// alone until it has been silent for the first of these times, and at most for the second.
-const FILTER_SILENCE: Duration = Duration::from_secs(1);
-const FILTER_PATIENCE: Duration = Duration::from_secs(10);
+/// A process that outlives the first one and has its standard output or error open may be a filter with output to
+/// deliver, as in `exec > >(sort)`. The keeper waits this long for it.
+const FILTER_TIMEOUT: Duration = Duration::from_secs(10);
 const KILL_REPEAT: Duration = Duration::from_millis(100);
 
 /// What a keeper carries from one container to the next.
@@ -224,10 +223,15 @@ impl Run<'_> {
         let was_killed_for_output = self.output.has_failed();
         self.writers = None;
         let has_other_processes = self.has_other_processes();
+        let is_cut_off = has_other_processes && signal.is_none() && !self.wait_for_filters();
         if has_other_processes {
-            self.end_other_processes(exit, signal.is_some());
+            self.end_other_processes(exit);
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
+        if is_cut_off {
+            self.output.add_to_stderr(&format!("heddle: {} s after the command had ended, a process that it left behind still had its output open. That process was \
+ killed, and anything that it had not yet printed is missing. If it is a daemon, redirect its output.\n", FILTER_TIMEOUT.as_secs()));
+        }
         self.index_discarded_output();
         let memory_kill = self.job.location.tree.cgroup.as_ref().and_then(cgroup::memory_kill);
         let mut outcome = Outcome {
@@ -299,10 +303,7 @@ impl Run<'_> {
     }
 
     /// A container ends with its first process. The other processes get SIGTERM, and SIGKILL after the usual delay.
-    fn end_other_processes(&mut self, exit: ExitStatus, was_signalled: bool) {
-        if !was_signalled {
-            self.wait_for_filters();
-        }
+    fn end_other_processes(&mut self, exit: ExitStatus) {
         let tree = &self.job.location.tree;
         let asked = Instant::now();
         // If SIGTERM ended the first process, the others have had it too. A second signal could interrupt their
@@ -319,15 +320,14 @@ impl Run<'_> {
         }
     }
 
-    fn wait_for_filters(&mut self) {
+    /// Copies output until no process has the pipes open. Returns false if one still has after [`FILTER_TIMEOUT`].
+    fn wait_for_filters(&mut self) -> bool {
         let began = Instant::now();
-        let mut last_output = began;
-        while self.output.is_open() && began.elapsed() < FILTER_PATIENCE && self.has_other_processes() {
-            let Some(rest) = FILTER_SILENCE.checked_sub(last_output.elapsed()) else { return };
-            if self.output.copy(&self.children, Some(rest + Duration::from_millis(1))) {
-                last_output = Instant::now();
-            }
+        while self.output.is_open() && self.has_other_processes() {
+            let Some(rest) = FILTER_TIMEOUT.checked_sub(began.elapsed()) else { return false };
+            self.output.copy(&self.children, Some(rest + Duration::from_millis(1)));
         }
+        true
     }
 }
 

@@ -59,8 +59,8 @@ impl Output {
         Ok((Self { streams: [stdout, stderr] }, [stdout_writer, stderr_writer]))
     }
 
-    /// Waits for output, for the end of a child or for the timeout. Returns whether there was output.
-    pub(super) fn copy(&mut self, children: &ChildSignals, timeout: Option<Duration>) -> bool {
+    /// Waits for output, for the end of a child or for the timeout.
+    pub(super) fn copy(&mut self, children: &ChildSignals, timeout: Option<Duration>) {
         let is_waiting = self.streams.iter().any(|stream| !stream.pending.is_empty());
         let timeout = timeout.into_iter().chain(is_waiting.then_some(ROOM_POLL)).min();
         let [stdout, stderr] = self.streams.each_ref().map(Stream::source);
@@ -68,14 +68,13 @@ impl Output {
         if has_signal {
             children.clear();
         }
-        let mut has_read = false;
+
         for (stream, is_readable) in self.streams.iter_mut().zip(readable) {
             if is_readable {
-                has_read |= stream.read() > 0;
+                stream.read();
             }
             stream.write(ROOM_PATIENCE);
         }
-        has_read
     }
 
     /// Whether a process may still write to one of the pipes.
@@ -94,6 +93,12 @@ impl Output {
             stream.finish(patience);
         }
         self.streams.iter().find_map(Stream::loss)
+    }
+
+    /// Appends a message of the node's own. It is lost if the disk is full.
+    pub(super) fn add_to_stderr(&mut self, message: &str) {
+        let [_, stderr] = &mut self.streams;
+        let _ = stderr.log.write_all(message.as_bytes());
     }
 
     /// The streams whose files no longer hold all that was written to them, because the container removed or truncated them.

@@ -323,3 +323,20 @@ async fn only_the_applications_own_master_is_served() {
     assert_eq!(neighbour.call(&stop).await.unwrap().failed.len(), 1);
     rig.status_when(id, |status| status.phase == ContainerPhase::Running).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn output_behind_a_quiet_filter_arrives_or_the_user_is_told() {
+    let rig = Rig::start(&[]).await;
+    let stderr = |id| fs::read_to_string(rig.path(&format!("logs/{APPLICATION}/{id}/stderr"))).unwrap();
+    let stuck = rig.launch(shell("exec > >(sleep 600; cat); echo result")).await;
+    let slow = rig.run(shell("exec > >(sleep 2; cat); echo result")).await.id;
+    assert_eq!((&*rig.output(slow), &*stderr(slow)), ("result\n", ""));
+    let detached = rig.run(shell("sleep 600 > /dev/null 2>&1 &")).await.id;
+    assert_eq!(stderr(detached), "");
+    assert_ended(&rig.completion(stuck).await, 0, &[]);
+    assert!(
+        stderr(stuck).contains("still had its output open. That process was killed"),
+        "{}",
+        stderr(stuck)
+    );
+}
