@@ -1,4 +1,4 @@
-//! A folder in the cache, and the check that nobody has removed a part of it.
+//! A folder in the cache, and the check that nobody has removed or changed a part of it.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ pub(crate) struct CacheEntry {
     pub(crate) target: PathBuf,
     pub(super) bytes: u64,
     disks: Arc<Disks>,
-    /// A hash of each path that it had once it was fetched. Containers may add more, as Python does.
+    /// A hash of each folder and file that the entry had when it was fetched. Containers may add more, as Python does.
     paths: Vec<u64>,
     checked: Mutex<Instant>,
 }

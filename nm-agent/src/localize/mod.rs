@@ -139,7 +139,8 @@ impl Cache {
         Ok(entry)
     }
 
-    /// Returns whether the files are all still there. An entry that has lost any is dropped, and so will be fetched again.
+    /// Returns whether the files are all still as they were fetched. An entry that is not is dropped, and so is fetched
+    /// again.
     pub(crate) async fn check(&self, files: &Localized) -> bool {
         let answers = join_all(files.iter().map(|(_, entry)| entry.is_intact())).await;
         for ((_, entry), _) in files.iter().zip(&answers).filter(|(_, is_intact)| !**is_intact) {

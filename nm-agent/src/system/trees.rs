@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, statat, unlinkat};
 use rustix::io::{Errno, Result};
 use rustix::process::geteuid;
 
@@ -36,7 +36,8 @@ pub(crate) fn for_each_name(folder: OwnedFd, mut visit: impl FnMut(BorrowedFd, &
     Ok(())
 }
 
-/// A hash of each path below the folder, sorted. It calls `on_folder` as it enters each folder.
+/// A hash of each path below the folder, sorted. For a file it covers the length and the modification time. It calls
+/// `on_folder` as it enters each folder.
 pub(crate) fn path_hashes(root: &Path, on_folder: &dyn Fn()) -> Result<Vec<u64>> {
     let mut hashes = Vec::new();
     add_path_hashes(open_folder(CWD, root)?, &DefaultHasher::new(), 0, on_folder, &mut hashes)?;
@@ -60,9 +61,21 @@ fn add_path_hashes(
         }
         let mut inner_path = path.clone();
         name.hash(&mut inner_path);
-        hashes.push(inner_path.finish());
+        // Python replaces a compiled file that it finds out of date, which is no damage.
+        if entry.file_type().is_dir() || name.to_bytes().ends_with(b".pyc") {
+            hashes.push(inner_path.finish());
+        } else {
+            let mut version = inner_path.clone();
+            match statat(listing.fd()?, name, AtFlags::SYMLINK_NOFOLLOW) {
+                Ok(found) if FileType::from_raw_mode(found.st_mode).is_dir() => {}
+                Ok(found) => (found.st_size, found.st_mtime, found.st_mtime_nsec).hash(&mut version),
+                Err(Errno::NOENT) => continue,
+                Err(error) => return Err(error),
+            }
+            hashes.push(version.finish());
+        }
         // Some file systems do not give the type.
-        let may_be_folder = entry.file_type().is_dir() || entry.file_type() == rustix::fs::FileType::Unknown;
+        let may_be_folder = entry.file_type().is_dir() || entry.file_type() == FileType::Unknown;
         if may_be_folder && depth < MAX_DEPTH {
             match open_folder(listing.fd()?, name) {
                 Ok(inner) => add_path_hashes(inner, &inner_path, depth + 1, on_folder, hashes)?,

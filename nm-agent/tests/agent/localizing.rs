@@ -345,3 +345,15 @@ async fn a_ca_file_that_cannot_be_used_fails_only_https_fetches() {
         fs::write(&name, "no certificate").unwrap();
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_file_that_a_container_changes_in_the_cache_is_fetched_again() {
+    let rig = Rig::start(&[]).await;
+    fs::write(rig.path("data"), "first").unwrap();
+    let context =
+        with(shell("cat data; chmod u+w data; printf other > data"), "data", local(&rig.path("data"), Plain));
+    for _ in 0..2 {
+        let id = rig.run(context.clone()).await.id;
+        assert_eq!(rig.output(id), "first");
+    }
+}
