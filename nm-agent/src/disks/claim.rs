@@ -68,8 +68,8 @@ impl Claim {
     ) -> Result<Self, Fault> {
         durable::create_folders(folder, 0o777)?;
         if has_separate_users {
+            check_folders_above(folder, role != Role::State)?;
             require_root_only(folder, role != Role::State)?;
-            warn_of_folders_above(folder, role != Role::State)?;
         }
         let handle = File::open(folder)?;
         let identity = identity_of(&handle.metadata()?);
@@ -177,20 +177,70 @@ fn require_root_only(folder: &Path, is_traversed: bool) -> Result<(), Fault> {
     Ok(())
 }
 
-fn warn_of_folders_above(folder: &Path, is_traversed: bool) -> io::Result<()> {
+/// Refuses a folder that an account other than root could replace, because root would then write where that account says.
+/// If `is_traversed`, it also warns of a folder above that users cannot pass through.
+fn check_folders_above(folder: &Path, is_traversed: bool) -> Result<(), Fault> {
     const STICKY: u32 = 0o1000;
-    for above in folder.canonicalize()?.ancestors().skip(1) {
-        let found = fs::metadata(above)?;
-        let name = above.display();
-        if found.uid() != 0 || (found.mode() & 0o022 != 0 && found.mode() & STICKY == 0) {
-            warn_seldom(format!(
-                "others than root may change {name}, and so could swap this node's folders and become root"
-            ));
-        } else if is_traversed && !others_may_execute(above) {
-            warn_seldom(format!(
-                "only root's containers can run until users may pass through {name}: `chmod o+x {name}`"
-            ));
+    // Each step of the configured path may be a link, so both the step and the path that it resolves to count.
+    for step in folder.ancestors() {
+        let resolved = step.canonicalize()?;
+        let is_link = fs::symlink_metadata(step)?.is_symlink();
+        let resolved_steps = resolved.ancestors().skip(usize::from(step == folder));
+        for above in is_link.then_some(step).into_iter().chain(resolved_steps) {
+            let found = fs::symlink_metadata(above)?;
+            let is_writable = !found.is_symlink() && found.mode() & 0o022 != 0 && found.mode() & STICKY == 0;
+            if found.uid() != 0 || is_writable {
+                let name = above.display();
+                return Err(Fault::Misconfigured(format!(
+                    "an account other than root can change {name}, and so could replace this folder and become root; choose \
+ a folder elsewhere, or run `chown -h root {name} && chmod go-w {name}`"
+                )));
+            }
         }
     }
+    if is_traversed
+        && let Some(closed) =
+            folder.canonicalize()?.ancestors().skip(1).find(|above| !others_may_execute(above))
+    {
+        let name = closed.display();
+        warn_seldom(format!(
+            "only root's containers can run until users may pass through {name}: `chmod o+x {name}`"
+        ));
+    }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{chown, symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_root_agent_refuses_a_folder_that_another_account_could_replace() {
+        if !rustix::process::geteuid().is_root() {
+            return eprintln!("skipped: only a root agent keeps users apart");
+        }
+        let base = tempfile::tempdir().unwrap();
+        let parent = base.path().join("parent");
+        let safe = base.path().join("safe");
+        fs::create_dir(&parent).unwrap();
+        fs::create_dir(&safe).unwrap();
+        symlink(&safe, parent.join("link")).unwrap();
+        symlink(&parent, safe.join("back")).unwrap();
+        for (owner, mode, is_refused) in
+            [(0, 0o755, false), (0, 0o1777, false), (0, 0o775, true), (1, 0o755, true)]
+        {
+            chown(&parent, Some(owner), None).unwrap();
+            fs::set_permissions(&parent, Permissions::from_mode(mode)).unwrap();
+            for folder in [parent.join("logs"), parent.join("link/logs"), safe.join("back/logs")] {
+                let fault = Claim::take(&folder, Role::Logs, true, &Locks::default()).err();
+                let message = fault.map(|fault| fault.describe(&folder));
+                assert_eq!(message.is_some(), is_refused, "{folder:?} {owner} {mode:o} {message:?}");
+                assert!(
+                    message.is_none_or(|text| text.contains(&format!("can change {},", parent.display())))
+                );
+            }
+        }
+    }
 }
