@@ -66,6 +66,8 @@ pub(super) enum WriteResult {
     Written,
     /// There was nothing for the journal, or the write is still in the queue of a disk that has stalled.
     NotWritten,
+    /// The journal's file has been removed, so the batch counts only once a rewrite has replaced it.
+    FileRemoved,
     Failed(String),
 }
 
@@ -171,6 +173,10 @@ impl Agent {
                     tracing::info!("the journal can be written again");
                 }
             }
+            WriteResult::FileRemoved => {
+                committer.batch.effects.splice(..0, effects);
+                return committer.request_rewrite();
+            }
             WriteResult::Failed(fault) if committer.fault.as_ref() != Some(&fault) => {
                 tracing::warn!("the node takes no new work: {fault}");
                 committer.fault = Some(fault);
@@ -214,6 +220,10 @@ async fn write_journal(disk: &Arc<Disk>, journal: Arc<Mutex<Journal>>, write: Wr
 impl Write {
     fn apply(self, journal: &mut Journal, disk: &Disk) -> WriteResult {
         let result = match self {
+            Self::Append(_) if !journal.is_in_place() => {
+                journal.abandon();
+                return WriteResult::FileRemoved;
+            }
             Self::Append(records) => journal.append(&records),
             Self::Rewrite(format, containers) => {
                 // The batch's records are only in the snapshot, so the old file must take no more appends.

@@ -25,6 +25,8 @@ pub(crate) struct Journal {
     path: PathBuf,
     format: Format,
     file: Arc<File>,
+    /// The file's device and inode.
+    identity: (u64, u64),
     length: usize,
     snapshot_length: usize,
     is_synced: bool,
@@ -73,8 +75,18 @@ impl Journal {
             if format == Format::FIRST { Vec::new() } else { [MAGIC, &[format.0, !format.0]].concat() };
         frame(format, &JournalRecord::Snapshot(Box::new(containers)), &mut bytes)?;
         let file = Arc::new(durable::replace_in_own_folder(&path, 0o600, &bytes[..])?);
+        let created = file.metadata()?;
         let length = bytes.len();
-        Ok(Self { path, format, file, length, snapshot_length: length, is_synced: true, is_abandoned: false })
+        Ok(Self {
+            path,
+            format,
+            file,
+            identity: (created.dev(), created.ino()),
+            length,
+            snapshot_length: length,
+            is_synced: true,
+            is_abandoned: false,
+        })
     }
 
     pub(crate) fn append(&mut self, records: &[JournalRecord]) -> io::Result<()> {
@@ -104,9 +116,12 @@ impl Journal {
 
     /// Whether it has been abandoned, has grown large, or has been removed.
     pub(crate) fn needs_rewrite(&self) -> bool {
-        self.is_abandoned
-            || self.length > 2 * self.snapshot_length + SLACK_BYTES
-            || !self.file.metadata().is_ok_and(|file| file.nlink() > 0)
+        self.is_abandoned || self.length > 2 * self.snapshot_length + SLACK_BYTES || !self.is_in_place()
+    }
+
+    /// Whether the next agent would find this file. A cleaner or an admin may have removed or moved it.
+    pub(crate) fn is_in_place(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -33,7 +33,7 @@ use self::maintenance::Maintenance;
 use crate::container::{ContainerContext, ContainerEvent};
 use crate::disks::Disks;
 use crate::enforce::{Enforcement, cgroup};
-use crate::keeper::Pool;
+use crate::keeper::{Pool, kill_unknown_containers};
 use crate::launch::Launcher;
 use crate::link::{Link, Managers};
 use crate::localize::{Cache, CacheEntry, Downloader, Localized};
@@ -107,10 +107,11 @@ enum Finished {
 }
 
 impl Agent {
-    /// Takes over the containers that the journal lists.
+    /// Takes over the containers that the journal lists, and kills any others that an earlier agent has left.
     pub(crate) fn new(parts: AgentParts) -> Result<(Self, AgentHandle)> {
         let AgentParts { id, profile, settings, disks, logs, launcher, enforcement, stored } = parts;
         let (containers, format) = stored;
+        kill_unknown_containers(&settings.folders.state, &containers);
         let locations = || containers.live.values().filter_map(|live| live.location.as_ref());
         if let Some(parent) = &enforcement.cgroup {
             let in_use: Vec<_> = locations().filter_map(|location| location.tree.cgroup.as_ref()).collect();

@@ -17,7 +17,7 @@ pub(crate) fn hold_method(tree: &ProcessTree, unenforced: Unenforced) -> HoldMet
     }
 }
 
-fn pids(tree: &ProcessTree) -> BTreeSet<i32> {
+pub(crate) fn pids(tree: &ProcessTree) -> BTreeSet<i32> {
     let mut pids = if processes::is_alive(&tree.keeper) {
         processes::descendants(tree.keeper.pid)
     } else {

@@ -8,6 +8,7 @@
 
 mod job;
 mod line_ends;
+mod orphans;
 mod output;
 mod pool;
 mod system;
@@ -24,6 +25,7 @@ use rustix::process::{getpid, set_child_subreaper};
 use serde::{Deserialize, Serialize};
 
 use self::job::Runner;
+pub(crate) use self::orphans::kill_unknown_containers;
 pub(crate) use self::pool::{Keeper, Pool};
 use self::work::WorkFiles;
 use crate::enforce::{Limits, cgroup};

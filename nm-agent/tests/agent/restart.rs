@@ -111,3 +111,32 @@ async fn a_container_whose_keeper_is_killed_is_ended_and_reported_lost() {
         assert_ended(&rig.run(shell("true")).await, 0, &[]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_agent_kills_the_containers_that_its_journal_does_not_list() {
+    for mut rig in [Rig::start(&[]).await, Rig::start_unprivileged(&[]).await] {
+        let id = rig.launch(shell("echo $$; (setsid sleep 100 & echo $!); sleep 100")).await;
+        let pids = rig.numbers(id, 2).await;
+        rig.end_agent(Some(Signal::KILL)).await;
+        std::fs::remove_file(rig.path("state/journal")).unwrap();
+        rig.start_agent().await;
+        assert!(!pids.into_iter().any(is_alive));
+        assert_ended(&rig.run(shell("true")).await, 0, &[]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn no_container_starts_on_a_journal_that_has_been_removed() {
+    let mut rig = Rig::start(&[]).await;
+    rig.run(shell("true")).await;
+    let journal = rig.path("state/journal");
+    std::fs::remove_file(&journal).unwrap();
+    let id = rig
+        .launch(shell(&format!("test -e {} || exit 9; echo $$; {}", journal.display(), rig.gate("go"))))
+        .await;
+    rig.status_when(id, |status| status.phase == ContainerPhase::Running).await;
+    rig.end_agent(Some(Signal::KILL)).await;
+    rig.start_agent().await;
+    rig.open("go");
+    assert_ended(&rig.completion(id).await, 0, &[]);
+}
