@@ -18,6 +18,9 @@ const SHRINK_MARGIN_MB: i64 = 8;
 const LONGEST_SYSTEM_CALL: Duration = Duration::from_secs(5);
 /// After that time a held container still grows slowly. Once it has grown by this much, it is frozen.
 const HELD_GROWTH_MB: i64 = 64;
+/// Without a cgroup the only way to hold a container is SIGSTOP, which cuts a large `read` or `write` short. So the
+/// container runs on, up to its ceiling, unless it has waited this long for an increase.
+const SIGSTOP_DELAY: Duration = Duration::from_secs(2);
 /// The fastest that a process is assumed to touch new memory.
 const FASTEST_GROWTH_MB_PER_MS: i64 = 2;
 const CLOSEST_SAMPLES: Duration = Duration::from_millis(10);
@@ -49,6 +52,11 @@ struct Held {
     since: Duration,
     /// What the container used once [`LONGEST_SYSTEM_CALL`] had passed.
     settled_mb: i64,
+    /// The container's size, and since when it has had that size during this wait.
+    size_mb: i64,
+    size_since: Duration,
+    /// Whether it has waited for [`SIGSTOP_DELAY`] at this size.
+    is_overdue: bool,
 }
 
 impl Limiter {
@@ -118,7 +126,7 @@ impl Limiter {
         let margin_mb = SHRINK_MARGIN_MB.max(present_mb / 128);
         let reachable_mb = memory.limit_mb.min(present_mb + margin_mb);
         memory.limit_mb = if is_elastic { size_mb } else { size_mb.max(reachable_mb) };
-        self.follow_hold(now);
+        self.follow_hold(size_mb, now);
 
         let is_oversized = !is_elastic && present_mb > size_mb;
         self.oversized_since = is_oversized.then(|| self.oversized_since.unwrap_or(now));
@@ -148,13 +156,24 @@ impl Limiter {
         }
     }
 
-    fn follow_hold(&mut self, now: Duration) {
+    fn follow_hold(&mut self, size_mb: i64, now: Duration) {
         let MemoryUse { present_mb, held_at_limit, .. } = self.measurement.memory;
         if !held_at_limit {
             self.held = None;
             return;
         }
-        let held = self.held.get_or_insert(Held { since: now, settled_mb: present_mb });
+        let held = self.held.get_or_insert(Held {
+            since: now,
+            settled_mb: present_mb,
+            size_mb,
+            size_since: now,
+            is_overdue: false,
+        });
+        if held.size_mb != size_mb {
+            held.size_mb = size_mb;
+            held.size_since = now;
+        }
+        held.is_overdue = now - held.size_since >= SIGSTOP_DELAY;
         if now - held.since < LONGEST_SYSTEM_CALL {
             held.settled_mb = present_mb;
         }
@@ -200,7 +219,8 @@ impl Limiter {
             HoldMethod::MemoryHigh | HoldMethod::CpuQuota => {
                 self.measurement.memory.present_mb >= held.settled_mb + HELD_GROWTH_MB
             }
-            HoldMethod::Freezer | HoldMethod::Signal => true,
+            HoldMethod::Freezer => true,
+            HoldMethod::Signal => held.is_overdue,
         };
         desired.is_paused || self.held.is_some_and(has_no_other_hold)
     }

@@ -134,3 +134,15 @@ fn a_memory_kill_names_the_limit_only_if_that_was_the_cause() {
     let by_node = reason(MemoryKill::NodeRanOut);
     assert!(by_node.exit == ExitStatus(137) && by_node.diagnostics.contains("its node ran out of memory"));
 }
+
+#[test]
+fn a_watched_container_is_stopped_only_if_its_increase_does_not_come() {
+    let mut limiter = limiter(HoldMethod::Signal, 1024, 128);
+    for (seconds, size_mb, is_frozen) in
+        [(0, 128, false), (1, 256, false), (2, 256, false), (3, 256, true), (4, 512, false)]
+    {
+        assert_eq!(limiter.review(&sized(size_mb), &using(600), Duration::from_secs(seconds)), None);
+        assert!(limiter.measurement().memory.held_at_limit);
+        assert_eq!(limiter.is_frozen(&sized(size_mb)), is_frozen, "{seconds}");
+    }
+}

@@ -192,18 +192,16 @@ async fn an_elastic_container_is_held_until_it_grows_and_killed_only_at_its_ceil
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn holding_an_elastic_container_does_not_cut_a_system_call_short() {
-    let rig = Rig::start(&[]).await;
-    if !rig.hello().profile.enforcement.contains("(memory, cpu") {
-        return eprintln!("this user has no cgroups here, so a container can only be held by a signal");
+    for rig in both(&[]).await {
+        let mut claim = rig.grant(128, Guaranteed);
+        let reader = shell(&format!("dd if=/dev/zero bs=600M count=1 | wc -c; {}", rig.gate("go")));
+        let id = rig.launch_as(&claim, elastic(reader, 1024)).await;
+        rig.status_when(id, |status| memory(status).held_at_limit).await;
+        rig.update(&mut claim, |container| container.size.memory_mb = 1024).await;
+        assert_eq!(rig.numbers(id, 1).await, [600 << 20]);
+        rig.open("go");
+        assert_ended(&rig.completion(id).await, 0, &[]);
     }
-    let mut claim = rig.grant(128, Guaranteed);
-    let reader = shell(&format!("dd if=/dev/zero bs=600M count=1 | wc -c; {}", rig.gate("go")));
-    let id = rig.launch_as(&claim, elastic(reader, 1024)).await;
-    rig.status_when(id, |status| memory(status).held_at_limit).await;
-    rig.update(&mut claim, |container| container.size.memory_mb = 1024).await;
-    assert_eq!(rig.numbers(id, 1).await, [600 << 20]);
-    rig.open("go");
-    assert_ended(&rig.completion(id).await, 0, &[]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
