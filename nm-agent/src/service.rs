@@ -115,7 +115,7 @@ impl<'a> Access<'a> {
         let claim = match self.keys.verify_container(token) {
             Ok(claim) => claim,
             Err(refusal) => {
-                return hadoop::token::unverified_container(&token)
+                return hadoop::token::unverified_container(token)
                     .map(|id| (id, Err(refusal.clone())))
                     .ok_or(refusal);
             }

@@ -40,7 +40,7 @@ impl Downloader {
                     if output.write_all(&part).await.is_err() {
                         return Ok(());
                     }
-                    offset = offset + part.len() as u64;
+                    offset += part.len() as u64;
                     length = length.saturating_sub(part.len() as u64);
                 }
             }

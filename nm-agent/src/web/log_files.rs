@@ -117,10 +117,9 @@ async fn read_chunk(
     if start >= end {
         return Ok(None);
     }
-    let store = log.store.clone();
-    let bytes = store
-        .read(&[log.path.clone()], move || logs::read_at(&log.file, start, CHUNK_BYTES.min(end - start)))
-        .await?;
+    let reader = log.clone();
+    let read = move || logs::read_at(&reader.file, start, CHUNK_BYTES.min(end - start));
+    let bytes = log.store.read(std::slice::from_ref(&log.path), read).await?;
     if bytes.is_empty() {
         return Err(io::Error::other("the log was truncated while it was being sent"));
     }
