@@ -58,8 +58,11 @@ impl Managers {
         self.dialled.borrow().iter().map(|manager| manager.id.as_str().into()).collect()
     }
 
+    /// A configured RM has an address even while it is no member, because it may be added again and become the leader.
     pub(crate) fn tracker_of(&self, id: &str) -> Option<String> {
-        self.dialled.borrow().iter().find(|manager| manager.id == id).map(|manager| manager.tracker.clone())
+        let dialled = self.dialled.borrow();
+        let manager = dialled.iter().find(|manager| manager.id == id).or(self.configured(id));
+        manager.map(|manager| manager.tracker.clone())
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Vec<Manager>> {
