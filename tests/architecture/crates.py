@@ -10,7 +10,7 @@ LIB = ["schema", "durable", "model", "config", "hadoop", "daemon", "rest"]
 ALLOWED: dict[str, set[str]] = {
     **{name: set(LIB[:place]) for place, name in enumerate(LIB)},
     "scheduler": {"config", "model", "schema"},
-    "rm-core": {"scheduler", "model", "schema"},
+    "rm-core": {"scheduler", "config", "model", "schema"},
     "console": {"model"},
     "raft-store": {"daemon", "durable", "schema"},
     "rm-node": {"rm-core", "scheduler", "console", "raft-store", *LIB},
