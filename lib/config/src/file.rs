@@ -1,10 +1,10 @@
-//! From a path to text.
+//! Reads a text file and decodes it.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, REPLACEMENT, UTF_8, UTF_16BE, UTF_16LE};
 use model::text::shown;
 
 use super::{ConfigError, Origin};
@@ -38,22 +38,22 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The encoding by XML's rules. A byte-order mark overrules it when the bytes are decoded.
+/// Chooses the encoding by XML's rules. A byte-order mark overrules the choice when the bytes are decoded.
 fn encoding_of(bytes: &[u8]) -> Result<&'static Encoding, String> {
     match bytes {
         [b'<', 0, ..] => return Ok(UTF_16LE),
         [0, b'<', ..] => return Ok(UTF_16BE),
         _ => {}
     }
-    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(256)]);
-    let Some(label) = declared_encoding(&head) else { return Ok(UTF_8) };
-    // A declaration that could be read as single bytes is not in UTF-16, whatever it says.
-    let known = Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::output_encoding);
-    known
-        .ok_or_else(|| format!("the declared encoding `{}` is unknown; save the file as UTF-8", shown(label)))
-}
-
-fn declared_encoding(head: &str) -> Option<&str> {
-    let (declaration, _) = head.trim_start().strip_prefix("<?xml ")?.split_once("?>")?;
-    declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)
+    let head = bytes[..bytes.len().min(256)].trim_ascii_start();
+    if let Some(encoding) = xmldecl::parse(head).filter(|encoding| *encoding != REPLACEMENT) {
+        return Ok(encoding);
+    }
+    // xmldecl gives the same answer for an unknown encoding as for none.
+    match String::from_utf8_lossy(head).split_once("?>") {
+        Some((tag, _)) if tag.starts_with("<?xml ") && tag.contains("encoding") => {
+            Err(format!("the declared encoding in `{}?>` is unknown; save the file as UTF-8", shown(tag)))
+        }
+        _ => Ok(UTF_8),
+    }
 }

@@ -29,7 +29,9 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Configuration, ConfigError> {
 
 fn with(pairs: &[(&str, &str)]) -> Configuration {
     let mut conf = Configuration::default();
-    pairs.iter().for_each(|(key, value)| conf.set(key, value));
+    for (key, value) in pairs.iter() {
+        conf.set(key, value);
+    }
     conf
 }
 
@@ -82,6 +84,8 @@ fn a_bad_file_is_named_with_its_line() {
     );
     assert_refused(load("<configuration>\n<property>\n"), "yarn-site.xml:2: this is not well-formed");
     assert_refused(load(b"<c>\n\n<!-- caf\xe9 --></c>"), "yarn-site.xml:3: this line is not valid UTF-8");
+    let unknown = load(format!("<?xml version='1.0' encoding='EBCDIC-9'?>{}", document("")));
+    assert_refused(unknown, "encoding='EBCDIC-9'?>` is unknown");
     assert_refused(load("a=1"), "not an XML file");
     assert_refused(load(vec![b' '; MAX_FILE_BYTES + 1]), "16 MiB");
     assert_refused(Configuration::load_dir(folder(&[("other", "")]).path()), "no yarn-site.xml");
