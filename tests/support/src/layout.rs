@@ -1,4 +1,4 @@
-//! Describes how types are encoded, by playing the part of a decoder and noting what they ask for.
+//! Describes how types are encoded. It acts as a deserializer, and records what each type asks for.
 
 use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,7 +45,8 @@ pub fn assert_layouts(file: &str, add: impl Fn(&mut Layout)) {
 pub struct Layout {
     pub format: Format,
     lines: BTreeSet<String>,
-    /// For each enum, how many variants it has and how often it has been decoded. They take turns.
+    /// For each enum, how many variants it has and how often it has been decoded. Each decode picks
+    /// the next variant.
     turns: BTreeMap<&'static str, (usize, usize)>,
     /// The variants, by enum and index, that a later format added.
     later_variants: BTreeSet<(&'static str, usize)>,
@@ -53,7 +54,7 @@ pub struct Layout {
     last_variant: Option<(&'static str, usize)>,
     /// The structs that are being described, outermost first.
     open: Vec<&'static str>,
-    /// Makes lists empty, which is how a struct that holds itself comes to an end.
+    /// Makes every list empty, which ends the recursion in a struct that holds itself.
     is_innermost: bool,
 }
 
@@ -341,11 +342,11 @@ mod tests {
 
     use super::*;
 
-    /// The lines of a type, with this module's path left out.
+    /// The lines that describe a type in one format.
     fn lines<T: DeserializeOwned>(format: u8) -> Vec<String> {
         let mut layout = Layout::new(Format(format));
         layout.add::<T>();
-        layout.lines.iter().map(|line| line.replace("support::layout::tests::", "")).collect()
+        layout.lines.into_iter().collect()
     }
 
     #[derive(Deserialize, Serialize)]
@@ -385,11 +386,7 @@ mod tests {
     fn types_of_one_name_are_told_apart() {
         assert_eq!(
             lines::<(Tree, other::Tree<String>, other::Tree<u8>)>(1),
-            [
-                "Tree { children: [Tree] }",
-                "other::Tree<String> { height: text }",
-                "other::Tree<u8> { height: u8 }"
-            ]
+            ["Tree { children: [Tree] }", "Tree<String> { height: text }", "Tree<u8> { height: u8 }"]
         );
     }
 

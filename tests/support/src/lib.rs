@@ -44,7 +44,8 @@ pub fn copy_folder(from: &Path, to: &Path) {
     }
 }
 
-/// Gives a fuzz target each input that is kept for it, and checks that its program still calls it by this name.
+/// Runs a fuzz target on each input that is kept for it. Also checks that the fuzzer's program
+/// still calls the target by this name.
 pub fn replay(name: &str, target: fn(&[u8])) {
     let program = fs::read_to_string(in_repository(&format!("fuzz/fuzz_targets/{name}.rs"))).unwrap();
     assert!(program.contains(&format!("fuzzing::{name}(")), "the fuzzer {name} calls another function");
