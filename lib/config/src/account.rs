@@ -1,7 +1,7 @@
 //! The operating system's accounts and groups, local or from a directory service.
 //!
-//! A look-up that fails is an error here, and never "no such user". The crates that wrap these calls either mix the
-//! two up, or leave out groups that have no name.
+//! A failed look-up is an error here, and is never reported as "no such user". The existing crates
+//! that wrap these calls either confuse the two, or leave out groups that have no name.
 
 #![expect(
     unsafe_code,
@@ -14,7 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{io, ptr};
 
-/// The kernel's limit.
+/// The kernel's limit on the groups of one process.
 const MAX_GROUPS: usize = 65_536;
 /// A group's entry lists all its members, so it can be large.
 const MAX_ENTRY_BYTES: usize = 64 << 20;
@@ -65,7 +65,7 @@ impl Passwd {
     /// # Safety
     /// The C library must have filled the entry, and its buffer must still be there.
     unsafe fn copy(entry: &libc::passwd) -> Self {
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: the caller guarantees that the pointers are valid.
         let (name, home) = unsafe { (text(entry.pw_name), text(entry.pw_dir)) };
         Self { name, uid: entry.pw_uid, gid: entry.pw_gid, home: OsStr::from_bytes(home.as_bytes()).into() }
     }
@@ -74,7 +74,7 @@ impl Passwd {
         self.name.to_string_lossy().into_owned()
     }
 
-    /// All its groups, the primary one first.
+    /// The ids of all the account's groups, with the primary group first.
     pub fn group_ids(&self) -> io::Result<Vec<u32>> {
         for room in [64, MAX_GROUPS] {
             let mut ids = vec![self.gid; room];
@@ -113,7 +113,8 @@ fn look_up<Entry, Copied>(
         match call(entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &mut found) {
             // SAFETY: after a success `found` is null, or points to the filled entry.
             0 => return Ok(unsafe { found.as_ref() }.map(copy)),
-            // Some sources answer this for an entry that they lack, and so does one that is listed but not set up.
+            // Some NSS sources return these codes for an entry that they lack. So does a source
+            // that is listed but not set up.
             libc::ENOENT | libc::ESRCH => return Ok(None),
             libc::ERANGE if buffer.len() < MAX_ENTRY_BYTES => buffer.resize(buffer.len() * 4, 0),
             libc::EINTR => {}
@@ -125,7 +126,7 @@ fn look_up<Entry, Copied>(
 /// # Safety
 /// The pointer must be null, or lead to text that ends in a zero.
 unsafe fn text(pointer: *const c_char) -> CString {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: the caller guarantees that the pointer is valid.
     if pointer.is_null() { CString::default() } else { unsafe { CStr::from_ptr(pointer) }.to_owned() }
 }
 

@@ -1,4 +1,4 @@
-//! The attributes that a node reports of its host.
+//! The attributes that a node reports about its host.
 
 use model::records::{AttributeKey, Attributes};
 

@@ -1,4 +1,4 @@
-//! The older names that Hadoop still takes for keys that Heddle reads or writes.
+//! Hadoop's deprecated names for the keys that Heddle reads or writes.
 
 /// Each old name, and the present one.
 const NAMES: [(&str, &str); 5] = [

@@ -1,5 +1,5 @@
-//! What `fuzz/` runs. Any input may be refused, but none may cause a panic, and what is accepted must
-//! survive being written and read again.
+//! The fuzz targets that `fuzz/` runs. Any input may be refused, but none may cause a panic. An
+//! accepted input must give the same value after it is written and read again.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use model::records::{ApplicationId, AttemptId, ContainerId, NodeId, ReservationI
 
 use crate::Configuration;
 
-/// An XML file, with each value read in each way.
+/// Loads the bytes as an XML file, and reads each value as each type.
 pub fn configuration(bytes: &[u8]) {
     // A run must not depend on the machine's other files.
     let text = String::from_utf8_lossy(bytes);
@@ -32,7 +32,7 @@ pub fn configuration(bytes: &[u8]) {
     assert!(load(conf.to_xml().as_bytes()).unwrap().iter().eq(conf.iter()));
 }
 
-/// Ids, dates and amounts.
+/// Parses the bytes as ids, dates and amounts.
 pub fn words(bytes: &[u8]) {
     fn id<T: std::str::FromStr + std::fmt::Display + PartialEq>(text: &str) {
         if let Ok(id) = text.parse::<T>() {
@@ -40,9 +40,9 @@ pub fn words(bytes: &[u8]) {
         }
     }
     let Ok(text) = str::from_utf8(bytes) else { return };
-    [id::<ApplicationId>, id::<AttemptId>, id::<ContainerId>, id::<ReservationId>, id::<NodeId>]
-        .iter()
-        .for_each(|read| read(text));
+    for read in [id::<ApplicationId>, id::<AttemptId>, id::<ContainerId>, id::<ReservationId>, id::<NodeId>] {
+        read(text);
+    }
     let _ = (date::parse(text).map(date::format), date::parse_deadline(text), text.parse().map(date::format));
     let (amount, unit) = text.split_once(' ').unwrap_or((text, ""));
     let _ = unit.parse::<Unit>().map(|unit| crate::amount(amount, unit));

@@ -6,12 +6,12 @@ use model::text::shown;
 
 use super::{ConfigError, Configuration, Origin, nearest};
 
-/// Keys with this prefix depend on the tree of queues, so the scheduler judges them.
+/// Keys with this prefix depend on the tree of queues, so the scheduler checks them.
 pub const QUEUE_PREFIX: &str = "yarn.scheduler.capacity.";
 
 const MAX_REPORTED: usize = 1000;
 
-/// The starts of keys that Hadoop's clients read from the same folder.
+/// The prefixes of keys that Hadoop's clients read from the same folder.
 const CLIENT_PREFIXES: [&str; 5] = [
     "yarn.app.mapreduce.",
     "yarn.application.classpath",
@@ -20,7 +20,7 @@ const CLIENT_PREFIXES: [&str; 5] = [
     "yarn.resourcemanager.ha.automatic-failover.enabled",
 ];
 
-/// Keys outside `yarn.*` that Heddle reads too, and in which a slip cannot be taken for another real key.
+/// Keys outside `yarn.*` that Heddle also reads. No other real key looks like a misspelling of one of them.
 const COMMON_KEYS: [&str; 7] = [
     "fs.defaultFS",
     "hadoop.rpc.protection",
@@ -31,7 +31,8 @@ const COMMON_KEYS: [&str; 7] = [
     "net.topology.table.file.name",
 ];
 
-/// In order, one a line, and each with a row in `docs/configuration.md`. `*` stands for an id or a name.
+/// The keys, sorted and one to a line. Each has a row in `docs/configuration.md`. `*` stands for an
+/// id or a name.
 const KEYS: &[&str] = &[
     "heddle.log.format",
     "heddle.log.level",
@@ -214,7 +215,8 @@ impl fmt::Display for IneffectiveKey {
     }
 }
 
-/// Each `yarn.*` or `heddle.*` key that Heddle does not act on, and each slip in a key that it does act on.
+/// Lists each `yarn.*` or `heddle.*` key that Heddle does not act on, and each misspelling of a key
+/// that it does act on.
 pub fn ineffective_keys(conf: &Configuration) -> Vec<IneffectiveKey> {
     let report = |key: &str| {
         nearest(key.split('.').next()?, ["yarn", "heddle", "hadoop", "net", "fs"])?;
@@ -235,14 +237,15 @@ pub fn ineffective_keys(conf: &Configuration) -> Vec<IneffectiveKey> {
     conf.iter().filter_map(|(key, _)| report(key)).take(MAX_REPORTED).collect()
 }
 
-/// A whole word more makes another key, however short the word is: `zk-address` is no slip for `address`.
+/// Whether `key` is `real` with one more word. That makes it a different key, however short the
+/// word is: `zk-address` is not a misspelling of `address`.
 fn has_extra_word(key: &str, real: &str) -> bool {
     let [words, real_words] = [key, real].map(|key| key.split(['.', '-', '_']).collect::<Vec<_>>());
     let without = |index: usize| [&words[..index], &words[index + 1..]].concat();
     (0..words.len()).any(|index| !words[index].is_empty() && without(index) == real_words)
 }
 
-/// The key with a slip in the queues' prefix put right.
+/// If the key starts with a misspelling of [`QUEUE_PREFIX`], returns the corrected key.
 fn as_queue_key(key: &str) -> Option<String> {
     let (end, _) = key.match_indices('.').nth(2)?;
     nearest(&key[..=end], [QUEUE_PREFIX]).map(|prefix| format!("{prefix}{}", &key[end + 1..]))

@@ -14,7 +14,7 @@ mod paths;
 mod resources;
 mod scheme;
 pub mod script;
-mod slips;
+mod spelling;
 #[cfg(test)]
 mod tests;
 pub mod tree;
@@ -37,7 +37,7 @@ pub use paths::local_path;
 pub use resources::{amount, resource_types, resource_types_from};
 pub use scheme::{HTTP_POLICY, Scheme};
 use serde::{Deserialize, Serialize};
-pub use slips::{MAX_SLIP, nearest};
+pub use spelling::{MAX_SLIP, nearest};
 pub use xml::escape as escape_xml;
 
 /// The files of a configuration folder, lowest layer first. The queue file lies above them all.
@@ -52,7 +52,8 @@ pub struct Configuration {
     finals: BTreeSet<String>,
 }
 
-/// A broken link, or a file that cannot be examined, may stand for access rules, and so must fail to load.
+/// Whether nothing is at the path. A broken link, or a file that cannot be examined, does not count
+/// as absent: it may hold access rules, so loading it must fail.
 fn is_absent(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }
@@ -87,7 +88,8 @@ impl Configuration {
     pub fn load_queue_file(&mut self, path: &Path) -> Result<Self, ConfigError> {
         let mut layer = Self::default();
         layer.load_file(path)?;
-        // No queue keys at all mean one default queue, which the wrong file must not bring about.
+        // A configuration with no queue keys means one default queue. Naming the wrong file by
+        // mistake must not replace the queues with that.
         let root = format!("{QUEUE_PREFIX}root.");
         if !self.iter().chain(layer.iter()).any(|(key, _)| key.starts_with(&root)) {
             let expected = "the names of root's children, such as `default`. This file describes no queues: \
@@ -121,7 +123,8 @@ impl Configuration {
         self.finals.extend(layer.finals.iter().cloned());
     }
 
-    /// Sets a key, even a final one. An empty value unsets it, since no file could hold one.
+    /// Sets a key, even a final one. An empty value unsets the key, because a file cannot hold an
+    /// empty value either.
     pub fn set(&mut self, key: &str, value: &str) {
         if value.is_empty() {
             self.remove(key);
@@ -177,7 +180,7 @@ impl Configuration {
         millis.map(Duration::from_millis).ok_or_else(|| self.invalid(key, expected))
     }
 
-    /// As in Hadoop, anything but `true` or `false` gives the default; here it is logged as well.
+    /// As in Hadoop, any value other than `true` or `false` gives the default. Heddle also logs a warning.
     pub fn flag(&self, key: &str, default: bool) -> Result<bool, ConfigError> {
         let Some(text) = self.text(key)? else { return Ok(default) };
         Ok(text.to_ascii_lowercase().parse().unwrap_or_else(|_| {
@@ -213,12 +216,13 @@ impl Configuration {
         ConfigError::invalid(self.origin(key), key, self.written(key), expected)
     }
 
-    /// One file that loads as this configuration, with variables unexpanded.
+    /// Writes one XML file that loads as this configuration. Variables are left unexpanded.
     pub fn to_xml(&self) -> String {
         let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<configuration>\n");
         for (key, value) in self.iter() {
             let end = if self.finals.contains(key) { "<final>true</final>" } else { "" };
-            let (key, value) = (xml::escape(key), xml::escape(value));
+            let key = xml::escape(key);
+            let value = xml::escape(value);
             let _ = writeln!(text, "  <property><name>{key}</name><value>{value}</value>{end}</property>");
         }
         text + "</configuration>\n"

@@ -6,13 +6,13 @@ use model::records::Manager;
 
 use super::{ConfigError, Configuration, Scheme};
 
-/// Where Hadoop's default is every interface, Heddle's is loopback.
+/// The default host is loopback. Hadoop's default is every interface.
 pub(super) const DEFAULT_HOST: &str = "127.0.0.1";
 const HOSTNAME: &str = "yarn.resourcemanager.hostname";
 const CLIENT_ADDRESS: &str = "yarn.resourcemanager.address";
 const IDS: &str = "yarn.resourcemanager.ha.rm-ids";
 
-/// Those of `rm-ids` with high availability on; otherwise a single one, `rm1`.
+/// Lists the managers in `rm-ids` if high availability is on. Otherwise there is a single manager, `rm1`.
 pub fn managers(conf: &Configuration) -> Result<Vec<Manager>, ConfigError> {
     if !conf.flag("yarn.resourcemanager.ha.enabled", false)? {
         return Ok(vec![manager(conf, "rm1", "")?]);
@@ -37,7 +37,8 @@ fn manager(conf: &Configuration, id: &str, suffix: &str) -> Result<Manager, Conf
         let (host, port) = endpoint(conf, &format!("{key}{suffix}"))?.unwrap_or((host.clone(), None));
         Ok(format!("{host}:{}", port.unwrap_or(default_port)))
     };
-    let (plain, https) = ("yarn.resourcemanager.webapp.address", "yarn.resourcemanager.webapp.https.address");
+    let plain = "yarn.resourcemanager.webapp.address";
+    let https = "yarn.resourcemanager.webapp.https.address";
     let is_set = |key: &str| conf.contains(&format!("{key}{suffix}"));
     let web = match Scheme::read(conf)? {
         Scheme::Https if is_set(https) || !is_set(plain) => address(https, 8090)?,

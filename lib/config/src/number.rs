@@ -4,7 +4,7 @@
 pub trait Number: Sized {
     /// Reads trimmed text. `None` if it is malformed or out of range.
     fn read(text: &str) -> Option<Self>;
-    /// What would be right, to follow "expected".
+    /// Describes the valid values. The text follows the word "expected" in an error.
     fn expected() -> String;
 }
 

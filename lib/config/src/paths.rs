@@ -13,7 +13,7 @@ pub fn local_path(text: &str) -> Option<PathBuf> {
         Some((scheme, _)) if scheme.eq_ignore_ascii_case("file") => without_host(&text[scheme.len() + 1..])?,
         Some(_) => return None,
     };
-    // This drops doubled and final slashes.
+    // Collecting the components drops doubled and trailing slashes.
     Some(Path::new(path).components().collect())
 }
 

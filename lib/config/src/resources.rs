@@ -11,7 +11,8 @@ pub fn resource_types(conf: &Configuration) -> Result<ResourceTypes, ConfigError
     resource_types_from(|key| conf.text(key), |key, expected| conf.invalid(key, expected))
 }
 
-/// The same for keys that are held elsewhere: `text` gives a key's trimmed value, and `invalid` blames one.
+/// Like [`resource_types`], for keys that are not in a [`Configuration`]. `text` returns a key's
+/// trimmed value, and `invalid` makes the error for a key.
 pub fn resource_types_from(
     text: impl Fn(&str) -> Result<Option<String>, ConfigError>,
     invalid: impl Fn(&str, &str) -> ConfigError,

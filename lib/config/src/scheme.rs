@@ -6,7 +6,7 @@ use super::{ConfigError, Configuration};
 
 pub const HTTP_POLICY: &str = "yarn.http.policy";
 
-/// One for all the web ports of a cluster. It is shown as in a URL.
+/// The scheme that all the web ports of a cluster use. It displays as in a URL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheme {
     #[default]

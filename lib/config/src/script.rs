@@ -16,7 +16,7 @@ pub fn dos_first_line(path: &Path) -> Option<Vec<u8>> {
     if !path.is_file() {
         return None;
     }
-    // A pipe may have taken the file's place since.
+    // Open without blocking, because a pipe may have replaced the file since the check.
     let file =
         File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path).ok()?;
     let mut start = Vec::new();

@@ -1,4 +1,4 @@
-//! Walks a folder that is to be copied to a place where its surroundings do not exist.
+//! Walks a folder that will be copied to another host, where links that point outside it would dangle.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -85,7 +85,7 @@ impl<V: FnMut(Item) -> io::Result<()>> Walk<V> {
         Ok(())
     }
 
-    /// What the link says in the copy, or nothing if it must be followed.
+    /// The target that the link gets in the copy. `None` if the link must be followed instead.
     fn link_text(&self, link: &Path, name: &Path, depth: usize) -> io::Result<Option<PathBuf>> {
         let text = fs::read_link(link)?;
         let steps_up = text.components().take_while(|part| *part == Component::ParentDir).count();
@@ -96,7 +96,7 @@ impl<V: FnMut(Item) -> io::Result<()>> Walk<V> {
         if steps_up < depth && then_only_down {
             return Ok(Some(text));
         }
-        // A link that leads nowhere here may be meant for a path that only the nodes have.
+        // A link that dangles here may point to a path that only the nodes have, so it is kept.
         let Ok(target) = link.canonicalize() else { return Ok(Some(text)) };
         if let Ok(inside) = target.strip_prefix(&self.real_root) {
             let to_root: PathBuf = name.components().skip(1).map(|_| Component::ParentDir).collect();

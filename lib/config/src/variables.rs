@@ -7,7 +7,8 @@ use super::{Configuration, MAX_FILE_BYTES};
 
 const MAX_EXPANSIONS: usize = 20;
 
-/// Expands from left to right, and stops at the first name that is unknown. An error is what was expected.
+/// Expands variables from left to right, and stops at the first unknown name. An error describes
+/// what was expected.
 pub(super) fn expand(conf: &Configuration, written: &str) -> Result<String, &'static str> {
     let mut text = written.to_owned();
     for _ in 0..MAX_EXPANSIONS {
@@ -74,7 +75,7 @@ fn system_property(name: &str) -> Option<String> {
     }
 }
 
-/// The defaults of Hadoop's that other values are commonly built from.
+/// Hadoop's defaults for the keys that other values commonly refer to.
 fn built_in(name: &str) -> Option<&'static str> {
     match name {
         "hadoop.tmp.dir" => Some("/tmp/hadoop-${user.name}"),

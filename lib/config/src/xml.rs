@@ -27,7 +27,7 @@ pub(super) fn properties(path: &Path) -> Result<Vec<Property>, ConfigError> {
 }
 
 struct Reader<'a> {
-    /// The configuration folder: that of the outermost file.
+    /// The configuration folder, which holds the outermost file.
     folder: &'a Path,
     /// The chain of files being read, outermost first.
     open: Vec<PathBuf>,
@@ -92,7 +92,9 @@ impl Reader<'_> {
             return child(node, "fallback").map(Some).ok_or_else(missing);
         };
         if self.open.contains(&identity(path)) {
-            return Err(refuse("it includes this file in turn; remove one include of the cycle"));
+            return Err(refuse(
+                "it includes this file, directly or through others; remove one include of the cycle",
+            ));
         }
         self.includes += 1;
         if self.includes > MAX_INCLUDES || self.open.len() > MAX_INCLUDE_DEPTH {
@@ -126,18 +128,24 @@ fn property(node: Node, origin: Origin) -> Option<Property> {
     (!name.is_empty()).then(|| Property { name, value: field("value").unwrap_or_default(), is_final, origin })
 }
 
-/// An upper bound on the text that internal entities add. The parser lets one reference lead to 255
-/// more, but bounds neither their size nor how many the document itself makes.
+/// An upper bound on the text that internal entities add. The parser lets one reference expand to
+/// 255 more, but it limits neither their size nor the number of references in the document.
 fn entity_bytes(text: &str) -> usize {
     let values = text.split("<!ENTITY").skip(1).filter_map(|declaration| {
         let quoted = &declaration[declaration.find(['"', '\''])?..];
         let (quote, rest) = quoted.split_at(1);
-        // With no closing quote, the value itself holds the word that was split on.
+        // If there is no closing quote, the value itself contains `<!ENTITY`, so assume that it is
+        // the whole text.
         Some(rest.split_once(quote).map_or(text, |(value, _)| value))
     });
-    let (longest, fan_out) = values.fold((0, 1), |(longest, fan_out), value| {
-        (value.len().max(longest), if fan_out > 1 || value.contains('&') { 256 } else { 1 })
-    });
+    let mut longest = 0;
+    let mut fan_out = 1;
+    for value in values {
+        longest = value.len().max(longest);
+        if value.contains('&') {
+            fan_out = 256;
+        }
+    }
     text.matches('&').count().saturating_mul(longest).saturating_mul(fan_out)
 }
 
@@ -165,7 +173,7 @@ fn ill_formed(file: &Origin, first_line: usize, text: &str, error: &Error) -> Co
     ConfigError::new(file.at(first_line + row.saturating_sub(1)), message)
 }
 
-/// Text for the inside of an element. Characters that XML cannot hold at all are replaced.
+/// Escapes text for the inside of an element. Characters that XML cannot hold at all are replaced.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

@@ -1,4 +1,4 @@
-//! What the RM and the node agent both do as long-running programs.
+//! Process set-up that the RM and the node agent share: the limit on open files, and signals.
 
 use std::io;
 
@@ -16,7 +16,8 @@ pub fn raise_file_limit(wanted: u64) {
 
 /// Catches SIGTERM and SIGINT from now on. The future resolves at the first of them.
 pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,4 +1,4 @@
-//! Internal to Heddle: the one way in which it replaces a file.
+//! Internal to Heddle: replaces files atomically and durably.
 //!
 //! The bytes go to a draft beside the file. The draft is synced and renamed, and then the folder is synced. So a reader
 //! or a crash sees the old file or the whole new one, and once the call has returned a power cut cannot undo it.
@@ -13,15 +13,17 @@ pub fn replace(path: &Path, mode: u32, contents: impl Read) -> io::Result<File> 
     Draft::new(path, mode)?.commit(contents)
 }
 
-/// Replaces a file in a folder that only the caller writes in. The draft is always `PATH.new`, so crashes leave at most
-/// one behind. The umask applies to the mode. The result is open for reading and writing, at its end.
+/// Replaces a file in a folder that only the caller writes in. The draft is always `PATH.new`, so
+/// crashes leave at most one draft behind. The umask applies to the mode. The returned file is open
+/// for reading and writing, and positioned at its end.
 pub fn replace_in_own_folder(path: &Path, mode: u32, contents: impl Read) -> io::Result<File> {
     let name = path.with_added_extension("new");
     let file = File::options().read(true).write(true).create(true).truncate(true).mode(mode).open(&name)?;
     Draft { file, name: DraftName(Some(name)), target: path.to_owned() }.commit(contents)
 }
 
-/// A file's next version. Creating it early shows that the folder can be written. It is removed unless it is committed.
+/// The next version of a file. A caller can create it early to check that the folder is writable.
+/// It is removed unless it is committed.
 pub struct Draft {
     file: File,
     name: DraftName,
@@ -55,14 +57,15 @@ impl Draft {
 
 impl Drop for DraftName {
     fn drop(&mut self) {
-        // Half a draft would keep a full disk full.
+        // Remove a partly written draft, which would keep a full disk full.
         if let Some(name) = &self.0 {
             let _ = fs::remove_file(name);
         }
     }
 }
 
-/// Creates a folder and any that are missing above it, so that a power cut cannot take them with the files inside.
+/// Creates a folder and any missing parents. It syncs each one, so that a power cut cannot lose
+/// them with the files inside.
 pub fn create_folders(path: &Path, mode: u32) -> io::Result<()> {
     let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.exists();
     let missing: Vec<&Path> = path.ancestors().take_while(is_missing).collect();

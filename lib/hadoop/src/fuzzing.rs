@@ -1,5 +1,5 @@
-//! What `fuzz/` runs. Any input may be refused, but none may cause a panic, and what is accepted must
-//! survive being written and read again.
+//! The fuzz targets that `fuzz/` runs. Any input may be refused, but none may cause a panic. An
+//! accepted input must give the same value after it is written and read again.
 
 use bytes::Bytes;
 use model::calls::*;
@@ -29,7 +29,7 @@ macro_rules! calls_of {
     ($($method:ty)+) => { &[$(call::<$method>),+] };
 }
 
-/// Add at the end, since the kept inputs name a method by its place.
+/// Add new methods at the end, because the kept inputs name a method by its index.
 const CALLS: &[fn(Bytes)] = calls_of! {
     GetNewApplication SubmitApplication GetApplicationReport GetApplications KillApplication FailAttempt
     MoveApplication UpdatePriority UpdateLifetime GetAttempts GetAttemptReport GetContainers
@@ -77,9 +77,9 @@ pub fn link(bytes: &[u8]) {
             assert_eq!(format!("{message:?}"), format!("{again:?}"));
         }
     }
-    [message::<Hello>, message::<Report>, message::<Order>, message::<(Caller, Request)>]
-        .iter()
-        .for_each(|read| read(bytes));
+    for read in [message::<Hello>, message::<Report>, message::<Order>, message::<(Caller, Request)>] {
+        read(bytes);
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The key with which managers permit a `heddle task` order to a job's application master.
+//! The key with which a manager authorises a `heddle task` order to a job's application master.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -11,8 +11,8 @@ use crate::token::Credentials;
 
 const KEY_NAME: &[u8] = b"heddle.job.key";
 
-/// Known to a job's AM and to the RMs, since it travels among the AM's credentials. The AM sets each caller a
-/// challenge, and an RM signs it only for someone who may modify the application.
+/// A secret that a job's AM and the RMs share, because it travels in the AM's credentials. The AM gives each
+/// caller a challenge. An RM signs the challenge only for a user who may modify the application.
 #[derive(Clone)]
 pub struct JobKey(Vec<u8>);
 
@@ -29,7 +29,7 @@ impl JobKey {
         URL_SAFE_NO_PAD.encode(random_bytes::<18>())
     }
 
-    /// Good for this order alone, on the connection that was set this challenge.
+    /// Signs an order. The signature is valid only for this order, on the connection that got this challenge.
     pub fn permit(&self, challenge: &str, order: &str) -> String {
         let signer = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
         let signer = signer.chain_update(schema::encode_oldest(&(challenge, order)));

@@ -22,7 +22,8 @@ pub fn identity(conf: &Configuration) -> Result<Identity, String> {
     };
     let is_secure = security::is_enabled(conf).map_err(|error| error.to_string())?;
     let tokens = tokens()?;
-    // A secure cluster's addresses may have changed since the token was made, and no name would do.
+    // A secure cluster accepts no bare name, and its addresses may have changed since the token was
+    // made. So fall back on the first token.
     let token = tokens.iter().find(is_for_here).or(tokens.first().filter(|_| is_secure));
     Ok(token.map_or_else(|| Identity::User(name()), |token| Identity::Token(token.clone())))
 }

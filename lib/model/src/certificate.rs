@@ -27,8 +27,8 @@ impl Display for Fingerprint {
 /// The key with which a daemon has connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShownKey {
-    /// From a configuration folder, of which there may be many copies.
+    /// The key from a configuration folder. Many hosts may have copies of it.
     Folder(Fingerprint),
-    /// One that a node has made for itself, and an RM has certified.
+    /// A key that a node has generated for itself, and that an RM has certified.
     Own(Fingerprint),
 }

@@ -1,4 +1,4 @@
-//! What tokens say about those who hold them.
+//! What each kind of token says about its holder.
 
 use std::fmt;
 
@@ -10,11 +10,11 @@ use crate::records::{ApplicationId, AttemptId, NodeId, Refusal, RefusalKind, Tim
 /// Who a token stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Claim {
-    /// The AM of an attempt, towards the RM.
+    /// The AM of an attempt, when it calls the RM.
     Master { attempt: AttemptId },
-    /// The AM of an attempt, towards one node.
+    /// The AM of an attempt, when it calls one node.
     Node { attempt: AttemptId, node: NodeId, user: String },
-    /// A user, towards the RM.
+    /// A user who calls the RM.
     User(UserClaim),
     /// A node that asks the RM whether a viewer may read one application's logs.
     Logs(#[serde(with = "VariantSince::<2>")] LogClaim),
@@ -31,21 +31,21 @@ impl Claim {
     }
 }
 
-/// What the identifier of a user's token says. The RMs honour it only while they have a record of it.
+/// The content of a user token's identifier. The RMs accept the token only while they have a record of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserClaim {
     pub id: u32,
     pub user: String,
-    /// Who may renew it. Empty for nobody.
+    /// The user who may renew the token. Empty if nobody may.
     pub renewer: String,
     pub issued: Timestamp,
-    /// No renewal takes it past this.
+    /// The token cannot be renewed past this time.
     pub last_expiry: Timestamp,
     pub key_id: u32,
 }
 
 impl UserClaim {
-    /// The id of the founding token, which is made away from the cluster with the key in `token.key`.
+    /// The id of the founding token, which is made offline with the key in `token.key`.
     pub const FOUNDING_ID: u32 = 0;
 
     pub fn is_founding(&self) -> bool {
@@ -53,10 +53,11 @@ impl UserClaim {
     }
 }
 
-/// What a log ticket says. A viewer shows such a ticket to nodes in place of a token.
+/// The content of a log ticket. A viewer presents the ticket to nodes in place of a token.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogClaim {
-    /// Of the viewer's token, with which the ticket ends. A claim is not enough to make the token.
+    /// The claim of the viewer's token. The ticket ends when that token does. The claim alone is
+    /// not enough to rebuild the token.
     pub viewer: UserClaim,
     pub application: ApplicationId,
     pub expires: Timestamp,

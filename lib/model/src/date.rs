@@ -6,14 +6,14 @@ use crate::records::{Refusal, Timestamp};
 use crate::text::shown;
 
 const FORM: &str = "%Y-%m-%dT%H:%M:%S%.3f%z";
-/// The end of the year 9999, after which the form has no room.
+/// The end of the year 9999, which is the latest time that the form can express.
 const LATEST: Timestamp = 253_402_300_799_999;
 
 pub fn format(time: Timestamp) -> String {
     DateTime::from_timestamp_millis(time.clamp(0, LATEST)).unwrap_or_default().format(FORM).to_string()
 }
 
-/// Like [`parse`], with the refusal that Hadoop's clients know.
+/// Like [`parse`], but fails with the message that Hadoop's clients know.
 pub fn parse_deadline(text: &str) -> Result<Timestamp, Refusal> {
     parse(text).ok_or_else(|| {
         Refusal::general(format!(

@@ -1,10 +1,10 @@
 //! The connection that a node agent keeps to the leading RM.
 //!
-//! The agent sends [`Hello::Node`] and then only [`Report`]s; the RM sends only [`Order`]s. A hello
-//! holds everything that the agent has, and the RM derives its orders afresh from committed state, so
-//! nothing is lost with a connection.
+//! The agent sends [`Hello::Node`] and then only [`Report`]s. The RM sends only [`Order`]s. Nothing
+//! is lost when a connection breaks, because the next hello holds the agent's whole state, and the
+//! RM derives its orders again from committed state.
 //!
-//! Every connection to this port uses the cluster's format, and is closed when that is raised.
+//! Every connection to this port uses the cluster's format, and is closed when the format is raised.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,11 +33,11 @@ pub enum Hello {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DownloadAnswer {
-    /// The bytes follow, in as many messages as the RM likes.
+    /// The bytes follow, in any number of messages.
     Here,
     /// The leader has no such bytes.
     Missing,
-    /// This RM does not have them, and may only be behind.
+    /// This RM does not have the bytes, but it may only be lagging behind the leader.
     Unknown,
 }
 
@@ -51,34 +51,37 @@ pub struct NodeHello {
     pub heartbeat: Heartbeat,
     /// The applications that have folders on the node and have not been cleaned up.
     pub applications: Vec<ApplicationId>,
-    /// Whether any leader has ever welcomed this node. If so, managers with empty folders have lost a cluster.
+    /// Whether any leader has ever welcomed this node. If so, managers with empty folders know that
+    /// a cluster existed and its data is lost.
     #[serde(with = "DroppedBefore::<2>")]
     pub has_joined: bool,
 }
 
-/// What is fixed while an agent runs.
+/// The facts about a node that do not change while its agent runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeProfile {
     /// `host:port` of its web server.
     pub web: Arc<str>,
     pub rack: String,
     pub capacity: Resources,
-    /// How many opportunistic containers may wait on it.
+    /// How many opportunistic containers may wait on the node.
     pub queue_limit: u32,
     pub pid: u32,
-    /// How it enforces limits, in words.
+    /// A description of how the node enforces limits.
     pub enforcement: String,
     pub attributes: Attributes,
-    /// The only users whose containers it runs, if it cannot keep users apart.
+    /// The only users whose containers the node runs. It is set if the node cannot isolate users
+    /// from each other.
     #[serde(with = "DroppedBefore::<2>")]
     pub only_users: Option<BTreeSet<String>>,
-    /// Drawn at random when the agent starts, since another host or a later boot can give an agent the same pid.
+    /// A random number that the agent draws when it starts. The pid is not unique, because another
+    /// host or a later boot can reuse it.
     #[serde(with = "DroppedBefore::<2>")]
     pub instance: Option<u64>,
 }
 
 impl NodeProfile {
-    /// Whether both come from one run of an agent. In format 1 the pid is all there is to go by.
+    /// Whether both profiles come from the same run of an agent. In format 1 only the pids can be compared.
     pub fn is_same_agent(&self, other: &Self) -> bool {
         match (self.instance, other.instance) {
             (Some(own), Some(others)) => own == others,
@@ -94,7 +97,7 @@ pub enum Report {
     Goodbye,
 }
 
-/// Sent at each interval, and as soon after something happens as the pace allows.
+/// The agent sends this at each interval. It also sends one after an event, as soon as the pace allows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// Containers accepted or updated since the last report on this connection, queued ones included.
@@ -104,7 +107,7 @@ pub struct Heartbeat {
     pub health: Health,
     /// How many opportunistic containers wait.
     pub queued: u32,
-    /// Of every running container. Absent from the reports between intervals.
+    /// The measured use of every running container. Absent from the reports between intervals.
     pub utilization: Option<Vec<(ContainerId, Utilization)>>,
 }
 
@@ -121,11 +124,11 @@ pub struct ReportedContainer {
 pub enum Health {
     #[default]
     Good,
-    /// Give it no new work, and leave what runs.
+    /// The node gets no new containers. Those that run there continue.
     Full(String),
-    /// Give it no new work, and end what runs.
+    /// The node gets no new containers, and those that run there are ended.
     Bad(String),
-    /// It takes new work, though a disk or a health script is out of order.
+    /// The node takes new containers, although a disk or a health script has a fault.
     Degraded(#[serde(with = "VariantSince::<2>")] String),
 }
 
@@ -134,7 +137,7 @@ impl Health {
         matches!(self, Self::Good | Self::Degraded(_))
     }
 
-    /// Empty if all is well.
+    /// The health report. It is empty if the node is healthy.
     pub fn report(&self) -> &str {
         match self {
             Self::Good => "",
@@ -153,7 +156,7 @@ pub enum Order {
         /// The present members, which may no longer be those of the agent's configuration.
         managers: Vec<Manager>,
     },
-    /// The only order from any other RM. `leader` is an RM's id.
+    /// The only order that an RM sends while it is not the leader. `leader` is an RM's id.
     TryElsewhere {
         leader: Option<String>,
     },
@@ -161,7 +164,7 @@ pub enum Order {
     Shutdown {
         reason: String,
     },
-    /// May be repeated; the agent starts each id once.
+    /// Starts an AM's container. The order may be repeated, but the agent starts each id only once.
     StartMaster(Box<MasterLaunch>),
     /// The RM has already ended the container. The agent never starts this id afterwards, and reports
     /// the end only if it held the container.
@@ -182,11 +185,11 @@ pub enum Order {
     CleanUp(ApplicationId),
     /// Keep this many waiting opportunistic containers, and evict the newer ones.
     LimitQueue(u32),
-    /// The node counts as having this much, in place of what its profile says. Repeated after `Welcome`.
+    /// Overrides the capacity in the node's profile. The RM repeats it after each `Welcome`.
     Resize(Resources),
-    /// Report at this pace, in place of the interval of `Welcome`. Repeated after that.
+    /// Overrides the heartbeat interval of `Welcome`. The RM repeats it after each `Welcome`.
     Pace(crate::pace::Pace),
-    /// In place of `Welcome`, to an agent that needs a certificate of its own.
+    /// Replaces `Welcome` for an agent that needs a certificate of its own.
     Enrol(#[serde(with = "VariantSince::<2>")] Enrolment),
 }
 
@@ -194,9 +197,10 @@ pub enum Order {
 pub enum Enrolment {
     /// The agent answers with its public key.
     SendKey,
-    /// In PEM, with its issuer's. The agent dials again with it.
+    /// The node's certificate and its issuer's, in PEM. The agent dials again with them.
     Certificate(String),
-    /// The agent's own key is void. It dials again with that of its configuration folder.
+    /// The agent's own key is no longer valid. The agent dials again with the key from its
+    /// configuration folder.
     DiscardKey,
 }
 

@@ -1,10 +1,11 @@
-//! How often a node reports. The larger the cluster, the smaller each node's share of the leader's time.
+//! How often a node reports. In a larger cluster each node reports less often, which bounds the
+//! leader's load.
 
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-/// What the leader is to get in a second from all nodes together: of reports, and of heartbeats among them.
+/// The target rates at the leader, from all nodes together. Heartbeats count as reports too.
 const REPORTS_PER_SECOND: u32 = 10_000;
 const HEARTBEATS_PER_SECOND: u32 = 2_500;
 /// Nodes are counted in these steps, so that the pace seldom changes.
@@ -14,19 +15,20 @@ const BURST: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pace {
-    /// Between heartbeats.
+    /// The time between heartbeats.
     pub interval: Duration,
-    /// Between the reports of a busy node.
+    /// The shortest average time between the reports of a busy node.
     pub gap: Duration,
 }
 
 impl Pace {
-    /// That of a small cluster, whose nodes report everything at once.
+    /// The pace of a small cluster, whose nodes report every event at once.
     pub fn unhurried(interval: Duration) -> Self {
         Self { interval, gap: Duration::ZERO }
     }
 
-    /// Heartbeats are never more frequent than `shortest`, and are slowed to `longest` at most.
+    /// The pace for a cluster of this size. The heartbeat interval is at least `shortest`, and is
+    /// stretched to at most `longest`.
     pub fn of_cluster(nodes: usize, shortest: Duration, longest: Duration) -> Self {
         let counted = u32::try_from(nodes).unwrap_or(u32::MAX) / NODES_PER_STEP * NODES_PER_STEP;
         let round = Duration::from_secs(counted.into());
@@ -39,38 +41,41 @@ impl Pace {
 #[derive(Debug)]
 pub struct Pacer {
     pace: Pace,
-    next_beat: Instant,
-    /// When the reports so far would have been sent, had they kept the gap.
-    paid_until: Instant,
+    next_heartbeat: Instant,
+    /// The time by which the reports so far would have been sent, if each had waited for the gap.
+    throttled_until: Instant,
 }
 
 impl Pacer {
     /// The first heartbeat is due at once.
     pub fn new(now: Instant) -> Self {
-        Self { pace: Pace::unhurried(Duration::from_secs(1)), next_beat: now, paid_until: now }
+        Self { pace: Pace::unhurried(Duration::from_secs(1)), next_heartbeat: now, throttled_until: now }
     }
 
     pub fn follow(&mut self, pace: Pace, now: Instant) {
-        const SANE: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(24 * 3600)];
-        let interval = pace.interval.clamp(SANE[0], SANE[1]);
+        const BOUNDS: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(24 * 3600)];
+        let interval = pace.interval.clamp(BOUNDS[0], BOUNDS[1]);
         self.pace = Pace { interval, gap: pace.gap.min(interval) };
-        self.next_beat = self.next_beat.min(now + interval);
+        self.next_heartbeat = self.next_heartbeat.min(now + interval);
     }
 
     pub fn due(&self, has_news: bool, now: Instant) -> Instant {
-        let owed = self.paid_until.saturating_duration_since(now).saturating_sub(self.pace.gap * (BURST - 1));
-        if has_news { self.next_beat.min(now + owed) } else { self.next_beat }
+        let delay =
+            self.throttled_until.saturating_duration_since(now).saturating_sub(self.pace.gap * (BURST - 1));
+        if has_news { self.next_heartbeat.min(now + delay) } else { self.next_heartbeat }
     }
 
-    /// Whether a report now is to be the heartbeat. One that is nearly due goes with the news.
+    /// Whether a report sent now counts as the heartbeat. A heartbeat that is nearly due is sent
+    /// early with the report.
     pub fn is_heartbeat(&self, now: Instant) -> bool {
-        self.next_beat <= now + self.pace.gap
+        self.next_heartbeat <= now + self.pace.gap
     }
 
     pub fn sent(&mut self, was_heartbeat: bool, now: Instant) {
-        self.paid_until = (self.paid_until.max(now) + self.pace.gap).min(now + self.pace.gap * BURST);
+        self.throttled_until =
+            (self.throttled_until.max(now) + self.pace.gap).min(now + self.pace.gap * BURST);
         if was_heartbeat {
-            self.next_beat = now + self.pace.interval;
+            self.next_heartbeat = now + self.pace.interval;
         }
     }
 }
@@ -97,7 +102,8 @@ mod tests {
     #[test]
     fn a_quiet_node_reports_at_once_and_a_busy_one_keeps_the_gap() {
         let start = Instant::now();
-        let (mut pacer, mut now) = (Pacer::new(start), start);
+        let mut pacer = Pacer::new(start);
+        let mut now = start;
         pacer.follow(Pace { interval: 4 * SECOND, gap: SECOND }, now);
         let mut report = |has_news| {
             now = pacer.due(has_news, now).max(now);

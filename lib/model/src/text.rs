@@ -1,6 +1,7 @@
 //! Makes users' text safe to put in messages and logs.
 
-/// Users' text for a message: on one line, of bounded length, and with invisible characters spelt out.
+/// Prepares a user's text for a message: puts it on one line, limits its length, and escapes
+/// invisible characters.
 pub fn shown(text: &str) -> String {
     const MAX_CHARS: usize = 240;
     match text.char_indices().nth(MAX_CHARS) {
@@ -9,7 +10,7 @@ pub fn shown(text: &str) -> String {
     }
 }
 
-/// Spells out control characters and invisible ones.
+/// Escapes control characters and invisible characters.
 pub fn escaped(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for c in text.chars() {
@@ -23,7 +24,8 @@ pub fn escaped(text: &str) -> String {
     plain
 }
 
-/// A name that a caller claims goes into logs and the environment of containers, so each endpoint checks it.
+/// Checks a user name that a caller claims. Each endpoint must call this, because the name goes
+/// into logs and into the environment of containers.
 pub fn check_user_name(name: &str) -> Result<(), String> {
     const MAX_BYTES: usize = 256;
     if name.trim().is_empty() || name.len() > MAX_BYTES || name.contains(char::is_control) {

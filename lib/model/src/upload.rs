@@ -2,16 +2,18 @@
 
 use crate::records::{LocalResource, LocalResourceKind, ResourceUrl, Visibility};
 
-/// The scheme of a resource in its application's upload: `upload:/OFFSET/NAME`, of the resource's size. The URL
-/// names no application, so that no container can ask for another's.
+/// The URL scheme of a resource in its application's upload. The URL is `upload:/OFFSET/NAME`, and
+/// the resource's size gives the length. The URL names no application, so a container cannot ask
+/// for another application's upload.
 pub const UPLOAD_SCHEME: &str = "upload";
 /// The most that one request adds to an upload.
 pub const UPLOAD_PIECE_BYTES: usize = 1 << 20;
 
 impl LocalResource {
-    /// `name` decides by its suffix how an archive is unpacked.
+    /// The suffix of `name` decides how an archive is unpacked.
     pub fn uploaded(offset: usize, size: usize, name: &str, kind: LocalResourceKind) -> Self {
-        let (scheme, path) = (UPLOAD_SCHEME.to_owned(), format!("/{offset}/{name}"));
+        let scheme = UPLOAD_SCHEME.to_owned();
+        let path = format!("/{offset}/{name}");
         Self {
             url: ResourceUrl { scheme, path, ..ResourceUrl::default() },
             kind,

@@ -21,7 +21,7 @@ pub struct Wait {
     pub is_master: bool,
     /// The container that waits to grow or to be promoted.
     pub container: Option<ContainerId>,
-    /// The queue whose limit it is, or else the application's.
+    /// The queue that has the limit. If no queue has it, this is the application's queue.
     pub queue: String,
     /// Empty for the default partition.
     pub partition: String,
@@ -29,7 +29,7 @@ pub struct Wait {
     pub allowed: Option<Figure>,
     /// How much of that is taken.
     pub used: Option<Figure>,
-    /// Applications that hold what is missing; not all of them, if they are many.
+    /// The applications that hold the missing resources. The list is cut off if there are many.
     pub holders: Vec<ApplicationId>,
     /// The configuration key that changes the limit.
     pub key: Option<String>,
@@ -46,13 +46,13 @@ pub enum Limit {
     UserParallelApplications,
     UserLimit,
     QueueMaximum,
-    /// No node has the room free.
+    /// No node has enough free resources.
     NoRoom,
-    /// A node is held for this ask, and others' containers have yet to leave it.
+    /// A node is held for this ask, and other containers must still leave it.
     HoldingNode,
-    /// The free room is kept for the holders, which were first.
+    /// The free resources are kept for the holders, whose asks came first.
     HeldForOthers,
-    /// The holders' containers have been given notice.
+    /// The holders' containers have been marked for preemption, and have not ended yet.
     Preempting,
     /// A short wait for the named hosts or racks.
     Locality,
@@ -60,15 +60,15 @@ pub enum Limit {
     EarlierAsk,
     /// The blacklist, strict locality or the user rules out every node that is large enough.
     NoEligibleNode,
-    /// It would not fit on the nodes even if they were idle.
+    /// The ask would not fit on the nodes even if they were idle.
     ExceedsNodes,
-    /// It would not fit under the queue's maximum even if the queue were idle.
+    /// The ask would not fit under the queue's maximum even if the queue were idle.
     ExceedsQueue,
     /// The gang is larger than one user may ever have in the queue.
     ExceedsUserLimit,
     /// No node can queue another opportunistic container.
     NodeQueuesFull,
-    /// The nodes that have the room take no new work.
+    /// The nodes that have enough free resources take no new containers.
     NodesNotAccepting,
 }
 

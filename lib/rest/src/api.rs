@@ -113,7 +113,8 @@ pub struct Description {
 impl Description {
     fn new(path: &str, name: &str, summary: &str) -> Self {
         let mut operation = Operation::new();
-        (operation.operation_id, operation.summary) = (Some(name.to_owned()), Some(summary.to_owned()));
+        operation.operation_id = Some(name.to_owned());
+        operation.summary = Some(summary.to_owned());
         let mut description = Self {
             operation,
             schemas: vec![
@@ -131,7 +132,8 @@ impl Description {
         description
     }
 
-    /// A secure cluster wants a bearer token, and another takes the caller's word.
+    /// Marks the route as needing a caller. A secure cluster requires a bearer token, and other
+    /// clusters trust the name that the caller gives.
     pub fn needs_a_caller(&mut self) {
         let with_token = SecurityRequirement::new(TOKEN, Vec::<String>::new());
         self.operation.security = Some(vec![with_token, SecurityRequirement::default()]);
@@ -153,7 +155,8 @@ impl Description {
     }
 }
 
-/// What a handler may take. The default is for those that a caller does not see, or that the path shows.
+/// A handler's argument. The default adds nothing to the description, which suits arguments that a
+/// caller does not see or that are in the path.
 pub trait Input {
     fn describe(_: &mut Description) {}
 }
@@ -194,7 +197,7 @@ macro_rules! inputs {
 
 inputs!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E));
 
-/// What a handler may give.
+/// A handler's result.
 pub trait Output {
     fn describe(description: &mut Description);
 }
@@ -206,7 +209,7 @@ impl<T: ToSchema> Output for Json<T> {
     }
 }
 
-/// For bytes only. JSON goes out as [`Json`], so that it is described.
+/// Use this only for raw bytes. Return JSON as [`Json`], so that it is described.
 impl Output for HttpResponse {
     fn describe(description: &mut Description) {
         description.gives("200", "Done", "*/*", Content::default());

@@ -1,7 +1,7 @@
 //! A request's body, read the same way whether it came as JSON or as XML.
 //!
-//! XML cannot tell a number from a string, or a list of one from its item, and Hadoop's JSON often does not
-//! either. So a [`Field`] is whatever its reader asks it to be. Fields that no one asks for are ignored.
+//! XML cannot tell a number from a string, or a list of one item from the item, and Hadoop's JSON often does
+//! not either. So a [`Field`] has whatever type its reader asks for. Fields that nobody asks for are ignored.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -17,7 +17,7 @@ use serde_json::{Map, Value as Tree};
 
 use crate::{Failure, Format, parse};
 
-/// The same as for a submission over RPC, and what is read from a body is never larger than the body.
+/// The same limit as for a submission over RPC. What is parsed from a body is never larger than the body.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_ATTRIBUTES: usize = 64;
@@ -48,7 +48,8 @@ impl FromRequest for Body {
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let header = |name| request.headers().get(name)?.to_str().ok();
-        // The type is never guessed. A page on another site can make a browser send a form or plain text.
+        // The format is never guessed, because a page on another site can make a browser send a
+        // form or plain text.
         let format = header(CONTENT_TYPE).and_then(Format::of);
         let announced = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
         let mut payload = payload.take();
@@ -85,7 +86,7 @@ fn malformed(format: &str, error: impl Display) -> Failure {
 
 /// The parser refuses a document type, and with it every entity but the built-in ones.
 fn from_xml(text: &str) -> Result<Tree, Failure> {
-    // It compares each attribute of a tag with all the others.
+    // The parser compares each attribute of a tag with all the others, which takes quadratic time.
     if text.split('<').any(|tag| !tag.starts_with('!') && count_attributes(tag) > MAX_ATTRIBUTES) {
         return Err(malformed("XML", format!("an element has more than {MAX_ATTRIBUTES} attributes")));
     }
@@ -114,7 +115,9 @@ fn from_element(element: roxmltree::Node, depth: usize) -> Result<Tree, Failure>
         match fields.get_mut(child.tag_name().name()) {
             Some(Tree::Array(items)) => items.push(value),
             Some(first) => *first = Tree::Array(vec![first.take(), value]),
-            None => _ = fields.insert(child.tag_name().name().to_owned(), value),
+            None => {
+                fields.insert(child.tag_name().name().to_owned(), value);
+            }
         }
     }
     let pieces = element.children().filter(|child| child.is_text()).filter_map(|piece| piece.text());
@@ -140,7 +143,7 @@ impl<'a> Field<'a> {
         Ok(Self { path: format!("{}{dot}{name}", self.path), tree })
     }
 
-    /// Absent, null, or an empty element.
+    /// Whether the field is absent, null, or an empty element.
     pub fn is_blank(&self) -> bool {
         self.tree.is_null() || self.tree.as_str().is_some_and(|text| text.trim().is_empty())
     }
@@ -169,7 +172,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Exactly as it was sent.
+    /// The field's text, exactly as it was sent.
     pub fn text(&self) -> Result<Option<String>, Failure> {
         match self.tree {
             Tree::Null => Ok(None),

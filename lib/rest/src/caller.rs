@@ -1,7 +1,8 @@
-//! Who a client says that it is: by a token, or by a name.
+//! Reads a client's identity from a request: a token, or a user name.
 //!
-//! Scripts put `user.name` in every URL. Hadoop's Java clients put it in one OPTIONS request, and from then on
-//! send back the cookie that they got. The cookie is not signed: it claims no more than the parameter does.
+//! Scripts put `user.name` in every URL. Hadoop's Java clients put it in one OPTIONS request, and
+//! from then on send back the cookie that they got. The cookie is not signed, because it claims no
+//! more than the parameter does.
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
@@ -14,8 +15,8 @@ use crate::{Failure, Params, path_segment};
 
 const COOKIE_NAME: &str = "hadoop.auth";
 
-/// The request's bearer token, unproven. Where none is needed, a header that holds something else is taken
-/// to be meant for a proxy on the way.
+/// The request's bearer token, not yet verified. If no token is needed, a header that is not a
+/// token is ignored, because it may be meant for a proxy.
 pub fn presented_token(request: &HttpRequest, is_needed: bool) -> Result<Option<Token>, Failure> {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     let bearer = header(AUTHORIZATION.as_str())

@@ -10,8 +10,8 @@ use ureq::unversioned::transport::{
     ConnectionDetails, Connector, NextTimeout, RustlsConnector, TcpConnector, Transport,
 };
 
-/// Over HTTPS it accepts only a daemon of this `role` in the cluster that `trust` stands for. It ignores proxy
-/// settings and redirects, since a cluster's addresses are its own.
+/// Makes a client that, over HTTPS, accepts only a daemon of this `role` with a certificate from `trust`. It
+/// ignores proxy settings and redirects, because it must reach the cluster's own addresses directly.
 pub fn web_client(config: ConfigBuilder<AgentScope>, trust: Option<&Trust>, role: Role) -> ureq::Agent {
     let authorities = trust.into_iter().flat_map(Trust::certificates);
     let authorities: Vec<_> = authorities.map(|der| Certificate::from_der(der).to_owned()).collect();
@@ -20,25 +20,25 @@ pub fn web_client(config: ConfigBuilder<AgentScope>, trust: Option<&Trust>, role
         .unversioned_rustls_crypto_provider(crypto_provider());
     let config = config.proxy(None).max_redirects(0).tls_config(tls.build()).build();
     let connector = ().chain(TcpConnector::default()).chain(ByRole(role, RustlsConnector::default()));
-    ureq::Agent::with_parts(config, connector, RealHosts::default())
+    ureq::Agent::with_parts(config, connector, SkipInvalidHosts::default())
 }
 
-/// Asks no name server about a name under `.invalid`, which is what simulated nodes have.
+/// A resolver that fails at once for names under `.invalid`, which simulated nodes use.
 #[derive(Debug, Default)]
-struct RealHosts(DefaultResolver);
+struct SkipInvalidHosts(DefaultResolver);
 
-fn is_made_up(host: &str) -> bool {
+fn is_invalid_domain(host: &str) -> bool {
     host.ends_with(".invalid")
 }
 
-impl Resolver for RealHosts {
+impl Resolver for SkipInvalidHosts {
     fn resolve(
         &self,
         uri: &Uri,
         config: &Config,
         timeout: NextTimeout,
     ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        if uri.host().is_some_and(is_made_up) {
+        if uri.host().is_some_and(is_invalid_domain) {
             return Err(ureq::Error::HostNotFound);
         }
         self.0.resolve(uri, config, timeout)
@@ -74,8 +74,8 @@ impl<In: Transport> Connector<In> for ByRole {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_the_reserved_domain_is_taken_for_made_up() {
+    fn only_the_reserved_domain_is_skipped() {
         let hosts = ["n1.simulated.invalid", "invalid.example.org", "127.0.0.1"];
-        assert_eq!(hosts.map(super::is_made_up), [true, false, false]);
+        assert_eq!(hosts.map(super::is_invalid_domain), [true, false, false]);
     }
 }

@@ -58,7 +58,7 @@ impl Value {
         self
     }
 
-    /// With every number and flag as a string, which is how Hadoop's JSON has them on some routes.
+    /// Turns every number and flag into a string, as Hadoop's JSON has them on some routes.
     #[must_use]
     pub fn quoted(self) -> Self {
         match self {
@@ -140,7 +140,7 @@ conversions! {
     i64 => Value::Integer;
     i32, u32 => |number| Value::Integer(i64::from(number));
     u64, usize => |number| Value::Integer(i64::try_from(number).unwrap_or(i64::MAX));
-    // JSON has no way to write the others.
+    // JSON cannot express NaN or an infinity.
     f32 => |number: f32| Value::Real(if number.is_nan() { 0.0 } else { number.clamp(f32::MIN, f32::MAX) });
 }
 
@@ -159,12 +159,12 @@ pub struct Document {
 }
 
 impl Document {
-    /// Its JSON is `{"root": content}`.
+    /// A document whose JSON is `{"root": content}`.
     pub fn wrapped(root: &'static str, content: Value) -> Self {
         Self { root, content, is_wrapped: true }
     }
 
-    /// Its JSON is the content alone.
+    /// A document whose JSON is the content alone.
     pub fn bare(root: &'static str, content: Value) -> Self {
         Self { root, content, is_wrapped: false }
     }

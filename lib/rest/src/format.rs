@@ -16,18 +16,21 @@ impl Format {
         Self::best_of(headers.flat_map(|header| header.split(',')))
     }
 
-    /// The higher quality wins, then the range that names a format, then the earlier one.
+    /// Chooses by the highest quality. A tie goes to a range that names a format over a wildcard,
+    /// and then to the earlier range.
     fn best_of<'a>(ranges: impl Iterator<Item = &'a str>) -> Self {
-        let mut best = ((0.0, true), Self::Json);
+        let mut best = Self::Json;
+        let mut best_rank = (0.0, true);
         for range in ranges {
             let quality = range.split(';').find_map(|part| part.trim().strip_prefix("q=")?.parse().ok());
             let named = Self::of(range);
             let rank = (quality.unwrap_or(1.0), named.is_some());
-            if (named.is_some() || media_type(range).ends_with('*')) && rank > best.0 {
-                best = (rank, named.unwrap_or(Self::Json));
+            if (named.is_some() || media_type(range).ends_with('*')) && rank > best_rank {
+                best = named.unwrap_or(Self::Json);
+                best_rank = rank;
             }
         }
-        best.1
+        best
     }
 
     pub(crate) fn of(content_type: &str) -> Option<Self> {

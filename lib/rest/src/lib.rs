@@ -7,9 +7,9 @@ pub mod api;
 mod body;
 mod caller;
 mod client;
+mod cross_site;
 mod document;
 mod failure;
-mod foreign;
 mod format;
 pub mod monitoring;
 mod params;
@@ -44,7 +44,7 @@ pub type Reply = Result<Document, Failure>;
 
 /// The release of Hadoop whose API is served. Tools choose their behaviour by it.
 pub const HADOOP_VERSION: &str = "3.4.1";
-/// What stands in the fields that describe a build.
+/// The text for the fields that describe a build.
 pub const BUILD: &str = concat!("Heddle ", env!("CARGO_PKG_VERSION"));
 
 /// Serves `routes` under `prefix`.
@@ -52,11 +52,13 @@ pub fn mount(config: &mut ServiceConfig, prefix: &str, routes: fn(&mut ServiceCo
     config.service(web::scope(prefix).configure(routes).wrap(from_fn(finish)));
 }
 
-/// Only here are both the error and the request, with the format that it asks for, at hand.
+/// Gives each error its body. This is a middleware, because only a middleware has both the error
+/// and the request's `Accept` header.
 async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, actix_web::Error> {
     let mut response = next.call(request).await?;
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    let (request, status) = (response.request(), response.status());
+    let request = response.request();
+    let status = response.status();
     let path = || shown(request.path());
     let failure = match (response.response().error(), status) {
         (Some(error), _) => error.as_error().cloned().unwrap_or_else(|| Failure::new(status, error)),
@@ -78,7 +80,7 @@ async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceR
     Ok(response.map_body(|_, _| BoxBody::new(failure.document().render(format))))
 }
 
-/// Answers a request that gets to no route, in the form that errors have under its path.
+/// Refuses a request before it reaches a route, in the error format that its path uses.
 pub fn turn_away(request: ServiceRequest, failure: Failure) -> ServiceResponse {
     let mut response = HttpResponse::build(failure.status_code());
     if failure.is_unauthenticated() {
@@ -104,7 +106,7 @@ pub fn is_browser(request: &actix_web::HttpRequest) -> bool {
     accepted.is_some_and(|types| types.contains("application/xhtml+xml"))
 }
 
-/// Any text as one step of a URL's path.
+/// Percent-encodes text as one segment of a URL's path.
 pub fn path_segment(text: &str) -> impl std::fmt::Display {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, ESCAPED)

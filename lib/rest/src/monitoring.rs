@@ -20,15 +20,14 @@ pub fn health(config: &mut ServiceConfig) {
     config.route("/health", web::get().to(async || readiness(None)));
 }
 
-/// The answer to `/ready`, given the reason not to be.
-pub fn readiness(obstacle: Option<String>) -> HttpResponse {
-    let mut response =
-        if obstacle.is_some() { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
-    response.content_type(ContentType::plaintext()).body(format!("{}\n", obstacle.as_deref().unwrap_or("ok")))
+/// The answer to `/ready`. The argument is the reason that the program is not ready, if there is one.
+pub fn readiness(reason: Option<String>) -> HttpResponse {
+    let mut response = if reason.is_some() { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
+    response.content_type(ContentType::plaintext()).body(format!("{}\n", reason.as_deref().unwrap_or("ok")))
 }
 
-/// The metrics of one scrape. Most are read off the program's state then, so that they cost nothing in between
-/// and a series goes when its queue or member does. Names get the prefix `heddle_`.
+/// The metrics of one scrape. Most are read from the program's state during the scrape. So they cost nothing
+/// in between, and a series disappears with its queue or member. Names get the prefix `heddle_`.
 pub struct Scrape(Registry);
 
 impl Scrape {

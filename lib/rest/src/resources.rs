@@ -4,7 +4,7 @@ use model::records::{Resources, Unit};
 
 use crate::{Failure, Field, Value, object};
 
-/// Each custom resource that is added costs a pass over the others.
+/// This limit bounds the work, because adding each custom resource costs a pass over the others.
 const MAX_KINDS: usize = 256;
 
 impl From<&Resources> for Value {
@@ -27,7 +27,8 @@ impl Field<'_> {
     pub fn resources(&self) -> Result<Resources, Failure> {
         let mut size = Resources::ZERO;
         for item in self.get("resourceInformations")?.get("resourceInformation")?.items() {
-            let (name, amount): (String, i64) = (item.get("name")?.need()?, item.get("value")?.need()?);
+            let name: String = item.get("name")?.need()?;
+            let amount: i64 = item.get("value")?.need()?;
             match name.as_str() {
                 "memory-mb" => size.memory_mb = amount,
                 "vcores" => size.vcores = amount,

@@ -1,4 +1,4 @@
-//! A web port: TLS, who may connect, and how many and how slowly.
+//! Serves a web port, with TLS, checks of who connects, and limits on connections and slow clients.
 
 use std::any::Any;
 use std::io;
@@ -17,16 +17,16 @@ use actix_web::rt::time::timeout;
 use actix_web::{App, Error, HttpMessage, HttpResponse, HttpServer};
 use config::{ConfigError, Configuration, Scheme};
 use futures_util::{StreamExt, stream};
-use hadoop::security::{Security, Stranger, check_owner, host_of, warn_seldom};
+use hadoop::security::{OwnerError, Security, check_owner, host_of, warn_seldom};
 
-use crate::foreign::{HOST_NAMES, Site};
+use crate::cross_site::{HOST_NAMES, Site};
 
 const MAX_CONNECTIONS: usize = 4096;
-/// So many more are accepted, only to be told that the port is full.
+/// This many more connections are accepted, only to be told that the port is full.
 const OVERFLOW: usize = 512;
-/// For a TLS handshake, for a request's head, and for the next request on a kept connection.
+/// The timeout for a TLS handshake, for a request's head, and for the next request on a kept connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A body has this long, and one more second for each `BODY_BYTES_PER_SECOND` that arrive.
+/// The timeout for a request's body. It grows by one second for each `BODY_BYTES_PER_SECOND` that arrive.
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 const BODY_BYTES_PER_SECOND: u64 = 64 << 10;
 const MAX_BLOCKING_THREADS: usize = 16;
@@ -36,7 +36,7 @@ const MAX_BLOCKING_THREADS: usize = 16;
 pub struct WebPort {
     security: Security,
     site: Site,
-    is_welcome: fn(&ServiceRequest) -> bool,
+    allows_cross_origin: fn(&ServiceRequest) -> bool,
 }
 
 impl WebPort {
@@ -45,46 +45,50 @@ impl WebPort {
         let mut names = conf.list(HOST_NAMES)?;
         names.push(host_of(address).to_owned());
         let site = Site { scheme: Scheme::read(conf)?, is_local: security.is_local(), names };
-        Ok(Self { security: security.clone(), site, is_welcome: |_| false })
+        Ok(Self { security: security.clone(), site, allows_cross_origin: |_| false })
     }
 
-    /// Lets the requests that `is_welcome` picks come from a page of another origin.
+    /// Allows cross-origin requests for which the function returns true.
     #[must_use]
-    pub fn welcoming(self, is_welcome: fn(&ServiceRequest) -> bool) -> Self {
-        Self { is_welcome, ..self }
+    pub fn welcoming(self, allows_cross_origin: fn(&ServiceRequest) -> bool) -> Self {
+        Self { allows_cross_origin, ..self }
     }
 
-    fn arrival(&self, connection: &dyn Any, crowd: &Arc<()>) -> Arrival {
+    fn admission(&self, connection: &dyn Any, connections: &Arc<()>) -> Admission {
         let owner = || {
-            let socket = connection.downcast_ref::<TcpStream>().ok_or(Stranger::Unknown)?;
+            let socket = connection.downcast_ref::<TcpStream>().ok_or(OwnerError::Unknown)?;
             let ends = socket.local_addr().and_then(|own| Ok((own, socket.peer_addr()?)));
-            ends.map_or(Err(Stranger::Unknown), |(own, peer)| check_owner(own, peer))
+            ends.map_or(Err(OwnerError::Unknown), |(own, peer)| check_owner(own, peer))
         };
-        let refusal = if Arc::strong_count(crowd) > MAX_CONNECTIONS {
+        let refusal = if Arc::strong_count(connections) > MAX_CONNECTIONS {
             let text = format!("This port has {MAX_CONNECTIONS} connections, which is its limit; try again");
             Some((StatusCode::SERVICE_UNAVAILABLE, text))
+        } else if self.security.is_local()
+            && let Err(error) = owner()
+        {
+            Some((StatusCode::FORBIDDEN, format!("Refused: {error}")))
         } else {
-            let stranger = self.security.is_local().then(owner).and_then(Result::err);
-            stranger.map(|stranger| (StatusCode::FORBIDDEN, format!("Refused: {stranger}")))
+            None
         };
-        Arrival { refusal, _place: crowd.clone() }
+        Admission { refusal, _counted: connections.clone() }
     }
 
     fn refusal(&self, request: &ServiceRequest) -> Option<(StatusCode, String)> {
-        if let Some((status, text)) = request.conn_data::<Arrival>().and_then(|it| it.refusal.clone()) {
+        if let Some((status, text)) = request.conn_data::<Admission>().and_then(|it| it.refusal.clone()) {
             warn_seldom(format!("on the web port: {text}"));
             return Some((status, text));
         }
         let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        let origin = header(ORIGIN).filter(|_| !(self.is_welcome)(request));
+        let origin = header(ORIGIN).filter(|_| !(self.allows_cross_origin)(request));
         self.site.check(header(HOST), origin).err().map(|text| (StatusCode::FORBIDDEN, text))
     }
 }
 
-/// What was decided when a connection opened. It lives as long as the connection.
-struct Arrival {
+/// Whether a connection was admitted when it opened. This value lives as long as the connection,
+/// and so counts it.
+struct Admission {
     refusal: Option<(StatusCode, String)>,
-    _place: Arc<()>,
+    _counted: Arc<()>,
 }
 
 /// Serves the routes that `app` makes, on a thread of their own.
@@ -104,13 +108,17 @@ where
     B: MessageBody + 'static,
 {
     port.security.warn_of_risks(port.site.scheme, listener.local_addr()?);
-    let (for_requests, for_connections, crowd) = (Arc::new(port.clone()), port.clone(), Arc::new(()));
+    let for_requests = Arc::new(port.clone());
+    let for_connections = port.clone();
+    let connections = Arc::new(());
     let guarded = move || {
         let port = for_requests.clone();
         app().wrap(from_fn(move |request, next| guard(port.clone(), request, next)))
     };
     let server = HttpServer::new(guarded)
-        .on_connect(move |connection, data| _ = data.insert(for_connections.arrival(connection, &crowd)))
+        .on_connect(move |connection, data| {
+            data.insert(for_connections.admission(connection, &connections));
+        })
         .workers(1)
         .worker_max_blocking_threads(MAX_BLOCKING_THREADS)
         .max_connections(MAX_CONNECTIONS + OVERFLOW)
@@ -139,10 +147,12 @@ async fn guard<B: MessageBody + 'static>(
     Ok(next.call(request).await?.map_into_boxed_body())
 }
 
-/// Ends with an error when the sender falls behind. Only time spent waiting for it counts.
+/// Wraps a body so that it ends with an error if the sender is too slow. Only the time spent
+/// waiting for the sender counts.
 fn paced(body: Payload, allowance: Duration) -> Payload {
     let chunks = stream::unfold(Some((body, allowance)), async |state| {
-        let ((mut body, allowance), asked) = (state?, Instant::now());
+        let (mut body, allowance) = state?;
+        let asked = Instant::now();
         let Ok(chunk) = timeout(allowance, body.next()).await else {
             let text = format!(
                 "the request's body arrives too slowly; it has {BODY_TIMEOUT:?}, and a second more for each \
@@ -177,11 +187,11 @@ mod tests {
     #[test]
     fn a_connection_beyond_the_limit_is_refused_until_another_ends() {
         let port = WebPort::read(&Configuration::default(), &Security::Open, "host:1").unwrap();
-        let crowd = Arc::new(());
-        let mut open: Vec<_> = (0..MAX_CONNECTIONS).map(|_| port.arrival(&(), &crowd)).collect();
-        assert!(open.iter().all(|arrival| arrival.refusal.is_none()));
-        assert_eq!(port.arrival(&(), &crowd).refusal.unwrap().0, StatusCode::SERVICE_UNAVAILABLE);
+        let connections = Arc::new(());
+        let mut open: Vec<_> = (0..MAX_CONNECTIONS).map(|_| port.admission(&(), &connections)).collect();
+        assert!(open.iter().all(|admission| admission.refusal.is_none()));
+        assert_eq!(port.admission(&(), &connections).refusal.unwrap().0, StatusCode::SERVICE_UNAVAILABLE);
         open.pop();
-        assert!(port.arrival(&(), &crowd).refusal.is_none());
+        assert!(port.admission(&(), &connections).refusal.is_none());
     }
 }

@@ -20,19 +20,19 @@ pub struct NeedsFormat(pub Format);
 
 /// Encodes one of Heddle's own types.
 pub fn encode<T: Serialize + ?Sized>(format: Format, value: &T) -> Result<Vec<u8>, NeedsFormat> {
-    // Room for most messages, which would otherwise grow their buffer several times.
+    // This is enough for most messages, which would otherwise grow their buffer several times.
     let mut bytes = Vec::with_capacity(128);
     write_in(format, || bincode::serde::encode_into_std_write(value, &mut bytes, standard()).map(drop))?;
     Ok(bytes)
 }
 
-/// For bytes that only this same program will read.
+/// Encodes in the newest format. Use it for bytes that only this same program will read.
 pub fn encode_newest<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     encode(Format::NEWEST, value).expect("no tag names a format after the newest")
 }
 
-/// Uses the oldest format that can hold the value, so every release gives the same bytes. For checksums and
-/// signatures.
+/// Encodes in the oldest format that can hold the value, so every release gives the same bytes. Use
+/// it for checksums and signatures.
 pub fn encode_oldest<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     Format::all()
         .find_map(|format| encode(format, value).ok())
@@ -60,9 +60,9 @@ pub fn decode<T: DeserializeOwned>(format: Format, bytes: &[u8]) -> Result<T, De
 }
 
 fn decode_bounded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    // bincode allocates what a length claims, up to a limit that is a constant. Choosing the limit by
-    // the input's size stops a few bytes from claiming gigabytes. It counts an integer at its full
-    // width, which is at most 16 times its encoding.
+    // bincode allocates as much as a length prefix claims, up to a limit that must be a constant.
+    // Choosing the limit by the input's size stops a few bytes from claiming gigabytes. bincode
+    // counts an integer at its full width, which is at most 16 times its encoded size.
     const SMALL: usize = 64 << 10;
     const MEDIUM: usize = 16 << 20;
     match bytes.len() {

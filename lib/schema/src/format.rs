@@ -19,7 +19,8 @@ impl Format {
         (Self::FIRST.0..=Self::NEWEST.0).map(Self)
     }
 
-    /// For headers that have four bytes for the number. One that is too large is still newer than any known.
+    /// Converts the number from a four-byte header. A number that does not fit becomes 255, which
+    /// is newer than any known format.
     pub fn from_u32(number: u32) -> Self {
         Self(number.try_into().unwrap_or(u8::MAX))
     }
@@ -51,7 +52,7 @@ impl Version {
         Self { release: env!("CARGO_PKG_VERSION").to_owned(), newest_format: Format::NEWEST }
     }
 
-    /// The only release that does not state its version.
+    /// The version of release 0.1.0, the only release that does not state its version.
     pub fn first() -> Self {
         Self { release: "0.1.0".to_owned(), newest_format: Format::FIRST }
     }

@@ -15,7 +15,8 @@ thread_local! {
     static NEEDED: Cell<Option<Format>> = const { Cell::new(None) };
 }
 
-/// Runs a serializer or a deserializer in `format`. If it met a value that needs a later format, also gives that.
+/// Runs a serializer or a deserializer in `format`. If it met a value that needs a later format,
+/// that format is returned too.
 pub fn in_format<T>(format: Format, work: impl FnOnce() -> T) -> (T, Option<Format>) {
     let outer = FORMAT.replace(format);
     let result = work();
@@ -58,8 +59,9 @@ impl<const N: u8> Since<N> {
     }
 }
 
-/// Like [`Since`], for a field of a message that the receiver can do without: an earlier format leaves any value
-/// out. Do not use it for a value that a manager decides, which must read back from the log as it was.
+/// Like [`Since`], but an earlier format silently drops any value. Use it for a field of a message
+/// that the receiver can do without. Do not use it for a value that a manager decides, which must
+/// read back from the log unchanged.
 pub struct DroppedBefore<const N: u8>;
 
 impl<const N: u8> DroppedBefore<N> {
@@ -76,8 +78,8 @@ impl<const N: u8> DroppedBefore<N> {
     }
 }
 
-/// Marks a variant that format `N` added. It goes on the variant's first field; one with no data holds `()`.
-/// An earlier format can neither encode nor decode the variant.
+/// Marks a variant that format `N` added. Put it on the variant's first field, and give a variant
+/// with no data a `()` field. An earlier format can neither encode nor decode the variant.
 pub struct VariantSince<const N: u8>;
 
 impl<const N: u8> VariantSince<N> {

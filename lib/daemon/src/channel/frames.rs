@@ -12,7 +12,8 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::{Greeting, Stream};
 
-/// A leader has a channel to each of thousands of nodes, and most of what they say is short.
+/// The read buffer starts small, because a leader has channels to thousands of nodes and most
+/// messages are short.
 const READ_BYTES: usize = 1 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +42,7 @@ pub enum ChannelError {
 }
 
 impl ChannelError {
-    /// Whether the two ends do not fit together, so that trying again will not help.
+    /// Whether the two ends are incompatible, so that trying again will not help.
     pub fn is_mismatch(&self) -> bool {
         matches!(self, Self::OtherProtocol | Self::PeerTooOld { .. } | Self::PeerTooNew { .. })
     }
@@ -58,7 +59,7 @@ pub struct Receiver {
     pub(crate) peer: Version,
 }
 
-/// The two halves use the first format until the greeting has agreed on another.
+/// Splits a stream into its two halves. They use the first format until the greeting has agreed on another.
 pub(crate) fn split(stream: impl Stream, greeting: Greeting) -> (Sender, Receiver) {
     let codec = || LengthDelimitedCodec::builder().max_frame_length(greeting.max_frame_bytes).new_codec();
     let (read, write) = tokio::io::split(stream);

@@ -6,8 +6,8 @@
 //! caller:   a frame with its release
 //! ```
 //!
-//! Release 0.1.0 sends no such frames, and hangs up unless both numbers are 1. So a listener answers a 1 with a 1,
-//! and a caller that is answered with a 1 dials again and says 1.
+//! Release 0.1.0 sends no such frames, and closes the connection unless both numbers are 1. So a listener
+//! answers format 1 with format 1. A caller that gets the answer 1 dials again and sends 1.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -20,7 +20,7 @@ use super::{ChannelError, Receiver, Sender};
 
 const MAX_RELEASE_BYTES: usize = 64;
 
-/// What is fixed for one kind of connection.
+/// The constants of one kind of connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Greeting {
     pub magic: [u8; 4],
@@ -160,7 +160,8 @@ mod tests {
     #[tokio::test]
     async fn messages_within_the_limit_arrive_and_larger_ones_do_not() {
         let (near, far) = meet(Greeting { max_frame_bytes: 64, ..GREETING }, ANY).await;
-        let ((mut sender, _), (_, mut receiver)) = (near.unwrap(), far.unwrap());
+        let (mut sender, _) = near.unwrap();
+        let (_, mut receiver) = far.unwrap();
         sender.send(&"short").await.unwrap();
         sender.send(&"longer than sixteen bytes").await.unwrap();
         assert_eq!(receiver.receive::<String>().await.unwrap(), "short");

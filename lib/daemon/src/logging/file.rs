@@ -1,4 +1,4 @@
-//! A log file that stays within a set space.
+//! A log file that rotates, so that it stays within a size limit.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,12 +10,12 @@ use config::{ConfigError, Configuration};
 /// The present file and its predecessors share the space equally.
 const FILES: u64 = 4;
 
-/// Lines go to `NAME`, and older ones are in `NAME.1` to `NAME.3`. Others may remove any of these at any time,
-/// which the crates for rotation answer with a panic.
+/// New lines go to `NAME`, and older ones are in `NAME.1` to `NAME.3`. Another process may remove any of
+/// these files at any time. The existing crates for log rotation panic in that case, so they are not used.
 pub struct LogFile {
     path: PathBuf,
     max_file_bytes: u64,
-    /// It is opened by the first line, and again after a fault.
+    /// The file is opened for the first line, and opened again after an error.
     open: Option<File>,
 }
 
@@ -24,7 +24,7 @@ impl LogFile {
         Self { path, max_file_bytes: space_bytes / FILES, open: None }
     }
 
-    /// The bytes that `key` allows, which is in MiB.
+    /// Reads the size limit in MiB from `key`, and returns it in bytes.
     pub fn space(conf: &Configuration, key: &str) -> Result<u64, ConfigError> {
         match conf.number(key, 64u32)? {
             0 => Err(conf.invalid(key, "at least 1")),
@@ -38,21 +38,21 @@ impl LogFile {
 
     /// A line is never split between files.
     pub fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        let mut file = self.open.take().map_or_else(|| self.open_afresh(), Ok)?;
+        let mut file = self.open.take().map_or_else(|| self.reopen(), Ok)?;
         match fs::metadata(&self.path) {
             Ok(named) if named.len() + line.len() as u64 > self.max_file_bytes && named.is_file() => {
                 self.rotate()?;
-                file = self.open_afresh()?;
+                file = self.reopen()?;
             }
             Ok(named) if is_same(&named, &file.metadata()?) => {}
-            _ => file = self.open_afresh()?,
+            _ => file = self.reopen()?,
         }
         file.write_all(line)?;
         self.open = Some(file);
         Ok(())
     }
 
-    fn open_afresh(&self) -> io::Result<File> {
+    fn reopen(&self) -> io::Result<File> {
         self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
         File::options().append(true).create(true).mode(0o640).open(&self.path)
     }
@@ -79,7 +79,9 @@ mod tests {
     use super::*;
 
     fn fill(log: &mut LogFile) {
-        (0..1000).for_each(|number| log.append(format!("number {number}\n").as_bytes()).unwrap());
+        for number in 0..1000 {
+            log.append(format!("number {number}\n").as_bytes()).unwrap();
+        }
     }
 
     #[test]

@@ -28,8 +28,8 @@ const MAX_MIB: &str = "heddle.log.max-mb";
 const LEVEL_VARIABLE: &str = "HEDDLE_LOG";
 const LEVELS: &str = "off, error, warn, info, debug or trace, or a list such as warn,nm_agent=debug";
 
-/// These say more only if they are named.
-const TALKATIVE_LIBRARIES: [(&str, LevelFilter); 5] = [
+/// The levels of these libraries apply unless the setting names the library.
+const LIBRARY_LEVELS: [(&str, LevelFilter); 5] = [
     ("actix_http", LevelFilter::WARN),
     ("actix_server", LevelFilter::WARN),
     ("chunked_wal", LevelFilter::ERROR),
@@ -73,9 +73,10 @@ impl Settings {
     }
 }
 
-/// Stricter than the parser of `Targets`, which would take a misspelt level for a module and log nothing.
+/// Parses a level setting. This is stricter than the parser of `Targets`, which would take a
+/// misspelt level for a module's name and log nothing.
 fn filter(levels: &str) -> Option<Targets> {
-    let quiet = Targets::new().with_default(LevelFilter::INFO).with_targets(TALKATIVE_LIBRARIES);
+    let quiet = Targets::new().with_default(LevelFilter::INFO).with_targets(LIBRARY_LEVELS);
     split_list(levels).try_fold(quiet, |filter, part| match part.split_once('=') {
         Some((module, level)) => {
             Some(filter.with_target(module.trim(), level.trim().parse::<LevelFilter>().ok()?))
@@ -84,7 +85,7 @@ fn filter(levels: &str) -> Option<Targets> {
     })
 }
 
-/// Refuses the settings that [`start`] would.
+/// Checks the settings as [`start`] does, without starting the log.
 pub fn check(conf: &Configuration) -> Result<(), ConfigError> {
     Settings::read(conf).map(drop)
 }
@@ -110,7 +111,7 @@ pub fn start(conf: &Configuration, file: Option<&Path>) -> Result<(), LoggingErr
     DESTINATION.get_or_init(|| Destination { is_json, file: file.map(Path::to_owned) });
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        log_last_words(panic);
+        log_fatal(panic);
         report(panic);
     }));
     Ok(())
@@ -130,7 +131,7 @@ fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colo
     let wanted = std::env::var(LEVEL_VARIABLE).ok().filter(|text| !text.is_empty());
     let overriding = wanted.as_deref().and_then(filter);
     let misspelt = wanted.filter(|_| overriding.is_none());
-    // A full disk would otherwise be reported for each line, on a stream that nothing bounds.
+    // Otherwise a full disk would be reported for each line on standard error, whose size has no limit.
     let output = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
     let output = if is_json {
         output.json().flatten_event(true).boxed()
@@ -144,7 +145,7 @@ fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colo
     }
 }
 
-/// tracing writes each event in one call.
+/// Adapts a [`LogFile`] to tracing, which writes each event in one call.
 struct Lines(LogFile);
 
 impl Write for Lines {
@@ -157,17 +158,19 @@ impl Write for Lines {
     }
 }
 
-/// A daemon's exit status. An error is said once on standard error and once in the log, which may be one place.
+/// Turns a daemon's outcome into its exit status. An error is written to standard error and to the
+/// log, but only once if those are the same file.
 pub fn conclude(outcome: Result<(), impl Display>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if !log_last_words(&format_args!("{error:#}")) {
+    if !log_fatal(&format_args!("{error:#}")) {
         let _ = writeln!(io::stderr(), "error: {error:#}");
     }
     ExitCode::FAILURE
 }
 
-/// Logs them, unless plain words on standard error will serve. True if they have reached standard error.
-fn log_last_words(words: &dyn Display) -> bool {
+/// Logs a fatal error, unless the log is plain text on standard error. Returns true if the logged
+/// line went to standard error.
+fn log_fatal(error: &dyn Display) -> bool {
     let Some(Destination { is_json, file }) = DESTINATION.get() else { return false };
     let is_on_stderr =
         file.as_ref().is_none_or(|path| match (fs::metadata(path), fs::metadata("/dev/stderr")) {
@@ -176,7 +179,7 @@ fn log_last_words(words: &dyn Display) -> bool {
         });
     let is_logged = (*is_json || !is_on_stderr) && tracing::enabled!(tracing::Level::ERROR);
     if is_logged {
-        tracing::error!("{words}");
+        tracing::error!("{error}");
     }
     is_logged && is_on_stderr
 }

@@ -7,39 +7,39 @@ use std::time::Duration;
 
 const MAX_QUEUED_LINES: usize = 1024;
 /// A caller waits this long for its line to be written, so that an exit right afterwards does not lose it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// tracing writes each event in one call.
+/// The writer that tracing calls. tracing writes each event in one call.
 pub(super) struct Relay {
     lines: SyncSender<Vec<u8>>,
-    /// One message for each line that the thread is done with.
-    receipts: Receiver<()>,
+    /// The thread sends one message here for each line that it has finished.
+    acknowledgements: Receiver<()>,
     unwritten: usize,
 }
 
 impl Relay {
     pub(super) fn start(mut output: impl Write + Send + 'static) -> io::Result<Self> {
         let (lines, queue) = sync_channel::<Vec<u8>>(MAX_QUEUED_LINES);
-        let (receipt, receipts) = channel();
+        let (acknowledge, acknowledgements) = channel();
         thread::Builder::new().name("log".to_owned()).spawn(move || {
             for line in queue {
                 // There is no other place in which to report that the log cannot be written.
                 let _ = output.write_all(&line);
-                let _ = receipt.send(());
+                let _ = acknowledge.send(());
             }
         })?;
-        Ok(Self { lines, receipts, unwritten: 0 })
+        Ok(Self { lines, acknowledgements, unwritten: 0 })
     }
 }
 
 impl Write for Relay {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.unwritten -= self.receipts.try_iter().count();
+        self.unwritten -= self.acknowledgements.try_iter().count();
         if self.lines.try_send(line.to_vec()).is_ok() {
             self.unwritten += 1;
         }
-        // If an earlier line is still waiting, the output is known to hang.
-        if self.unwritten == 1 && self.receipts.recv_timeout(PATIENCE).is_ok() {
+        // Wait only for a lone line. If an earlier line is still unwritten, the output is hanging.
+        if self.unwritten == 1 && self.acknowledgements.recv_timeout(WRITE_TIMEOUT).is_ok() {
             self.unwritten = 0;
         }
         Ok(line.len())

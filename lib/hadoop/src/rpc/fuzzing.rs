@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::records::{Keyring, Refusal, SigningKey};
 
 use super::headers::{self, ResponseHeader};
-use super::sasl::{Challenge, Seals};
+use super::sasl::{Challenge, SecurityLayer};
 use super::stream::{FrameStream, Role};
 use super::{Caller, Handler, Protection, Request, Response, ServerOptions, serve_connection};
 use crate::token::{Authenticated, MasterTokens};
@@ -28,23 +28,23 @@ impl Handler for Echo {
     }
 }
 
-/// The client's and the server's seals, of a kind that depends on `choice`.
-fn seals(choice: usize) -> [Seals; 2] {
+/// The client's and the server's wrappers. `choice` selects the protection and the cipher.
+fn layer(choice: usize) -> [SecurityLayer; 2] {
     let challenge = Challenge::parse(OFFERS[choice % OFFERS.len()].as_bytes()).unwrap();
     let (answer, client) = challenge.answer(b"name", b"password", &Protection::ALL).unwrap();
-    [client, answer.verify(b"password").unwrap()].map(|proof| proof.seals.unwrap())
+    [client, answer.verify(b"password").unwrap()].map(|proof| proof.layer.unwrap())
 }
 
-/// All that a peer sends on one connection: to a server, to a client, and to either once it is sealed.
+/// Reads the bytes as one whole connection: as a server, as a client, and as a client under SASL protection.
 pub fn rpc(bytes: &[u8]) {
     let socket = || tokio::io::join(bytes, tokio::io::sink());
     let options = ServerOptions { protection: Protection::ALL.to_vec(), ..ServerOptions::default() };
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
         serve_connection(socket(), ([127, 0, 0, 1], 1).into(), Arc::new(Echo), &options).await;
-        let [sealed, _] = seals(0);
-        for seals in [None, Some(sealed)] {
+        let [wrapped, _] = layer(0);
+        for layer in [None, Some(wrapped)] {
             let mut stream = FrameStream::new(socket(), Role::Client, 1 << 20);
-            stream.protect(seals);
+            stream.protect(layer);
             while let Ok(mut frame) = stream.reader.next().await {
                 let _ = headers::take::<ResponseHeader>(&mut frame, "header").map(|header| header.refusal());
                 let _ = headers::take_part(&mut frame, "response");
@@ -53,7 +53,7 @@ pub fn rpc(bytes: &[u8]) {
     });
 }
 
-/// Each message of a handshake, and a sealed message.
+/// Reads the bytes as each message of a handshake, and as a wrapped message.
 pub fn sasl(bytes: &[u8]) {
     if let Ok(challenge) = Challenge::parse(bytes)
         && let Ok((answer, proof)) = challenge.answer(b"name", b"password", &Protection::ALL)
@@ -67,7 +67,7 @@ pub fn sasl(bytes: &[u8]) {
         Challenge::parse(br#"nonce="n",qop="auth,auth-int,auth-conf",cipher="3des,rc4""#).unwrap();
     assert!(challenge.read_answer(bytes).and_then(|answer| answer.verify(b"password")).is_err());
 
-    let [mut client, mut server] = seals(bytes.len());
+    let [mut client, mut server] = layer(bytes.len());
     assert_eq!(server.incoming.open(&client.outgoing.wrap(bytes)).as_deref(), Ok(bytes));
     let with_trailer = [bytes, &[0, 1, 0, 0, 0, 1]].concat();
     assert!(server.incoming.open(bytes).is_err() && server.incoming.open(&with_trailer).is_err());

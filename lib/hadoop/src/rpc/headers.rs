@@ -24,7 +24,7 @@ pub(super) mod call_id {
 
 const PROTOBUF_RPC_KIND: i32 = 2;
 
-/// Opens every frame from a client.
+/// The header of every frame from a client.
 #[derive(Message)]
 pub(super) struct RequestHeader {
     #[prost(int32, optional, tag = 1)]
@@ -83,7 +83,7 @@ pub(super) enum ErrorCode {
     Unauthorized = 15,
 }
 
-/// Opens every frame from a server.
+/// The header of every frame from a server.
 #[derive(Message)]
 pub(super) struct ResponseHeader {
     /// The request's signed id, in two's complement.
@@ -260,7 +260,9 @@ impl Part for Encoded<'_> {
 pub(super) fn frame(parts: &[&dyn Part]) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     out.extend_from_slice(&[0; 4]);
-    parts.iter().for_each(|part| part.write_to(&mut out));
+    for part in parts.iter() {
+        part.write_to(&mut out);
+    }
     let length = u32::try_from(out.len() - 4).unwrap_or(u32::MAX);
     out[..4].copy_from_slice(&length.to_be_bytes());
     out

@@ -14,10 +14,10 @@
 //! A program implements [`Handler`] and passes it to [`serve`], or makes calls through a [`Client`].
 
 mod client;
+mod encoded;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod headers;
-mod method;
 mod sasl;
 mod server;
 mod stream;
@@ -25,11 +25,11 @@ mod stream;
 mod tests;
 
 pub use client::{CallError, Client, ClientOptions, Identity};
-pub use method::{Method, Protocol, Request, Response};
+pub use encoded::{Request, Response};
 pub use sasl::Protection;
 pub use server::{Caller, Handler, ServerOptions, serve, serve_connection};
 
-pub use crate::wire::METHODS;
+pub use crate::wire::{METHODS, Method, Protocol};
 
 /// Why no more frames can be read from a connection.
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,7 @@
 //! Frames over a byte stream: a big-endian length, then that many bytes.
 //!
-//! Under integrity or privacy there are two layers. The outer frames hold sealed pieces of an inner byte
-//! stream, which holds ordinary frames and may be cut anywhere.
+//! Under `integrity` or `privacy` there are two layers. The outer frames hold wrapped pieces of an
+//! inner byte stream. The inner stream holds ordinary frames, and may be cut into pieces anywhere.
 
 use std::io;
 
@@ -10,13 +10,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, Wr
 
 use super::FrameError;
 use super::headers::{self, RequestHeader, ResponseHeader, SaslMessage, SaslState, call_id};
-use super::sasl::{Seal, Seals};
+use super::sasl::{SecurityLayer, Wrapper};
 
 const READ_BYTES: usize = 4 << 10;
-/// Stays inside the 64 KiB that SASL peers announce as their largest message.
-const SEALED_PIECE_BYTES: usize = 60 << 10;
-/// Room for the headers and seal around an inner frame of the largest size.
-const SEAL_OVERHEAD_BYTES: usize = 256;
+/// This stays within the 64 KiB that SASL peers announce as their largest message.
+const WRAPPED_PIECE_BYTES: usize = 60 << 10;
+/// Room for the headers and the SASL wrapping around an inner frame of the largest size.
+const WRAP_OVERHEAD_BYTES: usize = 256;
 
 /// Which end of a connection this is, since the two write different headers.
 #[derive(Clone, Copy)]
@@ -33,16 +33,20 @@ pub(super) struct FrameStream<S> {
 impl<S: AsyncRead + AsyncWrite> FrameStream<S> {
     pub(super) fn new(stream: S, role: Role, max_frame_bytes: usize) -> Self {
         let (input, output) = tokio::io::split(stream);
-        let (received, opened) = (BytesMut::new(), BytesMut::new());
+        let received = BytesMut::new();
+        let unwrapped = BytesMut::new();
         Self {
-            reader: FrameReader { input, max_frame_bytes, received, seal: None, opened },
-            writer: FrameWriter { output, role, seal: None, queued: Vec::new() },
+            reader: FrameReader { input, max_frame_bytes, received, wrapper: None, unwrapped },
+            writer: FrameWriter { output, role, wrapper: None, queued: Vec::new() },
         }
     }
 
     /// Applies what the handshake agreed to every later frame.
-    pub(super) fn protect(&mut self, seals: Option<Seals>) {
-        (self.reader.seal, self.writer.seal) = seals.map(|seals| (seals.incoming, seals.outgoing)).unzip();
+    pub(super) fn protect(&mut self, layer: Option<SecurityLayer>) {
+        if let Some(layer) = layer {
+            self.reader.wrapper = Some(layer.incoming);
+            self.writer.wrapper = Some(layer.outgoing);
+        }
     }
 }
 
@@ -50,9 +54,9 @@ pub(super) struct FrameReader<R> {
     input: R,
     pub max_frame_bytes: usize,
     received: BytesMut,
-    seal: Option<Seal>,
-    /// The inner stream, if there is a seal.
-    opened: BytesMut,
+    wrapper: Option<Wrapper>,
+    /// The unwrapped inner stream, if the connection has a security layer.
+    unwrapped: BytesMut,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
@@ -76,7 +80,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         }
     }
 
-    /// Reads to the end. Closing a socket with unread bytes resets it, and the peer may lose our last words.
+    /// Reads to the end. Closing a socket with unread bytes resets the connection, and the peer
+    /// could then lose the final error message.
     pub(super) async fn discard(&mut self) {
         self.received = BytesMut::new();
         while self.receive().await.is_ok() {
@@ -95,20 +100,20 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     fn buffered_frame(&mut self) -> Result<Option<Bytes>, FrameError> {
         let limit = self.max_frame_bytes;
-        let Some(seal) = &mut self.seal else {
+        let Some(wrapper) = &mut self.wrapper else {
             return split_frame(&mut self.received, limit, 0);
         };
         loop {
-            if let Some(frame) = split_frame(&mut self.opened, limit, 0)? {
+            if let Some(frame) = split_frame(&mut self.unwrapped, limit, 0)? {
                 return Ok(Some(frame));
             }
-            let Some(mut outer) = split_frame(&mut self.received, limit, SEAL_OVERHEAD_BYTES)? else {
+            let Some(mut outer) = split_frame(&mut self.received, limit, WRAP_OVERHEAD_BYTES)? else {
                 return Ok(None);
             };
-            // The outer header is not signed, so nothing in it is believed.
+            // The outer header is not signed, so its content is ignored.
             headers::take_part(&mut outer, "header")?;
-            let sealed = SaslMessage::take(&mut outer, SaslState::Wrap)?;
-            self.opened.extend_from_slice(&seal.open(sealed.token())?);
+            let wrapped = SaslMessage::take(&mut outer, SaslState::Wrap)?;
+            self.unwrapped.extend_from_slice(&wrapper.open(wrapped.token())?);
         }
     }
 }
@@ -124,7 +129,7 @@ fn split_frame(buffer: &mut BytesMut, limit: usize, slack: usize) -> Result<Opti
     }
     buffer.advance(4);
     let frame = buffer.split_to(length).freeze();
-    if length > SEALED_PIECE_BYTES {
+    if length > WRAPPED_PIECE_BYTES {
         // Otherwise an idle connection would keep the allocation of its largest frame.
         *buffer = BytesMut::from(&buffer[..]);
     }
@@ -134,7 +139,7 @@ fn split_frame(buffer: &mut BytesMut, limit: usize, slack: usize) -> Result<Opti
 pub(super) struct FrameWriter<W> {
     output: W,
     role: Role,
-    seal: Option<Seal>,
+    wrapper: Option<Wrapper>,
     queued: Vec<u8>,
 }
 
@@ -155,9 +160,9 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     /// Not cancel safe: the connection is of no use after an unfinished flush.
     pub(super) async fn flush(&mut self) -> io::Result<()> {
         let queued = std::mem::take(&mut self.queued);
-        if let Some(seal) = &mut self.seal {
-            for piece in queued.chunks(SEALED_PIECE_BYTES) {
-                let message = SaslMessage::new(SaslState::Wrap, Some(seal.wrap(piece)), Vec::new());
+        if let Some(wrapper) = &mut self.wrapper {
+            for piece in queued.chunks(WRAPPED_PIECE_BYTES) {
+                let message = SaslMessage::new(SaslState::Wrap, Some(wrapper.wrap(piece)), Vec::new());
                 self.output.write_all(&sasl_frame(self.role, &message)).await?;
             }
         } else {

@@ -156,7 +156,7 @@ async fn a_user_is_served_under_the_name_it_gives() {
 }
 
 #[tokio::test]
-async fn calls_larger_than_a_sealed_piece_pass_under_every_protection() {
+async fn calls_larger_than_a_wrapped_piece_pass_under_every_protection() {
     let host = "h".repeat(70_000);
     for level in Protection::ALL {
         let server =

@@ -1,9 +1,10 @@
-//! Makes certificates: the terms that all of them share, and the issuer with which an RM certifies nodes.
+//! Makes certificates. It has the parameters that all of them share, and the issuer with which an
+//! RM certifies nodes.
 
 use std::io;
 use std::path::Path;
 
-use chrono::{Datelike, Days, Utc};
+use chrono::{Datelike, Days, NaiveDate, Utc};
 use model::certificate::{Fingerprint, NODE_CERTIFICATE_DAYS};
 use model::records::NodeId;
 use rcgen::{
@@ -17,51 +18,54 @@ use serde::{Deserialize, Serialize};
 use super::tls::{ISSUED_TO_A_NODE, RESERVED_DOMAIN, Role, name_of_node, unusable};
 use super::{read_secret, write_secret};
 
-/// In an RM's secrets.
+/// These two files are in an RM's folder of secrets.
 const ISSUER_KEY_FILE: &str = "issuer.key";
 pub const ISSUER_FILE: &str = "issuer.crt";
 
 const AUTHORITY_DAYS: u64 = 30 * 365;
-/// Of a point on the curve P-256, uncompressed.
+/// The size of an uncompressed point on the curve P-256.
 const PUBLIC_KEY_BYTES: usize = 65;
 
-/// P-256 makes the quickest handshake that browsers accept, and after a failover every node needs one.
+/// Generates a P-256 key. That curve has the quickest handshake that browsers accept, and after a
+/// failover every node needs a handshake.
 pub fn new_key() -> io::Result<KeyPair> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)
 }
 
-/// For a key that signs certificates, with at most `depth` more such keys below it. The name follows from the key
-/// alone, so that later certificates name the same issuer.
+/// The parameters of a CA certificate, with at most `depth` further CAs below it. The subject
+/// depends only on the title and the key, so that later certificates name the same issuer.
 pub fn signer_terms(title: &str, key: &KeyPair, depth: u8) -> CertificateParams {
     let mark: String = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
-    let mut terms = CertificateParams::default();
-    describe(&mut terms, format!("{title} {mark}"), AUTHORITY_DAYS);
-    terms.is_ca = IsCa::Ca(BasicConstraints::Constrained(depth));
-    terms.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    terms
+    let mut params = CertificateParams::default();
+    describe(&mut params, format!("{title} {mark}"), AUTHORITY_DAYS);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(depth));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
 }
 
-/// For a daemon that has these names and addresses besides its role.
+/// The parameters of a daemon's certificate, which holds its role and these names and addresses.
 pub fn daemon_terms(role: Role, names: &[&str], days: u64) -> io::Result<CertificateParams> {
     let names = names.iter().map(|name| name.trim_matches(['[', ']'])).chain([role.dns_name()]);
-    let mut terms =
+    let mut params =
         CertificateParams::new(Vec::from_iter(names.map(str::to_owned))).map_err(io::Error::other)?;
-    describe(&mut terms, format!("Heddle {role:?}"), days);
-    terms.is_ca = IsCa::ExplicitNoCa;
-    terms.use_authority_key_identifier_extension = true;
-    terms.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    terms.extended_key_usages =
+    describe(&mut params, format!("Heddle {role:?}"), days);
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.use_authority_key_identifier_extension = true;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-    Ok(terms)
+    Ok(params)
 }
 
-/// It is valid from two days ago, for hosts whose clocks are behind.
-fn describe(terms: &mut CertificateParams, name: String, days: u64) {
+/// Sets the subject and the validity. The validity starts two days ago, to allow for hosts whose
+/// clocks are behind.
+fn describe(params: &mut CertificateParams, name: String, days: u64) {
     let first = Utc::now().date_naive() - Days::new(2);
-    [terms.not_before, terms.not_after] = [first, first + Days::new(days)]
-        .map(|date| rcgen::date_time_ymd(date.year(), date.month() as u8, date.day() as u8));
-    terms.distinguished_name = DistinguishedName::new();
-    terms.distinguished_name.push(DnType::CommonName, name);
+    let midnight = |date: NaiveDate| rcgen::date_time_ymd(date.year(), date.month() as u8, date.day() as u8);
+    params.not_before = midnight(first);
+    params.not_after = midnight(first + Days::new(days));
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
 }
 
 /// The public half of the key that a node has made for itself.
@@ -88,18 +92,19 @@ impl PublicKeyData for PublicKey {
     }
 }
 
-/// An RM's key for nodes' certificates. The cluster's authority has signed for it, but not for RMs' certificates.
+/// An RM's intermediate CA for nodes' certificates. The cluster's CA has signed it, with a name
+/// constraint that excludes RMs' certificates.
 pub struct NodeIssuer {
     issuer: Issuer<'static, KeyPair>,
-    /// In PEM.
+    /// The issuer's own certificate, in PEM.
     certificate: String,
 }
 
 impl NodeIssuer {
-    /// Writes a new one into an RM's folder of secrets.
+    /// Writes a new issuer into an RM's folder of secrets.
     pub fn create(dir: &Path, authority: &Issuer<'_, KeyPair>) -> io::Result<()> {
         let key = new_key()?;
-        let certificate = Self::terms(&key).signed_by(&key, authority).map_err(io::Error::other)?;
+        let certificate = Self::params(&key).signed_by(&key, authority).map_err(io::Error::other)?;
         write_secret(&dir.join(ISSUER_KEY_FILE), key.serialize_pem().as_bytes())?;
         write_secret(&dir.join(ISSUER_FILE), certificate.pem().as_bytes())
     }
@@ -113,22 +118,23 @@ impl NodeIssuer {
         let path = dir.join(ISSUER_KEY_FILE);
         let key = KeyPair::from_pem(&String::from_utf8_lossy(&read_secret(&path)?))
             .map_err(|_| unusable(&path, "it holds no PEM private key"))?;
-        Ok(Some(Self { issuer: Issuer::new(Self::terms(&key), key), certificate }))
+        Ok(Some(Self { issuer: Issuer::new(Self::params(&key), key), certificate }))
     }
 
-    fn terms(key: &KeyPair) -> CertificateParams {
-        let mut terms = signer_terms("Heddle node issuer", key, 0);
+    fn params(key: &KeyPair) -> CertificateParams {
+        let mut params = signer_terms("Heddle node issuer", key, 0);
         let managers = GeneralSubtree::DnsName(Role::Manager.dns_name().to_owned());
-        terms.name_constraints =
+        params.name_constraints =
             Some(NameConstraints { permitted_subtrees: Vec::new(), excluded_subtrees: vec![managers] });
-        terms.use_authority_key_identifier_extension = true;
-        terms
+        params.use_authority_key_identifier_extension = true;
+        params
     }
 
-    /// The node's certificate and then this issuer's, in PEM. Browsers believe the name of a host, so it is put
-    /// in only if the node is known to be on that host.
+    /// Returns the node's certificate and then this issuer's, in PEM. Browsers trust the host name
+    /// in a certificate, so the name is included only if the node is known to be on that host.
     pub fn issue(&self, node: &NodeId, is_on_its_host: bool, key: &PublicKey) -> io::Result<String> {
-        let (own_name, host) = (name_of_node(node), node.host.trim_matches(['[', ']']));
+        let own_name = name_of_node(node);
+        let host = node.host.trim_matches(['[', ']']);
         let mut names = vec![ISSUED_TO_A_NODE, &own_name];
         if is_on_its_host
             && ServerName::try_from(host).is_ok()
@@ -136,10 +142,11 @@ impl NodeIssuer {
         {
             names.push(host);
         }
-        let mut terms = daemon_terms(Role::Node, &names, NODE_CERTIFICATE_DAYS)?;
-        // A renewed certificate has the same key, from which the default number would follow.
-        terms.serial_number = Some(model::records::random_bytes::<16>().to_vec().into());
-        let certificate = terms.signed_by(key, &self.issuer).map_err(io::Error::other)?;
+        let mut params = daemon_terms(Role::Node, &names, NODE_CERTIFICATE_DAYS)?;
+        // Use a random serial number. The default one is derived from the key, and a renewed
+        // certificate has the same key.
+        params.serial_number = Some(model::records::random_bytes::<16>().to_vec().into());
+        let certificate = params.signed_by(key, &self.issuer).map_err(io::Error::other)?;
         Ok(certificate.pem() + &self.certificate)
     }
 }

@@ -1,7 +1,8 @@
-//! Connections between daemons: mutual TLS on a secure cluster, and the owner of each end on a local one.
+//! Connections between daemons. A secure cluster uses mutual TLS, and a local cluster checks which
+//! user owns the other end.
 //!
-//! Every port that is dialled here is a resource manager's. It speaks first, with its greeting or else with a
-//! refusal in plain words, so that both logs can say what is wrong.
+//! Every port that is dialled here belongs to a resource manager. The manager answers with its greeting, or
+//! else with a refusal in plain text, so that the logs at both ends can say what is wrong.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -22,17 +23,17 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::tls::{ANY_NODE, ISSUED_TO_A_NODE, Role, name_of_node, names};
-use super::{ENABLED, Security, Stranger, check_owner, ports, warn_seldom};
+use super::{ENABLED, OwnerError, Security, check_owner, ports, warn_seldom};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Beyond this the oldest is dropped, so that callers who stall cannot keep the others out.
+/// Beyond this many handshakes the oldest is dropped, so that stalled callers cannot keep the others out.
 const MAX_HANDSHAKES: usize = 4096;
 const REFUSAL: &[u8] = b"Refused: ";
 const GREETING_BYTES: usize = 8;
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Who has connected. Without certificates, whoever is let in may be anything.
+/// The daemon that has connected. In a cluster without certificates, an admitted peer may have any role.
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
     pub address: Option<IpAddr>,
@@ -75,7 +76,8 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn for_daemons(listener: std::net::TcpListener, security: Security) -> io::Result<Self> {
-        let (handshakes, oldest_first) = Default::default();
+        let handshakes = JoinSet::new();
+        let oldest_first = VecDeque::new();
         Ok(Self {
             listener: listener.try_into()?,
             security,
@@ -126,23 +128,31 @@ async fn admit(
     socket: TcpStream,
     from: SocketAddr,
 ) -> Option<(Stream, Peer)> {
-    let (own, mut peer) = (socket.local_addr().ok()?, Peer { address: Some(from.ip()), certificate: None });
+    let own = socket.local_addr().ok()?;
+    let mut peer = Peer { address: Some(from.ip()), certificate: None };
     let note = |reason: &str| warn_seldom(format!("refused {} on port {}: {reason}", from.ip(), own.port()));
     let (mut stream, refusal) = match security {
         Security::Open => (Stream::new(socket), None),
         Security::Local => match check_owner(own, from) {
-            // It has hung up already, as a caller does who has found the leader elsewhere.
-            Err(Stranger::Unknown) => return None,
-            verdict => (Stream::new(socket), verdict.err().map(|stranger| stranger.to_string())),
+            // The caller has closed the connection already, as it does when it has found the leader
+            // elsewhere.
+            Err(OwnerError::Unknown) => return None,
+            verdict => (Stream::new(socket), verdict.err().map(|error| error.to_string())),
         },
         Security::Secure(_) if first_byte(&socket).await? != TLS_HANDSHAKE => (
             Stream::new(socket),
             Some(format!("this port takes only TLS; set {ENABLED} alike on every host")),
         ),
         Security::Secure(secrets) => {
-            let handshake = secrets.tls.acceptor.accept(socket).await.map_err(explain);
-            let is_refusal = |error: &io::Error| error.kind() == ErrorKind::InvalidData;
-            let tls = handshake.map_err(|error| is_refusal(&error).then(|| note(&error.to_string()))).ok()?;
+            let tls = match secrets.tls.acceptor.accept(socket).await.map_err(explain) {
+                Ok(tls) => tls,
+                Err(error) => {
+                    if error.kind() == ErrorKind::InvalidData {
+                        note(&error.to_string());
+                    }
+                    return None;
+                }
+            };
             let certificate = tls.get_ref().1.peer_certificates()?.first()?;
             let key = ParsedCertificate::try_from(certificate).ok()?.subject_public_key_info();
             peer.certificate = Some((certificate.clone(), Fingerprint::of(&key)));
@@ -155,7 +165,8 @@ async fn admit(
     note(&reason);
     stream.write_all(&[REFUSAL, reason.as_bytes(), b"\n"].concat()).await.ok()?;
     stream.shutdown().await.ok()?;
-    // Closing with its greeting unread would reset the connection, and lose the reason.
+    // Closing while the caller's greeting is unread would reset the connection, and the caller
+    // would lose the reason.
     let _ = stream.take(64 << 10).read_to_end(&mut Vec::new()).await;
     None
 }
@@ -169,7 +180,7 @@ impl Security {
     /// Connects to a resource manager's tracker or peer port. The caller sets the deadline.
     pub async fn dial(&self, address: &str) -> io::Result<Stream> {
         let socket = TcpStream::connect(address).await?;
-        ports::tune(&socket)?;
+        ports::set_options(&socket)?;
         let ends = (socket.local_addr()?, socket.peer_addr()?);
         let stream = match self {
             Self::Local | Self::Open => Stream::new(socket),
@@ -182,7 +193,7 @@ impl Security {
     }
 }
 
-/// Says what a failure of TLS means for a cluster.
+/// Rewords a TLS error so that it says what to fix in the cluster.
 fn explain(error: io::Error) -> io::Error {
     use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
@@ -207,13 +218,14 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 pub struct Stream {
     socket: Box<dyn Duplex>,
     reading: Reading,
-    /// What is left of the first read.
+    /// The bytes of the first read that the caller has not taken yet.
     held: Bytes,
 }
 
 enum Reading {
-    /// The server has not spoken. Its socket has an owner only once it has, so with these two addresses
-    /// the owner is checked then: another user may have taken the port of a manager that is down.
+    /// The server has sent nothing yet. If the two addresses are given, the first read checks who
+    /// owns the server's socket, because another user may have taken the port of a manager that is
+    /// down. The check cannot be made earlier: the socket has no owner until the server accepts it.
     First(Option<(SocketAddr, SocketAddr)>),
     Trusted,
     Ended,
@@ -226,25 +238,29 @@ impl Stream {
 
     fn poll_socket(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match ready!(Pin::new(&mut self.socket).poll_read(context, buffer)) {
-            // Messages carry their lengths, so TLS's own goodbye adds nothing.
+            // Messages carry their lengths, so a missing TLS close_notify cannot hide a truncated message.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
             outcome => Poll::Ready(outcome.map_err(explain)),
         }
     }
 
-    fn judge(&mut self, first: &[u8], ends: Option<(SocketAddr, SocketAddr)>) -> io::Result<()> {
+    fn check_first_read(&mut self, first: &[u8], ends: Option<(SocketAddr, SocketAddr)>) -> io::Result<()> {
         let refused = |reason: String| Err(io::Error::new(ErrorKind::PermissionDenied, reason));
         self.reading = Reading::Ended;
         if let Some(reason) = first.strip_prefix(REFUSAL) {
             return refused(format!("it refuses: {}", shown(String::from_utf8_lossy(reason).trim())));
         }
         match ends.map_or(Ok(()), |(own, peer)| check_owner(own, peer)) {
-            Ok(()) => (self.reading, self.held) = (Reading::Trusted, Bytes::copy_from_slice(first)),
-            // It has hung up. Its greeting may tell why, but nothing else that it sent is believed.
-            Err(Stranger::Unknown) => {
+            Ok(()) => {
+                self.reading = Reading::Trusted;
+                self.held = Bytes::copy_from_slice(first);
+            }
+            // The server has closed the connection, so its owner is unknown. Keep only its
+            // greeting, which may explain why.
+            Err(OwnerError::Unknown) => {
                 self.held = Bytes::copy_from_slice(&first[..first.len().min(GREETING_BYTES)])
             }
-            Err(stranger) => return refused(stranger.to_string()),
+            Err(error) => return refused(error.to_string()),
         }
         Ok(())
     }
@@ -260,7 +276,7 @@ impl AsyncRead for Stream {
             let mut space = [0; 512];
             let mut first = ReadBuf::new(&mut space);
             ready!(self.poll_socket(context, &mut first))?;
-            self.judge(first.filled(), ends)?;
+            self.check_first_read(first.filled(), ends)?;
         }
         if self.held.is_empty() && matches!(self.reading, Reading::Trusted) {
             return self.poll_socket(context, buffer);

@@ -3,11 +3,11 @@
 mod issuer;
 mod links;
 mod node_key;
-mod notice;
 mod owner;
 mod ports;
 mod secrets;
 mod tls;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 
@@ -15,31 +15,31 @@ use config::{ConfigError, Configuration, HTTP_POLICY, Origin, Scheme};
 pub use issuer::{ISSUER_FILE, NodeIssuer, PublicKey, daemon_terms, new_key, signer_terms};
 pub use links::{Acceptor, Peer, Stream};
 pub use node_key::NodeKey;
-pub use notice::warn_seldom;
-pub use owner::{Stranger, check_owner};
+pub use owner::{OwnerError, check_owner};
 pub use ports::{ListenError, host_of, on_host};
 pub use secrets::{Secrets, read_secret, write_secret};
 pub use tls::{
     ANY_NODE, AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, CERTIFICATE_FILE, KEY_FILE, RESERVED_DOMAIN, Role,
     Trust, crypto_provider,
 };
+pub use warnings::warn_seldom;
 
 pub const ENABLED: &str = "heddle.security.enabled";
 pub const SECRETS_DIR: &str = "heddle.security.dir";
 pub const ALLOW_UNAUTHENTICATED: &str = "heddle.security.allow-unauthenticated";
 
-/// The folder of an agent's secrets, beside those that are named after resource managers.
+/// The folder of an agent's secrets. The folders beside it are named after the resource managers.
 pub const NODE_FOLDER: &str = "node";
-/// In an agent's secrets: the one host that its certificate is for.
+/// The file in an agent's secrets that names the one host that its certificate is for.
 pub const HOST_FILE: &str = "host";
 
 #[derive(Clone, Debug)]
 pub enum Security {
-    /// Loopback only, for the daemon's own operating-system user and root.
+    /// The daemon listens only on loopback, and serves only its own operating-system user and root.
     Local,
-    /// Any address. Users show tokens, and daemons certificates.
+    /// The daemon listens on any address. Users present tokens, and daemons present certificates.
     Secure(Secrets),
-    /// Any address, and every caller is believed.
+    /// The daemon listens on any address, and authenticates nobody.
     Open,
 }
 
@@ -111,7 +111,8 @@ pub fn is_enabled(conf: &Configuration) -> Result<bool, ConfigError> {
     switch(conf, ENABLED)
 }
 
-/// Elsewhere a mistyped switch counts as its default. Here that could leave a cluster open.
+/// Reads a flag strictly. Elsewhere a mistyped flag counts as its default, but here that could
+/// leave a cluster open.
 fn switch(conf: &Configuration, key: &str) -> Result<bool, ConfigError> {
     let Some(text) = conf.text(key)? else { return Ok(false) };
     text.to_ascii_lowercase().parse().map_err(|_| conf.invalid(key, "true or false"))
@@ -123,7 +124,9 @@ mod tests {
 
     fn read(keys: &[(&str, &str)]) -> Result<Security, String> {
         let mut conf = Configuration::default();
-        keys.iter().for_each(|(key, value)| conf.set(key, value));
+        for (key, value) in keys.iter() {
+            conf.set(key, value);
+        }
         Security::read(&conf, Path::new("/nowhere"), Role::Manager, "rm1").map_err(|error| error.to_string())
     }
 

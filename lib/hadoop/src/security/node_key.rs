@@ -10,7 +10,8 @@ use rcgen::KeyPair;
 use super::issuer::new_key;
 use super::{CERTIFICATE_FILE, KEY_FILE, PublicKey, Secrets, read_secret, write_secret};
 
-/// Until it has a certificate, the agent shows that of its configuration folder. The methods wait on the disk.
+/// An agent's own key and certificate. Until the agent has that certificate, it presents the one
+/// from its configuration folder. The methods block on the disk.
 #[derive(Clone)]
 pub struct NodeKey {
     secrets: Secrets,
@@ -20,12 +21,13 @@ pub struct NodeKey {
 }
 
 impl NodeKey {
-    /// Takes up the certificate in `dir`, unless that has expired or is for another node or cluster.
+    /// Uses the certificate in `dir`, unless it has expired or is for another node or cluster.
     pub fn open(secrets: &Secrets, node: &NodeId, dir: &Path) -> Self {
-        let (key, certificate) = (dir.join(KEY_FILE), dir.join(CERTIFICATE_FILE));
+        let key = dir.join(KEY_FILE);
+        let certificate = dir.join(CERTIFICATE_FILE);
         let own = Self { secrets: secrets.clone(), node: node.clone(), key, certificate };
         if own.certificate.exists()
-            && let Err(reason) = own.show()
+            && let Err(reason) = own.activate()
         {
             tracing::warn!(
                 "this node will ask for a new certificate in place of {}: {reason}",
@@ -35,11 +37,12 @@ impl NodeKey {
         own
     }
 
-    fn show(&self) -> io::Result<()> {
-        self.secrets.tls.show_issued(&self.node, &self.certificate, &self.key)
+    fn activate(&self) -> io::Result<()> {
+        self.secrets.tls.use_issued(&self.node, &self.certificate, &self.key)
     }
 
-    /// A new key is stored before the leader hears of it, so a lost reply leads to a request for the same key.
+    /// Returns the public key, and generates the key if there is none. A new key is stored before
+    /// it is sent to the leader, so after a lost reply the agent asks again for the same key.
     pub fn public_key(&self) -> io::Result<PublicKey> {
         let stored = match read_secret(&self.key) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -56,10 +59,10 @@ impl NodeKey {
         Ok(PublicKey(key.public_key_raw().to_vec()))
     }
 
-    /// Stores the certificates, and shows them on every later connection.
+    /// Stores the certificate chain, and presents it on every later connection.
     pub fn adopt(&self, chain: &str) -> io::Result<()> {
         write_secret(&self.certificate, chain.as_bytes())?;
-        self.show()
+        self.activate()
     }
 
     pub fn discard(&self) -> io::Result<()> {

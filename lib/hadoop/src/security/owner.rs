@@ -8,7 +8,7 @@ use rustix::process::geteuid;
 
 /// The other end of a connection is neither this process's user nor root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stranger {
+pub enum OwnerError {
     #[error(
         "this local cluster serves only uid {own}, who started it, and root, but the other end of this \
          connection belongs to uid {other}; `heddle up --secure` starts a cluster for several users"
@@ -22,15 +22,15 @@ pub enum Stranger {
 }
 
 /// `local` and `peer` are the two addresses of a TCP connection, as this process sees them.
-pub fn check_owner(local: SocketAddr, peer: SocketAddr) -> Result<(), Stranger> {
+pub fn check_owner(local: SocketAddr, peer: SocketAddr) -> Result<(), OwnerError> {
     let [local, peer] = [local, peer].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
-    // Some sandboxes and small kernels lack the quick way.
+    // Some sandboxes and small kernels lack sock_diag, so fall back on the tables in /proc.
     let holder = ask_kernel(local, peer).unwrap_or_else(|_| search_tables(local, peer));
-    // A socket that has been closed has no inode, and may show root as its owner whoever made it.
+    // A closed socket has no inode, and may show root as its owner no matter who created it.
     match (geteuid().as_raw(), holder.filter(|holder| holder.inode != 0)) {
         (own, Some(Holder { uid, .. })) if uid == own || uid == 0 => Ok(()),
-        (own, Some(Holder { uid: other, .. })) => Err(Stranger::User { own, other }),
-        (_, None) => Err(Stranger::Unknown),
+        (own, Some(Holder { uid: other, .. })) => Err(OwnerError::User { own, other }),
+        (_, None) => Err(OwnerError::Unknown),
     }
 }
 
@@ -64,17 +64,19 @@ fn ask_kernel(local: SocketAddr, peer: SocketAddr) -> io::Result<Option<Holder>>
         &[0; 4],
         &[0xff; 8],
     ];
-    let (flags, protocol) = (SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG));
+    let flags = SocketFlags::CLOEXEC;
+    let protocol = Some(netlink::SOCK_DIAG);
     let kernel = net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, protocol)?;
     net::send(&kernel, &request.concat(), SendFlags::empty())?;
-    // The kernel answers within the send. What does not fit here is not needed.
+    // The kernel has queued its reply by the time that the send returns. The part that does not fit
+    // in this buffer is not needed.
     let mut reply = [0u8; 88];
     let (length, _) = net::recv(&kernel, &mut reply, RecvFlags::DONTWAIT)?;
     if length < reply.len() || reply[4..6] != BY_FAMILY.to_ne_bytes() {
         return Err(io::ErrorKind::NotFound.into());
     }
     let number = |at: usize| u32::from_ne_bytes([reply[at], reply[at + 1], reply[at + 2], reply[at + 3]]);
-    // For want of the connection, the kernel answers with a listener on the same port.
+    // If the connection does not exist, the kernel describes a listener on the same port instead.
     Ok((reply[20..24] == ports).then(|| Holder { uid: number(80), inode: number(84).into() }))
 }
 
@@ -85,7 +87,7 @@ fn padded(address: IpAddr) -> [u8; 16] {
     }
 }
 
-/// Java dials IPv4 from IPv6 sockets, so either table may have the connection.
+/// Searches both tables in /proc, because Java dials IPv4 addresses from IPv6 sockets.
 fn search_tables(local: SocketAddr, peer: SocketAddr) -> Option<Holder> {
     let read_row = |row: &str| {
         let fields: Vec<&str> = row.split_whitespace().collect();
@@ -120,7 +122,7 @@ mod tests {
     fn both_ways_find_the_owner_and_a_closed_socket_has_none() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let local = listener.local_addr().unwrap();
-        // In the order in which they are accepted.
+        // The clients connect in the order in which the loop accepts them.
         let plain = TcpStream::connect(local).unwrap();
         let mapped = TcpStream::connect(("::ffff:127.0.0.1", local.port()));
         for client in [plain].into_iter().chain(mapped) {
@@ -137,8 +139,8 @@ mod tests {
             while check_owner(local, peer).is_ok() && began.elapsed() < Duration::from_secs(30) {
                 std::thread::yield_now();
             }
-            assert_eq!(check_owner(local, peer), Err(Stranger::Unknown));
+            assert_eq!(check_owner(local, peer), Err(OwnerError::Unknown));
         }
-        assert_eq!(check_owner("127.0.0.1:1".parse().unwrap(), local), Err(Stranger::Unknown));
+        assert_eq!(check_owner("127.0.0.1:1".parse().unwrap(), local), Err(OwnerError::Unknown));
     }
 }

@@ -1,4 +1,4 @@
-//! Where a daemon may listen, and what every connection's socket is told.
+//! Where a daemon may listen, and the socket options of every connection.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -9,10 +9,11 @@ use rustix::net::{self, sockopt};
 
 use super::{ALLOW_UNAUTHENTICATED, Security};
 
-/// A peer that takes or acknowledges nothing for this long is cut off by the kernel.
-const DEAD_AFTER: Duration = Duration::from_secs(120);
-const PROBE_INTERVAL: Duration = Duration::from_secs(30);
-/// After a failover every node and master calls at once. The kernel may allow fewer.
+/// The kernel closes a connection whose peer reads or acknowledges nothing for this long.
+const USER_TIMEOUT: Duration = Duration::from_secs(120);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// The listen backlog is large, because after a failover every node and master calls at once. The
+/// kernel may cap it.
 const BACKLOG: i32 = 4096;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +27,7 @@ pub enum ListenError {
     Io { key: String, address: String, cause: io::Error },
 }
 
-/// For a caller that names the address itself.
+/// Drops the address from the message, for a caller that names the address itself.
 impl From<ListenError> for io::Error {
     fn from(error: ListenError) -> Self {
         match error {
@@ -39,7 +40,8 @@ impl From<ListenError> for io::Error {
 impl Security {
     /// Resolves the `host:port` that the setting `key` gives. A local cluster refuses any but loopback.
     pub fn resolve(&self, key: &str, address: &str) -> Result<SocketAddr, ListenError> {
-        let (key, address) = (key.to_owned(), address.to_owned());
+        let key = key.to_owned();
+        let address = address.to_owned();
         match address.to_socket_addrs() {
             Err(cause) => Err(ListenError::Io { key, address, cause }),
             // Java dials IPv4 first when a name has both.
@@ -50,8 +52,8 @@ impl Security {
         }
     }
 
-    /// Refuses the address of another daemon that this one must not call. Beyond a local cluster it is
-    /// not even resolved, since that host may not be up yet.
+    /// Refuses another daemon's address if this daemon must not call it. Only a local cluster
+    /// resolves the address, because in other clusters that host may not be up yet.
     pub fn check_dialable(&self, key: &str, address: &str) -> Result<(), ListenError> {
         if self.is_local() { self.resolve(key, address).map(drop) } else { Ok(()) }
     }
@@ -63,7 +65,7 @@ impl Security {
             let listener = TcpListener::bind(resolved)?;
             listener.set_nonblocking(true)?;
             // Accepted sockets inherit the options.
-            tune(&listener)?;
+            set_options(&listener)?;
             net::listen(&listener, BACKLOG)?;
             Ok(listener)
         };
@@ -71,12 +73,12 @@ impl Security {
     }
 }
 
-pub(super) fn tune(socket: &impl AsFd) -> io::Result<()> {
+pub(super) fn set_options(socket: &impl AsFd) -> io::Result<()> {
     sockopt::set_tcp_nodelay(socket, true)?;
     sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, PROBE_INTERVAL)?;
-    sockopt::set_tcp_keepintvl(socket, PROBE_INTERVAL)?;
-    Ok(sockopt::set_tcp_user_timeout(socket, DEAD_AFTER.as_millis() as u32)?)
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(socket, KEEPALIVE_INTERVAL)?;
+    Ok(sockopt::set_tcp_user_timeout(socket, USER_TIMEOUT.as_millis() as u32)?)
 }
 
 /// The host of `host:port`.
@@ -84,7 +86,7 @@ pub fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host)
 }
 
-/// The port of `address` on another host, if one is given.
+/// Replaces the host in `address` with `host`, if one is given.
 pub fn on_host(host: Option<&str>, address: &str) -> String {
     let port = &address[host_of(address).len()..];
     match host {

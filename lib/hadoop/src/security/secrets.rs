@@ -37,7 +37,7 @@ impl Secrets {
         Ok(Self { tls, issuer: NodeIssuer::read(&dir)?.map(Arc::new), root, dir })
     }
 
-    /// Only a resource manager has one.
+    /// The issuer of nodes' certificates. Only a resource manager has one.
     pub fn issuer(&self) -> Option<&NodeIssuer> {
         self.issuer.as_deref()
     }
@@ -55,7 +55,7 @@ impl Secrets {
         read_secret(&self.path(name))
     }
 
-    /// For a web port that serves TLS.
+    /// The TLS configuration for the daemon's web port.
     pub fn web_server(&self) -> ServerConfig {
         self.tls.web.clone()
     }

@@ -1,8 +1,8 @@
 //! The cluster's certificates.
 //!
-//! A certificate states its holder's role as a DNS name under a domain that no host can have. A caller asks
-//! for the role in place of the host, so the ordinary check of a server's name proves what the server is,
-//! whichever address reached it.
+//! A certificate states its holder's role as a DNS name under a domain that no host can have. A
+//! caller asks for the role's name in place of the host's. So TLS's ordinary check of the server
+//! name proves the server's role, whichever address was dialled.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -24,24 +24,25 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{read_secret, warn_seldom};
 
-/// In the configuration folder: the certificates of the authorities that the cluster trusts.
+/// The file in the configuration folder that holds the certificates of the CAs that the cluster trusts.
 pub const AUTHORITY_FILE: &str = "heddle-ca.pem";
-/// In a daemon's secrets.
+/// This file and the following ones are in a daemon's folder of secrets.
 pub const CERTIFICATE_FILE: &str = "tls.crt";
 pub const KEY_FILE: &str = "tls.key";
-/// For the same key and host as [`CERTIFICATE_FILE`], but short-lived enough for every browser.
+/// A certificate for the same key and host as [`CERTIFICATE_FILE`], but short-lived enough for every browser.
 pub const BROWSER_CERTIFICATE_FILE: &str = "browser.crt";
-/// In a daemon's secrets, if browsers are to see a certificate from some other authority.
+/// An optional certificate from another CA, which browsers get instead.
 const WEB_CERTIFICATE_FILE: &str = "web.crt";
 const WEB_KEY_FILE: &str = "web.key";
 
 pub const RESERVED_DOMAIN: &str = "heddle.invalid";
-/// In place of a host, in a certificate that any node may use.
+/// The name that replaces the host in a certificate that any node may use.
 pub const ANY_NODE: &str = "any-node.heddle.invalid";
-/// In a certificate that an RM has issued for one node's own key.
+/// The name that marks a certificate which an RM has issued for one node's own key.
 pub(super) const ISSUED_TO_A_NODE: &str = "one-node.heddle.invalid";
 
-/// The name in such a certificate that says which node it is for. A node's id need not be valid as a name.
+/// The name that identifies the node in an issued certificate. It is a hash, because a node's id
+/// need not be a valid DNS name.
 pub(super) fn name_of_node(node: &NodeId) -> String {
     let digits = Fingerprint::of(node.to_string().as_bytes()).to_string();
     format!("{}.id.{RESERVED_DOMAIN}", &digits[..48])
@@ -63,7 +64,7 @@ impl Role {
     }
 }
 
-/// The authorities of a cluster. This is no secret.
+/// The certificates of a cluster's CAs. They are not secret.
 #[derive(Clone, Debug)]
 pub struct Trust(Arc<[CertificateDer<'static>]>);
 
@@ -93,7 +94,8 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    /// A certificate that the other daemons would refuse is refused here, where its file can be named.
+    /// Loads a daemon's certificates. One that the other daemons would refuse is refused here,
+    /// where the error can name its file.
     pub(super) fn load(dir: &Path, role: Role, trust: Trust) -> io::Result<Self> {
         let provider = crypto_provider();
         let path = dir.join(CERTIFICATE_FILE);
@@ -104,9 +106,9 @@ impl Tls {
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
             .build()
             .map_err(|error| unusable(Path::new(AUTHORITY_FILE), error))?;
-        vouch(&*verifier, &own).map_err(|reason| unusable(&path, reason))?;
+        verify_chain(&*verifier, &own).map_err(|reason| unusable(&path, reason))?;
         if !names(&own.cert[0], role.dns_name()) {
-            return Err(unusable(&path, "it is for the other kind of daemon"));
+            return Err(unusable(&path, "it is for the other kind of daemon (a manager's or a node's)"));
         }
 
         let for_browsers = dir.join(WEB_CERTIFICATE_FILE);
@@ -115,15 +117,15 @@ impl Tls {
             false => None,
         };
         let short_lived = dir.join(BROWSER_CERTIFICATE_FILE);
-        let short_lived = short_lived
-            .exists()
-            .then(|| certified_key(&short_lived, &dir.join(KEY_FILE), &provider))
-            .transpose()?;
+        let short_lived = match short_lived.exists() {
+            true => Some(certified_key(&short_lived, &dir.join(KEY_FILE), &provider)?),
+            false => None,
+        };
         let keys = Arc::new(Keys {
             short_lived,
             verifier: verifier.clone(),
             role,
-            of_folder: own.clone(),
+            from_folder: own.clone(),
             issued: RwLock::default(),
             for_browsers,
         });
@@ -140,14 +142,15 @@ impl Tls {
         let web = (server().with_safe_default_protocol_versions().map_err(io::Error::other)?)
             .with_no_client_auth()
             .with_cert_resolver(keys.clone());
-        let (acceptor, connector) = (Arc::new(accepting).into(), Arc::new(dialling).into());
+        let acceptor = Arc::new(accepting).into();
+        let connector = Arc::new(dialling).into();
         Ok(Self { trust, acceptor, connector, web, verifier, keys })
     }
 
-    /// Later connections show this certificate in place of the folder's.
-    pub(super) fn show_issued(&self, node: &NodeId, chain: &Path, key: &Path) -> io::Result<()> {
+    /// Makes later connections present this certificate in place of the configuration folder's.
+    pub(super) fn use_issued(&self, node: &NodeId, chain: &Path, key: &Path) -> io::Result<()> {
         let issued = certified_key(chain, key, &crypto_provider())?;
-        vouch(&*self.verifier, &issued).map_err(io::Error::other)?;
+        verify_chain(&*self.verifier, &issued).map_err(io::Error::other)?;
         if !names(&issued.cert[0], &name_of_node(node)) {
             return Err(io::Error::other(format!("it is not for the node {node}")));
         }
@@ -160,17 +163,17 @@ impl Tls {
     }
 }
 
-fn vouch(verifier: &dyn ClientCertVerifier, key: &CertifiedKey) -> Result<(), String> {
+fn verify_chain(verifier: &dyn ClientCertVerifier, key: &CertifiedKey) -> Result<(), String> {
     let verdict = verifier.verify_client_cert(&key.cert[0], &key.cert[1..], UnixTime::now());
-    verdict.map(drop).map_err(|error| format!("{AUTHORITY_FILE} does not vouch for it ({error})"))
+    verdict.map(drop).map_err(|error| format!("{AUTHORITY_FILE} has no authority that accepts it ({error})"))
 }
 
 #[derive(Debug)]
 struct Keys {
     role: Role,
-    /// From the daemon's configuration folder.
-    of_folder: Arc<CertifiedKey>,
-    /// A node's own, once an RM has certified it.
+    /// The certificate from the daemon's configuration folder.
+    from_folder: Arc<CertifiedKey>,
+    /// A node's own certificate, once an RM has issued it.
     issued: RwLock<Option<Arc<CertifiedKey>>>,
     for_browsers: Option<Arc<CertifiedKey>>,
     short_lived: Option<Arc<CertifiedKey>>,
@@ -178,25 +181,25 @@ struct Keys {
 }
 
 impl Keys {
-    /// The folder's certificate for the web port. Once the short-lived one has expired, the other keeps the port
-    /// working for all but the browsers that limit a certificate's life.
-    fn of_host(&self) -> Arc<CertifiedKey> {
-        let Some(short_lived) = &self.short_lived else { return self.of_folder.clone() };
-        match vouch(&*self.verifier, short_lived) {
+    /// The configuration folder's certificate for the web port. Once the short-lived certificate has expired,
+    /// the long-lived one keeps the port working, except in browsers that limit a certificate's lifetime.
+    fn for_web_port(&self) -> Arc<CertifiedKey> {
+        let Some(short_lived) = &self.short_lived else { return self.from_folder.clone() };
+        match verify_chain(&*self.verifier, short_lived) {
             Ok(()) => short_lived.clone(),
             Err(reason) => {
                 warn_seldom(format!(
                     "Safari will refuse this web port, since {BROWSER_CERTIFICATE_FILE} is of no use: {reason}. To \
                      renew it, delete it from this host's folder of `heddle init`, and run that command again"
                 ));
-                self.of_folder.clone()
+                self.from_folder.clone()
             }
         }
     }
 
     fn own(&self) -> Arc<CertifiedKey> {
         let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
-        issued.as_ref().unwrap_or(&self.of_folder).clone()
+        issued.as_ref().unwrap_or(&self.from_folder).clone()
     }
 }
 
@@ -210,14 +213,15 @@ impl ResolvesClientCert for Keys {
     }
 }
 
-/// For the web port. A caller who asks for a name that the folder's certificate has gets that certificate.
+/// Chooses the web port's certificate. A caller that asks for a name in the configuration folder's
+/// certificate gets that certificate.
 impl ResolvesServerCert for Keys {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let is_folder_for_one_host = || !names(&self.of_folder.cert[0], ANY_NODE);
+        let is_folder_for_one_host = || !names(&self.from_folder.cert[0], ANY_NODE);
         Some(match (hello.server_name(), &self.for_browsers) {
             (Some(name), _) if name == self.role.dns_name() => self.own(),
             (_, Some(for_browsers)) => for_browsers.clone(),
-            (name, None) if name == Some(ANY_NODE) || is_folder_for_one_host() => self.of_host(),
+            (name, None) if name == Some(ANY_NODE) || is_folder_for_one_host() => self.for_web_port(),
             (_, None) => self.own(),
         })
     }
@@ -231,7 +235,7 @@ pub(super) fn names(certificate: &CertificateDer<'_>, name: &str) -> bool {
     }
 }
 
-/// At least one.
+/// Reads the certificates in a PEM file, which must hold at least one.
 fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let pem = fs::read(path).map_err(|error| unusable(path, error))?;
     let found = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().ok();
@@ -239,13 +243,13 @@ fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn certified_key(chain: &Path, key: &Path, provider: &CryptoProvider) -> io::Result<Arc<CertifiedKey>> {
-    // The parser's own error could quote the key.
+    // Drop the parser's own error, because it could quote the key.
     let secret = PrivateKeyDer::from_pem_slice(&read_secret(key)?)
         .map_err(|_| unusable(key, "it holds no PEM private key"))?;
     let paired = CertifiedKey::from_der(certificates(chain)?, secret, provider);
     paired
         .map(Arc::new)
-        .map_err(|error| unusable(key, format_args!("it does not fit its certificate ({error})")))
+        .map_err(|error| unusable(key, format_args!("it does not match its certificate ({error})")))
 }
 
 pub(super) fn unusable(path: &Path, reason: impl Display) -> io::Error {

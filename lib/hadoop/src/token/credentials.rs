@@ -12,7 +12,7 @@ use prost::Message;
 use crate::wire::{TokenProto, messages, need};
 
 const MAGIC: &[u8] = b"HDTS";
-/// A number above 127 is this byte less its length, then its big-endian bytes.
+/// A number above 127 is written as this byte minus the number's length, followed by its big-endian bytes.
 const LONG_NUMBER: u8 = 0x90;
 
 /// Tokens and secrets, each under an alias.
@@ -41,7 +41,7 @@ messages! {
 }
 
 impl Credentials {
-    /// No bytes at all, as in a launch context without tokens, are empty credentials.
+    /// An empty input, as in a launch context without tokens, gives empty credentials.
     pub fn parse(bytes: &[u8]) -> Result<Self, CredentialsError> {
         match bytes.strip_prefix(MAGIC) {
             Some([0, rest @ ..]) => Self::parse_writable(Reader(rest)),
@@ -75,7 +75,8 @@ impl Credentials {
 
     /// Adds a token that is in Hadoop's own binary form, which REST clients hold in base64.
     pub fn add_encoded(&mut self, alias: impl AsRef<[u8]>, bytes: &[u8]) -> Result<(), CredentialsError> {
-        decode_token(bytes).map(|token| self.add(alias, token))
+        self.add(alias, decode_token(bytes)?);
+        Ok(())
     }
 
     /// Removes every token of a kind, such as one that an application inherited from the AM that submitted it.
@@ -91,7 +92,7 @@ impl Credentials {
         self.tokens.values()
     }
 
-    /// The token of a kind, or of several the one whose alias sorts first.
+    /// The token of a kind. If there are several, returns the one whose alias sorts first.
     pub fn find(&self, kind: &str) -> Option<&Token> {
         self.tokens.values().find(|token| token.kind == kind)
     }

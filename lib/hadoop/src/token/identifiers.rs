@@ -82,7 +82,8 @@ messages! {
 
 impl LogIdentifier {
     pub(super) fn new(LogClaim { viewer, application, expires }: &LogClaim) -> Self {
-        let (viewer, application) = (Some(UserIdentifier::new(viewer)), some(application));
+        let viewer = Some(UserIdentifier::new(viewer));
+        let application = some(application);
         Self { viewer, application, expires: *expires, kind: LOG_KIND }
     }
 }
@@ -90,14 +91,16 @@ impl LogIdentifier {
 impl UserIdentifier {
     pub(super) fn new(claim: &UserClaim) -> Self {
         let UserClaim { id, user, renewer, issued, last_expiry, key_id } = claim.clone();
-        let (id, key_id) = (id.cast_signed(), key_id.cast_signed());
+        let id = id.cast_signed();
+        let key_id = key_id.cast_signed();
         Self { user, renewer, real_user: String::new(), issued, last_expiry, id, key_id, kind: USER_KIND }
     }
 
     fn into_claim(self) -> Decoded<UserClaim> {
         let Self { user, renewer, issued, last_expiry, id, key_id, .. } = self;
         model::text::check_user_name(&user).map_err(malformed)?;
-        let (id, key_id) = (id.cast_unsigned(), key_id.cast_unsigned());
+        let id = id.cast_unsigned();
+        let key_id = key_id.cast_unsigned();
         Ok(UserClaim { id, user, renewer, issued, last_expiry, key_id })
     }
 }
@@ -165,7 +168,8 @@ pub(super) fn read_caller(identifier: &[u8]) -> Decoded<(Claim, u32)> {
             ))
         }),
         NODE_KIND => read(identifier, |NodeIdentifier { attempt, node, user, key_id, .. }| {
-            let (attempt, node) = (need(attempt, "the attempt")?, need(node, "the node")?);
+            let attempt = need(attempt, "the attempt")?;
+            let node = need(node, "the node")?;
             Ok((Claim::Node { attempt, node, user }, key_id.cast_unsigned()))
         }),
         _ => Err(invalid_token("it was not issued by Heddle, or is not of a kind that this port takes")),

@@ -1,7 +1,7 @@
-//! Log tickets, which a viewer shows to nodes in place of a token.
+//! Log tickets, which a viewer presents to nodes in place of a token.
 //!
-//! A node passes one on to an RM just as it would a token. The RM then tells it only whether the viewer may see
-//! that one application, so whoever controls the node gains nothing else.
+//! A node passes a ticket on to an RM as it would a token. The RM then says only whether the viewer
+//! may see that one application, so whoever controls the node gains no other access.
 
 use model::claims::{Claim, LogClaim};
 use model::records::{Refusal, SigningKey, Token};
@@ -13,13 +13,13 @@ const LOG_TICKET_KIND: &str = "HEDDLE_LOG_TICKET";
 
 /// Turns a claim for logs into a ticket, and back.
 pub trait LogTicket: Sized {
-    /// Checks the form alone.
+    /// Parses an identifier. It does not check the signature.
     fn read(identifier: &[u8]) -> Result<Self, Refusal>;
 
-    /// `key` is that of the viewer's token.
+    /// Signs the ticket. `key` must be the key of the viewer's token.
     fn sign(&self, key: &SigningKey) -> Token;
 
-    /// The password that would prove `identifier`, from which this claim was read.
+    /// Computes the password for `identifier`, which this claim was read from.
     fn challenge(self, identifier: &[u8], key: &SigningKey) -> Authenticated;
 }
 

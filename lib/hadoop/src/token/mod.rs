@@ -31,7 +31,8 @@ pub const CONTAINER_TOKEN_KIND: &str = "ContainerToken";
 /// The kind of the token with which a user calls the RM.
 pub const USER_TOKEN_KIND: &str = "RM_DELEGATION_TOKEN";
 
-/// What an identifier claims. It is true only of a caller who then proves to know the password.
+/// What an identifier claims, and its password. The claim holds only once the caller has proved
+/// that it knows the password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Authenticated {
     pub claim: Claim,
@@ -40,7 +41,7 @@ pub struct Authenticated {
 }
 
 impl Authenticated {
-    /// For a token that arrives whole, and not through SASL.
+    /// Checks the password of a token that arrived whole, and not through SASL.
     pub fn verify(&self, token: &Token) -> Result<(), Refusal> {
         match self.password.ct_eq(&token.password).into() {
             true => Ok(()),
@@ -75,7 +76,7 @@ pub trait MasterTokens: Sized {
     /// Checks the signature and the kind. The caller checks the expiry and the node.
     fn verify_container(&self, token: &Token) -> Result<ContainerClaim, Refusal>;
 
-    /// What a SASL handshake needs: who the identifier of an AM's token stands for, and the password that would prove it.
+    /// Reads the identifier of an AM's token and computes its password, for a SASL handshake.
     fn authenticate(&self, identifier: &[u8]) -> Result<Authenticated, Refusal>;
 }
 

@@ -27,7 +27,8 @@ fn keys(id: u32) -> Keyring {
 
 #[test]
 fn tokens_stand_for_what_they_were_issued_for() {
-    let (keys, node) = (keys(u32::MAX), NodeId::new("host", 8041));
+    let keys = keys(u32::MAX);
+    let node = NodeId::new("host", 8041);
     for (token, service, claim) in [
         (keys.master_token(attempt()), "", Claim::Master { attempt: attempt() }),
         (
@@ -62,7 +63,8 @@ fn any_change_to_a_container_token_is_refused() {
         [|token| &mut token.identifier, |token| &mut token.password];
     for part in parts {
         for at in 0..part(&mut token.clone()).len() {
-            let (mut flipped, mut shortened) = (token.clone(), token.clone());
+            let mut flipped = token.clone();
+            let mut shortened = token.clone();
             part(&mut flipped)[at] ^= 1;
             part(&mut shortened).truncate(at);
             for changed in [flipped, shortened] {
@@ -130,7 +132,8 @@ fn user_claim() -> UserClaim {
 
 #[test]
 fn a_users_token_is_proven_only_by_its_own_key_and_is_no_masters() {
-    let (keys, other) = (keys(1), SigningKey::generate(1));
+    let keys = keys(1);
+    let other = SigningKey::generate(1);
     let token = user_claim().sign(&keys.current.bound_to(&other), String::new());
     assert_eq!(UserClaim::read(&token.identifier), Ok(user_claim()));
     let is_proven = |key: &SigningKey| user_claim().challenge(&token.identifier, key).verify(&token).is_ok();
@@ -156,7 +159,8 @@ fn a_token_is_read_from_its_text_or_from_its_file_in_base64() {
 fn founding_keeps_the_key_and_writes_private_files() {
     use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::tempdir().unwrap();
-    let (key_file, token_file) = (folder.path().join(KEY_FILE), folder.path().join("admin.token"));
+    let key_file = folder.path().join(KEY_FILE);
+    let token_file = folder.path().join("admin.token");
     let managers = config::managers(&config::Configuration::default()).unwrap();
     let tokens = [(); 2].map(|()| {
         found(folder.path(), "boss", &managers, &token_file).unwrap();

@@ -13,21 +13,22 @@ use super::identifiers::{self, UserIdentifier};
 use super::{Authenticated, Credentials, USER_TOKEN_KIND, credentials};
 use crate::security::{read_secret, write_secret};
 
-/// In each RM's folder of secrets. Whoever holds it can make an admin's token.
+/// The file in each RM's folder of secrets with the key for users' tokens. Whoever holds the key
+/// can make an admin's token.
 pub const KEY_FILE: &str = "token.key";
 
 const FOUNDING_LIFETIME_MS: Timestamp = 365 * 86_400_000;
-/// For the text of a token, and for a file of them.
+/// The size limit for the text of a token, and for a token file.
 const MAX_BYTES: usize = 16 << 20;
 
 /// Turns a user's claim into a token, and back.
 pub trait UserToken: Sized {
-    /// Checks the form alone.
+    /// Parses an identifier. It does not check the signature.
     fn read(identifier: &[u8]) -> Result<Self, Refusal>;
 
     fn sign(&self, key: &SigningKey, service: String) -> Token;
 
-    /// The password that would prove `identifier`, from which this claim was read.
+    /// Computes the password for `identifier`, which this claim was read from.
     fn challenge(self, identifier: &[u8], key: &SigningKey) -> Authenticated;
 }
 
@@ -45,7 +46,7 @@ impl UserToken for UserClaim {
     }
 }
 
-/// Makes the founding token, whose user is an admin, and first the key in `secrets` if there is none.
+/// Writes the founding token to `token_file`. If `secrets` has no key yet, creates the key first.
 pub fn found(secrets: &Path, admin: &str, managers: &[Manager], token_file: &Path) -> io::Result<()> {
     let path = secrets.join(KEY_FILE);
     if !path.try_exists()? {
@@ -55,7 +56,8 @@ pub fn found(secrets: &Path, admin: &str, managers: &[Manager], token_file: &Pat
     founding_token(&read_key_file(&path)?, admin, managers)?.write_file(token_file)
 }
 
-/// Good for a year, or until the cluster sees a later one.
+/// Makes the founding token, whose user is an admin. It is valid for a year, or until the cluster
+/// sees a later founding token.
 pub fn founding_token(key: &SigningKey, admin: &str, managers: &[Manager]) -> io::Result<Token> {
     model::text::check_user_name(admin)
         .map_err(|problem| io::Error::new(ErrorKind::InvalidInput, problem))?;
@@ -71,8 +73,9 @@ pub fn founding_token(key: &SigningKey, admin: &str, managers: &[Manager]) -> io
     Ok(claim.sign(key, service_of(managers)))
 }
 
-/// Hadoop's client uses a token only if its service holds the address being dialled, as a name or a number
-/// according to its settings. So this looks the names up, and lists both.
+/// The `service` of a user's token. Hadoop's client uses a token only if its service holds the
+/// address being dialled. Its settings decide whether that is a host name or an IP address, so this
+/// resolves the names and lists both.
 pub fn service_of(managers: &[Manager]) -> String {
     let mut forms = Vec::new();
     for Manager { client, .. } in managers {
@@ -101,7 +104,8 @@ pub trait TokenText: Sized {
     /// Hadoop's URL-safe form, which is a bearer token and a value for `HADOOP_TOKEN`. It holds the password.
     fn to_text(&self) -> String;
 
-    /// Also takes a whole token file in base64, and either alphabet. The error never repeats the text.
+    /// Parses a token's text, or a whole token file in base64. Both base64 alphabets are accepted.
+    /// The error never repeats the text.
     fn from_text(text: &str) -> Result<Self, Refusal>;
 
     /// The user's token in a Hadoop token file.

@@ -1,4 +1,4 @@
-//! The calls with which an admin changes nodes and asks after a resource manager.
+//! The calls with which an admin changes nodes and checks a resource manager's status.
 
 use std::collections::BTreeMap;
 

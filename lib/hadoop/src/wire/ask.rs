@@ -25,7 +25,7 @@ messages! {
 
     struct ExecutionRequestProto {
         1 (int32, required, default = "1") execution: i32,
-        /// Without it, Apache YARN may grant the other type.
+        /// Without this flag, Apache YARN may grant the other execution type.
         2 (bool, required) enforce: bool,
     }
 

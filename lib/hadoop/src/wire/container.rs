@@ -34,7 +34,7 @@ messages! {
         1000 (uint32, optional) task: Option<u32>,
     }
 
-    /// Both a node's view of a container and the RM's news of its end.
+    /// Carries both a node's status of a container and the RM's report of its end.
     struct StatusProto {
         1 (message, optional) id: Option<ContainerIdProto>,
         2 (int32, required) state: i32,
@@ -207,7 +207,7 @@ impl Carries<ContainerReport> for ContainerReportProto {
             request_id: container.request_id,
             version: container.version,
             utilization: report.utilization.as_ref().map(pack),
-            // Only live containers are reported, so there is no end to tell of.
+            // Only live containers are reported, so the fields about the end stay at their defaults.
             ..Self::default()
         }
     }

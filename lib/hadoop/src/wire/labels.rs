@@ -14,7 +14,7 @@ type NodesByLabel = BTreeMap<String, BTreeSet<NodeId>>;
 
 messages! {
     struct LabelsProto {
-        /// The form from before labels could be non-exclusive. It is read only if the other is empty.
+        /// The form from before labels could be non-exclusive. It is read only if `labels` is empty.
         1 (string, repeated) names: Vec<String>,
         2 (message, repeated) labels: Vec<LabelProto>,
     }

@@ -87,7 +87,7 @@ messages! {
     }
 }
 
-/// Dropping these in silence would leave the AM waiting for containers that never come.
+/// Refuses placement constraints. Ignoring them would leave the AM waiting for containers that never come.
 fn refuse_constraints(field: Option<()>) -> Decoded<()> {
     let message =
         "Heddle does not serve placement constraints or SchedulingRequests; ask with ResourceRequests";

@@ -26,8 +26,7 @@ use super::resources::{ProfilesProto, ResourceTypeProto, ResourcesProto};
 use super::shapes::{Flag, Many, Maybe, Number, One, Text, Texts};
 use super::submission::SubmissionProto;
 use super::tokens::{CreateTokenProto, IssuedTokenProto, RenewedProto};
-use super::{Decoded, decode, encode};
-use crate::rpc::{Method, Protocol};
+use super::{Decoded, Method, Protocol, decode, encode};
 
 /// A line reads `Call: request message => reply message`. The request message carries the whole call, or with
 /// `Call { field }` its only field, or with `Call {}` nothing.

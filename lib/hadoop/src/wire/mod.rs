@@ -56,6 +56,7 @@ mod master;
 mod methods;
 mod node;
 mod node_calls;
+mod protocol;
 mod queue;
 mod reservation;
 mod resources;
@@ -71,6 +72,7 @@ pub(crate) use exception::refusal_from;
 pub(crate) use ids::{ApplicationIdProto, AttemptIdProto, ContainerIdProto, NodeIdProto, TokenProto};
 pub use methods::METHODS;
 use model::records::Refusal;
+pub use protocol::{Method, Protocol};
 pub(crate) use resources::ResourcesProto;
 pub(crate) use shapes::Number;
 

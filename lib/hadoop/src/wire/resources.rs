@@ -17,7 +17,8 @@ messages! {
     struct ResourcesProto {
         1 (int64, required) memory_mb: i64,
         2 (int32, required) vcores: i32,
-        /// Java repeats memory and vcores here, and like Heddle believes only the fields above.
+        /// Java repeats memory and vcores in this list. Both Java and Heddle read them only from
+        /// the fields above.
         3 (message, repeated) amounts: Vec<AmountProto>,
     }
 

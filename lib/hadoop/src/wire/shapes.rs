@@ -37,7 +37,7 @@ messages! {
         1 (bool, required) value: bool,
     }
 
-    /// A priority, most often.
+    /// A wrapped integer, which is most often a priority.
     struct Number {
         1 (int32, required) value: i32,
     }
@@ -51,7 +51,7 @@ messages! {
     }
 }
 
-/// Unpacks a field of a shape, which has no name of its own to report.
+/// Unpacks a required field of a generic message. The error cannot name the field.
 fn need_any<M: Carries<T>, T>(field: Option<M>) -> Decoded<T> {
     let name = if field.is_none() { type_name::<T>().rsplit("::").next() } else { None };
     need(field, name.unwrap_or_default())

@@ -25,7 +25,7 @@ calls! {
     /// Applies the include and exclude lists.
     "refreshNodes": pub struct RefreshNodes {
         pub manner: Decommission,
-        /// For a graceful one. Negative means for ever.
+        /// The timeout of a graceful decommission. A negative value means no timeout.
         pub timeout_seconds: Option<i32>,
     } -> ();
 
@@ -53,20 +53,20 @@ calls! {
     } -> ();
 }
 
-/// What becomes of the nodes that the lists do not allow.
+/// What happens to the nodes that the lists do not allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Decommission {
-    /// They leave at once.
+    /// The nodes are decommissioned at once.
     Normal,
-    /// They take no new work, and leave when theirs is done.
+    /// The nodes take no new work, and are decommissioned when their work is done.
     Graceful,
-    /// The lists are not read. Every node that is draining leaves at once.
+    /// The lists are not read. Every draining node is decommissioned at once.
     Forceful,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeSize {
     pub capacity: Resources,
-    /// How long the node may hold more than this before containers are preempted. `None` means for ever.
+    /// How long the node may stay over this capacity before containers are preempted. `None` means no limit.
     pub overcommit_ms: Option<u32>,
 }

@@ -17,6 +17,6 @@ calls! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServiceStatus {
     pub is_active: bool,
-    /// Why it could not take over, if it could not.
+    /// Why this RM could not become active. `None` if it is ready.
     pub not_ready: Option<String>,
 }

@@ -9,7 +9,8 @@ pub struct CertificateReport {
     pub host: String,
     pub node: NodeId,
     pub state: CertificateState,
-    /// The SHA-256 of the node's public key. This and the times are absent if it has no certificate of its own.
+    /// The SHA-256 of the node's public key. This and the times are absent if the node has no
+    /// certificate of its own.
     pub fingerprint: Option<String>,
     /// Milliseconds since 1970.
     #[schema(value_type = Option<i64>)]
@@ -25,6 +26,6 @@ pub enum CertificateState {
     Valid,
     Expired,
     Revoked,
-    /// The node has none of its own, and shows that of its configuration folder.
+    /// The node has no certificate of its own, and uses the one in its configuration folder.
     Shared,
 }

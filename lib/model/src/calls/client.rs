@@ -58,10 +58,10 @@ calls! {
 
     "getContainerReport": pub struct GetContainerReport { pub id: ContainerId } -> ContainerReport;
 
-    /// Part of the container protocol too.
+    /// The container protocol has this method too.
     "signalToContainer": pub struct SignalContainer { pub id: ContainerId, pub signal: Signal } -> ();
 
-    /// No states means all.
+    /// An empty set of states matches every node.
     "getClusterNodes": pub struct GetNodes { pub states: BTreeSet<NodeState> } -> Vec<NodeReport>;
 
     /// The number of nodes in each state. Hadoop's total is the sum over the live states.
@@ -81,19 +81,19 @@ calls! {
 
     "getNodeToLabels": pub struct GetNodeToLabels {} -> BTreeMap<NodeId, BTreeSet<String>>;
 
-    /// No labels means all.
+    /// An empty set of labels matches every label.
     "getLabelsToNodes": pub struct GetLabelsToNodes {
         pub labels: BTreeSet<String>,
     } -> BTreeMap<String, BTreeSet<NodeId>>;
 
     "getClusterNodeAttributes": pub struct GetAttributeKeys {} -> BTreeSet<AttributeKey>;
 
-    /// For each key, the hosts that have it and their values. No keys means all.
+    /// For each key, the hosts that have it and their values. An empty set of keys matches every key.
     "getAttributesToNodes": pub struct GetAttributesToHosts {
         pub keys: BTreeSet<AttributeKey>,
     } -> BTreeMap<AttributeKey, BTreeMap<String, String>>;
 
-    /// No hosts means all.
+    /// An empty set of hosts matches every host.
     "getNodesToAttributes": pub struct GetHostsToAttributes {
         pub hosts: BTreeSet<String>,
     } -> BTreeMap<String, Attributes>;

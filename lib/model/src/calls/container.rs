@@ -14,7 +14,7 @@ calls! {
 
     "getContainerStatuses": pub struct GetContainerStatuses { pub ids: Vec<ContainerId> } -> Outcomes<ContainerStatus>;
 
-    /// Each token is a container's next version.
+    /// Each token carries the next version of one container.
     "updateContainer": pub struct UpdateContainers { pub tokens: Vec<Token> } -> Outcomes<ContainerId>;
 }
 

@@ -33,8 +33,8 @@ pub fn log_stream_format(content_type: &str) -> Option<Format> {
     content_type.strip_prefix(CONTENT_TYPE_PREFIX)?.parse().ok().map(Format)
 }
 
-/// The name of the log of which this is an earlier part: `app.log` for `app.log.2` or `app.log-2030-01-31`.
-/// Any other name is given back unchanged.
+/// The name that a rolled log had before it was rolled: `app.log` for `app.log.2` or
+/// `app.log-2030-01-31`. Any other name is returned unchanged.
 pub fn name_before_rolling(name: &str) -> &str {
     let is_separator = |c: char| matches!(c, '.' | '-');
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || is_separator(c));
@@ -51,7 +51,7 @@ pub struct LogPosition {
 }
 
 impl LogPosition {
-    /// With commas between them.
+    /// Writes the positions with commas between them.
     pub fn join(positions: &[Self]) -> String {
         let text = |Self { container, identity, offset }: &Self| format!("{container}.{identity}.{offset}");
         positions.iter().map(text).collect::<Vec<_>>().join(",")
@@ -80,7 +80,7 @@ pub struct LogSource {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LogFrame {
-    /// What format 1 has in place of `Part`. It knows a file only by its name.
+    /// Format 1 uses this in place of `Part`. It identifies a file only by its name.
     Output { source: LogSource, file: String, offset: u64, bytes: Bytes },
     /// The container has ended, and all its output has been sent.
     Ended { source: LogSource, exit: ExitStatus, diagnostics: String, cost: Option<RunCost> },
@@ -97,14 +97,16 @@ pub enum LogFrame {
         offset: u64,
         bytes: Bytes,
     },
-    /// The file starts again at offset 0. If it was copied first, what it held goes on under the copy's identity.
+    /// The file starts again at offset 0. If it was copied first, its old content continues under
+    /// the identity in `copy`.
     Truncated {
         #[serde(with = "VariantSince::<2>")]
         source: LogSource,
         identity: u64,
         copy: Option<u64>,
     },
-    /// The node cannot send some output: of one file, of one container, or of any.
+    /// The node cannot send some output. The loss covers one file, one container, or all containers
+    /// if `source` is `None`.
     Lost {
         #[serde(with = "VariantSince::<2>")]
         source: Option<LogSource>,
@@ -120,7 +122,7 @@ pub enum LogFrame {
 pub struct LogStreamError(String);
 
 impl LogFrame {
-    /// The container that it is about.
+    /// The container that the frame is about.
     pub fn source(&self) -> Option<&LogSource> {
         match self {
             Self::Output { source, .. }
@@ -132,7 +134,7 @@ impl LogFrame {
         }
     }
 
-    /// A frame that the format lacks is left out.
+    /// Appends the encoded frame to `stream`. A frame that the format cannot express is left out.
     pub fn append_to(self, format: Format, stream: &mut Vec<u8>) {
         let frame = match self {
             Self::Part { source, file, offset, bytes, .. } if format == Format::FIRST => {

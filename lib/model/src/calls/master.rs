@@ -27,8 +27,8 @@ calls! {
         pub blacklist: BlacklistChange,
         pub updates: Vec<UpdateRequest>,
         pub tracking_url: Option<String>,
-        /// Extension: if the call changes nothing and there is no news, wait this long for some. A
-        /// later call with the same response id takes the place of one that is still held.
+        /// Extension: if the call changes nothing and the RM has nothing to report, the RM holds the call for
+        /// up to this long. A later call with the same response id replaces a held call.
         pub long_poll_ms: u32,
     } -> Allocation;
 
@@ -63,7 +63,7 @@ pub struct Registration {
     /// Containers of earlier attempts that still run.
     pub survivors: Vec<Grant>,
     pub node_tokens: Vec<(NodeId, Token)>,
-    /// Extension.
+    /// Extension: the results of the application's numbered tasks so far.
     pub tasks: TaskHistory,
 }
 
@@ -78,11 +78,11 @@ pub struct Allocation {
     pub node_tokens: Vec<(NodeId, Token)>,
     pub headroom: Resources,
     pub cluster_nodes: u32,
-    /// Containers that will be preempted unless they end first. Repeated in each reply until then.
+    /// The containers that will be preempted unless they end first. Each reply repeats them until they end.
     pub preempting: Vec<ContainerId>,
     pub priority: i32,
     pub master_token: Option<Token>,
-    /// Extension: this answers a held call. A caller that has since sent changes under the same
-    /// response id must send them again.
+    /// Extension: whether this reply answers a held call. If so, a caller that has since sent
+    /// changes under the same response id must send them again.
     pub was_held: bool,
 }

@@ -1,6 +1,7 @@
 //! Each request that an RM or a node agent serves, as a plain type with its reply.
 //!
-//! Hadoop RPC, HTTP and a forwarding follower all end in these, so no rule depends on the door.
+//! Hadoop RPC, HTTP and a forwarding follower all convert requests to these types, so no rule
+//! depends on the endpoint.
 
 mod admin;
 mod availability;

@@ -21,13 +21,13 @@ calls! {
     "deleteReservation": pub struct DeleteReservation { pub id: ReservationId } -> ();
 
     "listReservations": pub struct ListReservations {
-        /// `None`, which only Heddle understands, lists all that the caller may see in any queue.
+        /// `None` lists every reservation that the caller may see, in any queue. Only Heddle accepts `None`.
         pub queue: Option<String>,
-        /// With an id, the interval does not count.
+        /// If an id is given, `start` and `end` are ignored.
         pub id: Option<ReservationId>,
-        /// Negative means from the beginning.
+        /// A negative value means no lower bound.
         pub start: Timestamp,
-        /// Negative means for ever.
+        /// A negative value means no upper bound.
         pub end: Timestamp,
         pub with_allotments: bool,
     } -> Vec<Reservation>;

@@ -6,14 +6,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::records::ErrorCode;
 
-/// `GET /api/v1/status`: what one RM says of itself. It answers with or without a leader.
+/// `GET /api/v1/status`: the status of one RM. The RM answers whether or not there is a leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ManagerStatus {
     pub id: String,
     pub pid: u32,
-    /// `leader` only while it serves; otherwise `follower` or `learner`.
+    /// `leader` only while this RM serves calls; otherwise `follower` or `learner`.
     pub role: String,
-    /// The leader that it knows of.
+    /// The leader that this RM knows of.
     pub leader: Option<String>,
     pub term: u64,
     pub applied_index: u64,
@@ -59,7 +59,7 @@ pub struct MemberReport {
     pub web: Option<String>,
     pub peer: String,
     pub lag_entries: u64,
-    /// Absent if it has not answered this leader yet.
+    /// How long ago the member last answered the leader. Absent if it has not answered this leader yet.
     pub silent_ms: Option<u64>,
 }
 
@@ -72,7 +72,7 @@ pub struct ApiError {
     pub code: Option<ErrorCode>,
 }
 
-/// A code that a later release has added must not hide the message.
+/// Reads an unknown code as `None`, so that a code from a later release does not hide the message.
 fn known_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ErrorCode>, D::Error> {
     let name = String::deserialize(deserializer)?;
     Ok(ErrorCode::deserialize(StringDeserializer::<D::Error>::new(name)).ok())

@@ -6,13 +6,13 @@ use crate::calls;
 use crate::records::{ApplicationId, Timestamp, Token};
 
 calls! {
-    /// All but the renewer are Heddle's additions.
+    /// Hadoop has only `renewer`. The other fields are Heddle's extensions.
     #[derive(Default)]
     "getDelegationToken": pub struct CreateToken {
         pub renewer: String,
-        /// The caller, unless an admin names another.
+        /// The token's user. It defaults to the caller, and only an admin may name another.
         pub user: Option<String>,
-        /// With none, the token lasts and is renewed as Hadoop's keys say.
+        /// If this is `None`, Hadoop's configuration keys set the token's lifetime and renewal.
         pub lifetime_ms: Option<u64>,
         pub note: String,
     } -> IssuedToken;
@@ -22,7 +22,7 @@ calls! {
 
     "cancelDelegationToken": pub struct CancelToken { pub token: Token } -> ();
 
-    /// Heddle's own method, with which a node learns which of its applications a visitor may view.
+    /// Heddle's own method. A node uses it to learn which of its applications a web visitor may view.
     "filterViewable": pub struct FilterViewable { pub applications: Vec<ApplicationId> } -> Vec<ApplicationId>;
 }
 
@@ -44,20 +44,20 @@ pub struct TokenReport {
     /// Milliseconds since 1970.
     #[schema(value_type = i64)]
     pub expires: Timestamp,
-    /// The token that made it, and with which it is revoked.
+    /// The token that was used to create this one. Revoking the parent revokes this token too.
     pub parent: Option<u32>,
     pub note: String,
-    /// Whether the caller presented this one.
+    /// Whether this is the token that the caller presented.
     pub current: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RevokedTokens {
-    /// Their ids, with those of the tokens that they made.
+    /// The ids of the revoked tokens, including the tokens that were created with them.
     pub revoked: Vec<u32>,
 }
 
-/// What a viewer shows to nodes, as a bearer token, in order to read one application's logs.
+/// A bearer token that a viewer presents to nodes in order to read one application's logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LogTicket {
     /// Absent for a caller without a token, and until an upgrade from release 0.1 is finished.

@@ -8,7 +8,8 @@ use crate::records::Refusal;
 /// The most daemons that one message names.
 const MAX_NAMED: usize = 20;
 
-/// `GET /api/v1/upgrade`: the cluster's format, and the daemons that must know a format before it can be raised.
+/// `GET /api/v1/upgrade`: the cluster's format, and the daemons that must support a new format
+/// before the cluster can use it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct UpgradeStatus {
     pub format: u8,
@@ -22,7 +23,8 @@ pub struct DaemonVersion {
     pub kind: DaemonKind,
     /// Absent while the daemon is not in touch with the leader.
     pub release: Option<String>,
-    /// The daemon also knows every earlier format. Absent while it is not in touch with the leader.
+    /// The newest format that the daemon supports. It also supports every earlier one. Absent while
+    /// the daemon is not in touch with the leader.
     pub newest_format: Option<u8>,
 }
 
@@ -59,7 +61,7 @@ impl DaemonVersion {
 }
 
 impl UpgradeStatus {
-    /// Refuses, and names the daemons, unless all are known to support `format`.
+    /// Succeeds if every daemon is known to support `format`. Otherwise the refusal names those that are not.
     pub fn check_ready_for(&self, format: Format) -> Result<(), Refusal> {
         let lacking: Vec<_> =
             self.daemons.iter().filter(|daemon| daemon.newest_format < Some(format.0)).collect();

@@ -20,17 +20,17 @@ pub struct Submission {
     pub queue: String,
     pub priority: Option<i32>,
     pub tags: BTreeSet<String>,
-    /// The label of asks that name none.
+    /// The node label for asks that do not name one.
     pub label: Option<String>,
     /// The submitter runs the AM itself.
     pub unmanaged: bool,
-    /// Used if `master_asks` is empty.
+    /// The size of the AM's container, if `master_asks` is empty.
     pub master_size: Option<Resources>,
     pub master_asks: Vec<Ask>,
     pub master_launch: LaunchContext,
     /// 0 or less means the cluster's default.
     pub max_attempts: i32,
-    /// Older failures no longer count. 0 or less means that they always do.
+    /// Attempt failures older than this no longer count. 0 or less means that they always count.
     pub failure_validity_ms: i64,
     pub keep_containers: bool,
     pub lifetime_seconds: Option<i64>,
@@ -127,7 +127,7 @@ pub struct ApplicationReport {
     pub final_status: FinalStatus,
     pub diagnostics: String,
     pub progress: f32,
-    /// Its number is -1 before the first attempt.
+    /// The current attempt. Its number is -1 before the first attempt.
     pub attempt: AttemptId,
     pub host: String,
     pub rpc_port: i32,
@@ -140,7 +140,7 @@ pub struct ApplicationReport {
     pub finished: Timestamp,
     pub usage: UsageReport,
     pub unmanaged: bool,
-    /// For the owner of an unmanaged AM, once it may register.
+    /// The AMRM token of an unmanaged AM. Only the owner gets it, once the AM may register.
     pub master_token: Option<Token>,
     pub label: String,
     pub master_label: Option<String>,
@@ -173,19 +173,19 @@ pub struct UsageReport {
     pub vcore_seconds: i64,
     pub preempted_memory_seconds: i64,
     pub preempted_vcore_seconds: i64,
-    /// For each custom resource that it has held, in that resource's unit.
+    /// The resource-seconds of each custom resource that the application has held, in that resource's unit.
     pub custom_seconds: BTreeMap<String, i64>,
     pub preempted_custom_seconds: BTreeMap<String, i64>,
     pub queue_percent: f32,
     pub cluster_percent: f32,
-    /// Only the REST API carries these.
+    /// Only the REST API carries this field.
     pub preempted: Preempted,
 }
 
 /// The containers that an application has lost to preemption, over all its attempts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preempted {
-    /// In all.
+    /// The total size of the containers.
     pub size: Resources,
     pub masters: u64,
     pub others: u64,

@@ -10,7 +10,7 @@ use super::named_enum;
 /// One host's attributes. Every value is text, and may be empty.
 pub type Attributes = BTreeMap<AttributeKey, String>;
 
-/// Spelt `prefix/name`.
+/// The key of an attribute, written as `prefix/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct AttributeKey {
@@ -30,7 +30,7 @@ impl AttributeKey {
         Self { prefix: prefix.to_owned(), name: name.to_owned() }
     }
 
-    /// If the name or the value is not allowed, says what would be.
+    /// Checks the name and the value. The error describes what is allowed.
     pub fn check(&self, value: &str) -> Result<(), &'static str> {
         let is_word = |text: &str, marks: &str| {
             text.len() <= Self::MAX_BYTES
@@ -69,7 +69,7 @@ impl From<AttributeKey> for String {
 }
 
 named_enum! {
-    /// What a list of attributes does to those that an admin gave the host before.
+    /// How a list of attributes changes those that an admin gave the host before.
     AttributeOperation {
         Replace = "REPLACE",
         Add = "ADD",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ContainerId, NodeId, Resources, Timestamp, Token, named_enum};
 
 named_enum! {
-    /// Whether a container has its room to itself, or runs in what others leave idle.
+    /// Whether a container's resources are guaranteed, or it runs on resources that others leave idle.
     #[derive(Default)]
     ExecutionType {
         #[default]
@@ -18,7 +18,7 @@ named_enum! {
 }
 
 named_enum! {
-    /// Where a container stands on its node. Clients see all but `Done` as RUNNING.
+    /// A container's phase on its node. Clients see every phase but `Done` as RUNNING.
     ContainerPhase {
         /// Localising, or queued.
         Scheduled = "SCHEDULED",
@@ -53,7 +53,7 @@ pub struct Grant {
     pub token: Token,
 }
 
-/// What a container token vouches for. It is the node's only source of the container's user and size.
+/// The content of a container token. It is the node's only source for the container's user and size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContainerClaim {
     pub container: Container,
@@ -78,7 +78,7 @@ impl ExitStatus {
     pub const KILLED_BY_MASTER: Self = Self(-105);
     pub const KILLED_BY_MANAGER: Self = Self(-106);
     pub const KILLED_AFTER_APPLICATION_END: Self = Self(-107);
-    /// An opportunistic container gave way on its node.
+    /// The node killed an opportunistic container to make room.
     pub const EVICTED: Self = Self(-108);
     pub const EXCESS_LOGS: Self = Self(-109);
     /// Not ended yet, or never ran.
@@ -86,7 +86,8 @@ impl ExitStatus {
     /// The process is gone and its code is unknown.
     pub const LOST: Self = Self(154);
 
-    /// Whether the cluster ended the container through no fault of its own, so that no retry is used up.
+    /// Whether the cluster ended the container through no fault of the container's. Such an end
+    /// does not use up a retry.
     pub fn is_blameless(self) -> bool {
         [Self::ABORTED, Self::DISKS_FAILED, Self::PREEMPTED, Self::KILLED_BY_MANAGER, Self::EVICTED]
             .contains(&self)
@@ -139,18 +140,19 @@ pub struct ContainerStatus {
     pub diagnostics: String,
     pub size: Resources,
     pub execution: ExecutionType,
-    /// Extension: present while the container runs, except until the node has enforced an update.
+    /// Extension: present while the container runs. After an update it is absent until the node has
+    /// enforced the update.
     pub memory: Option<MemoryUse>,
 }
 
 /// A running container's memory, as its node last measured it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryUse {
-    /// Without the file cache, which the kernel gives back when it must.
+    /// The present use. It excludes the file cache, which the kernel reclaims when it must.
     pub present_mb: i64,
     pub peak_mb: i64,
-    /// What the node enforces. After a decrease below the present use it stays above the container's size
-    /// until the container has given the memory back.
+    /// The limit that the node enforces. After a decrease below the present use, the limit stays
+    /// above the container's size until the container has freed the memory.
     pub limit_mb: i64,
     /// An elastic container has reached its limit, and waits for an increase.
     pub held_at_limit: bool,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 /// A host's name or address, which is used as a `str`.
-// Every container names its node, so a short name is kept in place, where it costs no allocation or cache miss.
+// Every container names its node, so a short name is stored inline, which saves an allocation and a
+// cache miss.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct HostName(SmolStr);

@@ -18,7 +18,7 @@ pub struct ApplicationId {
 #[serde(remote = "Self")]
 pub struct AttemptId {
     pub application: ApplicationId,
-    /// From 1.
+    /// The attempt's number, counted from 1.
     pub number: i32,
 }
 
@@ -26,7 +26,8 @@ pub struct AttemptId {
 #[serde(remote = "Self")]
 pub struct ContainerId {
     pub attempt: AttemptId,
-    /// From 1. Apache YARN keeps its restart count in the bits above the fortieth.
+    /// The container's number, counted from 1. Apache YARN keeps its restart count in the bits
+    /// above the fortieth.
     pub number: i64,
 }
 
@@ -154,8 +155,9 @@ fn parse_node(text: &str) -> Option<NodeId> {
     Some(NodeId::new(host, port.parse().ok()?))
 }
 
-/// An id is its text in JSON and in debug output, and its fields in the binary encoding.
-macro_rules! spelt {
+/// Implements an id's conversions. JSON and debug output use the id's text, and the binary encoding
+/// uses its fields.
+macro_rules! text_form {
     ($id:ident, $parse:ident, $expected:literal) => {
         impl FromStr for $id {
             type Err = ParseError;
@@ -197,11 +199,11 @@ macro_rules! spelt {
     };
 }
 
-spelt!(ApplicationId, parse_application, "an application id, such as application_1700000000000_0001");
-spelt!(AttemptId, parse_attempt, "an attempt id, such as appattempt_1700000000000_0001_000001");
-spelt!(ContainerId, parse_container, "a container id, such as container_1700000000000_0001_01_000001");
-spelt!(ReservationId, parse_reservation, "a reservation id, such as reservation_1700000000000_0001");
-spelt!(NodeId, parse_node, "a node id, such as host:8041");
+text_form!(ApplicationId, parse_application, "an application id, such as application_1700000000000_0001");
+text_form!(AttemptId, parse_attempt, "an attempt id, such as appattempt_1700000000000_0001_000001");
+text_form!(ContainerId, parse_container, "a container id, such as container_1700000000000_0001_01_000001");
+text_form!(ReservationId, parse_reservation, "a reservation id, such as reservation_1700000000000_0001");
+text_form!(NodeId, parse_node, "a node id, such as host:8041");
 
 #[cfg(test)]
 mod tests {

@@ -21,12 +21,12 @@ pub struct SigningKey {
     pub secret: [u8; 32],
 }
 
-/// The key that signs new tokens, and the others that are honoured.
+/// The key that signs new tokens, and the other keys that are still accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keyring {
     pub current: SigningKey,
     pub retiring: Vec<SigningKey>,
-    /// The next to sign. Those who check tokens get it early, so that no token outruns its key.
+    /// The next key to sign. Nodes get it early, so that no token reaches a node before its key.
     pub upcoming: Option<SigningKey>,
 }
 
@@ -35,7 +35,8 @@ impl SigningKey {
         Self { id, secret: random_bytes() }
     }
 
-    /// A key under the same id for one purpose. It gives away neither this key nor that of another purpose.
+    /// Derives a key with the same id for one purpose. The result reveals neither this key nor the
+    /// key for another purpose.
     #[must_use]
     pub fn derived_for(&self, purpose: &[u8]) -> Self {
         Self { id: self.id, secret: self.sign(purpose).try_into().expect("SHA-256 gives 32 bytes") }
@@ -47,7 +48,7 @@ impl SigningKey {
         signer.chain_update(identifier).finalize().into_bytes().to_vec()
     }
 
-    /// A key under this one's id that nobody can work out without both.
+    /// Derives a key with this key's id, which can be computed only by someone who has both keys.
     #[must_use]
     pub fn bound_to(&self, other: &Self) -> Self {
         self.derived_for(&other.secret)

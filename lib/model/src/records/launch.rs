@@ -12,13 +12,13 @@ pub struct LaunchContext {
     /// Joined by spaces and run by bash, after YARN's expansions.
     pub commands: Vec<String>,
     pub environment: BTreeMap<String, String>,
-    /// By the name that each gets in the work folder.
+    /// The resources to localise, by the name that each gets in the work folder.
     pub resources: BTreeMap<String, LocalResource>,
-    /// In Hadoop's token storage format, or empty.
+    /// The credentials, in Hadoop's token storage format. May be empty.
     pub tokens: Vec<u8>,
     pub service_data: BTreeMap<String, Vec<u8>>,
     pub acls: ApplicationAcls,
-    /// Extension: when present it is run in place of `commands`, with no shell and no expansion.
+    /// Extension: if present, this runs in place of `commands`, with no shell and no expansion.
     pub exact: Option<ExactCommand>,
 }
 

@@ -1,7 +1,7 @@
 //! The plain values that the programs exchange and store.
 //!
-//! Many are written to the Raft log and the agent's state, in an encoding that is not
-//! self-describing: enums only grow at the end, and a changed struct needs a new format version.
+//! Many of them are written to the Raft log and the agent's state, in an encoding that is not
+//! self-describing. Before you change one, read "Change a format" in CONTRIBUTING.md.
 
 mod application;
 mod ask;
@@ -95,7 +95,7 @@ fn text_schema() -> utoipa::openapi::ObjectBuilder {
     utoipa::openapi::ObjectBuilder::new().schema_type(utoipa::openapi::Type::String)
 }
 
-/// Text that does not spell the value that was expected.
+/// The error for text that is not a valid value of the expected type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
 pub struct ParseError {

@@ -47,14 +47,14 @@ pub struct NodeReport {
     pub used: Resources,
     pub containers: u32,
     pub labels: BTreeSet<String>,
-    /// Those of its host.
+    /// The attributes of the node's host.
     pub attributes: Attributes,
     pub health_report: String,
     pub last_heard: Timestamp,
-    /// What its containers really use, in all.
+    /// The total measured use of the node's containers.
     pub utilization: Utilization,
     pub decommissioning_timeout_seconds: Option<i32>,
-    /// Only in an allocate reply.
+    /// Set only in an allocate reply.
     pub change: Option<NodeChange>,
     /// Extension: the agent's process id.
     pub pid: u32,

@@ -35,7 +35,7 @@ pub struct QueueInfo {
     pub default_label: Option<String>,
     pub preemption_disabled: bool,
     pub intra_queue_preemption_disabled: bool,
-    /// By label. The default partition, `""`, is always present.
+    /// The queue's share of each partition, by label. The default partition, `""`, is always present.
     pub partitions: BTreeMap<String, QueueShare>,
     pub waiting_applications: u32,
     pub active_applications: u32,
@@ -43,19 +43,19 @@ pub struct QueueInfo {
     pub children: Vec<QueueInfo>,
     #[schema(value_type = Vec<Object>)]
     pub applications: Vec<ApplicationReport>,
-    /// Absent until the cluster has format 2, if a follower passed the call on.
+    /// Absent if a follower forwarded the call and the cluster still has format 1.
     #[serde(default, with = "DroppedBefore::<2>")]
     pub counts: Option<QueueCounts>,
 }
 
-/// Of a queue and those below it, in all partitions.
+/// Counts for a queue and the queues below it, in all partitions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct QueueCounts {
-    /// Those who have unmet asks.
+    /// The number of users who have unmet asks.
     pub active_users: u64,
     pub pending_containers: u64,
     pub reserved_containers: u64,
-    /// These three count the ended applications that are remembered.
+    /// This count and the next two cover only the ended applications that the RM still remembers.
     pub finished_applications: u64,
     pub failed_applications: u64,
     pub killed_applications: u64,

@@ -9,7 +9,7 @@ use super::{ApplicationId, QueueInfo, Resources};
 /// One queue's limits and use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct QueueReport {
-    /// Without children and applications.
+    /// The queue as Hadoop's clients see it, with empty lists of children and applications.
     pub info: QueueInfo,
     /// The parent's full path.
     pub parent: Option<String>,
@@ -25,9 +25,9 @@ pub struct QueueReport {
     pub minimum_user_limit_percent: f64,
     /// `None` lets one user take the queue's maximum.
     pub user_limit_factor: Option<f64>,
-    /// Its use as a fraction of the whole partition, by the labels of `info.partitions`.
+    /// The queue's use as a fraction of the whole partition, for each label in `info.partitions`.
     pub absolute_use: BTreeMap<String, f32>,
-    /// For a leaf, by the labels of `info.partitions`.
+    /// A leaf queue's masters and users, for each label in `info.partitions`.
     pub partitions: BTreeMap<String, PartitionReport>,
 }
 
@@ -47,7 +47,7 @@ pub struct UserReport {
     /// Whether the user has unmet asks in the partition.
     pub is_active: bool,
     pub applications: u64,
-    /// How many of those the limits on masters and on parallel applications hold back.
+    /// How many of the user's applications wait because of the limits on masters or on parallel applications.
     pub waiting_applications: u64,
     pub used: Resources,
     pub limit: Resources,

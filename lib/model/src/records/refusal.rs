@@ -3,13 +3,14 @@
 use schema::{DroppedBefore, Format};
 use serde::{Deserialize, Serialize};
 
-/// A refused call. Hadoop's clients match on some phrases in the message. Heddle's own use the kind and the code.
+/// A refused call. Hadoop's clients match on some phrases in the message. Heddle's own clients use
+/// the kind and the code.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub kind: RefusalKind,
     pub message: String,
-    /// Hadoop RPC does not carry it.
+    /// Hadoop RPC does not carry the code.
     #[doc(hidden)]
     #[serde(with = "DroppedBefore::<2>")]
     pub code: Option<ErrorCode>,
@@ -20,9 +21,9 @@ pub struct Refusal {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum ErrorCode {
-    /// The upload is past one of the limits.
+    /// The upload would exceed one of the size limits.
     NoRoomForUpload,
-    /// The call needs a later format, and so `heddle upgrade finish`.
+    /// The call needs a later format, so an admin must run `heddle upgrade finish` first.
     UpgradeNotFinished,
     /// A majority of the data folders is lost, and the managers wait for `heddle member recover`.
     RecoveryNeeded,
@@ -36,7 +37,7 @@ pub enum ErrorCode {
 pub enum RefusalKind {
     /// `YarnException`, and any class that Heddle does not know.
     General,
-    /// No leader can be reached from here; another RM may do better.
+    /// This RM cannot reach a leader. The client should try another RM.
     Standby,
     AccessControl,
     InvalidToken,

@@ -17,7 +17,7 @@ pub struct ReservationDefinition {
     pub stages: Vec<Stage>,
     /// The period in milliseconds, as the client wrote it. `0` means that it happens once.
     pub recurrence: String,
-    /// Kept and reported. As in Hadoop, it plays no part in planning.
+    /// The priority is stored and reported. As in Hadoop, it plays no part in planning.
     pub priority: Option<i32>,
 }
 
@@ -54,7 +54,7 @@ pub struct Reservation {
     /// When its present definition was accepted.
     pub accepted: Timestamp,
     pub definition: ReservationDefinition,
-    /// Of the first occurrence: in order of time, and never overlapping.
+    /// The allotments of the first occurrence, in order of time. They never overlap.
     pub allotments: Vec<Allotment>,
 }
 

@@ -70,11 +70,16 @@ impl Unit {
 
     /// Truncates. `None` if the result does not fit.
     pub fn convert(self, amount: i64, to: Self) -> Option<i64> {
-        let (from, to) = (UNITS[self as usize].2, UNITS[to as usize].2);
-        // Cancelling first keeps the product in range whenever the result is.
-        let (mut common, mut rest) = (from, to);
+        let from = UNITS[self as usize].2;
+        let to = UNITS[to as usize].2;
+        // Divide by the greatest common divisor first, so that the product overflows only if the
+        // result would.
+        let mut common = from;
+        let mut rest = to;
         while rest != 0 {
-            (common, rest) = (rest, common % rest);
+            let remainder = common % rest;
+            common = rest;
+            rest = remainder;
         }
         (i128::from(amount).checked_mul(from / common)? / (to / common)).try_into().ok()
     }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Unit;
 
-/// A vector of resources. Arithmetic saturates, and takes amounts of one name to share a unit, which
-/// [`ResourceTypes::admit`](super::ResourceTypes::admit) ensures at the front door.
+/// A vector of resources. Arithmetic saturates. It assumes that amounts of one resource have the same unit,
+/// which [`ResourceTypes::admit`](super::ResourceTypes::admit) ensures when a request arrives.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
 )]
@@ -22,7 +22,7 @@ pub struct Resources {
     custom: Custom,
 }
 
-/// One word, and nothing to allocate or drop, where there are none.
+/// The list of custom resources. An empty list takes one word, with nothing to allocate or drop.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "Vec<CustomResource>")]
 struct Custom(Option<Arc<Vec<CustomResource>>>);
@@ -74,7 +74,8 @@ impl Resources {
     /// Sets the amount of a custom resource, such as `yarn.io/gpu`.
     #[must_use]
     pub fn with(mut self, name: impl Into<Arc<str>>, amount: i64, unit: Unit) -> Self {
-        let (name, mut list) = (name.into(), self.custom.0.map(Arc::unwrap_or_clone).unwrap_or_default());
+        let name = name.into();
+        let mut list = self.custom.0.map(Arc::unwrap_or_clone).unwrap_or_default();
         list.retain(|held| held.name != name);
         if amount != 0 {
             let position = list.partition_point(|held| held.name < name);
@@ -106,7 +107,7 @@ impl Resources {
         }
     }
 
-    /// Out of line, so that the scheduler's plain sums come to a few instructions.
+    /// This is not inlined, so that the scheduler's sums of memory and vcores compile to a few instructions.
     #[inline(never)]
     fn zip_custom(&self, other: &Self, combine: &dyn Fn(i64, i64) -> i64) -> Custom {
         let mut result = Self::ZERO;

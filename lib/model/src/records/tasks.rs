@@ -1,4 +1,5 @@
-//! Numbered tasks. An ask may name them, so that the RM remembers for a restarted AM what has finished.
+//! Numbered tasks. An ask may carry task indexes, so that the RM can tell a restarted AM which
+//! tasks have finished.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// A set of task indexes, held as ranges.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSet {
-    /// Start to end, exclusive. No two ranges touch.
+    /// Maps each range's start to its exclusive end. No two ranges touch.
     ranges: BTreeMap<u32, u32>,
 }
 
@@ -49,7 +50,8 @@ impl TaskSet {
             && other_end >= start
         {
             self.ranges.remove(&other_start);
-            (start, end) = (start.min(other_start), end.max(other_end));
+            start = start.min(other_start);
+            end = end.max(other_end);
         }
         self.ranges.insert(start, end);
     }
@@ -68,7 +70,9 @@ impl TaskSet {
 impl FromIterator<Range<u32>> for TaskSet {
     fn from_iter<I: IntoIterator<Item = Range<u32>>>(ranges: I) -> Self {
         let mut set = Self::default();
-        ranges.into_iter().for_each(|range| set.insert_range(range));
+        for range in ranges {
+            set.insert_range(range);
+        }
         set
     }
 }

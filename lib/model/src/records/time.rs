@@ -8,9 +8,10 @@ pub type Timestamp = i64;
 /// One reading of both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Now {
-    /// For what is logged or shown. It may jump.
+    /// The time for logs and displays. It may jump.
     pub wall: Timestamp,
-    /// For liveness and grace periods. It never goes back, and means nothing to another leader.
+    /// The time for liveness and grace periods. It never goes back, and cannot be compared with
+    /// another leader's.
     pub elapsed: Duration,
 }
 

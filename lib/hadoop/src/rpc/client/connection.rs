@@ -1,4 +1,5 @@
-//! Many calls at once on one connection. A task owns the socket, so no caller can leave a frame half written.
+//! One connection, which carries many calls at once. A task owns the socket, so no caller can leave
+//! a frame half written.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -15,7 +16,8 @@ use crate::rpc::{FrameError, Request, Response};
 
 /// Frames waiting to be written. Further callers wait their turn.
 const OUTBOX_FRAMES: usize = 64;
-/// Hadoop's own ping has no answer. But any server refuses a protocol that it does not know, without doing any work.
+/// Hadoop's own ping has no reply, so the client calls this made-up protocol instead. Every server
+/// refuses an unknown protocol without doing any work.
 const PING_PROTOCOL: &str = "heddle.Ping";
 
 type Outcome = Result<Response, CallError>;
@@ -31,9 +33,9 @@ pub(super) struct Connection {
 struct Calls {
     next_id: i32,
     waiting: HashMap<i32, oneshot::Sender<Outcome>>,
-    /// No new call should come here, though those waiting may yet be answered.
+    /// Whether the connection takes no new calls. Calls that are waiting may still be answered.
     retired: bool,
-    /// Why the socket is gone.
+    /// The reason that the socket closed.
     ended: Option<CallError>,
 }
 
@@ -94,7 +96,7 @@ impl Calls {
         Ok(id)
     }
 
-    /// The caller may have given up by now, and then nobody needs the outcome.
+    /// Delivers a call's outcome, unless the caller has stopped waiting.
     fn complete(&mut self, id: i32, outcome: Outcome) {
         if let Some(sender) = self.waiting.remove(&id) {
             let _ = sender.send(outcome);
@@ -142,7 +144,9 @@ async fn write_calls<W: AsyncWrite + Unpin>(
 ) -> FrameError {
     let mut batch = Vec::new();
     while frames.recv_many(&mut batch, OUTBOX_FRAMES).await > 0 {
-        batch.drain(..).for_each(|frame| writer.queue(frame));
+        for frame in batch.drain(..) {
+            writer.queue(frame);
+        }
         if let Err(error) = writer.flush().await {
             return error.into();
         }

@@ -1,7 +1,8 @@
-//! Leaves a server that is frozen or cut off, long before a call's timeout.
+//! Moves a call away from a server that is frozen or cut off, long before the call's timeout.
 //!
-//! A slow call proves nothing, since a server may hold one on purpose. So the client pings the server. If the ping is
-//! slow too, the client dials the other addresses while it goes on waiting, and takes whichever answers first.
+//! A slow call proves nothing, because a server may hold a call on purpose. So the client pings the
+//! server. If the ping is slow too, the client dials the other addresses while it keeps waiting,
+//! and uses whichever answers first.
 
 use std::future::pending;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use super::connection::Connection;
 use super::{Client, Route};
 use crate::rpc::{Protocol, Request};
 
-/// How long a call may take before the first ping, and a ping or a handshake before the other addresses are dialled.
+/// The client pings when a call has taken this long. It dials the other addresses when a ping or a
+/// handshake has taken this long.
 const SLOW_AFTER: Duration = Duration::from_millis(300);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
@@ -56,7 +58,8 @@ impl Client {
     async fn dial_until_answered(self, protocol: Protocol, index: usize) -> Route {
         let answered = async || {
             let route = self.dial(protocol, index).await.ok()?;
-            // The kernel accepts connections for a frozen process too.
+            // A connection alone is not enough, because the kernel accepts connections for a frozen
+            // process too.
             route.connection.ping().await.then_some(route)
         };
         loop {
@@ -68,7 +71,8 @@ impl Client {
     }
 }
 
-/// A server that is only slow may still carry the call out, so only calls that can apply twice leave it early.
+/// Whether the call may be sent to another server early. A server that is only slow may still carry
+/// it out, so it must be safe to apply twice.
 fn is_safe_to_repeat(request: &Request) -> bool {
     match request.protocol {
         Protocol::Master => true,

@@ -44,7 +44,7 @@ pub(super) async fn dial(
             None
         }
     };
-    // The context leaves with the first call, which is then there to receive a refusal of the user.
+    // The context is sent with the first call, so that a refusal of the user becomes that call's error.
     let client_id = random_bytes();
     let context = ConnectionContext { user, protocol: Some(protocol.class_name().to_owned()) };
     stream.writer.queue(headers::frame(&[&RequestHeader::new(call_id::CONTEXT, &client_id), &context]));
@@ -53,7 +53,8 @@ pub(super) async fn dial(
 
 async fn open_socket(address: &str) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
-    // Dialling a free local port again and again can end in a socket connected to itself, which holds the port.
+    // Repeatedly dialling a free local port can connect a socket to itself, and that socket would
+    // then occupy the port.
     if socket.local_addr()? == socket.peer_addr()? {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
@@ -76,7 +77,7 @@ async fn authenticate<S: AsyncRead + AsyncWrite>(
     let choice =
         SaslMessage::new(SaslState::Initiate, Some(answer.to_bytes()), vec![SaslMethod::token(None)]);
     proof.confirm(exchange(stream, choice).await?.token()).map_err(FrameError::from)?;
-    stream.protect(proof.seals);
+    stream.protect(proof.layer);
     Ok(())
 }
 

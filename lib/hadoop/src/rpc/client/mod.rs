@@ -16,7 +16,7 @@ use self::connection::Connection;
 use super::{FrameError, Method, Protection, Protocol, Request, Response};
 use crate::token::NODE_TOKEN_KIND;
 
-/// The pause after a round in which every address failed. It doubles up to the longest.
+/// The pause after a round in which every address failed. It doubles after each round, up to `LONGEST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -30,13 +30,13 @@ pub enum Identity {
 
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
-    /// The levels to accept when using a token, the preferred first.
+    /// The protection levels to accept when using a token, with the preferred one first.
     pub protection: Vec<Protection>,
     /// How long one address has to accept a connection and finish the handshake.
     pub connect_timeout: Duration,
     /// How long one address has to answer. It must be longer than the server holds a call.
     pub call_timeout: Duration,
-    /// How long to go on trying. Every address is tried at least once.
+    /// How long to keep retrying. Every address is tried at least once.
     pub patience: Duration,
 }
 
@@ -90,7 +90,8 @@ struct Shared {
     identity: Mutex<Arc<Identity>>,
     /// The index of the address that answered last.
     preferred: AtomicUsize,
-    /// One for each protocol. The lock is held while connecting, so that waiting calls share the result.
+    /// One route for each protocol. Its lock is held while connecting, so that waiting calls share
+    /// the new connection.
     routes: [tokio::sync::Mutex<Option<Route>>; Protocol::ALL.len()],
 }
 
@@ -114,7 +115,8 @@ impl Client {
         }))
     }
 
-    /// Makes later calls under a new identity, such as a renewed token. Calls in flight finish under the old.
+    /// Makes later calls with a new identity, such as a renewed token. Calls in flight finish with
+    /// the old identity.
     pub fn set_identity(&self, identity: Identity) {
         let mut current = lock(&self.0.identity);
         if **current != identity {
@@ -127,7 +129,7 @@ impl Client {
     /// A call whose reply was lost is sent again. Dropping the future does not disturb other calls.
     pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply, CallError> {
         let mut request = Request::of(request);
-        // A method that nodes serve too goes to them, when the token is for a node.
+        // If the token is for a node and nodes serve this method too, use the container protocol.
         if M::ALSO_ON == Some(Protocol::Container)
             && matches!(&**lock(&self.0.identity), Identity::Token(token) if token.kind == NODE_TOKEN_KIND)
         {
@@ -173,7 +175,8 @@ impl Client {
         }
     }
 
-    /// Sets `index` to the address that it used last: that of the open connection, or of a server that took over.
+    /// Makes one try, and sets `index` to the address that was used last. That may be the address
+    /// of an open connection, or of a server that took over.
     async fn try_once(&self, request: &Request, index: &mut usize) -> Result<Response, CallError> {
         let ClientOptions { connect_timeout, call_timeout, .. } = self.0.options;
         let mut route =
@@ -243,7 +246,7 @@ async fn within<T>(
         .unwrap_or_else(|_| Err(CallError::Unreachable(format!("silent for {limit:?}"))))
 }
 
-/// No update made under these locks can stop half-way, so a poisoned one is still sound.
+/// Ignores poisoning, which is safe because no update under these locks can stop half-way.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

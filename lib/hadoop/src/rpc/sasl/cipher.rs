@@ -1,4 +1,5 @@
-//! The ciphers behind `privacy`. Both are obsolete, but DIGEST-MD5 has no better, and Hadoop's clients no other way.
+//! The ciphers for `privacy`. Both are obsolete, but DIGEST-MD5 has no better ones, and Hadoop's
+//! clients offer no other encryption.
 
 use cbc::cipher::inout::InOutBuf;
 use cbc::cipher::{BlockDecryptMut, BlockEncryptMut, KeyIvInit};
@@ -11,7 +12,7 @@ pub(super) enum CipherKind {
 }
 
 impl CipherKind {
-    /// In order of preference.
+    /// Every cipher, in order of preference.
     pub(super) const ALL: [Self; 2] = [Self::TripleDes, Self::Rc4];
 
     pub(super) fn name(self) -> &'static str {
@@ -22,7 +23,8 @@ impl CipherKind {
     }
 }
 
-/// One direction of a connection. The chain or key stream runs on from one message to the next.
+/// The cipher for one direction of a connection. Its chain or key stream continues from one message
+/// to the next.
 pub(super) enum Cipher {
     TripleDesEncrypting(Box<cbc::Encryptor<TdesEde2>>),
     TripleDesDecrypting(Box<cbc::Decryptor<TdesEde2>>),
@@ -31,7 +33,8 @@ pub(super) enum Cipher {
 
 impl Cipher {
     pub(super) fn new(kind: CipherKind, key: &[u8; 16], encrypting: bool) -> Self {
-        let (des_key, iv) = (spread(key).into(), key[8..].into());
+        let des_key = spread(key).into();
+        let iv = key[8..].into();
         match kind {
             CipherKind::TripleDes if encrypting => {
                 Self::TripleDesEncrypting(Box::new(KeyIvInit::new(&des_key, iv)))
@@ -55,12 +58,16 @@ impl Cipher {
             Self::TripleDesDecrypting(cbc) => {
                 cbc.decrypt_blocks_inout_mut(InOutBuf::from(data).into_chunks().0)
             }
-            Self::Rc4(stream) => data.iter_mut().for_each(|byte| *byte ^= stream.next_byte()),
+            Self::Rc4(stream) => {
+                for byte in data {
+                    *byte ^= stream.next_byte();
+                }
+            }
         }
     }
 }
 
-/// Two DES keys from the first 112 bits: seven bits to a byte, leaving out the parity bit.
+/// Makes two DES keys from the first 112 bits. Each byte gets seven bits, and its parity bit is left zero.
 fn spread(key: &[u8; 16]) -> [u8; 16] {
     let bits = u128::from_be_bytes(*key);
     std::array::from_fn(|index| (bits << (7 * index) >> 120) as u8 & 0xfe)
@@ -86,7 +93,8 @@ impl Rc4 {
     fn next_byte(&mut self) -> u8 {
         self.i = self.i.wrapping_add(1);
         self.j = self.j.wrapping_add(self.table[usize::from(self.i)]);
-        let (i, j) = (usize::from(self.i), usize::from(self.j));
+        let i = usize::from(self.i);
+        let j = usize::from(self.j);
         self.table.swap(i, j);
         self.table[usize::from(self.table[i].wrapping_add(self.table[j]))]
     }

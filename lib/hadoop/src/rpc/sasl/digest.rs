@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq;
 
 use super::cipher::CipherKind;
 use super::directives::{Directives, lists, malformed, quote};
-use super::seal::{Seals, Side};
+use super::layer::{SecurityLayer, Side};
 use super::{Protection, SaslError};
 
 /// Hadoop has one realm, and names every server the same.
@@ -38,11 +38,12 @@ pub(in crate::rpc) struct Answer {
     digest: String,
 }
 
-/// The result of a handshake, which both sides work out and the server sends to show that it knows the password.
+/// The result of a handshake, which both sides compute. The server sends its digest to show that it
+/// knows the password.
 pub(in crate::rpc) struct Proof {
     digest: String,
     /// Absent unless the protection is integrity or privacy.
-    pub(in crate::rpc) seals: Option<Seals>,
+    pub(in crate::rpc) layer: Option<SecurityLayer>,
 }
 
 impl Challenge {
@@ -67,7 +68,9 @@ impl Challenge {
     }
 
     pub(in crate::rpc) fn to_bytes(&self) -> Vec<u8> {
-        let (realm, nonce, qops) = (quote(&self.realm), quote(&self.nonce), quote(&self.qops));
+        let realm = quote(&self.realm);
+        let nonce = quote(&self.nonce);
+        let qops = quote(&self.qops);
         let mut text = format!("realm={realm},nonce={nonce},qop={qops},charset=utf-8,algorithm=md5-sess");
         if !self.ciphers.is_empty() {
             text += &format!(",cipher={}", quote(&self.ciphers));
@@ -75,7 +78,8 @@ impl Challenge {
         text.into_bytes()
     }
 
-    /// The client's step: takes the first of `wanted` that is on offer. Also gives the proof to expect.
+    /// The client's step: chooses the first level in `wanted` that the server offers. Also returns
+    /// the proof to expect from the server.
     pub(in crate::rpc) fn answer(
         &self,
         identifier: &[u8],
@@ -113,7 +117,7 @@ impl Challenge {
     pub(in crate::rpc) fn read_answer(&self, message: &[u8]) -> Result<Answer, SaslError> {
         let directives = Directives::parse(message)?;
         if directives.require("nonce")? != self.nonce || directives.require("nc")? != NONCE_COUNT {
-            return Err(malformed("it answers another challenge"));
+            return Err(malformed("its nonce or nonce count does not match the challenge"));
         }
         let qop = directives.get("qop").unwrap_or("auth");
         let wanted = Protection::ALL.into_iter().find(|level| level.qop() == qop);
@@ -174,13 +178,15 @@ impl Answer {
     /// The server's second step, once it has worked out the password that belongs to the identifier.
     pub(in crate::rpc) fn verify(&self, password: &[u8]) -> Result<Proof, SaslError> {
         let key = self.session_key(password);
-        let matches = same(&self.digest_for(&key, Side::Client), &self.digest);
-        matches.then(|| self.proof(&key, Side::Server)).ok_or(SaslError::WrongPassword)
+        if !same(&self.digest_for(&key, Side::Client), &self.digest) {
+            return Err(SaslError::WrongPassword);
+        }
+        Ok(self.proof(&key, Side::Server))
     }
 
     fn session_key(&self, password: &[u8]) -> [u8; 16] {
-        let (username, password) =
-            (BASE64_STANDARD.encode(&self.identifier), BASE64_STANDARD.encode(password));
+        let username = BASE64_STANDARD.encode(&self.identifier);
+        let password = BASE64_STANDARD.encode(password);
         let secret = Md5::digest(format!("{username}:{}:{password}", self.realm));
         let nonces = format!(":{}:{}", self.nonce, self.client_nonce);
         Md5::new().chain_update(secret).chain_update(nonces).finalize().into()
@@ -192,17 +198,19 @@ impl Answer {
         if self.protection != Protection::Authentication {
             request += ":00000000000000000000000000000000";
         }
-        let (key, request, qop) = (u128::from_be_bytes(*key), Md5::digest(request), self.protection.qop());
+        let key = u128::from_be_bytes(*key);
+        let request = Md5::digest(request);
+        let qop = self.protection.qop();
         let Self { nonce, client_nonce, .. } = self;
         let text = format!("{key:032x}:{nonce}:{NONCE_COUNT}:{client_nonce}:{qop}:{request:x}");
         format!("{:x}", Md5::digest(text))
     }
 
     fn proof(&self, key: &[u8; 16], side: Side) -> Proof {
-        let sealed = self.protection != Protection::Authentication;
+        let wrapped = self.protection != Protection::Authentication;
         Proof {
             digest: self.digest_for(key, Side::Server),
-            seals: sealed.then(|| Seals::new(key, self.cipher, side)),
+            layer: wrapped.then(|| SecurityLayer::new(key, self.cipher, side)),
         }
     }
 }
@@ -212,7 +220,7 @@ impl Proof {
         format!("rspauth={}", self.digest).into_bytes()
     }
 
-    /// The client's last step: compares what the server sent.
+    /// The client's last step: checks the proof that the server sent.
     pub(in crate::rpc) fn confirm(&self, message: &[u8]) -> Result<(), SaslError> {
         let matches = Directives::parse(message)?.get("rspauth").is_some_and(|sent| same(sent, &self.digest));
         matches.then_some(()).ok_or(SaslError::UnprovenServer)

@@ -3,23 +3,23 @@
 mod cipher;
 mod digest;
 mod directives;
-mod seal;
+mod layer;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
 
 pub(super) use digest::Challenge;
-pub(super) use seal::{Seal, Seals};
+pub(super) use layer::{SecurityLayer, Wrapper};
 
 /// What SASL does to the bytes that follow the handshake: a value of `hadoop.rpc.protection`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protection {
-    /// Nothing.
+    /// The bytes are sent unchanged.
     Authentication,
-    /// Signs them.
+    /// The bytes are signed.
     Integrity,
-    /// Signs and encrypts them.
+    /// The bytes are signed and encrypted.
     Privacy,
 }
 
@@ -82,5 +82,5 @@ pub(super) enum SaslError {
     #[error("DIGEST-MD5: the server could not prove that it issued the token")]
     UnprovenServer,
     #[error("a protected message was altered, repeated or out of order")]
-    BrokenSeal,
+    BadSignature,
 }

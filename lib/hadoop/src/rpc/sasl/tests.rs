@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::cipher::CipherKind;
-use super::seal::Side;
+use super::layer::Side;
 use super::*;
 
 const SESSION_KEY: [u8; 16] = 0xc3f66ae10553a2c43a7ae9b200f57568_u128.to_be_bytes();
@@ -44,20 +44,20 @@ fn wrapping_gives_the_bytes_that_java_reads() {
         ["e4e8fbd4041ee8008bd87dd8fabc91db000100000000", "48f0613e09a690e610c2a4c0b9dfca8f000100000001"],
     ];
     for (cipher, expected) in CIPHERS.into_iter().zip(expected) {
-        let mut seal = Seals::new(&SESSION_KEY, cipher, Side::Server).outgoing;
-        assert_eq!([hex(&seal.wrap(b"hello")), hex(&seal.wrap(b"hello"))], expected, "{cipher:?}");
+        let mut wrapper = SecurityLayer::new(&SESSION_KEY, cipher, Side::Server).outgoing;
+        assert_eq!([hex(&wrapper.wrap(b"hello")), hex(&wrapper.wrap(b"hello"))], expected, "{cipher:?}");
     }
 }
 
 #[test]
 fn messages_of_every_length_open_once_and_in_order() {
     for cipher in CIPHERS {
-        let mut sender = Seals::new(&SESSION_KEY, cipher, Side::Client).outgoing;
-        let mut receiver = Seals::new(&SESSION_KEY, cipher, Side::Server).incoming;
+        let mut sender = SecurityLayer::new(&SESSION_KEY, cipher, Side::Client).outgoing;
+        let mut receiver = SecurityLayer::new(&SESSION_KEY, cipher, Side::Server).incoming;
         for length in 0..20 {
-            let sealed = sender.wrap(&vec![7; length]);
-            assert_eq!(receiver.open(&sealed), Ok(vec![7; length]));
-            assert_eq!(receiver.open(&sealed), Err(SaslError::BrokenSeal));
+            let wrapped = sender.wrap(&vec![7; length]);
+            assert_eq!(receiver.open(&wrapped), Ok(vec![7; length]));
+            assert_eq!(receiver.open(&wrapped), Err(SaslError::BadSignature));
         }
     }
 }
@@ -65,13 +65,13 @@ fn messages_of_every_length_open_once_and_in_order() {
 #[test]
 fn a_changed_or_shortened_message_does_not_open() {
     for cipher in CIPHERS {
-        let sealed = Seals::new(&SESSION_KEY, cipher, Side::Client).outgoing.wrap(b"hello");
-        let open = |bytes: &[u8]| Seals::new(&SESSION_KEY, cipher, Side::Server).incoming.open(bytes);
-        for at in 0..sealed.len() {
-            let mut changed = sealed.clone();
+        let wrapped = SecurityLayer::new(&SESSION_KEY, cipher, Side::Client).outgoing.wrap(b"hello");
+        let open = |bytes: &[u8]| SecurityLayer::new(&SESSION_KEY, cipher, Side::Server).incoming.open(bytes);
+        for at in 0..wrapped.len() {
+            let mut changed = wrapped.clone();
             changed[at] ^= 1;
-            assert_eq!(open(&changed), Err(SaslError::BrokenSeal));
-            assert_eq!(open(&sealed[at + 1..]), Err(SaslError::BrokenSeal));
+            assert_eq!(open(&changed), Err(SaslError::BadSignature));
+            assert_eq!(open(&wrapped[at + 1..]), Err(SaslError::BadSignature));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The calls of one connection, which run side by side and are answered as they end.
+//! Serves the calls of one connection. They run concurrently, and each is answered when it ends.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Caller, Ending, Handler, ServerOptions};
+use super::{Caller, CloseReason, Handler, ServerOptions};
 use crate::rpc::headers::{self, Encoded, ErrorCode, MethodHeader, RequestHeader, ResponseHeader, call_id};
 use crate::rpc::stream::FrameStream;
 use crate::rpc::{FrameError, Protocol, Request};
@@ -27,9 +27,9 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite, H: Handler>(
     caller: Arc<Caller>,
     handler: &Arc<H>,
     options: &ServerOptions,
-) -> Ending {
+) -> CloseReason {
     let mut last_reply = Instant::now();
-    // A peer that has closed its own direction may still be reading ours.
+    // A peer that has closed its sending side may still be reading replies.
     let mut reading = true;
     while reading || !calls.is_empty() {
         tokio::select! {
@@ -37,7 +37,7 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite, H: Handler>(
             Some(first) = calls.join_next() => {
                 for reply in std::iter::once(first).chain(std::iter::from_fn(|| calls.try_join_next())) {
                     let Ok(reply) = reply else {
-                        return Ending::malformed("the server failed while answering; see its log".into());
+                        return CloseReason::malformed("the server failed while answering; see its log".into());
                     };
                     stream.writer.queue(reply);
                 }
@@ -57,7 +57,7 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite, H: Handler>(
             () = sleep_until(last_reply + options.idle_timeout), if calls.is_empty() => break,
         }
     }
-    Ending::Gone
+    CloseReason::Gone
 }
 
 struct Incoming {
@@ -67,7 +67,7 @@ struct Incoming {
 }
 
 impl Incoming {
-    /// Gives nothing for a ping.
+    /// Returns `None` for a ping.
     fn parse(mut frame: Bytes) -> Result<Option<Self>, FrameError> {
         let header: RequestHeader = headers::take(&mut frame, "request header")?;
         if header.call_id == call_id::PING {

@@ -1,4 +1,4 @@
-//! From the first byte of a connection to knowing who is calling.
+//! The server's side of the handshake, from the first byte of a connection until the caller is known.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 use model::records::{Refusal, RefusalKind};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Caller, Ending, Handler, ServerOptions};
+use super::{Caller, CloseReason, Handler, ServerOptions};
 use crate::rpc::FrameError;
 use crate::rpc::headers::{
     self, ConnectionContext, ErrorCode, RequestHeader, SaslMessage, SaslMethod, SaslState, call_id,
@@ -22,17 +22,18 @@ pub(super) async fn identify<S: AsyncRead + AsyncWrite>(
     address: SocketAddr,
     handler: &impl Handler,
     options: &ServerOptions,
-) -> Result<Caller, Ending> {
+) -> Result<Caller, CloseReason> {
     let uses_sasl = read_preamble(stream).await?;
     let token = if uses_sasl { negotiate(stream, handler, options).await? } else { None };
     if token.is_none() && !options.allow_simple {
         // Hadoop's tools and their users look for the first two sentences.
         let message = "SIMPLE authentication is not enabled.  Available:[TOKEN]. \
             Name a token file in HADOOP_TOKEN_FILE_LOCATION";
-        return Err(Ending::unauthorized(RefusalKind::AccessControl, message));
+        return Err(CloseReason::unauthorized(RefusalKind::AccessControl, message));
     }
     let caller = if let Some(Authenticated { claim, key_id, .. }) = token {
-        // Java seals the context and the first call together, so the limit must rise before the context.
+        // Java wraps the context and the first call in one SASL message, so raise the limit before
+        // reading the context.
         stream.reader.max_frame_bytes = options.max_frame_bytes;
         read_context(stream).await?;
         Caller { user: claim.user(), claim: Some(claim), key_id: Some(key_id), address }
@@ -45,25 +46,25 @@ pub(super) async fn identify<S: AsyncRead + AsyncWrite>(
 }
 
 /// Returns whether SASL follows.
-async fn read_preamble<S: AsyncRead>(stream: &mut FrameStream<S>) -> Result<bool, Ending> {
+async fn read_preamble<S: AsyncRead>(stream: &mut FrameStream<S>) -> Result<bool, CloseReason> {
     let magic = stream.reader.preamble().await?;
     if HTTP_VERBS.contains(&&magic) {
-        return Err(Ending::Http);
+        return Err(CloseReason::Http);
     }
     if &magic != headers::MAGIC {
-        return Err(Ending::malformed("this port speaks Hadoop RPC, which starts with \"hrpc\"".into()));
+        return Err(CloseReason::malformed("this port speaks Hadoop RPC, which starts with \"hrpc\"".into()));
     }
     match stream.reader.preamble().await? {
         [headers::VERSION, _, headers::AUTH_NONE] => Ok(false),
         [headers::VERSION, _, headers::AUTH_SASL] => Ok(true),
         [headers::VERSION, _, auth] => {
-            Err(Ending::malformed(format!("unknown authentication protocol {auth}")))
+            Err(CloseReason::malformed(format!("unknown authentication protocol {auth}")))
         }
         [version, ..] => {
             let ours = headers::VERSION;
             let message =
                 format!("Server IPC version {ours} cannot communicate with client version {version}");
-            Err(Ending::Fatal(ErrorCode::VersionMismatch, Refusal::general(message)))
+            Err(CloseReason::Fatal(ErrorCode::VersionMismatch, Refusal::general(message)))
         }
     }
 }
@@ -73,7 +74,7 @@ async fn negotiate<S: AsyncRead + AsyncWrite>(
     stream: &mut FrameStream<S>,
     handler: &impl Handler,
     options: &ServerOptions,
-) -> Result<Option<Authenticated>, Ending> {
+) -> Result<Option<Authenticated>, CloseReason> {
     read_sasl(stream, SaslState::Negotiate).await?;
     let challenge = Challenge::new(&options.protection);
     let mut offers = vec![SaslMethod::token(Some(challenge.to_bytes()))];
@@ -86,20 +87,20 @@ async fn negotiate<S: AsyncRead + AsyncWrite>(
         Some(SaslMethod::TOKEN) => {}
         Some(SaslMethod::SIMPLE) => return Ok(None),
         _ => {
-            return Err(Ending::unauthorized(
+            return Err(CloseReason::unauthorized(
                 RefusalKind::AccessControl,
-                "that way to authenticate was not offered",
+                "the client chose an authentication method that this server did not offer",
             ));
         }
     }
     let answer = challenge.read_answer(choice.token()).map_err(FrameError::from)?;
     let token = handler.authenticate(&answer.identifier).await;
-    let token = token.map_err(|refusal| Ending::Fatal(ErrorCode::Unauthorized, refusal))?;
+    let token = token.map_err(|refusal| CloseReason::Fatal(ErrorCode::Unauthorized, refusal))?;
     let proof = answer.verify(&token.password);
-    let proof = proof.map_err(|error| Ending::unauthorized(RefusalKind::InvalidToken, error))?;
+    let proof = proof.map_err(|error| CloseReason::unauthorized(RefusalKind::InvalidToken, error))?;
     stream.writer.queue_sasl(&SaslMessage::new(SaslState::Success, Some(proof.to_bytes()), Vec::new()));
     stream.writer.flush().await.map_err(FrameError::from)?;
-    stream.protect(proof.seals);
+    stream.protect(proof.layer);
     Ok(Some(token))
 }
 
@@ -128,10 +129,10 @@ async fn read_step<S: AsyncRead>(
     }
 }
 
-fn claimed_user(context: ConnectionContext) -> Result<String, Ending> {
+fn claimed_user(context: ConnectionContext) -> Result<String, CloseReason> {
     let user = context.user.and_then(|user| user.effective_user).unwrap_or_default();
     model::text::check_user_name(&user).map_err(|problem| {
-        Ending::unauthorized(RefusalKind::AccessControl, format!("{problem}; set HADOOP_USER_NAME"))
+        CloseReason::unauthorized(RefusalKind::AccessControl, format!("{problem}; set HADOOP_USER_NAME"))
     })?;
     Ok(user)
 }

@@ -18,13 +18,13 @@ use tokio::time::{sleep, timeout};
 use super::headers::{self, ErrorCode, ResponseHeader, call_id};
 use super::stream::{FrameStream, Role};
 use super::{FrameError, Protection, Request, Response};
-use crate::security::{Stranger, check_owner, warn_seldom};
+use crate::security::{OwnerError, check_owner, warn_seldom};
 use crate::token::Authenticated;
 
 /// The largest frame from a peer that has not yet said who it is.
 const HANDSHAKE_FRAME_BYTES: usize = 16 << 10;
 /// How long a refused peer has to finish sending and read why.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause after a failed accept, which most often means that file descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -107,12 +107,14 @@ pub async fn serve<H: Handler>(listener: TcpListener, handler: Arc<H>, options: 
             }
         };
         while connections.try_join_next().is_some() {}
-        let was_full = std::mem::replace(&mut full, connections.len() >= options.max_connections);
+        let was_full = full;
+        full = connections.len() >= options.max_connections;
         if full && !was_full {
             tracing::warn!("refusing RPC connections: {} are open, which is the limit", connections.len());
         }
         if !full && socket.set_nodelay(true).is_ok() {
-            let (handler, options) = (handler.clone(), options.clone());
+            let handler = handler.clone();
+            let options = options.clone();
             connections.spawn(admit(socket, address, handler, options));
         }
     }
@@ -124,14 +126,18 @@ async fn admit<H: Handler>(
     handler: Arc<H>,
     options: Arc<ServerOptions>,
 ) {
-    let owner = || socket.local_addr().map_or(Err(Stranger::Unknown), |own| check_owner(own, address));
-    match options.owner_only.then(owner) {
-        None | Some(Ok(())) => serve_connection(socket, address, handler, &options).await,
-        Some(Err(Stranger::Unknown)) => {}
-        Some(Err(stranger)) => {
-            warn_seldom(format!("refused an RPC connection: {stranger}"));
+    let verdict = match socket.local_addr() {
+        _ if !options.owner_only => Ok(()),
+        Ok(own) => check_owner(own, address),
+        Err(_) => Err(OwnerError::Unknown),
+    };
+    match verdict {
+        Ok(()) => serve_connection(socket, address, handler, &options).await,
+        Err(OwnerError::Unknown) => {}
+        Err(error) => {
+            warn_seldom(format!("refused an RPC connection: {error}"));
             let mut stream = FrameStream::new(socket, Role::Server, HANDSHAKE_FRAME_BYTES);
-            Ending::unauthorized(RefusalKind::AccessControl, stranger).announce(&mut stream, address).await;
+            CloseReason::unauthorized(RefusalKind::AccessControl, error).announce(&mut stream, address).await;
         }
     }
 }
@@ -145,26 +151,26 @@ where
     let mut stream = FrameStream::new(stream, Role::Server, HANDSHAKE_FRAME_BYTES);
     let mut calls = calls::InFlight::new();
     let handshake = handshake::identify(&mut stream, address, &*handler, options);
-    let ending = match timeout(options.handshake_timeout, handshake).await {
+    let reason = match timeout(options.handshake_timeout, handshake).await {
         Ok(Ok(caller)) => calls::serve(&mut stream, &mut calls, Arc::new(caller), &handler, options).await,
-        Ok(Err(ending)) => ending,
-        Err(_) => Ending::Gone,
+        Ok(Err(reason)) => reason,
+        Err(_) => CloseReason::Gone,
     };
-    ending.announce(&mut stream, address).await;
+    reason.announce(&mut stream, address).await;
     drop(stream);
-    // A handler cut off half-way could leave its work half done.
+    // Let the running calls finish, because a cancelled handler could leave its work half done.
     while calls.join_next().await.is_some() {}
 }
 
 /// Why a connection ends.
-enum Ending {
-    /// The peer left or stalled: there is nobody to tell.
+enum CloseReason {
+    /// The peer closed the connection or stalled, so no error is sent.
     Gone,
     Http,
     Fatal(ErrorCode, Refusal),
 }
 
-impl Ending {
+impl CloseReason {
     fn malformed(message: String) -> Self {
         Self::Fatal(ErrorCode::InvalidHeader, Refusal::general(message))
     }
@@ -174,18 +180,18 @@ impl Ending {
     }
 
     async fn announce<S: AsyncRead + AsyncWrite>(self, stream: &mut FrameStream<S>, address: SocketAddr) {
-        let Some(last_words) = self.last_words(address) else { return };
-        stream.writer.queue(last_words);
-        let farewell = async {
+        let Some(final_message) = self.final_message(address) else { return };
+        stream.writer.queue(final_message);
+        let close = async {
             if stream.writer.finish().await.is_ok() {
                 stream.reader.discard().await;
             }
         };
         // The connection closes either way.
-        let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+        let _ = timeout(CLOSE_TIMEOUT, close).await;
     }
 
-    fn last_words(self, address: SocketAddr) -> Option<Vec<u8>> {
+    fn final_message(self, address: SocketAddr) -> Option<Vec<u8>> {
         match self {
             Self::Gone => None,
             Self::Http => Some(HTTP_REPLY.into()),
@@ -197,7 +203,7 @@ impl Ending {
     }
 }
 
-impl From<FrameError> for Ending {
+impl From<FrameError> for CloseReason {
     fn from(error: FrameError) -> Self {
         match error {
             FrameError::Closed | FrameError::Io(_) => Self::Gone,

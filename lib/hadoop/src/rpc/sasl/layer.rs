@@ -1,7 +1,7 @@
-//! Signing and encrypting messages after the handshake.
+//! SASL's security layer, which signs and encrypts messages after the handshake.
 //!
-//! A sealed message is `message padding signature version sequence`. Under privacy the first three are
-//! encrypted, and only a block cipher has padding.
+//! A wrapped message is `message padding signature version sequence`. Under `privacy` the first
+//! three parts are encrypted. Only a block cipher has padding.
 
 use hmac::{Hmac, Mac};
 use md5::{Digest, Md5};
@@ -20,59 +20,59 @@ pub(super) enum Side {
 }
 
 /// Both directions of a connection, as one side sees them.
-pub(in crate::rpc) struct Seals {
-    pub(in crate::rpc) outgoing: Seal,
-    pub(in crate::rpc) incoming: Seal,
+pub(in crate::rpc) struct SecurityLayer {
+    pub(in crate::rpc) outgoing: Wrapper,
+    pub(in crate::rpc) incoming: Wrapper,
 }
 
-impl Seals {
+impl SecurityLayer {
     pub(super) fn new(session_key: &[u8; 16], cipher: Option<CipherKind>, side: Side) -> Self {
         let (outgoing, incoming) = match side {
             Side::Client => ("client-to-server", "server-to-client"),
             Side::Server => ("server-to-client", "client-to-server"),
         };
-        let seal = |direction: &str, encrypting: bool| {
+        let wrapper = |direction: &str, encrypting: bool| {
             let derive = |label: String| Md5::new().chain_update(session_key).chain_update(label).finalize();
             let signing = derive(format!("Digest session key to {direction} signing key magic constant"));
             let sealing = derive(format!("Digest H(A1) to {direction} sealing key magic constant"));
-            Seal {
+            Wrapper {
                 signer: Hmac::new_from_slice(&signing).expect("HMAC takes a key of any length"),
                 cipher: cipher.map(|kind| Cipher::new(kind, &sealing.into(), encrypting)),
                 sequence: 0,
             }
         };
-        Self { outgoing: seal(outgoing, true), incoming: seal(incoming, false) }
+        Self { outgoing: wrapper(outgoing, true), incoming: wrapper(incoming, false) }
     }
 }
 
 /// The keys and message count of one direction.
-pub(in crate::rpc) struct Seal {
+pub(in crate::rpc) struct Wrapper {
     signer: Hmac<Md5>,
     cipher: Option<Cipher>,
     sequence: u32,
 }
 
-impl Seal {
+impl Wrapper {
     pub(in crate::rpc) fn wrap(&mut self, message: &[u8]) -> Vec<u8> {
-        let mut sealed = Vec::with_capacity(message.len() + 8 + SIGNATURE_BYTES + TRAILER_BYTES);
-        sealed.extend_from_slice(message);
+        let mut wrapped = Vec::with_capacity(message.len() + 8 + SIGNATURE_BYTES + TRAILER_BYTES);
+        wrapped.extend_from_slice(message);
         if let Some(block) = self.block_bytes() {
             let padding = block - (message.len() + SIGNATURE_BYTES) % block;
-            sealed.resize(message.len() + padding, padding as u8);
+            wrapped.resize(message.len() + padding, padding as u8);
         }
-        sealed.extend_from_slice(&self.sign(message));
+        wrapped.extend_from_slice(&self.sign(message));
         if let Some(cipher) = &mut self.cipher {
-            cipher.apply(&mut sealed);
+            cipher.apply(&mut wrapped);
         }
-        sealed.extend_from_slice(&self.trailer());
+        wrapped.extend_from_slice(&self.trailer());
         self.sequence = self.sequence.wrapping_add(1);
-        sealed
+        wrapped
     }
 
-    pub(in crate::rpc) fn open(&mut self, sealed: &[u8]) -> Result<Vec<u8>, SaslError> {
-        let body = sealed.strip_suffix(&self.trailer()).ok_or(SaslError::BrokenSeal)?;
+    pub(in crate::rpc) fn open(&mut self, wrapped: &[u8]) -> Result<Vec<u8>, SaslError> {
+        let body = wrapped.strip_suffix(&self.trailer()).ok_or(SaslError::BadSignature)?;
         if body.len() < SIGNATURE_BYTES || body.len() % self.block_bytes().unwrap_or(1) != 0 {
-            return Err(SaslError::BrokenSeal);
+            return Err(SaslError::BadSignature);
         }
         let mut message = body.to_vec();
         if let Some(cipher) = &mut self.cipher {
@@ -80,12 +80,13 @@ impl Seal {
         }
         let signature = message.split_off(message.len() - SIGNATURE_BYTES);
         if self.block_bytes().is_some() {
-            // A wrong count is left for the signature to catch, so that the two faults look the same.
+            // A wrong padding count is left for the signature check to catch, so that an attacker
+            // cannot tell bad padding from a bad signature.
             let padding = message.last().copied().unwrap_or(0);
             message.truncate(message.len().saturating_sub(padding.into()));
         }
         if !bool::from(self.sign(&message).ct_eq(&signature)) {
-            return Err(SaslError::BrokenSeal);
+            return Err(SaslError::BadSignature);
         }
         self.sequence = self.sequence.wrapping_add(1);
         Ok(message)

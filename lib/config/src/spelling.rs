@@ -1,10 +1,10 @@
-//! Finds the word that a misspelt one was meant to be.
+//! Suggests the intended word for a misspelt one.
 
-/// The most edits that still count as a slip.
+/// The most edits that still count as a misspelling.
 pub const MAX_SLIP: usize = 3;
 const MAX_WORD_BYTES: usize = 512;
 
-/// The candidate that `word` is most likely a slip for, if any is close. Letter case is no distance at all.
+/// Returns the candidate that is closest to `word`, if any is close enough. Letter case is ignored.
 pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     if word.len() > MAX_WORD_BYTES {
         return None;
@@ -17,28 +17,34 @@ pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T
             return None;
         }
         let candidate = candidate.to_lowercase();
-        // The distance takes quadratic time, and the letters alone rule out nearly every candidate.
-        let may_be_near = letters.lacks_of(&candidate) <= allowed;
-        may_be_near.then(|| strsim::osa_distance(&word, &candidate)).filter(|edits| *edits <= allowed)
+        // The edit distance takes quadratic time. Comparing the letter counts first rules out
+        // nearly every candidate.
+        let may_be_near = letters.count_missing(&candidate) <= allowed;
+        if !may_be_near {
+            return None;
+        }
+        Some(strsim::osa_distance(&word, &candidate)).filter(|edits| *edits <= allowed)
     };
     let near =
         candidates.into_iter().filter_map(|candidate| Some((distance(candidate.as_ref())?, candidate)));
     near.min_by_key(|(edits, _)| *edits).map(|(_, candidate)| candidate)
 }
 
-/// How often a word has each character. Those beyond ASCII share the counts of others.
+/// How often each character occurs in a word. Characters beyond ASCII share the counts of ASCII ones.
 #[derive(Clone, Copy)]
 struct Letters([u16; 128]);
 
 impl Letters {
     fn of(word: &str) -> Self {
         let mut counts = [0; 128];
-        word.chars().for_each(|c| counts[c as usize % 128] += 1);
+        for c in word.chars() {
+            counts[c as usize % 128] += 1;
+        }
         Self(counts)
     }
 
-    /// How many characters of `other` the word lacks. Each of them takes an edit.
-    fn lacks_of(mut self, other: &str) -> usize {
+    /// How many characters of `other` the word lacks. This is a lower bound on the edit distance.
+    fn count_missing(mut self, other: &str) -> usize {
         let mut missing = 0;
         for c in other.chars() {
             match &mut self.0[c as usize % 128] {
@@ -55,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_is_at_most_three_edits_of_any_kind() {
+    fn a_misspelling_is_at_most_three_edits_of_any_kind() {
         let keys = ["maximum-capacity", "maximum-applications", "user-limit-factor"];
         for word in ["MAXIMUM-CAPACITY", "mxaimum-capactiy", "maximum-capac", "max_mum_capacit\u{e9}"] {
             assert_eq!(nearest(word, keys), Some("maximum-capacity"), "{word}");

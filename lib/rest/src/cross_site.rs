@@ -1,7 +1,6 @@
-//! Keeps other sites' pages away from a web port.
+//! Protects a web port from other sites' pages.
 //!
-//! Any page open in a user's browser could otherwise submit a job: by a cross-site request, or under a name
-//! of its own that it has pointed at the port's address.
+//! Otherwise any page in a user's browser could submit a job, by a cross-site request or by DNS rebinding.
 
 use std::net::IpAddr;
 
@@ -20,7 +19,7 @@ pub(crate) struct Site {
 impl Site {
     /// A browser always sends `Host`, and `Origin` with any request that changes something.
     pub(crate) fn check(&self, host: Option<&str>, origin: Option<&str>) -> Result<(), String> {
-        if !host.is_none_or(|host| self.is_called(host)) {
+        if !host.is_none_or(|host| self.is_own_host(host)) {
             return Err(format!(
                 "This request names another site in its Host header. Call this port by its address or by the \
                  host in its configuration, or add the name to {HOST_NAMES}"
@@ -38,9 +37,10 @@ impl Site {
         }
     }
 
-    /// Any port will do, so that a tunnel works. Only a name can be pointed here by a stranger, and under
-    /// TLS the browser has already held the name against the certificate.
-    fn is_called(&self, authority: &str) -> bool {
+    /// Whether the `Host` header names this server. Any port is accepted, so that a tunnel works.
+    /// DNS rebinding needs a host name, not an address. Under TLS the browser has already checked
+    /// the name against the certificate.
+    fn is_own_host(&self, authority: &str) -> bool {
         let Ok(authority) = authority.parse::<Authority>() else { return false };
         let host = authority.host();
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();

@@ -1,58 +1,12 @@
-//! Protocols, their methods, and calls in encoded form.
+//! Calls and replies in encoded form.
 
 use std::fmt;
 
 use bytes::Bytes;
-use model::calls::Call;
 use model::records::Refusal;
 use serde::{Deserialize, Serialize};
 
-/// A group of methods. One port can serve them all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Protocol {
-    /// Users to the resource manager.
-    Client,
-    /// Application masters to the resource manager.
-    Master,
-    /// Application masters to a node.
-    Container,
-    /// Operators to the resource manager.
-    Admin,
-    /// Operators to one particular resource manager, leader or not.
-    HighAvailability,
-}
-
-impl Protocol {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Client, Self::Master, Self::Container, Self::Admin, Self::HighAvailability];
-
-    /// The name of Hadoop's Java interface, by which calls are routed.
-    pub fn class_name(self) -> &'static str {
-        match self {
-            Self::Client => "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB",
-            Self::Master => "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB",
-            Self::Container => "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB",
-            Self::Admin => "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB",
-            Self::HighAvailability => "org.apache.hadoop.ha.HAServiceProtocol",
-        }
-    }
-
-    pub(super) fn from_class_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|protocol| protocol.class_name() == name)
-    }
-}
-
-/// A call that is a method of a Hadoop protocol. [`Call::NAME`] is the method's name there.
-pub trait Method: Call + Sized {
-    const PROTOCOL: Protocol;
-    /// A second protocol that has the same method.
-    const ALSO_ON: Option<Protocol> = None;
-
-    fn encode_request(&self) -> Vec<u8>;
-    fn decode_request(bytes: Bytes) -> Result<Self, Refusal>;
-    fn encode_reply(reply: &Self::Reply) -> Vec<u8>;
-    fn decode_reply(bytes: Bytes) -> Result<Self::Reply, Refusal>;
-}
+use crate::wire::{Method, Protocol};
 
 /// A call as it arrived, with its arguments still encoded.
 #[derive(Clone, Serialize, Deserialize)]
@@ -72,7 +26,7 @@ impl Request {
         Self { protocol, method: method.to_owned(), body: Bytes::new() }
     }
 
-    /// For a method that two protocols have.
+    /// Sends the call under another protocol, for a method that two protocols have.
     #[must_use]
     pub fn on(self, protocol: Protocol) -> Self {
         Self { protocol, ..self }
@@ -82,7 +36,7 @@ impl Request {
         self.protocol
     }
 
-    /// Always a short run of ASCII letters and digits, so it is safe to log.
+    /// The method's name. It is always a short run of ASCII letters and digits, so it is safe to log.
     pub fn method(&self) -> &str {
         &self.method
     }
@@ -100,8 +54,8 @@ impl Request {
         M::decode_request(self.body.clone())
     }
 
-    /// The answer to a method that is not served. Hadoop's own no-such-method error would make a client
-    /// with several addresses fail over without end.
+    /// The refusal of a method that Heddle does not serve. It is not Hadoop's no-such-method error,
+    /// because that would make a client with several addresses fail over without end.
     pub fn not_served(&self) -> Refusal {
         let is_about = |words: &[&str]| words.iter().any(|word| self.method.contains(word));
         let reason = if is_about(&["Federation", "SubCluster"]) {
@@ -113,7 +67,8 @@ impl Request {
         } else {
             ""
         };
-        let (method, protocol) = (&self.method, self.protocol.class_name());
+        let method = &self.method;
+        let protocol = self.protocol.class_name();
         Refusal::general(format!("Heddle does not serve {method} of {protocol} here{reason}"))
     }
 }

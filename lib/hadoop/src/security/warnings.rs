@@ -1,4 +1,4 @@
-//! Warnings that callers can cause, and so must not be able to flood the log with.
+//! Rate-limits the warnings that remote callers can cause, so that they cannot flood the log.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
