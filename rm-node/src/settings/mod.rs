@@ -122,13 +122,21 @@ impl Settings {
         self.managers.iter().find(|manager| manager.id == id).or_else(|| state.node_registry.managers.get(id))
     }
 
-    /// Reads this RM's queue file afresh. It founds a cluster and serves a refresh; at any other time
-    /// the replicated queues count.
+    /// Reads the queues with which this RM would found a cluster. Without a queue file there is one open queue.
     pub(crate) fn read_queues(&self) -> Result<Arc<QueueSource>> {
-        let source = QueueSource::of(&Configuration::load_queues(&self.dir, None)?)?;
-        QueueTree::parse(&source).map_err(|problems| anyhow!(queues::describe(&problems)))?;
-        Ok(Arc::new(source))
+        checked_queues(&Configuration::load_queues(&self.dir, None)?)
     }
+
+    /// Reads the queues for a refresh. The file must exist, because going without it would drop every ACL and limit.
+    pub(crate) fn read_queue_file(&self) -> Result<Arc<QueueSource>> {
+        checked_queues(&Configuration::load_queues(&self.dir, Some(&self.dir.join(config::QUEUE_FILE)))?)
+    }
+}
+
+fn checked_queues(conf: &Configuration) -> Result<Arc<QueueSource>> {
+    let source = QueueSource::of(conf)?;
+    QueueTree::parse(&source).map_err(|problems| anyhow!(queues::describe(&problems)))?;
+    Ok(Arc::new(source))
 }
 
 fn read_token_key(secrets: &Secrets) -> Result<SigningKey> {

@@ -144,3 +144,14 @@ fn a_manager_that_restarts_with_old_files_and_leads_changes_no_rule_and_says_so(
     cluster.heddle(&["restore", "backup", "--force"]).succeeded();
     assert!(!is_admin(cluster, &alice) && !is_admin(cluster, &bob));
 }
+
+#[test]
+fn a_refresh_without_a_queue_file_fails_and_keeps_the_acls() {
+    let cluster = secure().nodes(0).queues(&[("root.acl_submit_applications", "ops")]).start();
+    let before = cluster.heddle(&["queue", "export"]).succeeded().to_owned();
+    assert_contains(&before, &["acl_submit_applications"]);
+    fs::remove_file(format!("{}/capacity-scheduler.xml", cluster.conf())).unwrap();
+    let outcome = cluster.heddle(&["admin", "refresh", "queues"]);
+    assert_contains(outcome.failed(), &["capacity-scheduler.xml", "Nothing was changed"]);
+    assert_eq!(cluster.heddle(&["queue", "export"]).succeeded(), before);
+}

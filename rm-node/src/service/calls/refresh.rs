@@ -36,7 +36,7 @@ impl Serve for RefreshQueues {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
-        let source = read_files(leader, Settings::read_queues).await?;
+        let source = read_files(leader, Settings::read_queue_file).await?;
         leader.ask(|reply| SchedulerCommand::RefreshQueues(source, reply)).await
     }
 }
