@@ -92,7 +92,7 @@ fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
         bail!("name the configuration folder with --conf DIR");
     };
     logging::start(&Configuration::load_dir(&conf)?, arguments.log_file.as_deref())?;
-    let settings = Settings::load(&conf, arguments.id.as_deref())?.with_host_lists()?;
+    let settings = Settings::load(&conf, arguments.id.as_deref())?.with_local_files()?;
     match settings.read_queues() {
         Err(error)
             if settings.replication.dir.read_dir().map_or(true, |mut files| files.next().is_none()) =>

@@ -110,10 +110,13 @@ impl Settings {
         })
     }
 
-    /// Adds the host lists, without which an RM must not start. They are read apart from the rest because
-    /// the machine on which `heddle init` checks a configuration need not have them.
-    pub(crate) fn with_host_lists(mut self) -> Result<Self> {
+    /// Reads the files without which an RM must not start. They are read apart from the rest because the machine on
+    /// which `heddle init` checks a configuration need not have them.
+    pub(crate) fn with_local_files(mut self) -> Result<Self> {
         self.access_files.hosts = read_host_lists(&Configuration::load_dir(&self.dir)?)?;
+        if let Some(preprocessor) = &self.submissions.preprocessor {
+            preprocessor.load()?;
+        }
         Ok(self)
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use config::{ConfigError, Configuration, read_text};
@@ -47,25 +47,44 @@ impl Preprocessor {
         };
         let interval =
             conf.number("yarn.resourcemanager.submission-preprocessor.file-refresh-interval-ms", 60_000i64)?;
-        let mut source = Source { checked: Instant::now(), modified: None };
+
         Ok(Some(Arc::new(Self {
-            rules: Mutex::new(Arc::new(source.newer_rules(&path).unwrap_or_default())),
+            rules: Mutex::default(),
             interval: u64::try_from(interval).ok().filter(|millis| *millis > 0).map(Duration::from_millis),
-            source: Mutex::new(source),
+            source: Mutex::new(Source { checked: Instant::now(), modified: None }),
             path,
         })))
     }
 
-    /// Blocks on the file and on the name service.
+    /// Reads the rules for the first time. They choose queues and labels, so the RM must not start without them.
+    pub(super) fn load(&self) -> anyhow::Result<()> {
+        let mut source = self.source.lock().expect("a panic ends the process");
+        let rules = source.newer_rules(&self.path).map_err(|problem| {
+            anyhow::anyhow!("cannot use {}, which {FILE} names: {problem}", self.path.display())
+        })?;
+        *self.rules() = Arc::new(rules.unwrap_or_default());
+        Ok(())
+    }
+
+    fn rules(&self) -> MutexGuard<'_, Arc<Vec<Rule>>> {
+        self.rules.lock().expect("a panic ends the process")
+    }
+
+    /// Rewrites a submission by the rule for its caller. This blocks on the file and on the name service.
     pub(crate) fn apply(&self, submission: &mut Submission, caller: IpAddr) {
-        let rules = || self.rules.lock().expect("a panic ends the process");
         if let Ok(mut source) = self.source.try_lock()
             && self.interval.is_some_and(|interval| source.checked.elapsed() >= interval)
-            && let Some(newer) = source.newer_rules(&self.path)
         {
-            *rules() = Arc::new(newer);
+            match source.newer_rules(&self.path) {
+                Ok(Some(newer)) => *self.rules() = Arc::new(newer),
+                Ok(None) => {}
+                Err(problem) => tracing::warn!(
+                    "the pre-processor's rules are unchanged: {}: {problem}",
+                    self.path.display()
+                ),
+            }
         }
-        let (rules, address) = (rules().clone(), caller.to_canonical());
+        let (rules, address) = (self.rules().clone(), caller.to_canonical());
         let names: Vec<_> =
             dns_lookup::lookup_addr(&address).into_iter().chain([address.to_string()]).collect();
         rewrite(submission, &rules, &names);
@@ -73,19 +92,16 @@ impl Preprocessor {
 }
 
 impl Source {
-    /// Nothing if the file is unchanged or of no use, so that the old rules stay in force.
-    fn newer_rules(&mut self, path: &Path) -> Option<Vec<Rule>> {
+    /// Reads the rules, or returns `None` if the file has not changed since it was last read.
+    fn newer_rules(&mut self, path: &Path) -> Result<Option<Vec<Rule>>, String> {
         self.checked = Instant::now();
-        let warn = |problem: String| {
-            tracing::warn!("the pre-processor's rules are unchanged: {}: {problem}", path.display())
-        };
-        let modified =
-            path.metadata().and_then(|file| file.modified()).map_err(|error| warn(error.to_string())).ok()?;
+        let modified = path.metadata().and_then(|file| file.modified()).map_err(|error| error.to_string())?;
         if self.modified.is_some_and(|before| modified <= before) {
-            return None;
+            return Ok(None);
         }
         self.modified = Some(modified);
-        read_text(path).map_err(|error| error.message).and_then(|text| parse(&text)).map_err(warn).ok()
+        let text = read_text(path).map_err(|error| error.message)?;
+        parse(&text).map(Some)
     }
 }
 

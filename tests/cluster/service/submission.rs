@@ -10,7 +10,7 @@ use model::calls::{AddLabels, GetApplications};
 use model::records::{NodeLabel, RefusalKind, Submission};
 
 use super::{User, assert_refused, set_of, with_queues, without_nodes};
-use crate::harness::{Outcome, Sandbox, wait_for};
+use crate::harness::{Outcome, Sandbox, assert_contains, wait_for};
 
 #[test]
 fn cs_1_defaults_apply_a_repeat_changes_nothing_and_types_match_in_any_case() {
@@ -102,4 +102,15 @@ fn cs_3_cs_4_the_preprocessor_follows_its_file_and_a_held_submit_blocks_no_other
         drop(pipe);
         assert_eq!(held.join().unwrap().queue, "root.hello");
     });
+}
+
+#[test]
+fn a_preprocessor_file_that_is_missing_or_faulty_stops_the_start() {
+    const PATH_KEY: &str = "yarn.resourcemanager.submission-preprocessor.file-path";
+    let files = Sandbox::default();
+    for path in [files.path("absent"), files.write("faulty", "* WRONG=key")] {
+        let builder = without_nodes().set("yarn.resourcemanager.submission-preprocessor.enabled", true);
+        let (_cluster, outcome) = builder.set(PATH_KEY, &path).try_start();
+        assert_contains(outcome.failed(), &[PATH_KEY, &path]);
+    }
 }
