@@ -92,6 +92,17 @@ fn the_last_token_of_any_admin_is_revoked_only_by_force() {
 }
 
 #[test]
+fn the_last_lasting_token_of_any_admin_is_revoked_only_by_force() {
+    let cluster = &secure().nodes(0).set("yarn.admin.acl", "ops").start();
+    issue(cluster, &cluster.user(), HOUR_MS / 2);
+    issue(cluster, "ops", HOUR_MS / 2).write_file(cluster.path("ops").as_ref()).unwrap();
+    assert_contains(cluster.heddle(&["token", "revoke", "0"]).failed(), &["within the hour", "--force"]);
+    assert_contains(holding(cluster, "ops", &["token", "revoke", "0"]).failed(), &["--force"]);
+    issue(cluster, "ops", 2 * HOUR_MS);
+    cluster.heddle(&["token", "revoke", "0"]).succeeded();
+}
+
+#[test]
 fn a_token_without_a_configuration_runs_nothing() {
     let sandbox = Sandbox::default();
     sandbox.heddle(&["init", "--dir", "kit", "--rms", "127.0.0.1"]).succeeded();

@@ -50,6 +50,13 @@ pub enum TokenChange {
     SignedOut(#[serde(with = "VariantSince::<2>")] u32, Timestamp),
 }
 
+impl TokenRecord {
+    /// Whether the token stays in force for more than an hour, which is long enough for an admin to rely on it.
+    pub fn is_lasting(&self, now: Timestamp) -> bool {
+        self.expires.saturating_sub(now) > DAY_MS / 24
+    }
+}
+
 impl UserTokens {
     pub fn apply(&mut self, change: &TokenChange) {
         match change {

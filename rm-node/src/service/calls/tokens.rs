@@ -1,6 +1,8 @@
 //! The calls that make, list, renew and revoke users' tokens.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use hadoop::rpc::Caller;
 use hadoop::token::UserToken;
@@ -9,6 +11,7 @@ use model::calls::{CancelToken, CreateToken, IssuedToken, RenewToken, RevokedTok
 use model::claims::UserClaim;
 use model::records::{Refusal, Timestamp, Token};
 use rm_core::events::{CredentialsEvent, Message, Responder, TokenCaller, TokenSelector};
+use rm_core::records::TokenRecord;
 use schema::Format;
 
 use crate::epoch::Leader;
@@ -56,27 +59,38 @@ async fn revoke_sparing(
     Ok(RevokedTokens { revoked: ask(caller, leader, event).await? })
 }
 
-/// Admins of whom one must keep a token. Finding them all may take a look-up for each user with a token, so
-/// the search ends at the first who has a token that the target leaves alone.
+/// The admins of whom one must keep a token. Finding every admin could take a group look-up for each user with a
+/// token. It is enough to find those who lose a token, and the admin whose remaining token lasts longest.
 async fn admins_to_spare(target: &TokenSelector, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
     let mut admins = BTreeSet::new();
     if !leader.settings.policy.is_secure || !asker(caller, leader).await.is_admin {
         return admins;
     }
     admins.insert(caller.user.clone());
-    let (live, now) = (leader.applied().tokens.live.clone(), (leader.settings.outside.wall_clock)());
-    let kept = live.values().filter(|record| now < record.expires && !target.includes(&record.claim));
-    let holders: BTreeSet<String> = kept.map(|record| record.claim.user.clone()).collect();
-    if holders.contains(&caller.user) {
+    let live = leader.applied().tokens.live.clone();
+    let now = (leader.settings.outside.wall_clock)();
+    let (ending, mut kept): (Vec<_>, Vec<_>) =
+        live.values().partition(|record| target.includes(&record.claim));
+    if kept.iter().any(|record| record.claim.user == caller.user && record.is_lasting(now)) {
         return admins;
     }
-    for holder in holders {
-        if access::is_admin(&access::user_named(&holder, leader).await, leader) {
-            admins.insert(holder);
-            break;
+    // A selector names the tokens of only one user.
+    admins.extend(first_admin(&ending, leader).await);
+    kept.sort_by_key(|record| Reverse(record.expires));
+    admins.extend(first_admin(&kept, leader).await);
+    admins
+}
+
+/// The first holder of one of these tokens who is an admin.
+async fn first_admin(tokens: &[&Arc<TokenRecord>], leader: &Leader) -> Option<String> {
+    let mut tried = BTreeSet::new();
+    for record in tokens {
+        let holder = &record.claim.user;
+        if tried.insert(holder) && access::is_admin(&access::user_named(holder, leader).await, leader) {
+            return Some(holder.clone());
         }
     }
-    admins
+    None
 }
 
 /// Words for the audit log.

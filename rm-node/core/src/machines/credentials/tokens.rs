@@ -111,7 +111,7 @@ impl UserTokens {
     }
 
     /// Answers with the ids of the tokens that it ends. A repeat ends none, and succeeds. If any of `admins` holds
-    /// a token, one of them must still hold one afterwards.
+    /// a token, one of them must still hold one afterwards. The same goes for a token that lasts over an hour.
     pub(super) fn revoke(
         &self,
         asker: &TokenCaller,
@@ -137,14 +137,17 @@ impl UserTokens {
                 ended.insert(*id);
             }
         }
-        let of_admins =
-            self.live.values().filter(|record| now < record.expires && admins.contains(&record.claim.user));
-        let of_admins: BTreeSet<u32> = of_admins.map(|record| record.claim.id).collect();
-        if !of_admins.is_empty() && of_admins.is_subset(&ended) {
+        let of_admins: Vec<_> =
+            self.live.values().filter(|record| admins.contains(&record.claim.user)).collect();
+        let ends_every = |counts: &dyn Fn(&TokenRecord) -> bool| {
+            let mut counted = of_admins.iter().filter(|record| counts(record)).peekable();
+            counted.peek().is_some() && counted.all(|record| ended.contains(&record.claim.id))
+        };
+        if ends_every(&|record| now < record.expires) || ends_every(&|record| record.is_lasting(now)) {
             return Err(Refusal::general(
-                "That would leave no admin with a token. Make another first with `heddle token create`, or go \
-                 ahead with `heddle token revoke --force`. After that, only `heddle token recover` on a resource \
-                 manager's host lets an admin in",
+                "That would leave no admin with a token, now or within the hour. Make another first with \
+                 `heddle token create`, or go ahead with `heddle token revoke --force`. After that, only \
+                 `heddle token recover` on a resource manager's host lets an admin in",
             ));
         }
         let ended = Vec::from_iter(ended);
