@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use hadoop::security::{NodeIssuer, Peer, PublicKey, warn_seldom};
 use model::certificate::ShownKey;
 use model::link::{Enrolment, Order};
-use model::records::NodeId;
+use model::records::{ApplicationId, NodeId};
 use rm_core::events::{CertificateRequest, Message, NodeRegistryEvent};
 use rm_core::records::{CertificateRejection, CertificateStatus, HostVerdict};
+use rm_core::state::ClusterState;
 use schema::Format;
 use tokio::time::timeout;
 
@@ -106,9 +107,24 @@ pub(super) async fn renewal_due(node: &NodeId, leader: &Leader) {
     }
 }
 
-/// Whether the caller may fetch applications' files, as far as this RM knows.
-pub(super) fn may_download(peer: &Peer, service: &Service) -> bool {
+/// Whether the caller's key is one that a node may use now, as far as this RM knows.
+pub(super) fn has_valid_key(peer: &Peer, service: &Service) -> bool {
     let state = service.applied();
     let can_issue = issuer(&service.settings, state.format).is_some();
     peer.key().is_none_or(|shown| state.node_registry.certificates.admits(shown, can_issue))
+}
+
+/// Whether the caller is a node that the scheduler has given a container of this application. What a node reports
+/// about itself does not count. On a cluster that is not secure, callers have no identity and all of them pass.
+pub(super) fn was_given_container(peer: &Peer, application: ApplicationId, state: &ClusterState) -> bool {
+    let Some(shown) = peer.key() else { return true };
+    let is_caller = |node: &NodeId| match state.node_registry.certificates.nodes.get(node) {
+        Some(certificate) => shown == ShownKey::Own(certificate.key),
+        None => peer.may_be_node(node, &node.host),
+    };
+    // The attempts remember nodes whose containers have ended, so a download that is under way can finish.
+    let was_given = state.attempts_of(application).any(|(_, attempt)| {
+        attempt.master.iter().map(|master| &master.node).chain(&attempt.nodes_with_token).any(is_caller)
+    });
+    was_given || state.scheduler.containers_of(application).any(|live| is_caller(&live.container.node))
 }

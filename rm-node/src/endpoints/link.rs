@@ -13,6 +13,7 @@ use model::records::{ApplicationId, NodeId, Refusal, wall_clock};
 use model::text::shown;
 use raft_store::Socket;
 use rm_core::events::{Message, NodeEvent, NodeRegistryEvent, UnsignedOrder};
+use rm_core::state::ClusterState;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -125,26 +126,28 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
         }
         (Hello::Follower, sender, receiver) => serve_follower(service, sender, receiver).await?,
         // The agent tries again, since it may be about to get a certificate, or this RM may be behind.
-        (Hello::Download { .. }, sender, _) if !enrolment::may_download(&peer, &service) => {
+        (Hello::Download { .. }, sender, _) if !enrolment::has_valid_key(&peer, &service) => {
             send_upload(Err(DownloadAnswer::Unknown), sender).await?;
         }
         (Hello::Download { application, offset, length }, sender, _) => {
-            let mut parts = service
-                .applied()
-                .application_registry
-                .uploads
-                .read(application, offset, length)
-                .ok_or(DownloadAnswer::Unknown);
-            // A leader that was frozen or cut off may not know of its successor, so only the lease proves a lack.
+            let read = |state: &ClusterState, if_absent| match state.application_registry.uploads.read(
+                application,
+                offset,
+                length,
+            ) {
+                None => Err(if_absent),
+                Some(parts) if enrolment::was_given_container(&peer, application, state) => Ok(parts),
+                // The agent tries again, because this RM may not have applied the grant yet.
+                Some(_) => Err(DownloadAnswer::Unknown),
+            };
+            let mut parts = read(&service.applied(), DownloadAnswer::Unknown);
+            // A leader that was frozen or cut off may have a successor, so only a read under the lease proves that
+            // the upload is missing.
             if parts.is_err()
                 && let Some(leader) = service.leader()
                 && let Ok(state) = leader.read().await
             {
-                parts = state
-                    .application_registry
-                    .uploads
-                    .read(application, offset, length)
-                    .ok_or(DownloadAnswer::Missing);
+                parts = read(&state, DownloadAnswer::Missing);
             }
             send_upload(parts, sender).await?;
         }

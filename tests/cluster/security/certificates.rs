@@ -9,7 +9,7 @@ use config::{Configuration, managers};
 use daemon::channel::NODE_LINK;
 use hadoop::security::{NODE_FOLDER, NodeKey, Role, Security};
 use hadoop::token::MasterTokens;
-use model::link::{Enrolment, Heartbeat, Hello, NodeHello, NodeProfile, Order};
+use model::link::{DownloadAnswer, Enrolment, Heartbeat, Hello, NodeHello, NodeProfile, Order};
 use model::records::{ApplicationId, Keyring, NodeId, Resources};
 use schema::Format;
 use serde_json::Value;
@@ -153,8 +153,8 @@ fn each_node_joins_with_a_key_of_its_own_and_a_revoked_one_is_out_at_once() {
     assert_ne!(site.certificate(B)["fingerprint"], of_b["fingerprint"]);
 }
 
-/// Joins as an agent would, and gives the keys that the leader hands over.
-fn keys_of_a_new_node(cluster: &Cluster, id: &NodeId) -> Keyring {
+/// Joins as an agent would, and gives the keys that the leader hands over and the node's own secrets.
+fn join_as_new_node(cluster: &Cluster, id: &NodeId) -> (Keyring, Security) {
     let dir = cluster.conf();
     let conf = Configuration::load_dir(cluster.conf().as_ref()).unwrap();
     let security = Security::read(&conf, Path::new(&dir), Role::Node, NODE_FOLDER).unwrap();
@@ -186,7 +186,7 @@ fn keys_of_a_new_node(cluster: &Cluster, id: &NodeId) -> Keyring {
                 daemon::channel::dial(|| security.dial(&tracker), NODE_LINK, Format::FIRST).await.unwrap();
             sender.send(&hello).await.unwrap();
             if let Order::Welcome { keys, .. } = receiver.receive().await.unwrap() {
-                return keys;
+                return (keys, security.clone());
             }
             sender.send(&key.public_key().unwrap()).await.unwrap();
             match receiver.receive().await.unwrap() {
@@ -204,11 +204,29 @@ fn one_nodes_keys_sign_no_token_that_another_takes() {
     let grant = master.obtain(1, 128).remove(0);
     master.launch(&grant, "true");
     let node = &grant.container.node;
-    let keys = keys_of_a_new_node(cluster, &NodeId::new("127.0.0.1", 1));
+    let (keys, _) = join_as_new_node(cluster, &NodeId::new("127.0.0.1", 1));
 
     assert_contains(&keys.verify_container(&grant.token).unwrap_err().message, &["signature"]);
     let token = keys.node_token(ApplicationId::new(1, 1).attempt(1), node, "root");
     let client = super::client_of(&node.to_string(), hadoop::rpc::Identity::Token(token));
     let outcome = block_on(client.call(&model::calls::GetContainerStatuses { ids: Vec::new() }));
     assert_eq!(super::refusal(outcome), Some(model::records::RefusalKind::InvalidToken));
+}
+
+#[test]
+fn only_a_node_with_a_container_of_the_application_downloads_its_upload() {
+    let cluster = &secure().start();
+    cluster.write("input", "private");
+    assert_eq!(cluster.heddle(&["run", "--file", "input", "--", "cat", "input"]).succeeded(), "private");
+
+    let application = cluster.submit(&["--file", "input", "--", "sleep", "600"]).parse().unwrap();
+    let (_, other_node) = join_as_new_node(cluster, &NodeId::new("127.0.0.1", 1));
+    let conf = Configuration::load_dir(cluster.conf().as_ref()).unwrap();
+    let tracker = managers(&conf).unwrap().remove(0).tracker;
+    let download = |application| {
+        super::daemons::greet(&other_node, &tracker, &Hello::Download { application, offset: 0, length: 1 })
+    };
+    assert_eq!(download(application), Ok(DownloadAnswer::Unknown));
+    // Only a caller with a valid key gets this answer, so the refusal above was not about the key.
+    assert_eq!(download(ApplicationId::new(1, 1)), Ok(DownloadAnswer::Missing));
 }

@@ -19,7 +19,7 @@ fn node_of(dir: &str) -> Security {
 }
 
 /// The manager's first answer, or why there is none.
-fn greet(security: &Security, address: &str, hello: &Hello) -> Result<DownloadAnswer, String> {
+pub(super) fn greet(security: &Security, address: &str, hello: &Hello) -> Result<DownloadAnswer, String> {
     let talk = async {
         let (mut sender, mut receiver) =
             daemon::channel::dial(|| security.dial(address), NODE_LINK, schema::Format::FIRST).await?;
