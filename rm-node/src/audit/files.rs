@@ -1,7 +1,9 @@
-//! The files of the audit log, which are rotated so that refusals cannot push changes out.
+//! The files of the audit log. They are rotated so that refusals cannot push out changes, and users' changes cannot
+//! push out admins' changes.
 //!
-//! Every line goes to `ID.log`. When that is full, its changes move to the end of `ID.log.1`, which in its turn
-//! becomes `ID.log.2` and `ID.log.3`. Its refusals replace those in `ID.log.refused`.
+//! Every line goes to `ID.log`. When that is full, its lines are sorted into three kinds. Admins' changes move to the
+//! end of `ID.log.admin`, which later becomes `ID.log.admin.1`. Other changes move to the end of `ID.log.1`, which
+//! later becomes `ID.log.2` and `ID.log.3`. Refusals replace those in `ID.log.refused`.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,8 +14,8 @@ use serde::Deserialize;
 
 use super::Outcome;
 
-/// They share the space equally.
-const FILES: u64 = 5;
+/// How many files there are. They share the space equally.
+const FILES: u64 = 7;
 
 pub(super) struct Files {
     path: PathBuf,
@@ -41,34 +43,52 @@ impl Files {
     }
 
     fn rotate(&self) -> io::Result<()> {
-        let named = |ending: &str| self.path.with_added_extension(ending);
-        let (mut changes, mut refusals) = (Vec::new(), Vec::new());
+        let mut admin_changes = Vec::new();
+        let mut changes = Vec::new();
+        let mut refusals = Vec::new();
         for line in fs::read(&self.path)?.split_inclusive(|byte| *byte == b'\n') {
-            let kept_with = if is_refusal(line) { &mut refusals } else { &mut changes };
+            let kept_with = match serde_json::from_slice(line) {
+                Ok(LineKind { outcome: Outcome::Refused, .. }) => &mut refusals,
+                Ok(LineKind { admin: true, .. }) => &mut admin_changes,
+                // A line that cannot be parsed is kept with the changes.
+                Ok(_) | Err(_) => &mut changes,
+            };
             kept_with.extend_from_slice(line);
         }
-        if !changes.is_empty() {
-            if !self.has_room(&named("1"), &changes) {
-                unless_missing(fs::rename(named("2"), named("3")))?;
-                unless_missing(fs::rename(named("1"), named("2")))?;
-            }
-            append_to(&named("1"), &changes)?;
-        }
+        self.archive(&admin_changes, &["admin", "admin.1"])?;
+        self.archive(&changes, &["1", "2", "3"])?;
         if !refusals.is_empty() {
-            unless_missing(fs::remove_file(named("refused")))?;
-            append_to(&named("refused"), &refusals)?;
+            unless_missing(fs::remove_file(self.named("refused")))?;
+            append_to(&self.named("refused"), &refusals)?;
         }
         unless_missing(fs::remove_file(&self.path))
     }
+
+    /// Appends lines to the first of a series of files. If that has no room, each file first takes the next name.
+    fn archive(&self, lines: &[u8], endings: &[&str]) -> io::Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let newest = self.named(endings[0]);
+        if !self.has_room(&newest, lines) {
+            for pair in endings.windows(2).rev() {
+                unless_missing(fs::rename(self.named(pair[0]), self.named(pair[1])))?;
+            }
+        }
+        append_to(&newest, lines)
+    }
+
+    fn named(&self, ending: &str) -> PathBuf {
+        self.path.with_added_extension(ending)
+    }
 }
 
-/// A line that cannot be read is kept as a change is.
-fn is_refusal(line: &[u8]) -> bool {
-    #[derive(Deserialize)]
-    struct Line {
-        outcome: Outcome,
-    }
-    matches!(serde_json::from_slice(line), Ok(Line { outcome: Outcome::Refused }))
+/// The fields of a line that decide which file keeps it.
+#[derive(Deserialize)]
+struct LineKind {
+    outcome: Outcome,
+    #[serde(default)]
+    admin: bool,
 }
 
 fn append_to(path: &Path, lines: &[u8]) -> io::Result<()> {

@@ -68,6 +68,9 @@ struct Line {
     /// How many refusals a summary stands for.
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
+    /// Whether this is an admin's change, which the rotation keeps apart from users' changes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    admin: bool,
 }
 
 /// A call under way. If its caller hangs up or its leader falls, the change may still have been made,
@@ -77,6 +80,7 @@ pub(crate) struct Entry<'a> {
     caller: &'a Caller,
     call: &'a str,
     change: Option<String>,
+    is_admin_change: bool,
 }
 
 impl AuditLog {
@@ -98,7 +102,7 @@ impl AuditLog {
         call: &'a str,
         change: Option<String>,
     ) -> Entry<'a> {
-        Entry { log: self, caller, call, change }
+        Entry { log: self, caller, call, change, is_admin_change: false }
     }
 
     /// A node is no user, so its id stands in that place.
@@ -111,6 +115,7 @@ impl AuditLog {
             outcome: Outcome::Done,
             reason: None,
             count: None,
+            admin: false,
         });
     }
 
@@ -171,6 +176,14 @@ impl Writer {
 }
 
 impl Entry<'_> {
+    pub(crate) fn is_change(&self) -> bool {
+        self.change.is_some()
+    }
+
+    pub(crate) fn mark_as_admin_change(&mut self) {
+        self.is_admin_change = true;
+    }
+
     pub(crate) fn end(mut self, refusal: Option<&Refusal>) {
         match refusal {
             None if self.change.is_some() => self.write(Outcome::Done, None),
@@ -193,6 +206,7 @@ impl Entry<'_> {
             outcome,
             reason: reason.map(shown),
             count: None,
+            admin: self.is_admin_change && outcome != Outcome::Refused,
         });
     }
 }
@@ -268,6 +282,20 @@ mod tests {
         assert_eq!(lines.iter().filter(|line| line["outcome"] == "done").count(), 10);
         let rest = 1000 - MAX_TALLIES as u64 - SINGLE_REFUSALS;
         assert!(lines.iter().any(|line| line["user"] == ANY && line["count"] == rest));
+    }
+
+    #[test]
+    fn changes_of_users_displace_no_change_of_an_admin() {
+        let (folder, log, caller) = setting();
+        for round in 0..30 {
+            let mut entry = log.begin(&caller, "refresh", Some(round.to_string()));
+            entry.mark_as_admin_change();
+            entry.end(None);
+            for number in 0..200 {
+                log.begin(&caller, "submit", Some(number.to_string())).end(None);
+            }
+        }
+        assert_eq!(all_lines(folder.path()).iter().filter(|line| line["admin"] == true).count(), 30);
     }
 
     #[test]

@@ -186,7 +186,9 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
         Err(failure) => return rest::api::error(failure.status_code(), &failure.to_string()),
     };
     let change = format!("go on without the data folders of {}", loss.empty.join(", "));
-    settings.audit.begin(&caller, "recover", Some(change)).end(None);
+    let mut entry = settings.audit.begin(&caller, "recover", Some(change));
+    entry.mark_as_admin_change();
+    entry.end(None);
     let format = Format(waiting.common_format.load(Ordering::Relaxed));
     let recovery =
         Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };

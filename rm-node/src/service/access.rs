@@ -37,14 +37,18 @@ pub(super) async fn user_with_groups(name: &str, leader: &Leader) -> Result<User
     Ok(User { name: name.into(), groups: leader.settings.access.groups.of(name, &refreshed).await? })
 }
 
-/// `*` is Hadoop's default and stands in many files, so on a secure cluster it makes nobody an admin.
+/// `*` is Hadoop's default for `yarn.admin.acl` and is in many files, so on a secure cluster it makes nobody an admin.
 pub(super) fn is_admin(user: &User, leader: &Leader) -> bool {
-    let (rules, state) = (&leader.settings.access, leader.applied());
-    let admins = Acl::parse(&state.node_registry.admins.value);
-    *user.name == rules.own_user
+    let everyone_is = || Acl::parse(&leader.applied().node_registry.admins.value).everyone;
+    is_named_admin(user, leader) || (!leader.settings.policy.is_secure && everyone_is())
+}
+
+/// Whether the user is an admin by name or by group, and not merely through `*`.
+pub(super) fn is_named_admin(user: &User, leader: &Leader) -> bool {
+    let state = leader.applied();
+    *user.name == leader.settings.access.own_user
         || state.tokens.founding.as_ref().is_some_and(|founding| *user.name == founding.claim.user)
-        || admins.names(&user.name, &user.groups)
-        || (admins.everyone && !leader.settings.policy.is_secure)
+        || Acl::parse(&state.node_registry.admins.value).names(&user.name, &user.groups)
 }
 
 /// Whether the caller may make the call at all. As in Hadoop, the admin list counts even where the

@@ -40,6 +40,9 @@ pub(crate) trait Serve: Call {
     const MAY_REPEAT: bool = true;
     /// Whether only those in `yarn.admin.acl` may make the call.
     const IS_FOR_ADMINS: bool = false;
+    /// Whether every job makes this call. The audit log does not count it as an admin's change, whoever the caller is.
+    const IS_ROUTINE: bool = false;
+
     /// Whether the reply may be so long that encoding it would hold up other calls.
     const IS_BULKY: bool = false;
     /// The format that added the call.

@@ -26,6 +26,8 @@ calls! {
 }
 
 impl Serve for Upload {
+    const IS_ROUTINE: bool = true;
+
     fn change(&self) -> Option<String> {
         let UploadPiece { id, total, offset, bytes } = &self.piece;
         (*offset == 0 && !bytes.is_empty()).then(|| format!("upload {total} bytes for {id}"))
@@ -46,6 +48,8 @@ impl Serve for Upload {
 }
 
 impl Serve for PermitOrder {
+    const IS_ROUTINE: bool = true;
+
     fn change(&self) -> Option<String> {
         Some(format!("give the AM of {} the order {}", self.id, model::text::shown(&self.order)))
     }

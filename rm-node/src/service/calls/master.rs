@@ -61,6 +61,8 @@ fn check_url(url: &str) -> Result<(), Refusal> {
 }
 
 impl Serve for RegisterMaster {
+    const IS_ROUTINE: bool = true;
+
     fn change(&self) -> Option<String> {
         Some(format!("register a master on {}", self.host))
     }
@@ -143,6 +145,8 @@ impl Serve for Allocate {
 }
 
 impl Serve for FinishMaster {
+    const IS_ROUTINE: bool = true;
+
     fn change(&self) -> Option<String> {
         Some(format!("unregister a master as {}", self.status))
     }

@@ -75,6 +75,8 @@ impl Serve for GetNewApplication {
 }
 
 impl Serve for SubmitApplication {
+    const IS_ROUTINE: bool = true;
+
     fn change(&self) -> Option<String> {
         Some(format!("submit {} to {}", self.submission.id, self.submission.queue))
     }

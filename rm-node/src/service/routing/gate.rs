@@ -9,8 +9,15 @@ use crate::service::{Serve, access};
 
 /// Judges the caller, serves the call, and audits the outcome.
 pub(super) async fn pass<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
-    let entry = leader.settings.audit.begin(caller, C::NAME, call.change());
+    let mut entry = leader.settings.audit.begin(caller, C::NAME, call.change());
     let admitted = access::admit::<C>(caller, leader).await;
+    if admitted.is_ok()
+        && entry.is_change()
+        && !C::IS_ROUTINE
+        && (C::IS_FOR_ADMINS || access::is_named_admin(&access::user(caller, leader).await, leader))
+    {
+        entry.mark_as_admin_change();
+    }
     let outcome = match admitted.and_then(|()| check_format(&call, leader.format)) {
         Ok(()) => call.serve(caller, leader).await,
         Err(refusal) => Err(refusal),
