@@ -128,9 +128,12 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let endpoints = Endpoints::bind(&settings, early_ports)?;
 
     let epochs = Epochs::new(replica.clone(), applied.clone(), settings.clone());
+    let mut tasks = JoinSet::new();
+    if settings.security.is_secure() {
+        tasks.spawn(service::record_founding_cutoff(applied.clone(), settings.clone()));
+    }
     let (service, forwarding) =
         Service::new(settings.clone(), replica.clone(), applied, epochs.current_leader());
-    let mut tasks = JoinSet::new();
     tasks.spawn(forwarding);
     tasks.spawn(counters::count_elections(replica.view()));
     let audited = settings.clone();

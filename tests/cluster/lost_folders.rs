@@ -6,8 +6,11 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 
 use config::{Configuration, YARN_SITE};
+use hadoop::token::{TokenText, UserToken};
+use model::claims::UserClaim;
+use model::records::Token;
 
-use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, kill, wait_for, wait_until};
+use crate::harness::{Cluster, HEDDLE, Outcome, assert_contains, files_under, kill, wait_for, wait_until};
 
 fn empty(cluster: &Cluster, managers: &[&str]) {
     for manager in cluster.managers().iter().filter(|manager| managers.contains(&&*manager.id)) {
@@ -146,4 +149,44 @@ fn a_restore_whose_reply_is_lost_is_not_sent_again() {
     let outcome = cluster.heddle(&["--conf", "conf", "restore", "--force", "backup"]);
     assert_contains(outcome.failed(), &["may or may not have taken effect", "heddle app list"]);
     assert_eq!(restores.try_iter().count(), 1);
+}
+
+/// Removes what these managers remember about founding tokens, as the loss of their hosts would.
+fn lose_cutoffs(cluster: &Cluster, managers: &[&str]) {
+    for path in files_under(cluster.dir.as_ref()) {
+        let path = path.to_string_lossy();
+        let is_of =
+            |id: &&str| ["/", "."].iter().any(|mark| path.ends_with(&format!("/{id}{mark}founding-cutoff")));
+        if managers.iter().any(is_of) {
+            fs::remove_file(&*path).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_replaced_founding_token_stays_void_when_data_folders_are_lost() {
+    let cluster = Cluster::builder().secure().managers(3).start();
+    let old = cluster.path("old.token");
+    fs::copy(cluster.admin_token_file(), &old).unwrap();
+    let new = cluster.path("new.token");
+    cluster.heddle(&["token", "recover", "--conf", &cluster.conf(), "--out", &new]).succeeded();
+    fs::copy(&new, cluster.admin_token_file()).unwrap();
+    let issued = UserClaim::read(&Token::read_file(new.as_ref()).unwrap().identifier).unwrap().issued;
+
+    // In each round, the manager that takes the consent has to learn from rm3 that the token was replaced.
+    for lost in [&["rm1", "rm2"][..], &["rm1", "rm2", "rm3"]] {
+        wait_until("rm3 to record the cutoff", || {
+            let text = fs::read_to_string(format!("{}/managers/rm3.founding-cutoff", cluster.dir));
+            text.is_ok_and(|text| text.trim() == issued.to_string())
+        });
+        empty(&cluster, lost);
+        lose_cutoffs(&cluster, &["rm1", "rm2"]);
+        cluster.heddle(&["up", "--dir", &cluster.dir]).failed();
+        assert_contains(with_token(&cluster, &old, &["member", "recover"]).failed(), &["replaced"]);
+        assert_contains(cluster.heddle(&["status"]).failed(), &["heddle member recover"]);
+
+        cluster.heddle(&["member", "recover"]).succeeded();
+        assert_contains(with_token(&cluster, &old, &["token", "list"]).failed(), &["replaced"]);
+        cluster.heddle(&["token", "list"]).succeeded();
+    }
 }

@@ -15,7 +15,7 @@ use actix_web::{App, HttpRequest, HttpResponse, ResponseError, web};
 use anyhow::Result;
 use daemon::channel::NODE_LINK;
 use hadoop::rpc::Caller;
-use hadoop::security::Acceptor;
+use hadoop::security::{Acceptor, Peer};
 use model::link::{Hello, Order};
 use model::records::{ErrorCode, Refusal, RefusalKind};
 use raft_store::{Loss, Obstacle};
@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use crate::service::prove_founding_token;
+use crate::service::{ask_for_cutoff, prove_founding_token, tell_cutoff};
 use crate::settings::Settings;
 
 /// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
@@ -109,7 +109,9 @@ async fn listen_to_agents(
                 }
             }
             accepted = agents.accept(), if callers.len() < MAX_CALLERS => match accepted {
-                Ok((socket, _)) => drop(callers.spawn(timeout(LISTENING_TIME, greet(socket)))),
+                Ok((socket, peer)) => {
+                    callers.spawn(timeout(LISTENING_TIME, greet(socket, peer, settings.clone())));
+                }
                 Err(_) => sleep(LISTENING_TIME / 20).await,
             },
         }
@@ -119,10 +121,21 @@ async fn listen_to_agents(
 
 /// Gives the newest format of an agent that has been in a cluster. One of the first release does not say whether
 /// it has, and could not join a new cluster in any case.
-async fn greet(socket: impl daemon::channel::Stream) -> Result<Option<Format>> {
+async fn greet(
+    socket: impl daemon::channel::Stream,
+    peer: Peer,
+    settings: Arc<Settings>,
+) -> Result<Option<Format>> {
     let (mut sender, mut receiver) =
         daemon::channel::accept(socket, NODE_LINK, Format::FIRST..=Format::NEWEST).await?;
-    let Hello::Node(hello) = receiver.receive().await? else { return Ok(None) };
+    let hello = match receiver.receive().await? {
+        Hello::Node(hello) => hello,
+        Hello::Follower if peer.may_be_manager() => {
+            tell_cutoff(&settings, sender, receiver).await?;
+            return Ok(None);
+        }
+        Hello::Follower | Hello::Download { .. } => return Ok(None),
+    };
     let _ = sender.send(&Order::TryElsewhere { leader: None }).await;
     let format = receiver.format();
     Ok((hello.has_joined || format == Format::FIRST).then_some(format))
@@ -181,7 +194,7 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
         Ok(loss) => loss,
         Err(reason) => return rest::api::error(StatusCode::SERVICE_UNAVAILABLE, &reason),
     };
-    let caller = match admin(&request, settings) {
+    let caller = match admin(&request, &loss, settings).await {
         Ok(caller) => caller,
         Err(failure) => return rest::api::error(failure.status_code(), &failure.to_string()),
     };
@@ -197,20 +210,36 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
 }
 
 /// The list of tokens is part of the state that is missing, so on a secure cluster only a founding token will do.
-fn admin(request: &HttpRequest, settings: &Settings) -> Result<Caller, Failure> {
+async fn admin(request: &HttpRequest, loss: &Loss, settings: &Arc<Settings>) -> Result<Caller, Failure> {
     let own = super::own_caller();
     let address = request.peer_addr().unwrap_or(own.address);
-    match rest::presented_token(request, settings.security.is_secure())? {
-        Some(token) if settings.security.is_secure() => {
-            let user = prove_founding_token(&token, settings).ok_or_else(|| {
-                Refusal::new(
-                    RefusalKind::AccessControl,
-                    "A recovery needs the cluster's founding token: `admin.token`, or one that `heddle token \
-                     recover` makes on a resource manager's host",
-                )
-            })?;
-            Ok(Caller { user, address, ..own })
-        }
-        _ => Ok(Caller { address, ..own }),
+    let is_secure = settings.security.is_secure();
+    let Some(token) = rest::presented_token(request, is_secure)?.filter(|_| is_secure) else {
+        return Ok(Caller { address, ..own });
+    };
+    let claim = prove_founding_token(&token, settings).ok_or_else(|| {
+Refusal::new(
+RefusalKind::AccessControl,
+"A recovery needs the cluster's latest founding token: `admin.token` unless it was replaced or revoked, \
+             or one that `heddle token recover` makes on a resource manager's host",
+)
+})?;
+    // This RM may have lost its own cutoff together with its data folder, so every other member must give its own.
+    let members = loss.empty.iter().chain(loss.survivors.keys());
+    let mut cutoff = claim.issued;
+    for id in members.filter(|id| **id != settings.own.id) {
+        let answer = match settings.managers.iter().find(|manager| manager.id == *id) {
+            Some(manager) => ask_for_cutoff(settings, manager, own.clone()).await,
+            None => None,
+        };
+        cutoff = cutoff.max(answer.ok_or_else(|| {
+Refusal::general(format!(
+"{id} does not say which founding tokens have ended. Check that its resource tracker port can be \
+                 reached from {}, and try again", settings.own.id))
+})?);
     }
+    let recording = settings.clone();
+    web::block(move || recording.founding_cutoff.raise(cutoff)).await?;
+    settings.founding_cutoff.check(&claim)?;
+    Ok(Caller { user: claim.user, address, ..own })
 }

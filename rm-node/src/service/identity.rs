@@ -3,6 +3,8 @@
 //! The RM that is called proves the token from its own copy of the state. A connection outlasts that moment,
 //! so the leader checks with each call that the token is still in force.
 
+use std::sync::Arc;
+
 use hadoop::rpc::Caller;
 use hadoop::token::{Authenticated, LogTicket, UserToken};
 use model::claims::{Claim, LogClaim, UserClaim, invalid_token};
@@ -11,6 +13,7 @@ use rm_core::events::{CredentialsEvent, Message};
 use rm_core::state::ClusterState;
 
 use crate::epoch::Leader;
+use crate::replica::Applied;
 use crate::settings::Settings;
 
 pub(super) fn user_claim(caller: &Caller) -> Option<&UserClaim> {
@@ -43,6 +46,7 @@ pub(super) fn challenge(
 ) -> Result<Authenticated, Refusal> {
     let claim = UserClaim::read(identifier)?;
     state.tokens.check(&claim, (settings.outside.wall_clock)())?;
+    settings.founding_cutoff.check(&claim)?;
     let key = key_of(&claim, state, settings)?;
     Ok(claim.challenge(identifier, &key))
 }
@@ -66,18 +70,30 @@ pub(super) fn proven(token: &Token, leader: &Leader) -> Result<UserClaim, Refusa
     claim.clone().challenge(&token.identifier, &key).verify(token).map(|()| claim)
 }
 
-/// The user of a founding token that has not expired. It needs no state, and so cannot know of a revocation.
-pub(crate) fn prove_founding_token(token: &Token, settings: &Settings) -> Option<String> {
+/// Proves a founding token without the replicated state. Only this RM's cutoff tells whether it has been replaced.
+pub(crate) fn prove_founding_token(token: &Token, settings: &Settings) -> Option<UserClaim> {
     let known = challenge(&token.identifier, &ClusterState::default(), settings).ok()?;
     known.verify(token).ok()?;
-    Some(known.claim.user())
+    UserClaim::read(&token.identifier).ok()
+}
+
+/// Keeps this RM's cutoff for founding tokens up with the replicated state, until the replica stops.
+pub(crate) async fn record_founding_cutoff(mut applied: Applied, settings: Arc<Settings>) {
+    let mut recorded = 0;
+    while applied.wait_for(|state| state.tokens.founding_cutoff() > recorded).await.is_ok() {
+        recorded = applied.borrow().tokens.founding_cutoff();
+        let settings = settings.clone();
+        let _ = tokio::task::spawn_blocking(move || settings.founding_cutoff.raise(recorded)).await;
+    }
 }
 
 /// Refuses a caller whose token has ended since it was proven.
 pub(super) async fn confirm(caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     let Some(claim) = user_claim(caller) else { return Ok(()) };
     let now = (leader.settings.outside.wall_clock)();
-    if leader.applied().tokens.check(claim, now)?.is_some() {
+    let is_recorded = leader.applied().tokens.check(claim, now)?.is_some();
+    leader.settings.founding_cutoff.check(claim)?;
+    if is_recorded {
         return Ok(());
     }
     leader.ask(|reply| Message::Credentials(CredentialsEvent::Enrol(claim.clone(), reply))).await

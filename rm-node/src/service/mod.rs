@@ -25,10 +25,10 @@ pub(crate) use calls::tokens::{
 };
 pub(crate) use calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
 use hadoop::rpc::Caller;
-pub(crate) use identity::prove_founding_token;
+pub(crate) use identity::{prove_founding_token, record_founding_cutoff};
 use model::calls::Call;
 use model::records::Refusal;
-pub(crate) use routing::{HandOver, Service, serve_follower};
+pub(crate) use routing::{HandOver, Service, ask_for_cutoff, serve_follower, tell_cutoff};
 use schema::Format;
 pub(crate) use signing::Signer;
 

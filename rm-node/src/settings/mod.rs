@@ -1,6 +1,7 @@
 //! Everything that an RM reads from its configuration folder at start-up.
 
 mod access;
+mod founding_cutoff;
 mod groups;
 mod nodes;
 mod peers;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub(crate) use access::AccessRules;
 use anyhow::{Context, Result, anyhow, bail};
 use config::{self, ConfigError, Configuration, Scheme};
+use founding_cutoff::FoundingCutoff;
 use hadoop::rpc::Protection;
 use hadoop::security::{Role, Secrets, Security};
 use hadoop::token::{KEY_FILE, read_key_file};
@@ -34,6 +36,7 @@ use submissions::SubmissionRules;
 
 use crate::audit::AuditLog;
 
+const CUTOFF_FILE: &str = "founding-cutoff";
 const DATA_DIR: &str = "heddle.rm.data-dir";
 const PROTECTION: &str = "hadoop.rpc.protection";
 
@@ -47,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) security: Security,
     /// On a secure cluster. It signs the founding token, and has a part in every other user's.
     pub(crate) token_key: Option<SigningKey>,
+    pub(crate) founding_cutoff: FoundingCutoff,
     /// Where to listen, in place of the host of each own address.
     pub(crate) bind_host: Option<String>,
     pub(crate) scheme: Scheme,
@@ -86,8 +90,12 @@ impl Settings {
         // The replicated sizes stay in force, so a faulty file need not stop this RM.
         let warn = |error| tracing::warn!("{error}; correct it, then run `heddle admin refresh node-sizes`");
         policy.node_sizes = read_node_sizes(dir).map_err(warn).unwrap_or_default();
+        let cutoff_files = security.secrets().map_or_else(Vec::new, |secrets| {
+            vec![secrets.path(CUTOFF_FILE), replication.dir.with_added_extension(CUTOFF_FILE)]
+        });
         Ok(Self {
             dir: dir.to_owned(),
+            founding_cutoff: FoundingCutoff::new(cutoff_files),
             read_at: wall_clock(),
             audit: AuditLog::new(&conf, dir, &replication.dir, &own.id)?,
             outside: Outside { transport, wall_clock, new_key: SigningKey::generate },
@@ -114,6 +122,7 @@ impl Settings {
     /// which `heddle init` checks a configuration need not have them.
     pub(crate) fn with_local_files(mut self) -> Result<Self> {
         self.access_files.hosts = read_host_lists(&Configuration::load_dir(&self.dir)?)?;
+        self.founding_cutoff.load()?;
         if let Some(preprocessor) = &self.submissions.preprocessor {
             preprocessor.load()?;
         }

@@ -135,6 +135,13 @@ impl UserTokens {
         Self { founding: present.founding.clone(), ..self }
     }
 
+    /// The time before which every founding token has been replaced or revoked.
+    pub fn founding_cutoff(&self) -> Timestamp {
+        let Some(latest) = &self.founding else { return 0 };
+        let has_ended = !self.live.contains_key(&latest.claim.id);
+        latest.claim.issued.saturating_add(has_ended.into())
+    }
+
     pub fn has_issued_any(&self) -> bool {
         self.last_id > 0
     }

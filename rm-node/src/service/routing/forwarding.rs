@@ -9,7 +9,7 @@ use bytes::Bytes;
 use daemon::channel::{ChannelError, NODE_LINK};
 use hadoop::rpc::Caller;
 use model::link::Hello;
-use model::records::Refusal;
+use model::records::{Manager, Refusal, Timestamp};
 use raft_store::{Transport, View};
 use schema::Format;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,10 @@ use crate::service::calls::unknown_call;
 use crate::settings::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// An RM that has no leader keeps a new connection waiting for a second.
+const CUTOFF_TIMEOUT: Duration = Duration::from_secs(5);
+/// The only call on this connection that needs no leader. The reply is the called RM's cutoff for founding tokens.
+const GET_CUTOFF: &str = "getFoundingCutoff";
 const UNSENT_CALLS: usize = 256;
 /// For each follower. Every AM may have one call held.
 const CALLS_IN_FLIGHT: usize = 65_536;
@@ -180,6 +184,9 @@ pub(crate) async fn serve_follower(
 }
 
 async fn answer(service: &Service, format: Format, Forwarded { caller, name, body }: Forwarded) -> Outcome {
+    if name == GET_CUTOFF {
+        return own_cutoff(&service.settings, format);
+    }
     let leader = service.leader_once_ready().await.filter(|leader| leader.format == format)?;
     let fit = |reply: Vec<u8>| match reply.len() < NODE_LINK.max_frame_bytes - 64 {
         true => Ok(reply.into()),
@@ -188,4 +195,37 @@ async fn answer(service: &Service, format: Format, Forwarded { caller, name, bod
         }
     };
     Some(table::answer_forwarded(&leader, &caller, &name, format, &body).await.and_then(fit))
+}
+
+fn own_cutoff(settings: &Settings, format: Format) -> Outcome {
+    let encoded = schema::encode(format, &settings.founding_cutoff.get()).ok()?;
+    Some(Ok(encoded.into()))
+}
+
+/// Asks another RM for its cutoff for founding tokens. Returns `None` if it gives no answer.
+pub(crate) async fn ask_for_cutoff(
+    settings: &Settings,
+    manager: &Manager,
+    caller: Caller,
+) -> Option<Timestamp> {
+    let exchange = async {
+        let (mut sender, mut receiver) =
+            connect(&*settings.outside.transport, &manager.tracker).await.ok()?;
+        let call = Forwarded { caller, name: GET_CUTOFF.to_owned(), body: Bytes::new() };
+        sender.send(&(0u64, call)).await.ok()?;
+        let (_, outcome): (u64, Outcome) = receiver.receive().await.ok()?;
+        schema::decode(receiver.format(), &outcome?.ok()?).ok()
+    };
+    timeout(CUTOFF_TIMEOUT, exchange).await.ok()?
+}
+
+/// Answers [`ask_for_cutoff`] on an RM whose data folder is empty, and which therefore has no [`Service`] yet.
+pub(crate) async fn tell_cutoff(
+    settings: &Settings,
+    mut sender: daemon::channel::Sender,
+    mut receiver: daemon::channel::Receiver,
+) -> Result<(), ChannelError> {
+    let (number, call): (u64, Forwarded) = receiver.receive().await?;
+    let outcome = if call.name == GET_CUTOFF { own_cutoff(settings, receiver.format()) } else { None };
+    sender.send(&(number, outcome)).await
 }
