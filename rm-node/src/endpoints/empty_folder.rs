@@ -28,6 +28,7 @@ use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
 use crate::service::{ask_for_cutoff, prove_founding_token, tell_cutoff};
+use crate::settings::AccessRules;
 use crate::settings::Settings;
 
 /// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
@@ -211,7 +212,7 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
 
 /// The list of tokens is part of the state that is missing, so on a secure cluster only a founding token will do.
 async fn admin(request: &HttpRequest, loss: &Loss, settings: &Arc<Settings>) -> Result<Caller, Failure> {
-    let own = super::own_caller();
+    let own = AccessRules::own_caller();
     let address = request.peer_addr().unwrap_or(own.address);
     let is_secure = settings.security.is_secure();
     let Some(token) = rest::presented_token(request, is_secure)?.filter(|_| is_secure) else {

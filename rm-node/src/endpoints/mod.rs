@@ -8,12 +8,12 @@ mod rpc;
 mod submitters;
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::Result;
 use empty_folder::EarlyPorts;
-use hadoop::rpc::Caller;
+
 use hadoop::security::{Acceptor, on_host};
 use tokio::task::JoinSet;
 
@@ -72,17 +72,11 @@ impl Endpoints {
         let tracker = Acceptor::for_daemons(self.tracker, service.settings.security.clone())?;
         tasks.spawn(link::serve(tracker, service.clone()));
         let watched = service.clone();
-        tasks.spawn(async move { watched.warn_of_differences(&own_caller()).await });
+        tasks.spawn(async move { watched.warn_of_differences(&AccessRules::own_caller()).await });
         let samples = Arc::<Samples>::default();
-        tasks.spawn(samples.clone().gather(service.clone(), own_caller()));
+        tasks.spawn(samples.clone().gather(service.clone(), AccessRules::own_caller()));
         let console = http::Console::new(&service.settings, samples, history);
         tasks.spawn(http::serve(self.web, service.clone(), console)?);
         Ok(())
     }
-}
-
-/// The user who runs this RM.
-fn own_caller() -> Caller {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    Caller { user: AccessRules::own_user(), claim: None, key_id: None, address }
 }

@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 
 use super::submitters::{Submitters, as_accepted};
 use crate::service::Service;
+use crate::settings::AccessRules;
 
 struct Door {
     service: Arc<Service>,
@@ -55,7 +56,7 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
     };
     rpc::serve(
         listener,
-        Arc::new(Door { service, own: super::own_caller(), submitters: Submitters::default() }),
+        Arc::new(Door { service, own: AccessRules::own_caller(), submitters: Submitters::default() }),
         options,
     )
     .await;

@@ -9,6 +9,7 @@ mod routing;
 mod rules;
 mod signing;
 mod ticket;
+mod ticket_holders;
 
 pub(crate) use calls::GetHistory;
 pub(crate) use calls::backup::{BackUp, Restore};

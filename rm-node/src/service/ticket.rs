@@ -8,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hmac::{Hmac, Mac};
 use model::claims::Claim;
 use model::records::{ApplicationId, SigningKey, Timestamp};
+use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
@@ -26,6 +27,14 @@ fn signer(key: &SigningKey, own: Option<&SigningKey>, id: ApplicationId, body: &
     let secret = [&b"ticket"[..], &key.secret, own.map_or(&[][..], |own| &own.secret[..])].concat();
     let signer = Hmac::<Sha256>::new_from_slice(&secret).expect("HMAC takes a key of any length");
     signer.chain_update(format!("{id}/")).chain_update(body)
+}
+
+/// Tickets that were issued for this token before the returned time are void, because its holder has signed out.
+pub(super) fn earliest_issue(claim: Option<&Claim>, state: &ClusterState) -> Timestamp {
+    match claim {
+        Some(Claim::User(claim)) => state.tokens.tickets_count_from(claim),
+        _ => 0,
+    }
 }
 
 impl Ticket {

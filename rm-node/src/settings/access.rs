@@ -1,6 +1,9 @@
 //! The access rules that each RM has for itself.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use config::{ConfigError, Configuration};
+use hadoop::rpc::Caller;
 
 use super::groups::Groups;
 
@@ -20,8 +23,14 @@ impl AccessRules {
         })
     }
 
+    /// The caller for what this RM does of its own accord.
+    pub(crate) fn own_caller() -> Caller {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        Caller { user: Self::own_user(), claim: None, key_id: None, address }
+    }
+
     /// The user who runs this RM, and is always an admin.
-    pub(crate) fn own_user() -> String {
+    fn own_user() -> String {
         config::account::own_name()
     }
 }

@@ -2,52 +2,21 @@
 
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
+use actix_web::HttpResponse;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
-use actix_web::{HttpResponse, ResponseError};
 use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes};
 use model::calls::GetApplicationReport;
-use model::records::{ApplicationId, History, ParseError, Refusal, RefusalKind};
+use model::records::{ApplicationId, History};
 use rest::Api;
-use rest::api::Description;
 use scheduler::queues::QueueSource;
 
+use super::replies::{Reply, answer, application_id};
 use super::visitor::Visitor;
 use crate::service::{
     ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
-    RollBackQueues, Serve, Service,
+    RollBackQueues, Service,
 };
-
-pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
-
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub(super) struct Refused(#[from] Refusal);
-
-impl ResponseError for Refused {
-    fn status_code(&self) -> StatusCode {
-        match self.0.kind {
-            RefusalKind::Standby => StatusCode::SERVICE_UNAVAILABLE,
-            RefusalKind::InvalidToken => StatusCode::UNAUTHORIZED,
-            RefusalKind::AccessControl => StatusCode::FORBIDDEN,
-            RefusalKind::ApplicationNotFound
-            | RefusalKind::ApplicationAttemptNotFound
-            | RefusalKind::ContainerNotFound => StatusCode::NOT_FOUND,
-            _ => StatusCode::BAD_REQUEST,
-        }
-    }
-
-    fn error_response(&self) -> HttpResponse {
-        rest::api::refusal(self.status_code(), &self.0)
-    }
-}
-
-impl rest::api::Input for Visitor {
-    fn describe(operation: &mut Description) {
-        operation.needs_a_caller();
-    }
-}
 
 pub(super) fn routes(config: &mut ServiceConfig) {
     let mut api = Api::new("Heddle resource manager");
@@ -108,10 +77,6 @@ fn queues(api: &mut Api) {
     api.post("/queues/rollback", "rollBackQueues", summary, roll_back);
 }
 
-pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply<Json<C::Reply>> {
-    Ok(Json(visitor.call(call).await?))
-}
-
 async fn differences(visitor: Visitor, service: Data<Service>) -> Reply<Json<Vec<String>>> {
     Ok(Json(service.differences(visitor.caller()).await?))
 }
@@ -119,10 +84,6 @@ async fn differences(visitor: Visitor, service: Data<Service>) -> Reply<Json<Vec
 async fn queue_source(visitor: Visitor) -> Reply<Json<QueueSource>> {
     let (_, source) = visitor.call(GetQueueKeys {}).await?;
     Ok(Json(Arc::unwrap_or_clone(source)))
-}
-
-pub(super) fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
-    text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
 }
 
 async fn history(visitor: Visitor, id: Path<String>) -> Reply<Json<History>> {

@@ -5,7 +5,7 @@ use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::api::answer;
+use super::replies::answer;
 use crate::service::{AllowHost, ListCertificates, RevokeCertificates};
 
 #[derive(Deserialize, IntoParams)]

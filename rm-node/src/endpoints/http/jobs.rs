@@ -8,7 +8,7 @@ use rm_core::records::UploadPiece;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::api::{Reply, answer, application_id};
+use super::replies::{Reply, answer, application_id};
 use super::visitor::Visitor;
 use crate::service::{PermitOrder, Upload};
 

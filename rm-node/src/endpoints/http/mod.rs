@@ -8,6 +8,7 @@ mod jobs;
 mod monitoring;
 mod operations;
 mod proxy;
+mod replies;
 mod tokens;
 mod visitor;
 mod ws;
@@ -22,6 +23,7 @@ use actix_web::web::Data;
 
 pub(super) use self::console::Console;
 use crate::service::Service;
+use crate::settings::AccessRules;
 
 pub(super) fn serve(
     listener: TcpListener,
@@ -32,7 +34,7 @@ pub(super) fn serve(
     let port = port.welcoming(|request| proxy::has_ticket(request) || console::is_from_a_console(request));
     let console = Data::new(console);
     let turns = Data::new(proxy::Turns::default());
-    let (service, own) = (Data::from(service), Data::new(super::own_caller()));
+    let (service, own) = (Data::from(service), Data::new(AccessRules::own_caller()));
     let routes = move || {
         App::new()
             .wrap(from_fn(guard::demand_token))

@@ -9,7 +9,7 @@ use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::api::{Reply, answer};
+use super::replies::{Reply, answer};
 use super::visitor::Visitor;
 use crate::service::{
     AddMember, BackUp, FinishUpgrade, GetUpgradeStatus, HandOver, ListMembers, RemoveMember, Restore,

@@ -7,7 +7,7 @@ use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::api::{Reply, answer, application_id};
+use super::replies::{Reply, answer, application_id};
 use super::visitor::Visitor;
 use crate::service::{ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf};
 

@@ -1,21 +1,21 @@
 //! The calls behind the web proxy: where an application's own pages are, and who may see them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use hadoop::rpc::Caller;
 use model::calls;
-use model::claims::Claim;
+
 use model::records::{ApplicationId, Refusal, Timestamp};
 use rm_core::events::{CredentialsEvent, Message};
-use rm_core::state::ClusterState;
+
 use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::epoch::{Leader, deposed};
 use crate::service::reports::proxied_url;
-use crate::service::ticket::{LIFETIME_MS, Ticket};
-use crate::service::{Serve, Service, identity};
+use crate::service::ticket::{LIFETIME_MS, Ticket, earliest_issue};
+use crate::service::{Serve, identity};
 
 calls! {
     /// `None` unless the application runs, and has pages that the proxy can show.
@@ -84,35 +84,5 @@ impl Serve for SignOut {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let Some(claim) = identity::user_claim(caller).cloned() else { return Ok(()) };
         leader.ask(|reply| Message::Credentials(CredentialsEvent::SignOut(claim, reply))).await
-    }
-}
-
-fn earliest_issue(claim: Option<&Claim>, state: &ClusterState) -> Timestamp {
-    match claim {
-        Some(Claim::User(claim)) => state.tokens.tickets_count_from(claim),
-        _ => 0,
-    }
-}
-
-impl Service {
-    /// Whom a ticket was issued to, or `None` if it is not good for this application any more.
-    pub(crate) async fn holder(
-        &self,
-        ticket: &str,
-        id: ApplicationId,
-        address: SocketAddr,
-    ) -> Result<Option<Caller>, Refusal> {
-        let Some(Ticket { user, claim, expires }) = self.read_ticket(ticket, id) else { return Ok(None) };
-        let holder = Caller { user, claim, key_id: None, address };
-        // The holder may have signed out through another RM a moment ago.
-        let state = self.catch_up(&holder).await?;
-        let is_void = expires.saturating_sub(LIFETIME_MS) < earliest_issue(holder.claim.as_ref(), &state);
-        Ok((!is_void).then_some(holder))
-    }
-
-    fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
-        let (state, now) = (self.applied(), (self.settings.outside.wall_clock)());
-        let keys = &state.identity.as_ref()?.master_keys;
-        Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }
 }

@@ -7,7 +7,7 @@ use model::records::{NodeId, ParseError, Refusal};
 use model::text::shown;
 use serde::Deserialize;
 
-use crate::endpoints::http::api::{Reply, answer, application_id};
+use crate::endpoints::http::replies::{Reply, answer, application_id};
 use crate::endpoints::http::visitor::Visitor;
 use crate::service::SignOut;
 

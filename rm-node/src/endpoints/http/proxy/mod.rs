@@ -25,7 +25,7 @@ use serde::Serialize;
 pub(super) use turns::Turns;
 use utoipa::ToSchema;
 
-use super::api::{Reply, application_id};
+use super::replies::{Reply, application_id};
 use super::visitor::Visitor;
 use crate::service::{FindSite, IssueTicket, PermitChange, Service, Site};
 

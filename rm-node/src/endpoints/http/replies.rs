@@ -1,0 +1,48 @@
+//! How the routes under `/api/v1` and the console's actions make a call and report its outcome.
+
+use actix_web::http::StatusCode;
+use actix_web::web::Json;
+use actix_web::{HttpResponse, ResponseError};
+use model::records::{ApplicationId, ParseError, Refusal, RefusalKind};
+use rest::api::Description;
+
+use super::visitor::Visitor;
+use crate::service::Serve;
+
+pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct Refused(#[from] Refusal);
+
+impl ResponseError for Refused {
+    fn status_code(&self) -> StatusCode {
+        match self.0.kind {
+            RefusalKind::Standby => StatusCode::SERVICE_UNAVAILABLE,
+            RefusalKind::InvalidToken => StatusCode::UNAUTHORIZED,
+            RefusalKind::AccessControl => StatusCode::FORBIDDEN,
+            RefusalKind::ApplicationNotFound
+            | RefusalKind::ApplicationAttemptNotFound
+            | RefusalKind::ContainerNotFound => StatusCode::NOT_FOUND,
+            _ => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        rest::api::refusal(self.status_code(), &self.0)
+    }
+}
+
+impl rest::api::Input for Visitor {
+    fn describe(operation: &mut Description) {
+        operation.needs_a_caller();
+    }
+}
+
+pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply<Json<C::Reply>> {
+    Ok(Json(visitor.call(call).await?))
+}
+
+pub(super) fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
+    text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
+}

@@ -1,0 +1,32 @@
+//! Finds out who holds a ticket of the web proxy.
+
+use std::net::SocketAddr;
+
+use hadoop::rpc::Caller;
+use model::records::{ApplicationId, Refusal};
+
+use super::Service;
+use super::ticket::{LIFETIME_MS, Ticket, earliest_issue};
+
+impl Service {
+    /// Whom a ticket was issued to, or `None` if it is not good for this application any more.
+    pub(crate) async fn holder(
+        &self,
+        ticket: &str,
+        id: ApplicationId,
+        address: SocketAddr,
+    ) -> Result<Option<Caller>, Refusal> {
+        let Some(Ticket { user, claim, expires }) = self.read_ticket(ticket, id) else { return Ok(None) };
+        let holder = Caller { user, claim, key_id: None, address };
+        // The holder may have signed out through another RM a moment ago.
+        let state = self.catch_up(&holder).await?;
+        let is_void = expires.saturating_sub(LIFETIME_MS) < earliest_issue(holder.claim.as_ref(), &state);
+        Ok((!is_void).then_some(holder))
+    }
+
+    fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
+        let (state, now) = (self.applied(), (self.settings.outside.wall_clock)());
+        let keys = &state.identity.as_ref()?.master_keys;
+        Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
+    }
+}
