@@ -22,7 +22,7 @@ const MAX_MIB: &str = "heddle.rm.audit.max-mb";
 /// In each such period, a caller's first few refusals of a call get a line each, and the rest share one.
 const SUMMING_PERIOD: Duration = Duration::from_secs(5);
 const SINGLE_REFUSALS: u64 = 5;
-/// Beyond so many in one period, the refusals of all other callers and calls are counted together.
+/// The most pairs of caller and call that are counted apart in one period. All further refusals are counted together.
 const MAX_TALLIES: usize = 256;
 const ANY: &str = "*";
 
@@ -45,7 +45,7 @@ struct Subject {
 #[derive(Default)]
 struct Tally {
     refusals: u64,
-    /// The latest of those that got no line of their own.
+    /// The latest of the refusals that got no line of their own.
     unwritten: Option<Line>,
 }
 
@@ -73,8 +73,8 @@ struct Line {
     admin: bool,
 }
 
-/// A call under way. If its caller hangs up or its leader falls, the change may still have been made,
-/// so an entry that is dropped says so.
+/// A call in progress. If its caller disconnects or the leader changes, the change may still have been made. So an
+/// entry that is dropped writes the outcome `unknown`.
 pub(crate) struct Entry<'a> {
     log: &'a AuditLog,
     caller: &'a Caller,
@@ -105,7 +105,7 @@ impl AuditLog {
         Entry { log: self, caller, call, change, is_admin_change: false }
     }
 
-    /// A node is no user, so its id stands in that place.
+    /// Records a certificate that was issued to a node. The node's id is written as the user.
     pub(crate) fn note_enrolment(&self, node: &NodeId, address: Option<IpAddr>, key: Fingerprint) {
         let address = address.map(|address| address.to_string()).unwrap_or_default();
         self.writer().record(Line {
@@ -161,7 +161,7 @@ impl Writer {
         }
     }
 
-    /// A full disk does not stop the cluster.
+    /// Writes one line. A failure is only logged, because a full disk must not stop the cluster.
     fn append(&mut self, line: &Line) {
         let mut bytes = serde_json::to_vec(line).expect("a line holds only text and numbers");
         bytes.push(b'\n');
@@ -219,7 +219,7 @@ impl Drop for Entry<'_> {
     }
 }
 
-/// The first few of `items`, for the words of a change.
+/// Lists the first few of `items`, for the description of a change.
 pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     const MOST: usize = 8;
     let mut items = items.into_iter();

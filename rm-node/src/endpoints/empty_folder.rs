@@ -28,12 +28,12 @@ use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
 use crate::service::{ask_for_cutoff, prove_founding_token, tell_cutoff};
-use crate::settings::AccessRules;
-use crate::settings::Settings;
+use crate::settings::{AccessRules, Settings};
 
 /// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
 pub const NEW_CLUSTER_VARIABLE: &str = "HEDDLE_NEW_CLUSTER";
-/// An agent with no leader calls each manager at least twice in this time.
+/// How long to listen for agents before founding a cluster. An agent with no leader calls each manager at least twice
+/// in this time.
 const LISTENING_TIME: Duration = Duration::from_secs(2);
 const MAX_CALLERS: usize = 256;
 
@@ -62,7 +62,8 @@ pub(crate) async fn serve_during<T>(
         return Ok((start.await, None));
     }
     joining.allow_founding(false);
-    let (mut start, mut obstacle) = (std::pin::pin!(start), joining.obstacle());
+    let mut start = std::pin::pin!(start);
+    let mut obstacle = joining.obstacle();
     tokio::select! {
         started = &mut start => return Ok((started, None)),
         _ = obstacle.wait_for(Option::is_some) => {}
@@ -120,8 +121,9 @@ async fn listen_to_agents(
     }
 }
 
-/// Gives the newest format of an agent that has been in a cluster. One of the first release does not say whether
-/// it has, and could not join a new cluster in any case.
+/// Answers one caller. For an agent that has been in a cluster, it returns the newest format that the agent knows. An
+/// agent of the first release does not say whether it has been in one. It counts as if it had, because it could not
+/// join a new cluster.
 async fn greet(
     socket: impl daemon::channel::Stream,
     peer: Peer,
@@ -210,7 +212,8 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
     HttpResponse::Ok().json(describe(&loss))
 }
 
-/// The list of tokens is part of the state that is missing, so on a secure cluster only a founding token will do.
+/// Checks who gives the consent. The list of tokens is part of the lost state, so a secure cluster accepts only a
+/// founding token.
 async fn admin(request: &HttpRequest, loss: &Loss, settings: &Arc<Settings>) -> Result<Caller, Failure> {
     let own = AccessRules::own_caller();
     let address = request.peer_addr().unwrap_or(own.address);

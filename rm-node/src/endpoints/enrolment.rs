@@ -25,7 +25,7 @@ fn issuer(settings: &Settings, format: Format) -> Option<&NodeIssuer> {
     settings.security.secrets()?.issuer().filter(|_| format >= Format(2))
 }
 
-/// Whether the agent may go on as this node. If not, it has been told why, or has a new certificate to dial with.
+/// Whether the agent may go on as this node. If it may not, it has been sent the reason or a new certificate.
 pub(super) async fn admit(
     node: &NodeId,
     peer: &Peer,
@@ -34,14 +34,15 @@ pub(super) async fn admit(
     receiver: &mut daemon::channel::Receiver,
 ) -> Result<bool> {
     let Some(shown) = peer.key() else { return Ok(true) };
-    let (issuer, now) = (issuer(&leader.settings, leader.format), (leader.settings.outside.wall_clock)());
+    let issuer = issuer(&leader.settings, leader.format);
+    let now = (leader.settings.outside.wall_clock)();
     let (admission, is_unlisted) = leader.with_applied(|state| {
         let is_listed = state.node_registry.hosts.value.judge(node, peer.address) == HostVerdict::Allowed;
         let admission = state.node_registry.certificates.judge(node, shown, issuer.is_some(), now);
         (admission, !is_listed && !state.nodes.contains_key(node))
     });
     let outcome = match (admission, issuer) {
-        // The roster turns away a host that the lists do not allow, and it gets no certificate first.
+        // A host that the lists do not allow gets no certificate. The node registry refuses it afterwards.
         (Ok(CertificateStatus::NeedsCertificate), Some(issuer)) if !is_unlisted => {
             sender.send(&Order::Enrol(Enrolment::SendKey)).await?;
             let key = timeout(KEY_TIMEOUT, receiver.receive()).await??;
@@ -88,7 +89,7 @@ async fn certify(
     Ok(Ok(issuer.issue(node, is_on_its_host, key)?))
 }
 
-/// Whether the host's name or address is that of the caller. One machine calls from any loopback address.
+/// Whether the host resolves to the caller's address. All loopback addresses count as the same machine.
 async fn leads_to(host: &str, caller: Option<IpAddr>) -> bool {
     let Some(caller) = caller.map(|address| address.to_canonical()) else { return false };
     let look_up = tokio::net::lookup_host((host.trim_matches(['[', ']']), 0));

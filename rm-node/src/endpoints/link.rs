@@ -28,18 +28,18 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long an agent has to take a piece of an upload.
 const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long an agent has to take the last orders before its connection is closed.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a caller is kept waiting by an RM that does not lead.
-const PARKING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long an RM that does not lead waits to become the leader before it answers a new connection.
+const LEADER_WAIT: Duration = Duration::from_secs(1);
 /// A failed accept most often means that file descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Where connections come from. A simulation has its own.
-pub(crate) trait Arrivals {
+pub(crate) trait ConnectionSource {
     fn next(&mut self) -> impl Future<Output = io::Result<(Box<dyn Socket>, Peer)>> + Send;
 }
 
-impl Arrivals for Acceptor {
+impl ConnectionSource for Acceptor {
     async fn next(&mut self) -> io::Result<(Box<dyn Socket>, Peer)> {
         let (stream, peer) = self.accept().await?;
         Ok((Box::new(stream), peer))
@@ -47,13 +47,13 @@ impl Arrivals for Acceptor {
 }
 
 #[cfg(test)]
-impl Arrivals for Box<dyn raft_store::Listener> {
+impl ConnectionSource for Box<dyn raft_store::Listener> {
     async fn next(&mut self) -> io::Result<(Box<dyn Socket>, Peer)> {
         Ok((self.accept().await?, Peer::default()))
     }
 }
 
-pub(crate) async fn serve(mut listener: impl Arrivals, service: Arc<Service>) {
+pub(crate) async fn serve(mut listener: impl ConnectionSource, service: Arc<Service>) {
     let mut connections = JoinSet::new();
     loop {
         let accepted = listener.next().await;
@@ -81,7 +81,7 @@ pub(crate) async fn serve(mut listener: impl Arrivals, service: Arc<Service>) {
     }
 }
 
-/// The connection of a node that the roster knows of.
+/// The connection of a node that the node registry has been told about.
 struct Session {
     leader: Arc<Leader>,
     id: NodeId,
@@ -91,10 +91,10 @@ struct Session {
     receiver: daemon::channel::Receiver,
 }
 
-/// Serves every caller but a node.
+/// Reads the caller's greeting. It returns the session of a node, and serves any other caller to the end.
 async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Result<Option<Box<Session>>> {
-    // Turned away at once, every node would call again and again just when an election needs the time.
-    service.leader_within(PARKING).await;
+    // If nodes were refused at once, they would all call again and again just when an election needs the CPU.
+    service.leader_within(LEADER_WAIT).await;
     let format = service.applied().format;
     let opening = async {
         let (sender, mut receiver) = daemon::channel::accept(socket, NODE_LINK, format..=format).await?;
@@ -209,7 +209,8 @@ async fn serve_node(mut session: Box<Session>) -> Result<()> {
         loop {
             let report: Report = receiver.receive().await?;
             let pace = policy.pace(leader.agents.count());
-            if std::mem::replace(&mut told, pace) != pace {
+            if told != pace {
+                told = pace;
                 tell(NodeEvent::Paced(*connection, pace)).await?;
             }
             tell(NodeEvent::Reported(*connection, report)).await?;
@@ -217,7 +218,7 @@ async fn serve_node(mut session: Box<Session>) -> Result<()> {
     };
     let cut_off = async {
         closed.cancelled().await;
-        sleep(FAREWELL_TIMEOUT).await;
+        sleep(CLOSE_TIMEOUT).await;
     };
     let ending = tokio::select! {
         ending = reports => ending,
@@ -230,8 +231,8 @@ async fn serve_node(mut session: Box<Session>) -> Result<()> {
     ending
 }
 
-/// Those of a node's applications that may not know of it. The rest, which can be nearly all that run,
-/// need not trouble the actors: they end after the node has this connection, and will tell it.
+/// Reports those of a node's applications whose records do not list the node. The others, which can be nearly all that
+/// run, need no message to their actors: they end after this connection has opened, and will tell the node then.
 fn unaccounted(mut applications: Vec<ApplicationId>, id: &NodeId, leader: &Leader) -> Option<NodeEvent> {
     let state = leader.applied();
     let number = state.nodes.get(id)?.number;
@@ -243,26 +244,26 @@ async fn send_orders(
     leader: &Leader,
     node: &NodeId,
     closed: &CancellationToken,
-    directives: &mut mpsc::Receiver<Vec<UnsignedOrder>>,
+    orders: &mut mpsc::Receiver<Vec<UnsignedOrder>>,
     sender: &mut daemon::channel::Sender,
 ) -> Result<()> {
     loop {
         let batch = tokio::select! {
             biased;
-            Some(batch) = directives.recv() => batch,
+            Some(batch) = orders.recv() => batch,
             () = closed.cancelled() => return Ok(()),
         };
-        for directive in batch {
-            sender.queue(&order(directive, node, leader)?).await?;
+        for unsigned in batch {
+            sender.queue(&order(unsigned, node, leader)?).await?;
         }
-        if directives.is_empty() {
+        if orders.is_empty() {
             sender.flush().await?;
         }
     }
 }
 
-fn order(directive: UnsignedOrder, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
-    Ok(match directive {
+fn order(unsigned: UnsignedOrder, node: &NodeId, leader: &Leader) -> Result<Order, Refusal> {
+    Ok(match unsigned {
         UnsignedOrder::Order(order) => order,
         UnsignedOrder::Launch { container, accepted } => {
             let launch =

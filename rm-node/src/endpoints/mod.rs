@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use empty_folder::EarlyPorts;
-
 use hadoop::security::{Acceptor, on_host};
 use tokio::task::JoinSet;
 
@@ -45,7 +44,8 @@ impl EarlyPorts {
 impl Endpoints {
     pub(crate) fn bind(settings: &Settings, early: Option<EarlyPorts>) -> Result<Self> {
         let Settings { own, security, bind_host, .. } = settings;
-        let (mut rpc, mut bound) = (Vec::new(), BTreeSet::new());
+        let mut rpc = Vec::new();
+        let mut bound = BTreeSet::new();
         // Every RPC port serves every protocol, so the three may be one.
         for (name, address) in
             [("address", &own.client), ("scheduler.address", &own.scheduler), ("admin.address", &own.admin)]

@@ -14,13 +14,13 @@ use super::submitters::{Submitters, as_accepted};
 use crate::service::Service;
 use crate::settings::AccessRules;
 
-struct Door {
+struct RpcHandler {
     service: Arc<Service>,
     own: Caller,
     submitters: Submitters,
 }
 
-impl Handler for Door {
+impl Handler for RpcHandler {
     async fn authenticate(&self, identifier: &[u8]) -> Result<Authenticated, Refusal> {
         self.service.authenticate(identifier, &self.own).await
     }
@@ -56,7 +56,7 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
     };
     rpc::serve(
         listener,
-        Arc::new(Door { service, own: AccessRules::own_caller(), submitters: Submitters::default() }),
+        Arc::new(RpcHandler { service, own: AccessRules::own_caller(), submitters: Submitters::default() }),
         options,
     )
     .await;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use model::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus};
 use tokio::time::Instant;
 
-/// A later report is no part of the submission.
+/// A report that is requested later than this after the submit is not part of the submission.
 const WINDOW: Duration = Duration::from_secs(3);
 const MAX_REMEMBERED: usize = 4096;
 
@@ -41,7 +41,7 @@ impl Submitters {
     }
 }
 
-/// A rejection, which comes before any launch, is left as it is.
+/// Shows an application that failed after its launch as ACCEPTED. A rejected one was never launched, and stays FAILED.
 pub(super) fn as_accepted(report: ApplicationReport) -> ApplicationReport {
     if report.state != ApplicationState::Failed || report.launched == 0 {
         return report;

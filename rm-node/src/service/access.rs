@@ -1,4 +1,4 @@
-//! Who may see and change what. Every door's calls are judged here.
+//! Who may see and change what. The calls from every endpoint are checked here.
 
 use std::collections::BTreeSet;
 
@@ -23,8 +23,8 @@ pub(super) async fn user(caller: &Caller, leader: &Leader) -> User {
     user_named(&caller.user, leader).await
 }
 
-/// For access rules. A group can only give rights, so a user whose groups cannot be looked up keeps those that come
-/// with the name.
+/// Looks a user up for an access check. A group can only add rights, so a user whose groups cannot be looked up safely
+/// keeps the rights of the name alone.
 pub(super) async fn user_named(name: &str, leader: &Leader) -> User {
     user_with_groups(name, leader).await.unwrap_or_else(|refusal| {
         tracing::warn!("{refusal}");
@@ -58,7 +58,8 @@ pub(super) async fn admit<C: Serve>(caller: &Caller, leader: &Leader) -> Result<
     if !C::IS_FOR_ADMINS || is_admin(&user(caller, leader).await, leader) {
         return Ok(());
     }
-    let (user, call) = (shown(&caller.user), C::NAME);
+    let user = shown(&caller.user);
+    let call = C::NAME;
     let text = format!("User {user} doesn't have permission to call '{call}'; see yarn.admin.acl");
     Err(Refusal::new(RefusalKind::AccessControl, text))
 }

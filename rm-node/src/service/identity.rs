@@ -23,8 +23,8 @@ pub(super) fn user_claim(caller: &Caller) -> Option<&UserClaim> {
     }
 }
 
-/// On a secure cluster the replicated key is only half of the one that signs. So neither the log nor a
-/// backup is enough to forge a token, and one that was made before the cluster was secured is void.
+/// The key that signs this token. On a secure cluster it combines the replicated key with `token.key`. So the log or a
+/// backup is not enough to forge a token, and a token from before the cluster was secured is void.
 pub(super) fn key_of(
     claim: &UserClaim,
     state: &ClusterState,
@@ -51,7 +51,7 @@ pub(super) fn challenge(
     Ok(claim.challenge(identifier, &key))
 }
 
-/// The same for a log ticket, whose viewer's token must be in force.
+/// The password that would prove the identifier of a log ticket. The viewer's token must be in force.
 pub(super) fn challenge_ticket(
     identifier: &[u8],
     state: &ClusterState,

@@ -12,9 +12,10 @@ use super::{Service, identity};
 const LIFETIME_MS: Timestamp = 5 * 60 * 1000;
 
 impl Service {
-    /// A ticket and its expiry. The caller's right to view is judged each time that the ticket is used.
+    /// Makes a log ticket, and returns it with its expiry. The right to view is checked each time that the ticket is
+    /// used.
     ///
-    /// `None` for a caller without a token, and while RMs that know no tickets may still be members.
+    /// Returns `None` for a caller without a token, and in format 1, where some members may not know tickets.
     pub(crate) fn log_ticket(
         &self,
         caller: &Caller,
@@ -29,8 +30,9 @@ impl Service {
         Ok(Some((LogClaim { viewer: viewer.clone(), application, expires }.sign(&key), expires)))
     }
 
-    /// A node that streams logs asks about no application, to learn whether the viewer's token is still in force.
-    /// That goes on working after the ticket's expiry, so that the stream is not cut.
+    /// Answers a node that calls with a log ticket. A node that streams logs sends an empty list of applications, to
+    /// learn whether the viewer's token is still in force. That works after the ticket's expiry too, so the stream is
+    /// not cut.
     pub(crate) async fn answer_ticket_holder(
         &self,
         holder: &Caller,
@@ -41,7 +43,7 @@ impl Service {
         if !request.is::<FilterViewable>() {
             let text =
                 format!("This is a ticket for the logs of {application}, and is good for nothing else");
-            return Err(self.turn_down(holder, &request, Refusal::new(RefusalKind::AccessControl, text)));
+            return Err(self.audit_refusal(holder, &request, Refusal::new(RefusalKind::AccessControl, text)));
         }
         let mut call: FilterViewable = self.decode(holder, request)?;
         call.applications.retain(|id| id == application);

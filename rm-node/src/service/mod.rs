@@ -1,14 +1,14 @@
-//! The one service layer behind every door: who may make each call, and what it does.
+//! The service layer that every endpoint uses: who may make each call, and what the call does.
 
 mod access;
 mod calls;
+mod differences;
 mod identity;
 mod log_tickets;
+mod proxy_ticket;
 mod reports;
 mod routing;
-mod rules;
 mod signing;
-mod ticket;
 mod ticket_holders;
 
 pub(crate) use calls::GetHistory;
@@ -17,9 +17,9 @@ pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertific
 pub(crate) use calls::jobs::{PermitOrder, Upload};
 pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
+pub(crate) use calls::proxy::{FindMasterWebsite, IssueTicket, MasterWebsite, PermitChange, SignOut};
 pub(crate) use calls::queue_edits::*;
 pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-pub(crate) use calls::sites::{FindSite, IssueTicket, PermitChange, SignOut, Site};
 pub(crate) use calls::summaries::*;
 pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,

@@ -79,7 +79,8 @@ impl Reporter {
         report
     }
 
-    /// With its nodes, which would make a list of applications as long as applications times nodes.
+    /// The report with the application's nodes. Lists leave the nodes out, because their size would be the number of
+    /// applications times the number of nodes.
     pub(super) fn one_application(&self, record: &ApplicationRecord, rights: &Rights) -> ApplicationReport {
         let numbers = record.nodes.iter().take(if rights.may_view(record) { usize::MAX } else { 0 });
         let address =
@@ -134,13 +135,14 @@ impl Reporter {
     }
 
     pub(super) fn container(&self, live: LiveContainer, application: &ApplicationRecord) -> ContainerReport {
-        let (id, node) = (live.container.id, &live.container.node);
+        let id = live.container.id;
+        let node = &live.container.node;
         let node_web = self.state.web_address(node).to_string();
         let measured = self
             .status
             .heartbeats
             .get(node)
-            .and_then(|vitals| vitals.utilization.iter().find(|(of, _)| *of == id));
+            .and_then(|heartbeat| heartbeat.utilization.iter().find(|(of, _)| *of == id));
         ContainerReport {
             log_url: rest::logs_link(
                 self.settings.scheme,
@@ -157,9 +159,9 @@ impl Reporter {
 
     pub(super) fn node(&self, id: &NodeId, record: &NodeRecord) -> NodeReport {
         let (used, containers) = self.state.scheduler.node_use(id);
-        let vitals = self.status.heartbeats.get(id);
+        let heartbeat = self.status.heartbeats.get(id);
         let mut utilization = Utilization::default();
-        for (_, container) in vitals.iter().flat_map(|vitals| &vitals.utilization) {
+        for (_, container) in heartbeat.iter().flat_map(|heartbeat| &heartbeat.utilization) {
             utilization.memory_mb = utilization.memory_mb.saturating_add(container.memory_mb);
             utilization.cores += container.cores;
         }
@@ -174,7 +176,7 @@ impl Reporter {
             state: record.state,
             web: record.profile.web.to_string(),
             rack: record.profile.rack.clone(),
-            // Nothing more can land on a draining node.
+            // A draining node takes no new containers, so it reports no free capacity.
             capacity: if record.drain.is_some() { used.clone() } else { capacity },
             used,
             containers,
@@ -187,7 +189,7 @@ impl Reporter {
                 .map(|label| label.to_string())
                 .collect(),
             health_report: record.health.report().to_owned(),
-            last_heard: vitals.map_or(record.changed, |vitals| vitals.heard),
+            last_heard: heartbeat.map_or(record.changed, |heartbeat| heartbeat.heard),
             utilization,
             decommissioning_timeout_seconds: record.drain.map(|drain| drain.timeout_seconds),
             change: None,
@@ -211,7 +213,7 @@ pub(super) fn proxied_url(attempt: &AttemptRecord) -> Option<String> {
     }
 }
 
-/// The names in the exclude list that mean no known node.
+/// The names in the exclude list that match no known node.
 pub(super) fn absent_hosts(state: &ClusterState) -> impl Iterator<Item = &str> {
     let excluded = &state.node_registry.hosts.value.excluded;
     let nodes = state.nodes.iter().take(if excluded.is_empty() { 0 } else { usize::MAX });

@@ -13,7 +13,8 @@ use rm_core::state::ClusterState;
 
 use crate::epoch::{Leader, deposed};
 
-/// It keeps only the parts of the state that seldom change.
+/// Signs tokens. It keeps only the parts of the state that seldom change, so that applying the log seldom has to copy
+/// them.
 pub(crate) struct Signer {
     nodes: OrdMap<NodeId, Arc<NodeRecord>>,
     certificates: OrdMap<NodeId, Arc<NodeCertificate>>,
@@ -30,7 +31,7 @@ impl Signer {
         Ok(Self { nodes: state.nodes.clone(), certificates, identity, validity_ms })
     }
 
-    /// What the node is given, in order to check the tokens that are meant for it.
+    /// The keys with which the node checks the tokens that are meant for it.
     pub(crate) fn keys_of(&self, node: &NodeId) -> Keyring {
         let Keyring { current, retiring, upcoming } = &self.identity.node_keys;
         let own = |key| self.key_of(node, key);

@@ -6,10 +6,10 @@ use hadoop::rpc::Caller;
 use model::records::{ApplicationId, Refusal};
 
 use super::Service;
-use super::ticket::{LIFETIME_MS, Ticket, earliest_issue};
+use super::proxy_ticket::{LIFETIME_MS, Ticket, earliest_issue};
 
 impl Service {
-    /// Whom a ticket was issued to, or `None` if it is not good for this application any more.
+    /// The caller to whom a ticket was issued, or `None` if the ticket is not valid for this application now.
     pub(crate) async fn holder(
         &self,
         ticket: &str,
@@ -25,7 +25,8 @@ impl Service {
     }
 
     fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
-        let (state, now) = (self.applied(), (self.settings.outside.wall_clock)());
+        let state = self.applied();
+        let now = (self.settings.outside.wall_clock)();
         let keys = &state.identity.as_ref()?.master_keys;
         Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }

@@ -7,7 +7,7 @@ use hadoop::rpc::Caller;
 
 use super::groups::Groups;
 
-/// The part of the rules that each RM has for itself. The rest is replicated.
+/// The access rules that come from this RM's own host and files. The other access rules are replicated.
 pub(crate) struct AccessRules {
     pub(crate) own_user: String,
     pub(crate) has_public_metrics: bool,

@@ -22,7 +22,8 @@ pub(crate) struct Groups {
 struct Cached {
     groups: Vec<String>,
     since: Instant,
-    /// The time of the reading that was in force. A refresh makes the entry stale.
+    /// The time of the static mapping that was in force at the look-up. A refresh changes it, and so makes the entry
+    /// stale.
     reading: Timestamp,
 }
 
@@ -67,8 +68,8 @@ impl Groups {
 
 struct SystemGroups {
     names: Vec<String>,
-    /// The account and each of its groups were found. A directory service that is down often answers "not found", so
-    /// no other answer is cached.
+    /// Whether the account and each of its groups were found. Only such an answer is cached, because a directory
+    /// service that is down often answers "not found".
     is_complete: bool,
 }
 
@@ -93,7 +94,8 @@ mod tests {
     #[tokio::test]
     async fn only_a_user_who_was_found_is_cached() {
         let conf = Configuration::default();
-        let (groups, fixed) = (Groups::read(&conf).unwrap(), Reading::default());
+        let groups = Groups::read(&conf).unwrap();
+        let fixed = Reading::default();
         assert_eq!(groups.of("root", &fixed).await.unwrap()[0], "root");
         assert_eq!(groups.of("no such user", &fixed).await.unwrap(), [""; 0]);
         assert_eq!(groups.cache.lock().unwrap().keys().collect::<Vec<_>>(), ["root"]);

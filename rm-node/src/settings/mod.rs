@@ -5,10 +5,10 @@ mod founding_cutoff;
 mod groups;
 mod nodes;
 mod peers;
-mod people;
 mod preprocessor;
 mod profiles;
 mod submissions;
+mod users;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +23,6 @@ use hadoop::token::{KEY_FILE, read_key_file};
 use model::records::{Manager, SigningKey, Timestamp, wall_clock};
 pub(crate) use nodes::{read_host_lists, read_node_sizes};
 use peers::Peers;
-pub(crate) use people::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
 use profiles::Profiles;
 use raft_store::{Compaction, Timing, Transport};
 use rest::WebPort;
@@ -33,6 +32,7 @@ use rm_core::state::{ClusterState, format_of};
 use scheduler::queues;
 use scheduler::queues::{QueueSource, QueueTree};
 use submissions::SubmissionRules;
+pub(crate) use users::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
 
 use crate::audit::AuditLog;
 
@@ -48,7 +48,7 @@ pub(crate) struct Settings {
     pub(crate) own: Manager,
     pub(crate) managers: Vec<Manager>,
     pub(crate) security: Security,
-    /// On a secure cluster. It signs the founding token, and has a part in every other user's.
+    /// Present on a secure cluster. This key signs the founding token, and is mixed into the key of every other token.
     pub(crate) token_key: Option<SigningKey>,
     pub(crate) founding_cutoff: FoundingCutoff,
     /// Where to listen, in place of the host of each own address.
@@ -58,7 +58,7 @@ pub(crate) struct Settings {
     pub(crate) replication: raft_store::Config,
     pub(crate) protection: Vec<Protection>,
     pub(crate) policy: Arc<Policy>,
-    /// The keys of the site files that bear on queues.
+    /// The keys of the site files that affect queues.
     pub(crate) site: QueueSource,
     pub(crate) access_files: AccessFiles,
     pub(crate) access: AccessRules,
@@ -67,7 +67,7 @@ pub(crate) struct Settings {
     pub(crate) profiles: Profiles,
 }
 
-/// All that makes one run differ from the next. A simulation supplies its own.
+/// The network, the clock and the source of random keys. A simulation supplies its own, so that its runs repeat.
 pub(crate) struct Outside {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) wall_clock: fn() -> Timestamp,
@@ -77,19 +77,28 @@ pub(crate) struct Outside {
 impl Settings {
     pub(crate) fn load(dir: &Path, id: Option<&str>) -> Result<Self> {
         let conf = Configuration::load_dir(dir)?;
-        config::ineffective_keys(&conf).iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in config::ineffective_keys(&conf) {
+            tracing::warn!("{warning}");
+        }
         let managers = config::managers(&conf)?;
         let own = choose(&managers, id.map(str::to_owned).or(conf.text("yarn.resourcemanager.ha.id")?))?;
         let security = Security::read(&conf, dir, Role::Manager, &own.id)?;
-        managers.iter().try_for_each(|manager| check_dialable(&security, manager))?;
+        for manager in &managers {
+            check_dialable(&security, manager)?;
+        }
         let bind_host = conf.text("yarn.resourcemanager.bind-host")?;
         let transport = Arc::new(Peers { security: security.clone(), bind_host: bind_host.clone() });
         let protection = conf.text(PROTECTION)?.unwrap_or_else(|| "authentication".to_owned());
         let replication = replication(&conf, dir, &own, &managers)?;
         let mut policy = Policy::read(&conf, hadoop::security::is_enabled(&conf)?)?;
         // The replicated sizes stay in force, so a faulty file need not stop this RM.
-        let warn = |error| tracing::warn!("{error}; correct it, then run `heddle admin refresh node-sizes`");
-        policy.node_sizes = read_node_sizes(dir).map_err(warn).unwrap_or_default();
+        policy.node_sizes = match read_node_sizes(dir) {
+            Ok(sizes) => sizes,
+            Err(error) => {
+                tracing::warn!("{error}; correct it, then run `heddle admin refresh node-sizes`");
+                Default::default()
+            }
+        };
         let cutoff_files = security.secrets().map_or_else(Vec::new, |secrets| {
             vec![secrets.path(CUTOFF_FILE), replication.dir.with_added_extension(CUTOFF_FILE)]
         });
@@ -129,7 +138,7 @@ impl Settings {
         Ok(self)
     }
 
-    /// Where a member is. One that was added since this RM started is found in the state.
+    /// The addresses of a member. A member that was added after this RM started is looked up in the state.
     pub(crate) fn manager<'a>(&'a self, id: &str, state: &'a ClusterState) -> Option<&'a Manager> {
         self.managers.iter().find(|manager| manager.id == id).or_else(|| state.node_registry.managers.get(id))
     }
@@ -163,7 +172,8 @@ pub(crate) fn check_dialable(security: &Security, Manager { id, tracker, peer, .
     Ok(security.check_dialable(&format!("the peer address of {id}"), peer)?)
 }
 
-/// Cluster-wide keys count in the queue file too, but a bad one must not stop a manager that has no need of it.
+/// Reads the cluster-wide keys, which may also be in the queue file. A faulty queue file is left out, because it must
+/// not stop a manager that uses the replicated queues.
 pub(crate) fn read_site(dir: &Path, conf: &Configuration) -> Result<QueueSource, ConfigError> {
     Configuration::load_queues(dir, None)
         .and_then(|all| QueueSource::of(&all))
@@ -188,7 +198,8 @@ fn replication(
 ) -> Result<raft_store::Config, ConfigError> {
     let data =
         conf.text(DATA_DIR)?.ok_or_else(|| conf.invalid(DATA_DIR, "the folder for the replicated log"))?;
-    let (timing, compaction) = (Timing::default(), Compaction::default());
+    let timing = Timing::default();
+    let compaction = Compaction::default();
     let time = |key, default: std::time::Duration| conf.millis(key, default.as_millis() as u64);
     Ok(raft_store::Config {
         id: own.id.clone(),

@@ -1,4 +1,4 @@
-//! The files in which an admin lists hosts and sizes nodes. A reading bears its files' modification time.
+//! The files in which an admin lists hosts and sizes nodes. Each `Reading` carries its files' modification time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -37,12 +37,14 @@ pub(crate) fn read_node_sizes(dir: &Path) -> Result<Reading<NodeSizes>, ConfigEr
     if !path.exists() {
         return Ok(Reading::default());
     }
-    let (mut conf, mut sizes) = (Configuration::default(), NodeSizes::new());
+    let mut conf = Configuration::default();
+    let mut sizes = NodeSizes::new();
     conf.load_file(&path)?;
     for node in conf.list(SIZED_NODES)? {
         let id: NodeId = node.parse().map_err(|_| conf.invalid(SIZED_NODES, "a comma list of HOST:PORT"))?;
         let key = |name| format!("yarn.resource.dynamic.{node}.{name}");
-        let (memory_mb, vcores) = (conf.number(&key("memory"), 8192u32)?, conf.number(&key("vcores"), 8u32)?);
+        let memory_mb = conf.number(&key("memory"), 8192u32)?;
+        let vcores = conf.number(&key("vcores"), 8u32)?;
         let overcommit_ms = conf.number(&key("overcommittimeout"), -1i32)?.try_into().ok();
         sizes.insert(
             id,
@@ -52,7 +54,7 @@ pub(crate) fn read_node_sizes(dir: &Path) -> Result<Reading<NodeSizes>, ConfigEr
     Ok(Reading::new(sizes, modified(&path)))
 }
 
-/// Never in the future, where it would outrank every refresh.
+/// The file's modification time. It is capped at the present, because a later time would override every refresh.
 fn modified(path: &Path) -> Timestamp {
     let since_epoch = || path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok();
     since_epoch().and_then(|span| span.as_millis().try_into().ok()).unwrap_or(0).min(wall_clock()).max(1)
@@ -90,14 +92,15 @@ fn parse_xml(text: &str) -> Result<Entries, (usize, String)> {
         .map_err(|error| (error.pos().row as usize, format!("this is not well-formed XML: {error}")))?;
     for host in document.descendants().filter(|element| element.has_tag_name("host")) {
         let field = |name| host.children().find(|child| child.has_tag_name(name))?.text().map(str::trim);
-        let blame = |message| (document.text_pos_at(host.range().start).row as usize, message);
+        let error_at = |message| (document.text_pos_at(host.range().start).row as usize, message);
         let seconds = |text: &str| {
             text.parse()
-                .map_err(|_| blame(format!("the timeout `{}` is not a number of seconds", shown(text))))
+                .map_err(|_| error_at(format!("the timeout `{}` is not a number of seconds", shown(text))))
         };
         let timeout = field("timeout").map(seconds).transpose()?;
-        for name in split_list(field("name").ok_or_else(|| blame("this <host> has no <name>".to_owned()))?) {
-            entries.insert(host_name(name, 0).map_err(|(_, message)| blame(message))?, timeout);
+        for name in split_list(field("name").ok_or_else(|| error_at("this <host> has no <name>".to_owned()))?)
+        {
+            entries.insert(host_name(name, 0).map_err(|(_, message)| error_at(message))?, timeout);
         }
     }
     Ok(entries)

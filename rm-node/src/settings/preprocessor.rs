@@ -17,7 +17,7 @@ pub(crate) struct Preprocessor {
     /// `None` if the file is read only once.
     interval: Option<Duration>,
     rules: Mutex<Arc<Vec<Rule>>>,
-    /// Held while the file is read, which only one submission at a time waits for.
+    /// Locked while the file is read. Other submissions do not wait for it, and use the rules that were read before.
     source: Mutex<Source>,
 }
 
@@ -36,7 +36,7 @@ struct Rule {
 }
 
 impl Preprocessor {
-    /// `None` if it is switched off.
+    /// Returns `None` if the pre-processor is switched off. The rules are read later, by [`Self::load`].
     pub(super) fn read(conf: &Configuration) -> Result<Option<Arc<Self>>, ConfigError> {
         if !conf.flag("yarn.resourcemanager.submission-preprocessor.enabled", false)? {
             return Ok(None);
@@ -84,7 +84,8 @@ impl Preprocessor {
                 ),
             }
         }
-        let (rules, address) = (self.rules().clone(), caller.to_canonical());
+        let rules = self.rules().clone();
+        let address = caller.to_canonical();
         let names: Vec<_> =
             dns_lookup::lookup_addr(&address).into_iter().chain([address.to_string()]).collect();
         rewrite(submission, &rules, &names);

@@ -29,7 +29,7 @@ impl Profiles {
         )))
     }
 
-    /// Those of the file, and the two that follow from the limits.
+    /// The profiles in the file, and the profiles `minimum` and `maximum`, which follow from the allocation limits.
     pub(crate) fn all(&self, limits: &Limits) -> Option<BTreeMap<String, Resources>> {
         let mut profiles = self.0.clone()?;
         profiles.insert("minimum".to_owned(), limits.minimum_allocation.clone());
@@ -42,15 +42,15 @@ fn parse(text: &str, types: &ResourceTypes) -> Result<BTreeMap<String, Resources
     let entries: BTreeMap<String, Value> =
         serde_json::from_str(text).map_err(|error| (error.line(), error.to_string()))?;
     let mut profiles = BTreeMap::new();
-    // Anything but an object is a comment, such as a licence.
+    // An entry that is not a JSON object is a comment, such as a licence.
     for (name, amounts) in entries.iter().filter_map(|(name, value)| Some((name, value.as_object()?))) {
-        let blame = |problem: String| (0, format!("the profile {} {problem}", shown(name)));
+        let error_at = |problem: String| (0, format!("the profile {} {problem}", shown(name)));
         let mut size = Resources::ZERO;
         for (resource, value) in amounts {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let read = |unit| {
                 amount(&text, unit).ok_or_else(|| {
-                    blame(format!("has {} for {}; expected a whole number", shown(&text), shown(resource)))
+                    error_at(format!("has {} for {}; expected a whole number", shown(&text), shown(resource)))
                 })
             };
             match (resource.as_str(), types.get(resource)) {
@@ -58,12 +58,15 @@ fn parse(text: &str, types: &ResourceTypes) -> Result<BTreeMap<String, Resources
                 ("vcores", _) => size.vcores = read(Unit::One)?,
                 (_, Some(kind)) => size = size.with(kind.name.clone(), read(kind.unit)?, kind.unit),
                 (_, None) => {
-                    return Err(blame(format!("names {}, which yarn.resource-types lacks", shown(resource))));
+                    return Err(error_at(format!(
+                        "names {}, which yarn.resource-types lacks",
+                        shown(resource)
+                    )));
                 }
             }
         }
         if name == "minimum" || name == "maximum" {
-            return Err(blame("follows from the allocation limits; remove it from the file".to_owned()));
+            return Err(error_at("follows from the allocation limits; remove it from the file".to_owned()));
         }
         profiles.insert(name.clone(), size);
     }

@@ -1,4 +1,4 @@
-//! The site's own rules for submissions.
+//! The limits on tags, and the pre-processor, that a site configures for submissions.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -11,8 +11,8 @@ use model::records::{ApplicationId, History};
 use rest::Api;
 use scheduler::queues::QueueSource;
 
+use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id};
-use super::visitor::Visitor;
 use crate::service::{
     ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
     RollBackQueues, Service,
@@ -42,29 +42,27 @@ pub(super) fn routes(config: &mut ServiceConfig) {
 
 fn nodes(api: &mut Api) {
     let summary = "Drain nodes. The reply is the timeout that applies in seconds, negative for none";
-    api.post("/nodes/drain", "drainNodes", summary, |visitor, Json(call): Json<DrainNodes>| {
-        answer(visitor, call)
+    api.post("/nodes/drain", "drainNodes", summary, |caller, Json(call): Json<DrainNodes>| {
+        answer(caller, call)
     });
-    api.post("/nodes/resume", "resumeNodes", "End a drain", |visitor, Json(call): Json<ResumeNodes>| {
-        answer(visitor, call)
+    api.post("/nodes/resume", "resumeNodes", "End a drain", |caller, Json(call): Json<ResumeNodes>| {
+        answer(caller, call)
     });
 }
 
 fn reservations(api: &mut Api) {
     let summary = "The reservations that are short of room, or would be without these nodes";
-    let find = |visitor, Json(call): Json<FindShortReservations>| answer(visitor, call);
+    let find = |caller, Json(call): Json<FindShortReservations>| answer(caller, call);
     api.post("/reservations/check", "findShortReservations", summary, find);
 }
 
 fn queues(api: &mut Api) {
     let apply =
-        |visitor, Json(source): Json<QueueSource>| answer(visitor, ApplyQueues { source: source.into() });
+        |caller, Json(source): Json<QueueSource>| answer(caller, ApplyQueues { source: source.into() });
     let check =
-        |visitor, Json(source): Json<QueueSource>| answer(visitor, CheckQueues { source: source.into() });
-    let roll_back = |visitor, Query(call): Query<RollBackQueues>| answer(visitor, call);
-    api.get("/queues", "listQueues", "Every queue's limits and use", |visitor| {
-        answer(visitor, ListQueues {})
-    });
+        |caller, Json(source): Json<QueueSource>| answer(caller, CheckQueues { source: source.into() });
+    let roll_back = |caller, Query(call): Query<RollBackQueues>| answer(caller, call);
+    api.get("/queues", "listQueues", "Every queue's limits and use", |caller| answer(caller, ListQueues {}));
     api.put("/queues", "applyQueues", "Replace the queue configuration", apply);
     api.post(
         "/queues/check",
@@ -77,35 +75,35 @@ fn queues(api: &mut Api) {
     api.post("/queues/rollback", "rollBackQueues", summary, roll_back);
 }
 
-async fn differences(visitor: Visitor, service: Data<Service>) -> Reply<Json<Vec<String>>> {
-    Ok(Json(service.differences(visitor.caller()).await?))
+async fn differences(caller: HttpCaller, service: Data<Service>) -> Reply<Json<Vec<String>>> {
+    Ok(Json(service.differences(caller.identity()).await?))
 }
 
-async fn queue_source(visitor: Visitor) -> Reply<Json<QueueSource>> {
-    let (_, source) = visitor.call(GetQueueKeys {}).await?;
+async fn queue_source(caller: HttpCaller) -> Reply<Json<QueueSource>> {
+    let (_, source) = caller.call(GetQueueKeys {}).await?;
     Ok(Json(Arc::unwrap_or_clone(source)))
 }
 
-async fn history(visitor: Visitor, id: Path<String>) -> Reply<Json<History>> {
-    answer(visitor, GetHistory { id: application_id(&id)? }).await
+async fn history(caller: HttpCaller, id: Path<String>) -> Reply<Json<History>> {
+    answer(caller, GetHistory { id: application_id(&id)? }).await
 }
 
-async fn why(visitor: Visitor, id: Path<String>) -> Reply<Json<Explanation>> {
+async fn why(caller: HttpCaller, id: Path<String>) -> Reply<Json<Explanation>> {
     let id = application_id(&id)?;
-    let (state, waits) = visitor.call(Explain { id }).await?;
+    let (state, waits) = caller.call(Explain { id }).await?;
     let waits = waits.into_iter().map(ExplainedWait::from).collect();
     Ok(Json(Explanation { id, state, waits }))
 }
 
 /// Some clients take a manager for active if this page answers.
-async fn front_page(visitor: Visitor) -> Reply {
-    let id = visitor.call(GetClusterTimestamp {}).await?;
+async fn front_page(caller: HttpCaller) -> Reply {
+    let id = caller.call(GetClusterTimestamp {}).await?;
     let text = format!("Heddle cluster {id}\nYARN's REST API is under /ws/v1/cluster.\n");
     Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).body(text))
 }
 
-async fn application_page(visitor: Visitor, id: Path<String>) -> Reply {
-    let report = visitor.call(GetApplicationReport { id: application_id(&id)? }).await?;
+async fn application_page(caller: HttpCaller, id: Path<String>) -> Reply {
+    let report = caller.call(GetApplicationReport { id: application_id(&id)? }).await?;
     let text = format!(
         "{}\nName: {}\nUser: {}\nQueue: {}\nState: {}\nFinal status: {}\n\n{}\n",
         report.id,

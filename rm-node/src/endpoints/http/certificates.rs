@@ -16,11 +16,11 @@ struct RevokeOptions {
 }
 
 pub(super) fn routes(api: &mut Api) {
-    let list = |visitor| answer(visitor, ListCertificates {});
-    let revoke = |visitor, host: Path<String>, options: Query<RevokeOptions>| {
-        answer(visitor, RevokeCertificates { name: host.into_inner(), with_folders: options.folder })
+    let list = |caller| answer(caller, ListCertificates {});
+    let revoke = |caller, host: Path<String>, options: Query<RevokeOptions>| {
+        answer(caller, RevokeCertificates { name: host.into_inner(), with_folders: options.folder })
     };
-    let allow = |visitor, host: Path<String>| answer(visitor, AllowHost { name: host.into_inner() });
+    let allow = |caller, host: Path<String>| answer(caller, AllowHost { name: host.into_inner() });
     api.get("/certificates", "listCertificates", "Each node's certificate", list);
     api.delete(
         "/certificates/{host}",

@@ -5,13 +5,13 @@ use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::middleware::Next;
 use actix_web::web::Data;
 
-use super::visitor::Visitor;
+use super::caller::HttpCaller;
 use crate::service::Service;
 
-/// They say only whether this RM is up, who leads, and what the API is.
+/// These paths need no token. They say only whether this RM is up, which RM leads, and what the API is.
 const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
 
-pub(super) async fn demand_token(
+pub(super) async fn require_token(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<BoxBody>> {
@@ -19,7 +19,7 @@ pub(super) async fn demand_token(
     let is_open = !settings.security.is_secure()
         || PUBLIC.contains(&request.path())
         || (settings.access.has_public_metrics && request.path() == "/metrics");
-    if !is_open && let Err(failure) = Visitor::of(request.request()).await {
+    if !is_open && let Err(failure) = HttpCaller::of(request.request()).await {
         return Ok(rest::turn_away(request, failure));
     }
     Ok(next.call(request).await?.map_into_boxed_body())

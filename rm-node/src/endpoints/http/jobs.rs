@@ -8,8 +8,8 @@ use rm_core::records::UploadPiece;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
+use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id};
-use super::visitor::Visitor;
 use crate::service::{PermitOrder, Upload};
 
 pub(super) fn routes(api: &mut Api) {
@@ -23,22 +23,23 @@ pub(super) fn routes(api: &mut Api) {
 struct Place {
     /// The bytes in the whole upload. With no body the request only checks the limits, and 0 withdraws the upload.
     total: u64,
-    /// Where the body belongs in it.
+    /// The position of the body in the upload.
     #[serde(default)]
     offset: u64,
 }
 
-async fn upload(visitor: Visitor, id: Path<String>, place: Query<Place>, body: Payload) -> Reply<Json<()>> {
-    let (id, Place { total, offset }) = (application_id(&id)?, place.into_inner());
+async fn upload(caller: HttpCaller, id: Path<String>, place: Query<Place>, body: Payload) -> Reply<Json<()>> {
+    let id = application_id(&id)?;
+    let Place { total, offset } = place.into_inner();
     let bytes = match body.to_bytes_limited(UPLOAD_PIECE_BYTES).await {
         Ok(read) => {
             read.map_err(|error| Refusal::general(format!("The piece did not arrive whole: {error}")))?
         }
         Err(_) => Err(Refusal::general(format!("A piece may have at most {UPLOAD_PIECE_BYTES} bytes")))?,
     };
-    // The copy is of the right size, unlike a slice of the connection's buffer.
+    // A slice of the connection's buffer would keep the whole buffer in memory, so the bytes are copied.
     let bytes = bytes::Bytes::copy_from_slice(&bytes);
-    answer(visitor, Upload { piece: UploadPiece { id, total, offset, bytes } }).await
+    answer(caller, Upload { piece: UploadPiece { id, total, offset, bytes } }).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -49,9 +50,9 @@ struct TaskOrder {
 }
 
 async fn permit(
-    visitor: Visitor,
+    caller: HttpCaller,
     id: Path<String>,
     Json(TaskOrder { challenge, order }): Json<TaskOrder>,
 ) -> Reply<Json<String>> {
-    answer(visitor, PermitOrder { id: application_id(&id)?, challenge, order }).await
+    answer(caller, PermitOrder { id: application_id(&id)?, challenge, order }).await
 }

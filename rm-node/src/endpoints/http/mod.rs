@@ -1,6 +1,7 @@
 //! The web port.
 
 mod api;
+mod caller;
 mod certificates;
 mod console;
 mod guard;
@@ -10,7 +11,6 @@ mod operations;
 mod proxy;
 mod replies;
 mod tokens;
-mod visitor;
 mod ws;
 
 use std::io;
@@ -33,15 +33,16 @@ pub(super) fn serve(
     let port = service.settings.web_port.clone();
     let port = port.welcoming(|request| proxy::has_ticket(request) || console::is_from_a_console(request));
     let console = Data::new(console);
-    let turns = Data::new(proxy::Turns::default());
-    let (service, own) = (Data::from(service), Data::new(AccessRules::own_caller()));
+    let limiter = Data::new(proxy::Limiter::default());
+    let service = Data::from(service);
+    let own = Data::new(AccessRules::own_caller());
     let routes = move || {
         App::new()
-            .wrap(from_fn(guard::demand_token))
+            .wrap(from_fn(guard::require_token))
             .wrap(from_fn(console::intercept))
             .wrap(NormalizePath::trim())
             .wrap(from_fn(proxy::intercept))
-            .app_data(turns.clone())
+            .app_data(limiter.clone())
             .app_data(console.clone())
             .app_data(service.clone())
             .app_data(own.clone())

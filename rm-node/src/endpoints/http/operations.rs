@@ -9,8 +9,8 @@ use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::caller::HttpCaller;
 use super::replies::{Reply, answer};
-use super::visitor::Visitor;
 use crate::service::{
     AddMember, BackUp, FinishUpgrade, GetUpgradeStatus, HandOver, ListMembers, RemoveMember, Restore,
 };
@@ -18,27 +18,27 @@ use crate::service::{
 const MAX_BACKUP_BYTES: usize = 1 << 30;
 
 pub(super) fn routes(api: &mut Api) {
-    let list = |visitor| answer(visitor, ListMembers {});
-    let add = |visitor, Json(manager): Json<Manager>| answer(visitor, AddMember { manager });
-    let remove = |visitor, id: Path<String>| answer(visitor, RemoveMember { id: id.into_inner() });
+    let list = |caller| answer(caller, ListMembers {});
+    let add = |caller, Json(manager): Json<Manager>| answer(caller, AddMember { manager });
+    let remove = |caller, id: Path<String>| answer(caller, RemoveMember { id: id.into_inner() });
     let lead =
-        |visitor, id: Path<String>| answer(visitor, HandOver { manager: id.into_inner(), should_lead: true });
+        |caller, id: Path<String>| answer(caller, HandOver { manager: id.into_inner(), should_lead: true });
     api.get("/members", "listMembers", "The resource managers, as the leader sees them", list);
     api.post("/members", "addMember", "Add a resource manager", add);
     api.delete("/members/{id}", "removeMember", "Remove a resource manager", remove);
     api.post("/members/{id}/lead", "handOver", "Make a resource manager the leader", lead);
-    api.get("/upgrade", "getUpgradeStatus", "The cluster's format, and each daemon's release", |visitor| {
-        answer(visitor, GetUpgradeStatus {})
+    api.get("/upgrade", "getUpgradeStatus", "The cluster's format, and each daemon's release", |caller| {
+        answer(caller, GetUpgradeStatus {})
     });
-    api.post("/upgrade/finish", "finishUpgrade", "Raise the cluster's format to the newest", |visitor| {
-        answer(visitor, FinishUpgrade {})
+    api.post("/upgrade/finish", "finishUpgrade", "Raise the cluster's format to the newest", |caller| {
+        answer(caller, FinishUpgrade {})
     });
     api.get("/backup", "backUp", "The cluster's whole state", back_up);
     api.put("/backup", "restore", "Replace the cluster's whole state by a backup", restore);
 }
 
-async fn back_up(visitor: Visitor) -> Reply {
-    Ok(HttpResponse::Ok().content_type(ContentType::octet_stream()).body(visitor.call(BackUp {}).await?))
+async fn back_up(caller: HttpCaller) -> Reply {
+    Ok(HttpResponse::Ok().content_type(ContentType::octet_stream()).body(caller.call(BackUp {}).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -51,7 +51,7 @@ struct RestoreOptions {
     keep_tokens: bool,
 }
 
-async fn restore(visitor: Visitor, options: Query<RestoreOptions>, body: Payload) -> Reply<Json<Restored>> {
+async fn restore(caller: HttpCaller, options: Query<RestoreOptions>, body: Payload) -> Reply<Json<Restored>> {
     let backup = match body.to_bytes_limited(MAX_BACKUP_BYTES).await {
         Ok(read) => {
             read.map_err(|error| Refusal::general(format!("The backup did not arrive whole: {error}")))?
@@ -59,6 +59,6 @@ async fn restore(visitor: Visitor, options: Query<RestoreOptions>, body: Payload
         Err(_) => Err(Refusal::general(format!("A backup may have at most {MAX_BACKUP_BYTES} bytes")))?,
     };
     let (applications, unfinished) =
-        visitor.call(Restore { backup, force: options.force, keeps_tokens: options.keep_tokens }).await?;
+        caller.call(Restore { backup, force: options.force, keeps_tokens: options.keep_tokens }).await?;
     Ok(Json(Restored { applications, unfinished }))
 }

@@ -6,7 +6,7 @@ use actix_web::{HttpResponse, ResponseError};
 use model::records::{ApplicationId, ParseError, Refusal, RefusalKind};
 use rest::api::Description;
 
-use super::visitor::Visitor;
+use super::caller::HttpCaller;
 use crate::service::Serve;
 
 pub(super) type Reply<T = HttpResponse> = Result<T, Refused>;
@@ -33,14 +33,14 @@ impl ResponseError for Refused {
     }
 }
 
-impl rest::api::Input for Visitor {
+impl rest::api::Input for HttpCaller {
     fn describe(operation: &mut Description) {
         operation.needs_a_caller();
     }
 }
 
-pub(super) async fn answer<C: Serve>(visitor: Visitor, call: C) -> Reply<Json<C::Reply>> {
-    Ok(Json(visitor.call(call).await?))
+pub(super) async fn answer<C: Serve>(caller: HttpCaller, call: C) -> Reply<Json<C::Reply>> {
+    Ok(Json(caller.call(call).await?))
 }
 
 pub(super) fn application_id(text: &str) -> Result<ApplicationId, Refusal> {

@@ -7,12 +7,12 @@ use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id};
-use super::visitor::Visitor;
 use crate::service::{ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf};
 
 pub(super) fn routes(api: &mut Api) {
-    let list = |visitor| answer(visitor, ListTokens {});
+    let list = |caller| answer(caller, ListTokens {});
     api.get("/tokens", "listTokens", "The caller's tokens, or for an admin everybody's", list);
     api.delete("/tokens", "revokeTokensOf", "Revoke all of a user's tokens", revoke_all);
     api.delete("/tokens/{id}", "revokeToken", "Revoke a token, and those that it made", revoke);
@@ -21,8 +21,8 @@ pub(super) fn routes(api: &mut Api) {
     api.post("/apps/{id}/log-ticket", "issueLogTicket", summary, issue_log_ticket);
 }
 
-async fn issue_log_ticket(visitor: Visitor, id: Path<String>) -> Reply<Json<LogTicket>> {
-    let (ticket, expires) = visitor.log_ticket(application_id(&id)?)?.unzip();
+async fn issue_log_ticket(caller: HttpCaller, id: Path<String>) -> Reply<Json<LogTicket>> {
+    let (ticket, expires) = caller.log_ticket(application_id(&id)?)?.unzip();
     Ok(Json(LogTicket { ticket: ticket.map(|ticket| ticket.to_text()), expires }))
 }
 
@@ -39,22 +39,22 @@ struct Consent {
 }
 
 async fn revoke_all(
-    visitor: Visitor,
+    caller: HttpCaller,
     Query(Holder { user }): Query<Holder>,
     consent: Query<Consent>,
 ) -> Reply<Json<RevokedTokens>> {
     if consent.force {
-        answer(visitor, ForceRevokeTokensOf { user }).await
+        answer(caller, ForceRevokeTokensOf { user }).await
     } else {
-        answer(visitor, RevokeTokensOf { user }).await
+        answer(caller, RevokeTokensOf { user }).await
     }
 }
 
-async fn revoke(visitor: Visitor, id: Path<u32>, consent: Query<Consent>) -> Reply<Json<RevokedTokens>> {
+async fn revoke(caller: HttpCaller, id: Path<u32>, consent: Query<Consent>) -> Reply<Json<RevokedTokens>> {
     let id = id.into_inner();
     if consent.force {
-        answer(visitor, ForceRevokeToken { id }).await
+        answer(caller, ForceRevokeToken { id }).await
     } else {
-        answer(visitor, RevokeToken { id }).await
+        answer(caller, RevokeToken { id }).await
     }
 }

@@ -53,7 +53,7 @@ impl Serve for FilterViewable {
         let known: Vec<_> =
             self.applications.iter().filter_map(|id| Some(&**state.applications.get(id)?)).collect();
         let rights = Rights::over(known, caller, leader).await?;
-        // Nobody knows who owned an application that has been forgotten.
+        // The owner of a forgotten application is unknown, so only callers with every right may view it.
         (self.applications)
             .retain(|id| state.applications.get(id).map_or(rights.has_all, |record| rights.may_view(record)));
         Ok(self.applications)
@@ -79,7 +79,8 @@ impl Serve for GetApplications {
             return Err(Refusal::general(text));
         }
         let lower_case = |texts: &BTreeSet<String>| texts.iter().map(|text| text.to_lowercase()).collect();
-        (self.kinds, self.tags) = (lower_case(&self.kinds), lower_case(&self.tags));
+        self.kinds = lower_case(&self.kinds);
+        self.tags = lower_case(&self.tags);
         let in_queues = active_in(self.queues.clone(), leader).await?;
         let state = leader.read().await?;
         let rights =
@@ -113,7 +114,8 @@ async fn active_in(queues: BTreeSet<String>, leader: &Leader) -> Result<BTreeSet
 }
 
 fn passes(filter: &GetApplications, record: &ApplicationRecord, in_queues: &BTreeSet<ApplicationId>) -> bool {
-    let (accepted, submission) = (&record.accepted, &record.accepted.submission);
+    let accepted = &record.accepted;
+    let submission = &record.accepted.submission;
     let is_same_queue = |name: &String| {
         let ends_with =
             |path: &str, leaf: &str| path.strip_suffix(leaf).is_some_and(|parent| parent.ends_with('.'));

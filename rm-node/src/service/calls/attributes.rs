@@ -11,7 +11,7 @@ use crate::audit::listed;
 use crate::epoch::Leader;
 use crate::service::Serve;
 
-/// What admins have set and live nodes report, for every host that has either.
+/// The attributes that admins have set and that live nodes report, for every host that has any.
 async fn by_host(leader: &Leader) -> Result<BTreeMap<String, Attributes>, Refusal> {
     let state = leader.read().await?;
     let mut hosts: BTreeMap<_, _> =

@@ -27,7 +27,7 @@ impl Serve for BackUp {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Bytes, Refusal> {
         let mut state = ClusterState::clone(&*leader.read().await?);
-        // A restore kills the applications that they are for.
+        // Uploads are left out, because a restore kills the applications that use them.
         state.application_registry.uploads = Uploads::default();
         tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| deposed())
     }

@@ -15,7 +15,7 @@ use crate::service::Serve;
 calls! {
     "listCertificates": pub(crate) struct ListCertificates {} -> Vec<CertificateReport>;
 
-    /// `name` is a host or one node's id. The reply has the nodes that it means.
+    /// `name` is a host or one node's id. The reply lists the nodes that it matches.
     "revokeCertificates": pub(crate) struct RevokeCertificates {
         pub(crate) name: String,
         pub(crate) with_folders: bool,
@@ -43,14 +43,15 @@ impl Serve for ListCertificates {
     const IS_BULKY: bool = true;
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<CertificateReport>, Refusal> {
-        let (state, now) = (leader.read().await?, (leader.settings.outside.wall_clock)());
-        let book = &state.node_registry.certificates;
+        let state = leader.read().await?;
+        let now = (leader.settings.outside.wall_clock)();
+        let certificates = &state.node_registry.certificates;
         let known = state.nodes.keys().filter(|_| leader.settings.policy.is_secure);
-        let nodes: BTreeSet<&NodeId> = book.nodes.keys().chain(known).collect();
+        let nodes: BTreeSet<&NodeId> = certificates.nodes.keys().chain(known).collect();
         let report = |node: &NodeId| {
-            let own = book.nodes.get(node);
+            let own = certificates.nodes.get(node);
             let state = match own {
-                _ if book.is_barred(node) => CertificateState::Revoked,
+                _ if certificates.is_barred(node) => CertificateState::Revoked,
                 Some(own) if own.is_revoked => CertificateState::Revoked,
                 Some(own) if now >= own.expires => CertificateState::Expired,
                 Some(_) => CertificateState::Valid,
@@ -80,7 +81,8 @@ impl Serve for RevokeCertificates {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
         require_secure(leader)?;
-        let (name, with_folders) = (self.name.to_lowercase(), self.with_folders);
+        let name = self.name.to_lowercase();
+        let with_folders = self.with_folders;
         leader
             .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Revoke { name, with_folders, reply }))
             .await

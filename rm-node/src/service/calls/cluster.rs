@@ -31,7 +31,8 @@ impl Serve for GetNodes {
 
 impl Serve for GetClusterMetrics {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<NodeState, u32>, Refusal> {
-        let (state, mut counts) = (leader.read().await?, BTreeMap::new());
+        let state = leader.read().await?;
+        let mut counts = BTreeMap::new();
         let absent = absent_hosts(&state).map(|_| NodeState::Decommissioned);
         for node in state.nodes.values().map(|node| node.state).chain(absent) {
             *counts.entry(node).or_default() += 1;

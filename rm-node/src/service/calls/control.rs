@@ -15,7 +15,7 @@ use super::applications::no_container;
 use crate::epoch::Leader;
 use crate::service::Serve;
 
-/// Asks the application's actor. One that has ended has none, and `if_ended` answers from its record.
+/// Asks the application's actor. An application that has ended has no actor, so `if_ended` answers from its record.
 async fn ask<T: Send + 'static>(
     leader: &Leader,
     id: ApplicationId,
@@ -93,7 +93,8 @@ impl Serve for UpdateLifetime {
         let Self { id, expires } = self;
         let Found { record, rights, .. } = Found::to_modify(id, caller, leader).await?;
         if expires < wall_clock() {
-            let (asked, now) = (date::format(expires), date::format(wall_clock()));
+            let asked = date::format(expires);
+            let now = date::format(wall_clock());
             return Err(Refusal::general(format!(
                 "Expire time is less than current time: {asked} is before {now}"
             )));
@@ -101,8 +102,8 @@ impl Serve for UpdateLifetime {
         let queue = record.queue.clone();
         let maximum = leader.ask(|reply| SchedulerQuery::MaximumLifetime(queue, reply)).await?;
         let maximum_ms = maximum.and_then(|span| span.as_millis().try_into().ok()).unwrap_or(Timestamp::MAX);
-        let (deadline, by) =
-            (expires.min(record.accepted.submitted.saturating_add(maximum_ms)), rights.user.name);
+        let deadline = expires.min(record.accepted.submitted.saturating_add(maximum_ms));
+        let by = rights.user.name;
         ask(leader, id, |reply| ApplicationEvent::SetDeadline { deadline, by, reply }, |_| Ok(deadline)).await
     }
 }

@@ -73,14 +73,15 @@ impl Serve for RegisterMaster {
         check_length("The host name", self.host.len(), MAX_HOST_BYTES)?;
         leader.ask(|reply| Message::Attempt(id, AttemptEvent::Register(self, reply))).await?;
 
-        // One version of the state, so that a task is either a survivor or in the history.
+        // Everything is read from one version of the state, so that each task is either a survivor or in the history.
         let state = leader.applied();
         let application = state.applications.get(&id.application).ok_or_else(|| attempt_not_found(id))?;
         let queue = application.queue.clone();
         let AllocationLimits { maximum_allocation, counts_vcores } =
             leader.ask(|reply| SchedulerQuery::AllocationLimits(Some(queue), reply)).await?;
 
-        let (submission, user) = (&application.accepted.submission, &application.accepted.admission.user);
+        let submission = &application.accepted.submission;
+        let user = &application.accepted.admission.user;
         let is_inherited = |container: &Container| container.id.attempt != id || submission.unmanaged;
         let signer = Signer::new(&state, leader)?;
         let survivors: Vec<_> = (state.scheduler.containers_of(id.application))
@@ -120,7 +121,8 @@ impl Serve for Allocate {
             Ok::<_, Refusal>((Signer::new(state, leader)?, application.accepted.admission.user.clone()))
         })?;
         let user = &user;
-        let (answer, delivery) = (&response.answer, &response.answer.delivery);
+        let answer = &response.answer;
+        let delivery = &response.answer.delivery;
         crate::counters::granted(delivery.granted.len(), (!answer.was_held).then(|| arrived.elapsed()));
         let grant = |container| signer.grant(container, user, answer.at);
         let keys = signer.master_keys();

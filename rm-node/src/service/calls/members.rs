@@ -20,7 +20,7 @@ calls! {
 
     "addMember": pub(crate) struct AddMember { pub(crate) manager: Manager } -> ();
 
-    /// Removing one that is no member succeeds, so that the call can be repeated.
+    /// Removing an RM that is not a member succeeds, so that the call can be repeated.
     "removeMember": pub(crate) struct RemoveMember { pub(crate) id: String } -> ();
 }
 
@@ -34,9 +34,11 @@ fn refused(error: MembershipError) -> Refusal {
 impl Serve for ListMembers {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let state = leader.read().await?;
-        let (members, progress) = (leader.replica.view().borrow().members.clone(), leader.replica.progress());
+        let members = leader.replica.view().borrow().members.clone();
+        let progress = leader.replica.progress();
         let report = |(id, member): (String, raft_store::Member)| {
-            let (manager, follower) = (leader.settings.manager(&id, &state), progress.followers.get(&id));
+            let manager = leader.settings.manager(&id, &state);
+            let follower = progress.followers.get(&id);
             MemberReport {
                 role: match member.voter {
                     _ if id == leader.settings.own.id => "leader",
@@ -75,7 +77,7 @@ impl Serve for AddMember {
                     "A cluster has at most {MAX_MEMBERS} resource managers; remove one first"
                 )));
             }
-            // First, so that the others can reach it from the moment when it could lead.
+            // The addresses are logged first, so that the other RMs can reach the new member as soon as it could lead.
             let change =
                 NodeRegistryChange::Managers { added: self.manager, kept: members.into_keys().collect() };
             leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Refreshed(change, reply))).await?;
@@ -94,7 +96,7 @@ impl Serve for RemoveMember {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         match leader.replica.remove_member(&self.id).await {
             Ok(()) | Err(MembershipError::Unknown(_)) => Ok(()),
-            // The call goes on to the successor.
+            // The leader cannot remove itself. It hands over, and the call is repeated on its successor.
             Err(MembershipError::IsLeader) => match leader.replica.hand_over(None).await {
                 Ok(()) | Err(HandOverError::NotLeader) => Err(deposed()),
                 Err(error) => Err(Refusal::general(error.to_string())),

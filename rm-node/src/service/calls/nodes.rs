@@ -22,14 +22,14 @@ fn known<'a>(state: &'a ClusterState, id: &NodeId) -> Result<&'a NodeRecord, Ref
     record.ok_or_else(|| Refusal::general(format!("The cluster has no node {}", shown(&id.to_string()))))
 }
 
-/// The nodes take their instructions in one batch.
-async fn instruct(
+/// Sends one command to these nodes. All of them apply it in the same batch.
+async fn command_nodes(
     leader: &Leader,
     nodes: impl IntoIterator<Item = NodeId>,
-    instruction: AdminCommand,
+    command: AdminCommand,
 ) -> Result<(), Refusal> {
-    let instructions = nodes.into_iter().map(|id| (id, instruction.clone())).collect();
-    leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(instructions, reply))).await
+    let commands = nodes.into_iter().map(|id| (id, command.clone())).collect();
+    leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(commands, reply))).await
 }
 
 impl Serve for DrainNodes {
@@ -41,9 +41,11 @@ impl Serve for DrainNodes {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<i32, Refusal> {
         let state = leader.read().await?;
-        self.nodes.iter().try_for_each(|id| known(&state, id).map(drop))?;
+        for id in &self.nodes {
+            known(&state, id)?;
+        }
         let timeout_seconds = self.timeout_seconds.unwrap_or(leader.settings.policy.drain_timeout_seconds);
-        instruct(leader, self.nodes, AdminCommand::Withdraw { timeout_seconds }).await?;
+        command_nodes(leader, self.nodes, AdminCommand::Withdraw { timeout_seconds }).await?;
         Ok(timeout_seconds)
     }
 }
@@ -65,7 +67,7 @@ impl Serve for ResumeNodes {
                 )));
             }
         }
-        instruct(leader, self.nodes, AdminCommand::Resume).await
+        command_nodes(leader, self.nodes, AdminCommand::Resume).await
     }
 }
 
@@ -84,7 +86,7 @@ impl Serve for RefreshNodes {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         if self.manner == Decommission::Forceful {
             let draining = GetDrainingNodes {}.serve(caller, leader).await?;
-            return instruct(leader, draining, AdminCommand::EndDrain).await;
+            return command_nodes(leader, draining, AdminCommand::EndDrain).await;
         }
         let (lists, default_seconds) = read_files(leader, |settings| {
             let conf = Configuration::load_dir(&settings.dir)?;
@@ -119,7 +121,7 @@ impl Serve for ResizeNodes {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let state = leader.read().await?;
-        let mut instructions = Vec::new();
+        let mut commands = Vec::new();
         for (id, size) in self.nodes {
             let capacity = state.scheduler.limits().resource_types.admit(&size.capacity)?;
             let fault = match state.nodes.get(&id) {
@@ -138,9 +140,9 @@ impl Serve for ResizeNodes {
                     "Resource update get failed on all nodes due to {id}: {fault}"
                 )));
             }
-            instructions.push((id, AdminCommand::Resize(NodeSize { capacity, ..size })));
+            commands.push((id, AdminCommand::Resize(NodeSize { capacity, ..size })));
         }
-        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(instructions, reply))).await
+        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Admin(commands, reply))).await
     }
 }
 

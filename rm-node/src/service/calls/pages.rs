@@ -57,20 +57,23 @@ impl Serve for GetViewer {
     }
 }
 
-/// Whether it passes all of the search but the status. `text` is room to work in.
+/// Whether the application matches the search, apart from its status. `text` is a buffer that is reused between calls.
 fn matches(search: &Search, words: &[String], record: &ApplicationRecord, text: &mut String) -> bool {
-    let (submission, user) = (&record.accepted.submission, &*record.accepted.admission.user);
+    let submission = &record.accepted.submission;
+    let user = &*record.accepted.admission.user;
     if !(search.user.is_empty() || search.user == user) || !console::is_within(&record.queue, &search.queue) {
         return false;
     }
-    words.is_empty() || {
-        text.clear();
-        let _ =
-            write!(text, "{} {} {user} {} {}", submission.id, submission.name, record.queue, submission.kind);
-        submission.tags.iter().for_each(|tag| text.extend([" ", tag]));
-        let text = text.to_lowercase();
-        words.iter().all(|word| text.contains(word))
+    if words.is_empty() {
+        return true;
     }
+    text.clear();
+    let _ = write!(text, "{} {} {user} {} {}", submission.id, submission.name, record.queue, submission.kind);
+    for tag in &submission.tags {
+        text.extend([" ", tag]);
+    }
+    let text = text.to_lowercase();
+    words.iter().all(|word| text.contains(word))
 }
 
 impl Serve for SearchApplications {
@@ -79,13 +82,17 @@ impl Serve for SearchApplications {
         let state = leader.read().await?;
         let rights =
             Rights::over(state.applications.values().map(|record| &**record), caller, leader).await?;
-        let (reporter, waits) = (Reporter::new(&state, leader), leader.live_status().waits);
+        let reporter = Reporter::new(&state, leader);
+        let waits = leader.live_status().waits;
         let hides = access::hides_unviewable(leader);
 
         let find = move || {
             let words =
                 Vec::from_iter(search.q.split_whitespace().take(MAX_SEARCH_WORDS).map(str::to_lowercase));
-            let (mut chosen, mut all, mut counts, mut text) = (Vec::new(), 0, BTreeMap::new(), String::new());
+            let mut chosen = Vec::new();
+            let mut all = 0;
+            let mut counts = BTreeMap::new();
+            let mut text = String::new();
             for (id, record) in &state.applications {
                 if (hides && !rights.may_view(record)) || !matches(&search, &words, record, &mut text) {
                     continue;
@@ -95,7 +102,9 @@ impl Serve for SearchApplications {
                     own == Status::Running && waits.get(id).is_some_and(|waits| !waits.is_empty());
                 let statuses = [Some(own), wants_more.then_some(Status::Waiting)];
                 all += 1;
-                statuses.into_iter().flatten().for_each(|status| *counts.entry(status).or_default() += 1);
+                for status in statuses.into_iter().flatten() {
+                    *counts.entry(status).or_default() += 1;
+                }
                 if search.status.is_none() || statuses.contains(&search.status) {
                     chosen.push((id, record));
                 }
@@ -142,16 +151,18 @@ impl Serve for DescribeNode {
 
         let describe = move || {
             let record = state.nodes.get(&self.id)?;
-            let (mut tenants, mut queued) = (Vec::new(), 0);
+            let mut tenants = Vec::new();
+            let mut queued = 0;
             for (id, application) in &state.applications {
                 for live in state.scheduler.containers_of(*id).filter(|live| live.container.node == self.id) {
-                    let (is_master, report) = (live.is_master, reporter.container(live, application));
-                    let is_spare = report.container.execution == ExecutionType::Opportunistic;
-                    queued += u32::from(is_spare && report.utilization.is_none());
+                    let is_master = live.is_master;
+                    let report = reporter.container(live, application);
+                    let is_opportunistic = report.container.execution == ExecutionType::Opportunistic;
+                    queued += u32::from(is_opportunistic && report.utilization.is_none());
                     if tenants.len() < MAX_CONTAINERS && rights.may_view(application) {
                         let accepted = &application.accepted;
-                        let (name, user) =
-                            (accepted.submission.name.clone(), accepted.admission.user.to_string());
+                        let name = accepted.submission.name.clone();
+                        let user = accepted.admission.user.to_string();
                         tenants.push(Tenant { report, application: *id, name, user, is_master });
                     }
                 }

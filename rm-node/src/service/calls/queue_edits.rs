@@ -14,7 +14,7 @@ use crate::epoch::Leader;
 use crate::service::Serve;
 
 calls! {
-    /// The reply has the version too.
+    /// The reply is the version of the queue configuration, and its keys.
     "getQueueKeys": pub(crate) struct GetQueueKeys {} -> (u64, Arc<QueueSource>);
 
     "editQueues": pub(crate) struct EditQueues { pub(crate) edit: QueueEdit } -> QueuesChanged;
@@ -27,8 +27,8 @@ impl Serve for GetQueueKeys {
     const IS_FOR_ADMINS: bool = true;
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        let ledger = &leader.read().await?.scheduler;
-        Ok((ledger.queue_version(), ledger.queue_source().cloned().unwrap_or_default()))
+        let scheduler = &leader.read().await?.scheduler;
+        Ok((scheduler.queue_version(), scheduler.queue_source().cloned().unwrap_or_default()))
     }
 }
 

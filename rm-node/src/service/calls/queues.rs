@@ -28,7 +28,7 @@ calls! {
 
     "checkQueues": pub(crate) struct CheckQueues { pub(crate) source: Arc<QueueSource> } -> Preview;
 
-    /// With `from`, only if that is still the version in force.
+    /// If `from` is given, the call rolls back only while that version is in force.
     #[derive(utoipa::IntoParams)]
     "rollBackQueues": pub(crate) struct RollBackQueues { pub(crate) from: Option<u64> } -> QueuesChanged;
 }
@@ -40,7 +40,7 @@ pub(super) fn queues_changed(warnings: &[Problem], leader: &Leader) -> QueuesCha
     }
 }
 
-/// The source whose keys from the site files count.
+/// The queue configuration in force. Its keys from the site files also apply to a new configuration.
 pub(super) fn site_in_force(leader: &Leader) -> Arc<QueueSource> {
     leader.applied().scheduler.queue_source().cloned().unwrap_or_default()
 }

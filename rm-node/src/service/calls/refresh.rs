@@ -92,7 +92,7 @@ impl Serve for RefreshGroups {
     }
 }
 
-/// A caller without a token is whoever it says it is, so there are no rules for proxy users to read.
+/// There are no rules for proxy users to read, because a caller without a token may already use any name.
 impl Serve for RefreshProxyUsers {
     const IS_FOR_ADMINS: bool = true;
 

@@ -1,4 +1,4 @@
-//! The calls about advance reservations. The scheduler has the plans, and with them the ACLs.
+//! The calls about advance reservations. The scheduler holds the plans, so it also checks their ACLs.
 
 use std::sync::Arc;
 
@@ -70,7 +70,8 @@ impl Serve for DeleteReservation {
 
 impl Serve for ListReservations {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<Reservation>, Refusal> {
-        let (user, with_allotments) = (access::user(caller, leader).await, self.with_allotments);
+        let user = access::user(caller, leader).await;
+        let with_allotments = self.with_allotments;
         let found = leader.ask(|reply| SchedulerQuery::Reservations(self, user, reply)).await?;
         let trim = |whole: Reservation| {
             if with_allotments { whole } else { Reservation { allotments: Vec::new(), ..whole } }

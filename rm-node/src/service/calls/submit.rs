@@ -11,9 +11,9 @@ use super::check_length;
 use crate::epoch::{Leader, deposed};
 use crate::service::{Serve, access, identity};
 
-/// Spark's submissions are a few KiB.
+/// For comparison, Spark's submissions are a few KiB.
 pub(super) const MAX_SUBMISSION_BYTES: usize = 1 << 20;
-/// For what history keeps and every list repeats.
+/// The limit for each text that the history keeps and that every list of applications repeats.
 const MAX_NAME_BYTES: usize = 8192;
 const MAX_KIND_CHARS: usize = 20;
 
@@ -38,9 +38,9 @@ fn normalise(submission: &mut Submission) -> Result<(), Refusal> {
     }
 }
 
-/// Spark and MapReduce copy all their user's tokens into the launch context, and from there to every task.
-/// Their AMs have no use for the one that they submitted with, so it gets no further than this.
-fn withhold_token(launch: &mut LaunchContext, caller: &Caller) {
+/// Removes the caller's own token from the launch context. Spark and MapReduce copy all of their user's tokens there,
+/// and from there to every task, although their AMs do not need this one.
+fn remove_own_token(launch: &mut LaunchContext, caller: &Caller) {
     if let Some(own) = identity::user_claim(caller)
         && let Ok(mut credentials) = Credentials::parse(&launch.tokens)
     {
@@ -52,7 +52,8 @@ fn withhold_token(launch: &mut LaunchContext, caller: &Caller) {
     }
 }
 
-/// A repeated submit succeeds. But ids can be guessed, and nobody must take another's application for their own.
+/// A repeated submit succeeds, but only for the application's owner. Ids can be guessed, and a user must not mistake
+/// another user's application for their own.
 fn check_owner(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     match leader.applied().applications.get(&id) {
         Some(record)
@@ -83,13 +84,14 @@ impl Serve for SubmitApplication {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let mut submission = Box::new(self.submission);
-        let (id, rules) = (submission.id, &leader.settings.submissions);
+        let id = submission.id;
+        let rules = &leader.settings.submissions;
         submission.tags = submission.tags.iter().map(|tag| tag.to_lowercase()).collect();
         rules.check_tags(&submission.tags).map_err(Refusal::general)?;
         if leader.read().await?.applications.contains_key(&id) {
             return check_owner(id, caller, leader);
         }
-        withhold_token(&mut submission.master_launch, caller);
+        remove_own_token(&mut submission.master_launch, caller);
         if let Some(preprocessor) = rules.preprocessor.clone() {
             let address = caller.address.ip();
             let rewrite = move || {

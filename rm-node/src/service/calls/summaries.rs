@@ -23,7 +23,7 @@ calls! {
 
     "getTotals": pub(crate) struct GetTotals {} -> Totals;
 
-    /// Of those that are remembered. `kind` is in lower case.
+    /// Counts the applications that are still remembered, by state. `kind` is in lower case.
     "countApplications": pub(crate) struct CountApplications {
         pub(crate) kind: Option<String>,
     } -> BTreeMap<ApplicationState, u64>;
@@ -31,22 +31,22 @@ calls! {
     "listApplications": pub(crate) struct ListApplications {
         pub(crate) filter: GetApplications,
         pub(crate) final_statuses: BTreeSet<FinalStatus>,
-    } -> Vec<Placed<ApplicationReport>>;
+    } -> Vec<WithMaster<ApplicationReport>>;
 
-    "showApplication": pub(crate) struct ShowApplication { pub(crate) id: ApplicationId } -> Placed<ApplicationReport>;
+    "showApplication": pub(crate) struct ShowApplication { pub(crate) id: ApplicationId } -> WithMaster<ApplicationReport>;
 
-    "listAttempts": pub(crate) struct ListAttempts { pub(crate) id: ApplicationId } -> Vec<Placed<AttemptReport>>;
+    "listAttempts": pub(crate) struct ListAttempts { pub(crate) id: ApplicationId } -> Vec<WithMaster<AttemptReport>>;
 
     "showNode": pub(crate) struct ShowNode { pub(crate) id: NodeId } -> Option<NodeReport>;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Totals {
-    /// Of every application that the cluster has had.
+    /// The count in each state of all applications that the cluster has had, including forgotten ones.
     pub(crate) applications: BTreeMap<ApplicationState, u64>,
-    /// By partition.
+    /// The size of each partition.
     pub(crate) sizes: BTreeMap<String, Resources>,
-    /// The root queue's, by partition.
+    /// The root queue's share of each partition.
     pub(crate) shares: BTreeMap<String, QueueShare>,
     pub(crate) pending_containers: u64,
     pub(crate) reserved_containers: usize,
@@ -56,24 +56,25 @@ pub(crate) struct Totals {
 
 /// A report, and where its AM runs or ran.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Placed<T> {
+pub(crate) struct WithMaster<T> {
     pub(crate) report: T,
-    pub(crate) master: Option<MasterPlace>,
+    pub(crate) master: Option<MasterLocation>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct MasterPlace {
+pub(crate) struct MasterLocation {
     pub(crate) node: NodeAddress,
     pub(crate) log_url: String,
 }
 
-/// The report for a caller who may not view the application names no attempt, and so gives no place away.
-fn master_place(scheme: Scheme, state: &ClusterState, attempt: AttemptId) -> Option<MasterPlace> {
+/// Where an attempt's AM runs or ran. A caller who may not view the application gets a report that names no attempt,
+/// and so learns no place.
+fn master_location(scheme: Scheme, state: &ClusterState, attempt: AttemptId) -> Option<MasterLocation> {
     let container = state.attempts.get(&attempt)?.master.as_ref()?;
     let user = &state.applications.get(&attempt.application)?.accepted.admission.user;
     let web = state.nodes.get(&container.node)?.profile.web.to_string();
     let log_url = rest::logs_link(scheme, &web, container.id, user);
-    Some(MasterPlace { node: NodeAddress { id: container.node.clone(), web }, log_url })
+    Some(MasterLocation { node: NodeAddress { id: container.node.clone(), web }, log_url })
 }
 
 fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<ApplicationState, u64> {
@@ -109,7 +110,8 @@ impl Serve for GetTotals {
         for (end, count) in &state.forgotten {
             *totals.applications.entry(*end).or_default() += count;
         }
-        for (_, used) in leader.live_status().heartbeats.values().flat_map(|vitals| &vitals.utilization) {
+        for (_, used) in leader.live_status().heartbeats.values().flat_map(|heartbeat| &heartbeat.utilization)
+        {
             totals.utilization.memory_mb = totals.utilization.memory_mb.saturating_add(used.memory_mb);
             totals.utilization.cores += used.cores;
         }
@@ -128,15 +130,16 @@ impl Serve for ListApplications {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let Self { mut filter, final_statuses } = self;
-        // The limit counts what passes both filters.
+        // The limit applies after both filters, so it is taken out of the first.
         let limit = filter.limit.take_if(|_| !final_statuses.is_empty());
-        let (reports, state) = (filter.serve(caller, leader).await?, leader.applied());
+        let reports = filter.serve(caller, leader).await?;
+        let state = leader.applied();
         let scheme = leader.settings.scheme;
         let place = move || {
             (reports.into_iter())
                 .filter(|report| final_statuses.is_empty() || final_statuses.contains(&report.final_status))
                 .take(limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
-                .map(|report| Placed { master: master_place(scheme, &state, report.attempt), report })
+                .map(|report| WithMaster { master: master_location(scheme, &state, report.attempt), report })
                 .collect()
         };
         tokio::task::spawn_blocking(place).await.map_err(|_| deposed())
@@ -146,16 +149,23 @@ impl Serve for ListApplications {
 impl Serve for ShowApplication {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let report = GetApplicationReport { id: self.id }.serve(caller, leader).await?;
-        Ok(Placed { master: master_place(leader.settings.scheme, &leader.applied(), report.attempt), report })
+        Ok(WithMaster {
+            master: master_location(leader.settings.scheme, &leader.applied(), report.attempt),
+            report,
+        })
     }
 }
 
 impl Serve for ListAttempts {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        let (reports, state) = (GetAttempts { id: self.id }.serve(caller, leader).await?, leader.applied());
+        let reports = GetAttempts { id: self.id }.serve(caller, leader).await?;
+        let state = leader.applied();
         Ok(reports
             .into_iter()
-            .map(|report| Placed { master: master_place(leader.settings.scheme, &state, report.id), report })
+            .map(|report| WithMaster {
+                master: master_location(leader.settings.scheme, &state, report.id),
+                report,
+            })
             .collect())
     }
 }

@@ -18,7 +18,7 @@ use crate::epoch::Leader;
 use crate::service::{Serve, access, identity};
 
 calls! {
-    /// An admin gets everybody's.
+    /// Lists the caller's tokens, or every user's tokens if the caller is an admin.
     "listTokens": pub(crate) struct ListTokens {} -> Vec<TokenReport>;
 
     "revokeToken": pub(crate) struct RevokeToken { pub(crate) id: u32 } -> RevokedTokens;
@@ -31,7 +31,7 @@ calls! {
     "forceRevokeTokensOf": pub(crate) struct ForceRevokeTokensOf { pub(crate) user: String } -> RevokedTokens;
 }
 
-async fn asker(caller: &Caller, leader: &Leader) -> TokenCaller {
+async fn token_caller(caller: &Caller, leader: &Leader) -> TokenCaller {
     let is_admin = access::is_admin(&access::user(caller, leader).await, leader);
     TokenCaller { user: caller.user.clone(), is_admin, token: identity::user_claim(caller).cloned() }
 }
@@ -41,29 +41,29 @@ async fn ask<T: Send + 'static>(
     leader: &Leader,
     event: impl FnOnce(TokenCaller, Responder<T>) -> CredentialsEvent,
 ) -> Result<T, Refusal> {
-    let asker = asker(caller, leader).await;
-    leader.ask(|reply| Message::Credentials(event(asker, reply))).await
+    let who = token_caller(caller, leader).await;
+    leader.ask(|reply| Message::Credentials(event(who, reply))).await
 }
 
 async fn revoke(target: TokenSelector, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-    revoke_sparing(admins_to_spare(&target, caller, leader).await, target, caller, leader).await
+    revoke_protecting(protected_admins(&target, caller, leader).await, target, caller, leader).await
 }
 
-async fn revoke_sparing(
+async fn revoke_protecting(
     admins: BTreeSet<String>,
     target: TokenSelector,
     caller: &Caller,
     leader: &Leader,
 ) -> Result<RevokedTokens, Refusal> {
-    let event = |asker, reply| CredentialsEvent::Revoke { asker, target, admins, reply };
+    let event = |who, reply| CredentialsEvent::Revoke { asker: who, target, admins, reply };
     Ok(RevokedTokens { revoked: ask(caller, leader, event).await? })
 }
 
 /// The admins of whom one must keep a token. Finding every admin could take a group look-up for each user with a
 /// token. It is enough to find those who lose a token, and the admin whose remaining token lasts longest.
-async fn admins_to_spare(target: &TokenSelector, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
+async fn protected_admins(target: &TokenSelector, caller: &Caller, leader: &Leader) -> BTreeSet<String> {
     let mut admins = BTreeSet::new();
-    if !leader.settings.policy.is_secure || !asker(caller, leader).await.is_admin {
+    if !leader.settings.policy.is_secure || !token_caller(caller, leader).await.is_admin {
         return admins;
     }
     admins.insert(caller.user.clone());
@@ -93,7 +93,7 @@ async fn first_admin(tokens: &[&Arc<TokenRecord>], leader: &Leader) -> Option<St
     None
 }
 
-/// Words for the audit log.
+/// Describes a token for the audit log.
 fn named(token: &Token) -> String {
     let claim = UserClaim::read(&token.identifier);
     claim.map_or("a foreign token".to_owned(), |claim| format!("token {} of {}", claim.id, claim.user))
@@ -105,10 +105,11 @@ impl Serve for CreateToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<IssuedToken, Refusal> {
-        let record = ask(caller, leader, |asker, reply| CredentialsEvent::Create(asker, self, reply)).await?;
-        let (state, settings) = (leader.applied(), &leader.settings);
+        let record = ask(caller, leader, |who, reply| CredentialsEvent::Create(who, self, reply)).await?;
+        let state = leader.applied();
+        let settings = &leader.settings;
         let key = identity::key_of(&record.claim, &state, settings)?;
-        // Clients put in the addresses by which they know the RMs.
+        // Clients replace these with the addresses by which they know the RMs.
         let service: Vec<_> = settings.managers.iter().map(|manager| manager.client.as_str()).collect();
         Ok(IssuedToken { token: record.claim.sign(&key, service.join(",")), expires: record.expires })
     }
@@ -121,7 +122,7 @@ impl Serve for RenewToken {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
         let claim = identity::proven(&self.token, leader)?;
-        ask(caller, leader, |asker, reply| CredentialsEvent::Renew(asker, claim, reply)).await
+        ask(caller, leader, |who, reply| CredentialsEvent::Renew(who, claim, reply)).await
     }
 }
 
@@ -164,7 +165,7 @@ impl Serve for ForceRevokeToken {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke_sparing(BTreeSet::new(), TokenSelector::Id(self.id), caller, leader).await
+        revoke_protecting(BTreeSet::new(), TokenSelector::Id(self.id), caller, leader).await
     }
 }
 
@@ -177,7 +178,7 @@ impl Serve for ForceRevokeTokensOf {
     }
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<RevokedTokens, Refusal> {
-        revoke_sparing(BTreeSet::new(), TokenSelector::AllOf(self.user), caller, leader).await
+        revoke_protecting(BTreeSet::new(), TokenSelector::AllOf(self.user), caller, leader).await
     }
 }
 
@@ -185,10 +186,11 @@ impl Serve for ListTokens {
     const IS_BULKY: bool = true;
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<TokenReport>, Refusal> {
-        let (asker, now) = (asker(caller, leader).await, (leader.settings.outside.wall_clock)());
+        let who = token_caller(caller, leader).await;
+        let now = (leader.settings.outside.wall_clock)();
         let state = leader.read().await?;
         let shown = (state.tokens.live.values())
-            .filter(|record| now < record.expires && (asker.is_admin || record.claim.user == asker.user));
+            .filter(|record| now < record.expires && (who.is_admin || record.claim.user == who.user));
         let reports = shown.map(|record| TokenReport {
             id: record.claim.id,
             user: record.claim.user.clone(),
@@ -197,7 +199,7 @@ impl Serve for ListTokens {
             expires: record.expires,
             parent: record.parent,
             note: record.note.clone(),
-            current: asker.token.as_ref() == Some(&record.claim),
+            current: who.token.as_ref() == Some(&record.claim),
         });
         Ok(reports.collect())
     }

@@ -13,7 +13,7 @@ use crate::epoch::Leader;
 use crate::service::Serve;
 
 /// How long a call waits for daemons that have yet to reach a new leader.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 calls! {
@@ -52,7 +52,7 @@ async fn settled_status(leader: &Leader) -> Result<UpgradeStatus, Refusal> {
     let asked = Instant::now();
     loop {
         let status = read_status(leader, asked).await?;
-        if status.daemons.iter().all(|daemon| daemon.release.is_some()) || asked.elapsed() >= PATIENCE {
+        if status.daemons.iter().all(|daemon| daemon.release.is_some()) || asked.elapsed() >= SETTLE_TIMEOUT {
             return Ok(status);
         }
         sleep(RETRY_PAUSE).await;

@@ -20,7 +20,7 @@ pub(super) trait ServeHere: Method {
 }
 
 calls! {
-    /// It names the RM that it is about, so a repeat does not move the leadership on again.
+    /// The call names the RM that it is about, so a repeated call does not move the leadership a second time.
     "handOver": pub(crate) struct HandOver { pub(crate) manager: String, pub(crate) should_lead: bool } -> ();
 }
 
@@ -80,8 +80,9 @@ impl ServeHere for GetServiceStatus {
 impl ServeHere for MonitorHealth {
     async fn serve_here(self, _: &Caller, service: &Service) -> Result<(), Refusal> {
         let mut view = service.view.clone();
-        // An election is no fault.
-        let _ = tokio::time::timeout(super::PATIENCE, view.wait_for(|view| view.leader.is_some())).await;
+        // An RM is not unhealthy during an election, so the check waits for the result.
+        let _ =
+            tokio::time::timeout(super::LEADER_TIMEOUT, view.wait_for(|view| view.leader.is_some())).await;
         service
             .missing_leader()
             .map_or(Ok(()), |text| Err(Refusal::new(RefusalKind::HealthCheckFailed, text)))

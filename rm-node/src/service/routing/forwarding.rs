@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Service, gate, table};
+use super::{Service, dispatch, table};
 use crate::epoch::deposed;
 use crate::replica::Applied;
 use crate::service::Serve;
@@ -30,7 +30,7 @@ const CUTOFF_TIMEOUT: Duration = Duration::from_secs(5);
 /// The only call on this connection that needs no leader. The reply is the called RM's cutoff for founding tokens.
 const GET_CUTOFF: &str = "getFoundingCutoff";
 const UNSENT_CALLS: usize = 256;
-/// For each follower. Every AM may have one call held.
+/// The limit for each follower. It is high because every AM may have one long poll open.
 const CALLS_IN_FLIGHT: usize = 65_536;
 
 #[derive(Serialize, Deserialize)]
@@ -66,9 +66,10 @@ impl Uplink {
         caller: &Caller,
         call: &C,
     ) -> Option<Result<C::Reply, Refusal>> {
-        let (caller, call) = (caller.clone(), call.clone());
+        let caller = caller.clone();
+        let call = call.clone();
         let encode = move |format| {
-            gate::check_format(&call, format)?;
+            dispatch::check_format(&call, format)?;
             let body = schema::encode(format, &call).map_err(|_| unknown_call(C::NAME))?;
             Ok(Forwarded { caller, name: C::NAME.to_owned(), body: body.into() })
         };
@@ -129,7 +130,8 @@ async fn relay(
     let waiting = Mutex::new(BTreeMap::<u64, Waiter>::new());
     let waiting = || waiting.lock().expect("a panic ends the process");
     let send = async {
-        let ((mut encode, mut reply), mut number) = (first, 0);
+        let (mut encode, mut reply) = first;
+        let mut number = 0;
         loop {
             match encode(format) {
                 Ok(call) => {
@@ -173,13 +175,14 @@ pub(crate) async fn serve_follower(
     let mut calls = JoinSet::new();
     loop {
         tokio::select! {
-            () = &mut raised => return Ok(()),
-            Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
-            call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
-                let ((number, call), service) = (call?, service.clone());
-                calls.spawn(async move { (number, answer(&service, format, call).await) });
-            }
-        }
+                    () = &mut raised => return Ok(()),
+                    Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
+                    call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
+        let (number, call) = call?;
+        let service = service.clone();
+                        calls.spawn(async move { (number, answer(&service, format, call).await) });
+                    }
+                }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Takes a call to the leader, whichever RM was called, and holds it through a short election.
 
 mod availability;
+mod dispatch;
 mod forwarding;
-mod gate;
 mod table;
 
 use std::net::SocketAddr;
@@ -30,8 +30,8 @@ use crate::replica::Applied;
 use crate::settings::Settings;
 
 /// How long a call waits for a leader.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// A new leader serves a moment after the others know of it.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
+/// The pause between tries. A new leader starts to serve a moment after the other RMs learn of its election.
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) struct Service {
@@ -44,7 +44,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// The future carries forwarded calls, and must be polled for as long as the service is used.
+    /// The returned future forwards calls to the leader, and must be polled for as long as the service is used.
     pub(crate) fn new(
         settings: Arc<Settings>,
         replica: Replica,
@@ -60,7 +60,7 @@ impl Service {
         let mut give_up = None;
         loop {
             let outcome = match self.leader() {
-                Some(leader) => Some(gate::pass(call.clone(), caller, &leader).await),
+                Some(leader) => Some(dispatch::serve(call.clone(), caller, &leader).await),
                 None => self.uplink.forward(caller, &call).await,
             };
             match outcome {
@@ -71,7 +71,7 @@ impl Service {
                 None | Some(Err(Refusal { kind: RefusalKind::Standby, .. })) => {}
                 Some(answer) => return answer,
             }
-            if Instant::now() > *give_up.get_or_insert_with(|| Instant::now() + PATIENCE) {
+            if Instant::now() > *give_up.get_or_insert_with(|| Instant::now() + LEADER_TIMEOUT) {
                 return Err(self.standby());
             }
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -101,7 +101,8 @@ impl Service {
 
     /// Like [`Self::leader`], but if this RM has just been elected, waits for it to serve.
     pub(crate) async fn leader_once_ready(&self) -> Option<Arc<Leader>> {
-        let (mut current_leader, mut view) = (self.current_leader.clone(), self.view.clone());
+        let mut current_leader = self.current_leader.clone();
+        let mut view = self.view.clone();
         tokio::select! {
             _ = current_leader.wait_for(Option::is_some) => {}
             _ = view.wait_for(|view| view.role != Role::Leader) => {}
@@ -110,12 +111,13 @@ impl Service {
     }
 
     /// Returns as soon as this RM serves.
-    pub(crate) async fn leader_within(&self, patience: Duration) {
-        let _ = timeout(patience, self.current_leader.clone().wait_for(Option::is_some)).await;
+    pub(crate) async fn leader_within(&self, limit: Duration) {
+        let _ = timeout(limit, self.current_leader.clone().wait_for(Option::is_some)).await;
     }
 
     pub(crate) fn status(&self) -> ManagerStatus {
-        let (view, progress) = (self.view.borrow().clone(), self.replica.progress());
+        let view = self.view.borrow().clone();
+        let progress = self.replica.progress();
         let role = match view.role {
             _ if self.leader().is_some() => "leader",
             Role::Learner => "learner",
@@ -136,7 +138,7 @@ impl Service {
         }
     }
 
-    /// The caller behind a user's token that arrives whole, as over HTTP.
+    /// Identifies the caller from a token that arrives with its password, as it does over HTTP.
     pub(crate) async fn identify(
         &self,
         token: &Token,
@@ -151,11 +153,13 @@ impl Service {
 
     /// For a call that never reaches the leader: refuses a token that this RM knows to have ended.
     fn confirm_here(&self, caller: &Caller) -> Result<(), Refusal> {
-        let (state, now) = (self.applied.borrow(), (self.settings.outside.wall_clock)());
+        let state = self.applied.borrow();
+        let now = (self.settings.outside.wall_clock)();
         identity::user_claim(caller).map_or(Ok(()), |claim| state.tokens.check(claim, now).map(drop))
     }
 
-    /// Looks up a user's or an AM's token, or a log ticket. One that is unknown here may only be new, so this RM catches up first.
+    /// Looks up a user's token, an AM's token or a log ticket. A token that this RM does not know may have just been
+    /// issued, so this RM catches up with the leader before it refuses one.
     pub(crate) async fn authenticate(
         &self,
         identifier: &[u8],
@@ -179,8 +183,9 @@ impl Service {
 
     /// This RM's copy of the state, once it has all that the leader had applied when this was called.
     pub(crate) async fn catch_up(&self, caller: &Caller) -> Result<Arc<ClusterState>, Refusal> {
-        let (position, mut applied) = (self.call(caller, GetPosition {}).await?, self.applied.clone());
-        match timeout(PATIENCE, applied.wait_for(|state| state.position >= position)).await {
+        let position = self.call(caller, GetPosition {}).await?;
+        let mut applied = self.applied.clone();
+        match timeout(LEADER_TIMEOUT, applied.wait_for(|state| state.position >= position)).await {
             Ok(Ok(state)) => Ok(state.clone()),
             Ok(Err(_)) | Err(_) => Err(self.standby()),
         }

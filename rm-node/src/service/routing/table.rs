@@ -1,4 +1,4 @@
-//! The list of calls that are served. A call that is missing here reaches no door and cannot be forwarded.
+//! The list of calls that are served. A call that is missing here is not served over RPC and cannot be forwarded.
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -9,7 +9,7 @@ use model::records::Refusal;
 use schema::Format;
 
 use super::availability::{HandOver, ServeHere};
-use super::{GetPosition, Service, gate};
+use super::{GetPosition, Service, dispatch};
 use crate::epoch::{Leader, deposed};
 use crate::service::Serve;
 use crate::service::calls::backup::{BackUp, Restore};
@@ -17,9 +17,9 @@ use crate::service::calls::certificates::*;
 use crate::service::calls::jobs::{PermitOrder, Upload};
 use crate::service::calls::members::{AddMember, ListMembers, RemoveMember};
 use crate::service::calls::pages::*;
+use crate::service::calls::proxy::*;
 use crate::service::calls::queue_edits::*;
 use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-use crate::service::calls::sites::*;
 use crate::service::calls::summaries::*;
 use crate::service::calls::tokens::*;
 use crate::service::calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
@@ -39,7 +39,7 @@ macro_rules! served {
                 $(if request.is::<$own>() {
                     return here::<$own>(self, caller, request).boxed();
                 })+
-                std::future::ready(Err(self.turn_down(caller, &request, request.not_served()))).boxed()
+                std::future::ready(Err(self.audit_refusal(caller, &request, request.not_served()))).boxed()
             }
         }
 
@@ -93,7 +93,7 @@ served! {
     heddle:
         GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
         ListTokens, RevokeToken, RevokeTokensOf, ForceRevokeToken, ForceRevokeTokensOf,
-        Upload, PermitOrder, FindSite, IssueTicket, PermitChange, SignOut,
+        Upload, PermitOrder, FindMasterWebsite, IssueTicket, PermitChange, SignOut,
         ListCertificates, RevokeCertificates, AllowHost,
         GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
         GetQueueKeys, EditQueues, TryQueueEdit, FindShortReservations,
@@ -107,7 +107,7 @@ served! {
 
 impl Service {
     /// Audits the refusal of a request that never becomes a call.
-    pub(in crate::service) fn turn_down(
+    pub(in crate::service) fn audit_refusal(
         &self,
         caller: &Caller,
         request: &Request,
@@ -123,7 +123,7 @@ impl Service {
         request: Request,
     ) -> Result<M, Refusal> {
         let call = check_size(M::NAME, request.size_bytes()).and_then(|()| request.decode());
-        call.map_err(|refusal| self.turn_down(caller, &request, refusal))
+        call.map_err(|refusal| self.audit_refusal(caller, &request, refusal))
     }
 }
 
@@ -141,7 +141,7 @@ async fn here<M: ServeHere>(
     caller: &Caller,
     request: Request,
 ) -> Result<Response, Refusal> {
-    service.confirm_here(caller).map_err(|refusal| service.turn_down(caller, &request, refusal))?;
+    service.confirm_here(caller).map_err(|refusal| service.audit_refusal(caller, &request, refusal))?;
     service.decode::<M>(caller, request)?.serve_here(caller, service).await.map(Response::of::<M>)
 }
 
@@ -152,7 +152,7 @@ async fn forwarded<C: Serve>(
     body: &[u8],
 ) -> Result<Vec<u8>, Refusal> {
     let call: C = schema::decode(format, body).map_err(|_| unknown_call(C::NAME))?;
-    let reply = gate::pass(call, caller, leader).await?;
+    let reply = dispatch::serve(call, caller, leader).await?;
     let encoded = encode::<C, _>(reply, move |reply| schema::encode(format, &reply)).await?;
     encoded
         .map_err(|needs| Refusal::upgrade_not_finished(&format!("The reply to {}", C::NAME), needs.0, format))

@@ -7,8 +7,8 @@ use model::records::{NodeId, ParseError, Refusal};
 use model::text::shown;
 use serde::Deserialize;
 
+use crate::endpoints::http::caller::HttpCaller;
 use crate::endpoints::http::replies::{Reply, answer, application_id};
-use crate::endpoints::http::visitor::Visitor;
 use crate::service::SignOut;
 
 /// The one field of a dialog, as it was typed.
@@ -20,7 +20,9 @@ pub(super) struct Field {
 impl Field {
     fn number(&self) -> Result<i32, Refusal> {
         let refuse = |_| {
-            let (text, least, most) = (shown(&self.value), i32::MIN, i32::MAX);
+            let text = shown(&self.value);
+            let least = i32::MIN;
+            let most = i32::MAX;
             Refusal::general(format!("`{text}` is not a whole number from {least} to {most}"))
         };
         self.value.trim().parse().map_err(refuse)
@@ -31,21 +33,25 @@ fn node_id(text: &str) -> Result<NodeId, Refusal> {
     text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
 }
 
-pub(super) async fn kill(visitor: Visitor, id: Path<String>, Json(reason): Json<Field>) -> Reply<Json<bool>> {
-    answer(visitor, KillApplication { id: application_id(&id)?, reason: Some(reason.value) }).await
+pub(super) async fn kill(
+    caller: HttpCaller,
+    id: Path<String>,
+    Json(reason): Json<Field>,
+) -> Reply<Json<bool>> {
+    answer(caller, KillApplication { id: application_id(&id)?, reason: Some(reason.value) }).await
 }
 
-pub(super) async fn relocate(
-    visitor: Visitor,
+pub(super) async fn move_to_queue(
+    caller: HttpCaller,
     id: Path<String>,
     Json(queue): Json<Field>,
 ) -> Reply<Json<()>> {
-    answer(visitor, MoveApplication { id: application_id(&id)?, queue: queue.value }).await
+    answer(caller, MoveApplication { id: application_id(&id)?, queue: queue.value }).await
 }
 
-pub(super) async fn prioritise(visitor: Visitor, id: Path<String>, field: Json<Field>) -> Reply<Json<i32>> {
+pub(super) async fn prioritise(caller: HttpCaller, id: Path<String>, field: Json<Field>) -> Reply<Json<i32>> {
     let wanted = field.number()?;
-    match visitor.call(UpdatePriority { id: application_id(&id)?, priority: wanted }).await? {
+    match caller.call(UpdatePriority { id: application_id(&id)?, priority: wanted }).await? {
         given if given == wanted => Ok(Json(given)),
         given => Err(Refusal::general(format!(
             "Its priority is now {given}, which is the most that it may have; see yarn.cluster.max-application-priority"
@@ -53,15 +59,15 @@ pub(super) async fn prioritise(visitor: Visitor, id: Path<String>, field: Json<F
     }
 }
 
-pub(super) async fn drain(visitor: Visitor, id: Path<String>, timeout: Json<Field>) -> Reply<Json<i32>> {
+pub(super) async fn drain(caller: HttpCaller, id: Path<String>, timeout: Json<Field>) -> Reply<Json<i32>> {
     let timeout_seconds = (!timeout.value.is_empty()).then(|| timeout.number()).transpose()?;
-    answer(visitor, DrainNodes { nodes: [node_id(&id)?].into(), timeout_seconds }).await
+    answer(caller, DrainNodes { nodes: [node_id(&id)?].into(), timeout_seconds }).await
 }
 
-pub(super) async fn sign_out(visitor: Visitor) -> Reply<Json<()>> {
-    answer(visitor, SignOut {}).await
+pub(super) async fn sign_out(caller: HttpCaller) -> Reply<Json<()>> {
+    answer(caller, SignOut {}).await
 }
 
-pub(super) async fn resume(visitor: Visitor, id: Path<String>) -> Reply<Json<()>> {
-    answer(visitor, ResumeNodes { nodes: [node_id(&id)?].into() }).await
+pub(super) async fn resume(caller: HttpCaller, id: Path<String>) -> Reply<Json<()>> {
+    answer(caller, ResumeNodes { nodes: [node_id(&id)?].into() }).await
 }

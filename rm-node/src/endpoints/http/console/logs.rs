@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::Console;
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::service::FindLogs;
 use crate::settings::Settings;
 
@@ -29,27 +29,28 @@ const MAX_FILES: usize = 50;
 const MAX_LISTING_BYTES: u64 = 2 << 20;
 /// Silent nodes must not take up all the threads that pages are rendered on.
 const MAX_AT_ONCE: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(3);
+const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Relay {
     client: ureq::Agent,
     scheme: Scheme,
-    turns: Arc<Semaphore>,
+    limiter: Arc<Semaphore>,
 }
 
 impl Relay {
     pub(super) fn new(settings: &Settings) -> Self {
-        let config = ureq::Agent::config_builder().http_status_as_error(false).timeout_global(Some(PATIENCE));
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).timeout_global(Some(NODE_TIMEOUT));
         let client = rest::web_client(config, settings.security.trust(), Role::Node);
-        Self { client, scheme: settings.scheme, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
+        Self { client, scheme: settings.scheme, limiter: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
     }
 }
 
-/// With neither `from` nor `before`, the end of the file.
+/// Which part of which log to read. With neither `from` nor `before`, it is the end of the file.
 #[derive(Deserialize)]
-pub(super) struct Wish {
+pub(super) struct LogQuery {
     node: NodeId,
-    /// If empty, one that holds something: `prefer`, or else the first.
+    /// If this is empty, a file that has content is chosen: `prefer` if it has any, or else the first.
     #[serde(default)]
     file: String,
     prefer: Option<String>,
@@ -57,7 +58,7 @@ pub(super) struct Wish {
     before: Option<u64>,
 }
 
-impl Wish {
+impl LogQuery {
     fn range(&self, length: u64) -> Range<u64> {
         let end = self.before.unwrap_or(length).min(length);
         let from = self.from.filter(|from| end.checked_sub(*from).is_some_and(|gap| gap <= MAX_BEHIND_BYTES));
@@ -76,29 +77,33 @@ struct Piece {
 
 pub(super) async fn piece(
     request: HttpRequest,
-    visitor: Visitor,
+    caller: HttpCaller,
     id: Path<String>,
-    Query(wish): Query<Wish>,
+    Query(query): Query<LogQuery>,
     console: Data<Console>,
 ) -> HttpResponse {
     let fetch = async {
         let container: ContainerId = rest::parse("container id", &id)?;
-        let web = visitor.call(FindLogs { container, node: wish.node.clone() }).await?;
-        let Relay { client, scheme, turns } = &console.relay;
+        let web = caller.call(FindLogs { container, node: query.node.clone() }).await?;
+        let Relay { client, scheme, limiter } = &console.relay;
         let source = Source {
             client: client.clone(),
             origin: format!("{scheme}://{web}"),
             container,
-            user: visitor.user().to_owned(),
-            token: match visitor.log_ticket(container.application())? {
+            user: caller.user().to_owned(),
+            token: match caller.log_ticket(container.application())? {
                 Some((ticket, _)) => Some(ticket),
                 None => rest::presented_token(&request, false)?,
             },
         };
-        let turn = tokio::time::timeout(PATIENCE, turns.clone().acquire_owned()).await;
-        let turn =
-            turn.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, "Many logs are being read."))?;
-        web::block(move || (source.piece(&wish), turn).0).await?
+        let permit = tokio::time::timeout(NODE_TIMEOUT, limiter.clone().acquire_owned()).await;
+        let permit =
+            permit.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, "Many logs are being read."))?;
+        web::block(move || {
+            let _permit = permit;
+            source.piece(&query)
+        })
+        .await?
     };
     match fetch.await {
         Ok(piece) => HttpResponse::Ok().json(piece),
@@ -106,7 +111,7 @@ pub(super) async fn piece(
     }
 }
 
-/// One container's logs on its node, which judges the visitor again.
+/// One container's logs on its node. The node checks the caller's access again.
 struct Source {
     client: ureq::Agent,
     origin: String,
@@ -117,23 +122,25 @@ struct Source {
 }
 
 impl Source {
-    fn piece(&self, wish: &Wish) -> Result<Piece, Failure> {
-        let (container, files) = (self.container, self.files()?);
-        let chosen = match wish.file.as_str() {
+    fn piece(&self, query: &LogQuery) -> Result<Piece, Failure> {
+        let container = self.container;
+        let files = self.files()?;
+        let chosen = match query.file.as_str() {
             "" => {
-                files.iter().min_by_key(|(name, length)| (*length == 0, Some(name) != wish.prefer.as_ref()))
+                files.iter().min_by_key(|(name, length)| (*length == 0, Some(name) != query.prefer.as_ref()))
             }
             wanted => files.iter().find(|(name, _)| name == wanted),
         };
         let names = files.iter().take(MAX_FILES).map(|(name, _)| name.clone()).collect();
         let Some((file, length)) = chosen else {
-            return Ok(Piece { files: names, file: shown(&wish.file), ..Piece::default() });
+            return Ok(Piece { files: names, file: shown(&query.file), ..Piece::default() });
         };
-        let Range { start, end } = wish.range(*length);
-        let (base, user) = (&self.origin, path_segment(&self.user));
+        let Range { start, end } = query.range(*length);
+        let base = &self.origin;
+        let user = path_segment(&self.user);
         let url = format!("{base}/node/containerlogs/{container}/{user}/{}", path_segment(file));
         let bytes = if start < end { self.get(&url, start, end - start)? } else { Vec::new() };
-        let whole = whole_characters(&bytes, wish.from != Some(start) && start > 0);
+        let whole = whole_characters(&bytes, query.from != Some(start) && start > 0);
         Ok(Piece {
             files: names,
             file: file.clone(),
@@ -143,7 +150,7 @@ impl Source {
         })
     }
 
-    /// Their names and lengths.
+    /// The names and lengths of the container's log files.
     fn files(&self) -> Result<Vec<(String, u64)>, Failure> {
         let url = format!("{}/ws/v1/node/containers/{}/logs", self.origin, self.container);
         let listing: serde_json::Value = serde_json::from_slice(&self.get(&url, 0, MAX_LISTING_BYTES)?)
@@ -215,7 +222,8 @@ mod tests {
     #[test]
     fn a_reader_who_is_far_behind_or_past_the_end_gets_the_end() {
         let range = |from, before| {
-            Wish { node: NodeId::new("a", 1), file: String::new(), prefer: None, from, before }.range(1 << 20)
+            LogQuery { node: NodeId::new("a", 1), file: String::new(), prefer: None, from, before }
+                .range(1 << 20)
         };
         let tail = (1 << 20) - PIECE_BYTES..1 << 20;
         for from in [None, Some(0), Some(u64::MAX)] {

@@ -1,5 +1,5 @@
-//! The web console's door. The `console` crate makes the pages, and what they show comes from service calls in the
-//! visitor's name. The routes here are for the console's own script, and are no API.
+//! The web console's endpoint. The `console` crate renders the pages, from service calls that are made in the caller's
+//! name. The routes here are only for the console's own script, and are not a public API.
 
 mod actions;
 mod logs;
@@ -37,7 +37,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
             .route("/apps", web::get().to(views::applications))
             .route("/app/{id}", web::get().to(views::application))
             .route("/app/{id}/kill", web::post().to(actions::kill))
-            .route("/app/{id}/move", web::post().to(actions::relocate))
+            .route("/app/{id}/move", web::post().to(actions::move_to_queue))
             .route("/app/{id}/priority", web::post().to(actions::prioritise))
             .route("/log/{id}", web::get().to(logs::piece))
             .route("/queues", web::get().to(views::queues))

@@ -11,28 +11,29 @@ use actix_web::web::Data;
 
 use crate::service::Service;
 
-/// It stands before the guard, so it must give nothing that needs a token.
+/// Serves the console's static pages. This runs before the token check, so it must give out nothing that needs a token.
 pub(in crate::endpoints::http) async fn intercept(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<BoxBody>> {
-    let (path, is_get) = (request.path(), request.method() == Method::GET);
+    let path = request.path();
+    let is_get = request.method() == Method::GET;
     let is_page = path == "/" || is_under("/cluster", path);
     if !is_page && !is_under("/console", path) {
         return Ok(next.call(request).await?.map_into_boxed_body());
     }
     let origin = request.headers().get(header::ORIGIN).filter(|_| is_from_a_console(&request)).cloned();
-    // Other clients get these two as plain text.
+    // Clients other than browsers get these two pages as plain text.
     let has_text = path.trim_end_matches('/') == "/cluster" || path.starts_with("/cluster/app/");
     let own_answer = match console::asset(path) {
         Some((kind, text)) if is_get => Some(HttpResponse::Ok().content_type(kind).body(text)),
         _ if is_get && is_page && (!has_text || rest::is_browser(request.request())) => {
-            Some(match successor(path) {
+            Some(match replacement_page(path) {
                 Some(page) => HttpResponse::Found().insert_header((header::LOCATION, page)).finish(),
                 None => shell(&request)?,
             })
         }
-        _ if request.method() == Method::OPTIONS && origin.is_some() => Some(permission()),
+        _ if request.method() == Method::OPTIONS && origin.is_some() => Some(preflight_response()),
         _ => None,
     };
     let mut response = match own_answer {
@@ -56,8 +57,8 @@ fn is_under(prefix: &str, path: &str) -> bool {
     path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// The page that takes the place of one of YARN's.
-fn successor(path: &str) -> Option<&'static str> {
+/// The console's page that replaces a page of YARN's web UI.
+fn replacement_page(path: &str) -> Option<&'static str> {
     Some(match path.strip_prefix("/cluster/")? {
         "scheduler" => "/cluster/queues",
         "cluster" => "/cluster",
@@ -79,7 +80,7 @@ fn shell(request: &ServiceRequest) -> actix_web::Result<HttpResponse> {
         .body(console::shell(&origins).map_err(ErrorInternalServerError)?))
 }
 
-fn permission() -> HttpResponse {
+fn preflight_response() -> HttpResponse {
     HttpResponse::NoContent()
         .insert_header((header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"))
         .insert_header((header::ACCESS_CONTROL_MAX_AGE, "600"))
@@ -89,7 +90,8 @@ fn permission() -> HttpResponse {
 /// The web ports of the RMs that are members now, as a browser spells them.
 fn origins(request: &ServiceRequest) -> Vec<String> {
     let service = request.app_data::<Data<Service>>().expect("the server is given the service");
-    let (settings, state) = (&service.settings, service.applied());
+    let settings = &service.settings;
+    let state = service.applied();
     let members = service.replica.view().borrow().members.clone();
     let managers = members.keys().filter_map(|id| settings.manager(id, &state));
     let urls = managers.filter_map(|it| url::Url::parse(&format!("{}://{}", settings.scheme, it.web)).ok());

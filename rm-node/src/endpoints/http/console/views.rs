@@ -19,27 +19,27 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Console;
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::recent_history::sample;
 use crate::service::{
     DescribeApplication, DescribeNode, GetTotals, GetViewer, ListMembers, ListQueues, SearchApplications,
     Service,
 };
 
-/// Of a list that is only part of a page.
+/// The number of rows in a list that is only part of a page.
 const FEW_ROWS: usize = 6;
 
 /// Renders what `gather` gives, or why it gave nothing.
 async fn show<V: View + Send + 'static>(
     request: &HttpRequest,
-    gather: impl AsyncFnOnce(&Visitor) -> Result<V, Failure>,
+    gather: impl AsyncFnOnce(&HttpCaller) -> Result<V, Failure>,
 ) -> HttpResponse {
     let service = request.app_data::<Data<Service>>().expect("the server is given the service");
     let mut viewer = None;
     let outcome = async {
-        let visitor = Visitor::of(request).await?;
-        viewer = Some(visitor.call(GetViewer {}).await?);
-        gather(&visitor).await
+        let caller = HttpCaller::of(request).await?;
+        viewer = Some(caller.call(GetViewer {}).await?);
+        gather(&caller).await
     };
     let outcome = match outcome.await {
         Err(failure) if failure.is_unauthenticated() => {
@@ -48,7 +48,8 @@ async fn show<V: View + Send + 'static>(
         outcome => outcome,
     };
     let status = outcome.as_ref().map_or_else(Failure::status_code, |_| StatusCode::OK);
-    let (manager, now) = (service.settings.own.id.clone(), wall_clock());
+    let manager = service.settings.own.id.clone();
+    let now = wall_clock();
     let frame = Frame { address: address(request), now, manager, viewer };
     let render = move || match outcome {
         Ok(view) => console::render(&view, &frame),
@@ -66,7 +67,7 @@ async fn show<V: View + Send + 'static>(
     }
 }
 
-/// As the browser shows it.
+/// The page's address as the browser shows it.
 fn address(request: &HttpRequest) -> String {
     format!("{}?{}", request.path().replacen("console", "cluster", 1), request.query_string())
 }
@@ -75,9 +76,9 @@ fn parameters<T: DeserializeOwned>(request: &HttpRequest) -> Result<T, Failure> 
     let query = request.query_string();
     Query::from_query(query).map(Query::into_inner).map_err(|error| {
         // Every parameter is optional, so each can be tried alone.
-        let culprit = query.split('&').find(|pair| Query::<T>::from_query(pair).is_err()).unwrap_or(query);
+        let faulty = query.split('&').find(|pair| Query::<T>::from_query(pair).is_err()).unwrap_or(query);
         let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        Failure::bad_request(format!("Change or remove `{}`: {cause}.", shown(culprit)))
+        Failure::bad_request(format!("Change or remove `{}`: {cause}.", shown(faulty)))
     })
 }
 
@@ -96,28 +97,28 @@ pub(super) async fn overview(
     console: Data<Console>,
     service: Data<Service>,
 ) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let span = parameters::<Period>(&request)?.span.unwrap_or(Span::Quarter);
-        let present = sample(&visitor.call(GetTotals {}).await?);
+        let present = sample(&caller.call(GetTotals {}).await?);
         let mut samples = console.samples.between(present.at - span.ms(), present.at);
         samples.push(present);
         Ok(Overview {
             span,
             samples,
-            nodes: visitor.call(GetClusterMetrics {}).await?,
-            members: visitor.call(ListMembers {}).await?,
+            nodes: caller.call(GetClusterMetrics {}).await?,
+            members: caller.call(ListMembers {}).await?,
             is_upgrade_pending: service.applied().format < Format::NEWEST,
-            waiting: visitor.call(waiting_in("")).await?,
-            latest: visitor.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
+            waiting: caller.call(waiting_in("")).await?,
+            latest: caller.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
         })
     })
     .await
 }
 
 pub(super) async fn applications(request: HttpRequest) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let search: Search = parameters(&request)?;
-        let found = visitor.call(SearchApplications { search: search.clone(), rows: PAGE_ROWS }).await?;
+        let found = caller.call(SearchApplications { search: search.clone(), rows: PAGE_ROWS }).await?;
         Ok(ApplicationsPage { search, found })
     })
     .await
@@ -136,10 +137,10 @@ pub(super) async fn application(
     id: Path<String>,
     console: Data<Console>,
 ) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
         let Focus { container, node, page } = parameters(&request)?;
-        let application = visitor.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
+        let application = caller.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
             RefusalKind::ApplicationNotFound => Failure::not_found(format!(
                 "This cluster has no application {id}. Either it was never submitted here, or it ended so long \
                  ago that it has been forgotten."
@@ -149,11 +150,11 @@ pub(super) async fn application(
         let mut names = BTreeMap::new();
         let holders = BTreeSet::from_iter(application.listed.waits.iter().flat_map(|wait| &wait.holders));
         for &id in holders.into_iter().take(FEW_ROWS) {
-            names.extend(visitor.call(GetApplicationReport { id }).await.map(|report| (id, report.name)));
+            names.extend(caller.call(GetApplicationReport { id }).await.map(|report| (id, report.name)));
         }
         let mut leaves = Vec::new();
         if application.may_modify && !application.listed.report.state.has_ended() {
-            let queues = visitor.call(ListQueues {}).await?.queues.into_iter();
+            let queues = caller.call(ListQueues {}).await?.queues.into_iter();
             let open = queues.filter(|queue| queue.is_leaf && queue.info.state == QueueState::Running);
             leaves.extend(open.map(|queue| queue.info.path));
         }
@@ -165,26 +166,26 @@ pub(super) async fn application(
 }
 
 pub(super) async fn queues(request: HttpRequest) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let filter: QueueFilter = parameters(&request)?;
-        let (all, waiting) =
-            (visitor.call(ListQueues {}).await?, visitor.call(waiting_in(&filter.queue)).await?);
+        let all = caller.call(ListQueues {}).await?;
+        let waiting = caller.call(waiting_in(&filter.queue)).await?;
         Ok(QueuesPage { filter, queues: all.queues, sizes: all.cluster_size, waiting })
     })
     .await
 }
 
 pub(super) async fn nodes(request: HttpRequest) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let filter = parameters(&request)?;
-        Ok(NodesPage { filter, nodes: visitor.call(GetNodes { states: BTreeSet::new() }).await? })
+        Ok(NodesPage { filter, nodes: caller.call(GetNodes { states: BTreeSet::new() }).await? })
     })
     .await
 }
 
 pub(super) async fn node(request: HttpRequest, id: Path<String>) -> HttpResponse {
-    show(&request, async |visitor| {
-        let node = visitor.call(DescribeNode { id: id.parse().map_err(Failure::bad_request)? }).await?;
+    show(&request, async |caller| {
+        let node = caller.call(DescribeNode { id: id.parse().map_err(Failure::bad_request)? }).await?;
         node.ok_or_else(|| {
             Failure::not_found(format!("No node {} has registered with this cluster.", shown(&id)))
         })
@@ -193,12 +194,12 @@ pub(super) async fn node(request: HttpRequest, id: Path<String>) -> HttpResponse
 }
 
 pub(super) async fn reservations(request: HttpRequest) -> HttpResponse {
-    show(&request, async |visitor| {
+    show(&request, async |caller| {
         let all = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: true };
         Ok(ReservationsPage {
             span: parameters::<Period>(&request)?.span,
-            reservations: visitor.call(all).await?,
-            queues: visitor.call(ListQueues {}).await?.queues,
+            reservations: caller.call(all).await?,
+            queues: caller.call(ListQueues {}).await?.queues,
         })
     })
     .await

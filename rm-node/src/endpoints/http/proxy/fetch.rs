@@ -15,19 +15,20 @@ use ureq::unversioned::transport::{NextTimeout, TcpConnector};
 use url::{Position, Url};
 
 use super::{address, page};
-use crate::service::Site;
+use crate::service::MasterWebsite;
 
 pub(super) const VIA: &str = "1.1 heddle";
 const MAX_BODY_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// As many as ureq takes.
+/// The most addresses that ureq accepts from a resolver.
 const MAX_ADDRESSES: usize = 16;
 
-/// All that the application learns of a request. The visitor's headers, cookies and ticket are not here.
+/// Everything that the application learns of a request. The client's other headers, cookies and ticket are not passed
+/// on.
 pub(super) struct Fetch {
     pub(super) id: ApplicationId,
-    pub(super) site: Site,
+    pub(super) site: MasterWebsite,
     pub(super) rest: String,
     pub(super) query: String,
     pub(super) viewer: String,
@@ -37,12 +38,12 @@ pub(super) struct Fetch {
 }
 
 pub(super) enum Fetched {
-    /// To this path and query, below the application's root.
+    /// A redirect to this path and query, below the application's root.
     Moved(String),
     Document(Document),
 }
 
-/// All that the visitor gets of a response.
+/// The parts of the application's response that are passed on to the client.
 pub(super) struct Document {
     pub(super) status: StatusCode,
     pub(super) content_type: Option<String>,
@@ -51,7 +52,7 @@ pub(super) struct Document {
 }
 
 impl Fetch {
-    /// Blocks.
+    /// Sends the request and reads the response. This blocks.
     pub(super) fn run(self) -> Result<Fetched, Failure> {
         let home = Url::parse(&self.site.url)
             .map_err(|error| self.failure(format!("cannot be reached, as that is not a URL: {error}")))?;
@@ -74,7 +75,8 @@ impl Fetch {
         if let Some(location) = header("location").filter(|_| response.status().is_redirection()) {
             return self.moved(&home, &url, &location).map(Fetched::Moved);
         }
-        let (content_type, disposition) = (header("content-type"), header("content-disposition"));
+        let content_type = header("content-type");
+        let disposition = header("content-disposition");
         let status = StatusCode::from_u16(response.status().as_u16()).ok();
         let status = status.filter(|status| !status.is_informational());
         let status = status.ok_or_else(|| self.failure("answered with no document"))?;
@@ -89,7 +91,7 @@ impl Fetch {
 
     /// The name is looked up once, so it cannot mean one host for the check and another for the connection.
     fn pin(&self, home: &Url) -> Result<Pinned, Failure> {
-        let Site { node, node_address, .. } = &self.site;
+        let MasterWebsite { node, node_address, .. } = &self.site;
         let named =
             home.socket_addrs(|| None).map_err(|error| self.failure(format!("cannot be found: {error}")))?;
         let of_node = (node.trim_matches(['[', ']']), 0).to_socket_addrs().into_iter().flatten();
@@ -142,7 +144,8 @@ impl Fetch {
 
 /// `None` if `rest` climbs out of `home`.
 fn below(home: &Url, rest: &str, query: &str) -> Option<Url> {
-    let (mut url, root) = (home.clone(), home.path().trim_end_matches('/'));
+    let mut url = home.clone();
+    let root = home.path().trim_end_matches('/');
     if rest != "/" {
         url.set_path(&format!("{root}{rest}"));
         url.path().strip_prefix(root).filter(|rest| rest.starts_with('/'))?;
@@ -154,7 +157,8 @@ fn below(home: &Url, rest: &str, query: &str) -> Option<Url> {
     Some(url)
 }
 
-/// Those of `named` that are the node's. A loopback address is this RM's own host, whatever the node is called.
+/// Keeps the addresses in `named` that belong to the node. A loopback address leads to this RM's own host, so it passes
+/// only for a node that runs there.
 fn on_node(mut named: Vec<SocketAddr>, by_name: &[IpAddr], called_from: Option<IpAddr>) -> Vec<SocketAddr> {
     let called_from = called_from.map(|address| address.to_canonical());
     let is_here = called_from.is_some_and(|address| address.is_loopback());
@@ -173,7 +177,9 @@ struct Pinned(Vec<SocketAddr>);
 impl Resolver for Pinned {
     fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let mut addresses = self.empty();
-        self.0.iter().for_each(|address| addresses.push(*address));
+        for address in &self.0 {
+            addresses.push(*address);
+        }
         Ok(addresses)
     }
 }

@@ -1,14 +1,14 @@
 //! The web proxy, which shows a running application's own pages.
 //!
-//! Those are a user's code, and must not share the console's origin, so they are served in a sandbox. A script
-//! reads them under `/proxy/ID/`, as whoever it is. A browser is sent on to `/ticket/TICKET/proxy/ID/`, where the
-//! address is all the authority that a request needs, and so a sandboxed page may fetch from there.
+//! Those pages are a user's code and must not share the console's origin, so they are served in a sandbox. A script
+//! reads them under `/proxy/ID/` with its own token. A browser is redirected to `/ticket/TICKET/proxy/ID/`. There the
+//! address alone authorises a request, so a sandboxed page can fetch from it.
 
 mod address;
 mod fetch;
+mod limiter;
 mod page;
 mod reply;
-mod turns;
 
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
@@ -16,18 +16,18 @@ use actix_web::http::{Method, StatusCode, header};
 use actix_web::middleware::Next;
 use actix_web::web::{Data, Json, Path};
 use actix_web::{HttpRequest, HttpResponse};
-use address::{Address, Door};
+use address::{Address, Route};
 use fetch::{Fetch, Fetched};
 use hadoop::rpc::Caller;
+pub(super) use limiter::Limiter;
 use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
 use rest::{Api, Failure};
 use serde::Serialize;
-pub(super) use turns::Turns;
 use utoipa::ToSchema;
 
+use super::caller::HttpCaller;
 use super::replies::{Reply, application_id};
-use super::visitor::Visitor;
-use crate::service::{FindSite, IssueTicket, PermitChange, Service, Site};
+use crate::service::{FindMasterWebsite, IssueTicket, MasterWebsite, PermitChange, Service};
 
 pub(super) fn routes(api: &mut Api) {
     let summary = "An address at which a browser can see the application's own pages for 30 minutes";
@@ -36,25 +36,26 @@ pub(super) fn routes(api: &mut Api) {
 
 #[derive(Serialize, ToSchema)]
 struct Ticket {
-    /// On any resource manager's web port. It ends in `/`.
+    /// A path that works on any resource manager's web port. It ends in `/`.
     path: String,
     /// In milliseconds since 1970.
     #[schema(value_type = i64)]
     expires: Timestamp,
 }
 
-async fn issue(visitor: Visitor, id: Path<String>) -> Reply<Json<Ticket>> {
+async fn issue(caller: HttpCaller, id: Path<String>) -> Reply<Json<Ticket>> {
     let id = application_id(&id)?;
-    let (ticket, expires) = visitor.call(IssueTicket { id }).await?;
+    let (ticket, expires) = caller.call(IssueTicket { id }).await?;
     Ok(Json(Ticket { path: address::root(id, Some(&ticket)) + "/", expires }))
 }
 
 /// Whether the request may come from a page of any origin.
 pub(super) fn has_ticket(request: &ServiceRequest) -> bool {
-    Address::of(request.path(), "").is_some_and(|address| matches!(address.door, Door::Ticket(_)))
+    Address::of(request.path(), "").is_some_and(|address| matches!(address.route, Route::Ticket(_)))
 }
 
-/// A middleware and not a route, as it needs the path before a final `/` is trimmed, and checks callers itself.
+/// Serves the proxy's paths. This is a middleware and not a route, because it needs the path before a final `/` is
+/// trimmed, and because it checks callers itself.
 pub(super) async fn intercept(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
@@ -63,7 +64,7 @@ pub(super) async fn intercept(
         return Ok(next.call(request).await?.map_into_boxed_body());
     };
     let mut response = answer(request.request(), &address).await.unwrap_or_else(|it| reply::refusal(&it));
-    reply::confine(&mut response, matches!(address.door, Door::Ticket(_)));
+    reply::add_security_headers(&mut response, matches!(address.route, Route::Ticket(_)));
     Ok(request.into_response(response))
 }
 
@@ -79,22 +80,22 @@ async fn answer(request: &HttpRequest, address: &Address) -> Result<HttpResponse
         return Err(Failure::new(StatusCode::LOOP_DETECTED, text));
     }
     let id = application_id(&address.id)?;
-    match &address.door {
-        Door::Ticket(ticket) => with_ticket(request, address, id, ticket).await,
+    match &address.route {
+        Route::Ticket(ticket) => with_ticket(request, address, id, ticket).await,
         _ if rest::is_browser(request) => admit_browser(request, address, id).await,
-        _ if is_own_wish(request) == Some(false) => {
+        _ if is_user_initiated(request) == Some(false) => {
             Err(Failure::new(StatusCode::FORBIDDEN, "Another site's page may not load an application's"))
         }
-        Door::Plain | Door::Bounce => {
-            let visitor = Visitor::of(request).await?;
-            let site = visitor.call(FindSite { id }).await?;
-            show(request, address, id, site, visitor.caller()).await
+        Route::Plain | Route::Redirect => {
+            let caller = HttpCaller::of(request).await?;
+            let site = caller.call(FindMasterWebsite { id }).await?;
+            show(request, address, id, site, caller.identity()).await
         }
     }
 }
 
-/// Whether the user or the console caused the request. Browsers say so only over TLS and loopback.
-fn is_own_wish(request: &HttpRequest) -> Option<bool> {
+/// Whether the user or the console caused the request. Browsers send this header only over TLS and loopback.
+fn is_user_initiated(request: &HttpRequest) -> Option<bool> {
     request.headers().get("sec-fetch-site").map(|site| site == "none" || site == "same-origin")
 }
 
@@ -104,16 +105,16 @@ async fn admit_browser(
     id: ApplicationId,
 ) -> Result<HttpResponse, Failure> {
     // Spark kills a job on a GET with a query, so another site or application may link only to a page without one.
-    if !address.query.is_empty() && is_own_wish(request) != Some(true) {
+    if !address.query.is_empty() && is_user_initiated(request) != Some(true) {
         return Ok(reply::redirect(&(address::root(id, None) + "/")));
     }
-    let visitor = match Visitor::of(request).await {
-        Ok(visitor) => visitor,
+    let caller = match HttpCaller::of(request).await {
+        Ok(caller) => caller,
         Err(failure) if !failure.is_unauthenticated() => return Err(failure),
-        Err(_) if address.door == Door::Plain => return Ok(reply::ticket_office()),
+        Err(_) if address.route == Route::Plain => return Ok(reply::get_ticket_page()),
         Err(_) => return Ok(reply::redirect(&address.under(&address::root(id, None)))),
     };
-    match visitor.call(IssueTicket { id }).await {
+    match caller.call(IssueTicket { id }).await {
         Ok((ticket, _)) => Ok(reply::redirect(&address.under(&address::root(id, Some(&ticket))))),
         Err(_) => Ok(reply::to_console(id)),
     }
@@ -148,7 +149,7 @@ async fn with_ticket(
             }
         };
     };
-    match service.call(&holder, FindSite { id }).await {
+    match service.call(&holder, FindMasterWebsite { id }).await {
         Ok(site) => show(request, address, id, site, &holder).await,
         Err(_) if rest::is_browser(request) => Ok(reply::to_console(id)),
         Err(refusal) => Err(refusal.into()),
@@ -159,11 +160,11 @@ async fn show(
     request: &HttpRequest,
     address: &Address,
     id: ApplicationId,
-    site: Option<Site>,
+    site: Option<MasterWebsite>,
     viewer: &Caller,
 ) -> Result<HttpResponse, Failure> {
     let Some(site) = site else { return Ok(reply::to_console(id)) };
-    let root = address::root(id, address.door.ticket());
+    let root = address::root(id, address.route.ticket());
     // A page's relative links need the slash.
     if address.rest.is_empty() {
         return Ok(reply::redirect(&address.under(&root)));
@@ -180,10 +181,10 @@ async fn show(
         accept: request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok()).map(str::to_owned),
         root: root.clone(),
     };
-    let turns = request.app_data::<Data<Turns>>().expect("the server is given the proxy's turns");
-    let (fetched, turn) = turns.run(id, move || fetch.run()).await?;
+    let limiter = request.app_data::<Data<Limiter>>().expect("the server is given the proxy's limiter");
+    let (fetched, permit) = limiter.run(id, move || fetch.run()).await?;
     Ok(match fetched? {
         Fetched::Moved(place) => reply::redirect(&(root + &place)),
-        Fetched::Document(document) => reply::document(document, turn),
+        Fetched::Document(document) => reply::document(document, permit),
     })
 }

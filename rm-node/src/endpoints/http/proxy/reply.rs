@@ -12,17 +12,17 @@ use model::records::ApplicationId;
 use rest::Failure;
 
 use super::fetch::Document;
-use super::turns::Turn;
+use super::limiter::Permit;
 
 /// Without `allow-same-origin`, a page has an origin of its own that equals no other.
 const SANDBOX: &str = "sandbox allow-scripts allow-forms allow-modals allow-downloads allow-popups \
                        allow-popups-to-escape-sandbox; frame-ancestors 'none'";
-const OFFICE_POLICY: &str =
+const GET_TICKET_POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'";
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Every response passes through here.
-pub(super) fn confine(response: &mut HttpResponse, has_ticket: bool) {
+pub(super) fn add_security_headers(response: &mut HttpResponse, has_ticket: bool) {
     let headers = response.headers_mut();
     if !headers.contains_key(header::CONTENT_SECURITY_POLICY) {
         headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(SANDBOX));
@@ -39,8 +39,8 @@ pub(super) fn confine(response: &mut HttpResponse, has_ticket: bool) {
     }
 }
 
-/// The turn lasts until the visitor has taken the body, and so bounds the memory that bodies hold.
-pub(super) fn document(document: Document, turn: Turn) -> HttpResponse {
+/// Streams a document. The permit is held until the client has read the body, which bounds the memory that bodies take.
+pub(super) fn document(document: Document, permit: Permit) -> HttpResponse {
     let Document { status, content_type, disposition, body } = document;
     let mut response = HttpResponse::build(status);
     response.content_type(content_type.as_deref().unwrap_or("application/octet-stream"));
@@ -48,9 +48,9 @@ pub(super) fn document(document: Document, turn: Turn) -> HttpResponse {
         response.insert_header((header::CONTENT_DISPOSITION, disposition));
     }
     let size = body.len() as u64;
-    let chunks = stream::unfold((Bytes::from(body), turn), async |(mut body, turn)| {
+    let chunks = stream::unfold((Bytes::from(body), permit), async |(mut body, permit)| {
         let chunk = body.split_to(body.len().min(CHUNK_BYTES));
-        (!chunk.is_empty()).then_some((Ok::<_, Infallible>(chunk), (body, turn)))
+        (!chunk.is_empty()).then_some((Ok::<_, Infallible>(chunk), (body, permit)))
     });
     response.body(SizedStream::new(size, chunks))
 }
@@ -68,12 +68,13 @@ pub(super) fn to_console(id: ApplicationId) -> HttpResponse {
         .body(text)
 }
 
-/// The one page here that has the console's origin. It is the same for every request.
-pub(super) fn ticket_office() -> HttpResponse {
+/// The page that exchanges the console's token for a ticket. It is the proxy's only page with the console's origin, and
+/// it is the same for every request.
+pub(super) fn get_ticket_page() -> HttpResponse {
     HttpResponse::Ok()
-        .insert_header((header::CONTENT_SECURITY_POLICY, OFFICE_POLICY))
+        .insert_header((header::CONTENT_SECURITY_POLICY, GET_TICKET_POLICY))
         .content_type(ContentType::html())
-        .body(include_str!("ticket-office.html"))
+        .body(include_str!("get-ticket.html"))
 }
 
 pub(super) fn refusal(failure: &Failure) -> HttpResponse {

@@ -11,17 +11,18 @@ use model::text::shown;
 use rest::{Document, Failure, Params, Reply, Value, object};
 
 use super::{application_id, control};
-use crate::endpoints::http::visitor::Visitor;
-use crate::service::{CountApplications, ListApplications, Placed, ShowApplication};
+use crate::endpoints::http::caller::HttpCaller;
+use crate::service::{CountApplications, ListApplications, ShowApplication, WithMaster};
 
 pub(super) async fn list(
-    visitor: Visitor,
+    caller: HttpCaller,
     params: Params,
     request: HttpRequest,
 ) -> Result<HttpResponse, Failure> {
     let left_out = Deselected::read(&params)?;
     let call = ListApplications { filter: filter(&params)?, final_statuses: params.list("finalStatus")? };
-    let (found, now) = (visitor.call(call).await?, wall_clock());
+    let found = caller.call(call).await?;
+    let now = wall_clock();
     Document::apart(&request, move || {
         let each = found.iter().map(|application| describe(application, &left_out, now));
         Document::wrapped("apps", object! { "app": Value::list(each) })
@@ -29,13 +30,13 @@ pub(super) async fn list(
     .await
 }
 
-pub(super) async fn show(visitor: Visitor, id: Path<String>, params: Params) -> Reply {
+pub(super) async fn show(caller: HttpCaller, id: Path<String>, params: Params) -> Reply {
     let left_out = Deselected::read(&params)?;
-    let application = visitor.call(ShowApplication { id: application_id(&id)? }).await?;
+    let application = caller.call(ShowApplication { id: application_id(&id)? }).await?;
     Ok(Document::wrapped("app", describe(&application, &left_out, wall_clock())))
 }
 
-pub(super) async fn statistics(visitor: Visitor, params: Params) -> Reply {
+pub(super) async fn statistics(caller: HttpCaller, params: Params) -> Reply {
     let mut states: BTreeSet<ApplicationState> = params.list("states")?;
     if states.is_empty() {
         states.extend(ApplicationState::ALL);
@@ -46,7 +47,7 @@ pub(super) async fn statistics(visitor: Visitor, params: Params) -> Reply {
     if !kinds.is_empty() {
         return Err(Failure::bad_request("Give at most one applicationType; ask once for each"));
     }
-    let counts = visitor.call(CountApplications { kind: kind.clone() }).await?;
+    let counts = caller.call(CountApplications { kind: kind.clone() }).await?;
     let items = states.iter().map(|state| {
         let count = counts.get(state).copied().unwrap_or(0);
         object! { "state": state.name(), "type": kind.as_deref().unwrap_or("*"), "count": count }
@@ -83,7 +84,8 @@ fn period(params: &Params, begin: &str, end: &str) -> Result<Option<RangeInclusi
         }
         time => Ok(time),
     };
-    let (begin, end) = (time(begin)?, time(end)?);
+    let begin = time(begin)?;
+    let end = time(end)?;
     Ok(begin.or(end).map(|_| begin.unwrap_or(0)..=end.unwrap_or(Timestamp::MAX)))
 }
 
@@ -114,7 +116,7 @@ impl Deselected {
 }
 
 fn describe(
-    Placed { report, master }: &Placed<ApplicationReport>,
+    WithMaster { report, master }: &WithMaster<ApplicationReport>,
     left_out: &Deselected,
     now: Timestamp,
 ) -> Value {
@@ -126,7 +128,8 @@ fn describe(
     };
     let master = master.as_ref();
     let placeholder = UsageReport::placeholder();
-    let (usage, held) = (&report.usage, if has_ended { &placeholder } else { &report.usage });
+    let usage = &report.usage;
+    let held = if has_ended { &placeholder } else { &report.usage };
     let seconds = |memory: i64, vcores: i64, custom: &BTreeMap<String, i64>| {
         let custom = custom.iter().map(|(name, seconds)| (name.as_str(), *seconds));
         Value::entries([("memory-mb", memory), ("vcores", vcores)].into_iter().chain(custom)).quoted()
@@ -179,7 +182,8 @@ fn describe(
     }
 }
 
-/// Reports spell the lack of a label in angle brackets, which no label may hold. Here it is blank.
+/// A report shows a missing label as text in angle brackets, which no label may contain. The REST API shows it as
+/// blank.
 fn label(reported: &str) -> &str {
     if reported.starts_with('<') { "" } else { reported }
 }

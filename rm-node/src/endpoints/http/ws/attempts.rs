@@ -8,12 +8,12 @@ use model::records::{AttemptId, ContainerId, ContainerReport, ExitStatus, wall_c
 use rest::{Document, Failure, Reply, Value, object};
 
 use super::application_id;
-use crate::endpoints::http::visitor::Visitor;
-use crate::service::{ListAttempts, Placed};
+use crate::endpoints::http::caller::HttpCaller;
+use crate::service::{ListAttempts, WithMaster};
 
-pub(super) async fn list(visitor: Visitor, id: Path<String>) -> Reply {
-    let attempts = visitor.call(ListAttempts { id: application_id(&id)? }).await?;
-    let each = attempts.into_iter().map(|Placed { report, master }| {
+pub(super) async fn list(caller: HttpCaller, id: Path<String>) -> Reply {
+    let attempts = caller.call(ListAttempts { id: application_id(&id)? }).await?;
+    let each = attempts.into_iter().map(|WithMaster { report, master }| {
         let master = master.as_ref();
         object! {
             "id": report.id.number,
@@ -30,8 +30,8 @@ pub(super) async fn list(visitor: Visitor, id: Path<String>) -> Reply {
     Ok(Document::wrapped("appAttempts", object! { "appAttempt": Value::list(each) }))
 }
 
-pub(super) async fn show(visitor: Visitor, path: Path<(String, String)>) -> Reply {
-    let report = visitor.call(GetAttemptReport { id: attempt_id(&path.0, &path.1)? }).await?;
+pub(super) async fn show(caller: HttpCaller, path: Path<(String, String)>) -> Reply {
+    let report = caller.call(GetAttemptReport { id: attempt_id(&path.0, &path.1)? }).await?;
     let content = object! {
         "appAttemptId": Value::text(report.id),
         "host": report.host,
@@ -47,19 +47,19 @@ pub(super) async fn show(visitor: Visitor, path: Path<(String, String)>) -> Repl
     Ok(Document::bare("appAttempt", content.quoted()))
 }
 
-pub(super) async fn containers(visitor: Visitor, path: Path<(String, String)>) -> Reply {
-    let reports = visitor.call(GetContainers { attempt: attempt_id(&path.0, &path.1)? }).await?;
+pub(super) async fn containers(caller: HttpCaller, path: Path<(String, String)>) -> Reply {
+    let reports = caller.call(GetContainers { attempt: attempt_id(&path.0, &path.1)? }).await?;
     Ok(Document::bare("containers", object! { "container": Value::list(reports.into_iter().map(describe)) }))
 }
 
-pub(super) async fn container(visitor: Visitor, path: Path<(String, String, String)>) -> Reply {
+pub(super) async fn container(caller: HttpCaller, path: Path<(String, String, String)>) -> Reply {
     let attempt = attempt_id(&path.0, &path.1)?;
     let id: ContainerId = rest::parse("container id", &path.2)?;
     // A container keeps its id when a later attempt takes it over, so the attempts need not agree.
     if id.application() != attempt.application {
         return Err(Failure::not_found(format!("{id} does not belong to {}", attempt.application)));
     }
-    Ok(Document::bare("container", describe(visitor.call(GetContainerReport { id }).await?)))
+    Ok(Document::bare("container", describe(caller.call(GetContainerReport { id }).await?)))
 }
 
 /// The attempt may be given by its number, which is the `id` in the list.

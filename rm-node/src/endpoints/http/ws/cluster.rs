@@ -5,12 +5,13 @@ use model::calls::GetClusterMetrics;
 use model::records::{ApplicationState, NodeState, RefusalKind, Resources};
 use rest::{BUILD, Document, HADOOP_VERSION, Reply, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::service::{GetClusterTimestamp, GetTotals, Service};
 
-/// Tools look for an ACTIVE manager and send their calls to it. A follower will do, if it can reach a leader.
-pub(super) async fn info(visitor: Visitor, service: Data<Service>) -> Reply {
-    let founded = match visitor.call(GetClusterTimestamp {}).await {
+/// Tools look for an ACTIVE manager and send their calls to it. A follower reports ACTIVE too, if it can reach a
+/// leader.
+pub(super) async fn info(caller: HttpCaller, service: Data<Service>) -> Reply {
+    let founded = match caller.call(GetClusterTimestamp {}).await {
         Err(refusal) if refusal.kind == RefusalKind::Standby => None,
         answer => Some(answer?),
     };
@@ -33,9 +34,9 @@ pub(super) async fn info(visitor: Visitor, service: Data<Service>) -> Reply {
 }
 
 /// As in Hadoop, amounts are those of the default partition unless the name says otherwise.
-pub(super) async fn metrics(visitor: Visitor) -> Reply {
+pub(super) async fn metrics(caller: HttpCaller) -> Reply {
     use ApplicationState::{Accepted, Failed, Finished, Killed, New, NewSaving, Running, Submitted};
-    let (totals, nodes) = tokio::try_join!(visitor.call(GetTotals {}), visitor.call(GetClusterMetrics {}))?;
+    let (totals, nodes) = tokio::try_join!(caller.call(GetTotals {}), caller.call(GetClusterMetrics {}))?;
     let applications = |states: &[ApplicationState]| {
         states.iter().filter_map(|state| totals.applications.get(state)).sum::<u64>()
     };

@@ -12,17 +12,17 @@ use model::text::shown;
 use rest::{Body, Document, Failure, Reply, Value, object};
 
 use super::{application_id, location};
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 
 /// The only type of timeout that there is.
 const LIFETIME: &str = "LIFETIME";
 
-async fn report(visitor: &Visitor, id: &str) -> Result<ApplicationReport, Failure> {
-    Ok(visitor.call(GetApplicationReport { id: application_id(id)? }).await?)
+async fn report(caller: &HttpCaller, id: &str) -> Result<ApplicationReport, Failure> {
+    Ok(caller.call(GetApplicationReport { id: application_id(id)? }).await?)
 }
 
-pub(super) async fn state(visitor: Visitor, id: Path<String>) -> Reply {
-    Ok(state_document(report(&visitor, &id).await?.state))
+pub(super) async fn state(caller: HttpCaller, id: Path<String>) -> Reply {
+    Ok(state_document(report(&caller, &id).await?.state))
 }
 
 fn state_document(state: ApplicationState) -> Document {
@@ -31,17 +31,18 @@ fn state_document(state: ApplicationState) -> Document {
 
 /// 200 if the application is in the state that was asked for or has ended, and 202 while it is being killed.
 pub(super) async fn kill(
-    visitor: Visitor,
+    caller: HttpCaller,
     id: Path<String>,
     body: Body,
     request: HttpRequest,
 ) -> Result<HttpResponse, Failure> {
-    let (application, body) = (application_id(&id)?, body.root("appstate"));
+    let application = application_id(&id)?;
+    let body = body.root("appstate");
     let target: ApplicationState = body.get("state")?.need()?;
     if target == ApplicationState::Killed {
-        visitor.call(KillApplication { id: application, reason: body.get("diagnostics")?.text()? }).await?;
+        caller.call(KillApplication { id: application, reason: body.get("diagnostics")?.text()? }).await?;
     }
-    let state = report(&visitor, &id).await?.state;
+    let state = report(&caller, &id).await?.state;
     let reply = state_document(state).customize();
     let reply = match target {
         ApplicationState::Killed if !state.has_ended() => reply
@@ -57,44 +58,45 @@ pub(super) async fn kill(
     Ok(reply.respond_to(&request).map_into_boxed_body())
 }
 
-pub(super) async fn queue(visitor: Visitor, id: Path<String>) -> Reply {
-    Ok(Document::bare("appqueue", object! { "queue": report(&visitor, &id).await?.queue }))
+pub(super) async fn queue(caller: HttpCaller, id: Path<String>) -> Reply {
+    Ok(Document::bare("appqueue", object! { "queue": report(&caller, &id).await?.queue }))
 }
 
-pub(super) async fn move_to_queue(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+pub(super) async fn move_to_queue(caller: HttpCaller, id: Path<String>, body: Body) -> Reply {
     let target = body.root("appqueue").get("queue")?.need()?;
-    visitor.call(MoveApplication { id: application_id(&id)?, queue: target }).await?;
-    queue(visitor, id).await
+    caller.call(MoveApplication { id: application_id(&id)?, queue: target }).await?;
+    queue(caller, id).await
 }
 
-pub(super) async fn priority(visitor: Visitor, id: Path<String>) -> Reply {
-    Ok(priority_document(report(&visitor, &id).await?.priority))
+pub(super) async fn priority(caller: HttpCaller, id: Path<String>) -> Reply {
+    Ok(priority_document(report(&caller, &id).await?.priority))
 }
 
-pub(super) async fn prioritise(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+pub(super) async fn prioritise(caller: HttpCaller, id: Path<String>, body: Body) -> Reply {
     let priority = body.root("applicationpriority").get("priority")?.need()?;
-    Ok(priority_document(visitor.call(UpdatePriority { id: application_id(&id)?, priority }).await?))
+    Ok(priority_document(caller.call(UpdatePriority { id: application_id(&id)?, priority }).await?))
 }
 
 fn priority_document(priority: i32) -> Document {
     Document::bare("applicationpriority", object! { "priority": priority })
 }
 
-pub(super) async fn timeouts(visitor: Visitor, id: Path<String>) -> Reply {
-    Ok(Document::wrapped("timeouts", all_timeouts(&report(&visitor, &id).await?)))
+pub(super) async fn timeouts(caller: HttpCaller, id: Path<String>) -> Reply {
+    Ok(Document::wrapped("timeouts", all_timeouts(&report(&caller, &id).await?)))
 }
 
-pub(super) async fn timeout(visitor: Visitor, path: Path<(String, String)>) -> Reply {
+pub(super) async fn timeout(caller: HttpCaller, path: Path<(String, String)>) -> Reply {
     check_timeout_type(&path.1)?;
-    Ok(Document::wrapped("timeout", lifetime(report(&visitor, &path.0).await?.lifetime)))
+    Ok(Document::wrapped("timeout", lifetime(report(&caller, &path.0).await?.lifetime)))
 }
 
-pub(super) async fn set_timeout(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
-    let (id, body) = (application_id(&id)?, body.root("timeout"));
+pub(super) async fn set_timeout(caller: HttpCaller, id: Path<String>, body: Body) -> Reply {
+    let id = application_id(&id)?;
+    let body = body.root("timeout");
     check_timeout_type(&body.get("type")?.need::<String>()?)?;
     let expires = date::parse_deadline(&body.get("expiryTime")?.need::<String>()?)?;
-    visitor.call(UpdateLifetime { id, expires }).await?;
-    Ok(Document::wrapped("timeout", lifetime(visitor.call(GetApplicationReport { id }).await?.lifetime)))
+    caller.call(UpdateLifetime { id, expires }).await?;
+    Ok(Document::wrapped("timeout", lifetime(caller.call(GetApplicationReport { id }).await?.lifetime)))
 }
 
 fn check_timeout_type(given: &str) -> Result<(), Failure> {
@@ -116,8 +118,12 @@ fn lifetime(lifetime: Option<Lifetime>) -> Value {
     }
 }
 
-pub(super) async fn signal(visitor: Visitor, path: Path<(String, String)>) -> Result<HttpResponse, Failure> {
-    let (id, signal) = (rest::parse("container id", &path.0)?, rest::parse("command", &path.1)?);
-    visitor.call(SignalContainer { id, signal }).await?;
+pub(super) async fn signal(
+    caller: HttpCaller,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse, Failure> {
+    let id = rest::parse("container id", &path.0)?;
+    let signal = rest::parse("command", &path.1)?;
+    caller.call(SignalContainer { id, signal }).await?;
     Ok(HttpResponse::Ok().finish())
 }

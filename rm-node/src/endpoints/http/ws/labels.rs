@@ -8,7 +8,7 @@ use model::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, Remo
 use model::records::{NodeId, NodeLabel};
 use rest::{Body, Document, Failure, Params, Reply, Value, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 
 type Done = Result<HttpResponse, Failure>;
 
@@ -25,29 +25,29 @@ fn node_id(text: &str) -> Result<NodeId, Failure> {
     if text.contains(':') { rest::parse("node id", text) } else { Ok(NodeId::new(text, 0)) }
 }
 
-pub(super) async fn list(visitor: Visitor) -> Reply {
-    let labels = visitor.call(GetLabels {}).await?;
+pub(super) async fn list(caller: HttpCaller) -> Reply {
+    let labels = caller.call(GetLabels {}).await?;
     Ok(Document::bare(
         "nodeLabelsInfo",
         object! { "nodeLabelInfo": Value::list(labels.iter().map(describe)) },
     ))
 }
 
-pub(super) async fn of_node(visitor: Visitor, id: Path<String>) -> Reply {
+pub(super) async fn of_node(caller: HttpCaller, id: Path<String>) -> Reply {
     let id = node_id(&id)?;
-    let (labels, mut nodes) = tokio::try_join!(visitor.call(GetLabels {}), visitor.call(GetNodeToLabels {}))?;
+    let (labels, mut nodes) = tokio::try_join!(caller.call(GetLabels {}), caller.call(GetNodeToLabels {}))?;
     Ok(Document::bare("nodeLabelsInfo", chosen(&labels, &nodes.remove(&id).unwrap_or_default())))
 }
 
-pub(super) async fn by_node(visitor: Visitor) -> Reply {
-    let (labels, nodes) = tokio::try_join!(visitor.call(GetLabels {}), visitor.call(GetNodeToLabels {}))?;
+pub(super) async fn by_node(caller: HttpCaller) -> Reply {
+    let (labels, nodes) = tokio::try_join!(caller.call(GetLabels {}), caller.call(GetNodeToLabels {}))?;
     let entries = nodes.iter().map(|(node, names)| (Value::text(node), chosen(&labels, names)));
     Ok(Document::bare("nodeToLabelsInfo", object! { "nodeToLabels": Value::entries(entries) }))
 }
 
-pub(super) async fn by_label(visitor: Visitor, params: Params) -> Reply {
+pub(super) async fn by_label(caller: HttpCaller, params: Params) -> Reply {
     let wanted = GetLabelsToNodes { labels: params.list("labels")? };
-    let (labels, nodes) = tokio::try_join!(visitor.call(GetLabels {}), visitor.call(wanted))?;
+    let (labels, nodes) = tokio::try_join!(caller.call(GetLabels {}), caller.call(wanted))?;
     let entries = labels.iter().filter_map(|label| {
         let nodes = nodes.get(&label.name)?.iter().map(Value::text);
         Some((describe(label), object! { "nodes": Value::list(nodes) }))
@@ -55,7 +55,7 @@ pub(super) async fn by_label(visitor: Visitor, params: Params) -> Reply {
     Ok(Document::bare("labelsToNodesInfo", object! { "labelsToNodes": Value::entries(entries) }))
 }
 
-pub(super) async fn add(visitor: Visitor, body: Body) -> Done {
+pub(super) async fn add(caller: HttpCaller, body: Body) -> Done {
     let listed = body.root("nodeLabelsInfo").get("nodeLabelInfo")?;
     let mut labels = Vec::new();
     for label in listed.items() {
@@ -65,20 +65,20 @@ pub(super) async fn add(visitor: Visitor, body: Body) -> Done {
     if labels.is_empty() {
         return Err(listed.invalid("name at least one label"));
     }
-    visitor.call(AddLabels { labels }).await?;
+    caller.call(AddLabels { labels }).await?;
     Ok(HttpResponse::Ok().finish())
 }
 
-pub(super) async fn remove(visitor: Visitor, params: Params) -> Done {
+pub(super) async fn remove(caller: HttpCaller, params: Params) -> Done {
     let names: BTreeSet<String> = params.list("labels")?;
     if names.is_empty() {
         return Err(Failure::bad_request("Name the labels to remove in the parameter labels"));
     }
-    visitor.call(RemoveLabels { names }).await?;
+    caller.call(RemoveLabels { names }).await?;
     Ok(HttpResponse::Ok().finish())
 }
 
-pub(super) async fn replace(visitor: Visitor, body: Body) -> Done {
+pub(super) async fn replace(caller: HttpCaller, body: Body) -> Done {
     let listed = body.root("nodeToLabelsName").get("nodeToLabels")?;
     let mut nodes = BTreeMap::new();
     for entry in listed.items() {
@@ -87,15 +87,15 @@ pub(super) async fn replace(visitor: Visitor, body: Body) -> Done {
     if nodes.is_empty() {
         return Err(listed.invalid("name at least one node"));
     }
-    set(&visitor, nodes).await
+    set(&caller, nodes).await
 }
 
 /// With no `labels`, the node has none afterwards.
-pub(super) async fn replace_on_node(visitor: Visitor, id: Path<String>, params: Params) -> Done {
-    set(&visitor, [(node_id(&id)?, params.list("labels")?)].into()).await
+pub(super) async fn replace_on_node(caller: HttpCaller, id: Path<String>, params: Params) -> Done {
+    set(&caller, [(node_id(&id)?, params.list("labels")?)].into()).await
 }
 
-async fn set(visitor: &Visitor, nodes: BTreeMap<NodeId, BTreeSet<String>>) -> Done {
-    visitor.call(ReplaceLabels { nodes, fail_on_unknown_nodes: false }).await?;
+async fn set(caller: &HttpCaller, nodes: BTreeMap<NodeId, BTreeSet<String>>) -> Done {
+    caller.call(ReplaceLabels { nodes, fail_on_unknown_nodes: false }).await?;
     Ok(HttpResponse::Ok().finish())
 }

@@ -7,38 +7,38 @@ use model::records::{NodeId, NodeReport, Resources};
 use model::text::shown;
 use rest::{Body, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::service::ShowNode;
 
 pub(super) async fn list(
-    visitor: Visitor,
+    caller: HttpCaller,
     params: Params,
     request: HttpRequest,
 ) -> Result<HttpResponse, Failure> {
-    let nodes = visitor.call(GetNodes { states: params.list("states")? }).await?;
+    let nodes = caller.call(GetNodes { states: params.list("states")? }).await?;
     let build =
         move || Document::wrapped("nodes", object! { "node": Value::list(nodes.iter().map(describe)) });
     Document::apart(&request, build).await
 }
 
-pub(super) async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    Ok(Document::wrapped("node", describe(&find(&visitor, &id).await?)))
+pub(super) async fn show(caller: HttpCaller, id: Path<String>) -> Reply {
+    Ok(Document::wrapped("node", describe(&find(&caller, &id).await?)))
 }
 
-pub(super) async fn resize(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+pub(super) async fn resize(caller: HttpCaller, id: Path<String>, body: Body) -> Reply {
     let body = body.root("resourceOption");
     // Hadoop takes an amount that is left out as 0, which would empty the node.
     let given = body.get("resource")?;
     let _: [i64; 2] = [given.get("memory")?.need()?, given.get("vCores")?.need()?];
     let overcommit_ms = body.get("overCommitTimeout")?.parse::<i32>()?.and_then(|ms| ms.try_into().ok());
     let size = NodeSize { capacity: given.resources()?, overcommit_ms };
-    visitor.call(ResizeNodes { nodes: [(find(&visitor, &id).await?.id, size)].into() }).await?;
-    Ok(Document::wrapped("resourceInfo", Value::from(&find(&visitor, &id).await?.capacity)))
+    caller.call(ResizeNodes { nodes: [(find(&caller, &id).await?.id, size)].into() }).await?;
+    Ok(Document::wrapped("resourceInfo", Value::from(&find(&caller, &id).await?.capacity)))
 }
 
-async fn find(visitor: &Visitor, id: &str) -> Result<NodeReport, Failure> {
+async fn find(caller: &HttpCaller, id: &str) -> Result<NodeReport, Failure> {
     let id: NodeId = rest::parse("node id", id)?;
-    let node = visitor.call(ShowNode { id: id.clone() }).await?;
+    let node = caller.call(ShowNode { id: id.clone() }).await?;
     node.ok_or_else(|| Failure::not_found(format!("The node {} is not found", shown(&id.to_string()))))
 }
 

@@ -3,26 +3,26 @@
 use rest::{Body, Document, Failure, Field, Reply, Value, object};
 use scheduler::queues::{QueueEdit, QueueSource};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::service::{EditQueues, GetQueueKeys, TryQueueEdit};
 
-pub(super) async fn show(visitor: Visitor) -> Reply {
-    Ok(properties(&visitor.call(GetQueueKeys {}).await?.1))
+pub(super) async fn show(caller: HttpCaller) -> Reply {
+    Ok(properties(&caller.call(GetQueueKeys {}).await?.1))
 }
 
-pub(super) async fn version(visitor: Visitor) -> Reply {
-    Ok(Document::bare("configversion", object! { "versionID": visitor.call(GetQueueKeys {}).await?.0 }))
+pub(super) async fn version(caller: HttpCaller) -> Reply {
+    Ok(Document::bare("configversion", object! { "versionID": caller.call(GetQueueKeys {}).await?.0 }))
 }
 
-pub(super) async fn change(visitor: Visitor, body: Body) -> Reply {
-    let changed = visitor.call(EditQueues { edit: edit(&body)? }).await?;
+pub(super) async fn change(caller: HttpCaller, body: Body) -> Reply {
+    let changed = caller.call(EditQueues { edit: edit(&body)? }).await?;
     let content = object! { "versionID": changed.version, "warning": Value::list(changed.warnings) };
     Ok(Document::bare("configversion", content))
 }
 
 /// Gives the configuration as it would be, and changes nothing.
-pub(super) async fn validate(visitor: Visitor, body: Body) -> Reply {
-    Ok(properties(&visitor.call(TryQueueEdit { edit: edit(&body)? }).await?))
+pub(super) async fn validate(caller: HttpCaller, body: Body) -> Reply {
+    Ok(properties(&caller.call(TryQueueEdit { edit: edit(&body)? }).await?))
 }
 
 fn properties(source: &QueueSource) -> Document {

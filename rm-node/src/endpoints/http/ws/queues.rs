@@ -5,28 +5,28 @@ use std::collections::BTreeMap;
 use model::records::{PartitionReport, QueueReport, QueueShare, Resources, UserReport};
 use rest::{Document, Reply, Value, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 use crate::service::ListQueues;
 
 /// Each parent's children, by its path. The root is under `None`.
-type Families<'a> = BTreeMap<Option<&'a str>, Vec<&'a QueueReport>>;
+type ChildQueues<'a> = BTreeMap<Option<&'a str>, Vec<&'a QueueReport>>;
 
-pub(super) async fn tree(visitor: Visitor) -> Reply {
-    let queues = visitor.call(ListQueues {}).await?.queues;
-    let mut families = Families::new();
+pub(super) async fn tree(caller: HttpCaller) -> Reply {
+    let queues = caller.call(ListQueues {}).await?.queues;
+    let mut by_parent = ChildQueues::new();
     for queue in &queues {
-        families.entry(queue.parent.as_deref()).or_default().push(queue);
+        by_parent.entry(queue.parent.as_deref()).or_default().push(queue);
     }
-    let root = families.get(&None).into_iter().flatten().map(|root| describe(root, &families)).next();
+    let root = by_parent.get(&None).into_iter().flatten().map(|root| describe(root, &by_parent)).next();
     let root = object! { "type": Value::Subtype("capacityScheduler") }.and(root);
     Ok(Document::wrapped("scheduler", object! { "schedulerInfo": root }))
 }
 
-fn describe(queue: &QueueReport, families: &Families) -> Value {
+fn describe(queue: &QueueReport, by_parent: &ChildQueues) -> Value {
     let info = &queue.info;
     let share = info.partitions.get("").cloned().unwrap_or_default();
     let children =
-        families.get(&Some(&info.path)).into_iter().flatten().map(|child| describe(child, families));
+        by_parent.get(&Some(&info.path)).into_iter().flatten().map(|child| describe(child, by_parent));
     let by_partition = |describe: &dyn Fn(&str, &QueueShare) -> Value| {
         Value::list(
             info.partitions
@@ -100,7 +100,8 @@ fn containers(queue: &QueueReport) -> u32 {
 }
 
 fn leaf(queue: &QueueReport, share: &QueueShare) -> Value {
-    let (info, partition) = (&queue.info, queue.partitions.get(""));
+    let info = &queue.info;
+    let partition = queue.partitions.get("");
     let users = partition.iter().flat_map(|partition| &partition.users).map(user);
     let size = |of: fn(&PartitionReport) -> &Resources| partition.map(of);
     object! {

@@ -7,38 +7,39 @@ use model::calls::{
 use model::records::{Allotment, Interpreter, Reservation, ReservationDefinition, Stage};
 use rest::{Body, Document, Failure, Field, Params, Reply, Value, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 
 /// Hadoop's REST API names an interpreter by its place in this list.
 const INTERPRETERS: [Interpreter; 4] =
     [Interpreter::Any, Interpreter::All, Interpreter::Order, Interpreter::OrderNoGap];
 
-pub(super) async fn new_id(visitor: Visitor) -> Reply {
-    let id = visitor.call(GetNewReservation {}).await?;
+pub(super) async fn new_id(caller: HttpCaller) -> Reply {
+    let id = caller.call(GetNewReservation {}).await?;
     Ok(Document::bare("new-reservation", object! { "reservation-id": Value::text(id) }))
 }
 
-pub(super) async fn submit(visitor: Visitor, body: Body) -> Result<HttpResponse, Failure> {
+pub(super) async fn submit(caller: HttpCaller, body: Body) -> Result<HttpResponse, Failure> {
     let body = body.root("reservation-submission-context");
-    let (id, queue) = (body.get("reservation-id")?.need()?, body.get("queue")?.text()?.unwrap_or_default());
-    visitor.call(SubmitReservation { id, queue, definition: read_definition(&body)? }).await?;
+    let id = body.get("reservation-id")?.need()?;
+    let queue = body.get("queue")?.text()?.unwrap_or_default();
+    caller.call(SubmitReservation { id, queue, definition: read_definition(&body)? }).await?;
     Ok(HttpResponse::Accepted().finish())
 }
 
-pub(super) async fn update(visitor: Visitor, body: Body) -> Reply {
+pub(super) async fn update(caller: HttpCaller, body: Body) -> Reply {
     let body = body.root("reservation-update-context");
     let id = body.get("reservation-id")?.need()?;
-    visitor.call(UpdateReservation { id, definition: read_definition(&body)? }).await?;
+    caller.call(UpdateReservation { id, definition: read_definition(&body)? }).await?;
     Ok(Document::bare("reservation-update-response", object! {}))
 }
 
-pub(super) async fn delete(visitor: Visitor, body: Body) -> Reply {
+pub(super) async fn delete(caller: HttpCaller, body: Body) -> Reply {
     let id = body.root("reservation-delete-context").get("reservation-id")?.need()?;
-    visitor.call(DeleteReservation { id }).await?;
+    caller.call(DeleteReservation { id }).await?;
     Ok(Document::bare("reservation-delete-response", object! {}))
 }
 
-pub(super) async fn list(visitor: Visitor, params: Params) -> Reply {
+pub(super) async fn list(caller: HttpCaller, params: Params) -> Reply {
     let call = ListReservations {
         queue: Some(params.text("queue").unwrap_or("default").to_owned()),
         id: params.parse("reservation-id")?,
@@ -46,7 +47,7 @@ pub(super) async fn list(visitor: Visitor, params: Params) -> Reply {
         end: params.parse("end-time")?.unwrap_or(-1),
         with_allotments: params.flag("include-resource-allocations")?.unwrap_or(false),
     };
-    let found = visitor.call(call).await?;
+    let found = caller.call(call).await?;
     Ok(Document::bare(
         "reservationListInfo",
         object! { "reservations": Value::list(found.iter().map(reservation)) },
@@ -72,7 +73,7 @@ fn read_definition(body: &Field) -> Result<ReservationDefinition, Failure> {
     })
 }
 
-/// By its number, which as in Hadoop is 0 when absent, or by its name.
+/// Reads an interpreter by its number or its name. As in Hadoop, an absent one is number 0.
 fn read_interpreter(field: &Field) -> Result<Interpreter, Failure> {
     let text = field.parse()?.unwrap_or_else(|| "0".to_owned());
     let numbered = text.parse().ok().and_then(|number: usize| INTERPRETERS.get(number).copied());
@@ -101,7 +102,8 @@ fn reservation(reservation: &Reservation) -> Value {
             "duration": stage.duration_ms,
         }
     };
-    let (definition, allotments) = (&reservation.definition, &reservation.allotments);
+    let definition = &reservation.definition;
+    let allotments = &reservation.allotments;
     object! {
         "acceptance-time": reservation.accepted,
         "user": &*reservation.user,

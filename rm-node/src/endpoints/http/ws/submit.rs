@@ -11,22 +11,22 @@ use rest::{Body, Document, Failure, Field, Reply, Value, object};
 use url::Url;
 
 use super::location;
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 
-pub(super) async fn new_application(visitor: Visitor) -> Reply {
-    let new = visitor.call(GetNewApplication {}).await?;
+pub(super) async fn new_application(caller: HttpCaller) -> Reply {
+    let new = caller.call(GetNewApplication {}).await?;
     let content = object! { "application-id": Value::text(new.id), "maximum-resource-capability": &new.maximum_allocation };
     Ok(Document::bare("NewApplication", content))
 }
 
 pub(super) async fn submit(
-    visitor: Visitor,
+    caller: HttpCaller,
     body: Body,
     request: HttpRequest,
 ) -> Result<HttpResponse, Failure> {
     let submission = submission(&body.root("application-submission-context"))?;
     let location = location(&request, &format!("apps/{}", submission.id));
-    visitor.call(SubmitApplication { submission }).await?;
+    caller.call(SubmitApplication { submission }).await?;
     Ok(HttpResponse::Accepted().insert_header(location).finish())
 }
 
@@ -124,7 +124,8 @@ fn credentials(field: &Field) -> Result<Vec<u8>, Failure> {
     Ok(if credentials == Credentials::default() { Vec::new() } else { credentials.to_bytes() })
 }
 
-/// Base64 in either alphabet, padded or not, and in lines or not. The error does not repeat what may be a secret.
+/// Decodes base64 in either alphabet, with or without padding and line breaks. The error leaves out the text, which may
+/// be a secret.
 fn bytes(field: &Field) -> Result<Vec<u8>, Failure> {
     let text = field.text()?.unwrap_or_default();
     let plain = text.replace('+', "-").replace('/', "_").replace(|c: char| c == '=' || c.is_whitespace(), "");
@@ -167,7 +168,8 @@ mod tests {
             },
         }))
         .unwrap();
-        let (ask, launch) = (&submission.master_asks[0], &submission.master_launch);
+        let ask = &submission.master_asks[0];
+        let launch = &submission.master_launch;
         assert_eq!(
             (&ask.size, ask.label.as_deref()),
             (&Resources::new(512, 1).with("gpu", 2, Unit::One), Some("fast"))
@@ -178,7 +180,8 @@ mod tests {
             port: Some(9000),
             path: "/a b.tgz".into(),
         };
-        let (kind, visibility) = (LocalResourceKind::Archive, Visibility::Public);
+        let kind = LocalResourceKind::Archive;
+        let visibility = Visibility::Public;
         assert_eq!(
             launch.resources["lib"],
             LocalResource { url, kind, visibility, size: 5, modified: 7, pattern: None }

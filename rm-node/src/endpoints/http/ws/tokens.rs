@@ -7,15 +7,15 @@ use model::claims::UserClaim;
 use model::records::Token;
 use rest::{Body, Document, Failure, Reply, object};
 
-use crate::endpoints::http::visitor::Visitor;
+use crate::endpoints::http::caller::HttpCaller;
 
 /// Holds the token that a request is about, which need not be the caller's.
 const HEADER: &str = "Hadoop-YARN-RM-Delegation-Token";
 
-pub(super) async fn create(visitor: Visitor, body: Body) -> Reply {
+pub(super) async fn create(caller: HttpCaller, body: Body) -> Reply {
     let renewer = body.root("delegation-token").get("renewer")?.text()?.unwrap_or_default();
     let IssuedToken { token, expires } =
-        visitor.call(CreateToken { renewer, ..CreateToken::default() }).await?;
+        caller.call(CreateToken { renewer, ..CreateToken::default() }).await?;
     let claim = UserClaim::read(&token.identifier)?;
     let content = object! {
         "token": token.to_text(),
@@ -28,13 +28,13 @@ pub(super) async fn create(visitor: Visitor, body: Body) -> Reply {
     Ok(Document::bare("delegation-token", content))
 }
 
-pub(super) async fn renew(visitor: Visitor, request: HttpRequest) -> Reply {
-    let expires = visitor.call(RenewToken { token: named_by(&request)? }).await?;
+pub(super) async fn renew(caller: HttpCaller, request: HttpRequest) -> Reply {
+    let expires = caller.call(RenewToken { token: named_by(&request)? }).await?;
     Ok(Document::bare("delegation-token", object! { "expiration-time": expires }))
 }
 
-pub(super) async fn cancel(visitor: Visitor, request: HttpRequest) -> Result<HttpResponse, Failure> {
-    visitor.call(CancelToken { token: named_by(&request)? }).await?;
+pub(super) async fn cancel(caller: HttpCaller, request: HttpRequest) -> Result<HttpResponse, Failure> {
+    caller.call(CancelToken { token: named_by(&request)? }).await?;
     Ok(HttpResponse::Ok().finish())
 }
 

@@ -4,22 +4,20 @@ use std::net::IpAddr;
 
 use hadoop::rpc::Caller;
 use model::calls;
-
 use model::records::{ApplicationId, Refusal, Timestamp};
 use rm_core::events::{CredentialsEvent, Message};
-
 use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::epoch::{Leader, deposed};
+use crate::service::proxy_ticket::{LIFETIME_MS, Ticket, earliest_issue};
 use crate::service::reports::proxied_url;
-use crate::service::ticket::{LIFETIME_MS, Ticket, earliest_issue};
 use crate::service::{Serve, identity};
 
 calls! {
     /// `None` unless the application runs, and has pages that the proxy can show.
-    "findSite": pub(crate) struct FindSite { pub(crate) id: ApplicationId } -> Option<Site>;
+    "findSite": pub(crate) struct FindMasterWebsite { pub(crate) id: ApplicationId } -> Option<MasterWebsite>;
 
     /// The reply is the ticket, and when it expires.
     "issueTicket": pub(crate) struct IssueTicket { pub(crate) id: ApplicationId } -> (String, Timestamp);
@@ -32,23 +30,23 @@ calls! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Site {
+pub(crate) struct MasterWebsite {
     /// What the AM registered.
     pub(crate) url: String,
     /// The name of the node that runs the AM, and the address that its agent called from. The host that the AM
-    /// registered is only its own word.
+    /// registered is not used, because the AM could name any host.
     pub(crate) node: String,
     pub(crate) node_address: Option<IpAddr>,
 }
 
-impl Serve for FindSite {
-    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Option<Site>, Refusal> {
+impl Serve for FindMasterWebsite {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Option<MasterWebsite>, Refusal> {
         let Found { state, record, .. } = Found::to_view(self.id, caller, leader).await?;
         Ok(record.attempt.and_then(|id| {
             let attempt = state.attempts.get(&id)?;
             let node = &attempt.master.as_ref()?.node;
             let node_address = state.nodes.get(node).and_then(|record| record.address);
-            Some(Site { url: proxied_url(attempt)?, node: node.host.to_string(), node_address })
+            Some(MasterWebsite { url: proxied_url(attempt)?, node: node.host.to_string(), node_address })
         }))
     }
 }

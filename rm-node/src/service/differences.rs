@@ -23,7 +23,8 @@ impl Service {
     pub(crate) async fn differences(&self, caller: &Caller) -> Result<Vec<String>, Refusal> {
         let dir = self.settings.dir.clone();
         let files = tokio::task::spawn_blocking(move || read(&dir)).await.map_err(|_| deposed())?;
-        let (state, id) = (self.catch_up(caller).await?, &self.settings.own.id);
+        let state = self.catch_up(caller).await?;
+        let id = &self.settings.own.id;
         let (files, site) = match files {
             Ok(read) => read,
             Err(error) => {
@@ -47,7 +48,9 @@ impl Service {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 continue;
             };
-            found.iter().filter(|text| !known.contains(*text)).for_each(|text| tracing::warn!("{text}"));
+            for text in found.iter().filter(|text| !known.contains(*text)) {
+                tracing::warn!("{text}");
+            }
             known = found;
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
@@ -70,11 +73,11 @@ fn compare(
     let Some(in_force) = state.scheduler.queue_source().filter(|_| state.format > Format::FIRST) else {
         return Vec::new();
     };
-    let roster = &state.node_registry;
+    let registry = &state.node_registry;
     let mut settings = vec![
-        (files.admins == roster.admins.value, ADMIN_ACL, "admins"),
-        (files.groups == roster.groups.value, STATIC_MAPPING, "groups"),
-        (files.hosts.value == roster.hosts.value, "the include and exclude lists", "nodes"),
+        (files.admins == registry.admins.value, ADMIN_ACL, "admins"),
+        (files.groups == registry.groups.value, STATIC_MAPPING, "groups"),
+        (files.hosts.value == registry.hosts.value, "the include and exclude lists", "nodes"),
     ];
     for key in QueueSource::ACCESS_KEYS {
         settings.push((site.switch(key) == in_force.switch(key), key, "scheduler"));

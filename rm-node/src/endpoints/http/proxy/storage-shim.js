@@ -1,4 +1,4 @@
-// In a sandbox, a mere look at storage or cookies throws. These last until the page is left.
+// In a sandbox, any access to storage or cookies throws. These replacements keep their data until the page is left.
 for (const name of ["localStorage", "sessionStorage"]) {
   const items = new Map();
   Object.defineProperty(window, name, { value: {

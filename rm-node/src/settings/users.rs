@@ -8,9 +8,10 @@ use rm_core::records::{AccessFiles, Reading, StaticGroups};
 pub(crate) const ADMIN_ACL: &str = "yarn.admin.acl";
 pub(crate) const STATIC_MAPPING: &str = "hadoop.user.group.static.mapping.overrides";
 
-/// All but the host lists, which are in files of their own.
+/// Reads the admins and the static groups. The host lists are in files of their own, and are left empty here.
 pub(crate) fn read_access_files(conf: &Configuration) -> Result<AccessFiles, ConfigError> {
-    let (admins, groups) = (Arc::new(read_admins(conf)?), Arc::new(read_static_groups(conf)?));
+    let admins = Arc::new(read_admins(conf)?);
+    let groups = Arc::new(read_static_groups(conf)?);
     Ok(AccessFiles { admins, groups, hosts: Reading::default() })
 }
 

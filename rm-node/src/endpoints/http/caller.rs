@@ -12,16 +12,16 @@ use rest::Failure;
 
 use crate::service::{Serve, Service};
 
-/// The user of the request's token. Unless the cluster is secure, a request with none is from the user
-/// that it names, or else from the user who runs the RM.
+/// The caller of an HTTP request, who is the user of its token. On a cluster that is not secure, a request without a
+/// token is from the user that it names, or else from the user who runs the RM.
 #[derive(Clone)]
-pub(super) struct Visitor {
+pub(super) struct HttpCaller {
     caller: Arc<Caller>,
     service: Data<Service>,
 }
 
-impl Visitor {
-    /// Works it out once for each request.
+impl HttpCaller {
+    /// Identifies the caller. The result is kept with the request, so the work is done once.
     pub(super) async fn of(request: &HttpRequest) -> Result<Self, Failure> {
         if let Some(known) = request.extensions().get::<Self>() {
             return Ok(known.clone());
@@ -36,12 +36,12 @@ impl Visitor {
                 Caller { user, claim: None, key_id: None, address }
             }
         };
-        let visitor = Self { caller: Arc::new(caller), service };
-        request.extensions_mut().insert(visitor.clone());
-        Ok(visitor)
+        let known = Self { caller: Arc::new(caller), service };
+        request.extensions_mut().insert(known.clone());
+        Ok(known)
     }
 
-    pub(super) fn caller(&self) -> &Caller {
+    pub(super) fn identity(&self) -> &Caller {
         &self.caller
     }
 
@@ -58,7 +58,7 @@ impl Visitor {
     }
 }
 
-impl FromRequest for Visitor {
+impl FromRequest for HttpCaller {
     type Error = Failure;
     type Future = LocalBoxFuture<'static, Result<Self, Failure>>;
 

@@ -1,4 +1,4 @@
-//! The one way into a call's `serve`, whichever door and RM it came through.
+//! Checks and audits each call before it is served. Every call passes through here, from any endpoint and any RM.
 
 use hadoop::rpc::Caller;
 use model::records::{ErrorCode, Refusal};
@@ -7,8 +7,8 @@ use schema::{Format, NeedsFormat};
 use crate::epoch::Leader;
 use crate::service::{Serve, access};
 
-/// Judges the caller, serves the call, and audits the outcome.
-pub(super) async fn pass<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
+/// Checks the caller's access, serves the call, and audits the outcome.
+pub(super) async fn serve<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
     let mut entry = leader.settings.audit.begin(caller, C::NAME, call.change());
     let admitted = access::admit::<C>(caller, leader).await;
     if admitted.is_ok()

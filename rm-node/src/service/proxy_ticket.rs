@@ -17,7 +17,8 @@ pub(super) const LIFETIME_MS: Timestamp = 30 * 60 * 1000;
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Ticket {
     pub(super) user: String,
-    /// Of the viewer's token, so that the ticket ends with it. A claim is not enough to make the token.
+    /// The claim of the viewer's token, so that the ticket ends when that token does. A claim is not enough to forge
+    /// the token.
     pub(super) claim: Option<Claim>,
     pub(super) expires: Timestamp,
 }
@@ -38,7 +39,7 @@ pub(super) fn earliest_issue(claim: Option<&Claim>, state: &ClusterState) -> Tim
 }
 
 impl Ticket {
-    /// As one step of a URL's path.
+    /// Signs the ticket, and encodes it as one segment of a URL's path.
     pub(super) fn sign(&self, id: ApplicationId, key: &SigningKey, own: Option<&SigningKey>) -> String {
         let body = schema::encode_oldest(self);
         let signature = signer(key, own, id, &body).finalize().into_bytes();
