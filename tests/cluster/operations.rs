@@ -65,6 +65,8 @@ fn every_manager_is_replaced_while_a_job_runs_and_the_agent_follows() {
     assert_eq!(ids(&cluster.json(&["member", "list"])), ["rm1", "rm2", "rm3", "rm4"]);
     cluster.write("go", "");
     assert_eq!(job.finish().succeeded(), "started\n");
+    // The agent's own files do not name rm4, so it must have learnt the address from the previous leader.
+    cluster.heddle(&["run", "--", "true"]).succeeded();
 
     member(&["lead", "rm1"]).succeeded();
     for manager in cluster.managers() {

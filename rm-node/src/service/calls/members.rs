@@ -82,7 +82,9 @@ impl Serve for AddMember {
                 NodeRegistryChange::Managers { added: self.manager, kept: members.into_keys().collect() };
             leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Refreshed(change, reply))).await?;
         }
-        leader.replica.add_member(&id, &peer).await.map_err(refused)
+        leader.replica.add_member(&id, &peer).await.map_err(refused)?;
+        // Agents dial only the members that their last welcome listed. This event sends every node a new welcome.
+        leader.tell(Message::NodeRegistry(NodeRegistryEvent::NodeKeysRolled)).await
     }
 }
 
