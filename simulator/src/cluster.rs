@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::containers::{FakeContainers, Revision};
-use crate::link::LeaderSearch;
+use crate::search::LeaderSearch;
 use crate::stats::Stats;
 use crate::workload::node_index;
 

@@ -4,10 +4,12 @@
 //! status for minutes. For 10,000 nodes that would take memory and time from the RMs that are being measured.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use model::link::{Heartbeat, ReportedContainer};
 use model::records::{ApplicationId, Completion, Container, ContainerId, ExitStatus, RunCost, Utilization};
+use nm_core::ReportSource;
 use roaring::RoaringBitmap;
 
 /// Counts a node's changes. The revision at which a container started is also its key.
@@ -27,6 +29,8 @@ pub(crate) struct FakeContainers {
     unacknowledged: VecDeque<(Revision, Completion)>,
     /// The numbers of the applications that have run here. In a long run that is nearly all of them.
     applications: RoaringBitmap,
+    /// The first part of every application id.
+    pub(crate) cluster_timestamp: i64,
 }
 
 impl FakeContainers {
@@ -67,20 +71,23 @@ impl FakeContainers {
     pub(crate) fn forget(&mut self, application: ApplicationId) {
         self.applications.remove(application.number.cast_unsigned());
     }
+}
 
-    pub(crate) fn applications(&self, cluster_timestamp: i64) -> Vec<ApplicationId> {
+impl ReportSource for FakeContainers {
+    fn applications(&self) -> Vec<ApplicationId> {
         self.applications
             .iter()
-            .map(|number| ApplicationId::new(cluster_timestamp, number.cast_signed()))
+            .map(|number| ApplicationId::new(self.cluster_timestamp, number.cast_signed()))
             .collect()
     }
 
-    pub(crate) fn revision(&self) -> Revision {
+    fn revision(&self) -> Revision {
         self.revision
     }
 
-    /// Reports the changes after a revision. After 0, that is everything.
-    pub(crate) fn heartbeat(&self, after: Revision, with_utilization: bool) -> Heartbeat {
+    /// The range always ends at the present revision, because there is no journal to wait for.
+    fn heartbeat(&self, revisions: RangeInclusive<Revision>, with_utilization: bool) -> Heartbeat {
+        let first = *revisions.start();
         let usage = |(_, Running { reported, .. }): &(Revision, Running)| {
             (
                 reported.id,
@@ -90,9 +97,9 @@ impl FakeContainers {
                 },
             )
         };
-        let already_sent = self.unacknowledged.partition_point(|(revision, _)| *revision <= after);
+        let already_sent = self.unacknowledged.partition_point(|(revision, _)| *revision < first);
         let known =
-            self.running.iter().rposition(|(revision, _)| *revision <= after).map_or(0, |last| last + 1);
+            self.running.iter().rposition(|(revision, _)| *revision < first).map_or(0, |last| last + 1);
         Heartbeat {
             containers: self.running[known..].iter().map(|(_, running)| running.reported.clone()).collect(),
             completed: self
@@ -113,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_completion_is_reported_once_on_a_connection_and_in_each_hello_until_it_is_acknowledged() {
-        let mut host = FakeContainers::default();
+        let mut host = FakeContainers { cluster_timestamp: 7, ..FakeContainers::default() };
         let [first, second] = [1, 2].map(|number| container(number, 0));
         let counts = |heartbeat: Heartbeat| (heartbeat.containers.len(), heartbeat.completed.len());
         let key = host.start(&first, None);
@@ -122,15 +129,18 @@ mod tests {
         assert!(host.end(key, ExitStatus::SUCCESS, "".into()).is_some());
         assert!(host.end(key, ExitStatus::PREEMPTED, "".into()).is_none());
 
-        assert_eq!(counts(host.heartbeat(already_sent, false)), (0, 1));
-        assert_eq!(counts(host.heartbeat(host.revision(), false)), (0, 0));
-        assert_eq!(counts(host.heartbeat(0, false)), (1, 1));
+        assert_eq!(counts(host.heartbeat(already_sent + 1..=host.revision(), false)), (0, 1));
+        assert_eq!(counts(host.heartbeat(host.revision() + 1..=host.revision(), false)), (0, 0));
+        assert_eq!(counts(host.heartbeat(0..=host.revision(), false)), (1, 1));
         host.acknowledge(first.id);
-        assert_eq!(counts(host.heartbeat(0, false)), (1, 0));
-        assert_eq!(host.heartbeat(already_sent, true).utilization.unwrap()[0].0, second.id);
+        assert_eq!(counts(host.heartbeat(0..=host.revision(), false)), (1, 0));
+        assert_eq!(
+            host.heartbeat(already_sent + 1..=host.revision(), true).utilization.unwrap()[0].0,
+            second.id
+        );
 
-        assert_eq!(host.applications(7), [first.id.application()]);
+        assert_eq!(host.applications(), [first.id.application()]);
         host.forget(first.id.application());
-        assert_eq!(host.applications(7), []);
+        assert_eq!(host.applications(), []);
     }
 }

@@ -1,8 +1,8 @@
 //! Internal to Heddle: nodes and application masters that speak the real protocols to real resource
 //! managers, and leave out only the containers' processes.
 //!
-//! All of them share one thread and one [`cluster`]. The masters run `am-client`'s session. A
-//! master starts a container by adding it to the simulated node directly. The node then reports the container,
+//! All of them share one thread and one [`cluster`]. The masters run `am-client`'s session,
+//! and the nodes run `nm-core`'s. A master starts a container by adding it to the simulated node directly. The node then reports the container,
 //! and later its end, as an agent would.
 
 mod cluster;
@@ -15,6 +15,7 @@ mod master;
 mod monitor;
 mod outcome;
 mod run;
+mod search;
 mod stats;
 mod workload;
 

@@ -1,306 +1,252 @@
-//! A simulated node's connection to the leader. It reports when and what an agent does.
-//!
-//! It dials differently. Each agent tries every RM by itself, which for thousands of nodes is more than one
-//! process has cores, descriptors and ports for. So a few nodes search, and the others follow their lead.
+//! A simulated node's sockets. The agent's own [`NodeSession`] decides what to send on them, and when.
 
-use std::cell::Cell;
-use std::future::pending;
+use std::cell::{Cell, RefCell};
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use daemon::channel::NODE_LINK;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use model::link::{Hello, NodeHello, NodeProfile, Order, Report};
-use model::pace::{Pace, Pacer};
-use model::records::{ExitStatus, NodeId, Resources};
+use anyhow::{Context, Result};
+use daemon::channel::{self, NODE_LINK};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use model::link::{NodeProfile, Order, Report};
+use model::records::{ExitStatus, Resources};
+use nm_core::{Action, ConnectionId, LinkState, NodeSession, PATIENCE, ReportSource};
+use schema::Format;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Node, SimulatedCluster};
 use crate::containers::Revision;
 use crate::workload::node_id;
 
-/// These four are the agent's.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-const DOUBT_AFTER: Duration = Duration::from_millis(300);
-const PATIENCE: Duration = Duration::from_secs(10);
-
-/// How many nodes may search for a leader at once, and how many may be dialling one that is known.
-const SCOUTS: usize = 4;
-const DIALS: usize = 256;
 const NODES_PER_RACK: usize = 40;
-
-/// RMs go by their index in the cluster's list.
-pub(crate) struct LeaderSearch {
-    leader: watch::Sender<Option<usize>>,
-    scouts: Semaphore,
-    dials: Semaphore,
-    /// How many nodes each RM has.
-    connected: Vec<Cell<usize>>,
-    pub(crate) last_welcome: Cell<Instant>,
-    pub(crate) last_fault: Cell<String>,
-    pub(crate) is_any_node_refused: Cell<bool>,
-    cluster_timestamp: Cell<i64>,
-}
-
-impl LeaderSearch {
-    pub(crate) fn new(managers: usize) -> Self {
-        Self {
-            leader: watch::Sender::new(None),
-            scouts: Semaphore::new(SCOUTS),
-            dials: Semaphore::new(DIALS),
-            connected: vec![Cell::new(0); managers],
-            last_welcome: Cell::new(Instant::now()),
-            last_fault: Cell::default(),
-            is_any_node_refused: Cell::new(false),
-            cluster_timestamp: Cell::new(0),
-        }
-    }
-
-    pub(crate) fn connected(&self, except: Option<usize>) -> usize {
-        let others = self.connected.iter().enumerate().filter(|(manager, _)| Some(*manager) != except);
-        others.map(|(_, count)| count.get()).sum()
-    }
-
-    fn learn(&self, leader: Option<usize>) {
-        self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
-    }
-}
+/// A failed dial keeps its turn for this long, so that thousands of waiting nodes do not dial without a pause.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(15);
 
 pub(crate) struct Link {
     cluster: Rc<SimulatedCluster>,
     index: usize,
-    id: NodeId,
-    capacity: Resources,
-    hellos: Cell<u64>,
+    session: RefCell<NodeSession>,
+    /// The revision of the last hello or report. While there is a newer one, the session's pace decides when
+    /// to report, and further changes need not wake the node.
+    reported: Cell<Revision>,
 }
 
 struct Connection {
+    id: ConnectionId,
+    /// The RM's index in the cluster's list.
     manager: usize,
-    sender: daemon::channel::Sender,
-    receiver: daemon::channel::Receiver,
-    first_order: Option<Order>,
-    told: Revision,
+    sender: channel::Sender,
+    receiver: channel::Receiver,
 }
 
-/// The RM does not want this node.
-#[derive(Debug)]
-struct Dismissed;
+/// A dial ends with the RM's first order, or with `None` if it has failed.
+type Dial<'a> = LocalBoxFuture<'a, Option<(Connection, Order)>>;
 
 impl Link {
     pub(crate) fn new(cluster: Rc<SimulatedCluster>, index: usize, capacity: Resources) -> Self {
-        Self { cluster, index, id: node_id(index), capacity, hellos: Cell::new(0) }
+        let id = node_id(index);
+        let profile = NodeProfile {
+            web: format!("{}:8042", id.host).into(),
+            rack: format!("/rack{}", index / NODES_PER_RACK),
+            capacity,
+            queue_limit: 0,
+            pid: std::process::id(),
+            instance: None,
+            enforcement: "simulated".to_owned(),
+            attributes: Default::default(),
+            only_users: None,
+        };
+        let managers = cluster.managers.iter().map(|manager| Arc::from(&*manager.id)).collect();
+        let session = NodeSession::new(id, profile, managers, false, index as u64, Instant::now());
+        Self { cluster, index, session: RefCell::new(session), reported: Cell::new(0) }
     }
 
     fn node(&self) -> &Node {
         &self.cluster.nodes[self.index]
     }
 
-    /// Ends once it has said goodbye, or has been turned away.
+    /// Ends once the node has said goodbye, or the RM has refused it.
     pub(crate) async fn run(self) {
-        let (dialler, mut successor) = (&self.cluster.search, None);
+        let containers = &self.node().containers;
+        let mut leader: Option<Connection> = None;
+        let mut dials: Vec<(ConnectionId, Dial)> = Vec::new();
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut was_late = false;
         loop {
-            let connection = match successor.take() {
-                Some(connection) => connection,
-                None => Box::pin(self.find_leader(None)).await,
-            };
-            let (count, began) = (&dialler.connected[connection.manager], Instant::now());
-            count.update(|count| count + 1);
-            dialler.last_welcome.set(began);
-            let ending = self.converse(connection).await;
-            count.update(|count| count - 1);
-            match ending {
-                Ok(None) => return,
-                Ok(next) => successor = next,
-                Err(_) => sleep_until((began + SHORTEST_PAUSE).into()).await,
+            let now = Instant::now();
+            if self.cluster.is_over.get() {
+                self.session.borrow_mut().leave(now, &*containers.borrow());
             }
+            while let Some(action) = self.next_action(now) {
+                match action {
+                    Action::Dial { connection, manager } => {
+                        dials.push((connection, self.dial(connection, manager).boxed_local()));
+                    }
+                    Action::Send { report, .. } => self.send(leader.as_mut(), &report).await,
+                    Action::Close { connection, .. } => {
+                        dials.retain(|(id, _)| *id != connection);
+                        self.disconnect(leader.take_if(|leader| leader.id == connection));
+                    }
+                    Action::Welcomed(welcome) => {
+                        containers.borrow_mut().cluster_timestamp = welcome.cluster_timestamp;
+                    }
+                    Action::Obey(order) => self.obey(order),
+                    Action::Dismissed { reason } => {
+                        self.cluster.stats.borrow_mut().problem(format!("a node was turned away: {reason}"));
+                        return self.cluster.search.is_any_node_refused.set(true);
+                    }
+                }
+            }
+            let next_poll = self.session.borrow().next_poll(now, &*containers.borrow());
+            if self.session.borrow().state() == LinkState::Left {
+                return;
+            }
+            let is_late = leader.is_some() && self.session.borrow().search_began().is_some();
+            if is_late && !was_late {
+                self.cluster.stats.borrow_mut().late_heartbeats += 1;
+            }
+            was_late = is_late;
+            if let Some(due) = next_poll.filter(|due| *due != timer.deadline().into_std()) {
+                timer.as_mut().reset(due.into());
+            }
+            let has_news = leader.is_some() && containers.borrow().revision() != self.reported.get();
+            tokio::select! {
+                biased;
+                (id, order) = receive(leader.as_mut()) => self.handle(id, order),
+                () = &mut timer, if next_poll.is_some() => {}
+                () = self.node().changed.notified(), if !has_news => {}
+                (id, dialled) = first_to_end(&mut dials) => {
+                    let (connection, order) = dialled.unzip();
+                    self.handle(id, order);
+                    if let Some(connection) = connection.filter(|_| self.is_leader(id)) {
+                        self.cluster.search.connect(connection.manager);
+                        self.disconnect(leader.replace(connection));
+                    }
+                }
+            }
+        }
+    }
+
+    fn next_action(&self, now: Instant) -> Option<Action> {
+        self.session.borrow_mut().poll(now, &*self.node().containers.borrow())
+    }
+
+    fn is_leader(&self, id: ConnectionId) -> bool {
+        self.session.borrow().leader().is_some_and(|(leader, _)| leader == id)
+    }
+
+    /// `None` means that the connection has failed.
+    fn handle(&self, id: ConnectionId, order: Option<Order>) {
+        let mut session = self.session.borrow_mut();
+        match order {
+            Some(order) => session.handle_order(id, order, Instant::now()),
+            None => session.handle_closed(id, Instant::now()),
+        }
+    }
+
+    fn disconnect(&self, connection: Option<Connection>) {
+        if let Some(connection) = connection {
+            self.cluster.search.disconnect(connection.manager);
             self.cluster.stats.borrow_mut().disconnections += 1;
         }
     }
 
-    async fn find_leader(&self, except: Option<usize>) -> Connection {
-        let dialler = &self.cluster.search;
-        let mut leader = dialler.leader.subscribe();
-        loop {
-            let known = leader.borrow_and_update().filter(|manager| Some(*manager) != except);
-            let Some(manager) = known else {
-                tokio::select! {
-                    connection = self.scout(except) => return connection,
-                    _ = leader.changed() => continue,
-                }
-            };
-            let _turn = dialler.dials.acquire().await;
-            if *leader.borrow() == known {
-                match self.greet(manager).await {
-                    Some(connection) => return connection,
-                    None if *leader.borrow() == known => dialler.learn(None),
-                    None => {}
-                }
-            }
+    async fn send(&self, leader: Option<&mut Connection>, report: &Report) {
+        let Some(leader) = leader else { return };
+        self.reported.set(self.node().containers.borrow().revision());
+        if !matches!(timeout(PATIENCE, leader.sender.send(report)).await, Ok(Ok(()))) {
+            self.handle(leader.id, None);
         }
     }
 
-    async fn scout(&self, except: Option<usize>) -> Connection {
-        let _turn = self.cluster.search.scouts.acquire().await;
-        let others = (0..self.cluster.managers.len()).filter(|manager| Some(*manager) != except);
-        let mut tries: FuturesUnordered<_> = others.map(|manager| self.keep_trying(manager)).collect();
-        let Some(connection) = tries.next().await else { return pending().await };
-        self.cluster.search.learn(Some(connection.manager));
-        connection
+    fn index_of(&self, manager: &str) -> Option<usize> {
+        self.cluster.managers.iter().position(|known| known.id == manager)
     }
 
-    async fn keep_trying(&self, manager: usize) -> Connection {
-        let began = Instant::now();
-        loop {
-            if let Some(connection) = self.greet(manager).await {
-                return connection;
+    async fn dial(&self, id: ConnectionId, manager: Arc<str>) -> Option<(Connection, Order)> {
+        let search = &self.cluster.search;
+        let manager = self.index_of(&manager)?;
+        let slow_leader = self.session.borrow().leader().and_then(|(_, leader)| self.index_of(leader));
+        let _turn = search.turn_to_dial(manager, slow_leader).await;
+        // The box keeps the many dials that only wait for their turn small.
+        let greeted = Box::pin(self.greet(id, manager)).await;
+        match &greeted {
+            Ok((_, Order::TryElsewhere { .. })) => {}
+            Ok(_) => return greeted.ok(),
+            Err(fault) => {
+                search.last_fault.set(format!("{}: {fault:#}", self.cluster.managers[manager].tracker))
             }
-            let pause = (began.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            sleep(pause.mul_f32(0.5 + fastrand::f32())).await;
         }
+        search.rule_out(manager);
+        sleep(PAUSE_AFTER_FAILURE).await;
+        greeted.ok()
     }
 
-    async fn greet(&self, manager: usize) -> Option<Connection> {
-        let address = &self.cluster.managers[manager].tracker;
-        let greeting = async {
-            let connect = || async {
-                let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true)?;
-                Ok(socket)
-            };
-            let (mut sender, mut receiver) =
-                daemon::channel::dial(connect, NODE_LINK, schema::Format::FIRST).await?;
-            let (hello, told) = self.hello();
-            sender.send(&hello).await?;
-            anyhow::Ok(match receiver.receive().await? {
-                Order::TryElsewhere { .. } => None,
-                order => Some(Connection { manager, sender, receiver, first_order: Some(order), told }),
-            })
+    async fn greet(&self, id: ConnectionId, manager: usize) -> Result<(Connection, Order)> {
+        let connect = || async {
+            let socket = TcpStream::connect(&self.cluster.managers[manager].tracker).await?;
+            socket.set_nodelay(true)?;
+            Ok(socket)
         };
-        timeout(PATIENCE, greeting).await.context("no answer").flatten().unwrap_or_else(|fault| {
-            self.cluster.search.last_fault.set(format!("{address}: {fault:#}"));
-            None
-        })
+        let (mut sender, mut receiver) = channel::dial(connect, NODE_LINK, Format::FIRST).await?;
+        let containers = &self.node().containers;
+        let hello = self.session.borrow_mut().handle_connected(id, receiver.format(), &*containers.borrow());
+        self.reported.set(containers.borrow().revision());
+        sender.send(&hello.context("the node has given up this connection")?).await?;
+        let order = receiver.receive().await?;
+        Ok((Connection { id, manager, sender, receiver }, order))
     }
 
-    fn hello(&self) -> (Hello, Revision) {
-        let host = self.node().containers.borrow();
-        self.hellos.update(|count| count + 1);
-        let hello = NodeHello {
-            has_joined: false,
-            id: self.id.clone(),
-            sequence: self.hellos.get(),
-            profile: NodeProfile {
-                web: format!("{}:8042", self.id.host).into(),
-                rack: format!("/rack{}", self.index / NODES_PER_RACK),
-                capacity: self.capacity.clone(),
-                queue_limit: 0,
-                pid: std::process::id(),
-                instance: None,
-                enforcement: "simulated".to_owned(),
-                attributes: Default::default(),
-                only_users: None,
-            },
-            heartbeat: host.heartbeat(0, false),
-            applications: host.applications(self.cluster.search.cluster_timestamp.get()),
-        };
-        (Hello::Node(Box::new(hello)), host.revision())
-    }
-
-    /// Gives the connection to a newer leader, or nothing if the node is done.
-    async fn converse(&self, mut connection: Connection) -> Result<Option<Connection>> {
-        let (manager, mut pacer) = (connection.manager, Pacer::new(Instant::now()));
-        let mut order = connection.first_order.take();
-        // One timer serves the next report and the doubt about the last heartbeat.
-        let (mut timer, mut doubt_at) = (pin!(sleep_until(Instant::now().into())), None);
-        let mut search = None;
-        while !self.cluster.is_over.get() {
-            if let Some(order) = order.take() {
-                if self.obey(order, &mut pacer)?.is_some() {
-                    return Ok(None);
-                }
-                (search, doubt_at) = (None, None);
-            }
-            let now = Instant::now();
-            if doubt_at.take_if(|moment| *moment <= now).is_some() {
-                self.cluster.stats.borrow_mut().late_heartbeats += 1;
-                search = Some(Box::pin(timeout(PATIENCE, self.find_leader(Some(manager)))));
-            }
-            let mut has_news = self.node().containers.borrow().revision() != connection.told;
-            if pacer.due(has_news, now) <= now {
-                let is_heartbeat = pacer.is_heartbeat(now);
-                self.report(&mut connection, is_heartbeat).await?;
-                pacer.sent(is_heartbeat, now);
-                doubt_at = doubt_at.or((is_heartbeat && search.is_none()).then(|| now + DOUBT_AFTER));
-                has_news = false;
-            }
-            let due = pacer.due(has_news, now);
-            let due = doubt_at.map_or(due, |moment| moment.min(due));
-            if due != timer.deadline().into_std() {
-                timer.as_mut().reset(due.into());
-            }
-            let searching =
-                async { if let Some(search) = &mut search { search.await } else { pending().await } };
-            tokio::select! {
-                biased;
-                received = connection.receiver.receive() => order = Some(received?),
-                () = &mut timer => {}
-                () = self.node().changed.notified(), if !has_news => {}
-                successor = searching => return successor.map(Some).context("it has stopped answering"),
-            }
-        }
-        connection.sender.send(&Report::Goodbye).await?;
-        // The RM hangs up when it has recorded the goodbye.
-        while connection.receiver.receive::<Order>().await.is_ok() {}
-        Ok(None)
-    }
-
-    fn obey(&self, order: Order, pacer: &mut Pacer) -> Result<Option<Dismissed>> {
-        let (cluster, host) = (&self.cluster, &self.node().containers);
+    fn obey(&self, order: Order) {
+        let containers = &self.node().containers;
         match order {
-            Order::Acknowledge(ids) => ids.into_iter().for_each(|id| host.borrow_mut().acknowledge(id)),
-            Order::Welcome { heartbeat_ms, cluster_timestamp, .. } => {
-                pacer.follow(Pace::unhurried(Duration::from_millis(heartbeat_ms.into())), Instant::now());
-                cluster.search.cluster_timestamp.set(cluster_timestamp);
+            Order::Acknowledge(ids) => {
+                for id in ids {
+                    containers.borrow_mut().acknowledge(id);
+                }
             }
-            Order::Pace(pace) => pacer.follow(pace, Instant::now()),
-            Order::TryElsewhere { .. } => bail!("it no longer leads"),
-            Order::Enrol(_) => bail!("a simulated node cannot join a secure cluster"),
-            Order::Shutdown { reason } => {
-                cluster.stats.borrow_mut().problem(format!("a node was turned away: {reason}"));
-                cluster.search.is_any_node_refused.set(true);
-                return Ok(Some(Dismissed));
-            }
-            Order::StartMaster(launch) => cluster.start_master(*launch),
+            Order::StartMaster(launch) => self.cluster.start_master(*launch),
             Order::Kill { id, exit, diagnostics } => {
-                let keys = host.borrow().find(|held| held == id);
-                keys.into_iter().for_each(|key| cluster.end(self.index, key, exit, diagnostics.clone()));
+                let keys = containers.borrow().find(|running| running == id);
+                for key in keys {
+                    self.cluster.end(self.index, key, exit, diagnostics.clone());
+                }
             }
             Order::CleanUp(application) => {
-                let keys = host.borrow().find(|held| held.application() == application);
-                let exit = ExitStatus::KILLED_AFTER_APPLICATION_END;
-                keys.into_iter().for_each(|key| cluster.end(self.index, key, exit, "".into()));
-                host.borrow_mut().forget(application);
+                let keys = containers.borrow().find(|running| running.application() == application);
+                for key in keys {
+                    self.cluster.end(self.index, key, ExitStatus::KILLED_AFTER_APPLICATION_END, "".into());
+                }
+                containers.borrow_mut().forget(application);
             }
-            // No simulated master updates or signals a container, and no container queues.
+            // No simulated master updates or signals a container, and no container is queued.
             _ => {}
         }
-        Ok(None)
     }
+}
 
-    async fn report(&self, connection: &mut Connection, is_interval: bool) -> Result<()> {
-        let host = &self.node().containers;
-        let heartbeat = host.borrow().heartbeat(connection.told, is_interval);
-        connection.told = host.borrow().revision();
-        if is_interval || !heartbeat.containers.is_empty() || !heartbeat.completed.is_empty() {
-            let report = Report::Heartbeat(heartbeat);
-            timeout(PATIENCE, connection.sender.send(&report)).await.context("it has stopped reading")??;
+/// Waits for the leader's next order. `None` means that the connection has failed.
+async fn receive(leader: Option<&mut Connection>) -> (ConnectionId, Option<Order>) {
+    let Some(leader) = leader else { return pending().await };
+    (leader.id, leader.receiver.receive().await.ok())
+}
+
+/// Waits for a dial to end, and removes it.
+async fn first_to_end(
+    dials: &mut Vec<(ConnectionId, Dial<'_>)>,
+) -> (ConnectionId, Option<(Connection, Order)>) {
+    poll_fn(|context| {
+        for index in 0..dials.len() {
+            if let Poll::Ready(dialled) = dials[index].1.poll_unpin(context) {
+                return Poll::Ready((dials.swap_remove(index).0, dialled));
+            }
         }
-        Ok(())
-    }
+        Poll::Pending
+    })
+    .await
 }

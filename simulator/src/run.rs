@@ -293,7 +293,7 @@ impl<S: Stage> Run<'_, S> {
             tokio::join!(probe.kill_and_submit(leader.pid), timeout(failover::TIMEOUT, nodes_back));
         let (killed, submit) = probed?;
         let ms = |time: Duration| time.as_secs_f64() * 1e3;
-        let nodes_back_ms = back.ok().map(|moment| ms(moment - killed.into_std()));
+        let nodes_back_ms = back.ok().map(|moment| ms(moment - killed));
         outcome.replace(Some(Failover { running_containers, submit_ms: submit.map(ms), nodes_back_ms }));
         Ok(())
     }
