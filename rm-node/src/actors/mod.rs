@@ -20,6 +20,8 @@ mod roots;
 mod scenario_tests;
 mod shell;
 #[cfg(test)]
+pub(crate) mod test_peers;
+#[cfg(test)]
 mod tests;
 mod timers;
 mod wave;

@@ -16,8 +16,8 @@ use rm_core::records::{NodeAdmission, NodeNumber};
 use rm_core::state::{ClusterState, LogEntry};
 use tokio::task::LocalSet;
 
+use super::test_peers::{NODE_MEMORY_MB, World};
 use super::{Actors, WaveResult};
-use crate::simulation::world::{NODE_MEMORY_MB, World};
 use crate::testing::{at, policy, queues, responder, submission, user};
 
 const SEEDS: u64 = 8;

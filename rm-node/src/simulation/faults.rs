@@ -42,9 +42,9 @@ pub(super) const FAULTS: [(Fault, usize); 11] = [
 ];
 
 /// How often each fault has struck.
-pub(super) type Tally = BTreeMap<Fault, u64>;
+pub(super) type FaultCounts = BTreeMap<Fault, u64>;
 
-enum Cure {
+enum Repair {
     Restart(usize),
     Repair(String, String),
     Release(String, String),
@@ -52,12 +52,12 @@ enum Cure {
     Add(usize),
 }
 
-pub(super) struct Nemesis<'a> {
+pub(super) struct FaultInjector<'a> {
     random: Rng,
     managers: Managers,
     hosts: Vec<String>,
     next_fault: Duration,
-    cures: Vec<(Duration, Cure)>,
+    repairs: Vec<(Duration, Repair)>,
     down: BTreeSet<usize>,
     /// Only one, since a second, lost before the first is refilled, could hold the last copy of an entry.
     may_lose_disk: bool,
@@ -65,15 +65,15 @@ pub(super) struct Nemesis<'a> {
     lasting_members: usize,
     /// When an admin asks to finish the upgrade. Absent for a new cluster, and once the raise has had its crash.
     upgrade_at: Option<Duration>,
-    tally: &'a mut Tally,
+    counts: &'a mut FaultCounts,
 }
 
-impl<'a> Nemesis<'a> {
+impl<'a> FaultInjector<'a> {
     pub(super) fn new(
         mut random: Rng,
         managers: Managers,
         other_hosts: Vec<String>,
-        tally: &'a mut Tally,
+        counts: &'a mut FaultCounts,
     ) -> Self {
         let may_lose_disk = random.u8(..4) > 0;
         let upgrade_at =
@@ -87,26 +87,26 @@ impl<'a> Nemesis<'a> {
             next_fault: Duration::from_millis(random.u64(..600)),
             random,
             managers,
-            cures: Vec::new(),
+            repairs: Vec::new(),
             down: BTreeSet::new(),
             may_lose_disk,
             lasting_members: if may_lose_disk { 2 } else { 0 },
-            tally,
+            counts,
         }
     }
 
     pub(super) fn act(&mut self, sim: &mut Sim) {
         let now = sim.elapsed();
-        for (_, cure) in self.cures.extract_if(.., |(due, _)| *due <= now).collect::<Vec<_>>() {
-            match cure {
-                Cure::Restart(index) => {
+        for (_, repair) in self.repairs.extract_if(.., |(due, _)| *due <= now).collect::<Vec<_>>() {
+            match repair {
+                Repair::Restart(index) => {
                     self.down.remove(&index);
                     sim.bounce(manager_id(index));
                 }
-                Cure::Repair(one, other) => sim.repair(one, other),
-                Cure::Release(one, other) => sim.release(one, other),
-                Cure::Resume(index) => self.managers.pause(index, false),
-                Cure::Add(index) => self.managers.command(Command::Add(index)),
+                Repair::Repair(one, other) => sim.repair(one, other),
+                Repair::Release(one, other) => sim.release(one, other),
+                Repair::Resume(index) => self.managers.pause(index, false),
+                Repair::Add(index) => self.managers.command(Command::Add(index)),
             }
         }
         if self.upgrade_at.is_some_and(|at| at <= now) {
@@ -123,8 +123,8 @@ impl<'a> Nemesis<'a> {
 
     fn inflict(&mut self, fault: Fault, sim: &mut Sim) {
         let due = sim.elapsed() + Duration::from_millis(self.random.u64(..2000));
-        let cures = self.strike(fault, sim);
-        self.cures.extend(cures.into_iter().map(|cure| (due, cure)));
+        let repairs = self.strike(fault, sim);
+        self.repairs.extend(repairs.into_iter().map(|repair| (due, repair)));
     }
 
     /// The crash comes a few steps after the first folder is raised, so it meets the entry at every stage.
@@ -145,10 +145,10 @@ impl<'a> Nemesis<'a> {
         self.random.choice(lots).unwrap()
     }
 
-    fn strike(&mut self, fault: Fault, sim: &mut Sim) -> Vec<Cure> {
+    fn strike(&mut self, fault: Fault, sim: &mut Sim) -> Vec<Repair> {
         let anyone = self.random.usize(..self.managers.count());
         let victim = if self.random.bool() { self.managers.last_leader() } else { anyone };
-        *self.tally.entry(fault).or_default() += 1;
+        *self.counts.entry(fault).or_default() += 1;
         tracing::info!(at = ?sim.elapsed(), ?fault, victim = manager_id(victim), "striking");
         match fault {
             Fault::Crash => self.crash(sim, victim).into_iter().collect(),
@@ -165,9 +165,9 @@ impl<'a> Nemesis<'a> {
             }
             Fault::LostDisk => {
                 self.may_lose_disk = false;
-                let cure = self.crash(sim, victim);
+                let repair = self.crash(sim, victim);
                 self.managers.lose_disk(victim);
-                cure.into_iter().collect()
+                repair.into_iter().collect()
             }
             Fault::Partition | Fault::OneWayPartition => {
                 let host = if self.random.bool() { victim } else { self.random.usize(..self.hosts.len()) };
@@ -178,42 +178,42 @@ impl<'a> Nemesis<'a> {
                         _ if is_outward => sim.partition_oneway(one.as_str(), other.as_str()),
                         _ => sim.partition_oneway(other.as_str(), one.as_str()),
                     }
-                    Cure::Repair(one, other)
+                    Repair::Repair(one, other)
                 };
                 self.links_of(host).into_iter().map(cut).collect()
             }
             Fault::Delay => self.delay(sim, victim),
             Fault::Pause => {
                 self.managers.pause(victim, true);
-                let mut cures = if self.random.bool() { self.delay(sim, victim) } else { Vec::new() };
-                cures.push(Cure::Resume(victim));
-                cures
+                let mut repairs = if self.random.bool() { self.delay(sim, victim) } else { Vec::new() };
+                repairs.push(Repair::Resume(victim));
+                repairs
             }
             Fault::HandOver => self.command(Command::HandOver(anyone), None),
             Fault::Removal => {
                 let member = self.random.usize(self.lasting_members..self.managers.count());
-                self.command(Command::Remove(member), Some(Cure::Add(member)))
+                self.command(Command::Remove(member), Some(Repair::Add(member)))
             }
             Fault::RepeatedEntry => self.command(Command::RepeatEntry, None),
         }
     }
 
-    fn command(&self, command: Command, cure: Option<Cure>) -> Vec<Cure> {
+    fn command(&self, command: Command, repair: Option<Repair>) -> Vec<Repair> {
         self.managers.command(command);
-        cure.into_iter().collect()
+        repair.into_iter().collect()
     }
 
-    fn crash(&mut self, sim: &mut Sim, index: usize) -> Option<Cure> {
+    fn crash(&mut self, sim: &mut Sim, index: usize) -> Option<Repair> {
         self.down.insert(index).then(|| {
             self.managers.crash(sim, index, &mut self.random);
-            Cure::Restart(index)
+            Repair::Restart(index)
         })
     }
 
-    fn delay(&mut self, sim: &Sim, host: usize) -> Vec<Cure> {
+    fn delay(&mut self, sim: &Sim, host: usize) -> Vec<Repair> {
         let hold = |(one, other): (String, String)| {
             sim.hold(one.as_str(), other.as_str());
-            Cure::Release(one, other)
+            Repair::Release(one, other)
         };
         self.links_of(host).into_iter().map(hold).collect()
     }

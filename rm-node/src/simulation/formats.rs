@@ -21,8 +21,8 @@ use support::{assert_layouts, copy_folder, fixtures};
 
 use super::manager::Managers;
 use super::network::{Port, address};
-use super::world::World;
-use super::{new_sim, users, witness};
+use super::{checker, clients, new_sim};
+use crate::actors::test_peers::World;
 use crate::replica::ReplicatedState;
 use crate::service::Upload;
 
@@ -33,7 +33,7 @@ const FORGOTTEN: u64 = 2;
 const UPLOADED: &[u8] = b"select count(*) from payroll";
 
 async fn call<M: Method>(attempt: Option<AttemptId>, call: M) -> M::Reply {
-    let reply = users::exchange(address(0, Port::Calls), users::message(attempt, &call)).await.unwrap();
+    let reply = clients::exchange(address(0, Port::Calls), clients::message(attempt, &call)).await.unwrap();
     reply.and_then(|reply| reply.decode::<M>()).unwrap_or_else(|refusal| panic!("{}: {refusal}", M::NAME))
 }
 
@@ -86,7 +86,7 @@ async fn operate() {
 async fn leave_running(managers: Managers) {
     let id = call(None, GetNewApplication {}).await.id;
     let piece = UploadPiece { id, total: UPLOADED.len() as u64, offset: 0, bytes: UPLOADED.into() };
-    managers.service().call(&users::caller(None), Upload { piece }).await.unwrap();
+    managers.service().call(&clients::caller(None), Upload { piece }).await.unwrap();
     let (name, tags) = ("nightly".to_owned(), ["payroll".to_owned()].into());
     let submission =
         Submission { name, tags, unmanaged: true, lifetime_seconds: Some(600), ..Submission::new(id) };
@@ -115,7 +115,7 @@ async fn leave_running(managers: Managers) {
 }
 
 fn write(folder: &Path) {
-    witness::begin(0, None);
+    checker::begin(0, None);
     // The queues remember their file's path, so it is a relative one.
     let (scratch, home) = (tempfile::tempdir().unwrap(), env::current_dir().unwrap());
     env::set_current_dir(&scratch).and_then(|()| fs::create_dir("conf")).unwrap();
@@ -140,7 +140,7 @@ fn write(folder: &Path) {
     let managers = Managers::in_folder("conf".as_ref(), 1, &keys, &queues);
     let mut sim = new_sim(0, Duration::from_millis(2));
     managers.add_to(&mut sim);
-    users::add_to(&mut sim, &Rc::new(RefCell::new(World::new(0, REMEMBERED as i32))), 1);
+    clients::add_to(&mut sim, &Rc::new(RefCell::new(World::new(0, REMEMBERED as i32))), 1);
     sim.run().unwrap();
     let handle = managers.clone();
     sim.client("operator", async {
@@ -152,7 +152,7 @@ fn write(folder: &Path) {
     sim.run().unwrap();
     let state = managers.state(0);
     drop(sim);
-    witness::end().unwrap();
+    checker::end().unwrap();
     copy_folder(&managers.data(0), &folder.join("data"));
     fs::remove_file(folder.join("data/log/LOCK")).unwrap();
     fs::write(folder.join("backup"), backup_of(&state)).unwrap();

@@ -25,7 +25,7 @@ use turmoil::Sim;
 
 use super::network::{Network, Port, address, manager_id};
 use super::wrappers::WatchedState;
-use super::{network, users, witness, wrappers};
+use super::{checker, clients, network, wrappers};
 use crate::endpoints;
 use crate::epoch::Epochs;
 use crate::replica::Applied;
@@ -189,7 +189,7 @@ impl Managers {
     pub(super) fn crash(&self, sim: &mut Sim, index: usize, random: &mut Rng) {
         network::crash(sim, index);
         self.0.copies.borrow_mut()[index] = None;
-        let Some(synced) = witness::take_synced_bytes(&self.data(index)) else { return };
+        let Some(synced) = checker::take_synced_bytes(&self.data(index)) else { return };
         let files = fs::read_dir(self.data(index).join("log")).unwrap().map(|entry| entry.unwrap().path());
         let newest = files.filter(|path| path.extension().is_some()).max().unwrap();
         let file = File::options().write(true).open(newest).unwrap();
@@ -259,7 +259,7 @@ impl Managers {
         while self.upgrade() != Upgrade::Finished {
             sleep(Duration::from_millis(50)).await;
             if self.upgrade() == Upgrade::AskedFor
-                && service.call(&users::caller(None), FinishUpgrade {}).await.is_ok()
+                && service.call(&clients::caller(None), FinishUpgrade {}).await.is_ok()
             {
                 self.set_upgrade(Upgrade::Finished);
             }
@@ -284,7 +284,7 @@ impl Managers {
                     Command::Add(member) => {
                         drop(replica.add_member(&manager_id(member), &address(member, Port::Peer)).await)
                     }
-                    Command::RepeatEntry => drop(witness::old_entry().map(|entry| leadership.propose(entry))),
+                    Command::RepeatEntry => drop(checker::old_entry().map(|entry| leadership.propose(entry))),
                 }
             };
             let _ = timeout(Duration::from_secs(3), carry_out).await;

@@ -3,13 +3,12 @@
 //! The RMs are real from the service layer down to the log's files. Their network, clocks and syncs are
 //! simulated, and so are the agents, AMs and clients. `HEDDLE_SEEDS=0..2000` chooses the seeds.
 
+mod checker;
+mod clients;
 mod faults;
 mod formats;
 mod manager;
 mod network;
-mod users;
-mod witness;
-pub(crate) mod world;
 mod wrappers;
 
 use std::cell::RefCell;
@@ -18,11 +17,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use crate::actors::test_peers::World;
+use checker::Flaw;
 use fastrand::Rng;
-use faults::{FAULTS, Nemesis, Tally};
+use faults::{FAULTS, FaultCounts, FaultInjector};
 use manager::Managers;
-use witness::Flaw;
-use world::World;
 
 const JOBS: i32 = 8;
 const FAULTS_END: Duration = Duration::from_secs(8);
@@ -30,13 +29,13 @@ const FAULTS_END: Duration = Duration::from_secs(8);
 const LIMIT: Duration = Duration::from_secs(180);
 
 /// Returns a digest of everything that was applied and when, or the first rule that was broken.
-fn simulate(seed: u64, flaw: Option<Flaw>, tally: &mut Tally) -> Result<u64, String> {
+fn simulate(seed: u64, flaw: Option<Flaw>, counts: &mut FaultCounts) -> Result<u64, String> {
     if std::env::var_os("HEDDLE_LOG").is_some() {
         daemon::logging::start_plain();
     }
-    witness::begin(seed, flaw);
-    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, tally)));
-    let digest = witness::end()?;
+    checker::begin(seed, flaw);
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, counts)));
+    let digest = checker::end()?;
     outcome.map_err(|_| "the simulation panicked".to_owned())?.map(|()| digest)
 }
 
@@ -51,22 +50,22 @@ fn new_sim<'a>(seed: u64, max_latency: Duration) -> turmoil::Sim<'a> {
         .build()
 }
 
-fn run(seed: u64, tally: &mut Tally) -> Result<(), String> {
+fn run(seed: u64, counts: &mut FaultCounts) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
     let folder = tempfile::tempdir().unwrap();
     let managers = Managers::new(folder.path(), if random.u8(..4) == 0 { 5 } else { 3 }, &mut random);
     let world = Rc::new(RefCell::new(World::new(seed, JOBS)));
     let mut sim = new_sim(seed, Duration::from_millis(random.u64(1..40)));
     managers.add_to(&mut sim);
-    let others = users::add_to(&mut sim, &world, managers.count());
-    let mut nemesis = Nemesis::new(random, managers.clone(), others, tally);
+    let others = clients::add_to(&mut sim, &world, managers.count());
+    let mut injector = FaultInjector::new(random, managers.clone(), others, counts);
     let mut last_position = None;
-    while !witness::has_seen_a_violation() {
-        nemesis.act(&mut sim);
+    while !checker::has_seen_a_violation() {
+        injector.act(&mut sim);
         if !sim.step().map_err(|error| format!("the work does not finish: {error}"))? {
             continue;
         }
-        match managers.one_behind(*last_position.get_or_insert_with(witness::latest_position)) {
+        match managers.one_behind(*last_position.get_or_insert_with(checker::latest_position)) {
             None => break,
             Some(id) if sim.elapsed() > LIMIT => {
                 return Err(format!("{id} never catches up, or never gets the newest format"));
@@ -86,9 +85,9 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_promise_holds_through_faults() {
-    let (mut tally, mut failures, mut digests) = (Tally::new(), Vec::new(), 0);
+    let (mut counts, mut failures, mut digests) = (FaultCounts::new(), Vec::new(), 0);
     for seed in seeds() {
-        match simulate(seed, None, &mut tally) {
+        match simulate(seed, None, &mut counts) {
             Ok(digest) => digests ^= digest,
             Err(rule) => {
                 println!("seed {seed}: {rule}");
@@ -96,22 +95,22 @@ fn every_promise_holds_through_faults() {
             }
         }
     }
-    println!("seeds {:?} drew {tally:?}, and their digest is {digests:016x}", seeds());
+    println!("seeds {:?} drew {counts:?}, and their digest is {digests:016x}", seeds());
     assert!(failures.is_empty(), "these seeds broke a rule: {failures:?}");
-    assert!(seeds().count() < 8 || tally.len() == FAULTS.len(), "a kind of fault was never drawn");
+    assert!(seeds().count() < 8 || counts.len() == FAULTS.len(), "a kind of fault was never drawn");
 }
 
 #[cfg(tokio_unstable)]
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, None, &mut Tally::new()).unwrap());
+    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, None, &mut FaultCounts::new()).unwrap());
     assert!(first == again && first != other);
 }
 
 #[track_caller]
 fn assert_caught(flaw: Flaw, rules: &[&str]) {
     let is_caught = |seed| {
-        simulate(seed, Some(flaw), &mut Tally::new())
+        simulate(seed, Some(flaw), &mut FaultCounts::new())
             .is_err_and(|broken| rules.iter().any(|rule| broken.contains(rule)))
     };
     assert!((0..50).any(is_caught));

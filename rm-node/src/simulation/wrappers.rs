@@ -1,4 +1,4 @@
-//! Wrappers around a manager's state machine and proposer. They report to the witness, and plant its flaws.
+//! Wrappers around a manager's state machine and proposer. They report to the checker, and plant its flaws.
 
 use std::convert::Infallible;
 
@@ -7,8 +7,8 @@ use futures_util::future::BoxFuture;
 use raft_store::{Deposed, Leadership, StateMachine};
 use rm_core::state::{LogEntry, format_of};
 
-use super::witness;
-use super::witness::Flaw;
+use super::checker;
+use super::checker::Flaw;
 use crate::epoch::{Epochs, Proposer};
 use crate::replica::{Applied, ReplicatedState};
 
@@ -35,14 +35,14 @@ impl WatchedState {
 
 impl StateMachine for WatchedState {
     fn apply(&mut self, entry: &[u8]) -> Result<bool, String> {
-        let is_accepted = if witness::is_planted(Flaw::NoFence) {
+        let is_accepted = if checker::is_planted(Flaw::NoFence) {
             let rewritten = self.without_fence(entry)?;
             self.inner.apply(&rewritten)?
         } else {
             self.inner.apply(entry)?
         };
         if is_accepted {
-            witness::applied(&self.applied.borrow(), Some(entry));
+            checker::applied(&self.applied.borrow(), Some(entry));
         }
         Ok(is_accepted)
     }
@@ -53,7 +53,7 @@ impl StateMachine for WatchedState {
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
         self.inner.restore(snapshot)?;
-        witness::applied(&self.applied.borrow(), None);
+        checker::applied(&self.applied.borrow(), None);
         Ok(())
     }
 }
@@ -67,14 +67,14 @@ struct WatchedProposer {
 impl Proposer for WatchedProposer {
     fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>> {
         let verdict = self.leadership.propose(entry);
-        if witness::is_planted(Flaw::EarlyRelease) { async { Ok(true) }.boxed() } else { verdict }
+        if checker::is_planted(Flaw::EarlyRelease) { async { Ok(true) }.boxed() } else { verdict }
     }
 
     /// The journal releases a batch's outputs as soon as this returns true.
     async fn confirm(&self) -> bool {
         let holds_lease = self.leadership.confirm().await;
         if holds_lease {
-            witness::released(self.epoch);
+            checker::released(self.epoch);
         }
         holds_lease
     }
@@ -87,7 +87,7 @@ pub(super) async fn lead(epochs: &Epochs, applied: &Applied) -> anyhow::Result<I
         let mut was_settled = true;
         while epoch.step().await.is_ok() {
             let is_settled = epoch.journal.is_settled();
-            if is_settled && !was_settled && !witness::is_planted(Flaw::EarlyRelease) {
+            if is_settled && !was_settled && !checker::is_planted(Flaw::EarlyRelease) {
                 let state = applied.borrow().clone();
                 epoch.actors.assert_equal_to(state).await;
             }

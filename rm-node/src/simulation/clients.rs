@@ -22,7 +22,7 @@ use turmoil::Sim;
 
 use super::FAULTS_END;
 use super::network::{Network, Port, address};
-use super::world::World;
+use crate::actors::test_peers::World;
 use crate::testing::submission;
 
 const TIMEOUT: Duration = Duration::from_millis(1500);

@@ -1,6 +1,6 @@
 //! Sees every RM of a simulation at once, and checks what no single one can.
 //!
-//! A simulation runs on one thread, so the wrappers around each RM reach the witness through a thread-local.
+//! A simulation runs on one thread, so the wrappers around each RM reach the checker through a thread-local.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use raft_store::SimulatedDisk;
 use rm_core::state::{ClusterState, Position};
 use schema::Format;
 
-use super::world::NODE_MEMORY_MB;
+use crate::actors::test_peers::NODE_MEMORY_MB;
 
 /// A fault planted in the RM, to show that the checks can fail.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ pub(super) enum Flaw {
     NoFence,
 }
 
-struct Witness {
+struct Checker {
     seed: u64,
     flaw: Option<Flaw>,
     random: Rng,
@@ -38,10 +38,10 @@ struct Witness {
     violation: Option<String>,
 }
 
-thread_local!(static WITNESS: RefCell<Option<Witness>> = const { RefCell::new(None) });
+thread_local!(static CHECKER: RefCell<Option<Checker>> = const { RefCell::new(None) });
 
-fn with<T>(look: impl FnOnce(&mut Witness) -> T) -> Option<T> {
-    WITNESS.with(|witness| witness.try_borrow_mut().ok()?.as_mut().map(look))
+fn with<T>(look: impl FnOnce(&mut Checker) -> T) -> Option<T> {
+    CHECKER.with(|checker| checker.try_borrow_mut().ok()?.as_mut().map(look))
 }
 
 pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
@@ -50,10 +50,10 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
     HOOK.call_once(|| {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            with(|witness| {
-                witness.violation.get_or_insert_with(|| {
+            with(|checker| {
+                checker.violation.get_or_insert_with(|| {
                     // A panic in one of Raft's tasks can abort the process.
-                    eprintln!("in seed {}:", witness.seed);
+                    eprintln!("in seed {}:", checker.seed);
                     panic.to_string()
                 });
             });
@@ -61,7 +61,7 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
         }));
     });
     let (states, trace, entries, synced) = Default::default();
-    WITNESS.set(Some(Witness {
+    CHECKER.set(Some(Checker {
         seed,
         flaw,
         random: Rng::with_seed(seed),
@@ -72,28 +72,28 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
         raised_at: None,
         violation: None,
     }));
-    let synced = |folder: &Path, bytes| _ = with(|witness| witness.synced.insert(folder.to_owned(), bytes));
+    let synced = |folder: &Path, bytes| _ = with(|checker| checker.synced.insert(folder.to_owned(), bytes));
     raft_store::simulate_disk(Some(SimulatedDisk { delay: sync_delay, synced }));
 }
 
 pub(super) fn end() -> Result<u64, String> {
     raft_store::simulate_disk(None);
-    let witness = WITNESS.take().expect("a simulation has begun");
-    witness.violation.map_or(Ok(witness.trace.finish()), Err)
+    let checker = CHECKER.take().expect("a simulation has begun");
+    checker.violation.map_or(Ok(checker.trace.finish()), Err)
 }
 
 /// Now and then a disk stalls for longer than the lease.
 fn sync_delay() -> Duration {
     let draw = |random: &mut Rng| if random.u8(..100) == 0 { random.u64(..400) } else { random.u64(..6) };
-    Duration::from_millis(with(|witness| draw(&mut witness.random)).unwrap_or(0))
+    Duration::from_millis(with(|checker| draw(&mut checker.random)).unwrap_or(0))
 }
 
 pub(super) fn take_synced_bytes(folder: &Path) -> Option<u64> {
-    with(|witness| witness.synced.remove(folder)).flatten()
+    with(|checker| checker.synced.remove(folder)).flatten()
 }
 
 pub(super) fn has_seen_a_violation() -> bool {
-    with(|witness| witness.violation.is_some()) == Some(true)
+    with(|checker| checker.violation.is_some()) == Some(true)
 }
 
 pub(super) fn is_watching() -> bool {
@@ -101,7 +101,7 @@ pub(super) fn is_watching() -> bool {
 }
 
 pub(super) fn is_planted(flaw: Flaw) -> bool {
-    with(|witness| witness.flaw) == Some(Some(flaw))
+    with(|checker| checker.flaw) == Some(Some(flaw))
 }
 
 /// One RM has applied an entry, or installed a snapshot.
@@ -110,26 +110,26 @@ pub(super) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
         return;
     }
     let digest = crc32fast::hash(&state.to_snapshot());
-    let first = with(|witness| {
-        (turmoil::sim_elapsed(), state.position.epoch, state.position.entries).hash(&mut witness.trace);
-        if !witness.states.contains_key(&state.position) {
+    let first = with(|checker| {
+        (turmoil::sim_elapsed(), state.position.epoch, state.position.entries).hash(&mut checker.trace);
+        if !checker.states.contains_key(&state.position) {
             // An epoch's first batch may name the queue file, whose temporary path differs from run to run.
-            entry.filter(|_| state.position.entries > 1).map(crc32fast::hash).hash(&mut witness.trace);
-            witness.entries.extend(entry.map(<[u8]>::to_vec));
-            witness.entries.drain(..witness.entries.len().saturating_sub(100));
+            entry.filter(|_| state.position.entries > 1).map(crc32fast::hash).hash(&mut checker.trace);
+            checker.entries.extend(entry.map(<[u8]>::to_vec));
+            checker.entries.drain(..checker.entries.len().saturating_sub(100));
         }
-        *witness.states.entry(state.position).or_insert(digest)
+        *checker.states.entry(state.position).or_insert(digest)
     });
     for node in state.nodes.keys() {
         require(state.scheduler.node_use(node).0.memory_mb <= NODE_MEMORY_MB, || {
             format!("{node} is over-committed")
         });
     }
-    let is_lowered = with(|witness| {
+    let is_lowered = with(|checker| {
         if state.format == Format::NEWEST {
-            witness.raised_at = Some(witness.raised_at.map_or(state.position, |at| at.min(state.position)));
+            checker.raised_at = Some(checker.raised_at.map_or(state.position, |at| at.min(state.position)));
         }
-        state.format < Format::NEWEST && witness.raised_at.is_some_and(|at| at < state.position)
+        state.format < Format::NEWEST && checker.raised_at.is_some_and(|at| at < state.position)
     });
     require(is_lowered != Some(true), || format!("the format has fallen at {:?}", state.position));
     require(first == Some(digest), || format!("replicas differ at {:?}", state.position));
@@ -138,7 +138,7 @@ pub(super) fn applied(state: &ClusterState, entry: Option<&[u8]>) {
 /// Ends the simulation at its next step. A panic in one of Raft's tasks would abort the process.
 fn require(holds: bool, violation: impl FnOnce() -> String) {
     if !holds {
-        with(|witness| _ = witness.violation.get_or_insert_with(violation));
+        with(|checker| _ = checker.violation.get_or_insert_with(violation));
     }
 }
 
@@ -150,9 +150,9 @@ pub(super) fn released(epoch: u64) {
 
 /// The furthest that any RM has come.
 pub(super) fn latest_position() -> Position {
-    with(|witness| witness.states.keys().next_back().copied()).flatten().unwrap_or_default()
+    with(|checker| checker.states.keys().next_back().copied()).flatten().unwrap_or_default()
 }
 
 pub(super) fn old_entry() -> Option<Vec<u8>> {
-    with(|witness| witness.random.choice(&witness.entries).cloned()).flatten()
+    with(|checker| checker.random.choice(&checker.entries).cloned()).flatten()
 }
