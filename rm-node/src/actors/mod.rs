@@ -20,7 +20,7 @@ mod roots;
 mod scenario_tests;
 mod shell;
 #[cfg(test)]
-pub(crate) mod test_peers;
+mod test_peers;
 #[cfg(test)]
 mod tests;
 mod timers;

@@ -1,4 +1,5 @@
-//! Clients, application masters and node agents, as plain values that outlive any leader.
+//! Minimal clients, AMs and agents for the tests of the actors. They are plain values, so a test can copy them
+//! at any point and go on under another leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,31 +12,31 @@ use model::records::{
 
 use crate::testing::profile;
 
-pub(crate) const NODE_MEMORY_MB: i64 = 4096;
+pub(super) const NODE_MEMORY_MB: i64 = 4096;
 
 #[derive(Clone)]
-pub(crate) struct World {
-    pub(crate) random: Rng,
-    pub(crate) jobs: Vec<Job>,
-    pub(crate) masters: BTreeMap<AttemptId, Master>,
-    pub(crate) agents: Vec<Agent>,
+pub(super) struct World {
+    pub(super) random: Rng,
+    pub(super) jobs: Vec<Job>,
+    pub(super) masters: BTreeMap<AttemptId, Master>,
+    pub(super) agents: Vec<Agent>,
     /// Every container that an AM has received.
     granted: BTreeSet<ContainerId>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Job {
-    pub(crate) id: ApplicationId,
-    pub(crate) tasks: u32,
-    pub(crate) is_submitted: bool,
+pub(super) struct Job {
+    pub(super) id: ApplicationId,
+    pub(super) tasks: u32,
+    pub(super) is_submitted: bool,
     /// Its client kills it at some point.
-    pub(crate) is_doomed: bool,
-    pub(crate) is_over: bool,
+    pub(super) is_doomed: bool,
+    pub(super) is_over: bool,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Master {
-    pub(crate) is_registered: bool,
+pub(super) struct Master {
+    pub(super) is_registered: bool,
     /// Sent again until it is answered.
     call: Option<Allocate>,
     response_id: i32,
@@ -48,10 +49,10 @@ pub(crate) struct Master {
 }
 
 #[derive(Clone)]
-pub(crate) struct Agent {
-    pub(crate) id: NodeId,
+pub(super) struct Agent {
+    pub(super) id: NodeId,
     hellos: u64,
-    pub(crate) running: BTreeMap<ContainerId, ReportedContainer>,
+    pub(super) running: BTreeMap<ContainerId, ReportedContainer>,
     /// Started or killed, and so never started again.
     seen: BTreeSet<ContainerId>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
@@ -59,7 +60,7 @@ pub(crate) struct Agent {
 }
 
 impl World {
-    pub(crate) fn new(seed: u64, jobs: i32) -> Self {
+    pub(super) fn new(seed: u64, jobs: i32) -> Self {
         let mut random = Rng::with_seed(seed);
         let job = |number| Job {
             id: ApplicationId::new(7, number),
@@ -73,12 +74,12 @@ impl World {
         Self { random, jobs, masters: BTreeMap::new(), agents, granted: BTreeSet::new() }
     }
 
-    pub(crate) fn one_in(&mut self, odds: u32) -> bool {
+    pub(super) fn one_in(&mut self, odds: u32) -> bool {
         self.random.u32(..odds) == 0
     }
 
     /// Returns whether the AM is new.
-    pub(crate) fn launch(&mut self, agent: usize, container: &Container) -> bool {
+    pub(super) fn launch(&mut self, agent: usize, container: &Container) -> bool {
         let is_new = self.agents[agent].start(container);
         if is_new {
             let job = self.jobs.iter().find(|job| job.id == container.id.application()).unwrap();
@@ -88,7 +89,7 @@ impl World {
         is_new
     }
 
-    pub(crate) fn obey(&mut self, agent: usize, order: Order) {
+    pub(super) fn obey(&mut self, agent: usize, order: Order) {
         match order {
             Order::Kill { id, exit, .. } => self.end(agent, id, exit),
             Order::Acknowledge(ids) => self.agents[agent].unacknowledged.retain(|id, _| !ids.contains(id)),
@@ -111,7 +112,7 @@ impl World {
     }
 
     /// Tasks succeed or fail, an AM that has finished exits, and now and then one crashes.
-    pub(crate) fn run_processes(&mut self, agent: usize, masters_crash: bool) {
+    pub(super) fn run_processes(&mut self, agent: usize, masters_crash: bool) {
         for id in self.agents[agent].running.keys().copied().collect::<Vec<_>>() {
             let exit = match (id.number, self.masters.contains_key(&id.attempt)) {
                 (1, true) => (masters_crash && self.one_in(60)).then_some(1),
@@ -123,7 +124,7 @@ impl World {
     }
 
     /// `None` once the AM has nothing left to do but finish.
-    pub(crate) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
+    pub(super) fn next_allocate(&mut self, id: AttemptId) -> Option<Allocate> {
         let long_poll_ms = self.random.u32(..2) * 300;
         let master = self.masters.get_mut(&id).filter(|master| master.tasks_left > 0)?;
         if master.call.is_none() {
@@ -140,7 +141,7 @@ impl World {
         master.call.clone()
     }
 
-    pub(crate) fn receive(
+    pub(super) fn receive(
         &mut self,
         id: AttemptId,
         response_id: i32,
@@ -200,7 +201,7 @@ impl Agent {
         }
     }
 
-    pub(crate) fn hello(&mut self) -> Box<NodeHello> {
+    pub(super) fn hello(&mut self) -> Box<NodeHello> {
         self.hellos += 1;
         self.unsent = Heartbeat::default();
         let heartbeat = Heartbeat {
@@ -219,11 +220,11 @@ impl Agent {
         })
     }
 
-    pub(crate) fn heartbeat(&mut self) -> Heartbeat {
+    pub(super) fn heartbeat(&mut self) -> Heartbeat {
         std::mem::take(&mut self.unsent)
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.running.is_empty() && self.unacknowledged.is_empty()
     }
 }

@@ -14,14 +14,62 @@ use raft_store::SimulatedDisk;
 use rm_core::state::{ClusterState, Position};
 use schema::Format;
 
-use crate::actors::test_peers::NODE_MEMORY_MB;
+use super::cluster::NODE_MEMORY_MB;
 
-/// A fault planted in the RM, to show that the checks can fail.
+/// A bug that the simulation's wrappers plant, to show that the checks can fail.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Flaw {
+    /// An RM releases outputs before their decisions are committed.
     EarlyRelease,
+    /// An RM applies a batch of an earlier epoch.
     NoFence,
+    /// An agent's journal loses the ids of the containers that have been started.
+    ForgottenStarts,
 }
+
+/// Something that must happen in a few seeds, or the checks about it would pass without testing anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Covered {
+    PreemptionNotice,
+    Preemption,
+    Increase,
+    Decrease,
+    Promotion,
+    Demotion,
+    /// A node has killed an opportunistic container to make room.
+    Eviction,
+    /// A task has succeeded inside a reservation.
+    ReservedTask,
+    OverbookingRefused,
+    /// A restarted agent has taken over a process.
+    Adoption,
+    /// An agent has crashed with decisions that were not in its journal.
+    JournalRecordsLost,
+    /// An agent has been asked to start a container that an earlier agent had started.
+    StartRepeatedAfterRestart,
+    /// An AM has dropped a call in flight to send a change.
+    LongPollAbandoned,
+}
+
+impl Covered {
+    pub(super) const ALL: [Self; 13] = [
+        Self::PreemptionNotice,
+        Self::Preemption,
+        Self::Increase,
+        Self::Decrease,
+        Self::Promotion,
+        Self::Demotion,
+        Self::Eviction,
+        Self::ReservedTask,
+        Self::OverbookingRefused,
+        Self::Adoption,
+        Self::JournalRecordsLost,
+        Self::StartRepeatedAfterRestart,
+        Self::LongPollAbandoned,
+    ];
+}
+
+pub(super) type Coverage = BTreeMap<Covered, u64>;
 
 struct Checker {
     seed: u64,
@@ -35,6 +83,7 @@ struct Checker {
     synced: BTreeMap<PathBuf, u64>,
     /// The first position that has the newest format.
     raised_at: Option<Position>,
+    coverage: Coverage,
     violation: Option<String>,
 }
 
@@ -51,24 +100,24 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             with(|checker| {
-                checker.violation.get_or_insert_with(|| {
-                    // A panic in one of Raft's tasks can abort the process.
+                if checker.violation.is_none() {
+                    // The seed is printed now, because a panic in one of Raft's tasks can abort the process.
                     eprintln!("in seed {}:", checker.seed);
-                    panic.to_string()
-                });
+                    checker.violation = Some(panic.to_string());
+                }
             });
             report(panic);
         }));
     });
-    let (states, trace, entries, synced) = Default::default();
     CHECKER.set(Some(Checker {
         seed,
         flaw,
         random: Rng::with_seed(seed),
-        states,
-        trace,
-        entries,
-        synced,
+        states: BTreeMap::new(),
+        trace: DefaultHasher::new(),
+        entries: Vec::new(),
+        synced: BTreeMap::new(),
+        coverage: Coverage::new(),
         raised_at: None,
         violation: None,
     }));
@@ -76,10 +125,18 @@ pub(super) fn begin(seed: u64, flaw: Option<Flaw>) {
     raft_store::simulate_disk(Some(SimulatedDisk { delay: sync_delay, synced }));
 }
 
-pub(super) fn end() -> Result<u64, String> {
+/// Adds the run's counts to `coverage`. Returns the run's digest, or the first rule that was broken.
+pub(super) fn end(coverage: &mut Coverage) -> Result<u64, String> {
     raft_store::simulate_disk(None);
     let checker = CHECKER.take().expect("a simulation has begun");
+    for (covered, count) in checker.coverage {
+        *coverage.entry(covered).or_default() += count;
+    }
     checker.violation.map_or(Ok(checker.trace.finish()), Err)
+}
+
+pub(super) fn count(covered: Covered) {
+    with(|checker| *checker.coverage.entry(covered).or_default() += 1);
 }
 
 /// Now and then a disk stalls for longer than the lease.
@@ -96,7 +153,7 @@ pub(super) fn has_seen_a_violation() -> bool {
     with(|checker| checker.violation.is_some()) == Some(true)
 }
 
-pub(super) fn is_watching() -> bool {
+fn is_watching() -> bool {
     with(|_| ()).is_some()
 }
 

@@ -1,238 +1,139 @@
-//! The simulated hosts around the RMs: one of clients, and agents with the AMs that they run.
+//! The clients, which submit and kill jobs, make a reservation, and check what they are told.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use daemon::channel::NODE_LINK;
 use futures_util::future::join_all;
-use hadoop::rpc::{Caller, Method, Request, Response};
 use model::calls::{
-    FinishMaster, GetApplicationReport, GetNewApplication, GetNodes, KillApplication, RegisterMaster,
-    SubmitApplication,
+    GetApplicationReport, GetNewApplication, GetNewReservation, GetNodes, KillApplication, ListReservations,
+    SubmitApplication, SubmitReservation,
 };
-use model::claims::Claim;
-use model::link::{Hello, Order, Report};
-use model::records::{AttemptId, FinalStatus, Refusal, RefusalKind, Submission};
-use raft_store::Transport;
-use schema::Format;
-use tokio::task::spawn_local;
-use tokio::time::{Instant, interval, sleep, timeout};
-use turmoil::Sim;
+use model::records::{
+    ApplicationId, FinalStatus, Interpreter, ReservationDefinition, ReservationId, Resources, Stage,
+    Submission,
+};
+use tokio::time::sleep;
 
-use super::FAULTS_END;
-use super::network::{Network, Port, address};
-use crate::actors::test_peers::World;
-use crate::testing::submission;
+use super::checker::{self, Covered};
+use super::cluster::{Cluster, FAULTS_END, Job, JobKind, wall_clock};
 
-const TIMEOUT: Duration = Duration::from_millis(1500);
-const STEP: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+const HOUR_MS: i64 = 3_600_000;
+/// The plan has room for one reservation of this size, and not for two.
+const RESERVED_MB: i64 = 2048;
+pub(super) const PLAN_STEP: Duration = Duration::from_millis(100);
 
-type Failure = Box<dyn std::error::Error>;
-
-#[derive(Clone)]
-struct Users {
-    world: Rc<RefCell<World>>,
-    managers: usize,
-    /// The RM that last answered a call.
-    favourite: Rc<RefCell<Option<String>>>,
-}
-
-/// Returns the names of the hosts.
-pub(super) fn add_to(sim: &mut Sim, world: &Rc<RefCell<World>>, managers: usize) -> Vec<String> {
-    let users = Users { world: world.clone(), managers, favourite: Rc::default() };
-    let mut names = vec!["clients".to_owned()];
-    for index in 0..world.borrow().agents.len() {
-        let users = users.clone();
-        names.push(format!("agent{index}"));
-        sim.host(format!("agent{index}"), move || users.clone().agent(index));
+/// Runs the jobs side by side, and then checks that they have left nothing behind.
+pub(super) async fn run(cluster: Rc<Cluster>, jobs: Vec<Job>) -> turmoil::Result {
+    cluster.unfinished_jobs.replace(jobs.iter().filter(|job| job.kind != JobKind::Borrower).count());
+    let ended = join_all(jobs.into_iter().map(|job| run_job(&cluster, job))).await;
+    sleep(FAULTS_END.saturating_sub(turmoil::elapsed())).await;
+    join_all(ended.into_iter().map(|(id, reservation)| check_remembered(&cluster, id, reservation))).await;
+    while !cluster.hosts.iter().all(|host| host.is_clean.get() && host.running().is_empty()) {
+        sleep(POLL_INTERVAL / 4).await;
     }
-    sim.client("clients", users.clients());
-    names
+    let nodes = cluster.call(&GetNodes { states: Default::default() }).await?;
+    assert!(nodes.iter().all(|node| node.containers == 0), "a container outlives its application");
+    Ok(())
 }
 
-pub(super) fn caller(attempt: Option<AttemptId>) -> Caller {
-    let claim = attempt.map(|attempt| Claim::Master { attempt });
-    Caller { user: "user".to_owned(), claim, key_id: Some(1), address: ([127, 0, 0, 1], 1).into() }
-}
-
-pub(super) fn message(attempt: Option<AttemptId>, call: &impl Method) -> (Caller, Request) {
-    (caller(attempt), Request::of(call))
-}
-
-pub(super) async fn exchange(
-    address: String,
-    message: (Caller, Request),
-) -> Result<Result<Response, Refusal>, Failure> {
-    let (mut sender, mut receiver) =
-        daemon::channel::dial(|| Network.connect(&address), NODE_LINK, Format::FIRST).await?;
-    sender.send(&message).await?;
-    Ok(receiver.receive().await?)
-}
-
-impl Users {
-    fn any_manager(&self, port: Port) -> String {
-        address(self.world.borrow_mut().random.usize(..self.managers), port)
-    }
-
-    fn one_in(&self, odds: u32) -> bool {
-        self.world.borrow_mut().one_in(odds)
-    }
-
-    /// Tries RMs until one answers. Some replies are lost, and some calls are sent twice.
-    async fn call<M: Method>(&self, attempt: Option<AttemptId>, call: &M) -> Result<M::Reply, Refusal> {
-        let message = message(attempt, call);
-        let mut has_failed = false;
-        loop {
-            if self.one_in(20) {
-                let (address, message) = (self.any_manager(Port::Calls), message.clone());
-                spawn_local(async move { timeout(TIMEOUT, exchange(address, message)).await });
+async fn run_job(cluster: &Cluster, job: Job) -> (ApplicationId, Option<ReservationId>) {
+    let latest_start_ms = match job.kind {
+        JobKind::Borrower => 0,
+        JobKind::Reserved => 3000,
+        JobKind::Plain | JobKind::Changing => 7000,
+    };
+    sleep(cluster.draw_millis(..=latest_start_ms)).await;
+    let (queue, reservation) = match job.kind {
+        JobKind::Borrower => ("batch", None),
+        JobKind::Reserved => ("plan", Some(reserve(cluster).await)),
+        JobKind::Plain | JobKind::Changing => ("default", None),
+    };
+    let id = cluster.call(&GetNewApplication {}).await.unwrap().id;
+    assert!(cluster.jobs.borrow_mut().insert(id, job).is_none(), "{id} was issued twice");
+    let submission = Submission {
+        queue: queue.to_owned(),
+        reservation,
+        master_size: Some(Resources::new(job.master_mb, 1)),
+        max_attempts: 50,
+        ..Submission::new(id)
+    };
+    cluster.call(&SubmitApplication { submission }).await.unwrap();
+    let will_be_killed = queue == "default" && cluster.one_in(4);
+    let report = loop {
+        match cluster.call(&GetApplicationReport { id }).await {
+            Err(refusal) => panic!("{id} was acknowledged and is lost: {refusal}"),
+            Ok(report) if report.state.has_ended() => break report,
+            Ok(_) if will_be_killed && cluster.one_in(3) => {
+                let _ = cluster.call(&KillApplication { id, reason: None }).await;
             }
-            // Like real clients they stay with an RM that answers, but only once the faults are over.
-            let favourite =
-                self.favourite.borrow().clone().filter(|_| turmoil::elapsed() > FAULTS_END && !has_failed);
-            let address = favourite.unwrap_or_else(|| self.any_manager(Port::Calls));
-            match timeout(TIMEOUT, exchange(address.clone(), message.clone())).await {
-                Ok(Ok(Err(refusal)))
-                    if refusal.kind == RefusalKind::Standby || refusal.message.contains("later call") => {}
-                Ok(Ok(reply)) if !self.one_in(20) => {
-                    self.favourite.replace(Some(address));
-                    return reply?.decode::<M>();
-                }
-                _ => {}
+            Ok(report) => {
+                tracing::debug!(at = ?turmoil::elapsed(), %id, queue, state = %report.state, attempt = report.attempt.number, report.diagnostics);
+                sleep(POLL_INTERVAL).await;
             }
-            has_failed = true;
-            sleep(STEP / 4).await;
         }
+    };
+    let status = report.final_status;
+    assert!(
+        status == FinalStatus::Succeeded || (will_be_killed && status == FinalStatus::Killed),
+        "{id} ended as {status}: {}",
+        report.diagnostics
+    );
+    if job.kind != JobKind::Borrower {
+        *cluster.unfinished_jobs.borrow_mut() -= 1;
     }
+    (id, reservation)
+}
 
-    async fn clients(self) -> turmoil::Result {
-        let jobs = self.world.borrow().jobs.len();
-        join_all((0..jobs).map(|index| self.client(index))).await;
-        sleep(FAULTS_END.saturating_sub(turmoil::elapsed())).await;
-        let jobs = self.world.borrow().jobs.clone();
-        for job in jobs {
-            let report = self.call(None, &GetApplicationReport { id: job.id }).await;
-            assert!(
-                report.is_ok_and(|report| report.state.has_ended()),
-                "the end of {} was acknowledged and is lost",
-                job.id
-            );
-        }
-        while !self.world.borrow().agents.iter().all(|agent| agent.is_idle()) {
-            sleep(STEP).await;
-        }
-        let nodes = self.call(None, &GetNodes { states: Default::default() }).await?;
-        assert!(nodes.iter().all(|node| node.containers == 0), "a container outlives its application");
-        Ok(())
+/// A request for an hour that begins within the next ten minutes. Any two of them overlap.
+async fn new_reservation(cluster: &Cluster) -> SubmitReservation {
+    let id = cluster.call(&GetNewReservation {}).await.unwrap();
+    let definition = ReservationDefinition {
+        name: String::new(),
+        arrival: wall_clock(),
+        deadline: wall_clock() + HOUR_MS + HOUR_MS / 6,
+        interpreter: Interpreter::All,
+        stages: vec![Stage {
+            size: Resources::new(RESERVED_MB, 1),
+            containers: 1,
+            gang: 1,
+            duration_ms: HOUR_MS,
+        }],
+        recurrence: "0".to_owned(),
+        priority: None,
+    };
+    SubmitReservation { id, queue: "plan".to_owned(), definition }
+}
+
+/// Returns once the reservation is active.
+async fn reserve(cluster: &Cluster) -> ReservationId {
+    let request = new_reservation(cluster).await;
+    // The plan is too small until both nodes have joined.
+    while cluster.call(&request).await.is_err() {
+        sleep(POLL_INTERVAL / 2).await;
     }
+    let second = new_reservation(cluster).await;
+    assert_ne!(second.id, request.id, "a reservation id was issued twice");
+    let is_refused = cluster.call(&second).await.is_err();
+    assert!(is_refused, "the plan is overbooked, or {} was acknowledged and is lost", request.id);
+    checker::count(Covered::OverbookingRefused);
+    sleep(PLAN_STEP * 2).await;
+    request.id
+}
 
-    async fn client(&self, index: usize) {
-        let delay = self.world.borrow_mut().random.u32(..70);
-        sleep(STEP * delay).await;
-        let id = self.call(None, &GetNewApplication {}).await.unwrap().id;
-        let job = {
-            let mut world = self.world.borrow_mut();
-            assert!(world.jobs.iter().all(|job| job.id != id), "{id} was issued twice");
-            world.jobs[index].id = id;
-            world.jobs[index].clone()
-        };
-        let submission = Submission { max_attempts: 50, ..submission(id) };
-        self.call(None, &SubmitApplication { submission }).await.unwrap();
-        let status = loop {
-            match self.call(None, &GetApplicationReport { id }).await {
-                Err(refusal) => panic!("{id} was acknowledged and is lost: {refusal}"),
-                Ok(report) if report.state.has_ended() => break report.final_status,
-                Ok(_) if job.is_doomed && self.one_in(3) => {
-                    drop(self.call(None, &KillApplication { id, reason: None }).await)
-                }
-                Ok(report) => {
-                    tracing::debug!(%id, state = %report.state, attempt = report.attempt.number, report.diagnostics);
-                    sleep(STEP * 4).await;
-                }
-            }
-        };
-        assert!(
-            status == FinalStatus::Succeeded || (job.is_doomed && status == FinalStatus::Killed),
-            "{id} ended as {status}"
+async fn check_remembered(cluster: &Cluster, id: ApplicationId, reservation: Option<ReservationId>) {
+    let report = cluster.call(&GetApplicationReport { id }).await;
+    assert!(
+        report.is_ok_and(|report| report.state.has_ended()),
+        "the end of {id} was acknowledged and is lost"
+    );
+    if let Some(reservation) = reservation {
+        let list = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: false };
+        let listed: Vec<_> = cluster.call(&list).await.unwrap().iter().map(|listed| listed.id).collect();
+        assert_eq!(
+            listed,
+            [reservation],
+            "a reservation was acknowledged and is lost, or one was refused and is kept"
         );
-    }
-
-    /// An AM that is refused exits, as a real one does.
-    async fn master(self, id: AttemptId) {
-        let is_alive = || self.world.borrow().masters.contains_key(&id);
-        let work = async {
-            self.call(
-                Some(id),
-                &RegisterMaster { host: String::new(), rpc_port: 0, tracking_url: String::new() },
-            )
-            .await?;
-            loop {
-                let Some(call) = self.world.borrow_mut().next_allocate(id) else { break };
-                let reply = self.call(Some(id), &call).await?;
-                let granted: Vec<_> = reply.granted.into_iter().map(|grant| grant.container).collect();
-                self.world.borrow_mut().receive(id, reply.response_id, &granted, &reply.completed);
-                sleep(STEP).await;
-            }
-            if is_alive() {
-                let (diagnostics, tracking_url) = Default::default();
-                self.call(
-                    Some(id),
-                    &FinishMaster { status: FinalStatus::Succeeded, diagnostics, tracking_url },
-                )
-                .await?;
-            }
-            Ok::<(), Refusal>(())
-        };
-        if let Err(refusal) = work.await {
-            assert_eq!(refusal.kind, RefusalKind::ApplicationAttemptNotFound, "{refusal}");
-        }
-        self.world.borrow_mut().masters.remove(&id);
-    }
-
-    async fn agent(self, index: usize) -> turmoil::Result {
-        let world = self.world.clone();
-        spawn_local(async move {
-            loop {
-                sleep(STEP).await;
-                world.borrow_mut().run_processes(index, turmoil::elapsed() < FAULTS_END);
-            }
-        });
-        loop {
-            let _ = self.stay_linked(index).await;
-            sleep(STEP / 4).await;
-        }
-    }
-
-    async fn stay_linked(&self, index: usize) -> Result<(), Failure> {
-        let address = self.any_manager(Port::Tracker);
-        let open = daemon::channel::dial(|| Network.connect(&address), NODE_LINK, Format::FIRST);
-        let (mut sender, mut receiver) = timeout(TIMEOUT, open).await??;
-        let hello = Hello::Node(self.world.borrow_mut().agents[index].hello());
-        sender.send(&hello).await?;
-        let (mut ticks, mut heard) = (interval(STEP * 2), Instant::now());
-        while heard.elapsed() < TIMEOUT {
-            tokio::select! {
-                biased;
-                order = receiver.receive() => {
-                    heard = Instant::now();
-                    match order? {
-                        Order::TryElsewhere { .. } => break,
-                        Order::StartMaster(launch) => {
-                            if self.world.borrow_mut().launch(index, &launch.claim.container) {
-                                spawn_local(self.clone().master(launch.claim.container.id.attempt));
-                            }
-                        }
-                        order => self.world.borrow_mut().obey(index, order),
-                    }
-                }
-                _ = ticks.tick() => {
-                    let mut heartbeat = self.world.borrow_mut().agents[index].heartbeat();
-                    heartbeat.utilization = Some(Vec::new());
-                    sender.send(&Report::Heartbeat(heartbeat)).await?;
-                }
-            }
-        }
-        Ok(())
     }
 }

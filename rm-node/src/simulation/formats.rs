@@ -1,7 +1,6 @@
 //! The data folder and the backup in each `tests/format-N`, which every later release must open, and the simulated
 //! cluster that wrote them.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
@@ -19,10 +18,11 @@ use scheduler::QueueSource;
 use schema::Format;
 use support::{assert_layouts, copy_folder, fixtures};
 
+use super::cluster::{Cluster, Job, JobKind, wall_clock};
 use super::manager::Managers;
 use super::network::{Port, address};
-use super::{checker, clients, new_sim};
-use crate::actors::test_peers::World;
+use super::run::{add_agents_and_clients, new_sim};
+use super::{calls, checker};
 use crate::replica::ReplicatedState;
 use crate::service::Upload;
 
@@ -33,12 +33,8 @@ const FORGOTTEN: u64 = 2;
 const UPLOADED: &[u8] = b"select count(*) from payroll";
 
 async fn call<M: Method>(attempt: Option<AttemptId>, call: M) -> M::Reply {
-    let reply = clients::exchange(address(0, Port::Calls), clients::message(attempt, &call)).await.unwrap();
+    let reply = calls::exchange(address(0, Port::Calls), calls::message(attempt, &call)).await.unwrap();
     reply.and_then(|reply| reply.decode::<M>()).unwrap_or_else(|refusal| panic!("{}: {refusal}", M::NAME))
-}
-
-fn now() -> Timestamp {
-    turmoil::since_epoch().unwrap().as_millis() as i64
 }
 
 async fn operate() {
@@ -52,7 +48,8 @@ async fn operate() {
     let nodes = [(NodeId::new("host", 2), ["gpu".to_owned()].into())].into();
     call(None, ReplaceLabels { nodes, fail_on_unknown_nodes: true }).await;
     let attributes = [(AttributeKey::new(AttributeKey::CENTRAL, "disk"), "ssd".to_owned())].into();
-    let (operation, hosts) = (AttributeOperation::Add, [("host".to_owned(), attributes)].into());
+    let operation = AttributeOperation::Add;
+    let hosts = [("host".to_owned(), attributes)].into();
     call(None, MapAttributes { operation, hosts, fail_on_unknown_nodes: false }).await;
     call(None, RefreshQueues {}).await;
     call(None, RefreshAdmins {}).await;
@@ -63,8 +60,8 @@ async fn operate() {
     call(None, ResizeNodes { nodes: [(NodeId::new("host", 1), size)].into() }).await;
     let definition = ReservationDefinition {
         name: "monthly".to_owned(),
-        arrival: now() + HOUR_MS,
-        deadline: now() + 3 * HOUR_MS,
+        arrival: wall_clock() + HOUR_MS,
+        deadline: wall_clock() + 3 * HOUR_MS,
         interpreter: Interpreter::All,
         stages: vec![Stage { size: Resources::new(1024, 1), containers: 1, gang: 1, duration_ms: HOUR_MS }],
         recurrence: "0".to_owned(),
@@ -73,7 +70,9 @@ async fn operate() {
     let id = call(None, GetNewReservation {}).await;
     call(None, SubmitReservation { id, queue: "plan".to_owned(), definition }).await;
     for (user, is_cancelled) in [("ada", false), ("bob", true)] {
-        let (renewer, user, note) = ("user".to_owned(), Some(user.to_owned()), "laptop".to_owned());
+        let renewer = "user".to_owned();
+        let user = Some(user.to_owned());
+        let note = "laptop".to_owned();
         let token = call(None, CreateToken { renewer, user, lifetime_ms: None, note }).await.token;
         call(None, RenewToken { token: token.clone() }).await;
         if is_cancelled {
@@ -86,14 +85,15 @@ async fn operate() {
 async fn leave_running(managers: Managers) {
     let id = call(None, GetNewApplication {}).await.id;
     let piece = UploadPiece { id, total: UPLOADED.len() as u64, offset: 0, bytes: UPLOADED.into() };
-    managers.service().call(&clients::caller(None), Upload { piece }).await.unwrap();
-    let (name, tags) = ("nightly".to_owned(), ["payroll".to_owned()].into());
+    managers.service().call(&calls::caller(None), Upload { piece }).await.unwrap();
+    let name = "nightly".to_owned();
+    let tags = ["payroll".to_owned()].into();
     let submission =
         Submission { name, tags, unmanaged: true, lifetime_seconds: Some(600), ..Submission::new(id) };
     call(None, SubmitApplication { submission }).await;
     call(None, MoveApplication { id, queue: "etl".to_owned() }).await;
     call(None, UpdatePriority { id, priority: 3 }).await;
-    call(None, UpdateLifetime { id, expires: now() + HOUR_MS }).await;
+    call(None, UpdateLifetime { id, expires: wall_clock() + HOUR_MS }).await;
     let master = Some(id.attempt(1));
     call(master, RegisterMaster { host: "laptop".to_owned(), rpc_port: 7, tracking_url: String::new() })
         .await;
@@ -101,12 +101,14 @@ async fn leave_running(managers: Managers) {
     let blacklist = BlacklistChange { additions: vec!["slow".to_owned()], removals: Vec::new() };
     let granted =
         call(master, Allocate { asks: vec![ask(1, 1024)], blacklist, ..Allocate::default() }).await.granted;
-    let (kind, size) = (UpdateKind::Increase, Some(Resources::new(2048, 1)));
+    let kind = UpdateKind::Increase;
+    let size = Some(Resources::new(2048, 1));
     let updates =
         vec![UpdateRequest { id: granted[0].container.id, version: 0, kind, size, execution: None }];
     let tracking_url = Some("http://laptop:8".to_owned());
-    let (response_id, progress, asks) = (1, 0.25, vec![ask(2, 4096)]);
-    call(master, Allocate { response_id, progress, asks, updates, tracking_url, ..Allocate::default() })
+    let progress = 0.25;
+    let asks = vec![ask(2, 4096)];
+    call(master, Allocate { response_id: 1, progress, asks, updates, tracking_url, ..Allocate::default() })
         .await;
     // Each is logged, so a snapshot holds all of the above.
     for response_id in 2..2 + SNAPSHOT_AFTER {
@@ -117,7 +119,8 @@ async fn leave_running(managers: Managers) {
 fn write(folder: &Path) {
     checker::begin(0, None);
     // The queues remember their file's path, so it is a relative one.
-    let (scratch, home) = (tempfile::tempdir().unwrap(), env::current_dir().unwrap());
+    let scratch = tempfile::tempdir().unwrap();
+    let home = env::current_dir().unwrap();
     env::set_current_dir(&scratch).and_then(|()| fs::create_dir("conf")).unwrap();
     let keys = [
         ("heddle.rm.snapshot.after-entries", &*SNAPSHOT_AFTER.to_string()),
@@ -137,10 +140,11 @@ fn write(folder: &Path) {
         ("root.plan.capacity", "50"),
         ("root.plan.reservable", "true"),
     ]);
-    let managers = Managers::in_folder("conf".as_ref(), 1, &keys, &queues);
+    let managers = Managers::new("conf".as_ref(), 1, &keys, &queues);
     let mut sim = new_sim(0, Duration::from_millis(2));
     managers.add_to(&mut sim);
-    clients::add_to(&mut sim, &Rc::new(RefCell::new(World::new(0, REMEMBERED as i32))), 1);
+    let job = Job { kind: JobKind::Plain, tasks: 3, master_mb: 1024, task_mb: 1024 };
+    add_agents_and_clients(&mut sim, &Rc::new(Cluster::new(0, 1, false)), vec![job; REMEMBERED]);
     sim.run().unwrap();
     let handle = managers.clone();
     sim.client("operator", async {
@@ -152,7 +156,7 @@ fn write(folder: &Path) {
     sim.run().unwrap();
     let state = managers.state(0);
     drop(sim);
-    checker::end().unwrap();
+    checker::end(&mut checker::Coverage::new()).unwrap();
     copy_folder(&managers.data(0), &folder.join("data"));
     fs::remove_file(folder.join("data/log/LOCK")).unwrap();
     fs::write(folder.join("backup"), backup_of(&state)).unwrap();
@@ -166,7 +170,7 @@ fn backup_of(state: &ClusterState) -> Vec<u8> {
 }
 
 fn open(dir: &Path) -> ClusterState {
-    let (id, (timing, compaction)) = ("rm1".to_owned(), Default::default());
+    let id = "rm1".to_owned();
     let members = [(id.clone(), "127.0.0.1:0".to_owned())].into();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let copy = ReplicatedState::new(|_, _| {});
@@ -175,8 +179,8 @@ fn open(dir: &Path) -> ClusterState {
             id,
             dir: dir.to_owned(),
             members,
-            timing,
-            compaction,
+            timing: Default::default(),
+            compaction: Default::default(),
             format_of,
             joining: Default::default(),
         };

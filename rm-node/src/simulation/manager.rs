@@ -10,9 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use config::{Configuration, QUEUE_FILE, YARN_SITE};
-use daemon::channel::NODE_LINK;
 use fastrand::Rng;
-use hadoop::rpc::{Caller, Request};
 use model::records::SigningKey;
 use raft_store::{Listener, Replica, Transport};
 use rm_core::state::{ClusterState, LogEntry, Position};
@@ -25,14 +23,14 @@ use turmoil::Sim;
 
 use super::network::{Network, Port, address, manager_id};
 use super::wrappers::WatchedState;
-use super::{checker, clients, network, wrappers};
+use super::{calls, checker, cluster, network, wrappers};
 use crate::endpoints;
 use crate::epoch::Epochs;
 use crate::replica::Applied;
 use crate::service::{FinishUpgrade, Service};
 use crate::settings::{Outside, Settings};
 
-/// What whoever leads is asked to do.
+/// What the leader is asked to do.
 pub(super) enum Command {
     HandOver(usize),
     Remove(usize),
@@ -60,30 +58,16 @@ struct Shared {
     leader: Cell<usize>,
     command: RefCell<Option<Command>>,
     /// Set once the faults are over, when the leader adds every member that is missing.
-    is_mending: Cell<bool>,
+    is_restoring_members: Cell<bool>,
     upgrade: Cell<Upgrade>,
     /// Each RM's copy of the state, while it runs.
     copies: RefCell<Vec<Option<Applied>>>,
-    /// That of the RM which was started last.
+    /// The service of the RM that was started last.
     service: RefCell<Weak<Service>>,
 }
 
 impl Managers {
-    pub(super) fn new(folder: &Path, count: usize, random: &mut Rng) -> Self {
-        let keys = [
-            ("heddle.rm.snapshot.after-entries", &*random.u32(10..200).to_string()),
-            ("heddle.rm.snapshot.keep-entries", &random.u32(..20).to_string()),
-            ("yarn.nm.liveness-monitor.expiry-interval-ms", &random.u32(1500..20_000).to_string()),
-        ];
-        Self::in_folder(folder, count, &keys, &crate::testing::queues())
-    }
-
-    pub(super) fn in_folder(
-        folder: &Path,
-        count: usize,
-        keys: &[(&str, &str)],
-        queues: &QueueSource,
-    ) -> Self {
+    pub(super) fn new(folder: &Path, count: usize, keys: &[(&str, &str)], queues: &QueueSource) -> Self {
         let ids: Vec<String> = (0..count).map(manager_id).collect();
         let mut site = Configuration::default();
         let usual = [
@@ -93,7 +77,9 @@ impl Managers {
             ("yarn.resourcemanager.ha.enabled", "true"),
             ("yarn.resourcemanager.ha.rm-ids", &ids.join(",")),
         ];
-        usual.iter().chain(keys).for_each(|(key, value)| site.set(key, value));
+        for (key, value) in usual.iter().chain(keys) {
+            site.set(key, value);
+        }
         for (index, id) in ids.iter().enumerate() {
             site.set(&format!("yarn.resourcemanager.address.{id}"), &address(index, Port::Calls));
             site.set(
@@ -103,21 +89,22 @@ impl Managers {
             site.set(&format!("heddle.rm.peer.address.{id}"), &address(index, Port::Peer));
         }
         let mut queue_file = Configuration::default();
-        queues.iter().for_each(|(key, value)| queue_file.set(key, value));
+        for (key, value) in queues.iter() {
+            queue_file.set(key, value);
+        }
         fs::write(folder.join(YARN_SITE), site.to_xml()).unwrap();
         fs::write(folder.join(QUEUE_FILE), queue_file.to_xml()).unwrap();
         let pauses = ids.iter().map(|_| watch::Sender::new(false)).collect();
-        let (leader, command, is_mending, upgrade, service) = Default::default();
         let copies = RefCell::new(vec![None; count]);
         Self(Rc::new(Shared {
             folder: folder.to_owned(),
             pauses,
-            leader,
-            command,
-            is_mending,
-            upgrade,
+            leader: Cell::new(0),
+            command: RefCell::default(),
+            is_restoring_members: Cell::new(false),
+            upgrade: Cell::default(),
             copies,
-            service,
+            service: RefCell::default(),
         }))
     }
 
@@ -133,8 +120,8 @@ impl Managers {
         self.0.command.replace(Some(command));
     }
 
-    pub(super) fn mend(&self) {
-        self.0.is_mending.set(true);
+    pub(super) fn restore_members(&self) {
+        self.0.is_restoring_members.set(true);
     }
 
     pub(super) fn upgrade(&self) -> Upgrade {
@@ -154,7 +141,7 @@ impl Managers {
     }
 
     /// An RM that has not applied the log up to `position`, or lacks the newest format.
-    pub(super) fn one_behind(&self, position: Position) -> Option<String> {
+    pub(super) fn any_behind(&self, position: Position) -> Option<String> {
         let is_behind = |copy: &Option<Applied>| {
             copy.as_ref().is_none_or(|copy| {
                 let state = copy.borrow();
@@ -211,7 +198,7 @@ impl Managers {
     async fn run(self, index: usize) -> turmoil::Result {
         let outside = Outside {
             transport: Arc::new(Network),
-            wall_clock: || turmoil::since_epoch().unwrap_or_default().as_millis() as i64,
+            wall_clock: cluster::wall_clock,
             new_key: |id| SigningKey { id, secret: [0; 32] },
         };
         let loaded = Settings::load(&self.0.folder, Some(&manager_id(index)))?;
@@ -254,19 +241,20 @@ impl Managers {
         }
     }
 
-    /// Repeats the admin's call until one succeeds, so a raise that was acknowledged and lost is never made up for.
+    /// Repeats the admin's call until one succeeds, and never after that. So the checks notice a raise that was
+    /// acknowledged and then lost.
     async fn finish_upgrade(self, service: Arc<Service>) {
         while self.upgrade() != Upgrade::Finished {
             sleep(Duration::from_millis(50)).await;
             if self.upgrade() == Upgrade::AskedFor
-                && service.call(&clients::caller(None), FinishUpgrade {}).await.is_ok()
+                && service.call(&calls::caller(None), FinishUpgrade {}).await.is_ok()
             {
                 self.set_upgrade(Upgrade::Finished);
             }
         }
     }
 
-    /// A command may well fail or be refused; what counts is that it breaks no rule.
+    /// Carries out the commands while this RM leads. A command may fail or be refused, but must break no rule.
     async fn obey(self, index: usize, replica: Replica) {
         loop {
             sleep(Duration::from_millis(20)).await;
@@ -275,8 +263,8 @@ impl Managers {
             let members = replica.view().borrow().members.clone();
             let is_missing =
                 |index: &usize| members.get(&manager_id(*index)).is_none_or(|member| !member.voter);
-            let mending = (0..self.count()).find(is_missing).filter(|_| self.0.is_mending.get());
-            let Some(command) = self.0.command.take().or(mending.map(Command::Add)) else { continue };
+            let missing = (0..self.count()).find(is_missing).filter(|_| self.0.is_restoring_members.get());
+            let Some(command) = self.0.command.take().or(missing.map(Command::Add)) else { continue };
             let carry_out = async {
                 match command {
                     Command::HandOver(to) => drop(replica.hand_over(Some(manager_id(to))).await),
@@ -284,7 +272,11 @@ impl Managers {
                     Command::Add(member) => {
                         drop(replica.add_member(&manager_id(member), &address(member, Port::Peer)).await)
                     }
-                    Command::RepeatEntry => drop(checker::old_entry().map(|entry| leadership.propose(entry))),
+                    Command::RepeatEntry => {
+                        if let Some(entry) = checker::old_entry() {
+                            drop(leadership.propose(entry));
+                        }
+                    }
                 }
             };
             let _ = timeout(Duration::from_secs(3), carry_out).await;
@@ -306,15 +298,10 @@ async fn found_in_first_format(replica: &Replica, mut applied: Applied) {
     }
 }
 
-/// Stands in for the RPC door, whose handshake is random. Each connection carries one call.
 async fn answer_calls(mut listener: Box<dyn Listener>, service: Arc<Service>) {
     while let Ok(socket) = listener.accept().await {
         let service = service.clone();
-        tokio::spawn(async move {
-            let (mut sender, mut receiver) =
-                daemon::channel::accept(socket, NODE_LINK, Format::NEWEST..=Format::NEWEST).await?;
-            let (caller, request): (Caller, Request) = receiver.receive().await?;
-            sender.send(&service.answer_rpc(&caller, request).await).await
-        });
+        let answer = move |(caller, request)| async move { Some(service.answer_rpc(&caller, request).await) };
+        tokio::spawn(calls::serve(socket, answer));
     }
 }

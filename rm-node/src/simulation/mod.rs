@@ -1,93 +1,47 @@
-//! A deterministic simulation of a whole cluster, on turmoil.
+//! A deterministic simulation of a whole cluster under faults, on turmoil.
 //!
-//! The RMs are real from the service layer down to the log's files. Their network, clocks and syncs are
-//! simulated, and so are the agents, AMs and clients. `HEDDLE_SEEDS=0..2000` chooses the seeds.
+//! The RMs are real from the service layer down to the log's files. The agents run `nm-core`, and the AMs run
+//! `am-client`'s session. Networks, clocks, disk syncs and the containers' processes are simulated.
+//! `HEDDLE_SEEDS=0..2000` chooses the seeds.
 
+mod agent;
+mod agent_sockets;
+mod calls;
 mod checker;
 mod clients;
+mod cluster;
 mod faults;
 mod formats;
+mod host;
 mod manager;
+mod master;
 mod network;
+mod process;
+mod run;
 mod wrappers;
 
-use std::cell::RefCell;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
-use std::time::{Duration, UNIX_EPOCH};
 
-use crate::actors::test_peers::World;
-use checker::Flaw;
-use fastrand::Rng;
-use faults::{FAULTS, FaultCounts, FaultInjector};
-use manager::Managers;
+use self::checker::{Covered, Flaw};
+use self::faults::FAULTS;
+use self::run::{Totals, simulate};
 
-const JOBS: i32 = 8;
-const FAULTS_END: Duration = Duration::from_secs(8);
-/// A connection that lost a packet is given up only by a timeout, so recovery can take several.
-const LIMIT: Duration = Duration::from_secs(180);
-
-/// Returns a digest of everything that was applied and when, or the first rule that was broken.
-fn simulate(seed: u64, flaw: Option<Flaw>, counts: &mut FaultCounts) -> Result<u64, String> {
-    if std::env::var_os("HEDDLE_LOG").is_some() {
-        daemon::logging::start_plain();
-    }
-    checker::begin(seed, flaw);
-    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, counts)));
-    let digest = checker::end()?;
-    outcome.map_err(|_| "the simulation panicked".to_owned())?.map(|()| digest)
-}
-
-fn new_sim<'a>(seed: u64, max_latency: Duration) -> turmoil::Sim<'a> {
-    turmoil::Builder::new()
-        .rng_seed(seed)
-        .epoch(UNIX_EPOCH + Duration::from_secs(1_800_000_000))
-        .tick_duration(Duration::from_millis(2))
-        .simulation_duration(LIMIT)
-        .max_message_latency(max_latency)
-        .tcp_capacity(4096)
-        .build()
-}
-
-fn run(seed: u64, counts: &mut FaultCounts) -> Result<(), String> {
-    let mut random = Rng::with_seed(seed);
-    let folder = tempfile::tempdir().unwrap();
-    let managers = Managers::new(folder.path(), if random.u8(..4) == 0 { 5 } else { 3 }, &mut random);
-    let world = Rc::new(RefCell::new(World::new(seed, JOBS)));
-    let mut sim = new_sim(seed, Duration::from_millis(random.u64(1..40)));
-    managers.add_to(&mut sim);
-    let others = clients::add_to(&mut sim, &world, managers.count());
-    let mut injector = FaultInjector::new(random, managers.clone(), others, counts);
-    let mut last_position = None;
-    while !checker::has_seen_a_violation() {
-        injector.act(&mut sim);
-        if !sim.step().map_err(|error| format!("the work does not finish: {error}"))? {
-            continue;
-        }
-        match managers.one_behind(*last_position.get_or_insert_with(checker::latest_position)) {
-            None => break,
-            Some(id) if sim.elapsed() > LIMIT => {
-                return Err(format!("{id} never catches up, or never gets the newest format"));
-            }
-            Some(_) => {}
-        }
-    }
-    tracing::info!(at = ?sim.elapsed(), "the simulation ends");
-    Ok(())
-}
+/// So many seeds must inject every kind of fault, and cover everything that is counted.
+const USUAL_SEEDS: u64 = 8;
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("HEDDLE_SEEDS") else { return 0..8 };
+    let Ok(text) = std::env::var("HEDDLE_SEEDS") else { return 0..USUAL_SEEDS };
     let (first, end) = text.split_once("..").expect("HEDDLE_SEEDS is a range such as 0..2000");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn every_promise_holds_through_faults() {
-    let (mut counts, mut failures, mut digests) = (FaultCounts::new(), Vec::new(), 0);
+    let mut totals = Totals::default();
+    let mut failures = Vec::new();
+    let mut digests = 0;
     for seed in seeds() {
-        match simulate(seed, None, &mut counts) {
+        match simulate(seed, None, &mut totals) {
             Ok(digest) => digests ^= digest,
             Err(rule) => {
                 println!("seed {seed}: {rule}");
@@ -95,22 +49,29 @@ fn every_promise_holds_through_faults() {
             }
         }
     }
-    println!("seeds {:?} drew {counts:?}, and their digest is {digests:016x}", seeds());
+    println!("seeds {:?} had {totals:?}, and their digest is {digests:016x}", seeds());
     assert!(failures.is_empty(), "these seeds broke a rule: {failures:?}");
-    assert!(seeds().count() < 8 || counts.len() == FAULTS.len(), "a kind of fault was never drawn");
+    if seeds().count() as u64 >= USUAL_SEEDS {
+        for (fault, _) in FAULTS {
+            assert!(totals.faults.contains_key(&fault), "no seed had the fault {fault:?}");
+        }
+        for covered in Covered::ALL {
+            assert!(totals.coverage.contains_key(&covered), "no seed covered {covered:?}");
+        }
+    }
 }
 
 #[cfg(tokio_unstable)]
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, None, &mut FaultCounts::new()).unwrap());
+    let [first, again, other] = [3, 3, 2].map(|seed| simulate(seed, None, &mut Totals::default()).unwrap());
     assert!(first == again && first != other);
 }
 
 #[track_caller]
 fn assert_caught(flaw: Flaw, rules: &[&str]) {
     let is_caught = |seed| {
-        simulate(seed, Some(flaw), &mut FaultCounts::new())
+        simulate(seed, Some(flaw), &mut Totals::default())
             .is_err_and(|broken| rules.iter().any(|rule| broken.contains(rule)))
     };
     assert!((0..50).any(is_caught));
@@ -124,4 +85,9 @@ fn a_reply_released_before_its_commit_is_caught() {
 #[test]
 fn a_dropped_epoch_fence_is_caught() {
     assert_caught(Flaw::NoFence, &["differs from the log", "over-committed", "replicas differ"]);
+}
+
+#[test]
+fn a_journal_that_forgets_started_containers_is_caught() {
+    assert_caught(Flaw::ForgottenStarts, &["was started twice"]);
 }

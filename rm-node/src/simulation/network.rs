@@ -1,4 +1,4 @@
-//! turmoil's sockets. An RM's addresses are on loopback as usual, and the port says which host it is.
+//! turmoil's sockets. Every address is on loopback, as in a real test cluster, and its port says which host it is.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -20,6 +20,19 @@ pub(super) enum Port {
     Peer,
 }
 
+pub(super) const CLIENT_HOST: &str = "clients";
+
+/// The agents' ports count up from here. An RM's are in the thousand of its number.
+const FIRST_AGENT_PORT: usize = 100;
+
+pub(super) fn agent_host(index: usize) -> String {
+    format!("agent{index}")
+}
+
+pub(super) fn agent_address(index: usize) -> String {
+    format!("127.0.0.1:{}", FIRST_AGENT_PORT + index)
+}
+
 pub(super) fn manager_id(index: usize) -> String {
     format!("rm{}", index + 1)
 }
@@ -30,6 +43,13 @@ pub(super) fn address(manager: usize, port: Port) -> String {
 
 fn port_of(address: &str) -> u16 {
     address.parse::<SocketAddr>().expect("an address of the simulation").port()
+}
+
+fn host_of(port: u16) -> String {
+    match usize::from(port) {
+        port @ ..1000 => agent_host(port - FIRST_AGENT_PORT),
+        port => manager_id(port / 1000 - 1),
+    }
 }
 
 pub(super) struct Network;
@@ -47,7 +67,7 @@ impl Transport for Network {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         let port = port_of(address);
         Box::pin(async move {
-            let socket = TcpStream::connect((manager_id(usize::from(port / 1000) - 1), port)).await?;
+            let socket = TcpStream::connect((host_of(port), port)).await?;
             Ok(Handle::of(socket))
         })
     }
@@ -60,7 +80,7 @@ impl Listener for Listening {
 }
 
 thread_local! {
-    /// By the order in which they were opened.
+    /// The open sockets, by the order in which they were opened.
     static SOCKETS: RefCell<BTreeMap<u64, TcpStream>> = const { RefCell::new(BTreeMap::new()) };
     static OPENED: Cell<u64> = const { Cell::new(0) };
     static IS_CRASHING: Cell<bool> = const { Cell::new(false) };
