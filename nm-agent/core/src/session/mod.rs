@@ -106,6 +106,8 @@ pub struct NodeSession {
     has_joined: bool,
     /// The ids of the RMs to dial.
     managers: Vec<Arc<str>>,
+    /// The RMs that the session began with. One that is no longer a member is dialled only if it is said to lead.
+    first_managers: Vec<Arc<str>>,
     jitter: fastrand::Rng,
     dials: u64,
     hellos: u64,
@@ -163,6 +165,7 @@ impl NodeSession {
             profile,
             has_joined,
             search: Some(Search::new(managers.iter(), now)),
+            first_managers: managers.clone(),
             managers,
             jitter: fastrand::Rng::with_seed(seed),
             dials: 0,
@@ -291,8 +294,8 @@ impl NodeSession {
         match order {
             Order::TryElsewhere { leader } => {
                 self.close(connection, CloseReason::NotLeader, now);
-                if let (Some(search), Some(leader)) = (&mut self.search, leader) {
-                    search.hint(&leader, now);
+                if let Some(leader) = leader {
+                    self.follow_hint(&leader, now);
                 }
             }
             Order::Enrol(_) => self.close(connection, CloseReason::NeedsCertificate, now),
@@ -322,6 +325,18 @@ impl NodeSession {
             self.actions.push_back(Action::Send { connection, report: Report::Heartbeat(heartbeat) });
         }
         self.actions.push_back(Action::Send { connection, report: Report::Goodbye });
+    }
+
+    /// An RM has named `leader` as the leader. That RM may have become a member again since the last welcome.
+    fn follow_hint(&mut self, leader: &str, now: Instant) {
+        let Some(search) = &mut self.search else { return };
+        if let Some(returned) = self.first_managers.iter().find(|manager| ***manager == *leader)
+            && !self.managers.contains(returned)
+        {
+            self.managers.push(returned.clone());
+            search.add(returned.clone(), now);
+        }
+        search.hint(leader, now);
     }
 
     fn is_leader(&self, connection: ConnectionId) -> bool {

@@ -83,6 +83,10 @@ impl Search {
         Some(Action::Close { connection, reason })
     }
 
+    pub(super) fn add(&mut self, manager: Arc<str>, now: Instant) {
+        self.candidates.push(Candidate { manager, connection: None, due: now, hello: None });
+    }
+
     /// Another RM has named `manager` as the leader.
     pub(super) fn hint(&mut self, manager: &str, now: Instant) {
         for candidate in &mut self.candidates {

@@ -248,6 +248,17 @@ fn a_slow_leader_keeps_its_node_and_a_frozen_one_loses_it_to_its_successor() {
 }
 
 #[test]
+fn a_removed_manager_is_dialled_again_once_it_is_said_to_lead() {
+    let mut link = Link::connected();
+    link.order("a", welcome(&["a", "b"]));
+    let elsewhere = |leader: &str| Order::TryElsewhere { leader: Some(leader.to_owned()) };
+    link.now += Duration::from_millis(100);
+    assert_eq!(link.order("a", elsewhere("c")), ["close a NotLeader", "dial a", "dial b", "dial c"]);
+    link.hello("b", Format::NEWEST);
+    assert_eq!(link.order("b", elsewhere("unknown")), ["close b NotLeader"]);
+}
+
+#[test]
 fn a_leader_that_stays_silent_is_given_up_and_the_last_members_are_dialled() {
     let mut link = Link::connected();
     link.order("a", welcome(&["a", "d"]));
