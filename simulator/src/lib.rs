@@ -2,8 +2,8 @@
 //! managers, and leave out only the containers' processes.
 //!
 //! All of them share one thread and one [`cluster`]. The masters run `am-client`'s session,
-//! and the nodes run `nm-core`'s. A master starts a container by adding it to the simulated node directly. The node then reports the container,
-//! and later its end, as an agent would.
+//! and the nodes run `nm-core`'s. A master starts a container by adding it to the simulated node
+//! directly. The node then reports the container, and later its end, as an agent would.
 
 mod cluster;
 mod containers;

@@ -42,7 +42,8 @@ pub(crate) struct ApplicationSlot {
 struct Application<'a> {
     cluster: &'a SimulatedCluster,
     group: &'a ApplicationGroup,
-    /// The index of its queue in the stats. A placement rule may have chosen another queue than the one that was named.
+    /// The index of its queue in the stats. A placement rule may have chosen a different queue
+    /// from the one that was named.
     queue: usize,
     /// When it was submitted. This is `None` once its first master has registered.
     waiting_since: Option<Instant>,

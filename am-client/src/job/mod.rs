@@ -7,8 +7,8 @@
 //!                                              RM and nodes
 //! ```
 //!
-//! `state` makes the decisions, and `shell` does the I/O. The AM's standard output is for the user, and `heddle run` relays it.
-//! The final summary is the application's diagnostics.
+//! `state` makes the decisions, and `shell` does the I/O. The AM's standard output is for the user,
+//! and `heddle run` relays it. The final summary is the application's diagnostics.
 
 #![allow(missing_docs)]
 

@@ -64,7 +64,8 @@ impl Request {
         self
     }
 
-    /// Sets the allocation request id, a number of your own that comes back as [`Container::request_id`](crate::Container::request_id).
+    /// Sets the allocation request id, a number of your own that comes back as
+    /// [`Container::request_id`](crate::Container::request_id).
     pub fn id(mut self, id: i64) -> Self {
         self.id = id;
         self

@@ -119,7 +119,9 @@ impl World {
                 (1, false) => Some(0),
                 _ => self.one_in(3).then(|| i32::from(self.one_in(5))),
             };
-            exit.into_iter().for_each(|code| self.end(agent, id, ExitStatus(code)));
+            if let Some(code) = exit {
+                self.end(agent, id, ExitStatus(code));
+            }
         }
     }
 
@@ -128,10 +130,12 @@ impl World {
         let long_poll_ms = self.random.u32(..2) * 300;
         let master = self.masters.get_mut(&id).filter(|master| master.tasks_left > 0)?;
         if master.call.is_none() {
-            let (response_id, releases) = (master.response_id, std::mem::take(&mut master.to_release));
+            let response_id = master.response_id;
+            let releases = std::mem::take(&mut master.to_release);
             let mut call = Allocate { response_id, releases, long_poll_ms, ..Allocate::default() };
             if master.to_ask > 0 {
-                let (request_id, count) = (response_id.into(), self.random.u32(1..=master.to_ask));
+                let request_id = response_id.into();
+                let count = self.random.u32(1..=master.to_ask);
                 master.to_ask -= count;
                 master.owed.insert(request_id, count);
                 call.asks.push(Ask { request_id, ..Ask::anywhere(1, Resources::new(1024, 1), count) });
@@ -150,16 +154,19 @@ impl World {
     ) {
         let Some(master) = self.masters.get_mut(&id) else { return };
         assert_eq!(response_id, master.response_id + 1);
-        (master.response_id, master.call) = (response_id, None);
+        master.response_id = response_id;
+        master.call = None;
         for container in granted {
             assert!(self.granted.insert(container.id), "{} was granted twice", container.id);
             let owed = master.owed.get_mut(&container.request_id).unwrap();
             *owed = owed.checked_sub(1).expect("no more is granted than was asked for");
             master.held.insert(container.id);
-            let (starts, releases) =
-                [(true, true), (false, true)].get(self.random.usize(..10)).copied().unwrap_or((true, false));
-            master.to_release.extend(releases.then_some(container.id));
-            if starts {
+            // One container in ten is released after its start, and one in ten without a start.
+            let draw = self.random.usize(..10);
+            if draw < 2 {
+                master.to_release.push(container.id);
+            }
+            if draw != 1 {
                 self.agents.iter_mut().find(|agent| agent.id == container.node).unwrap().start(container);
             }
         }
@@ -178,8 +185,14 @@ impl World {
 
 impl Agent {
     fn new(id: NodeId) -> Self {
-        let (running, seen, unacknowledged, unsent) = Default::default();
-        Self { id, hellos: 0, running, seen, unacknowledged, unsent }
+        Self {
+            id,
+            hellos: 0,
+            running: BTreeMap::new(),
+            seen: BTreeSet::new(),
+            unacknowledged: BTreeMap::new(),
+            unsent: Heartbeat::default(),
+        }
     }
 
     fn start(&mut self, container: &Container) -> bool {

@@ -68,7 +68,8 @@ async fn run_job(cluster: &Cluster, job: Job) -> (ApplicationId, Option<Reservat
                 let _ = cluster.call(&KillApplication { id, reason: None }).await;
             }
             Ok(report) => {
-                tracing::debug!(at = ?turmoil::elapsed(), %id, queue, state = %report.state, attempt = report.attempt.number, report.diagnostics);
+                let at = turmoil::elapsed();
+                tracing::debug!(?at, %report.attempt, queue, %report.state, report.diagnostics);
                 sleep(POLL_INTERVAL).await;
             }
         }

@@ -143,7 +143,8 @@ impl<'a> FaultInjector<'a> {
         self.repairs.extend(repairs.into_iter().map(|repair| (due, repair)));
     }
 
-    /// The crash comes a few steps after the first folder is raised, so over many seeds it hits every stage of that entry.
+    /// The crash comes a few steps after the first folder is raised, so over many seeds it
+    /// hits every stage of that entry.
     fn disturb_upgrade(&mut self, sim: &mut Sim) {
         if self.managers.upgrade() == Upgrade::NotAskedFor {
             self.managers.set_upgrade(Upgrade::AskedFor);
