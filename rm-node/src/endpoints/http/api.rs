@@ -7,7 +7,7 @@ use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
 use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes};
 use model::calls::GetApplicationReport;
-use model::records::{ApplicationId, History};
+use model::records::History;
 use rest::Api;
 use scheduler::queues::QueueSource;
 
