@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use am_client::job::control::{Change, Listing, Order, RunningTask};
+use am_client::job::control::{Change, Listing, RunningTask, TaskOrder};
 use anyhow::{Context, Result, bail};
 use client::Cluster;
 use model::records::{ApplicationId, Resources};
@@ -83,7 +83,7 @@ impl State {
 pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
     let cluster = &connect::find(conf)?;
     match command {
-        Command::List { id, format } => list(&cluster.send_order(id, Order::List).await?, format)?,
+        Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format)?,
         Command::Promote(target) => change(cluster, target, Change::Promote).await?,
         Command::Demote(target) => change(cluster, target, Change::Demote).await?,
         Command::Resize { target, memory, vcores } => {
@@ -102,10 +102,10 @@ async fn change(
     let show = async |order| {
         cluster.send_order(id, order).await?.running.pop().context("the AM's answer lacks the task")
     };
-    let mut running = show(Order::Change(task, change)).await?;
+    let mut running = show(TaskOrder::Change(task, change)).await?;
     let waiting_for_change = async {
         while running.pending.is_some() {
-            running = show(Order::Await(task)).await?;
+            running = show(TaskOrder::Await(task)).await?;
         }
         anyhow::Ok(())
     };

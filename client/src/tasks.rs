@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use am_client::job::APPLICATION_KIND;
-use am_client::job::control::{Answer, Call, Listing, Order};
+use am_client::job::control::{Answer, Call, Listing, TaskOrder};
 use anyhow::{Result, anyhow, ensure};
 use model::calls::GetApplicationReport;
 use model::records::{ApplicationId, ApplicationState};
@@ -19,7 +19,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 impl Cluster {
     /// Sends an order to the job's AM. Every order is safe to repeat, so an order that gets no answer is sent
     /// again, to whichever AM the job has by then.
-    pub async fn send_order(&self, id: ApplicationId, order: Order) -> Result<Listing> {
+    pub async fn send_order(&self, id: ApplicationId, order: TaskOrder) -> Result<Listing> {
         let deadline = Instant::now() + MASTER_TIMEOUT;
         loop {
             let report = self.call(&GetApplicationReport { id }).await?;
@@ -54,7 +54,7 @@ impl Cluster {
         &self,
         (host, port): (&str, u16),
         id: ApplicationId,
-        order: Order,
+        order: TaskOrder,
     ) -> Result<io::Result<Answer>> {
         let call = match Call::open(host, port, id, order).await {
             Ok(call) => call,

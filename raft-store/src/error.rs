@@ -55,7 +55,7 @@ impl StartError {
 /// The leadership ended before the entry was applied. The entry may still commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this member no longer leads")]
-pub struct Deposed;
+pub struct LeadershipLost;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HandOverError {

@@ -14,25 +14,25 @@ use crate::config::names;
 /// The operator's consent to recover the cluster, although acknowledged entries may be lost. The
 /// application chooses the bytes. Every member stores them before the cluster can elect a leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Consent(pub Bytes);
+pub struct RecoveryConsent(pub Bytes);
 
 /// Why a member with an empty folder takes no part yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum WaitReason {
     /// Other members must answer, or their configuration must be corrected. The text names them.
     Members(String),
-    /// A majority of the data folders is empty, so the cluster can continue only with a [`Consent`].
-    FoldersLost(Loss),
+    /// A majority of the data folders is empty, so the cluster can continue only with a [`RecoveryConsent`].
+    FoldersLost(LostFolders),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Loss {
+pub struct LostFolders {
     pub empty: Vec<MemberId>,
     /// The voters that still have a log, each with the index of its last entry.
     pub survivors: BTreeMap<MemberId, u64>,
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Members(text) => f.write_str(text),
@@ -46,20 +46,20 @@ impl fmt::Display for Obstacle {
 #[derive(Clone, Debug)]
 pub(crate) struct Permissions {
     pub(crate) may_bootstrap: bool,
-    pub(crate) consent: Option<Consent>,
+    pub(crate) consent: Option<RecoveryConsent>,
 }
 
 /// Shared by a member with an empty folder and the program that starts it.
 #[derive(Clone, Debug)]
 pub struct Joining {
     pub(crate) permissions: watch::Sender<Permissions>,
-    pub(crate) obstacle: watch::Sender<Option<Obstacle>>,
+    pub(crate) wait_reason: watch::Sender<Option<WaitReason>>,
 }
 
 impl Default for Joining {
     fn default() -> Self {
         let permissions = watch::Sender::new(Permissions { may_bootstrap: true, consent: None });
-        Self { permissions, obstacle: watch::Sender::new(None) }
+        Self { permissions, wait_reason: watch::Sender::new(None) }
     }
 }
 
@@ -71,14 +71,14 @@ impl Joining {
     }
 
     /// Gives the consent to this member, which passes it on to the others. Only the first consent counts.
-    pub fn consent(&self, consent: Consent) {
+    pub fn consent(&self, consent: RecoveryConsent) {
         self.permissions.send_modify(|permissions| {
             permissions.consent.get_or_insert(consent);
         });
     }
 
     /// What the member waits for. Stays `None` for a member whose folder is not empty.
-    pub fn obstacle(&self) -> watch::Receiver<Option<Obstacle>> {
-        self.obstacle.subscribe()
+    pub fn wait_reason(&self) -> watch::Receiver<Option<WaitReason>> {
+        self.wait_reason.subscribe()
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::Deposed;
+use crate::LeadershipLost;
 use crate::election::lease::Lease;
 use crate::types::{Command, Responder, Types};
 
@@ -47,7 +47,10 @@ impl Leadership {
     ///
     /// An entry over [`MAX_ENTRY_BYTES`], or one that finds the queue full, ends the leadership, since
     /// later entries must not be logged without it.
-    pub fn propose(&self, entry: Vec<u8>) -> Pin<Box<dyn Future<Output = Result<bool, Deposed>> + Send>> {
+    pub fn propose(
+        &self,
+        entry: Vec<u8>,
+    ) -> Pin<Box<dyn Future<Output = Result<bool, LeadershipLost>> + Send>> {
         let (responder, response) = oneshot::channel();
         if entry.len() > MAX_ENTRY_BYTES {
             tracing::error!("a log entry of {} bytes is over the limit of {MAX_ENTRY_BYTES}", entry.len());
@@ -63,7 +66,7 @@ impl Leadership {
                 () = ended.cancelled() => {}
             }
             ended.cancel();
-            Err(Deposed)
+            Err(LeadershipLost)
         })
     }
 

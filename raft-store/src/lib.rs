@@ -31,8 +31,8 @@ mod types;
 
 pub use blocking::{SimulatedDisk, simulate_disk};
 pub use config::{Compaction, Config, MemberId, Timing};
-pub use error::{Deposed, HandOverError, MembershipError, StartError};
-pub use joining::{Consent, Joining, Loss, Obstacle};
+pub use error::{HandOverError, LeadershipLost, MembershipError, StartError};
+pub use joining::{Joining, LostFolders, RecoveryConsent, WaitReason};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};
 pub use peer::transport::{Listener, Socket, Tcp, Transport};
 pub use replica::Replica;

@@ -8,7 +8,7 @@ use openraft::vote::RaftLeaderId;
 use serde::{Deserialize, Serialize};
 
 use crate::types::{Command, LogId, Name, RaftEntry, RaftMembership, RaftVote};
-use crate::{Consent, MemberId};
+use crate::{MemberId, RecoveryConsent};
 
 /// Identifies a log entry. Of two logs, the one with the greater last position is the more up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -160,5 +160,5 @@ impl Floor {
 pub(crate) struct Origin {
     pub(crate) initial_members: BTreeMap<MemberId, String>,
     pub(crate) floor: Floor,
-    pub(crate) consent: Option<Consent>,
+    pub(crate) consent: Option<RecoveryConsent>,
 }

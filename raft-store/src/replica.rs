@@ -10,7 +10,7 @@ use crate::node::hand_over::hand_over;
 use crate::node::{Node, membership};
 use crate::storage::folder;
 use crate::{
-    Config, Consent, HandOverError, Leadership, MemberId, MembershipError, Progress, StartError,
+    Config, HandOverError, Leadership, MemberId, MembershipError, Progress, RecoveryConsent, StartError,
     StateMachine, Tcp, Transport, View, discovery,
 };
 
@@ -75,7 +75,7 @@ impl Replica {
 
     /// The operator's latest consent to recover. The application's leader must act on it once, and
     /// must itself record that it has.
-    pub async fn consent(&self) -> Option<Consent> {
+    pub async fn consent(&self) -> Option<RecoveryConsent> {
         self.node.consent.lock().await.clone()
     }
 

@@ -21,5 +21,5 @@ mod workload;
 
 pub use limits::make_room;
 pub use outcome::{Failover, Outcome, QueueOutcome, Sample, Waits};
-pub use run::{Course, Stage, run};
+pub use run::{Observer, RunOptions, run};
 pub use workload::{ApplicationGroup, NodeGroup, Workload, is_simulated};

@@ -34,7 +34,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const WARM_UP_STALL: Duration = Duration::from_secs(5);
 
 /// The options of one run.
-pub struct Course {
+pub struct RunOptions {
     pub workload: Workload,
     pub managers: Vec<Manager>,
     /// The parent of the resource managers' data folders, if they run on this machine.
@@ -45,11 +45,11 @@ pub struct Course {
     pub kill_leader_at: Option<Duration>,
     pub calls_follower: bool,
     /// Whether to remove the applications and nodes at the end, because the cluster outlives the run.
-    pub tidies_up: bool,
+    pub cleans_up: bool,
 }
 
 /// What a run needs of the program around it.
-pub trait Stage {
+pub trait Observer {
     /// The status of each resource manager that answers.
     fn statuses(&self) -> impl Future<Output = Vec<ManagerStatus>>;
 
@@ -57,15 +57,19 @@ pub trait Stage {
 }
 
 /// If `stop` comes during the measurement, the outcome covers the time until then.
-pub async fn run(mut course: Course, stage: &impl Stage, stop: impl Future<Output = ()>) -> Result<Outcome> {
-    let mut monitor = ManagerMonitor::new(course.data.clone());
-    monitor.record(stage.statuses().await);
+pub async fn run(
+    mut options: RunOptions,
+    observer: &impl Observer,
+    stop: impl Future<Output = ()>,
+) -> Result<Outcome> {
+    let mut monitor = ManagerMonitor::new(options.data.clone());
+    monitor.record(observer.statuses().await);
     let leader = &monitor.leader.as_ref().context("the cluster has no leader; `heddle status` says why")?.id;
-    course.managers.sort_by_key(|manager| (manager.id == *leader) == course.calls_follower);
-    let cluster = Rc::new(SimulatedCluster::new(course.managers.clone(), course.workload.node_count()));
+    options.managers.sort_by_key(|manager| (manager.id == *leader) == options.calls_follower);
+    let cluster = Rc::new(SimulatedCluster::new(options.managers.clone(), options.workload.node_count()));
     let run = Run {
-        course,
-        stage,
+        options,
+        observer,
         cluster,
         monitor: RefCell::new(monitor),
         nodes: RefCell::default(),
@@ -74,8 +78,9 @@ pub async fn run(mut course: Course, stage: &impl Stage, stop: impl Future<Outpu
     };
     let whole = async {
         let outcome = run.run_phases(stop).await;
-        if run.course.tidies_up && timeout(TIMEOUT, run.clean_up()).await.is_err() {
-            stage.announce("Some simulated nodes or applications are still in the cluster, and will expire.");
+        if run.options.cleans_up && timeout(TIMEOUT, run.clean_up()).await.is_err() {
+            observer
+                .announce("Some simulated nodes or applications are still in the cluster, and will expire.");
         }
         outcome
     };
@@ -83,8 +88,8 @@ pub async fn run(mut course: Course, stage: &impl Stage, stop: impl Future<Outpu
 }
 
 struct Run<'a, S> {
-    course: Course,
-    stage: &'a S,
+    options: RunOptions,
+    observer: &'a S,
     cluster: Rc<SimulatedCluster>,
     monitor: RefCell<ManagerMonitor>,
     nodes: RefCell<JoinSet<()>>,
@@ -93,7 +98,7 @@ struct Run<'a, S> {
     submitters: RefCell<BTreeMap<String, Client>>,
 }
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Observer> Run<'_, S> {
     async fn run_phases(&self, stop: impl Future<Output = ()>) -> Result<Outcome> {
         let mut stop = pin!(stop);
         let samples = RefCell::default();
@@ -111,12 +116,12 @@ impl<S: Stage> Run<'_, S> {
             () = &mut stop => bail!("stopped before the measurement began"),
         };
 
-        self.stage.announce("Measuring.");
+        self.observer.announce("Measuring.");
         self.cluster.stats.borrow_mut().begin_measuring();
         self.monitor.borrow_mut().count_cpu();
         self.monitor.borrow_mut().cpu = Cpu::default();
         let began = Instant::now();
-        for group in &self.course.workload.applications {
+        for group in &self.options.workload.applications {
             if let Some(delay) = group.start {
                 self.submit(group, began + delay);
             }
@@ -144,8 +149,8 @@ impl<S: Stage> Run<'_, S> {
     async fn join(&self) -> Result<()> {
         let search = &self.cluster.search;
         let count = self.cluster.nodes.len();
-        self.stage.announce(&format!("Connecting {count} simulated nodes."));
-        let groups = self.course.workload.nodes.iter();
+        self.observer.announce(&format!("Connecting {count} simulated nodes."));
+        let groups = self.options.workload.nodes.iter();
         let sizes = groups.flat_map(|group| std::iter::repeat_n(&group.size, group.count as usize));
         for (index, size) in sizes.enumerate() {
             self.nodes.borrow_mut().spawn_local(Link::new(self.cluster.clone(), index, size.clone()).run());
@@ -164,7 +169,7 @@ impl<S: Stage> Run<'_, S> {
     }
 
     async fn warm_up(&self) {
-        let groups = &self.course.workload.applications;
+        let groups = &self.options.workload.applications;
         if groups.iter().any(|group| group.task_time.is_some()) {
             let cluster = self.cluster.clone();
             tokio::task::spawn_local(async move { cluster.end_tasks_on_time().await });
@@ -177,7 +182,7 @@ impl<S: Stage> Run<'_, S> {
         let mut peak = 0;
         let mut since = Instant::now();
         if wanted > 0 {
-            self.stage.announce(&format!("Warming up to {wanted} containers."));
+            self.observer.announce(&format!("Warming up to {wanted} containers."));
         }
         while peak < wanted && since.elapsed() < WARM_UP_STALL && !self.have_all_ended() {
             sleep(TICK).await;
@@ -220,8 +225,8 @@ impl<S: Stage> Run<'_, S> {
     }
 
     async fn wait_for_end(&self, began: Instant) -> Result<()> {
-        let end = began + self.course.duration;
-        let is_idle = self.course.workload.applications.is_empty();
+        let end = began + self.options.duration;
+        let is_idle = self.options.workload.applications.is_empty();
         while Instant::now() < end && (is_idle || !self.have_all_ended()) {
             sleep_until(end.min(Instant::now() + TICK)).await;
         }
@@ -236,7 +241,7 @@ impl<S: Stage> Run<'_, S> {
     }
 
     async fn poll_managers(&self) {
-        let statuses = self.stage.statuses().await;
+        let statuses = self.observer.statuses().await;
         let mut monitor = self.monitor.borrow_mut();
         monitor.count_cpu();
         monitor.record(statuses);
@@ -244,7 +249,7 @@ impl<S: Stage> Run<'_, S> {
 
     /// `counted` is the moment up to which the use of the cluster has been added up.
     async fn keep_sampling(&self, began: Instant, counted: &mut Instant, samples: &RefCell<Vec<Sample>>) {
-        let interval = STATUS_INTERVAL.max(self.course.duration / MAX_SAMPLES);
+        let interval = STATUS_INTERVAL.max(self.options.duration / MAX_SAMPLES);
         let mut sampled = began;
         let mut grants_before = 0;
         loop {
@@ -270,12 +275,12 @@ impl<S: Stage> Run<'_, S> {
     }
 
     async fn fail_over(&self, began: Instant, outcome: &RefCell<Option<Failover>>) -> Result<()> {
-        let Some(delay) = self.course.kill_leader_at else { return Ok(()) };
+        let Some(delay) = self.options.kill_leader_at else { return Ok(()) };
         sleep_until(began + delay).await;
         self.poll_managers().await;
         let Some(leader) = self.monitor.borrow().leader.clone() else { return pending().await };
-        self.stage.announce(&format!("Killing the leader, {} (pid {}).", leader.id, leader.pid));
-        let group = self.course.workload.applications.first();
+        self.observer.announce(&format!("Killing the leader, {} (pid {}).", leader.id, leader.pid));
+        let group = self.options.workload.applications.first();
         let probe = FailoverProbe {
             addresses: self.cluster.managers.iter().map(|manager| manager.client.clone()).collect(),
             user: group.map_or_else(hadoop::user::name, |group| group.users[0].clone()),
@@ -302,7 +307,7 @@ impl<S: Stage> Run<'_, S> {
         self.monitor.borrow_mut().count_cpu();
         let stats = self.cluster.stats.borrow();
         let monitor = self.monitor.borrow();
-        let workload = &self.course.workload;
+        let workload = &self.options.workload;
         let measured = &stats.measured;
         let capacity = workload.capacity();
         let mut waits = WaitTimes::default();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use client::Cluster;
-use model::records::{ApplicationId, History, Milestone};
+use model::records::{ApplicationId, History, HistoryStep};
 use serde_json::json;
 
 use crate::output::{self, Format, Table};
@@ -15,7 +15,7 @@ pub(super) async fn run(cluster: &Cluster, id: ApplicationId, format: Format) ->
     }
     let submitted = steps.first().map_or(0, |first| first.at);
     let mut table = Table::new(["TIME", "AFTER", "ATTEMPT", "STEP", "CAUSE"]);
-    for Milestone { at, step, attempt, cause } in &steps {
+    for HistoryStep { at, step, attempt, cause } in &steps {
         let attempt = if *attempt > 0 { attempt.to_string() } else { String::new() };
         let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
         table.row([&units::date(*at), &units::time_between(submitted, *at), &attempt, step, &cause]);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use client::{Cluster, Survey};
 use model::calls::ManagerStatus;
-use simulator::{Course, Stage};
+use simulator::{Observer, RunOptions};
 
 use crate::output::{self, Format};
 use crate::units::parse_time;
@@ -65,16 +65,17 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         );
         group.queues.clone_from(&leaves);
     }
-    let course = Course {
+    let options = RunOptions {
         workload,
         managers: site.cluster.managers.clone(),
         data: site.data()?,
         duration,
         kill_leader_at,
         calls_follower: through_follower,
-        tidies_up: !site.is_temporary(),
+        cleans_up: !site.is_temporary(),
     };
-    let outcome = simulator::run(course, &Observer(&site.cluster), daemon::stop_requested()?).await?;
+    let outcome =
+        simulator::run(options, &TerminalObserver(&site.cluster), daemon::stop_requested()?).await?;
     if format.json {
         output::print_json(&outcome)?;
     } else {
@@ -87,9 +88,9 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
 }
 
 /// Reads the managers' statuses for the simulator, and prints its progress.
-struct Observer<'a>(&'a Cluster);
+struct TerminalObserver<'a>(&'a Cluster);
 
-impl Stage for Observer<'_> {
+impl Observer for TerminalObserver<'_> {
     async fn statuses(&self) -> Vec<ManagerStatus> {
         Survey::take(self.0).await.answering().cloned().collect()
     }

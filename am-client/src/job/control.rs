@@ -23,7 +23,7 @@ const MAX_CONNECTIONS: usize = 64;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
+pub enum TaskOrder {
     List,
     Show(u32),
     Change(u32, Change),
@@ -72,7 +72,7 @@ struct ControlGreeting {
 
 #[derive(Serialize, Deserialize)]
 struct SignedOrder {
-    /// An [`Order`] in JSON, exactly as it was signed.
+    /// An [`TaskOrder`] in JSON, exactly as it was signed.
     order: String,
     permit: String,
 }
@@ -91,7 +91,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn open(host: &str, port: u16, application: ApplicationId, order: Order) -> io::Result<Self> {
+    pub async fn open(
+        host: &str,
+        port: u16,
+        application: ApplicationId,
+        order: TaskOrder,
+    ) -> io::Result<Self> {
         let opening = async {
             let mut stream = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
             let greeting: ControlGreeting = read_line(&mut stream, MAX_ORDER_BYTES).await?;
@@ -114,7 +119,7 @@ impl Call {
     }
 }
 
-pub(super) type OrderSender = mpsc::Sender<(Order, oneshot::Sender<Answer>)>;
+pub(super) type OrderSender = mpsc::Sender<(TaskOrder, oneshot::Sender<Answer>)>;
 
 pub(super) async fn serve(
     listener: TcpListener,
@@ -183,6 +188,6 @@ async fn read_line<T: DeserializeOwned>(stream: &mut TcpStream, limit: u64) -> i
 #[test]
 fn a_jobs_description_and_orders_keep_the_layout_of_each_format() {
     support::assert_layouts("job.layout", |layout| {
-        layout.add::<(super::Spec, ControlGreeting, SignedOrder, Order, Answer)>()
+        layout.add::<(super::Spec, ControlGreeting, SignedOrder, TaskOrder, Answer)>()
     });
 }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
-use super::control::{self, Answer, Order};
+use super::control::{self, Answer, TaskOrder};
 use super::spec::Spec;
 use super::state::{Effect, Job, NodeReply};
 use crate::cluster::Cluster;
@@ -35,7 +35,7 @@ struct Shell {
     /// Each call to a node is a task of its own, so that a slow node holds up nothing else.
     node_calls: JoinSet<NodeReply>,
     /// The orders that wait for their answer. Each connection has at most one.
-    orders: Vec<(Order, oneshot::Sender<Answer>)>,
+    orders: Vec<(TaskOrder, oneshot::Sender<Answer>)>,
 }
 
 pub(super) async fn run() -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ impl Display for Fingerprint {
 
 /// The key with which a daemon has connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ShownKey {
+pub enum PeerKey {
     /// The key from a configuration folder. Many hosts may have copies of it.
     Folder(Fingerprint),
     /// A key that a node has generated for itself, and that an RM has certified.

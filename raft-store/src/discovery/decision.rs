@@ -11,7 +11,7 @@ use crate::config::names;
 use crate::joining::Permissions;
 use crate::peer::messages::DiscoveryReply;
 use crate::records::{Floor, Origin};
-use crate::{Loss, MemberId, Obstacle};
+use crate::{LostFolders, MemberId, WaitReason};
 
 pub(crate) struct Discovery {
     pub(super) own: MemberId,
@@ -22,7 +22,7 @@ pub(crate) struct Discovery {
 }
 
 impl Discovery {
-    pub(super) fn decide(&self, permissions: &Permissions) -> Result<Origin, Obstacle> {
+    pub(super) fn decide(&self, permissions: &Permissions) -> Result<Origin, WaitReason> {
         let initialized = || {
             self.heard.iter().filter_map(|(id, reply)| match reply {
                 DiscoveryReply::Initialized(member_state) => Some((id, member_state)),
@@ -63,8 +63,8 @@ impl Discovery {
         &self,
         voters: impl Iterator<Item = &'a MemberId>,
         permissions: &Permissions,
-    ) -> Result<(), Obstacle> {
-        let mut loss = Loss { empty: Vec::new(), survivors: BTreeMap::new() };
+    ) -> Result<(), WaitReason> {
+        let mut loss = LostFolders { empty: Vec::new(), survivors: BTreeMap::new() };
         let mut uninformed = Vec::new();
         for id in voters {
             let Some(DiscoveryReply::Initialized(member_state)) = self.heard.get(id) else {
@@ -90,8 +90,8 @@ impl Discovery {
         let is_majority_lost = loss.empty.len() > loss.survivors.len();
         let is_new_cluster = loss.survivors.is_empty() && permissions.may_bootstrap;
         match &permissions.consent {
-            None if is_majority_lost && !is_new_cluster => Err(Obstacle::FoldersLost(loss)),
-            Some(_) if is_majority_lost && !uninformed.is_empty() => Err(Obstacle::Members(format!(
+            None if is_majority_lost && !is_new_cluster => Err(WaitReason::FoldersLost(loss)),
+            Some(_) if is_majority_lost && !uninformed.is_empty() => Err(WaitReason::Members(format!(
                 "{} must take the consent to recover; if this lasts, check that this release runs there",
                 names(uninformed)
             ))),
@@ -99,7 +99,7 @@ impl Discovery {
         }
     }
 
-    fn bootstrap(&self, permissions: &Permissions) -> Result<Origin, Obstacle> {
+    fn bootstrap(&self, permissions: &Permissions) -> Result<Origin, WaitReason> {
         let differs =
             |told: &DiscoveryReply| !matches!(told, DiscoveryReply::Empty(list) if *list == self.configured);
         if let Some((id, _)) = self.heard.iter().find(|(_, reply)| differs(reply)) {
@@ -114,19 +114,19 @@ impl Discovery {
         })
     }
 
-    fn require<'a>(&self, ids: impl Iterator<Item = &'a MemberId>) -> Result<(), Obstacle> {
+    fn require<'a>(&self, ids: impl Iterator<Item = &'a MemberId>) -> Result<(), WaitReason> {
         let silent: Vec<_> = ids.filter(|id| **id != self.own && !self.heard.contains_key(*id)).collect();
         if silent.is_empty() {
             return Ok(());
         }
-        Err(Obstacle::Members(format!(
+        Err(WaitReason::Members(format!(
             "{} must answer once; start them, or remove them from the cluster",
             names(silent)
         )))
     }
 
-    fn disagreement(id: &MemberId) -> Obstacle {
-        Obstacle::Members(format!(
+    fn disagreement(id: &MemberId) -> WaitReason {
+        WaitReason::Members(format!(
             "{id} lists other members or addresses, or belongs to another cluster; give every member the same list"
         ))
     }
@@ -137,7 +137,7 @@ mod tests {
     use super::*;
     use crate::peer::messages::MemberState;
     use crate::records::LogPosition;
-    use crate::{Consent, Member};
+    use crate::{Member, RecoveryConsent};
 
     fn list(ids: &str) -> BTreeMap<MemberId, String> {
         ids.chars().map(|id| (id.to_string(), format!("{id}:1"))).collect()
@@ -171,27 +171,27 @@ mod tests {
 
     fn decide(own: &str, configured: &str, heard: &[(&str, DiscoveryReply)]) -> Result<Origin, String> {
         let permissions = Permissions { may_bootstrap: true, consent: None };
-        discovery(own, configured, heard).decide(&permissions).map_err(|obstacle| obstacle.to_string())
+        discovery(own, configured, heard).decide(&permissions).map_err(|wait_reason| wait_reason.to_string())
     }
 
     #[test]
     fn a_majority_of_empty_folders_needs_a_consent_that_every_survivor_has_stored() {
-        let consent = Some(Consent("now".into()));
+        let consent = Some(RecoveryConsent("now".into()));
         let mut survivor = initialized("abc", "abc", floor(3, 9), false);
-        let with = |survivor: &DiscoveryReply, consent: &Option<Consent>| {
+        let with = |survivor: &DiscoveryReply, consent: &Option<RecoveryConsent>| {
             let heard = [("b", DiscoveryReply::Empty(list("abc"))), ("c", survivor.clone())];
             discovery("a", "abc", &heard)
                 .decide(&Permissions { may_bootstrap: true, consent: consent.clone() })
         };
-        let loss = Loss { empty: vec!["a".into(), "b".into()], survivors: [("c".into(), 9)].into() };
-        assert_eq!(with(&survivor, &None), Err(Obstacle::FoldersLost(loss.clone())));
+        let loss = LostFolders { empty: vec!["a".into(), "b".into()], survivors: [("c".into(), 9)].into() };
+        assert_eq!(with(&survivor, &None), Err(WaitReason::FoldersLost(loss.clone())));
         assert!(with(&survivor, &consent).unwrap_err().to_string().starts_with("c must take"));
         if let DiscoveryReply::Initialized(member_state) = &mut survivor {
             member_state.consent = consent.clone();
         }
         assert_eq!(
             with(&survivor, &None),
-            Err(Obstacle::FoldersLost(loss)),
+            Err(WaitReason::FoldersLost(loss)),
             "an earlier consent does not count"
         );
         assert_eq!(
@@ -218,9 +218,9 @@ mod tests {
             let discovery = discovery("a", "abc", &[("b", DiscoveryReply::Empty(list("abc"))), ("c", other)]);
             assert!(discovery.decide(&Permissions { may_bootstrap: true, consent: None }).is_ok());
             let refused = discovery.decide(&Permissions { may_bootstrap: false, consent: None });
-            assert!(matches!(refused, Err(Obstacle::FoldersLost(loss)) if loss.survivors.is_empty()));
+            assert!(matches!(refused, Err(WaitReason::FoldersLost(loss)) if loss.survivors.is_empty()));
         }
-        let consent = Some(Consent("now".into()));
+        let consent = Some(RecoveryConsent("now".into()));
         let permissions = Permissions { may_bootstrap: false, consent };
         let mut discovery = discovery("a", "ab", &[("b", DiscoveryReply::Empty(list("ab")))]);
         assert!(discovery.decide(&permissions).is_ok());

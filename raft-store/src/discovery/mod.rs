@@ -44,18 +44,18 @@ pub(crate) async fn find_origin(
         let mut warn_at = Instant::now() + FIRST_WARNING;
         loop {
             let decision = changes.borrow_and_update().decide(&permissions.borrow_and_update());
-            let obstacle = match decision {
+            let wait_reason = match decision {
                 Ok(origin) => return origin,
-                Err(obstacle) => obstacle,
+                Err(wait_reason) => wait_reason,
             };
-            let previous = config.joining.obstacle.send_replace(Some(obstacle.clone()));
-            if previous.as_ref() != Some(&obstacle) {
+            let previous = config.joining.wait_reason.send_replace(Some(wait_reason.clone()));
+            if previous.as_ref() != Some(&wait_reason) {
                 warn_at = Instant::now() + FIRST_WARNING;
             }
             tokio::select! {
                 biased;
                 () = sleep_until(warn_at) => {
-                    tracing::warn!("the data folder is empty, so this member waits: {obstacle}");
+                    tracing::warn!("the data folder is empty, so this member waits: {wait_reason}");
                     warn_at = Instant::now() + WARNING_INTERVAL;
                 }
                 _ = changes.changed() => {}

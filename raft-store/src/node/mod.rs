@@ -32,8 +32,8 @@ use crate::storage::log::{LogStore, WeakLogStore};
 use crate::storage::machine::{Machine, Signals};
 use crate::types::{LogId, Name, StoredMembership, Types};
 use crate::{
-    Compaction, Config, Consent, FollowerProgress, Leadership, Listener, Member, Progress, Role, StartError,
-    Timing, Transport, View,
+    Compaction, Config, FollowerProgress, Leadership, Listener, Member, Progress, RecoveryConsent, Role,
+    StartError, Timing, Transport, View,
 };
 
 /// How long a disk may stall before its member counts as failed.
@@ -53,7 +53,7 @@ pub(crate) struct Node {
     /// Held during a hand-over or a change of membership, because the two must not overlap.
     pub(crate) membership_lock: Mutex<()>,
     /// The latest consent in the data folder.
-    pub(crate) consent: Mutex<Option<Consent>>,
+    pub(crate) consent: Mutex<Option<RecoveryConsent>>,
     folder: Weak<Folder>,
     log: WeakLogStore,
     /// The version that each member ran when it last answered a heartbeat from this member.
@@ -259,7 +259,7 @@ impl Node {
         self.term() >= self.floor.term && self.last_position() >= self.floor.last
     }
 
-    pub(crate) async fn store_consent(&self, consent: Consent) -> std::io::Result<()> {
+    pub(crate) async fn store_consent(&self, consent: RecoveryConsent) -> std::io::Result<()> {
         let mut stored = self.consent.lock().await;
         if stored.as_ref() != Some(&consent) {
             let folder =

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::records::{Floor, LogPosition, MemberIdentity, StoredEntry, Vote};
 use crate::storage::log::BATCH_BYTES;
 use crate::types::Name;
-use crate::{Consent, MAX_ENTRY_BYTES, Member, MemberId};
+use crate::{MAX_ENTRY_BYTES, Member, MemberId, RecoveryConsent};
 
 pub(crate) const GREETING: Greeting =
     Greeting { magic: *b"HDRF", max_frame_bytes: MAX_ENTRY_BYTES + 2 * BATCH_BYTES };
@@ -29,7 +29,7 @@ pub(crate) enum PeerHello {
         members: BTreeMap<MemberId, String>,
         /// The receiver stores this before it answers.
         #[serde(with = "DroppedBefore::<2>")]
-        consent: Option<Consent>,
+        consent: Option<RecoveryConsent>,
     },
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct MemberState {
     pub(crate) leads: bool,
     /// The latest consent that the member has stored.
     #[serde(with = "DroppedBefore::<2>")]
-    pub(crate) consent: Option<Consent>,
+    pub(crate) consent: Option<RecoveryConsent>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use super::inspect::inspect;
 use super::log::Log;
 use super::machine::{Machine, StateMachine};
 use crate::records::{Floor, LogPosition, MemberIdentity, Membership, Origin};
-use crate::{Config, Consent, StartError};
+use crate::{Config, RecoveryConsent, StartError};
 
 const IDENTITY_FILE: &str = "identity";
 const IDENTITY_MAGIC: Magic = *b"HDID";
@@ -47,7 +47,7 @@ impl Folder {
     }
 
     /// Writes the consent file. Blocks on the disk.
-    pub(crate) fn store_consent(&self, consent: &Consent) -> io::Result<()> {
+    pub(crate) fn store_consent(&self, consent: &RecoveryConsent) -> io::Result<()> {
         write_file(&self.dir, CONSENT_FILE, CONSENT_MAGIC, Format::FIRST, consent)
     }
 
@@ -135,7 +135,7 @@ impl Checked {
         self,
         identity: &MemberIdentity,
         floor: Floor,
-        consent: Option<&Consent>,
+        consent: Option<&RecoveryConsent>,
     ) -> Result<(Log, Machine), StartError> {
         let dir = &self.folder.dir;
         let open = || {

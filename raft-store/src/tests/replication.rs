@@ -1,7 +1,7 @@
 use futures_util::future::join_all;
 
 use super::cluster::{Cluster, soon, until};
-use crate::{Compaction, Deposed, HandOverError, MAX_ENTRY_BYTES, Role};
+use crate::{Compaction, HandOverError, LeadershipLost, MAX_ENTRY_BYTES, Role};
 
 #[tokio::test]
 async fn one_three_and_five_members_keep_what_they_acknowledged_through_a_restart() {
@@ -53,8 +53,8 @@ async fn entries_are_applied_in_call_order_and_return_the_verdict() {
     assert_eq!(leadership.propose(b"#fenced".to_vec()).await, Ok(false));
     assert_eq!(cluster.entries("rm1"), entries);
 
-    assert_eq!(leadership.propose(vec![0; MAX_ENTRY_BYTES + 1]).await, Err(Deposed));
-    assert_eq!(leadership.propose(b"after a gap".to_vec()).await, Err(Deposed));
+    assert_eq!(leadership.propose(vec![0; MAX_ENTRY_BYTES + 1]).await, Err(LeadershipLost));
+    assert_eq!(leadership.propose(b"after a gap".to_vec()).await, Err(LeadershipLost));
     assert_eq!(cluster.leader().await.1.term(), leadership.term());
     assert_eq!(cluster.entries("rm1"), entries);
     cluster.stop_all().await;
@@ -69,7 +69,7 @@ async fn another_member_takes_over_from_a_stopped_leader() {
         let (leader, leadership) = cluster.leader().await;
         cluster.stop(&leader).await;
         assert!(!leadership.holds_lease() && !leadership.confirm().await);
-        assert_eq!(leadership.propose(b"late".to_vec()).await, Err(Deposed));
+        assert_eq!(leadership.propose(b"late".to_vec()).await, Err(LeadershipLost));
         cluster.commit(format!("after {round}")).await;
         cluster.start(&leader).await;
         cluster.converge().await;
@@ -85,7 +85,7 @@ async fn a_minority_commits_nothing_and_its_lease_lapses() {
     for id in cluster.others(&leader) {
         cluster.stop(&id).await;
     }
-    assert_eq!(soon("a refusal", leadership.propose(b"alone".to_vec())).await, Err(Deposed));
+    assert_eq!(soon("a refusal", leadership.propose(b"alone".to_vec())).await, Err(LeadershipLost));
     assert!(!leadership.holds_lease() && !leadership.confirm().await);
     assert!(cluster.entries(&leader).is_empty());
     let mut view = cluster.replica(&leader).view();
@@ -133,7 +133,7 @@ async fn what_a_cut_off_leader_logged_alone_is_replaced() {
     cluster.leader_among(&others).await;
     assert!(!leadership.holds_lease());
     cluster.commit("kept").await;
-    assert_eq!(soon("a refusal", orphan).await, Err(Deposed));
+    assert_eq!(soon("a refusal", orphan).await, Err(LeadershipLost));
     cluster.heal();
     cluster.converge().await;
     cluster.stop(&old).await;
@@ -214,7 +214,7 @@ async fn a_hand_over_ends_the_lease_and_moves_the_leadership() {
         loop {
             let (leader, leadership) = cluster.leader().await;
             if cluster.replica(&leader).hand_over(None).await.is_ok() {
-                assert_eq!(leadership.propose(b"late".to_vec()).await, Err(Deposed));
+                assert_eq!(leadership.propose(b"late".to_vec()).await, Err(LeadershipLost));
                 break;
             }
         }
@@ -270,7 +270,7 @@ async fn an_entry_that_cannot_be_applied_stops_the_member_with_the_reason() {
     let mut cluster = Cluster::new(1);
     cluster.start_all().await;
     let (_, leadership) = cluster.leader().await;
-    assert_eq!(soon("a refusal", leadership.propose(b"!".to_vec())).await, Err(Deposed));
+    assert_eq!(soon("a refusal", leadership.propose(b"!".to_vec())).await, Err(LeadershipLost));
     let reason = soon("the failure", cluster.replica("rm1").failed()).await;
     assert!(reason.contains("log entry 2 cannot be applied: no such decision"), "{reason}");
     cluster.stop_all().await;

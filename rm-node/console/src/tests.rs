@@ -201,9 +201,9 @@ fn an_application_shows_its_reason_and_what_became_of_each_container() {
         started: NOW - 100_000,
         finished: 0,
     };
-    let step = Milestone {
+    let step = HistoryStep {
         at: NOW,
-        step: Happening::MasterGranted,
+        step: StepKind::MasterGranted,
         attempt: 1,
         cause: format!("{MARKUP}\n{MARKUP}").into(),
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::link::NodeProfile;
 use model::records::{ApplicationId, Now, Refusal, Resources, Submission};
 use scheduler::queues::QueueSource;
-use scheduler::{Ledger, Scheduler, User};
+use scheduler::{Scheduler, SchedulerState, User};
 use schema::Format;
 
 use crate::events::{Machine, Message, Output, Responder, Step};
@@ -37,7 +37,7 @@ pub(crate) fn submission(id: ApplicationId) -> Submission {
 }
 
 pub(crate) fn accepted(submission: Submission, max_attempts: u32) -> Arc<AcceptedSubmission> {
-    let mut scheduler = Scheduler::rebuild(Ledger::default(), Policy::with(&[]).timers(), at(0));
+    let mut scheduler = Scheduler::rebuild(SchedulerState::default(), Policy::with(&[]).timers(), at(0));
     scheduler.configure(queues()).unwrap();
     let admission = scheduler.vet(&submission, &user()).unwrap();
     Arc::new(AcceptedSubmission { submission, admission, submitted: at(0).wall, max_attempts })

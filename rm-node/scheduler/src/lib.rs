@@ -1,7 +1,7 @@
 //! Internal to Heddle: queues, limits, placement and preemption, free of I/O and clocks.
 //!
 //! The [`Scheduler`] runs on the leader. Calls go in, and a [`Plan`] of decisions and notices comes out. Every manager
-//! applies each [`Decision`] to its own [`Ledger`], and [`Scheduler::rebuild`] can carry on from any of those.
+//! applies each [`Decision`] to its own [`SchedulerState`], and [`Scheduler::rebuild`] can carry on from any of those.
 //!
 //! Each folder uses only the folders above it in this table.
 //!
@@ -31,5 +31,5 @@ pub use engine::{DerivedUsage, EndedBy, Notice, Plan, Scheduler};
 pub use index::Timers;
 pub use queues::{Problem, QueueSource, Right};
 pub use state::{
-    Admission, ContainerEvent, Decision, Delivery, Ledger, Limits, LiveContainer, NodeSpec, User,
+    Admission, ContainerEvent, Decision, Delivery, Limits, LiveContainer, NodeSpec, SchedulerState, User,
 };

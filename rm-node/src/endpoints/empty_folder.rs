@@ -18,7 +18,7 @@ use hadoop::rpc::Caller;
 use hadoop::security::{Acceptor, Peer};
 use model::link::{Hello, Order};
 use model::records::{ErrorCode, Refusal, RefusalKind};
-use raft_store::{Loss, Obstacle};
+use raft_store::{LostFolders, WaitReason};
 use rest::Failure;
 use rm_core::state::Recovery;
 use schema::Format;
@@ -63,10 +63,10 @@ pub(crate) async fn serve_during<T>(
     }
     joining.allow_founding(false);
     let mut start = std::pin::pin!(start);
-    let mut obstacle = joining.obstacle();
+    let mut wait_reason = joining.wait_reason();
     tokio::select! {
         started = &mut start => return Ok((started, None)),
-        _ = obstacle.wait_for(Option::is_some) => {}
+        _ = wait_reason.wait_for(Option::is_some) => {}
     }
     let ports = EarlyPorts::bind(settings)?;
     let agents = Acceptor::for_daemons(ports.tracker.try_clone()?, settings.security.clone())?;
@@ -146,11 +146,11 @@ async fn greet(
 
 impl Waiting {
     /// The loss that needs consent, or else what the manager waits for.
-    fn loss(&self) -> Result<Loss, String> {
+    fn loss(&self) -> Result<LostFolders, String> {
         let had_cluster = self.had_cluster.load(Ordering::Relaxed);
-        match self.settings.replication.joining.obstacle().borrow().clone() {
-            Some(Obstacle::FoldersLost(loss)) if had_cluster || !loss.survivors.is_empty() => Ok(loss),
-            Some(Obstacle::Members(reason)) => {
+        match self.settings.replication.joining.wait_reason().borrow().clone() {
+            Some(WaitReason::FoldersLost(loss)) if had_cluster || !loss.survivors.is_empty() => Ok(loss),
+            Some(WaitReason::Members(reason)) => {
                 Err(format!("its data folder is empty, so it waits: {reason}"))
             }
             _ => Err("it is starting".to_owned()),
@@ -159,7 +159,7 @@ impl Waiting {
 }
 
 /// What has happened, and what going on may cost.
-fn describe(Loss { empty, survivors }: &Loss) -> String {
+fn describe(LostFolders { empty, survivors }: &LostFolders) -> String {
     let empty = empty.join(", ");
     match survivors.iter().max_by_key(|(_, last)| **last) {
         Some((id, last)) => format!(
@@ -208,13 +208,17 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
     let format = Format(waiting.common_format.load(Ordering::Relaxed));
     let recovery =
         Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };
-    settings.replication.joining.consent(raft_store::Consent(recovery.to_bytes().into()));
+    settings.replication.joining.consent(raft_store::RecoveryConsent(recovery.to_bytes().into()));
     HttpResponse::Ok().json(describe(&loss))
 }
 
 /// Checks who gives the consent. The list of tokens is part of the lost state, so a secure cluster accepts only a
 /// founding token.
-async fn admin(request: &HttpRequest, loss: &Loss, settings: &Arc<Settings>) -> Result<Caller, Failure> {
+async fn admin(
+    request: &HttpRequest,
+    loss: &LostFolders,
+    settings: &Arc<Settings>,
+) -> Result<Caller, Failure> {
     let own = AccessRules::own_caller();
     let address = request.peer_addr().unwrap_or(own.address);
     let is_secure = settings.security.is_secure();

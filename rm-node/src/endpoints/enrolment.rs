@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hadoop::security::{NodeIssuer, Peer, PublicKey, warn_seldom};
-use model::certificate::ShownKey;
+use model::certificate::PeerKey;
 use model::link::{Enrolment, Order};
 use model::records::{ApplicationId, NodeId};
 use rm_core::events::{CertificateRequest, Message, NodeRegistryEvent};
@@ -66,7 +66,7 @@ pub(super) async fn admit(
 async fn certify(
     node: &NodeId,
     peer: &Peer,
-    shown: ShownKey,
+    shown: PeerKey,
     key: &PublicKey,
     issuer: &NodeIssuer,
     leader: &Leader,
@@ -120,7 +120,7 @@ pub(super) fn has_valid_key(peer: &Peer, service: &Service) -> bool {
 pub(super) fn was_given_container(peer: &Peer, application: ApplicationId, state: &ClusterState) -> bool {
     let Some(shown) = peer.key() else { return true };
     let is_caller = |node: &NodeId| match state.node_registry.certificates.nodes.get(node) {
-        Some(certificate) => shown == ShownKey::Own(certificate.key),
+        Some(certificate) => shown == PeerKey::Own(certificate.key),
         None => peer.may_be_node(node, &node.host),
     };
     // The attempts remember nodes whose containers have ended, so a download that is under way can finish.

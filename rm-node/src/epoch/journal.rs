@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
-use raft_store::{Deposed, Leadership};
+use raft_store::{Leadership, LeadershipLost};
 use rm_core::events::Output;
 use rm_core::state::{Decision, LogEntry, Position};
 use schema::Format;
@@ -21,14 +21,14 @@ const MAX_WAITING: usize = 20_000;
 /// What the journal needs from Raft.
 pub(crate) trait Proposer: Clone + 'static {
     /// Appends the entry to the log at once. The future says whether the state accepted it.
-    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>>;
+    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, LeadershipLost>>;
 
     /// Whether this RM still holds the leader's lease.
     fn confirm(&self) -> impl Future<Output = bool>;
 }
 
 impl Proposer for Leadership {
-    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>> {
+    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, LeadershipLost>> {
         Leadership::propose(self, entry)
     }
 
@@ -74,10 +74,10 @@ impl<P: Proposer> Journal<P> {
     }
 
     /// Waits for the next outputs that may leave the process. Cancel safe.
-    pub(super) async fn released(&mut self) -> Result<Vec<Output>, Deposed> {
+    pub(super) async fn released(&mut self) -> Result<Vec<Output>, LeadershipLost> {
         let Some(oldest) = self.sealed.front_mut() else { return std::future::pending().await };
         if !(&mut oldest.is_safe).await {
-            return Err(Deposed);
+            return Err(LeadershipLost);
         }
         let outputs = std::mem::take(&mut oldest.outputs);
         self.sealed.pop_front();

@@ -44,7 +44,7 @@ pub(crate) struct Leader {
 impl Leader {
     /// Sends a message to an actor. It waits for room in the inbox, which slows callers down when the leader is busy.
     pub(crate) async fn tell(&self, message: Message) -> Result<(), Refusal> {
-        let room = self.inbox.reserve().await.map_err(|_| deposed())?;
+        let room = self.inbox.reserve().await.map_err(|_| leadership_lost())?;
         room.send(message);
         Ok(())
     }
@@ -59,12 +59,12 @@ impl Leader {
         let responder = Responder::new(move |result| drop(sender.send(result)));
         let message = message(responder).into();
         self.tell(message).await?;
-        reply.await.map_err(|_| deposed())?
+        reply.await.map_err(|_| leadership_lost())?
     }
 
     /// Returns the applied state, at a moment when no other RM can be leading.
     pub(crate) async fn read(&self) -> Result<Arc<ClusterState>, Refusal> {
-        if self.leadership.confirm().await { Ok(self.applied()) } else { Err(deposed()) }
+        if self.leadership.confirm().await { Ok(self.applied()) } else { Err(leadership_lost()) }
     }
 
     /// Returns the applied state without checking the lease. It is for completing an output that has been released.
@@ -94,7 +94,7 @@ impl Leader {
             return Ok(administered);
         }
         let source = self.with_applied(|state| state.scheduler.queue_source().cloned());
-        let tree = self.queue_tree.tree_of(&source.ok_or_else(deposed)?);
+        let tree = self.queue_tree.tree_of(&source.ok_or_else(leadership_lost)?);
         let mut others = BTreeSet::new();
         for path in paths {
             match tree.get(path) {
@@ -125,7 +125,7 @@ impl Leader {
         let format = self.format;
         let mut position = Position { epoch: self.epoch + 1, entries: 0 };
         let encode = move || LogEntry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
-        let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| deposed())?;
+        let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| leadership_lost())?;
         let batch = batch.map_err(|needs| Refusal::upgrade_not_finished("This state", needs.0, format))?;
         self.begin_next_epoch(format, batch).await
     }
@@ -142,7 +142,7 @@ impl Leader {
         }
         self.end.cancel();
         let verdicts = join_all(proposals).await;
-        if verdicts.iter().all(|verdict| *verdict == Ok(true)) { Ok(()) } else { Err(deposed()) }
+        if verdicts.iter().all(|verdict| *verdict == Ok(true)) { Ok(()) } else { Err(leadership_lost()) }
     }
 
     /// How many messages wait in the inbox, and how many it can hold.
@@ -156,6 +156,6 @@ impl Leader {
     }
 }
 
-pub(crate) fn deposed() -> Refusal {
+pub(crate) fn leadership_lost() -> Refusal {
     Refusal::new(RefusalKind::Standby, "The leading resource manager changed during the call; try again")
 }

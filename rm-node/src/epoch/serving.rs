@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use raft_store::Deposed;
+use raft_store::LeadershipLost;
 use rm_core::events::{Message, Output};
 use tokio::sync::{mpsc, watch};
 
@@ -32,13 +32,13 @@ pub(crate) struct Epoch<P> {
 
 impl<P: Proposer> Epoch<P> {
     /// Commits the first wave and then publishes the leader's handle, so that every caller finds keys and queues.
-    pub(super) async fn open(&mut self, inputs: Vec<Message>) -> Result<(), Deposed> {
+    pub(super) async fn open(&mut self, inputs: Vec<Message>) -> Result<(), LeadershipLost> {
         let wave = self.actors.run_wave(self.clock.read(), inputs).await;
         self.journal.add(wave);
         while !self.journal.is_settled() {
             tokio::select! {
                 biased;
-                () = &mut self.ended => return Err(Deposed),
+                () = &mut self.ended => return Err(LeadershipLost),
                 outputs = self.journal.released() => self.release(outputs?),
             }
         }
@@ -49,12 +49,12 @@ impl<P: Proposer> Epoch<P> {
     }
 
     /// Releases the outputs of one batch, or runs one wave. After an error the epoch must be dropped.
-    pub(crate) async fn step(&mut self) -> Result<(), Deposed> {
+    pub(crate) async fn step(&mut self) -> Result<(), LeadershipLost> {
         let has_room = self.journal.has_room();
         let mut inputs = Vec::new();
         tokio::select! {
             biased;
-            () = &mut self.ended => return Err(Deposed),
+            () = &mut self.ended => return Err(LeadershipLost),
             outputs = self.journal.released() => {
                 self.release(outputs?);
                 return Ok(());

@@ -11,7 +11,7 @@ use model::records::{
 use rm_core::records::{AcceptedSubmission, ClusterIdentity, NodeCertificate, NodeRecord};
 use rm_core::state::ClusterState;
 
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 
 /// Signs tokens. It keeps only the parts of the state that seldom change, so that applying the log seldom has to copy
 /// them.
@@ -26,7 +26,7 @@ impl Signer {
     pub(crate) fn new(state: &ClusterState, leader: &Leader) -> Result<Self, Refusal> {
         let validity_ms =
             leader.settings.policy.allocation_expiry.as_millis().try_into().unwrap_or(Timestamp::MAX);
-        let identity = state.identity.clone().ok_or_else(deposed)?;
+        let identity = state.identity.clone().ok_or_else(leadership_lost)?;
         let certificates = state.node_registry.certificates.nodes.clone();
         Ok(Self { nodes: state.nodes.clone(), certificates, identity, validity_ms })
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use raft_store::{Deposed, Leadership, StateMachine};
+use raft_store::{Leadership, LeadershipLost, StateMachine};
 use rm_core::state::{LogEntry, format_of};
 
 use super::checker;
@@ -65,7 +65,7 @@ struct WatchedProposer {
 }
 
 impl Proposer for WatchedProposer {
-    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, Deposed>> {
+    fn propose(&self, entry: Vec<u8>) -> BoxFuture<'static, Result<bool, LeadershipLost>> {
         let verdict = self.leadership.propose(entry);
         if checker::is_planted(Flaw::EarlyRelease) { async { Ok(true) }.boxed() } else { verdict }
     }

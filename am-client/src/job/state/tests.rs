@@ -2,7 +2,7 @@ use model::records::{ContainerPhase, ExecutionType, MemoryUse, Resources, Update
 
 use super::*;
 use crate::Launch;
-use crate::job::control::{Change, Order};
+use crate::job::control::{Change, TaskOrder};
 
 /// A job on one node, with a clock that the test advances.
 struct TestJob {
@@ -228,12 +228,12 @@ fn an_order_is_awaited_until_the_node_has_followed() {
     let mut task = test.start(0);
     let resize = Change::Resize { memory_mb: Some(200), vcores: None };
     for (absent, why) in [(1, "waits for a container"), (2, "there is no task 2")] {
-        let refusal = test.job.on_order(Order::Change(absent, resize), test.now).unwrap().unwrap_err();
+        let refusal = test.job.on_order(TaskOrder::Change(absent, resize), test.now).unwrap().unwrap_err();
         assert!(refusal.contains(why), "{refusal}");
     }
-    test.job.on_order(Order::Change(0, resize), test.now).unwrap().unwrap();
+    test.job.on_order(TaskOrder::Change(0, resize), test.now).unwrap().unwrap();
     assert_eq!(test.effects(), [increase(&task, 256)]);
-    assert_eq!(test.job.on_order(Order::Await(0), test.now), None);
+    assert_eq!(test.job.on_order(TaskOrder::Await(0), test.now), None);
     test.resize(&mut task, 256);
-    assert_eq!(test.job.on_order(Order::Await(0), test.now).unwrap().unwrap().running[0].memory_mb, 256);
+    assert_eq!(test.job.on_order(TaskOrder::Await(0), test.now).unwrap().unwrap().running[0].memory_mb, 256);
 }

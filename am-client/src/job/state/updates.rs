@@ -7,7 +7,7 @@ use model::records::{ContainerId, ExecutionType, Resources, UpdateError, UpdateF
 
 use super::{Effect, Job, Run};
 use crate::container::Container;
-use crate::job::control::{Answer, Change, Listing, Order, RunningTask};
+use crate::job::control::{Answer, Change, Listing, RunningTask, TaskOrder};
 use crate::master::Update;
 
 /// How long the job makes no automatic update of a task after the RM or the node has refused one.
@@ -47,9 +47,9 @@ impl Run {
         Effect::Update(self.container.clone(), update)
     }
 
-    fn describe(&self, order: Order, now: Duration) -> RunningTask {
+    fn describe(&self, order: TaskOrder, now: Duration) -> RunningTask {
         let PendingUpdates { size, execution, is_applying, refusal, was_resized, .. } = &self.updates;
-        let execution = execution.filter(|_| order == Order::List || !was_resized);
+        let execution = execution.filter(|_| order == TaskOrder::List || !was_resized);
         let pending = match (size, execution) {
             (Some(size), _) => {
                 let plural = if size.vcores == 1 { "" } else { "s" };
@@ -75,26 +75,26 @@ impl Run {
 
 impl Job {
     /// Returns `None` if the order has no answer yet. The caller repeats it after the next event.
-    pub(in crate::job) fn on_order(&mut self, order: Order, now: Duration) -> Option<Answer> {
+    pub(in crate::job) fn on_order(&mut self, order: TaskOrder, now: Duration) -> Option<Answer> {
         self.now = now;
         let answer = self.answer(order, now);
         let is_changing =
             answer.iter().flat_map(|listing| &listing.running).any(|task| task.pending.is_some());
-        (!(is_changing && matches!(order, Order::Await(_)))).then_some(answer)
+        (!(is_changing && matches!(order, TaskOrder::Await(_)))).then_some(answer)
     }
 
-    fn answer(&mut self, order: Order, now: Duration) -> Answer {
+    fn answer(&mut self, order: TaskOrder, now: Duration) -> Answer {
         let mut listing = Listing { tasks: self.spec.tasks, ..Listing::default() };
         match order {
-            Order::List => {
+            TaskOrder::List => {
                 listing.running = self.runs.values().map(|run| run.describe(order, now)).collect();
                 listing.running.sort_unstable_by_key(|running| running.task);
                 listing.succeeded = self.summary.succeeded.clone();
                 listing.failed = self.summary.failed.clone();
             }
-            Order::Show(task) | Order::Await(task) | Order::Change(task, _) => {
+            TaskOrder::Show(task) | TaskOrder::Await(task) | TaskOrder::Change(task, _) => {
                 let id = self.container_of(task)?;
-                if let Order::Change(_, change) = order {
+                if let TaskOrder::Change(_, change) = order {
                     self.change(id, change)?;
                 }
                 listing.running.extend(self.runs.get(&id).map(|run| run.describe(order, now)));

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use model::certificate::{Fingerprint, ShownKey};
+use model::certificate::{Fingerprint, PeerKey};
 use model::records::NodeId;
 use model::text::shown;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -47,9 +47,9 @@ impl Peer {
     }
 
     /// `None` unless the cluster is secure.
-    pub fn key(&self) -> Option<ShownKey> {
+    pub fn key(&self) -> Option<PeerKey> {
         let (_, key) = self.certificate.as_ref()?;
-        Some(if self.has(ISSUED_TO_A_NODE) { ShownKey::Own(*key) } else { ShownKey::Folder(*key) })
+        Some(if self.has(ISSUED_TO_A_NODE) { PeerKey::Own(*key) } else { PeerKey::Folder(*key) })
     }
 
     pub fn may_be_manager(&self) -> bool {
@@ -59,7 +59,7 @@ impl Peer {
     pub fn may_be_node(&self, node: &NodeId, web_host: &str) -> bool {
         self.has(Role::Node.dns_name())
             && match self.key() {
-                Some(ShownKey::Own(_)) => self.has(&name_of_node(node)),
+                Some(PeerKey::Own(_)) => self.has(&name_of_node(node)),
                 _ => self.has(ANY_NODE) || (self.has(&node.host) && self.has(web_host)),
             }
     }

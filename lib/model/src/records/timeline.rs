@@ -8,7 +8,7 @@ use super::{Timestamp, named_enum};
 
 named_enum! {
     /// The kinds of step in a timeline.
-    Happening {
+    StepKind {
         Submitted = "SUBMITTED",
         Accepted = "ACCEPTED",
         MasterGranted = "MASTER_GRANTED",
@@ -29,10 +29,10 @@ named_enum! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Milestone {
+pub struct HistoryStep {
     #[schema(value_type = i64)]
     pub at: Timestamp,
-    pub step: Happening,
+    pub step: StepKind,
     /// The number of the attempt that was current, or 0 before the first.
     pub attempt: i32,
     #[schema(value_type = String)]
@@ -43,7 +43,7 @@ pub struct Milestone {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct History {
     /// Oldest first.
-    pub steps: Vec<Milestone>,
+    pub steps: Vec<HistoryStep>,
     /// How many older steps are no longer remembered.
     pub omitted: u64,
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use model::records::{
-    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, Happening, HostName, NodeId,
-    Refusal, RefusalKind, Timestamp, UsageReport,
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, HostName, NodeId, Refusal,
+    RefusalKind, StepKind, Timestamp, UsageReport,
 };
 use scheduler::User;
 
@@ -55,7 +55,7 @@ pub enum ApplicationEvent {
         reply: Responder<Timestamp>,
     },
     /// The attempt reports a step for the application's timeline, with its cause.
-    Happened(Happening, String),
+    Happened(StepKind, String),
     /// A node has reported its first container of this application.
     RanOn(NodeId, NodeNumber),
     NodesChanged(NodeNotice),

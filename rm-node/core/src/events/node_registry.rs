@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use model::calls::MapAttributes;
-use model::certificate::{Fingerprint, ShownKey};
+use model::certificate::{Fingerprint, PeerKey};
 use model::link::NodeHello;
 use model::records::{ApplicationId, NodeId, Timestamp};
 
@@ -56,7 +56,7 @@ pub struct CertificateRequest {
     /// The key to certify.
     pub key: Fingerprint,
     /// The key with which the agent connected.
-    pub shown: ShownKey,
+    pub shown: PeerKey,
     pub address: Option<IpAddr>,
     /// Whether an agent is already connected under this node id.
     pub is_in_use: bool,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use model::records::{
-    ApplicationState, AttemptId, FinalStatus, LaunchContext, Milestone, Refusal, Submission, TaskHistory,
+    ApplicationState, AttemptId, FinalStatus, HistoryStep, LaunchContext, Refusal, Submission, TaskHistory,
     TaskSet, Timestamp, UsageReport,
 };
 use scheduler::Admission;
@@ -73,7 +73,7 @@ pub struct ApplicationRecord {
     pub tasks: TaskHistory,
     /// The application's usage, which is kept here once the scheduler has removed the application.
     pub final_usage: Option<Box<UsageReport>>,
-    pub timeline: Arc<Vec<Milestone>>,
+    pub timeline: Arc<Vec<HistoryStep>>,
     pub forgotten_steps: u64,
 }
 
@@ -96,7 +96,7 @@ pub enum ApplicationChange {
     Prioritised(i32),
     Settled(Option<Box<UsageReport>>),
     DeadlineSet(Timestamp),
-    Noted(Milestone),
+    Noted(HistoryStep),
     /// The step at this index of the timeline is dropped.
     StepForgotten(u32),
 }
@@ -149,7 +149,7 @@ impl ApplicationRecord {
             ApplicationChange::Moved(queue) => self.queue.clone_from(queue),
             ApplicationChange::Prioritised(priority) => self.priority = *priority,
             ApplicationChange::DeadlineSet(deadline) => self.deadline = Some(*deadline),
-            ApplicationChange::Noted(milestone) => Arc::make_mut(&mut self.timeline).push(milestone.clone()),
+            ApplicationChange::Noted(step) => Arc::make_mut(&mut self.timeline).push(step.clone()),
             ApplicationChange::StepForgotten(place) if (*place as usize) < self.timeline.len() => {
                 Arc::make_mut(&mut self.timeline).remove(*place as usize);
                 self.forgotten_steps += 1;

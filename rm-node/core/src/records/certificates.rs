@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
-use model::certificate::{Fingerprint, NODE_CERTIFICATE_DAYS, ShownKey};
+use model::certificate::{Fingerprint, NODE_CERTIFICATE_DAYS, PeerKey};
 use model::records::{NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -113,7 +113,7 @@ impl NodeCertificates {
     pub fn judge(
         &self,
         node: &NodeId,
-        shown: ShownKey,
+        shown: PeerKey,
         can_issue: bool,
         now: Timestamp,
     ) -> Result<CertificateStatus, CertificateRejection> {
@@ -124,29 +124,29 @@ impl NodeCertificates {
             if is_due && can_issue { CertificateStatus::NeedsCertificate } else { CertificateStatus::Ready }
         };
         match (shown, self.nodes.get(node)) {
-            (ShownKey::Own(key), Some(known)) if known.key != key || known.is_revoked => {
+            (PeerKey::Own(key), Some(known)) if known.key != key || known.is_revoked => {
                 Err(CertificateRejection::NeedsNewKey)
             }
-            (ShownKey::Own(_), Some(known)) => Ok(admission(known.time_to_renewal(now).is_zero())),
-            (ShownKey::Folder(key), _) if self.revoked_folders.contains(&key) => {
+            (PeerKey::Own(_), Some(known)) => Ok(admission(known.time_to_renewal(now).is_zero())),
+            (PeerKey::Folder(key), _) if self.revoked_folders.contains(&key) => {
                 Err(CertificateRejection::Refused(format!(
                     "the key in the configuration folder of {node} has been revoked; remove that folder from the one \
                  that `heddle init` wrote, run `heddle init` there again, and copy the new folder to this host"
                 )))
             }
-            (ShownKey::Folder(_), Some(_)) if !can_issue => Err(CertificateRejection::Refused(format!(
+            (PeerKey::Folder(_), Some(_)) if !can_issue => Err(CertificateRejection::Refused(format!(
                 "{node} needs a new certificate, and the leader cannot issue any; run `heddle init` on the \
                  cluster's folder, copy each resource manager's folder again, and restart them"
             ))),
-            (ShownKey::Folder(_), _) | (ShownKey::Own(_), None) => Ok(admission(true)),
+            (PeerKey::Folder(_), _) | (PeerKey::Own(_), None) => Ok(admission(true)),
         }
     }
 
     /// Whether the holder of this key may fetch applications' files.
-    pub fn admits(&self, shown: ShownKey, can_issue: bool) -> bool {
+    pub fn admits(&self, shown: PeerKey, can_issue: bool) -> bool {
         match shown {
-            ShownKey::Folder(key) => !can_issue && !self.revoked_folders.contains(&key),
-            ShownKey::Own(key) => match self.nodes.iter().find(|(_, known)| known.key == key) {
+            PeerKey::Folder(key) => !can_issue && !self.revoked_folders.contains(&key),
+            PeerKey::Own(key) => match self.nodes.iter().find(|(_, known)| known.key == key) {
                 Some((node, known)) => !known.is_revoked && !self.is_barred(node),
                 None => !can_issue,
             },

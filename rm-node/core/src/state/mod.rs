@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::{OrdMap, OrdSet};
 use model::records::{ApplicationId, ApplicationState, AttemptId, NodeChange, NodeId, Timestamp};
-use scheduler::Ledger;
+use scheduler::SchedulerState;
 use schema::{Format, Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ pub struct ClusterState {
     pub attempts: OrdMap<AttemptId, Arc<AttemptRecord>>,
     pub nodes: OrdMap<NodeId, Arc<NodeRecord>>,
     pub node_ids: OrdMap<NodeNumber, NodeId>,
-    pub scheduler: Ledger,
+    pub scheduler: SchedulerState,
     /// The applications that had not ended in the backup that was last restored. Their AMs may have gone
     /// on since, or finished, so they are killed and not resumed.
     pub killed_by_restore: OrdSet<ApplicationId>,

@@ -13,7 +13,7 @@ use model::records::{
     ApplicationId, Ask, AttemptId, Completion, Container, ExitStatus, NodeId, NodeState, Now, Resources,
     Submission,
 };
-use scheduler::{Ledger, NodeSpec, QueueSource, Scheduler, Timers, User};
+use scheduler::{NodeSpec, QueueSource, Scheduler, SchedulerState, Timers, User};
 
 pub(crate) const GRANTS_PER_TURN: usize = 2 * SIZES_GIB.len();
 
@@ -48,7 +48,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(shape: Shape) -> Self {
-        let mut scheduler = Scheduler::rebuild(Ledger::default(), TIMERS, NOW);
+        let mut scheduler = Scheduler::rebuild(SchedulerState::default(), TIMERS, NOW);
         scheduler.configure(Arc::new(queues(shape.queues))).unwrap();
         let mut cluster = Self {
             scheduler,
@@ -118,7 +118,7 @@ impl Cluster {
     }
 
     pub(crate) fn successor(&self) -> Scheduler {
-        let mut successor = Scheduler::rebuild(self.scheduler.ledger().clone(), TIMERS, NOW);
+        let mut successor = Scheduler::rebuild(self.scheduler.state().clone(), TIMERS, NOW);
         successor.schedule(usize::MAX);
         successor
     }

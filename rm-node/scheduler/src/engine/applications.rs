@@ -65,7 +65,7 @@ impl Scheduler {
     /// masters failed.
     pub fn start_attempt(&mut self, attempt: AttemptId, avoid: &[String]) {
         let id = attempt.application;
-        let record = self.ledger().applications.get(&id);
+        let record = self.state().applications.get(&id);
         let Some(record) = record.filter(|record| record.attempt.number < attempt.number) else { return };
         let admission = record.admission.clone();
         self.stop_granting(record.attempt);
@@ -111,9 +111,9 @@ impl Scheduler {
 
     /// Ends all of the application's containers, and returns its total usage.
     pub fn remove_application(&mut self, id: ApplicationId) -> Option<UsageReport> {
-        let attempt = self.ledger().applications.get(&id)?.attempt;
+        let attempt = self.state().applications.get(&id)?.attempt;
         self.end_attempt(attempt, false);
-        let usage = self.ledger().usage(id, self.view().now().wall);
+        let usage = self.state().usage(id, self.view().now().wall);
         self.index.commit(SchedulerChange::Removed(id));
         usage
     }

@@ -47,7 +47,7 @@ impl Scheduler {
         let mut after = Self::with_index(self.index.with_tree(tree));
         after.activate_waiting();
         let mut applications = Vec::new();
-        for (id, record) in &self.ledger().applications {
+        for (id, record) in &self.state().applications {
             let changes = changes_for(*id, self.view(), after.view());
             if !changes.is_empty() {
                 applications.push(ApplicationEffect { id: *id, queue: record.leaf.path.clone(), changes });
@@ -68,7 +68,7 @@ impl Scheduler {
 
     fn install_if_new(&mut self, tree: QueueTree) -> Vec<Problem> {
         let warnings = tree.warnings().to_vec();
-        if self.ledger().queue_source().is_none_or(|current| !current.means_the_same(tree.source())) {
+        if self.state().queue_source().is_none_or(|current| !current.means_the_same(tree.source())) {
             self.install(tree);
         }
         warnings

@@ -154,7 +154,7 @@ impl Scheduler {
     }
 
     fn allocation_on(&self, node: &NodeId, id: ContainerId) -> Option<&Arc<ContainerAllocation>> {
-        self.ledger().allocation(id).filter(|allocation| allocation.container.node == *node)
+        self.state().allocation(id).filter(|allocation| allocation.container.node == *node)
     }
 
     fn confirm(&mut self, allocation: &ContainerAllocation, report: &ReportedContainer, whole: bool) {
@@ -183,7 +183,7 @@ impl Scheduler {
 
     fn end(&mut self, completion: Completion, by: EndedBy) {
         let id = completion.id;
-        let Some(record) = self.ledger().applications.get(&id.application()) else { return };
+        let Some(record) = self.state().applications.get(&id.application()) else { return };
         let Some(allocation) = record.containers.get(&id).cloned() else { return };
         let was_acquired = !record.undelivered.contains_key(&id);
         let at = self.view().now().wall;
@@ -196,7 +196,7 @@ impl Scheduler {
 
     /// Kills the containers of one application, up to `last`, that were delivered and never started.
     pub(super) fn expire_unused(&mut self, last: ContainerId) {
-        let Some(record) = self.ledger().applications.get(&last.application()) else { return };
+        let Some(record) = self.state().applications.get(&last.application()) else { return };
         let expired: Vec<_> = record.unused().take_while(|id| *id <= last).collect();
         for id in expired {
             self.kill(id, ExitStatus::ABORTED, "Container expired since it was unused");

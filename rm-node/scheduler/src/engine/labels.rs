@@ -18,7 +18,7 @@ impl Scheduler {
     /// A label that exists may be added again, but not with another exclusivity.
     pub fn add_labels(&mut self, labels: &[NodeLabel]) -> Result<(), Refusal> {
         self.check_labels_enabled()?;
-        let mut known = self.ledger().labels.clone();
+        let mut known = self.state().labels.clone();
         let mut added = Vec::new();
         for NodeLabel { name, exclusive } in labels {
             let name = name.trim();
@@ -66,7 +66,7 @@ impl Scheduler {
             }
             labels.push((id, self.only_label(id, names)?));
         }
-        let labelled = &self.ledger().node_labels;
+        let labelled = &self.state().node_labels;
         let added = labels.iter().filter(|(id, label)| label.is_some() && !labelled.contains_key(*id));
         if labelled.len() + added.count() > MAX_LABELLED_NODES {
             return Err(Refusal::general(format!("At most {MAX_LABELLED_NODES} nodes may have labels")));
@@ -78,7 +78,7 @@ impl Scheduler {
     }
 
     fn label_node(&mut self, id: &NodeId, mut label: Option<Label>) {
-        let labelled = &self.ledger().node_labels;
+        let labelled = &self.state().node_labels;
         let host = NodeId { port: 0, ..id.clone() };
         let mut changes = Vec::new();
         if *id == host {
@@ -107,7 +107,7 @@ impl Scheduler {
     }
 
     fn known_label(&self, name: &str) -> Result<Label, Refusal> {
-        let known = self.ledger().labels.get_key_value(name.trim()).map(|(label, _)| label.clone());
+        let known = self.state().labels.get_key_value(name.trim()).map(|(label, _)| label.clone());
         known.ok_or_else(|| Refusal::general(format!("The cluster has no label {}", shown(name))))
     }
 

@@ -26,7 +26,7 @@ pub use reports::DerivedUsage;
 use crate::index::{Index, Timers, View};
 use crate::policy::RULES;
 use crate::queues::Problem;
-use crate::state::{AppChange, Decision, Ledger, SchedulerChange};
+use crate::state::{AppChange, Decision, SchedulerChange, SchedulerState};
 
 /// Decides who gets which container. It has no I/O, clock or randomness, so the same calls give the same plans. Call
 /// [`advance`](Self::advance) before each other call, and [`take_plan`](Self::take_plan) after it.
@@ -81,7 +81,7 @@ pub enum EndedBy {
 
 impl Scheduler {
     /// Carries on from a state, which may be empty. Timers start afresh, and every node accepts work.
-    pub fn rebuild(state: Ledger, timers: Timers, now: Now) -> Self {
+    pub fn rebuild(state: SchedulerState, timers: Timers, now: Now) -> Self {
         let (index, faults) = Index::restore(state, RULES, timers, now);
         let mut scheduler = Self::with_index(index);
         scheduler.notices.extend(faults.into_iter().map(Notice::QueueFault));
@@ -116,7 +116,7 @@ impl Scheduler {
     }
 
     /// The state, with every decision so far applied.
-    pub fn ledger(&self) -> &Ledger {
+    pub fn state(&self) -> &SchedulerState {
         self.view().state()
     }
 

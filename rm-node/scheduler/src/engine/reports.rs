@@ -16,7 +16,7 @@ use crate::policy::explain::explain;
 use crate::policy::limits::{self, LeafLimits};
 use crate::queues::{ApplicationOrder, Calculator, Queue, QueueId, QueueOrder, Right};
 use crate::resources::sum;
-use crate::state::{Ledger, User};
+use crate::state::{SchedulerState, User};
 
 /// The figures in applications' reports that the state does not hold.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ pub struct DerivedUsage {
 
 impl DerivedUsage {
     /// The complete usage report of a live application.
-    pub fn of(&self, id: ApplicationId, state: &Ledger, now: Timestamp) -> Option<UsageReport> {
+    pub fn of(&self, id: ApplicationId, state: &SchedulerState, now: Timestamp) -> Option<UsageReport> {
         let mut usage = state.usage(id, now)?;
         if let Some((containers, amount)) = self.reserved.get(&id) {
             usage.reserved_containers = (*containers).try_into().unwrap_or(i32::MAX);
@@ -69,7 +69,7 @@ impl Scheduler {
 
     /// How many containers are still asked for.
     pub fn pending_containers(&self) -> u64 {
-        self.ledger().applications.values().map(|record| record.pending_containers()).sum()
+        self.state().applications.values().map(|record| record.pending_containers()).sum()
     }
 
     /// The number of containers for which room is kept.

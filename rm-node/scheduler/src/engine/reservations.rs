@@ -84,7 +84,7 @@ impl Scheduler {
         self.index.note(IndexChange::SharesRefreshed);
         self.report_shortages();
         let now = self.view().now();
-        for id in self.ledger().calendar.forgettable(self.view().tree(), now.wall) {
+        for id in self.state().calendar.forgettable(self.view().tree(), now.wall) {
             self.index.commit(SchedulerChange::Calendar(CalendarChange::Removed(id)));
         }
         let plans = self.view().active_reservations();
@@ -101,7 +101,7 @@ impl Scheduler {
         self.index.note(IndexChange::ReservationLeavesRemoved(&ended));
 
         self.index.note(IndexChange::AlarmCancelled(Alarm::Plans));
-        if !self.ledger().calendar.is_empty() {
+        if !self.state().calendar.is_empty() {
             let next_change = plans.values().map(|active| active.until).min().unwrap_or(Timestamp::MAX);
             let delay = Duration::from_millis(next_change.saturating_sub(now.wall).try_into().unwrap_or(0));
             let at = now.elapsed.saturating_add(delay.clamp(Duration::from_millis(1), RECHECK));

@@ -151,7 +151,7 @@ impl Scheduler {
     }
 
     fn rollback_size(&self, id: ContainerId) -> Option<&Resources> {
-        self.ledger().applications.get(&id.application())?.rollback_sizes.get(&id)
+        self.state().applications.get(&id.application())?.rollback_sizes.get(&id)
     }
 
     fn set_rollback_size(&mut self, id: ContainerId, size: Option<Resources>) {
@@ -163,7 +163,7 @@ impl Scheduler {
     /// Returns the container with its new version.
     pub(super) fn deliver_update(&mut self, id: ContainerId, kind: UpdateKind) -> Option<Container> {
         self.commit_to(id.application(), AppChange::UpdateDelivered(id));
-        let container = self.ledger().allocation(id)?.container.clone();
+        let container = self.state().allocation(id)?.container.clone();
         if kind == UpdateKind::Decrease || self.view().settings().updates_reach_nodes {
             self.notices.push(Notice::PushUpdate(container.clone()));
         }
@@ -171,7 +171,7 @@ impl Scheduler {
     }
 
     pub(super) fn roll_back_increase(&mut self, id: ContainerId) {
-        if let Some(allocation) = self.ledger().allocation(id).cloned()
+        if let Some(allocation) = self.state().allocation(id).cloned()
             && let Some(size) = self.rollback_size(id).cloned()
         {
             self.decrease(&allocation.container, size);

@@ -42,7 +42,7 @@ pub(crate) use view::View;
 
 use crate::queues::{Problem, QueueId, QueueTree};
 use crate::resources::ResourceCalculator;
-use crate::state::{Decision, Label, Ledger, SchedulerApplication};
+use crate::state::{Decision, Label, SchedulerApplication, SchedulerState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timers {
@@ -67,7 +67,7 @@ type RankQueue = fn(QueueId, &QueueUsage, &ResourceCalculator) -> QueueRank;
 
 #[derive(Debug)]
 pub(crate) struct Index {
-    state: Ledger,
+    state: SchedulerState,
     tree: QueueTree,
     rules: &'static Rules,
     timers: Timers,
@@ -113,7 +113,7 @@ struct PendingWork {
 impl Index {
     /// Builds a new leader's index. Also returns the faults that this release finds in the logged queues.
     pub(crate) fn restore(
-        state: Ledger,
+        state: SchedulerState,
         rules: &'static Rules,
         timers: Timers,
         now: Now,
@@ -129,7 +129,7 @@ impl Index {
         Self::new(self.state.clone(), tree, self.rules, self.timers, self.now)
     }
 
-    fn new(state: Ledger, tree: QueueTree, rules: &'static Rules, timers: Timers, now: Now) -> Self {
+    fn new(state: SchedulerState, tree: QueueTree, rules: &'static Rules, timers: Timers, now: Now) -> Self {
         let mut index = Self {
             state: state.clone(),
             tree,

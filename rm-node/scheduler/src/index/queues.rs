@@ -8,7 +8,7 @@ use model::records::Resources;
 use super::{Alarm, Index};
 use crate::queues::{Problem, QueueId, QueueTree};
 use crate::reservations::ActiveReservations;
-use crate::state::Ledger;
+use crate::state::SchedulerState;
 
 impl Index {
     pub(super) fn refresh_stale_shares(&mut self) {
@@ -67,7 +67,7 @@ impl Index {
 
 /// Returns the logged queues, and each fault that keeps this release from using them as they are. Before the first
 /// configuration is logged, there is one queue that has everything.
-pub(super) fn restore_tree(state: &Ledger) -> (QueueTree, Vec<Problem>) {
+pub(super) fn restore_tree(state: &SchedulerState) -> (QueueTree, Vec<Problem>) {
     let mut tree = QueueTree::restore(&state.queue_source().cloned().unwrap_or_default());
     let mut faults = tree.faults().to_vec();
     for path in &state.auto_queues {

@@ -10,7 +10,7 @@ use super::{App, Hold, Index, Node, Nodes, Partition, QueueApplications, Timers}
 use crate::queues::{Queue, QueueId, QueueTree, Settings};
 use crate::reservations::{ActiveReservations, PlanView};
 use crate::resources::sum;
-use crate::state::{ContainerAllocation, Label, Ledger, SchedulerApplication};
+use crate::state::{ContainerAllocation, Label, SchedulerApplication, SchedulerState};
 
 /// All that a rule may see. Nothing can be changed through it.
 ///
@@ -23,7 +23,7 @@ impl<'a> View<'a> {
         Self(index)
     }
 
-    pub(crate) fn state(self) -> &'a Ledger {
+    pub(crate) fn state(self) -> &'a SchedulerState {
         &self.0.state
     }
 

@@ -13,7 +13,7 @@ use super::{Admission, Label, Limits, NodeSpec, NodeUseIndex};
 use crate::queues::QueueSource;
 use crate::reservations::CalendarChange;
 
-/// One change to a [`Ledger`](super::Ledger). Only the scheduler makes them.
+/// One change to a [`SchedulerState`](super::SchedulerState). Only the scheduler makes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision(pub(crate) SchedulerChange);
 

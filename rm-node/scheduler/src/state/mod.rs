@@ -31,7 +31,7 @@ pub(crate) type Label = Arc<str>;
 
 /// Queues, labels, nodes, asks and containers. A clone is cheap, and shares what has not changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct SchedulerState {
     source: Option<Arc<QueueSource>>,
     pub(crate) previous_source: Option<Arc<QueueSource>>,
     queue_version: u64,
@@ -57,7 +57,7 @@ pub struct LiveContainer {
     pub acquired: bool,
 }
 
-impl Ledger {
+impl SchedulerState {
     pub fn apply(&mut self, Decision(change): &Decision) {
         match change {
             SchedulerChange::Configured { source, limits, auto_queues } => {

@@ -38,7 +38,7 @@ const PRIORITIES: &str = "! yarn.cluster.max-application-priority=10";
 
 struct World {
     scheduler: Scheduler,
-    replica: Ledger,
+    replica: SchedulerState,
     notices: Vec<Notice>,
     now: Now,
     submitted: i32,
@@ -77,9 +77,9 @@ fn hosts(containers: &[Container]) -> Vec<&str> {
 impl World {
     fn new(queues: &[&str]) -> Self {
         let now = Now { wall: 1_000_000, elapsed: Duration::ZERO };
-        let scheduler = Scheduler::rebuild(Ledger::default(), TIMERS, now);
+        let scheduler = Scheduler::rebuild(SchedulerState::default(), TIMERS, now);
         let mut world =
-            Self { scheduler, replica: Ledger::default(), notices: Vec::new(), now, submitted: 0 };
+            Self { scheduler, replica: SchedulerState::default(), notices: Vec::new(), now, submitted: 0 };
         world.configure(queues).unwrap();
         world
     }
@@ -122,7 +122,7 @@ impl World {
                 self.check_new_charge(&before, id);
             }
         }
-        assert!(self.replica == *self.scheduler.ledger());
+        assert!(self.replica == *self.scheduler.state());
         self.notices.extend(plan.notices);
         self.scheduler.audit().unwrap();
     }
@@ -305,8 +305,8 @@ impl World {
 
     /// A charge that has grown since `before` must lie within the node, and
     /// within every maximum unless the room is borrowed.
-    fn check_new_charge(&self, before: &Ledger, id: ContainerId) {
-        let charge = |state: &Ledger| {
+    fn check_new_charge(&self, before: &SchedulerState, id: ContainerId) {
+        let charge = |state: &SchedulerState| {
             state.allocation(id).and_then(|allocation| allocation.charge().cloned()).unwrap_or_default()
         };
         let Some(allocation) =

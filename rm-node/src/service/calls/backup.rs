@@ -8,7 +8,7 @@ use rm_core::records::Uploads;
 use rm_core::state::ClusterState;
 use schema::Since;
 
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 
 calls! {
@@ -29,7 +29,7 @@ impl Serve for BackUp {
         let mut state = ClusterState::clone(&*leader.read().await?);
         // Uploads are left out, because a restore kills the applications that use them.
         state.application_registry.uploads = Uploads::default();
-        tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| deposed())
+        tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| leadership_lost())
     }
 }
 
@@ -44,7 +44,7 @@ impl Serve for Restore {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let reading = tokio::task::spawn_blocking(move || ClusterState::from_backup(&self.backup));
-        let backup = reading.await.map_err(|_| deposed())?.map_err(Refusal::general)?;
+        let backup = reading.await.map_err(|_| leadership_lost())?.map_err(Refusal::general)?;
         if backup.format > leader.format {
             return Err(Refusal::upgrade_not_finished("This backup", backup.format, leader.format));
         }

@@ -9,7 +9,7 @@ use raft_store::{HandOverError, MembershipError};
 use rm_core::events::{Message, NodeRegistryEvent};
 use rm_core::records::NodeRegistryChange;
 
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 use crate::settings::check_dialable;
 
@@ -26,7 +26,7 @@ calls! {
 
 fn refused(error: MembershipError) -> Refusal {
     match error {
-        MembershipError::NotLeader => deposed(),
+        MembershipError::NotLeader => leadership_lost(),
         other => Refusal::general(other.to_string()),
     }
 }
@@ -100,7 +100,7 @@ impl Serve for RemoveMember {
             Ok(()) | Err(MembershipError::Unknown(_)) => Ok(()),
             // The leader cannot remove itself. It hands over, and the call is repeated on its successor.
             Err(MembershipError::IsLeader) => match leader.replica.hand_over(None).await {
-                Ok(()) | Err(HandOverError::NotLeader) => Err(deposed()),
+                Ok(()) | Err(HandOverError::NotLeader) => Err(leadership_lost()),
                 Err(error) => Err(Refusal::general(error.to_string())),
             },
             Err(error) => Err(refused(error)),

@@ -10,7 +10,7 @@ use schema::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::proxy_ticket::{LIFETIME_MS, Ticket, earliest_issue};
 use crate::service::reports::proxied_url;
 use crate::service::{Serve, identity};
@@ -67,7 +67,7 @@ impl Serve for PermitChange {
 impl Serve for IssueTicket {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(String, Timestamp), Refusal> {
         let Found { state, .. } = Found::to_view(self.id, caller, leader).await?;
-        let key = &state.identity.as_ref().ok_or_else(deposed)?.master_keys.current;
+        let key = &state.identity.as_ref().ok_or_else(leadership_lost)?.master_keys.current;
         let issued =
             (leader.settings.outside.wall_clock)().max(earliest_issue(caller.claim.as_ref(), &state));
         let expires = issued.saturating_add(LIFETIME_MS);

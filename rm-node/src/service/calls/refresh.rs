@@ -8,7 +8,7 @@ use rm_core::events::{Message, NodeRegistryEvent, SchedulerCommand};
 use rm_core::records::{NodeRegistryChange, Reading};
 use scheduler::queues::QueueSource;
 
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 use crate::settings::{Settings, read_admins, read_static_groups};
 
@@ -17,7 +17,8 @@ pub(super) async fn read_files<T: Send + 'static>(
     read: impl FnOnce(&Settings) -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
     let settings = leader.settings.clone();
-    let outcome = tokio::task::spawn_blocking(move || read(&settings)).await.map_err(|_| deposed())?;
+    let outcome =
+        tokio::task::spawn_blocking(move || read(&settings)).await.map_err(|_| leadership_lost())?;
     let id = &leader.settings.own.id;
     outcome.map_err(|error| {
         Refusal::general(format!("{error:#}\nThe leader, {id}, read this. Nothing was changed."))

@@ -14,7 +14,7 @@ use rm_core::events::{ClusterTotals, SchedulerQuery};
 use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 use crate::service::reports::Reporter;
 
@@ -89,7 +89,13 @@ fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<Appl
 
 impl Serve for GetClusterTimestamp {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
-        leader.read().await?.identity.as_ref().map(|identity| identity.cluster_timestamp).ok_or_else(deposed)
+        leader
+            .read()
+            .await?
+            .identity
+            .as_ref()
+            .map(|identity| identity.cluster_timestamp)
+            .ok_or_else(leadership_lost)
     }
 }
 
@@ -142,7 +148,7 @@ impl Serve for ListApplications {
                 .map(|report| WithMaster { master: master_location(scheme, &state, report.attempt), report })
                 .collect()
         };
-        tokio::task::spawn_blocking(place).await.map_err(|_| deposed())
+        tokio::task::spawn_blocking(place).await.map_err(|_| leadership_lost())
     }
 }
 

@@ -7,7 +7,7 @@ use model::records::{Refusal, RefusalKind};
 use raft_store::HandOverError;
 
 use super::{GetPosition, Service};
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 
 /// A call that the RM which was called answers, leader or not.
@@ -37,7 +37,7 @@ impl Serve for HandOver {
         }
         leader.replica.hand_over(self.should_lead.then_some(self.manager)).await.map_err(
             |error| match error {
-                HandOverError::NotLeader => deposed(),
+                HandOverError::NotLeader => leadership_lost(),
                 other => Refusal::new(
                     RefusalKind::ServiceFailed,
                     format!("Cannot hand over the leadership: {other}"),

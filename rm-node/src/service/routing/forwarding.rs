@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::{Service, dispatch, table};
-use crate::epoch::deposed;
+use crate::epoch::leadership_lost;
 use crate::replica::Applied;
 use crate::service::Serve;
 use crate::service::calls::unknown_call;
@@ -75,7 +75,7 @@ impl Uplink {
         };
         let (waiter, answer) = oneshot::channel();
         self.0.send((Box::new(encode), waiter)).await.ok()?;
-        let Ok((outcome, format)) = answer.await else { return Some(Err(deposed())) };
+        let Ok((outcome, format)) = answer.await else { return Some(Err(leadership_lost())) };
         Some(outcome?.and_then(|body| schema::decode(format, &body).map_err(|_| unknown_call(C::NAME))))
     }
 }

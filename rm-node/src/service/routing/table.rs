@@ -10,7 +10,7 @@ use schema::Format;
 
 use super::availability::{HandOver, ServeHere};
 use super::{GetPosition, Service, dispatch};
-use crate::epoch::{Leader, deposed};
+use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
 use crate::service::calls::backup::{BackUp, Restore};
 use crate::service::calls::certificates::*;
@@ -163,7 +163,7 @@ async fn encode<C: Serve, T: Send + 'static>(
     how: impl FnOnce(C::Reply) -> T + Send + 'static,
 ) -> Result<T, Refusal> {
     if C::IS_BULKY {
-        tokio::task::spawn_blocking(move || how(reply)).await.map_err(|_| deposed())
+        tokio::task::spawn_blocking(move || how(reply)).await.map_err(|_| leadership_lost())
     } else {
         Ok(how(reply))
     }

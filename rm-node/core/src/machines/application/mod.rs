@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use model::date;
 use model::records::{
-    ApplicationId, Completion, ExitStatus, FinalStatus, Happening, Now, TaskSet, Timestamp, UsageReport,
+    ApplicationId, Completion, ExitStatus, FinalStatus, Now, StepKind, TaskSet, Timestamp, UsageReport,
 };
 
 use crate::events::{
@@ -151,7 +151,7 @@ impl Application {
         if !self.record.phase.visible().has_ended() && self.record.deadline != Some(deadline) {
             self.decide(ApplicationChange::DeadlineSet(deadline), step);
             self.note(
-                Happening::LifetimeChanged,
+                StepKind::LifetimeChanged,
                 &format!("To end at {}, by {by}", date::format(deadline)),
                 step,
             );
@@ -199,7 +199,7 @@ impl Machine for Application {
                 self.note_outcome(status, step);
                 self.enter(Finishing, step);
                 let cause = format!("Its master unregistered as {}", self.record.final_status());
-                self.note(Happening::Finishing, &cause, step);
+                self.note(StepKind::Finishing, &cause, step);
             }
             (Running | Finishing, ApplicationEvent::AttemptFinished { outcome, diagnostics }) => {
                 self.note_outcome(outcome, step);
@@ -218,7 +218,7 @@ impl Machine for Application {
             (_, ApplicationEvent::Moved { queue, by, reply }) => {
                 if queue != self.record.queue {
                     self.note(
-                        Happening::Moved,
+                        StepKind::Moved,
                         &format!("From {} to {queue}, by {by}", self.record.queue),
                         step,
                     );
@@ -236,7 +236,7 @@ impl Machine for Application {
             (_, ApplicationEvent::Prioritised { priority, by, reply }) => {
                 if priority != self.record.priority {
                     let cause = format!("From {} to {priority}, by {by}", self.record.priority);
-                    self.note(Happening::PriorityChanged, &cause, step);
+                    self.note(StepKind::PriorityChanged, &cause, step);
                 }
                 self.decide(ApplicationChange::Prioritised(priority), step);
                 step.reply(reply, Ok(priority));
@@ -250,8 +250,8 @@ impl Machine for Application {
                 step.reply(reply, Ok(deadline));
             }
 
-            (Submitted | Accepted | Running, ApplicationEvent::Happened(happening, cause)) => {
-                self.note(happening, &cause, step)
+            (Submitted | Accepted | Running, ApplicationEvent::Happened(kind, cause)) => {
+                self.note(kind, &cause, step)
             }
             (_, ApplicationEvent::MasterLaunched) if self.record.launched.is_none() => {
                 self.decide(ApplicationChange::Launched(step.now.wall), step);

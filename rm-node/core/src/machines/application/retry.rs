@@ -1,6 +1,6 @@
 //! Whether a failed attempt is followed by another.
 
-use model::records::{Happening, Timestamp};
+use model::records::{StepKind, Timestamp};
 
 use super::Application;
 use crate::events::{AttemptFailure, Message, SchedulerEvent, Step};
@@ -27,7 +27,7 @@ impl Application {
             self.decide(ApplicationChange::FailureCounted(step.now.wall), step);
         }
         let charge = if failure.counts() { "" } else { "Not counted against its attempts. " };
-        self.note(Happening::AttemptFailed, &format!("{charge}{}", failure.diagnostics), step);
+        self.note(StepKind::AttemptFailed, &format!("{charge}{}", failure.diagnostics), step);
         let Some(failed) = self.record.attempt.filter(|_| self.may_retry(step.now.wall)) else {
             return self.end(ApplicationPhase::Failed, &self.failure_text(failure), step);
         };

@@ -335,13 +335,13 @@ fn the_timeline_is_bounded_and_keeps_the_applications_own_steps() {
     for number in 0..300 {
         let cause = format!("{number} {}", "x".repeat(2000));
         subject = subject
-            .on(ApplicationEvent::Happened(Happening::ContainersFailed, cause), ApplicationPhase::Running);
+            .on(ApplicationEvent::Happened(StepKind::ContainersFailed, cause), ApplicationPhase::Running);
     }
     let subject = subject.on(ApplicationEvent::Kill { text: None, reply: None }, ApplicationPhase::Killed);
     let steps = &subject.record().timeline;
     let forgotten = subject.record().forgotten_steps;
     assert_eq!((steps.len(), forgotten), (100, 203));
     let kept = [0, 1, 99].map(|place| steps[place].step);
-    assert_eq!(kept, [Happening::Submitted, Happening::Accepted, Happening::Killed]);
+    assert_eq!(kept, [StepKind::Submitted, StepKind::Accepted, StepKind::Killed]);
     assert!(steps[98].cause.starts_with("299 ") && steps[98].cause.len() < 600);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use model::records::{ApplicationId, Completion, ExitStatus, Happening, Milestone};
+use model::records::{ApplicationId, Completion, ExitStatus, HistoryStep, StepKind};
 
 use super::Application;
 use crate::events::{EndedContainer, Step};
@@ -13,7 +13,7 @@ const MAX_STEPS: usize = 100;
 const MAX_CAUSE_CHARS: usize = 500;
 
 impl Application {
-    pub(super) fn note(&mut self, happening: Happening, cause: &str, step: &mut Step) {
+    pub(super) fn note(&mut self, kind: StepKind, cause: &str, step: &mut Step) {
         let steps = &self.record.timeline;
         if steps.len() >= MAX_STEPS {
             // There can be any number of steps about containers, and they must not push out the application's own.
@@ -25,9 +25,9 @@ impl Application {
             None => cause.trim().into(),
         };
         let attempt = self.record.attempt.map_or(0, |attempt| attempt.number);
-        log(self.id(), happening, attempt, &cause);
+        log(self.id(), kind, attempt, &cause);
         self.decide(
-            ApplicationChange::Noted(Milestone { at: step.now.wall, step: happening, attempt, cause }),
+            ApplicationChange::Noted(HistoryStep { at: step.now.wall, step: kind, attempt, cause }),
             step,
         );
     }
@@ -38,7 +38,7 @@ impl Application {
             "By {} to queue {} with priority {}",
             admission.user, admission.queue, admission.priority
         );
-        self.note(Happening::Submitted, &cause, step);
+        self.note(StepKind::Submitted, &cause, step);
     }
 
     pub(super) fn note_acceptance(&mut self, step: &mut Step) {
@@ -52,19 +52,19 @@ impl Application {
                 self.record.accepted.max_attempts
             ),
         };
-        self.note(Happening::Accepted, &cause, step);
+        self.note(StepKind::Accepted, &cause, step);
     }
 
     pub(super) fn note_end(&mut self, diagnostics: &str, step: &mut Step) {
         match self.record.phase {
-            ApplicationPhase::Killed => self.note(Happening::Killed, diagnostics, step),
-            ApplicationPhase::Failed => self.note(Happening::Failed, diagnostics, step),
+            ApplicationPhase::Killed => self.note(StepKind::Killed, diagnostics, step),
+            ApplicationPhase::Failed => self.note(StepKind::Failed, diagnostics, step),
             _ => {
                 let cause = format!(
                     "Its master ended with the outcome {}. {diagnostics}",
                     self.record.final_status()
                 );
-                self.note(Happening::Finished, &cause, step);
+                self.note(StepKind::Finished, &cause, step);
             }
         }
     }
@@ -77,33 +77,30 @@ impl Application {
         }
         for (EndedContainer { container, completion, .. }, count) in by_exit.into_values().take(MAX_STEPS) {
             let Completion { id, exit, diagnostics, .. } = completion;
-            let happening = match *exit {
-                ExitStatus::PREEMPTED | ExitStatus::EVICTED => Happening::ContainersPreempted,
-                _ => Happening::ContainersFailed,
+            let kind = match *exit {
+                ExitStatus::PREEMPTED | ExitStatus::EVICTED => StepKind::ContainersPreempted,
+                _ => StepKind::ContainersFailed,
             };
             let task = container.task.map(|task| format!(" (task {task})")).unwrap_or_default();
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             let cause = format!("{id}{task} on {}{others} ended with {exit}. {diagnostics}", container.node);
-            self.note(happening, &cause, step);
+            self.note(kind, &cause, step);
         }
     }
 }
 
 /// At the default level, the log shows only how attempts fail and how applications end.
-fn log(application: ApplicationId, step: Happening, attempt: i32, cause: &str) {
+fn log(application: ApplicationId, step: StepKind, attempt: i32, cause: &str) {
     match step {
-        Happening::AttemptFailed | Happening::Finished | Happening::Failed | Happening::Killed => {
+        StepKind::AttemptFailed | StepKind::Finished | StepKind::Failed | StepKind::Killed => {
             tracing::info!(%application, attempt, cause, "{step}");
         }
         _ => tracing::debug!(%application, attempt, cause, "{step}"),
     }
 }
 
-fn is_about_containers(happening: Happening) -> bool {
-    matches!(
-        happening,
-        Happening::ContainersFailed | Happening::ContainersPreempted | Happening::ContainersUpdated
-    )
+fn is_about_containers(kind: StepKind) -> bool {
+    matches!(kind, StepKind::ContainersFailed | StepKind::ContainersPreempted | StepKind::ContainersUpdated)
 }
 
 fn was_intended(ended: &EndedContainer) -> bool {

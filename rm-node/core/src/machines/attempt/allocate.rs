@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::calls::Allocate;
-use model::records::{AttemptState, ErrorCode, Happening, Refusal, RefusalKind, UpdateError};
+use model::records::{AttemptState, ErrorCode, Refusal, RefusalKind, StepKind, UpdateError};
 use scheduler::Delivery;
 
 use super::Attempt;
@@ -120,7 +120,7 @@ impl Attempt {
             "Its master asked for {kind}: {} is {} with {}{others}",
             first.id, first.execution, first.size
         );
-        self.note(Happening::ContainersUpdated, cause, step);
+        self.note(StepKind::ContainersUpdated, cause, step);
     }
 
     fn may_keep_waiting(&self, pending: &PendingCall, delivery: &Delivery, step: &Step) -> bool {

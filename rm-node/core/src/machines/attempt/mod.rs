@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use allocate::PendingCall;
 use model::calls::{FinishMaster, RegisterMaster};
-use model::records::{AttemptId, AttemptState, Completion, Happening, Now, Refusal, RefusalKind};
+use model::records::{AttemptId, AttemptState, Completion, Now, Refusal, RefusalKind, StepKind};
 
 use crate::events::{
     Address, ApplicationEvent, AttemptEvent, AttemptFailure, Machine, Message, NodeNotice, SchedulerEvent,
@@ -60,8 +60,8 @@ impl Attempt {
         step.send(Message::Application(self.id.application, event));
     }
 
-    fn note(&self, happening: Happening, cause: String, step: &mut Step) {
-        self.tell_application(ApplicationEvent::Happened(happening, cause), step);
+    fn note(&self, kind: StepKind, cause: String, step: &mut Step) {
+        self.tell_application(ApplicationEvent::Happened(kind, cause), step);
     }
 
     /// Moves the cursor past all node changes so far. An AM needs to hear only of those after its launch.
@@ -87,7 +87,7 @@ impl Attempt {
         match &self.record.registration {
             None => {
                 let from = if call.host.is_empty() { String::new() } else { format!(" from {}", call.host) };
-                self.note(Happening::Running, format!("Its master registered{from}"), step);
+                self.note(StepKind::Running, format!("Its master registered{from}"), step);
                 self.decide(AttemptChange::Registered(Arc::new(call)), step);
                 self.enter(AttemptState::Running, step);
                 self.tell_application(ApplicationEvent::MasterLaunched, step);
@@ -213,7 +213,7 @@ impl Machine for Attempt {
             (Scheduled, AttemptEvent::MasterGranted(container)) => {
                 let cause =
                     format!("{} had room for {}, of {}", container.node, container.id, container.size);
-                self.note(Happening::MasterGranted, cause, step);
+                self.note(StepKind::MasterGranted, cause, step);
                 self.decide(AttemptChange::MasterGranted(container), step);
                 self.skip_node_changes(step);
                 self.enter(Allocated, step);
@@ -221,7 +221,7 @@ impl Machine for Attempt {
             }
             (Allocated, AttemptEvent::Resume) => self.order_launch(step),
             (Allocated, AttemptEvent::MasterStarted) => {
-                self.note(Happening::MasterStarted, "Its node took the master's container".to_owned(), step);
+                self.note(StepKind::MasterStarted, "Its node took the master's container".to_owned(), step);
                 self.launched(step);
             }
 

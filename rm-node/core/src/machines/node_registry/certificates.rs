@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::certificate::ShownKey;
+use model::certificate::PeerKey;
 use model::records::{NodeId, Timestamp};
 
 use crate::events::CertificateRequest;
@@ -24,14 +24,14 @@ impl NodeCertificates {
         self.judge(&node, shown, true, now)?;
         let earlier = self.nodes.get(&node);
         let folder = match (shown, earlier) {
-            (ShownKey::Own(own), _) if own != key => return Err(CertificateRejection::NeedsNewKey),
-            (ShownKey::Own(_), _) => earlier.and_then(|earlier| earlier.folder),
-            (ShownKey::Folder(_), Some(earlier)) if earlier.key == key && earlier.is_revoked => {
+            (PeerKey::Own(own), _) if own != key => return Err(CertificateRejection::NeedsNewKey),
+            (PeerKey::Own(_), _) => earlier.and_then(|earlier| earlier.folder),
+            (PeerKey::Folder(_), Some(earlier)) if earlier.key == key && earlier.is_revoked => {
                 return Err(CertificateRejection::NeedsNewKey);
             }
             // Anybody can send a public key that is already certified, so this repeat must change nothing.
-            (ShownKey::Folder(_), Some(earlier)) if earlier.key == key => return Ok(Vec::new()),
-            (ShownKey::Folder(folder), _) => {
+            (PeerKey::Folder(_), Some(earlier)) if earlier.key == key => return Ok(Vec::new()),
+            (PeerKey::Folder(folder), _) => {
                 self.check_first_request(request, now).map_err(CertificateRejection::Refused)?;
                 Some(folder)
             }
@@ -121,7 +121,7 @@ mod tests {
     }
 
     fn joining(id: &str, own_key: &str, address: &str) -> CertificateRequest {
-        let shown = ShownKey::Folder(key("folder"));
+        let shown = PeerKey::Folder(key("folder"));
         CertificateRequest {
             node: node(id),
             key: key(own_key),
@@ -168,24 +168,24 @@ mod tests {
         assert_eq!(certificates, before);
 
         enrol(&mut certificates, &from_there, 1).unwrap();
-        let judge = |own| certificates.judge(&node("b:1"), ShownKey::Own(key(own)), true, 1);
+        let judge = |own| certificates.judge(&node("b:1"), PeerKey::Own(key(own)), true, 1);
         assert_eq!(
             [judge("other"), judge("b")],
             [Ok(CertificateStatus::Ready), Err(CertificateRejection::NeedsNewKey)]
         );
-        assert!(is_refused(certificates.judge(&node("b:1"), ShownKey::Folder(key("folder")), false, 1)));
+        assert!(is_refused(certificates.judge(&node("b:1"), PeerKey::Folder(key("folder")), false, 1)));
     }
 
     #[test]
     fn a_revoked_host_stays_out_under_any_name_and_its_key_stays_void() {
         let mut certificates = with_two_nodes();
         certificates.apply(&certificates.revoke("a", &[node("A:1")], false));
-        let old = ShownKey::Own(key("a"));
+        let old = PeerKey::Own(key("a"));
         assert!(is_refused(certificates.judge(&node("A:1"), old, true, 1)));
         for (id, address) in [("A:1", "192.0.2.1"), ("a:2", "192.0.2.9"), ("c:1", "192.0.2.1")] {
             assert!(is_refused(enrol(&mut certificates, &joining(id, "new", address), 1)), "{id}");
         }
-        assert_eq!(["a", "b"].map(|own| certificates.admits(ShownKey::Own(key(own)), true)), [false, true]);
+        assert_eq!(["a", "b"].map(|own| certificates.admits(PeerKey::Own(key(own)), true)), [false, true]);
         let restored = with_two_nodes().restored_over(&certificates);
         assert_eq!(
             [&restored, &certificates.clone().restored_over(&with_two_nodes())],
@@ -208,7 +208,7 @@ mod tests {
         certificates.apply(&certificates.revoke("a", &[node("A:1")], true));
         assert!(is_refused(enrol(&mut certificates, &joining("c:1", "c", "192.0.2.3"), 1)));
 
-        let own = ShownKey::Own(key("b"));
+        let own = PeerKey::Own(key("b"));
         let half_way = CERTIFICATE_LIFETIME_MS / 2;
         assert_eq!(certificates.judge(&node("b:1"), own, true, half_way - 1), Ok(CertificateStatus::Ready));
         assert_eq!(

@@ -97,7 +97,7 @@ impl Scheduling {
             NodeUpdate::Shed => self.scheduler.shed_excess(&id),
             NodeUpdate::Draining => {
                 self.scheduler.shrink_to_use(&id);
-                let (_, containers) = self.scheduler.ledger().node_use(&id);
+                let (_, containers) = self.scheduler.state().node_use(&id);
                 if containers == 0 {
                     step.send(Message::Node(id, NodeEvent::Emptied));
                 }
@@ -186,7 +186,7 @@ impl Machine for Scheduling {
                 self.start_attempt(id, &accepted, &avoid, step)
             }
             SchedulerEvent::LaunchMaster(container, accepted) => {
-                if self.scheduler.ledger().container(container.id).is_some() {
+                if self.scheduler.state().container(container.id).is_some() {
                     step.send(Message::Node(container.node.clone(), NodeEvent::Launch(container, accepted)));
                 }
             }
@@ -231,6 +231,6 @@ impl Machine for Scheduling {
     }
 
     fn agrees_with(&self, state: &ClusterState) -> bool {
-        *self.scheduler.ledger() == state.scheduler && self.scheduler.audit().is_ok()
+        *self.scheduler.state() == state.scheduler && self.scheduler.audit().is_ok()
     }
 }

@@ -109,7 +109,7 @@ fn refusal(problems: Vec<Problem>) -> Refusal {
 }
 
 fn present_source(scheduler: &Scheduler) -> Arc<QueueSource> {
-    scheduler.ledger().queue_source().cloned().unwrap_or_default()
+    scheduler.state().queue_source().cloned().unwrap_or_default()
 }
 
 fn edited_source(edit: &QueueEdit, scheduler: &Scheduler) -> Result<QueueSource, Refusal> {
@@ -128,7 +128,7 @@ fn apply_edit(edit: &QueueEdit, scheduler: &mut Scheduler) -> Result<Vec<Problem
 }
 
 fn roll_back(from: Option<u64>, scheduler: &mut Scheduler) -> Result<(), Refusal> {
-    let version = scheduler.ledger().queue_version();
+    let version = scheduler.state().queue_version();
     match from {
         Some(from) if from != version => Err(Refusal::general(format!(
             "the queues have gone from version {from} to {version} meanwhile; \

@@ -7,7 +7,7 @@ use model::calls::Allocate;
 use model::records::{ApplicationId, Ask, NodeId, NodeState, Now, Submission};
 
 use super::*;
-use crate::{Ledger, NodeSpec, Notice, Scheduler, Timers, User};
+use crate::{NodeSpec, Notice, Scheduler, SchedulerState, Timers, User};
 
 const TIMERS: Timers = Timers { heartbeat: Duration::from_secs(1), allocation_expiry: Duration::MAX };
 const UNRESERVED: &str = "dedicated-default";
@@ -15,7 +15,7 @@ const UNRESERVED: &str = "dedicated-default";
 struct Cluster {
     scheduler: Scheduler,
     /// What a follower has.
-    replica: Ledger,
+    replica: SchedulerState,
     notices: Vec<Notice>,
     elapsed: Duration,
     applications: i32,
@@ -31,10 +31,11 @@ fn node(number: u16) -> NodeId {
 
 impl Cluster {
     fn with(keys: &[(&str, &str)]) -> Self {
-        let scheduler = Scheduler::rebuild(Ledger::default(), TIMERS, Now { wall: T, ..Now::default() });
+        let scheduler =
+            Scheduler::rebuild(SchedulerState::default(), TIMERS, Now { wall: T, ..Now::default() });
         let mut cluster = Self {
             scheduler,
-            replica: Ledger::default(),
+            replica: SchedulerState::default(),
             notices: Vec::new(),
             elapsed: Duration::ZERO,
             applications: 0,
@@ -82,7 +83,7 @@ impl Cluster {
             self.replica.apply(decision);
         }
         self.notices.extend(plan.notices);
-        assert_eq!(&self.replica, self.scheduler.ledger());
+        assert_eq!(&self.replica, self.scheduler.state());
     }
 
     fn fail_over(&mut self) {
