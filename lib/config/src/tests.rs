@@ -120,6 +120,13 @@ fn entities_are_internal_and_bounded() {
 }
 
 #[test]
+fn an_entity_cannot_bring_in_a_character_that_xml_forbids() {
+    let entity = "<!DOCTYPE c [\n<!ENTITY e 'a\u{1}b'>]>".to_owned();
+    let loaded = load(entity + &document(&property("a", "&e;")));
+    assert_refused(loaded, "2: XML does not allow the character U+0001");
+}
+
+#[test]
 fn includes_are_spliced_in_place_and_a_fallback_is_used_only_for_a_missing_file() {
     let include = |href: &str, fallback: &str| {
         format!(

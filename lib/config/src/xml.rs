@@ -51,6 +51,12 @@ impl Reader<'_> {
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text, options)
             .map_err(|error| ill_formed(&file, first_line, text, &error))?;
+        // The parser checks the characters of everything but the DTD, whose entities become values too.
+        if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_forbidden(c)) {
+            let line = first_line + text[..at].matches('\n').count();
+            let message = format!("XML does not allow the character U+{:04X}; remove it", u32::from(c));
+            return Err(ConfigError::new(file.at(line), message));
+        }
         let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
         let origin =
             |node: Node| file.at(first_line + line_ends.partition_point(|&end| end < node.range().start));
@@ -173,6 +179,11 @@ fn ill_formed(file: &Origin, first_line: usize, text: &str, error: &Error) -> Co
     ConfigError::new(file.at(first_line + row.saturating_sub(1)), message)
 }
 
+/// Whether XML 1.0 cannot hold the character at all.
+fn is_forbidden(c: char) -> bool {
+    matches!(c, '\0'..' ' | '\u{fffe}' | '\u{ffff}') && !matches!(c, '\t' | '\n' | '\r')
+}
+
 /// Escapes text for the inside of an element. Characters that XML cannot hold at all are replaced.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -182,8 +193,7 @@ pub fn escape(text: &str) -> String {
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
             '\r' => escaped.push_str("&#13;"),
-            '\t' | '\n' => escaped.push(c),
-            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
+            _ if is_forbidden(c) => escaped.push(char::REPLACEMENT_CHARACTER),
             _ => escaped.push(c),
         }
     }
