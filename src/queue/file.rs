@@ -7,8 +7,6 @@ use config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
 use model::text::shown;
 use scheduler::queues::QueueSource;
 
-use super::markup;
-
 pub(super) struct QueueFile {
     pub(super) source: QueueSource,
     /// The warnings that can be given without building the tree of queues.
@@ -22,7 +20,7 @@ impl QueueFile {
     pub(super) fn read(file: &Path, site: Option<&Path>) -> Result<Self, ConfigError> {
         let mut conf = site.map(Configuration::load_dir).transpose()?.unwrap_or_default();
         let own = conf.load_queue_file(file)?;
-        let mut warnings = markup::warnings(file)?;
+        let mut warnings = config::markup_warnings(file)?;
         warnings.extend(ineffective_keys(&own).iter().map(ToString::to_string));
         Ok(Self { source: QueueSource::of(&conf)?, warnings, own })
     }

@@ -3,7 +3,6 @@
 pub(crate) mod api;
 mod check;
 mod file;
-mod markup;
 mod shares;
 mod size;
 mod view;

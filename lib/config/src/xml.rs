@@ -6,7 +6,7 @@ use model::text::shown;
 use roxmltree::{Document, Error, Node, ParsingOptions};
 
 use super::file::{MAX_FILE_BYTES, read_text};
-use super::{ConfigError, Origin, present_name};
+use super::{ConfigError, Origin, markup, present_name};
 
 const MAX_INCLUDES: usize = 1000;
 const MAX_INCLUDE_DEPTH: usize = 32;
@@ -64,6 +64,9 @@ impl Reader<'_> {
         self.open.push(identity(path));
         let mut unread = vec![document.root_element()];
         while let Some(node) = unread.pop() {
+            if let Some(why) = markup::dropped_acl(node) {
+                return Err(ConfigError::new(origin(node), why));
+            }
             let inside = match node.tag_name().name() {
                 "include" => self.include(node, path, origin(node))?,
                 "property" => {

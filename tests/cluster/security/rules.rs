@@ -146,11 +146,15 @@ fn a_manager_that_restarts_with_old_files_and_leads_changes_no_rule_and_says_so(
 }
 
 #[test]
-fn a_refresh_without_a_queue_file_fails_and_keeps_the_acls() {
+fn a_refresh_with_a_mistyped_acl_or_no_queue_file_fails_and_keeps_the_acls() {
     let cluster = secure().nodes(0).queues(&[("root.acl_submit_applications", "ops")]).start();
     let before = cluster.heddle(&["queue", "export"]).succeeded().to_owned();
     assert_contains(&before, &["acl_submit_applications"]);
-    fs::remove_file(format!("{}/capacity-scheduler.xml", cluster.conf())).unwrap();
+    let file = format!("{}/capacity-scheduler.xml", cluster.conf());
+    let mistyped = fs::read_to_string(&file).unwrap().replace("<value>ops</value>", "<valeu>ops</valeu>");
+    fs::write(&file, mistyped).unwrap();
+    assert_contains(cluster.heddle(&["admin", "refresh", "queues"]).failed(), &["It names an ACL"]);
+    fs::remove_file(&file).unwrap();
     let outcome = cluster.heddle(&["admin", "refresh", "queues"]);
     assert_contains(outcome.failed(), &["capacity-scheduler.xml", "Nothing was changed"]);
     assert_eq!(cluster.heddle(&["queue", "export"]).succeeded(), before);

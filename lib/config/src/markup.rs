@@ -2,55 +2,36 @@
 
 use std::path::Path;
 
-use config::{ConfigError, Origin, QUEUE_PREFIX, read_text};
 use model::text::shown;
 use roxmltree::{Document, Node, ParsingOptions};
 
-const MAX_MISTAKES: usize = 50;
+use super::{ConfigError, Origin, QUEUE_PREFIX, read_text};
 
-struct Mistake {
-    line: usize,
-    why: String,
-    drops_acl: bool,
-}
+const MAX_WARNINGS: usize = 50;
 
 /// Call this only for a file that has already been loaded, and so is within the size limits.
-///
-/// It fails if a mistake drops an ACL, because a queue without its ACL may be open to everybody.
-pub(super) fn warnings(file: &Path) -> Result<Vec<String>, ConfigError> {
+pub fn markup_warnings(file: &Path) -> Result<Vec<String>, ConfigError> {
     // A pipe can be read only once.
-    let text = if file.is_file() { read_text(file)? } else { String::new() };
-    let mut warnings = Vec::new();
-    for Mistake { line, why, drops_acl } in mistakes_in(&text) {
-        let origin = Origin { line, ..Origin::file(file) };
-        if drops_acl {
-            return Err(ConfigError::new(origin, format!("{why}. It names an ACL, so the file is refused")));
-        }
-        warnings.push(ConfigError::new(origin, why).to_string());
-    }
-    Ok(warnings)
-}
-
-fn mistakes_in(whole: &str) -> Vec<Mistake> {
+    let whole = if file.is_file() { read_text(file)? } else { String::new() };
     let text = whole.trim_start();
     let blank_lines = whole[..whole.len() - text.len()].matches('\n').count();
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
-    let Ok(document) = Document::parse_with_options(text, options) else { return Vec::new() };
-    let line = |node: Node| blank_lines + document.text_pos_at(node.range().start).row as usize;
-    let mut found: Vec<_> = document.descendants().filter_map(|node| Some((node, mistake(node)?))).collect();
-    // The limit must not hide a mistake in an ACL.
-    found.sort_by_key(|(node, _)| !names_acl(*node));
-    found.truncate(MAX_MISTAKES);
-    found
-        .into_iter()
-        .map(|(node, why)| Mistake { line: line(node), why, drops_acl: names_acl(node) })
-        .collect()
+    let Ok(document) = Document::parse_with_options(text, options) else { return Ok(Vec::new()) };
+    let warning = |node: Node| {
+        let why = mistake(node)?;
+        let line = blank_lines + document.text_pos_at(node.range().start).row as usize;
+        Some(ConfigError::new(Origin::file(file).at(line), why).to_string())
+    };
+    Ok(document.descendants().filter_map(warning).take(MAX_WARNINGS).collect())
 }
 
-fn names_acl(property: Node) -> bool {
-    let texts = property.children().filter_map(|child| child.text());
-    let attributes = property.attributes().map(|attribute| attribute.value());
-    texts.chain(attributes).any(|text| text.trim().starts_with(QUEUE_PREFIX) && text.contains(".acl_"))
+/// Why this element drops a queue's ACL, if it does. A queue without its ACL may be open to everybody.
+pub(super) fn dropped_acl(element: Node) -> Option<String> {
+    let why = mistake(element)?;
+    let texts = element.children().filter_map(|child| child.text());
+    let mut texts = texts.chain(element.attributes().map(|attribute| attribute.value()));
+    let names_acl = texts.any(|text| text.trim().starts_with(QUEUE_PREFIX) && text.contains(".acl_"));
+    names_acl.then(|| format!("{why}. It names an ACL, so the file is refused"))
 }
 
 fn mistake(node: Node) -> Option<String> {
@@ -78,12 +59,16 @@ mod tests {
     #[test]
     fn a_tag_that_drops_an_acl_is_an_error() {
         let name = "<name>yarn.scheduler.capacity.root.acl_submit_applications</name>";
-        let others = "<property/>".repeat(MAX_MISTAKES);
+        let others = "<property/>".repeat(MAX_WARNINGS);
         for (value, is_refused) in [("<valeu>ops</valeu>", true), ("<value>ops</value>", false)] {
             let file = tempfile::NamedTempFile::new().unwrap();
             let text = format!("<configuration>{others}<property>{name}{value}</property></configuration>");
             std::fs::write(&file, text).unwrap();
-            assert_eq!(warnings(file.path()).is_err(), is_refused, "{value}");
+            assert_eq!(
+                crate::Configuration::default().load_file(file.path()).is_err(),
+                is_refused,
+                "{value}"
+            );
         }
     }
 
@@ -103,7 +88,7 @@ mod tests {
             for bytes in [text.as_bytes(), &wide] {
                 let file = tempfile::NamedTempFile::new().unwrap();
                 std::fs::write(&file, bytes).unwrap();
-                let found = warnings(file.path()).unwrap();
+                let found = markup_warnings(file.path()).unwrap();
                 assert_eq!(found.len(), usize::from(phrase.is_some()), "{markup}");
                 let is_right = |phrase| found[0].contains(":3: ") && found[0].contains(phrase);
                 assert!(phrase.is_none_or(is_right), "{found:?}");
