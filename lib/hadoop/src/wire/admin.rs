@@ -63,13 +63,13 @@ impl Carries<NodeSize> for NodeSizeProto {
     }
 }
 
-impl Carries<BTreeMap<NodeId, NodeSize>> for NodeSizesProto {
+impl Carries<BTreeMap<NodeId, NodeSize>> for Vec<Pair<NodeIdProto, NodeSizeProto>> {
     fn pack(sizes: &BTreeMap<NodeId, NodeSize>) -> Self {
-        Self { values: sizes.iter().map(|(id, size)| Pair { first: some(id), second: some(size) }).collect() }
+        sizes.iter().map(|(id, size)| Pair { first: some(id), second: some(size) }).collect()
     }
 
     fn unpack(self) -> Decoded<BTreeMap<NodeId, NodeSize>> {
-        unpack_all::<_, (NodeId, NodeSize), _>(self.values)
+        unpack_all::<_, (NodeId, NodeSize), _>(self)
     }
 }
 

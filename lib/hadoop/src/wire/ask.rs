@@ -45,6 +45,8 @@ messages! {
     }
 }
 
+same_fields!(BlacklistProto, BlacklistChange { additions, removals });
+
 impl Carries<Ask> for AskProto {
     fn pack(ask: &Ask) -> Self {
         Self {
@@ -86,16 +88,6 @@ impl Carries<ExecutionType> for ExecutionRequestProto {
 
     fn unpack(self) -> Decoded<ExecutionType> {
         self.execution.unpack()
-    }
-}
-
-impl Carries<BlacklistChange> for BlacklistProto {
-    fn pack(change: &BlacklistChange) -> Self {
-        Self { additions: change.additions.clone(), removals: change.removals.clone() }
-    }
-
-    fn unpack(self) -> Decoded<BlacklistChange> {
-        Ok(BlacklistChange { additions: self.additions, removals: self.removals })
     }
 }
 

@@ -1,12 +1,11 @@
 //! Node attributes, by host and by key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use model::calls::MapAttributes;
 use model::records::{AttributeKey, AttributeOperation, Attributes};
 
-use super::shapes::Many;
-use super::{Carries, Decoded, maybe, pack, pack_all, some, unpack_all};
+use super::{Carries, Decoded, maybe, pack, some};
 
 /// The only type of attribute that Hadoop has.
 const STRING: i32 = 1;
@@ -78,16 +77,6 @@ impl Carries<AttributeKey> for KeyTypeProto {
     }
 }
 
-impl<M: prost::Message + Default + Carries<AttributeKey>> Carries<BTreeSet<AttributeKey>> for Many<M> {
-    fn pack(keys: &BTreeSet<AttributeKey>) -> Self {
-        Self { values: pack_all(keys) }
-    }
-
-    fn unpack(self) -> Decoded<BTreeSet<AttributeKey>> {
-        unpack_all(self.values)
-    }
-}
-
 impl Carries<Attributes> for Vec<AttributeProto> {
     fn pack(attributes: &Attributes) -> Self {
         let entry = |(key, value): (_, &String)| AttributeProto {
@@ -103,51 +92,51 @@ impl Carries<Attributes> for Vec<AttributeProto> {
     }
 }
 
-impl Carries<ByHost> for Many<HostAttributesProto> {
+impl Carries<ByHost> for Vec<HostAttributesProto> {
     fn pack(hosts: &ByHost) -> Self {
         let entry = |(host, attributes): (&String, _)| HostAttributesProto {
             host: host.clone(),
             attributes: pack(attributes),
         };
-        Self { values: hosts.iter().map(entry).collect() }
+        hosts.iter().map(entry).collect()
     }
 
     fn unpack(self) -> Decoded<ByHost> {
         let mut hosts = ByHost::new();
-        for HostAttributesProto { host, attributes } in self.values {
+        for HostAttributesProto { host, attributes } in self {
             hosts.entry(host).or_default().append(&mut attributes.unpack()?);
         }
         Ok(hosts)
     }
 }
 
-impl Carries<ByKey> for Many<KeyHostsProto> {
+impl Carries<ByKey> for Vec<KeyHostsProto> {
     fn pack(keys: &ByKey) -> Self {
         let entry = |(key, hosts): (_, &BTreeMap<String, String>)| KeyHostsProto {
             key: pack(key),
             hosts: hosts.clone().into_iter().map(|(host, value)| HostValueProto { host, value }).collect(),
         };
-        Self { values: keys.iter().map(entry).collect() }
+        keys.iter().map(entry).collect()
     }
 
     fn unpack(self) -> Decoded<ByKey> {
         let entry = |KeyHostsProto { key, hosts }| {
             Ok((key.unpack()?, hosts.into_iter().map(|entry| (entry.host, entry.value)).collect()))
         };
-        self.values.into_iter().map(entry).collect()
+        self.into_iter().map(entry).collect()
     }
 }
 
 impl Carries<MapAttributes> for MapAttributesProto {
     fn pack(call: &MapAttributes) -> Self {
-        let Many { values: hosts } = pack(&call.hosts);
+        let hosts = pack(&call.hosts);
         Self { operation: some(&call.operation), hosts, fail_on_unknown_nodes: call.fail_on_unknown_nodes }
     }
 
     fn unpack(self) -> Decoded<MapAttributes> {
         Ok(MapAttributes {
             operation: maybe(self.operation)?.unwrap_or(AttributeOperation::Replace),
-            hosts: Many { values: self.hosts }.unpack()?,
+            hosts: self.hosts.unpack()?,
             fail_on_unknown_nodes: self.fail_on_unknown_nodes,
         })
     }

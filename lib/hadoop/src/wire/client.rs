@@ -11,7 +11,7 @@ use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
 
 use super::ids::{ApplicationIdProto, ContainerIdProto};
 use super::resources::ResourcesProto;
-use super::shapes::{Many, Number, texts};
+use super::shapes::{Number, texts};
 use super::submission::LIFETIME;
 use super::{Carries, Decoded, maybe, need, pack, pack_all, some, unpack_all};
 
@@ -136,22 +136,21 @@ impl Carries<UpdatePriority> for UpdatePriorityProto {
 
 impl Carries<UpdateLifetime> for UpdateLifetimeProto {
     fn pack(call: &UpdateLifetime) -> Self {
-        let Many { values: deadlines } = pack(&call.expires);
-        Self { id: some(&call.id), deadlines }
+        Self { id: some(&call.id), deadlines: pack(&call.expires) }
     }
 
     fn unpack(self) -> Decoded<UpdateLifetime> {
-        Ok(UpdateLifetime { id: application(self.id)?, expires: Many { values: self.deadlines }.unpack()? })
+        Ok(UpdateLifetime { id: application(self.id)?, expires: self.deadlines.unpack()? })
     }
 }
 
-impl Carries<Timestamp> for Many<ExpiryProto> {
+impl Carries<Timestamp> for Vec<ExpiryProto> {
     fn pack(expires: &Timestamp) -> Self {
-        Self { values: vec![ExpiryProto { kind: LIFETIME, expires: date::format(*expires) }] }
+        vec![ExpiryProto { kind: LIFETIME, expires: date::format(*expires) }]
     }
 
     fn unpack(self) -> Decoded<Timestamp> {
-        let entry = self.values.iter().rfind(|entry| entry.kind == LIFETIME);
+        let entry = self.iter().rfind(|entry| entry.kind == LIFETIME);
         let missing = || Refusal::general("At least one ApplicationTimeoutType is needed; give a LIFETIME");
         date::parse_deadline(&entry.ok_or_else(missing)?.expires)
     }

@@ -79,6 +79,9 @@ messages! {
     }
 }
 
+same_fields!(MemoryUseProto, MemoryUse { present_mb, peak_mb, limit_mb, held_at_limit });
+same_fields!(RunCostProto, RunCost { duration_ms, peak_memory_mb });
+
 impl Carries<Grant> for GrantProto {
     fn pack(Grant { container, node_web, token }: &Grant) -> Self {
         Self {
@@ -165,28 +168,6 @@ impl Carries<ContainerStatus> for StatusProto {
             execution: or_default(self.execution)?,
             memory: maybe(self.memory)?,
         })
-    }
-}
-
-impl Carries<MemoryUse> for MemoryUseProto {
-    fn pack(memory: &MemoryUse) -> Self {
-        let MemoryUse { present_mb, peak_mb, limit_mb, held_at_limit } = *memory;
-        Self { present_mb, peak_mb, limit_mb, held_at_limit }
-    }
-
-    fn unpack(self) -> Decoded<MemoryUse> {
-        let Self { present_mb, peak_mb, limit_mb, held_at_limit } = self;
-        Ok(MemoryUse { present_mb, peak_mb, limit_mb, held_at_limit })
-    }
-}
-
-impl Carries<RunCost> for RunCostProto {
-    fn pack(cost: &RunCost) -> Self {
-        Self { duration_ms: cost.duration_ms, peak_memory_mb: cost.peak_memory_mb }
-    }
-
-    fn unpack(self) -> Decoded<RunCost> {
-        Ok(RunCost { duration_ms: self.duration_ms, peak_memory_mb: self.peak_memory_mb })
     }
 }
 

@@ -38,15 +38,9 @@ messages! {
     }
 }
 
-impl Carries<ApplicationId> for ApplicationIdProto {
-    fn pack(id: &ApplicationId) -> Self {
-        Self { number: id.number, cluster_timestamp: id.cluster_timestamp }
-    }
-
-    fn unpack(self) -> Decoded<ApplicationId> {
-        Ok(ApplicationId::new(self.cluster_timestamp, self.number))
-    }
-}
+same_fields!(ApplicationIdProto, ApplicationId { number, cluster_timestamp });
+same_fields!(ReservationIdProto, ReservationId { number, cluster_timestamp });
+same_fields!(TokenProto, Token { identifier, password, kind, service });
 
 impl Carries<AttemptId> for AttemptIdProto {
     fn pack(id: &AttemptId) -> Self {
@@ -83,27 +77,5 @@ impl Carries<NodeId> for NodeIdProto {
         // Apache YARN gives port -1 to an excluded host that never registered.
         let port = if self.port == -1 { 0 } else { in_range(self.port, "the port of a node id")? };
         Ok(NodeId::new(&self.host, port))
-    }
-}
-
-impl Carries<ReservationId> for ReservationIdProto {
-    fn pack(id: &ReservationId) -> Self {
-        Self { number: id.number, cluster_timestamp: id.cluster_timestamp }
-    }
-
-    fn unpack(self) -> Decoded<ReservationId> {
-        Ok(ReservationId { cluster_timestamp: self.cluster_timestamp, number: self.number })
-    }
-}
-
-impl Carries<Token> for TokenProto {
-    fn pack(token: &Token) -> Self {
-        let Token { identifier, password, kind, service } = token.clone();
-        Self { identifier, password, kind, service }
-    }
-
-    fn unpack(self) -> Decoded<Token> {
-        let Self { identifier, password, kind, service } = self;
-        Ok(Token { identifier, password, kind, service })
     }
 }

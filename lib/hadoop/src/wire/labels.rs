@@ -6,7 +6,7 @@ use model::calls::ReplaceLabels;
 use model::records::{NodeId, NodeLabel};
 
 use super::ids::NodeIdProto;
-use super::shapes::{Many, texts};
+use super::shapes::texts;
 use super::{Carries, Decoded, need, pack, pack_all, some, unpack_all};
 
 type LabelsByNode = BTreeMap<NodeId, BTreeSet<String>>;
@@ -40,62 +40,56 @@ messages! {
     }
 }
 
+same_fields!(LabelProto, NodeLabel { name, exclusive });
+
 impl Carries<Vec<NodeLabel>> for LabelsProto {
     fn pack(labels: &Vec<NodeLabel>) -> Self {
-        let names = labels.iter().map(|label| label.name.clone()).collect();
-        let labels =
-            labels.iter().cloned().map(|NodeLabel { name, exclusive }| LabelProto { name, exclusive });
-        Self { names, labels: labels.collect() }
+        Self { names: labels.iter().map(|label| label.name.clone()).collect(), labels: pack_all(labels) }
     }
 
     fn unpack(self) -> Decoded<Vec<NodeLabel>> {
-        Ok(if self.labels.is_empty() {
-            self.names.into_iter().map(|name| NodeLabel { name, exclusive: true }).collect()
-        } else {
-            self.labels
-                .into_iter()
-                .map(|LabelProto { name, exclusive }| NodeLabel { name, exclusive })
-                .collect()
-        })
+        if self.labels.is_empty() {
+            return Ok(self.names.into_iter().map(|name| NodeLabel { name, exclusive: true }).collect());
+        }
+        unpack_all(self.labels)
     }
 }
 
-impl Carries<LabelsByNode> for Many<NodeLabelsProto> {
+impl Carries<LabelsByNode> for Vec<NodeLabelsProto> {
     fn pack(nodes: &LabelsByNode) -> Self {
-        let entries =
-            nodes.iter().map(|(node, labels)| NodeLabelsProto { node: some(node), labels: texts(labels) });
-        Self { values: entries.collect() }
+        nodes
+            .iter()
+            .map(|(node, labels)| NodeLabelsProto { node: some(node), labels: texts(labels) })
+            .collect()
     }
 
     fn unpack(self) -> Decoded<LabelsByNode> {
         let entry = |NodeLabelsProto { node, labels }| {
             Ok((need(node, "the node to label")?, BTreeSet::from_iter(labels)))
         };
-        self.values.into_iter().map(entry).collect()
+        self.into_iter().map(entry).collect()
     }
 }
 
-impl Carries<NodesByLabel> for Many<LabelNodesProto> {
+impl Carries<NodesByLabel> for Vec<LabelNodesProto> {
     fn pack(labels: &NodesByLabel) -> Self {
-        let entries = labels
+        labels
             .iter()
-            .map(|(label, nodes)| LabelNodesProto { label: label.clone(), nodes: pack_all(nodes) });
-        Self { values: entries.collect() }
+            .map(|(label, nodes)| LabelNodesProto { label: label.clone(), nodes: pack_all(nodes) })
+            .collect()
     }
 
     fn unpack(self) -> Decoded<NodesByLabel> {
-        self.values.into_iter().map(|entry| Ok((entry.label, unpack_all(entry.nodes)?))).collect()
+        self.into_iter().map(|entry| Ok((entry.label, unpack_all(entry.nodes)?))).collect()
     }
 }
 
 impl Carries<ReplaceLabels> for ReplaceLabelsProto {
     fn pack(call: &ReplaceLabels) -> Self {
-        let Many { values: nodes } = pack(&call.nodes);
-        Self { nodes, fail_on_unknown_nodes: call.fail_on_unknown_nodes }
+        Self { nodes: pack(&call.nodes), fail_on_unknown_nodes: call.fail_on_unknown_nodes }
     }
 
     fn unpack(self) -> Decoded<ReplaceLabels> {
-        let nodes = Many { values: self.nodes }.unpack()?;
-        Ok(ReplaceLabels { nodes, fail_on_unknown_nodes: self.fail_on_unknown_nodes })
+        Ok(ReplaceLabels { nodes: self.nodes.unpack()?, fail_on_unknown_nodes: self.fail_on_unknown_nodes })
     }
 }

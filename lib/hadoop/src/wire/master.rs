@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use model::calls::{Allocate, Allocation, FinishMaster, RegisterMaster, Registration};
-use model::records::{ContainerId, FinalStatus, Refusal};
+use model::records::{ContainerId, Refusal};
 
 use super::ask::{AskProto, BlacklistProto, TaskHistoryProto};
 use super::container::{GrantProto, StatusProto};
@@ -225,7 +225,7 @@ impl Carries<FinishMaster> for FinishProto {
     }
 
     fn unpack(self) -> Decoded<FinishMaster> {
-        let status: FinalStatus = self.status.unpack()?;
+        let status = self.status.unpack()?;
         Ok(FinishMaster { status, diagnostics: self.diagnostics, tracking_url: self.tracking_url })
     }
 }

@@ -23,9 +23,9 @@ use super::reservation::{
     ListReservationsProto, ReservationProto, SubmitReservationProto, UpdateReservationProto,
 };
 use super::resources::{ProfilesProto, ResourceTypeProto, ResourcesProto};
-use super::shapes::{Flag, Many, Maybe, Number, One, Text, Texts};
+use super::shapes::{Flag, Many, Maybe, Number, One, Text, Texts, Time};
 use super::submission::SubmissionProto;
-use super::tokens::{CreateTokenProto, IssuedTokenProto, RenewedProto};
+use super::tokens::{CreateTokenProto, IssuedTokenProto};
 use super::{Decoded, Method, Protocol, decode, encode};
 
 /// A line reads `Call: request message => reply message`. The request message carries the whole call, or with
@@ -106,7 +106,7 @@ methods! {
 
     Client {
         CreateToken: CreateTokenProto => IssuedTokenProto;
-        RenewToken { token }: One<TokenProto> => RenewedProto;
+        RenewToken { token }: One<TokenProto> => Time;
         CancelToken { token }: One<TokenProto> => ();
         FilterViewable { applications }: Many<ApplicationIdProto> => Many<ApplicationIdProto>;
     }

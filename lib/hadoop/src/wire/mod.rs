@@ -42,6 +42,21 @@ macro_rules! codes {
     )+};
 }
 
+/// Converts between a message and a plain struct whose fields have the same names and types.
+macro_rules! same_fields {
+    ($message:ident, $plain:ident { $($field:ident),+ }) => {
+        impl $crate::wire::Carries<$plain> for $message {
+            fn pack(value: &$plain) -> Self {
+                Self { $($field: value.$field.to_owned()),+ }
+            }
+
+            fn unpack(self) -> $crate::wire::Decoded<$plain> {
+                Ok($plain { $($field: self.$field),+ })
+            }
+        }
+    };
+}
+
 mod admin;
 mod application;
 mod ask;

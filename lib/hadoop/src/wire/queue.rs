@@ -88,17 +88,7 @@ messages! {
     }
 }
 
-impl Carries<GetQueueInfo> for GetQueueInfoProto {
-    fn pack(call: &GetQueueInfo) -> Self {
-        let GetQueueInfo { queue, with_applications, with_children, recursive } = call.clone();
-        Self { queue, with_applications, with_children, recursive }
-    }
-
-    fn unpack(self) -> Decoded<GetQueueInfo> {
-        let Self { queue, with_applications, with_children, recursive } = self;
-        Ok(GetQueueInfo { queue, with_applications, with_children, recursive })
-    }
-}
+same_fields!(GetQueueInfoProto, GetQueueInfo { queue, with_applications, with_children, recursive });
 
 impl Carries<(String, Vec<QueueRight>)> for QueueRightsProto {
     fn pack((queue, rights): &(String, Vec<QueueRight>)) -> Self {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use model::records::{Refusal, RefusalKind, ResourceType, ResourceTypes, Resources, Unit, Utilization};
 
 use super::shapes::{Many, Named};
-use super::{Carries, Decoded, java_int, malformed, pack};
+use super::{Carries, Decoded, java_int, malformed};
 
 const MEMORY: &str = "memory-mb";
 const VCORES: &str = "vcores";
@@ -90,16 +90,6 @@ impl Carries<ResourceTypes> for Vec<ResourceTypeProto> {
             Ok(ResourceType { unit: parse_unit(&declared.unit, &declared.name)?, name: declared.name.into() })
         });
         Ok(ResourceTypes { custom: custom.collect::<Decoded<_>>()? })
-    }
-}
-
-impl Carries<ResourceTypes> for Many<ResourceTypeProto> {
-    fn pack(types: &ResourceTypes) -> Self {
-        Self { values: pack(types) }
-    }
-
-    fn unpack(self) -> Decoded<ResourceTypes> {
-        self.values.unpack()
     }
 }
 

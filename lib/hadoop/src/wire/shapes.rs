@@ -18,6 +18,7 @@ messages! {
         1 (message, optional) value: Option<M>,
     }
 
+    /// A message that only wraps a list.
     struct Many<M> {
         1 (message, repeated) values: Vec<M>,
     }
@@ -40,6 +41,10 @@ messages! {
     /// A wrapped integer, which is most often a priority.
     struct Number {
         1 (int32, required) value: i32,
+    }
+
+    struct Time {
+        1 (int64, required) value: i64,
     }
 
     struct Text {
@@ -85,13 +90,36 @@ impl<T, M: Message + Default + Carries<T>> Carries<Option<T>> for Maybe<M> {
     }
 }
 
-impl<T, M: Message + Default + Carries<T>> Carries<Vec<T>> for Many<M> {
+impl<T, M: Message + Default> Carries<T> for Many<M>
+where
+    Vec<M>: Carries<T>,
+{
+    fn pack(value: &T) -> Self {
+        Self { values: Carries::pack(value) }
+    }
+
+    fn unpack(self) -> Decoded<T> {
+        self.values.unpack()
+    }
+}
+
+impl<T, M: Carries<T>> Carries<Vec<T>> for Vec<M> {
     fn pack(values: &Vec<T>) -> Self {
-        Self { values: pack_all(values) }
+        pack_all(values)
     }
 
     fn unpack(self) -> Decoded<Vec<T>> {
-        unpack_all(self.values)
+        unpack_all(self)
+    }
+}
+
+impl<T: Ord, M: Carries<T>> Carries<BTreeSet<T>> for Vec<M> {
+    fn pack(values: &BTreeSet<T>) -> Self {
+        pack_all(values)
+    }
+
+    fn unpack(self) -> Decoded<BTreeSet<T>> {
+        unpack_all(self)
     }
 }
 
@@ -126,16 +154,6 @@ impl<T, M: Message + Default + Carries<T>> Carries<BTreeMap<String, T>> for Vec<
     }
 }
 
-impl<T, M: Message + Default + Carries<T>> Carries<BTreeMap<String, T>> for Many<Named<M>> {
-    fn pack(map: &BTreeMap<String, T>) -> Self {
-        Self { values: Carries::pack(map) }
-    }
-
-    fn unpack(self) -> Decoded<BTreeMap<String, T>> {
-        self.values.unpack()
-    }
-}
-
 macro_rules! scalars {
     ($($message:ident: $type:ty),+) => {$(
         impl Carries<$type> for $message {
@@ -149,7 +167,7 @@ macro_rules! scalars {
         }
     )+};
 }
-scalars!(Flag: bool, Number: i32, Text: String);
+scalars!(Flag: bool, Number: i32, Time: i64, Text: String);
 
 impl Carries<BTreeSet<String>> for Texts {
     fn pack(set: &BTreeSet<String>) -> Self {

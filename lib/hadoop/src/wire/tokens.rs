@@ -1,7 +1,6 @@
 //! The messages of the delegation-token calls.
 
 use model::calls::{CreateToken, IssuedToken};
-use model::records::Timestamp;
 
 use super::{Carries, Decoded, TokenProto, need, some};
 
@@ -17,23 +16,9 @@ messages! {
         1 (message, optional) token: Option<TokenProto>,
         1000 (int64, required) expires: i64,
     }
-
-    struct RenewedProto {
-        1 (int64, required) expires: i64,
-    }
 }
 
-impl Carries<CreateToken> for CreateTokenProto {
-    fn pack(call: &CreateToken) -> Self {
-        let CreateToken { renewer, user, lifetime_ms, note } = call.clone();
-        Self { renewer, user, lifetime_ms, note }
-    }
-
-    fn unpack(self) -> Decoded<CreateToken> {
-        let Self { renewer, user, lifetime_ms, note } = self;
-        Ok(CreateToken { renewer, user, lifetime_ms, note })
-    }
-}
+same_fields!(CreateTokenProto, CreateToken { renewer, user, lifetime_ms, note });
 
 impl Carries<IssuedToken> for IssuedTokenProto {
     fn pack(issued: &IssuedToken) -> Self {
@@ -42,15 +27,5 @@ impl Carries<IssuedToken> for IssuedTokenProto {
 
     fn unpack(self) -> Decoded<IssuedToken> {
         Ok(IssuedToken { token: need(self.token, "the token")?, expires: self.expires })
-    }
-}
-
-impl Carries<Timestamp> for RenewedProto {
-    fn pack(expires: &Timestamp) -> Self {
-        Self { expires: *expires }
-    }
-
-    fn unpack(self) -> Decoded<Timestamp> {
-        Ok(self.expires)
     }
 }
