@@ -1,6 +1,6 @@
-//! The Java exception that stands for each kind of refusal.
+//! The Java exception that stands for each kind of refusal. Hadoop's clients instantiate the class by its name.
 
-use crate::records::RefusalKind;
+use crate::records::{Refusal, RefusalKind};
 
 /// Writes the mapping in both directions from one list, and makes the compiler notice a kind left out.
 macro_rules! exception_classes {
@@ -40,4 +40,11 @@ exception_classes! {
     NmNotYetReady = "yarn.exceptions.NMNotYetReadyException",
     HealthCheckFailed = "ha.HealthCheckFailedException",
     ServiceFailed = "ha.ServiceFailedException",
+}
+
+/// The refusal that a Java exception stands for.
+pub fn refusal_from(class: &str, message: &str) -> Refusal {
+    // Apache YARN appends its stack trace, which is of no use to the caller.
+    let message = message.split_once("\n\tat ").map_or(message, |(before, _)| before);
+    Refusal::new(refusal_kind(class), if message.is_empty() { class } else { message })
 }

@@ -1,12 +1,11 @@
 //! The messages of the RPC layer itself, and how they are laid out inside a frame.
 
 use bytes::{Buf, Bytes};
-use model::exception::exception_class;
+use model::exception::{exception_class, refusal_from};
 use model::records::Refusal;
 use prost::Message;
 
 use super::FrameError;
-use crate::wire::refusal_from;
 
 pub(super) const MAGIC: &[u8; 4] = b"hrpc";
 pub(super) const VERSION: u8 = 9;

@@ -63,7 +63,6 @@ mod ask;
 mod attributes;
 mod client;
 mod container;
-mod exception;
 mod ids;
 mod labels;
 mod launch;
@@ -83,7 +82,6 @@ mod update;
 use std::fmt::Display;
 
 use bytes::Buf;
-pub(crate) use exception::refusal_from;
 pub(crate) use ids::{ApplicationIdProto, AttemptIdProto, ContainerIdProto, NodeIdProto, TokenProto};
 pub use methods::METHODS;
 use model::records::Refusal;

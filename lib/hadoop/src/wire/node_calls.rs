@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use model::calls::{Outcomes, Started};
-use model::records::{LaunchContext, Token};
+use model::exception::{exception_class, refusal_from};
+use model::records::{LaunchContext, Refusal, Token};
 use prost::Message;
 
-use super::exception::ExceptionProto;
 use super::ids::{ContainerIdProto, TokenProto};
 use super::launch::LaunchProto;
 use super::shapes::Pair;
@@ -24,6 +24,13 @@ messages! {
         1 (btree_map = "string, bytes") service_metadata: BTreeMap<String, Vec<u8>>,
         2 (message, repeated) succeeded: Vec<ContainerIdProto>,
         3 (message, repeated) failed: Vec<FailureProto>,
+    }
+
+    /// The failure of one container in a call about several.
+    struct ExceptionProto {
+        1 (string, required) message: String,
+        2 (string, required) trace: String,
+        3 (string, required) class: String,
     }
 
     struct OutcomesProto<M> {
@@ -64,5 +71,19 @@ impl<T, M: Message + Default + Carries<T>> Carries<Outcomes<T>> for OutcomesProt
 
     fn unpack(self) -> Decoded<Outcomes<T>> {
         Ok(Outcomes { succeeded: unpack_all(self.succeeded)?, failed: unpack_all(self.failed)? })
+    }
+}
+
+impl Carries<Refusal> for ExceptionProto {
+    fn pack(refusal: &Refusal) -> Self {
+        Self {
+            message: refusal.message.clone(),
+            trace: String::new(),
+            class: exception_class(refusal.kind).into(),
+        }
+    }
+
+    fn unpack(self) -> Decoded<Refusal> {
+        Ok(refusal_from(&self.class, &self.message))
     }
 }
