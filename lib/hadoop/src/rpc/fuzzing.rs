@@ -6,8 +6,8 @@ use model::records::{Keyring, Refusal, SigningKey};
 
 use super::headers::{self, ResponseHeader};
 use super::sasl::{Challenge, SecurityLayer};
-use super::stream::{FrameStream, Role};
-use super::{Caller, Handler, Protection, Request, Response, ServerOptions, serve_connection};
+use super::stream::FrameStream;
+use super::{Caller, Handler, Protection, Request, Response, ServerOptions, Side, serve_connection};
 use crate::token::{Authenticated, MasterTokens};
 
 const OFFERS: [&str; 3] = [
@@ -43,7 +43,7 @@ pub fn rpc(bytes: &[u8]) {
         serve_connection(socket(), ([127, 0, 0, 1], 1).into(), Arc::new(Echo), &options).await;
         let [wrapped, _] = layer(0);
         for layer in [None, Some(wrapped)] {
-            let mut stream = FrameStream::new(socket(), Role::Client, 1 << 20);
+            let mut stream = FrameStream::new(socket(), Side::Client, 1 << 20);
             stream.protect(layer);
             while let Ok(mut frame) = stream.reader.next().await {
                 let _ = headers::take::<ResponseHeader>(&mut frame, "header").map(|header| header.refusal());

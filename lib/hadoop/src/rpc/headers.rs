@@ -179,10 +179,8 @@ impl SaslMessage {
     pub(super) fn take(frame: &mut Bytes, state: SaslState) -> Result<Self, FrameError> {
         let message: Self = take(frame, "SASL message")?;
         if message.state != i32::from(state) {
-            return Err(FrameError::Malformed(format!(
-                "expected SASL state {state:?}, not {}",
-                message.state
-            )));
+            let found = message.state;
+            return Err(FrameError::Malformed(format!("expected SASL state {state:?}, not {found}")));
         }
         Ok(message)
     }
@@ -259,7 +257,7 @@ impl Part for Encoded<'_> {
 pub(super) fn frame(parts: &[&dyn Part]) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     out.extend_from_slice(&[0; 4]);
-    for part in parts.iter() {
+    for part in parts {
         part.write_to(&mut out);
     }
     let length = u32::try_from(out.len() - 4).unwrap_or(u32::MAX);

@@ -8,9 +8,9 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::FrameError;
 use super::headers::{self, RequestHeader, ResponseHeader, SaslMessage, SaslState, call_id};
 use super::sasl::{SecurityLayer, Wrapper};
+use super::{FrameError, Side};
 
 const READ_BYTES: usize = 4 << 10;
 /// This stays within the 64 KiB that SASL peers announce as their largest message.
@@ -18,26 +18,19 @@ const WRAPPED_PIECE_BYTES: usize = 60 << 10;
 /// Room for the headers and the SASL wrapping around an inner frame of the largest size.
 const WRAP_OVERHEAD_BYTES: usize = 256;
 
-/// Which end of a connection this is, since the two write different headers.
-#[derive(Clone, Copy)]
-pub(super) enum Role {
-    Client,
-    Server,
-}
-
 pub(super) struct FrameStream<S> {
     pub reader: FrameReader<ReadHalf<S>>,
     pub writer: FrameWriter<WriteHalf<S>>,
 }
 
 impl<S: AsyncRead + AsyncWrite> FrameStream<S> {
-    pub(super) fn new(stream: S, role: Role, max_frame_bytes: usize) -> Self {
+    pub(super) fn new(stream: S, side: Side, max_frame_bytes: usize) -> Self {
         let (input, output) = tokio::io::split(stream);
         let received = BytesMut::new();
         let unwrapped = BytesMut::new();
         Self {
             reader: FrameReader { input, max_frame_bytes, received, wrapper: None, unwrapped },
-            writer: FrameWriter { output, role, wrapper: None, queued: Vec::new() },
+            writer: FrameWriter { output, side, wrapper: None, queued: Vec::new() },
         }
     }
 
@@ -138,7 +131,7 @@ fn split_frame(buffer: &mut BytesMut, limit: usize, slack: usize) -> Result<Opti
 
 pub(super) struct FrameWriter<W> {
     output: W,
-    role: Role,
+    side: Side,
     wrapper: Option<Wrapper>,
     queued: Vec<u8>,
 }
@@ -154,7 +147,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     }
 
     pub(super) fn queue_sasl(&mut self, message: &SaslMessage) {
-        self.queue(sasl_frame(self.role, message));
+        self.queue(sasl_frame(self.side, message));
     }
 
     /// Not cancel safe: the connection is of no use after an unfinished flush.
@@ -163,7 +156,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
         if let Some(wrapper) = &mut self.wrapper {
             for piece in queued.chunks(WRAPPED_PIECE_BYTES) {
                 let message = SaslMessage::new(SaslState::Wrap, Some(wrapper.wrap(piece)), Vec::new());
-                self.output.write_all(&sasl_frame(self.role, &message)).await?;
+                self.output.write_all(&sasl_frame(self.side, &message)).await?;
             }
         } else {
             self.output.write_all(&queued).await?;
@@ -177,9 +170,9 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     }
 }
 
-fn sasl_frame(role: Role, message: &SaslMessage) -> Vec<u8> {
-    match role {
-        Role::Client => headers::frame(&[&RequestHeader::new(call_id::SASL, &[]), message]),
-        Role::Server => headers::frame(&[&ResponseHeader::new(call_id::SASL), message]),
+fn sasl_frame(side: Side, message: &SaslMessage) -> Vec<u8> {
+    match side {
+        Side::Client => headers::frame(&[&RequestHeader::new(call_id::SASL, &[]), message]),
+        Side::Server => headers::frame(&[&ResponseHeader::new(call_id::SASL), message]),
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use super::handshake::Established;
 use super::{CallError, lock};
 use crate::rpc::headers::{self, Encoded, MethodHeader, RequestHeader, ResponseHeader, Status};
 use crate::rpc::stream::{FrameReader, FrameStream, FrameWriter};
@@ -40,8 +40,7 @@ struct Calls {
 }
 
 impl Connection {
-    pub(super) fn start<S: AsyncRead + AsyncWrite + Send + 'static>(established: Established<S>) -> Self {
-        let Established { stream, client_id } = established;
+    pub(super) fn start(stream: FrameStream<TcpStream>, client_id: [u8; 16]) -> Self {
         let (outbox, frames) = mpsc::channel(OUTBOX_FRAMES);
         let calls = Arc::<Mutex<Calls>>::default();
         let task = tokio::spawn(drive(stream, frames, calls.clone())).abort_handle();
@@ -124,11 +123,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-async fn drive<S: AsyncRead + AsyncWrite>(
-    stream: FrameStream<S>,
-    frames: mpsc::Receiver<Vec<u8>>,
-    calls: Arc<Mutex<Calls>>,
-) {
+async fn drive(stream: FrameStream<TcpStream>, frames: mpsc::Receiver<Vec<u8>>, calls: Arc<Mutex<Calls>>) {
     let FrameStream { mut reader, mut writer } = stream;
     let error = tokio::select! {
         biased;

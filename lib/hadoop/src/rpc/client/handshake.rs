@@ -3,35 +3,29 @@
 use std::io;
 
 use model::records::{Refusal, RefusalKind, Token, random_bytes};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::connection::Connection;
 use super::{CallError, Identity};
 use crate::rpc::headers::{
     self, ConnectionContext, RequestHeader, ResponseHeader, SaslMessage, SaslMethod, SaslState,
     UserInformation, call_id,
 };
 use crate::rpc::sasl::Challenge;
-use crate::rpc::stream::{FrameStream, Role};
-use crate::rpc::{FrameError, Protection, Protocol};
+use crate::rpc::stream::FrameStream;
+use crate::rpc::{FrameError, Protection, Protocol, Side};
 
 /// The largest reply, as in Hadoop's client.
 const MAX_REPLY_BYTES: usize = 128 << 20;
-
-/// A stream on which calls can be made.
-pub(super) struct Established<S> {
-    pub stream: FrameStream<S>,
-    pub client_id: [u8; 16],
-}
 
 pub(super) async fn dial(
     address: &str,
     protocol: Protocol,
     identity: &Identity,
     protection: &[Protection],
-) -> Result<Established<TcpStream>, CallError> {
+) -> Result<Connection, CallError> {
     let socket = open_socket(address).await.map_err(FrameError::from)?;
-    let mut stream = FrameStream::new(socket, Role::Client, MAX_REPLY_BYTES);
+    let mut stream = FrameStream::new(socket, Side::Client, MAX_REPLY_BYTES);
     let preamble = |auth: u8| [&headers::MAGIC[..], &[headers::VERSION, 0, auth]].concat();
     let user = match identity {
         Identity::User(name) => {
@@ -48,7 +42,7 @@ pub(super) async fn dial(
     let client_id = random_bytes();
     let context = ConnectionContext { user, protocol: Some(protocol.class_name().to_owned()) };
     stream.writer.queue(headers::frame(&[&RequestHeader::new(call_id::CONTEXT, &client_id), &context]));
-    Ok(Established { stream, client_id })
+    Ok(Connection::start(stream, client_id))
 }
 
 async fn open_socket(address: &str) -> io::Result<TcpStream> {
@@ -62,8 +56,8 @@ async fn open_socket(address: &str) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
-async fn authenticate<S: AsyncRead + AsyncWrite>(
-    stream: &mut FrameStream<S>,
+async fn authenticate(
+    stream: &mut FrameStream<TcpStream>,
     token: &Token,
     protection: &[Protection],
 ) -> Result<(), CallError> {
@@ -81,8 +75,8 @@ async fn authenticate<S: AsyncRead + AsyncWrite>(
     Ok(())
 }
 
-async fn exchange<S: AsyncRead + AsyncWrite>(
-    stream: &mut FrameStream<S>,
+async fn exchange(
+    stream: &mut FrameStream<TcpStream>,
     message: SaslMessage,
 ) -> Result<SaslMessage, CallError> {
     stream.writer.queue_sasl(&message);

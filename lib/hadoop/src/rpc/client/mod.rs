@@ -161,14 +161,10 @@ impl Client {
                 index = (index + 1) % addresses.len();
             }
             if started.elapsed() + pause > options.patience {
-                let faults = addresses.iter().zip(faults);
-                let faults: Vec<_> =
-                    faults.filter_map(|(at, fault)| Some(format!("{at}: {}", fault?))).collect();
-                return Err(CallError::Unreachable(format!(
-                    "no answer to {} ({})",
-                    request.method,
-                    faults.join("; ")
-                )));
+                let faults =
+                    addresses.iter().zip(faults).filter_map(|(at, fault)| Some(format!("{at}: {}", fault?)));
+                let faults = faults.collect::<Vec<_>>().join("; ");
+                return Err(CallError::Unreachable(format!("no answer to {} ({faults})", request.method)));
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -221,8 +217,8 @@ impl Client {
     async fn dial(&self, protocol: Protocol, address_index: usize) -> Result<Route, CallError> {
         let identity = lock(&self.0.identity).clone();
         let address = &self.0.addresses[address_index];
-        let stream = handshake::dial(address, protocol, &identity, &self.0.options.protection).await?;
-        Ok(Route { address_index, identity, connection: Arc::new(Connection::start(stream)) })
+        let connection = handshake::dial(address, protocol, &identity, &self.0.options.protection).await?;
+        Ok(Route { address_index, identity, connection: Arc::new(connection) })
     }
 }
 

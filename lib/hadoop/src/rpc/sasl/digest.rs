@@ -8,8 +8,9 @@ use subtle::ConstantTimeEq;
 
 use super::cipher::CipherKind;
 use super::directives::{Directives, lists, malformed, quote};
-use super::layer::{SecurityLayer, Side};
+use super::layer::SecurityLayer;
 use super::{Protection, SaslError};
+use crate::rpc::Side;
 
 /// Hadoop has one realm, and names every server the same.
 const REALM: &str = "default";

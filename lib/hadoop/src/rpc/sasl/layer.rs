@@ -9,15 +9,10 @@ use subtle::ConstantTimeEq;
 
 use super::SaslError;
 use super::cipher::{Cipher, CipherKind};
+use crate::rpc::Side;
 
 const SIGNATURE_BYTES: usize = 10;
 const TRAILER_BYTES: usize = 6;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Client,
-    Server,
-}
 
 /// Both directions of a connection, as one side sees them.
 pub(in crate::rpc) struct SecurityLayer {

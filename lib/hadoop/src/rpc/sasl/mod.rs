@@ -7,8 +7,6 @@ mod layer;
 #[cfg(test)]
 mod tests;
 
-use std::str::FromStr;
-
 pub(super) use digest::Challenge;
 pub(super) use layer::{SecurityLayer, Wrapper};
 
@@ -29,17 +27,19 @@ impl Protection {
 
     /// Reads the comma-separated value of `hadoop.rpc.protection`. A blank one means `authentication`.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
-        let names = text.split(',').filter(|name| !name.trim().is_empty());
-        let levels: Vec<Self> = names.map(str::parse).collect::<Result<_, _>>()?;
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let levels: Vec<Self> = names.map(Self::parse).collect::<Result<_, _>>()?;
         Ok(if levels.is_empty() { vec![Self::Authentication] } else { levels })
     }
 
-    /// The name in configuration files.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Authentication => "authentication",
-            Self::Integrity => "integrity",
-            Self::Privacy => "privacy",
+    fn parse(name: &str) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "authentication" => Ok(Self::Authentication),
+            "integrity" => Ok(Self::Integrity),
+            "privacy" => Ok(Self::Privacy),
+            _ => Err(format!(
+                "{name:?} is not a value of hadoop.rpc.protection: use authentication, integrity or privacy"
+            )),
         }
     }
 
@@ -50,19 +50,6 @@ impl Protection {
             Self::Integrity => "auth-int",
             Self::Privacy => "auth-conf",
         }
-    }
-}
-
-impl FromStr for Protection {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        Self::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            format!(
-                "{text:?} is not a value of hadoop.rpc.protection: use authentication, integrity or privacy"
-            )
-        })
     }
 }
 

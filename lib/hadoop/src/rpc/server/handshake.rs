@@ -31,18 +31,17 @@ pub(super) async fn identify<S: AsyncRead + AsyncWrite>(
             Name a token file in HADOOP_TOKEN_FILE_LOCATION";
         return Err(CloseReason::unauthorized(RefusalKind::AccessControl, message));
     }
-    let caller = if let Some(Authenticated { claim, key_id, .. }) = token {
+    if let Some(Authenticated { claim, key_id, .. }) = token {
         // Java wraps the context and the first call in one SASL message, so raise the limit before
         // reading the context.
         stream.reader.max_frame_bytes = options.max_frame_bytes;
         read_context(stream).await?;
-        Caller { user: claim.user(), claim: Some(claim), key_id: Some(key_id), address }
+        Ok(Caller { user: claim.user(), claim: Some(claim), key_id: Some(key_id), address })
     } else {
         let user = claimed_user(read_context(stream).await?)?;
         stream.reader.max_frame_bytes = options.max_frame_bytes;
-        Caller { user, claim: None, key_id: None, address }
-    };
-    Ok(caller)
+        Ok(Caller { user, claim: None, key_id: None, address })
+    }
 }
 
 /// Returns whether SASL follows.
@@ -87,10 +86,8 @@ async fn negotiate<S: AsyncRead + AsyncWrite>(
         Some(SaslMethod::TOKEN) => {}
         Some(SaslMethod::SIMPLE) => return Ok(None),
         _ => {
-            return Err(CloseReason::unauthorized(
-                RefusalKind::AccessControl,
-                "the client chose an authentication method that this server did not offer",
-            ));
+            let message = "the client chose an authentication method that this server did not offer";
+            return Err(CloseReason::unauthorized(RefusalKind::AccessControl, message));
         }
     }
     let answer = challenge.read_answer(choice.token()).map_err(FrameError::from)?;

@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::headers::{self, ErrorCode, ResponseHeader, call_id};
-use super::stream::{FrameStream, Role};
-use super::{FrameError, Protection, Request, Response};
+use super::stream::FrameStream;
+use super::{FrameError, Protection, Request, Response, Side};
 use crate::security::{OwnerError, check_owner, warn_seldom};
 use crate::token::Authenticated;
 
@@ -113,9 +113,7 @@ pub async fn serve<H: Handler>(listener: TcpListener, handler: Arc<H>, options: 
             tracing::warn!("refusing RPC connections: {} are open, which is the limit", connections.len());
         }
         if !full && socket.set_nodelay(true).is_ok() {
-            let handler = handler.clone();
-            let options = options.clone();
-            connections.spawn(admit(socket, address, handler, options));
+            connections.spawn(admit(socket, address, handler.clone(), options.clone()));
         }
     }
 }
@@ -136,7 +134,7 @@ async fn admit<H: Handler>(
         Err(OwnerError::Unknown) => {}
         Err(error) => {
             warn_seldom(format!("refused an RPC connection: {error}"));
-            let mut stream = FrameStream::new(socket, Role::Server, HANDSHAKE_FRAME_BYTES);
+            let mut stream = FrameStream::new(socket, Side::Server, HANDSHAKE_FRAME_BYTES);
             CloseReason::unauthorized(RefusalKind::AccessControl, error).announce(&mut stream, address).await;
         }
     }
@@ -148,7 +146,7 @@ where
     S: AsyncRead + AsyncWrite,
     H: Handler,
 {
-    let mut stream = FrameStream::new(stream, Role::Server, HANDSHAKE_FRAME_BYTES);
+    let mut stream = FrameStream::new(stream, Side::Server, HANDSHAKE_FRAME_BYTES);
     let mut calls = calls::InFlight::new();
     let handshake = handshake::identify(&mut stream, address, &*handler, options);
     let reason = match timeout(options.handshake_timeout, handshake).await {
@@ -180,7 +178,14 @@ impl CloseReason {
     }
 
     async fn announce<S: AsyncRead + AsyncWrite>(self, stream: &mut FrameStream<S>, address: SocketAddr) {
-        let Some(final_message) = self.final_message(address) else { return };
+        let final_message = match self {
+            Self::Gone => return,
+            Self::Http => HTTP_REPLY.into(),
+            Self::Fatal(code, refusal) => {
+                tracing::debug!(%address, reason = ?refusal.message, "closing an RPC connection");
+                headers::frame(&[&ResponseHeader::new(call_id::NONE).refusing(code, refusal)])
+            }
+        };
         stream.writer.queue(final_message);
         let close = async {
             if stream.writer.finish().await.is_ok() {
@@ -189,17 +194,6 @@ impl CloseReason {
         };
         // The connection closes either way.
         let _ = timeout(CLOSE_TIMEOUT, close).await;
-    }
-
-    fn final_message(self, address: SocketAddr) -> Option<Vec<u8>> {
-        match self {
-            Self::Gone => None,
-            Self::Http => Some(HTTP_REPLY.into()),
-            Self::Fatal(code, refusal) => {
-                tracing::debug!(%address, reason = ?refusal.message, "closing an RPC connection");
-                Some(headers::frame(&[&ResponseHeader::new(call_id::NONE).refusing(code, refusal)]))
-            }
-        }
     }
 }
 
