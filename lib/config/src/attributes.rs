@@ -17,9 +17,8 @@ pub fn node_attributes(conf: &Configuration) -> Result<Attributes, ConfigError> 
         }
         None => return Ok(attributes),
     }
-    for entry in
-        conf.text(CONFIGURED)?.unwrap_or_default().split(':').filter(|entry| !entry.trim().is_empty())
-    {
+    let entries = conf.text(CONFIGURED)?.unwrap_or_default();
+    for entry in entries.split(':').filter(|entry| !entry.trim().is_empty()) {
         let (key, value) = match entry.split(',').map(str::trim).collect::<Vec<_>>()[..] {
             [name, kind, value] if kind.eq_ignore_ascii_case("STRING") => {
                 (AttributeKey::new(AttributeKey::REPORTED, name), value)

@@ -40,6 +40,7 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
 
 /// Chooses the encoding by XML's rules. A byte-order mark overrules the choice when the bytes are decoded.
 fn encoding_of(bytes: &[u8]) -> Result<&'static Encoding, String> {
+    // Neither encoding_rs nor xmldecl recognises UTF-16 that has no byte-order mark.
     match bytes {
         [b'<', 0, ..] => return Ok(UTF_16LE),
         [0, b'<', ..] => return Ok(UTF_16BE),

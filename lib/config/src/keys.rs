@@ -240,7 +240,8 @@ pub fn ineffective_keys(conf: &Configuration) -> Vec<IneffectiveKey> {
 /// Whether `key` is `real` with one more word. That makes it a different key, however short the
 /// word is: `zk-address` is not a misspelling of `address`.
 fn has_extra_word(key: &str, real: &str) -> bool {
-    let [words, real_words] = [key, real].map(|key| key.split(['.', '-', '_']).collect::<Vec<_>>());
+    let words: Vec<_> = key.split(['.', '-', '_']).collect();
+    let real_words: Vec<_> = real.split(['.', '-', '_']).collect();
     let without = |index: usize| [&words[..index], &words[index + 1..]].concat();
     (0..words.len()).any(|index| !words[index].is_empty() && without(index) == real_words)
 }

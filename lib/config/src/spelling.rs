@@ -19,8 +19,7 @@ pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T
         let candidate = candidate.to_lowercase();
         // The edit distance takes quadratic time. Comparing the letter counts first rules out
         // nearly every candidate.
-        let may_be_near = letters.count_missing(&candidate) <= allowed;
-        if !may_be_near {
+        if letters.count_missing(&candidate) > allowed {
             return None;
         }
         Some(strsim::osa_distance(&word, &candidate)).filter(|edits| *edits <= allowed)

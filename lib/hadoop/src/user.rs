@@ -32,8 +32,9 @@ pub fn identity(conf: &Configuration) -> Result<Identity, String> {
 pub fn tokens() -> Result<Vec<Token>, String> {
     let mut tokens = Vec::new();
     if let Some(text) = env::var(TOKEN_VARIABLE).ok().filter(|text| !text.trim().is_empty()) {
-        tokens
-            .push(Token::from_text(&text).map_err(|error| format!("cannot use {TOKEN_VARIABLE}: {error}"))?);
+        let token =
+            Token::from_text(&text).map_err(|error| format!("cannot use {TOKEN_VARIABLE}: {error}"))?;
+        tokens.push(token);
     }
     if let Some(path) = env::var_os(TOKEN_FILE_VARIABLE).filter(|path| !path.is_empty()) {
         let unusable = |error: io::Error| {

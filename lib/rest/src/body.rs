@@ -74,10 +74,8 @@ fn check_size(bytes: usize) -> Result<(), Failure> {
     if bytes <= MAX_BYTES {
         return Ok(());
     }
-    Err(Failure::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("The body is over the limit of {MAX_BYTES} bytes"),
-    ))
+    let message = format!("The body is over the limit of {MAX_BYTES} bytes");
+    Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message))
 }
 
 fn malformed(format: &str, error: impl Display) -> Failure {

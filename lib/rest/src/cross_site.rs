@@ -31,10 +31,10 @@ impl Site {
             Some(("http", authority)) => Some(authority) == host && self.scheme == Scheme::Http,
             _ => false,
         };
-        match origin.is_none_or(is_own) {
-            true => Ok(()),
-            false => Err("This request names another site in its Origin header".to_owned()),
+        if !origin.is_none_or(is_own) {
+            return Err("This request names another site in its Origin header".to_owned());
         }
+        Ok(())
     }
 
     /// Whether the `Host` header names this server. Any port is accepted, so that a tunnel works.
@@ -46,12 +46,8 @@ impl Site {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
         self.scheme == Scheme::Https
             || address.is_ok_and(|address| address.is_loopback() || !self.is_local)
-            || self
-                .names
-                .iter()
-                .map(String::as_str)
-                .chain(["localhost"])
-                .any(|name| name.eq_ignore_ascii_case(host))
+            || host.eq_ignore_ascii_case("localhost")
+            || self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
     }
 }
 

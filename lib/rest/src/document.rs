@@ -6,7 +6,7 @@ use actix_web::body::BoxBody;
 use actix_web::http::header::CONTENT_TYPE;
 use actix_web::{HttpRequest, HttpResponse, Responder, web};
 use config::escape_xml;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::{Failure, Format};
 
@@ -113,11 +113,8 @@ impl Serialize for Value {
             Self::Flag(flag) => to.serialize_bool(*flag),
             Self::List(items) => to.collect_seq(items),
             Self::Object(fields) => {
-                let mut map = to.serialize_map(None)?;
-                for (name, value) in fields.iter().filter(|(_, value)| !value.is_left_out()) {
-                    map.serialize_entry(name, value)?;
-                }
-                map.end()
+                let written = fields.iter().filter(|(_, value)| !value.is_left_out());
+                to.collect_map(written.map(|(name, value)| (name, value)))
             }
         }
     }

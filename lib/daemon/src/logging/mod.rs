@@ -73,11 +73,14 @@ impl Settings {
     }
 }
 
+fn default_filter() -> Targets {
+    Targets::new().with_default(LevelFilter::INFO).with_targets(LIBRARY_LEVELS)
+}
+
 /// Parses a level setting. This is stricter than the parser of `Targets`, which would take a
 /// misspelt level for a module's name and log nothing.
 fn filter(levels: &str) -> Option<Targets> {
-    let quiet = Targets::new().with_default(LevelFilter::INFO).with_targets(LIBRARY_LEVELS);
-    split_list(levels).try_fold(quiet, |filter, part| match part.split_once('=') {
+    split_list(levels).try_fold(default_filter(), |filter, part| match part.split_once('=') {
         Some((module, level)) => {
             Some(filter.with_target(module.trim(), level.trim().parse::<LevelFilter>().ok()?))
         }
@@ -99,15 +102,11 @@ pub fn start(conf: &Configuration, file: Option<&Path>) -> Result<(), LoggingErr
     }
     let has_colour = log.is_none() && io::stderr().is_terminal();
     let relay = match log {
-        Some(log) => Relay::start(Lines(log)),
-        None => Relay::start(io::stderr()),
+        Some(mut log) => Relay::start(move |line| log.append(line)),
+        None => Relay::start(|line| io::stderr().write_all(line)),
     };
-    subscribe(
-        is_json,
-        filter,
-        BoxMakeWriter::new(Mutex::new(relay.map_err(LoggingError::Thread)?)),
-        has_colour,
-    );
+    let writer = BoxMakeWriter::new(Mutex::new(relay.map_err(LoggingError::Thread)?));
+    subscribe(is_json, filter, writer, has_colour);
     DESTINATION.get_or_init(|| Destination { is_json, file: file.map(Path::to_owned) });
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -119,12 +118,7 @@ pub fn start(conf: &Configuration, file: Option<&Path>) -> Result<(), LoggingErr
 
 /// Logs text to standard error, for a program that has no configuration.
 pub fn start_plain() {
-    subscribe(
-        false,
-        filter("").unwrap_or_default(),
-        BoxMakeWriter::new(io::stderr),
-        io::stderr().is_terminal(),
-    );
+    subscribe(false, default_filter(), BoxMakeWriter::new(io::stderr), io::stderr().is_terminal());
 }
 
 fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colour: bool) {
@@ -142,19 +136,6 @@ fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colo
     let _ = tracing_subscriber::registry().with(output).with(overriding.unwrap_or(configured)).try_init();
     if let Some(text) = misspelt {
         tracing::warn!("{LEVEL_VARIABLE}={} is ignored; it takes {LEVELS}", shown(&text));
-    }
-}
-
-/// Adapts a [`LogFile`] to tracing, which writes each event in one call.
-struct Lines(LogFile);
-
-impl Write for Lines {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.append(line).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

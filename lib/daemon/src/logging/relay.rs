@@ -18,13 +18,13 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn start(mut output: impl Write + Send + 'static) -> io::Result<Self> {
+    pub(super) fn start(mut write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static) -> io::Result<Self> {
         let (lines, queue) = sync_channel::<Vec<u8>>(MAX_QUEUED_LINES);
         let (acknowledge, acknowledgements) = channel();
         thread::Builder::new().name("log".to_owned()).spawn(move || {
             for line in queue {
                 // There is no other place in which to report that the log cannot be written.
-                let _ = output.write_all(&line);
+                let _ = write(&line);
                 let _ = acknowledge.send(());
             }
         })?;
@@ -58,8 +58,8 @@ mod tests {
 
     #[test]
     fn an_output_that_hangs_holds_up_no_caller_and_gets_the_lines_later() {
-        let (mut reader, writer) = io::pipe().unwrap();
-        let mut relay = Relay::start(writer).unwrap();
+        let (mut reader, mut writer) = io::pipe().unwrap();
+        let mut relay = Relay::start(move |line| writer.write_all(line)).unwrap();
         // Each is more than a pipe holds.
         for byte in [b'a', b'b', b'c'] {
             relay.write_all(&vec![byte; 2 << 20]).unwrap();

@@ -76,14 +76,12 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn for_daemons(listener: std::net::TcpListener, security: Security) -> io::Result<Self> {
-        let handshakes = JoinSet::new();
-        let oldest_first = VecDeque::new();
         Ok(Self {
             listener: listener.try_into()?,
             security,
             is_for_managers: false,
-            handshakes,
-            oldest_first,
+            handshakes: JoinSet::new(),
+            oldest_first: VecDeque::new(),
         })
     }
 

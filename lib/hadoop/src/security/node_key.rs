@@ -71,10 +71,8 @@ impl NodeKey {
             if let Err(error) = fs::remove_file(path)
                 && error.kind() != ErrorKind::NotFound
             {
-                return Err(io::Error::new(
-                    error.kind(),
-                    format!("cannot remove {}: {error}", path.display()),
-                ));
+                let message = format!("cannot remove {}: {error}", path.display());
+                return Err(io::Error::new(error.kind(), message));
             }
         }
         Ok(())

@@ -89,7 +89,6 @@ pub(super) struct Tls {
     pub(super) acceptor: TlsAcceptor,
     pub(super) connector: TlsConnector,
     pub(super) web: ServerConfig,
-    verifier: Arc<dyn ClientCertVerifier>,
     keys: Arc<Keys>,
 }
 
@@ -111,27 +110,21 @@ impl Tls {
             return Err(unusable(&path, "it is for the other kind of daemon (a manager's or a node's)"));
         }
 
-        let for_browsers = dir.join(WEB_CERTIFICATE_FILE);
-        let for_browsers = match for_browsers.exists() {
-            true => Some(certified_key(&for_browsers, &dir.join(WEB_KEY_FILE), &provider)?),
-            false => None,
-        };
-        let short_lived = dir.join(BROWSER_CERTIFICATE_FILE);
-        let short_lived = match short_lived.exists() {
-            true => Some(certified_key(&short_lived, &dir.join(KEY_FILE), &provider)?),
-            false => None,
+        let optional = |chain: &str, key: &str| {
+            let chain = dir.join(chain);
+            chain.exists().then(|| certified_key(&chain, &dir.join(key), &provider)).transpose()
         };
         let keys = Arc::new(Keys {
-            short_lived,
-            verifier: verifier.clone(),
             role,
             from_folder: own.clone(),
             issued: RwLock::default(),
-            for_browsers,
+            for_browsers: optional(WEB_CERTIFICATE_FILE, WEB_KEY_FILE)?,
+            short_lived: optional(BROWSER_CERTIFICATE_FILE, KEY_FILE)?,
+            verifier: verifier.clone(),
         });
         let server = || ServerConfig::builder_with_provider(provider.clone());
         let mut accepting = (server().with_protocol_versions(&[&TLS13]).map_err(io::Error::other)?)
-            .with_client_cert_verifier(verifier.clone())
+            .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         accepting.send_tls13_tickets = 0;
         let dialling = ClientConfig::builder_with_provider(provider.clone())
@@ -144,13 +137,13 @@ impl Tls {
             .with_cert_resolver(keys.clone());
         let acceptor = Arc::new(accepting).into();
         let connector = Arc::new(dialling).into();
-        Ok(Self { trust, acceptor, connector, web, verifier, keys })
+        Ok(Self { trust, acceptor, connector, web, keys })
     }
 
     /// Makes later connections present this certificate in place of the configuration folder's.
     pub(super) fn use_issued(&self, node: &NodeId, chain: &Path, key: &Path) -> io::Result<()> {
         let issued = certified_key(chain, key, &crypto_provider())?;
-        verify_chain(&*self.verifier, &issued).map_err(io::Error::other)?;
+        verify_chain(&*self.keys.verifier, &issued).map_err(io::Error::other)?;
         if !names(&issued.cert[0], &name_of_node(node)) {
             return Err(io::Error::other(format!("it is not for the node {node}")));
         }
@@ -175,7 +168,9 @@ struct Keys {
     from_folder: Arc<CertifiedKey>,
     /// A node's own certificate, once an RM has issued it.
     issued: RwLock<Option<Arc<CertifiedKey>>>,
+    /// A certificate from another CA, which replaces the others for browsers.
     for_browsers: Option<Arc<CertifiedKey>>,
+    /// The certificate in [`BROWSER_CERTIFICATE_FILE`].
     short_lived: Option<Arc<CertifiedKey>>,
     verifier: Arc<dyn ClientCertVerifier>,
 }

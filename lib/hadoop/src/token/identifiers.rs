@@ -162,10 +162,8 @@ impl ContainerIdentifier {
 pub(super) fn read_caller(identifier: &[u8]) -> Decoded<(Claim, u32)> {
     match kind_of(identifier)? {
         MASTER_KIND => read(identifier, |master: MasterIdentifier| {
-            Ok((
-                Claim::Master { attempt: need(master.attempt, "the attempt")? },
-                master.key_id.cast_unsigned(),
-            ))
+            let attempt = need(master.attempt, "the attempt")?;
+            Ok((Claim::Master { attempt }, master.key_id.cast_unsigned()))
         }),
         NODE_KIND => read(identifier, |NodeIdentifier { attempt, node, user, key_id, .. }| {
             let attempt = need(attempt, "the attempt")?;

@@ -43,10 +43,10 @@ pub struct Authenticated {
 impl Authenticated {
     /// Checks the password of a token that arrived whole, and not through SASL.
     pub fn verify(&self, token: &Token) -> Result<(), Refusal> {
-        match self.password.ct_eq(&token.password).into() {
-            true => Ok(()),
-            false => Err(invalid_token("its password is wrong; it is damaged or is from another cluster")),
+        if !bool::from(self.password.ct_eq(&token.password)) {
+            return Err(invalid_token("its password is wrong; it is damaged or is from another cluster"));
         }
+        Ok(())
     }
 }
 
@@ -82,36 +82,26 @@ pub trait MasterTokens: Sized {
 
 impl MasterTokens for Keyring {
     fn master_token(&self, attempt: AttemptId) -> Token {
-        issue(
-            &self.current,
-            &MasterIdentifier::new(attempt, self.current.id),
-            MASTER_TOKEN_KIND,
-            String::new(),
-        )
+        let identifier = MasterIdentifier::new(attempt, self.current.id);
+        issue(&self.current, &identifier, MASTER_TOKEN_KIND, String::new())
     }
 
     fn node_token(&self, attempt: AttemptId, node: &NodeId, user: &str) -> Token {
-        issue(
-            &self.current,
-            &NodeIdentifier::new(attempt, node, user, self.current.id),
-            NODE_TOKEN_KIND,
-            node.to_string(),
-        )
+        let identifier = NodeIdentifier::new(attempt, node, user, self.current.id);
+        issue(&self.current, &identifier, NODE_TOKEN_KIND, node.to_string())
     }
 
     fn container_token(&self, claim: &ContainerClaim) -> Token {
-        let mut identifier = ContainerIdentifier::new(claim, self.current.id);
+        let identifier = ContainerIdentifier::new(claim, self.current.id);
         let token = issue(&self.current, &identifier, CONTAINER_TOKEN_KIND, String::new());
-        Token { service: std::mem::take(&mut identifier.node), ..token }
+        Token { service: identifier.node, ..token }
     }
 
     fn verify_container(&self, token: &Token) -> Result<ContainerClaim, Refusal> {
         let (claim, key_id) = identifiers::read_container(&token.identifier)?;
         if !bool::from(password(self, &token.identifier, key_id)?.ct_eq(&token.password)) {
-            return Err(invalid_token(format!(
-                "the signature of the token for {} is wrong",
-                claim.container.id
-            )));
+            let id = claim.container.id;
+            return Err(invalid_token(format!("the signature of the token for {id} is wrong")));
         }
         Ok(claim)
     }

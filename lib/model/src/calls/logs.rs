@@ -12,6 +12,9 @@
 //! The body is a sequence of [`LogFrame`]s, each after its length. Every other file starts from its
 //! beginning, so a client that reconnects skips what it has by the offsets.
 
+use std::fmt::Display;
+use std::io::{self, BufRead};
+
 use bytes::Bytes;
 use schema::{Format, VariantSince};
 use serde::{Deserialize, Serialize};
@@ -117,10 +120,6 @@ pub enum LogFrame {
     Complete(#[serde(with = "VariantSince::<2>")] ()),
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the node's log stream is malformed: {0}")]
-pub struct LogStreamError(String);
-
 impl LogFrame {
     /// The container that the frame is about.
     pub fn source(&self) -> Option<&LogSource> {
@@ -148,29 +147,24 @@ impl LogFrame {
     }
 
     /// Blocks for the next frame. `None` at the end of the stream.
-    pub fn read_from(format: Format, stream: &mut impl std::io::BufRead) -> std::io::Result<Option<Self>> {
+    pub fn read_from(format: Format, stream: &mut impl BufRead) -> io::Result<Option<Self>> {
         if stream.fill_buf()?.is_empty() {
             return Ok(None);
         }
         let mut prefix = [0; 4];
         stream.read_exact(&mut prefix)?;
-        let mut body = vec![0; frame_length(prefix).map_err(std::io::Error::other)?];
+        let length = u32::from_be_bytes(prefix) as usize;
+        if length > MAX_FRAME_BYTES {
+            return Err(malformed(format!("a frame of {length} bytes")));
+        }
+        let mut body = vec![0; length];
         stream.read_exact(&mut body)?;
-        decode(format, &body).map(Some).map_err(std::io::Error::other)
+        schema::decode(format, &body).map(Some).map_err(malformed)
     }
 }
 
-fn frame_length(prefix: [u8; 4]) -> Result<usize, LogStreamError> {
-    let length = u32::from_be_bytes(prefix) as usize;
-    if length <= MAX_FRAME_BYTES {
-        Ok(length)
-    } else {
-        Err(LogStreamError(format!("a frame of {length} bytes")))
-    }
-}
-
-fn decode(format: Format, body: &[u8]) -> Result<LogFrame, LogStreamError> {
-    schema::decode(format, body).map_err(|error| LogStreamError(error.to_string()))
+fn malformed(reason: impl Display) -> io::Error {
+    io::Error::other(format!("the node's log stream is malformed: {reason}"))
 }
 
 #[cfg(test)]

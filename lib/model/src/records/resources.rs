@@ -5,14 +5,13 @@ use std::ops::{AddAssign, Deref, SubAssign};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
+use utoipa::ToSchema;
 
 use super::Unit;
 
 /// A vector of resources. Arithmetic saturates. It assumes that amounts of one resource have the same unit,
 /// which [`ResourceTypes::admit`](super::ResourceTypes::admit) ensures when a request arrives.
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Resources {
     pub memory_mb: i64,
     pub vcores: i64,
@@ -56,7 +55,7 @@ impl fmt::Debug for Custom {
 }
 
 /// An amount of a resource other than memory and vcores.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 pub struct CustomResource {
     #[schema(value_type = String)]
     pub name: Arc<str>,
