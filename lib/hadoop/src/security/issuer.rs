@@ -37,7 +37,7 @@ pub fn new_key() -> io::Result<KeyPair> {
 pub fn signer_terms(title: &str, key: &KeyPair, depth: u8) -> CertificateParams {
     let mark: String = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
     let mut params = CertificateParams::default();
-    describe(&mut params, format!("{title} {mark}"), AUTHORITY_DAYS);
+    set_subject_and_validity(&mut params, format!("{title} {mark}"), AUTHORITY_DAYS);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(depth));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params
@@ -48,7 +48,7 @@ pub fn daemon_terms(role: Role, names: &[&str], days: u64) -> io::Result<Certifi
     let names = names.iter().map(|name| name.trim_matches(['[', ']'])).chain([role.dns_name()]);
     let mut params =
         CertificateParams::new(Vec::from_iter(names.map(str::to_owned))).map_err(io::Error::other)?;
-    describe(&mut params, format!("Heddle {role:?}"), days);
+    set_subject_and_validity(&mut params, format!("Heddle {role:?}"), days);
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -59,7 +59,7 @@ pub fn daemon_terms(role: Role, names: &[&str], days: u64) -> io::Result<Certifi
 
 /// Sets the subject and the validity. The validity starts two days ago, to allow for hosts whose
 /// clocks are behind.
-fn describe(params: &mut CertificateParams, name: String, days: u64) {
+fn set_subject_and_validity(params: &mut CertificateParams, name: String, days: u64) {
     let first = Utc::now().date_naive() - Days::new(2);
     let midnight = |date: NaiveDate| rcgen::date_time_ymd(date.year(), date.month() as u8, date.day() as u8);
     params.not_before = midnight(first);

@@ -22,7 +22,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::tls::{ANY_NODE, ISSUED_TO_A_NODE, Role, name_of_node, names};
+use super::tls::{ANY_NODE, ISSUED_TO_A_NODE, Role, has_name, name_of_node};
 use super::{ENABLED, OwnerError, Security, check_owner, ports, warn_seldom};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ pub struct Peer {
 impl Peer {
     /// Whether its certificate has this name or address.
     pub fn has(&self, name: &str) -> bool {
-        self.certificate.as_ref().is_none_or(|(certificate, _)| names(certificate, name))
+        self.certificate.as_ref().is_none_or(|(certificate, _)| has_name(certificate, name))
     }
 
     /// `None` unless the cluster is secure.
@@ -142,7 +142,7 @@ async fn admit(
             Some(format!("this port takes only TLS; set {ENABLED} alike on every host")),
         ),
         Security::Secure(secrets) => {
-            let tls = match secrets.tls.acceptor.accept(socket).await.map_err(explain) {
+            let tls = match secrets.tls.acceptor.accept(socket).await.map_err(reword_tls_error) {
                 Ok(tls) => tls,
                 Err(error) => {
                     if error.kind() == ErrorKind::InvalidData {
@@ -184,7 +184,7 @@ impl Security {
             Self::Local | Self::Open => Stream::new(socket),
             Self::Secure(secrets) => {
                 let name = ServerName::try_from(Role::Manager.dns_name()).map_err(io::Error::other)?;
-                Stream::new(secrets.tls.connector.connect(name, socket).await.map_err(explain)?)
+                Stream::new(secrets.tls.connector.connect(name, socket).await.map_err(reword_tls_error)?)
             }
         };
         Ok(Stream { reading: Reading::First(self.is_local().then_some(ends)), ..stream })
@@ -192,7 +192,7 @@ impl Security {
 }
 
 /// Rewords a TLS error so that it says what to fix in the cluster.
-fn explain(error: io::Error) -> io::Error {
+fn reword_tls_error(error: io::Error) -> io::Error {
     use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
     let message = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
@@ -238,7 +238,7 @@ impl Stream {
         match ready!(Pin::new(&mut self.socket).poll_read(context, buffer)) {
             // Messages carry their lengths, so a missing TLS close_notify cannot hide a truncated message.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
-            outcome => Poll::Ready(outcome.map_err(explain)),
+            outcome => Poll::Ready(outcome.map_err(reword_tls_error)),
         }
     }
 

@@ -106,7 +106,7 @@ impl Tls {
             .build()
             .map_err(|error| unusable(Path::new(AUTHORITY_FILE), error))?;
         verify_chain(&*verifier, &own).map_err(|reason| unusable(&path, reason))?;
-        if !names(&own.cert[0], role.dns_name()) {
+        if !has_name(&own.cert[0], role.dns_name()) {
             return Err(unusable(&path, "it is for the other kind of daemon (a manager's or a node's)"));
         }
 
@@ -144,7 +144,7 @@ impl Tls {
     pub(super) fn use_issued(&self, node: &NodeId, chain: &Path, key: &Path) -> io::Result<()> {
         let issued = certified_key(chain, key, &crypto_provider())?;
         verify_chain(&*self.keys.verifier, &issued).map_err(io::Error::other)?;
-        if !names(&issued.cert[0], &name_of_node(node)) {
+        if !has_name(&issued.cert[0], &name_of_node(node)) {
             return Err(io::Error::other(format!("it is not for the node {node}")));
         }
         *self.keys.issued.write().unwrap_or_else(PoisonError::into_inner) = Some(issued);
@@ -212,7 +212,7 @@ impl ResolvesClientCert for Keys {
 /// certificate gets that certificate.
 impl ResolvesServerCert for Keys {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let is_folder_for_one_host = || !names(&self.from_folder.cert[0], ANY_NODE);
+        let is_folder_for_one_host = || !has_name(&self.from_folder.cert[0], ANY_NODE);
         Some(match (hello.server_name(), &self.for_browsers) {
             (Some(name), _) if name == self.role.dns_name() => self.own(),
             (_, Some(for_browsers)) => for_browsers.clone(),
@@ -223,7 +223,7 @@ impl ResolvesServerCert for Keys {
 }
 
 /// Whether the certificate is for `name`, which may be a role, a host's name or an IP address.
-pub(super) fn names(certificate: &CertificateDer<'_>, name: &str) -> bool {
+pub(super) fn has_name(certificate: &CertificateDer<'_>, name: &str) -> bool {
     match (ParsedCertificate::try_from(certificate), ServerName::try_from(name.trim_matches(['[', ']']))) {
         (Ok(certificate), Ok(name)) => verify_server_name(&certificate, &name).is_ok(),
         _ => false,

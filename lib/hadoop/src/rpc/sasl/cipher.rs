@@ -33,7 +33,7 @@ pub(super) enum Cipher {
 
 impl Cipher {
     pub(super) fn new(kind: CipherKind, key: &[u8; 16], encrypting: bool) -> Self {
-        let des_key = spread(key).into();
+        let des_key = des_keys(key).into();
         let iv = key[8..].into();
         match kind {
             CipherKind::TripleDes if encrypting => {
@@ -68,7 +68,7 @@ impl Cipher {
 }
 
 /// Makes two DES keys from the first 112 bits. Each byte gets seven bits, and its parity bit is left zero.
-fn spread(key: &[u8; 16]) -> [u8; 16] {
+fn des_keys(key: &[u8; 16]) -> [u8; 16] {
     let bits = u128::from_be_bytes(*key);
     std::array::from_fn(|index| (bits << (7 * index) >> 120) as u8 & 0xfe)
 }

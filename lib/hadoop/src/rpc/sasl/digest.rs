@@ -7,7 +7,7 @@ use model::records::random_bytes;
 use subtle::ConstantTimeEq;
 
 use super::cipher::CipherKind;
-use super::directives::{Directives, lists, malformed, quote};
+use super::directives::{Directives, list_contains, malformed, quote};
 use super::layer::SecurityLayer;
 use super::{Protection, SaslError};
 use crate::rpc::Side;
@@ -143,7 +143,7 @@ impl Challenge {
         wanted: &[Protection],
         ciphers: &[CipherKind],
     ) -> Result<(Protection, Option<CipherKind>), SaslError> {
-        let Some(&protection) = wanted.iter().find(|level| lists(&self.qops, level.qop())) else {
+        let Some(&protection) = wanted.iter().find(|level| list_contains(&self.qops, level.qop())) else {
             return Err(SaslError::NoCommonProtection {
                 offered: self.qops.clone(),
                 wanted: qop_list(wanted),
@@ -152,7 +152,7 @@ impl Challenge {
         if protection != Protection::Privacy {
             return Ok((protection, None));
         }
-        let cipher = ciphers.iter().find(|cipher| lists(&self.ciphers, cipher.name()));
+        let cipher = ciphers.iter().find(|cipher| list_contains(&self.ciphers, cipher.name()));
         Ok((protection, Some(*cipher.ok_or(SaslError::NoCommonCipher)?)))
     }
 }
@@ -179,7 +179,7 @@ impl Answer {
     /// The server's second step, once it has worked out the password that belongs to the identifier.
     pub(in crate::rpc) fn verify(&self, password: &[u8]) -> Result<Proof, SaslError> {
         let key = self.session_key(password);
-        if !same(&self.digest_for(&key, Side::Client), &self.digest) {
+        if !constant_time_eq(&self.digest_for(&key, Side::Client), &self.digest) {
             return Err(SaslError::WrongPassword);
         }
         Ok(self.proof(&key, Side::Server))
@@ -223,12 +223,14 @@ impl Proof {
 
     /// The client's last step: checks the proof that the server sent.
     pub(in crate::rpc) fn confirm(&self, message: &[u8]) -> Result<(), SaslError> {
-        let matches = Directives::parse(message)?.get("rspauth").is_some_and(|sent| same(sent, &self.digest));
+        let matches = Directives::parse(message)?
+            .get("rspauth")
+            .is_some_and(|sent| constant_time_eq(sent, &self.digest));
         matches.then_some(()).ok_or(SaslError::UnprovenServer)
     }
 }
 
-fn same(left: &str, right: &str) -> bool {
+fn constant_time_eq(left: &str, right: &str) -> bool {
     left.as_bytes().ct_eq(right.as_bytes()).into()
 }
 

@@ -30,7 +30,7 @@ impl Directives {
 }
 
 /// Whether `item` is one of the comma-separated values in `list`.
-pub(super) fn lists(list: &str, item: &str) -> bool {
+pub(super) fn list_contains(list: &str, item: &str) -> bool {
     list.split(',').any(|entry| entry.trim() == item)
 }
 
