@@ -1,4 +1,11 @@
 //! Describes how types are encoded. It acts as a deserializer, and records what each type asks for.
+//!
+//! `serde-reflection` 0.5 cannot do this job:
+//!
+//! - It keys types by serde's name, which has no type parameters. So `Reading<String>` and `Reading<HostLists>` clash.
+//! - It enters every variant, and gives up at the first error. A `VariantSince` variant fails in an earlier format.
+//! - A `Since` field asks for nothing in an earlier format, and it refuses a struct with such an unknown field.
+//! - It lists all variants only of the outermost enum. Each nested enum, private ones too, must be named to it.
 
 use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
