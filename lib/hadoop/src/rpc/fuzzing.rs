@@ -5,9 +5,9 @@ use std::sync::Arc;
 use model::records::{Keyring, Refusal, SigningKey};
 
 use super::headers::{self, ResponseHeader};
-use super::sasl::{Challenge, SecurityLayer};
+use super::sasl::{Challenge, SecurityLayer, Side};
 use super::stream::FrameStream;
-use super::{Caller, Handler, Protection, Request, Response, ServerOptions, Side, serve_connection};
+use super::{Caller, Handler, Protection, Request, Response, ServerOptions, serve_connection};
 use crate::token::{Authenticated, MasterTokens};
 
 const OFFERS: [&str; 3] = [

@@ -31,13 +31,6 @@ pub use server::{Caller, Handler, ServerOptions, serve, serve_connection};
 
 pub use crate::wire::{METHODS, Method, Protocol};
 
-/// The two ends of a connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
-    Client,
-    Server,
-}
-
 /// Why no more frames can be read from a connection.
 #[derive(Debug, thiserror::Error)]
 enum FrameError {

@@ -8,9 +8,9 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
+use super::FrameError;
 use super::headers::{self, RequestHeader, ResponseHeader, SaslMessage, SaslState, call_id};
-use super::sasl::{SecurityLayer, Wrapper};
-use super::{FrameError, Side};
+use super::sasl::{SecurityLayer, Side, Wrapper};
 
 const READ_BYTES: usize = 4 << 10;
 /// This stays within the 64 KiB that SASL peers announce as their largest message.

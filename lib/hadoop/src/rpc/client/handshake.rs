@@ -11,9 +11,9 @@ use crate::rpc::headers::{
     self, ConnectionContext, RequestHeader, ResponseHeader, SaslMessage, SaslMethod, SaslState,
     UserInformation, call_id,
 };
-use crate::rpc::sasl::Challenge;
+use crate::rpc::sasl::{Challenge, Side};
 use crate::rpc::stream::FrameStream;
-use crate::rpc::{FrameError, Protection, Protocol, Side};
+use crate::rpc::{FrameError, Protection, Protocol};
 
 /// The largest reply, as in Hadoop's client.
 const MAX_REPLY_BYTES: usize = 128 << 20;

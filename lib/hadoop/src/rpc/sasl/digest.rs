@@ -8,9 +8,8 @@ use subtle::ConstantTimeEq;
 
 use super::cipher::CipherKind;
 use super::directives::{Directives, list_contains, malformed, quote};
-use super::layer::SecurityLayer;
+use super::layer::{SecurityLayer, Side};
 use super::{Protection, SaslError};
-use crate::rpc::Side;
 
 /// Hadoop has one realm, and names every server the same.
 const REALM: &str = "default";

@@ -9,10 +9,16 @@ use subtle::ConstantTimeEq;
 
 use super::SaslError;
 use super::cipher::{Cipher, CipherKind};
-use crate::rpc::Side;
 
 const SIGNATURE_BYTES: usize = 10;
 const TRAILER_BYTES: usize = 6;
+
+/// The two ends of a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::rpc) enum Side {
+    Client,
+    Server,
+}
 
 /// Both directions of a connection, as one side sees them.
 pub(in crate::rpc) struct SecurityLayer {

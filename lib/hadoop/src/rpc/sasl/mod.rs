@@ -8,7 +8,7 @@ mod layer;
 mod tests;
 
 pub(super) use digest::Challenge;
-pub(super) use layer::{SecurityLayer, Wrapper};
+pub(super) use layer::{SecurityLayer, Side, Wrapper};
 
 /// What SASL does to the bytes that follow the handshake: a value of `hadoop.rpc.protection`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

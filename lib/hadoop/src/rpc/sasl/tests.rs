@@ -3,7 +3,6 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::cipher::CipherKind;
 use super::*;
-use crate::rpc::Side;
 
 const SESSION_KEY: [u8; 16] = 0xc3f66ae10553a2c43a7ae9b200f57568_u128.to_be_bytes();
 const CIPHERS: [Option<CipherKind>; 3] = [None, Some(CipherKind::Rc4), Some(CipherKind::TripleDes)];

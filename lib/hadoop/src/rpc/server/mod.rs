@@ -16,8 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::headers::{self, ErrorCode, ResponseHeader, call_id};
+use super::sasl::Side;
 use super::stream::FrameStream;
-use super::{FrameError, Protection, Request, Response, Side};
+use super::{FrameError, Protection, Request, Response};
 use crate::security::{OwnerError, check_owner, warn_seldom};
 use crate::token::Authenticated;
 
