@@ -1,7 +1,6 @@
 //! [`Scheduler`]: the public calls and the pass. Each asks the policy what to do, and commits the answer to the index.
 
 mod applications;
-mod audit;
 mod configuration;
 mod containers;
 mod labels;
@@ -120,7 +119,12 @@ impl Scheduler {
         self.view().state()
     }
 
-    fn view(&self) -> View<'_> {
+    /// For tests and simulations: recounts all usage from the state, and compares the index with one built afresh.
+    pub fn audit(&self) -> Result<(), String> {
+        self.index.audit()
+    }
+
+    pub(crate) fn view(&self) -> View<'_> {
         self.index.view()
     }
 

@@ -8,7 +8,6 @@ mod acl;
 mod auto;
 mod capacity;
 mod edit;
-mod leaf_limits;
 mod mapping;
 mod placement;
 mod plans;

@@ -10,6 +10,7 @@ mod partitions;
 mod preemption;
 mod random;
 mod updates;
+mod waiting;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,22 +1,17 @@
-//! Checks for tests and simulations.
+//! Checks that a pass leaves no ask waiting without a reason.
 
 use model::records::ApplicationId;
 
-use super::Scheduler;
+use crate::Scheduler;
 use crate::index::{Blocked, Partition, Slots, View};
 use crate::policy::ask::PendingAsk;
 use crate::policy::consider::{Outcome, consider};
 use crate::policy::{filters, limits};
 
 impl Scheduler {
-    /// Recounts all usage from the state's containers, and compares the index with one that is built afresh.
-    pub fn audit(&self) -> Result<(), String> {
-        self.index.audit()
-    }
-
     /// Checks, after a pass that ran to its end, that no ask waits which could be granted, and that each waiting
     /// application has an explanation.
-    pub fn audit_waiting(&self) -> Result<(), String> {
+    pub(super) fn audit_waiting(&self) -> Result<(), String> {
         let view = self.view();
         for partition in view.partitions().values() {
             for id in &partition.asking {
