@@ -69,10 +69,8 @@ impl Scheduler {
         let Some(record) = record.filter(|record| record.attempt.number < attempt.number) else { return };
         let admission = record.admission.clone();
         self.stop_granting(record.attempt);
-        self.commit_to(
-            id,
-            AppChange::AttemptStarted { number: attempt.number, master_blacklist: avoid.to_vec() },
-        );
+        let started = AppChange::AttemptStarted { number: attempt.number, master_blacklist: avoid.to_vec() };
+        self.commit_to(id, started);
         self.commit_rows(id, admission.master_asks.iter().map(master_row));
     }
 

@@ -110,8 +110,7 @@ impl Scheduler {
 
     /// When [`schedule`](Self::schedule) next has something to do, on the scale of `Now::elapsed`.
     pub fn next_wake(&self) -> Option<Duration> {
-        let view = self.view();
-        if view.needs_pass() { Some(view.now().elapsed) } else { view.next_alarm() }
+        self.view().next_wake()
     }
 
     /// The state, with every decision so far applied.

@@ -6,7 +6,7 @@ use model::records::{ContainerId, ExitStatus};
 
 use super::Scheduler;
 use crate::index::{Alarm, IndexChange};
-use crate::policy::preemption::{self, Preemption, Round, Stage};
+use crate::policy::preemption::{self, Round, Stage};
 use crate::state::Label;
 
 impl Scheduler {
@@ -25,14 +25,8 @@ impl Scheduler {
     fn run_round(&mut self, label: &Label) {
         let (mut round, earlier_claims) = Round::start(self.view(), label);
         for (id, victims) in earlier_claims {
-            let review = round.review(self.view(), id, victims);
-            for victim in review.spared {
-                self.index.note(IndexChange::PreemptionCancelled(victim));
-            }
-            if review.is_valid {
-                self.index.note(IndexChange::WokenIn(id, label));
-            } else {
-                self.index.note(IndexChange::HoldDropped(id, label));
+            for change in round.review(self.view(), id, victims) {
+                self.index.note(change);
             }
         }
         if let Some(stage) = round.for_reservations(self.view()) {
@@ -55,17 +49,15 @@ impl Scheduler {
     }
 
     fn run_stage(&mut self, round: &mut Round, mut stage: Stage, label: &Label) {
-        while let Some(Preemption { claimant, hold, victims }) = round.next_claim(self.view(), &mut stage) {
-            self.index.note(IndexChange::PreemptionStarted { claimant, label, hold, victims });
+        while let Some(preemption) = round.next_claim(self.view(), &mut stage) {
+            self.index.note(IndexChange::PreemptionStarted(label, preemption));
         }
     }
 
     pub(super) fn end_grace(&mut self, victim: ContainerId) {
         let view = self.view();
-        let Some((claimant, allocation)) = view.claimant_of(victim).zip(view.state().allocation(victim))
-        else {
-            return;
-        };
+        let Some(claimant) = view.claimant_of(victim) else { return };
+        let Some(allocation) = view.state().allocation(victim) else { return };
         let label = view.node(&allocation.container.node).partition.clone();
         if let Some(why) = preemption::kill_reason(view, victim, claimant, &label) {
             self.kill(victim, ExitStatus::PREEMPTED, &why);

@@ -61,10 +61,8 @@ impl Scheduler {
 
     /// The total capacity of each partition.
     pub fn cluster_size(&self) -> BTreeMap<String, Resources> {
-        let partitions = self.view().live_partitions();
-        partitions
-            .map(|partition| (partition.label.to_string(), partition.calculator.total.clone()))
-            .collect()
+        let size = |partition: &Partition| (partition.label.to_string(), partition.calculator.total.clone());
+        self.view().live_partitions().map(size).collect()
     }
 
     /// How many containers are still asked for.
@@ -149,12 +147,8 @@ impl Scheduler {
     /// For a queue that no longer exists, root's ACL applies.
     pub fn may_administer(&self, queue: &str, user: &User) -> bool {
         let tree = self.view().tree();
-        tree.allows(
-            self.find_queue(queue).unwrap_or(tree.root()),
-            Right::Administer,
-            &user.name,
-            &user.groups,
-        )
+        let queue = self.find_queue(queue).unwrap_or(tree.root());
+        tree.allows(queue, Right::Administer, &user.name, &user.groups)
     }
 
     fn find_queue(&self, name: &str) -> Option<&Queue> {

@@ -111,16 +111,12 @@ impl Scheduler {
     }
 
     fn grant_update(&mut self, container: &Container, update: PendingUpdate) {
-        self.set_pending_update(container.id, None);
+        let Container { id, size, .. } = container;
+        self.set_pending_update(*id, None);
         match update {
             PendingUpdate::Increase(target) => self.increase(container, target),
             PendingUpdate::Promotion => {
-                self.update(
-                    container.id,
-                    UpdateKind::Promote,
-                    container.size.clone(),
-                    ExecutionType::Guaranteed,
-                );
+                self.update(*id, UpdateKind::Promote, size.clone(), ExecutionType::Guaranteed);
             }
         }
     }

@@ -34,20 +34,6 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub(super) fn new(id: ApplicationId, leaf: QueueId, user: Arc<str>, weight: f64) -> Self {
-        Self {
-            id,
-            leaf,
-            user,
-            weight,
-            used: BTreeMap::new(),
-            master: None,
-            demands: BTreeMap::new(),
-            opportunistic: BTreeSet::new(),
-            preempting: BTreeSet::new(),
-        }
-    }
-
     pub(crate) fn used_in(&self, partition: &str) -> Resources {
         self.used.get(partition).cloned().unwrap_or_default()
     }

@@ -1,6 +1,7 @@
 //! Keeps the index's entries for applications, their asks and their containers in step with the state.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use model::records::{ApplicationId, ContainerId, ExecutionType, Resources, UpdateKind};
@@ -22,7 +23,18 @@ impl Index {
         let leaf = self.tree.get(&record.leaf.path).filter(|queue| queue.is_leaf);
         let leaf = leaf.or_else(|| self.tree.iter().find(|queue| queue.is_leaf)).unwrap_or(self.tree.root());
         let user = &record.admission.user;
-        self.apps.insert(id, App::new(id, leaf.id, user.clone(), leaf.user_weight(user)));
+        let app = App {
+            id,
+            leaf: leaf.id,
+            user: user.clone(),
+            weight: leaf.user_weight(user),
+            used: BTreeMap::new(),
+            master: None,
+            demands: BTreeMap::new(),
+            opportunistic: BTreeSet::new(),
+            preempting: BTreeSet::new(),
+        };
+        self.apps.insert(id, app);
         for label in record.labels.iter().chain([&self.view().master_partition(id)]) {
             self.open_partition(label);
         }

@@ -50,11 +50,8 @@ impl Index {
         }
         for node in self.nodes.iter().filter(|node| node.partition == partition.label) {
             let name = node.id.to_string();
-            check_equal(
-                &name,
-                (node.used.clone(), node.containers.len() as u32),
-                self.state.node_use(&node.id),
-            )?;
+            let usage = (node.used.clone(), node.containers.len() as u32);
+            check_equal(&name, usage, self.state.node_use(&node.id))?;
             check_equal(&name, &node.used, &by_node.remove(&node.id).unwrap_or_default())?;
             let hold = node.hold.as_ref().and_then(|hold| hold_of(hold.application));
             let amount = hold.and_then(|hold| Some(hold.size.times((*hold.slots.get(&node.id)?).into())));
@@ -81,10 +78,8 @@ impl Index {
         }
         for node in self.nodes.iter() {
             let counts = (node.opportunistic, node.unreported);
-            add(
-                node.id.to_string(),
-                &(&node.partition, &node.containers, &node.masters, &node.updating, counts),
-            );
+            let contents = (&node.partition, &node.containers, &node.masters, &node.updating);
+            add(node.id.to_string(), &(contents, counts));
         }
         for app in self.apps.values() {
             let leaf = &self.tree[app.leaf].path;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use model::records::{ApplicationId, AttemptId, Container, ContainerId, NodeId, Now, Resources, UpdateKind};
 
-use super::{Alarm, Blocked, Hold, Index, Sleep};
+use super::{Alarm, Blocked, Index, Preemption, Sleep};
 use crate::queues::{QueueId, QueueTree};
 use crate::reservations::ActiveReservations;
 use crate::resources::Sign;
@@ -42,12 +42,7 @@ pub(crate) enum IndexChange<'a> {
         is_at_limit: bool,
     },
     /// The victims' grace periods start, and their room is held for the claimant.
-    PreemptionStarted {
-        claimant: ApplicationId,
-        label: &'a Label,
-        hold: Hold,
-        victims: Vec<ContainerId>,
-    },
+    PreemptionStarted(&'a Label, Preemption),
     PreemptionCancelled(ContainerId),
     /// The last delivery to the attempt was full, and more is left.
     MoreToDeliver(AttemptId),
@@ -310,9 +305,7 @@ impl Index {
                     self.work.updates_at_limit.insert(container.id);
                 }
             }
-            IndexChange::PreemptionStarted { claimant, label, hold, victims } => {
-                self.start_preemption(claimant, label, hold, victims);
-            }
+            IndexChange::PreemptionStarted(label, preemption) => self.start_preemption(label, preemption),
             IndexChange::PreemptionCancelled(victim) => self.cancel_preemption(victim),
             IndexChange::MoreToDeliver(attempt) => {
                 self.ready.insert(attempt);

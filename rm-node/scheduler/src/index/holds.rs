@@ -69,13 +69,20 @@ pub(crate) enum HoldChange {
     Replace(Box<Hold>),
 }
 
+/// A new or extended hold whose room comes from preempting `victims`.
+pub(crate) struct Preemption {
+    pub claimant: ApplicationId,
+    pub hold: Hold,
+    pub victims: Vec<ContainerId>,
+}
+
 impl Index {
     /// Replaces what an application holds in a partition. Other applications lose their holds on those nodes.
     pub(super) fn set_hold(&mut self, id: ApplicationId, label: &Label, hold: Option<Hold>) {
         let Some(demand) = self.demand_mut(id, label) else { return };
         if let Some(old) = demand.hold.take() {
             for node in old.slots.keys() {
-                self.mark_held(node, None);
+                self.edit_node(node, |node| node.hold = None);
             }
             self.count_hold(id, label, old.kind, &old.amount(), Sign::Minus);
             if old.kind == HoldKind::Preemption && hold.as_ref().is_none_or(|new| new.kind != old.kind) {
@@ -88,16 +95,14 @@ impl Index {
         for (node, count) in &hold.slots {
             self.drop_hold_on(node);
             let amount = hold.size.times((*count).into());
-            self.mark_held(node, Some(NodeHold { application: id, kind: hold.kind, amount }));
+            self.edit_node(node, |node| {
+                node.hold = Some(NodeHold { application: id, kind: hold.kind, amount })
+            });
         }
         self.count_hold(id, label, hold.kind, &hold.amount(), Sign::Plus);
         if let Some(demand) = self.demand_mut(id, label) {
             demand.hold = Some(hold);
         }
-    }
-
-    fn mark_held(&mut self, node: &NodeId, hold: Option<NodeHold>) {
-        self.edit_node(node, |node| node.hold = hold);
     }
 
     fn count_hold(
@@ -162,7 +167,7 @@ impl Index {
         let kind = hold.kind;
         let size = hold.size.clone();
         let rest = NodeHold { application: id, kind, amount: size.times(count.into()) };
-        self.mark_held(node, (count > 0).then_some(rest));
+        self.edit_node(node, |node| node.hold = (count > 0).then_some(rest));
         self.count_hold(id, label, kind, &size, Sign::Minus);
     }
 
@@ -215,13 +220,8 @@ impl Index {
         }
     }
 
-    pub(super) fn start_preemption(
-        &mut self,
-        claimant: ApplicationId,
-        label: &Label,
-        hold: Hold,
-        victims: Vec<ContainerId>,
-    ) {
+    pub(super) fn start_preemption(&mut self, label: &Label, preemption: Preemption) {
+        let Preemption { claimant, hold, victims } = preemption;
         if self.view().hold_of(claimant, label).is_some_and(|old| old.key != hold.key) {
             self.set_hold(claimant, label, None);
         }

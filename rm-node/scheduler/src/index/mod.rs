@@ -28,7 +28,7 @@ use alarms::Alarms;
 use app::QueueApplications;
 pub(crate) use app::{App, REQUESTS_TRIED, Sleep};
 pub(crate) use commit::IndexChange;
-pub(crate) use holds::{Hold, HoldChange, HoldKind, HoldProgress, NodeHold, Slots};
+pub(crate) use holds::{Hold, HoldChange, HoldKind, HoldProgress, NodeHold, Preemption, Slots};
 use model::records::{ApplicationId, AttemptId, ContainerId, Now, Resources};
 pub(crate) use node::Node;
 use node::Nodes;
@@ -167,7 +167,7 @@ impl Index {
     }
 
     pub(crate) fn view(&self) -> View<'_> {
-        View::of(self)
+        View(self)
     }
 
     fn open_partition(&mut self, label: &Label) -> &mut Partition {

@@ -107,10 +107,7 @@ impl NodeTree {
             return ControlFlow::Continue(());
         }
         if let Some(position) = at.checked_sub(self.nodes.len()) {
-            return match &self.nodes[position] {
-                Some(id) => visit(id),
-                None => ControlFlow::Continue(()),
-            };
+            return self.nodes[position].as_ref().map_or(ControlFlow::Continue(()), visit);
         }
         let memory = |at: usize| self.entries[at].available.memory_mb;
         let first = 2 * at + usize::from(memory(2 * at + 1) > memory(2 * at));

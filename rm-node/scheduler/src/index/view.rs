@@ -16,13 +16,9 @@ use crate::state::{ContainerAllocation, Label, SchedulerApplication, SchedulerSt
 ///
 /// A lookup that does not return an `Option` panics on an unknown id, so give it only ids that the view gave out.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a>(&'a Index);
+pub(crate) struct View<'a>(pub(super) &'a Index);
 
 impl<'a> View<'a> {
-    pub(super) fn of(index: &'a Index) -> Self {
-        Self(index)
-    }
-
     pub(crate) fn state(self) -> &'a SchedulerState {
         &self.0.state
     }
@@ -47,8 +43,8 @@ impl<'a> View<'a> {
         self.0.work.needs_pass
     }
 
-    pub(crate) fn next_alarm(self) -> Option<Duration> {
-        self.0.alarms.next()
+    pub(crate) fn next_wake(self) -> Option<Duration> {
+        if self.needs_pass() { Some(self.now().elapsed) } else { self.0.alarms.next() }
     }
 
     pub(crate) fn partitions(self) -> &'a BTreeMap<Label, Partition> {

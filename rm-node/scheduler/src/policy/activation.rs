@@ -23,10 +23,8 @@ pub(crate) fn limits_reached(view: View, id: ApplicationId) -> Vec<(Limit, Queue
             reached.push((Limit::QueueParallelApplications, queue.id));
         }
     }
-    if is_reached(
-        view.settings().max_parallel_apps_of(&app.user),
-        view.active_applications_of(&app.user).len(),
-    ) {
+    let user_limit = view.settings().max_parallel_apps_of(&app.user);
+    if is_reached(user_limit, view.active_applications_of(&app.user).len()) {
         reached.push((Limit::UserParallelApplications, app.leaf));
     }
     if let Some(limit) = master_limit_reached(view, id) {

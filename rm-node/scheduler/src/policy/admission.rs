@@ -58,9 +58,9 @@ fn choose_leaf<'a>(view: View<'a>, submission: &Submission, user: &User) -> Resu
     if let Some(reservation) = submission.reservation {
         return reserved_leaf(view, reservation, queue).map(Cow::Borrowed);
     }
-    let placement =
+    let path =
         view.tree().place(&queues::Submission { user: &user.name, groups: &user.groups, name, queue })?;
-    view.tree().preview(&placement.path)
+    view.tree().preview(&path)
 }
 
 /// The leaf of an active reservation, for an application that was submitted to `queue`. An error is the application's
@@ -135,10 +135,8 @@ pub(crate) fn check_cluster_takes_one_more(view: View, queue: &str) -> Result<()
 pub(crate) fn check_leaf_takes_one_more(view: View, queue: &Queue, user: &str) -> Result<(), String> {
     let path = &queue.path;
     if queue.is_stopped {
-        return Err(format!(
-            "queue {path} is STOPPED and cannot accept applications; see {}",
-            queue.key("state")
-        ));
+        let key = queue.key("state");
+        return Err(format!("queue {path} is STOPPED and cannot accept applications; see {key}"));
     }
     let (limit, user_limit) = application_limits(view, queue);
     let applications = view.applications_in(queue.id);
@@ -172,10 +170,8 @@ pub(crate) fn check_move<'a>(
         |why: String| Refusal::general(format!("Cannot move {} to queue {}: {why}", app.id, shown(queue)));
     let target = view.tree().leaf(queue).map_err(|why| {
         let hides_queues = view.settings().acls_enabled && view.tree().find(queue).is_err();
-        Refusal {
-            kind: if hides_queues { RefusalKind::AccessControl } else { RefusalKind::General },
-            ..refuse(why)
-        }
+        let kind = if hides_queues { RefusalKind::AccessControl } else { RefusalKind::General };
+        Refusal { kind, ..refuse(why) }
     })?;
     check_may_submit(view, target, user)?;
     check_may_use(view, target.reservation(), user)?;
@@ -294,10 +290,8 @@ pub(super) fn check_location(name: &str) -> Result<(), Refusal> {
     if name.len() <= MAX_LOCATION_BYTES {
         return Ok(());
     }
-    Err(invalid(&format!(
-        "the name of a host or rack has at most {MAX_LOCATION_BYTES} bytes: {}",
-        shown(name)
-    )))
+    let name = shown(name);
+    Err(invalid(&format!("the name of a host or rack has at most {MAX_LOCATION_BYTES} bytes: {name}")))
 }
 
 fn lifetime(asked: Option<i64>, queue: Option<&Queue>) -> Result<Option<i64>, Refusal> {

@@ -39,8 +39,8 @@ impl<'a> LeafLimits<'a> {
     }
 
     fn weighted(&self, amount: &Resources, user: &str) -> Resources {
-        self.calculator
-            .round_down(&scale_down(&self.calculator.round_up(amount), self.queue.user_weight(user)))
+        let weighted = scale_down(&self.calculator.round_up(amount), self.queue.user_weight(user));
+        self.calculator.round_down(&weighted)
     }
 
     fn unweighted_user_maximum(&self) -> Resources {

@@ -27,10 +27,8 @@ pub(crate) fn next(view: View, label: &str) -> Option<Next> {
         return Some(Next::Application(*id));
     }
     // While the nodes are full the applications stay awake, so that the next release finds the first one at once.
-    if !partition.has_room()
-        || partition.root().blocked.is_some()
-        || partition.root().awake_children.is_empty()
-    {
+    let root = partition.root();
+    if !partition.has_room() || root.blocked.is_some() || root.awake_children.is_empty() {
         return None;
     }
     // Follow the least served child down to a leaf, and there take the first user who is within the limit.

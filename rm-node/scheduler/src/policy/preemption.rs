@@ -14,7 +14,7 @@ use super::claim::Claim;
 use super::ordering::rank_application;
 use super::placement;
 use super::victims::{Candidates, Freed, Reason, may_still_take};
-use crate::index::{Hold, HoldKind, Score, View};
+use crate::index::{HoldKind, IndexChange, Preemption, Score, View};
 use crate::queues::QueueId;
 use crate::resources::{Sign, remaining, sum};
 use crate::state::Label;
@@ -32,19 +32,12 @@ pub(crate) fn contested_partitions(view: View) -> Vec<Label> {
     contested.map(|partition| partition.label.clone()).collect()
 }
 
-/// The working figures of one round in one partition. The caller records each answer before it asks for the next.
-pub(crate) struct Round {
-    label: Label,
+/// The state of one round in one partition. The caller records each answer before it asks for the next.
+pub(crate) struct Round<'a> {
+    label: &'a Label,
     freed: Freed,
     /// For each leaf, the room that is held for its asks that preempt.
     claimed: BTreeMap<QueueId, Resources>,
-}
-
-/// What is left of a claim that an earlier round made.
-pub(crate) struct Review {
-    pub is_valid: bool,
-    /// The victims that no longer have to end.
-    pub spared: Vec<ContainerId>,
 }
 
 /// One part of a round: applications that claim room for the same reason, from the same candidates and budget.
@@ -58,17 +51,10 @@ pub(crate) struct Stage {
     failed: BTreeSet<(QueueId, Arc<str>, i32, Resources, u32)>,
 }
 
-/// A new or extended claim.
-pub(crate) struct Preemption {
-    pub claimant: ApplicationId,
-    pub hold: Hold,
-    pub victims: Vec<ContainerId>,
-}
-
-impl Round {
+impl<'a> Round<'a> {
     /// Also returns each application that has a claim from an earlier round, with its victims.
-    pub(crate) fn start(view: View, label: &Label) -> (Self, BTreeMap<ApplicationId, Vec<ContainerId>>) {
-        let mut round = Self { label: label.clone(), freed: Freed::default(), claimed: BTreeMap::new() };
+    pub(crate) fn start(view: View, label: &'a Label) -> (Self, BTreeMap<ApplicationId, Vec<ContainerId>>) {
+        let mut round = Self { label, freed: Freed::default(), claimed: BTreeMap::new() };
         let mut claims: BTreeMap<ApplicationId, Vec<ContainerId>> = BTreeMap::new();
         for id in &view.partition(label).asking {
             if view.hold_of(*id, label).is_some_and(|hold| hold.kind == HoldKind::Preemption) {
@@ -82,28 +68,37 @@ impl Round {
         (round, claims)
     }
 
-    pub(crate) fn review(&mut self, view: View, id: ApplicationId, victims: Vec<ContainerId>) -> Review {
-        let valid = Claim::existing(view, id, &self.label).filter(|claim| {
+    /// Checks a claim of an earlier round. Spares the victims that it no longer needs, and drops it if it cannot succeed.
+    pub(crate) fn review(
+        &mut self,
+        view: View,
+        id: ApplicationId,
+        victims: Vec<ContainerId>,
+    ) -> Vec<IndexChange<'a>> {
+        let valid = Claim::existing(view, id, self.label).filter(|claim| {
             !claim.is_short(&self.freed) && victims.iter().all(|victim| may_still_take(*victim, &claim.ask))
         });
-        let mut spared = Vec::new();
+        let mut changes = Vec::new();
         for victim in victims {
             self.freed.count(view, victim, Sign::Minus);
             if valid.as_ref().is_some_and(|claim| claim.needs(victim, &self.freed)) {
                 self.freed.count(view, victim, Sign::Plus);
             } else {
-                spared.push(victim);
+                changes.push(IndexChange::PreemptionCancelled(victim));
             }
         }
         if let Some(claim) = &valid {
             *self.claimed.entry(claim.ask.app.leaf).or_default() += &claim.amount();
+            changes.push(IndexChange::WokenIn(id, self.label));
+        } else {
+            changes.push(IndexChange::HoldDropped(id, self.label));
         }
-        Review { is_valid: valid.is_some(), spared }
+        changes
     }
 
     /// The applications that have unmet asks, by leaf and then by rank.
     pub(crate) fn claimants_by_leaf(&self, view: View) -> BTreeMap<QueueId, Vec<ApplicationId>> {
-        let asking = view.partition(&self.label).asking.iter();
+        let asking = view.partition(self.label).asking.iter();
         let ranks: BTreeSet<_> = asking.map(|id| rank_application(view, *id)).collect();
         let mut leaves: BTreeMap<QueueId, Vec<ApplicationId>> = BTreeMap::new();
         for rank in ranks {
@@ -117,7 +112,7 @@ impl Round {
         if view.state().calendar.is_empty() {
             return None;
         }
-        let partition = view.partition(&self.label);
+        let partition = view.partition(self.label);
         let mut claimants = VecDeque::new();
         for (leaf, applications) in self.claimants_by_leaf(view) {
             let usage = &partition.queues[&leaf];
@@ -130,20 +125,20 @@ impl Round {
         if claimants.is_empty() {
             return None;
         }
-        let candidates = Candidates::new(view, &self.label, Reason::Reservation, QueueId::ROOT);
+        let candidates = Candidates::new(view, self.label, Reason::Reservation, QueueId::ROOT);
         Some(Stage::new(claimants, candidates, f64::INFINITY))
     }
 
     /// Leaves that are under their guarantees take room from other leaves. The least served leaf goes first.
     pub(crate) fn across_queues(&self, view: View) -> Option<Stage> {
-        let partition = view.partition(&self.label);
+        let partition = view.partition(self.label);
         let calculator = &partition.calculator;
         let mut owed = 0.0;
         let mut underserved = Vec::new();
         for (leaf, applications) in self.claimants_by_leaf(view) {
             let usage = &partition.queues[&leaf];
             let claimed = self.claimed.get(&leaf).cloned().unwrap_or_default();
-            let pending = sum(applications.iter().map(|id| view.pending(*id, &self.label)));
+            let pending = sum(applications.iter().map(|id| view.pending(*id, self.label)));
             let unused =
                 calculator.share(&usage.share.guaranteed) - calculator.share(&usage.used.plus(&claimed));
             let due = unused.min(calculator.share(&remaining(&pending, &claimed)));
@@ -160,7 +155,7 @@ impl Round {
         let settings = &view.settings().preemption;
         let budget = owed.min(settings.round_fraction) * settings.natural_termination_factor;
         let claimants = underserved.into_iter().flat_map(|(_, applications)| applications).collect();
-        let candidates = Candidates::new(view, &self.label, Reason::Guarantee, QueueId::ROOT);
+        let candidates = Candidates::new(view, self.label, Reason::Guarantee, QueueId::ROOT);
         Some(Stage::new(claimants, candidates, budget))
     }
 
@@ -172,7 +167,7 @@ impl Round {
         claimants: Vec<ApplicationId>,
     ) -> Option<Stage> {
         let settings = view.settings().preemption.within_queues.as_ref()?;
-        let partition = view.partition(&self.label);
+        let partition = view.partition(self.label);
         let usage = &partition.queues[&leaf];
         if view.tree()[leaf].intra_queue_preemption_disabled
             || partition.calculator.utilization(&usage.used, &usage.share.guaranteed)
@@ -181,13 +176,13 @@ impl Round {
             return None;
         }
         let budget = partition.calculator.share(&usage.share.guaranteed) * settings.max_allowable_limit;
-        Some(Stage::new(claimants.into(), Candidates::new(view, &self.label, Reason::Rank, leaf), budget))
+        Some(Stage::new(claimants.into(), Candidates::new(view, self.label, Reason::Rank, leaf), budget))
     }
 
     /// Goes through the stage's remaining claimants, and returns the first claim that succeeds.
     pub(crate) fn next_claim(&mut self, view: View, stage: &mut Stage) -> Option<Preemption> {
         while let Some(id) = stage.claimants.pop_front() {
-            let Some(ask) = first_ask(view, id, &self.label) else { continue };
+            let Some(ask) = first_ask(view, id, self.label) else { continue };
             // Asks of one kind fail alike, unless one of them rules out some nodes.
             let takes_any_node = !ask.is_strict() && ask.record.blacklist.is_empty();
             let kind =

@@ -38,17 +38,15 @@ impl Candidates {
     /// guarantee, the application that is last in its leaf, the container of the lowest priority, the newest.
     pub(super) fn new(view: View, label: &str, reason: Reason, within: QueueId) -> Self {
         let partition = view.partition(label);
+        let calculator = &partition.calculator;
         let ignored = view.settings().preemption.ignored_over_capacity;
         let mut ranked = Vec::new();
         for app in partition.queues[&within].holders.iter().map(|id| view.app(*id)) {
             let usage = &partition.queues[&app.leaf];
-            let utilization =
-                Score::from(partition.calculator.utilization(&usage.used, &usage.share.guaranteed));
+            let utilization = Score::from(calculator.utilization(&usage.used, &usage.share.guaranteed));
             // A leaf that is only a little over its guarantee is left alone.
-            let is_preemptable = reason != Reason::Guarantee
-                || partition
-                    .calculator
-                    .exceeds(&usage.used, &scale_down(&usage.share.guaranteed, 1.0 + ignored));
+            let tolerated = scale_down(&usage.share.guaranteed, 1.0 + ignored);
+            let is_preemptable = reason != Reason::Guarantee || calculator.exceeds(&usage.used, &tolerated);
             let rank = rank_application(view, app.id);
             for allocation in view.record(app.id).containers.values() {
                 let container = &allocation.container;
@@ -82,9 +80,8 @@ pub(super) struct Freed {
 
 impl Freed {
     pub(super) fn count(&mut self, view: View, id: ContainerId, sign: Sign) {
-        let Some(ContainerAllocation { container, .. }) = view.state().allocation(id).map(Arc::as_ref) else {
-            return;
-        };
+        let Some(allocation) = view.state().allocation(id) else { return };
+        let container = &allocation.container;
         let app = view.app(id.application());
         sign.update_set(&mut self.containers, id);
         sign.add(self.by_node.entry(container.node.clone()).or_default(), &container.size);

@@ -187,13 +187,8 @@ impl QueueTree {
             let templates = templates(&parent.path, kind, is_leaf);
             let prefixes = [&path].into_iter().chain(&templates).map(|start| full_key(&format!("{start}.")));
             let scope = Scope(prefixes.collect());
-            let resolver = Resolver {
-                keys,
-                settings: self.settings(),
-                scope,
-                parent: Some(parent),
-                created_by: Some(kind),
-            };
+            let settings = self.settings();
+            let resolver = Resolver { keys, settings, scope, parent: Some(parent), created_by: Some(kind) };
             let queue = resolver.queue(QueueId(self.next_id.0 + index as u64), path, !is_leaf);
             queues.push(Queue { template: templates.into_iter().next(), ..queue });
         }
@@ -226,8 +221,6 @@ fn templates(parent: &str, kind: AutoCreation, is_leaf: bool) -> Vec<String> {
     let patterns =
         (1..=parts.len()).rev().map(|kept| parts[..kept].join(".") + &".*".repeat(parts.len() - kept));
     let names = [if is_leaf { "leaf-template" } else { "parent-template" }, "template"];
-    names
-        .iter()
-        .flat_map(|name| patterns.clone().map(move |pattern| format!("{pattern}.{FLEXIBLE}.{name}")))
-        .collect()
+    let with_patterns = |name| patterns.clone().map(move |pattern| format!("{pattern}.{FLEXIBLE}.{name}"));
+    names.into_iter().flat_map(with_patterns).collect()
 }

@@ -85,10 +85,8 @@ impl Editor {
         }
         for (key, value) in &edit.global {
             if !QueueSource::is_queue_key(key) {
-                return Err(format!(
-                    "`{}` is not a key of the queue file; set it in yarn-site.xml",
-                    shown(key)
-                ));
+                let key = shown(key);
+                return Err(format!("`{key}` is not a key of the queue file; set it in yarn-site.xml"));
             }
             self.set(key.clone(), value)?;
         }
@@ -96,13 +94,11 @@ impl Editor {
     }
 
     fn remove(&mut self, path: &str) -> Result<(), String> {
-        let Some((parent, name)) = path.rsplit_once('.').filter(|_| self.has(path)) else {
-            return Err(if path == "root" {
-                "root cannot be removed".to_owned()
-            } else {
-                not_found("remove", path)
-            });
-        };
+        if path == "root" {
+            return Err("root cannot be removed".to_owned());
+        }
+        let listed = path.rsplit_once('.').filter(|_| self.has(path));
+        let (parent, name) = listed.ok_or_else(|| not_found("remove", path))?;
         let others: Vec<_> = self.children(parent).filter(|child| *child != name).collect();
         self.set(children_key(parent), &others.join(","))?;
         let prefix = full_key(&format!("{path}."));
@@ -154,10 +150,8 @@ fn children_key(path: &str) -> String {
 }
 
 fn not_found(action: &str, path: &str) -> String {
-    format!(
-        "cannot {action} `{}`: the queue is not found; give the full path of a configured queue",
-        shown(path)
-    )
+    let path = shown(path);
+    format!("cannot {action} `{path}`: the queue is not found; give the full path of a configured queue")
 }
 
 #[cfg(test)]

@@ -131,18 +131,14 @@ impl Mappings {
         let rules = match serde_json::from_str::<JsonRules>(json) {
             Ok(JsonRules { rules, unknown }) => {
                 if let Some(field) = unknown.keys().next() {
-                    keys.warn(
-                        &key,
-                        &format!("the field `{}` has no effect; rules go in `rules`", shown(field)),
-                    );
+                    let why = format!("the field `{}` has no effect; rules go in `rules`", shown(field));
+                    keys.warn(&key, &why);
                 }
                 rules
             }
             Err(error) => {
-                return keys.refuse(
-                    &key,
-                    &format!("JSON of the form {{\"rules\": [...]}}: {}", shown(&error.to_string())),
-                );
+                let error = shown(&error.to_string());
+                return keys.refuse(&key, &format!("JSON of the form {{\"rules\": [...]}}: {error}"));
             }
         };
         for (index, rule) in rules.into_iter().enumerate().take(MAX_RULES + 1) {
@@ -195,12 +191,8 @@ fn check_target(tree: &QueueTree, target: &str) -> Result<(), String> {
 
 fn legacy_rule(subject: Subject, name: &str, wildcard: &str, target: &str) -> Rule {
     let action = Action::Place { target: target.to_owned(), may_create: true };
-    Rule {
-        subject,
-        name: (name != wildcard).then(|| name.to_owned()),
-        action,
-        fallback: Fallback::PlaceDefault,
-    }
+    let name = (name != wildcard).then(|| name.to_owned());
+    Rule { subject, name, action, fallback: Fallback::PlaceDefault }
 }
 
 fn fields(entry: &str) -> Vec<&str> {

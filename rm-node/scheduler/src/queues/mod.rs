@@ -28,7 +28,7 @@ mod warnings;
 pub use acl::{Acl, Right};
 pub use capacity::{Amount, Capacity};
 pub use edit::QueueEdit;
-pub use placement::{Placement, Submission};
+pub use placement::Submission;
 pub use plans::{PlanRole, PlanRules, ReservationSettings};
 pub use queue::{ApplicationOrder, AutoCreation, Entitlement, Labels, Queue, QueueId, QueueOrder};
 pub use settings::{Calculator, IntraQueuePreemption, Preemption, Settings};

@@ -18,17 +18,10 @@ pub struct Submission<'a> {
     pub queue: &'a str,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placement {
-    /// The full path of a leaf.
-    pub path: String,
-    /// The leaf does not exist yet: see [`QueueTree::add_auto_queue`].
-    pub must_create: bool,
-}
-
 impl QueueTree {
-    /// Applies the mapping rules, or else takes the queue that was named. An error is the application's diagnostics.
-    pub fn place(&self, submission: &Submission) -> Result<Placement, String> {
+    /// Applies the mapping rules, or else takes the queue that was named. Returns the full path of a leaf, which may
+    /// have to be created first. An error is the application's diagnostics.
+    pub fn place(&self, submission: &Submission) -> Result<String, String> {
         let named = Some(submission.queue.trim()).filter(|queue| !queue.is_empty()).unwrap_or(DEFAULT_QUEUE);
         let submission = Submission { queue: named, ..*submission };
         if (named == DEFAULT_QUEUE || self.mappings.overrides)
@@ -42,7 +35,7 @@ impl QueueTree {
         if self.deepest_on(named).is_some_and(is_flexible) {
             return self.resolve_target(named, true);
         }
-        self.leaf(named).map(|leaf| Placement { path: leaf.path.clone(), must_create: false })
+        self.leaf(named).map(|leaf| leaf.path.clone())
     }
 
     /// Like [`Self::find`], for a queue that can hold applications. A reservable queue stands for its
@@ -57,11 +50,10 @@ impl QueueTree {
     }
 
     /// The result of the first mapping rule that places or rejects the submission.
-    fn map(&self, submission: &Submission) -> Option<Result<Placement, String>> {
+    fn map(&self, submission: &Submission) -> Option<Result<String, String>> {
         let mut default = "root.default".to_owned();
-        for (index, rule) in
-            self.mappings.rules.iter().enumerate().filter(|(_, rule)| rule.matches(submission))
-        {
+        let rules = self.mappings.rules.iter().enumerate();
+        for (index, rule) in rules.filter(|(_, rule)| rule.matches(submission)) {
             let rejected = |why: &str| format!("rejected by mapping rule {}{why}", index + 1);
             let placed = match &rule.action {
                 Action::Reject => return Some(Err(rejected(", which takes no such applications"))),
@@ -74,7 +66,7 @@ impl QueueTree {
                     .and_then(|path| self.resolve_target(&path, *may_create)),
             };
             return Some(match (placed, rule.fallback) {
-                (Ok(placement), _) => Ok(placement),
+                (Ok(path), _) => Ok(path),
                 (Err(_), Fallback::Skip) => continue,
                 (Err(why), Fallback::Reject) => Err(rejected(&format!(": {why}"))),
                 (Err(why), Fallback::PlaceDefault) => self
@@ -108,15 +100,13 @@ impl QueueTree {
         Ok(format!("{}{rest}", self.find(first)?.path))
     }
 
-    pub(super) fn resolve_target(&self, target: &str, may_create: bool) -> Result<Placement, String> {
+    pub(super) fn resolve_target(&self, target: &str, may_create: bool) -> Result<String, String> {
         let path = self.full_path(target)?;
-        let must_create = may_create && self.get(&path).is_none();
-        let path = if must_create {
-            self.creatable(&path).map(|_| path.clone())?
-        } else {
-            self.leaf(&path)?.path.clone()
-        };
-        Ok(Placement { path, must_create })
+        if may_create && self.get(&path).is_none() {
+            self.creatable(&path)?;
+            return Ok(path);
+        }
+        Ok(self.leaf(&path)?.path.clone())
     }
 }
 

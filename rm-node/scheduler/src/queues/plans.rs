@@ -1,6 +1,5 @@
 //! Reservable queues. Each is a parent, with a leaf for every active reservation and one for other work.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use config::Number;
@@ -9,7 +8,7 @@ use model::records::{ReservationId, Resources};
 use super::capacity::{MEMORY, VCORES};
 use super::reader::Reader;
 use super::resolve::Resolver;
-use super::{Acl, Amount, Capacity, Entitlement, Queue, QueueId, QueueTree, Settings};
+use super::{Acl, Amount, Capacity, Queue, QueueId, QueueTree, Settings};
 
 const SYSTEM: &str = "yarn.resourcemanager.reservation-system";
 const HOUR_MS: i64 = 3_600_000;
@@ -230,13 +229,11 @@ impl QueueTree {
 
     fn add_plan_leaf(&mut self, plan: QueueId, name: &str, role: PlanRole, capacity: &Capacity) -> QueueId {
         let plan = &self[plan];
-        let entitle = |(partition, own): (&String, &Entitlement)| {
-            (
-                partition.clone(),
-                Entitlement { capacity: capacity.clone(), maximum: Capacity::ALL, ..own.clone() },
-            )
-        };
-        let partitions: BTreeMap<_, _> = plan.partitions.iter().map(entitle).collect();
+        let mut partitions = plan.partitions.clone();
+        for own in partitions.values_mut() {
+            own.capacity = capacity.clone();
+            own.maximum = Capacity::ALL;
+        }
         self.insert(Queue {
             id: self.next_id,
             parent: Some(plan.id),

@@ -129,10 +129,7 @@ impl Queue {
     }
 
     pub fn am_fraction_in(&self, partition: &str) -> f64 {
-        self.partitions
-            .get(partition)
-            .and_then(|entitlement| entitlement.am_fraction)
-            .unwrap_or(self.am_fraction)
+        self.partitions.get(partition).and_then(|own| own.am_fraction).unwrap_or(self.am_fraction)
     }
 
     pub fn user_weight(&self, user: &str) -> f64 {

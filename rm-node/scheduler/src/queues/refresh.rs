@@ -63,11 +63,8 @@ impl QueueTree {
         holds_applications: impl Fn(&Queue) -> bool,
         is_strict: bool,
     ) -> Result<Self, Vec<Problem>> {
-        let busy: BTreeSet<QueueId> = self
-            .iter()
-            .filter(|queue| queue.is_leaf && holds_applications(queue))
-            .map(|leaf| leaf.id)
-            .collect();
+        let busy = self.iter().filter(|queue| queue.is_leaf && holds_applications(queue));
+        let busy: BTreeSet<QueueId> = busy.map(|leaf| leaf.id).collect();
         let mut problems = self.changed_units(&new);
         new.inherit_reservation_leaves(self);
         for old in self.auto_queues() {
@@ -127,13 +124,8 @@ impl QueueTree {
             }
             let is_stopped = old.is_stopped
                 || self.source.text(&state).is_some_and(|text| text.eq_ignore_ascii_case("STOPPED"));
-            return (!is_stopped).then(|| {
-                self.removed(
-                    old_tree,
-                    old,
-                    &format!("it is running; to remove or move it, set {state} to STOPPED"),
-                )
-            });
+            let why = format!("it is running; to remove or move it, set {state} to STOPPED");
+            return (!is_stopped).then(|| self.removed(old_tree, old, &why));
         };
         let is_legacy = |queue: &Queue| matches!(queue.auto_creation, Some(AutoCreation::Legacy { .. }));
         let (key, expected) = match (old.is_leaf, new.is_leaf) {
@@ -164,10 +156,8 @@ impl QueueTree {
     fn removed(&self, old_tree: &Self, old: &Queue, why: &str) -> Problem {
         let kept = old_tree.lineage(old.id).find_map(|above| self.get(&above.path)).unwrap_or(self.root());
         let was_plan = old_tree.get(&kept.path).is_some_and(|before| before.plan_rules().is_some());
-        self.source.invalid(
-            &kept.key(if was_plan { "reservable" } else { "queues" }),
-            &format!("{} to stay, since {why}", old.path),
-        )
+        let key = kept.key(if was_plan { "reservable" } else { "queues" });
+        self.source.invalid(&key, &format!("{} to stay, since {why}", old.path))
     }
 
     fn lowers_allocation(&self, old: &Queue, new: &Queue) -> bool {

@@ -8,7 +8,7 @@ use config::{Number, amount, split_list};
 use model::records::Resources;
 use model::text::shown;
 
-use super::acl::{read_acls, read_priority_rules};
+use super::acl::{Acl, read_acls, read_priority_rules};
 use super::capacity::{MEMORY, VCORES, read_pairs};
 use super::queue::in_partition;
 use super::reader::{Reader, Scope};
@@ -32,11 +32,8 @@ impl<'a> Resolver<'_, 'a> {
         let is_leaf = !has_children && auto_creation.is_none() && self.parent.is_some();
         let labels = self.labels();
         let (maximum_lifetime, default_lifetime, written_default_lifetime) = self.lifetimes();
-        let submit = self.key("acl_submit_applications");
-        let administer = self.key("acl_administer_queue");
         let parent = self.parent;
         let defaults = &self.settings.defaults;
-        let are_enforced = self.settings.acls_enabled;
         let mut queue = Queue {
             id,
             parent: parent.map(|parent| parent.id),
@@ -72,18 +69,8 @@ impl<'a> Resolver<'_, 'a> {
                     parent.intra_queue_preemption_disabled
                 }),
             plan_role: self.plan_role(is_leaf),
-            submit_acls: read_acls(
-                self.keys,
-                &submit,
-                parent.map(|parent| &parent.submit_acls),
-                are_enforced,
-            ),
-            administer_acls: read_acls(
-                self.keys,
-                &administer,
-                parent.map(|parent| &parent.administer_acls),
-                are_enforced,
-            ),
+            submit_acls: self.acls("acl_submit_applications", |parent| &parent.submit_acls),
+            administer_acls: self.acls("acl_administer_queue", |parent| &parent.administer_acls),
             priority_rules: Vec::new(),
         };
         self.add_user_weights(&mut queue);
@@ -130,6 +117,11 @@ impl<'a> Resolver<'_, 'a> {
         self.read(setting, Reader::flag).unwrap_or(self.parent.is_some_and(of_parent))
     }
 
+    fn acls(&mut self, setting: &str, of_parent: fn(&Queue) -> &Vec<Arc<Acl>>) -> Vec<Arc<Acl>> {
+        let key = self.key(setting);
+        read_acls(self.keys, &key, self.parent.map(of_parent), self.settings.acls_enabled)
+    }
+
     fn auto_creation(&mut self, has_children: bool) -> Option<AutoCreation> {
         let is_on = |this: &mut Self, kind: &str| {
             this.created_by.is_none() && this.read(&format!("{kind}.enabled"), Reader::flag) == Some(true)
@@ -164,10 +156,8 @@ impl<'a> Resolver<'_, 'a> {
             });
         match (written, self.parent.filter(|parent| parent.is_stopped)) {
             (Some(false), Some(parent)) if self.created_by.is_none() => {
-                self.keys.refuse(
-                    &key,
-                    &format!("STOPPED or no value, since its parent {} is stopped", parent.path),
-                );
+                let expected = format!("STOPPED or no value, since its parent {} is stopped", parent.path);
+                self.keys.refuse(&key, &expected);
                 true
             }
             (_, Some(_)) => true,
@@ -265,10 +255,9 @@ impl<'a> Resolver<'_, 'a> {
             && maximum.is_absolute() != capacity.is_absolute()
         {
             let form = if capacity.is_absolute() { "amounts in brackets" } else { "a percentage" };
-            self.keys.warn(
-                &maximum_key,
-                &format!("with this queue's capacity only {form} can be its maximum, so this has no effect"),
-            );
+            let why =
+                format!("with this queue's capacity only {form} can be its maximum, so this has no effect");
+            self.keys.warn(&maximum_key, &why);
             maximum = Capacity::ALL;
         }
         let am_setting = in_partition(partition, "maximum-am-resource-percent");
@@ -325,16 +314,11 @@ impl<'a> Resolver<'_, 'a> {
         let mut written = Vec::new();
         if let Some(list) = self.keys.text(&list_key) {
             let list = list.trim_start_matches('[').trim_end_matches(']');
-            let pairs = read_pairs(
-                self.keys,
-                &list_key,
-                list,
-                types,
-                "amounts such as memory-mb=4096,vcores=2",
-                amount,
-            );
-            written
-                .extend(pairs.into_iter().flatten().map(|(name, amount)| (list_key.clone(), name, amount)));
+            let expected = "amounts such as memory-mb=4096,vcores=2";
+            let pairs = read_pairs(self.keys, &list_key, list, types, expected, amount);
+            for (name, amount) in pairs.into_iter().flatten() {
+                written.push((list_key.clone(), name, amount));
+            }
         } else {
             for (setting, name) in [("maximum-allocation-mb", MEMORY), ("maximum-allocation-vcores", VCORES)]
             {
@@ -394,10 +378,8 @@ impl<'a> Resolver<'_, 'a> {
         let key = self.key("default-application-lifetime");
         let own = self.keys.count(&key);
         if let Some(maximum) = maximum.filter(|maximum| own > Some(maximum.as_secs())) {
-            self.keys.refuse(
-                &key,
-                &format!("at most the queue's maximum-application-lifetime, {}", maximum.as_secs()),
-            );
+            let seconds = maximum.as_secs();
+            self.keys.refuse(&key, &format!("at most the queue's maximum-application-lifetime, {seconds}"));
         }
         let written = own.or(self.parent.and_then(|parent| parent.written_default_lifetime));
         (maximum, written.and_then(positive).into_iter().chain(maximum).min(), written)

@@ -182,9 +182,8 @@ impl QueueSource {
     pub(super) fn or_default_queue(&self) -> Self {
         let mut source = self.clone();
         if self.under(&full_key("root.")).next().is_none() {
-            source.keys.extend(
-                Self::from_pairs([("root.queues", "default"), ("root.default.capacity", "100")]).keys,
-            );
+            let default = Self::from_pairs([("root.queues", "default"), ("root.default.capacity", "100")]);
+            source.keys.extend(default.keys);
         }
         source
     }

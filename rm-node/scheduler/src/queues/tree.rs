@@ -135,13 +135,13 @@ impl QueueTree {
             keys.refuse(&list_key, "the names of root's children, such as `default`");
         }
         for name in names {
-            if depth == MAX_DEPTH || self.len() == MAX_QUEUES {
-                let limit = if depth == MAX_DEPTH {
-                    format!("{MAX_DEPTH} levels")
-                } else {
-                    format!("{MAX_QUEUES} queues")
-                };
-                return Err(keys.source.invalid(&list_key, &format!("a tree of at most {limit}")));
+            if depth == MAX_DEPTH {
+                return Err(keys.source.invalid(&list_key, &format!("a tree of at most {MAX_DEPTH} levels")));
+            }
+            if self.len() == MAX_QUEUES {
+                return Err(keys
+                    .source
+                    .invalid(&list_key, &format!("a tree of at most {MAX_QUEUES} queues")));
             }
             self.add_configured(keys, Some(id), format!("{path}.{name}"), depth + 1)?;
         }

@@ -98,10 +98,8 @@ enum Cause {
 }
 
 pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
-    let unread = keys
-        .source
-        .under(QUEUE_PREFIX)
-        .filter(|(key, value)| !value.is_empty() && !keys.read.contains(&full_key(key)));
+    let all = keys.source.under(QUEUE_PREFIX);
+    let unread = all.filter(|(key, value)| !value.is_empty() && !keys.read.contains(&full_key(key)));
     let report = |(key, _): (&str, &str)| {
         let cause = cause(tree, key)?;
         let why = match &cause {
@@ -136,10 +134,8 @@ fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
         let could_be_meant = |setting: &&str| (infix.len() + setting.len()).abs_diff(rest.len()) <= MAX_SLIP;
         queue_keys().filter(could_be_meant).map(move |setting| format!("{infix}{setting}"))
     });
-    let weight = rest
-        .split_once('.')
-        .and_then(|(_, end)| end.rsplit_once('.'))
-        .map(|(user, _)| format!("user-settings.{user}.weight"));
+    let user = rest.split_once('.').and_then(|(_, end)| end.rsplit_once('.'));
+    let weight = user.map(|(user, _)| format!("user-settings.{user}.weight"));
     // A real key after an unknown name means that the path is misspelt, not the key.
     let is_plausible = |meant: &String| split.is_none() || meant.contains('.');
     Some(match (nearest(rest, spellings.chain(weight).filter(is_plausible)), split) {

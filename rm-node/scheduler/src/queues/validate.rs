@@ -98,16 +98,12 @@ fn children_form(tree: &QueueTree, parent: &Queue, keys: &mut Reader) -> Option<
 fn check_auto_creation(parent: &Queue, children: Form, keys: &mut Reader) {
     match parent.auto_creation {
         Some(AutoCreation::Flexible { .. }) if children != Form::Weight => {
-            keys.warn(
-                &parent.key("auto-queue-creation-v2.enabled"),
-                "no queue can be created until the children have weights",
-            );
+            let why = "no queue can be created until the children have weights";
+            keys.warn(&parent.key("auto-queue-creation-v2.enabled"), why);
         }
         Some(AutoCreation::Legacy { .. }) => {
-            keys.warn(
-                &parent.key("auto-create-child-queue.enabled"),
-                "created queues get only the capacity that the configured children leave",
-            );
+            let why = "created queues get only the capacity that the configured children leave";
+            keys.warn(&parent.key("auto-create-child-queue.enabled"), why);
         }
         _ => {}
     }
@@ -226,11 +222,10 @@ pub(super) fn excess<'a>(
     limit: &Capacity,
 ) -> Option<(&'a str, i64, i64)> {
     let is_dominant = tree.settings().calculator == Calculator::Dominant;
-    amounts.into_iter().filter(|(resource, _)| is_dominant || *resource == MEMORY).find_map(
-        |(resource, amount)| {
-            limit.amount_of(resource).filter(|&most| amount > most).map(|most| (resource, amount, most))
-        },
-    )
+    let mut counted = amounts.into_iter().filter(|(resource, _)| is_dominant || *resource == MEMORY);
+    counted.find_map(|(resource, amount)| {
+        limit.amount_of(resource).filter(|&most| amount > most).map(|most| (resource, amount, most))
+    })
 }
 
 /// No user's weight may promise them more than the whole leaf.

@@ -8,7 +8,7 @@ use super::placing::{Failure, MAX_BATCHES, Search};
 use super::request::Request;
 use super::timeline::Timeline;
 use super::{PlanView, round_down, round_up};
-use crate::resources::ROUNDING_ERROR;
+use crate::resources::scale_down;
 
 /// If a placement exceeds the user's average quota, it is tried a quarter of a window later, up to this many tries in
 /// all.
@@ -24,7 +24,8 @@ impl PlanView<'_> {
         let theirs = || others().filter(|other| other.user == user);
         let mut from = self.earliest_start(request);
         let free = self.room(self.capacity, &Load::of(others()), request, from);
-        let allowed = self.room(&self.part(self.rules.user_peak), &Load::of(theirs()), request, from);
+        let peak = self.rules.user_peak;
+        let allowed = self.room(&scale_down(self.capacity, peak), &Load::of(theirs()), request, from);
         let room = free.zip_with(&allowed, i64::min);
         let mut search = Search::new();
         for tried in 0..STARTS_TRIED {
@@ -32,12 +33,7 @@ impl PlanView<'_> {
                 Ok(allotments) => allotments,
                 Err(_) if tried > 0 => break,
                 Err(Failure::NoRoom) if room != free && search.place(request, &free, from).is_ok() => {
-                    return Err(self.over_quota(
-                        &user,
-                        self.rules.user_peak,
-                        "at once",
-                        "instantaneous-max-capacity",
-                    ));
+                    return Err(self.over_quota(&user, peak, "at once", "instantaneous-max-capacity"));
                 }
                 Err(failure) => return Err(self.why_not_placed(failure, request)),
             };
@@ -69,10 +65,6 @@ impl PlanView<'_> {
         Timeline::flat(from, end, limit.clone()).minus(&taken)
     }
 
-    fn part(&self, fraction: f64) -> Resources {
-        self.capacity.map(|amount| (amount as f64 * fraction + ROUNDING_ERROR) as i64)
-    }
-
     /// Whether a user's load `theirs` stays within the average quota in every window that overlaps `new`.
     fn is_within_average(&self, theirs: &Load, new: &Reservation) -> bool {
         let window = self.rules.window_ms;
@@ -97,7 +89,7 @@ impl PlanView<'_> {
         format!(
             "The reservation would give user {} more than the quota of {} {when}; ask for less, or raise {}",
             shown(user),
-            self.part(fraction),
+            scale_down(self.capacity, fraction),
             self.queue.key(setting)
         )
     }
@@ -114,11 +106,9 @@ impl PlanView<'_> {
                 self.capacity,
                 if request.period.is_some() { " in at least one period" } else { "" }
             ),
-            Failure::TooManyBatches => {
-                format!(
-                    "it would have to be split into more than {MAX_BATCHES} batches; ask for fewer containers"
-                )
-            }
+            Failure::TooManyBatches => format!(
+                "it would have to be split into more than {MAX_BATCHES} batches; ask for fewer containers"
+            ),
             Failure::TooHard => {
                 "the search for room took too long; use fewer stages or a narrower window".to_owned()
             }

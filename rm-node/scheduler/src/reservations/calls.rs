@@ -114,20 +114,12 @@ impl<'a> ReservationCalls<'a> {
             return Ok(None);
         }
         if queue.is_stopped {
-            return Err(Refusal::general(format!(
-                "Queue {} is STOPPED, so it takes no reservations",
-                queue.path
-            )));
+            let text = format!("Queue {} is STOPPED, so it takes no reservations", queue.path);
+            return Err(Refusal::general(text));
         }
         let user = old.map_or_else(|| self.user.into(), |old| old.user.clone());
-        let draft = Reservation {
-            id,
-            queue: queue.path.clone(),
-            user,
-            accepted: now,
-            definition,
-            allotments: Vec::new(),
-        };
+        let queue = queue.path.clone();
+        let draft = Reservation { id, queue, user, accepted: now, definition, allotments: Vec::new() };
         let booked = plan.book(draft, &request).map_err(Refusal::general)?;
         self.check_calendar_size(&booked)?;
         Ok(Some(CalendarChange::Booked(Arc::new(booked))))

@@ -77,10 +77,8 @@ impl<'a> Load<'a> {
             if detail_left < 0.0 {
                 held.push(Allotment { start, end, size: size.plus(&peak) });
             } else {
-                let both = recurring
-                    .over(start..end)
-                    .zip_with(&Timeline::flat(start, end, size), i64::saturating_add);
-                held.extend(both.allotments());
+                let flat = Timeline::flat(start, end, size);
+                held.extend(recurring.over(start..end).zip_with(&flat, i64::saturating_add).allotments());
             }
         }
         Timeline::highest(&held.iter().flat_map(|one| fold(one, origin, period)).collect::<Vec<_>>())
@@ -135,9 +133,6 @@ fn greatest_common_divisor(one: i64, other: i64) -> i64 {
 fn fold(allotment: &Allotment, origin: Timestamp, period: i64) -> [Allotment; 2] {
     let start = origin + (allotment.start - origin).rem_euclid(period);
     let end = start + (allotment.end - allotment.start).min(period);
-    [(start, end.min(origin + period)), (origin, end - period)].map(|(start, end)| Allotment {
-        start,
-        end,
-        size: allotment.size.clone(),
-    })
+    let part = |start, end| Allotment { start, end, size: allotment.size.clone() };
+    [part(start, end.min(origin + period)), part(origin, end - period)]
 }

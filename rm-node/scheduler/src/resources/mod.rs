@@ -69,7 +69,7 @@ impl ResourceCalculator {
         if self.exceeds(&one, &other) { other } else { one }
     }
 
-    /// Usage as a fraction of a guarantee, which counts as at min_each the minimum allocation.
+    /// Usage as a fraction of a guarantee, which counts as at least the minimum allocation.
     pub(crate) fn utilization(&self, used: &Resources, guaranteed: &Resources) -> f64 {
         self.share(used) / self.share(guaranteed).max(self.share(&self.minimum)).max(f64::MIN_POSITIVE)
     }

@@ -160,10 +160,8 @@ impl SchedulerApplication {
 
     /// The current attempt's master, while it has a container.
     pub(crate) fn master(&self) -> Option<&ContainerAllocation> {
-        self.containers
-            .get(&self.attempt.container(1))
-            .map(Arc::as_ref)
-            .filter(|allocation| allocation.is_master)
+        let first = self.containers.get(&self.attempt.container(1))?;
+        first.is_master.then_some(first)
     }
 
     pub(crate) fn pending_containers(&self) -> u64 {
@@ -172,12 +170,8 @@ impl SchedulerApplication {
 
     /// The containers that were delivered, and that their nodes have not reported.
     pub(crate) fn unused(&self) -> impl Iterator<Item = ContainerId> {
-        let unstarted = self
-            .containers
-            .values()
-            .filter(|allocation| !allocation.is_started)
-            .map(|allocation| allocation.container.id);
-        unstarted.filter(|id| !self.undelivered.contains_key(id))
+        let unstarted = self.containers.values().filter(|allocation| !allocation.is_started);
+        unstarted.map(|allocation| allocation.container.id).filter(|id| !self.undelivered.contains_key(id))
     }
 
     /// The caller updates `meter.used` and the node's usage from the result.

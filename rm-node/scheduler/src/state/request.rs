@@ -64,10 +64,8 @@ pub(crate) struct SchedulerRequest {
 impl SchedulerRequest {
     /// The hosts and racks that are still asked for.
     pub(crate) fn named(&self) -> impl Iterator<Item = (&str, AskCount)> {
-        self.locations
-            .iter()
-            .filter(|(_, asked)| asked.count > 0)
-            .map(|(name, asked)| (name.as_str(), *asked))
+        let unmet = self.locations.iter().filter(|(_, asked)| asked.count > 0);
+        unmet.map(|(name, asked)| (name.as_str(), *asked))
     }
 
     pub(crate) fn location(&self, location: &str) -> Option<AskCount> {

@@ -28,7 +28,7 @@ impl Scheduler {
         }
         for id in self.waiting_applications() {
             // An application that the limits now allow is activated by an alarm, within a heartbeat interval.
-            let is_about_to_start = !view.record(id).is_active && view.next_alarm().is_some();
+            let is_about_to_start = !view.record(id).is_active && view.next_wake().is_some();
             if self.explain(id).is_empty() && !is_about_to_start {
                 return Err(format!("{id} waits without a reason"));
             }

@@ -9,9 +9,8 @@ const FLEXIBLE: &str =
 /// The path, with `+` in front if it must be created. The application is called `job`.
 fn place(tree: &QueueTree, user: &str, groups: &[&str], queue: &str) -> Result<String, String> {
     let groups: Vec<String> = groups.iter().map(|&group| group.to_owned()).collect();
-    let Placement { path, must_create } =
-        tree.place(&Submission { user, groups: &groups, name: "job", queue })?;
-    Ok(if must_create { format!("+{path}") } else { path })
+    let path = tree.place(&Submission { user, groups: &groups, name: "job", queue })?;
+    Ok(if tree.get(&path).is_none() { format!("+{path}") } else { path })
 }
 
 /// Each rule is the inside of a JSON object, which matches all users unless it has a `type`.

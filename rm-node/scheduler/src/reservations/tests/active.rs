@@ -94,7 +94,7 @@ fn a_plan_has_a_leaf_for_each_reservation_and_one_for_the_rest() {
     let unreserved = "root.dedicated.dedicated-default";
     assert_eq!(leaves, [(unreserved, 0.75, 61_440), ("root.dedicated.reservation_7_0001", 0.25, 20_480)]);
     for (user, queue) in [("ann", "dedicated"), ("ann", PLAN), ("bob", "default")] {
-        assert_eq!(tree.place(&Submission { user, groups: &[], name: "", queue }).unwrap().path, unreserved);
+        assert_eq!(tree.place(&Submission { user, groups: &[], name: "", queue }).unwrap(), unreserved);
     }
 }
 
