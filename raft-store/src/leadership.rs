@@ -24,17 +24,13 @@ pub struct Leadership {
     term: u64,
     proposals: mpsc::Sender<Proposal>,
     lease: watch::Receiver<Lease>,
-    ended: CancellationToken,
+    pub(crate) ended: CancellationToken,
 }
 
 impl Leadership {
     pub(crate) fn new(term: u64, lease: watch::Receiver<Lease>) -> (Self, mpsc::Receiver<Proposal>) {
         let (proposals, queue) = mpsc::channel(MAX_QUEUED_PROPOSALS);
         (Self { term, proposals, lease, ended: CancellationToken::new() }, queue)
-    }
-
-    pub(crate) fn ended(&self) -> &CancellationToken {
-        &self.ended
     }
 
     pub fn term(&self) -> u64 {

@@ -25,33 +25,32 @@ impl Discovery {
     pub(super) fn decide(&self, permissions: &Permissions) -> Result<Origin, WaitReason> {
         let initialized = || {
             self.heard.iter().filter_map(|(id, reply)| match reply {
-                DiscoveryReply::Initialized(member_state) => Some((id, member_state)),
+                DiscoveryReply::Initialized(state) => Some((id, state)),
                 DiscoveryReply::Empty(_) => None,
             })
         };
-        let Some((id, latest)) =
-            initialized().max_by_key(|(_, member_state)| (member_state.floor.last, member_state.leads))
+        let Some((id, latest)) = initialized().max_by_key(|(_, state)| (state.floor.last, state.leads))
         else {
             return self.bootstrap(permissions);
         };
         let as_listed = latest.members.get(&self.own);
-        if initialized().any(|(_, member_state)| member_state.initial_members != latest.initial_members)
+        if initialized().any(|(_, state)| state.initial_members != latest.initial_members)
             || as_listed.is_some_and(|member| member.address != self.configured[&self.own])
         {
             return Err(Self::disagreement(id));
         }
+        let is_voter = as_listed.is_some_and(|member| member.voter);
+        let voters = || latest.members.iter().filter(|(_, member)| member.voter).map(|(id, _)| id);
         // If the leader does not count this member as a voter, no vote that this member forgot can matter.
-        if !latest.leads || as_listed.is_some_and(|member| member.voter) {
-            self.require(latest.members.iter().filter(|(_, member)| member.voter).map(|(id, _)| id))?;
+        if !latest.leads || is_voter {
+            self.require(voters())?;
         }
-        let term = initialized().map(|(_, member_state)| member_state.floor.term).max().unwrap_or(0);
+        let term = initialized().map(|(_, state)| state.floor.term).max().unwrap_or(0);
         // An entry that only a removed member holds was never committed, and no candidate will ever have it.
-        let voters =
-            initialized().filter(|(id, _)| latest.members.get(*id).is_some_and(|member| member.voter));
-        let last = voters.map(|(_, member_state)| member_state.floor.last).max().unwrap_or(latest.floor.last);
-        if as_listed.is_some_and(|member| member.voter) {
-            let voters = latest.members.iter().filter(|(_, member)| member.voter);
-            self.require_consent(voters.map(|(id, _)| id), permissions)?;
+        let voting = initialized().filter(|(id, _)| voters().any(|voter| voter == *id));
+        let last = voting.map(|(_, state)| state.floor.last).max().unwrap_or(latest.floor.last);
+        if is_voter {
+            self.require_consent(voters(), permissions)?;
         }
         let consent = permissions.consent.clone().or_else(|| latest.consent.clone());
         Ok(Origin { initial_members: latest.initial_members.clone(), floor: Floor { term, last }, consent })
@@ -67,7 +66,7 @@ impl Discovery {
         let mut loss = LostFolders { empty: Vec::new(), survivors: BTreeMap::new() };
         let mut uninformed = Vec::new();
         for id in voters {
-            let Some(DiscoveryReply::Initialized(member_state)) = self.heard.get(id) else {
+            let Some(DiscoveryReply::Initialized(state)) = self.heard.get(id) else {
                 // A member that has joined no longer passes the consent on, so the others must have it first.
                 if *id != self.own && !self.told.contains(id) {
                     uninformed.push(id);
@@ -75,12 +74,12 @@ impl Discovery {
                 loss.empty.push(id.clone());
                 continue;
             };
-            if member_state.consent != permissions.consent {
+            if state.consent != permissions.consent {
                 uninformed.push(id);
             }
             // A member that has never voted has no data. It only finished its discovery of a new
             // cluster first.
-            match member_state.floor {
+            match state.floor {
                 Floor { term: 1.., last } => {
                     loss.survivors.insert(id.clone(), last.map_or(0, |last| last.index));
                 }
@@ -107,11 +106,8 @@ impl Discovery {
         }
         self.require(self.configured.keys())?;
         self.require_consent(self.configured.keys(), permissions)?;
-        Ok(Origin {
-            initial_members: self.configured.clone(),
-            floor: Floor::default(),
-            consent: permissions.consent.clone(),
-        })
+        let consent = permissions.consent.clone();
+        Ok(Origin { initial_members: self.configured.clone(), floor: Floor::default(), consent })
     }
 
     fn require<'a>(&self, ids: impl Iterator<Item = &'a MemberId>) -> Result<(), WaitReason> {

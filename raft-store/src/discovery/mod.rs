@@ -80,12 +80,8 @@ async fn keep_asking(
     let ask = async |consent| {
         let (mut sender, mut receiver) =
             daemon::channel::dial(|| transport.connect(address), GREETING, Format::FIRST).await?;
-        let hello = PeerHello::Discovery {
-            from: config.id.clone(),
-            to: id.clone(),
-            members: config.members.clone(),
-            consent,
-        };
+        let members = config.members.clone();
+        let hello = PeerHello::Discovery { from: config.id.clone(), to: id.clone(), members, consent };
         sender.send(&hello).await?;
         receiver.receive::<Result<DiscoveryReply, String>>().await?.map_err(CallError::Refused)
     };
@@ -147,12 +143,8 @@ async fn answer(
             });
         }
         _ => {
-            sender
-                .send(&Err::<(), _>(format!(
-                    "{} has an empty data folder, and waits for the others",
-                    config.id
-                )))
-                .await?
+            let refusal = format!("{} has an empty data folder, and waits for the others", config.id);
+            sender.send(&Err::<(), _>(refusal)).await?;
         }
     }
     Ok(())

@@ -102,7 +102,7 @@ async fn offer_leaderships(node: &Node, term: u64) -> Result<Infallible, Fatal<T
 
 async fn serve_one_leadership(node: &Node, term: u64) -> Result<(), Fatal<Types>> {
     let (leadership, mut proposals) = Leadership::new(term, node.lease.subscribe());
-    let _ends_with_this_future = leadership.ended().clone().drop_guard();
+    let _ends_with_this_future = leadership.ended.clone().drop_guard();
     tracing::info!(term, "leading");
     node.publish_leader(Some((&node.name, term)));
     node.leadership.send_replace(Some(leadership.clone()));

@@ -26,13 +26,10 @@ pub(crate) async fn add(node: &Node, id: &str, address: &str) -> Result<(), Memb
         Some(member) if member.voter => return Ok(()),
         Some(_) => {}
         None => {
-            node.dialer.client(&name, address).probe().await.map_err(|error| {
-                MembershipError::Unreachable {
-                    id: id.to_owned(),
-                    address: address.to_owned(),
-                    reason: error.to_string(),
-                }
-            })?;
+            if let Err(error) = node.dialer.client(&name, address).probe().await {
+                let reason = error.to_string();
+                return Err(MembershipError::Unreachable { id: id.into(), address: address.into(), reason });
+            }
             change(node, ChangeMembers::AddNodes([(name.clone(), BasicNode::new(address))].into())).await?;
         }
     }
@@ -76,14 +73,14 @@ pub(crate) async fn remove(node: &Node, id: &str) -> Result<(), MembershipError>
 /// Waits for any other change, and finishes one that an earlier leader left half done. If the
 /// half-done change removes this member, it is undone instead, so that a leader is always a voter.
 async fn begin(node: &Node) -> Result<tokio::sync::MutexGuard<'_, ()>, MembershipError> {
-    let alone = node.membership_lock.lock().await;
+    let guard = node.membership_lock.lock().await;
     if node.view.borrow().role != Role::Leader {
         return Err(MembershipError::NotLeader);
     }
     if node.voters().0.len() > 1 {
         change(node, ChangeMembers::AddVoterIds([node.name.clone()].into())).await?;
     }
-    Ok(alone)
+    Ok(guard)
 }
 
 /// Returns once this member leads the changed cluster.

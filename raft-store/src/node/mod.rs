@@ -190,7 +190,7 @@ impl Node {
             self.publish_leader(None);
         }
         if let Some(leadership) = self.leadership.send_replace(None) {
-            leadership.ended().cancel();
+            leadership.ended.cancel();
         }
     }
 

@@ -106,31 +106,21 @@ impl RaftNetworkV2<Types> for Client {
             successor: request.to_node_id().clone(),
             last: request.last_log_id().copied().map(Into::into),
         };
-        match self.call(&hand_over, CALL_TIMEOUT).await? {
-            PeerReply::Yes => Ok(Ok(())),
-            _ => Err(refused().into()),
-        }
+        self.send(&hand_over).await?;
+        Ok(Ok(()))
     }
 }
 
 impl Client {
     async fn send_snapshot(&mut self, leader: Vote, data: SnapshotData) -> Result<Vote, CallError> {
         // Send an empty chunk first, so that the file is not read repeatedly for a member that is down.
-        self.send_chunk(0, Bytes::new()).await?;
+        self.send(&PeerRequest::SnapshotChunk { offset: 0, bytes: Bytes::new() }).await?;
         let image = off_thread(move || data.load()).await;
-        let file_bytes = match image {
-            Ok(image) => image.file_bytes,
-            Err(error) => {
-                tracing::error!(%error, "cannot send the snapshot");
-                return Err(error.into());
-            }
-        };
+        let image = image.inspect_err(|error| tracing::error!(%error, "cannot send the snapshot"))?;
+        let file_bytes = image.file_bytes;
         for offset in (0..file_bytes.len()).step_by(SNAPSHOT_CHUNK_BYTES) {
-            self.send_chunk(
-                offset,
-                file_bytes.slice(offset..file_bytes.len().min(offset + SNAPSHOT_CHUNK_BYTES)),
-            )
-            .await?;
+            let bytes = file_bytes.slice(offset..file_bytes.len().min(offset + SNAPSHOT_CHUNK_BYTES));
+            self.send(&PeerRequest::SnapshotChunk { offset: offset as u64, bytes }).await?;
         }
         match self.call(&PeerRequest::InstallSnapshot { leader }, INSTALL_TIMEOUT).await? {
             PeerReply::CurrentVote(vote) => Ok(vote),
@@ -138,8 +128,9 @@ impl Client {
         }
     }
 
-    async fn send_chunk(&mut self, offset: usize, bytes: Bytes) -> Result<(), CallError> {
-        match self.call(&PeerRequest::SnapshotChunk { offset: offset as u64, bytes }, CALL_TIMEOUT).await? {
+    /// Makes a call whose only good reply is `Yes`.
+    async fn send(&mut self, request: &PeerRequest) -> Result<(), CallError> {
+        match self.call(request, CALL_TIMEOUT).await? {
             PeerReply::Yes => Ok(()),
             _ => Err(refused()),
         }

@@ -95,11 +95,8 @@ pub(crate) fn check(config: &Config, state: Box<dyn StateMachine>) -> Result<Che
         _released: released.clone().drop_guard(),
     });
     if let Some(MemberIdentity { member, .. }) = stored.as_ref().filter(|stored| stored.member != config.id) {
-        return Err(StartError::OtherMember {
-            dir: dir.clone(),
-            owner: member.clone(),
-            id: config.id.clone(),
-        });
+        let owner = member.clone();
+        return Err(StartError::OtherMember { dir: dir.clone(), owner, id: config.id.clone() });
     }
     let log = inspect(&dir.join(LOG_DIR))?;
     let machine = Machine::recover(folder.clone(), state, config.compaction)?;

@@ -44,11 +44,8 @@ impl Image {
             membership: meta.last_membership.membership().into(),
         };
         let header = schema::encode(format, &header).map_err(io::Error::other)?;
-        let file_bytes = Bytes::from(envelope::wrap(
-            MAGIC,
-            format,
-            &[&(header.len() as u32).to_be_bytes(), &header, state],
-        ));
+        let length = (header.len() as u32).to_be_bytes();
+        let file_bytes = Bytes::from(envelope::wrap(MAGIC, format, &[&length, &header, state]));
         let end = file_bytes.len() - size_of::<u32>();
         Ok(Self { meta, format, state: file_bytes.slice(end - state.len()..end), file_bytes })
     }
@@ -79,20 +76,17 @@ pub(crate) enum SnapshotData {
 impl SnapshotData {
     /// Reads and verifies the snapshot. Blocks on the disk.
     pub(crate) fn load(self) -> io::Result<Image> {
-        match self {
-            Self::Stored(file, signals) => {
-                match read(&file).and_then(|bytes| Image::parse(bytes).map_err(io::Error::other)) {
-                    Ok(image) => Ok(image),
-                    Err(error) => {
-                        // The state in memory is intact, so a new snapshot repairs the file.
-                        signals.snapshot_due.notify_one();
-                        Err(io::Error::other(format!(
-                            "the snapshot file is damaged, so a new one is taken: {error}"
-                        )))
-                    }
-                }
+        let (file, signals) = match self {
+            Self::Stored(file, signals) => (file, signals),
+            Self::Loaded(image) => return Ok(*image),
+        };
+        match read(&file).and_then(|bytes| Image::parse(bytes).map_err(io::Error::other)) {
+            Ok(image) => Ok(image),
+            Err(error) => {
+                // The state in memory is intact, so a new snapshot repairs the file.
+                signals.snapshot_due.notify_one();
+                Err(io::Error::other(format!("the snapshot file is damaged, so a new one is taken: {error}")))
             }
-            Self::Loaded(image) => Ok(*image),
         }
     }
 }
@@ -144,15 +138,12 @@ impl Snapshots {
             return Ok(());
         }
         folder.raise_format(image.format)?;
-        let file =
-            durable::replace_in_own_folder(&folder.dir.join(SNAPSHOT_FILE), 0o600, &image.file_bytes[..])
-                .map_err(|error| super::explain(&folder.dir.join(SNAPSHOT_FILE), &error))?;
+        let path = folder.dir.join(SNAPSHOT_FILE);
+        let file = durable::replace_in_own_folder(&path, 0o600, &image.file_bytes[..])
+            .map_err(|error| super::explain(&path, &error))?;
         self.bytes.store(image.file_bytes.len() as u64, Ordering::Relaxed);
-        let replaced = self
-            .current
-            .lock()
-            .expect("no thread panics while it holds this lock")
-            .replace((image.meta.clone(), Arc::new(file)));
+        let new = (image.meta.clone(), Arc::new(file));
+        let replaced = self.current.lock().expect("no thread panics while it holds this lock").replace(new);
         // Closing the old file frees its blocks, which is too slow to do under the lock.
         drop(replaced);
         Ok(())
