@@ -21,6 +21,7 @@ pub(crate) struct App {
     pub leaf: QueueId,
     pub user: Arc<str>,
     pub weight: f64,
+    pub is_gang: bool,
     /// Its usage in each partition where it has any.
     pub used: BTreeMap<Label, Resources>,
     /// Its charge against the limits on masters.

@@ -28,6 +28,7 @@ impl Index {
             leaf: leaf.id,
             user: user.clone(),
             weight: leaf.user_weight(user),
+            is_gang: record.admission.is_gang,
             used: BTreeMap::new(),
             master: None,
             demands: BTreeMap::new(),

@@ -217,16 +217,19 @@ impl Index {
                 } else {
                     self.ready.insert(container.id.attempt);
                 }
-                self.sync_request(id, &matched.key);
-                self.wake(id);
+                // A gang is granted whole, so only its last container changes what the application waits for.
+                let request = || self.view().record(id).requests.get(&matched.key);
+                if !self.apps[&id].is_gang || request().is_none_or(|request| request.anywhere.count == 0) {
+                    self.sync_request(id, &matched.key);
+                    self.wake(id);
+                }
             }
             AppChange::Delivered(last) => {
                 self.apply_and_count(id, change);
                 self.start_expiry(*last);
             }
-            AppChange::Started(container) => {
+            AppChange::Started(_) => {
                 self.apply_and_count(id, change);
-                self.count_start(*container);
             }
             AppChange::Ended { id: container, .. } => {
                 let record = &self.state.applications[&id];

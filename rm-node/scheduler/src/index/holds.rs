@@ -148,7 +148,7 @@ impl Index {
     /// whole, so its first container ends the hold.
     pub(super) fn use_hold(&mut self, id: ApplicationId, key: &AskKey, granted: &NodeId) {
         let Some((label, hold)) = self.hold_for(id, key) else { return };
-        let is_used_up = hold.count <= 1 || self.view().record(id).admission.is_gang;
+        let is_used_up = hold.count <= 1 || self.apps[&id].is_gang;
         let node =
             if hold.slots.contains_key(granted) { Some(granted) } else { hold.slots.keys().next_back() };
         match node.cloned() {

@@ -1,6 +1,6 @@
 //! Keeps the index's entries for nodes in step with the state and with the nodes' reports.
 
-use model::records::{ContainerId, NodeId};
+use model::records::NodeId;
 
 use super::{Index, Node};
 use crate::resources::Sign;
@@ -75,14 +75,6 @@ impl Index {
     pub(super) fn set_queue_length(&mut self, id: &NodeId, length: u32) {
         if self.nodes.get(id).is_some_and(|node| node.queue_length != length) {
             self.edit_node(id, |node| node.queue_length = length);
-        }
-    }
-
-    /// A node has reported a container for the first time.
-    pub(super) fn count_start(&mut self, id: ContainerId) {
-        let opportunistic = self.state.allocation(id).filter(|allocation| allocation.charge().is_none());
-        if let Some(allocation) = opportunistic.cloned() {
-            self.edit_node(&allocation.container.node, |node| node.unreported -= 1);
         }
     }
 

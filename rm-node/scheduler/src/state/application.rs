@@ -225,7 +225,7 @@ impl SchedulerApplication {
                     self.edit_request(&matched.key, SchedulerRequest::deliver);
                 }
             }
-            AppChange::Started(id) => self.edit_allocation(*id, |allocation| allocation.is_started = true),
+            AppChange::Started(id) => return self.start(*id).unwrap_or_default(),
             AppChange::Ended { id, exit, at } => {
                 return AllocationDelta { before: self.end(*id, *exit, *at), after: None };
             }
@@ -264,6 +264,14 @@ impl SchedulerApplication {
         let allocation = Arc::new(allocation);
         self.containers.insert(allocation.clone());
         allocation
+    }
+
+    /// Only an opportunistic container counts differently once it has started, so only that has a delta.
+    fn start(&mut self, id: ContainerId) -> Option<AllocationDelta> {
+        let allocation = self.containers.get_mut(&id)?;
+        let before = allocation.charge().is_none().then(|| Arc::new(allocation.clone()));
+        allocation.is_started = true;
+        before.is_some().then(|| AllocationDelta { before, after: self.containers.get(&id).cloned() })
     }
 
     fn end(&mut self, id: ContainerId, exit: ExitStatus, at: Timestamp) -> Option<Arc<ContainerAllocation>> {
