@@ -34,6 +34,10 @@ impl NodeTree {
         self.nodes.len() - self.vacant.len()
     }
 
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &NodeId> {
+        self.nodes.iter().flatten()
+    }
+
     /// The entry that covers all nodes.
     pub(crate) fn largest(&self) -> &Largest {
         &self.entries[1]

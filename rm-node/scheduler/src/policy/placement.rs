@@ -128,13 +128,14 @@ pub(super) fn allowed_locality(ask: &PendingAsk, since: Duration) -> (Locality, 
     }
     // The ask does not wait for a host or rack that could not serve it even when idle.
     let fits = |capacity: &Resources| ask.calculator().fits(ask.size(), capacity);
-    let could_serve =
-        |node: &Node| node.is_accepting && fits(&node.spec.capacity) && filters::allows(ask, node);
+    let is_usable = |node: &Node| fits(&node.spec.capacity) && filters::allows(ask, node);
+    let could_serve = |node: &Node| node.is_accepting && is_usable(node);
     let waits_for_host = ask.request.named().any(|(name, _)| nodes_on_host(ask, name).any(could_serve));
     let waits_for_rack = settings.rack_locality_additional_delay > 0
         && ask.request.named().any(|(name, row)| {
             let rack = ask.partition.racks.get(name).filter(|_| row.is_relaxed);
-            !ask.record.blacklist.contains(name) && rack.is_some_and(|rack| fits(&rack.largest().capacity))
+            let rack = rack.filter(|rack| fits(&rack.largest().capacity));
+            rack.is_some_and(|rack| rack.ids().any(|id| is_usable(ask.view.node(id))))
         });
     let mut until = since;
     for (locality, waits) in [(Locality::Host, waits_for_host), (Locality::Rack, waits_for_rack)] {

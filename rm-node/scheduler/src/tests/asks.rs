@@ -105,6 +105,14 @@ fn locality_waits_one_heartbeat_for_each_level() {
 }
 
 #[test]
+fn nothing_waits_for_a_rack_whose_hosts_are_all_blacklisted() {
+    let (mut world, app, _) = racks("! rack-locality-additional-delay=10");
+    let blacklist = BlacklistChange { additions: vec!["h1".into(), "h2".into()], removals: Vec::new() };
+    world.call(app, Allocate { blacklist, ..Allocate::default() }).unwrap();
+    assert_eq!(hosts(&world.ask_for(app, &near("h1", 1))), ["h3"]);
+}
+
+#[test]
 fn a_named_host_is_taken_as_soon_as_it_has_room() {
     let (mut world, app, blocker) = racks("");
     world.ask_for(app, &near("h1", 1));
