@@ -1,8 +1,9 @@
 //! The rules about which nodes an ask may use.
 //!
 //! Placement, holds, preemption, opportunistic containers and explanations all use [`FILTERS`]. To add a rule, write a
-//! [`Filter`] and list it there. If it leaves an ask too few nodes, the ask's explanation shows the `Limit` that the
-//! filter returned. Whether a node has the room is not a filter, because each of those callers counts different room.
+//! [`Filter`] and list it there. If the rule depends on the application or its request, name it in [`has_own_rules`]
+//! too. If it leaves an ask too few nodes, the ask's explanation shows the `Limit` that the filter returned. Whether a
+//! node has the room is not a filter, because each of those callers counts different room.
 
 use model::wait::Limit;
 
@@ -15,6 +16,12 @@ type Filter = fn(ask: &PendingAsk, node: &Node, chosen: &Slots) -> Result<u32, L
 
 /// This is a constant so that the compiler can inline each filter.
 const FILTERS: &[Filter] = &[is_in_partition, serves_user, is_not_blacklisted, meets_strict_locality];
+
+/// Whether the filters may refuse this ask a node that they allow to its user's other asks in the partition.
+pub(super) fn has_own_rules(ask: &PendingAsk) -> bool {
+    let avoids_hosts = ask.is_master() && !ask.record.master_blacklist.is_empty();
+    ask.is_strict() || avoids_hosts || !ask.record.blacklist.is_empty()
+}
 
 /// Applies every filter. Returns the smallest count, or the limit of the first filter that refuses.
 #[inline]

@@ -12,8 +12,8 @@ use model::records::{ApplicationId, ContainerId, Resources};
 use super::ask::PendingAsk;
 use super::claim::Claim;
 use super::ordering::rank_application;
-use super::placement;
 use super::victims::{Candidates, Freed, Reason, may_still_take};
+use super::{filters, placement};
 use crate::index::{HoldKind, IndexChange, Preemption, Score, View};
 use crate::queues::QueueId;
 use crate::resources::{Sign, remaining, sum};
@@ -184,7 +184,7 @@ impl<'a> Round<'a> {
         while let Some(id) = stage.claimants.pop_front() {
             let Some(ask) = first_ask(view, id, self.label) else { continue };
             // Asks of one kind fail alike, unless one of them rules out some nodes.
-            let takes_any_node = !ask.is_strict() && ask.record.blacklist.is_empty();
+            let takes_any_node = !filters::has_own_rules(&ask);
             let kind =
                 (ask.app.leaf, ask.app.user.clone(), ask.record.priority, ask.size().clone(), ask.count);
             if takes_any_node && stage.failed.contains(&kind) {

@@ -199,3 +199,23 @@ fn an_ask_in_a_full_cluster_names_the_key_that_keeps_it_from_the_room() {
         assert_says(&wait.to_string(), phrase.unwrap_or("lack the room"));
     }
 }
+
+#[test]
+fn a_master_that_avoids_the_victims_host_does_not_stop_a_similar_ask_from_preempting() {
+    let keys = "! yarn.resourcemanager.am-scheduling.node-blacklisting-enabled=true
+        ! yarn.resourcemanager.am-scheduling.node-blacklisting-disable-threshold=1";
+    let queues = ". queues=a,b,c;  a 10;  b 40;  c 50 disable_preemption=true";
+    let mut world = World::with_nodes(&[queues, PREEMPTION, BORROWING, keys], &[4]);
+    let over = world.submit("u", "a");
+    assert_eq!(world.ask(over, 4, gib(1)).len(), 4);
+    world.add_node("h2", 4096);
+    let protected = world.submit("w", "c");
+    assert_eq!(hosts(&world.ask(protected, 4, gib(1))), ["h2"; 4]);
+
+    let first = world.submit_managed("v", "b", gib(1));
+    world.step(|scheduler| scheduler.start_attempt(first.application.attempt(2), &["h1".to_owned()]));
+    let second = world.submit("v", "b");
+    world.ask(second, 1, gib(1));
+    world.pass_seconds(ROUND);
+    assert_eq!(world.deliver(over).preempting.len(), 1);
+}
