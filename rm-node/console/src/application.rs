@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::templates::value;
 use crate::timeline::{Row, Timeline};
-use crate::{Frame, Listed, Paging, Past, View};
+use crate::{ContainerEvents, Frame, Listed, Paging, View};
 
 const CONTAINER_ROWS: usize = 10;
 
@@ -35,7 +35,7 @@ pub struct LogChoice {
 
 pub struct ApplicationPage {
     pub application: Application,
-    pub past: Past,
+    pub events: ContainerEvents,
     /// The names of the applications that hold the resources which this one waits for, if the
     /// viewer may see them.
     pub names: BTreeMap<ApplicationId, String>,
@@ -64,7 +64,7 @@ impl View for ApplicationPage {
     fn context(&self, frame: &Frame) -> Value {
         let Application { listed, history, may_modify, .. } = &self.application;
         let Timeline { axis, attempts, mut containers } =
-            Timeline::new(&self.application, &self.past, frame.now);
+            Timeline::new(&self.application, &self.events, frame.now);
         let choose = |row: &Row| LogChoice { container: row.id, node: row.node.clone() };
         let log = self.log.clone().or_else(|| self.default_log(&containers).map(choose));
         let log_row = containers.iter().find(|row| Some(row.id) == log.as_ref().map(|log| log.container));

@@ -21,13 +21,13 @@ pub use application::{Application, ApplicationPage, LogChoice};
 pub use applications::{ApplicationsPage, Found, Listed, Search, Status};
 pub use minijinja::Error;
 use minijinja::{Value, context};
-pub use nodes::{Heat, Node, NodeFilter, NodesPage, Order, Tenant};
+pub use nodes::{Node, NodeContainer, NodeFilter, NodesPage, Order, UseMeasure};
 pub use overview::{Overview, Sample, Span};
 pub use paging::{PAGE_ROWS, Paging};
 pub use queues::{QueueFilter, QueuesPage, is_within};
 pub use reservations::ReservationsPage;
 use serde::{Deserialize, Serialize};
-pub use timeline::{Ended, Past, Update};
+pub use timeline::{ContainerEvents, Ended, Update};
 
 /// The content of one page.
 pub trait View {

@@ -22,7 +22,7 @@ pub struct NodeFilter {
     /// Words that must each be part of the id, rack or label.
     pub q: String,
     pub state: Option<NodeState>,
-    pub heat: Heat,
+    pub heat: UseMeasure,
     pub sort: Order,
     pub page: usize,
 }
@@ -30,7 +30,7 @@ pub struct NodeFilter {
 /// What the shade of a node stands for.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Heat {
+pub enum UseMeasure {
     #[default]
     Memory,
     Vcores,
@@ -44,10 +44,11 @@ pub enum Order {
     #[default]
     Rack,
     /// Nodes that are not running come first, and then the busiest.
-    Heat,
+    #[serde(rename = "heat")]
+    Busiest,
 }
 
-impl Heat {
+impl UseMeasure {
     fn percent(self, node: &NodeReport) -> f64 {
         let (part, whole) = match self {
             Self::Memory => (node.used.memory_mb, node.capacity.memory_mb),
@@ -99,7 +100,7 @@ impl View for NodesPage {
         }
         nodes.retain(|node| state.is_none_or(|state| node.state == state));
         nodes.sort_by_cached_key(|node| (natural(&node.rack), natural(&node.id.host), node.id.port));
-        if sort == Order::Heat {
+        if sort == Order::Busiest {
             nodes
                 .sort_by_key(|node| (node.state == NodeState::Running, -(heat.percent(node) * 100.0) as i64));
         }
@@ -125,7 +126,7 @@ fn natural(name: &str) -> (&str, usize, &str) {
 }
 
 /// A cell for each node, under a link for each page of the list.
-fn map(nodes: &[&NodeReport], heat: Heat) -> Value {
+fn map(nodes: &[&NodeReport], heat: UseMeasure) -> Value {
     let columns = PAGE_ROWS * nodes.len().div_ceil(PAGE_ROWS * MAX_LINES).max(2);
     let mut shapes = BTreeMap::<_, String>::new();
     for (index, node) in nodes.iter().enumerate() {
@@ -156,11 +157,11 @@ pub struct Node {
     pub queued: u32,
     pub queue_limit: u32,
     /// The containers that the viewer may see, up to a limit.
-    pub tenants: Vec<Tenant>,
+    pub containers: Vec<NodeContainer>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tenant {
+pub struct NodeContainer {
     pub report: ContainerReport,
     pub application: ApplicationId,
     pub name: String,

@@ -81,7 +81,7 @@ impl ReservationsPage {
                 end => next.end,
                 period_ms => reservation.definition.period_ms(),
                 peak => value(reservation.peak()),
-                stretches => value(Vec::from_iter(shown.map(|it| Bar::new(axis, it.start, it.end, false)))),
+                bars => value(Vec::from_iter(shown.map(|it| Bar::new(axis, it.start, it.end, false)))),
             }
         };
         context! {

@@ -24,7 +24,7 @@ static ENGINE: LazyLock<Result<Environment, Error>> = LazyLock::new(|| {
     engine.add_filter("duration", words::duration);
     engine.add_filter("size", |size: Serde<Resources>| words::size(&size.0));
     engine.add_filter("headline", |wait: Serde<Wait>| words::headline(wait.0));
-    engine.add_filter("particulars", |wait: Serde<Wait>| words::details(wait.0));
+    engine.add_filter("details", |wait: Serde<Wait>| words::details(wait.0));
     engine.add_test("lasting", |wait: Serde<Wait>| wait.0.limit.is_lasting());
     engine.add_filter("share", share);
     engine.add_filter("having", having);

@@ -223,13 +223,13 @@ fn an_application_shows_its_reason_and_what_became_of_each_container() {
         peak_memory_mb: Some(512),
     };
     let update = |kind| Update { id: container(2).container.id, kind, size: GIB.times(2), at: NOW - 50_000 };
-    let past = Past {
+    let events = ContainerEvents {
         ended: vec![ended(3, ExitStatus::PREEMPTED), ended(7, ExitStatus(3))],
         updates: vec![update(UpdateKind::Promote), update(UpdateKind::Increase)],
     };
     let mut page = ApplicationPage {
         application,
-        past,
+        events,
         names: [(ApplicationId::new(1, 2), MARKUP.into())].into(),
         leaves: vec![MARKUP.into()],
         log: None,
@@ -283,7 +283,7 @@ fn ten_thousand_nodes_make_a_small_page() {
         BTreeSet::from_iter(html.split("<path class=").skip(1).filter_map(|it| it.split(' ').next()));
     assert!(shades.len() > 4 && html.len() < 400_000, "{shades:?} {}", html.len());
 
-    let tenant = Tenant {
+    let node_container = NodeContainer {
         report: container(1),
         application: ID,
         name: MARKUP.into(),
@@ -296,7 +296,7 @@ fn ten_thousand_nodes_make_a_small_page() {
         is_withdrawn: true,
         queued: 1,
         queue_limit: 4,
-        tenants: vec![tenant],
+        containers: vec![node_container],
     };
     assert_shows(&one, &["ask-resume", "at most 1 min", "256 MiB", "2 containers"]);
 }

@@ -18,7 +18,7 @@ const NARROWEST_PERCENT: f64 = 0.8;
 
 /// The ends and updates of an application's containers, which the replicated state no longer holds.
 #[derive(Clone, Debug, Default)]
-pub struct Past {
+pub struct ContainerEvents {
     pub ended: Vec<Ended>,
     /// Oldest first.
     pub updates: Vec<Update>,
@@ -80,7 +80,7 @@ pub(crate) struct Attempt {
     words: &'static str,
     tone: &'static str,
     took_ms: i64,
-    stretches: [Bar; 1],
+    bars: [Bar; 1],
 }
 
 #[derive(Serialize)]
@@ -97,19 +97,19 @@ pub(crate) struct Row {
     memory_mb: Option<i64>,
     has_ended: bool,
     took_ms: Option<i64>,
-    stretches: Vec<Bar>,
+    bars: Vec<Bar>,
     marks: Vec<Mark>,
 }
 
 impl Timeline {
-    pub(crate) fn new(application: &Application, past: &Past, now: Timestamp) -> Self {
+    pub(crate) fn new(application: &Application, events: &ContainerEvents, now: Timestamp) -> Self {
         let report = &application.listed.report;
-        let last_end = past.ended.iter().map(|ended| ended.at).fold(report.finished, i64::max);
+        let last_end = events.ended.iter().map(|ended| ended.at).fold(report.finished, i64::max);
         let end = if report.state.has_ended() && application.containers.is_empty() { last_end } else { now };
         let axis = report.started..end.max(report.started.saturating_add(1));
         let blank = |id, node: &NodeId, task| Row::new(application, id, node, task);
         let with_bars = |container: &Container, life| {
-            blank(container.id, &container.node, container.task).with_bars(&axis, life, container, past)
+            blank(container.id, &container.node, container.task).with_bars(&axis, life, container, events)
         };
 
         // Every master gets a row, because its logs can be found even if nothing else is known about it.
@@ -123,7 +123,7 @@ impl Timeline {
             };
             Row { words: words.to_owned(), tone, memory_mb, ..with_bars(&live.container, live.created..now) }
         });
-        let ended = past.ended.iter().map(|ended| {
+        let ended = events.ended.iter().map(|ended| {
             let (words, tone) = words::ending(ended.exit);
             let memory_mb = ended.peak_memory_mb;
             let mut row = Row {
@@ -158,8 +158,8 @@ impl Attempt {
             AttemptState::Killed => ("Killed", "killed"),
         };
         let end = if report.state.has_ended() { report.finished } else { axis.end };
-        let stretches = [Bar::new(axis, report.started, end, false)];
-        Self { number: report.id.number, words, tone, took_ms: end - report.started, stretches }
+        let bars = [Bar::new(axis, report.started, end, false)];
+        Self { number: report.id.number, words, tone, took_ms: end - report.started, bars }
     }
 }
 
@@ -186,7 +186,7 @@ impl Row {
             memory_mb: None,
             has_ended: false,
             took_ms: None,
-            stretches: Vec::new(),
+            bars: Vec::new(),
             marks: Vec::new(),
         }
     }
@@ -197,10 +197,10 @@ impl Row {
         axis: &Range<Timestamp>,
         life: Range<Timestamp>,
         last: &Container,
-        past: &Past,
+        events: &ContainerEvents,
     ) -> Self {
         let mut since = life.start;
-        for Update { kind, size, at, .. } in past.updates.iter().filter(|update| update.id == last.id) {
+        for Update { kind, size, at, .. } in events.updates.iter().filter(|update| update.id == last.id) {
             let (sign, words) = match kind {
                 UpdateKind::Increase => ("+", format!("Grown to {}", words::size(size))),
                 UpdateKind::Decrease => ("−", format!("Shrunk to {}", words::size(size))),
@@ -209,11 +209,11 @@ impl Row {
             };
             self.marks.push(Mark { left: place(axis, *at), sign, words });
             if matches!(kind, UpdateKind::Promote | UpdateKind::Demote) {
-                self.stretches.push(Bar::new(axis, since, *at, *kind == UpdateKind::Promote));
+                self.bars.push(Bar::new(axis, since, *at, *kind == UpdateKind::Promote));
                 since = *at;
             }
         }
-        self.stretches.push(Bar::new(axis, since, life.end, last.execution == ExecutionType::Opportunistic));
+        self.bars.push(Bar::new(axis, since, life.end, last.execution == ExecutionType::Opportunistic));
         Self { size: Some(last.size.clone()), took_ms: Some(life.end - life.start), ..self }
     }
 }

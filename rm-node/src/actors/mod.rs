@@ -12,13 +12,13 @@
 //!
 //! All actors run on one thread. The scheduler does most of the work anyway, and a simulation's seed must replay.
 
-#[cfg(test)]
-mod comparison;
 mod roles;
 mod roots;
 #[cfg(test)]
 mod scenario_tests;
 mod shell;
+#[cfg(test)]
+mod test_comparison;
 #[cfg(test)]
 mod test_peers;
 #[cfg(test)]

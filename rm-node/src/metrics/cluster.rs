@@ -112,7 +112,8 @@ fn nodes(scrape: &Scrape, state: &ClusterState, status: &LiveStatus, sizes: &BTr
         capacity.add(&[partition], size);
     }
 
-    let measured = || status.heartbeats.values().flat_map(|vitals| &vitals.utilization).map(|(_, used)| used);
+    let measured =
+        || status.heartbeats.values().flat_map(|heartbeat| &heartbeat.utilization).map(|(_, used)| used);
     let memory_mb: f64 = measured().map(|used| used.memory_mb as f64).sum();
     let cores: f64 = measured().map(|used| f64::from(used.cores)).sum();
     // The sum of no floating-point numbers is -0, which `abs` turns into 0.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use console::{Ended, Past, Update};
+use console::{ContainerEvents, Ended, Update};
 use model::records::{ApplicationId, Completion, ExitStatus, Timestamp};
 use rm_core::records::AttemptChange;
 use rm_core::state::{ClusterState, Decision};
@@ -23,14 +23,14 @@ pub(crate) struct ContainerHistory(Arc<Mutex<Entries>>);
 
 #[derive(Default)]
 struct Entries {
-    by_application: BTreeMap<ApplicationId, Past>,
+    by_application: BTreeMap<ApplicationId, ContainerEvents>,
     /// The applications in the order of their first entry, which is the order in which they are dropped.
     arrivals: VecDeque<ApplicationId>,
     count: usize,
 }
 
 impl ContainerHistory {
-    pub(crate) fn of(&self, id: ApplicationId) -> Past {
+    pub(crate) fn of(&self, id: ApplicationId) -> ContainerEvents {
         self.entries().by_application.get(&id).cloned().unwrap_or_default()
     }
 
@@ -40,15 +40,15 @@ impl ContainerHistory {
 }
 
 impl Entries {
-    fn change(&mut self, id: ApplicationId, change: impl FnOnce(&mut Past)) {
-        let entries = |past: &Past| past.ended.len() + past.updates.len();
+    fn change(&mut self, id: ApplicationId, change: impl FnOnce(&mut ContainerEvents)) {
+        let entries = |events: &ContainerEvents| events.ended.len() + events.updates.len();
         if !self.by_application.contains_key(&id) {
             self.arrivals.push_back(id);
         }
-        let past = self.by_application.entry(id).or_default();
-        self.count -= entries(past);
-        change(past);
-        self.count += entries(past);
+        let events = self.by_application.entry(id).or_default();
+        self.count -= entries(events);
+        change(events);
+        self.count += entries(events);
         while self.count > MAX_IN_ALL
             && let Some(oldest) = self.arrivals.pop_front()
         {
@@ -57,29 +57,29 @@ impl Entries {
     }
 
     fn add_end(&mut self, end: Ended) {
-        self.change(end.container.id.application(), |past| {
-            if past.ended.len() >= MAX_PER_APPLICATION {
+        self.change(end.container.id.application(), |events| {
+            if events.ended.len() >= MAX_PER_APPLICATION {
                 let has_succeeded = |ended: &Ended| ended.exit == ExitStatus::SUCCESS;
-                let succeeded = past.ended[FIRST_KEPT..].iter().position(has_succeeded);
-                past.ended.remove(FIRST_KEPT + succeeded.unwrap_or(0));
+                let succeeded = events.ended[FIRST_KEPT..].iter().position(has_succeeded);
+                events.ended.remove(FIRST_KEPT + succeeded.unwrap_or(0));
             }
-            past.ended.push(end);
+            events.ended.push(end);
         });
     }
 
     fn add_update(&mut self, update: Update) {
-        self.change(update.id.application(), |past| {
-            if past.updates.len() >= MAX_PER_APPLICATION {
-                past.updates.remove(0);
+        self.change(update.id.application(), |events| {
+            if events.updates.len() >= MAX_PER_APPLICATION {
+                events.updates.remove(0);
             }
-            past.updates.push(update);
+            events.updates.push(update);
         });
     }
 
     fn add_peaks(&mut self, id: ApplicationId, completions: &[Completion]) {
-        let Some(past) = self.by_application.get_mut(&id) else { return };
+        let Some(events) = self.by_application.get_mut(&id) else { return };
         for Completion { id, cost, .. } in completions.iter().take(MAX_PER_APPLICATION) {
-            if let Some(ended) = past.ended.iter_mut().rfind(|ended| ended.container.id == *id) {
+            if let Some(ended) = events.ended.iter_mut().rfind(|ended| ended.container.id == *id) {
                 ended.peak_memory_mb = cost.map(|cost| cost.peak_memory_mb).filter(|peak| *peak > 0);
             }
         }

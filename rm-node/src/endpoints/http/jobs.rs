@@ -20,7 +20,7 @@ pub(super) fn routes(api: &mut Api) {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Place {
+struct UploadPosition {
     /// The bytes in the whole upload. With no body the request only checks the limits, and 0 withdraws the upload.
     total: u64,
     /// The position of the body in the upload.
@@ -28,9 +28,14 @@ struct Place {
     offset: u64,
 }
 
-async fn upload(caller: HttpCaller, id: Path<String>, place: Query<Place>, body: Payload) -> Reply<Json<()>> {
+async fn upload(
+    caller: HttpCaller,
+    id: Path<String>,
+    query: Query<UploadPosition>,
+    body: Payload,
+) -> Reply<Json<()>> {
     let id = application_id(&id)?;
-    let Place { total, offset } = place.into_inner();
+    let UploadPosition { total, offset } = query.into_inner();
     let bytes = match body.to_bytes_limited(UPLOAD_PIECE_BYTES).await {
         Ok(read) => {
             read.map_err(|error| Refusal::general(format!("The piece did not arrive whole: {error}")))?
@@ -43,7 +48,7 @@ async fn upload(caller: HttpCaller, id: Path<String>, place: Query<Place>, body:
 }
 
 #[derive(Deserialize, ToSchema)]
-struct TaskOrder {
+struct PermitRequest {
     /// What the job's AM sent on the caller's connection.
     challenge: String,
     order: String,
@@ -52,7 +57,7 @@ struct TaskOrder {
 async fn permit(
     caller: HttpCaller,
     id: Path<String>,
-    Json(TaskOrder { challenge, order }): Json<TaskOrder>,
+    Json(PermitRequest { challenge, order }): Json<PermitRequest>,
 ) -> Reply<Json<String>> {
     answer(caller, PermitOrder { id: application_id(&id)?, challenge, order }).await
 }

@@ -27,12 +27,12 @@ async fn issue_log_ticket(caller: HttpCaller, id: Path<String>) -> Reply<Json<Lo
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Holder {
+struct UserQuery {
     user: String,
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Consent {
+struct RevokeOptions {
     /// Go ahead even if no admin is left with a token.
     #[serde(default)]
     force: bool,
@@ -40,19 +40,23 @@ struct Consent {
 
 async fn revoke_all(
     caller: HttpCaller,
-    Query(Holder { user }): Query<Holder>,
-    consent: Query<Consent>,
+    Query(UserQuery { user }): Query<UserQuery>,
+    options: Query<RevokeOptions>,
 ) -> Reply<Json<RevokedTokens>> {
-    if consent.force {
+    if options.force {
         answer(caller, ForceRevokeTokensOf { user }).await
     } else {
         answer(caller, RevokeTokensOf { user }).await
     }
 }
 
-async fn revoke(caller: HttpCaller, id: Path<u32>, consent: Query<Consent>) -> Reply<Json<RevokedTokens>> {
+async fn revoke(
+    caller: HttpCaller,
+    id: Path<u32>,
+    options: Query<RevokeOptions>,
+) -> Reply<Json<RevokedTokens>> {
     let id = id.into_inner();
-    if consent.force {
+    if options.force {
         answer(caller, ForceRevokeToken { id }).await
     } else {
         answer(caller, RevokeToken { id }).await

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use console::{Application, Listed, Node, Paging, Search, Status, Tenant, Viewer};
+use console::{Application, Listed, Node, NodeContainer, Paging, Search, Status, Viewer};
 use hadoop::rpc::Caller;
 use model::calls;
 use model::records::{
@@ -151,7 +151,7 @@ impl Serve for DescribeNode {
 
         let describe = move || {
             let record = state.nodes.get(&self.id)?;
-            let mut tenants = Vec::new();
+            let mut containers = Vec::new();
             let mut queued = 0;
             for (id, application) in &state.applications {
                 for live in state.scheduler.containers_of(*id).filter(|live| live.container.node == self.id) {
@@ -159,11 +159,11 @@ impl Serve for DescribeNode {
                     let report = reporter.container(live, application);
                     let is_opportunistic = report.container.execution == ExecutionType::Opportunistic;
                     queued += u32::from(is_opportunistic && report.utilization.is_none());
-                    if tenants.len() < MAX_CONTAINERS && rights.may_view(application) {
+                    if containers.len() < MAX_CONTAINERS && rights.may_view(application) {
                         let accepted = &application.accepted;
                         let name = accepted.submission.name.clone();
                         let user = accepted.admission.user.to_string();
-                        tenants.push(Tenant { report, application: *id, name, user, is_master });
+                        containers.push(NodeContainer { report, application: *id, name, user, is_master });
                     }
                 }
             }
@@ -173,7 +173,7 @@ impl Serve for DescribeNode {
                 is_withdrawn: record.is_withdrawn,
                 queued,
                 queue_limit: record.profile.queue_limit,
-                tenants,
+                containers,
             })
         };
         tokio::task::spawn_blocking(describe).await.map_err(|_| leadership_lost())

@@ -125,7 +125,7 @@ pub(super) async fn applications(request: HttpRequest) -> HttpResponse {
 }
 
 #[derive(Deserialize)]
-struct Focus {
+struct ApplicationQuery {
     container: Option<ContainerId>,
     node: Option<NodeId>,
     #[serde(default)]
@@ -139,7 +139,7 @@ pub(super) async fn application(
 ) -> HttpResponse {
     show(&request, async |caller| {
         let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
-        let Focus { container, node, page } = parameters(&request)?;
+        let ApplicationQuery { container, node, page } = parameters(&request)?;
         let application = caller.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
             RefusalKind::ApplicationNotFound => Failure::not_found(format!(
                 "This cluster has no application {id}. Either it was never submitted here, or it ended so long \
@@ -160,7 +160,7 @@ pub(super) async fn application(
         }
         let log = container.filter(|container| container.application() == id).zip(node);
         let log = log.map(|(container, node)| LogChoice { container, node });
-        Ok(ApplicationPage { application, past: console.history.of(id), names, leaves, log, page })
+        Ok(ApplicationPage { application, events: console.history.of(id), names, leaves, log, page })
     })
     .await
 }
