@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use config::Configuration;
 use model::link::NodeProfile;
 use model::records::{ApplicationId, Now, Refusal, Resources, Submission};
 use scheduler::queues::QueueSource;
@@ -87,4 +88,15 @@ pub(crate) fn responder<T: Send + 'static>() -> (Responder<T>, std::sync::mpsc::
 {
     let (sender, receiver) = std::sync::mpsc::channel();
     (Responder::new(move |result| drop(sender.send(result))), receiver)
+}
+
+impl Policy {
+    pub(crate) fn with(settings: &[(&str, &str)]) -> Arc<Self> {
+        let mut conf = Configuration::default();
+        for (key, value) in settings {
+            conf.set(key, value);
+        }
+        let is_secure = conf.flag("heddle.security.enabled", false).unwrap();
+        Arc::new(Self::read(&conf, is_secure).unwrap())
+    }
 }

@@ -46,13 +46,6 @@ impl ConnectionSource for Acceptor {
     }
 }
 
-#[cfg(test)]
-impl ConnectionSource for Box<dyn raft_store::Listener> {
-    async fn next(&mut self) -> io::Result<(Box<dyn Socket>, Peer)> {
-        Ok((self.accept().await?, Peer::default()))
-    }
-}
-
 pub(crate) async fn serve(mut listener: impl ConnectionSource, service: Arc<Service>) {
     let mut connections = JoinSet::new();
     loop {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use console::{Sample, Span};
 use hadoop::rpc::Caller;
 use model::records::{Resources, Timestamp, wall_clock};
+use rm_core::events::Totals;
 
-use crate::service::{GetTotals, Service, Totals};
+use crate::service::{GetTotals, Service};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = (Span::Day.ms() / INTERVAL.as_millis() as i64) as usize;

@@ -9,18 +9,21 @@ mod proxy_ticket;
 mod reports;
 mod routing;
 mod signing;
-mod ticket_holders;
 
-pub(crate) use calls::GetHistory;
+pub(crate) use calls::applications::GetHistory;
 pub(crate) use calls::backup::{BackUp, Restore};
 pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertificates};
 pub(crate) use calls::jobs::{PermitOrder, Upload};
 pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
 pub(crate) use calls::proxy::{FindMasterWebsite, IssueTicket, MasterWebsite, PermitChange, SignOut};
-pub(crate) use calls::queue_edits::*;
-pub(crate) use calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-pub(crate) use calls::summaries::*;
+pub(crate) use calls::queues::{
+    ApplyQueues, CheckQueues, EditQueues, Explain, GetQueueKeys, ListQueues, RollBackQueues, TryQueueEdit,
+};
+pub(crate) use calls::summaries::{
+    CountApplications, GetClusterTimestamp, GetTotals, ListApplications, ListAttempts, ShowApplication,
+    ShowNode, WithMaster,
+};
 pub(crate) use calls::tokens::{
     ForceRevokeToken, ForceRevokeTokensOf, ListTokens, RevokeToken, RevokeTokensOf,
 };

@@ -305,3 +305,9 @@ async fn answer_calls(mut listener: Box<dyn Listener>, service: Arc<Service>) {
         tokio::spawn(calls::serve(socket, answer));
     }
 }
+
+impl endpoints::link::ConnectionSource for Box<dyn raft_store::Listener> {
+    async fn next(&mut self) -> std::io::Result<(Box<dyn raft_store::Socket>, hadoop::security::Peer)> {
+        Ok((self.accept().await?, hadoop::security::Peer::default()))
+    }
+}

@@ -1,15 +1,15 @@
-//! The events of an application.
+//! The events of an application, and of the application registry.
 
 use std::sync::Arc;
 
 use model::records::{
-    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, HostName, NodeId, Refusal,
-    RefusalKind, StepKind, Timestamp, UsageReport,
+    ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, HostName, NodeChange, NodeId,
+    Refusal, RefusalKind, StepKind, Submission, Timestamp, UsageReport,
 };
-use scheduler::User;
+use scheduler::{Admission, User};
 
 use super::{Message, NodeEvent, NodeNotice, Responder, Step};
-use crate::records::NodeNumber;
+use crate::records::{NodeNumber, UploadPiece};
 
 pub enum ApplicationEvent {
     Start,
@@ -107,4 +107,26 @@ pub fn application_not_found(id: ApplicationId) -> Refusal {
         "Application with id '{id}' doesn't exist in RM. Check the id; old applications are forgotten."
     );
     Refusal::new(RefusalKind::ApplicationNotFound, text)
+}
+
+pub enum ApplicationRegistryEvent {
+    NewId(Responder<ApplicationId>),
+    /// The scheduler has checked the submission, with `verdict` as the result.
+    Submit {
+        submission: Box<Submission>,
+        verdict: Result<Admission, Refusal>,
+        reply: Responder<()>,
+    },
+    Upload {
+        piece: UploadPiece,
+        user: Arc<str>,
+        reply: Responder<()>,
+    },
+    ApplicationEnded(ApplicationId),
+    NodeChanged(NodeId, NodeChange),
+    /// The first leader has chosen this cluster timestamp.
+    Founded(Timestamp),
+    /// At least one node has new keys, so AMs need new NM tokens.
+    NodeTokensOutdated,
+    Wake,
 }

@@ -7,12 +7,14 @@ use std::time::Duration;
 use model::calls::{Allocate, ListReservations, ReplaceLabels, SubmitReservation, UpdateReservation};
 use model::link::ReportedContainer;
 use model::records::{
-    ApplicationId, AttemptId, Completion, Container, NodeId, NodeLabel, NodeState, Preview, QueueInfo,
-    QueueReport, QueueShare, Reservation, ReservationId, Resources, Submission, Timestamp,
+    ApplicationId, ApplicationState, AttemptId, Completion, Container, NodeId, NodeLabel, NodeState, Preview,
+    QueueInfo, QueueReport, QueueShare, Reservation, ReservationId, Resources, Submission, Timestamp,
+    Utilization,
 };
 use model::wait::Wait;
 use scheduler::queues::{QueueEdit, QueueSource};
 use scheduler::{NodeSpec, Problem, Right, User};
+use serde::{Deserialize, Serialize};
 
 use super::Responder;
 use crate::records::AcceptedSubmission;
@@ -87,7 +89,7 @@ pub enum NodeUpdate {
 pub enum SchedulerQuery {
     /// Why an application waits.
     Explain(ApplicationId, Responder<Vec<Wait>>),
-    Totals(Responder<ClusterTotals>),
+    Totals(Responder<Totals>),
     Queues(Responder<QueueOverview>),
     QueueInfo {
         queue: String,
@@ -141,13 +143,19 @@ pub enum SchedulerCommand {
     DeleteReservation(ReservationId, User, Responder<()>),
 }
 
-pub struct ClusterTotals {
-    /// The cluster's size, by partition.
+/// The scheduler leaves `applications` and `utilization` empty, and the service layer fills them in.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Totals {
+    /// The count in each state of all applications that the cluster has had, including forgotten ones.
+    pub applications: BTreeMap<ApplicationState, u64>,
+    /// The size of each partition.
     pub sizes: BTreeMap<String, Resources>,
-    /// The root queue's share, by partition.
+    /// The root queue's share of each partition.
     pub shares: BTreeMap<String, QueueShare>,
     pub pending_containers: u64,
     pub reserved_containers: usize,
+    /// What all containers really use.
+    pub utilization: Utilization,
 }
 
 pub struct QueueOverview {

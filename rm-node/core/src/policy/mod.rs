@@ -120,15 +120,3 @@ impl Policy {
         }
     }
 }
-
-#[cfg(test)]
-impl Policy {
-    pub(crate) fn with(settings: &[(&str, &str)]) -> Arc<Self> {
-        let mut conf = Configuration::default();
-        for (key, value) in settings {
-            conf.set(key, value);
-        }
-        let is_secure = conf.flag("heddle.security.enabled", false).unwrap();
-        Arc::new(Self::read(&conf, is_secure).unwrap())
-    }
-}

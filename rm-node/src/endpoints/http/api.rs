@@ -1,4 +1,4 @@
-//! Heddle's own routes, under `/api/v1`, and the page that tracking URLs point at.
+//! Heddle's own routes, under `/api/v1`, `/metrics`, `/health`, `/ready`, and the page that tracking URLs point at.
 
 use std::sync::Arc;
 
@@ -9,10 +9,12 @@ use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, 
 use model::calls::GetApplicationReport;
 use model::records::History;
 use rest::Api;
+use rest::monitoring::{health, readiness};
 use scheduler::queues::QueueSource;
 
 use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id};
+use crate::metrics;
 use crate::service::{
     ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
     RollBackQueues, Service,
@@ -36,6 +38,9 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     super::tokens::routes(&mut api);
     config
         .service(api.finish())
+        .configure(health)
+        .route("/ready", web::get().to(ready))
+        .route("/metrics", web::get().to(scrape))
         .route("/cluster", web::get().to(front_page))
         .route("/cluster/app/{id}", web::get().to(application_page));
 }
@@ -118,4 +123,13 @@ async fn application_page(caller: HttpCaller, id: Path<String>) -> Reply {
         .content_type(ContentType::plaintext())
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .body(text))
+}
+
+/// A follower is ready too, because it serves every call by way of its leader.
+async fn ready(service: Data<Service>) -> HttpResponse {
+    readiness(service.missing_leader())
+}
+
+async fn scrape(service: Data<Service>) -> HttpResponse {
+    metrics::scrape(&service).await.response()
 }

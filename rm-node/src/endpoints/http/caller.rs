@@ -1,8 +1,10 @@
-//! Who is calling over HTTP.
+//! Who is calling over HTTP, and which paths need a token.
 
 use std::sync::Arc;
 
-use actix_web::dev::Payload;
+use actix_web::body::{BoxBody, MessageBody};
+use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
+use actix_web::middleware::Next;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
@@ -66,4 +68,22 @@ impl FromRequest for HttpCaller {
         let request = request.clone();
         Box::pin(async move { Self::of(&request).await })
     }
+}
+
+/// These paths need no token. They say only whether this RM is up, which RM leads, and what the API is.
+const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
+
+/// Closes the web port of a secure cluster: a path that is not public needs a token, whatever its route does.
+pub(super) async fn require_token(
+    request: ServiceRequest,
+    next: Next<impl MessageBody + 'static>,
+) -> actix_web::Result<ServiceResponse<BoxBody>> {
+    let settings = &request.app_data::<Data<Service>>().expect("the server is given the service").settings;
+    let is_open = !settings.security.is_secure()
+        || PUBLIC.contains(&request.path())
+        || (settings.access.has_public_metrics && request.path() == "/metrics");
+    if !is_open && let Err(failure) = HttpCaller::of(request.request()).await {
+        return Ok(rest::turn_away(request, failure));
+    }
+    Ok(next.call(request).await?.map_into_boxed_body())
 }

@@ -4,9 +4,7 @@ mod api;
 mod caller;
 mod certificates;
 mod console;
-mod guard;
 mod jobs;
-mod monitoring;
 mod operations;
 mod proxy;
 mod replies;
@@ -38,7 +36,7 @@ pub(super) fn serve(
     let own = Data::new(AccessRules::own_caller());
     let routes = move || {
         App::new()
-            .wrap(from_fn(guard::require_token))
+            .wrap(from_fn(caller::require_token))
             .wrap(from_fn(console::intercept))
             .wrap(NormalizePath::trim())
             .wrap(from_fn(proxy::intercept))
@@ -48,7 +46,6 @@ pub(super) fn serve(
             .app_data(own.clone())
             .configure(api::routes)
             .configure(console::routes)
-            .configure(monitoring::routes)
             .configure(ws::routes)
     };
     let server = rest::serve(listener, &port, routes)?;

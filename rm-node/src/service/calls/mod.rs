@@ -1,6 +1,6 @@
 //! What each call does, grouped by its subject.
 
-mod applications;
+pub(super) mod applications;
 mod attributes;
 pub(super) mod backup;
 pub(super) mod certificates;
@@ -13,7 +13,7 @@ pub(super) mod members;
 mod nodes;
 pub(super) mod pages;
 pub(super) mod proxy;
-pub(super) mod queue_edits;
+
 pub(super) mod queues;
 mod refresh;
 mod reservations;
@@ -25,7 +25,6 @@ mod users;
 
 use std::sync::Arc;
 
-pub(crate) use applications::GetHistory;
 use hadoop::rpc::Caller;
 use model::calls::{Call, SubmitApplication};
 use model::records::{ApplicationId, Refusal};

@@ -13,7 +13,7 @@ use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, Refusa
 use model::wait::Wait;
 use rm_core::events::{QueueOverview, SchedulerCommand, SchedulerQuery};
 use rm_core::state::ClusterState;
-use scheduler::queues::{Problem, QueueSource};
+use scheduler::queues::{Problem, QueueEdit, QueueSource};
 
 use super::Found;
 use crate::epoch::Leader;
@@ -21,6 +21,14 @@ use crate::service::Serve;
 
 calls! {
     "explain": pub(crate) struct Explain { pub(crate) id: ApplicationId } -> (ApplicationState, Vec<Wait>);
+
+    /// The reply is the version of the queue configuration, and its keys.
+    "getQueueKeys": pub(crate) struct GetQueueKeys {} -> (u64, Arc<QueueSource>);
+
+    "editQueues": pub(crate) struct EditQueues { pub(crate) edit: QueueEdit } -> QueuesChanged;
+
+    /// The reply is the source that the edit would give.
+    "tryQueueEdit": pub(crate) struct TryQueueEdit { pub(crate) edit: QueueEdit } -> QueueSource;
 
     "listQueues": pub(crate) struct ListQueues {} -> Queues;
 
@@ -33,7 +41,7 @@ calls! {
     "rollBackQueues": pub(crate) struct RollBackQueues { pub(crate) from: Option<u64> } -> QueuesChanged;
 }
 
-pub(super) fn queues_changed(warnings: &[Problem], leader: &Leader) -> QueuesChanged {
+fn queues_changed(warnings: &[Problem], leader: &Leader) -> QueuesChanged {
     QueuesChanged {
         version: leader.applied().scheduler.queue_version(),
         warnings: warnings.iter().map(Problem::to_string).collect(),
@@ -41,7 +49,7 @@ pub(super) fn queues_changed(warnings: &[Problem], leader: &Leader) -> QueuesCha
 }
 
 /// The queue configuration in force. Its keys from the site files also apply to a new configuration.
-pub(super) fn site_in_force(leader: &Leader) -> Arc<QueueSource> {
+fn site_in_force(leader: &Leader) -> Arc<QueueSource> {
     leader.applied().scheduler.queue_source().cloned().unwrap_or_default()
 }
 
@@ -135,5 +143,36 @@ impl Serve for RollBackQueues {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
         leader.ask(|reply| SchedulerCommand::RollBackQueues { from: self.from, reply }).await?;
         Ok(queues_changed(&[], leader))
+    }
+}
+
+impl Serve for GetQueueKeys {
+    const IS_FOR_ADMINS: bool = true;
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let scheduler = &leader.read().await?.scheduler;
+        Ok((scheduler.queue_version(), scheduler.queue_source().cloned().unwrap_or_default()))
+    }
+}
+
+impl Serve for EditQueues {
+    const IS_FOR_ADMINS: bool = true;
+    const MAY_REPEAT: bool = false;
+
+    fn change(&self) -> Option<String> {
+        Some(format!("edit the queues: {}", self.edit))
+    }
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuesChanged, Refusal> {
+        let warnings = leader.ask(|reply| SchedulerCommand::EditQueues(self.edit, reply)).await?;
+        Ok(queues_changed(&warnings, leader))
+    }
+}
+
+impl Serve for TryQueueEdit {
+    const IS_FOR_ADMINS: bool = true;
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueueSource, Refusal> {
+        leader.ask(|reply| SchedulerQuery::PreviewQueueEdit(self.edit, reply)).await
     }
 }

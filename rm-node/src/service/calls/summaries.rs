@@ -8,9 +8,9 @@ use model::calls;
 use model::calls::{GetApplicationReport, GetApplications, GetAttempts};
 use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptId, AttemptReport, FinalStatus, NodeAddress,
-    NodeId, NodeReport, QueueShare, Refusal, Resources, Timestamp, Utilization,
+    NodeId, NodeReport, Refusal, Timestamp,
 };
-use rm_core::events::{ClusterTotals, SchedulerQuery};
+use rm_core::events::{SchedulerQuery, Totals};
 use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 
@@ -38,20 +38,6 @@ calls! {
     "listAttempts": pub(crate) struct ListAttempts { pub(crate) id: ApplicationId } -> Vec<WithMaster<AttemptReport>>;
 
     "showNode": pub(crate) struct ShowNode { pub(crate) id: NodeId } -> Option<NodeReport>;
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Totals {
-    /// The count in each state of all applications that the cluster has had, including forgotten ones.
-    pub(crate) applications: BTreeMap<ApplicationState, u64>,
-    /// The size of each partition.
-    pub(crate) sizes: BTreeMap<String, Resources>,
-    /// The root queue's share of each partition.
-    pub(crate) shares: BTreeMap<String, QueueShare>,
-    pub(crate) pending_containers: u64,
-    pub(crate) reserved_containers: usize,
-    /// What all containers really use.
-    pub(crate) utilization: Utilization,
 }
 
 /// A report, and where its AM runs or ran.
@@ -101,16 +87,7 @@ impl Serve for GetClusterTimestamp {
 
 impl Serve for GetTotals {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Totals, Refusal> {
-        let ClusterTotals { sizes, shares, pending_containers, reserved_containers } =
-            leader.ask(SchedulerQuery::Totals).await?;
-        let mut totals = Totals {
-            sizes,
-            shares,
-            pending_containers,
-            reserved_containers,
-            applications: BTreeMap::new(),
-            utilization: Utilization::default(),
-        };
+        let mut totals = leader.ask(SchedulerQuery::Totals).await?;
         let state = leader.applied();
         totals.applications = count_applications(&state, None);
         for (end, count) in &state.forgotten {

@@ -12,18 +12,10 @@ use super::availability::{HandOver, ServeHere};
 use super::{GetPosition, Service, dispatch};
 use crate::epoch::{Leader, leadership_lost};
 use crate::service::Serve;
-use crate::service::calls::backup::{BackUp, Restore};
-use crate::service::calls::certificates::*;
-use crate::service::calls::jobs::{PermitOrder, Upload};
-use crate::service::calls::members::{AddMember, ListMembers, RemoveMember};
-use crate::service::calls::pages::*;
-use crate::service::calls::proxy::*;
-use crate::service::calls::queue_edits::*;
-use crate::service::calls::queues::{ApplyQueues, CheckQueues, Explain, ListQueues, RollBackQueues};
-use crate::service::calls::summaries::*;
-use crate::service::calls::tokens::*;
-use crate::service::calls::upgrade::{FinishUpgrade, GetUpgradeStatus};
-use crate::service::calls::{GetHistory, check_size, unknown_call};
+use crate::service::calls::{
+    applications, backup, certificates, check_size, jobs, members, pages, proxy, queues, summaries, tokens,
+    unknown_call, upgrade,
+};
 
 macro_rules! served {
     (hadoop: $($method:ty),+; heddle: $($call:ty),+; here: $($own:ty),+;) => {
@@ -91,16 +83,18 @@ served! {
         CreateToken, RenewToken, CancelToken, FilterViewable,
         GetQueueInfo, RefreshQueues;
     heddle:
-        GetClusterTimestamp, GetTotals, CountApplications, ListApplications, ShowApplication, ListAttempts, ShowNode,
-        ListTokens, RevokeToken, RevokeTokensOf, ForceRevokeToken, ForceRevokeTokensOf,
-        Upload, PermitOrder, FindMasterWebsite, IssueTicket, PermitChange, SignOut,
-        ListCertificates, RevokeCertificates, AllowHost,
-        GetViewer, SearchApplications, DescribeApplication, DescribeNode, FindLogs,
-        GetQueueKeys, EditQueues, TryQueueEdit, FindShortReservations,
-        ListMembers, AddMember, RemoveMember, BackUp, Restore,
-        GetUpgradeStatus, FinishUpgrade,
-        GetHistory, DrainNodes, ResumeNodes, HandOver,
-        GetPosition, Explain, ListQueues, ApplyQueues, CheckQueues, RollBackQueues;
+        applications::GetHistory, backup::BackUp, backup::Restore,
+        certificates::ListCertificates, certificates::RevokeCertificates, certificates::AllowHost,
+        jobs::Upload, jobs::PermitOrder, members::ListMembers, members::AddMember, members::RemoveMember,
+        pages::GetViewer, pages::SearchApplications, pages::DescribeApplication, pages::DescribeNode, pages::FindLogs,
+        proxy::FindMasterWebsite, proxy::IssueTicket, proxy::PermitChange, proxy::SignOut,
+        queues::Explain, queues::ListQueues, queues::ApplyQueues, queues::CheckQueues, queues::RollBackQueues,
+        queues::GetQueueKeys, queues::EditQueues, queues::TryQueueEdit,
+        summaries::GetClusterTimestamp, summaries::GetTotals, summaries::CountApplications, summaries::ShowNode,
+        summaries::ListApplications, summaries::ShowApplication, summaries::ListAttempts,
+        tokens::ListTokens, tokens::RevokeToken, tokens::RevokeTokensOf,
+        tokens::ForceRevokeToken, tokens::ForceRevokeTokensOf, upgrade::GetUpgradeStatus, upgrade::FinishUpgrade,
+        FindShortReservations, DrainNodes, ResumeNodes, HandOver, GetPosition;
     here:
         GetServiceStatus, MonitorHealth, BecomeActive, BecomeStandby;
 }

@@ -5,7 +5,6 @@
 
 mod attributes;
 mod certificates;
-mod revoking;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

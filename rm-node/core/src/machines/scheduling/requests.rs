@@ -7,8 +7,8 @@ use scheduler::queues::{QueueEdit, QueueSource};
 use scheduler::{Problem, Scheduler, queues};
 
 use crate::events::{
-    AllocationLimits, ClusterTotals, Message, NodeRegistryEvent, QueueOverview, Responder, SchedulerCommand,
-    SchedulerQuery, Step,
+    AllocationLimits, Message, NodeRegistryEvent, QueueOverview, Responder, SchedulerCommand, SchedulerQuery,
+    Step, Totals,
 };
 use crate::records::NodeRegistryChange;
 
@@ -17,11 +17,12 @@ pub(super) fn answer(query: SchedulerQuery, scheduler: &Scheduler, step: &mut St
         SchedulerQuery::Explain(id, reply) => step.reply(reply, Ok(scheduler.explain(id))),
         SchedulerQuery::Totals(reply) => {
             let root = scheduler.queue_info("root", false, false);
-            let totals = ClusterTotals {
+            let totals = Totals {
                 sizes: scheduler.cluster_size(),
                 shares: root.map(|root| root.partitions).unwrap_or_default(),
                 pending_containers: scheduler.pending_containers(),
                 reserved_containers: scheduler.reserved_containers(),
+                ..Totals::default()
             };
             step.reply(reply, Ok(totals));
         }
