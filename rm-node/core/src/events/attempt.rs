@@ -55,10 +55,8 @@ impl AttemptEvent {
             }
             Self::Allocate(_, reply) => step.reply(reply, Err(attempt_not_found(id))),
             Self::Completed(completions) => {
-                step.send(Message::Application(
-                    id.application,
-                    ApplicationEvent::Undelivered(id, completions),
-                ));
+                let undelivered = ApplicationEvent::Undelivered(id, completions);
+                step.send(Message::Application(id.application, undelivered));
             }
             _ => {}
         }

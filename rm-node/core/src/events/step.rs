@@ -7,7 +7,7 @@ use model::records::{AttemptId, Now, Refusal, Timestamp};
 use schema::Format;
 
 use super::{Address, Message, Output, Responder};
-use crate::records::{AcceptedSubmission, ApplicationRecord, AttemptRecord};
+use crate::records::{AcceptedSubmission, ApplicationRecord, AttemptRecord, time_until};
 use crate::state::{ClusterState, Decision};
 
 /// The wall clock may be set while a deadline is pending, so it is read again this often.
@@ -97,6 +97,5 @@ pub(crate) fn expiry(since: Duration, interval: Duration) -> Duration {
 
 /// When to wake, on the [`Now::elapsed`] scale, for a deadline that is a wall time.
 pub(crate) fn wake_for_wall_time(deadline: Timestamp, now: Now) -> Duration {
-    let left = Duration::from_millis(deadline.saturating_sub(now.wall).try_into().unwrap_or(0));
-    now.elapsed + left.min(WALL_CLOCK_RECHECK)
+    now.elapsed + time_until(deadline, now.wall).min(WALL_CLOCK_RECHECK)
 }

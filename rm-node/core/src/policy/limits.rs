@@ -3,6 +3,7 @@
 use config::{ConfigError, Configuration};
 use model::records::Timestamp;
 
+use super::at_least_one;
 use crate::records::DAY_MS;
 
 pub(crate) const MAX_LIFETIME_MS: Timestamp = 3650 * DAY_MS;
@@ -65,13 +66,8 @@ pub(crate) struct Amount {
 
 impl Amount {
     pub(super) fn read_limit(conf: &Configuration) -> Result<Self, ConfigError> {
-        let at_least_one = |key, default: u32| match conf.number(key, default)? {
-            0 => Err(conf.invalid(key, "at least 1")),
-            count => Ok(count as usize),
-        };
-        Ok(Self {
-            applications: at_least_one(MAX_APPLICATIONS, 10_000)?,
-            bytes: at_least_one(MAX_MIB, 512)? << 20,
-        })
+        let applications = at_least_one(conf, MAX_APPLICATIONS, 10_000)? as usize;
+        let mib = at_least_one(conf, MAX_MIB, 512)? as usize;
+        Ok(Self { applications, bytes: mib << 20 })
     }
 }

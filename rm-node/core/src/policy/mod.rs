@@ -49,6 +49,13 @@ pub fn drain_timeout(conf: &Configuration) -> Result<i32, ConfigError> {
     conf.number("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs", 3600)
 }
 
+fn at_least_one(conf: &Configuration, key: &str, default: u32) -> Result<u32, ConfigError> {
+    match conf.number(key, default)? {
+        0 => Err(conf.invalid(key, "at least 1")),
+        count => Ok(count),
+    }
+}
+
 impl Policy {
     /// `is_secure` says whether the cluster requires tokens and certificates.
     pub fn read(conf: &Configuration, is_secure: bool) -> Result<Self, ConfigError> {
@@ -56,12 +63,8 @@ impl Policy {
             Duration::ZERO => Err(conf.invalid(key, "at least 1 millisecond")),
             interval => Ok(interval),
         };
-        let at_least_one = |key, default: u32| match conf.number(key, default)? {
-            0 => Err(conf.invalid(key, "at least 1")),
-            count => Ok(count),
-        };
-        let default_attempts = at_least_one("yarn.resourcemanager.am.max-attempts", 2)?;
-        let [container_seconds, node_seconds] = NODE_KEY_LIFETIMES.map(|key| at_least_one(key, 86_400));
+        let default_attempts = at_least_one(conf, "yarn.resourcemanager.am.max-attempts", 2)?;
+        let [container_seconds, node_seconds] = NODE_KEY_LIFETIMES.map(|key| at_least_one(conf, key, 86_400));
         let policy = Self {
             is_secure,
             heartbeat: interval("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", 1000)?,
@@ -71,7 +74,7 @@ impl Policy {
                 "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms",
                 600_000,
             )?,
-            master_key_lifetime: Duration::from_secs(at_least_one(KEY_LIFETIME, 86_400)?.into()),
+            master_key_lifetime: Duration::from_secs(at_least_one(conf, KEY_LIFETIME, 86_400)?.into()),
             node_key_lifetime: Duration::from_secs(container_seconds?.min(node_seconds?).into()),
             tokens: TokenPolicy::read(conf)?,
             user_quota: Amount::read_limit(conf)?,
@@ -82,15 +85,18 @@ impl Policy {
             node_sizes: Reading::default(),
             uploads: UploadLimits::read(conf)?,
             default_attempts,
-            max_attempts: at_least_one("yarn.resourcemanager.am.global.max-attempts", default_attempts)?,
-            diagnostics_chars: at_least_one("yarn.app.attempt.diagnostics.limit.kc", 64)? as usize * 1024,
+            max_attempts: at_least_one(
+                conf,
+                "yarn.resourcemanager.am.global.max-attempts",
+                default_attempts,
+            )?,
+            diagnostics_chars: at_least_one(conf, "yarn.app.attempt.diagnostics.limit.kc", 64)? as usize
+                * 1024,
         };
         if policy.master_key_lifetime <= policy.master_expiry.saturating_mul(3) {
             let seconds = policy.master_expiry.as_secs() * 3;
-            return Err(conf.invalid(
-                KEY_LIFETIME,
-                &format!("more than {seconds}, which is three times {MASTER_EXPIRY}"),
-            ));
+            let expected = format!("more than {seconds}, which is three times {MASTER_EXPIRY}");
+            return Err(conf.invalid(KEY_LIFETIME, &expected));
         }
         Ok(policy)
     }
@@ -105,11 +111,8 @@ impl Policy {
     }
 
     pub fn attempts_allowed(&self, asked: i32) -> u32 {
-        u32::try_from(asked)
-            .ok()
-            .filter(|asked| *asked > 0)
-            .unwrap_or(self.default_attempts)
-            .min(self.max_attempts)
+        let wanted = if asked > 0 { asked.cast_unsigned() } else { self.default_attempts };
+        wanted.min(self.max_attempts)
     }
 
     /// Shortens diagnostics to the limit. It keeps their end, which most often has the cause of a failure.

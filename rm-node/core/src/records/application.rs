@@ -179,11 +179,8 @@ impl ApplicationRecord {
     }
 
     pub fn refusal_in_this_state(&self, what: &str) -> Refusal {
-        Refusal::general(format!(
-            "Application {} in {} state {what}.",
-            self.accepted.submission.id,
-            self.phase.visible()
-        ))
+        let id = self.accepted.submission.id;
+        Refusal::general(format!("Application {id} in {} state {what}.", self.phase.visible()))
     }
 
     pub fn final_status(&self) -> FinalStatus {

@@ -12,7 +12,7 @@ use model::certificate::{Fingerprint, NODE_CERTIFICATE_DAYS, PeerKey};
 use model::records::{NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::DAY_MS;
+use super::{DAY_MS, time_until};
 
 pub(crate) const CERTIFICATE_LIFETIME_MS: Timestamp = NODE_CERTIFICATE_DAYS as Timestamp * DAY_MS;
 
@@ -63,9 +63,7 @@ pub enum CertificateRejection {
 impl NodeCertificate {
     /// A certificate is renewed half-way through its life.
     pub fn time_to_renewal(&self, now: Timestamp) -> Duration {
-        Duration::from_millis(
-            (self.expires - CERTIFICATE_LIFETIME_MS / 2).saturating_sub(now).try_into().unwrap_or(0),
-        )
+        time_until(self.expires - CERTIFICATE_LIFETIME_MS / 2, now)
     }
 }
 

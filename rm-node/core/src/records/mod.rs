@@ -16,6 +16,8 @@ mod node_set;
 mod tokens;
 mod uploads;
 
+use std::time::Duration;
+
 pub use application::{AcceptedSubmission, ApplicationChange, ApplicationPhase, ApplicationRecord};
 pub(crate) use attempt::next_response_id;
 pub use attempt::{AttemptChange, AttemptRecord, SchedulerAnswer, StoredResponse};
@@ -28,6 +30,7 @@ pub(crate) use cluster::MAX_USED_IDS;
 pub use cluster::{ApplicationRegistryRecord, ClusterChange};
 pub use hosts::{HostLists, HostVerdict};
 pub use identity::{ClusterIdentity, KeySource};
+use model::records::Timestamp;
 pub use node::{Drain, NodeAdmission, NodeRecord};
 pub use node_changes::NodeChangeLog;
 pub use node_registry::{
@@ -38,3 +41,8 @@ pub(crate) use tokens::DAY_MS;
 pub use tokens::{TokenChange, TokenRecord, UserTokens};
 pub(crate) use uploads::StoredUpload;
 pub use uploads::{UploadChange, UploadPiece, Uploads};
+
+/// Zero if the deadline has passed.
+pub(crate) fn time_until(deadline: Timestamp, now: Timestamp) -> Duration {
+    Duration::from_millis(deadline.saturating_sub(now).try_into().unwrap_or(0))
+}

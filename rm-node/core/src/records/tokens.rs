@@ -147,11 +147,7 @@ impl UserTokens {
     }
 
     pub fn end_all_but_founding(&mut self) {
-        self.live = self
-            .live
-            .iter()
-            .filter(|(_, record)| record.claim.is_founding())
-            .map(|(id, record)| (*id, record.clone()))
-            .collect();
+        let founding = self.live.clone().into_iter().filter(|(_, record)| record.claim.is_founding());
+        self.live = founding.collect();
     }
 }

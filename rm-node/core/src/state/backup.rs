@@ -14,13 +14,8 @@ impl ClusterState {
         let mut state = self.clone();
         if let Some(old) = &mut state.identity {
             let blank = |id| SigningKey { id, secret: [0; 32] };
-            *old = ClusterIdentity::new(
-                self.format,
-                old.cluster_timestamp,
-                old.unused_key_id(),
-                blank,
-                old.rolled,
-            );
+            let key_id = old.unused_key_id();
+            *old = ClusterIdentity::new(self.format, old.cluster_timestamp, key_id, blank, old.rolled);
         }
         let mut bytes = [MAGIC, &state.to_snapshot()].concat();
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());

@@ -150,11 +150,8 @@ impl Application {
     fn set_deadline(&mut self, deadline: Timestamp, by: &str, step: &mut Step) {
         if !self.record.phase.visible().has_ended() && self.record.deadline != Some(deadline) {
             self.decide(ApplicationChange::DeadlineSet(deadline), step);
-            self.note(
-                StepKind::LifetimeChanged,
-                &format!("To end at {}, by {by}", date::format(deadline)),
-                step,
-            );
+            let cause = format!("To end at {}, by {by}", date::format(deadline));
+            self.note(StepKind::LifetimeChanged, &cause, step);
         }
     }
 
@@ -217,11 +214,8 @@ impl Machine for Application {
             }
             (_, ApplicationEvent::Moved { queue, by, reply }) => {
                 if queue != self.record.queue {
-                    self.note(
-                        StepKind::Moved,
-                        &format!("From {} to {queue}, by {by}", self.record.queue),
-                        step,
-                    );
+                    let cause = format!("From {} to {queue}, by {by}", self.record.queue);
+                    self.note(StepKind::Moved, &cause, step);
                 }
                 self.decide(ApplicationChange::Moved(queue), step);
                 step.reply(reply, Ok(()));

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::records::{ApplicationId, Completion, ExitStatus, HistoryStep, StepKind};
+use scheduler::Admission;
 
 use super::Application;
 use crate::events::{EndedContainer, Step};
-use crate::records::{ApplicationChange, ApplicationPhase};
+use crate::records::{ApplicationChange, ApplicationPhase, ApplicationRecord};
 
 const MAX_STEPS: usize = 100;
 const MAX_CAUSE_CHARS: usize = 500;
@@ -26,31 +27,24 @@ impl Application {
         };
         let attempt = self.record.attempt.map_or(0, |attempt| attempt.number);
         log(self.id(), kind, attempt, &cause);
-        self.decide(
-            ApplicationChange::Noted(HistoryStep { at: step.now.wall, step: kind, attempt, cause }),
-            step,
-        );
+        let noted = HistoryStep { at: step.now.wall, step: kind, attempt, cause };
+        self.decide(ApplicationChange::Noted(noted), step);
     }
 
     pub(super) fn note_submission(&mut self, step: &mut Step) {
-        let admission = &self.record.accepted.admission;
-        let cause = format!(
-            "By {} to queue {} with priority {}",
-            admission.user, admission.queue, admission.priority
-        );
+        let Admission { user, queue, priority, .. } = &self.record.accepted.admission;
+        let cause = format!("By {user} to queue {queue} with priority {priority}");
         self.note(StepKind::Submitted, &cause, step);
     }
 
     pub(super) fn note_acceptance(&mut self, step: &mut Step) {
-        let cause = match self.record.attempt.map_or(1, |attempt| attempt.number) {
-            1 if self.record.accepted.submission.unmanaged => {
-                format!("Queue {} took it; its owner starts its master", self.record.queue)
+        let ApplicationRecord { queue, accepted, attempt, .. } = &self.record;
+        let cause = match attempt.map_or(1, |attempt| attempt.number) {
+            1 if accepted.submission.unmanaged => {
+                format!("Queue {queue} took it; its owner starts its master")
             }
-            1 => format!("Queue {} took it; it needs a container for its master", self.record.queue),
-            _ => format!(
-                "The last attempt failed, and fewer than {} failures count",
-                self.record.accepted.max_attempts
-            ),
+            1 => format!("Queue {queue} took it; it needs a container for its master"),
+            _ => format!("The last attempt failed, and fewer than {} failures count", accepted.max_attempts),
         };
         self.note(StepKind::Accepted, &cause, step);
     }
@@ -60,10 +54,8 @@ impl Application {
             ApplicationPhase::Killed => self.note(StepKind::Killed, diagnostics, step),
             ApplicationPhase::Failed => self.note(StepKind::Failed, diagnostics, step),
             _ => {
-                let cause = format!(
-                    "Its master ended with the outcome {}. {diagnostics}",
-                    self.record.final_status()
-                );
+                let outcome = self.record.final_status();
+                let cause = format!("Its master ended with the outcome {outcome}. {diagnostics}");
                 self.note(StepKind::Finished, &cause, step);
             }
         }

@@ -33,11 +33,8 @@ impl Uploads {
         let received = match known {
             _ if total == 0 && end == 0 => return Ok(known.map(|_| UploadChange::Dropped(id))),
             Some(upload) if upload.total == total => upload.received,
-            Some(upload) => {
-                return Err(Refusal::general(format!(
-                    "The upload for {id} has {} bytes in all",
-                    upload.total
-                )));
+            Some(StoredUpload { total, .. }) => {
+                return Err(Refusal::general(format!("The upload for {id} has {total} bytes in all")));
             }
             None => self.check_room(&user, total, limits).map(|()| 0)?,
         };
@@ -101,10 +98,8 @@ impl Uploads {
 
     /// The uploads that have had no new piece for too long. They are dropped unless their application is live.
     pub(super) fn idle(&self, now: Timestamp) -> impl Iterator<Item = ApplicationId> {
-        self.0
-            .iter()
-            .filter(move |(_, upload)| now.abs_diff(upload.touched) > IDLE_LIMIT_MS as u64)
-            .map(|(id, _)| *id)
+        let is_idle = move |upload: &StoredUpload| now.abs_diff(upload.touched) > IDLE_LIMIT_MS as u64;
+        self.0.iter().filter(move |(_, upload)| is_idle(upload)).map(|(id, _)| *id)
     }
 }
 

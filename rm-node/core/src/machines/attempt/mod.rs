@@ -236,10 +236,8 @@ impl Machine for Attempt {
             }
             (Running | Finishing, AttemptEvent::Allocate(call, reply)) => self.allocate(call, reply, step),
             (_, AttemptEvent::Allocate(_, reply)) => {
-                step.reply(
-                    reply,
-                    Err(self.not_registered("not registered; register before calling allocate")),
-                );
+                let refusal = self.not_registered("not registered; register before calling allocate");
+                step.reply(reply, Err(refusal));
             }
             (_, AttemptEvent::Delivered(result)) => self.delivered(result, step),
             (_, AttemptEvent::Ready) => self.recheck_long_poll(step),

@@ -15,7 +15,7 @@ use crate::events::{
     Address, ApplicationRegistryEvent, CredentialsEvent, Machine, Message, NodeRegistryEvent, Responder, Step,
 };
 use crate::policy::Policy;
-use crate::records::{ClusterChange, ClusterIdentity, KeySource, UserTokens};
+use crate::records::{ClusterChange, ClusterIdentity, KeySource, UserTokens, time_until};
 use crate::state::{ClusterState, Decision};
 
 /// The wall clock may be set between two key changes, so it is read again this often. Expired tokens are
@@ -93,12 +93,10 @@ impl Machine for Credentials {
         let now = step.now.wall;
         match event {
             CredentialsEvent::Enrol(claim, reply) => {
-                let outcome = self.tokens.enrol(claim, now);
-                self.decide_and_reply(outcome, reply, step);
+                self.decide_and_reply(self.tokens.enrol(claim, now), reply, step)
             }
             CredentialsEvent::SignOut(claim, reply) => {
-                let outcome = self.tokens.sign_out(&claim, now);
-                self.decide_and_reply(outcome, reply, step);
+                self.decide_and_reply(self.tokens.sign_out(&claim, now), reply, step)
             }
             CredentialsEvent::Create(asker, call, reply) => {
                 let outcome = self.tokens.create(&asker, call, &self.policy.tokens, self.new_key, now);
@@ -123,8 +121,7 @@ impl Machine for Credentials {
 
     fn next_wake(&self, now: Now) -> Option<Duration> {
         let next_change = keys::next_change(self.identity.as_ref()?, &self.policy);
-        let left = Duration::from_millis(next_change.saturating_sub(now.wall).try_into().unwrap_or(0));
-        Some(now.elapsed + left.min(KEY_RECHECK))
+        Some(now.elapsed + time_until(next_change, now.wall).min(KEY_RECHECK))
     }
 
     fn agrees_with(&self, state: &ClusterState) -> bool {

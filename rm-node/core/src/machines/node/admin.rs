@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::calls::NodeSize;
-use model::link::{Health, Order};
+use model::link::Order;
 use model::records::{NodeState, Now};
 
 use super::Node;
-use crate::events::{AdminCommand, NodeUpdate, Step, UnsignedOrder, wake_for_wall_time};
+use crate::events::{AdminCommand, NodeUpdate, Step, wake_for_wall_time};
 use crate::records::{Drain, HostVerdict, NodeRecord};
 
 impl Node {
@@ -38,17 +38,11 @@ impl Node {
             }
             AdminCommand::Resume => self.readmit(NodeRecord { is_withdrawn: false, ..next }, step),
             AdminCommand::EndDrain => self.end_drain(step),
-            AdminCommand::Revoke(reason) => {
-                self.send_orders(
-                    vec![UnsignedOrder::Order(Order::Shutdown { reason: reason.clone() })],
-                    step,
-                );
-                self.leave(NodeState::Decommissioned, Some(Health::Bad(reason)), step);
-            }
+            AdminCommand::Revoke(reason) => self.shut_down(NodeState::Decommissioned, reason, step),
             AdminCommand::Resize(NodeSize { capacity, overcommit_ms }) => {
                 next.size = Some(capacity);
                 next.overcommit_until = overcommit_ms.map(|millis| now.saturating_add(millis.into()));
-                self.send_orders(vec![UnsignedOrder::Order(Order::Resize(next.capacity()))], step);
+                self.send_order(Order::Resize(next.capacity()), step);
                 self.set_record(Arc::new(next), step);
             }
         }
@@ -72,7 +66,7 @@ impl Node {
              yarn.resourcemanager.nodes.exclude-path name, then run `heddle admin refresh nodes`",
             self.id
         );
-        self.send_orders(vec![UnsignedOrder::Order(Order::Shutdown { reason })], step);
+        self.send_order(Order::Shutdown { reason }, step);
         self.release_agent(step);
     }
 

@@ -96,6 +96,16 @@ impl Node {
         }
     }
 
+    fn send_order(&self, order: Order, step: &mut Step) {
+        self.send_orders(vec![UnsignedOrder::Order(order)], step);
+    }
+
+    /// Tells the agent to exit, and takes the node out of service with the reason as its health report.
+    fn shut_down(&mut self, state: NodeState, reason: String, step: &mut Step) {
+        self.send_order(Order::Shutdown { reason: reason.clone() }, step);
+        self.leave(state, Some(Health::Bad(reason)), step);
+    }
+
     fn disconnect(&mut self, step: &mut Step) {
         if let Some(connection) = self.connection.take() {
             step.output(Output::Disconnect(connection));
@@ -114,10 +124,8 @@ impl Node {
 
         if record.is_usable() {
             let NodeProfile { rack, capacity, queue_limit, only_users, .. } = record.profile.clone();
-            self.tell_scheduler(
-                NodeUpdate::Usable(NodeSpec { rack, capacity, queue_limit, only_users }),
-                step,
-            );
+            let spec = NodeSpec { rack, capacity, queue_limit, only_users };
+            self.tell_scheduler(NodeUpdate::Usable(spec), step);
             if record.size.is_some() {
                 self.tell_scheduler(NodeUpdate::Resized(record.capacity()), step);
             }
@@ -128,10 +136,8 @@ impl Node {
             self.launches.clear();
         }
         if before.is_some_and(|before| before.as_node_change() != record.as_node_change()) {
-            step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::NodeChanged(
-                self.id.clone(),
-                record.as_node_change(),
-            )));
+            let changed = ApplicationRegistryEvent::NodeChanged(self.id.clone(), record.as_node_change());
+            step.send(Message::ApplicationRegistry(changed));
         }
     }
 
@@ -231,14 +237,11 @@ impl Node {
         // An empty acknowledgement tells the agent that this leader is alive.
         if utilization.is_some() || self.unacknowledged.len() >= ACKNOWLEDGED_TOGETHER {
             let ended = std::mem::take(&mut self.unacknowledged);
-            self.send_orders(vec![UnsignedOrder::Order(Order::Acknowledge(ended))], step);
+            self.send_order(Order::Acknowledge(ended), step);
         }
         if let Some(utilization) = utilization {
-            step.output(Output::Status(StatusUpdate::NodeHeard {
-                node: self.id.clone(),
-                heard: step.now.wall,
-                utilization,
-            }));
+            let heard = StatusUpdate::NodeHeard { node: self.id.clone(), heard: step.now.wall, utilization };
+            step.output(Output::Status(heard));
         }
     }
 
@@ -267,11 +270,8 @@ impl Node {
     }
 
     fn update_accepting(&mut self, step: &mut Step) {
-        let has_room = self
-            .record
-            .as_ref()
-            .is_some_and(|record| record.health.takes_new_work() && record.drain.is_none());
-        let accepting = has_room && !self.is_silent;
+        let takes_work = |record: &NodeRecord| record.health.takes_new_work() && record.drain.is_none();
+        let accepting = !self.is_silent && self.record.as_deref().is_some_and(takes_work);
         if self.is_usable() && self.is_accepting != accepting {
             self.is_accepting = accepting;
             self.tell_scheduler(NodeUpdate::Accepting(accepting), step);
@@ -308,7 +308,7 @@ impl Machine for Node {
             }
             NodeEvent::Paced(_, pace) => {
                 self.pace = pace;
-                self.send_orders(vec![UnsignedOrder::Order(Order::Pace(pace))], step);
+                self.send_order(Order::Pace(pace), step);
             }
             NodeEvent::HasApplications(applications) => {
                 if let Some(number) = self.record.as_ref().map(|record| record.number) {
@@ -322,13 +322,7 @@ impl Machine for Node {
                 self.connection = None;
                 self.is_silent = true;
             }
-            NodeEvent::Refused(reason) => {
-                self.send_orders(
-                    vec![UnsignedOrder::Order(Order::Shutdown { reason: reason.clone() })],
-                    step,
-                );
-                self.leave(NodeState::Shutdown, Some(Health::Bad(reason)), step);
-            }
+            NodeEvent::Refused(reason) => self.shut_down(NodeState::Shutdown, reason, step),
             NodeEvent::Admin(command) => self.on_admin_command(command, step),
             NodeEvent::Emptied => self.emptied(step),
             NodeEvent::Launch(container, accepted) => {
@@ -339,7 +333,7 @@ impl Machine for Node {
             NodeEvent::CleanUp(id) => {
                 self.applications.remove(id);
                 self.launches.retain(|container, _| container.application() != id);
-                self.send_orders(vec![UnsignedOrder::Order(Order::CleanUp(id))], step);
+                self.send_order(Order::CleanUp(id), step);
             }
             NodeEvent::KeysRolled => {
                 let pace = (self.pace != self.policy.pace(0))

@@ -90,12 +90,9 @@ impl NodeCertificates {
     }
 
     pub(super) fn revoke(&self, name: &str, nodes: &[NodeId], with_folders: bool) -> CertificateChange {
-        let folders = nodes.iter().filter(|_| with_folders).filter_map(|node| self.nodes.get(node)?.folder);
-        CertificateChange::Revoked {
-            name: name.to_owned(),
-            nodes: nodes.to_vec(),
-            folders: folders.collect(),
-        }
+        let folder_of = |node| self.nodes.get(node)?.folder;
+        let folders = nodes.iter().filter(|_| with_folders).filter_map(folder_of).collect();
+        CertificateChange::Revoked { name: name.to_owned(), nodes: nodes.to_vec(), folders }
     }
 
     /// Allowing a host also allows each of its nodes that was revoked by itself.
@@ -170,10 +167,8 @@ impl NodeRegistry {
 }
 
 fn no_such_node(name: &str) -> Refusal {
-    Refusal::general(format!(
-        "The cluster has no node on {}; `heddle cert list` has their names",
-        shown(name)
-    ))
+    let name = shown(name);
+    Refusal::general(format!("The cluster has no node on {name}; `heddle cert list` has their names"))
 }
 
 #[cfg(test)]

@@ -91,12 +91,9 @@ impl NodeRegistry {
     }
 
     fn apply_host_lists(&mut self, lists: Reading<HostLists>, grace_seconds: Option<i32>, step: &mut Step) {
+        let listed = AdminCommand::Listed { lists: lists.value.clone(), grace_seconds };
         for id in self.nodes.keys() {
-            send_command(
-                id.clone(),
-                AdminCommand::Listed { lists: lists.value.clone(), grace_seconds },
-                step,
-            );
+            send_command(id.clone(), listed.clone(), step);
         }
         self.decide(NodeRegistryChange::Hosts(lists), step);
     }

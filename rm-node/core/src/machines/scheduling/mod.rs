@@ -49,10 +49,8 @@ impl Scheduling {
         match self.scheduler.restate(source) {
             Ok(warnings) => requests::log_warnings(&warnings),
             Err(problems) => {
-                tracing::error!(
-                    "the settings of the last leader stay in force: {}",
-                    queues::describe(&problems)
-                );
+                let problems = queues::describe(&problems);
+                tracing::error!("the settings of the last leader stay in force: {problems}");
             }
         }
     }

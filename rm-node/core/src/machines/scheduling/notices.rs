@@ -31,11 +31,8 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                     step.send(Message::Attempt(id.attempt, AttemptEvent::MasterEnded(completion)));
                 } else {
                     let is_released = by == EndedBy::Release;
-                    ended.entry(id.application()).or_default().push(EndedContainer {
-                        container,
-                        completion,
-                        is_released,
-                    });
+                    let end = EndedContainer { container, completion, is_released };
+                    ended.entry(id.application()).or_default().push(end);
                 }
             }
             Notice::Stray { node, id } => {
@@ -43,10 +40,8 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                 order(&node, Order::Kill { id, exit: ExitStatus::KILLED_BY_MANAGER, diagnostics });
             }
             Notice::Evicted { application, why } => {
-                step.send(Message::Application(
-                    application,
-                    ApplicationEvent::Kill { text: Some(why), reply: None },
-                ));
+                let kill = ApplicationEvent::Kill { text: Some(why), reply: None };
+                step.send(Message::Application(application, kill));
             }
             Notice::ReservationShort { reservation, capacity } => tracing::warn!(
                 "{} of user {} is short of room: the capacity of {} has fallen to {capacity}",

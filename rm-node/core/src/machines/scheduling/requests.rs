@@ -48,10 +48,8 @@ pub(super) fn answer(query: SchedulerQuery, scheduler: &Scheduler, step: &mut St
         }
         SchedulerQuery::AllocationLimits(queue, reply) => {
             let maximum_allocation = scheduler.maximum_allocation(queue.as_deref());
-            step.reply(
-                reply,
-                Ok(AllocationLimits { maximum_allocation, counts_vcores: scheduler.counts_vcores() }),
-            );
+            let counts_vcores = scheduler.counts_vcores();
+            step.reply(reply, Ok(AllocationLimits { maximum_allocation, counts_vcores }));
         }
         SchedulerQuery::MaximumLifetime(queue, reply) => {
             step.reply(reply, Ok(scheduler.maximum_lifetime(&queue)))
