@@ -13,7 +13,7 @@ use rm_core::events::{Address, Child, Message, NodeEvent};
 use rm_core::machines::{
     Application, ApplicationRegistry, Attempt, Credentials, Node, NodeRegistry, Scheduling,
 };
-use rm_core::records::{AcceptedSubmission, NodeRecord};
+use rm_core::records::NodeRecord;
 use rm_core::state::ClusterState;
 use rustc_hash::FxHashMap;
 
@@ -40,7 +40,12 @@ impl ApplicationRegistryRole {
         let mut registry = Self { applications: FxHashMap::default() };
         for (id, record) in state.live_applications() {
             let context = Context::new();
-            let role = ApplicationRole::rebuild(*id, &record.accepted, state, roots, &context);
+            let mut role = ApplicationRole::default();
+            for (id, attempt) in state.live_attempts_of(*id) {
+                let attempt = Box::new((**attempt).clone());
+                let child = Child::Attempt { id: *id, record: attempt, accepted: record.accepted.clone() };
+                role.start_child(child, roots, &context);
+            }
             let machine = Application::new((**record).clone(), roots.policy.clone(), 0);
             registry.adopt(*id, context.run(Shell::new(machine, role, roots)), roots);
         }
@@ -96,24 +101,6 @@ impl Role for ApplicationRegistryRole {
 pub(super) struct ApplicationRole {
     /// An application starts an attempt only after the previous one has ended.
     pub(super) attempt: Option<(AttemptId, AttemptAddress)>,
-}
-
-impl ApplicationRole {
-    fn rebuild(
-        id: ApplicationId,
-        accepted: &Arc<AcceptedSubmission>,
-        state: &ClusterState,
-        roots: &Rc<Roots>,
-        own: &Context<Shell<Self>>,
-    ) -> Self {
-        let mut application = Self::default();
-        for (id, record) in state.live_attempts_of(id) {
-            let child =
-                Child::Attempt { id: *id, record: Box::new((**record).clone()), accepted: accepted.clone() };
-            application.start_child(child, roots, own);
-        }
-        application
-    }
 }
 
 impl Role for ApplicationRole {

@@ -55,11 +55,8 @@ impl Roots {
         node_registry.run(Shell::new(machine, NodeRegistryRole::rebuild(state, &roots), &roots));
 
         let machine = ApplicationRegistry::new(state, policy.clone());
-        application_registry.run(Shell::new(
-            machine,
-            ApplicationRegistryRole::rebuild(state, &roots),
-            &roots,
-        ));
+        let role = ApplicationRegistryRole::rebuild(state, &roots);
+        application_registry.run(Shell::new(machine, role, &roots));
         roots
     }
 

@@ -71,11 +71,8 @@ pub(crate) async fn serve_during<T>(
     let ports = EarlyPorts::bind(settings)?;
     let agents = Acceptor::for_daemons(ports.tracker.try_clone()?, settings.security.clone())?;
     let had_cluster = AtomicBool::new(is_new_cluster == Some(false));
-    let waiting = Data::new(Waiting {
-        settings: settings.clone(),
-        had_cluster,
-        common_format: Format::NEWEST.0.into(),
-    });
+    let common_format = AtomicU8::new(Format::NEWEST.0);
+    let waiting = Data::new(Waiting { settings: settings.clone(), had_cluster, common_format });
     let state = waiting.clone();
     let server = rest::serve(ports.web.try_clone()?, &settings.web_port, move || {
         App::new()
@@ -206,8 +203,7 @@ async fn consent(request: HttpRequest, options: Query<Options>, waiting: Data<Wa
     entry.mark_as_admin_change();
     entry.end(None);
     let format = Format(waiting.common_format.load(Ordering::Relaxed));
-    let recovery =
-        Recovery { at: (settings.outside.wall_clock)(), keeps_tokens: options.keep_tokens, format };
+    let recovery = Recovery { at: settings.now(), keeps_tokens: options.keep_tokens, format };
     settings.replication.joining.consent(raft_store::RecoveryConsent(recovery.to_bytes().into()));
     HttpResponse::Ok().json(describe(&loss))
 }
@@ -225,13 +221,11 @@ async fn admin(
     let Some(token) = rest::presented_token(request, is_secure)?.filter(|_| is_secure) else {
         return Ok(Caller { address, ..own });
     };
-    let claim = prove_founding_token(&token, settings).ok_or_else(|| {
-Refusal::new(
-RefusalKind::AccessControl,
-"A recovery needs the cluster's latest founding token: `admin.token` unless it was replaced or revoked, \
-             or one that `heddle token recover` makes on a resource manager's host",
-)
-})?;
+    let Some(claim) = prove_founding_token(&token, settings) else {
+        let text = "A recovery needs the cluster's latest founding token: `admin.token` unless it was replaced \
+                    or revoked, or one that `heddle token recover` makes on a resource manager's host";
+        return Err(Refusal::new(RefusalKind::AccessControl, text).into());
+    };
     // This RM may have lost its own cutoff together with its data folder, so every other member must give its own.
     let members = loss.empty.iter().chain(loss.survivors.keys());
     let mut cutoff = claim.issued;
@@ -240,11 +234,15 @@ RefusalKind::AccessControl,
             Some(manager) => ask_for_cutoff(settings, manager, own.clone()).await,
             None => None,
         };
-        cutoff = cutoff.max(answer.ok_or_else(|| {
-Refusal::general(format!(
-"{id} does not say which founding tokens have ended. Check that its resource tracker port can be \
-                 reached from {}, and try again", settings.own.id))
-})?);
+        let Some(answer) = answer else {
+            let text = format!(
+                "{id} does not say which founding tokens have ended. Check that its resource tracker port \
+                 can be reached from {}, and try again",
+                settings.own.id
+            );
+            return Err(Refusal::general(text).into());
+        };
+        cutoff = cutoff.max(answer);
     }
     let recording = settings.clone();
     web::block(move || recording.founding_cutoff.raise(cutoff)).await?;

@@ -35,7 +35,7 @@ pub(super) async fn admit(
 ) -> Result<bool> {
     let Some(shown) = peer.key() else { return Ok(true) };
     let issuer = issuer(&leader.settings, leader.format);
-    let now = (leader.settings.outside.wall_clock)();
+    let now = leader.settings.now();
     let (admission, is_unlisted) = leader.with_applied(|state| {
         let is_listed = state.node_registry.hosts.value.judge(node, peer.address) == HostVerdict::Allowed;
         let admission = state.node_registry.certificates.judge(node, shown, issuer.is_some(), now);
@@ -99,7 +99,7 @@ async fn leads_to(host: &str, caller: Option<IpAddr>) -> bool {
 
 /// Returns once the node's certificate is due for renewal, which happens when its agent connects again.
 pub(super) async fn renewal_due(node: &NodeId, leader: &Leader) {
-    let now = (leader.settings.outside.wall_clock)();
+    let now = leader.settings.now();
     let left = leader
         .with_applied(|state| Some(state.node_registry.certificates.nodes.get(node)?.time_to_renewal(now)));
     match left.filter(|_| issuer(&leader.settings, leader.format).is_some()) {

@@ -123,15 +123,12 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
             send_upload(Err(DownloadAnswer::Unknown), sender).await?;
         }
         (Hello::Download { application, offset, length }, sender, _) => {
-            let read = |state: &ClusterState, if_absent| match state.application_registry.uploads.read(
-                application,
-                offset,
-                length,
-            ) {
-                None => Err(if_absent),
-                Some(parts) if enrolment::was_given_container(&peer, application, state) => Ok(parts),
+            let read = |state: &ClusterState, if_absent| {
+                let parts =
+                    state.application_registry.uploads.read(application, offset, length).ok_or(if_absent)?;
                 // The agent tries again, because this RM may not have applied the grant yet.
-                Some(_) => Err(DownloadAnswer::Unknown),
+                let is_allowed = enrolment::was_given_container(&peer, application, state);
+                is_allowed.then_some(parts).ok_or(DownloadAnswer::Unknown)
             };
             let mut parts = read(&service.applied(), DownloadAnswer::Unknown);
             // A leader that was frozen or cut off may have a successor, so only a read under the lease proves that
@@ -151,7 +148,7 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
                 }
                 let id = hello.id.clone();
                 let applications = hello.applications.clone();
-                let connection = leader.open_connection();
+                let connection = leader.connections.open();
                 let arrival = |reply| NodeRegistryEvent::Arrived {
                     hello,
                     connection: connection.id,
@@ -159,14 +156,8 @@ async fn greet(socket: Box<dyn Socket>, peer: Peer, service: Arc<Service>) -> Re
                     reply,
                 };
                 leader.ask(|reply| Message::NodeRegistry(arrival(reply))).await?;
-                return Ok(Some(Box::new(Session {
-                    leader,
-                    id,
-                    connection,
-                    applications,
-                    sender,
-                    receiver,
-                })));
+                let session = Session { leader, id, connection, applications, sender, receiver };
+                return Ok(Some(Box::new(session)));
             }
             _ => sender.send(&Order::TryElsewhere { leader: service.status().leader }).await?,
         },
@@ -267,12 +258,9 @@ fn order(unsigned: UnsignedOrder, node: &NodeId, leader: &Leader) -> Result<Orde
             let state = leader.applied();
             let signer = Signer::new(&state, leader)?;
             let members = leader.replica.view().borrow().members.clone();
+            let managers = members.keys().filter_map(|id| leader.settings.manager(id, &state));
             Order::Welcome {
-                managers: members
-                    .keys()
-                    .filter_map(|id| leader.settings.manager(id, &state))
-                    .cloned()
-                    .collect(),
+                managers: managers.cloned().collect(),
                 keys: signer.keys_of(node),
                 heartbeat_ms: leader.settings.policy.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
                 cluster_timestamp: signer.identity.cluster_timestamp,

@@ -54,10 +54,6 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
         owner_only: service.settings.security.is_local(),
         ..ServerOptions::default()
     };
-    rpc::serve(
-        listener,
-        Arc::new(RpcHandler { service, own: AccessRules::own_caller(), submitters: Submitters::default() }),
-        options,
-    )
-    .await;
+    let handler = RpcHandler { service, own: AccessRules::own_caller(), submitters: Submitters::default() };
+    rpc::serve(listener, Arc::new(handler), options).await;
 }

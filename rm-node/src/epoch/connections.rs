@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 const BACKLOG: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Connections(Mutex<ConnectionTable>);
+pub(crate) struct Connections(Mutex<ConnectionTable>);
 
 #[derive(Default)]
 struct ConnectionTable {
@@ -38,7 +38,8 @@ impl Connections {
         self.0.lock().expect("a panic ends the process")
     }
 
-    pub(super) fn open(self: &Arc<Self>) -> NodeConnection {
+    /// Opens the channel by which a node's actor sends orders to one connection of its agent.
+    pub(crate) fn open(self: &Arc<Self>) -> NodeConnection {
         let (sender, orders) = mpsc::channel(BACKLOG);
         let closed = CancellationToken::new();
         let mut table = self.lock();

@@ -13,10 +13,10 @@ use schema::Format;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::LiveStatus;
 use super::agents::ConnectedAgents;
 use super::connections::Connections;
 use super::queue_tree::QueueTreeCache;
-use super::{LiveStatus, NodeConnection};
 use crate::replica::Applied;
 use crate::settings::Settings;
 
@@ -37,7 +37,7 @@ pub(crate) struct Leader {
     pub(super) leadership: Leadership,
     pub(super) applied: Applied,
     pub(super) status: watch::Receiver<LiveStatus>,
-    pub(super) connections: Arc<Connections>,
+    pub(crate) connections: Arc<Connections>,
     pub(super) queue_tree: QueueTreeCache,
 }
 
@@ -108,16 +108,10 @@ impl Leader {
             }
         }
         if !others.is_empty() {
-            administered.extend(
-                self.ask(|reply| SchedulerQuery::AdministeredQueues(others, user.clone(), reply)).await?,
-            );
+            let query = |reply| SchedulerQuery::AdministeredQueues(others, user.clone(), reply);
+            administered.extend(self.ask(query).await?);
         }
         Ok(administered)
-    }
-
-    /// Opens the channel by which a node's actor sends orders to one connection of its agent.
-    pub(crate) fn open_connection(&self) -> NodeConnection {
-        self.connections.open()
     }
 
     /// Logs `state` in an epoch of its own, which fences off this one. The next epoch builds its actors from it.
@@ -125,7 +119,7 @@ impl Leader {
         let format = self.format;
         let mut position = Position { epoch: self.epoch + 1, entries: 0 };
         let encode = move || LogEntry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
-        let batch = tokio::task::spawn_blocking(encode).await.map_err(|_| leadership_lost())?;
+        let batch = run_blocking(encode).await?;
         let batch = batch.map_err(|needs| Refusal::upgrade_not_finished("This state", needs.0, format))?;
         self.begin_next_epoch(format, batch).await
     }
@@ -158,4 +152,11 @@ impl Leader {
 
 pub(crate) fn leadership_lost() -> Refusal {
     Refusal::new(RefusalKind::Standby, "The leading resource manager changed during the call; try again")
+}
+
+/// Runs slow work on another thread, so that it holds up no other call. It fails only if the RM is stopping.
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Refusal> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| leadership_lost())
 }

@@ -63,7 +63,10 @@ impl Epochs {
             let consent = self.replica.consent().await;
             let recovery = consent.and_then(|consent| Recovery::from_bytes(&consent.0));
             let Some(state) = self.log_begin(&leadership, recovery).await else { continue };
-            if let Some(recovered) = self.recovered(recovery, &state) {
+            if let Some(recovery) = recovery
+                && let Some(recovered) =
+                    state.recovered(recovery, self.settings.now(), self.settings.outside.new_key)
+            {
                 tracing::warn!("recovering from a minority of the data folders, as the operator has asked");
                 log_state(&leadership, &state, recovered).await?;
                 continue;
@@ -94,12 +97,6 @@ impl Epochs {
         let verdict = leadership.propose(LogEntry::begin(format, epoch)).await;
         let state = self.applied.borrow().clone();
         (verdict == Ok(true) && state.position.epoch == epoch).then_some(state)
-    }
-
-    /// The state to go on from, if the operator has consented to a recovery that no leader has carried out.
-    fn recovered(&self, recovery: Option<Recovery>, state: &ClusterState) -> Option<ClusterState> {
-        let outside = &self.settings.outside;
-        state.recovered(recovery?, (outside.wall_clock)(), outside.new_key)
     }
 
     fn build<P: Proposer>(&self, state: &ClusterState, leadership: Leadership, proposer: P) -> Epoch<P> {

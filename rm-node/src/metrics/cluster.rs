@@ -43,11 +43,8 @@ fn queues(scrape: &Scrape, reports: &[QueueReport]) {
     let is_created =
         |report: &&QueueReport| report.is_auto_created || report.info.name.parse::<ReservationId>().is_ok();
     let (created, configured): (Vec<_>, Vec<_>) = reports.iter().partition(is_created);
-    scrape.gauge(
-        "auto_created_queues",
-        "Queues that were made on demand or for a reservation",
-        created.len() as f64,
-    );
+    let help = "Queues that were made on demand or for a reservation";
+    scrape.gauge("auto_created_queues", help, created.len() as f64);
     for info in configured.into_iter().map(|report| &report.info) {
         active.with_label_values(&[&info.path]).set(info.active_applications.into());
         waiting.with_label_values(&[&info.path]).set(info.waiting_applications.into());
@@ -117,10 +114,7 @@ fn nodes(scrape: &Scrape, state: &ClusterState, status: &LiveStatus, sizes: &BTr
     let memory_mb: f64 = measured().map(|used| used.memory_mb as f64).sum();
     let cores: f64 = measured().map(|used| f64::from(used.cores)).sum();
     // The sum of no floating-point numbers is -0, which `abs` turns into 0.
-    scrape.gauge(
-        "cluster_measured_memory_bytes",
-        "What all containers really use",
-        memory_mb.abs() * BYTES_PER_MB,
-    );
+    let help = "What all containers really use";
+    scrape.gauge("cluster_measured_memory_bytes", help, memory_mb.abs() * BYTES_PER_MB);
     scrape.gauge("cluster_measured_cores", "How many cores all containers keep busy", cores.abs());
 }

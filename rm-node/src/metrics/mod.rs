@@ -26,29 +26,17 @@ pub(crate) async fn scrape(service: &Service) -> Scrape {
     scrape.include(&COUNTERS.granted);
     scrape.include(&COUNTERS.elections);
     scrape.gauge("leader", "1 on the manager that leads and serves", leader.is_some().into());
-    scrape.gauge(
-        "has_leader",
-        "1 if this manager is in touch with a leader",
-        service.missing_leader().is_none().into(),
-    );
+    let help = "1 if this manager is in touch with a leader";
+    scrape.gauge("has_leader", help, service.missing_leader().is_none().into());
     replication(&scrape, &service.replica, leader.is_some());
     if let Some(leader) = leader {
-        scrape.gauge(
-            "cluster_format",
-            "The format in which the cluster stores and sends",
-            leader.format.0.into(),
-        );
-        scrape.gauge(
-            "upgrade_pending",
-            "1 while the leader knows a later format, and waits for `heddle upgrade finish`",
-            (leader.format < Format::NEWEST).into(),
-        );
+        let help = "The format in which the cluster stores and sends";
+        scrape.gauge("cluster_format", help, leader.format.0.into());
+        let help = "1 while the leader knows a later format, and waits for `heddle upgrade finish`";
+        scrape.gauge("upgrade_pending", help, (leader.format < Format::NEWEST).into());
         let (depth, capacity) = leader.mailbox();
-        scrape.gauge(
-            "mailbox_depth",
-            "Calls and node reports that wait for the leader's actors",
-            depth as f64,
-        );
+        let help = "Calls and node reports that wait for the leader's actors";
+        scrape.gauge("mailbox_depth", help, depth as f64);
         scrape.gauge("mailbox_capacity", "The depth at which callers are slowed down", capacity as f64);
         let _ = timeout(SCHEDULER_TIMEOUT, cluster::report(&scrape, &leader)).await;
     }
@@ -62,11 +50,8 @@ fn replication(scrape: &Scrape, replica: &Replica, is_leader: bool) {
     scrape.gauge("raft_term", "The latest term that this manager knows of", progress.term as f64);
     scrape.gauge("raft_last_index", "The last entry in this manager's log", progress.last_index as f64);
     scrape.gauge("raft_applied_index", "The last entry that it has applied", progress.applied_index as f64);
-    scrape.gauge(
-        "raft_snapshot_index",
-        "The last entry that its snapshot covers",
-        progress.snapshot_index as f64,
-    );
+    let help = "The last entry that its snapshot covers";
+    scrape.gauge("raft_snapshot_index", help, progress.snapshot_index as f64);
 
     let gauges = |name, help| scrape.gauges(name, help, &["follower"]);
     let lag = gauges("follower_lag_entries", "Entries of the leader's log that a follower lacks");

@@ -12,7 +12,7 @@ use scheduler::queues::QueueSource;
 use schema::Format;
 
 use super::Service;
-use crate::epoch::leadership_lost;
+use crate::epoch::run_blocking;
 use crate::settings::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_host_lists, read_site};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ impl Service {
     /// A sentence for each difference. The files are read now, as a refresh would read them.
     pub(crate) async fn differences(&self, caller: &Caller) -> Result<Vec<String>, Refusal> {
         let dir = self.settings.dir.clone();
-        let files = tokio::task::spawn_blocking(move || read(&dir)).await.map_err(|_| leadership_lost())?;
+        let files = run_blocking(move || read(&dir)).await?;
         let state = self.catch_up(caller).await?;
         let id = &self.settings.own.id;
         let (files, site) = match files {

@@ -45,7 +45,7 @@ pub(super) fn challenge(
     settings: &Settings,
 ) -> Result<Authenticated, Refusal> {
     let claim = UserClaim::read(identifier)?;
-    state.tokens.check(&claim, (settings.outside.wall_clock)())?;
+    state.tokens.check(&claim, settings.now())?;
     settings.founding_cutoff.check(&claim)?;
     let key = key_of(&claim, state, settings)?;
     Ok(claim.challenge(identifier, &key))
@@ -58,7 +58,7 @@ pub(super) fn challenge_ticket(
     settings: &Settings,
 ) -> Result<Authenticated, Refusal> {
     let ticket = LogClaim::read(identifier)?;
-    state.tokens.check(&ticket.viewer, (settings.outside.wall_clock)())?;
+    state.tokens.check(&ticket.viewer, settings.now())?;
     let key = key_of(&ticket.viewer, state, settings)?;
     Ok(ticket.challenge(identifier, &key))
 }
@@ -90,7 +90,7 @@ pub(crate) async fn record_founding_cutoff(mut applied: Applied, settings: Arc<S
 /// Refuses a caller whose token has ended since it was proven.
 pub(super) async fn confirm(caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
     let Some(claim) = user_claim(caller) else { return Ok(()) };
-    let now = (leader.settings.outside.wall_clock)();
+    let now = leader.settings.now();
     let is_recorded = leader.applied().tokens.check(claim, now)?.is_some();
     leader.settings.founding_cutoff.check(claim)?;
     if is_recorded {

@@ -26,7 +26,7 @@ impl Service {
             return Ok(None);
         };
         let key = identity::key_of(viewer, &state, &self.settings)?;
-        let expires = (self.settings.outside.wall_clock)().saturating_add(LIFETIME_MS);
+        let expires = self.settings.now().saturating_add(LIFETIME_MS);
         Ok(Some((LogClaim { viewer: viewer.clone(), application, expires }.sign(&key), expires)))
     }
 
@@ -47,7 +47,7 @@ impl Service {
         }
         let mut call: FilterViewable = self.decode(holder, request)?;
         call.applications.retain(|id| id == application);
-        if !call.applications.is_empty() && (self.settings.outside.wall_clock)() >= *expires {
+        if !call.applications.is_empty() && self.settings.now() >= *expires {
             return Err(invalid_token(format!(
                 "this ticket for the logs of {application} has expired; ask for another"
             )));

@@ -87,7 +87,7 @@ impl Service {
 
     fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
         let state = self.applied();
-        let now = (self.settings.outside.wall_clock)();
+        let now = self.settings.now();
         let keys = &state.identity.as_ref()?.master_keys;
         Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }

@@ -46,19 +46,15 @@ impl Reporter {
         report.diagnostics = record.diagnostics.to_string();
         report.tracking_url = self.page(id);
         if let Some((attempt_id, attempt)) = attempt {
-            let AttemptReport { host, rpc_port, tracking_url, original_tracking_url, diagnostics, .. } =
-                self.attempt(attempt_id, attempt);
-            report = ApplicationReport {
-                attempt: attempt_id,
-                host,
-                rpc_port,
-                tracking_url,
-                original_tracking_url,
-                ..report
-            };
+            let current = self.attempt(attempt_id, attempt);
+            report.attempt = attempt_id;
+            report.host = current.host;
+            report.rpc_port = current.rpc_port;
+            report.tracking_url = current.tracking_url;
+            report.original_tracking_url = current.original_tracking_url;
             report.progress = if report.state.has_ended() { 1.0 } else { attempt.progress };
             if report.diagnostics.is_empty() {
-                report.diagnostics = diagnostics;
+                report.diagnostics = current.diagnostics;
             }
             if report.unmanaged && rights.owns(record) {
                 report.master_token = self.unmanaged_token(attempt_id, attempt);
@@ -68,12 +64,8 @@ impl Reporter {
             report.diagnostics =
                 waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
         }
-        if let Some(usage) = record
-            .final_usage
-            .as_deref()
-            .cloned()
-            .or_else(|| self.status.usage.of(id, &self.state.scheduler, self.now))
-        {
+        let live_usage = || self.status.usage.of(id, &self.state.scheduler, self.now);
+        if let Some(usage) = record.final_usage.as_deref().cloned().or_else(live_usage) {
             report.usage = usage;
         }
         report
@@ -138,18 +130,11 @@ impl Reporter {
         let id = live.container.id;
         let node = &live.container.node;
         let node_web = self.state.web_address(node).to_string();
-        let measured = self
-            .status
-            .heartbeats
-            .get(node)
-            .and_then(|heartbeat| heartbeat.utilization.iter().find(|(of, _)| *of == id));
+        let heartbeat = self.status.heartbeats.get(node);
+        let measured = heartbeat.and_then(|heartbeat| heartbeat.utilization.iter().find(|(of, _)| *of == id));
+        let user = &application.accepted.admission.user;
         ContainerReport {
-            log_url: rest::logs_link(
-                self.settings.scheme,
-                &node_web,
-                id,
-                &application.accepted.admission.user,
-            ),
+            log_url: rest::logs_link(self.settings.scheme, &node_web, id, user),
             utilization: measured.map(|(_, utilization)| *utilization),
             created: live.granted,
             container: live.container,
@@ -171,6 +156,7 @@ impl Reporter {
         attributes.extend(
             self.state.node_registry.attributes.get(&*id.host).into_iter().flat_map(|set| (**set).clone()),
         );
+        let label = self.state.scheduler.label_of(id).filter(|label| !label.is_empty());
         NodeReport {
             id: id.clone(),
             state: record.state,
@@ -180,14 +166,7 @@ impl Reporter {
             capacity: if record.drain.is_some() { used.clone() } else { capacity },
             used,
             containers,
-            labels: self
-                .state
-                .scheduler
-                .label_of(id)
-                .iter()
-                .filter(|label| !label.is_empty())
-                .map(|label| label.to_string())
-                .collect(),
+            labels: label.iter().map(|label| label.to_string()).collect(),
             health_report: record.health.report().to_owned(),
             last_heard: heartbeat.map_or(record.changed, |heartbeat| heartbeat.heard),
             utilization,

@@ -9,6 +9,7 @@ use super::groups::Groups;
 
 /// The access rules that come from this RM's own host and files. The other access rules are replicated.
 pub(crate) struct AccessRules {
+    /// The user who runs this RM, and is always an admin.
     pub(crate) own_user: String,
     pub(crate) has_public_metrics: bool,
     pub(crate) groups: Groups,
@@ -17,7 +18,7 @@ pub(crate) struct AccessRules {
 impl AccessRules {
     pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         Ok(Self {
-            own_user: Self::own_user(),
+            own_user: config::account::own_name(),
             has_public_metrics: conf.flag("heddle.security.public-metrics", false)?,
             groups: Groups::read(conf)?,
         })
@@ -26,11 +27,6 @@ impl AccessRules {
     /// The caller for what this RM does of its own accord.
     pub(crate) fn own_caller() -> Caller {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        Caller { user: Self::own_user(), claim: None, key_id: None, address }
-    }
-
-    /// The user who runs this RM, and is always an admin.
-    fn own_user() -> String {
-        config::account::own_name()
+        Caller { user: config::account::own_name(), claim: None, key_id: None, address }
     }
 }

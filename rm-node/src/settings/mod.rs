@@ -138,6 +138,10 @@ impl Settings {
         Ok(self)
     }
 
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.outside.wall_clock)()
+    }
+
     /// The addresses of a member. A member that was added after this RM started is looked up in the state.
     pub(crate) fn manager<'a>(&'a self, id: &str, state: &'a ClusterState) -> Option<&'a Manager> {
         self.managers.iter().find(|manager| manager.id == id).or_else(|| state.node_registry.managers.get(id))

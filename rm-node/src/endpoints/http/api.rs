@@ -7,7 +7,7 @@ use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
 use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes};
 use model::calls::GetApplicationReport;
-use model::records::History;
+use model::records::{ApplicationReport, History};
 use rest::Api;
 use rest::monitoring::{health, readiness};
 use scheduler::queues::QueueSource;
@@ -69,12 +69,8 @@ fn queues(api: &mut Api) {
     let roll_back = |caller, Query(call): Query<RollBackQueues>| answer(caller, call);
     api.get("/queues", "listQueues", "Every queue's limits and use", |caller| answer(caller, ListQueues {}));
     api.put("/queues", "applyQueues", "Replace the queue configuration", apply);
-    api.post(
-        "/queues/check",
-        "checkQueues",
-        "What a queue configuration would do, without applying it",
-        check,
-    );
+    let summary = "What a queue configuration would do, without applying it";
+    api.post("/queues/check", "checkQueues", summary, check);
     api.get("/queues/source", "getQueueSource", "The queue configuration in force", queue_source);
     let summary = "Go back to the last queue configuration; with `from`, only if that version is in force";
     api.post("/queues/rollback", "rollBackQueues", summary, roll_back);
@@ -108,16 +104,11 @@ async fn front_page(caller: HttpCaller) -> Reply {
 }
 
 async fn application_page(caller: HttpCaller, id: Path<String>) -> Reply {
-    let report = caller.call(GetApplicationReport { id: application_id(&id)? }).await?;
+    let ApplicationReport { id, name, user, queue, state, final_status, diagnostics, .. } =
+        caller.call(GetApplicationReport { id: application_id(&id)? }).await?;
     let text = format!(
-        "{}\nName: {}\nUser: {}\nQueue: {}\nState: {}\nFinal status: {}\n\n{}\n",
-        report.id,
-        report.name,
-        report.user,
-        report.queue,
-        report.state,
-        report.final_status,
-        report.diagnostics
+        "{id}\nName: {name}\nUser: {user}\nQueue: {queue}\nState: {state}\nFinal status: {final_status}\n\n\
+         {diagnostics}\n"
     );
     Ok(HttpResponse::Ok()
         .content_type(ContentType::plaintext())

@@ -22,16 +22,8 @@ pub(super) fn routes(api: &mut Api) {
     };
     let allow = |caller, host: Path<String>| answer(caller, AllowHost { name: host.into_inner() });
     api.get("/certificates", "listCertificates", "Each node's certificate", list);
-    api.delete(
-        "/certificates/{host}",
-        "revokeCertificates",
-        "Revoke the certificates of a host or a node",
-        revoke,
-    );
-    api.post(
-        "/certificates/{host}/allow",
-        "allowHost",
-        "Let a revoked host or node join with a new key",
-        allow,
-    );
+    let summary = "Revoke the certificates of a host or a node";
+    api.delete("/certificates/{host}", "revokeCertificates", summary, revoke);
+    let summary = "Let a revoked host or node join with a new key";
+    api.post("/certificates/{host}/allow", "allowHost", summary, allow);
 }

@@ -1,7 +1,6 @@
 //! The routes under `/api/v1` for `heddle run` jobs.
 
 use actix_web::web::{Json, Path, Payload, Query};
-use model::records::Refusal;
 use model::upload::UPLOAD_PIECE_BYTES;
 use rest::Api;
 use rm_core::records::UploadPiece;
@@ -9,7 +8,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::caller::HttpCaller;
-use super::replies::{Reply, answer, application_id};
+use super::replies::{Reply, answer, application_id, read_body};
 use crate::service::{PermitOrder, Upload};
 
 pub(super) fn routes(api: &mut Api) {
@@ -36,12 +35,7 @@ async fn upload(
 ) -> Reply<Json<()>> {
     let id = application_id(&id)?;
     let UploadPosition { total, offset } = query.into_inner();
-    let bytes = match body.to_bytes_limited(UPLOAD_PIECE_BYTES).await {
-        Ok(read) => {
-            read.map_err(|error| Refusal::general(format!("The piece did not arrive whole: {error}")))?
-        }
-        Err(_) => Err(Refusal::general(format!("A piece may have at most {UPLOAD_PIECE_BYTES} bytes")))?,
-    };
+    let bytes = read_body(body, "piece", UPLOAD_PIECE_BYTES).await?;
     // A slice of the connection's buffer would keep the whole buffer in memory, so the bytes are copied.
     let bytes = bytes::Bytes::copy_from_slice(&bytes);
     answer(caller, Upload { piece: UploadPiece { id, total, offset, bytes } }).await

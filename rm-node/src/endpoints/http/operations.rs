@@ -4,13 +4,13 @@ use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
 use actix_web::web::{Json, Path, Payload, Query};
 use model::api::Restored;
-use model::records::{Manager, Refusal};
+use model::records::Manager;
 use rest::Api;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::caller::HttpCaller;
-use super::replies::{Reply, answer};
+use super::replies::{Reply, answer, read_body};
 use crate::service::{
     AddMember, BackUp, FinishUpgrade, GetUpgradeStatus, HandOver, ListMembers, RemoveMember, Restore,
 };
@@ -52,12 +52,7 @@ struct RestoreOptions {
 }
 
 async fn restore(caller: HttpCaller, options: Query<RestoreOptions>, body: Payload) -> Reply<Json<Restored>> {
-    let backup = match body.to_bytes_limited(MAX_BACKUP_BYTES).await {
-        Ok(read) => {
-            read.map_err(|error| Refusal::general(format!("The backup did not arrive whole: {error}")))?
-        }
-        Err(_) => Err(Refusal::general(format!("A backup may have at most {MAX_BACKUP_BYTES} bytes")))?,
-    };
+    let backup = read_body(body, "backup", MAX_BACKUP_BYTES).await?;
     let (applications, unfinished) =
         caller.call(Restore { backup, force: options.force, keeps_tokens: options.keep_tokens }).await?;
     Ok(Json(Restored { applications, unfinished }))

@@ -1,7 +1,7 @@
 //! How the routes under `/api/v1` and the console's actions make a call and report its outcome.
 
 use actix_web::http::StatusCode;
-use actix_web::web::Json;
+use actix_web::web::{Bytes, Json, Payload};
 use actix_web::{HttpResponse, ResponseError};
 use model::records::{ApplicationId, ParseError, Refusal, RefusalKind};
 use rest::api::Description;
@@ -45,4 +45,12 @@ pub(super) async fn answer<C: Serve>(caller: HttpCaller, call: C) -> Reply<Json<
 
 pub(super) fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
     text.parse().map_err(|error: ParseError| Refusal::general(error.to_string()))
+}
+
+/// Reads a whole request body. `what` names it in a refusal.
+pub(super) async fn read_body(body: Payload, what: &str, limit: usize) -> Result<Bytes, Refusal> {
+    let Ok(read) = body.to_bytes_limited(limit).await else {
+        return Err(Refusal::general(format!("A {what} may have at most {limit} bytes")));
+    };
+    read.map_err(|error| Refusal::general(format!("The {what} did not arrive whole: {error}")))
 }

@@ -16,7 +16,7 @@ use rm_core::events::SchedulerQuery;
 use rm_core::records::ApplicationRecord;
 
 use super::Found;
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::access::{Rights, hides_unviewable};
 use crate::service::reports::Reporter;
@@ -101,7 +101,7 @@ impl Serve for GetApplications {
                 .collect()
         };
         // A long list must not hold up the calls that share this thread.
-        tokio::task::spawn_blocking(list).await.map_err(|_| leadership_lost())
+        run_blocking(list).await
     }
 }
 

@@ -8,7 +8,7 @@ use rm_core::records::Uploads;
 use rm_core::state::ClusterState;
 use schema::Since;
 
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 
 calls! {
@@ -29,7 +29,7 @@ impl Serve for BackUp {
         let mut state = ClusterState::clone(&*leader.read().await?);
         // Uploads are left out, because a restore kills the applications that use them.
         state.application_registry.uploads = Uploads::default();
-        tokio::task::spawn_blocking(move || state.to_backup().into()).await.map_err(|_| leadership_lost())
+        run_blocking(move || state.to_backup().into()).await
     }
 }
 
@@ -43,8 +43,8 @@ impl Serve for Restore {
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
-        let reading = tokio::task::spawn_blocking(move || ClusterState::from_backup(&self.backup));
-        let backup = reading.await.map_err(|_| leadership_lost())?.map_err(Refusal::general)?;
+        let backup =
+            run_blocking(move || ClusterState::from_backup(&self.backup)).await?.map_err(Refusal::general)?;
         if backup.format > leader.format {
             return Err(Refusal::upgrade_not_finished("This backup", backup.format, leader.format));
         }
@@ -60,9 +60,9 @@ impl Serve for Restore {
                 "This cluster has issued tokens of its own, and they stay in force. Leave out --keep-tokens",
             ));
         }
-        let outside = &leader.settings.outside;
+        let settings = &leader.settings;
         let restored =
-            backup.restored_over(&present, self.keeps_tokens, (outside.wall_clock)(), outside.new_key);
+            backup.restored_over(&present, self.keeps_tokens, settings.now(), settings.outside.new_key);
         let counts = (restored.applications.len(), restored.killed_by_restore.len());
         leader.replace_state(restored).await.map(|()| counts)
     }

@@ -44,7 +44,7 @@ impl Serve for ListCertificates {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<CertificateReport>, Refusal> {
         let state = leader.read().await?;
-        let now = (leader.settings.outside.wall_clock)();
+        let now = leader.settings.now();
         let certificates = &state.node_registry.certificates;
         let known = state.nodes.keys().filter(|_| leader.settings.policy.is_secure);
         let nodes: BTreeSet<&NodeId> = certificates.nodes.keys().chain(known).collect();
@@ -83,10 +83,8 @@ impl Serve for RevokeCertificates {
         require_secure(leader)?;
         let name = self.name.to_lowercase();
         let with_folders = self.with_folders;
-        leader
-            .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Revoke { name, with_folders, reply }))
-            .await
-            .map(ids)
+        let revoke = |reply| Message::NodeRegistry(NodeRegistryEvent::Revoke { name, with_folders, reply });
+        leader.ask(revoke).await.map(ids)
     }
 }
 
@@ -100,9 +98,7 @@ impl Serve for AllowHost {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<String>, Refusal> {
         require_secure(leader)?;
-        leader
-            .ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Allow(self.name.to_lowercase(), reply)))
-            .await
-            .map(ids)
+        let name = self.name.to_lowercase();
+        leader.ask(|reply| Message::NodeRegistry(NodeRegistryEvent::Allow(name, reply))).await.map(ids)
     }
 }

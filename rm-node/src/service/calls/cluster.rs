@@ -17,12 +17,10 @@ impl Serve for GetNodes {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Vec<NodeReport>, Refusal> {
         let state = leader.read().await?;
         let reporter = Reporter::new(&state, leader);
-        let chosen = state
-            .nodes
-            .iter()
-            .filter(|(_, node)| self.states.is_empty() || self.states.contains(&node.state));
+        let is_wanted = |state| self.states.is_empty() || self.states.contains(&state);
+        let chosen = state.nodes.iter().filter(|(_, node)| is_wanted(node.state));
         let mut reports: Vec<_> = chosen.map(|(id, record)| reporter.node(id, record)).collect();
-        if self.states.is_empty() || self.states.contains(&NodeState::Decommissioned) {
+        if is_wanted(NodeState::Decommissioned) {
             reports.extend(absent_hosts(&state).map(absent_host));
         }
         Ok(reports)
@@ -51,11 +49,8 @@ impl Serve for GetProfiles {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<BTreeMap<String, Resources>, Refusal> {
         let off =
             "Resource profiles are not enabled; set yarn.resourcemanager.resource-profiles.enabled to true";
-        leader
-            .settings
-            .profiles
-            .all(leader.read().await?.scheduler.limits())
-            .ok_or_else(|| Refusal::general(off))
+        let state = leader.read().await?;
+        leader.settings.profiles.all(state.scheduler.limits()).ok_or_else(|| Refusal::general(off))
     }
 }
 

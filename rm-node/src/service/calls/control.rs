@@ -74,13 +74,8 @@ impl Serve for UpdatePriority {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<i32, Refusal> {
         let Self { id, priority } = self;
         let caller = Found::to_modify(id, caller, leader).await?.rights.user;
-        ask(
-            leader,
-            id,
-            |reply| ApplicationEvent::Prioritise { priority, caller, reply },
-            |record| Ok(record.priority),
-        )
-        .await
+        let event = |reply| ApplicationEvent::Prioritise { priority, caller, reply };
+        ask(leader, id, event, |record| Ok(record.priority)).await
     }
 }
 

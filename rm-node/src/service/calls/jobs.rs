@@ -35,15 +35,8 @@ impl Serve for Upload {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let user = caller.user.as_str().into();
-        leader
-            .ask(|reply| {
-                Message::ApplicationRegistry(ApplicationRegistryEvent::Upload {
-                    piece: self.piece,
-                    user,
-                    reply,
-                })
-            })
-            .await
+        let upload = |reply| ApplicationRegistryEvent::Upload { piece: self.piece, user, reply };
+        leader.ask(|reply| Message::ApplicationRegistry(upload(reply))).await
     }
 }
 

@@ -28,11 +28,7 @@ impl Serve for GetNodeToLabels {
 }
 
 impl Serve for GetLabelsToNodes {
-    async fn serve(
-        self,
-        caller: &Caller,
-        leader: &Leader,
-    ) -> Result<BTreeMap<String, BTreeSet<NodeId>>, Refusal> {
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let mut nodes: BTreeMap<String, BTreeSet<NodeId>> = BTreeMap::new();
         for (node, labels) in (GetNodeToLabels {}).serve(caller, leader).await? {
             for label in
@@ -74,10 +70,8 @@ impl Serve for ReplaceLabels {
     const IS_FOR_ADMINS: bool = true;
 
     fn change(&self) -> Option<String> {
-        Some(format!(
-            "label {}",
-            listed(self.nodes.iter().map(|(node, labels)| format!("{node} [{}]", listed(labels))))
-        ))
+        let each = self.nodes.iter().map(|(node, labels)| format!("{node} [{}]", listed(labels)));
+        Some(format!("label {}", listed(each)))
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {

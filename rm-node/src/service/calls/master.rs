@@ -36,11 +36,8 @@ fn nodes_of(id: AttemptId, state: &ClusterState) -> Vec<NodeId> {
     let nodes_with_token =
         state.attempts.get(&id).into_iter().flat_map(|record| record.nodes_with_token.iter().cloned());
     let held = state.scheduler.containers_of(id.application).filter(|live| live.acquired && !live.is_master);
-    nodes_with_token
-        .chain(held.map(|live| live.container.node))
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    let nodes: BTreeSet<_> = nodes_with_token.chain(held.map(|live| live.container.node)).collect();
+    Vec::from_iter(nodes)
 }
 
 fn node_reports(response: &StoredResponse, leader: &Leader) -> Vec<NodeReport> {
@@ -85,12 +82,8 @@ impl Serve for RegisterMaster {
         let is_inherited = |container: &Container| container.id.attempt != id || submission.unmanaged;
         let signer = Signer::new(&state, leader)?;
         let survivors: Vec<_> = (state.scheduler.containers_of(id.application))
-            .filter(|live| {
-                submission.keep_containers
-                    && live.acquired
-                    && !live.is_master
-                    && is_inherited(&live.container)
-            })
+            .filter(|live| submission.keep_containers && live.acquired && !live.is_master)
+            .filter(|live| is_inherited(&live.container))
             .map(|live| signer.grant(&live.container, user, wall_clock()))
             .collect();
         let nodes: BTreeSet<_> = survivors.iter().map(|grant| &grant.container.node).collect();

@@ -14,7 +14,7 @@ use rm_core::events::SchedulerQuery;
 use rm_core::records::ApplicationRecord;
 
 use super::Found;
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::access::{self, Rights};
 use crate::service::reports::Reporter;
@@ -119,7 +119,7 @@ impl Serve for SearchApplications {
             });
             console::Found { rows: rows.collect(), paging, all, counts }
         };
-        tokio::task::spawn_blocking(find).await.map_err(|_| leadership_lost())
+        run_blocking(find).await
     }
 }
 
@@ -176,7 +176,7 @@ impl Serve for DescribeNode {
                 containers,
             })
         };
-        tokio::task::spawn_blocking(describe).await.map_err(|_| leadership_lost())
+        run_blocking(describe).await
     }
 }
 

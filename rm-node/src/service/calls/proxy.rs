@@ -68,8 +68,7 @@ impl Serve for IssueTicket {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<(String, Timestamp), Refusal> {
         let Found { state, .. } = Found::to_view(self.id, caller, leader).await?;
         let key = &state.identity.as_ref().ok_or_else(leadership_lost)?.master_keys.current;
-        let issued =
-            (leader.settings.outside.wall_clock)().max(earliest_issue(caller.claim.as_ref(), &state));
+        let issued = leader.settings.now().max(earliest_issue(caller.claim.as_ref(), &state));
         let expires = issued.saturating_add(LIFETIME_MS);
         let ticket = Ticket { user: caller.user.clone(), claim: caller.claim.clone(), expires };
         Ok((ticket.sign(self.id, key, leader.settings.token_key.as_ref()), expires))

@@ -8,7 +8,7 @@ use rm_core::events::{Message, NodeRegistryEvent, SchedulerCommand};
 use rm_core::records::{NodeRegistryChange, Reading};
 use scheduler::queues::QueueSource;
 
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::settings::{Settings, read_admins, read_static_groups};
 
@@ -17,8 +17,7 @@ pub(super) async fn read_files<T: Send + 'static>(
     read: impl FnOnce(&Settings) -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
     let settings = leader.settings.clone();
-    let outcome =
-        tokio::task::spawn_blocking(move || read(&settings)).await.map_err(|_| leadership_lost())?;
+    let outcome = run_blocking(move || read(&settings)).await?;
     let id = &leader.settings.own.id;
     outcome.map_err(|error| {
         Refusal::general(format!("{error:#}\nThe leader, {id}, read this. Nothing was changed."))
@@ -67,11 +66,7 @@ impl Serve for RefreshAdmins {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let read = |settings: &Settings| Ok(read_admins(&Configuration::load_dir(&settings.dir)?)?);
         let admins = read_files(leader, read).await?;
-        refresh(
-            leader,
-            NodeRegistryChange::Admins(Reading::new(admins, (leader.settings.outside.wall_clock)())),
-        )
-        .await
+        refresh(leader, NodeRegistryChange::Admins(Reading::new(admins, leader.settings.now()))).await
     }
 }
 
@@ -85,11 +80,7 @@ impl Serve for RefreshGroups {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
         let read = |settings: &Settings| Ok(read_static_groups(&Configuration::load_dir(&settings.dir)?)?);
         let groups = read_files(leader, read).await?;
-        refresh(
-            leader,
-            NodeRegistryChange::Groups(Reading::new(groups, (leader.settings.outside.wall_clock)())),
-        )
-        .await
+        refresh(leader, NodeRegistryChange::Groups(Reading::new(groups, leader.settings.now()))).await
     }
 }
 

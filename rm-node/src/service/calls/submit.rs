@@ -8,7 +8,7 @@ use model::records::{ApplicationId, LaunchContext, Refusal, RefusalKind, Submiss
 use rm_core::events::{ApplicationRegistryEvent, Message, SchedulerEvent, SchedulerQuery};
 
 use super::check_length;
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::{Serve, access, identity};
 
 /// For comparison, Spark's submissions are a few KiB.
@@ -98,7 +98,7 @@ impl Serve for SubmitApplication {
                 preprocessor.apply(&mut submission, address);
                 submission
             };
-            submission = tokio::task::spawn_blocking(rewrite).await.map_err(|_| leadership_lost())?;
+            submission = run_blocking(rewrite).await?;
         }
         normalise(&mut submission)?;
         // The groups may choose the queue, so they must be known.

@@ -14,7 +14,7 @@ use rm_core::events::{SchedulerQuery, Totals};
 use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, leadership_lost, run_blocking};
 use crate::service::Serve;
 use crate::service::reports::Reporter;
 
@@ -75,13 +75,7 @@ fn count_applications(state: &ClusterState, kind: Option<&str>) -> BTreeMap<Appl
 
 impl Serve for GetClusterTimestamp {
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Timestamp, Refusal> {
-        leader
-            .read()
-            .await?
-            .identity
-            .as_ref()
-            .map(|identity| identity.cluster_timestamp)
-            .ok_or_else(leadership_lost)
+        leader.read().await?.cluster_timestamp().ok_or_else(leadership_lost)
     }
 }
 
@@ -125,17 +119,15 @@ impl Serve for ListApplications {
                 .map(|report| WithMaster { master: master_location(scheme, &state, report.attempt), report })
                 .collect()
         };
-        tokio::task::spawn_blocking(place).await.map_err(|_| leadership_lost())
+        run_blocking(place).await
     }
 }
 
 impl Serve for ShowApplication {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let report = GetApplicationReport { id: self.id }.serve(caller, leader).await?;
-        Ok(WithMaster {
-            master: master_location(leader.settings.scheme, &leader.applied(), report.attempt),
-            report,
-        })
+        let master = master_location(leader.settings.scheme, &leader.applied(), report.attempt);
+        Ok(WithMaster { report, master })
     }
 }
 
@@ -143,13 +135,8 @@ impl Serve for ListAttempts {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let reports = GetAttempts { id: self.id }.serve(caller, leader).await?;
         let state = leader.applied();
-        Ok(reports
-            .into_iter()
-            .map(|report| WithMaster {
-                master: master_location(leader.settings.scheme, &state, report.id),
-                report,
-            })
-            .collect())
+        let locate = |id| master_location(leader.settings.scheme, &state, id);
+        Ok(reports.into_iter().map(|report| WithMaster { master: locate(report.id), report }).collect())
     }
 }
 

@@ -68,7 +68,7 @@ async fn protected_admins(target: &TokenSelector, caller: &Caller, leader: &Lead
     }
     admins.insert(caller.user.clone());
     let live = leader.applied().tokens.live.clone();
-    let now = (leader.settings.outside.wall_clock)();
+    let now = leader.settings.now();
     let (ending, mut kept): (Vec<_>, Vec<_>) =
         live.values().partition(|record| target.includes(&record.claim));
     if kept.iter().any(|record| record.claim.user == caller.user && record.is_lasting(now)) {
@@ -187,7 +187,7 @@ impl Serve for ListTokens {
 
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<TokenReport>, Refusal> {
         let who = token_caller(caller, leader).await;
-        let now = (leader.settings.outside.wall_clock)();
+        let now = leader.settings.now();
         let state = leader.read().await?;
         let shown = (state.tokens.live.values())
             .filter(|record| now < record.expires && (who.is_admin || record.claim.user == who.user));

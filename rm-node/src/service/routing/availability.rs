@@ -35,15 +35,14 @@ impl Serve for HandOver {
         if self.should_lead == (self.manager == leader.settings.own.id) {
             return leader.read().await.map(drop);
         }
-        leader.replica.hand_over(self.should_lead.then_some(self.manager)).await.map_err(
-            |error| match error {
-                HandOverError::NotLeader => leadership_lost(),
-                other => Refusal::new(
-                    RefusalKind::ServiceFailed,
-                    format!("Cannot hand over the leadership: {other}"),
-                ),
-            },
-        )
+        match leader.replica.hand_over(self.should_lead.then_some(self.manager)).await {
+            Ok(()) => Ok(()),
+            Err(HandOverError::NotLeader) => Err(leadership_lost()),
+            Err(error) => {
+                let text = format!("Cannot hand over the leadership: {error}");
+                Err(Refusal::new(RefusalKind::ServiceFailed, text))
+            }
+        }
     }
 }
 

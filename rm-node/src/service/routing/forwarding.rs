@@ -175,14 +175,14 @@ pub(crate) async fn serve_follower(
     let mut calls = JoinSet::new();
     loop {
         tokio::select! {
-                    () = &mut raised => return Ok(()),
-                    Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
-                    call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
-        let (number, call) = call?;
-        let service = service.clone();
-                        calls.spawn(async move { (number, answer(&service, format, call).await) });
-                    }
-                }
+            () = &mut raised => return Ok(()),
+            Some(Ok(answer)) = calls.join_next() => sender.send(&answer).await?,
+            call = receiver.receive::<(u64, Forwarded)>(), if calls.len() < CALLS_IN_FLIGHT => {
+                let (number, call) = call?;
+                let service = service.clone();
+                calls.spawn(async move { (number, answer(&service, format, call).await) });
+            }
+        }
     }
 }
 

@@ -154,7 +154,7 @@ impl Service {
     /// For a call that never reaches the leader: refuses a token that this RM knows to have ended.
     fn confirm_here(&self, caller: &Caller) -> Result<(), Refusal> {
         let state = self.applied.borrow();
-        let now = (self.settings.outside.wall_clock)();
+        let now = self.settings.now();
         identity::user_claim(caller).map_or(Ok(()), |claim| state.tokens.check(claim, now).map(drop))
     }
 

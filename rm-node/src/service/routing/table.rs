@@ -10,7 +10,7 @@ use schema::Format;
 
 use super::availability::{HandOver, ServeHere};
 use super::{GetPosition, Service, dispatch};
-use crate::epoch::{Leader, leadership_lost};
+use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::calls::{
     applications, backup, certificates, check_size, jobs, members, pages, proxy, queues, summaries, tokens,
@@ -156,9 +156,5 @@ async fn encode<C: Serve, T: Send + 'static>(
     reply: C::Reply,
     how: impl FnOnce(C::Reply) -> T + Send + 'static,
 ) -> Result<T, Refusal> {
-    if C::IS_BULKY {
-        tokio::task::spawn_blocking(move || how(reply)).await.map_err(|_| leadership_lost())
-    } else {
-        Ok(how(reply))
-    }
+    if C::IS_BULKY { run_blocking(move || how(reply)).await } else { Ok(how(reply)) }
 }

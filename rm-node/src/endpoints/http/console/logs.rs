@@ -183,12 +183,8 @@ impl Source {
             other => Err(self.fault(format!("it answered with status {other}")))?,
         }
         let mut bytes = Vec::new();
-        response
-            .body_mut()
-            .as_reader()
-            .take(most_bytes)
-            .read_to_end(&mut bytes)
-            .map_err(|it| self.fault(it))?;
+        let mut body = response.body_mut().as_reader().take(most_bytes);
+        body.read_to_end(&mut bytes).map_err(|error| self.fault(error))?;
         Ok(bytes)
     }
 

@@ -3,22 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use actix_web::HttpRequest;
 use actix_web::web::Path;
-use actix_web::{HttpRequest, HttpResponse};
 use model::calls::GetApplications;
 use model::records::{ApplicationReport, ApplicationState, Timestamp, UsageReport, wall_clock};
 use model::text::shown;
 use rest::{Document, Failure, Params, Reply, Value, object};
 
-use super::{application_id, control};
+use super::{RawReply, application_id, control};
 use crate::endpoints::http::caller::HttpCaller;
 use crate::service::{CountApplications, ListApplications, ShowApplication, WithMaster};
 
-pub(super) async fn list(
-    caller: HttpCaller,
-    params: Params,
-    request: HttpRequest,
-) -> Result<HttpResponse, Failure> {
+pub(super) async fn list(caller: HttpCaller, params: Params, request: HttpRequest) -> RawReply {
     let left_out = Deselected::read(&params)?;
     let call = ListApplications { filter: filter(&params)?, final_statuses: params.list("finalStatus")? };
     let found = caller.call(call).await?;
@@ -98,16 +94,10 @@ impl Deselected {
 
     fn read(params: &Params) -> Result<Self, Failure> {
         let names: Vec<String> = params.list("deSelects")?;
-        match names.iter().find(|name| !Self::PARTS.iter().any(|part| part.eq_ignore_ascii_case(name))) {
-            Some(name) => {
-                let parts = Self::PARTS.join(", ");
-                Err(Failure::bad_request(format!(
-                    "Invalid deSelects `{}`: it is not one of {parts}",
-                    shown(name)
-                )))
-            }
-            None => Ok(Self(names)),
-        }
+        let is_known = |name: &str| Self::PARTS.iter().any(|part| part.eq_ignore_ascii_case(name));
+        let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(Self(names)) };
+        let parts = Self::PARTS.join(", ");
+        Err(Failure::bad_request(format!("Invalid deSelects `{}`: it is not one of {parts}", shown(unknown))))
     }
 
     fn keeps(&self, part: &str) -> bool {

@@ -11,7 +11,7 @@ use model::records::{ApplicationReport, ApplicationState, Lifetime};
 use model::text::shown;
 use rest::{Body, Document, Failure, Reply, Value, object};
 
-use super::{application_id, location};
+use super::{RawReply, application_id, location};
 use crate::endpoints::http::caller::HttpCaller;
 
 /// The only type of timeout that there is.
@@ -30,12 +30,7 @@ fn state_document(state: ApplicationState) -> Document {
 }
 
 /// 200 if the application is in the state that was asked for or has ended, and 202 while it is being killed.
-pub(super) async fn kill(
-    caller: HttpCaller,
-    id: Path<String>,
-    body: Body,
-    request: HttpRequest,
-) -> Result<HttpResponse, Failure> {
+pub(super) async fn kill(caller: HttpCaller, id: Path<String>, body: Body, request: HttpRequest) -> RawReply {
     let application = application_id(&id)?;
     let body = body.root("appstate");
     let target: ApplicationState = body.get("state")?.need()?;
@@ -118,10 +113,7 @@ fn lifetime(lifetime: Option<Lifetime>) -> Value {
     }
 }
 
-pub(super) async fn signal(
-    caller: HttpCaller,
-    path: Path<(String, String)>,
-) -> Result<HttpResponse, Failure> {
+pub(super) async fn signal(caller: HttpCaller, path: Path<(String, String)>) -> RawReply {
     let id = rest::parse("container id", &path.0)?;
     let signal = rest::parse("command", &path.1)?;
     caller.call(SignalContainer { id, signal }).await?;

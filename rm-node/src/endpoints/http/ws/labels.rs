@@ -8,9 +8,8 @@ use model::calls::{AddLabels, GetLabels, GetLabelsToNodes, GetNodeToLabels, Remo
 use model::records::{NodeId, NodeLabel};
 use rest::{Body, Document, Failure, Params, Reply, Value, object};
 
+use super::RawReply;
 use crate::endpoints::http::caller::HttpCaller;
-
-type Done = Result<HttpResponse, Failure>;
 
 fn describe(label: &NodeLabel) -> Value {
     object! { "name": &label.name, "exclusivity": label.exclusive }.quoted()
@@ -27,10 +26,8 @@ fn node_id(text: &str) -> Result<NodeId, Failure> {
 
 pub(super) async fn list(caller: HttpCaller) -> Reply {
     let labels = caller.call(GetLabels {}).await?;
-    Ok(Document::bare(
-        "nodeLabelsInfo",
-        object! { "nodeLabelInfo": Value::list(labels.iter().map(describe)) },
-    ))
+    let each = labels.iter().map(describe);
+    Ok(Document::bare("nodeLabelsInfo", object! { "nodeLabelInfo": Value::list(each) }))
 }
 
 pub(super) async fn of_node(caller: HttpCaller, id: Path<String>) -> Reply {
@@ -55,7 +52,7 @@ pub(super) async fn by_label(caller: HttpCaller, params: Params) -> Reply {
     Ok(Document::bare("labelsToNodesInfo", object! { "labelsToNodes": Value::entries(entries) }))
 }
 
-pub(super) async fn add(caller: HttpCaller, body: Body) -> Done {
+pub(super) async fn add(caller: HttpCaller, body: Body) -> RawReply {
     let listed = body.root("nodeLabelsInfo").get("nodeLabelInfo")?;
     let mut labels = Vec::new();
     for label in listed.items() {
@@ -69,7 +66,7 @@ pub(super) async fn add(caller: HttpCaller, body: Body) -> Done {
     Ok(HttpResponse::Ok().finish())
 }
 
-pub(super) async fn remove(caller: HttpCaller, params: Params) -> Done {
+pub(super) async fn remove(caller: HttpCaller, params: Params) -> RawReply {
     let names: BTreeSet<String> = params.list("labels")?;
     if names.is_empty() {
         return Err(Failure::bad_request("Name the labels to remove in the parameter labels"));
@@ -78,7 +75,7 @@ pub(super) async fn remove(caller: HttpCaller, params: Params) -> Done {
     Ok(HttpResponse::Ok().finish())
 }
 
-pub(super) async fn replace(caller: HttpCaller, body: Body) -> Done {
+pub(super) async fn replace(caller: HttpCaller, body: Body) -> RawReply {
     let listed = body.root("nodeToLabelsName").get("nodeToLabels")?;
     let mut nodes = BTreeMap::new();
     for entry in listed.items() {
@@ -91,11 +88,11 @@ pub(super) async fn replace(caller: HttpCaller, body: Body) -> Done {
 }
 
 /// With no `labels`, the node has none afterwards.
-pub(super) async fn replace_on_node(caller: HttpCaller, id: Path<String>, params: Params) -> Done {
+pub(super) async fn replace_on_node(caller: HttpCaller, id: Path<String>, params: Params) -> RawReply {
     set(&caller, [(node_id(&id)?, params.list("labels")?)].into()).await
 }
 
-async fn set(caller: &HttpCaller, nodes: BTreeMap<NodeId, BTreeSet<String>>) -> Done {
+async fn set(caller: &HttpCaller, nodes: BTreeMap<NodeId, BTreeSet<String>>) -> RawReply {
     caller.call(ReplaceLabels { nodes, fail_on_unknown_nodes: false }).await?;
     Ok(HttpResponse::Ok().finish())
 }

@@ -14,11 +14,14 @@ mod reservations;
 mod submit;
 mod tokens;
 
-use actix_web::HttpRequest;
 use actix_web::http::header::{HeaderName, LOCATION};
 use actix_web::web::{ServiceConfig, resource};
+use actix_web::{HttpRequest, HttpResponse};
 use model::records::ApplicationId;
 use rest::Failure;
+
+/// The result of a route that sets its own status or headers, or sends no document.
+type RawReply = Result<HttpResponse, Failure>;
 
 const PREFIX: &str = "/ws/v1/cluster";
 

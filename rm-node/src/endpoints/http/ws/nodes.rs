@@ -1,20 +1,17 @@
 //! Nodes, as the RM sees them.
 
+use actix_web::HttpRequest;
 use actix_web::web::Path;
-use actix_web::{HttpRequest, HttpResponse};
 use model::calls::{GetNodes, NodeSize, ResizeNodes};
 use model::records::{NodeId, NodeReport, Resources};
 use model::text::shown;
 use rest::{Body, Document, Failure, HADOOP_VERSION, Params, Reply, Value, object};
 
+use super::RawReply;
 use crate::endpoints::http::caller::HttpCaller;
 use crate::service::ShowNode;
 
-pub(super) async fn list(
-    caller: HttpCaller,
-    params: Params,
-    request: HttpRequest,
-) -> Result<HttpResponse, Failure> {
+pub(super) async fn list(caller: HttpCaller, params: Params, request: HttpRequest) -> RawReply {
     let nodes = caller.call(GetNodes { states: params.list("states")? }).await?;
     let build =
         move || Document::wrapped("nodes", object! { "node": Value::list(nodes.iter().map(describe)) });

@@ -7,6 +7,7 @@ use model::calls::{
 use model::records::{Allotment, Interpreter, Reservation, ReservationDefinition, Stage};
 use rest::{Body, Document, Failure, Field, Params, Reply, Value, object};
 
+use super::RawReply;
 use crate::endpoints::http::caller::HttpCaller;
 
 /// Hadoop's REST API names an interpreter by its place in this list.
@@ -18,7 +19,7 @@ pub(super) async fn new_id(caller: HttpCaller) -> Reply {
     Ok(Document::bare("new-reservation", object! { "reservation-id": Value::text(id) }))
 }
 
-pub(super) async fn submit(caller: HttpCaller, body: Body) -> Result<HttpResponse, Failure> {
+pub(super) async fn submit(caller: HttpCaller, body: Body) -> RawReply {
     let body = body.root("reservation-submission-context");
     let id = body.get("reservation-id")?.need()?;
     let queue = body.get("queue")?.text()?.unwrap_or_default();
@@ -48,26 +49,20 @@ pub(super) async fn list(caller: HttpCaller, params: Params) -> Reply {
         with_allotments: params.flag("include-resource-allocations")?.unwrap_or(false),
     };
     let found = caller.call(call).await?;
-    Ok(Document::bare(
-        "reservationListInfo",
-        object! { "reservations": Value::list(found.iter().map(reservation)) },
-    ))
+    let each = found.iter().map(reservation);
+    Ok(Document::bare("reservationListInfo", object! { "reservations": Value::list(each) }))
 }
 
 fn read_definition(body: &Field) -> Result<ReservationDefinition, Failure> {
     let definition = body.get("reservation-definition")?;
     let requests = definition.get("reservation-requests")?;
+    let stages = requests.get("reservation-request")?;
     Ok(ReservationDefinition {
         name: definition.get("reservation-name")?.text()?.unwrap_or_default(),
         arrival: definition.get("arrival")?.parse()?.unwrap_or(0),
         deadline: definition.get("deadline")?.need()?,
         interpreter: read_interpreter(&requests.get("reservation-request-interpreter")?)?,
-        stages: requests
-            .get("reservation-request")?
-            .items()
-            .iter()
-            .map(read_stage)
-            .collect::<Result<_, _>>()?,
+        stages: stages.items().iter().map(read_stage).collect::<Result<_, _>>()?,
         recurrence: definition.get("recurrence-expression")?.parse()?.unwrap_or_else(|| "0".to_owned()),
         priority: definition.get("priority")?.parse()?,
     })

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use rest::{Body, Document, Failure, Field, Reply, Value, object};
 use url::Url;
 
-use super::location;
+use super::{RawReply, location};
 use crate::endpoints::http::caller::HttpCaller;
 
 pub(super) async fn new_application(caller: HttpCaller) -> Reply {
@@ -19,11 +19,7 @@ pub(super) async fn new_application(caller: HttpCaller) -> Reply {
     Ok(Document::bare("NewApplication", content))
 }
 
-pub(super) async fn submit(
-    caller: HttpCaller,
-    body: Body,
-    request: HttpRequest,
-) -> Result<HttpResponse, Failure> {
+pub(super) async fn submit(caller: HttpCaller, body: Body, request: HttpRequest) -> RawReply {
     let submission = submission(&body.root("application-submission-context"))?;
     let location = location(&request, &format!("apps/{}", submission.id));
     caller.call(SubmitApplication { submission }).await?;

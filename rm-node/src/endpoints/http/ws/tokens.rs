@@ -7,6 +7,7 @@ use model::claims::UserClaim;
 use model::records::Token;
 use rest::{Body, Document, Failure, Reply, object};
 
+use super::RawReply;
 use crate::endpoints::http::caller::HttpCaller;
 
 /// Holds the token that a request is about, which need not be the caller's.
@@ -33,7 +34,7 @@ pub(super) async fn renew(caller: HttpCaller, request: HttpRequest) -> Reply {
     Ok(Document::bare("delegation-token", object! { "expiration-time": expires }))
 }
 
-pub(super) async fn cancel(caller: HttpCaller, request: HttpRequest) -> Result<HttpResponse, Failure> {
+pub(super) async fn cancel(caller: HttpCaller, request: HttpRequest) -> RawReply {
     caller.call(CancelToken { token: named_by(&request)? }).await?;
     Ok(HttpResponse::Ok().finish())
 }
