@@ -9,6 +9,7 @@ mod proxy_ticket;
 mod reports;
 mod routing;
 mod signing;
+mod ticket_holders;
 
 pub(crate) use calls::applications::GetHistory;
 pub(crate) use calls::backup::{BackUp, Restore};

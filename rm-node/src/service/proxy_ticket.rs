@@ -3,19 +3,14 @@
 //! Those pages are sandboxed, so their requests carry no cookie and no header. The ticket is in their address,
 //! where they can read it, and so it is good for nothing else.
 
-use std::net::SocketAddr;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use hadoop::rpc::Caller;
 use hmac::{Hmac, Mac};
 use model::claims::Claim;
-use model::records::{ApplicationId, Refusal, SigningKey, Timestamp};
+use model::records::{ApplicationId, SigningKey, Timestamp};
 use rm_core::state::ClusterState;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-
-use super::Service;
 
 pub(super) const LIFETIME_MS: Timestamp = 30 * 60 * 1000;
 
@@ -66,30 +61,6 @@ impl Ticket {
         schema::Format::all()
             .find_map(|format| schema::decode::<Self>(format, body).ok())
             .filter(|ticket| now < ticket.expires)
-    }
-}
-
-impl Service {
-    /// The caller to whom a ticket was issued, or `None` if the ticket is not valid for this application now.
-    pub(crate) async fn holder(
-        &self,
-        ticket: &str,
-        id: ApplicationId,
-        address: SocketAddr,
-    ) -> Result<Option<Caller>, Refusal> {
-        let Some(Ticket { user, claim, expires }) = self.read_ticket(ticket, id) else { return Ok(None) };
-        let holder = Caller { user, claim, key_id: None, address };
-        // The holder may have signed out through another RM a moment ago.
-        let state = self.catch_up(&holder).await?;
-        let is_void = expires.saturating_sub(LIFETIME_MS) < earliest_issue(holder.claim.as_ref(), &state);
-        Ok((!is_void).then_some(holder))
-    }
-
-    fn read_ticket(&self, ticket: &str, id: ApplicationId) -> Option<Ticket> {
-        let state = self.applied();
-        let now = self.settings.now();
-        let keys = &state.identity.as_ref()?.master_keys;
-        Ticket::read(ticket, id, |key| keys.find(key), self.settings.token_key.as_ref(), now)
     }
 }
 

@@ -132,7 +132,7 @@ async fn with_ticket(
 ) -> Result<HttpResponse, Failure> {
     let service = service(request);
     let peer = request.peer_addr().ok_or_else(|| Failure::bad_request("The connection has closed"))?;
-    let holder = match service.holder(ticket, id, peer).await {
+    let holder = match service.ticket_holder(ticket, id, peer).await {
         Ok(holder) => holder,
         Err(_) if rest::is_browser(request) => return Ok(reply::to_console(id)),
         Err(refusal) => return Err(refusal.into()),
