@@ -8,12 +8,13 @@ mod peers;
 mod preprocessor;
 mod profiles;
 mod submissions;
-mod users;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use access::AccessRules;
+pub(crate) use access::{
+    ADMIN_ACL, AccessRules, STATIC_MAPPING, read_access_files, read_admins, read_static_groups,
+};
 use anyhow::{Context, Result, anyhow, bail};
 use config::{self, ConfigError, Configuration, Scheme};
 use founding_cutoff::FoundingCutoff;
@@ -32,7 +33,6 @@ use rm_core::state::{ClusterState, format_of};
 use scheduler::queues;
 use scheduler::queues::{QueueSource, QueueTree};
 use submissions::SubmissionRules;
-pub(crate) use users::{ADMIN_ACL, STATIC_MAPPING, read_access_files, read_admins, read_static_groups};
 
 use crate::audit::AuditLog;
 
