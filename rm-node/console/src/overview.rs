@@ -76,11 +76,8 @@ impl View for Overview {
         let series = |tone, read: fn(&Sample) -> i64| {
             let groups = self.samples.chunks(self.samples.len().div_ceil(POINTS).max(1));
             let point = |group: &[Sample]| Some((group.last()?.at, group.iter().map(read).max()?));
-            Series {
-                tone,
-                is_filled: !matches!(tone, "limit" | "waiting"),
-                points: groups.filter_map(point).collect(),
-            }
+            let is_filled = !matches!(tone, "limit" | "waiting");
+            Series { tone, is_filled, points: groups.filter_map(point).collect() }
         };
         let chart = |measure, series: &[Series]| value(Chart::new(start..present.at, measure, series));
         let is_down = |member: &&MemberReport| member.silent_ms.is_none_or(|ms| ms > SILENCE_MS);

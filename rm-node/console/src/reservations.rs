@@ -53,10 +53,8 @@ impl ReservationsPage {
         let step = (axis.end - axis.start) / READINGS;
         let moments = Vec::from_iter((0..READINGS).map(|index| axis.start + index * step));
         let total = |at: &Timestamp| {
-            coming
-                .iter()
-                .filter_map(|(_, it)| held_at(it, *at))
-                .fold(Resources::ZERO, |sum, size| sum.plus(size))
+            let held = coming.iter().filter_map(|(_, it)| held_at(it, *at));
+            held.fold(Resources::ZERO, |sum, size| sum.plus(size))
         };
         let totals = Vec::from_iter(moments.iter().map(total));
         let chart = |measure, read: fn(&Resources) -> i64| {

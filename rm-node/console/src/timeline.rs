@@ -125,14 +125,8 @@ impl Timeline {
         });
         let ended = events.ended.iter().map(|ended| {
             let (words, tone) = words::ending(ended.exit);
-            let memory_mb = ended.peak_memory_mb;
-            let mut row = Row {
-                words,
-                tone,
-                memory_mb,
-                has_ended: true,
-                ..with_bars(&ended.container, ended.granted..ended.at)
-            };
+            let bars = with_bars(&ended.container, ended.granted..ended.at);
+            let mut row = Row { words, tone, memory_mb: ended.peak_memory_mb, has_ended: true, ..bars };
             if tone == "preempted" {
                 row.marks.push(Mark { left: place(&axis, ended.at), sign: "×", words: row.words.clone() });
             }

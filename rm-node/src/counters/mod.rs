@@ -45,10 +45,6 @@ pub(crate) fn granted(containers: usize, latency: Option<Duration>) {
     }
 }
 
-pub(crate) fn committed(latency: Duration) {
-    COUNTERS.commit_latency.observe(latency.as_secs_f64());
-}
-
 /// Counts each term in which this RM learns of a leader.
 pub(crate) async fn count_elections(mut view: watch::Receiver<View>) {
     let mut counted = None;

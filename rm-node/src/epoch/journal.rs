@@ -11,7 +11,7 @@ use rm_core::state::{Decision, LogEntry, Position};
 use schema::Format;
 
 use crate::actors::WaveResult;
-use crate::counters;
+use crate::counters::COUNTERS;
 
 /// One batch is on its way to the followers while the one before it is being synced.
 const BATCHES_IN_FLIGHT: usize = 2;
@@ -128,7 +128,7 @@ impl<P: Proposer> Journal<P> {
                 if verdict.await != Ok(true) {
                     return false;
                 }
-                counters::committed(sealed_at.elapsed());
+                COUNTERS.commit_latency.observe(sealed_at.elapsed().as_secs_f64());
             }
             proposer.confirm().await
         };

@@ -8,7 +8,7 @@ use console::{ContainerEvents, Ended, Update};
 use model::records::{ApplicationId, Completion, ExitStatus, Timestamp};
 use rm_core::records::AttemptChange;
 use rm_core::state::{ClusterState, Decision};
-use scheduler::ContainerEvent;
+use scheduler::{ContainerEvent, LiveContainer};
 
 /// Further events in the same second are skipped, so that a busy cluster does not pay for the console.
 const MAX_EVENTS_PER_SECOND: u32 = 500;
@@ -126,14 +126,10 @@ impl HistoryRecorder {
     fn note(&self, state: &ClusterState, at: Timestamp, event: &ContainerEvent) {
         match *event {
             ContainerEvent::Ended(id, exit) => {
-                let Some(live) = state.scheduler.container(id) else { return };
-                let end = Ended {
-                    container: live.container,
-                    granted: live.granted,
-                    at,
-                    exit,
-                    peak_memory_mb: None,
+                let Some(LiveContainer { container, granted, .. }) = state.scheduler.container(id) else {
+                    return;
                 };
+                let end = Ended { container, granted, at, exit, peak_memory_mb: None };
                 self.history.entries().add_end(end);
             }
             ContainerEvent::Updated(id, kind, size) => {

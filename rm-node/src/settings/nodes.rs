@@ -46,10 +46,8 @@ pub(crate) fn read_node_sizes(dir: &Path) -> Result<Reading<NodeSizes>, ConfigEr
         let memory_mb = conf.number(&key("memory"), 8192u32)?;
         let vcores = conf.number(&key("vcores"), 8u32)?;
         let overcommit_ms = conf.number(&key("overcommittimeout"), -1i32)?.try_into().ok();
-        sizes.insert(
-            id,
-            NodeSize { capacity: Resources::new(memory_mb.into(), vcores.into()), overcommit_ms },
-        );
+        let capacity = Resources::new(memory_mb.into(), vcores.into());
+        sizes.insert(id, NodeSize { capacity, overcommit_ms });
     }
     Ok(Reading::new(sizes, modified(&path)))
 }
@@ -66,10 +64,8 @@ fn host_name(word: &str, line: usize) -> Result<String, (usize, String)> {
     {
         return Ok(word.to_lowercase());
     }
-    Err((
-        line,
-        format!("`{}` is not a host name or an address; separate them with blanks or lines", shown(word)),
-    ))
+    let word = shown(word);
+    Err((line, format!("`{word}` is not a host name or an address; separate them with blanks or lines")))
 }
 
 fn parse_plain(text: &str) -> Result<Entries, (usize, String)> {

@@ -58,10 +58,8 @@ fn parse(text: &str, types: &ResourceTypes) -> Result<BTreeMap<String, Resources
                 ("vcores", _) => size.vcores = read(Unit::One)?,
                 (_, Some(kind)) => size = size.with(kind.name.clone(), read(kind.unit)?, kind.unit),
                 (_, None) => {
-                    return Err(error_at(format!(
-                        "names {}, which yarn.resource-types lacks",
-                        shown(resource)
-                    )));
+                    let resource = shown(resource);
+                    return Err(error_at(format!("names {resource}, which yarn.resource-types lacks")));
                 }
             }
         }

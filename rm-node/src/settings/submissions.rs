@@ -23,18 +23,15 @@ impl SubmissionRules {
     }
 
     pub(crate) fn check_tags(&self, tags: &BTreeSet<String>) -> Result<(), String> {
-        if tags.len() > self.max_tags {
-            return Err(format!(
-                "Too many applicationTags, a maximum of only {} are allowed!",
-                self.max_tags
-            ));
+        let Self { max_tags, max_tag_length, .. } = *self;
+        if tags.len() > max_tags {
+            return Err(format!("Too many applicationTags, a maximum of only {max_tags} are allowed!"));
         }
         for tag in tags {
-            let start: String = tag.chars().take(self.max_tag_length.saturating_add(100)).collect();
-            if tag.chars().count() > self.max_tag_length {
+            let start: String = tag.chars().take(max_tag_length.saturating_add(100)).collect();
+            if tag.chars().count() > max_tag_length {
                 return Err(format!(
-                    "Tag {start} is too long, maximum allowed length of a tag is {}",
-                    self.max_tag_length
+                    "Tag {start} is too long, maximum allowed length of a tag is {max_tag_length}"
                 ));
             }
             if !tag.chars().all(|c| matches!(c, ' '..='~')) {

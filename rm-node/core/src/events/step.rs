@@ -36,6 +36,7 @@ pub trait Machine: Unpin + 'static {
 }
 
 /// The time at which one event is handled, and everything that the event leads to.
+#[derive(Default)]
 pub struct Step {
     pub now: Now,
     /// The cluster's format. A decision that needs a later format cannot be logged.
@@ -66,15 +67,7 @@ pub enum Child {
 
 impl Step {
     pub fn new(now: Now, format: Format) -> Self {
-        Self {
-            now,
-            format,
-            decisions: Vec::new(),
-            children: Vec::new(),
-            messages: Vec::new(),
-            outputs: Vec::new(),
-            needs_pass: false,
-        }
+        Self { now, format, ..Self::default() }
     }
 
     pub fn send(&mut self, message: Message) {

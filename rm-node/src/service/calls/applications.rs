@@ -31,10 +31,8 @@ pub(super) fn no_container(id: ContainerId) -> Refusal {
 }
 
 fn no_attempt(id: AttemptId) -> Refusal {
-    Refusal::new(
-        RefusalKind::ApplicationAttemptNotFound,
-        format!("ApplicationAttempt with id '{id}' doesn't exist in RM."),
-    )
+    let text = format!("ApplicationAttempt with id '{id}' doesn't exist in RM.");
+    Refusal::new(RefusalKind::ApplicationAttemptNotFound, text)
 }
 
 impl Serve for GetApplicationReport {
@@ -166,12 +164,10 @@ impl Serve for GetContainers {
 impl Serve for GetContainerReport {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<ContainerReport, Refusal> {
         let Found { state, record, .. } = Found::to_view(self.id.application(), caller, leader).await?;
-        let live = state.scheduler.container(self.id).ok_or_else(|| {
-            match state.attempts.contains_key(&self.id.attempt) {
-                true => no_container(self.id),
-                false => no_attempt(self.id.attempt),
-            }
-        })?;
+        let Some(live) = state.scheduler.container(self.id) else {
+            let has_attempt = state.attempts.contains_key(&self.id.attempt);
+            return Err(if has_attempt { no_container(self.id) } else { no_attempt(self.id.attempt) });
+        };
         Ok(Reporter::new(&state, leader).container(live, &record))
     }
 }

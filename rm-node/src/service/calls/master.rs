@@ -22,13 +22,11 @@ const MAX_URL_BYTES: usize = 8192;
 const MAX_HOST_BYTES: usize = 1024;
 
 fn attempt_of(caller: &Caller) -> Result<AttemptId, Refusal> {
-    match caller.claim {
-        Some(Claim::Master { attempt }) => Ok(attempt),
-        _ => Err(Refusal::new(
-            RefusalKind::AccessControl,
-            "This call needs an application master's AMRM token",
-        )),
-    }
+    let Some(Claim::Master { attempt }) = caller.claim else {
+        let text = "This call needs an application master's AMRM token";
+        return Err(Refusal::new(RefusalKind::AccessControl, text));
+    };
+    Ok(attempt)
 }
 
 /// Every node for which the AM may hold a token, those of containers from earlier attempts included.

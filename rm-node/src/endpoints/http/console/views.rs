@@ -59,10 +59,10 @@ async fn show<V: View + Send + 'static>(
     };
     match web::block(render).await {
         Ok(Ok(html)) => HttpResponse::build(status).content_type(ContentType::html()).body(html),
-        Ok(Err(error)) => rest::api::error(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            &format!("This page cannot be drawn: {error:#}."),
-        ),
+        Ok(Err(error)) => {
+            let text = format!("This page cannot be drawn: {error:#}.");
+            rest::api::error(StatusCode::INTERNAL_SERVER_ERROR, &text)
+        }
         Err(stopping) => stopping.error_response(),
     }
 }

@@ -44,12 +44,8 @@ impl Address {
             tail.strip_prefix("redirect/").map_or((Route::Plain, tail), |tail| (Route::Redirect, tail))
         };
         let (id, rest) = tail.split_at(tail.find('/').unwrap_or(tail.len()));
-        (!["", "redirect"].contains(&id)).then(|| Self {
-            route,
-            id: id.into(),
-            rest: rest.into(),
-            query: query.into(),
-        })
+        let address = Self { route, id: id.into(), rest: rest.into(), query: query.into() };
+        (!["", "redirect"].contains(&id)).then_some(address)
     }
 
     /// Whether opening this address may change the application. Servers differ in how they decode a path, so every
