@@ -64,6 +64,9 @@ impl Policy {
             interval => Ok(interval),
         };
         let default_attempts = at_least_one(conf, "yarn.resourcemanager.am.max-attempts", 2)?;
+        let max_attempts =
+            at_least_one(conf, "yarn.resourcemanager.am.global.max-attempts", default_attempts)?;
+        let diagnostics_kc = at_least_one(conf, "yarn.app.attempt.diagnostics.limit.kc", 64)?;
         let [container_seconds, node_seconds] = NODE_KEY_LIFETIMES.map(|key| at_least_one(conf, key, 86_400));
         let policy = Self {
             is_secure,
@@ -85,13 +88,8 @@ impl Policy {
             node_sizes: Reading::default(),
             uploads: UploadLimits::read(conf)?,
             default_attempts,
-            max_attempts: at_least_one(
-                conf,
-                "yarn.resourcemanager.am.global.max-attempts",
-                default_attempts,
-            )?,
-            diagnostics_chars: at_least_one(conf, "yarn.app.attempt.diagnostics.limit.kc", 64)? as usize
-                * 1024,
+            max_attempts,
+            diagnostics_chars: diagnostics_kc as usize * 1024,
         };
         if policy.master_key_lifetime <= policy.master_expiry.saturating_mul(3) {
             let seconds = policy.master_expiry.as_secs() * 3;
