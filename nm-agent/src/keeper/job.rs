@@ -263,7 +263,7 @@ impl Run<'_> {
     /// Lets a reader of the logs find out that it has missed output.
     fn index_discarded_output(&self) {
         let Some(application_logs) = self.job.location.logs.parent() else { return };
-        for stream in self.output.discarded(self.job.id) {
+        for stream in self.output.discarded(self.job.id, &self.job.location.logs) {
             // A keeper has no log of its own in which to report a failure.
             let _ = IndexLine::Discarded(stream).append_to(application_logs);
         }

@@ -2,7 +2,7 @@
 //!
 //! A container does not get the files themselves, since a program that opens `/dev/stdout` would truncate them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
@@ -101,20 +101,13 @@ impl Output {
         let _ = stderr.log.write_all(message.as_bytes());
     }
 
-    /// The streams whose files no longer hold all that was written to them, because the container removed or truncated them.
-    pub(super) fn discarded(&self, container: ContainerId) -> impl Iterator<Item = DiscardedStream> {
-        let is_discarded = |stream: &&Stream| {
-            stream.written_bytes > 0
-                && stream
-                    .log
-                    .metadata()
-                    .is_ok_and(|file| file.nlink() == 0 || file.len() < stream.written_bytes)
-        };
-        self.streams.iter().filter(is_discarded).map(move |stream| DiscardedStream {
-            container,
-            name: stream.name.to_owned(),
-            written_bytes: stream.written_bytes,
-        })
+    /// The streams whose files in `logs` no longer hold all that was written to them.
+    pub(super) fn discarded(
+        &self,
+        container: ContainerId,
+        logs: &Path,
+    ) -> impl Iterator<Item = DiscardedStream> {
+        self.streams.iter().filter_map(move |stream| stream.discarded(container, logs))
     }
 }
 
@@ -212,6 +205,22 @@ impl Stream {
             }
             unread = unread.saturating_sub(count as u64);
         }
+    }
+
+    /// Returns `None` unless the container has removed, renamed or truncated the file.
+    fn discarded(&self, container: ContainerId, logs: &Path) -> Option<DiscardedStream> {
+        if self.written_bytes == 0 {
+            return None;
+        }
+        let own = self.log.metadata().ok()?;
+        let successor_bytes = match fs::symlink_metadata(logs.join(self.name)) {
+            Ok(named) if named.ino() == own.ino() && own.len() >= self.written_bytes => return None,
+            // A reader counts the bytes of a new file of this name too, and they must not make up for missing ones.
+            Ok(named) if named.ino() != own.ino() && named.is_file() => named.len(),
+            _ => 0,
+        };
+        let written_bytes = self.written_bytes.saturating_add(successor_bytes);
+        Some(DiscardedStream { container, name: self.name.to_owned(), written_bytes })
     }
 
     fn loss(&self) -> Option<Loss> {

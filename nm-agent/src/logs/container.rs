@@ -29,7 +29,7 @@ pub(super) struct ContainerReader {
     /// For each standard stream, how many bytes have been sent from it and from the parts that were rolled off it. It is
     /// `None` if the client has had some over an earlier connection.
     sent_bytes: Option<[u64; 2]>,
-    /// For each standard stream that the container removed or truncated, how many bytes it had been given.
+    /// For each standard stream that the container removed, renamed or truncated, how many bytes it had been given.
     discarded_bytes: [Option<u64>; 2],
     pub(super) end: Option<Completion>,
 }

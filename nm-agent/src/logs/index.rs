@@ -20,7 +20,7 @@ pub(crate) enum IndexLine {
     Ended(Completion),
     /// The application has ended.
     Closed,
-    /// The container has removed or truncated a file that its keeper was writing. The keeper adds this line itself.
+    /// The container has removed, renamed or truncated a file that its keeper was writing. The keeper adds this line itself.
     Discarded(#[serde(with = "VariantSince::<2>")] DiscardedStream),
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct DiscardedStream {
     pub(crate) container: ContainerId,
     /// `stdout` or `stderr`.
     pub(crate) name: String,
-    /// How much the keeper wrote to it in all.
+    /// How much the keeper wrote to it in all, plus the length of any other file that has taken its name.
     pub(crate) written_bytes: u64,
 }
 

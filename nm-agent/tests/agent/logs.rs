@@ -100,6 +100,10 @@ async fn a_reader_is_told_of_output_that_was_rolled_and_removed_before_it_came()
         ("cp stdout stdout.1; : > stdout; rm stdout.1", true),
         ("cp stdout stdout.1; : > stdout", false),
         ("mv stdout stdout.1; touch stdout", false),
+        ("mv stdout stdout.1; echo replacement > stdout", false),
+        ("mv stdout stdout.1; echo replacement > stdout; rm stdout.1", true),
+        ("mv stdout other; touch stdout", true),
+        ("mv stdout other; echo replacement > stdout", true),
     ] {
         let id = rig.run(shell(&format!("{print}; {roll}"))).await.id;
         let mut stream = rig.log_stream(&format!("format=2&container={id}"));
