@@ -265,3 +265,52 @@ fn standard_stream(name: &str) -> Option<usize> {
     let log = name_before_rolling(name);
     STANDARD_STREAMS.iter().position(|stream| *stream == log)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use model::records::ContainerId;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// Returns an application's folder, the path of a log in it, and a reader that has not looked yet.
+    fn log_with(text: &str) -> (TempDir, PathBuf, ContainerReader) {
+        let application = TempDir::new().unwrap();
+        let container: ContainerId = "container_1_0001_01_000002".parse().unwrap();
+        let log = application.path().join(container.to_string()).join("app.log");
+        fs::create_dir(log.parent().unwrap()).unwrap();
+        fs::write(&log, text).unwrap();
+        let source = LogSource { container, task: None, is_master: false };
+        (application, log, ContainerReader::new(source, BTreeMap::new()))
+    }
+
+    fn finish_visit(reader: &mut ContainerReader, application: &TempDir) -> Vec<LogFrame> {
+        let mut frames = Vec::new();
+        while reader.step(&[application.path().to_owned()], false, &mut frames) {}
+        frames
+    }
+
+    #[test]
+    fn a_new_file_of_the_old_name_is_read_even_if_it_starts_alike() {
+        let (application, log, mut reader) = log_with("header\n");
+        finish_visit(&mut reader, &application);
+        fs::rename(&log, application.path().join("archived")).unwrap();
+        fs::write(&log, "header\nsecond\n").unwrap();
+        let frames = finish_visit(&mut reader, &application);
+        assert!(
+            matches!(&frames[..], [LogFrame::Part { bytes, .. }] if bytes == "header\nsecond\n"),
+            "{frames:?}"
+        );
+    }
+
+    #[test]
+    fn bytes_that_were_listed_and_then_truncated_are_reported() {
+        let (application, log, mut reader) = log_with("first\n");
+        assert!(reader.step(&[application.path().to_owned()], false, &mut Vec::new()));
+        fs::write(&log, "").unwrap();
+        let frames = finish_visit(&mut reader, &application);
+        assert!(matches!(&frames[..], [LogFrame::Truncated { .. }, LogFrame::Lost { .. }]), "{frames:?}");
+    }
+}

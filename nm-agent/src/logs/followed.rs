@@ -91,7 +91,9 @@ impl FollowedFile {
     /// Whether `other` is named like this file and starts as it does, as the copy does that a program makes before
     /// it truncates its log.
     pub(super) fn is_copied_to(&self, other: &LogFileInfo, folder: &Path) -> bool {
-        let is_named_alike = other.name.as_bytes().starts_with(self.entry.name.as_bytes());
+        // A file of the very same name is no copy: it has replaced this one.
+        let suffix = other.name.as_bytes().strip_prefix(self.entry.name.as_bytes());
+        let is_named_alike = suffix.is_some_and(|suffix| !suffix.is_empty());
         if !is_named_alike || other.identity == self.entry.identity || self.head.is_empty() {
             return false;
         }
@@ -126,11 +128,12 @@ impl FollowedFile {
             Err(error) if error.kind() == ErrorKind::NotFound && wanted == 0 => return Ok(Chunk::End),
             opened => self.file.insert(opened?),
         };
-        // The tail is read again with the new bytes, to check_token that they continue it.
+        // The tail is read again with the new bytes, to check that they continue it.
         let overlap = self.tail.len();
         let mut bytes = files::read_at(file, self.offset - overlap as u64, overlap as u64 + wanted)?;
-        if !bytes.starts_with(&self.tail) || bytes.len() < overlap + wanted as usize {
-            return Ok(Chunk::Truncated { has_lost_bytes: !is_first_read });
+        let is_short = bytes.len() < overlap + wanted as usize;
+        if is_short || !bytes.starts_with(&self.tail) {
+            return Ok(Chunk::Truncated { has_lost_bytes: !is_first_read || (is_short && wanted > 0) });
         }
         if wanted == 0 {
             return Ok(Chunk::End);
