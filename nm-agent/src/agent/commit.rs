@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::{Agent, Finished, Journal};
 use crate::disks::{Disk, Disks};
-use crate::logs::IndexLine;
+use crate::logs::{IndexLine, append_to_index};
 use crate::system::lock;
 
 /// Records that nothing waits for are held back this long, so that later ones can share their write.
@@ -194,11 +194,7 @@ impl Agent {
 
 async fn write_index(disks: &Disks, folder: PathBuf, lines: Vec<IndexLine>, changes: &watch::Sender<()>) {
     let Some(disk) = disks.holding(&folder) else { return };
-    let append = disk.submit(move |_| {
-        for line in &lines {
-            append_to_index(line, &folder);
-        }
-    });
+    let append = disk.submit(move |_| append_or_warn(&folder, &lines));
     let Some(append) = append else {
         return warn_seldom(format!("lines of the logs' index are lost: {}", disk.stall_message()));
     };
@@ -239,8 +235,8 @@ impl Write {
     }
 }
 
-pub(super) fn append_to_index(line: &IndexLine, folder: &Path) {
-    if let Err(error) = line.append_to(folder) {
+pub(super) fn append_or_warn(folder: &Path, lines: &[IndexLine]) {
+    if let Err(error) = append_to_index(folder, lines) {
         warn_seldom(format!("cannot write the index of logs in {}: {error}", folder.display()));
     }
 }

@@ -8,7 +8,7 @@ use nm_core::{Effect, RunLocation};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::commit::append_to_index;
+use super::commit::append_or_warn;
 use super::{Agent, Finished};
 use crate::container::{ContainerEvent, ContainerHandle, ContainerTask};
 use crate::disks::{Disk, Disks};
@@ -157,7 +157,7 @@ async fn close_indexes(disks: &Disks, id: ApplicationId, changes: &watch::Sender
         let is_usual = usual.as_ref().is_some_and(|usual| Arc::ptr_eq(usual, disk));
         let closed = disk.submit(move |_| {
             if is_usual || folder.exists() {
-                append_to_index(&IndexLine::Closed, &folder);
+                append_or_warn(&folder, &[IndexLine::Closed]);
             }
         });
         if let Some(closed) = closed {

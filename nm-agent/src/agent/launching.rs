@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use model::records::{ContainerId, ExitStatus};
 use nm_core::{ExitReason, LiveContainer, ProcessTree, RunLocation};
 
-use super::commit::append_to_index;
+use super::commit::append_or_warn;
 use super::effects::Activity;
 use super::{Agent, Finished};
 use crate::container::ContainerTask;
@@ -257,7 +257,7 @@ async fn check_folders(
     let were_logs_good = logs.condition() == Condition::Good;
     let line = IndexLine::accepted(&live.claim);
     let container_logs = location.logs.clone();
-    let index = move || append_to_index(&line, container_logs.parent().unwrap_or(&container_logs));
+    let index = move || append_or_warn(container_logs.parent().unwrap_or(&container_logs), &[line]);
     // The keeper makes a folder on each usable disk, and would hang on one that has stalled unnoticed.
     let mut due = disks.usable_local().unwrap_or_default();
     due.retain(|disk| Arc::ptr_eq(disk, local) || !disk.was_checked_within(MAX_AGE_OF_OTHER_CHECKS));

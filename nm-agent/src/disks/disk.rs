@@ -225,21 +225,19 @@ impl Disk {
             Some(claim) => claim,
             None => slot.insert(self.take_claim()?),
         };
+        if self.role == Role::Logs {
+            return Ok(());
+        }
         let contents = self.shared.contents.borrow().clone();
-        match self.role {
-            Role::Logs => {}
-            Role::State => {
-                claim.mark(&self.folder, contents.format)?;
-                create_private(&exits_in(&self.folder))?;
-                for (name, bytes) in &contents.state_files {
-                    keep(&self.folder.join(name), bytes)?;
-                }
+        claim.mark(&self.folder, contents.format)?;
+        if self.role == Role::State {
+            create_private(&exits_in(&self.folder))?;
+            for (name, bytes) in &contents.state_files {
+                keep(&self.folder.join(name), bytes)?;
             }
-            Role::Local => {
-                claim.mark(&self.folder, contents.format)?;
-                keep(&conf_in(&self.folder).join(config::YARN_SITE), &contents.public_conf)?;
-                self.shared.programs.install_in(&self.folder, is_new)?;
-            }
+        } else {
+            keep(&conf_in(&self.folder).join(config::YARN_SITE), &contents.public_conf)?;
+            self.shared.programs.install_in(&self.folder, is_new)?;
         }
         Ok(())
     }

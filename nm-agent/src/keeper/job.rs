@@ -265,7 +265,7 @@ impl Run<'_> {
         let Some(application_logs) = self.job.location.logs.parent() else { return };
         for stream in self.output.discarded(self.job.id, &self.job.location.logs) {
             // A keeper has no log of its own in which to report a failure.
-            let _ = IndexLine::Discarded(stream).append_to(application_logs);
+            let _ = logs::append_to_index(application_logs, &[IndexLine::Discarded(stream)]);
         }
     }
 

@@ -66,19 +66,20 @@ impl Launcher {
         let context = &launch.context;
         let given = given_variables(context)?;
         let application = claim.container.id.application();
-        let application_folders: Vec<_> =
+        let mut folders: Vec<_> =
             placement.usable.iter().map(|local| application_in(local, application)).collect();
         let user_folders: Vec<_> = placement.usable.iter().map(|local| user_in(local, &claim.user)).collect();
         let mut own = self.own_variables(claim, launch, placement);
-        own.insert("LOCAL_DIRS".to_owned(), comma_list(&application_folders));
+        own.insert("LOCAL_DIRS".to_owned(), comma_list(&folders));
         own.insert("LOCAL_USER_DIRS".to_owned(), comma_list(&user_folders));
+        folders.extend(user_folders);
 
         let log_dir = placement.location.logs.to_string_lossy();
         let syntax = if context.exact.is_some() { Syntax::Literal } else { Syntax::Bash };
         let given = self.environment.merge(given, &own, syntax, &log_dir);
         let mut program = Program {
             environment: self.environment.inherited.clone().into_iter().chain(own).collect(),
-            folders: [application_folders, user_folders].concat(),
+            folders,
             ..Program::default()
         };
         program.work_files.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));

@@ -41,19 +41,26 @@ impl IndexLine {
             is_master: claim.is_master,
         })
     }
+}
 
-    pub(crate) fn append_to(&self, application_logs: &Path) -> io::Result<()> {
-        let open =
-            || File::options().create(true).append(true).mode(0o600).open(application_logs.join(INDEX_FILE));
-        let mut index = match open() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                fs::create_dir_all(application_logs).and_then(|()| open())
-            }
-            opened => opened,
-        }?;
+/// Adds the lines to the index in this folder, with one write.
+pub(crate) fn append_to_index(application_logs: &Path, lines: &[IndexLine]) -> io::Result<()> {
+    let mut text = Vec::new();
+    for line in lines {
         // The leading line break ends any earlier line that a full disk has cut short.
-        index.write_all(&[b"\n", &serde_json::to_vec(self)?[..], b"\n"].concat())
+        text.push(b'\n');
+        serde_json::to_writer(&mut text, line)?;
+        text.push(b'\n');
     }
+    let open =
+        || File::options().create(true).append(true).mode(0o600).open(application_logs.join(INDEX_FILE));
+    let mut index = match open() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(application_logs).and_then(|()| open())
+        }
+        opened => opened,
+    }?;
+    index.write_all(&text)
 }
 
 /// Reads the index in one folder as it grows.

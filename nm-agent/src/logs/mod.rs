@@ -16,7 +16,7 @@ mod store;
 
 pub(crate) use self::files::{files, last_output, open, read_at};
 pub(crate) use self::follower::{Follower, Progress, Selection};
-pub(crate) use self::index::{DiscardedStream, IndexLine};
+pub(crate) use self::index::{DiscardedStream, IndexLine, append_to_index};
 pub(crate) use self::monitor::LogFolderMonitor;
 pub(crate) use self::reads::READS_PER_FOLDER;
 pub(crate) use self::space::{Space, Usage};

@@ -3,7 +3,7 @@
 //! can change freely.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::process::Stdio;
 use std::{env, fs};
 
@@ -103,18 +103,12 @@ pub(crate) fn receive<T: DeserializeOwned>() -> io::Result<T> {
 
 /// In a helper, sends all the messages in one write, so that the agent wakes only once.
 pub(crate) fn tell(messages: &[impl Serialize]) -> io::Result<()> {
-    /// The standard library's `Stdout` would split the write at each line break.
-    struct Unbuffered;
-
-    impl Write for Unbuffered {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            Ok(rustix::io::write(io::stdout(), bytes)?)
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
+    let bytes: Vec<u8> = messages.iter().flat_map(framed).collect();
+    let mut rest = &bytes[..];
+    while !rest.is_empty() {
+        // The standard library's `Stdout` would split the write at each line break.
+        let count = rustix::io::retry_on_intr(|| rustix::io::write(io::stdout(), rest))?;
+        rest = &rest[count..];
     }
-
-    Unbuffered.write_all(&messages.iter().map(framed).collect::<Vec<_>>().concat())
+    Ok(())
 }

@@ -18,7 +18,7 @@ use crate::agent::Journal;
 use crate::disks::Disks;
 use crate::keeper::Outcome;
 use crate::link::Managers;
-use crate::logs::{Follower, IndexLine, Selection};
+use crate::logs::{Follower, IndexLine, Selection, append_to_index};
 use crate::settings::Settings;
 use crate::system::programs::Programs;
 
@@ -73,7 +73,7 @@ fn write(root: &Path) {
 
     let end = Completion::new(id(1), ExitStatus::SUCCESS, "");
     for line in [IndexLine::accepted(&claim(1, G, 1, 0)), IndexLine::Ended(end)] {
-        line.append_to(&application_logs(&settings)).unwrap();
+        append_to_index(&application_logs(&settings), &[line]).unwrap();
     }
     fs::create_dir(application_logs(&settings).join(id(1).to_string())).unwrap();
     fs::write(application_logs(&settings).join(id(1).to_string()).join("stdout"), "hello\n").unwrap();
