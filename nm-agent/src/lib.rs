@@ -76,12 +76,7 @@ pub enum Program {
 
 /// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.
 pub fn main(arguments: Arguments, program: Program) -> ExitCode {
-    daemon::logging::conclude(startup::run(
-        arguments.conf,
-        &arguments.set,
-        arguments.log_file.as_deref(),
-        program == Program::Heddle,
-    ))
+    daemon::logging::conclude(startup::run(arguments, program))
 }
 
 /// If an agent started this process as a keeper or a fetcher, serves as one and never returns.

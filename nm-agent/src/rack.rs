@@ -17,12 +17,16 @@ use crate::system::blocking;
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The rack of the node that goes by `host`.
-pub(crate) async fn rack_of(source: &RackSource, host: &str, managers: &[Manager]) -> String {
+pub(crate) async fn rack_of(
+    source: &Result<RackSource, ConfigError>,
+    host: &str,
+    managers: &[Manager],
+) -> String {
     let found = match source {
-        RackSource::Given(rack) => return rack.clone(),
-        RackSource::Table(path) => in_table(path, &names(host, managers).await),
-        RackSource::Script(path) => by_script(path, &names(host, managers).await).await,
-        RackSource::Faulty(error) => Err(error.clone().into()),
+        Ok(RackSource::Given(rack)) => return rack.clone(),
+        Ok(RackSource::Table(path)) => in_table(path, &names(host, managers).await),
+        Ok(RackSource::Script(path)) => by_script(path, &names(host, managers).await).await,
+        Err(error) => Err(error.clone().into()),
     };
     found.unwrap_or_else(|error| {
         tracing::warn!("this node is in {DEFAULT_RACK} until that is mended and it restarts: {error:#}");

@@ -115,18 +115,15 @@ impl<'a> Access<'a> {
         let claim = match self.keys.verify_container(token) {
             Ok(claim) => claim,
             Err(refusal) => {
-                return hadoop::token::unverified_container(token)
-                    .map(|id| (id, Err(refusal.clone())))
-                    .ok_or(refusal);
+                let Some(id) = hadoop::token::unverified_container(token) else { return Err(refusal) };
+                return Ok((id, Err(refusal)));
             }
         };
         let id = claim.container.id;
         let node = &claim.container.node;
         if node != self.node {
-            return Ok((
-                id,
-                Err(unauthorized(format!("{id} was granted on {node}, and this is {}", self.node))),
-            ));
+            let reason = format!("{id} was granted on {node}, and this is {}", self.node);
+            return Ok((id, Err(unauthorized(reason))));
         }
         Ok((id, self.owns(id).map(|()| claim)))
     }

@@ -1,15 +1,14 @@
 //! Reads the configuration, opens the folders and the ports, and starts the tasks of an agent.
 
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{env, panic, process};
 
 use anyhow::{Context, Result, bail};
 use config::Configuration;
 use daemon::{raise_file_limit, stop_requested};
-use hadoop::rpc;
-use hadoop::rpc::ServerOptions;
+use hadoop::rpc::{self, ServerOptions};
 use hadoop::security::host_of;
 use model::link::NodeProfile;
 use model::records::{NodeId, wall_clock};
@@ -27,34 +26,29 @@ use crate::settings::Settings;
 use crate::settings::addresses::{self, ADDRESS, WEB_ADDRESS};
 use crate::system::programs::Programs;
 use crate::web::WebState;
-use crate::{health, rack, web};
+use crate::{Arguments, Program, health, rack, web};
 
 /// Each running container takes three descriptors.
 const OPEN_FILES: u64 = 65_536;
 /// The blocking threads for work other than file calls, which have threads for each disk.
 const MAX_BLOCKING_THREADS: usize = 64;
 
-pub(crate) fn run(
-    conf_dir: Option<PathBuf>,
-    overrides: &[(String, String)],
-    log_file: Option<&Path>,
-    is_heddle: bool,
-) -> Result<()> {
+pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
     let from_environment = || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(env::var_os);
-    let dir = conf_dir.or_else(|| from_environment().map(PathBuf::from));
+    let dir = arguments.conf.or_else(|| from_environment().map(PathBuf::from));
     let dir = dir.context("no configuration folder is named; give --conf DIR")?;
     let mut conf = Configuration::load_dir(&dir)?;
-    for (key, value) in overrides {
+    for (key, value) in &arguments.set {
         conf.set(key, value);
     }
-    daemon::logging::start(&conf, log_file)?;
+    daemon::logging::start(&conf, arguments.log_file.as_deref())?;
     let settings = Settings::read(&conf, &dir, available_memory_mb())?;
     for manager in &settings.managers {
         let key = format!("the resource tracker address of {}", manager.id);
         settings.security.check_dialable(&key, &manager.tracker)?;
     }
     let are_separate = settings.users.are_separate();
-    let programs = Programs::find(is_heddle, are_separate)?;
+    let programs = Programs::find(program == Program::Heddle, are_separate)?;
     let disks = Arc::new(Disks::new(&settings.folders, settings.disks, are_separate, programs)?);
     addresses::remember(&settings.folders, host_of(&settings.address.public))
         .with_context(|| format!("cannot store the node's name in {}", settings.folders.state.display()))?;
@@ -124,11 +118,8 @@ async fn serve(
         attributes: settings.attributes.clone(),
         only_users: settings.served_users.announce(),
     };
-    tracing::info!(
-        "node {id} offers {}, and has {} containers from before",
-        profile.capacity,
-        containers.live.len()
-    );
+    let inherited = containers.live.len();
+    tracing::info!("node {id} offers {}, and has {inherited} containers from before", profile.capacity);
     tracing::info!("limits are enforced by {}", profile.enforcement);
 
     let launcher = Launcher::new(settings.environment.clone(), &id, listener.local_addr()?.ip(), web_port);
@@ -142,7 +133,7 @@ async fn serve(
         disks.clear_users_folders().await;
     }
     let logs = Arc::new(LogStore::open(&settings.folders, disks.clone()));
-    let web_address = profile.web.clone();
+    let address = profile.web.clone();
     let (mut agent, handle) = Agent::new(AgentParts {
         id: id.clone(),
         profile,
@@ -157,28 +148,14 @@ async fn serve(
     let mut services = JoinSet::new();
     let service = Service { node: id.clone(), agent: handle.clone() };
     services.spawn(rpc::serve(tokio::net::TcpListener::from_std(listener)?, Arc::new(service), options));
-    for folder in settings.folders.logs {
-        let monitor = LogFolderMonitor::new(
-            folder,
-            settings.log_retention,
-            settings.disks.limits,
-            logs.clone(),
-            handle.clone(),
-        );
-        services.spawn(monitor.run());
+    for folder in &settings.folders.logs {
+        services.spawn(LogFolderMonitor::new(folder, &settings, logs.clone(), handle.clone()).run());
     }
     for (index, script) in settings.scripts.into_iter().enumerate() {
         services.spawn(health::watch_script(handle.clone(), index, script));
     }
-    let state = WebState {
-        id,
-        address: web_address,
-        started: wall_clock(),
-        settings: settings.web,
-        agent: handle,
-        logs,
-        disks,
-    };
+    let state =
+        WebState { id, address, started: wall_clock(), settings: settings.web, agent: handle, logs, disks };
     tokio::spawn(web::serve(state, web_listener)?);
 
     // The agent is a task because the runtime wakes a task more cheaply than it wakes its main future.

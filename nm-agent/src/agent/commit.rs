@@ -152,10 +152,9 @@ impl Agent {
         let changes = committer.index_changes.clone();
         self.background.spawn(async move {
             // The indexes come first, because an index may hold a line twice but must not lack one.
-            join_all(
-                index_lines.into_iter().map(|(folder, lines)| write_index(&disks, folder, lines, &changes)),
-            )
-            .await;
+            let writes =
+                index_lines.into_iter().map(|(folder, lines)| write_index(&disks, folder, lines, &changes));
+            join_all(writes).await;
             Finished::Write(match write {
                 Some(write) => write_journal(&disks.state, journal, write).await,
                 None => WriteResult::NotWritten,
@@ -194,23 +193,23 @@ impl Agent {
 
 async fn write_index(disks: &Disks, folder: PathBuf, lines: Vec<IndexLine>, changes: &watch::Sender<()>) {
     let Some(disk) = disks.holding(&folder) else { return };
-    let append = disk.submit(move |_| append_or_warn(&folder, &lines));
+    let append = disk.worker.submit(move |_| append_or_warn(&folder, &lines));
     let Some(append) = append else {
         return warn_seldom(format!("lines of the logs' index are lost: {}", disk.stall_message()));
     };
-    if disk.wait(append, INDEX_TIMEOUT).await.is_none() {
+    if disk.worker.wait(append, INDEX_TIMEOUT).await.is_none() {
         // Readers will look before the lines are there, so they are woken again after the write.
         let changes = changes.clone();
-        disk.submit(move |_| changes.send_replace(()));
+        disk.worker.submit(move |_| changes.send_replace(()));
     }
 }
 
 async fn write_journal(disk: &Arc<Disk>, journal: Arc<Mutex<Journal>>, write: Write) -> WriteResult {
     let written_disk = disk.clone();
-    let Some(answer) = disk.submit(move |_| write.apply(&mut lock(&journal), &written_disk)) else {
+    let Some(answer) = disk.worker.submit(move |_| write.apply(&mut lock(&journal), &written_disk)) else {
         return WriteResult::Failed(disk.stall_message());
     };
-    disk.wait(answer, Duration::MAX).await.unwrap_or(WriteResult::NotWritten)
+    disk.worker.wait(answer, Duration::MAX).await.unwrap_or(WriteResult::NotWritten)
 }
 
 impl Write {
@@ -230,7 +229,7 @@ impl Write {
         };
         match result {
             Ok(()) => WriteResult::Written,
-            Err(error) => WriteResult::Failed(Journal::unwritable(journal.path(), &error)),
+            Err(error) => WriteResult::Failed(Journal::unwritable(&journal.path, &error)),
         }
     }
 }

@@ -155,7 +155,7 @@ async fn close_indexes(disks: &Disks, id: ApplicationId, changes: &watch::Sender
     let close = async |disk: &Arc<Disk>| {
         let folder = disk.folder.join(id.to_string());
         let is_usual = usual.as_ref().is_some_and(|usual| Arc::ptr_eq(usual, disk));
-        let closed = disk.submit(move |_| {
+        let closed = disk.worker.submit(move |_| {
             if is_usual || folder.exists() {
                 append_or_warn(&folder, &[IndexLine::Closed]);
             }

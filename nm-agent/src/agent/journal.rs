@@ -22,7 +22,7 @@ const HEADER_BYTES: usize = 12;
 const SLACK_BYTES: usize = 8 << 20;
 
 pub(crate) struct Journal {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     format: Format,
     file: Arc<File>,
     /// The file's device and inode.
@@ -122,10 +122,6 @@ impl Journal {
     /// Whether the next agent would find this file. A cleaner or an admin may have removed or moved it.
     pub(crate) fn is_in_place(&self) -> bool {
         fs::metadata(&self.path).is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 
     pub(crate) fn unwritable(path: &Path, error: &io::Error) -> String {

@@ -57,12 +57,8 @@ pub(super) struct PlacedContainer {
     revision: u64,
 }
 
-/// What the last checks before a launch have found.
-pub(super) struct LaunchChecks {
-    /// Whether the folders can be used, and the cached files are all still there.
-    is_intact: bool,
-    home: anyhow::Result<Option<PathBuf>>,
-}
+/// What the last checks before a launch have found: the account's home folder if that is needed, or an obstacle.
+pub(super) type LaunchChecks = Result<Option<PathBuf>, LaunchFailure>;
 
 impl Agent {
     pub(super) fn localize(&mut self, id: ContainerId) {
@@ -150,10 +146,8 @@ impl Agent {
                 committed,
                 home_of(run_as.flatten())
             );
-            Finished::LaunchChecks(
-                placed,
-                LaunchChecks { is_intact: are_folders_usable && are_files_intact, home },
-            )
+            let is_intact = are_folders_usable && are_files_intact;
+            Finished::LaunchChecks(placed, if is_intact { home } else { Err(LaunchFailure::Retry) })
         });
     }
 
@@ -164,7 +158,6 @@ impl Agent {
         match program {
             Ok(program) => {
                 self.note_index(id, &location);
-
                 tokio::spawn(async move {
                     task.launch(keeper, program).await;
                     // The cache keeps an entry for as long as somebody holds it.
@@ -184,15 +177,14 @@ impl Agent {
     fn program_for(&self, placed: &PlacedContainer, checks: LaunchChecks) -> Result<Program, LaunchFailure> {
         let PlacedContainer { live, location, local, files, .. } = placed;
         let present = self.node.containers().live.get(&live.claim.container.id);
-        if !checks.is_intact || present.is_none_or(|present| present.stop.is_some()) {
+        if present.is_none_or(|present| present.stop.is_some()) {
             return Err(LaunchFailure::Retry);
         }
+        let home = checks?;
         // The next agent would not know of the container, and could start it a second time.
         if self.committer.written < placed.revision {
-            let fault = self.committer.fault.clone();
-            return Err(LaunchFailure::disks_failed(
-                fault.unwrap_or_else(|| self.disks.state.stall_message()),
-            ));
+            let fault = self.committer.fault.clone().unwrap_or_else(|| self.disks.state.stall_message());
+            return Err(LaunchFailure::disks_failed(fault));
         }
         let usable = self.disks.usable_local().map_err(LaunchFailure::disks_failed)?;
         let usable: Vec<_> = usable.iter().map(|disk| disk.folder.clone()).collect();
@@ -204,7 +196,7 @@ impl Agent {
             local: &local.folder,
             usable: &usable,
             programs: self.disks.programs().folder_for(&local.folder),
-            home: checks.home.map_err(LaunchFailure::invalid)?,
+            home,
         };
         let launch = live.launch.as_ref().context("it has started before").map_err(LaunchFailure::invalid)?;
         let mut program =
@@ -250,10 +242,8 @@ async fn fetch_resources(
 }
 
 /// Returns whether the log folder can still be used. It also enters the container in the index beside its logs.
-async fn check_folders(
-    PlacedContainer { live, location, local, logs, .. }: &PlacedContainer,
-    disks: &Disks,
-) -> bool {
+async fn check_folders(placed: &PlacedContainer, disks: &Disks) -> bool {
+    let PlacedContainer { live, location, local, logs, .. } = placed;
     let were_logs_good = logs.condition() == Condition::Good;
     let line = IndexLine::accepted(&live.claim);
     let container_logs = location.logs.clone();
@@ -265,7 +255,7 @@ async fn check_folders(
     !has_worsened(logs, were_logs_good)
 }
 
-async fn home_of(run_as: Option<RunAs>) -> anyhow::Result<Option<PathBuf>> {
+async fn home_of(run_as: Option<RunAs>) -> Result<Option<PathBuf>, LaunchFailure> {
     let Some(run_as) = run_as else { return Ok(None) };
-    Ok(Some(blocking(move || run_as.account()).await?.home))
+    Ok(Some(blocking(move || run_as.account()).await.map_err(LaunchFailure::invalid)?.home))
 }

@@ -6,7 +6,6 @@ use model::records::{ContainerId, Refusal, Utilization};
 use nm_core::{LinkState, Node, ReportSource, Step};
 
 use super::Agent;
-use super::session::NodeView;
 use crate::mailbox::{ApplicationSummary, Checked, CommitReply, ContainerSummary, NodeSummary, Request};
 
 impl Agent {
@@ -59,7 +58,9 @@ impl Agent {
         self.link.session.handle_health_change();
     }
 
-    fn summary(&self) -> NodeSummary {
+    fn summary(&mut self) -> NodeSummary {
+        let (_, view) = self.link_and_view();
+        let health = view.health();
         let node = &self.node;
         let mut utilization = Utilization::default();
         for (_, used) in node.utilization() {
@@ -70,7 +71,7 @@ impl Agent {
             node.containers().live.keys().filter_map(|&id| Some((id, ContainerSummary::find(node, id)?)));
         NodeSummary {
             capacity: node.capacity().clone(),
-            health: NodeView::new(node, &self.committer, &self.disks, &self.script_results).health(),
+            health,
             is_connected: self.link.session.state() == LinkState::Connected && self.dismissal.is_none(),
             is_shutting_down: self.is_shutting_down,
             counts: self.counts,
@@ -88,11 +89,7 @@ fn each<T, U>(
 ) -> Outcomes<U> {
     let mut outcomes = Outcomes { succeeded: Vec::new(), failed: Vec::new() };
     for (id, item) in items {
-        let result = match item {
-            Ok(item) => act(id, item),
-            Err(refusal) => Err(refusal),
-        };
-        match result {
+        match item.and_then(|item| act(id, item)) {
             Ok(value) => outcomes.succeeded.push(value),
             Err(refusal) => outcomes.failed.push((id, refusal)),
         }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Agent;
 use super::commit::Committer;
 use crate::disks::Disks;
-use crate::link::LinkEvent;
+use crate::link::{Link, LinkEvent};
 
 /// The parts of the agent that reports are made from.
 pub(super) struct NodeView<'a> {
@@ -19,17 +19,6 @@ pub(super) struct NodeView<'a> {
     committer: &'a Committer,
     disks: &'a Disks,
     script_results: &'a [Health],
-}
-
-impl<'a> NodeView<'a> {
-    pub(super) fn new(
-        node: &'a Node,
-        committer: &'a Committer,
-        disks: &'a Disks,
-        script_results: &'a [Health],
-    ) -> Self {
-        Self { node, committer, disks, script_results }
-    }
 }
 
 impl ReportSource for NodeView<'_> {
@@ -69,24 +58,27 @@ impl ReportSource for NodeView<'_> {
 }
 
 impl Agent {
+    pub(super) fn link_and_view(&mut self) -> (&mut Link, NodeView<'_>) {
+        let Self { link, node, committer, disks, script_results, .. } = self;
+        (link, NodeView { node, committer, disks, script_results })
+    }
+
     pub(super) fn handle_link_event(&mut self, event: LinkEvent) {
-        self.link
-            .handle(event, &NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results));
+        let (link, view) = self.link_and_view();
+        link.handle(event, &view);
     }
 
     /// Does what the session asks for, and returns when to call this again.
     pub(super) fn poll_link(&mut self) -> Option<Instant> {
         loop {
-            let view = NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results);
-            match self.link.poll(&view) {
+            let (link, view) = self.link_and_view();
+            match link.poll(&view) {
                 Some(Action::Welcomed(welcome)) => self.take_welcome(*welcome),
                 Some(Action::Obey(order)) => self.decide(|node, step| node.obey(order, step)),
                 Some(Action::Dismissed { reason }) => self.dismissal = Some(reason),
                 // The link carries these out itself.
                 Some(Action::Dial { .. } | Action::Send { .. } | Action::Close { .. }) => {}
-                None => {
-                    return self.link.session.next_poll(Instant::now().into_std(), &view).map(Instant::from);
-                }
+                None => return link.session.next_poll(Instant::now().into_std(), &view).map(Instant::from),
             }
         }
     }
@@ -103,8 +95,8 @@ impl Agent {
     }
 
     pub(super) fn say_goodbye(&mut self) {
-        let view = NodeView::new(&self.node, &self.committer, &self.disks, &self.script_results);
-        self.link.session.leave(Instant::now().into_std(), &view);
+        let (link, view) = self.link_and_view();
+        link.session.leave(Instant::now().into_std(), &view);
     }
 
     pub(super) fn has_left(&self) -> bool {

@@ -36,7 +36,7 @@ pub(super) struct Limiter {
     unenforced: Unenforced,
     hold: HoldMethod,
     ceiling_mb: i64,
-    measurement: Measurement,
+    pub(super) measurement: Measurement,
     /// When the CPU rate was last computed, and the CPU time used by then.
     cpu_mark: Option<(Duration, Duration)>,
     /// Since when the container has used more than its size, after a decrease.
@@ -80,15 +80,6 @@ impl Limiter {
             held: None,
             is_stalled: false,
         }
-    }
-
-    pub(super) fn measurement(&self) -> Measurement {
-        self.measurement
-    }
-
-    /// The limits for this state are now in force.
-    pub(super) fn enforced(&mut self, desired: &DesiredState) {
-        self.measurement.version = desired.version;
     }
 
     fn is_elastic(&self, desired: &DesiredState) -> bool {

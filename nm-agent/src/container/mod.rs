@@ -102,7 +102,6 @@ pub(crate) struct ContainerTask {
     context: Arc<ContainerContext>,
     id: ContainerId,
     location: RunLocation,
-    settings: ContainerSettings,
     desired: watch::Receiver<DesiredState>,
     signals: mpsc::Receiver<Signal>,
     limiter: Limiter,
@@ -123,19 +122,12 @@ impl ContainerTask {
         location: RunLocation,
         is_adopted: bool,
     ) -> (Self, ContainerHandle) {
-        let settings = context.settings;
         let first = DesiredState::of(live);
         let (desired_sender, desired) = watch::channel(first);
         let (signal_sender, signals) = mpsc::channel(WAITING_SIGNALS);
         let limit_mb = (!is_adopted).then_some(first.memory_mb);
-        let unenforced = context.unenforced;
-        let limiter = Limiter::new(
-            settings,
-            unenforced,
-            tree::hold_method(&location.tree, unenforced),
-            live.ceiling_mb,
-            limit_mb,
-        );
+        let hold = tree::hold_method(&location.tree, context.unenforced);
+        let limiter = Limiter::new(context.settings, context.unenforced, hold, live.ceiling_mb, limit_mb);
         let task = Self {
             id: live.claim.container.id,
             limits: (!is_adopted).then(|| limiter.limits(&first)),
@@ -145,7 +137,6 @@ impl ContainerTask {
             kill_at: None,
             context,
             location,
-            settings,
             desired,
             signals,
             limiter,
@@ -159,10 +150,9 @@ impl ContainerTask {
         tokio::task::yield_now().await;
         let desired = *self.desired.borrow();
         let limits = self.limits.unwrap_or(self.limiter.limits(&desired));
-        let kill_delay = self.settings.kill_delay;
-        keeper
-            .assign(Job { id: self.id, location: self.location.clone(), limits, kill_delay, program })
-            .await;
+        let kill_delay = self.context.settings.kill_delay;
+        let job = Job { id: self.id, location: self.location.clone(), limits, kill_delay, program };
+        keeper.assign(job).await;
         let mut report = keeper.next_report().await;
         if let Some(KeeperReport::Started(root)) = report {
             self.location.tree.root = Some(root);
@@ -171,13 +161,11 @@ impl ContainerTask {
                 if desired.must_stop { Duration::ZERO } else { self.limiter.next_sample_in(&desired) };
             report = self.supervise(keeper.next_report(), first_sample).await;
         }
-        match report {
-            Some(KeeperReport::Ended(outcome)) => self.report_end(outcome).await,
-            _ => {
-                self.clean_up_lost().await;
-                return self.tell(ContainerEvent::KeeperGone { outcome_file: None }).await;
-            }
-        }
+        let Some(KeeperReport::Ended(outcome)) = report else {
+            self.clean_up_lost().await;
+            return self.tell(ContainerEvent::KeeperGone { outcome_file: None }).await;
+        };
+        self.report_end(outcome).await;
         let Some(KeeperReport::Idle { keeps_cgroup }) = keeper.next_report().await else {
             return self.tell(ContainerEvent::KeeperGone { outcome_file: None }).await;
         };
@@ -223,6 +211,7 @@ impl ContainerTask {
     async fn supervise<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
         let mut end = std::pin::pin!(end);
         let mut due = Instant::now() + first_sample;
+        let has_log_limit = self.context.settings.log_limit.is_some();
         let mut logs_due = self.next_log_check(0);
         loop {
             tokio::select! {
@@ -231,7 +220,7 @@ impl ContainerTask {
                 Ok(()) = self.desired.changed() => {}
                 Some(signal) = self.signals.recv() => self.forward_signal(signal).await,
                 () = sleep_until(due) => {}
-                () = sleep_until(logs_due), if self.kill_at.is_none() && self.settings.log_limit.is_some() => {
+                () = sleep_until(logs_due), if has_log_limit && self.kill_at.is_none() => {
                     logs_due = self.check_logs().await;
                     continue;
                 }
@@ -280,7 +269,7 @@ impl ContainerTask {
                     tree::freeze(tree, false)
                 };
                 let _ = self.change_tree(terminate).await;
-                *self.kill_at.insert(Instant::now() + self.settings.kill_delay)
+                *self.kill_at.insert(Instant::now() + self.context.settings.kill_delay)
             }
             Some(later) if later > Instant::now() => later,
             Some(_) => {
@@ -292,7 +281,7 @@ impl ContainerTask {
 
     /// Returns when to call this again.
     async fn enforce_limits(&mut self, desired: &DesiredState) -> Instant {
-        let limit_mb = self.limiter.measurement().memory.limit_mb.min(desired.memory_mb);
+        let limit_mb = self.limiter.measurement.memory.limit_mb.min(desired.memory_mb);
         // Sampling fails while there is no cgroup: the keeper has yet to create it, or the container has just ended.
         let Ok(sample) = self.on_tree(move |tree| tree::sample(tree, limit_mb)).await else {
             return Instant::now() + ADOPTED_POLL;
@@ -320,10 +309,10 @@ impl ContainerTask {
             }
         }
         if self.limits == Some(limits) {
-            self.limiter.enforced(desired);
+            self.limiter.measurement.version = desired.version;
         }
         self.freeze(frozen).await;
-        self.tell(ContainerEvent::Measured(self.id, self.limiter.measurement())).await;
+        self.tell(ContainerEvent::Measured(self.id, self.limiter.measurement)).await;
         Instant::now() + self.limiter.next_sample_in(desired)
     }
 
@@ -351,7 +340,7 @@ impl ContainerTask {
         let Ok(bytes) = timeout(disks.timeout(), measure).await else {
             return self.next_log_check(0);
         };
-        if let Some((limit, key)) = self.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
+        if let Some((limit, key)) = self.context.settings.log_limit.filter(|(limit, _)| bytes > *limit) {
             let text = format!("Container killed for writing {bytes} bytes of logs; {key} is {limit}");
             self.kill(ExitReason::new(ExitStatus::EXCESS_LOGS, text)).await;
         }
@@ -359,13 +348,13 @@ impl ContainerTask {
     }
 
     fn next_log_check(&self, bytes: u64) -> Instant {
-        let limit = self.settings.log_limit.map_or(u64::MAX, |(limit, _)| limit);
+        let limit = self.context.settings.log_limit.map_or(u64::MAX, |(limit, _)| limit);
         let to_limit_ms = limit.saturating_sub(bytes) / FASTEST_LOG_BYTES_PER_MS;
         Instant::now() + Duration::from_millis(to_limit_ms.clamp(SHORTEST_LOG_CHECK_MS, LONGEST_LOG_CHECK_MS))
     }
 
     async fn report_end(&self, outcome: Outcome) {
-        let seen_mb = self.limiter.measurement().memory.peak_mb;
+        let seen_mb = self.limiter.measurement.memory.peak_mb;
         let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
         let reason = match outcome.killed_at_mb {
             Some(_) => self.limiter.killed_at(peak_memory_mb, &self.desired.borrow()),

@@ -104,7 +104,7 @@ fn a_held_container_is_frozen_only_if_it_keeps_growing() {
         {
             assert_eq!(limiter.review(&desired, &using(present_mb), Duration::from_secs(seconds)), None);
             let limits = limiter.limits(&desired);
-            assert!(limiter.measurement().memory.held_at_limit);
+            assert!(limiter.measurement.memory.held_at_limit);
             assert_eq!((limits.soft_limit_mb, limits.quota_cores), (soft_limit_mb, quota_cores));
             assert_eq!(limiter.is_frozen(&desired), is_frozen);
         }
@@ -120,7 +120,7 @@ fn a_stall_counts_as_a_hold_only_at_the_present_size() {
     let stalled = Sample { is_stalled: true, ..using(100) };
     for (size_mb, is_held) in [(128, true), (256, false), (256, true)] {
         assert_eq!(limiter.review(&sized(size_mb), &stalled, Duration::ZERO), None);
-        assert_eq!(limiter.measurement().memory.held_at_limit, is_held);
+        assert_eq!(limiter.measurement.memory.held_at_limit, is_held);
     }
 }
 
@@ -142,7 +142,7 @@ fn a_watched_container_is_stopped_only_if_its_increase_does_not_come() {
         [(0, 128, false), (1, 256, false), (2, 256, false), (3, 256, true), (4, 512, false)]
     {
         assert_eq!(limiter.review(&sized(size_mb), &using(600), Duration::from_secs(seconds)), None);
-        assert!(limiter.measurement().memory.held_at_limit);
+        assert!(limiter.measurement.memory.held_at_limit);
         assert_eq!(limiter.is_frozen(&sized(size_mb)), is_frozen, "{seconds}");
     }
 }

@@ -192,8 +192,8 @@ fn check_folders_above(folder: &Path, is_traversed: bool) -> Result<(), Fault> {
             if found.uid() != 0 || is_writable {
                 let name = above.display();
                 return Err(Fault::Misconfigured(format!(
-                    "an account other than root can change {name}, and so could replace this folder and become root; choose \
- a folder elsewhere, or run `chown -h root {name} && chmod go-w {name}`"
+                    "an account other than root can change {name}, and so could replace this folder and become root; \
+                     choose a folder elsewhere, or run `chown -h root {name} && chmod go-w {name}`"
                 )));
             }
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Access, AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, access, statvfs, utimensat};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 use super::claim::{Claim, Fault};
 use super::worker::{Progress, Worker};
@@ -28,7 +28,8 @@ pub(crate) struct Disk {
     pub(crate) folder: PathBuf,
     role: Role,
     shared: Arc<Shared>,
-    worker: Worker,
+    /// Takes short calls, even if the disk has stalled.
+    pub(crate) worker: Worker,
     slow_calls: Arc<Semaphore>,
     /// Only the worker takes this lock once the agent has started, since it is held during file calls.
     claim: Mutex<Option<Claim>>,
@@ -69,7 +70,7 @@ impl Disk {
             folder: folder.to_owned(),
             role,
             shared: shared.clone(),
-            worker: Worker::start()?,
+            worker: Worker::start(shared.settings.timeout)?,
             slow_calls: Arc::new(Semaphore::new(SLOW_CALLS_PER_DISK)),
             claim: Mutex::default(),
             status: Mutex::new(status),
@@ -97,19 +98,6 @@ impl Disk {
         format!("{} has not answered for {timeout:?} ({DISK_TIMEOUT}); check its disk", self.folder.display())
     }
 
-    /// Queues a short call, even if the disk has stalled. Returns `None` if too many are queued.
-    pub(crate) fn submit<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&Progress) -> T + Send + 'static,
-    ) -> Option<oneshot::Receiver<T>> {
-        self.worker.submit(call)
-    }
-
-    /// Returns `None` if the disk has been silent for `patience`, or has stalled.
-    pub(crate) async fn wait<T>(&self, answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
-        self.worker.wait(answer, patience.min(self.shared.settings.timeout)).await
-    }
-
     /// Makes a short call. Returns `None` if the disk has stalled.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
@@ -118,7 +106,7 @@ impl Disk {
         if self.is_stalled() {
             return None;
         }
-        self.wait(self.submit(call)?, Duration::MAX).await
+        self.worker.wait(self.worker.submit(call)?, Duration::MAX).await
     }
 
     /// Makes a call that can take long even on a healthy disk, and waits for as long as it takes.
@@ -267,12 +255,8 @@ impl Disk {
         }
         // Setting the times is the cheapest write. It hangs on a frozen file system, where reads still work.
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        utimensat(
-            CWD,
-            &self.folder,
-            &Timestamps { last_access: now, last_modification: now },
-            AtFlags::empty(),
-        )?;
+        let times = Timestamps { last_access: now, last_modification: now };
+        utimensat(CWD, &self.folder, &times, AtFlags::empty())?;
         let Some(limits) = &self.shared.settings.limits else { return Ok(Condition::Good) };
         let shortage = shortage(&self.folder, limits)?;
         Ok(shortage

@@ -17,7 +17,9 @@ const TICK: Duration = Duration::from_millis(100);
 
 type Call = Box<dyn FnOnce(&Progress) + Send>;
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
+    /// The disk counts as stalled once a call has hung for this long.
+    stall_timeout: Duration,
     calls: mpsc::Sender<Call>,
     progress: Arc<Progress>,
     /// The count of steps at the last look, and how long callers have waited for the next step.
@@ -39,7 +41,7 @@ impl Progress {
 }
 
 impl Worker {
-    pub(super) fn start() -> io::Result<Self> {
+    pub(super) fn start(stall_timeout: Duration) -> io::Result<Self> {
         let (calls, mut queue) = mpsc::channel::<Call>(MAX_QUEUED_CALLS);
         let progress = Arc::<Progress>::default();
         let counted = progress.clone();
@@ -48,11 +50,11 @@ impl Worker {
                 call(&counted);
             }
         })?;
-        Ok(Self { calls, progress, silence: Mutex::default() })
+        Ok(Self { stall_timeout, calls, progress, silence: Mutex::default() })
     }
 
     /// Returns `None` if the queue is full. Otherwise the call is made, whether or not anybody waits for its answer.
-    pub(super) fn submit<T: Send + 'static>(
+    pub(crate) fn submit<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Progress) -> T + Send + 'static,
     ) -> Option<oneshot::Receiver<T>> {
@@ -65,9 +67,10 @@ impl Worker {
         self.calls.try_send(Box::new(call)).ok().map(|()| answer)
     }
 
-    /// Returns `None` once the thread has made no progress for `patience`, including the time before this call.
-    pub(super) async fn wait<T>(&self, mut answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
-        while self.silence() < patience {
+    /// Returns `None` once the thread has made no progress for `patience`, including the time before this call, or has
+    /// stalled.
+    pub(crate) async fn wait<T>(&self, mut answer: oneshot::Receiver<T>, patience: Duration) -> Option<T> {
+        while self.silence() < patience.min(self.stall_timeout) {
             let steps = self.progress.steps();
             let waited = self.silence() + TICK;
             if let Ok(answer) = timeout(TICK, &mut answer).await {

@@ -28,8 +28,8 @@ use crate::system::trees::remove_tree;
 
 const SIGNAL_BASE: i32 = 128;
 /// A shell's codes for the same failures.
-const NOT_FOUND: ExitStatus = ExitStatus(127);
-const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
+pub(super) const NOT_FOUND: ExitStatus = ExitStatus(127);
+pub(super) const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
 /// The cgroup and the work folder are reused only after a container that ran for less than this. Beside a longer run
 /// their cost does not matter.
 const SHORT_RUN: Duration = Duration::from_secs(1);
@@ -47,8 +47,8 @@ pub(super) struct Runner {
     children: Option<Rc<ChildSignals>>,
     account: Option<(RunAs, Instant, Account)>,
     /// The last container's cgroup, with the files through which a process joins it.
-    cgroup: Option<(Cgroup, Vec<File>)>,
-    spare: Option<SpareFolder>,
+    pub(super) cgroup: Option<(Cgroup, Vec<File>)>,
+    pub(super) spare: Option<SpareFolder>,
 }
 
 /// A container whose first process has started.
@@ -90,14 +90,6 @@ impl Runner {
             self.drop_cgroup();
         }
         outcome
-    }
-
-    pub(super) fn has_spare(&self) -> bool {
-        self.spare.is_some()
-    }
-
-    pub(super) fn has_cgroup(&self) -> bool {
-        self.cgroup.is_some()
     }
 
     pub(super) fn clear(&mut self) {
@@ -160,10 +152,8 @@ impl Runner {
     }
 
     /// Returns the standard input, and both ends of the standard output and error.
-    fn prepare(
-        &mut self,
-        Job { location, limits, program, .. }: &Job,
-    ) -> Result<(File, Output, [PipeWriter; 2])> {
+    fn prepare(&mut self, job: &Job) -> Result<(File, Output, [PipeWriter; 2])> {
+        let Job { location, limits, program, .. } = job;
         ensure!(!program.arguments.is_empty(), "its command is empty");
         self.account.take_if(|(of, since, _)| {
             Some(&*of) != program.run_as.as_ref() || since.elapsed() > ACCOUNT_LIFETIME
@@ -189,10 +179,9 @@ impl Runner {
             anyhow::Ok((File::open("/dev/null")?, output, writers))
         };
         let explain = |error| {
-            for (account, folder) in
-                account.iter().flat_map(|it| [(it, &location.work), (it, &location.logs)])
-            {
-                account.check_path_to(folder)?;
+            if let Some(account) = account {
+                account.check_path_to(&location.work)?;
+                account.check_path_to(&location.logs)?;
             }
             Err(error)
         };
@@ -229,8 +218,12 @@ impl Run<'_> {
         }
         let loss = self.output.finish(exit == ExitStatus::SUCCESS);
         if is_cut_off {
-            self.output.add_to_stderr(&format!("heddle: {} s after the command had ended, a process that it left behind still had its output open. That process was \
- killed, and anything that it had not yet printed is missing. If it is a daemon, redirect its output.\n", FILTER_TIMEOUT.as_secs()));
+            self.output.add_to_stderr(&format!(
+                "heddle: {} s after the command had ended, a process that it left behind still had its output \
+                 open. That process was killed, and anything that it had not yet printed is missing. If it is a \
+                 daemon, redirect its output.\n",
+                FILTER_TIMEOUT.as_secs()
+            ));
         }
         self.index_discarded_output();
         let memory_kill = self.job.location.tree.cgroup.as_ref().and_then(cgroup::memory_kill);
@@ -252,7 +245,7 @@ impl Run<'_> {
         match loss {
             Some(loss) if was_killed_for_output || outcome.exit == ExitStatus::SUCCESS => {
                 outcome.exit = loss.exit;
-                outcome.diagnostics = loss.diagnostics;
+                outcome.diagnostics = loss.diagnostics.to_string();
             }
             Some(loss) => outcome.diagnostics += &format!("\n{}", loss.diagnostics),
             None => {}
@@ -336,11 +329,8 @@ fn cannot_run(start: &Start, error: &io::Error) -> Outcome {
     let exists = acting_as(start.account, || Ok(start.work.join(&*name).is_file())).unwrap_or(false);
     let (exit, reason) = match error.kind() {
         ErrorKind::NotFound if !name.contains('/') => {
-            let advice = if exists {
-                format!("; for the file in the work folder write ./{name}")
-            } else {
-                String::new()
-            };
+            let advice = exists.then(|| format!("; for the file in the work folder write ./{name}"));
+            let advice = advice.unwrap_or_default();
             let path = start.environment.get("PATH").copied().unwrap_or(OsStr::new("")).to_string_lossy();
             (NOT_FOUND, format!("command not found in the node's PATH ({path}){advice}"))
         }

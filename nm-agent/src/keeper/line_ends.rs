@@ -3,12 +3,11 @@
 use config::script::{dos_first_line, dos_line_ends_message};
 use model::records::ExitStatus;
 
+use super::job::{NOT_EXECUTABLE, NOT_FOUND};
 use super::{Job, SCRIPT_FILE};
 
 /// A shell's code for a syntax error.
 const BAD_SYNTAX: ExitStatus = ExitStatus(2);
-const NOT_FOUND: ExitStatus = ExitStatus(127);
-const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
 const MAX_WORDS: usize = 64;
 
 pub(super) fn can_explain(exit: ExitStatus) -> bool {

@@ -125,9 +125,8 @@ pub(crate) fn serve(exits: &Path) {
         };
         let outcome = runner.run(&job, |root| tell(&[KeeperReport::Started(root)]));
         let ended = KeeperReport::Ended(outcome.clone());
-        let keeps_folder = runner.has_spare();
-        let idle = KeeperReport::Idle { keeps_cgroup: runner.has_cgroup() };
-        if keeps_folder {
+        let idle = KeeperReport::Idle { keeps_cgroup: runner.cgroup.is_some() };
+        if runner.spare.is_some() {
             tell(&[ended, idle]);
         } else {
             tell(&[ended]);

@@ -18,15 +18,12 @@ use crate::system::folders::{entries, exits_in};
 const KILL_REPEAT: Duration = Duration::from_millis(20);
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `state` is the agent's state folder. It blocks. A keeper is left alive,
-/// and cleans up after its container as usual.
+/// `state` is the agent's state folder. It blocks. A keeper is left alive, and cleans up after its container as usual.
 pub(crate) fn kill_unknown_containers(state: &Path, containers: &NodeContainers) {
     let known: Vec<&ProcessTree> =
         containers.live.values().filter_map(|live| Some(&live.location.as_ref()?.tree)).collect();
-    let mut unknown = Vec::new();
-    for keeper in keepers_of(state).filter(|keeper| known.iter().all(|tree| tree.keeper != *keeper)) {
-        unknown.push(ProcessTree { keeper, ..ProcessTree::default() });
-    }
+    let keepers = keepers_of(state).filter(|keeper| known.iter().all(|tree| tree.keeper != *keeper));
+    let unknown: Vec<_> = keepers.map(|keeper| ProcessTree { keeper, ..ProcessTree::default() }).collect();
 
     let began = Instant::now();
     let mut has_warned = false;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use model::records::{ContainerId, ExitStatus};
+use nm_core::ExitReason;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Errno, ioctl_fionread};
@@ -25,12 +26,6 @@ const SPACE_CHECK_BYTES: u64 = 256 << 10;
 /// How long a container waits on a full disk for the agent to make room.
 const ROOM_PATIENCE: Duration = Duration::from_secs(30);
 const ROOM_POLL: Duration = Duration::from_millis(100);
-
-/// Some of the container's output is not in its log.
-pub(super) struct Loss {
-    pub(super) exit: ExitStatus,
-    pub(super) diagnostics: String,
-}
 
 pub(super) struct Output {
     streams: [Stream; 2],
@@ -86,8 +81,9 @@ impl Output {
         self.streams.iter().any(|stream| stream.error.is_some())
     }
 
-    /// Copies what the pipes still hold. Only the output of a container that succeeded is worth a wait for room.
-    pub(super) fn finish(&mut self, has_succeeded: bool) -> Option<Loss> {
+    /// Copies what the pipes still hold, and returns the reason if some output is not in its log.
+    /// Only the output of a container that succeeded is worth a wait for room.
+    pub(super) fn finish(&mut self, has_succeeded: bool) -> Option<ExitReason> {
         let patience = if has_succeeded { ROOM_PATIENCE } else { Duration::ZERO };
         for stream in &mut self.streams {
             stream.finish(patience);
@@ -223,7 +219,7 @@ impl Stream {
         Some(DiscardedStream { container, name: self.name.to_owned(), written_bytes })
     }
 
-    fn loss(&self) -> Option<Loss> {
+    fn loss(&self) -> Option<ExitReason> {
         let error = self.error.as_ref()?;
         // A limit on the user would stop the next run too, so that failure counts against the container.
         let exit = match error.kind() {
@@ -234,6 +230,6 @@ impl Stream {
             "The node could write only {} bytes of the container's {} to the log disk: {error}.",
             self.written_bytes, self.name
         );
-        Some(Loss { exit, diagnostics })
+        Some(ExitReason::new(exit, diagnostics))
     }
 }

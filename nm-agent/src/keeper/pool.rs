@@ -45,7 +45,7 @@ impl Keeper {
 
     /// `None` if the keeper has died. Cancel safe.
     pub(crate) async fn next_report(&mut self) -> Option<KeeperReport> {
-        self.helper.output.next().await
+        self.helper.next().await
     }
 
     pub(crate) async fn dismiss(mut self) {
@@ -76,11 +76,8 @@ impl Pool {
         }
         let helper = Helper::start(NAME, Some(self.exits.as_ref()), false)?;
         let process = helper.child.id().and_then(processes::find);
-        Ok(Keeper {
-            process: process.ok_or_else(|| io::Error::other("/proc does not show it"))?,
-            helper,
-            cgroup: None,
-        })
+        let process = process.ok_or_else(|| io::Error::other("/proc does not show it"))?;
+        Ok(Keeper { process, helper, cgroup: None })
     }
 
     pub(crate) fn give_back(&mut self, keeper: Keeper) {

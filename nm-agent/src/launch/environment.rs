@@ -5,7 +5,6 @@
 //! 3. The node's own, such as `CONTAINER_ID`. They replace the application's.
 //! 4. The admin's. As in Hadoop, each is added to the application's value of the same name, after a colon.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
@@ -15,12 +14,9 @@ use super::script::{in_order_of_use, is_identifier, is_word};
 use crate::settings::{EnvironmentSettings, HOME, Variables};
 
 pub(super) struct Environment {
-    pub(super) inherited: Variables,
-    /// Absent if each container gets the home folder of its account.
-    pub(super) home: Option<OsString>,
-    agent: Variables,
-    /// Each of the admin's values comes after those that it mentions.
-    admin: Vec<(String, String)>,
+    pub(super) settings: EnvironmentSettings,
+    /// The names of the admin's variables. Each comes after those that its value mentions.
+    admin_order: Vec<String>,
 }
 
 /// How the application's values will be read.
@@ -33,18 +29,13 @@ pub(super) enum Syntax {
 
 impl Environment {
     pub(super) fn new(settings: EnvironmentSettings) -> Self {
-        let EnvironmentSettings { inherited, home, agent, admin } = settings;
-        let values: BTreeMap<&str, String> =
-            admin.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
-        let admin = in_order_of_use(&values)
-            .into_iter()
-            .map(|name| (name.to_owned(), values[name].clone()))
-            .collect();
-        Self { inherited, home, agent, admin }
+        let values = settings.admin.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+        let admin_order = in_order_of_use(&values).into_iter().map(str::to_owned).collect();
+        Self { settings, admin_order }
     }
 
     pub(super) fn mentions_home(&self) -> bool {
-        self.admin.iter().any(|(_, value)| value.contains("$HOME") || value.contains("${HOME}"))
+        self.settings.admin.values().any(|value| value.contains("$HOME") || value.contains("${HOME}"))
     }
 
     /// The application's variables with the admin's added, and without those that the node sets itself.
@@ -56,14 +47,16 @@ impl Environment {
         log_dir: &str,
     ) -> Variables {
         given.retain(|name, _| !own.contains_key(name) && !NODE_VARIABLES.contains(&name.as_str()));
-        for (name, text) in &self.admin {
+        let EnvironmentSettings { agent, admin, .. } = &self.settings;
+        for name in &self.admin_order {
+            let text = &admin[name];
             // The admin may choose the home folder, and no other of the node's values.
             if own.contains_key(name) && name != HOME {
                 continue;
             }
             let look_up = |mentioned: &str| match given.get(mentioned) {
                 Some(value) => Some(value.clone()),
-                None => own.get(mentioned).or(self.agent.get(mentioned)).map(|value| syntax.quote(value)),
+                None => own.get(mentioned).or(agent.get(mentioned)).map(|value| syntax.quote(value)),
             };
             // `NAME=$NAME` passes one of the agent's variables on, so it sets none that the agent lacks.
             if text.strip_prefix('$') == Some(name) && look_up(name).is_none() {

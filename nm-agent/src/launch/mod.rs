@@ -1,7 +1,6 @@
 //! Turns a launch context into a program, its variables and its files.
 
 mod environment;
-
 mod script;
 
 use std::collections::BTreeMap;
@@ -54,7 +53,7 @@ impl Launcher {
 
     /// Whether the admin's variables mention a home folder that differs from user to user.
     pub(crate) fn needs_home(&self) -> bool {
-        self.environment.home.is_none() && self.environment.mentions_home()
+        self.environment.settings.home.is_none() && self.environment.mentions_home()
     }
 
     pub(crate) fn program(
@@ -78,7 +77,7 @@ impl Launcher {
         let syntax = if context.exact.is_some() { Syntax::Literal } else { Syntax::Bash };
         let given = self.environment.merge(given, &own, syntax, &log_dir);
         let mut program = Program {
-            environment: self.environment.inherited.clone().into_iter().chain(own).collect(),
+            environment: self.environment.settings.inherited.clone().into_iter().chain(own).collect(),
             folders,
             ..Program::default()
         };
@@ -110,7 +109,7 @@ impl Launcher {
         set("HADOOP_TOKEN_FILE_LOCATION", location.work.join(TOKEN_FILE).into());
         set("HEDDLE_CONF_DIR", conf_in(local).into());
         set("HEDDLE_EXECUTABLE_DIR", programs.into());
-        if let Some(home) = self.environment.home.clone().or(home.clone().map(OsString::from)) {
+        if let Some(home) = self.environment.settings.home.clone().or(home.clone().map(OsString::from)) {
             set(HOME, home);
         }
         if let Some(master) = &launch.master {

@@ -1,6 +1,7 @@
 //! The agent's side of getting a certificate of its own from the leader.
 
 use anyhow::{Context, Result};
+use daemon::channel::{Receiver, Sender};
 use hadoop::security::{NodeKey, warn_seldom};
 use model::link::{Enrolment, Order};
 
@@ -11,8 +12,8 @@ use crate::system::blocking;
 pub(crate) async fn follow(
     first: Order,
     key: Option<&NodeKey>,
-    sender: &mut daemon::channel::Sender,
-    receiver: &mut daemon::channel::Receiver,
+    sender: &mut Sender,
+    receiver: &mut Receiver,
 ) -> Result<Option<Order>> {
     let mut order = first;
     loop {

@@ -47,7 +47,7 @@ pub(crate) struct Link {
     pub(crate) managers: Managers,
     dialler: Arc<Dialler>,
     connections: BTreeMap<ConnectionId, Connection>,
-    events: mpsc::Receiver<LinkEvent>,
+    pub(crate) events: mpsc::Receiver<LinkEvent>,
     /// The connection that the log last named as the leader's.
     logged_leader: Option<ConnectionId>,
     /// For each RM, the start of the last search in which the log warned about it.
@@ -83,14 +83,9 @@ impl Link {
     ) -> Self {
         let security = settings.security.clone();
         let key = security.secrets().map(|secrets| NodeKey::open(secrets, &id, &settings.folders.state));
-        let session = NodeSession::new(
-            id,
-            profile,
-            managers.ids(),
-            managers.has_joined_before,
-            fastrand::u64(..),
-            Instant::now(),
-        );
+        let seed = fastrand::u64(..);
+        let session =
+            NodeSession::new(id, profile, managers.ids(), managers.has_joined_before, seed, Instant::now());
         let (sender, events) = mpsc::channel(MAX_WAITING_EVENTS);
         Self {
             session,
@@ -101,11 +96,6 @@ impl Link {
             logged_leader: None,
             warned: BTreeMap::new(),
         }
-    }
-
-    /// Cancel safe.
-    pub(crate) async fn next_event(&mut self) -> Option<LinkEvent> {
-        self.events.recv().await
     }
 
     pub(crate) fn handle(&mut self, LinkEvent { connection, kind }: LinkEvent, node: &impl ReportSource) {
@@ -139,7 +129,14 @@ impl Link {
     fn dial(&mut self, id: ConnectionId, manager: Arc<str>) {
         let address = self.managers.tracker_of(&manager).unwrap_or_default();
         let (reports, unsent) = mpsc::channel(MAX_UNSENT_REPORTS);
-        let task = tokio::spawn(self.dialler.clone().run(id, address.clone(), unsent)).abort_handle();
+        let dialler = self.dialler.clone();
+        let dialled = address.clone();
+        let task = tokio::spawn(async move {
+            if let Err(error) = dialler.exchange(id, &dialled, unsent).await {
+                dialler.tell(id, EventKind::Failed(error)).await;
+            }
+        });
+        let task = task.abort_handle();
         self.connections.insert(id, Connection { manager, address, reports, task, error: None });
     }
 
@@ -190,17 +187,6 @@ impl Link {
 }
 
 impl Dialler {
-    async fn run(
-        self: Arc<Self>,
-        connection: ConnectionId,
-        address: String,
-        reports: mpsc::Receiver<Report>,
-    ) {
-        if let Err(error) = self.exchange(connection, &address, reports).await {
-            self.tell(connection, EventKind::Failed(error)).await;
-        }
-    }
-
     async fn exchange(
         &self,
         connection: ConnectionId,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use daemon::channel::NODE_LINK;
+use daemon::channel::{self, NODE_LINK, Receiver, Sender};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hadoop::security::Security;
@@ -51,14 +51,10 @@ impl Downloader {
         Ok(())
     }
 
-    async fn find(
-        &self,
-        hello: &Hello,
-    ) -> Result<Option<(daemon::channel::Sender, daemon::channel::Receiver)>> {
+    async fn find(&self, hello: &Hello) -> Result<Option<(Sender, Receiver)>> {
         let ask = |tracker: String| async move {
             let (mut sender, mut receiver) =
-                daemon::channel::dial(|| self.security.dial(&tracker), NODE_LINK, schema::Format::FIRST)
-                    .await?;
+                channel::dial(|| self.security.dial(&tracker), NODE_LINK, schema::Format::FIRST).await?;
             sender.send(hello).await?;
             anyhow::Ok((receiver.receive().await?, sender, receiver))
         };

@@ -8,32 +8,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use model::records::{ApplicationId, LocalResource};
 use model::upload::UPLOAD_SCHEME;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::fetcher::{self, FETCHER, Report, Request};
-use super::{CacheEntry, Downloader};
-use crate::disks::{Disk, Disks};
-use crate::settings::{FETCH_TIMEOUT, FetchSettings};
+use super::{Cache, CacheEntry};
+use crate::disks::Disk;
+use crate::settings::FETCH_TIMEOUT;
 use crate::system::accounts::RunAs;
 use crate::system::helper::Helper;
 
-const MAX_FETCHERS: usize = 256;
 /// Added to the first wait, in which the process has yet to start.
 const START_ALLOWANCE: Duration = Duration::from_secs(1);
 
-pub(super) struct Fetchers {
-    settings: FetchSettings,
-    downloader: Downloader,
-    disks: Arc<Disks>,
-    permits: Semaphore,
-}
-
-impl Fetchers {
-    pub(super) fn new(settings: &FetchSettings, downloader: Downloader, disks: Arc<Disks>) -> Self {
-        Self { settings: settings.clone(), downloader, disks, permits: Semaphore::new(MAX_FETCHERS) }
-    }
-
+impl Cache {
     pub(super) async fn fetch(
         &self,
         resource: LocalResource,
@@ -45,20 +32,19 @@ impl Fetchers {
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let place = is_uploaded.then(|| resource.place_in_upload().context("expected upload:/OFFSET/NAME"));
         let place = place.transpose()?;
-        let _permit = self.permits.acquire().await?;
+        let _permit = self.fetchers.acquire().await?;
         // From here on, a failure removes the folder, after it has ended the process.
         let mut entry =
             CacheEntry::new(folder.clone(), fetcher::target(&resource, &folder), self.disks.clone());
         let mut helper = Helper::start(FETCHER, None, true).context("cannot start a process to fetch it")?;
         helper.send(&Request { resource, folder, run_as, settings: self.settings.clone() }).await;
-        let Helper { input, output, .. } = &mut helper;
         if let Some(place) = place {
             // The fetcher reports seldom, so its pipe has room for the reports that it sends during the copy.
-            self.downloader.copy(application, place, input).await?;
+            self.downloader.copy(application, place, &mut helper.input).await?;
         }
         let mut patience = self.settings.timeout.saturating_add(START_ALLOWANCE);
         loop {
-            match timeout(patience, output.next()).await {
+            match timeout(patience, helper.next()).await {
                 Ok(Some(Report::Progress)) => patience = self.settings.timeout,
                 Ok(Some(Report::Done(result))) => {
                     entry.bytes = result.map_err(|why| anyhow!(why))?;

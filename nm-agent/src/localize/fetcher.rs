@@ -10,8 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use config::tree;
-use config::tree::Kind;
+use config::tree::{self, Kind};
 use model::records::{LocalResource, ResourceUrl, Visibility};
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
@@ -114,15 +113,11 @@ impl FetchProgress {
 }
 
 fn authorities(ca_file: &Path) -> Result<RootCerts> {
-    let pem = fs::read(ca_file)
-        .with_context(|| format!("this node cannot read {} ({CA_FILE})", ca_file.display()))?;
+    let name = ca_file.display();
+    let pem = fs::read(ca_file).with_context(|| format!("this node cannot read {name} ({CA_FILE})"))?;
     let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
     let authorities: Vec<_> = parse_pem(&pem).filter_map(certificate).collect();
-    ensure!(
-        !authorities.is_empty(),
-        "this node's {} holds no PEM certificate ({CA_FILE})",
-        ca_file.display()
-    );
+    ensure!(!authorities.is_empty(), "this node's {name} holds no PEM certificate ({CA_FILE})");
     Ok(RootCerts::new_with_certs(&authorities))
 }
 
@@ -170,12 +165,10 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
         "file" | "" => copy_local(resource, &target, progress)?,
         "https" => download(url, &target, authorities?, progress)?,
         // With no usable file of authorities, a redirect to `https` trusts nobody.
-        "http" => download(
-            url,
-            &target,
-            authorities.unwrap_or_else(|_| Some(RootCerts::new_with_certs(&[]))),
-            progress,
-        )?,
+        "http" => {
+            let nobody = RootCerts::new_with_certs(&[]);
+            download(url, &target, authorities.unwrap_or(Some(nobody)), progress)?;
+        }
         _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, progress)?,
         other => bail!("the scheme `{}` is not supported; use file, http or https", shown(other)),
     }

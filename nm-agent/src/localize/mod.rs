@@ -9,7 +9,7 @@ mod unpack;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::join_all;
@@ -20,17 +20,18 @@ use model::records::{
 };
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 pub(crate) use self::download::Downloader;
 pub(crate) use self::entry::CacheEntry;
-use self::fetch::Fetchers;
 pub(crate) use self::fetcher::{FETCHER, serve};
 use crate::disks::{Disk, Disks};
-use crate::settings::{Settings, Users};
+use crate::settings::{FetchSettings, Settings, Users};
 use crate::system::folders::cache_in;
+use crate::system::lock;
 
 const FETCHES_PER_CONTAINER: usize = 4;
+const MAX_FETCHERS: usize = 256;
 const MAX_ENTRIES: usize = 8192;
 
 /// A container's resources, each under its name in the work folder.
@@ -58,9 +59,11 @@ enum Scope {
 type Slot = Arc<OnceCell<Arc<CacheEntry>>>;
 
 pub(crate) struct Cache {
-    fetchers: Fetchers,
+    settings: FetchSettings,
     users: Users,
-    max_bytes: u64,
+    downloader: Downloader,
+    disks: Arc<Disks>,
+    fetchers: Semaphore,
     /// Each slot has the value that `uses` had when it was last used.
     slots: Mutex<BTreeMap<Key, (u64, Slot)>>,
     uses: AtomicU64,
@@ -68,19 +71,15 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Self {
-        let fetchers = Fetchers::new(&settings.fetching, downloader, disks);
-        let users = settings.users.clone();
         Self {
-            fetchers,
-            users,
-            max_bytes: settings.fetching.cache_bytes,
+            settings: settings.fetching.clone(),
+            users: settings.users.clone(),
+            downloader,
+            disks,
+            fetchers: Semaphore::new(MAX_FETCHERS),
             slots: Mutex::default(),
             uses: AtomicU64::new(0),
         }
-    }
-
-    fn slots(&self) -> MutexGuard<'_, BTreeMap<Key, (u64, Slot)>> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// New entries go onto `disk`. Dropping the future abandons its fetches.
@@ -123,7 +122,7 @@ impl Cache {
         let size = is_uploaded.then_some(size);
         let count = self.uses.fetch_add(1, Ordering::Relaxed);
         let slot = {
-            let mut slots = self.slots();
+            let mut slots = lock(&self.slots);
             let (last_use, slot) =
                 slots.entry(Key { scope, url, size, modified, kind, pattern }).or_default();
             *last_use = count;
@@ -131,7 +130,7 @@ impl Cache {
         };
         let folder = cache_in(&disk.folder).join(format!("{}-{count}", wall_clock()));
         let is_new = !slot.initialized();
-        let fetch = || self.fetchers.fetch(resource.clone(), application, run_as, disk, folder);
+        let fetch = || self.fetch(resource.clone(), application, run_as, disk, folder);
         let entry = slot.get_or_try_init(fetch).await?.clone();
         if is_new {
             self.trim();
@@ -145,17 +144,18 @@ impl Cache {
         let answers = join_all(files.iter().map(|(_, entry)| entry.is_intact())).await;
         for ((_, entry), _) in files.iter().zip(&answers).filter(|(_, is_intact)| !**is_intact) {
             tracing::info!("{} has been removed or changed, so it is fetched again", entry.target.display());
-            self.slots().retain(|_, (_, slot)| slot.get().is_none_or(|cached| !Arc::ptr_eq(cached, entry)));
+            lock(&self.slots)
+                .retain(|_, (_, slot)| slot.get().is_none_or(|cached| !Arc::ptr_eq(cached, entry)));
         }
         !answers.contains(&false)
     }
 
     /// Drops entries that no container holds, the least recently used first, until the cache is within bounds.
     pub(crate) fn trim(&self) {
-        let mut slots = self.slots();
+        let mut slots = lock(&self.slots);
         slots.retain(|_, (_, slot)| slot.initialized() || Arc::strong_count(slot) > 1);
         let mut bytes: u64 = slots.values().filter_map(|(_, slot)| slot.get()).map(|entry| entry.bytes).sum();
-        while bytes > self.max_bytes || slots.len() > MAX_ENTRIES {
+        while bytes > self.settings.cache_bytes || slots.len() > MAX_ENTRIES {
             let unheld = slots.iter().filter_map(|(key, (last_use, slot))| {
                 let entry = slot.get().filter(|entry| Arc::strong_count(entry) == 1)?;
                 Some((*last_use, entry.bytes, key))
@@ -168,7 +168,7 @@ impl Cache {
     }
 
     pub(crate) fn forget(&self, application: ApplicationId) {
-        self.slots().retain(|key, _| key.scope != Scope::Application(application));
+        lock(&self.slots).retain(|key, _| key.scope != Scope::Application(application));
     }
 }
 

@@ -198,11 +198,8 @@ impl ContainerReader {
                 let file = &self.files[visit.next];
                 let mut new_files = self.new_files(&visit.entries).into_iter();
                 let copy = new_files.find(|entry| file.is_copied_to(entry, &folder)).cloned();
-                frames.push(LogFrame::Truncated {
-                    source: self.source,
-                    identity,
-                    copy: copy.as_ref().map(|copy| copy.identity),
-                });
+                let copy_identity = copy.as_ref().map(|copy| copy.identity);
+                frames.push(LogFrame::Truncated { source: self.source, identity, copy: copy_identity });
                 if has_lost_bytes && copy.is_none() {
                     frames
                         .push(self.lost(Some(&label), "it was truncated while it was being read".to_owned()));
@@ -234,13 +231,8 @@ impl ContainerReader {
         });
         // A file with two names is read once.
         let mut known: HashSet<u64> = self.files.iter().map(|file| file.entry.identity).collect();
-        let mut distinct = Vec::new();
-        for entry in new {
-            if known.insert(entry.identity) {
-                distinct.push(entry);
-            }
-        }
-        distinct
+        new.retain(|entry| known.insert(entry.identity));
+        new
     }
 
     fn add_new_files(&mut self, entries: &[LogFileInfo], is_last: bool) {

@@ -45,8 +45,10 @@ pub(crate) enum Progress {
 pub(crate) struct Follower {
     indexes: Vec<IndexReader>,
     selection: Selection,
-    resume: Vec<LogPosition>,
-    removal: Option<Removal>,
+    /// Where to start in files that the client has had part of.
+    pub(crate) resume: Vec<LogPosition>,
+    /// Set if the agent has removed some or all of the logs.
+    pub(crate) removal: Option<Removal>,
     /// The containers whose end has not been sent. One that is not selected has no reader.
     open: BTreeMap<ContainerId, Option<ContainerReader>>,
     /// The containers that this round has yet to visit. The next one is last.
@@ -79,16 +81,6 @@ impl Follower {
 
     pub(crate) fn folders(&self) -> Vec<PathBuf> {
         self.indexes.iter().map(|index| index.folder.clone()).collect()
-    }
-
-    /// Starts these files at these offsets.
-    pub(crate) fn resume_at(&mut self, positions: Vec<LogPosition>) {
-        self.resume = positions;
-    }
-
-    /// The agent has removed some or all of the logs.
-    pub(crate) fn note_removal(&mut self, removal: Removal) {
-        self.removal = Some(removal);
     }
 
     /// `has_ended` says whether the application has ended, which matters only if it has no index here. Unless
@@ -212,13 +204,10 @@ impl Follower {
             return Some(removal.to_string());
         }
         let is_found = self.indexes.iter().any(|index| index.is_found);
-        for IndexReader { folder, error, .. } in
-            self.indexes.iter().filter(|index| index.is_found == is_found)
-        {
-            if let Some(error) =
-                error.as_ref().filter(|error| is_found || error.kind() != ErrorKind::NotFound)
-            {
-                return Some(format!("the logs in {} cannot be read: {error}", folder.display()));
+        for index in self.indexes.iter().filter(|index| index.is_found == is_found) {
+            let Some(error) = &index.error else { continue };
+            if is_found || error.kind() != ErrorKind::NotFound {
+                return Some(format!("the logs in {} cannot be read: {error}", index.folder.display()));
             }
         }
         (!is_found).then(|| "the application's logs are in none of the node's log folders".to_owned())

@@ -16,7 +16,7 @@ use super::retention::{EndedLogs, choose_for_room, largest_writer};
 use super::space::{Amount, Space, Usage};
 use super::store::{LogStore, Removal};
 use crate::mailbox::{AgentHandle, NodeSummary, Request};
-use crate::settings::{DiskLimits, Retention};
+use crate::settings::{DiskLimits, Retention, Settings};
 use crate::system::blocking;
 use crate::system::folders::entries;
 use crate::system::trees::remove_tree;
@@ -43,17 +43,11 @@ pub(crate) struct LogFolderMonitor {
 }
 
 impl LogFolderMonitor {
-    pub(crate) fn new(
-        folder: PathBuf,
-        retention: Retention,
-        limits: Option<DiskLimits>,
-        store: Arc<LogStore>,
-        agent: AgentHandle,
-    ) -> Self {
+    pub(crate) fn new(folder: &Path, settings: &Settings, store: Arc<LogStore>, agent: AgentHandle) -> Self {
         Self {
-            folder,
-            retention,
-            limits,
+            folder: folder.to_owned(),
+            retention: settings.log_retention,
+            limits: settings.disks.limits,
             store,
             agent,
             last_sweep: None,
@@ -102,7 +96,7 @@ impl LogFolderMonitor {
         let retention = self.retention;
         let (expired, kept): (BTreeMap<_, _>, _) =
             self.ended_applications().into_iter().partition(|(id, age)| self.is_expired(*id, *age));
-        self.remove(expired.into_keys(), &retention.reason());
+        self.remove(expired.into_keys().collect(), &retention.reason());
 
         let Ok(space) = Space::of(&self.folder) else { return };
         let shortage = space.shortage(self.limits);
@@ -140,14 +134,10 @@ impl LogFolderMonitor {
         age > limit && self.store.application_folders(id).iter().all(is_older)
     }
 
-    fn remove(&self, applications: impl IntoIterator<Item = ApplicationId>, reason: &str) {
+    fn remove(&self, applications: Vec<ApplicationId>, reason: &str) {
         let store = &self.store;
-        let mut removed = Vec::new();
-        for id in applications {
-            if store.begin_removal(id, Removal { time: wall_clock(), reason: reason.to_owned() }) {
-                removed.push(id);
-            }
-        }
+        let removal = Removal { time: wall_clock(), reason: reason.to_owned() };
+        let removed = store.begin_removal(applications, &removal);
         if removed.is_empty() {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, fs};
 
 use chrono::DateTime;
@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::disks::Disks;
 use crate::system::folders::Folders;
+use crate::system::lock;
 
 const FOLDERS_FILE: &str = "log-folders.json";
 const REMOVALS_FILE: &str = "removed-logs.json";
@@ -54,6 +55,7 @@ pub(crate) struct LogStore {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     removals: BTreeMap<ApplicationId, Removal>,
     leases: BTreeMap<ApplicationId, Weak<()>>,
@@ -77,12 +79,7 @@ impl LogStore {
         disks.keep_state_file(FOLDERS_FILE);
         let removals_file = folders.state.join(REMOVALS_FILE);
         let removals: Vec<(ApplicationId, Removal)> = load(&removals_file);
-        let state = State {
-            removals: removals.into_iter().collect(),
-            leases: BTreeMap::new(),
-            contents: BTreeMap::new(),
-            listed: BTreeSet::new(),
-        };
+        let state = State { removals: removals.into_iter().collect(), ..State::default() };
         Self {
             folders: all,
             disks,
@@ -94,14 +91,10 @@ impl LogStore {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Every folder in which the application may have logs. Whoever looks on a disk that has stalled hangs, so that is
     /// left out unless it is known to hold some.
     pub(super) fn application_folders(&self, id: ApplicationId) -> Vec<PathBuf> {
-        let state = self.state();
+        let state = lock(&self.state);
         let is_worth_reading = |folder: &&PathBuf| {
             let has_stalled = self.disks.logs.iter().any(|disk| disk.folder == **folder && disk.is_stalled());
             !has_stalled || state.contents.get(*folder).is_some_and(|held| held.contains(&id))
@@ -111,7 +104,7 @@ impl LogStore {
 
     /// The application's logs are about to be written in this log folder.
     pub(crate) fn note_use(&self, folder: &Path, id: ApplicationId) {
-        self.state().contents.entry(folder.to_owned()).or_default().insert(id);
+        lock(&self.state).contents.entry(folder.to_owned()).or_default().insert(id);
     }
 
     /// Records which applications a listing of the log folder has found. An `active` one is not forgotten, because it
@@ -122,7 +115,7 @@ impl LogStore {
         listed: &BTreeSet<ApplicationId>,
         active: &BTreeSet<ApplicationId>,
     ) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let held = state.contents.entry(folder.to_owned()).or_default();
         held.retain(|id| active.contains(id));
         held.extend(listed);
@@ -131,7 +124,7 @@ impl LogStore {
 
     /// Whether the log folder has logs of the application, if the agent knows without looking.
     pub(super) fn holds(&self, folder: &Path, id: ApplicationId) -> Option<bool> {
-        let state = self.state();
+        let state = lock(&self.state);
         let is_held = state.contents.get(folder).is_some_and(|held| held.contains(&id));
         (is_held || state.listed.contains(folder)).then_some(is_held)
     }
@@ -143,7 +136,7 @@ impl LogStore {
     }
 
     pub(crate) fn lease(&self, id: ApplicationId) -> Lease {
-        let leases = &mut self.state().leases;
+        let leases = &mut lock(&self.state).leases;
         leases.retain(|_, lease| lease.strong_count() > 0);
         let lease = leases.get(&id).and_then(Weak::upgrade).unwrap_or_default();
         leases.insert(id, Arc::downgrade(&lease));
@@ -151,23 +144,21 @@ impl LogStore {
     }
 
     pub(crate) fn removal(&self, id: ApplicationId) -> Option<Removal> {
-        self.state().removals.get(&id).cloned()
+        lock(&self.state).removals.get(&id).cloned()
     }
 
-    /// Returns whether the logs may go, which they may not while they are being read.
-    pub(super) fn begin_removal(&self, id: ApplicationId, removal: Removal) -> bool {
-        let mut state = self.state();
-        let is_free = state.leases.get(&id).is_none_or(|lease| lease.strong_count() == 0);
-        if is_free {
-            state.removals.insert(id, removal);
-        }
-        is_free
+    /// Returns the applications whose logs may go, which they may not while they are being read.
+    pub(super) fn begin_removal(&self, mut ids: Vec<ApplicationId>, removal: &Removal) -> Vec<ApplicationId> {
+        let mut state = lock(&self.state);
+        ids.retain(|id| state.leases.get(id).is_none_or(|lease| lease.strong_count() == 0));
+        state.removals.extend(ids.iter().map(|id| (*id, removal.clone())));
+        ids
     }
 
     pub(super) fn save_removals(&self) -> io::Result<()> {
-        let _saving = self.saving.lock().unwrap_or_else(PoisonError::into_inner);
+        let _saving = lock(&self.saving);
         let removals: Vec<(ApplicationId, Removal)> = {
-            let removals = &mut self.state().removals;
+            let removals = &mut lock(&self.state).removals;
             while removals.len() > MAX_REMOVALS {
                 removals.pop_first();
             }

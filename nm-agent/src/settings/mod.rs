@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
-use config::{self, ConfigError, Configuration, Scheme};
+use config::{ConfigError, Configuration, Scheme};
 use hadoop::rpc::Protection;
 use hadoop::security::{NODE_FOLDER, Role, Security};
 use model::records::{Attributes, Manager, Resources};
@@ -50,7 +50,8 @@ pub(crate) struct Settings {
     pub(crate) web: WebSettings,
     pub(crate) protection: Vec<Protection>,
 
-    pub(crate) rack: RackSource,
+    /// As in Hadoop, a node whose topology keys are invalid still starts, in the default rack.
+    pub(crate) rack: Read<RackSource>,
     pub(crate) attributes: Attributes,
     pub(crate) folders: Folders,
     pub(crate) public_conf: PublicConf,

@@ -15,16 +15,10 @@ pub(crate) enum RackSource {
     Given(String),
     Table(PathBuf),
     Script(PathBuf),
-    /// The topology keys are invalid. As in Hadoop, the node still starts, in the default rack.
-    Faulty(ConfigError),
 }
 
 impl RackSource {
-    pub(crate) fn read(conf: &Configuration) -> Self {
-        Self::try_read(conf).unwrap_or_else(Self::Faulty)
-    }
-
-    fn try_read(conf: &Configuration) -> Result<Self, ConfigError> {
+    pub(crate) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
         if let Some(rack) = conf.text("heddle.nm.rack")? {
             return Ok(Self::Given(rack));
         }

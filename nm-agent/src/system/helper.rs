@@ -44,11 +44,7 @@ pub(crate) fn detach_from_agent(name: &str) {
 pub(crate) struct Helper {
     pub(crate) child: Child,
     pub(crate) input: ChildStdin,
-    pub(crate) output: Output,
-}
-
-pub(crate) struct Output {
-    pipe: ChildStdout,
+    output: ChildStdout,
     received: BytesMut,
 }
 
@@ -60,17 +56,16 @@ impl Helper {
         // The times in a zip archive are local times.
         command.envs(env::var_os("TZ").map(|zone| ("TZ", zone)));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let (input, pipe) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Self { child, input, output: Output { pipe, received: BytesMut::with_capacity(256) } })
+        let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self { child, input, output, received: BytesMut::with_capacity(256) })
     }
 
     /// A failed write is ignored: if the helper has died, the next read fails too.
     pub(crate) async fn send(&mut self, message: &impl Serialize) {
         let _ = self.input.write_all(&framed(message)).await;
     }
-}
 
-impl Output {
     /// `None` if the helper has died. Cancel safe.
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         loop {
@@ -82,7 +77,7 @@ impl Output {
                 self.received.advance(used);
                 return message;
             }
-            self.pipe.read_buf(&mut self.received).await.ok().filter(|&count| count > 0)?;
+            self.output.read_buf(&mut self.received).await.ok().filter(|&count| count > 0)?;
         }
     }
 }

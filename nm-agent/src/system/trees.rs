@@ -17,12 +17,8 @@ const MAX_DEPTH: usize = 64;
 const RETRIES: u32 = 3;
 
 pub(crate) fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<OwnedFd> {
-    openat(
-        parent,
-        name,
-        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    openat(parent, name, flags, Mode::empty())
 }
 
 /// Calls `visit` with the folder and each name in it.
@@ -91,10 +87,10 @@ pub(crate) fn remove_tree(root: &Path) {
     let Ok(path) = CString::new(root.as_os_str().as_bytes()) else { return };
     let mut retries = RETRIES;
     loop {
-        let mut removal = Removal { root, has_lifted: false };
+        let mut removal = Removal { root, has_moved_up: false };
         match removal.remove(CWD, &path, 0) {
             Ok(()) => return,
-            Err(_) if removal.has_lifted => {}
+            Err(_) if removal.has_moved_up => {}
             Err(Errno::NOTEMPTY) if retries > 0 => retries -= 1,
             Err(error) => return tracing::warn!("cannot remove {}: {error}", root.display()),
         }
@@ -104,7 +100,7 @@ pub(crate) fn remove_tree(root: &Path) {
 struct Removal<'a> {
     root: &'a Path,
     /// A folder that was nested too deep has been moved up into the root, and the next round removes it.
-    has_lifted: bool,
+    has_moved_up: bool,
 }
 
 impl Removal<'_> {
@@ -123,7 +119,7 @@ impl Removal<'_> {
         }
         if depth == MAX_DEPTH {
             renameat(parent, name, open_folder(CWD, self.root)?, format!("lifted-{}", fastrand::u64(..)))?;
-            self.has_lifted = true;
+            self.has_moved_up = true;
             return Ok(());
         }
         let mut result = Ok(());

@@ -45,14 +45,9 @@ impl LogFile {
     async fn all(state: &Data<WebState>, id: ContainerId) -> Result<Vec<Self>, Failure> {
         let describe = |folder: &std::path::Path, (name, length): (String, u64)| {
             let path = folder.join(&name);
-            let modified =
-                DateTime::from_timestamp(fs::symlink_metadata(&path).ok()?.mtime(), 0).unwrap_or_default();
-            Some(Self {
-                name,
-                path,
-                length,
-                modified: modified.format("%a %b %d %H:%M:%S %z %Y").to_string(),
-            })
+            let seconds = fs::symlink_metadata(&path).ok()?.mtime();
+            let time = DateTime::from_timestamp(seconds, 0).unwrap_or_default();
+            Some(Self { name, path, length, modified: time.format("%a %b %d %H:%M:%S %z %Y").to_string() })
         };
         let stalled = |cause| {
             Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("Cannot read the logs of {id}: {cause}"))
@@ -64,9 +59,8 @@ impl LogFile {
             return Err(Failure::not_found(format!("The node has no logs of {id}: {reason}")));
         };
         let list = state.logs.try_read(&folder, move |folder| {
-            io::Result::Ok(
-                logs::files(folder)?.into_iter().filter_map(|file| describe(folder, file)).collect(),
-            )
+            let files = logs::files(folder)?.into_iter();
+            io::Result::Ok(files.filter_map(|file| describe(folder, file)).collect())
         });
         list.await.map_err(stalled)?.map_err(|error| {
             Failure::new(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot read the logs of {id}: {error}"))
@@ -110,10 +104,8 @@ impl LogFile {
 
 /// Reads the first bytes of `range`, and returns them with the rest of the range. An error breaks the reply off, so
 /// that the client sees it.
-async fn read_chunk(
-    log: Arc<OpenLog>,
-    Range { start, end }: Range<u64>,
-) -> io::Result<Option<(Bytes, Range<u64>)>> {
+async fn read_chunk(log: Arc<OpenLog>, range: Range<u64>) -> io::Result<Option<(Bytes, Range<u64>)>> {
+    let Range { start, end } = range;
     if start >= end {
         return Ok(None);
     }
@@ -172,19 +164,12 @@ pub(super) async fn framed(
         file.length
     );
     let end = format!("End of LogType:{name}.");
-    let is_live = state
-        .agent
-        .ask(|reply| Request::Container(id, reply))
-        .await
-        .is_some_and(|container| container.stage.is_some());
+    let container = state.agent.ask(|reply| Request::Container(id, reply)).await;
+    let is_live = container.is_some_and(|container| container.stage.is_some());
     let note = if is_live { " The container is still running, and may write more." } else { "" };
     let after = format!("\n{end}{note}\n{}\n\n", "*".repeat(end.len() + 50));
-    Ok(HttpResponse::Ok().content_type(content_type).streaming(file.send(
-        state.logs.clone(),
-        before,
-        range,
-        after,
-    )))
+    let body = file.send(state.logs.clone(), before, range, after);
+    Ok(HttpResponse::Ok().content_type(content_type).streaming(body))
 }
 
 /// The end of each file.

@@ -47,14 +47,11 @@ pub(super) async fn get(
     })?;
     let lease = state.logs.lease(id);
     let mut follower = Follower::new(state.logs.find_application(id).await, *selection);
-    follower.resume_at(positions);
-    match state.logs.removal(id) {
-        // That format has no frame for a loss.
-        Some(removal) if format == Format::FIRST => {
-            return Err(Failure::new(StatusCode::GONE, removal.to_string()));
-        }
-        Some(removal) => follower.note_removal(removal),
-        None => {}
+    follower.resume = positions;
+    follower.removal = state.logs.removal(id);
+    // The first format has no frame for a loss.
+    if let (Some(removal), Format::FIRST) = (&follower.removal, format) {
+        return Err(Failure::new(StatusCode::GONE, removal.to_string()));
     }
     let stream = Stream {
         _lease: lease,

@@ -32,17 +32,10 @@ async fn metrics(state: Data<WebState>) -> HttpResponse {
     let node = state.agent.summary().await;
     let scrape = Scrape::of("nm");
     scrape.gauge("node_connected", "1 if the agent is connected to the leader", node.is_connected.into());
-    scrape.gauge(
-        "node_healthy",
-        "1 if the disks and health scripts allow new work",
-        node.health.takes_new_work().into(),
-    );
-    let bad_folders = state.disks.problems().len() as f64;
-    scrape.gauge(
-        "node_bad_folders",
-        "How many of the agent's folders are full, failed or stalled",
-        bad_folders,
-    );
+    let is_healthy = node.health.takes_new_work();
+    scrape.gauge("node_healthy", "1 if the disks and health scripts allow new work", is_healthy.into());
+    let bad = state.disks.problems().len() as f64;
+    scrape.gauge("node_bad_folders", "How many of the agent's folders are full, failed or stalled", bad);
     add_counts(&scrape, node.counts);
     add_containers(&scrape, &node);
     scrape.response()
@@ -52,11 +45,8 @@ fn add_counts(scrape: &Scrape, counts: ContainerCounts) {
     let accepted =
         scrape.counters("node_containers_accepted_total", "Containers that this agent has taken", &[]);
     accepted.with_label_values::<&str>(&[]).inc_by(counts.accepted as f64);
-    let ended = scrape.counters(
-        "node_containers_ended_total",
-        "Containers that have ended under this agent",
-        &["outcome"],
-    );
+    let help = "Containers that have ended under this agent";
+    let ended = scrape.counters("node_containers_ended_total", help, &["outcome"]);
     for (outcome, count) in [
         ("succeeded", counts.succeeded),
         ("failed", counts.failed),
@@ -92,9 +82,6 @@ fn add_containers(scrape: &Scrape, node: &NodeSummary) {
     }
     let memory_bytes = node.utilization.memory_mb as f64 * BYTES_PER_MB;
     scrape.gauge("node_measured_memory_bytes", "What the node's containers really use", memory_bytes);
-    scrape.gauge(
-        "node_measured_cores",
-        "How many cores the node's containers keep busy",
-        node.utilization.cores.into(),
-    );
+    let cores = node.utilization.cores.into();
+    scrape.gauge("node_measured_cores", "How many cores the node's containers keep busy", cores);
 }

@@ -90,10 +90,8 @@ async fn applications(viewer: Viewer, state: Data<WebState>, params: Params) -> 
     let wanted = params.text("state").map(str::to_ascii_uppercase);
     let user = params.text("user");
     if wanted.as_deref().is_some_and(|state| !APPLICATION_STATES.contains(&state)) {
-        return Err(Failure::bad_request(format!(
-            "Invalid state: give one of {}",
-            APPLICATION_STATES.join(", ")
-        )));
+        let states = APPLICATION_STATES.join(", ");
+        return Err(Failure::bad_request(format!("Invalid state: give one of {states}")));
     }
     let node = state.agent.summary().await;
     let viewable = viewer.filter(node.applications.keys().copied()).await?;

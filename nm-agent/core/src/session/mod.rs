@@ -381,13 +381,9 @@ impl NodeSession {
                 if !members.is_empty() && ids.clone().ne(self.managers.iter().map(|id| &**id)) {
                     self.managers = ids.map(Arc::from).collect();
                 }
-                let welcome = Welcome {
-                    leader: leader.manager.clone(),
-                    format: leader.format,
-                    keys,
-                    cluster_timestamp,
-                    members,
-                };
+                let Leader { manager, format, .. } = leader;
+                let welcome =
+                    Welcome { leader: manager.clone(), format: *format, keys, cluster_timestamp, members };
                 self.actions.push_back(Action::Welcomed(Box::new(welcome)));
             }
             Order::Pace(pace) => leader.pacer.follow(pace, now),

@@ -32,13 +32,11 @@ pub(super) struct Candidate {
 
 impl Search {
     pub(super) fn new<'a>(managers: impl Iterator<Item = &'a Arc<str>>, began: Instant) -> Self {
-        let candidate = |manager: &Arc<str>| Candidate {
-            manager: manager.clone(),
-            connection: None,
-            due: began,
-            hello: None,
-        };
-        Self { began, candidates: managers.map(candidate).collect() }
+        let mut search = Self { began, candidates: Vec::new() };
+        for manager in managers {
+            search.add(manager.clone(), began);
+        }
+        search
     }
 
     pub(super) fn next_poll(&self) -> Option<Instant> {
