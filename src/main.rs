@@ -138,8 +138,8 @@ enum Command {
     Am,
 
     /// Make a folder for a temporary cluster, and clean it up when standard input ends
-    #[command(hide = true)]
-    Janitor,
+    #[command(name = "janitor", hide = true)]
+    Cleanup,
 }
 
 fn main() -> ExitCode {
@@ -172,7 +172,7 @@ fn main() -> ExitCode {
         Command::Nm(arguments) => nm_agent::main(arguments, nm_agent::Program::Heddle),
         Command::Rm(arguments) => rm_node::main(arguments, conf),
         Command::Am => am_client::job::main(),
-        Command::Janitor => complete(local::janitor()),
+        Command::Cleanup => complete(local::run_cleanup_process()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use am_client::job::control::{Change, Listing, RunningTask, TaskOrder};
+use am_client::job::control::{Listing, RunningTask, TaskChange, TaskOrder};
 use anyhow::{Context, Result, bail};
 use client::Cluster;
 use model::records::{ApplicationId, Resources};
@@ -84,10 +84,10 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
     let cluster = &connect::find(conf)?;
     match command {
         Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format)?,
-        Command::Promote(target) => change(cluster, target, Change::Promote).await?,
-        Command::Demote(target) => change(cluster, target, Change::Demote).await?,
+        Command::Promote(target) => change(cluster, target, TaskChange::Promote).await?,
+        Command::Demote(target) => change(cluster, target, TaskChange::Demote).await?,
         Command::Resize { target, memory, vcores } => {
-            change(cluster, target, Change::Resize { memory_mb: memory, vcores: vcores.map(i64::from) })
+            change(cluster, target, TaskChange::Resize { memory_mb: memory, vcores: vcores.map(i64::from) })
                 .await?;
         }
     }
@@ -97,7 +97,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
 async fn change(
     cluster: &Cluster,
     Target { id, task, timeout: limit }: Target,
-    change: Change,
+    change: TaskChange,
 ) -> Result<()> {
     let show = async |order| {
         cluster.send_order(id, order).await?.running.pop().context("the AM's answer lacks the task")

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use am_client::job::APPLICATION_KIND;
-use am_client::job::control::{Answer, Call, Listing, TaskOrder};
+use am_client::job::control::{Answer, Listing, OrderConnection, TaskOrder};
 use anyhow::{Result, anyhow, ensure};
 use model::calls::GetApplicationReport;
 use model::records::{ApplicationId, ApplicationState};
@@ -56,11 +56,12 @@ impl Cluster {
         id: ApplicationId,
         order: TaskOrder,
     ) -> Result<io::Result<Answer>> {
-        let call = match Call::open(host, port, id, order).await {
-            Ok(call) => call,
+        let connection = match OrderConnection::open(host, port, id, order).await {
+            Ok(connection) => connection,
             Err(error) => return Ok(Err(error)),
         };
-        let permit = self.request("POST", &format!("/api/v1/apps/{id}/permit"), Some(&call.petition)).await?;
-        Ok(call.send(permit).await)
+        let route = format!("/api/v1/apps/{id}/permit");
+        let permit = self.request("POST", &route, Some(&connection.permit_request)).await?;
+        Ok(connection.send(permit).await)
     }
 }

@@ -1,6 +1,6 @@
 //! `heddle reservation`: capacity that is booked ahead.
 
-mod shape;
+mod definition;
 mod view;
 mod when;
 
@@ -17,7 +17,7 @@ use model::calls::{
 use model::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
 use serde_json::Value;
 
-use self::shape::Shape;
+use self::definition::DefinitionFlags;
 use crate::connect;
 use crate::output::{self, Format};
 
@@ -49,7 +49,7 @@ pub(crate) enum Command {
         #[arg(long)]
         queue: Option<String>,
         #[command(flatten)]
-        shape: Shape,
+        flags: DefinitionFlags,
     },
 
     /// Change the given parts of a reservation. If the new reservation does not fit, the old one stays
@@ -58,7 +58,7 @@ pub(crate) enum Command {
         /// The reservation
         id: ReservationId,
         #[command(flatten)]
-        shape: Shape,
+        flags: DefinitionFlags,
     },
 
     /// Delete a reservation
@@ -93,20 +93,20 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
                 (None, _) => output::print(view::table(&found, &short, now))?,
             }
         }
-        Command::Create { queue, shape } => {
+        Command::Create { queue, flags } => {
             let id = cluster.call(&GetNewReservation {}).await?;
             let queue = match queue {
                 Some(queue) => queue,
                 None => only_reservable_queue(cluster).await?,
             };
-            let definition = shape.definition(None, wall_clock(), step_ms(cluster)?)?;
+            let definition = flags.definition(None, wall_clock(), step_ms(cluster)?)?;
             cluster.call(&SubmitReservation { id, queue, definition }).await?;
             output::print(id)?;
             print_placement(cluster, id).await;
         }
-        Command::Update { id, shape } => {
+        Command::Update { id, flags } => {
             let old = cluster.reservation(id).await?.definition;
-            let definition = shape.definition(Some(old), wall_clock(), step_ms(cluster)?)?;
+            let definition = flags.definition(Some(old), wall_clock(), step_ms(cluster)?)?;
             cluster.call(&UpdateReservation { id, definition }).await?;
             print_placement(cluster, id).await;
         }

@@ -1,7 +1,7 @@
 //! `heddle simulate`: loads real resource managers with simulated nodes and applications.
 
+mod cluster;
 mod report;
-mod site;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -45,19 +45,19 @@ pub(crate) struct Arguments {
     #[command(flatten, next_help_heading = "The workload")]
     flags: workload::Flags,
     #[command(flatten, next_help_heading = "The cluster")]
-    site: site::Flags,
+    target: cluster::Flags,
 }
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
-    let Arguments { workload, duration, kill_leader_at, through_follower, format, flags, site } = arguments;
+    let Arguments { workload, duration, kill_leader_at, through_follower, format, flags, target } = arguments;
     let mut workload = workload.map_or_else(|| flags.workload(), |file| workload::read(&file))?;
     let duration = duration.unwrap_or(if workload.is_finite() { FINITE_DURATION } else { DEFAULT_DURATION });
     ensure!(!duration.is_zero(), "--duration must be above 0");
     ensure!(kill_leader_at.is_none_or(|at| at < duration), "--kill-leader-at must be less than --duration");
     simulator::make_room(workload.node_count(), workload.application_count())?;
 
-    let site = site.open(&workload, conf).await?;
-    let leaves = site.leaves().await?;
+    let target = target.open(&workload, conf).await?;
+    let leaves = target.leaves().await?;
     for group in workload.applications.iter_mut().filter(|group| group.queues.is_empty()) {
         ensure!(
             !leaves.is_empty(),
@@ -67,15 +67,15 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     }
     let options = RunOptions {
         workload,
-        managers: site.cluster.managers.clone(),
-        data: site.data()?,
+        managers: target.cluster.managers.clone(),
+        data: target.data()?,
         duration,
         kill_leader_at,
         calls_follower: through_follower,
-        cleans_up: !site.is_temporary(),
+        cleans_up: !target.is_temporary(),
     };
     let outcome =
-        simulator::run(options, &TerminalObserver(&site.cluster), daemon::stop_requested()?).await?;
+        simulator::run(options, &TerminalObserver(&target.cluster), daemon::stop_requested()?).await?;
     if format.json {
         output::print_json(&outcome)?;
     } else {

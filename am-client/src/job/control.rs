@@ -26,13 +26,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(20);
 pub enum TaskOrder {
     List,
     Show(u32),
-    Change(u32, Change),
+    Change(u32, TaskChange),
     /// Like `Show`, but the answer waits until no change to the task is in progress.
     Await(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
+pub enum TaskChange {
     Promote,
     Demote,
     Resize { memory_mb: Option<i64>, vcores: Option<i64> },
@@ -72,7 +72,7 @@ struct ControlGreeting {
 
 #[derive(Serialize, Deserialize)]
 struct SignedOrder {
-    /// An [`TaskOrder`] in JSON, exactly as it was signed.
+    /// A [`TaskOrder`] in JSON, exactly as it was signed.
     order: String,
     permit: String,
 }
@@ -85,12 +85,12 @@ pub struct PermitRequest {
 }
 
 /// A connection that waits for the permit for its order.
-pub struct Call {
+pub struct OrderConnection {
     stream: TcpStream,
-    pub petition: PermitRequest,
+    pub permit_request: PermitRequest,
 }
 
-impl Call {
+impl OrderConnection {
     pub async fn open(
         host: &str,
         port: u16,
@@ -103,16 +103,16 @@ impl Call {
             if greeting.application != application {
                 return Err(io::Error::other("another job's AM has taken over the port"));
             }
-            let petition =
+            let permit_request =
                 PermitRequest { challenge: greeting.challenge, order: serde_json::to_string(&order)? };
-            Ok(Self { stream, petition })
+            Ok(Self { stream, permit_request })
         };
         timeout(TIME_LIMIT, opening).await?
     }
 
     pub async fn send(mut self, permit: String) -> io::Result<Answer> {
         let exchange = async {
-            write_line(&mut self.stream, &SignedOrder { order: self.petition.order, permit }).await?;
+            write_line(&mut self.stream, &SignedOrder { order: self.permit_request.order, permit }).await?;
             read_line(&mut self.stream, MAX_ANSWER_BYTES).await
         };
         timeout(TIME_LIMIT, exchange).await?

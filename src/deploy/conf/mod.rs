@@ -109,7 +109,7 @@ impl Files {
         }
     }
 
-    /// FileChanges the key in each file that has it, so that no other layer can overrule it.
+    /// Changes the key in each file that has it, so that no other layer can overrule it.
     pub(crate) fn set(&mut self, key: &str, value: &str) {
         if !value.is_empty() && !self.layers.values().any(|layer| layer.keys.contains(key)) {
             self.layers.entry(file_for_key(key)).or_default().change(key, value);

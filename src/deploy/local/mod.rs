@@ -26,7 +26,7 @@ pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
 use hadoop::user::TOKEN_FILE_VARIABLE;
 use serde_json::json;
-pub(crate) use temporary::{TemporaryCluster, janitor};
+pub(crate) use temporary::{TemporaryCluster, run_cleanup_process};
 
 use self::start::{Lifetime, StartOptions};
 use crate::output::{self, Format, shell_word};

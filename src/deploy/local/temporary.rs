@@ -1,7 +1,7 @@
 //! A cluster that lasts as long as the command that started it.
 //!
-//! A second process, the janitor, makes the folder and then waits for its standard input to end. That
-//! happens however the command ends, `kill -9` included, and the janitor then removes the cluster.
+//! A clean-up process makes the folder and then waits for its standard input to end. That
+//! happens however the command ends, `kill -9` included, and that process then removes the cluster.
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader};
@@ -22,7 +22,7 @@ use crate::output;
 /// Dropping it stops the cluster and removes its folder.
 pub(crate) struct TemporaryCluster {
     pub(crate) cluster: Cluster,
-    _janitor: Janitor,
+    _cleanup: CleanupProcess,
 }
 
 impl TemporaryCluster {
@@ -42,40 +42,40 @@ impl TemporaryCluster {
 
     async fn start_with(options: &StartOptions) -> Result<Self> {
         let start = async {
-            let (mut janitor, folder) = Janitor::spawn()?;
+            let (mut cleanup, folder) = CleanupProcess::spawn()?;
             let started = start(&folder, options, Lifetime::Temporary).await?;
-            janitor.daemons = started.children;
-            anyhow::Ok(Self { cluster: started.cluster, _janitor: janitor })
+            cleanup.daemons = started.children;
+            anyhow::Ok(Self { cluster: started.cluster, _cleanup: cleanup })
         };
         start.await.context("cannot start a temporary cluster")
     }
 }
 
-struct Janitor {
+struct CleanupProcess {
     process: process::Child,
     daemons: Vec<Child>,
 }
 
-impl Janitor {
+impl CleanupProcess {
     fn spawn() -> Result<(Self, Folder)> {
         let process = detached()?.arg("janitor").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let mut janitor = Self { process, daemons: Vec::new() };
+        let mut cleanup = Self { process, daemons: Vec::new() };
         let mut path = String::new();
-        BufReader::new(janitor.process.stdout.take().context("no pipe")?).read_line(&mut path)?;
+        BufReader::new(cleanup.process.stdout.take().context("no pipe")?).read_line(&mut path)?;
         ensure!(!path.is_empty(), "set TMPDIR to a folder that it can use");
-        Ok((janitor, Folder::at(Path::new(path.trim_end()))?))
+        Ok((cleanup, Folder::at(Path::new(path.trim_end()))?))
     }
 }
 
-impl Drop for Janitor {
+impl Drop for CleanupProcess {
     fn drop(&mut self) {
-        // `wait` first closes the janitor's standard input.
+        // `wait` first closes the process's standard input.
         let _ = self.process.wait();
         stop::children(std::mem::take(&mut self.daemons));
     }
 }
 
-pub(crate) async fn janitor() -> Result<ExitCode> {
+pub(crate) async fn run_cleanup_process() -> Result<ExitCode> {
     let dir =
         tempfile::Builder::new().prefix("heddle-").permissions(Permissions::from_mode(0o700)).tempdir()?;
     let folder = Folder::at(dir.path())?;

@@ -2,7 +2,7 @@ use model::records::{ContainerPhase, ExecutionType, MemoryUse, Resources, Update
 
 use super::*;
 use crate::Launch;
-use crate::job::control::{Change, TaskOrder};
+use crate::job::control::{TaskChange, TaskOrder};
 
 /// A job on one node, with a clock that the test advances.
 struct TestJob {
@@ -226,7 +226,7 @@ fn the_longest_running_opportunistic_task_is_promoted_first() {
 fn an_order_is_awaited_until_the_node_has_followed() {
     let mut test = TestJob::new(spec(2, |_| {}));
     let mut task = test.start(0);
-    let resize = Change::Resize { memory_mb: Some(200), vcores: None };
+    let resize = TaskChange::Resize { memory_mb: Some(200), vcores: None };
     for (absent, why) in [(1, "waits for a container"), (2, "there is no task 2")] {
         let refusal = test.job.on_order(TaskOrder::Change(absent, resize), test.now).unwrap().unwrap_err();
         assert!(refusal.contains(why), "{refusal}");

@@ -7,7 +7,7 @@ use model::records::{ContainerId, ExecutionType, Resources, UpdateError, UpdateF
 
 use super::{Effect, Job, Run};
 use crate::container::Container;
-use crate::job::control::{Answer, Change, Listing, RunningTask, TaskOrder};
+use crate::job::control::{Answer, Listing, RunningTask, TaskChange, TaskOrder};
 use crate::master::Update;
 
 /// How long the job makes no automatic update of a task after the RM or the node has refused one.
@@ -172,26 +172,26 @@ impl Job {
     }
 
     /// Carries out a user's order. It does nothing if the task already has that size or execution type.
-    fn change(&mut self, id: ContainerId, change: Change) -> Result<(), String> {
+    fn change(&mut self, id: ContainerId, change: TaskChange) -> Result<(), String> {
         let Some(run) = self.runs.get_mut(&id) else { return Ok(()) };
         let is_guaranteed = run.container.execution() == ExecutionType::Guaranteed;
         let is_changing = run.updates.execution.is_some();
         let update = match change {
-            Change::Demote if is_changing && !is_guaranteed => {
+            TaskChange::Demote if is_changing && !is_guaranteed => {
                 return Err(format!(
                     "task {} is opportunistic, and its promotion cannot be called off",
                     run.task
                 ));
             }
-            Change::Promote if is_changing && is_guaranteed => {
+            TaskChange::Promote if is_changing && is_guaranteed => {
                 return Err(format!("task {} is being demoted; try again", run.task));
             }
-            Change::Promote | Change::Demote => {
-                run.updates.is_pinned = change == Change::Demote;
+            TaskChange::Promote | TaskChange::Demote => {
+                run.updates.is_pinned = change == TaskChange::Demote;
                 let is_needed = !is_changing && is_guaranteed == run.updates.is_pinned;
                 is_needed.then_some(if is_guaranteed { Update::Demote } else { Update::Promote })
             }
-            Change::Resize { memory_mb, vcores } => {
+            TaskChange::Resize { memory_mb, vcores } => {
                 let present = run.container.size();
                 let memory_mb = memory_mb.map_or(present.memory_mb, |size| round_up(size, self.step_mb));
                 let target = Resources::new(memory_mb, vcores.unwrap_or(present.vcores));
@@ -201,7 +201,7 @@ impl Job {
             }
         };
         run.updates.refusal = None;
-        run.updates.was_resized = matches!(change, Change::Resize { .. });
+        run.updates.was_resized = matches!(change, TaskChange::Resize { .. });
         if let Some(update) = update {
             self.effects.push(run.ask(update, self.now));
         }

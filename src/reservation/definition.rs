@@ -9,7 +9,7 @@ use crate::units;
 const NEW_STAGE: Stage = Stage { size: Resources::new(1024, 1), containers: 1, gang: 1, duration_ms: 0 };
 
 #[derive(clap::Args)]
-pub(crate) struct Shape {
+pub(crate) struct DefinitionFlags {
     /// How many containers [default: 1]
     #[arg(short = 'n', long, value_parser = positive)]
     containers: Option<i32>,
@@ -46,7 +46,7 @@ pub(crate) struct Shape {
     name: Option<String>,
 }
 
-impl Shape {
+impl DefinitionFlags {
     /// Returns a new definition, or `old` with these changes. Unless a deadline is given, the window keeps the spare
     /// time that it had beyond what the stages need.
     pub(super) fn definition(
@@ -168,8 +168,8 @@ mod tests {
         now: Timestamp,
         flags: &str,
     ) -> Result<ReservationDefinition> {
-        let command = Shape::augment_args(Command::new("shape").no_binary_name(true));
-        Shape::from_arg_matches(&command.try_get_matches_from(flags.split(' '))?)?.definition(
+        let command = DefinitionFlags::augment_args(Command::new("shape").no_binary_name(true));
+        DefinitionFlags::from_arg_matches(&command.try_get_matches_from(flags.split(' '))?)?.definition(
             old.cloned(),
             now,
             1000,

@@ -17,7 +17,7 @@ use crate::{connect, output};
 const LEAVES_PER_PARENT: u32 = 10;
 
 #[derive(clap::Args)]
-#[group(id = "Site")]
+#[group(id = "Cluster")]
 pub(super) struct Flags {
     /// The capacity-scheduler.xml to try
     #[arg(long, value_name = "FILE")]
@@ -36,14 +36,14 @@ pub(super) struct Flags {
     existing: bool,
 }
 
-pub(super) struct Site {
+pub(super) struct TargetCluster {
     pub(super) cluster: Cluster,
     temporary: Option<TemporaryCluster>,
 }
 
 impl Flags {
     /// `YARN_CONF_DIR` and the like are not read, since they usually name a cluster that is in use.
-    pub(super) async fn open(self, workload: &Workload, conf: Option<&Path>) -> Result<Site> {
+    pub(super) async fn open(self, workload: &Workload, conf: Option<&Path>) -> Result<TargetCluster> {
         match (conf, self.existing) {
             (Some(conf), true) => existing(conf).await,
             (None, false) => self.temporary(workload).await,
@@ -55,7 +55,7 @@ impl Flags {
         }
     }
 
-    async fn temporary(self, workload: &Workload) -> Result<Site> {
+    async fn temporary(self, workload: &Workload) -> Result<TargetCluster> {
         let queues = match &self.queue_file {
             Some(file) => Some(Configuration::default().load_queue_file(file)?),
             None => self.queues.map(equal_queues),
@@ -73,11 +73,11 @@ impl Flags {
         let temporary = TemporaryCluster::without_nodes(self.from, queues, settings).await?;
         let cluster = temporary.cluster.clone();
         output::note(format_args!("Started three resource managers, with --conf {}.", cluster.dir.display()));
-        Ok(Site { cluster, temporary: Some(temporary) })
+        Ok(TargetCluster { cluster, temporary: Some(temporary) })
     }
 }
 
-async fn existing(conf: &Path) -> Result<Site> {
+async fn existing(conf: &Path) -> Result<TargetCluster> {
     ensure!(
         !security::is_enabled(&Configuration::load_dir(conf)?)?,
         "a secure cluster admits no simulated nodes; try its settings with --from"
@@ -90,7 +90,7 @@ async fn existing(conf: &Path) -> Result<Site> {
             real.id
         );
     }
-    Ok(Site { cluster, temporary: None })
+    Ok(TargetCluster { cluster, temporary: None })
 }
 
 /// Makes the leaves `q0`, `q1` and so on, with ten under each parent. One user may have twice a leaf's share, or a
@@ -121,7 +121,7 @@ fn equal_queues(count: u32) -> Configuration {
     conf
 }
 
-impl Site {
+impl TargetCluster {
     pub(super) fn is_temporary(&self) -> bool {
         self.temporary.is_some()
     }
