@@ -25,9 +25,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A call goes to whichever RM answers, and fails if none has answered for 30 seconds.
 #[derive(Clone, Debug)]
 pub struct Cluster {
-    conf: Arc<Configuration>,
-    managers: Arc<[Manager]>,
-    options: ClientOptions,
+    pub(crate) conf: Arc<Configuration>,
+    pub(crate) managers: Arc<[Manager]>,
+    pub(crate) options: ClientOptions,
     rpc: Client,
 }
 
@@ -114,18 +114,6 @@ impl Cluster {
             }
             pause = LONGEST_PAUSE.min(pause * 2);
         }
-    }
-
-    pub(crate) fn conf(&self) -> &Configuration {
-        &self.conf
-    }
-
-    pub(crate) fn options(&self) -> &ClientOptions {
-        &self.options
-    }
-
-    pub(crate) fn scheduler_addresses(&self) -> Vec<String> {
-        self.managers.iter().map(|manager| manager.scheduler.clone()).collect()
     }
 }
 

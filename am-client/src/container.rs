@@ -52,23 +52,4 @@ impl Container {
     pub fn grant(&self) -> &Grant {
         &self.0
     }
-
-    #[cfg(test)]
-    pub(crate) fn sample(number: i64, size: Resources) -> Self {
-        use model::records;
-        use model::records::{ApplicationId, Token};
-        let container = records::Container {
-            id: ApplicationId::new(1, 1).attempt(1).container(number),
-            node: NodeId::new("n", 1),
-            size,
-            priority: 1,
-            request_id: 0,
-            execution: ExecutionType::Guaranteed,
-            version: 0,
-            task: None,
-        };
-        let token =
-            Token { identifier: vec![], password: vec![], kind: String::new(), service: String::new() };
-        Self(Grant { container, node_web: "n:2".into(), token })
-    }
 }

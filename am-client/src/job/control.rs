@@ -91,16 +91,11 @@ pub struct OrderConnection {
 }
 
 impl OrderConnection {
-    pub async fn open(
-        host: &str,
-        port: u16,
-        application: ApplicationId,
-        order: TaskOrder,
-    ) -> io::Result<Self> {
+    pub async fn open(host: &str, port: u16, id: ApplicationId, order: TaskOrder) -> io::Result<Self> {
         let opening = async {
             let mut stream = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
             let greeting: ControlGreeting = read_line(&mut stream, MAX_ORDER_BYTES).await?;
-            if greeting.application != application {
+            if greeting.application != id {
                 return Err(io::Error::other("another job's AM has taken over the port"));
             }
             let permit_request =
@@ -119,14 +114,9 @@ impl OrderConnection {
     }
 }
 
-pub(super) type OrderSender = mpsc::Sender<(TaskOrder, oneshot::Sender<Answer>)>;
+type OrderSender = mpsc::Sender<(TaskOrder, oneshot::Sender<Answer>)>;
 
-pub(super) async fn serve(
-    listener: TcpListener,
-    application: ApplicationId,
-    key: JobKey,
-    order_sender: OrderSender,
-) {
+pub(super) async fn serve(listener: TcpListener, id: ApplicationId, key: JobKey, orders: OrderSender) {
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -142,18 +132,18 @@ pub(super) async fn serve(
         {
             oldest.abort();
         }
-        let connection = answer(stream, application, key.clone(), order_sender.clone());
+        let connection = answer(stream, id, key.clone(), orders.clone());
         connections.push_back(tokio::spawn(timeout(TIME_LIMIT, connection)));
     }
 }
 
 async fn answer(
     mut stream: TcpStream,
-    application: ApplicationId,
+    id: ApplicationId,
     key: JobKey,
-    order_sender: OrderSender,
+    orders: OrderSender,
 ) -> io::Result<()> {
-    let greeting = ControlGreeting { application, challenge: JobKey::new_challenge() };
+    let greeting = ControlGreeting { application: id, challenge: JobKey::new_challenge() };
     write_line(&mut stream, &greeting).await?;
     let order = read_line(&mut stream, MAX_ORDER_BYTES).await.and_then(|SignedOrder { order, permit }| {
         if !key.accepts(&permit, &greeting.challenge, &order) {
@@ -164,7 +154,7 @@ async fn answer(
     let answer = match order {
         Ok(order) => {
             let (reply, answer) = oneshot::channel();
-            order_sender.send((order, reply)).await.map_err(io::Error::other)?;
+            orders.send((order, reply)).await.map_err(io::Error::other)?;
             answer.await.map_err(io::Error::other)?
         }
         Err(error) => Err(format!("the job's AM refuses this request: {error}")),
@@ -184,10 +174,16 @@ async fn read_line<T: DeserializeOwned>(stream: &mut TcpStream, limit: u64) -> i
     Ok(serde_json::from_slice(&line)?)
 }
 
-/// A job's AM may be of an earlier release than the command that started it or talks to it.
-#[test]
-fn a_jobs_description_and_orders_keep_the_layout_of_each_format() {
-    support::assert_layouts("job.layout", |layout| {
-        layout.add::<(super::Spec, ControlGreeting, SignedOrder, TaskOrder, Answer)>()
-    });
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::spec::Spec;
+
+    /// A job's AM may be of an earlier release than the command that started it or talks to it.
+    #[test]
+    fn a_jobs_description_and_orders_keep_the_layout_of_each_format() {
+        support::assert_layouts("job.layout", |layout| {
+            layout.add::<(Spec, ControlGreeting, SignedOrder, TaskOrder, Answer)>()
+        });
+    }
 }

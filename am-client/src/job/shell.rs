@@ -56,7 +56,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
         ));
         spec.max_memory_mb = largest_mb.max(spec.memory_mb);
     }
-    let step_mb = cluster.conf().number("yarn.scheduler.minimum-allocation-mb", 1024)?;
+    let step_mb = cluster.conf.number("yarn.scheduler.minimum-allocation-mb", 1024)?;
     let job = Job::new(spec.clone(), step_mb, master.task_history(), master.survivors());
     let starts_per_call = (MAX_START_BYTES / (spec.launch_bytes() + START_OVERHEAD_BYTES)).max(1);
     let mut shell =

@@ -15,7 +15,7 @@ pub(super) struct Summary {
     pub(super) succeeded: TaskSet,
     pub(super) failed: TaskSet,
     /// The total size of the two sets. It is kept because counting them takes a scan.
-    ended: u32,
+    pub(super) ended: u32,
     /// How many tasks ended under an earlier AM. Their time and memory are not known.
     inherited: u32,
     /// The time and memory of each task's last run.
@@ -29,10 +29,6 @@ impl Summary {
         Self { succeeded, failed, ended, inherited: ended, ..Self::default() }
     }
 
-    pub(super) fn ended(&self) -> u32 {
-        self.ended
-    }
-
     pub(super) fn record(&mut self, task: u32, end: &Completion) {
         self.ended += 1;
         self.costs.extend(end.cost.map(|cost| (task, cost)));
@@ -43,11 +39,8 @@ impl Summary {
         if self.failures.len() < MAX_FAILURES_SHOWN {
             let details = shorten(end.diagnostics.trim_end());
             let separator = if details.is_empty() { "" } else { ":\n  " };
-            self.failures.push(format!(
-                "{}{separator}{}",
-                failure(task, end.exit),
-                details.replace('\n', "\n  ")
-            ));
+            let indented = details.replace('\n', "\n  ");
+            self.failures.push(format!("{}{separator}{indented}", failure(task, end.exit)));
         }
     }
 
@@ -67,11 +60,8 @@ impl Summary {
         }
         self.write_costs(&mut text);
         if self.inherited > 0 {
-            let _ = write!(
-                text,
-                "\n{} ended before the AM restarted; `heddle app logs` has more.",
-                self.inherited
-            );
+            let count = self.inherited;
+            let _ = write!(text, "\n{count} ended before the AM restarted; `heddle app logs` has more.");
         }
         text
     }

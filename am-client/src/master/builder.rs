@@ -30,14 +30,8 @@ pub struct MasterBuilder {
 impl Cluster {
     /// Begins the registration of an AM. This is the first thing that an AM does.
     pub fn master(&self) -> MasterBuilder {
-        MasterBuilder::new(self.clone())
-    }
-}
-
-impl MasterBuilder {
-    fn new(cluster: Cluster) -> Self {
-        Self {
-            cluster,
+        MasterBuilder {
+            cluster: self.clone(),
             address: RegisterMaster {
                 host: "localhost".to_owned(),
                 rpc_port: -1,
@@ -49,7 +43,9 @@ impl MasterBuilder {
             patience: Duration::MAX,
         }
     }
+}
 
+impl MasterBuilder {
     /// Sets the address at which the AM's own clients can reach it. Application reports show this address.
     pub fn address(mut self, host: impl Into<String>, port: u16) -> Self {
         self.address.host = host.into();
@@ -98,12 +94,13 @@ impl MasterBuilder {
                 Error::Setup(format!("{why}; was this program started by a node, as an application master?"))
             })?,
         };
-        let expiry = cluster.conf().millis("yarn.am.liveness-monitor.expiry-interval-ms", 600_000)?;
-        let options = ClientOptions { call_timeout: CALL_TIMEOUT, patience, ..cluster.options().clone() };
-        let rpc = Client::new(cluster.scheduler_addresses(), Identity::Token(token.clone()), options);
+        let expiry = cluster.conf.millis("yarn.am.liveness-monitor.expiry-interval-ms", 600_000)?;
+        let options = ClientOptions { call_timeout: CALL_TIMEOUT, patience, ..cluster.options.clone() };
+        let addresses = cluster.managers.iter().map(|manager| manager.scheduler.clone()).collect();
+        let rpc = Client::new(addresses, Identity::Token(token.clone()), options);
         let timing = SessionTiming { long_poll: SessionTiming::DEFAULT.long_poll.min(expiry / 3), interval };
         let mut session = MasterSession::new(address, timing);
         session.state.table.racks = racks;
-        Master::register(session, rpc, token, Nodes::new(cluster.options().clone())).await
+        Master::register(session, rpc, token, Nodes::new(cluster.options)).await
     }
 }

@@ -55,26 +55,22 @@ pub struct RequestTable {
     pub(super) racks: BTreeMap<String, String>,
 }
 
-fn location(name: &str) -> Cow<'static, str> {
-    if name == ANYWHERE { Cow::Borrowed(ANYWHERE) } else { Cow::Owned(name.to_owned()) }
+impl RowGroup {
+    fn new(request_id: i64, priority: i32, name: &str) -> Self {
+        let location = if name == ANYWHERE { Cow::Borrowed(ANYWHERE) } else { Cow::Owned(name.to_owned()) };
+        Self { request_id, priority, location }
+    }
 }
 
 impl Key {
     fn of(ask: &Ask) -> Self {
-        let group = RowGroup {
-            request_id: ask.request_id,
-            priority: ask.priority,
-            location: location(&ask.location),
-        };
+        let group = RowGroup::new(ask.request_id, ask.priority, &ask.location);
         Self { group, size: Reverse(ask.size.clone()), execution: ask.execution }
     }
 
     fn first_in(group: RowGroup) -> Self {
-        Self {
-            group,
-            size: Reverse(Resources::new(i64::MAX, i64::MAX)),
-            execution: ExecutionType::Guaranteed,
-        }
+        let largest = Resources::new(i64::MAX, i64::MAX);
+        Self { group, size: Reverse(largest), execution: ExecutionType::Guaranteed }
     }
 }
 
@@ -132,11 +128,7 @@ impl RequestTable {
     /// Apache YARN does not number tasks, so this gives its grants their numbers.
     pub(super) fn count_grant(&mut self, Container(grant): &mut Container) {
         let granted = &mut grant.container;
-        let group = RowGroup {
-            request_id: granted.request_id,
-            priority: granted.priority,
-            location: location(ANYWHERE),
-        };
+        let group = RowGroup::new(granted.request_id, granted.priority, ANYWHERE);
         let is_answered = |key: &Key, row: &Row| match granted.task {
             Some(task) => row.tasks.contains(task),
             None => (row.unnamed > 0 || !row.tasks.is_empty()) && key.size.0.fits_in(&granted.size),
@@ -158,7 +150,7 @@ impl RequestTable {
     /// The requests that a container like `like` would satisfy at a location: a list for each row, largest first.
     pub(super) fn matching(&self, name: &str, like: &Request) -> Result<Vec<Vec<Ticket>>> {
         let size = self.size_of(like)?;
-        let group = RowGroup { request_id: like.id, priority: like.priority, location: location(name) };
+        let group = RowGroup::new(like.id, like.priority, name);
         let rows =
             || self.rows_in(&group).filter(|(key, row)| key.execution == like.execution && row.requests > 0);
         let has_exact = rows().any(|(key, _)| key.size.0 == size);
@@ -169,7 +161,7 @@ impl RequestTable {
     }
 
     pub(super) fn with_id(&self, request_id: i64) -> Vec<Ticket> {
-        let first = Key::first_in(RowGroup { request_id, priority: i32::MIN, location: location("") });
+        let first = Key::first_in(RowGroup::new(request_id, i32::MIN, ""));
         let rows = self.rows.range(first..).take_while(|(key, _)| key.group.request_id == request_id);
         let mut seen = BTreeSet::new();
         let mut tickets = Vec::new();
@@ -185,11 +177,7 @@ impl RequestTable {
     pub(super) fn answered_by(&self, container: &Container) -> Option<Ticket> {
         let host = &*container.node().host;
         [host, self.rack_of(host), ANYWHERE].into_iter().find_map(|name| {
-            let group = RowGroup {
-                request_id: container.request_id(),
-                priority: container.priority(),
-                location: location(name),
-            };
+            let group = RowGroup::new(container.request_id(), container.priority(), name);
             let fits =
                 |key: &Key| key.execution == container.execution() && key.size.0.fits_in(container.size());
             self.rows_in(&group).filter(|(key, _)| fits(key)).find_map(|(_, row)| row.listed.first().copied())
@@ -269,8 +257,7 @@ impl RequestTable {
         flags.extend(request.hosts.iter().chain(&request.racks).map(|name| (name.as_str(), true)));
         flags.insert(ANYWHERE, request.relax_locality);
         let row = |(name, relax): (&str, bool)| {
-            let group =
-                RowGroup { request_id: request.id, priority: request.priority, location: location(name) };
+            let group = RowGroup::new(request.id, request.priority, name);
             if self.rows_in(&group).any(|(_, row)| row.count() > 0 && row.relax_locality != relax) {
                 return Err(Error::InvalidContainerRequest(format!(
                     "strict and relaxed requests cannot share location {name} at priority {}; \

@@ -220,3 +220,22 @@ fn a_forgotten_am_registers_again_and_finishes_once_the_outcome_is_stored() {
     }
     assert!(matches!(session.next_step(true, LATER), SessionStep::Finished));
 }
+
+impl Container {
+    pub(crate) fn sample(number: i64, size: Resources) -> Self {
+        use model::records::{self, ApplicationId, ExecutionType, Grant, NodeId, Token};
+        let container = records::Container {
+            id: ApplicationId::new(1, 1).attempt(1).container(number),
+            node: NodeId::new("n", 1),
+            size,
+            priority: 1,
+            request_id: 0,
+            execution: ExecutionType::Guaranteed,
+            version: 0,
+            task: None,
+        };
+        let token =
+            Token { identifier: vec![], password: vec![], kind: String::new(), service: String::new() };
+        Self(Grant { container, node_web: "n:2".into(), token })
+    }
+}

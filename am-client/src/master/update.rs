@@ -26,33 +26,27 @@ impl Update {
         let id = container.id();
         let present = container.size();
         let is_valid = |size: &Resources| !size.is_zero() && !size.has_negative();
-        let invalid = |why: String| Err(Error::InvalidArgument(format!("cannot update {id}: {why}")));
         let (kind, size, execution) = match self {
-            Self::Increase(size) if is_valid(size) && present.fits_in(size) => {
-                (UpdateKind::Increase, Some(size.clone()), None)
-            }
-            Self::Decrease(size) if is_valid(size) && size.fits_in(present) => {
-                (UpdateKind::Decrease, Some(size.clone()), None)
-            }
-            Self::Promote if container.execution() == Opportunistic => {
-                (UpdateKind::Promote, None, Some(Guaranteed))
-            }
-            Self::Demote if container.execution() == Guaranteed => {
-                (UpdateKind::Demote, None, Some(Opportunistic))
-            }
-            Self::Increase(size) => {
-                return invalid(format!("target {size} must be more than Original {present}"));
-            }
-            Self::Decrease(size) => {
-                return invalid(format!("target {size} must fit in Original {present} and be above zero"));
-            }
-            Self::Promote => {
-                return invalid("target should be GUARANTEED and original should be OPPORTUNISTIC".into());
-            }
-            Self::Demote => {
-                return invalid("target should be OPPORTUNISTIC and original should be GUARANTEED".into());
-            }
+            Self::Increase(size) => (UpdateKind::Increase, Some(size.clone()), None),
+            Self::Decrease(size) => (UpdateKind::Decrease, Some(size.clone()), None),
+            Self::Promote => (UpdateKind::Promote, None, Some(Guaranteed)),
+            Self::Demote => (UpdateKind::Demote, None, Some(Opportunistic)),
         };
-        Ok(UpdateRequest { id, version: container.version(), kind, size, execution })
+        let problem = match self {
+            Self::Increase(size) if !is_valid(size) || !present.fits_in(size) => {
+                format!("target {size} must be more than Original {present}")
+            }
+            Self::Decrease(size) if !is_valid(size) || !size.fits_in(present) => {
+                format!("target {size} must fit in Original {present} and be above zero")
+            }
+            Self::Promote if container.execution() == Guaranteed => {
+                "target should be GUARANTEED and original should be OPPORTUNISTIC".to_owned()
+            }
+            Self::Demote if container.execution() == Opportunistic => {
+                "target should be OPPORTUNISTIC and original should be GUARANTEED".to_owned()
+            }
+            _ => return Ok(UpdateRequest { id, version: container.version(), kind, size, execution }),
+        };
+        Err(Error::InvalidArgument(format!("cannot update {id}: {problem}")))
     }
 }

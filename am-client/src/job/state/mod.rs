@@ -131,9 +131,9 @@ impl Job {
         for container in survivors {
             job.admit(container);
         }
-        if !job.runs.is_empty() || job.summary.ended() > 0 {
+        if !job.runs.is_empty() || job.summary.ended > 0 {
             let running = job.runs.len();
-            let ended = job.summary.ended();
+            let ended = job.summary.ended;
             job.notice(format!(
                 "the job's AM was restarted; it adopts {running} running tasks, and {ended} have ended"
             ));
@@ -198,7 +198,7 @@ impl Job {
     }
 
     pub(super) fn progress(&self) -> f32 {
-        self.summary.ended() as f32 / self.spec.tasks as f32
+        self.summary.ended as f32 / self.spec.tasks as f32
     }
 
     /// The final status and the diagnostics, once the job is over. A gang is over at its first failure,
@@ -206,7 +206,7 @@ impl Job {
     pub(super) fn final_report(&self) -> Option<(FinalStatus, String)> {
         let has_failed = !self.summary.failed.is_empty();
         let status = if has_failed { FinalStatus::Failed } else { FinalStatus::Succeeded };
-        let is_over = self.summary.ended() >= self.spec.tasks || (self.spec.gang && has_failed);
+        let is_over = self.summary.ended >= self.spec.tasks || (self.spec.gang && has_failed);
         is_over.then(|| (status, self.summary.text(self.spec.tasks)))
     }
 
@@ -282,14 +282,10 @@ impl Job {
             return self.wait(task, restart_mb);
         }
         self.summary.record(task, end);
-        if self.is_unfinished() {
+        // If the job is over, its summary is about to report the failure.
+        if !self.spec.gang && self.summary.ended < self.spec.tasks {
             self.notice(failed);
         }
-    }
-
-    /// Whether the job goes on after a failure. If it does not, the summary is about to report the failure.
-    fn is_unfinished(&self) -> bool {
-        !self.spec.gang && self.summary.ended() < self.spec.tasks
     }
 
     fn wait(&mut self, task: u32, memory_mb: i64) {

@@ -163,7 +163,7 @@ fn a_new_attempt_asks_only_for_what_is_left() {
     let last_try = test.start(3);
     assert_eq!(test.end(&last_try, ExitStatus(1)), []);
     test.end(&container(0, 4), ExitStatus::SUCCESS);
-    assert_eq!(test.job.summary.ended(), 5);
+    assert_eq!(test.job.summary.ended, 5);
 }
 
 #[test]
