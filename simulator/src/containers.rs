@@ -55,11 +55,8 @@ impl FakeContainers {
     }
 
     pub(crate) fn find(&self, is_wanted: impl Fn(ContainerId) -> bool) -> Vec<Revision> {
-        self.running
-            .iter()
-            .filter(|(_, running)| is_wanted(running.reported.id))
-            .map(|(key, _)| *key)
-            .collect()
+        let wanted = self.running.iter().filter(|(_, running)| is_wanted(running.reported.id));
+        wanted.map(|(key, _)| *key).collect()
     }
 
     pub(crate) fn acknowledge(&mut self, id: ContainerId) {
@@ -75,10 +72,8 @@ impl FakeContainers {
 
 impl ReportSource for FakeContainers {
     fn applications(&self) -> Vec<ApplicationId> {
-        self.applications
-            .iter()
-            .map(|number| ApplicationId::new(self.cluster_timestamp, number.cast_signed()))
-            .collect()
+        let id = |number: u32| ApplicationId::new(self.cluster_timestamp, number.cast_signed());
+        self.applications.iter().map(id).collect()
     }
 
     fn revision(&self) -> Revision {
@@ -89,24 +84,16 @@ impl ReportSource for FakeContainers {
     fn heartbeat(&self, revisions: RangeInclusive<Revision>, with_utilization: bool) -> Heartbeat {
         let first = *revisions.start();
         let usage = |(_, Running { reported, .. }): &(Revision, Running)| {
-            (
-                reported.id,
-                Utilization {
-                    memory_mb: reported.size.memory_mb / 2,
-                    cores: reported.size.vcores as f32 / 2.0,
-                },
-            )
+            let size = &reported.size;
+            (reported.id, Utilization { memory_mb: size.memory_mb / 2, cores: size.vcores as f32 / 2.0 })
         };
         let already_sent = self.unacknowledged.partition_point(|(revision, _)| *revision < first);
+        let unsent = self.unacknowledged.range(already_sent..);
         let known =
             self.running.iter().rposition(|(revision, _)| *revision < first).map_or(0, |last| last + 1);
         Heartbeat {
             containers: self.running[known..].iter().map(|(_, running)| running.reported.clone()).collect(),
-            completed: self
-                .unacknowledged
-                .range(already_sent..)
-                .map(|(_, completion)| completion.clone())
-                .collect(),
+            completed: unsent.map(|(_, completion)| completion.clone()).collect(),
             utilization: with_utilization.then(|| self.running.iter().map(usage).collect()),
             ..Heartbeat::default()
         }

@@ -17,10 +17,11 @@ const MAX_ROWS_PER_CALL: u64 = 5000;
 pub(crate) struct Demand<'a, Handle> {
     group: &'a ApplicationGroup,
     /// The tasks that have yet to succeed.
-    tasks_left: u64,
+    pub(crate) tasks_left: u64,
     /// The asks that still lack containers, by request id.
     open: BTreeMap<i64, OpenAsk>,
-    asked: u64,
+    /// The containers that are asked for and not granted yet.
+    pub(crate) asked: u64,
     /// The containers that are granted and whose completion has not arrived.
     granted: u64,
     /// For each size, the granted containers that the master has not ended, oldest first. Empty without turnover.
@@ -48,14 +49,6 @@ impl<'a, Handle> Demand<'a, Handle> {
         let open = BTreeMap::new();
         let running = group.sizes.iter().map(|_| VecDeque::new()).collect();
         Self { group, tasks_left, open, asked: 0, granted: 0, running, next_request: 1, next_size: 0 }
-    }
-
-    pub(crate) fn tasks_left(&self) -> u64 {
-        self.tasks_left
-    }
-
-    pub(crate) fn asked(&self) -> u64 {
-        self.asked
     }
 
     fn wanted(&self) -> u64 {
@@ -200,6 +193,6 @@ pub(crate) mod tests {
         complete(&mut demand, 1, ExitStatus::SUCCESS);
         complete(&mut demand, 2, ExitStatus::SUCCESS);
         complete(&mut demand, 3, ExitStatus::PREEMPTED);
-        assert_eq!((demand.tasks_left(), serve(&mut demand, 4).0.len()), (2, 2));
+        assert_eq!((demand.tasks_left, serve(&mut demand, 4).0.len()), (2, 2));
     }
 }

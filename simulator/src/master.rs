@@ -118,8 +118,8 @@ impl ApplicationSlot {
             let Some(launched) = launches.borrow_and_update().clone() else { continue };
             let mut demand = Demand::new(&self.group, tasks_left);
             let outcome = application.run_master(launched, &mut demand).await;
-            self.cluster.stats.borrow_mut().queues[application.queue].waiting_containers -= demand.asked();
-            tasks_left = demand.tasks_left();
+            self.cluster.stats.borrow_mut().queues[application.queue].waiting_containers -= demand.asked;
+            tasks_left = demand.tasks_left;
             if !outcome.as_ref().is_err_and(is_attempt_over) {
                 return Ok(outcome?);
             }
@@ -150,11 +150,8 @@ impl Application<'_> {
         let LaunchedMaster { container, token, running } = launched;
         let rpc =
             client(self.cluster.managers.iter().map(|manager| &manager.scheduler), Identity::Token(token));
-        let address = RegisterMaster {
-            host: container.node.host.to_string(),
-            rpc_port: -1,
-            tracking_url: String::new(),
-        };
+        let host = container.node.host.to_string();
+        let address = RegisterMaster { host, rpc_port: -1, tracking_url: String::new() };
         let mut session = MasterSession::new(address, SessionTiming::DEFAULT);
         let started = Instant::now();
         loop {
@@ -191,8 +188,12 @@ impl Application<'_> {
                     _ => {}
                 }
             }
-            if demand.tasks_left() > 0 {
-                self.request_containers(&mut session, demand, now)?;
+            if demand.tasks_left > 0 {
+                for ask in demand.take_asks(now) {
+                    let queue = &mut self.cluster.stats.borrow_mut().queues[self.queue];
+                    queue.waiting_containers += u64::from(ask.count);
+                    session.state.table.set_count(&Request::new(ask.size).id(ask.request_id), ask.count)?;
+                }
             } else {
                 session.finish(FinalStatus::Succeeded, String::new());
             }
@@ -207,19 +208,6 @@ impl Application<'_> {
             queue.waiting_applications -= 1;
             queue.start_waits.add(since.elapsed());
         }
-    }
-
-    fn request_containers(
-        &self,
-        session: &mut MasterSession,
-        demand: &mut Demand<'_, ContainerRef>,
-        now: Instant,
-    ) -> Result<(), Error> {
-        for ask in demand.take_asks(now) {
-            self.cluster.stats.borrow_mut().queues[self.queue].waiting_containers += u64::from(ask.count);
-            session.state.table.set_count(&Request::new(ask.size).id(ask.request_id), ask.count)?;
-        }
-        Ok(())
     }
 
     fn on_granted(&self, container: &Container, demand: &mut Demand<'_, ContainerRef>, now: Instant) {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 /// Figures cover the measurement, unless they say otherwise. Figures about the resource managers'
 /// processes are absent if those run on other machines.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
     pub nodes: usize,
     pub applications: usize,

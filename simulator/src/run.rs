@@ -17,7 +17,7 @@ use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::cluster::SimulatedCluster;
-use crate::failover::{self, FailoverProbe};
+use crate::failover;
 use crate::link::Link;
 use crate::master::{ApplicationSlot, client};
 use crate::monitor::{Cpu, ManagerMonitor};
@@ -281,11 +281,9 @@ impl<S: Observer> Run<'_, S> {
         let Some(leader) = self.monitor.borrow().leader.clone() else { return pending().await };
         self.observer.announce(&format!("Killing the leader, {} (pid {}).", leader.id, leader.pid));
         let group = self.options.workload.applications.first();
-        let probe = FailoverProbe {
-            addresses: self.cluster.managers.iter().map(|manager| manager.client.clone()).collect(),
-            user: group.map_or_else(hadoop::user::name, |group| group.users[0].clone()),
-            queue: group.map_or("default", |group| &group.queues[0]).to_owned(),
-        };
+        let user = group.map_or_else(hadoop::user::name, |group| group.users[0].clone());
+        let queue = group.map_or("default", |group| &group.queues[0]).to_owned();
+        let probe = failover::kill_and_submit(leader.pid, self.cluster.managers.clone(), user, queue);
         let running_containers = self.cluster.stats.borrow().running;
         let dead = self.cluster.managers.iter().position(|manager| manager.id == leader.id);
         let nodes_back = async {
@@ -294,8 +292,7 @@ impl<S: Observer> Run<'_, S> {
             }
             self.cluster.search.last_welcome.get()
         };
-        let (probed, back) =
-            tokio::join!(probe.kill_and_submit(leader.pid), timeout(failover::TIMEOUT, nodes_back));
+        let (probed, back) = tokio::join!(probe, timeout(failover::TIMEOUT, nodes_back));
         let (killed, submit) = probed?;
         let ms = |time: Duration| time.as_secs_f64() * 1e3;
         let nodes_back_ms = back.ok().map(|moment| ms(moment - killed));
@@ -303,6 +300,7 @@ impl<S: Observer> Run<'_, S> {
         Ok(())
     }
 
+    /// The figures that come from the counts of the measurement.
     fn outcome(&self, seconds: f64) -> Outcome {
         self.monitor.borrow_mut().count_cpu();
         let stats = self.cluster.stats.borrow();
@@ -319,8 +317,6 @@ impl<S: Observer> Run<'_, S> {
         Outcome {
             nodes: workload.node_count(),
             applications: workload.application_count(),
-            join_s: 0.0,
-            warm_up_s: 0.0,
             duration_s: seconds,
             grants: measured.grants,
             grants_per_s: measured.grants as f64 / seconds,
@@ -333,19 +329,13 @@ impl<S: Observer> Run<'_, S> {
             followers_cpu_us_per_grant: per_grant(monitor.cpu.followers).filter(|_| monitor.is_local()),
             simulator_cpu_us_per_grant: per_grant(monitor.cpu.simulator),
             leader_cpu_percent: monitor.is_local().then(|| 100.0 * monitor.cpu.leader / seconds),
-            leader_memory_mib: None,
-            leader_peak_memory_mib: None,
-            disk_mib: None,
-            elections: 0,
-            snapshots: 0,
             nodes_lost: stats.lost_nodes.len(),
             containers_lost: stats.lost_containers,
             disconnections: stats.disconnections,
             late_heartbeats: stats.late_heartbeats,
-            failover: None,
             queues: stats.queue_outcomes(mb_seconds),
-            samples: Vec::new(),
             problems: stats.problems.clone(),
+            ..Outcome::default()
         }
     }
 

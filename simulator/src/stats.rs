@@ -47,8 +47,8 @@ pub(crate) struct QueueStats {
 
 #[derive(Default)]
 pub(crate) struct QueueMeasured {
-    grants: u64,
     pub(crate) preempted: u64,
+    /// One time for each grant.
     pub(crate) waits: WaitTimes,
     memory_mb_seconds: f64,
 }
@@ -102,7 +102,6 @@ impl Stats {
     pub(crate) fn granted(&mut self, queue: usize, wait: Duration) {
         let queue = &mut self.queues[queue];
         queue.waiting_containers -= 1;
-        queue.measured.grants += 1;
         queue.measured.waits.add(wait);
         self.measured.grants += 1;
     }
@@ -136,7 +135,7 @@ impl Stats {
             let queue = &self.queues[*index];
             QueueOutcome {
                 queue: name.clone(),
-                grants: queue.measured.grants,
+                grants: queue.measured.waits.0.len(),
                 wait: queue.measured.waits.summary(),
                 memory_percent: 100.0 * queue.measured.memory_mb_seconds / mb_seconds,
                 preempted: queue.measured.preempted,
