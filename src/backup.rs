@@ -103,7 +103,7 @@ pub(crate) async fn restore(
     let acls_before = queue_acls(&cluster).await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
     let how_to_check = "If `heddle app list` shows the backup's applications, the restore has taken effect.";
-    let reply = cluster.exchange_once("PUT", &path, Some(backup), TIMEOUT, how_to_check).await;
+    let reply = cluster.send("PUT", &path, Some(backup), TIMEOUT, Some(how_to_check)).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());

@@ -23,18 +23,14 @@ impl Cluster {
         let deadline = Instant::now() + MASTER_TIMEOUT;
         loop {
             let report = self.call(&GetApplicationReport { id }).await?;
-            ensure!(
-                report.kind == APPLICATION_KIND,
-                "{id} is a {} application, not a `heddle run` job",
-                report.kind
-            );
+            let kind = &report.kind;
+            ensure!(kind == APPLICATION_KIND, "{id} is a {kind} application, not a `heddle run` job");
             ensure!(!report.state.has_ended(), "{id} has ended; `heddle app show {id}` has its summary");
-            ensure!(
-                report.attempt.number > 0 || report.state != ApplicationState::Running,
-                "you may not view {id}"
-            );
+            let is_running = report.state == ApplicationState::Running;
+            // The report for those who may not view an application names no attempt.
+            ensure!(report.attempt.number > 0 || !is_running, "you may not view {id}");
             let fault = match u16::try_from(report.rpc_port) {
-                Ok(port) if report.state == ApplicationState::Running => {
+                Ok(port) if is_running => {
                     match self.send_order_once((&report.host, port), id, order).await? {
                         Ok(answer) => return answer.map_err(|why| anyhow!(why)),
                         Err(error) => {

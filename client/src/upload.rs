@@ -74,13 +74,6 @@ impl<'a> Upload<'a> {
         if self.paths.is_empty() {
             return Ok(());
         }
-        for (name, resource) in self.upload(cluster, id).await? {
-            spec.add_resource(name, resource)?;
-        }
-        Ok(())
-    }
-
-    async fn upload(&self, cluster: &Cluster, id: ApplicationId) -> Result<Resources<'a>> {
         // A request with no bytes only checks the limits, so files that cannot fit are never read.
         let least =
             self.content_bytes.saturating_add((self.entries - self.paths.len() as u64) * HEADER_BYTES);
@@ -95,7 +88,10 @@ impl<'a> Upload<'a> {
                 .await
                 .context("cannot upload the files")?;
         }
-        Ok(resources)
+        for (name, resource) in resources {
+            spec.add_resource(name, resource)?;
+        }
+        Ok(())
     }
 
     /// Joins the files into one buffer. Each folder becomes a tar archive.

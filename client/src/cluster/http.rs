@@ -24,6 +24,8 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Failure {
     /// The server did not take the request. Another server, or a later try, may do better.
     NoAnswer(String),
@@ -86,22 +88,21 @@ impl Web {
 
     /// `path`, which may have a query, on the daemon at `host:port`.
     pub fn target(&self, role: Role, address: &str, path: &str) -> Target {
-        let target = Target {
-            url: format!("{}://{address}{path}", self.scheme),
-            role,
-            web: self.clone(),
-            tickets: None,
-        };
+        let mut target = self.public_target(role, address, path);
         match &self.identity {
-            Identity::User(name) => target.with("user.name", name),
-            Identity::Token(_) => target,
+            Identity::User(name) => target = target.with("user.name", name),
+            Identity::Token(token) => target.token = Some(token.to_text()),
         }
+        target
     }
 
     /// Like [`target`](Self::target), for a route that anyone may read. The request carries no user name or token.
     pub fn public_target(&self, role: Role, address: &str, path: &str) -> Target {
-        let web = Self { identity: Identity::User(String::new()), ..self.clone() };
-        Target { url: format!("{}://{address}{path}", self.scheme), role, web, tickets: None }
+        let agent = match role {
+            Role::Manager => self.manager_agent.clone(),
+            Role::Node => self.node_agent.clone(),
+        };
+        Target { url: format!("{}://{address}{path}", self.scheme), role, agent, token: None, tickets: None }
     }
 }
 
@@ -109,15 +110,12 @@ impl Web {
 pub struct Target {
     url: String,
     role: Role,
-    web: Web,
-    tickets: Option<Arc<LogTickets>>,
+    agent: Agent,
+    token: Option<String>,
+    pub(super) tickets: Option<Arc<LogTickets>>,
 }
 
 impl Target {
-    pub(super) fn with_tickets(self, tickets: Arc<LogTickets>) -> Self {
-        Self { tickets: Some(tickets), ..self }
-    }
-
     /// Adds a parameter to the query.
     pub fn with(self, name: &str, value: &str) -> Self {
         let separator = if self.url.contains('?') { '&' } else { '?' };
@@ -133,11 +131,11 @@ impl Target {
     ) -> Result<Response<Body>, ureq::Error> {
         let mut request = Request::builder().method(method).uri(&self.url);
         // A node is shown a log ticket in place of the user's token, because whoever controls the node could keep it.
-        let bearer = match (&self.web.identity, self.role, &self.tickets) {
-            (Identity::User(_), ..) | (_, Role::Node, None) => None,
-            (Identity::Token(token), Role::Manager, _) => Some(token.to_text()),
-            (Identity::Token(token), Role::Node, Some(tickets)) => match tickets.get()? {
-                Answer::Ticket(ticket) => Some(ticket.unwrap_or_else(|| token.to_text())),
+        let bearer = match (&self.token, self.role, &self.tickets) {
+            (None, ..) | (_, Role::Node, None) => None,
+            (Some(token), Role::Manager, _) => Some(token.clone()),
+            (Some(token), Role::Node, Some(tickets)) => match tickets.get()? {
+                Answer::Ticket(ticket) => Some(ticket.unwrap_or_else(|| token.clone())),
                 Answer::Refused(response) => return Ok(*response),
             },
         };
@@ -155,11 +153,7 @@ impl Target {
         request: Request<impl AsSendBody>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
-        let agent = match self.role {
-            Role::Manager => &self.web.manager_agent,
-            Role::Node => &self.web.node_agent,
-        };
-        agent.run(agent.configure_request(request).timeout_global(timeout).build())
+        self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
     }
 }
 
@@ -185,9 +179,7 @@ pub(super) async fn bytes(
     body: Option<Vec<u8>>,
     timeout: Duration,
 ) -> Result<Vec<u8>, Failure> {
-    let exchange = tokio::task::spawn_blocking(move || exchange(method, &target, body, timeout)).await;
-    let exchange = exchange.map_err(|error| Failure::NoReply(error.to_string()))?;
-    let (status, reply) = exchange.map_err(|error| Failure::of(error, timeout))?;
+    let (status, reply) = exchange(method, target, body, timeout).await?;
     if status.is_success() {
         return Ok(reply);
     }
@@ -212,8 +204,7 @@ fn is_web_page(reply: &[u8]) -> bool {
 
 /// Whether a Heddle manager answers at `target`, which is a status route. `None` if the reply does not show that.
 pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool> {
-    let exchange = tokio::task::spawn_blocking(move || exchange("GET", &target, None, timeout));
-    let (status, reply) = exchange.await.ok()?.ok()?;
+    let (status, reply) = exchange("GET", target, None, timeout).await.ok()?;
     if status.is_success() {
         return Some(serde_json::from_slice::<ManagerStatus>(&reply).is_ok());
     }
@@ -222,14 +213,18 @@ pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool>
     (!status.is_server_error()).then_some(!is_foreign)
 }
 
-fn exchange(
-    method: &str,
-    target: &Target,
+async fn exchange(
+    method: &'static str,
+    target: Target,
     body: Option<Vec<u8>>,
     timeout: Duration,
-) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
-    let mut response = target.open(method, body, Some(timeout))?;
-    Ok((response.status(), response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec()?))
+) -> Result<(StatusCode, Vec<u8>), Failure> {
+    let exchange = tokio::task::spawn_blocking(move || {
+        let mut response = target.open(method, body, Some(timeout))?;
+        Ok((response.status(), response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec()?))
+    });
+    let outcome = exchange.await.map_err(|error| Failure::NoReply(error.to_string()))?;
+    outcome.map_err(|error| Failure::of(error, timeout))
 }
 
 #[cfg(test)]

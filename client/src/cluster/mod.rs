@@ -26,6 +26,7 @@ use tokio::sync::OnceCell;
 use self::connections::{Connections, FirstWeb, leader_or_quickest, web_order};
 use self::http::{Failure, Target, Web};
 use self::location::{default_folder, named_folder};
+use self::survey::check_is_heddle;
 use self::tickets::LogTickets;
 
 /// How long a request waits for a leader, provided that enough managers answer to elect one.
@@ -78,7 +79,7 @@ impl Cluster {
         }
         let problem = if has_local_cluster {
             let local = Self::open(&dir)?;
-            if matches!(local.web.identity, Identity::Token(_)) {
+            if local.uses_token() {
                 return Ok(local);
             }
             format!("the token is not for the local cluster in {}", dir.display())
@@ -97,7 +98,7 @@ impl Cluster {
     pub async fn find_running(conf: Option<&Path>) -> Result<Option<Self>> {
         if named_folder(conf).is_some() || holds_token()? {
             let cluster = Self::find(conf)?;
-            cluster.check_is_heddle().await?;
+            check_is_heddle(&cluster).await?;
             return Ok(Some(cluster));
         }
         if !default_folder().is_ok_and(|dir| dir.join("conf").join(YARN_SITE).exists()) {
@@ -108,7 +109,7 @@ impl Cluster {
         Ok((answers > 0).then_some(cluster))
     }
 
-    pub fn open(dir: &Path) -> Result<Self> {
+    fn open(dir: &Path) -> Result<Self> {
         let identity = hadoop::user::identity(&Configuration::load_dir(dir)?).map_err(anyhow::Error::msg)?;
         Self::open_as(dir, identity)
     }
@@ -132,8 +133,13 @@ impl Cluster {
         })
     }
 
-    pub async fn check_is_heddle(&self) -> Result<()> {
-        survey::check_is_heddle(self).await.map_err(anyhow::Error::msg)
+    pub fn uses_token(&self) -> bool {
+        matches!(self.web.identity, Identity::Token(_))
+    }
+
+    /// `path` on the manager's web port.
+    fn target(&self, manager: &Manager, path: &str) -> Target {
+        self.web.target(Role::Manager, &manager.web, path)
     }
 
     /// Makes later requests go to the leader first, if there is a leader.
@@ -143,13 +149,9 @@ impl Cluster {
         self.connections = Arc::new(Connections::starting_at(self, first).into());
     }
 
-    async fn connections(&self) -> &Connections {
-        self.connections.get_or_init(|| Connections::choose(self)).await
-    }
-
     /// Makes a Hadoop RPC call. The error is a `Refusal` or [`Unavailable`].
     pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply> {
-        let client = self.connections().await.client(M::PROTOCOL);
+        let client = self.connections.get_or_init(|| Connections::choose(self)).await.client(M::PROTOCOL);
         let started = Instant::now();
         loop {
             match client.call(request).await {
@@ -162,24 +164,24 @@ impl Cluster {
 
     /// `path` on the node whose web address is `node_web`, with the right to read this application's logs.
     pub(crate) async fn log_target(&self, id: ApplicationId, node_web: &str, path: &str) -> Target {
-        let target = self.web.target(Role::Node, node_web, path);
+        let mut target = self.web.target(Role::Node, node_web, path);
         if !self.uses_token() {
             return target;
         }
         let managers = web_order(self).await;
         let new_tickets = || {
             let route = format!("/api/v1/apps/{id}/log-ticket");
-            let targets =
-                managers.iter().map(|(_, manager)| self.web.target(Role::Manager, &manager.web, &route));
+            let targets = managers.iter().map(|(_, manager)| self.target(manager, &route));
             Arc::new(LogTickets::new(targets.collect()))
         };
         let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
-        target.with_tickets(tickets.entry(id).or_insert_with(new_tickets).clone())
+        target.tickets = Some(tickets.entry(id).or_insert_with(new_tickets).clone());
+        target
     }
 
     /// Where this manager's files differ from the access rules in force. The list is empty if it does not answer.
     pub async fn differences(&self, manager: &Manager) -> Vec<String> {
-        let target = self.web.target(Role::Manager, &manager.web, "/api/v1/differences");
+        let target = self.target(manager, "/api/v1/differences");
         http::json("GET", target, None, http::CONNECT_TIMEOUT).await.unwrap_or_default()
     }
 
@@ -199,7 +201,7 @@ impl Cluster {
         let reply = self.exchange(method, path, body, REQUEST_TIMEOUT).await?;
         let parsed = serde_json::from_slice(&reply);
         if parsed.is_err() {
-            self.check_is_heddle().await?;
+            check_is_heddle(self).await?;
         }
         parsed.context("the reply is not what Heddle sends")
     }
@@ -215,19 +217,8 @@ impl Cluster {
         self.send(method, path, body, timeout, None).await
     }
 
-    /// Sends a request that must not take effect twice. If the reply is lost, the error ends with `how_to_check`.
-    pub async fn exchange_once(
-        &self,
-        method: &'static str,
-        path: &str,
-        body: Option<Vec<u8>>,
-        timeout: Duration,
-        how_to_check: &str,
-    ) -> Result<Vec<u8>> {
-        self.send(method, path, body, timeout, Some(how_to_check)).await
-    }
-
-    async fn send(
+    /// With `how_to_check`, the request is not sent again if its reply is lost, and the error ends with that text.
+    pub async fn send(
         &self,
         method: &'static str,
         path: &str,
@@ -238,15 +229,15 @@ impl Cluster {
         let started = Instant::now();
         loop {
             let mut faults = Vec::new();
-            for (index, Manager { web, .. }) in web_order(self).await {
-                let target = self.web.target(Role::Manager, web, path);
-                match http::bytes(method, target, body.clone(), timeout).await {
+            for (index, manager) in web_order(self).await {
+                let web = &manager.web;
+                match http::bytes(method, self.target(manager, path), body.clone(), timeout).await {
                     Ok(reply) => {
                         self.first_web.set(index);
                         return Ok(reply);
                     }
                     Err(Failure::Refused(refusal)) => {
-                        self.check_is_heddle().await?;
+                        check_is_heddle(self).await?;
                         return Err(refusal.into());
                     }
                     Err(Failure::NoReply(fault)) if let Some(how_to_check) = how_to_check => {
@@ -254,9 +245,7 @@ impl Cluster {
                             "the reply from {web} was lost ({fault}), so this may or may not have taken effect. {how_to_check}"
                         )
                     }
-                    Err(Failure::NoAnswer(fault) | Failure::NoReply(fault) | Failure::Tls(fault)) => {
-                        faults.push(format!("{web}: {fault}"))
-                    }
+                    Err(fault) => faults.push(format!("{web}: {fault}")),
                 }
             }
             self.pause_or_give_up(started, &faults.join("; ")).await?;

@@ -3,8 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use hadoop::rpc::Identity;
-use hadoop::security::Role;
 use model::records::Manager;
 
 use super::http::{self, Failure};
@@ -17,10 +15,6 @@ const START_TIME: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Cluster {
-    pub fn uses_token(&self) -> bool {
-        matches!(self.web.identity, Identity::Token(_))
-    }
-
     /// Surveys the managers until one leads or waits for consent to recover, but for a few seconds at most.
     pub async fn survey_for_recovery(&self) -> Survey {
         let started = Instant::now();
@@ -36,16 +30,12 @@ impl Cluster {
     /// Gives consent to a manager that waits for it. Returns the manager's description of what may be lost.
     pub async fn consent_to_recovery(&self, manager: &Manager, keeps_tokens: bool) -> Result<String> {
         let route = format!("/api/v1/recovery?keep_tokens={keeps_tokens}");
-        let target = self.web.target(Role::Manager, &manager.web, &route);
-        match http::json("POST", target, Some(Vec::new()), REQUEST_TIMEOUT).await {
+        let Manager { id, web, .. } = manager;
+        match http::json("POST", self.target(manager, &route), Some(Vec::new()), REQUEST_TIMEOUT).await {
             Ok(loss) => Ok(loss),
             Err(Failure::Refused(refusal)) => Err(refusal.into()),
-            Err(Failure::NoAnswer(fault) | Failure::NoReply(fault) | Failure::Tls(fault)) => {
-                bail!(
-                    "{} at {}: {fault}. `heddle status` shows whether the managers still wait",
-                    manager.id,
-                    manager.web
-                )
+            Err(fault) => {
+                bail!("{id} at {web}: {fault}. `heddle status` shows whether the managers still wait")
             }
         }
     }

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::bail;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use hadoop::security::Role;
 use model::calls::ManagerStatus;
 use model::records::{ErrorCode, Manager, Refusal};
 
@@ -35,7 +35,7 @@ impl Survey {
             survey.add(manager, reply);
         }
         if survey.refusal.is_some() && survey.answering().next().is_none() {
-            survey.foreign_server = check_is_heddle(cluster).await.err();
+            survey.foreign_server = check_is_heddle(cluster).await.err().map(|error| error.to_string());
         }
         survey
     }
@@ -119,11 +119,15 @@ impl Survey {
                 lines.push(format!("  {id} at {web}: {fault}"));
             }
         }
+        let start = match &cluster.start_command {
+            Some(command) => format!("`{command}`"),
+            None => "`systemctl start heddle-rm@ID` or `heddle rm --conf DIR --id ID`".to_owned(),
+        };
         lines.push(if self.has_majority() {
             "If this lasts, read their logs, and check that they reach each other's heddle.rm.peer.address."
                 .to_owned()
         } else {
-            how_to_start(cluster)
+            format!("Start the missing ones with {start}.")
         });
         Some(lines.join("\n"))
     }
@@ -134,15 +138,14 @@ pub(super) fn is_leader(status: &ManagerStatus) -> bool {
 }
 
 pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<ManagerStatus, Failure> {
-    http::json("GET", cluster.web.target(Role::Manager, &manager.web, STATUS), None, TIMEOUT).await
+    http::json("GET", cluster.target(manager, STATUS), None, TIMEOUT).await
 }
 
 /// Fails if some web port answers and none of them is Heddle's. Apache YARN serves the same RPC calls, so only the
 /// web port tells the two apart.
-pub(super) async fn check_is_heddle(cluster: &Cluster) -> Result<(), String> {
+pub(super) async fn check_is_heddle(cluster: &Cluster) -> anyhow::Result<()> {
     let ask = async |(index, manager): (usize, &Manager)| {
-        let target = cluster.web.target(Role::Manager, &manager.web, STATUS);
-        (index, http::is_heddle(target, TIMEOUT).await)
+        (index, http::is_heddle(cluster.target(manager, STATUS), TIMEOUT).await)
     };
     let mut verdicts: FuturesUnordered<_> = cluster.managers.iter().enumerate().map(ask).collect();
     let mut foreign_server = None;
@@ -158,8 +161,8 @@ pub(super) async fn check_is_heddle(cluster: &Cluster) -> Result<(), String> {
             None => {}
         }
     }
-    foreign_server
-        .map_or(Ok(()), |web| Err(not_heddle(&cluster.dir, &format!("another server answers at {web}"))))
+    let Some(web) = foreign_server else { return Ok(()) };
+    bail!(not_heddle(&cluster.dir, &format!("another server answers at {web}")))
 }
 
 pub(super) fn not_heddle(dir: &Path, why: &str) -> String {
@@ -168,16 +171,6 @@ pub(super) fn not_heddle(dir: &Path, why: &str) -> String {
          folder with --conf DIR, or try these settings with `heddle up --from DIR`",
         dir.display()
     )
-}
-
-fn how_to_start(cluster: &Cluster) -> String {
-    match &cluster.start_command {
-        Some(command) => format!("Start the missing ones with `{command}`."),
-        None => {
-            "Start the missing ones with `systemctl start heddle-rm@ID` or `heddle rm --conf DIR --id ID`."
-                .to_owned()
-        }
-    }
 }
 
 #[cfg(test)]

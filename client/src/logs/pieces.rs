@@ -135,12 +135,8 @@ impl Pieces {
         let new = file.advance(offset, bytes);
         let bytes = if self.splitting.is_by_line(&source) { file.whole_lines(new) } else { new.to_vec() };
         if !bytes.is_empty() {
-            events.push(NodeEvent::Output(Piece {
-                source,
-                file: file.name.clone(),
-                bytes,
-                is_unfinished: false,
-            }));
+            let piece = Piece { source, file: file.name.clone(), bytes, is_unfinished: false };
+            events.push(NodeEvent::Output(piece));
         }
         events
     }

@@ -92,11 +92,8 @@ impl<'a, E: From<LogEvent> + Send + 'static> LogReader<'a, E> {
                     if report.state.has_ended() {
                         let has_succeeded =
                             self.options.is_own_job && report.final_status == FinalStatus::Succeeded;
-                        self.end_within(if has_succeeded {
-                            NODE_TIMEOUT_AFTER_SUCCESS
-                        } else {
-                            NODE_TIMEOUT
-                        });
+                        let timeout = if has_succeeded { NODE_TIMEOUT_AFTER_SUCCESS } else { NODE_TIMEOUT };
+                        self.end_within(timeout);
                     }
                     for node in &report.nodes {
                         self.attach(node);
