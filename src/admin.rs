@@ -1,16 +1,15 @@
 //! `heddle admin`: makes the cluster read its configuration files again.
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use client::Cluster;
 use model::calls::{
     Decommission, RefreshAdmins, RefreshGroups, RefreshMaximumPriority, RefreshNodeSizes, RefreshNodes,
     RefreshProxyUsers, RefreshQueues,
 };
 
-use crate::{connect, output, units};
+use crate::{output, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -57,8 +56,7 @@ pub(crate) enum Refresh {
     ProxyUsers,
 }
 
-pub(crate) async fn run(Command::Refresh(refresh): Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
+pub(crate) async fn run(Command::Refresh(refresh): Command, cluster: &Cluster) -> Result<()> {
     let outcome = match refresh {
         Refresh::Queues => {
             cluster.call(&RefreshQueues {}).await?;
@@ -92,6 +90,5 @@ pub(crate) async fn run(Command::Refresh(refresh): Command, conf: Option<&Path>)
             "No user may act for another, so there was nothing to read."
         }
     };
-    output::print(outcome)?;
-    Ok(ExitCode::SUCCESS)
+    output::print(outcome)
 }

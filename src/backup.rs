@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -36,7 +35,7 @@ pub(crate) struct Restore {
     keep_tokens: bool,
 }
 
-pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result<()> {
     let cannot_write = || format!("cannot write {}", file.display());
     if file.exists() && !file.is_file() {
         bail!("{}: it is not a plain file; name one", cannot_write());
@@ -48,8 +47,7 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     cluster.prefer_leader().await;
     let backup = cluster.exchange("GET", ROUTE, None, TIMEOUT).await?;
     draft.commit(&backup[..]).with_context(cannot_write)?;
-    output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))?;
-    Ok(ExitCode::SUCCESS)
+    output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))
 }
 
 /// If every manager has lost its data folder, they wait for consent to start a new cluster. A restore gives it.
@@ -65,7 +63,7 @@ async fn recover_if_all_folders_are_lost(cluster: &Cluster, survey: &Survey, bac
 }
 
 async fn queue_acls(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    let source = queue::api::source(cluster).await?;
+    let source = queue::source_in_force(cluster).await?;
     let acls = source.iter().filter(|(key, _)| key.contains(".acl_"));
     Ok(acls.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
 }
@@ -78,22 +76,18 @@ fn acl_changes(before: &BTreeMap<String, String>, after: &BTreeMap<String, Strin
         return Vec::new();
     }
     let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
-    changed
-        .map(|key| {
-            format!(
-                "the restore has changed {key} from {} to {}",
-                describe(before.get(key)),
-                describe(after.get(key))
-            )
-        })
-        .collect()
+    let change = |key: &String| {
+        let old = describe(before.get(key));
+        let new = describe(after.get(key));
+        format!("the restore has changed {key} from {old} to {new}")
+    };
+    keys.into_iter().filter(|key| before.get(*key) != after.get(*key)).map(change).collect()
 }
 
 pub(crate) async fn restore(
     Restore { file, force, keep_tokens }: Restore,
     conf: Option<&Path>,
-) -> Result<ExitCode> {
+) -> Result<()> {
     let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let cannot_restore = || format!("cannot restore {}", file.display());
     let mut cluster = connect::find(conf)?;
@@ -130,5 +124,5 @@ pub(crate) async fn restore(
             "{unfinished} of them had not ended and are now KILLED; submit those again that are still needed"
         ));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,16 +1,14 @@
 //! `heddle cert`: the certificates of a secure cluster's nodes.
 
-use std::path::Path;
-use std::process::ExitCode;
-
 use anyhow::Result;
+use client::Cluster;
 use client::http::encode;
 use model::calls::{CertificateReport, CertificateState};
 use model::records::NodeId;
 use serde_json::json;
 
 use crate::output::{self, Format, Table};
-use crate::{connect, units};
+use crate::units;
 
 const CERTIFICATES: &str = "/api/v1/certificates";
 /// The table shows this many digits of a fingerprint, which is enough to tell keys apart. `--json` shows them all.
@@ -45,22 +43,20 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format)?,
+        Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format),
         Command::Revoke { host, folder, format } => {
             let path = format!("{CERTIFICATES}/{}?folder={folder}", encode(&host));
             let nodes: Vec<NodeId> = cluster.request("DELETE", &path, None::<&()>).await?;
-            report_revoked(&host, &nodes, folder, format)?;
+            report_revoked(&host, &nodes, folder, format)
         }
         Command::Allow { host } => {
             let path = format!("{CERTIFICATES}/{}/allow", encode(&host));
             cluster.request::<Vec<NodeId>>("POST", &path, Some(&())).await?;
-            output::print(format_args!("{host} may join again. Start its agent, which makes a new key."))?;
+            output::print(format_args!("{host} may join again. Start its agent, which makes a new key."))
         }
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn list(certificates: &[CertificateReport], format: Format) -> Result<()> {
@@ -93,11 +89,8 @@ fn report_revoked(host: &str, nodes: &[NodeId], with_folder: bool, format: Forma
         output::print_json(&json!({ "revoked": nodes }))?;
     } else {
         let nodes: Vec<_> = nodes.iter().map(NodeId::to_string).collect();
-        output::print(format_args!(
-            "Revoked {}: {}",
-            units::count(nodes.len(), "certificate"),
-            nodes.join(", ")
-        ))?;
+        let count = units::count(nodes.len(), "certificate");
+        output::print(format_args!("Revoked {count}: {}", nodes.join(", ")))?;
     }
     if with_folder {
         output::note(

@@ -23,10 +23,10 @@ mod token;
 mod units;
 mod upgrade;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::deploy::{init, local};
@@ -57,7 +57,8 @@ enum Command {
     Up(local::Up),
 
     /// Stop a local cluster and its containers, and keep its data
-    Down(local::Down),
+    #[command(after_help = "Example:\n  heddle down --dir /tmp/trial")]
+    Down(local::FolderFlag),
 
     /// Print the lines that point Spark and heddle at a local cluster
     Env(local::Env),
@@ -66,7 +67,8 @@ enum Command {
     Init(init::Arguments),
 
     /// Show the resource managers and the nodes
-    Status(status::Arguments),
+    #[command(after_help = "Exits 1, and says why, if no leader serves.\n\nExample:\n  heddle status --json")]
+    Status(output::Format),
 
     /// Inspect and control applications
     #[command(subcommand, after_help = "Example:\n  heddle app list --state running")]
@@ -121,10 +123,18 @@ enum Command {
     Simulate(Box<simulate::Arguments>),
 
     /// Print the script that completes heddle's commands in a shell
-    Completions(manual::Completions),
+    #[command(after_help = "Example:\n  source <(heddle completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 
     /// Write the manual pages into a folder
-    Man(manual::Pages),
+    #[command(after_help = "Example:\n  heddle man ~/.local/share/man/man1 && man heddle-run")]
+    Man {
+        /// The folder, which is made if it is missing
+        dir: PathBuf,
+    },
 
     /// Run one node agent, as the nm-agent program does
     #[command(after_help = "Example:\n  heddle nm --conf /etc/heddle")]
@@ -146,47 +156,47 @@ fn main() -> ExitCode {
     nm_agent::keep_if_asked();
     local::detach_if_asked();
     let CommandLine { conf, command } = CommandLine::parse();
-    let conf = conf.as_deref();
-    match command {
-        Command::Run(arguments) => complete(run::run(arguments, conf)),
-        Command::Up(arguments) => complete(local::up(arguments, conf)),
-        Command::Down(arguments) => complete(local::down(arguments, conf)),
-        Command::Env(arguments) => complete(local::env(arguments, conf)),
-        Command::Init(arguments) => complete(init::run(arguments)),
-        Command::Status(arguments) => complete(status::run(arguments, conf)),
-        Command::App(command) => complete(app::run(command, conf)),
-        Command::Queue(command) => complete(queue::run(command, conf)),
-        Command::Node(command) => complete(node::run(command, conf)),
-        Command::Reservation(command) => complete(reservation::run(command, conf)),
-        Command::Member(command) => complete(member::run(command, conf)),
-        Command::Upgrade(command) => complete(upgrade::run(command, conf)),
-        Command::Token(command) => complete(token::run(command, conf)),
-        Command::Cert(command) => complete(cert::run(command, conf)),
-        Command::Admin(command) => complete(admin::run(command, conf)),
-        Command::Backup(arguments) => complete(backup::save(arguments, conf)),
-        Command::Restore(arguments) => complete(backup::restore(arguments, conf)),
-        Command::Task(command) => complete(task::run(command, conf)),
-        Command::Simulate(arguments) => complete(simulate::run(*arguments, conf)),
-        Command::Completions(arguments) => complete(manual::completions(arguments, CommandLine::command())),
-        Command::Man(arguments) => complete(manual::pages(arguments, CommandLine::command())),
-        Command::Nm(arguments) => nm_agent::main(arguments, nm_agent::Program::Heddle),
-        Command::Rm(arguments) => rm_node::main(arguments, conf),
-        Command::Am => am_client::job::main(),
-        Command::Cleanup => complete(local::run_cleanup_process()),
-    }
-}
-
-/// Runs a command to its end. An error is printed with its causes and gives exit status 1.
-fn complete(command: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
-    block_on(command).unwrap_or_else(|error| {
-        if !error.is::<output::Closed>() {
+    run_command(command, conf.as_deref()).unwrap_or_else(|error| {
+        if !error.is::<output::Closed>() && !error.is::<output::Reported>() {
             output::note(format_args!("error: {error:#}"));
         }
         ExitCode::FAILURE
     })
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn run_command(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+    let cluster = || connect::find(conf);
+    match command {
+        Command::Run(arguments) => block_on(run::run(arguments, conf))?,
+        Command::Up(arguments) => block_on(local::up(arguments, conf))?,
+        Command::Down(dir) => local::down(&dir, conf)?,
+        Command::Env(arguments) => local::env(arguments, conf)?,
+        Command::Init(arguments) => init::run(arguments)?,
+        Command::Status(format) => block_on(status::run(format, &cluster()?))?,
+        Command::App(command) => block_on(app::run(command, &cluster()?))?,
+        Command::Task(command) => block_on(task::run(command, &cluster()?))?,
+        Command::Queue(command) => block_on(queue::run(command, conf))?,
+        Command::Node(command) => block_on(node::run(command, &cluster()?))?,
+        Command::Reservation(command) => block_on(reservation::run(command, &cluster()?))?,
+        Command::Member(command) => block_on(member::run(command, &cluster()?))?,
+        Command::Upgrade(command) => block_on(upgrade::run(command, &mut cluster()?))?,
+        Command::Token(command) => block_on(token::run(command, conf))?,
+        Command::Cert(command) => block_on(cert::run(command, &cluster()?))?,
+        Command::Admin(command) => block_on(admin::run(command, &cluster()?))?,
+        Command::Backup(arguments) => block_on(backup::save(arguments, conf))?,
+        Command::Restore(arguments) => block_on(backup::restore(arguments, conf))?,
+        Command::Simulate(arguments) => block_on(simulate::run(*arguments, conf))?,
+        Command::Completions { shell } => manual::completions(shell, CommandLine::command())?,
+        Command::Man { dir } => manual::pages(&dir, CommandLine::command())?,
+        Command::Cleanup => local::run_cleanup_process()?,
+        Command::Nm(arguments) => return Ok(nm_agent::main(arguments, nm_agent::Program::Heddle)),
+        Command::Rm(arguments) => return Ok(rm_node::main(arguments, conf)),
+        Command::Am => return Ok(am_client::job::main()),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the async runtime")?;
     let outcome = runtime.block_on(command);

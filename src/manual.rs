@@ -1,7 +1,6 @@
 //! `heddle completions` and `heddle man`, both made from the command line's own definition.
 
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -14,26 +13,11 @@ use crate::output;
 /// The separate programs, and the subcommands that do the same.
 const PROGRAMS: [(&str, &str); 3] = [("rm-node", "rm"), ("nm-agent", "nm"), ("am-client", "am")];
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  source <(heddle completions bash)")]
-pub(crate) struct Completions {
-    /// The shell
-    shell: Shell,
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  heddle man ~/.local/share/man/man1 && man heddle-run")]
-pub(crate) struct Pages {
-    /// The folder, which is made if it is missing
-    dir: PathBuf,
-}
-
-pub(crate) async fn completions(arguments: Completions, mut heddle: Command) -> Result<ExitCode> {
+pub(crate) fn completions(shell: Shell, mut heddle: Command) -> Result<()> {
     // The script goes into a buffer first, because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut heddle, "heddle", &mut script);
-    output::stream(&script)?;
-    Ok(ExitCode::SUCCESS)
+    clap_complete::generate(shell, &mut heddle, "heddle", &mut script);
+    output::stream(&script)
 }
 
 /// Writes a page for each of the commands and for each of their subcommands.
@@ -46,8 +30,7 @@ fn write_pages(mut commands: Vec<Command>, dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) async fn pages(arguments: Pages, heddle: Command) -> Result<ExitCode> {
-    let dir = &arguments.dir;
+pub(crate) fn pages(dir: &Path, heddle: Command) -> Result<()> {
     let mut heddle = heddle.disable_help_subcommand(true);
     heddle.build();
     let programs = PROGRAMS.iter().filter_map(|(program, subcommand)| {
@@ -56,6 +39,5 @@ pub(crate) async fn pages(arguments: Pages, heddle: Command) -> Result<ExitCode>
     });
     let commands = programs.chain([heddle.clone()]).collect();
     write_pages(commands, dir)
-        .with_context(|| format!("cannot write the manual pages into {}", dir.display()))?;
-    Ok(ExitCode::SUCCESS)
+        .with_context(|| format!("cannot write the manual pages into {}", dir.display()))
 }

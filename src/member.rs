@@ -1,7 +1,5 @@
 //! `heddle member`: the resource managers that replicate the cluster's state.
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +9,6 @@ use model::calls::MemberReport;
 use model::records::Manager;
 use model::text::shown;
 
-use crate::connect;
 use crate::output::{self, Format, Table};
 
 const MEMBERS: &str = "/api/v1/members";
@@ -55,8 +52,7 @@ Example:
     },
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     let list = async || cluster.get::<Vec<MemberReport>>(MEMBERS).await;
     let path_of = async |id: &str| {
         let members = list().await?;
@@ -65,8 +61,8 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
         path.with_context(|| format!("{} is not a member; the members are {}", shown(id), ids.join(", ")))
     };
     match command {
-        Command::List { format } if format.json => output::print_json(&list().await?)?,
-        Command::List { .. } => output::print(table(&list().await?))?,
+        Command::List { format } if format.json => output::print_json(&list().await?),
+        Command::List { .. } => output::print(table(&list().await?)),
         Command::Add { id } => {
             let manager = cluster.managers.iter().find(|manager| manager.id == id).with_context(|| {
                 format!(
@@ -76,33 +72,29 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
                     shown(&id)
                 )
             })?;
-            change(&cluster, "POST", MEMBERS, Some(manager)).await?;
-            output::print(format_args!("{id} is a voting member"))?;
+            change(cluster, "POST", MEMBERS, Some(manager)).await?;
+            output::print(format_args!("{id} is a voting member"))
         }
         Command::Remove { id } => {
-            change(&cluster, "DELETE", &path_of(&id).await?, None).await?;
+            change(cluster, "DELETE", &path_of(&id).await?, None).await?;
             output::print(format_args!(
                 "{id} is no longer a member; stop it, and remove it from the configuration"
-            ))?;
+            ))
         }
         Command::Lead { id } => {
-            hand_over(&cluster, &id, &format!("{}/lead", path_of(&id).await?)).await?;
-            output::print(format_args!("{id} leads"))?;
+            hand_over(cluster, &id, &format!("{}/lead", path_of(&id).await?)).await?;
+            output::print(format_args!("{id} leads"))
         }
-        Command::Recover { keep_tokens } => recover(&cluster, keep_tokens).await?,
+        Command::Recover { keep_tokens } => recover(cluster, keep_tokens).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn recover(cluster: &Cluster, keeps_tokens: bool) -> Result<()> {
     let survey = cluster.survey_for_recovery().await;
     let Some((manager, _)) = &survey.recovery else {
-        match survey.problem(cluster) {
-            None => bail!("the cluster has a leader, so there is nothing to recover"),
-            Some(problem) => {
-                bail!("no manager waits for consent; every one must be running first.\n{problem}")
-            }
-        }
+        let problem =
+            survey.problem(cluster).context("the cluster has a leader, so there is nothing to recover")?;
+        bail!("no manager waits for consent; every one must be running first.\n{problem}")
     };
     output::print(cluster.consent_to_recovery(manager, keeps_tokens).await?)?;
     wait_for_recovery(cluster).await?;
@@ -152,13 +144,8 @@ fn table(members: &[MemberReport]) -> Table<5> {
     for member in members {
         let heard =
             member.silent_ms.map_or("never".to_owned(), |ms| format!("{:.1}s ago", ms as f64 / 1000.0));
-        table.row([
-            &member.id,
-            &member.role,
-            member.address.as_ref().unwrap_or(&member.peer),
-            &member.lag_entries,
-            &heard,
-        ]);
+        let address = member.address.as_ref().unwrap_or(&member.peer);
+        table.row([&member.id, &member.role, address, &member.lag_entries, &heard]);
     }
     table
 }

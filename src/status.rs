@@ -1,10 +1,8 @@
 //! `heddle status`: who leads, who follows, and which nodes there are.
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use client::{Cluster, Survey};
 use config::Scheme;
 use futures_util::future::join_all;
@@ -12,24 +10,16 @@ use model::calls::ManagerStatus;
 use model::records::Manager;
 use serde_json::{Value, json};
 
+use crate::node;
 use crate::output::{self, Format, Table};
-use crate::{connect, node};
 
 /// How long to wait for an election that is under way, before reporting that there is no leader.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(clap::Args)]
-#[command(after_help = "Exits 1, and says why, if no leader serves.\n\nExample:\n  heddle status --json")]
-pub(crate) struct Arguments {
-    #[command(flatten)]
-    format: Format,
-}
-
-pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
+pub(crate) async fn run(format: Format, cluster: &Cluster) -> Result<()> {
     let scheme = cluster.web.scheme;
-    let survey = survey_after_any_election(&cluster).await;
-    let nodes = match survey.problem(&cluster) {
+    let survey = survey_after_any_election(cluster).await;
+    let nodes = match survey.problem(cluster) {
         Some(problem) => Err(problem),
         None => cluster.nodes().await.map_err(|error| format!("{error:#}")),
     };
@@ -37,7 +27,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         if nodes.is_ok() && answer.is_ok() { cluster.differences(manager).await } else { Vec::new() }
     }))
     .await;
-    if arguments.format.json {
+    if format.json {
         let managers = survey.answers.iter().zip(&differences);
         output::print_json(&json!({
             "leader": survey.leader().map(|leader| &leader.id),
@@ -62,10 +52,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
             )?;
         }
     }
-    match nodes {
-        Ok(_) => Ok(ExitCode::SUCCESS),
-        Err(problem) => bail!(problem),
-    }
+    nodes.map(drop).map_err(anyhow::Error::msg)
 }
 
 async fn survey_after_any_election(cluster: &Cluster) -> Survey {
@@ -83,9 +70,8 @@ async fn survey_after_any_election(cluster: &Cluster) -> Survey {
 
 /// Whether any manager knows a later format than the cluster has.
 fn is_upgrade_pending(survey: &Survey) -> bool {
-    survey
-        .leader()
-        .is_some_and(|leader| survey.answering().any(|status| status.newest_format > leader.format))
+    let Some(leader) = survey.leader() else { return false };
+    survey.answering().any(|status| status.newest_format > leader.format)
 }
 
 fn role(answer: &Result<ManagerStatus, String>) -> &str {

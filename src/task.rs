@@ -1,7 +1,5 @@
 //! `heddle task`: the tasks of a `heddle run` job, through its AM.
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use am_client::job::control::{Listing, RunningTask, TaskChange, TaskOrder};
@@ -12,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::output::{self, Format, Table};
-use crate::{connect, units};
+use crate::units;
 
 /// For a job with more tasks than this, the table shows only the tasks that are running or have failed.
 const MAX_FULL_TABLE: u32 = 100;
@@ -80,25 +78,20 @@ impl State {
     }
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format)?,
-        Command::Promote(target) => change(cluster, target, TaskChange::Promote).await?,
-        Command::Demote(target) => change(cluster, target, TaskChange::Demote).await?,
+        Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format),
+        Command::Promote(target) => change(cluster, target, TaskChange::Promote).await,
+        Command::Demote(target) => change(cluster, target, TaskChange::Demote).await,
         Command::Resize { target, memory, vcores } => {
             change(cluster, target, TaskChange::Resize { memory_mb: memory, vcores: vcores.map(i64::from) })
-                .await?;
+                .await
         }
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-async fn change(
-    cluster: &Cluster,
-    Target { id, task, timeout: limit }: Target,
-    change: TaskChange,
-) -> Result<()> {
+async fn change(cluster: &Cluster, target: Target, change: TaskChange) -> Result<()> {
+    let Target { id, task, timeout: limit } = target;
     let show = async |order| {
         cluster.send_order(id, order).await?.running.pop().context("the AM's answer lacks the task")
     };

@@ -1,7 +1,6 @@
 //! `heddle token`: the credentials that users hold on a secure cluster.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -96,25 +95,24 @@ pub(crate) struct Create {
     format: Format,
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
     match command {
-        Command::Create(arguments) => create(arguments, &connect::find(conf)?).await?,
+        Command::Create(arguments) => create(arguments, &connect::find(conf)?).await,
         Command::List { user, format } => {
             let mut tokens: Vec<TokenReport> = connect::find(conf)?.get(TOKENS).await?;
             tokens.retain(|token| user.as_ref().is_none_or(|user| *user == token.user));
-            if format.json { output::print_json(&tokens)? } else { output::print(table(&tokens))? }
+            if format.json { output::print_json(&tokens) } else { output::print(table(&tokens)) }
         }
         Command::Revoke { id, user, force, format } => {
             let path = match id {
                 Some(id) => format!("{TOKENS}/{id}?force={force}"),
                 None => format!("{TOKENS}?force={force}&user={}", encode(&user.unwrap_or_default())),
             };
-            report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)?;
+            report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)
         }
-        Command::Bearer { file } => output::print_as_is(token_to_print(file)?.to_text())?,
-        Command::Recover { user, out } => recover(user.unwrap_or_else(user::name), &out, conf).await?,
+        Command::Bearer { file } => output::print_as_is(token_to_print(file)?.to_text()),
+        Command::Recover { user, out } => recover(user.unwrap_or_else(user::name), &out, conf).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn create(Create { user, lifetime, out, note, format }: Create, cluster: &Cluster) -> Result<()> {
@@ -122,12 +120,8 @@ async fn create(Create { user, lifetime, out, note, format }: Create, cluster: &
         check_destination(out)?;
     }
     let asked_ms = lifetime.unwrap_or(DEFAULT_LIFETIME).as_millis() as u64;
-    let call = CreateToken {
-        user,
-        lifetime_ms: Some(asked_ms),
-        note: note.unwrap_or_default(),
-        renewer: String::new(),
-    };
+    let note = note.unwrap_or_default();
+    let call = CreateToken { user, lifetime_ms: Some(asked_ms), note, renewer: String::new() };
     let IssuedToken { token, expires } = cluster.call(&call).await?;
     let token = Token { service: service_of(&cluster.managers), ..token };
     let UserClaim { id, user, issued, .. } = UserClaim::read(&token.identifier)?;
@@ -145,10 +139,8 @@ async fn create(Create { user, lifetime, out, note, format }: Create, cluster: &
             &json!({ "id": id, "user": user, "expires": expires, "file": file, "bearer": bearer }),
         );
     }
-    output::print(format_args!(
-        "Token {id} of {user} is in {file}, and expires at {}.",
-        units::date(expires)
-    ))?;
+    let expiry = units::date(expires);
+    output::print(format_args!("Token {id} of {user} is in {file}, and expires at {expiry}."))?;
     output::note(format_args!("To use it: export {TOKEN_FILE_VARIABLE}={}", output::shell_word(&file)));
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! `heddle upgrade`: which release each daemon runs, and the step that ends an upgrade.
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,7 +11,6 @@ use model::calls::{DaemonKind, DaemonVersion, NodeStatus, UpgradeStatus};
 use model::records::NodeReport;
 use schema::{Format, Version};
 
-use crate::connect;
 use crate::output::{self, Table};
 
 const ROUTE: &str = "/api/v1/upgrade";
@@ -34,15 +31,13 @@ pub(crate) enum Command {
     Finish,
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
-    let status = read_status(&cluster).await?;
+pub(crate) async fn run(command: Command, cluster: &mut Cluster) -> Result<()> {
+    let status = read_status(cluster).await?;
     match command {
-        Command::Status { format } if format.json => output::print_json(&status)?,
-        Command::Status { .. } => output::print(format_args!("{}\n\n{}", table(&status), summary(&status)))?,
-        Command::Finish => finish(cluster, &status).await?,
+        Command::Status { format } if format.json => output::print_json(&status),
+        Command::Status { .. } => output::print(format_args!("{}\n\n{}", table(&status), summary(&status))),
+        Command::Finish => finish(cluster, &status).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// The newest format that any daemon knows.
@@ -50,7 +45,7 @@ fn newest_format(status: &UpgradeStatus) -> Format {
     Format(status.daemons.iter().filter_map(|daemon| daemon.newest_format).fold(status.format, u8::max))
 }
 
-async fn finish(mut cluster: Cluster, status: &UpgradeStatus) -> Result<()> {
+async fn finish(cluster: &mut Cluster, status: &UpgradeStatus) -> Result<()> {
     // If this command is newer than every daemon, their upgrade has not begun, and the check below says so.
     let target = newest_format(status).max(Format::NEWEST);
     if target.0 == status.format {
@@ -64,27 +59,23 @@ async fn finish(mut cluster: Cluster, status: &UpgradeStatus) -> Result<()> {
     output::print(format_args!("The upgrade is finished: the cluster has format {format}."))
 }
 
-async fn read_status(cluster: &Cluster) -> Result<UpgradeStatus> {
+async fn read_status(cluster: &mut Cluster) -> Result<UpgradeStatus> {
     // This waits for a leader, or says why there is none.
     let nodes = cluster.nodes().await?;
     let survey = Survey::take(cluster).await;
-    let managers: Vec<_> = survey
-        .answers
-        .iter()
-        .map(|(manager, answer)| {
-            let version = answer.as_ref().ok().map(|status| status.version());
-            DaemonVersion::new(manager.id.clone(), DaemonKind::Manager, version)
-        })
-        .collect();
     if survey.leader().is_none_or(|leader| leader.version() != Version::first()) {
-        let mut cluster = cluster.clone();
         cluster.prefer_leader().await;
         return cluster.get(ROUTE).await;
     }
     // A leader of release 0.1.0 does not know which programs the others run, so each is asked.
+    let mut daemons = Vec::new();
+    for (manager, answer) in survey.answers {
+        let version = answer.ok().map(|status| status.version());
+        daemons.push(DaemonVersion::new(manager.id, DaemonKind::Manager, version));
+    }
     let live = nodes.iter().filter(|node| node.state.is_live());
     let asking = stream::iter(live).map(|node| ask_node(cluster, node)).buffered(NODES_ASKED_AT_ONCE);
-    let daemons = [managers, asking.collect().await].concat();
+    daemons.extend(asking.collect::<Vec<_>>().await);
     Ok(UpgradeStatus { format: Format::FIRST.0, daemons })
 }
 

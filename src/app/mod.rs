@@ -4,8 +4,6 @@ mod history;
 mod view;
 mod why;
 
-use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -20,7 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::output::{self, Format};
-use crate::{connect, logs, units};
+use crate::{logs, units};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -143,24 +141,22 @@ pub(crate) struct Filters {
     limit: Option<usize>,
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { filters, format } => list(cluster, filters, format).await?,
-        Command::Show { id, format } => show(cluster, id, format).await?,
-        Command::Why { id, format } => why::run(cluster, id, format).await?,
-        Command::History { id, format } => history::run(cluster, id, format).await?,
-        Command::Logs(arguments) => logs::run(cluster, arguments).await?,
-        Command::Kill { ids, reason } => return kill_all(cluster, ids, reason).await,
-        Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await?,
+        Command::List { filters, format } => list(cluster, filters, format).await,
+        Command::Show { id, format } => show(cluster, id, format).await,
+        Command::Why { id, format } => why::run(cluster, id, format).await,
+        Command::History { id, format } => history::run(cluster, id, format).await,
+        Command::Logs(arguments) => logs::run(cluster, arguments).await,
+        Command::Kill { ids, reason } => kill_all(cluster, ids, reason).await,
+        Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await,
         Command::Move { id, queue } => {
             cluster.call(&MoveApplication { id, queue }).await?;
             let queue = cluster.call(&GetApplicationReport { id }).await?.queue;
-            output::print(format_args!("{id} is now in queue {queue}."))?;
+            output::print(format_args!("{id} is now in queue {queue}."))
         }
-        Command::Priority { id, priority } => set_priority(cluster, id, priority).await?,
+        Command::Priority { id, priority } => set_priority(cluster, id, priority).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()> {
@@ -216,8 +212,8 @@ async fn show(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()
 }
 
 /// If the kill of one application is refused, the others are still killed.
-async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<String>) -> Result<ExitCode> {
-    let mut status = ExitCode::SUCCESS;
+async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<String>) -> Result<()> {
+    let mut outcome = Ok(());
     for id in ids {
         match cluster.kill(id, reason.clone()).await {
             Ok(ApplicationState::Killed) => output::print(format_args!("Killed {id}."))?,
@@ -225,11 +221,11 @@ async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<Str
             Err(error) if error.is::<Unavailable>() => return Err(error),
             Err(error) => {
                 output::note(format_args!("error: {error:#}"));
-                status = ExitCode::FAILURE;
+                outcome = Err(output::Reported.into());
             }
         }
     }
-    Ok(status)
+    outcome
 }
 
 async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, format: Format) -> Result<()> {

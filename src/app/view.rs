@@ -81,19 +81,18 @@ impl Details {
                 "diagnostics": attempt.diagnostics,
             })
         };
-        let container =
-            |ContainerReport { container, created, log_url, utilization, .. }: &ContainerReport| {
-                json!({
-                    "id": container.id,
-                    "node": container.node,
-                    "size": container.size,
-                    "execution": container.execution,
-                    "task": container.task,
-                    "created": created,
-                    "utilization": utilization,
-                    "log_url": log_url,
-                })
-            };
+        let container = |report: &ContainerReport| {
+            json!({
+                "id": report.container.id,
+                "node": report.container.node,
+                "size": report.container.size,
+                "execution": report.container.execution,
+                "task": report.container.task,
+                "created": report.created,
+                "utilization": report.utilization,
+                "log_url": report.log_url,
+            })
+        };
         let mut json = to_json(&self.application);
         json["attempts"] = self.attempts.iter().map(attempt).collect();
         json["containers"] = self.containers.iter().map(container).collect();

@@ -86,7 +86,7 @@ pub(super) fn print(
         if items.is_empty() || printer.screen.is_full() {
             printer.screen.flush()?;
             printer.screen.show_progress();
-            has_all_output.send_replace(style == Style::Job { tasks: printer.runs.succeeded() });
+            has_all_output.send_replace(style == Style::Job { tasks: printer.runs.succeeded });
         }
     }
     printer.finish()

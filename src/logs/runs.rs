@@ -22,7 +22,7 @@ pub(super) enum Edit {
 pub(super) struct Runs {
     tasks: BTreeMap<u32, Task>,
     /// How many tasks have succeeded with complete output.
-    succeeded: u32,
+    pub(super) succeeded: u32,
 }
 
 struct Task {
@@ -107,10 +107,6 @@ impl Runs {
             edits.push((*task, state.finish()));
         }
         edits
-    }
-
-    pub(super) fn succeeded(&self) -> u32 {
-        self.succeeded
     }
 
     /// The tasks below `count` for which no successful run's output has arrived complete.
@@ -224,7 +220,7 @@ mod tests {
         assert_eq!(runs.output(0, run(3), "e\nlate".into()), []);
         assert_eq!(runs.missing(1).len(), 1);
         assert_eq!(runs.ended(0, run(4), ExitStatus::SUCCESS), []);
-        assert!(runs.finish().is_empty() && runs.missing(1).is_empty() && runs.succeeded() == 1);
+        assert!(runs.finish().is_empty() && runs.missing(1).is_empty() && runs.succeeded == 1);
     }
 
     #[test]
@@ -237,7 +233,7 @@ mod tests {
         }
         runs.note_run(2, run(6));
         assert_eq!(runs.missing(5).ranges().collect::<Vec<_>>(), [0..3, 4..5]);
-        assert_eq!(runs.succeeded(), 1);
+        assert_eq!(runs.succeeded, 1);
     }
 
     #[test]

@@ -14,16 +14,18 @@ const NO_WRAP: &str = "\x1b[?7l";
 const WRAP: &str = "\x1b[?7h";
 
 /// What standard output leads to.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Destination {
     Terminal,
     /// A device other than a terminal, such as `/dev/null`.
     Device,
     File,
     /// A pipe or a socket.
+    #[default]
     Pipe,
 }
 
+#[derive(Default)]
 pub(super) struct Screen {
     pub(super) destination: Destination,
     unwritten: Vec<u8>,
@@ -45,15 +47,7 @@ impl Screen {
             Ok(FileType::CharacterDevice) => Destination::Device,
             _ => Destination::Pipe,
         };
-        Self {
-            destination,
-            unwritten: Vec::new(),
-            last_writer: None,
-            position: None,
-            progress: String::new(),
-            is_progress_shown: false,
-            is_mid_line: false,
-        }
+        Self { destination, ..Self::default() }
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) {

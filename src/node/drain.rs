@@ -40,9 +40,7 @@ impl Options {
 
 pub(super) async fn drain(cluster: &Cluster, nodes: &[&NodeReport], options: &Options) -> Result<()> {
     let seconds = cluster.drain(id_set(nodes), options.timeout_seconds()).await?;
-    for shortage in reservation::shortages_without(cluster, id_set(nodes)).await? {
-        output::print(shortage)?;
-    }
+    reservation::print_shortages(cluster, id_set(nodes)).await?;
     match u64::try_from(seconds) {
         Ok(0) => return output::print(format_args!("Drained {}.", ids(nodes))),
         Ok(seconds) => {

@@ -3,8 +3,6 @@
 mod drain;
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use client::Cluster;
@@ -14,7 +12,7 @@ use model::records::{NodeId, NodeLabel, NodeReport, NodeState};
 use serde_json::{Value, json};
 
 use crate::output::{self, Format, Table};
-use crate::{connect, units};
+use crate::units;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -74,34 +72,32 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
+    let scheme = cluster.web.scheme;
     let mut nodes = cluster.nodes().await?;
     match command {
         Command::List { state, format } => {
             nodes.retain(|node| state.is_empty() || state.contains(&node.state));
             if format.json {
-                output::print_json(
-                    &nodes.iter().map(|node| to_json(node, cluster.web.scheme)).collect::<Value>(),
-                )?;
+                output::print_json(&nodes.iter().map(|node| to_json(node, scheme)).collect::<Value>())
             } else {
-                output::print(table(&nodes))?;
+                output::print(table(&nodes))
             }
         }
         Command::Show { node, format } => match named(&nodes, &node)?[..] {
-            [node] if format.json => output::print_json(&to_json(node, cluster.web.scheme))?,
-            [node] => output::print(details(node, cluster.web.scheme))?,
+            [node] if format.json => output::print_json(&to_json(node, scheme)),
+            [node] => output::print(details(node, scheme)),
             ref several => bail!("{node} has several nodes; name one of {}", ids(several)),
         },
         Command::Label { node, label, shared, .. } => {
-            relabel(&cluster, &named(&nodes, &node)?, label.filter(|name| !name.is_empty()), shared).await?;
+            let label = label.as_deref().filter(|name| !name.is_empty());
+            relabel(cluster, &named(&nodes, &node)?, label, shared).await
         }
         Command::Drain { nodes: names, options } => {
-            drain::drain(&cluster, &all_named(&nodes, &names)?, &options).await?
+            drain::drain(cluster, &all_named(&nodes, &names)?, &options).await
         }
-        Command::Resume { nodes: names } => drain::resume(&cluster, &all_named(&nodes, &names)?).await?,
+        Command::Resume { nodes: names } => drain::resume(cluster, &all_named(&nodes, &names)?).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// The node with this id, or those on this host.
@@ -125,20 +121,15 @@ fn ids(nodes: &[&NodeReport]) -> String {
     nodes.iter().map(|node| node.id.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-async fn relabel(
-    cluster: &Cluster,
-    nodes: &[&NodeReport],
-    label: Option<String>,
-    shared: bool,
-) -> Result<()> {
-    if let Some(name) = &label {
-        match cluster.call(&GetLabels {}).await?.iter().find(|known| known.name == *name) {
+async fn relabel(cluster: &Cluster, nodes: &[&NodeReport], label: Option<&str>, shared: bool) -> Result<()> {
+    if let Some(name) = label {
+        match cluster.call(&GetLabels {}).await?.iter().find(|known| known.name == name) {
             Some(known) if shared && known.exclusive => {
                 bail!("partition {name} exists and is exclusive; leave out --shared, or choose another name")
             }
             Some(_) => {}
             None => {
-                let labels = vec![NodeLabel { name: name.clone(), exclusive: !shared }];
+                let labels = vec![NodeLabel { name: name.to_owned(), exclusive: !shared }];
                 cluster.call(&AddLabels { labels }).await?;
                 output::note(format_args!(
                     "Created partition {name}. A queue needs accessible-node-labels.{name}.capacity to use it."
@@ -146,7 +137,7 @@ async fn relabel(
             }
         }
     }
-    let labels: BTreeSet<_> = label.iter().cloned().collect();
+    let labels: BTreeSet<_> = label.map(str::to_owned).into_iter().collect();
     let changes = nodes.iter().map(|node| (node.id.clone(), labels.clone())).collect();
     cluster.call(&ReplaceLabels { nodes: changes, fail_on_unknown_nodes: true }).await?;
     let partition = label.map_or("the default partition".to_owned(), |name| format!("partition {name}"));

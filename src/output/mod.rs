@@ -4,7 +4,7 @@
 
 mod table;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -20,16 +20,14 @@ pub(crate) struct Format {
 }
 
 /// The reader of standard output has closed it, as `head` does. The command then ends without a message.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
 pub(crate) struct Closed;
 
-impl Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("standard output was closed")
-    }
-}
-
-impl std::error::Error for Closed {}
+/// The command has failed, and has already printed why.
+#[derive(Debug, thiserror::Error)]
+#[error("the command failed")]
+pub(crate) struct Reported;
 
 /// Writes bytes as they are, for a stream that should stop with [`Closed`] when nobody reads it.
 pub(crate) fn stream(bytes: &[u8]) -> Result<()> {

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use client::{Cluster, Unavailable};
-use model::records::{ApplicationEffect, Resources};
+use model::records::{ApplicationEffect, Preview, Resources};
 use scheduler::queues::{Problem, QueueTree};
 use serde_json::json;
 
-use super::api;
 use super::file::{QueueFile, site_of};
 use super::shares::ShareTable;
 use super::size::ClusterSize;
+use super::source_in_force;
 use crate::connect;
 use crate::output::{self, Format, Table};
 
@@ -39,7 +38,7 @@ struct CheckResult {
     changes: Option<Vec<ApplicationEffect>>,
 }
 
-pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
+pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
     let Arguments { file, cluster_size, format } = arguments;
     let cluster = if cluster_size.is_some() { None } else { connect::find_running(conf).await? };
     let site = cluster.as_ref().map_or_else(|| site_of(&file, conf), |cluster| Some(cluster.dir.clone()));
@@ -51,7 +50,7 @@ pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
             .context("cannot ask the cluster; with --cluster-size, the file is checked without one")?,
     };
     result.print(&file, format)?;
-    Ok(if result.tree.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if result.tree.is_some() { Ok(()) } else { Err(output::Reported.into()) }
 }
 
 fn offline(proposed: &QueueFile, size: Option<ClusterSize>) -> Result<CheckResult> {
@@ -69,13 +68,13 @@ fn offline(proposed: &QueueFile, size: Option<ClusterSize>) -> Result<CheckResul
 }
 
 async fn live(proposed: QueueFile, cluster: &Cluster) -> Result<CheckResult> {
-    let in_force = api::source(cluster).await?;
+    let in_force = source_in_force(cluster).await?;
     let proposed = proposed.for_cluster(&in_force);
     let mut result = CheckResult::of(&proposed);
     if result.tree.is_none() {
         return Ok(result);
     }
-    match api::preview(cluster, &proposed.source).await {
+    match cluster.request::<Preview>("POST", "/api/v1/queues/check", Some(&proposed.source)).await {
         Ok(preview) => {
             // Applying the file to the queues in force shows which queues would stay stopped.
             let refreshed = QueueTree::restore(&in_force).refresh(&proposed.source, |_| false);
@@ -114,9 +113,8 @@ impl CheckResult {
     fn of(proposed: &QueueFile) -> Self {
         let mut mistakes = Vec::new();
         let parsed = QueueTree::parse_noting_slips(&proposed.source, &mut mistakes);
-        let warnings =
-            [texts(parsed.as_ref().map_or(&mistakes, |tree| tree.warnings())), proposed.warnings.clone()]
-                .concat();
+        let mut warnings = texts(parsed.as_ref().map_or(&mistakes, |tree| tree.warnings()));
+        warnings.extend_from_slice(&proposed.warnings);
         match parsed {
             Ok(tree) => Self { tree: Some(tree), warnings, ..Self::default() },
             Err(problems) => Self { errors: texts(&problems), warnings, ..Self::default() },

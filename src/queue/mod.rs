@@ -1,6 +1,5 @@
 //! `heddle queue`: the tree of queues, and safe changes to it.
 
-pub(crate) mod api;
 mod check;
 mod file;
 mod shares;
@@ -8,11 +7,11 @@ mod size;
 mod view;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use client::{Cluster, Unavailable};
 use config::Configuration;
+use model::api::QueuesChanged;
 use scheduler::queues::QueueSource;
 use serde_json::Value;
 
@@ -59,17 +58,21 @@ pub(crate) enum Command {
     Export,
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
     let cluster = || connect::find(conf);
     match command {
-        Command::Check(arguments) => return check::run(arguments, conf).await,
-        Command::List { format } => list(&cluster()?, format).await?,
-        Command::Show { queue, format } => show(&cluster()?, &queue, format).await?,
-        Command::Apply { file } => apply(&cluster()?, &file).await?,
-        Command::Rollback => roll_back(&cluster()?).await?,
-        Command::Export => export(&cluster()?).await?,
+        Command::Check(arguments) => check::run(arguments, conf).await,
+        Command::List { format } => list(&cluster()?, format).await,
+        Command::Show { queue, format } => show(&cluster()?, &queue, format).await,
+        Command::Apply { file } => apply(&cluster()?, &file).await,
+        Command::Rollback => roll_back(&cluster()?).await,
+        Command::Export => export(&cluster()?).await,
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+/// The queue configuration that the cluster uses now.
+pub(crate) async fn source_in_force(cluster: &Cluster) -> Result<QueueSource> {
+    cluster.get("/api/v1/queues/source").await
 }
 
 async fn list(cluster: &Cluster, format: Format) -> Result<()> {
@@ -92,26 +95,25 @@ async fn apply(cluster: &Cluster, file: &Path) -> Result<()> {
         false => anyhow!("{} was refused, and the queues are unchanged:\n{error}", file.display()),
     };
     let proposed = QueueFile::read(file, Some(&cluster.dir)).map_err(|problem| refused(problem.into()))?;
-    let proposed = proposed.for_cluster(&api::source(cluster).await?);
+    let proposed = proposed.for_cluster(&source_in_force(cluster).await?);
     output::warn_all(&proposed.warnings);
-    let changed = api::apply(cluster, &proposed.source).await.map_err(refused)?;
-    output::warn_all(&changed.warnings);
-    output::print(format_args!(
-        "The queues of {} are in force, as version {}.",
-        file.display(),
-        changed.version
-    ))
+    let reply = cluster.request("PUT", "/api/v1/queues", Some(&proposed.source)).await;
+    let QueuesChanged { version, warnings } = reply.map_err(refused)?;
+    output::warn_all(warnings);
+    output::print(format_args!("The queues of {} are in force, as version {version}.", file.display()))
 }
 
 async fn roll_back(cluster: &Cluster) -> Result<()> {
     let undone = cluster.queues().await?.version;
-    let version = api::roll_back(cluster, undone).await?.version;
+    // The request names the version to undo, so that a repeat of the request cannot undo a second version.
+    let route = format!("/api/v1/queues/rollback?from={undone}");
+    let QueuesChanged { version, .. } = cluster.request("POST", &route, None::<&()>).await?;
     output::print(format_args!("The queues from before version {undone} are in force, as version {version}."))
 }
 
 async fn export(cluster: &Cluster) -> Result<()> {
     let mut file = Configuration::default();
-    let source = api::source(cluster).await?;
+    let source = source_in_force(cluster).await?;
     for (key, value) in source.iter().filter(|(key, _)| QueueSource::is_queue_key(key)) {
         file.set(key, value);
     }

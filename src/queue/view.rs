@@ -20,11 +20,8 @@ pub(super) fn find<'a>(queues: &'a [QueueReport], name: &str) -> Result<&'a Queu
     match named[..] {
         [queue] => Ok(queue),
         [first, second, ..] => {
-            bail!(
-                "several queues are called {name}; give a full path, such as {} or {}",
-                first.info.path,
-                second.info.path
-            )
+            let examples = format!("{} or {}", first.info.path, second.info.path);
+            bail!("several queues are called {name}; give a full path, such as {examples}")
         }
         [] => {
             let names = queues.iter().flat_map(|queue| [&queue.info.path, &queue.info.name]);
@@ -100,19 +97,15 @@ fn settings(queue: &QueueReport) -> String {
     let least = percent(queue.minimum_user_limit_percent / 100.0);
     let limit =
         format!("{}, and {} for each user", queue.maximum_applications, queue.maximum_applications_per_user);
+    let origin = if queue.is_auto_created { " (created on demand)" } else { "" };
+    let applications = format!("{} active, {} waiting", info.active_applications, info.waiting_applications);
     output::fields(&[
-        (
-            "Queue",
-            &format!("{}{}", info.path, if queue.is_auto_created { " (created on demand)" } else { "" }),
-        ),
+        ("Queue", &format!("{}{origin}", info.path)),
         ("State", &info.state),
         ("Labels", &Vec::from_iter(info.labels.iter().cloned()).join(",")),
         ("Default label", &info.default_label.as_deref().unwrap_or("")),
         ("Ordering", &queue.ordering),
-        (
-            "Applications",
-            &format!("{} active, {} waiting", info.active_applications, info.waiting_applications),
-        ),
+        ("Applications", &applications),
         ("Most applications", &of_leaf(limit)),
         ("Most at once", &info.max_parallel_applications.map(|most| most.to_string()).unwrap_or_default()),
         ("One user", &of_leaf(format!("up to {most}; {least} of the queue when others compete"))),
@@ -124,13 +117,11 @@ fn settings(queue: &QueueReport) -> String {
 fn partition(queue: &QueueReport, label: &str, share: &QueueShare) -> String {
     let leaf = queue.partitions.get(label);
     let masters = leaf.map(|leaf| used_of(&leaf.master_used, &leaf.master_limit)).unwrap_or_default();
+    let containers = units::count(share.containers, "container");
     let amounts = output::fields(&[
         ("Guaranteed", &part(share.absolute_capacity.into(), units::resources(&share.guaranteed))),
         ("Maximum", &part(share.absolute_maximum_capacity.into(), units::resources(&share.maximum))),
-        (
-            "Used",
-            &format!("{} in {}", units::resources(&share.used), units::count(share.containers, "container")),
-        ),
+        ("Used", &format!("{} in {containers}", units::resources(&share.used))),
         ("Pending", &units::resources(&share.pending)),
         ("Masters", &masters),
     ]);
@@ -142,13 +133,8 @@ fn users(users: &[UserReport]) -> Table<5> {
     let mut table = Table::new(["USER", "WEIGHT", "APPS", "USED", "MASTERS"]);
     for user in users {
         let masters = used_of(&user.master_used, &user.master_limit);
-        table.row([
-            &user.name,
-            &user.weight,
-            &user.applications,
-            &used_of(&user.used, &user.limit),
-            &masters,
-        ]);
+        let used = used_of(&user.used, &user.limit);
+        table.row([&user.name, &user.weight, &user.applications, &used, &masters]);
     }
     table
 }

@@ -120,11 +120,8 @@ fn whole_steps(ms: i64, step_ms: i64) -> i64 {
 }
 
 fn positive(text: &str) -> Result<i32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&count| count > 0)
-        .ok_or_else(|| "expected a whole number, 1 or more".to_owned())
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| "expected a whole number, 1 or more".to_owned())
 }
 
 fn parse_interpreter(text: &str) -> Result<Interpreter, &'static str> {

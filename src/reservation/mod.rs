@@ -5,8 +5,6 @@ mod view;
 mod when;
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use client::Cluster;
@@ -18,7 +16,6 @@ use model::records::{NodeId, QueueInfo, Reservation, ReservationId, wall_clock};
 use serde_json::Value;
 
 use self::definition::DefinitionFlags;
-use crate::connect;
 use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -69,18 +66,16 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
-    let cluster = &connect::find(conf)?;
+pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List { id, queue, all, format } => {
             let mut found = cluster.reservations(queue, id).await?;
             let now = wall_clock();
             found.retain(|reservation| all || id.is_some() || reservation.occurrence(now).is_some());
-            let short = if found.is_empty() {
-                BTreeSet::new()
-            } else {
-                short_of_room(cluster, BTreeSet::new()).await
-            };
+            let mut short = BTreeSet::new();
+            if !found.is_empty() {
+                short = short_of_room(cluster, BTreeSet::new()).await;
+            }
             let is_short = |reservation: &Reservation| short.contains(&reservation.id);
             match (id, &found[..]) {
                 _ if format.json => output::print_json(&Value::from_iter(
@@ -115,30 +110,26 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<ExitCod
             output::print(format_args!("Deleted {id}."))?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The reservations that are short of room, or would be without these nodes. The answer only adds to a command's
 /// output, so a failure to get it is a warning and not an error.
 async fn short_of_room(cluster: &Cluster, without: BTreeSet<NodeId>) -> BTreeSet<ReservationId> {
-    match cluster.short_reservations(without).await {
-        Ok(short) => short,
-        Err(error) => {
-            output::warn(format_args!("cannot tell which reservations are short of room: {error:#}"));
-            BTreeSet::new()
-        }
-    }
+    cluster.short_reservations(without).await.unwrap_or_else(|error| {
+        output::warn(format_args!("cannot tell which reservations are short of room: {error:#}"));
+        BTreeSet::new()
+    })
 }
 
-/// A sentence for each reservation that is short of room without these nodes.
-pub(crate) async fn shortages_without(cluster: &Cluster, nodes: BTreeSet<NodeId>) -> Result<Vec<String>> {
-    let short = short_of_room(cluster, nodes).await;
+/// Prints a sentence for each reservation that is short of room without these nodes.
+pub(crate) async fn print_shortages(cluster: &Cluster, without: BTreeSet<NodeId>) -> Result<()> {
+    let short = short_of_room(cluster, without).await;
     let all = if short.is_empty() { Vec::new() } else { cluster.reservations(None, None).await? };
-    Ok(all
-        .iter()
-        .filter(|reservation| short.contains(&reservation.id))
-        .map(|reservation| view::shortage(reservation, wall_clock()))
-        .collect())
+    for reservation in all.iter().filter(|reservation| short.contains(&reservation.id)) {
+        output::print(view::shortage(reservation, wall_clock()))?;
+    }
+    Ok(())
 }
 
 /// Prints when the planner has placed the reservation. The change has already been made, so a failure to read it

@@ -1,6 +1,6 @@
 //! Points in time, as people type them.
 
-use chrono::{DateTime, Days, Local, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Local, NaiveDateTime, NaiveTime};
 use model::records::Timestamp;
 
 use crate::units;
@@ -44,14 +44,10 @@ impl When {
             Self::FromNow(span) => now + span,
             Self::At(moment) => moment,
             Self::TimeOfDay(time) => {
-                let today = DateTime::from_timestamp_millis(after)
-                    .unwrap_or_default()
-                    .with_timezone(&Local)
-                    .date_naive();
-                let days = (0..3).filter_map(|days| today.checked_add_days(Days::new(days)));
-                days.filter_map(|day| local(day.and_time(time)))
-                    .find(|&moment| moment >= after)
-                    .unwrap_or(after)
+                let today = DateTime::from_timestamp_millis(after).unwrap_or_default().with_timezone(&Local);
+                let days = today.date_naive().iter_days().take(3);
+                let mut moments = days.filter_map(|day| local(day.and_time(time)));
+                moments.find(|&moment| moment >= after).unwrap_or(after)
             }
         }
     }

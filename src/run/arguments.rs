@@ -149,32 +149,29 @@ impl Arguments {
 
     /// What the user should type differently, if the job's failure points to a common mistake.
     pub(super) fn hint(&self, cause: Option<FailureCause>, diagnostics: &str) -> Option<String> {
-        let (program, arguments) = self.command.split_first()?;
-        // A program that cannot open one of its arguments usually names that argument in its error.
-        let is_named = |word: &&str| diagnostics.contains(word);
-        let mut named = arguments.iter().filter_map(|word| word.to_str()).filter(is_named);
-        let is_missing = cause == Some(FailureCause::ProgramNotFound);
-        let is_path = program.as_bytes().contains(&b'/');
-        let is_only_here = Path::new(program).is_absolute() || self.is_unsent_file(program.as_ref());
         if cause == Some(FailureCause::OutOfMemory) {
             let Memory { initial_mb, max_mb } = self.memory;
             let ceiling_gib = (max_mb / 256).max(4);
-            (initial_mb == max_mb)
-                .then(|| format!("with --memory {initial_mb}m..{ceiling_gib}g, a task grows as it needs"))
-        } else if is_missing && program.as_bytes().contains(&b' ') {
-            Some(format!(
-                "no shell reads the command; for one, write sh -c {}",
-                shell_word(program.to_str()?)
-            ))
-        } else if is_missing && is_path && is_only_here && Path::new(program).is_file() {
-            Some(format!("the node does not have {}; send it with --file", shell_word(program.to_str()?)))
-        } else {
-            let path = named.find(|word| self.is_unsent_file(word.as_ref()))?;
-            Some(format!(
-                "a task starts in an empty folder; send {} with --file, or give its absolute path",
-                shell_word(path)
-            ))
+            let hint = format!("with --memory {initial_mb}m..{ceiling_gib}g, a task grows as it needs");
+            return (initial_mb == max_mb).then_some(hint);
         }
+        let (program, arguments) = self.command.split_first()?;
+        if cause == Some(FailureCause::ProgramNotFound) {
+            let word = shell_word(program.to_str()?);
+            if program.as_bytes().contains(&b' ') {
+                return Some(format!("no shell reads the command; for one, write sh -c {word}"));
+            }
+            let path = Path::new(program);
+            let is_only_here = path.is_absolute() || self.is_unsent_file(path);
+            if program.as_bytes().contains(&b'/') && is_only_here && path.is_file() {
+                return Some(format!("the node does not have {word}; send it with --file"));
+            }
+        }
+        // A program that cannot open one of its arguments usually names that argument in its error.
+        let mut named =
+            arguments.iter().filter_map(|word| word.to_str()).filter(|word| diagnostics.contains(word));
+        let file = shell_word(named.find(|word| self.is_unsent_file(word.as_ref()))?);
+        Some(format!("a task starts in an empty folder; send {file} with --file, or give its absolute path"))
     }
 
     pub(super) fn name(&self) -> String {

@@ -5,7 +5,6 @@ mod status;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use am_client::job::{MASTER_SIZE, Spec, task_ranges};
@@ -22,14 +21,14 @@ use model::records::{
 use model::wait::{Limit, Wait};
 
 use self::status::Status;
-use crate::deploy::local::TemporaryCluster;
+use crate::deploy::local::{StartOptions, TemporaryCluster};
 use crate::logs::{Delivery, Relay, Selection, Style};
 use crate::{connect, output, units};
 
 /// How long to wait for the last output of a job that has been killed.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
     let spec = arguments.spec()?;
     let upload = Upload::new(&arguments.files)?;
     let temporary;
@@ -44,7 +43,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
             )
         }
         None => {
-            temporary = TemporaryCluster::start().await?;
+            temporary = TemporaryCluster::start(&StartOptions::default()).await?;
             temporary.cluster.clone()
         }
     };
@@ -52,8 +51,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     if arguments.detach {
         let id = cluster.submit(submission, &upload).await?;
         cluster.wait_until_accepted(id).await?;
-        output::print(id)?;
-        return Ok(ExitCode::SUCCESS);
+        return output::print(id);
     }
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
@@ -178,17 +176,12 @@ async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> 
 }
 
 /// Reports how the job ended. The application's diagnostics hold the AM's summary.
-fn report_outcome(
-    report: &ApplicationReport,
-    delivery: &Delivery,
-    arguments: &Arguments,
-) -> Result<ExitCode> {
+fn report_outcome(report: &ApplicationReport, delivery: &Delivery, arguments: &Arguments) -> Result<()> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
     let losses: String = delivery.losses.iter().map(|loss| format!("\n{loss}")).collect();
     if *final_status == FinalStatus::Succeeded {
         output::note(diagnostics.trim_end());
-        check_output(*id, delivery, &losses)?;
-        return Ok(ExitCode::SUCCESS);
+        return check_output(*id, delivery, &losses);
     }
     if !losses.is_empty() {
         output::warn(format_args!("some output may be missing:{losses}"));

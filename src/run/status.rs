@@ -11,6 +11,7 @@ use crate::units;
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 const ASKING_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct Status {
     tasks: u32,
     progress: f32,
@@ -22,13 +23,7 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) fn new(tasks: u32) -> Self {
-        Self {
-            tasks,
-            progress: 0.0,
-            last_moved: Duration::ZERO,
-            next_asking: Duration::ZERO,
-            told: Vec::new(),
-        }
+        Self { tasks, ..Self::default() }
     }
 
     /// Whether the job has stalled, and it is time to ask the cluster why.

@@ -11,7 +11,7 @@ use model::calls::GetQueueInfo;
 use model::records::{QueueInfo, QueueState, Resources};
 use simulator::{Workload, is_simulated};
 
-use crate::deploy::local::{TemporaryCluster, parse_setting};
+use crate::deploy::local::{StartOptions, TemporaryCluster, parse_setting};
 use crate::{connect, output};
 
 const LEAVES_PER_PARENT: u32 = 10;
@@ -38,7 +38,7 @@ pub(super) struct Flags {
 
 pub(super) struct TargetCluster {
     pub(super) cluster: Cluster,
-    temporary: Option<TemporaryCluster>,
+    pub(super) temporary: Option<TemporaryCluster>,
 }
 
 impl Flags {
@@ -70,7 +70,9 @@ impl Flags {
             }
         }
         settings.extend(self.set);
-        let temporary = TemporaryCluster::without_nodes(self.from, queues, settings).await?;
+        let options =
+            StartOptions { nodes: Some(0), from: self.from, settings, queues, ..Default::default() };
+        let temporary = TemporaryCluster::start(&options).await?;
         let cluster = temporary.cluster.clone();
         output::note(format_args!("Started three resource managers, with --conf {}.", cluster.dir.display()));
         Ok(TargetCluster { cluster, temporary: Some(temporary) })
@@ -122,10 +124,6 @@ fn equal_queues(count: u32) -> Configuration {
 }
 
 impl TargetCluster {
-    pub(super) fn is_temporary(&self) -> bool {
-        self.temporary.is_some()
-    }
-
     /// The paths of the leaf queues that take applications.
     pub(super) async fn leaves(&self) -> Result<Vec<String>> {
         fn leaves_of(queue: QueueInfo) -> Vec<String> {

@@ -5,7 +5,6 @@ mod report;
 mod workload;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -48,7 +47,7 @@ pub(crate) struct Arguments {
     target: cluster::Flags,
 }
 
-pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
     let Arguments { workload, duration, kill_leader_at, through_follower, format, flags, target } = arguments;
     let mut workload = workload.map_or_else(|| flags.workload(), |file| workload::read(&file))?;
     let duration = duration.unwrap_or(if workload.is_finite() { FINITE_DURATION } else { DEFAULT_DURATION });
@@ -72,7 +71,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
         duration,
         kill_leader_at,
         calls_follower: through_follower,
-        cleans_up: !target.is_temporary(),
+        cleans_up: target.temporary.is_none(),
     };
     let outcome =
         simulator::run(options, &TerminalObserver(&target.cluster), daemon::stop_requested()?).await?;
@@ -84,7 +83,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<Exi
     for problem in &outcome.problems {
         output::note(format_args!("error: {problem}"));
     }
-    Ok(if outcome.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if outcome.problems.is_empty() { Ok(()) } else { Err(output::Reported.into()) }
 }
 
 /// Reads the managers' statuses for the simulator, and prints its progress.

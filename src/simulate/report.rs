@@ -1,6 +1,5 @@
 //! A simulation's outcome, for people.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use simulator::{Failover, Outcome, Sample, Waits};
@@ -102,7 +101,7 @@ fn queues(outcome: &Outcome) -> Table<11> {
             &longest,
             &queue.waiting_containers,
             &queue.preempted,
-            &or_blank(queue.start_wait.map(|wait| ms(wait.p50_ms))),
+            &queue.start_wait.map(|wait| ms(wait.p50_ms)).unwrap_or_default(),
             &queue.waiting_applications,
             &queue.finished_applications,
         ]);
@@ -116,7 +115,7 @@ fn timeline(samples: &[Sample]) -> Table<5> {
         let Some(last) = stretch.last() else { continue };
         let rate = stretch.iter().map(|sample| sample.grants_per_s).sum::<f64>() / stretch.len() as f64;
         let most = |size: fn(&Sample) -> Option<f64>| {
-            or_blank(stretch.iter().filter_map(size).reduce(f64::max).map(mib))
+            stretch.iter().filter_map(size).reduce(f64::max).map(mib).unwrap_or_default()
         };
         let memory = most(|sample| sample.leader_memory_mib);
         let disk = most(|sample| sample.disk_mib);
@@ -127,10 +126,6 @@ fn timeline(samples: &[Sample]) -> Table<5> {
 
 fn list<const N: usize>(parts: [Option<String>; N]) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-fn or_blank(value: Option<impl Display>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 fn seconds(seconds: f64) -> String {

@@ -68,17 +68,14 @@ impl Flags {
         let containers = self.containers.unwrap_or_else(|| self.containers_to_fill());
         let group = GroupEntry {
             count: self.applications,
-            queues: Vec::new(),
             users: Users::Count(self.users),
-            master_size: None,
             sizes: self.sizes.into_iter().map(Size).collect(),
             containers,
             turnover: self.turnover.unwrap_or(if self.task_time.is_some() { 0 } else { TURNOVER }),
             task_time: self.task_time.map(Time),
             tasks: self.tasks,
             repeat: self.repeat,
-            single_asks: false,
-            start: None,
+            ..GroupEntry::default()
         };
         let nodes = vec![NodeEntry { count: self.nodes, size: Size(self.node_size) }];
         Entries { nodes, applications: (self.applications > 0).then_some(group).into_iter().collect() }

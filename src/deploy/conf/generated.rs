@@ -102,14 +102,14 @@ pub(crate) fn client_settings() -> Vec<(String, String)> {
     owned(CLIENT_SETTINGS)
 }
 
-/// The defaults of a cluster on several hosts. Their sizes are not known here, so each node measures its own.
+/// The defaults of a secure cluster on several hosts. Their sizes are not known here, so each node measures its own.
 pub(crate) fn defaults_for_servers() -> Vec<(String, String)> {
     let sizes = owned(&[
         ("yarn.nodemanager.resource.detect-hardware-capabilities", "true"),
         ("yarn.scheduler.maximum-allocation-mb", "1048576"),
         ("yarn.scheduler.maximum-allocation-vcores", "1024"),
     ]);
-    [owned(DEFAULTS), owned(IPC_SETTINGS), sizes].concat()
+    [owned(DEFAULTS), owned(IPC_SETTINGS), sizes, security()].concat()
 }
 
 pub(crate) fn security() -> Vec<(String, String)> {
@@ -121,11 +121,10 @@ pub(crate) fn addresses(managers: &[Manager], is_secure: bool) -> Vec<(String, S
     let ids: Vec<&str> = managers.iter().map(|manager| manager.id.as_str()).collect();
     // Hadoop's clients refuse high availability with a single manager.
     let is_replicated = ids != ["rm1"];
-    let mut keys = if is_replicated {
-        owned(&[(HA_ENABLED, "true"), (MANAGER_IDS, &ids.join(","))])
-    } else {
-        Vec::new()
-    };
+    let mut keys = Vec::new();
+    if is_replicated {
+        keys = owned(&[(HA_ENABLED, "true"), (MANAGER_IDS, &ids.join(","))]);
+    }
     for Manager { id, client, scheduler, admin, tracker, web, peer } in managers {
         let suffix = if is_replicated { format!(".{id}") } else { String::new() };
         let addresses = [
@@ -137,12 +136,9 @@ pub(crate) fn addresses(managers: &[Manager], is_secure: bool) -> Vec<(String, S
             ("heddle.rm.peer.address", peer),
         ];
         let https = is_secure.then_some(("yarn.resourcemanager.webapp.https.address", web));
-        keys.extend(
-            addresses
-                .into_iter()
-                .chain(https)
-                .map(|(key, address)| (format!("{key}{suffix}"), address.to_string())),
-        );
+        for (key, address) in addresses.into_iter().chain(https) {
+            keys.push((format!("{key}{suffix}"), address.clone()));
+        }
     }
     keys
 }

@@ -72,11 +72,8 @@ impl Import {
         }
         for (key, value) in generated::client_settings() {
             if undecided.text(&key)?.is_some_and(|old| old != value) {
-                files.report.detail(key_message(
-                    &original,
-                    &key,
-                    &format!("is now {value}, to suit Heddle's failover"),
-                ));
+                let change = format!("is now {value}, to suit Heddle's failover");
+                files.report.detail(key_message(&original, &key, &change));
             }
         }
         if settings.iter().all(|(key, _)| key != ADMIN_ENV) {
@@ -183,13 +180,12 @@ fn keep_disks(files: &mut Files, conf: &Configuration, key: &str) -> Result<()> 
             (Some(path), Some(_)) => folders.push(path),
             (Some(path), None) => folders.push(heddle_folder_for(&path)),
             (None, _) => {
-                let why =
-                    format!("names `{}`, which is left out, since it is no whole local path", shown(entry));
-                files.report.warn(key_message(
-                    conf,
-                    key,
-                    &format!("{why}; name the nodes' folders with --set {key}=DIR"),
-                ));
+                let problem = format!(
+                    "names `{}`, which is left out, since it is no whole local path; name the nodes' folders \
+                     with --set {key}=DIR",
+                    shown(entry)
+                );
+                files.report.warn(key_message(conf, key, &problem));
             }
         }
     }

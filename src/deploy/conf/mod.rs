@@ -149,11 +149,11 @@ impl Files {
         // A bad queue file is no error here, because a manager may use the replicated queues in its place.
         let tree = QueueSource::of(&conf).ok().and_then(|source| QueueTree::parse(&source).ok());
 
-        let mut report = Report::default();
-        report.warn_all(&unsupported);
-        report.warn_all(&misspelt);
-        report.append(self.report.clone());
-        report.warn_all(tree.iter().flat_map(QueueTree::warnings));
+        let mut report = self.report.clone();
+        let mut most_harmful: Vec<_> = unsupported.into_iter().map(|setting| setting.sentence).collect();
+        most_harmful.extend(misspelt.iter().map(ToString::to_string));
+        report.warnings.splice(..0, most_harmful);
+        report.warnings.extend(tree.iter().flat_map(QueueTree::warnings).map(ToString::to_string));
         report.ineffective = ineffective;
         Ok(report)
     }
@@ -166,13 +166,6 @@ impl Files {
                 self.report.warn(format!("{key} looks secret, and every user will be able to read it"));
             }
         }
-    }
-
-    /// Like [`check`](Self::check), for the files of a new cluster that go to every host and user.
-    pub(crate) fn check_shareable(&mut self) -> Result<Report> {
-        self.check_queues()?;
-        self.leave_out_secrets();
-        self.check()
     }
 
     /// The error names the place in the user's own file. A manager would only see the rewritten copy.

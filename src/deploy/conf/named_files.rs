@@ -123,7 +123,7 @@ pub(super) fn copy_all(files: &mut Files, conf: &Configuration, dir: &Path, purp
             }
             None => files.others.add(&file),
         };
-        files.others.mark_needed(&name);
+        files.others.needed.insert(name.clone());
         files.set(new_key, &name);
         if new_key != key || name != value {
             files.report.detail(format!("{new_key} now names {name}, which is a copy of {}", file.display()));

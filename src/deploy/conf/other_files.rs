@@ -16,7 +16,7 @@ pub(super) struct OtherFiles {
     /// Each file's source, by its path in the new folder.
     sources: BTreeMap<String, PathBuf>,
     /// The files that a key names. Without them the cluster would not work as before.
-    needed: BTreeSet<String>,
+    pub(super) needed: BTreeSet<String>,
 }
 
 impl OtherFiles {
@@ -64,10 +64,6 @@ impl OtherFiles {
         }
         self.sources.insert(name.clone(), file.to_owned());
         name
-    }
-
-    pub(super) fn mark_needed(&mut self, name: &str) {
-        self.needed.insert(name.to_owned());
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.

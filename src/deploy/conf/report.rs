@@ -31,23 +31,12 @@ impl Report {
         self.warnings.push(text.to_string());
     }
 
-    pub(super) fn warn_all(&mut self, warnings: impl IntoIterator<Item = impl Display>) {
-        self.warnings.extend(warnings.into_iter().map(|warning| warning.to_string()));
-    }
-
     pub(super) fn note(&mut self, text: impl Display) {
         self.notes.push(text.to_string());
     }
 
     pub(super) fn detail(&mut self, text: impl Display) {
         self.details.push(text.to_string());
-    }
-
-    pub(super) fn append(&mut self, other: Self) {
-        self.warnings.extend(other.warnings);
-        self.notes.extend(other.notes);
-        self.details.extend(other.details);
-        self.ineffective.extend(other.ineffective);
     }
 
     /// Prints the short form. `file` is where the caller saves the whole report, if it does.
@@ -66,10 +55,8 @@ impl Report {
             output::note(format_args!("note: {count} other keys have no effect here: {groups}.{list}"));
         }
         if let Some(file) = file {
-            output::note(format_args!(
-                "note: {} names each key that was changed or has no effect",
-                file.display()
-            ));
+            let file = file.display();
+            output::note(format_args!("note: {file} names each key that was changed or has no effect"));
         }
     }
 

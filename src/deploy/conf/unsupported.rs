@@ -1,7 +1,5 @@
 //! The Hadoop settings that Heddle does not support, and whose loss a site would notice.
 
-use std::fmt;
-
 use anyhow::{Result, ensure};
 use config::{ConfigError, Configuration, key_matches, split_list};
 use model::text::shown;
@@ -179,16 +177,10 @@ pub(super) fn is_kerberos(value: &str) -> bool {
     value.eq_ignore_ascii_case("kerberos")
 }
 
-/// A setting that is not supported. It displays as a sentence, with the setting's place and the consequence.
 pub(super) struct Unsupported {
     pub(super) key: String,
-    sentence: ConfigError,
-}
-
-impl fmt::Display for Unsupported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.sentence.fmt(f)
-    }
+    /// Names the setting, its place and the consequence.
+    pub(super) sentence: String,
 }
 
 /// Returns the first key that each of the rules applies to.
@@ -198,10 +190,8 @@ fn check<'a>(conf: &Configuration, rules: impl Iterator<Item = &'a Rule>) -> Res
         for (key, _) in conf.iter().filter(|(key, _)| key_matches(rule.key, key)) {
             if let Some(value) = conf.text(key)?.filter(|value| (rule.applies)(&value.to_lowercase())) {
                 let message = format!("{} is `{}`, but {}", shown(key), shown(&value), rule.consequence);
-                found.push(Unsupported {
-                    key: key.to_owned(),
-                    sentence: ConfigError::new(conf.origin(key), message),
-                });
+                let sentence = ConfigError::new(conf.origin(key), message).to_string();
+                found.push(Unsupported { key: key.to_owned(), sentence });
                 break;
             }
         }
@@ -219,7 +209,7 @@ pub(super) fn check_access_settings(conf: &Configuration, undecided: &Configurat
     let scheduler = conf.flag("yarn.acl.enable", false)?.then_some(&SCHEDULER);
     let mut open = check(conf, ACCESS_RULES.iter().chain(scheduler))?;
     open.retain(|setting| undecided.contains(&setting.key));
-    let sentences: Vec<_> = open.iter().map(ToString::to_string).collect();
+    let sentences: Vec<_> = open.iter().map(|setting| setting.sentence.as_str()).collect();
     let answers: Vec<_> = open.iter().map(|setting| format!("--set {}=", setting.key)).collect();
     ensure!(
         open.is_empty(),

@@ -30,11 +30,8 @@ pub(super) fn text(cluster: &ClusterFolder, written: &Written, admin: Option<&st
         let managers = written.managers.iter().map(|it| (&it.id, host_of(&it.peer)));
         let nodes = written.nodes.iter().map(|(name, host)| (name, host.unwrap_or("EACH_NODE")));
         let copies = managers.chain(nodes).map(|(name, host)| {
-            format!(
-                "rsync -rp {} {}",
-                path(&format!("{name}/")),
-                shell_word(&format!("root@{host}:/etc/heddle/"))
-            )
+            let destination = shell_word(&format!("root@{host}:/etc/heddle/"));
+            format!("rsync -rp {} {destination}", path(&format!("{name}/")))
         });
         part(
             "Install Heddle on each host, and copy its folder, which holds its secret keys:",

@@ -14,7 +14,6 @@ mod instructions;
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use config::managers;
@@ -69,7 +68,7 @@ pub(crate) struct Arguments {
     remove_rm: Vec<String>,
 }
 
-pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<()> {
     let folder = Folder::at(&arguments.dir)?;
     let dir = folder.path();
     let is_new = !arguments.rms.is_empty();
@@ -90,10 +89,12 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     files.set_all(arguments.set.iter().cloned());
     ensure!(
         security::is_enabled(&files.merged())?,
-        "`heddle init` makes only closed clusters; leave {} true",
+        "`heddle init` makes only secure clusters; leave {} true",
         security::ENABLED
     );
-    let report = files.check_shareable()?;
+    files.check_queues()?;
+    files.leave_out_secrets();
+    let report = files.check()?;
     let is_import = arguments.from.is_some();
     report.print(is_import.then(|| dir.join(REPORT_FILE)).as_deref());
     let managers = managers(&files.merged())?;
@@ -105,8 +106,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     let report = is_import.then_some(&report);
     let cluster = ClusterFolder { dir, files: &files, managers: &managers, is_new, report };
     let written = cluster.write(admin.as_deref(), &arguments.nodes)?;
-    output::print(instructions::text(&cluster, &written, admin.as_deref()))?;
-    Ok(ExitCode::SUCCESS)
+    output::print(instructions::text(&cluster, &written, admin.as_deref()))
 }
 
 fn new_files(arguments: &Arguments, dir: &Path) -> Result<Files> {
@@ -124,7 +124,7 @@ fn new_files(arguments: &Arguments, dir: &Path) -> Result<Files> {
     };
     let mut files = match &arguments.from {
         Some(from) => Import::read(from)?.adapt(Purpose::Hosts, &arguments.set)?,
-        None => Files::of([generated::defaults_for_servers(), generated::security()].concat()),
+        None => Files::of(generated::defaults_for_servers()),
     };
     files.set_all(generated::client_settings());
     files.set_all(hosts::node_addresses(&managers));

@@ -16,19 +16,17 @@ mod temporary;
 mod tests;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 pub(crate) use compose::parse_setting;
 use config::{self, Configuration, Scheme};
 pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
 use hadoop::user::TOKEN_FILE_VARIABLE;
-use serde_json::json;
+pub(crate) use start::StartOptions;
 pub(crate) use temporary::{TemporaryCluster, run_cleanup_process};
 
-use self::start::{Lifetime, StartOptions};
+use self::start::Lifetime;
 use crate::output::{self, Format, shell_word};
 use crate::units;
 
@@ -58,34 +56,12 @@ Examples:
 pub(crate) struct Up {
     #[command(flatten)]
     dir: FolderFlag,
-    /// How many resource managers a new cluster has [default: 3]
-    #[arg(long, value_name = "N", value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|n| n.parse::<u16>()))]
-    rms: Option<u16>,
-    /// How many nodes; an existing cluster can grow [default: 2]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=100))]
-    nodes: Option<u16>,
-    /// Take the files of this Hadoop configuration folder, with new addresses and paths
-    #[arg(long, value_name = "CONF_DIR")]
-    from: Option<PathBuf>,
-    /// Set a configuration key; an empty value unsets it
-    #[arg(long, value_name = "KEY=VALUE", value_parser = compose::parse_setting)]
-    set: Vec<(String, String)>,
-    /// Make the new cluster require tokens, so that several users can share it; `heddle env` exports the admin's token
-    #[arg(long)]
-    secure: bool,
+    #[command(flatten)]
+    options: StartOptions,
 }
 
-pub(crate) async fn up(arguments: Up, conf: Option<&Path>) -> Result<ExitCode> {
-    let Up { dir, rms, nodes, from, set, secure } = arguments;
+pub(crate) async fn up(Up { dir, options }: Up, conf: Option<&Path>) -> Result<()> {
     let folder = dir.folder(conf)?;
-    let options = StartOptions {
-        managers: rms,
-        nodes,
-        is_secure: secure,
-        from,
-        settings: set,
-        ..StartOptions::default()
-    };
     let started = start::start(&folder, &options, Lifetime::Permanent).await?;
     output::print(format_args!(
         "{} and {} run in {folder} ({}).",
@@ -100,25 +76,15 @@ pub(crate) async fn up(arguments: Up, conf: Option<&Path>) -> Result<ExitCode> {
         output::note(format_args!("Point Spark and heddle at it:  eval \"$({})\"", folder.command("env")));
         let conf = Configuration::load_dir(folder.conf().as_ref())?;
         if let Some(first) = config::managers(&conf)?.first() {
-            output::note(format_args!(
-                "Open its console:              {}://{}",
-                Scheme::read(&conf)?,
-                first.web
-            ));
+            let scheme = Scheme::read(&conf)?;
+            output::note(format_args!("Open its console:              {scheme}://{}", first.web));
         }
         output::note(format_args!("Stop it:                       {}", folder.command("down")));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  heddle down --dir /tmp/trial")]
-pub(crate) struct Down {
-    #[command(flatten)]
-    dir: FolderFlag,
-}
-
-pub(crate) async fn down(Down { dir }: Down, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) fn down(dir: &FolderFlag, conf: Option<&Path>) -> Result<()> {
     let folder = dir.folder(conf)?;
     // Daemons can outlive their folder, and are stopped all the same.
     let lock = if folder.holds_cluster() { Some(folder.lock()?) } else { None };
@@ -129,8 +95,7 @@ pub(crate) async fn down(Down { dir }: Down, conf: Option<&Path>) -> Result<Exit
         (false, Some(_)) => format!("The cluster in {folder} was not running."),
         (false, None) if dir.path.is_none() => "There is no local cluster to stop.".to_owned(),
         (false, None) => bail!("{folder} holds no cluster; give --dir the folder that `heddle up` was given"),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 #[derive(clap::Args)]
@@ -142,7 +107,7 @@ pub(crate) struct Env {
     format: Format,
 }
 
-pub(crate) async fn env(Env { dir, format }: Env, conf: Option<&Path>) -> Result<ExitCode> {
+pub(crate) fn env(Env { dir, format }: Env, conf: Option<&Path>) -> Result<()> {
     let folder = dir.folder(conf)?;
     let plan = folder
         .plan()?
@@ -156,10 +121,9 @@ pub(crate) async fn env(Env { dir, format }: Env, conf: Option<&Path>) -> Result
         ));
     }
     if format.json {
-        output::print_json(&json!(variables))?;
+        output::print_json(&variables)
     } else {
         let exports = variables.iter().map(|(name, value)| format!("export {name}={}", shell_word(value)));
-        output::print_as_is(exports.collect::<Vec<_>>().join("\n"))?;
+        output::print_as_is(exports.collect::<Vec<_>>().join("\n"))
     }
-    Ok(ExitCode::SUCCESS)
 }

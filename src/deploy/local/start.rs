@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use client::{Cluster, Survey, error_code};
 use config::{Configuration, managers};
 use hadoop::rpc::Identity;
@@ -12,7 +13,7 @@ use hadoop::token::TokenText;
 use model::records::{ErrorCode, NodeReport, NodeState, Refusal, RefusalKind, Token};
 use tokio::time::{sleep, timeout};
 
-use super::compose::compose;
+use super::compose::{compose, parse_setting};
 use super::daemon::{Child, Daemon, Kind};
 use super::folder::{Folder, Plan};
 use super::{keys, ports, stop};
@@ -23,16 +24,27 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 /// A process that was just killed holds its ports for a moment.
 const PORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What the command line asks for. `None` keeps what the cluster has, or takes the default.
-#[derive(Default)]
-pub(super) struct StartOptions {
-    pub(super) managers: Option<u16>,
-    pub(super) nodes: Option<u16>,
-    pub(super) is_secure: bool,
-    pub(super) from: Option<PathBuf>,
-    pub(super) settings: Vec<(String, String)>,
+/// What a start asks for. `None` keeps what the cluster has, or takes the default.
+#[derive(Default, clap::Args)]
+pub(crate) struct StartOptions {
+    /// How many resource managers a new cluster has [default: 3]
+    #[arg(long = "rms", value_name = "N", value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|n| n.parse::<u16>()))]
+    pub(crate) managers: Option<u16>,
+    /// How many nodes; an existing cluster can grow [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=100))]
+    pub(crate) nodes: Option<u16>,
+    /// Take the files of this Hadoop configuration folder, with new addresses and paths
+    #[arg(long, value_name = "CONF_DIR")]
+    pub(crate) from: Option<PathBuf>,
+    /// Set a configuration key; an empty value unsets it
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting)]
+    pub(crate) settings: Vec<(String, String)>,
+    /// Make the new cluster require tokens, so that several users can share it; `heddle env` exports the admin's token
+    #[arg(long = "secure")]
+    pub(crate) is_secure: bool,
     /// Queues to use in place of the queue file.
-    pub(super) queues: Option<Configuration>,
+    #[arg(skip)]
+    pub(crate) queues: Option<Configuration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,12 +142,9 @@ fn next_plan(folder: &Folder, earlier: Option<Plan>, options: &StartOptions) -> 
     let mut plan = match earlier {
         Some(plan) => plan,
         None => {
-            if let Some(part) = folder
-                .contents(options.is_secure)
-                .iter()
-                .find(|part| Path::new(part).symlink_metadata().is_ok())
-            {
-                bail!(
+            for part in folder.contents(options.is_secure) {
+                ensure!(
+                    Path::new(&part).symlink_metadata().is_err(),
                     "{part} exists, but {folder} holds no cluster; choose a new folder, so that nothing is overwritten"
                 );
             }

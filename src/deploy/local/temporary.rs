@@ -6,12 +6,11 @@
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{self, ExitCode, Stdio};
+use std::path::Path;
+use std::process::{self, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use client::Cluster;
-use config::Configuration;
 
 use super::daemon::{Child, detached};
 use super::folder::Folder;
@@ -26,21 +25,7 @@ pub(crate) struct TemporaryCluster {
 }
 
 impl TemporaryCluster {
-    pub(crate) async fn start() -> Result<Self> {
-        Self::start_with(&StartOptions::default()).await
-    }
-
-    /// Starts only resource managers. `queues` is used in place of the queue file.
-    pub(crate) async fn without_nodes(
-        from: Option<PathBuf>,
-        queues: Option<Configuration>,
-        settings: Vec<(String, String)>,
-    ) -> Result<Self> {
-        Self::start_with(&StartOptions { nodes: Some(0), from, settings, queues, ..StartOptions::default() })
-            .await
-    }
-
-    async fn start_with(options: &StartOptions) -> Result<Self> {
+    pub(crate) async fn start(options: &StartOptions) -> Result<Self> {
         let start = async {
             let (mut cleanup, folder) = CleanupProcess::spawn()?;
             let started = start(&folder, options, Lifetime::Temporary).await?;
@@ -75,7 +60,7 @@ impl Drop for CleanupProcess {
     }
 }
 
-pub(crate) async fn run_cleanup_process() -> Result<ExitCode> {
+pub(crate) fn run_cleanup_process() -> Result<()> {
     let dir =
         tempfile::Builder::new().prefix("heddle-").permissions(Permissions::from_mode(0o700)).tempdir()?;
     let folder = Folder::at(dir.path())?;
@@ -83,8 +68,7 @@ pub(crate) async fn run_cleanup_process() -> Result<ExitCode> {
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     stop::everything(&folder)?;
     make_writable(folder.path());
-    dir.close().with_context(|| format!("cannot remove {folder}"))?;
-    Ok(ExitCode::SUCCESS)
+    dir.close().with_context(|| format!("cannot remove {folder}"))
 }
 
 /// Tasks and localised archives leave read-only folders, which even their owner cannot empty.
@@ -93,10 +77,7 @@ fn make_writable(root: &Path) {
     while let Some(folder) = folders.pop() {
         let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
+        let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(subfolders.map(|entry| entry.path()));
     }
 }
