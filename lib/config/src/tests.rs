@@ -122,7 +122,7 @@ fn entities_are_internal_and_bounded() {
 #[test]
 fn an_entity_cannot_bring_in_a_character_that_xml_forbids() {
     let entity = "<!DOCTYPE c [\n<!ENTITY e 'a\u{1}b'>]>".to_owned();
-    let loaded = load(entity + &document(&property("a", "&e;")));
+    let loaded = load(entity + &document("<property name='a' value='&e;'/>"));
     assert_refused(loaded, "2: XML does not allow the character U+0001");
 }
 

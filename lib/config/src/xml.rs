@@ -51,7 +51,7 @@ impl Reader<'_> {
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text, options)
             .map_err(|error| ill_formed(&file, first_line, text, &error))?;
-        // The parser checks the characters of everything but the DTD, whose entities become values too.
+        // The parser does not check the characters of an entity that is used in an attribute.
         if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_forbidden(c)) {
             let line = first_line + text[..at].matches('\n').count();
             let message = format!("XML does not allow the character U+{:04X}; remove it", u32::from(c));
