@@ -191,6 +191,13 @@ impl Configuration {
         }))
     }
 
+    /// Reads a flag that is off by default and decides who gets in. A mistyped value is an error, because counting
+    /// it as the default could leave a cluster open.
+    pub fn access_flag(&self, key: &str) -> Result<bool, ConfigError> {
+        let Some(text) = self.text(key)? else { return Ok(false) };
+        text.to_ascii_lowercase().parse().map_err(|_| self.invalid(key, "true or false"))
+    }
+
     pub fn list(&self, key: &str) -> Result<Vec<String>, ConfigError> {
         Ok(split_list(&self.text(key)?.unwrap_or_default()).map(str::to_owned).collect())
     }

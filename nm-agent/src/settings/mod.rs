@@ -158,7 +158,7 @@ impl Settings {
             scheme: Scheme::read(conf)?,
             port: WebPort::read(conf, &security, &web_address.public)?,
             is_secure: security.is_secure(),
-            acls_enabled: conf.flag("yarn.acl.enable", false)?,
+            acls_enabled: conf.access_flag("yarn.acl.enable")?,
             has_public_metrics: conf.flag("heddle.security.public-metrics", false)?,
             managers: managers.clone(),
             protection: protection.clone(),

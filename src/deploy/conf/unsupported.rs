@@ -206,7 +206,7 @@ pub(super) fn find(conf: &Configuration) -> Result<Vec<Unsupported>> {
 
 /// Fails if `conf` has unsupported access settings that the user has not overridden. Those are in `undecided`.
 pub(super) fn check_access_settings(conf: &Configuration, undecided: &Configuration) -> Result<()> {
-    let scheduler = conf.flag("yarn.acl.enable", false)?.then_some(&SCHEDULER);
+    let scheduler = conf.access_flag("yarn.acl.enable")?.then_some(&SCHEDULER);
     let mut open = check(conf, ACCESS_RULES.iter().chain(scheduler))?;
     open.retain(|setting| undecided.contains(&setting.key));
     let sentences: Vec<_> = open.iter().map(|setting| setting.sentence.as_str()).collect();

@@ -46,7 +46,7 @@ pub enum Security {
 impl Security {
     /// `dir` is the configuration folder, and `daemon` a resource manager's id or [`NODE_FOLDER`].
     pub fn read(conf: &Configuration, dir: &Path, role: Role, daemon: &str) -> Result<Self, ConfigError> {
-        match (is_enabled(conf)?, strict_flag(conf, ALLOW_UNAUTHENTICATED)?) {
+        match (is_enabled(conf)?, conf.access_flag(ALLOW_UNAUTHENTICATED)?) {
             (true, true) => {
                 Err(conf.invalid(ALLOW_UNAUTHENTICATED, &format!("false, since {ENABLED} is true")))
             }
@@ -108,14 +108,7 @@ pub fn secrets_root(conf: &Configuration, dir: &Path) -> Result<PathBuf, ConfigE
 
 /// Whether the cluster wants tokens. Unlike [`Security::read`], this needs no secrets.
 pub fn is_enabled(conf: &Configuration) -> Result<bool, ConfigError> {
-    strict_flag(conf, ENABLED)
-}
-
-/// Reads a flag strictly. Elsewhere a mistyped flag counts as its default, but here that could
-/// leave a cluster open.
-fn strict_flag(conf: &Configuration, key: &str) -> Result<bool, ConfigError> {
-    let Some(text) = conf.text(key)? else { return Ok(false) };
-    text.to_ascii_lowercase().parse().map_err(|_| conf.invalid(key, "true or false"))
+    conf.access_flag(ENABLED)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use model::records::{ResourceType, ResourceTypes, Resources, Unit};
 
 use super::plans::ReservationSettings;
 use super::reader::Reader;
-use super::source::full_key;
+use super::source::{QueueSource, full_key};
 
 const MONITOR: &str = "yarn.resourcemanager.scheduler.monitor";
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption";
@@ -107,6 +107,12 @@ impl Settings {
     }
 
     pub(super) fn read(keys: &mut Reader) -> Self {
+        // Other mistyped flags count as their defaults, but these would then let everybody in.
+        for key in QueueSource::ACCESS_KEYS {
+            if keys.source.text(key).is_some() && keys.source.switch(key).is_none() {
+                keys.refuse(key, "true or false");
+            }
+        }
         let resource_types = resource_types(keys);
         let (minimum_allocation, maximum_allocation) = allocations(keys, &resource_types);
         let expiry =

@@ -59,7 +59,10 @@ impl QueueTree {
         let mut tree = Self::without_queues(source, &mut keys);
         tree.add_configured(&mut keys, None, "root".to_owned(), 0).map_err(|problem| vec![problem])?;
         tree.check_and_read_mappings(&mut keys);
-        let unread = unread::keys(&tree, &keys);
+        let mut unread = unread::keys(&tree, &keys);
+        for key in unread.extract_if(.., |key| key.drops_acl) {
+            keys.error(key.warning);
+        }
         if !keys.errors.is_empty() {
             misspelt.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
             return Err(keys.errors);

@@ -88,6 +88,8 @@ const INFIXES: [&str; 6] = [
 pub(super) struct Unread {
     pub warning: Problem,
     pub is_misspelt: bool,
+    /// Whether it was meant as an ACL that keeps somebody out. Going on without it could leave the queue open.
+    pub drops_acl: bool,
 }
 
 enum Cause {
@@ -100,8 +102,12 @@ enum Cause {
 pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
     let all = keys.source.under(QUEUE_PREFIX);
     let unread = all.filter(|(key, value)| !value.is_empty() && !keys.read.contains(&full_key(key)));
-    let report = |(key, _): (&str, &str)| {
+    let report = |(key, value): (&str, &str)| {
         let cause = cause(tree, key)?;
+        let is_unset_acl =
+            |meant: &str| meant.contains(".acl_") && keys.source.untrimmed(&full_key(meant)).is_none();
+        let drops_acl =
+            value.trim() != "*" && matches!(&cause, Cause::Misspelt(meant) if is_unset_acl(meant));
         let why = match &cause {
             Cause::Misspelt(meant) => format!("; did you mean {}?", shown(&full_key(meant))),
             Cause::Other(why) => format!(": {why}"),
@@ -109,9 +115,13 @@ pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
         };
         let key = full_key(key);
         let warning = Problem::new(keys.source.origin(&key), format!("{} has no effect{why}", shown(&key)));
-        Some(Unread { warning, is_misspelt: matches!(cause, Cause::Misspelt(_)) })
+        Some(Unread { warning, is_misspelt: matches!(cause, Cause::Misspelt(_)), drops_acl })
     };
-    unread.take(MAX_EXAMINED).filter_map(report).take(MAX_PROBLEMS).collect()
+    let mut found: Vec<Unread> = unread.take(MAX_EXAMINED).filter_map(report).collect();
+    // The limit must not hide an ACL.
+    found.sort_by_key(|key| !key.drops_acl);
+    found.truncate(MAX_PROBLEMS);
+    found
 }
 
 fn queue_keys() -> impl Iterator<Item = &'static str> + Clone {

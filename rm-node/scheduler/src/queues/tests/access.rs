@@ -27,6 +27,23 @@ fn an_acl_splits_at_its_first_space() {
 }
 
 #[test]
+fn a_mistyped_key_or_flag_that_would_leave_a_queue_open_is_refused() {
+    let others: String = (0..200).map(|number| format!("a a{number}=1;")).collect();
+    for mistyped in
+        ["a acl_submit_application=ops", "a acl_administer_queues=~", "A acl_submit_applications=ops"]
+    {
+        assert_refused(&[T7, &others, mistyped], "did you mean yarn.scheduler.capacity.root.a.acl_");
+    }
+    for key in QueueSource::ACCESS_KEYS {
+        assert_refused(&[T7, &format!("! {key}=yes")], "true or false");
+    }
+    // These keep nobody out, or stand beside the real key.
+    for harmless in ["a acl_administer_queues=*", "a acl_submit_application=x acl_submit_applications=ops"] {
+        assert_eq!(tree(&[T7, harmless]).warnings().len(), 1, "{harmless}");
+    }
+}
+
+#[test]
 fn a_right_comes_from_the_queue_or_any_ancestor() {
     let team = "a acl_submit_applications=~team;  a.a1 acl_submit_applications=guest";
     let closed = tree(&[T2, ENFORCED, CLOSED, team]);
