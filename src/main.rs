@@ -148,12 +148,12 @@ enum Command {
     Am,
 
     /// Make a folder for a temporary cluster, and clean it up when standard input ends
-    #[command(name = "janitor", hide = true)]
+    #[command(hide = true)]
     Cleanup,
 }
 
 fn main() -> ExitCode {
-    nm_agent::keep_if_asked();
+    nm_agent::run_helper_if_asked();
     local::detach_if_asked();
     let CommandLine { conf, command } = CommandLine::parse();
     run_command(command, conf.as_deref()).unwrap_or_else(|error| {

@@ -74,13 +74,13 @@ pub enum Program {
     Heddle,
 }
 
-/// Runs an agent until it is told to stop. The program must call [`keep_if_asked`] before anything else.
+/// Runs an agent until it is told to stop. The program must call [`run_helper_if_asked`] before anything else.
 pub fn main(arguments: Arguments, program: Program) -> ExitCode {
-    daemon::logging::conclude(startup::run(arguments, program))
+    daemon::logging::log_exit(startup::run(arguments, program))
 }
 
 /// If an agent started this process as a keeper or a fetcher, serves as one and never returns.
-pub fn keep_if_asked() {
+pub fn run_helper_if_asked() {
     let mut arguments = std::env::args_os();
     match (arguments.next(), arguments.next()) {
         (Some(name), Some(exits)) if name == keeper::NAME => {

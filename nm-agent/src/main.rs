@@ -11,6 +11,6 @@ struct CommandLine {
 }
 
 fn main() -> ExitCode {
-    nm_agent::keep_if_asked();
+    nm_agent::run_helper_if_asked();
     nm_agent::main(CommandLine::parse().arguments, nm_agent::Program::Agent)
 }

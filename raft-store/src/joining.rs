@@ -66,7 +66,7 @@ impl Default for Joining {
 impl Joining {
     /// Sets whether members whose folders are all empty may start a new cluster without consent.
     /// The default is true.
-    pub fn allow_founding(&self, may_bootstrap: bool) {
+    pub fn allow_bootstrap(&self, may_bootstrap: bool) {
         self.permissions.send_modify(|permissions| permissions.may_bootstrap = may_bootstrap);
     }
 

@@ -71,7 +71,7 @@ pub fn main(arguments: Arguments, conf: Option<&Path>) -> ExitCode {
         report(panic);
         std::process::abort();
     }));
-    logging::conclude(start(&arguments, conf))
+    logging::log_exit(start(&arguments, conf))
 }
 
 /// Refuses a configuration folder with a value that would stop the resource manager `id`.

@@ -19,7 +19,7 @@ mod search;
 mod stats;
 mod workload;
 
-pub use limits::make_room;
+pub use limits::raise_connection_limits;
 pub use outcome::{Failover, Outcome, QueueOutcome, Sample, Waits};
 pub use run::{Observer, RunOptions, run};
 pub use workload::{ApplicationGroup, NodeGroup, Workload, is_simulated};

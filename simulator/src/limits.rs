@@ -9,7 +9,7 @@ const PORT_RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 
 /// Raises the limit on open files, for this process and the resource managers that it then starts, or says
 /// why so many nodes and masters cannot connect.
-pub fn make_room(nodes: usize, applications: usize) -> Result<()> {
+pub fn raise_connection_limits(nodes: usize, applications: usize) -> Result<()> {
     let needed = (nodes + applications + SPARE_CONNECTIONS) as u64;
     let maximum = getrlimit(Resource::Nofile).maximum;
     let allowed = maximum.unwrap_or(needed);

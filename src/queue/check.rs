@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use client::{Cluster, Unavailable};
-use model::records::{ApplicationEffect, Preview, Resources};
+use model::records::{ApplicationEffect, QueuePreview, Resources};
 use scheduler::queues::{Problem, QueueTree};
 use serde_json::json;
 
@@ -74,7 +74,7 @@ async fn live(proposed: QueueFile, cluster: &Cluster) -> Result<CheckResult> {
     if result.tree.is_none() {
         return Ok(result);
     }
-    match cluster.request::<Preview>("POST", "/api/v1/queues/check", Some(&proposed.source)).await {
+    match cluster.request::<QueuePreview>("POST", "/api/v1/queues/check", Some(&proposed.source)).await {
         Ok(preview) => {
             // Applying the file to the queues in force shows which queues would stay stopped.
             let refreshed = QueueTree::restore(&in_force).refresh(&proposed.source, |_| false);
@@ -112,7 +112,7 @@ fn texts(problems: &[Problem]) -> Vec<String> {
 impl CheckResult {
     fn of(proposed: &QueueFile) -> Self {
         let mut mistakes = Vec::new();
-        let parsed = QueueTree::parse_noting_slips(&proposed.source, &mut mistakes);
+        let parsed = QueueTree::parse_with_misspellings(&proposed.source, &mut mistakes);
         let mut warnings = texts(parsed.as_ref().map_or(&mistakes, |tree| tree.warnings()));
         warnings.extend_from_slice(&proposed.warnings);
         match parsed {

@@ -53,7 +53,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     let duration = duration.unwrap_or(if workload.is_finite() { FINITE_DURATION } else { DEFAULT_DURATION });
     ensure!(!duration.is_zero(), "--duration must be above 0");
     ensure!(kill_leader_at.is_none_or(|at| at < duration), "--kill-leader-at must be less than --duration");
-    simulator::make_room(workload.node_count(), workload.application_count())?;
+    simulator::raise_connection_limits(workload.node_count(), workload.application_count())?;
 
     let target = target.open(&workload, conf).await?;
     let leaves = target.leaves().await?;

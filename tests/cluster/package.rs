@@ -95,7 +95,7 @@ fn each_program_and_command_has_a_manual_page() {
     for page in ["heddle", "heddle-run", "heddle-app-why", "rm-node", "nm-agent", "am-client"] {
         assert_contains(&sandbox.read(&format!("pages/{page}.1")), &[&format!(".TH {page} 1"), "Example"]);
     }
-    assert_eq!(sandbox.read("pages/heddle-janitor.1"), "");
+    assert_eq!(sandbox.read("pages/heddle-cleanup.1"), "");
     sandbox.write("file", "");
     assert_contains(sandbox.heddle(&["man", "file"]).failed(), &["cannot write the manual pages into file"]);
 }

@@ -39,7 +39,7 @@ pub use paths::local_path;
 pub use resources::{amount, resource_types, resource_types_from};
 pub use scheme::{HTTP_POLICY, Scheme};
 use serde::{Deserialize, Serialize};
-pub use spelling::{MAX_SLIP, nearest};
+pub use spelling::{MAX_EDIT_DISTANCE, nearest};
 pub use xml::escape as escape_xml;
 
 /// The files of a configuration folder, lowest layer first. The queue file lies above them all.

@@ -1,7 +1,7 @@
 //! Suggests the intended word for a misspelt one.
 
 /// The most edits that still count as a misspelling.
-pub const MAX_SLIP: usize = 3;
+pub const MAX_EDIT_DISTANCE: usize = 3;
 const MAX_WORD_BYTES: usize = 512;
 
 /// Returns the candidate that is closest to `word`, if any is close enough. Letter case is ignored.
@@ -9,7 +9,7 @@ pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T
     if word.len() > MAX_WORD_BYTES {
         return None;
     }
-    let allowed = (word.len() / 4).clamp(1, MAX_SLIP);
+    let allowed = (word.len() / 4).clamp(1, MAX_EDIT_DISTANCE);
     let word = word.to_lowercase();
     let letters = Letters::of(&word);
     let distance = |candidate: &str| {

@@ -21,7 +21,7 @@ pub struct Pace {
 
 impl Pace {
     /// The pace of a small cluster, whose nodes report every event at once.
-    pub fn unhurried(interval: Duration) -> Self {
+    pub fn without_gap(interval: Duration) -> Self {
         Self { interval, gap: Duration::ZERO }
     }
 

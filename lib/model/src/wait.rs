@@ -110,7 +110,7 @@ impl Wait {
     }
 
     #[must_use]
-    pub fn crowded(self, running: &BTreeSet<ApplicationId>, allowed: Option<u64>) -> Self {
+    pub fn with_application_count(self, running: &BTreeSet<ApplicationId>, allowed: Option<u64>) -> Self {
         Self {
             allowed: allowed.map(Figure::Applications),
             used: Some(Figure::Applications(running.len() as u64)),

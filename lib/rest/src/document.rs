@@ -167,7 +167,7 @@ impl Document {
     }
 
     /// Builds and writes a long document on another thread, so that other requests need not wait for it.
-    pub async fn apart(
+    pub async fn render_in_background(
         request: &HttpRequest,
         build: impl FnOnce() -> Self + Send + 'static,
     ) -> Result<HttpResponse, Failure> {

@@ -81,7 +81,7 @@ async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceR
 }
 
 /// Refuses a request before it reaches a route, in the error format that its path uses.
-pub fn turn_away(request: ServiceRequest, failure: Failure) -> ServiceResponse {
+pub fn refuse_request(request: ServiceRequest, failure: Failure) -> ServiceResponse {
     let mut response = HttpResponse::build(failure.status_code());
     if failure.is_unauthenticated() {
         response.insert_header((WWW_AUTHENTICATE, "Bearer realm=\"Heddle\""));

@@ -50,7 +50,7 @@ impl WebPort {
 
     /// Allows cross-origin requests for which the function returns true.
     #[must_use]
-    pub fn welcoming(self, allows_cross_origin: fn(&ServiceRequest) -> bool) -> Self {
+    pub fn with_cross_origin(self, allows_cross_origin: fn(&ServiceRequest) -> bool) -> Self {
         Self { allows_cross_origin, ..self }
     }
 

@@ -14,7 +14,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const RM_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Downloader {
@@ -35,7 +35,7 @@ impl Downloader {
             let hello = Hello::Download { application, offset, length };
             if let Some((_sender, mut receiver)) = self.find(&hello).await? {
                 while length > 0
-                    && let Ok(Ok(part)) = timeout(PATIENCE, receiver.receive::<Bytes>()).await
+                    && let Ok(Ok(part)) = timeout(RM_TIMEOUT, receiver.receive::<Bytes>()).await
                 {
                     if output.write_all(&part).await.is_err() {
                         return Ok(());
@@ -60,7 +60,7 @@ impl Downloader {
         };
         let managers = self.managers.borrow().clone().into_iter();
         let mut answers: FuturesUnordered<_> =
-            managers.map(|manager| timeout(PATIENCE, ask(manager.tracker))).collect();
+            managers.map(|manager| timeout(RM_TIMEOUT, ask(manager.tracker))).collect();
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(Ok((DownloadAnswer::Here, sender, receiver))) => return Ok(Some((sender, receiver))),

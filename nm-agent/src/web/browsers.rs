@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::WebState;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const RM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// If no RM can be reached, the browser gets what any other client would.
 pub(super) async fn redirect(
@@ -53,5 +53,5 @@ async fn live_manager(state: &WebState) -> Option<String> {
     if probes.is_empty() {
         return None;
     }
-    Some(timeout(PATIENCE, select_ok(probes)).await.ok()?.ok()?.0)
+    Some(timeout(RM_TIMEOUT, select_ok(probes)).await.ok()?.ok()?.0)
 }

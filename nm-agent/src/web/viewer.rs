@@ -24,7 +24,7 @@ use super::WebState;
 
 /// The paths that need no token. They show only whether this agent is up, which release it runs, and what its API is.
 const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
-const PATIENCE: Duration = Duration::from_secs(3);
+const RM_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often the token behind an open stream is checked again.
 const RECHECK: Duration = Duration::from_secs(3);
 
@@ -38,7 +38,7 @@ pub(super) async fn require_token(
         || PUBLIC.contains(&request.path())
         || (settings.has_public_metrics && request.path() == "/metrics");
     if !is_open && let Err(failure) = check_token(request.request()).await {
-        return Ok(rest::turn_away(request, failure));
+        return Ok(rest::refuse_request(request, failure));
     }
     Ok(next.call(request).await?.map_into_boxed_body())
 }
@@ -81,9 +81,9 @@ impl Viewer {
         };
         let options = ClientOptions {
             protection: state.settings.protection.clone(),
-            connect_timeout: PATIENCE,
-            call_timeout: 2 * PATIENCE,
-            patience: PATIENCE,
+            connect_timeout: RM_TIMEOUT,
+            call_timeout: 2 * RM_TIMEOUT,
+            patience: RM_TIMEOUT,
         };
         let viewer =
             Self { manager: identity.map(|identity| Client::new(addresses(state), identity, options)) };

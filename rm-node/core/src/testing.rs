@@ -40,7 +40,7 @@ pub(crate) fn submission(id: ApplicationId) -> Submission {
 pub(crate) fn accepted(submission: Submission, max_attempts: u32) -> Arc<AcceptedSubmission> {
     let mut scheduler = Scheduler::rebuild(SchedulerState::default(), Policy::with(&[]).timers(), at(0));
     scheduler.configure(queues()).unwrap();
-    let admission = scheduler.vet(&submission, &user()).unwrap();
+    let admission = scheduler.check_submission(&submission, &user()).unwrap();
     Arc::new(AcceptedSubmission { submission, admission, submitted: at(0).wall, max_attempts })
 }
 

@@ -61,7 +61,7 @@ pub(crate) async fn serve_during<T>(
     if is_new_cluster == Some(true) {
         return Ok((start.await, None));
     }
-    joining.allow_founding(false);
+    joining.allow_bootstrap(false);
     let mut start = std::pin::pin!(start);
     let mut wait_reason = joining.wait_reason();
     tokio::select! {
@@ -114,7 +114,7 @@ async fn listen_to_agents(
                 Err(_) => sleep(LISTENING_TIME / 20).await,
             },
         }
-        settings.replication.joining.allow_founding(has_listened && !had_cluster.load(Ordering::Relaxed));
+        settings.replication.joining.allow_bootstrap(has_listened && !had_cluster.load(Ordering::Relaxed));
     }
 }
 

@@ -294,7 +294,7 @@ mod tests {
         scheduler.configure(queues()).unwrap();
         let mut submission = submission(APPLICATION);
         submission.master_launch.acls.view = Some("viewer".to_owned());
-        let admission = scheduler.vet(&submission, &user()).unwrap();
+        let admission = scheduler.check_submission(&submission, &user()).unwrap();
         let accepted = AcceptedSubmission { submission, admission, submitted: at(0).wall, max_attempts: 1 };
         ApplicationRecord::new(Arc::new(accepted))
     }

@@ -43,7 +43,7 @@ struct CleanupProcess {
 
 impl CleanupProcess {
     fn spawn() -> Result<(Self, Folder)> {
-        let process = detached()?.arg("janitor").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let process = detached()?.arg("cleanup").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut cleanup = Self { process, daemons: Vec::new() };
         let mut path = String::new();
         BufReader::new(cleanup.process.stdout.take().context("no pipe")?).read_line(&mut path)?;

@@ -112,7 +112,7 @@ pub struct Cluster {
     /// What `heddle up --dir` was given.
     pub dir: String,
     /// Removes the cluster when its standard input ends, so also if the tests are killed.
-    janitor: Child,
+    cleanup: Child,
     sandbox: Sandbox,
 }
 
@@ -155,14 +155,14 @@ impl Cluster {
     /// A folder for a cluster that the test starts by itself.
     pub fn empty() -> Self {
         let mut command = Command::new(HEDDLE);
-        command.arg("janitor").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut janitor = command.spawn().unwrap();
-        let dir = BufReader::new(janitor.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        command.arg("cleanup").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut cleanup = command.spawn().unwrap();
+        let dir = BufReader::new(cleanup.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let mut sandbox = Sandbox::default();
         sandbox.set_variable("YARN_CONF_DIR", Path::new(&dir).join("conf"));
         // Clusters that share this folder leave each other's ports alone while they are stopped.
         sandbox.set_variable("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR").into());
-        Self { dir, janitor, sandbox }
+        Self { dir, cleanup, sandbox }
     }
 
     /// The configuration folder.
@@ -293,8 +293,8 @@ impl Drop for Cluster {
         if std::thread::panicking() {
             self.print_logs();
         }
-        // `wait` first closes the janitor's standard input.
-        let is_removed = self.janitor.wait().is_ok_and(|status| status.success());
+        // `wait` first closes the process's standard input.
+        let is_removed = self.cleanup.wait().is_ok_and(|status| status.success());
         assert!(is_removed || std::thread::panicking(), "the cluster in {} was not removed", self.dir);
     }
 }

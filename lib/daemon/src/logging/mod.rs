@@ -141,7 +141,7 @@ fn subscribe(is_json: bool, configured: Targets, writer: BoxMakeWriter, has_colo
 
 /// Turns a daemon's outcome into its exit status. An error is written to standard error and to the
 /// log, but only once if those are the same file.
-pub fn conclude(outcome: Result<(), impl Display>) -> ExitCode {
+pub fn log_exit(outcome: Result<(), impl Display>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if !log_fatal(&format_args!("{error:#}")) {
         let _ = writeln!(io::stderr(), "error: {error:#}");

@@ -57,7 +57,8 @@ pub struct UserReport {
 
 /// What a new queue configuration would do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Preview {
+#[schema(as = Preview)]
+pub struct QueuePreview {
     pub warnings: Vec<String>,
     /// Only the applications for which something changes.
     pub applications: Vec<ApplicationEffect>,

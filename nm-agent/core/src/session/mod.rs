@@ -375,7 +375,7 @@ impl NodeSession {
         }
         match order {
             Order::Welcome { keys, heartbeat_ms, cluster_timestamp, managers: members } => {
-                leader.pacer.follow(Pace::unhurried(Duration::from_millis(heartbeat_ms.into())), now);
+                leader.pacer.follow(Pace::without_gap(Duration::from_millis(heartbeat_ms.into())), now);
                 self.has_joined = true;
                 let ids = members.iter().map(|member| member.id.as_str());
                 if !members.is_empty() && ids.clone().ne(self.managers.iter().map(|id| &**id)) {

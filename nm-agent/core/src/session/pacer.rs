@@ -21,7 +21,7 @@ pub(super) struct Pacer {
 impl Pacer {
     /// The first heartbeat is due at once.
     pub(super) fn new(now: Instant) -> Self {
-        Self { pace: Pace::unhurried(Duration::from_secs(1)), next_heartbeat: now, gap_ends: now }
+        Self { pace: Pace::without_gap(Duration::from_secs(1)), next_heartbeat: now, gap_ends: now }
     }
 
     pub(super) fn follow(&mut self, pace: Pace, now: Instant) {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use model::calls::{Allocate, ListReservations, ReplaceLabels, SubmitReservation, UpdateReservation};
 use model::link::ReportedContainer;
 use model::records::{
-    ApplicationId, ApplicationState, AttemptId, Completion, Container, NodeId, NodeLabel, NodeState, Preview,
-    QueueInfo, QueueReport, QueueShare, Reservation, ReservationId, Resources, Submission, Timestamp,
-    Utilization,
+    ApplicationId, ApplicationState, AttemptId, Completion, Container, NodeId, NodeLabel, NodeState,
+    QueueInfo, QueuePreview, QueueReport, QueueShare, Reservation, ReservationId, Resources, Submission,
+    Timestamp, Utilization,
 };
 use model::wait::Wait;
 use scheduler::queues::{QueueEdit, QueueSource};
@@ -107,7 +107,7 @@ pub enum SchedulerQuery {
     AllocationLimits(Option<String>, Responder<AllocationLimits>),
     MaximumLifetime(String, Responder<Option<Duration>>),
     /// What applying this queue configuration would do.
-    PreviewQueues(QueueSource, Responder<Preview>),
+    PreviewQueues(QueueSource, Responder<QueuePreview>),
     /// The valid queue configuration that this edit would give.
     PreviewQueueEdit(QueueEdit, Responder<QueueSource>),
     Reservations(ListReservations, User, Responder<Vec<Arc<Reservation>>>),

@@ -141,8 +141,10 @@ impl Cluster {
         self.last_application += 1;
         let id = ApplicationId::new(1, self.last_application);
         let submission = Submission { queue: format!("q{queue}"), unmanaged: true, ..Submission::new(id) };
-        let admission =
-            self.scheduler.vet(&submission, &User { name: user.into(), groups: Vec::new() }).unwrap();
+        let admission = self
+            .scheduler
+            .check_submission(&submission, &User { name: user.into(), groups: Vec::new() })
+            .unwrap();
         self.scheduler.add_application(&admission).unwrap();
         self.scheduler.start_attempt(id.attempt(1), &[]);
         self.run_pass();
@@ -163,7 +165,7 @@ impl Cluster {
         let deliveries = std::iter::repeat_with(|| self.scheduler.deliver(attempt).granted);
         let granted: Vec<_> = deliveries.take_while(|granted| !granted.is_empty()).flatten().collect();
         for &Container { id, ref node, ref size, version, execution, .. } in &granted {
-            self.scheduler.node_holds(
+            self.scheduler.reconcile_containers(
                 node,
                 &[ReportedContainer { id, version, size: size.clone(), execution }],
                 false,

@@ -21,7 +21,7 @@ const ATTEMPT_OVER: &str = "Container of a completed application";
 impl Scheduler {
     /// Checks a submission, and changes nothing. As in Hadoop, a submission is accepted even if its queue cannot take
     /// the application, and [`add_application`](Self::add_application) then fails it.
-    pub fn vet(&self, submission: &Submission, user: &User) -> Result<Admission, Refusal> {
+    pub fn check_submission(&self, submission: &Submission, user: &User) -> Result<Admission, Refusal> {
         admission::check_submission(self.view(), submission, user)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use config::Origin;
-use model::records::{ApplicationEffect, ApplicationId, Preview, Reservation, Resources};
+use model::records::{ApplicationEffect, ApplicationId, QueuePreview, Reservation, Resources};
 
 use super::Scheduler;
 use crate::index::View;
@@ -20,9 +20,9 @@ impl Scheduler {
 
     /// As [`configure`](Self::configure), for a manager that starts to lead. Like a restarted Hadoop manager, it may
     /// make changes that a refresh may not, such as lowering the maximum allocation.
-    pub fn restate(&mut self, source: &QueueSource) -> Result<Vec<Problem>, Vec<Problem>> {
+    pub fn configure_as_new_leader(&mut self, source: &QueueSource) -> Result<Vec<Problem>, Vec<Problem>> {
         let view = self.view();
-        let tree = view.tree().restate(source, |queue| view.holds_applications(queue))?;
+        let tree = view.tree().reload(source, |queue| view.holds_applications(queue))?;
         check_keeps_plans(view, &tree)?;
         Ok(self.install_if_new(tree))
     }
@@ -41,7 +41,7 @@ impl Scheduler {
     }
 
     /// Describes what [`configure`](Self::configure) would do.
-    pub fn preview(&self, source: &QueueSource) -> Result<Preview, Vec<Problem>> {
+    pub fn preview(&self, source: &QueueSource) -> Result<QueuePreview, Vec<Problem>> {
         let tree = self.refreshed_tree(source)?;
         let warnings = tree.warnings().iter().map(Problem::to_string).collect();
         let mut after = Self::with_index(self.index.with_tree(tree));
@@ -53,7 +53,7 @@ impl Scheduler {
                 applications.push(ApplicationEffect { id: *id, queue: record.leaf.path.clone(), changes });
             }
         }
-        Ok(Preview { warnings, applications })
+        Ok(QueuePreview { warnings, applications })
     }
 
     fn refreshed_tree(&self, source: &QueueSource) -> Result<QueueTree, Vec<Problem>> {

@@ -134,7 +134,7 @@ impl Scheduler {
 
     /// A node reports containers that it has. With `whole`, the report lists all of them. Only a container that the
     /// node has reported before can be lost, because any other may still be on its way to the node.
-    pub fn node_holds(&mut self, node: &NodeId, reported: &[ReportedContainer], whole: bool) {
+    pub fn reconcile_containers(&mut self, node: &NodeId, reported: &[ReportedContainer], whole: bool) {
         for report in reported {
             match self.allocation_on(node, report.id).cloned() {
                 Some(allocation) => self.confirm(&allocation, report, whole),

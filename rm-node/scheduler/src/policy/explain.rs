@@ -260,12 +260,12 @@ impl<'a> Subject<'a> {
                 wait.taken(&user_usage.masters, allowed, holders).set_by(master_key())
             }
             Limit::QueueParallelApplications => wait
-                .crowded(&applications.active, queue.max_parallel_apps)
+                .with_application_count(&applications.active, queue.max_parallel_apps)
                 .set_by(queue.key("max-parallel-apps")),
             Limit::UserParallelApplications => {
                 let allowed = view.settings().max_parallel_apps_of(user);
                 let key = format!("{QUEUE_PREFIX}user.{user}.max-parallel-apps");
-                wait.crowded(view.active_applications_of(user), allowed).set_by(key)
+                wait.with_application_count(view.active_applications_of(user), allowed).set_by(key)
             }
             Limit::UserLimit => {
                 let allowed = limits.user_limit(user);

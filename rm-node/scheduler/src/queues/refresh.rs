@@ -39,7 +39,7 @@ impl QueueTree {
     }
 
     /// Like [`roll_back`](Self::roll_back), but the faults that this tree already has are no reason to refuse.
-    pub fn restate(
+    pub fn reload(
         &self,
         source: &QueueSource,
         holds_applications: impl Fn(&Queue) -> bool,

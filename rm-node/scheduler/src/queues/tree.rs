@@ -37,12 +37,12 @@ impl QueueTree {
     /// Returns the tree, or every reason to refuse the source.
     pub fn parse(source: &QueueSource) -> Result<Self, Vec<Problem>> {
         let mut misspelt = Vec::new();
-        Self::parse_noting_slips(source, &mut misspelt).map_err(|errors| [errors, misspelt].concat())
+        Self::parse_with_misspellings(source, &mut misspelt).map_err(|errors| [errors, misspelt].concat())
     }
 
     /// As [`parse`](Self::parse). If the source is refused, its misspelt keys, which are often the cause, go in
     /// `misspelt`.
-    pub fn parse_noting_slips(
+    pub fn parse_with_misspellings(
         source: &QueueSource,
         misspelt: &mut Vec<Problem>,
     ) -> Result<Self, Vec<Problem>> {

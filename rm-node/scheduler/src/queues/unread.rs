@@ -1,6 +1,6 @@
 //! Keys that nothing read: why each has no effect, and what it may have been meant to be.
 
-use config::{MAX_SLIP, QUEUE_PREFIX, nearest};
+use config::{MAX_EDIT_DISTANCE, QUEUE_PREFIX, nearest};
 use model::text::shown;
 
 use super::plans::PLAN_KEYS;
@@ -141,7 +141,8 @@ fn cause(tree: &QueueTree, key: &str) -> Option<Cause> {
     let label = rest.split('.').nth(1).unwrap_or("");
     let infixes = INFIXES.map(|infix| infix.replace('*', label));
     let spellings = infixes.iter().flat_map(|infix| {
-        let could_be_meant = |setting: &&str| (infix.len() + setting.len()).abs_diff(rest.len()) <= MAX_SLIP;
+        let could_be_meant =
+            |setting: &&str| (infix.len() + setting.len()).abs_diff(rest.len()) <= MAX_EDIT_DISTANCE;
         queue_keys().filter(could_be_meant).map(move |setting| format!("{infix}{setting}"))
     });
     let user = rest.split_once('.').and_then(|(_, end)| end.rsplit_once('.'));

@@ -16,7 +16,7 @@ fn a_queue_that_cannot_take_an_application_fails_it_by_name() {
         ("d", "root.d already has 0 applications and may have 0, by its share"),
     ] {
         let submission = world.submission(queue);
-        let admission = world.scheduler.vet(&submission, &user("v")).unwrap();
+        let admission = world.scheduler.check_submission(&submission, &user("v")).unwrap();
         assert_says(&world.scheduler.add_application(&admission).unwrap_err(), phrase);
     }
 }
@@ -37,9 +37,9 @@ fn vetting_refuses_what_hadoop_refuses() {
         ),
         ("u", Submission { lifetime_seconds: Some(0), ..good.clone() }, RefusalKind::General),
     ] {
-        assert_eq!(world.scheduler.vet(&submission, &user(name)).unwrap_err().kind, kind);
+        assert_eq!(world.scheduler.check_submission(&submission, &user(name)).unwrap_err().kind, kind);
     }
-    assert_eq!(world.scheduler.vet(&good, &user("u")).unwrap().queue, "root.a");
+    assert_eq!(world.scheduler.check_submission(&good, &user("u")).unwrap().queue, "root.a");
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn lifetimes_and_priorities_are_defaulted_and_capped() {
         [((None, None), (50, 3)), ((Some(70), Some(5)), (70, 5)), ((Some(200), Some(11)), (100, 10))]
     {
         let submission = Submission { lifetime_seconds: asked.0, priority: asked.1, ..world.submission("a") };
-        let admission = world.scheduler.vet(&submission, &user("u")).unwrap();
+        let admission = world.scheduler.check_submission(&submission, &user("u")).unwrap();
         assert_eq!((admission.lifetime_seconds.unwrap(), admission.priority), given);
     }
 }
@@ -232,8 +232,10 @@ fn logged_queues_that_this_release_would_refuse_stay_in_force() {
     assert_eq!(world.ask(allowed, 8, gib(1)).len(), 2);
 
     // A new leader's own settings still apply, but no new fault gets in, and a refresh must mend the old ones.
-    world.step(|scheduler| scheduler.restate(&source(&[LOGGED, PRIORITIES]))).unwrap();
-    world.step(|scheduler| scheduler.restate(&source(&[LOGGED, "b priority=low"]))).unwrap_err();
+    world.step(|scheduler| scheduler.configure_as_new_leader(&source(&[LOGGED, PRIORITIES]))).unwrap();
+    world
+        .step(|scheduler| scheduler.configure_as_new_leader(&source(&[LOGGED, "b priority=low"])))
+        .unwrap_err();
     world.configure(&[LOGGED]).unwrap_err();
     world.configure(&[LOGGED, "b 65 maximum-applications=5;  p leaf-queue-template.priority=1"]).unwrap();
 }

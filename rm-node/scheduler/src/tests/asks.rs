@@ -217,7 +217,7 @@ fn an_unused_container_expires_and_a_started_one_can_only_be_lost() {
     let app = world.submit("u", "a");
     let granted = world.ask(app, 3, gib(1));
     world.report(&granted[0]);
-    world.step(|scheduler| scheduler.node_holds(&node("h1"), &[], true));
+    world.step(|scheduler| scheduler.reconcile_containers(&node("h1"), &[], true));
     assert_eq!(world.ended().iter().map(|end| end.id).collect::<Vec<_>>(), [granted[0].id]);
 
     world.report(&granted[1]);

@@ -190,7 +190,8 @@ impl World {
     }
 
     fn try_submit(&mut self, name: &str, submission: &Submission) -> Result<AttemptId, String> {
-        let admission = self.scheduler.vet(submission, &user(name)).map_err(|refusal| refusal.message)?;
+        let admission =
+            self.scheduler.check_submission(submission, &user(name)).map_err(|refusal| refusal.message)?;
         let attempt = submission.id.attempt(1);
         self.step(|scheduler| {
             scheduler.add_application(&admission)?;
@@ -252,7 +253,11 @@ impl World {
     fn report(&mut self, container: &Container) {
         let Container { id, version, size, execution, node, .. } = container.clone();
         self.step(|scheduler| {
-            scheduler.node_holds(&node, &[ReportedContainer { id, version, size, execution }], false)
+            scheduler.reconcile_containers(
+                &node,
+                &[ReportedContainer { id, version, size, execution }],
+                false,
+            )
         });
     }
 

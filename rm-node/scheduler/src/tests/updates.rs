@@ -178,7 +178,7 @@ fn a_decrease_that_the_node_missed_is_sent_again() {
     world.update(&old, UpdateKind::Decrease, Some(gib(1)));
     world.fail_over();
     let held = ReportedContainer { id: old.id, version: 0, size: old.size, execution: old.execution };
-    world.step(|scheduler| scheduler.node_holds(&old.node, &[held], true));
+    world.step(|scheduler| scheduler.reconcile_containers(&old.node, &[held], true));
     assert_eq!(world.pushed(), [1, 1]);
 }
 

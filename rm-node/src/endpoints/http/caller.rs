@@ -83,7 +83,7 @@ pub(super) async fn require_token(
         || PUBLIC.contains(&request.path())
         || (settings.access.has_public_metrics && request.path() == "/metrics");
     if !is_open && let Err(failure) = HttpCaller::of(request.request()).await {
-        return Ok(rest::turn_away(request, failure));
+        return Ok(rest::refuse_request(request, failure));
     }
     Ok(next.call(request).await?.map_into_boxed_body())
 }

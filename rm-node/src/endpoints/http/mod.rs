@@ -29,7 +29,8 @@ pub(super) fn serve(
     console: Console,
 ) -> io::Result<impl Future<Output = ()> + Send> {
     let port = service.settings.web_port.clone();
-    let port = port.welcoming(|request| proxy::has_ticket(request) || console::is_from_a_console(request));
+    let port =
+        port.with_cross_origin(|request| proxy::has_ticket(request) || console::is_from_a_console(request));
     let console = Data::new(console);
     let limiter = Data::new(proxy::Limiter::default());
     let service = Data::from(service);

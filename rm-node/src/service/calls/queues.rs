@@ -9,7 +9,7 @@ use hadoop::rpc::Caller;
 use model::api::{Queues, QueuesChanged};
 use model::calls;
 use model::calls::{GetApplications, GetQueueInfo, ListScope};
-use model::records::{ApplicationId, ApplicationState, Preview, QueueInfo, Refusal};
+use model::records::{ApplicationId, ApplicationState, QueueInfo, QueuePreview, Refusal};
 use model::wait::Wait;
 use rm_core::events::{QueueOverview, SchedulerCommand, SchedulerQuery};
 use rm_core::state::ClusterState;
@@ -34,7 +34,7 @@ calls! {
 
     "applyQueues": pub(crate) struct ApplyQueues { pub(crate) source: Arc<QueueSource> } -> QueuesChanged;
 
-    "checkQueues": pub(crate) struct CheckQueues { pub(crate) source: Arc<QueueSource> } -> Preview;
+    "checkQueues": pub(crate) struct CheckQueues { pub(crate) source: Arc<QueueSource> } -> QueuePreview;
 
     /// If `from` is given, the call rolls back only while that version is in force.
     #[derive(utoipa::IntoParams)]
@@ -111,7 +111,7 @@ impl Serve for ListQueues {
 impl Serve for CheckQueues {
     const IS_FOR_ADMINS: bool = true;
 
-    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Preview, Refusal> {
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<QueuePreview, Refusal> {
         let source = self.source.with_site_of(&site_in_force(leader));
         leader.ask(|reply| SchedulerQuery::PreviewQueues(source, reply)).await
     }

@@ -46,7 +46,7 @@ impl Scheduling {
     }
 
     fn configure(&mut self, source: &QueueSource) {
-        match self.scheduler.restate(source) {
+        match self.scheduler.configure_as_new_leader(source) {
             Ok(warnings) => requests::log_warnings(&warnings),
             Err(problems) => {
                 let problems = queues::describe(&problems);
@@ -109,7 +109,7 @@ impl Scheduling {
                 for completion in completed {
                     self.scheduler.finish(&id, completion);
                 }
-                self.scheduler.node_holds(&id, &containers, true);
+                self.scheduler.reconcile_containers(&id, &containers, true);
             }
         }
     }
@@ -176,7 +176,7 @@ impl Machine for Scheduling {
         match event {
             SchedulerEvent::Configure(source) => self.configure(&source),
             SchedulerEvent::Submit { submission, user, reply } => {
-                let verdict = self.scheduler.vet(&submission, &user);
+                let verdict = self.scheduler.check_submission(&submission, &user);
                 let submit = ApplicationRegistryEvent::Submit { submission, verdict, reply };
                 step.send(Message::ApplicationRegistry(submit));
             }

@@ -48,7 +48,9 @@ impl PendingReports {
         self.0.sort_by_cached_key(|(_, news)| news.container());
         for (node, news) in std::mem::take(&mut self.0) {
             match news {
-                ContainerNews::Present(container) => scheduler.node_holds(&node, &[container], false),
+                ContainerNews::Present(container) => {
+                    scheduler.reconcile_containers(&node, &[container], false)
+                }
                 ContainerNews::Completed(completion) => scheduler.finish(&node, completion),
             }
         }

@@ -110,7 +110,7 @@ impl Cluster {
         let id = ApplicationId::new(7, self.applications);
         let submission =
             Submission { unmanaged: true, queue: queue.into(), reservation, ..Submission::new(id) };
-        self.scheduler.add_application(&self.scheduler.vet(&submission, &ann()).unwrap())?;
+        self.scheduler.add_application(&self.scheduler.check_submission(&submission, &ann()).unwrap())?;
         self.scheduler.start_attempt(id.attempt(1), &[]);
         let asks = vec![Ask::anywhere(1, Resources::new(1024, 1), count)];
         self.scheduler.change(id.attempt(1), &Allocate { asks, ..Allocate::default() }).unwrap();

@@ -19,7 +19,7 @@ pub(super) async fn list(caller: HttpCaller, params: Params, request: HttpReques
     let call = ListApplications { filter: filter(&params)?, final_statuses: params.list("finalStatus")? };
     let found = caller.call(call).await?;
     let now = wall_clock();
-    Document::apart(&request, move || {
+    Document::render_in_background(&request, move || {
         let each = found.iter().map(|application| describe(application, &left_out, now));
         Document::wrapped("apps", object! { "app": Value::list(each) })
     })

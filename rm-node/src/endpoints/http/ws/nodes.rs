@@ -15,7 +15,7 @@ pub(super) async fn list(caller: HttpCaller, params: Params, request: HttpReques
     let nodes = caller.call(GetNodes { states: params.list("states")? }).await?;
     let build =
         move || Document::wrapped("nodes", object! { "node": Value::list(nodes.iter().map(describe)) });
-    Document::apart(&request, build).await
+    Document::render_in_background(&request, build).await
 }
 
 pub(super) async fn show(caller: HttpCaller, id: Path<String>) -> Reply {
