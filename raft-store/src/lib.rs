@@ -34,7 +34,7 @@ pub use config::{Compaction, Config, MemberId, Timing};
 pub use error::{HandOverError, LeadershipLost, MembershipError, StartError};
 pub use joining::{Joining, LostFolders, RecoveryConsent, WaitReason};
 pub use leadership::{Leadership, MAX_ENTRY_BYTES};
-pub use peer::transport::{Listener, Socket, Tcp, Transport};
+pub use peer::transport::{Listener, Socket, Transport};
 pub use replica::Replica;
 pub use status::{FollowerProgress, Member, Progress, Role, View};
 pub use storage::machine::StateMachine;

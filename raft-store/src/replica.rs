@@ -11,7 +11,7 @@ use crate::node::{Node, membership};
 use crate::storage::folder;
 use crate::{
     Config, HandOverError, Leadership, MemberId, MembershipError, Progress, RecoveryConsent, StartError,
-    StateMachine, Tcp, Transport, View, discovery,
+    StateMachine, Transport, View, discovery,
 };
 
 /// One member of a cluster. Dropping the last clone stops it.
@@ -31,12 +31,7 @@ impl Replica {
     /// Opens the folder, binds the peer socket, and runs Raft on a thread of its own. If the folder
     /// is empty, it first waits for the other members. Then it starts a new cluster of
     /// `config.members`, or joins their cluster.
-    pub async fn start(config: Config, machine: Box<dyn StateMachine>) -> Result<Self, StartError> {
-        Self::start_with(config, machine, Arc::new(Tcp)).await
-    }
-
-    /// Like [`start`](Self::start), with other sockets.
-    pub async fn start_with(
+    pub async fn start(
         config: Config,
         machine: Box<dyn StateMachine>,
         transport: Arc<dyn Transport>,
@@ -52,7 +47,7 @@ impl Replica {
         outcome.await.map_err(|_| StartError::Raft("its thread panicked".to_owned()))?
     }
 
-    /// Like [`start_with`](Self::start_with), but runs on the caller's runtime. If a task there
+    /// Like [`start`](Self::start), but runs on the caller's runtime. If a task there
     /// blocks for longer than the lease, this member loses the leadership.
     pub async fn start_on_this_runtime(
         config: Config,

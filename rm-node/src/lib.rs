@@ -119,7 +119,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let copy = ReplicatedState::new(move |state, decision| recorder.observe(state, decision));
     let applied = copy.applied();
     let start =
-        Replica::start_with(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
+        Replica::start(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
     let (replica, early_ports) = tokio::select! {
         started = endpoints::empty_folder::serve_during(&settings, start) => started?,
         () = &mut stop_requested => return Ok(()),

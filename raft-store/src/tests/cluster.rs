@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
 
+use super::tcp::Tcp;
 use crate::records::MemberIdentity;
 use crate::storage::folder;
 use crate::*;
@@ -167,7 +168,7 @@ impl Cluster {
                 let transport = Cuttable { from: self.members[id].clone(), cuts: cuts.subscribe() };
                 Replica::start_on_this_runtime(config, machine, Arc::new(transport)).await
             }
-            None => Replica::start(config, machine).await,
+            None => Replica::start(config, machine, Arc::new(Tcp)).await,
         };
         (id.to_owned(), (replica.unwrap(), journal))
     }

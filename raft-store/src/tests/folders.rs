@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use openraft::storage::RaftLogReader;
 use schema::Format;
 
 use super::cluster::{Cluster, Journal, NEW_ENTRY, until};
+use super::tcp::Tcp;
 use crate::peer::messages::{DiscoveryReply, PeerHello, PeerReply, PeerRequest};
 use crate::records::{Floor, MemberIdentity, StoredEntry};
 use crate::storage::folder;
@@ -33,7 +35,8 @@ fn log_files(dir: &Path) -> Vec<PathBuf> {
 /// Starts a member that must be refused, and must change nothing.
 async fn refusal(config: Config) -> StartError {
     let before = contents(&config.dir);
-    let error = Replica::start(config.clone(), Box::new(Journal::default())).await.err().expect("a refusal");
+    let started = Replica::start(config.clone(), Box::new(Journal::default()), Arc::new(Tcp)).await;
+    let error = started.err().expect("a refusal");
     assert!(contents(&config.dir) == before, "the folder changed after: {error}");
     error
 }
@@ -290,7 +293,6 @@ async fn bad_settings_are_refused_with_the_cause() {
     for (config, cause) in [
         (Config { id: "rm9".to_owned(), ..cluster.config("rm1") }, "\"rm9\" is not one of the members (rm1)"),
         (slow_heartbeat, "the heartbeat (500ms)"),
-        (at("0.0.0.0:0".to_owned()), "use a loopback address"),
         (at(taken.local_addr().unwrap().to_string()), "in use"),
     ] {
         let error = refusal(config).await.to_string();

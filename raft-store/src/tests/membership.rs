@@ -4,13 +4,14 @@ use std::time::Duration;
 use openraft::storage::RaftLogStorageExt;
 
 use super::cluster::{Cluster, Journal, soon, until};
+use super::tcp::Tcp;
 use crate::peer::client::Dialer;
 use crate::peer::messages::{AppendEntries, PeerReply, PeerRequest, RequestVote};
 use crate::records::{Floor, LogPosition, MemberIdentity, Membership, StoredEntry, StoredPayload, Vote};
 use crate::storage::folder;
 use crate::storage::log::LogStore;
 use crate::types::{Name, RaftMembership};
-use crate::{MembershipError, Replica, Tcp};
+use crate::{MembershipError, Replica};
 
 /// Asks each leader in turn, as a client would on a machine so loaded that they change.
 async fn change(
@@ -110,7 +111,7 @@ async fn a_member_that_lost_its_disk_does_not_contradict_its_forgotten_votes() {
     for id in ["rm2", "rm3"] {
         let mut config = cluster.config(id);
         config.timing.election_max = Duration::from_secs(3000);
-        others.push(Replica::start(config, Box::new(Journal::default())).await.unwrap());
+        others.push(Replica::start(config, Box::new(Journal::default()), Arc::new(Tcp)).await.unwrap());
     }
     let identity =
         Arc::new(MemberIdentity { member: "rm2".to_owned(), initial_members: cluster.members.clone() });
@@ -162,7 +163,7 @@ async fn a_term_that_only_a_removed_member_has_seen_does_not_shut_out_one_that_l
     // Discovery finds this floor if rm3 campaigned while it was cut off.
     let floor = Floor { term: 99, last: None };
     let identity = MemberIdentity { member: "rm2".to_owned(), initial_members: cluster.members.clone() };
-    let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default())).unwrap();
+    let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default()), Arc::new(Tcp)).unwrap();
     let released = folder.released.clone();
     drop(folder.open(&identity, floor, None).unwrap());
     released.cancelled().await;
@@ -186,7 +187,7 @@ async fn a_leader_undoes_its_own_half_done_removal_and_stays_a_voter() {
     };
     for id in cluster.members.keys() {
         let identity = MemberIdentity { member: id.clone(), initial_members: cluster.members.clone() };
-        let folder = folder::check(&cluster.config(id), Box::new(Journal::default())).unwrap();
+        let folder = folder::check(&cluster.config(id), Box::new(Journal::default()), Arc::new(Tcp)).unwrap();
         let released = folder.released.clone();
         let (log, _) = folder.open(&identity, Floor::default(), None).unwrap();
         LogStore::new(log).blocking_append([half_done.clone().into()]).await.unwrap();

@@ -6,3 +6,4 @@ mod membership;
 mod peers;
 mod replication;
 mod storage_suite;
+mod tcp;

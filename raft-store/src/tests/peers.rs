@@ -7,12 +7,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::cluster::{Cluster, soon};
+use super::tcp::Tcp;
+use crate::Transport;
 use crate::discovery::find_origin;
 use crate::peer::client::{Client, Dialer};
 use crate::peer::messages::{AppendEntries, LeaderHeartbeat, PeerReply, PeerRequest, RequestVote};
 use crate::records::{LogPosition, MemberIdentity, Membership, StoredEntry, StoredPayload, Vote};
 use crate::types::{Command, Name};
-use crate::{Tcp, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -89,7 +90,8 @@ async fn a_lease_blocks_every_vote_but_a_successors_even_after_a_restart() {
     let cluster = Cluster::new(3);
     let mut config = cluster.config("rm1");
     config.timing.election_max = Duration::from_secs(3000);
-    let start = || crate::Replica::start(config.clone(), Box::new(super::cluster::Journal::default()));
+    let start =
+        || crate::Replica::start(config.clone(), Box::new(super::cluster::Journal::default()), Arc::new(Tcp));
     let mut client = client(&cluster, "rm1", &cluster);
     let mut call = async |request| client.call(&request, TIMEOUT).await.unwrap();
     let candidate = Name::new("rm3");

@@ -4,7 +4,7 @@ mod access;
 mod founding_cutoff;
 mod groups;
 mod nodes;
-mod peers;
+pub(crate) mod peers;
 mod preprocessor;
 mod profiles;
 mod submissions;

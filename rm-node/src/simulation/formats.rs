@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
 use hadoop::rpc::Method;
+use hadoop::security::Security;
 use model::calls::*;
 use model::link::{DownloadAnswer, Hello, Order, Report};
 use model::records::*;
@@ -25,6 +27,7 @@ use super::run::{add_agents_and_clients, new_sim};
 use super::{calls, checker};
 use crate::replica::ReplicatedState;
 use crate::service::Upload;
+use crate::settings::peers::Peers;
 
 const HOUR_MS: i64 = 3_600_000;
 const REMEMBERED: usize = 5;
@@ -184,7 +187,8 @@ fn open(dir: &Path) -> ClusterState {
             format_of,
             joining: Default::default(),
         };
-        let replica = Replica::start(config, Box::new(copy)).await.unwrap();
+        let peers = Peers { security: Security::Local, bind_host: None };
+        let replica = Replica::start(config, Box::new(copy), Arc::new(peers)).await.unwrap();
         tokio::select! {
             _ = replica.leadership() => replica.shutdown().await,
             reason = replica.failed() => panic!("{reason}"),
