@@ -23,7 +23,6 @@ pub enum ApplicationEvent {
         diagnostics: Arc<str>,
     },
     AttemptFailed(AttemptFailure),
-    AttemptKilled,
     /// Only a client's kill has a reply, which says whether the application had already ended.
     Kill {
         text: Option<String>,
@@ -97,7 +96,22 @@ impl ApplicationEvent {
             }
             Self::SetDeadline { reply, .. } => step.reply(reply, Err(application_not_found(id))),
             Self::RanOn(node, _) => step.send(Message::Node(node, NodeEvent::CleanUp(id))),
-            _ => {}
+            Self::Kill { reply: None, .. }
+            | Self::Start
+            | Self::Accepted
+            | Self::Rejected(_)
+            | Self::MasterLaunched
+            | Self::AttemptRegistered
+            | Self::AttemptFinishing(_)
+            | Self::AttemptFinished { .. }
+            | Self::AttemptFailed(_)
+            | Self::Happened(..)
+            | Self::NodesChanged(_)
+            | Self::NodeKeysRolled
+            | Self::ContainersEnded(_)
+            | Self::Undelivered(..)
+            | Self::Settled(_)
+            | Self::Wake => {}
         }
     }
 }

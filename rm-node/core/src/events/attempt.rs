@@ -58,7 +58,18 @@ impl AttemptEvent {
                 let undelivered = ApplicationEvent::Undelivered(id, completions);
                 step.send(Message::Application(id.application, undelivered));
             }
-            _ => {}
+            Self::Start { .. }
+            | Self::Scheduled
+            | Self::MasterGranted(_)
+            | Self::MasterStarted
+            | Self::MasterEnded(_)
+            | Self::Delivered(_)
+            | Self::Ready
+            | Self::NodesChanged(_)
+            | Self::NodeKeysRolled
+            | Self::Kill
+            | Self::Resume
+            | Self::Wake => {}
         }
     }
 }

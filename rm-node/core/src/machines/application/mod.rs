@@ -282,7 +282,6 @@ impl Machine for Application {
                 | ApplicationEvent::AttemptFinishing(_)
                 | ApplicationEvent::AttemptFinished { .. }
                 | ApplicationEvent::AttemptFailed(_)
-                | ApplicationEvent::AttemptKilled
                 | ApplicationEvent::Happened(..)
                 | ApplicationEvent::RanOn(..)
                 | ApplicationEvent::NodesChanged(_)

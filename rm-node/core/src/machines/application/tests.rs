@@ -283,7 +283,7 @@ fn lc_12_kill_when_finished() {
 #[test]
 fn lc_13_killed_is_final() {
     let mut subject = Subject::new().running().killed();
-    for event in [finished(""), failed(""), ApplicationEvent::AttemptKilled, kill()] {
+    for event in [finished(""), failed(""), kill()] {
         subject = subject.on(event, ApplicationPhase::Killed);
         subject.has_ended_as(FinalStatus::Killed);
     }

@@ -126,7 +126,8 @@ impl Attempt {
     fn finished(&mut self, step: &mut Step) {
         let outcome = self.record.outcome;
         let diagnostics = self.record.diagnostics.clone();
-        self.end(AttemptState::Finished, ApplicationEvent::AttemptFinished { outcome, diagnostics }, step);
+        let report = ApplicationEvent::AttemptFinished { outcome, diagnostics };
+        self.end(AttemptState::Finished, Some(report), step);
     }
 
     fn fail(&mut self, text: &str, cause: Option<&Completion>, step: &mut Step) {
@@ -134,14 +135,16 @@ impl Attempt {
         let exit =
             cause.zip(self.record.master.as_ref()).map(|(end, master)| (end.exit, master.node.host.clone()));
         let failure = AttemptFailure { diagnostics: self.record.diagnostics.clone(), exit };
-        self.end(AttemptState::Failed, ApplicationEvent::AttemptFailed(failure), step);
+        self.end(AttemptState::Failed, Some(ApplicationEvent::AttemptFailed(failure)), step);
     }
 
-    fn end(&mut self, state: AttemptState, report: ApplicationEvent, step: &mut Step) {
+    fn end(&mut self, state: AttemptState, report: Option<ApplicationEvent>, step: &mut Step) {
         let undelivered: Vec<_> = self.record.completions.iter().cloned().collect();
         self.enter(state, step);
         self.drop_pending(step);
-        self.tell_application(report, step);
+        if let Some(report) = report {
+            self.tell_application(report, step);
+        }
         if !undelivered.is_empty() {
             self.tell_application(ApplicationEvent::Undelivered(self.id, undelivered), step);
         }
@@ -273,7 +276,8 @@ impl Machine for Attempt {
                 self.fail("Attempt failed by user.", None, step);
                 step.reply(reply, Ok(()));
             }
-            (_, AttemptEvent::Kill) => self.end(Killed, ApplicationEvent::AttemptKilled, step),
+            // The application has sent the kill, so it needs no report.
+            (_, AttemptEvent::Kill) => self.end(Killed, None, step),
             (_, AttemptEvent::Wake) => self.wake(step),
 
             // These no longer apply. For example, an AM can register before its node has reported its start.
