@@ -10,6 +10,7 @@ use crate::records::{ApplicationId, ContainerId, Resources};
 /// An explanation lists at most this many asks of each kind, and this many holders.
 pub const MAX_LISTED: usize = 8;
 pub const NODE_PREFIX: &str = "yarn.nodemanager.";
+pub const TRUSTED_USERS: &str = "heddle.nm.users.trusted";
 
 /// One limit that holds an ask back. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -124,6 +125,26 @@ impl Wait {
         Self { key: Some(key), ..self }
     }
 
+    /// What waits and why, without the figures, the holders or the key.
+    pub fn summary(&self) -> String {
+        let verb = if self.limit.is_lasting() { "can never fit" } else { "waits" };
+        format!("{} {verb}: {}", self.subject(), self.cause())
+    }
+
+    /// Says which key to change.
+    pub fn advice(&self) -> Option<String> {
+        let key = self.key.as_ref()?;
+        Some(if self.limit != Limit::NoRoom {
+            format!("The limit is set by {key}")
+        } else if key.starts_with(NODE_PREFIX) {
+            format!("Its queue has every node already, so add nodes or raise {key}")
+        } else if key.ends_with(".capacity") {
+            format!("It is beyond its queue's guarantee, which is set by {key}")
+        } else {
+            format!("It is within its queue's guarantee, but {key} rules out preemption")
+        })
+    }
+
     fn subject(&self) -> String {
         let Self { size, count, .. } = self;
         match self.container {
@@ -155,13 +176,16 @@ impl Wait {
             Limit::Preempting => "the containers that are preempted for it have yet to end".into(),
             Limit::Locality => "the hosts or racks that it prefers are full; it will soon take others".into(),
             Limit::EarlierAsk => "an ask of the same application comes first".into(),
-            Limit::NoEligibleNode if self.key.is_some() => format!(
-                "too few nodes of its size in {nodes} serve its user. An agent that is not root runs only its own \
-                 user's containers"
-            ),
-            Limit::NoEligibleNode => {
-                format!("its blacklist or strict locality leaves too few nodes of its size in {nodes}")
-            }
+            Limit::NoEligibleNode => match self.key.as_deref() {
+                None => {
+                    format!("its blacklist or strict locality leaves too few nodes of its size in {nodes}")
+                }
+                Some(TRUSTED_USERS) => format!(
+                    "too few nodes of its size in {nodes} serve its user. An agent that is not root runs only its \
+                     own user's containers"
+                ),
+                Some(_) => format!("a placement rule leaves too few nodes of its size in {nodes}"),
+            },
             Limit::ExceedsNodes => format!("the nodes of {nodes} are too small or too few, even when idle"),
             Limit::ExceedsQueue => format!("it is over the maximum capacity of queue {queue} in {nodes}"),
             Limit::ExceedsUserLimit => format!("it is more than one user may have of queue {queue}"),
@@ -175,8 +199,7 @@ impl Wait {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let verb = if self.limit.is_lasting() { "can never fit" } else { "waits" };
-        write!(f, "{} {verb}: {}", self.subject(), self.cause())?;
+        f.write_str(&self.summary())?;
         match (&self.used, &self.allowed) {
             (Some(used), Some(allowed)) => write!(f, " ({used} used of {allowed})")?,
             (None, Some(allowed)) => write!(f, " (at most {allowed})")?,
@@ -186,16 +209,8 @@ impl fmt::Display for Wait {
             let holders: Vec<String> = self.holders.iter().map(ToString::to_string).collect();
             write!(f, ". Held by {}", holders.join(", "))?;
         }
-        match &self.key {
-            Some(key) if self.limit != Limit::NoRoom => write!(f, ". The limit is set by {key}")?,
-            Some(key) if key.starts_with(NODE_PREFIX) => {
-                write!(f, ". Its queue has every node already, so add nodes or raise {key}")?
-            }
-            Some(key) if key.ends_with(".capacity") => {
-                write!(f, ". It is beyond its queue's guarantee, which is set by {key}")?
-            }
-            Some(key) => write!(f, ". It is within its queue's guarantee, but {key} rules out preemption")?,
-            None => {}
+        if let Some(advice) = self.advice() {
+            write!(f, ". {advice}")?;
         }
         f.write_str(".")
     }

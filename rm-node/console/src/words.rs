@@ -47,29 +47,24 @@ pub(crate) fn duration(ms: i64) -> String {
 }
 
 /// The scheduler's sentence without its figures, key and holders, which a page shows apart.
-pub(crate) fn headline(mut wait: Wait) -> String {
-    wait.allowed = None;
-    wait.key = None;
-    wait.holders.clear();
-    let text = wait.to_string().replace(&wait.size.to_string(), &format!("({})", size(&wait.size)));
+pub(crate) fn headline(wait: Wait) -> String {
+    let text = wait.summary().replace(&wait.size.to_string(), &format!("({})", size(&wait.size))) + ".";
     text.replace(" x (", " × (").replace("master of (", "master (")
 }
 
 /// How much of the limit is taken, and which key sets it.
-pub(crate) fn details(mut wait: Wait) -> String {
+pub(crate) fn details(wait: Wait) -> String {
+    let advice = wait.advice().map(|advice| format!(" {advice}.")).unwrap_or_default();
     let figure = |figure: Figure| match figure {
         Figure::Resources(amount) => size(&amount),
         Figure::Applications(count) => count.to_string(),
     };
-    let figures = match (wait.used.take().map(figure), wait.allowed.take().map(figure)) {
+    let figures = match (wait.used.map(figure), wait.allowed.map(figure)) {
         (Some(used), Some(allowed)) => format!("In use: {used}. Limit: {allowed}."),
         (None, Some(allowed)) => format!("Limit: {allowed}."),
         (_, None) => String::new(),
     };
-    wait.holders.clear();
-    let with_key = wait.to_string();
-    wait.key = None;
-    figures + with_key.strip_prefix(&wait.to_string()).unwrap_or_default()
+    figures + &advice
 }
 
 /// How a container ended, and the CSS class to show it with.
@@ -89,4 +84,32 @@ pub(crate) fn ending(exit: ExitStatus) -> (String, &'static str) {
         other => return (format!("Exit {other}"), "failed"),
     };
     (words.to_owned(), tone)
+}
+
+#[cfg(test)]
+mod tests {
+    use model::wait::{Limit, TRUSTED_USERS};
+
+    use super::*;
+
+    #[test]
+    fn a_lack_of_eligible_nodes_is_explained_by_its_key() {
+        for (key, cause) in [(TRUSTED_USERS, "not root"), ("another.key", "a placement rule")] {
+            let wait = Wait {
+                limit: Limit::NoEligibleNode,
+                size: Resources::new(1024, 1),
+                count: 1,
+                is_master: false,
+                container: None,
+                queue: "root.a".into(),
+                partition: String::new(),
+                allowed: None,
+                used: None,
+                holders: Vec::new(),
+                key: Some(key.into()),
+            };
+            assert!(headline(wait.clone()).contains(cause), "{wait}");
+            assert_eq!(details(wait), format!(" The limit is set by {key}."));
+        }
+    }
 }

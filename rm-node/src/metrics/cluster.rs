@@ -8,6 +8,8 @@ use model::records::{
 use rest::monitoring::{BYTES_PER_MB, Scrape};
 use rm_core::events::{QueueOverview, SchedulerQuery};
 use rm_core::state::ClusterState;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::epoch::{Leader, LiveStatus};
 
@@ -90,11 +92,18 @@ fn applications(scrape: &Scrape, state: &ClusterState, status: &LiveStatus) {
     let held =
         scrape.gauges("held_applications", "Applications with an ask that this limit holds back", &["limit"]);
     for waits in status.waits.values() {
-        let name =
-            |wait: &model::wait::Wait| Some(serde_json::to_value(wait.limit).ok()?.as_str()?.to_owned());
-        for limit in waits.iter().filter_map(name).collect::<BTreeSet<_>>() {
+        let limits: BTreeSet<_> = waits.iter().map(|wait| variant_name(wait.limit)).collect();
+        for limit in limits {
             held.with_label_values(&[limit]).inc();
         }
+    }
+}
+
+/// A variant's name in JSON. A variant with a field is an object there, whose only key is the name.
+fn variant_name(variant: impl Serialize) -> String {
+    match json!(variant) {
+        Value::Object(object) => object.into_iter().map(|(name, _)| name).collect(),
+        name => name.as_str().unwrap_or_default().to_owned(),
     }
 }
 
@@ -117,4 +126,17 @@ fn nodes(scrape: &Scrape, state: &ClusterState, status: &LiveStatus, sizes: &BTr
     let help = "What all containers really use";
     scrape.gauge("cluster_measured_memory_bytes", help, memory_mb.abs() * BYTES_PER_MB);
     scrape.gauge("cluster_measured_cores", "How many cores all containers keep busy", cores.abs());
+}
+
+#[cfg(test)]
+mod tests {
+    use model::wait::{Figure, Limit};
+
+    use super::variant_name;
+
+    #[test]
+    fn a_variant_has_a_name_with_or_without_a_field() {
+        assert_eq!(variant_name(Limit::NoRoom), "no_room");
+        assert_eq!(variant_name(Figure::Applications(1)), "applications");
+    }
 }

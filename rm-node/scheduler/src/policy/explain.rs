@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use config::QUEUE_PREFIX;
 use model::records::{ApplicationId, ContainerId, Resources};
-use model::wait::{Limit, MAX_LISTED, NODE_PREFIX, Wait};
+use model::wait::{Limit, MAX_LISTED, NODE_PREFIX, TRUSTED_USERS, Wait};
 
 use super::ask::PendingAsk;
 use super::limits::{self, LeafLimits, Reached};
@@ -165,7 +165,7 @@ fn explain_lasting(ask: &PendingAsk, limit: Limit) -> Wait {
         node.partition == ask.partition.label && filters::serves_user(ask, node, &Slots::new()).is_err()
     };
     if limit == Limit::NoEligibleNode && ask.view.nodes().iter().any(refuses_user) {
-        return subject.wait(limit).set_by("heddle.nm.users.trusted".to_owned());
+        return subject.wait(limit).set_by(TRUSTED_USERS.to_owned());
     }
     match ask.partition.lineage(ask.app.leaf).find(|(_, usage)| usage.is_capped) {
         Some((queue, _)) if limit == Limit::ExceedsQueue => subject.wait_in(limit, queue),
