@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use client::Cluster;
-use client::http::encode;
+use client::http::percent_encode;
 use model::calls::{CertificateReport, CertificateState};
 use model::records::NodeId;
 use serde_json::json;
@@ -47,12 +47,12 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format),
         Command::Revoke { host, folder, format } => {
-            let path = format!("{CERTIFICATES}/{}?folder={folder}", encode(&host));
+            let path = format!("{CERTIFICATES}/{}?folder={folder}", percent_encode(&host));
             let nodes: Vec<NodeId> = cluster.request("DELETE", &path, None::<&()>).await?;
             report_revoked(&host, &nodes, folder, format)
         }
         Command::Allow { host } => {
-            let path = format!("{CERTIFICATES}/{}/allow", encode(&host));
+            let path = format!("{CERTIFICATES}/{}/allow", percent_encode(&host));
             cluster.request::<Vec<NodeId>>("POST", &path, Some(&())).await?;
             output::print(format_args!("{host} may join again. Start its agent, which makes a new key."))
         }

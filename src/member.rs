@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use client::Cluster;
-use client::http::encode;
+use client::http::percent_encode;
 use model::calls::MemberReport;
 use model::records::Manager;
 use model::text::shown;
@@ -57,7 +57,7 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     let path_of = async |id: &str| {
         let members = list().await?;
         let ids: Vec<_> = members.iter().map(|member| member.id.as_str()).collect();
-        let path = ids.contains(&id).then(|| format!("{MEMBERS}/{}", encode(id)));
+        let path = ids.contains(&id).then(|| format!("{MEMBERS}/{}", percent_encode(id)));
         path.with_context(|| format!("{} is not a member; the members are {}", shown(id), ids.join(", ")))
     };
     match command {
@@ -125,7 +125,7 @@ async fn hand_over(cluster: &Cluster, id: &str, path: &str) -> Result<()> {
         outcome = change(cluster, "POST", path, None).await;
         let members: Vec<MemberReport> = cluster.get(MEMBERS).await?;
         match members.iter().find(|member| member.id == id) {
-            Some(member) if member.role == "leader" && outcome.is_ok() => return Ok(()),
+            Some(member) if member.is_leader() && outcome.is_ok() => return Ok(()),
             Some(member) if member.silent_ms.is_some_and(|ms| ms > MAX_SILENCE_MS) => break,
             _ => {}
         }

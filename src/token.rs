@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use client::Cluster;
-use client::http::encode;
+use client::http::percent_encode;
 use config::Configuration;
 use hadoop::rpc::{Client, ClientOptions, Identity};
 use hadoop::token::{KEY_FILE, TokenText, UserToken, founding_token, read_key_file, service_of};
@@ -106,7 +106,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
         Command::Revoke { id, user, force, format } => {
             let path = match id {
                 Some(id) => format!("{TOKENS}/{id}?force={force}"),
-                None => format!("{TOKENS}?force={force}&user={}", encode(&user.unwrap_or_default())),
+                None => format!("{TOKENS}?force={force}&user={}", percent_encode(&user.unwrap_or_default())),
             };
             report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)
         }
@@ -126,7 +126,8 @@ async fn create(Create { user, lifetime, out, note, format }: Create, cluster: &
     let token = Token { service: service_of(&cluster.managers), ..token };
     let UserClaim { id, user, issued, .. } = UserClaim::read(&token.identifier)?;
 
-    let file = std::path::absolute(out.unwrap_or_else(|| format!("{}-{id}.token", encode(&user)).into()))?;
+    let file =
+        std::path::absolute(out.unwrap_or_else(|| format!("{}-{id}.token", percent_encode(&user)).into()))?;
     let unsaved = || format!("token {id} was made but not saved; end it with `heddle token revoke {id}`");
     token.write_file(&file).with_context(unsaved)?;
     if lifetime.is_some() && expires - issued < asked_ms as Timestamp {

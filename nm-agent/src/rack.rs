@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use config::{ConfigError, Origin, read_text};
-use model::records::Manager;
+use model::records::{DEFAULT_RACK, Manager};
 use model::text::shown;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::settings::{DEFAULT_RACK, RackSource, addresses};
+use crate::settings::{RackSource, addresses};
 use crate::system::blocking;
 
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -5,7 +5,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Room for submitters' connections, the search for the leader, and log files.
 const SPARE_CONNECTIONS: usize = 500;
-const PORT_RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 
 /// Raises the limit on open files, for this process and the resource managers that it then starts, or says
 /// why so many nodes and masters cannot connect.
@@ -26,10 +25,10 @@ pub fn raise_connection_limits(nodes: usize, applications: usize) -> Result<()> 
 
     // Connections to different ports may share a local one.
     let needed = nodes.max(applications) + SPARE_CONNECTIONS;
-    let range = std::fs::read_to_string(PORT_RANGE).unwrap_or_default();
-    if let [low, high] = range.split_whitespace().flat_map(str::parse::<usize>).collect::<Vec<_>>()[..] {
+    if let Some(ports) = daemon::procfs::ephemeral_ports() {
+        let (low, high) = ports.into_inner();
         ensure!(
-            low + needed <= high,
+            usize::from(low) + needed <= usize::from(high),
             "the simulation needs {needed} local ports, and this machine uses {low} to {high}; widen \
              `sysctl net.ipv4.ip_local_port_range`, or simulate fewer nodes and applications"
         );

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use daemon::procfs::Stat;
 use model::calls::ManagerStatus;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -41,7 +42,7 @@ impl ManagerMonitor {
         for pid in statuses.iter().map(|status| status.pid).filter(|_| self.data.is_some()) {
             self.cpu_seconds.entry(pid).or_insert_with(|| cpu_seconds(pid).unwrap_or_default());
         }
-        let leaders = statuses.into_iter().filter(|status| status.role == "leader");
+        let leaders = statuses.into_iter().filter(ManagerStatus::is_leader);
         let Some(leader) = leaders.max_by_key(|status| status.term) else { return };
         let has_new_snapshot =
             |last: &ManagerStatus| last.id == leader.id && last.snapshot_index < leader.snapshot_index;
@@ -88,9 +89,7 @@ impl ManagerMonitor {
 }
 
 fn cpu_seconds(pid: u32) -> Option<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
-    let ticks: f64 = user_and_system.flat_map(str::parse::<f64>).sum();
+    let ticks = Stat::read(pid.cast_signed())?.cpu_ticks as f64;
     Some(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 

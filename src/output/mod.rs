@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use model::text::escape_if;
 use serde::Serialize;
 pub(crate) use table::{Table, fields};
 
@@ -76,23 +77,11 @@ pub(crate) fn shell_word(text: &str) -> String {
 
 /// Escapes every character that could act on a terminal, except newlines and tabs.
 pub(crate) fn escape_text(text: &str) -> String {
-    escape(&text.replace("\r\n", "\n"), |c| acts_on_terminal(c) && c != '\n' && c != '\t')
+    escape_if(&text.replace("\r\n", "\n"), |c| acts_on_terminal(c) && c != '\n' && c != '\t')
 }
 
 fn escape_line(text: &str) -> String {
-    escape(text, acts_on_terminal)
-}
-
-fn escape(text: &str, must_escape: impl Fn(char) -> bool) -> String {
-    let mut plain = String::with_capacity(text.len());
-    for c in text.chars() {
-        if must_escape(c) {
-            plain.extend(c.escape_default());
-        } else {
-            plain.push(c);
-        }
-    }
-    plain
+    escape_if(text, acts_on_terminal)
 }
 
 /// Escapes the remaining characters that could act on a terminal. JSON itself escapes only the first 32.

@@ -8,6 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use hadoop::job_key::JobKey;
+use model::api::PermitRequest;
 use model::records::{ApplicationId, ContainerId, ExecutionType, NodeId, TaskSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -75,13 +76,6 @@ struct SignedOrder {
     /// A [`TaskOrder`] in JSON, exactly as it was signed.
     order: String,
     permit: String,
-}
-
-/// The challenge and the order, which an RM must sign.
-#[derive(Serialize)]
-pub struct PermitRequest {
-    challenge: String,
-    order: String,
 }
 
 /// A connection that waits for the permit for its order.

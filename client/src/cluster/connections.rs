@@ -91,12 +91,12 @@ pub(super) async fn leader_or_quickest(cluster: &Cluster, grace: Duration) -> Op
     let asked: FuturesUnordered<_> = cluster.managers.iter().enumerate().map(ask).collect();
     let mut answers = asked.filter_map(std::future::ready);
     let (quickest, status) = answers.next().await?;
-    if survey::is_leader(&status) {
+    if status.is_leader() {
         return Some(quickest);
     }
     let deadline = Instant::now() + grace;
     while let Ok(Some((index, status))) = timeout_at(deadline, answers.next()).await {
-        if survey::is_leader(&status) {
+        if status.is_leader() {
             return Some(index);
         }
     }

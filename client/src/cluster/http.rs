@@ -11,7 +11,7 @@ use hadoop::token::TokenText;
 use model::calls::{ApiError, ManagerStatus};
 use model::records::Refusal;
 use model::text::shown;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub use rest::percent_encode;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, Response, StatusCode};
 use ureq::{Agent, AsSendBody, Body};
@@ -21,8 +21,6 @@ use super::tickets::{Answer, LogTickets};
 const MAX_REPLY_BYTES: u64 = 1 << 30;
 /// Connecting has a limit of its own, so that an unreachable host does not use up a long request's whole timeout.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-
-const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -119,7 +117,7 @@ impl Target {
     /// Adds a parameter to the query.
     pub fn with(self, name: &str, value: &str) -> Self {
         let separator = if self.url.contains('?') { '&' } else { '?' };
-        Self { url: format!("{}{separator}{name}={}", self.url, encode(value)), ..self }
+        Self { url: format!("{}{separator}{name}={}", self.url, percent_encode(value)), ..self }
     }
 
     /// Sends the request, and blocks until the reply's headers have arrived.
@@ -155,11 +153,6 @@ impl Target {
     ) -> Result<Response<Body>, ureq::Error> {
         self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
     }
-}
-
-/// Makes any text safe as one path segment or query value.
-pub fn encode(text: &str) -> String {
-    utf8_percent_encode(text, ESCAPED_IN_URLS).to_string()
 }
 
 pub async fn json<T: DeserializeOwned>(

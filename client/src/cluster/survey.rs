@@ -62,7 +62,7 @@ impl Survey {
     }
 
     pub fn leader(&self) -> Option<&ManagerStatus> {
-        self.answering().filter(|status| is_leader(status)).max_by_key(|status| status.term)
+        self.answering().filter(|status| status.is_leader()).max_by_key(|status| status.term)
     }
 
     pub fn has_majority(&self) -> bool {
@@ -131,10 +131,6 @@ impl Survey {
         });
         Some(lines.join("\n"))
     }
-}
-
-pub(super) fn is_leader(status: &ManagerStatus) -> bool {
-    status.role == "leader"
 }
 
 pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<ManagerStatus, Failure> {

@@ -47,6 +47,11 @@ pub const SITE_FILES: [&str; 4] = ["core-site.xml", YARN_SITE, "resource-types.x
 pub const YARN_SITE: &str = "yarn-site.xml";
 pub const QUEUE_FILE: &str = "capacity-scheduler.xml";
 
+pub const ENV_WHITELIST: &str = "yarn.nodemanager.env-whitelist";
+/// Hadoop's default. A file that adds a variable to the list must repeat these.
+pub const DEFAULT_ENV_WHITELIST: &str = "JAVA_HOME,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,HADOOP_CONF_DIR,\
+    CLASSPATH_PREPEND_DISTCACHE,HADOOP_YARN_HOME,HADOOP_HOME,PATH,LANG,TZ";
+
 /// One key space, built from layers. The last definition of a key wins unless an earlier one is final.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Configuration {

@@ -3,5 +3,6 @@
 pub mod channel;
 pub mod logging;
 mod process;
+pub mod procfs;
 
 pub use process::{raise_file_limit, stop_requested};

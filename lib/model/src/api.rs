@@ -66,6 +66,14 @@ pub struct ShortReservations {
     pub short_of_room: Vec<ReservationId>,
 }
 
+/// The challenge and the order, which an RM must sign.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PermitRequest {
+    /// What the job's AM sent on the caller's connection.
+    pub challenge: String,
+    pub order: String,
+}
+
 crate::calls! {
     /// Finds the reservations that would at some time be short of room if the cluster lost these nodes.
     #[derive(ToSchema)]

@@ -12,10 +12,16 @@ pub fn shown(text: &str) -> String {
 
 /// Escapes control characters and invisible characters.
 pub fn escaped(text: &str) -> String {
+    escape_if(text, |c| {
+        let has_no_width = matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+        c.is_control() || has_no_width || (c.is_whitespace() && c != ' ')
+    })
+}
+
+pub fn escape_if(text: &str, must_escape: impl Fn(char) -> bool) -> String {
     let mut plain = String::with_capacity(text.len());
     for c in text.chars() {
-        let has_no_width = matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
-        if c.is_control() || has_no_width || (c.is_whitespace() && c != ' ') {
+        if must_escape(c) {
             plain.extend(c.escape_default());
         } else {
             plain.push(c);

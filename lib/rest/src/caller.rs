@@ -11,7 +11,7 @@ use hadoop::token::TokenText;
 use model::records::Token;
 use percent_encoding::percent_decode_str;
 
-use crate::{Failure, Params, path_segment};
+use crate::{Failure, Params, percent_encode};
 
 const COOKIE_NAME: &str = "hadoop.auth";
 
@@ -53,6 +53,6 @@ fn user_in_cookie(request: &HttpRequest) -> Option<String> {
 
 /// The `Set-Cookie` for a request that names a user. Hadoop's clients require all four parts.
 pub(crate) fn cookie(request: &HttpRequest) -> Option<HeaderValue> {
-    let user = path_segment(&claimed_user(request).ok()??).to_string();
+    let user = percent_encode(&claimed_user(request).ok()??);
     format!(r#"{COOKIE_NAME}="u={user}&p={user}&t=simple&e={}"; Path=/; HttpOnly"#, i64::MAX).try_into().ok()
 }

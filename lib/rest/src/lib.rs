@@ -80,6 +80,13 @@ async fn finish(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceR
     Ok(response.map_body(|_, _| BoxBody::new(failure.document().render(format))))
 }
 
+/// Whether a path needs no token, even on a secure cluster. Apart from the metrics, these paths show only whether the
+/// daemon is up, which release it runs, which RM leads, and what the API is.
+pub fn is_public(path: &str, has_public_metrics: bool) -> bool {
+    ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"].contains(&path)
+        || (has_public_metrics && path == "/metrics")
+}
+
 /// Refuses a request before it reaches a route, in the error format that its path uses.
 pub fn refuse_request(request: ServiceRequest, failure: Failure) -> ServiceResponse {
     let mut response = HttpResponse::build(failure.status_code());
@@ -97,7 +104,7 @@ pub fn refuse_request(request: ServiceRequest, failure: Failure) -> ServiceRespo
 
 /// The page of a container's logs, on the node whose web server is at `node_web`.
 pub fn logs_link(scheme: Scheme, node_web: &str, container: ContainerId, user: &str) -> String {
-    format!("{scheme}://{node_web}/node/containerlogs/{container}/{}", path_segment(user))
+    format!("{scheme}://{node_web}/node/containerlogs/{container}/{}", percent_encode(user))
 }
 
 /// Whether a browser is opening the address as a page. Java's clients accept `text/html` too.
@@ -106,8 +113,8 @@ pub fn is_browser(request: &actix_web::HttpRequest) -> bool {
     accepted.is_some_and(|types| types.contains("application/xhtml+xml"))
 }
 
-/// Percent-encodes text as one segment of a URL's path.
-pub fn path_segment(text: &str) -> impl std::fmt::Display {
+/// Percent-encodes text as one segment of a URL's path, or one value of its query.
+pub fn percent_encode(text: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, ESCAPED)
+    utf8_percent_encode(text, ESCAPED).to_string()
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use daemon::procfs::{self, Stat};
 use nm_core::Process;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
@@ -28,46 +29,6 @@ pub(crate) fn is_alive(process: &Process) -> bool {
             .is_some_and(|now| now.started_ticks == process.started_ticks && !now.is_dead)
 }
 
-struct Stat {
-    pid: i32,
-    is_dead: bool,
-    parent: i32,
-    session: i32,
-    /// This includes the time of the children that the process has waited for.
-    cpu_ticks: u64,
-    threads: u32,
-    started_ticks: u64,
-}
-
-impl Stat {
-    fn read(pid: i32) -> Option<Self> {
-        let text = read(pid, "stat");
-        // The name, in brackets, may itself hold brackets and blanks.
-        let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
-        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
-        Some(Self {
-            pid,
-            is_dead: matches!(fields[0], "Z" | "X") && number(17)? <= 1,
-            parent: number(1)? as i32,
-            session: number(3)? as i32,
-            cpu_ticks: (11..=14).filter_map(number).sum(),
-            threads: number(17)? as u32,
-            started_ticks: number(19)?,
-        })
-    }
-
-    fn all() -> Vec<Self> {
-        entries(Path::new("/proc"))
-            .filter_map(|path| Self::read(path.file_name()?.to_str()?.parse().ok()?))
-            .collect()
-    }
-}
-
-/// Returns an empty text once the process has ended.
-fn read(pid: i32, file: &str) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
-}
-
 fn below(roots: Vec<i32>, children: impl Fn(i32) -> Vec<i32>) -> BTreeSet<i32> {
     let mut found = BTreeSet::new();
     let mut pending = roots;
@@ -87,7 +48,7 @@ fn children_in(table: &[Stat], parent: i32) -> Vec<i32> {
 
 pub(super) fn descendants(pid: i32) -> BTreeSet<i32> {
     if !*LISTS_CHILDREN {
-        let table = Stat::all();
+        let table = Stat::all().unwrap_or_default();
         return below(vec![pid], |parent| children_in(&table, parent));
     }
     below(vec![pid], |parent| {
@@ -105,14 +66,14 @@ pub(super) fn left_by(root: Process) -> BTreeSet<i32> {
     if !is_alive(&root) {
         return BTreeSet::new();
     }
-    let table = Stat::all();
+    let table = Stat::all().unwrap_or_default();
     let session: Vec<i32> =
         table.iter().filter(|stat| stat.session == root.pid).map(|stat| stat.pid).collect();
     below(session.clone(), |parent| children_in(&table, parent)).into_iter().chain(session).collect()
 }
 
 pub(super) fn is_jvm(pid: i32) -> bool {
-    read(pid, "comm").trim() == "java"
+    procfs::read(pid, "comm").trim() == "java"
 }
 
 /// A process that has ended needs no signal, so failures do not matter.
@@ -133,7 +94,7 @@ pub(super) fn kill_with_group(pid: i32) {
 pub(super) fn sample(list: impl Fn() -> BTreeSet<i32>, limit_mb: i64) -> Sample {
     let pids = list();
     let stats: Vec<Stat> = pids.iter().filter_map(|&pid| Stat::read(pid)).collect();
-    let ticks: u64 = stats.iter().map(|stat| stat.cpu_ticks).sum();
+    let ticks: u64 = stats.iter().map(|stat| stat.cpu_ticks + stat.children_cpu_ticks).sum();
     let mut memory_mb = whole_mb(pids.iter().map(|&pid| resident_bytes(pid)).sum());
     if memory_mb > limit_mb && pids.len() > 1 {
         // Forked processes share pages, and between fork and exec a child shows all of its parent's. So this waits a
@@ -150,7 +111,7 @@ pub(super) fn sample(list: impl Fn() -> BTreeSet<i32>, limit_mb: i64) -> Sample 
 }
 
 fn kibibytes(pid: i32, file: &str, names: [&str; 2]) -> Option<i64> {
-    let text = read(pid, file);
+    let text = procfs::read(pid, file);
     Some((field(&text, names[0])? + field(&text, names[1])?) * 1024)
 }
 

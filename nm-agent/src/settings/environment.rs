@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use config::{ConfigError, Configuration};
+use config::{ConfigError, Configuration, DEFAULT_ENV_WHITELIST, ENV_WHITELIST};
 use model::text::shown;
 
 use super::java;
@@ -13,8 +13,6 @@ use super::users::Users;
 use crate::system::programs::others_may_execute;
 
 const ADMIN: &str = "yarn.nodemanager.admin-env";
-const PASSED_VARIABLES: &str = "JAVA_HOME,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,HADOOP_CONF_DIR,\
-    CLASSPATH_PREPEND_DISTCACHE,HADOOP_YARN_HOME,HADOOP_HOME,PATH,LANG,TZ";
 const DEFAULTS: [(&str, &str); 2] = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("MALLOC_ARENA_MAX", "4")];
 pub(crate) const HOME: &str = "HOME";
 
@@ -47,8 +45,7 @@ impl EnvironmentSettings {
                 *path = env::join_paths(env::split_paths(path).filter(is_open)).unwrap_or_default();
             }
         }
-        let passed =
-            conf.text("yarn.nodemanager.env-whitelist")?.unwrap_or_else(|| PASSED_VARIABLES.to_owned());
+        let passed = conf.text(ENV_WHITELIST)?.unwrap_or_else(|| DEFAULT_ENV_WHITELIST.to_owned());
         for name in config::split_list(&passed) {
             if let Some(value) = agent.get(name) {
                 inherited.insert(name.to_owned(), value.clone());

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use self::addresses::Address;
 pub(crate) use self::environment::{EnvironmentSettings, HOME, Variables};
 pub(crate) use self::public_conf::PublicConf;
-pub(crate) use self::rack::{DEFAULT_RACK, RackSource};
+pub(crate) use self::rack::RackSource;
 pub(crate) use self::retention::Retention;
 use self::users::ServedUsers;
 pub(crate) use self::users::Users;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use config::{ConfigError, Configuration};
+use model::records::DEFAULT_RACK;
 
-pub(crate) const DEFAULT_RACK: &str = "/default-rack";
 /// An import sets the first key of each pair to its own copy of the file. The second key is Hadoop's, which other
 /// programs read too.
 const TABLE_KEYS: [&str; 2] = ["heddle.nm.rack.table", "net.topology.table.file.name"];

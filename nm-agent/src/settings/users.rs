@@ -10,12 +10,11 @@ use anyhow::{Result, ensure};
 use config::{ConfigError, Configuration};
 use hadoop::security::Security;
 use model::text::shown;
+use model::wait::TRUSTED_USERS;
 use rustix::process::geteuid;
 use schema::Format;
 
 use crate::system::accounts::{ALLOWED, MIN_UID, RunAs};
-
-const TRUSTED: &str = "heddle.nm.users.trusted";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Users {
@@ -71,7 +70,7 @@ pub(crate) struct ServedUsers(Option<BTreeSet<String>>);
 
 impl ServedUsers {
     pub(crate) fn read(conf: &Configuration, users: &Users) -> Result<Self, ConfigError> {
-        let mut names = BTreeSet::from_iter(conf.list(TRUSTED)?);
+        let mut names = BTreeSet::from_iter(conf.list(TRUSTED_USERS)?);
         if !matches!(users, Users::Unprotected) {
             return Ok(Self(None));
         }
@@ -94,7 +93,8 @@ impl ServedUsers {
     pub(crate) fn check(&self, user: &str, format: Format) -> Result<()> {
         ensure!(
             format == Format::FIRST || self.0.as_ref().is_none_or(|names| names.contains(user)),
-            "this node's agent is not root, so it runs no container of {}; run the agent as root, or see {TRUSTED}",
+            "this node's agent is not root, so it runs no container of {}; run the agent as root, or see \
+             {TRUSTED_USERS}",
             shown(user)
         );
         Ok(())
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn an_agent_that_is_not_root_refuses_other_users_once_the_upgrade_is_finished() {
         let mut conf = Configuration::default();
-        conf.set(TRUSTED, "trusted");
+        conf.set(TRUSTED_USERS, "trusted");
         let served = ServedUsers::read(&conf, &Users::Unprotected).unwrap();
         let runs = |user: &str| served.check(user, Format::NEWEST).is_ok();
         assert_eq!([runs(&config::account::own_name()), runs("trusted"), runs("other")], [true, true, false]);

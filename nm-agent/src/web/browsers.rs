@@ -40,7 +40,7 @@ fn page(state: &WebState, path: &str) -> Option<String> {
     // The file name is still encoded, but for a path. A query must also escape these two characters.
     let file = steps.nth(1).unwrap_or_default().replace('&', "%26").replace('+', "%2B");
     let application = container.application();
-    let node = rest::path_segment(&state.id.to_string()).to_string();
+    let node = rest::percent_encode(&state.id.to_string());
     Some(format!("/cluster/app/{application}?container={container}&node={node}&file={file}#logs"))
 }
 

@@ -175,9 +175,9 @@ pub(super) async fn framed(
 /// The end of each file.
 pub(super) async fn overview(_: Viewer, state: Data<WebState>, path: Path<(String, String)>) -> Text {
     let id = container_id(&path.0)?;
-    let user = rest::path_segment(&path.1).to_string();
+    let user = rest::percent_encode(&path.1);
     let ends = stream::iter(LogFile::all(&state, id).await?).flat_map(move |file| {
-        let whole = format!("/node/containerlogs/{id}/{user}/{}", rest::path_segment(&file.name));
+        let whole = format!("/node/containerlogs/{id}/{user}/{}", rest::percent_encode(&file.name));
         let title = format!("==> {}: {} bytes, all at {whole} <==\n", shown(&file.name), file.length);
         let range = file.offset(-OVERVIEW_BYTES)..file.length;
         file.send(state.logs.clone(), title, range, "\n".to_owned())

@@ -22,8 +22,6 @@ use rest::Failure;
 
 use super::WebState;
 
-/// The paths that need no token. They show only whether this agent is up, which release it runs, and what its API is.
-const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
 const RM_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often the token behind an open stream is checked again.
 const RECHECK: Duration = Duration::from_secs(3);
@@ -34,9 +32,7 @@ pub(super) async fn require_token(
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<BoxBody>> {
     let settings = &state(request.request()).settings;
-    let is_open = !settings.is_secure
-        || PUBLIC.contains(&request.path())
-        || (settings.has_public_metrics && request.path() == "/metrics");
+    let is_open = !settings.is_secure || rest::is_public(request.path(), settings.has_public_metrics);
     if !is_open && let Err(failure) = check_token(request.request()).await {
         return Ok(rest::refuse_request(request, failure));
     }

@@ -18,10 +18,6 @@ pub(crate) const NODE_KEYS: [&str; 5] = [
 pub(crate) const DATA_DIR: &str = "heddle.rm.data-dir";
 pub(crate) const ALLOWED_USERS: &str = "heddle.nm.users.allowed";
 pub(crate) const SPARK_LOCAL_IP: &str = "SPARK_LOCAL_IP";
-pub(crate) const ENV_WHITELIST: &str = "yarn.nodemanager.env-whitelist";
-/// Hadoop's default. A file that adds a variable to the list must repeat these.
-pub(crate) const DEFAULT_ENV_WHITELIST: &str = "JAVA_HOME,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,HADOOP_CONF_DIR,\
-    CLASSPATH_PREPEND_DISTCACHE,HADOOP_YARN_HOME,HADOOP_HOME,PATH,LANG,TZ";
 pub(super) const RPC_PROTECTION: &str = "hadoop.rpc.protection";
 const HA_ENABLED: &str = "yarn.resourcemanager.ha.enabled";
 const MANAGER_IDS: &str = "yarn.resourcemanager.ha.rm-ids";

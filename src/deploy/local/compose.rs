@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use config::YARN_SITE;
+use config::{DEFAULT_ENV_WHITELIST, ENV_WHITELIST, YARN_SITE};
 use hadoop::security;
 
 use super::folder::{Folder, Plan};
-use crate::deploy::conf::generated::{ALLOWED_USERS, DEFAULT_ENV_WHITELIST, ENV_WHITELIST, SPARK_LOCAL_IP};
+use crate::deploy::conf::generated::{ALLOWED_USERS, SPARK_LOCAL_IP};
 use crate::deploy::conf::{ADMIN_ENV, Files, Import, Purpose, generated, split_setting};
 
 /// Without `imported`, a cluster that already has files keeps them, with any edits that the user has made.

@@ -74,7 +74,8 @@ pub(super) fn claim(plan: &mut Plan) -> Result<Vec<TcpListener>> {
     for &block in &plan.port_blocks {
         guards.extend(guard(block));
     }
-    let mut candidates = candidates(&ephemeral_range()).into_iter();
+    let ephemeral = daemon::procfs::ephemeral_ports().unwrap_or(32_768..=60_999);
+    let mut candidates = candidates(&ephemeral).into_iter();
     while plan.port_blocks.len() < plan.blocks_needed() {
         let block = candidates.next().with_context(|| {
             format!("cannot find {BLOCK_SIZE} free ports in a row on {HOST}; is the loopback interface up?")
@@ -126,14 +127,6 @@ fn candidates(ephemeral: &RangeInclusive<u16>) -> Vec<u16> {
     fastrand::shuffle(&mut blocks);
     blocks.sort_by_key(|&block| block <= *ephemeral.end() && block + (BLOCK_SIZE - 1) >= *ephemeral.start());
     blocks
-}
-
-fn ephemeral_range() -> RangeInclusive<u16> {
-    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
-    match text.split_whitespace().filter_map(|port| port.parse().ok()).collect::<Vec<_>>()[..] {
-        [low, high] => low..=high,
-        _ => 32_768..=60_999,
-    }
 }
 
 #[cfg(test)]

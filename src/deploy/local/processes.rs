@@ -1,8 +1,7 @@
 //! The machine's processes, as `/proc` shows them.
 
-use std::fs;
-
 use anyhow::{Context, Result};
+use daemon::procfs::{self, Stat};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// One process. Its start time distinguishes it from a later process with the same pid.
@@ -17,21 +16,12 @@ pub(super) struct Process {
 impl Process {
     /// `None` once the process has ended and released its files and ports.
     fn read(pid: u32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The name, in brackets, may itself hold brackets and blanks.
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let [state, parent, group, threads, started] =
-            [0, 1, 2, 17, 19].map(|index| fields.get(index).copied());
-        if matches!(state?, "Z" | "X") && matches!(threads?, "0" | "1") {
-            return None;
-        }
-        Some(Self {
-            pid,
-            parent: parent?.parse().ok()?,
-            group: group?.parse().ok()?,
-            started_ticks: started?.parse().ok()?,
-        })
+        Self::of(&Stat::read(pid.cast_signed())?)
+    }
+
+    fn of(stat: &Stat) -> Option<Self> {
+        let [pid, parent, group] = [stat.pid, stat.parent, stat.group].map(i32::cast_unsigned);
+        (!stat.is_dead).then_some(Self { pid, parent, group, started_ticks: stat.started_ticks })
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -49,8 +39,7 @@ impl Process {
     }
 
     fn strings(&self, file: &str) -> Vec<String> {
-        let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+        procfs::read(self.pid.cast_signed(), file).split_terminator('\0').map(str::to_owned).collect()
     }
 
     /// Does nothing if the process has ended.
@@ -66,9 +55,8 @@ impl Process {
 
 /// Every live process but this one.
 pub(super) fn all() -> Result<Vec<Process>> {
-    let entries = fs::read_dir("/proc").context("cannot list the processes in /proc")?;
-    let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    Ok(pids.filter(|&pid| pid != std::process::id()).filter_map(Process::read).collect())
+    let stats = Stat::all().context("cannot list the processes in /proc")?;
+    Ok(stats.iter().filter_map(Process::of).filter(|process| process.pid != std::process::id()).collect())
 }
 
 #[cfg(test)]

@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use config::{Configuration, QUEUE_FILE, YARN_SITE, managers};
+use config::{Configuration, ENV_WHITELIST, QUEUE_FILE, YARN_SITE, managers};
 use tempfile::TempDir;
 
 use super::compose::{compose, parse_setting};
 use super::folder::{Folder, Plan};
-use crate::deploy::conf::generated::ENV_WHITELIST;
 use crate::deploy::conf::{ADMIN_ENV, FileChanges, Import, Purpose};
 
 fn write(dir: &Path, name: &str, keys: &[(&str, &str)]) {

@@ -6,6 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::records::ErrorCode;
 
+const LEADER: &str = "leader";
+
 /// `GET /api/v1/status`: the status of one RM. The RM answers whether or not there is a leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ManagerStatus {
@@ -37,6 +39,10 @@ fn first_release() -> String {
 }
 
 impl ManagerStatus {
+    pub fn is_leader(&self) -> bool {
+        self.role == LEADER
+    }
+
     pub fn version(&self) -> Version {
         Version { release: self.release.clone(), newest_format: self.newest_format }
     }
@@ -61,6 +67,12 @@ pub struct MemberReport {
     pub lag_entries: u64,
     /// How long ago the member last answered the leader. Absent if it has not answered this leader yet.
     pub silent_ms: Option<u64>,
+}
+
+impl MemberReport {
+    pub fn is_leader(&self) -> bool {
+        self.role == LEADER
+    }
 }
 
 /// The body of every error under `/api/v1`.

@@ -70,18 +70,14 @@ impl FromRequest for HttpCaller {
     }
 }
 
-/// These paths need no token. They say only whether this RM is up, which RM leads, and what the API is.
-const PUBLIC: [&str; 4] = ["/api/v1/openapi.json", "/api/v1/status", "/health", "/ready"];
-
 /// Closes the web port of a secure cluster: a path that is not public needs a token, whatever its route does.
 pub(super) async fn require_token(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<BoxBody>> {
     let settings = &request.app_data::<Data<Service>>().expect("the server is given the service").settings;
-    let is_open = !settings.security.is_secure()
-        || PUBLIC.contains(&request.path())
-        || (settings.access.has_public_metrics && request.path() == "/metrics");
+    let is_open =
+        !settings.security.is_secure() || rest::is_public(request.path(), settings.access.has_public_metrics);
     if !is_open && let Err(failure) = HttpCaller::of(request.request()).await {
         return Ok(rest::refuse_request(request, failure));
     }

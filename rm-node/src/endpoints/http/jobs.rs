@@ -1,11 +1,12 @@
 //! The routes under `/api/v1` for `heddle run` jobs.
 
 use actix_web::web::{Json, Path, Payload, Query};
+use model::api::PermitRequest;
 use model::upload::UPLOAD_PIECE_BYTES;
 use rest::Api;
 use rm_core::records::UploadPiece;
 use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id, read_body};
@@ -39,13 +40,6 @@ async fn upload(
     // A slice of the connection's buffer would keep the whole buffer in memory, so the bytes are copied.
     let bytes = bytes::Bytes::copy_from_slice(&bytes);
     answer(caller, Upload { piece: UploadPiece { id, total, offset, bytes } }).await
-}
-
-#[derive(Deserialize, ToSchema)]
-struct PermitRequest {
-    /// What the job's AM sent on the caller's connection.
-    challenge: String,
-    order: String,
 }
 
 async fn permit(

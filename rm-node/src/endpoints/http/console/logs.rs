@@ -13,7 +13,7 @@ use hadoop::security::Role;
 use hadoop::token::TokenText;
 use model::records::{ContainerId, NodeId, Token};
 use model::text::shown;
-use rest::{Failure, path_segment};
+use rest::{Failure, percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -137,8 +137,8 @@ impl Source {
         };
         let Range { start, end } = query.range(*length);
         let base = &self.origin;
-        let user = path_segment(&self.user);
-        let url = format!("{base}/node/containerlogs/{container}/{user}/{}", path_segment(file));
+        let user = percent_encode(&self.user);
+        let url = format!("{base}/node/containerlogs/{container}/{user}/{}", percent_encode(file));
         let bytes = if start < end { self.get(&url, start, end - start)? } else { Vec::new() };
         let whole = whole_characters(&bytes, query.from != Some(start) && start > 0);
         Ok(Piece {

@@ -68,7 +68,7 @@ impl Fetch {
         // As with YARN's proxy, the cookie is how Spark's own ACLs know the viewer.
         let request = (agent.get(url.as_str()).header("Via", VIA))
             .header("Accept", self.accept.as_deref().unwrap_or("*/*"))
-            .header("Cookie", format!("proxy-user={}", rest::path_segment(&self.viewer)));
+            .header("Cookie", format!("proxy-user={}", rest::percent_encode(&self.viewer)));
         let mut response = request.call().map_err(|error| self.broken(&error))?;
 
         let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
