@@ -184,7 +184,7 @@ fn token_to_print(file: Option<PathBuf>) -> Result<Token> {
 /// This command needs no token. It ignores the token in the environment, because that one may be invalid.
 async fn recover(admin: String, out: &Path, conf: Option<&Path>) -> Result<()> {
     check_destination(out)?;
-    let dir = match client::location::named_folder(conf) {
+    let dir = match config::named_folder(conf) {
         Some((_, dir)) => dir,
         None => client::location::default_folder()?.join("conf"),
     };

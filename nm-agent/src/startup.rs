@@ -1,9 +1,8 @@
 //! Reads the configuration, opens the folders and the ports, and starts the tasks of an agent.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::{env, panic, process};
+use std::{panic, process};
 
 use anyhow::{Context, Result, bail};
 use config::Configuration;
@@ -34,9 +33,8 @@ const OPEN_FILES: u64 = 65_536;
 const MAX_BLOCKING_THREADS: usize = 64;
 
 pub(crate) fn run(arguments: Arguments, program: Program) -> Result<()> {
-    let from_environment = || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(env::var_os);
-    let dir = arguments.conf.or_else(|| from_environment().map(PathBuf::from));
-    let dir = dir.context("no configuration folder is named; give --conf DIR")?;
+    let named = config::named_folder(arguments.conf.as_deref());
+    let (_, dir) = named.context("no configuration folder is named; give --conf DIR")?;
     let mut conf = Configuration::load_dir(&dir)?;
     for (key, value) in &arguments.set {
         conf.set(key, value);

@@ -86,9 +86,7 @@ pub fn check_backup(backup: &[u8]) -> Result<()> {
 }
 
 fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
-    let from_environment =
-        || ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().find_map(std::env::var_os).map(PathBuf::from);
-    let Some(conf) = conf.map(Path::to_owned).or_else(from_environment) else {
+    let Some((_, conf)) = config::named_folder(conf) else {
         bail!("name the configuration folder with --conf DIR");
     };
     logging::start(&Configuration::load_dir(&conf)?, arguments.log_file.as_deref())?;

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use client::location::named_folder;
 use config::{ConfigError, Configuration, YARN_SITE, ineffective_keys};
 use model::text::shown;
 use scheduler::queues::QueueSource;
@@ -44,6 +43,6 @@ impl QueueFile {
 /// folder of `--conf`, the file's own folder, and the folder that the environment names.
 pub(super) fn site_of(file: &Path, conf: Option<&Path>) -> Option<PathBuf> {
     let beside = std::path::absolute(file).ok().and_then(|file| Some(file.parent()?.to_owned()));
-    let mut folders = beside.into_iter().chain(named_folder(None).map(|(_, folder)| folder));
+    let mut folders = beside.into_iter().chain(config::named_folder(None).map(|(_, folder)| folder));
     conf.map(Path::to_owned).or_else(|| folders.find(|folder| folder.join(YARN_SITE).is_file()))
 }

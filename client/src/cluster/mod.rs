@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 
 use self::connections::{Connections, FirstWeb, leader_or_quickest, web_order};
 use self::http::{Failure, Target, Web};
-use self::location::{default_folder, named_folder};
+use self::location::default_folder;
 use self::survey::check_is_heddle;
 use self::tickets::LogTickets;
 
@@ -63,7 +63,7 @@ pub struct Cluster {
 impl Cluster {
     /// The cluster that `conf` or the environment names, or else the local cluster in the default folder.
     pub fn find(conf: Option<&Path>) -> Result<Self> {
-        if let Some((source, dir)) = named_folder(conf) {
+        if let Some((source, dir)) = config::named_folder(conf) {
             // The token is checked first, so that a bad token is not blamed on the folder.
             hadoop::user::tokens().map_err(anyhow::Error::msg)?;
             return Self::open(&dir).with_context(|| format!("cannot use the folder that {source} names"));
@@ -96,7 +96,7 @@ impl Cluster {
     /// Like [`find`](Self::find), but returns `None` if the user names no cluster and holds no token, and the default
     /// local cluster is not running.
     pub async fn find_running(conf: Option<&Path>) -> Result<Option<Self>> {
-        if named_folder(conf).is_some() || holds_token()? {
+        if config::named_folder(conf).is_some() || holds_token()? {
             let cluster = Self::find(conf)?;
             check_is_heddle(&cluster).await?;
             return Ok(Some(cluster));

@@ -35,7 +35,7 @@ pub use keys::{IneffectiveKey, QUEUE_PREFIX, ineffective_keys, key_matches};
 pub use managers::managers;
 pub use markup::markup_warnings;
 pub use number::Number;
-pub use paths::local_path;
+pub use paths::{local_path, named_folder};
 pub use resources::{amount, resource_types, resource_types_from};
 pub use scheme::{HTTP_POLICY, Scheme};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,15 @@
-//! Paths as Hadoop's files spell them.
+//! Paths as Hadoop's files and variables spell them.
 
+use std::env;
 use std::path::{Path, PathBuf};
+
+/// The configuration folder that the user has named, and the flag or variable that names it.
+pub fn named_folder(conf: Option<&Path>) -> Option<(&'static str, PathBuf)> {
+    let from_variable = |name| Some((name, env::var_os(name).filter(|dir| !dir.is_empty())?.into()));
+    conf.map(|dir| ("--conf", dir.to_owned()))
+        .or_else(|| from_variable("YARN_CONF_DIR"))
+        .or_else(|| from_variable("HADOOP_CONF_DIR"))
+}
 
 /// Reads a plain path, or a URI such as `file:/data` or `file:///data`. Gives `None` for another file system's
 /// URI, and for a path that still holds a variable.

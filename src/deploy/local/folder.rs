@@ -67,7 +67,7 @@ impl Folder {
     /// The folder that a command means when it has no `--dir`. After `heddle env` the variables name a local cluster,
     /// and the user means that one.
     pub(super) fn implied(conf: Option<&Path>) -> Result<Self> {
-        match (location::named_folder(conf).and_then(|(_, dir)| Self::containing(&dir)), conf) {
+        match (config::named_folder(conf).and_then(|(_, dir)| Self::containing(&dir)), conf) {
             (Some(folder), _) => Ok(folder),
             (None, None) => Self::at(&location::default_folder()?),
             (None, Some(conf)) => bail!(
