@@ -163,7 +163,7 @@ async fn a_term_that_only_a_removed_member_has_seen_does_not_shut_out_one_that_l
     // Discovery finds this floor if rm3 campaigned while it was cut off.
     let floor = Floor { term: 99, last: None };
     let identity = MemberIdentity { member: "rm2".to_owned(), initial_members: cluster.members.clone() };
-    let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default()), Arc::new(Tcp)).unwrap();
+    let folder = folder::check(&cluster.config("rm2"), Box::new(Journal::default())).unwrap();
     let released = folder.released.clone();
     drop(folder.open(&identity, floor, None).unwrap());
     released.cancelled().await;
@@ -187,7 +187,7 @@ async fn a_leader_undoes_its_own_half_done_removal_and_stays_a_voter() {
     };
     for id in cluster.members.keys() {
         let identity = MemberIdentity { member: id.clone(), initial_members: cluster.members.clone() };
-        let folder = folder::check(&cluster.config(id), Box::new(Journal::default()), Arc::new(Tcp)).unwrap();
+        let folder = folder::check(&cluster.config(id), Box::new(Journal::default())).unwrap();
         let released = folder.released.clone();
         let (log, _) = folder.open(&identity, Floor::default(), None).unwrap();
         LogStore::new(log).blocking_append([half_done.clone().into()]).await.unwrap();
