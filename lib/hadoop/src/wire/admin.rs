@@ -8,7 +8,7 @@ use model::records::NodeId;
 use super::ids::NodeIdProto;
 use super::resources::ResourcesProto;
 use super::shapes::{Many, Number, One, Pair};
-use super::{Carries, Decoded, java_int, maybe, need, pack, some, unpack_all};
+use super::{Carries, Decoded, java_int, need, or_else, pack, some, unpack_all};
 
 const ACTIVE: i32 = 1;
 const STANDBY: i32 = 2;
@@ -21,12 +21,14 @@ codes! {
     Decommission { Normal = 1, Graceful = 2, Forceful = 3 }
 }
 
-messages! {
-    struct RefreshNodesProto {
-        1 (int32, optional) manner: Option<i32>,
+mapped_messages! {
+    struct RefreshNodesProto for RefreshNodes {
+        1 (int32, optional) manner: Option<i32> => or_else(|| Decommission::Normal),
         2 (int32, optional) timeout_seconds: Option<i32>,
     }
+}
 
+messages! {
     struct NodeSizeProto {
         1 (message, optional) capacity: Option<ResourcesProto>,
         2 (int32, optional) overcommit_ms: Option<i32>,
@@ -36,17 +38,6 @@ messages! {
         1 (int32, required) state: i32,
         2 (bool, required) is_ready: bool,
         3 (string, optional) not_ready: Option<String>,
-    }
-}
-
-impl Carries<RefreshNodes> for RefreshNodesProto {
-    fn pack(call: &RefreshNodes) -> Self {
-        Self { manner: some(&call.manner), timeout_seconds: call.timeout_seconds }
-    }
-
-    fn unpack(self) -> Decoded<RefreshNodes> {
-        let manner = maybe(self.manner)?.unwrap_or(Decommission::Normal);
-        Ok(RefreshNodes { manner, timeout_seconds: self.timeout_seconds })
     }
 }
 

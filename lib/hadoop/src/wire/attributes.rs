@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::calls::MapAttributes;
 use model::records::{AttributeKey, AttributeOperation, Attributes};
 
-use super::{Carries, Decoded, maybe, pack, some};
+use super::{Carries, Decoded, or_else, pack};
 
 /// The only type of attribute that Hadoop has.
 const STRING: i32 = 1;
@@ -15,6 +15,14 @@ type ByKey = BTreeMap<AttributeKey, BTreeMap<String, String>>;
 
 codes! {
     AttributeOperation { Replace = 1, Add = 2, Remove = 3 }
+}
+
+mapped_messages! {
+    struct MapAttributesProto for MapAttributes {
+        1 (int32, optional) operation: Option<i32> => or_else(|| AttributeOperation::Replace),
+        2 (message, repeated) hosts: Vec<HostAttributesProto>,
+        3 (bool, required) fail_on_unknown_nodes: bool,
+    }
 }
 
 messages! {
@@ -47,12 +55,6 @@ messages! {
     struct HostValueProto {
         1 (string, required) host: String,
         2 (string, required) value: String,
-    }
-
-    struct MapAttributesProto {
-        1 (int32, optional) operation: Option<i32>,
-        2 (message, repeated) hosts: Vec<HostAttributesProto>,
-        3 (bool, required) fail_on_unknown_nodes: bool,
     }
 }
 
@@ -124,20 +126,5 @@ impl Carries<ByKey> for Vec<KeyHostsProto> {
             Ok((key.unpack()?, hosts.into_iter().map(|entry| (entry.host, entry.value)).collect()))
         };
         self.into_iter().map(entry).collect()
-    }
-}
-
-impl Carries<MapAttributes> for MapAttributesProto {
-    fn pack(call: &MapAttributes) -> Self {
-        let hosts = pack(&call.hosts);
-        Self { operation: some(&call.operation), hosts, fail_on_unknown_nodes: call.fail_on_unknown_nodes }
-    }
-
-    fn unpack(self) -> Decoded<MapAttributes> {
-        Ok(MapAttributes {
-            operation: maybe(self.operation)?.unwrap_or(AttributeOperation::Replace),
-            hosts: self.hosts.unpack()?,
-            fail_on_unknown_nodes: self.fail_on_unknown_nodes,
-        })
     }
 }

@@ -11,7 +11,7 @@ use model::records::{ApplicationId, Refusal, RefusalKind, Timestamp};
 
 use super::ids::{ApplicationIdProto, ContainerIdProto};
 use super::resources::ResourcesProto;
-use super::shapes::{Number, texts};
+use super::shapes::Number;
 use super::submission::LIFETIME;
 use super::{Carries, Decoded, maybe, need, pack, pack_all, some, unpack_all};
 
@@ -19,45 +19,47 @@ codes! {
     ListScope { All = 0, Viewable = 1, Own = 2 }
 }
 
-messages! {
-    struct NewApplicationProto {
-        1 (message, optional) id: Option<ApplicationIdProto>,
-        2 (message, optional) maximum_allocation: Option<ResourcesProto>,
+mapped_messages! {
+    struct NewApplicationProto for NewApplication {
+        1 (message, optional) id: Option<ApplicationIdProto> => need("the new application id"),
+        2 (message, optional) maximum_allocation: Option<ResourcesProto> => need("the maximum allocation"),
     }
 
+    struct KillProto for KillApplication {
+        1 (message, optional) id: Option<ApplicationIdProto> => application,
+        2 (string, optional) reason: Option<String>,
+    }
+
+    struct MoveProto for MoveApplication {
+        1 (message, optional) id: Option<ApplicationIdProto> => application,
+        2 (string, required) queue: String,
+    }
+
+    struct UpdatePriorityProto for UpdatePriority {
+        1 (message, optional) id: Option<ApplicationIdProto> => application,
+        2 (message, optional) priority: Option<Number> => need("the new priority"),
+    }
+
+    struct UpdateLifetimeProto for UpdateLifetime {
+        1 (message, optional) id: Option<ApplicationIdProto> => application,
+        2 (message, repeated) deadlines as expires: Vec<ExpiryProto>,
+    }
+
+    struct SignalProto for SignalContainer {
+        1 (message, optional) id: Option<ContainerIdProto> => need("the container to signal"),
+        2 (int32, optional) signal: Option<i32> => need("the signal"),
+    }
+}
+
+messages! {
     /// A call whose only argument is an application.
     struct ApplicationCallProto {
         1 (message, optional) id: Option<ApplicationIdProto>,
     }
 
-    struct KillProto {
-        1 (message, optional) id: Option<ApplicationIdProto>,
-        2 (string, optional) reason: Option<String>,
-    }
-
-    struct MoveProto {
-        1 (message, optional) id: Option<ApplicationIdProto>,
-        2 (string, required) queue: String,
-    }
-
-    struct UpdatePriorityProto {
-        1 (message, optional) id: Option<ApplicationIdProto>,
-        2 (message, optional) priority: Option<Number>,
-    }
-
-    struct UpdateLifetimeProto {
-        1 (message, optional) id: Option<ApplicationIdProto>,
-        2 (message, repeated) deadlines: Vec<ExpiryProto>,
-    }
-
     struct ExpiryProto {
         1 (int32, required) kind: i32,
         2 (string, required) expires: String,
-    }
-
-    struct SignalProto {
-        1 (message, optional) id: Option<ContainerIdProto>,
-        2 (int32, optional) signal: Option<i32>,
     }
 
     struct GetApplicationsProto {
@@ -81,19 +83,6 @@ fn application(id: Option<ApplicationIdProto>) -> Decoded<ApplicationId> {
     maybe(id)?.ok_or_else(|| Refusal::new(RefusalKind::ApplicationNotFound, "Invalid application id: null"))
 }
 
-impl Carries<NewApplication> for NewApplicationProto {
-    fn pack(new: &NewApplication) -> Self {
-        Self { id: some(&new.id), maximum_allocation: some(&new.maximum_allocation) }
-    }
-
-    fn unpack(self) -> Decoded<NewApplication> {
-        Ok(NewApplication {
-            id: need(self.id, "the new application id")?,
-            maximum_allocation: need(self.maximum_allocation, "the maximum allocation")?,
-        })
-    }
-}
-
 impl Carries<ApplicationId> for ApplicationCallProto {
     fn pack(id: &ApplicationId) -> Self {
         Self { id: some(id) }
@@ -101,46 +90,6 @@ impl Carries<ApplicationId> for ApplicationCallProto {
 
     fn unpack(self) -> Decoded<ApplicationId> {
         application(self.id)
-    }
-}
-
-impl Carries<KillApplication> for KillProto {
-    fn pack(call: &KillApplication) -> Self {
-        Self { id: some(&call.id), reason: call.reason.clone() }
-    }
-
-    fn unpack(self) -> Decoded<KillApplication> {
-        Ok(KillApplication { id: application(self.id)?, reason: self.reason })
-    }
-}
-
-impl Carries<MoveApplication> for MoveProto {
-    fn pack(call: &MoveApplication) -> Self {
-        Self { id: some(&call.id), queue: call.queue.clone() }
-    }
-
-    fn unpack(self) -> Decoded<MoveApplication> {
-        Ok(MoveApplication { id: application(self.id)?, queue: self.queue })
-    }
-}
-
-impl Carries<UpdatePriority> for UpdatePriorityProto {
-    fn pack(call: &UpdatePriority) -> Self {
-        Self { id: some(&call.id), priority: some(&call.priority) }
-    }
-
-    fn unpack(self) -> Decoded<UpdatePriority> {
-        Ok(UpdatePriority { id: application(self.id)?, priority: need(self.priority, "the new priority")? })
-    }
-}
-
-impl Carries<UpdateLifetime> for UpdateLifetimeProto {
-    fn pack(call: &UpdateLifetime) -> Self {
-        Self { id: some(&call.id), deadlines: pack(&call.expires) }
-    }
-
-    fn unpack(self) -> Decoded<UpdateLifetime> {
-        Ok(UpdateLifetime { id: application(self.id)?, expires: self.deadlines.unpack()? })
     }
 }
 
@@ -156,34 +105,21 @@ impl Carries<Timestamp> for Vec<ExpiryProto> {
     }
 }
 
-impl Carries<SignalContainer> for SignalProto {
-    fn pack(call: &SignalContainer) -> Self {
-        Self { id: some(&call.id), signal: some(&call.signal) }
-    }
-
-    fn unpack(self) -> Decoded<SignalContainer> {
-        Ok(SignalContainer {
-            id: need(self.id, "the container to signal")?,
-            signal: need(self.signal, "the signal")?,
-        })
-    }
-}
-
 impl Carries<GetApplications> for GetApplicationsProto {
     fn pack(call: &GetApplications) -> Self {
         let (started_from, started_until) = call.started.clone().map(RangeInclusive::into_inner).unzip();
         let (finished_from, finished_until) = call.finished.clone().map(RangeInclusive::into_inner).unzip();
         Self {
-            kinds: texts(&call.kinds),
+            kinds: pack(&call.kinds),
             states: pack_all(&call.states),
-            users: texts(&call.users),
-            queues: texts(&call.queues),
+            users: pack(&call.users),
+            queues: pack(&call.queues),
             limit: call.limit.map(|limit| limit.try_into().unwrap_or(i64::MAX)),
             started_from,
             started_until,
             finished_from,
             finished_until,
-            tags: texts(&call.tags),
+            tags: pack(&call.tags),
             scope: pack(&call.scope),
             name: call.name.clone(),
         }

@@ -20,6 +20,20 @@ codes! {
     Signal { ThreadDump = 1, Terminate = 2, Kill = 3 }
 }
 
+mapped_messages! {
+    struct MemoryUseProto for MemoryUse {
+        1 (int64, required) present_mb: i64,
+        2 (int64, required) peak_mb: i64,
+        3 (int64, required) limit_mb: i64,
+        4 (bool, required) held_at_limit: bool,
+    }
+
+    struct RunCostProto for RunCost {
+        1 (uint64, required) duration_ms: u64,
+        2 (int64, required) peak_memory_mb: i64,
+    }
+}
+
 messages! {
     struct GrantProto {
         1 (message, optional) id: Option<ContainerIdProto>,
@@ -47,18 +61,6 @@ messages! {
         1001 (message, optional) memory: Option<MemoryUseProto>,
     }
 
-    struct MemoryUseProto {
-        1 (int64, required) present_mb: i64,
-        2 (int64, required) peak_mb: i64,
-        3 (int64, required) limit_mb: i64,
-        4 (bool, required) held_at_limit: bool,
-    }
-
-    struct RunCostProto {
-        1 (uint64, required) duration_ms: u64,
-        2 (int64, required) peak_memory_mb: i64,
-    }
-
     struct ContainerReportProto {
         1 (message, optional) id: Option<ContainerIdProto>,
         2 (message, optional) size: Option<ResourcesProto>,
@@ -78,9 +80,6 @@ messages! {
         1003 (message, optional) utilization: Option<UtilizationProto>,
     }
 }
-
-same_fields!(MemoryUseProto, MemoryUse { present_mb, peak_mb, limit_mb, held_at_limit });
-same_fields!(RunCostProto, RunCost { duration_ms, peak_memory_mb });
 
 impl Carries<Grant> for GrantProto {
     fn pack(Grant { container, node_web, token }: &Grant) -> Self {
@@ -127,7 +126,7 @@ impl Carries<Completion> for StatusProto {
             size: None,
             execution: None,
             phase: some(&ContainerPhase::Done),
-            cost: completion.cost.as_ref().map(pack),
+            cost: pack(&completion.cost),
             memory: None,
         }
     }
@@ -153,7 +152,7 @@ impl Carries<ContainerStatus> for StatusProto {
             execution: some(&status.execution),
             phase: some(&status.phase),
             cost: None,
-            memory: status.memory.as_ref().map(pack),
+            memory: pack(&status.memory),
         }
     }
 
@@ -187,7 +186,7 @@ impl Carries<ContainerReport> for ContainerReportProto {
             task: container.task,
             request_id: container.request_id,
             version: container.version,
-            utilization: report.utilization.as_ref().map(pack),
+            utilization: pack(&report.utilization),
             // Only live containers are reported, so the fields about the end stay at their defaults.
             ..Self::default()
         }

@@ -2,35 +2,31 @@
 
 use model::records::{ApplicationId, AttemptId, ContainerId, NodeId, ReservationId, Token};
 
-use super::{Carries, Decoded, in_range, malformed, need, some};
+use super::{Carries, Decoded, in_range, malformed, need};
 
-messages! {
-    struct ApplicationIdProto {
+mapped_messages! {
+    struct ApplicationIdProto for ApplicationId {
         1 (int32, required) number: i32,
         2 (int64, required) cluster_timestamp: i64,
     }
 
-    struct AttemptIdProto {
-        1 (message, optional) application: Option<ApplicationIdProto>,
+    struct AttemptIdProto for AttemptId {
+        1 (message, optional) application: Option<ApplicationIdProto>
+            => need("the application of an attempt id"),
         2 (int32, required) number: i32,
     }
 
-    struct ContainerIdProto {
-        2 (message, optional) attempt: Option<AttemptIdProto>,
+    struct ContainerIdProto for ContainerId {
+        2 (message, optional) attempt: Option<AttemptIdProto> => need("the attempt of a container id"),
         3 (int64, required) number: i64,
     }
 
-    struct NodeIdProto {
-        1 (string, required) host: String,
-        2 (int32, required) port: i32,
-    }
-
-    struct ReservationIdProto {
+    struct ReservationIdProto for ReservationId {
         1 (int64, required) number: i64,
         2 (int64, required) cluster_timestamp: i64,
     }
 
-    struct TokenProto {
+    struct TokenProto for Token {
         1 (bytes = "vec", required) identifier: Vec<u8>,
         2 (bytes = "vec", required) password: Vec<u8>,
         3 (string, required) kind: String,
@@ -38,30 +34,10 @@ messages! {
     }
 }
 
-same_fields!(ApplicationIdProto, ApplicationId { number, cluster_timestamp });
-same_fields!(ReservationIdProto, ReservationId { number, cluster_timestamp });
-same_fields!(TokenProto, Token { identifier, password, kind, service });
-
-impl Carries<AttemptId> for AttemptIdProto {
-    fn pack(id: &AttemptId) -> Self {
-        Self { application: some(&id.application), number: id.number }
-    }
-
-    fn unpack(self) -> Decoded<AttemptId> {
-        Ok(AttemptId {
-            application: need(self.application, "the application of an attempt id")?,
-            number: self.number,
-        })
-    }
-}
-
-impl Carries<ContainerId> for ContainerIdProto {
-    fn pack(id: &ContainerId) -> Self {
-        Self { attempt: some(&id.attempt), number: id.number }
-    }
-
-    fn unpack(self) -> Decoded<ContainerId> {
-        Ok(ContainerId { attempt: need(self.attempt, "the attempt of a container id")?, number: self.number })
+messages! {
+    struct NodeIdProto {
+        1 (string, required) host: String,
+        2 (int32, required) port: i32,
     }
 }
 

@@ -6,22 +6,28 @@ use model::calls::ReplaceLabels;
 use model::records::{NodeId, NodeLabel};
 
 use super::ids::NodeIdProto;
-use super::shapes::texts;
 use super::{Carries, Decoded, need, pack, pack_all, some, unpack_all};
 
 type LabelsByNode = BTreeMap<NodeId, BTreeSet<String>>;
 type NodesByLabel = BTreeMap<String, BTreeSet<NodeId>>;
+
+mapped_messages! {
+    struct LabelProto for NodeLabel {
+        1 (string, required) name: String,
+        2 (bool, required, default = "true") exclusive: bool,
+    }
+
+    struct ReplaceLabelsProto for ReplaceLabels {
+        1 (message, repeated) nodes: Vec<NodeLabelsProto>,
+        2 (bool, required) fail_on_unknown_nodes: bool,
+    }
+}
 
 messages! {
     struct LabelsProto {
         /// The form from before labels could be non-exclusive. It is read only if `labels` is empty.
         1 (string, repeated) names: Vec<String>,
         2 (message, repeated) labels: Vec<LabelProto>,
-    }
-
-    struct LabelProto {
-        1 (string, required) name: String,
-        2 (bool, required, default = "true") exclusive: bool,
     }
 
     struct NodeLabelsProto {
@@ -33,14 +39,7 @@ messages! {
         1 (string, required) label: String,
         2 (message, repeated) nodes: Vec<NodeIdProto>,
     }
-
-    struct ReplaceLabelsProto {
-        1 (message, repeated) nodes: Vec<NodeLabelsProto>,
-        2 (bool, required) fail_on_unknown_nodes: bool,
-    }
 }
-
-same_fields!(LabelProto, NodeLabel { name, exclusive });
 
 impl Carries<Vec<NodeLabel>> for LabelsProto {
     fn pack(labels: &Vec<NodeLabel>) -> Self {
@@ -59,7 +58,7 @@ impl Carries<LabelsByNode> for Vec<NodeLabelsProto> {
     fn pack(nodes: &LabelsByNode) -> Self {
         nodes
             .iter()
-            .map(|(node, labels)| NodeLabelsProto { node: some(node), labels: texts(labels) })
+            .map(|(node, labels)| NodeLabelsProto { node: some(node), labels: pack(labels) })
             .collect()
     }
 
@@ -81,15 +80,5 @@ impl Carries<NodesByLabel> for Vec<LabelNodesProto> {
 
     fn unpack(self) -> Decoded<NodesByLabel> {
         self.into_iter().map(|entry| Ok((entry.label, unpack_all(entry.nodes)?))).collect()
-    }
-}
-
-impl Carries<ReplaceLabels> for ReplaceLabelsProto {
-    fn pack(call: &ReplaceLabels) -> Self {
-        Self { nodes: pack(&call.nodes), fail_on_unknown_nodes: call.fail_on_unknown_nodes }
-    }
-
-    fn unpack(self) -> Decoded<ReplaceLabels> {
-        Ok(ReplaceLabels { nodes: self.nodes.unpack()?, fail_on_unknown_nodes: self.fail_on_unknown_nodes })
     }
 }

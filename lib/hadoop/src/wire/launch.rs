@@ -7,7 +7,7 @@ use model::records::{
 };
 
 use super::shapes::Named;
-use super::{Carries, Decoded, in_range, maybe, need, pack, some};
+use super::{Carries, Decoded, in_range, need, or_default, unless_empty};
 
 const VIEW: i32 = 1;
 const MODIFY: i32 = 2;
@@ -18,10 +18,11 @@ codes! {
     Visibility { Public = 1, Private = 2, Application = 3 }
 }
 
-messages! {
-    struct LaunchProto {
+mapped_messages! {
+    struct LaunchProto for LaunchContext {
         1 (message, repeated) resources: Vec<Named<LocalResourceProto>>,
-        2 (bytes = "vec", optional) tokens: Option<Vec<u8>>,
+        /// Hadoop tries to parse the tokens whenever the field is there.
+        2 (bytes = "vec", optional) tokens: Option<Vec<u8>> => or_default written by unless_empty,
         3 (btree_map = "string, bytes") service_data: BTreeMap<String, Vec<u8>>,
         4 (btree_map = "string, string") environment: BTreeMap<String, String>,
         5 (string, repeated) commands: Vec<String>,
@@ -29,18 +30,20 @@ messages! {
         1000 (message, optional) exact: Option<ExactCommandProto>,
     }
 
+    struct LocalResourceProto for LocalResource {
+        1 (message, optional) url: Option<UrlProto> => need("the URL of a local resource"),
+        2 (int64, required) size: i64,
+        3 (int64, required) modified: i64,
+        4 (int32, optional) kind: Option<i32> => need("the type of a local resource"),
+        5 (int32, optional) visibility: Option<i32> => need("the visibility of a local resource"),
+        6 (string, optional) pattern: Option<String>,
+    }
+}
+
+messages! {
     struct AclProto {
         1 (int32, required) access: i32,
         2 (string, required, default = " ") list: String,
-    }
-
-    struct LocalResourceProto {
-        1 (message, optional) url: Option<UrlProto>,
-        2 (int64, required) size: i64,
-        3 (int64, required) modified: i64,
-        4 (int32, optional) kind: Option<i32>,
-        5 (int32, optional) visibility: Option<i32>,
-        6 (string, optional) pattern: Option<String>,
     }
 
     struct UrlProto {
@@ -61,33 +64,6 @@ messages! {
     }
 }
 
-impl Carries<LaunchContext> for LaunchProto {
-    fn pack(launch: &LaunchContext) -> Self {
-        Self {
-            resources: pack(&launch.resources),
-            // Hadoop tries to parse the tokens whenever the field is there.
-            tokens: (!launch.tokens.is_empty()).then(|| launch.tokens.clone()),
-            service_data: launch.service_data.clone(),
-            environment: launch.environment.clone(),
-            commands: launch.commands.clone(),
-            acls: pack(&launch.acls),
-            exact: launch.exact.as_ref().map(pack),
-        }
-    }
-
-    fn unpack(self) -> Decoded<LaunchContext> {
-        Ok(LaunchContext {
-            commands: self.commands,
-            environment: self.environment,
-            resources: self.resources.unpack()?,
-            tokens: self.tokens.unwrap_or_default(),
-            service_data: self.service_data,
-            acls: self.acls.unpack()?,
-            exact: maybe(self.exact)?,
-        })
-    }
-}
-
 impl Carries<ApplicationAcls> for Vec<AclProto> {
     fn pack(acls: &ApplicationAcls) -> Self {
         let lists = [(VIEW, &acls.view), (MODIFY, &acls.modify)].into_iter();
@@ -97,30 +73,6 @@ impl Carries<ApplicationAcls> for Vec<AclProto> {
     fn unpack(self) -> Decoded<ApplicationAcls> {
         let list = |access| self.iter().rfind(|acl| acl.access == access).map(|acl| acl.list.clone());
         Ok(ApplicationAcls { view: list(VIEW), modify: list(MODIFY) })
-    }
-}
-
-impl Carries<LocalResource> for LocalResourceProto {
-    fn pack(resource: &LocalResource) -> Self {
-        Self {
-            url: some(&resource.url),
-            size: resource.size,
-            modified: resource.modified,
-            kind: some(&resource.kind),
-            visibility: some(&resource.visibility),
-            pattern: resource.pattern.clone(),
-        }
-    }
-
-    fn unpack(self) -> Decoded<LocalResource> {
-        Ok(LocalResource {
-            url: need(self.url, "the URL of a local resource")?,
-            kind: need(self.kind, "the type of a local resource")?,
-            visibility: need(self.visibility, "the visibility of a local resource")?,
-            size: self.size,
-            modified: self.modified,
-            pattern: self.pattern,
-        })
     }
 }
 

@@ -42,20 +42,8 @@ macro_rules! codes {
     )+};
 }
 
-/// Converts between a message and a plain struct whose fields have the same names and types.
-macro_rules! same_fields {
-    ($message:ident, $plain:ident { $($field:ident),+ }) => {
-        impl $crate::wire::Carries<$plain> for $message {
-            fn pack(value: &$plain) -> Self {
-                Self { $($field: value.$field.to_owned()),+ }
-            }
-
-            fn unpack(self) -> $crate::wire::Decoded<$plain> {
-                Ok($plain { $($field: self.$field),+ })
-            }
-        }
-    };
-}
+#[macro_use]
+mod mapped;
 
 mod admin;
 mod application;
@@ -113,6 +101,10 @@ pub(crate) fn some<M: Carries<T>, T>(value: &T) -> Option<M> {
     Some(M::pack(value))
 }
 
+fn unless_empty<M: Carries<T>, T: Default + PartialEq>(value: &T) -> Option<M> {
+    (*value != T::default()).then(|| M::pack(value))
+}
+
 fn pack_all<'a, M: Carries<T>, T: 'a>(values: impl IntoIterator<Item = &'a T>) -> Vec<M> {
     values.into_iter().map(M::pack).collect()
 }
@@ -130,6 +122,10 @@ fn or_default<M: Carries<T>, T: Default>(field: Option<M>) -> Decoded<T> {
     Ok(maybe(field)?.unwrap_or_default())
 }
 
+fn or_else<M: Carries<T>, T>(field: Option<M>, absent: impl FnOnce() -> T) -> Decoded<T> {
+    Ok(maybe(field)?.unwrap_or_else(absent))
+}
+
 fn unpack_all<M: Carries<T>, T, C: FromIterator<T>>(fields: Vec<M>) -> Decoded<C> {
     fields.into_iter().map(M::unpack).collect()
 }
@@ -142,6 +138,10 @@ fn in_range<Wide: Copy + Display, Narrow: TryFrom<Wide>>(number: Wide, what: &st
 /// Java has no unsigned integers, and counts some things in 32 bits.
 fn java_int(number: impl Into<i64>) -> i32 {
     number.into().clamp(i32::MIN.into(), i32::MAX.into()) as i32
+}
+
+fn java_count(count: &u32) -> i32 {
+    java_int(*count)
 }
 
 pub(crate) fn malformed(reason: impl Display) -> Refusal {

@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::records::{NodeAddress, NodeChange, NodeReport, NodeState};
+use model::records::{NodeAddress, NodeChange, NodeId, NodeReport, NodeState};
 
 use super::attributes::AttributeProto;
 use super::ids::NodeIdProto;
 use super::resources::{ResourcesProto, UtilizationProto};
-use super::shapes::texts;
-use super::{
-    Carries, Decoded, in_range, java_int, maybe, need, or_default, pack, pack_all, some, unpack_all,
-};
+use super::{Carries, Decoded, in_range, java_count, java_int, need, or_default, pack, pack_all, unpack_all};
 
 codes! {
     NodeState {
@@ -20,31 +17,34 @@ codes! {
     NodeChange { Usable = 0, Unusable = 1, Decommissioning = 2 }
 }
 
-messages! {
-    struct NodeReportProto {
-        1 (message, optional) id: Option<NodeIdProto>,
+mapped_messages! {
+    struct NodeReportProto for NodeReport {
+        1 (message, optional) id: Option<NodeIdProto>
+            => need("the id in a node report") written by reported_id,
+        7 (int32, required) state: i32,
         2 (string, required) web: String,
         3 (string, required) rack: String,
-        4 (message, optional) used: Option<ResourcesProto>,
-        5 (message, optional) capacity: Option<ResourcesProto>,
-        6 (int32, required) containers: i32,
-        7 (int32, required) state: i32,
+        5 (message, optional) capacity: Option<ResourcesProto> => or_default,
+        4 (message, optional) used: Option<ResourcesProto> => or_default,
+        6 (int32, required) containers: i32 => in_range("a number of containers") written by java_count,
+        10 (string, repeated) labels: Vec<String>,
+        15 (message, repeated) attributes: Vec<AttributeProto>,
         8 (string, required) health_report: String,
         9 (int64, required) last_heard: i64,
-        10 (string, repeated) labels: Vec<String>,
-        11 (message, optional) utilization: Option<UtilizationProto>,
-        13 (uint32, optional) decommissioning_timeout_seconds: Option<u32>,
+        11 (message, optional) utilization: Option<UtilizationProto> => or_default,
+        13 (uint32, optional) decommissioning_timeout_seconds: Option<u32> => signed written by unsigned,
         14 (int32, optional) change: Option<i32>,
-        15 (message, repeated) attributes: Vec<AttributeProto>,
         1000 (uint32, required) pid: u32,
         1001 (string, required) enforcement: String,
     }
 
-    struct NodeAddressProto {
-        1 (message, optional) id: Option<NodeIdProto>,
+    struct NodeAddressProto for NodeAddress {
+        1 (message, optional) id: Option<NodeIdProto> => need("the id in a node address"),
         2 (string, required) web: String,
     }
+}
 
+messages! {
     struct NodeStatesProto {
         1 (int32, repeated, packed = "false") states: Vec<i32>,
     }
@@ -61,60 +61,19 @@ messages! {
     }
 }
 
-impl Carries<NodeReport> for NodeReportProto {
-    fn pack(report: &NodeReport) -> Self {
-        // An excluded host that never registered has no port.
-        let port = if report.id.port == 0 { -1 } else { report.id.port.into() };
-        Self {
-            id: Some(NodeIdProto { port, ..pack(&report.id) }),
-            web: report.web.clone(),
-            rack: report.rack.clone(),
-            used: some(&report.used),
-            capacity: some(&report.capacity),
-            containers: java_int(report.containers),
-            state: pack(&report.state),
-            health_report: report.health_report.clone(),
-            last_heard: report.last_heard,
-            labels: texts(&report.labels),
-            attributes: pack(&report.attributes),
-            utilization: some(&report.utilization),
-            decommissioning_timeout_seconds: report.decommissioning_timeout_seconds.map(i32::cast_unsigned),
-            change: report.change.as_ref().map(pack),
-            pid: report.pid,
-            enforcement: report.enforcement.clone(),
-        }
-    }
-
-    fn unpack(self) -> Decoded<NodeReport> {
-        Ok(NodeReport {
-            id: need(self.id, "the id in a node report")?,
-            state: self.state.unpack()?,
-            web: self.web,
-            rack: self.rack,
-            capacity: or_default(self.capacity)?,
-            used: or_default(self.used)?,
-            containers: in_range(self.containers, "a number of containers")?,
-            labels: self.labels.into_iter().collect(),
-            attributes: self.attributes.unpack()?,
-            health_report: self.health_report,
-            last_heard: self.last_heard,
-            utilization: or_default(self.utilization)?,
-            decommissioning_timeout_seconds: self.decommissioning_timeout_seconds.map(u32::cast_signed),
-            change: maybe(self.change)?,
-            pid: self.pid,
-            enforcement: self.enforcement,
-        })
-    }
+/// An excluded host that never registered has no port.
+fn reported_id(id: &NodeId) -> Option<NodeIdProto> {
+    let port = if id.port == 0 { -1 } else { id.port.into() };
+    Some(NodeIdProto { port, ..pack(id) })
 }
 
-impl Carries<NodeAddress> for NodeAddressProto {
-    fn pack(address: &NodeAddress) -> Self {
-        Self { id: some(&address.id), web: address.web.clone() }
-    }
+/// Hadoop declares the timeout as unsigned, but sends -1 for no limit.
+fn signed(seconds: Option<u32>) -> Decoded<Option<i32>> {
+    Ok(seconds.map(u32::cast_signed))
+}
 
-    fn unpack(self) -> Decoded<NodeAddress> {
-        Ok(NodeAddress { id: need(self.id, "the id in a node address")?, web: self.web })
-    }
+fn unsigned(seconds: &Option<i32>) -> Option<u32> {
+    seconds.map(i32::cast_unsigned)
 }
 
 impl Carries<BTreeSet<NodeState>> for NodeStatesProto {

@@ -7,8 +7,8 @@ use model::records::{QueueCounts, QueueInfo, QueueRight, QueueShare, QueueState}
 
 use super::application::ApplicationReportProto;
 use super::resources::ResourcesProto;
-use super::shapes::{Named, texts};
-use super::{Carries, Decoded, in_range, or_default, pack, pack_all, some, unpack_all};
+use super::shapes::Named;
+use super::{Carries, Decoded, in_range, or_default, pack, pack_all, unpack_all};
 
 const NO_WEIGHT: f32 = -1.0;
 const UNLIMITED: i32 = i32::MAX;
@@ -18,14 +18,31 @@ codes! {
     QueueRight { Submit = 1, Administer = 2 }
 }
 
-messages! {
-    struct GetQueueInfoProto {
+mapped_messages! {
+    struct GetQueueInfoProto for GetQueueInfo {
         1 (string, required) queue: String,
         2 (bool, required) with_applications: bool,
         3 (bool, required) with_children: bool,
         4 (bool, required) recursive: bool,
     }
 
+    struct ShareProto for QueueShare {
+        1 (float, required) capacity: f32,
+        2 (float, required) absolute_capacity: f32,
+        3 (float, required) maximum_capacity: f32,
+        4 (float, required) absolute_maximum_capacity: f32,
+        5 (float, required) master_fraction: f32,
+        6 (message, optional) guaranteed: Option<ResourcesProto> => or_default,
+        7 (message, optional) maximum: Option<ResourcesProto> => or_default,
+        1000 (float, required) used_capacity: f32,
+        1001 (message, optional) used: Option<ResourcesProto> => or_default,
+        1002 (message, optional) reserved: Option<ResourcesProto> => or_default,
+        1003 (message, optional) pending: Option<ResourcesProto> => or_default,
+        1004 (uint32, required) containers: u32,
+    }
+}
+
+messages! {
     struct QueueInfoProto {
         1 (string, required) name: String,
         2 (float, required) capacity: f32,
@@ -71,24 +88,7 @@ messages! {
         17 (uint64, optional) pending_containers: Option<u64>,
         18 (uint64, optional) reserved_containers: Option<u64>,
     }
-
-    struct ShareProto {
-        1 (float, required) capacity: f32,
-        2 (float, required) absolute_capacity: f32,
-        3 (float, required) maximum_capacity: f32,
-        4 (float, required) absolute_maximum_capacity: f32,
-        5 (float, required) master_fraction: f32,
-        6 (message, optional) guaranteed: Option<ResourcesProto>,
-        7 (message, optional) maximum: Option<ResourcesProto>,
-        1000 (float, required) used_capacity: f32,
-        1001 (message, optional) used: Option<ResourcesProto>,
-        1002 (message, optional) reserved: Option<ResourcesProto>,
-        1003 (message, optional) pending: Option<ResourcesProto>,
-        1004 (uint32, required) containers: u32,
-    }
 }
-
-same_fields!(GetQueueInfoProto, GetQueueInfo { queue, with_applications, with_children, recursive });
 
 impl Carries<(String, Vec<QueueRight>)> for QueueRightsProto {
     fn pack((queue, rights): &(String, Vec<QueueRight>)) -> Self {
@@ -111,7 +111,7 @@ impl Carries<QueueInfo> for QueueInfoProto {
             state: pack(&queue.state),
             children: pack_all(&queue.children),
             applications: pack_all(&queue.applications),
-            labels: texts(&queue.labels),
+            labels: pack(&queue.labels),
             default_label: queue.default_label.clone(),
             statistics: statistics(queue, &share),
             preemption_disabled: queue.preemption_disabled,
@@ -189,40 +189,4 @@ fn counts(statistics: &StatisticsProto) -> Option<QueueCounts> {
         failed_applications: statistics.failed_applications?,
         killed_applications: statistics.killed_applications?,
     })
-}
-
-impl Carries<QueueShare> for ShareProto {
-    fn pack(share: &QueueShare) -> Self {
-        Self {
-            capacity: share.capacity,
-            absolute_capacity: share.absolute_capacity,
-            maximum_capacity: share.maximum_capacity,
-            absolute_maximum_capacity: share.absolute_maximum_capacity,
-            master_fraction: share.master_fraction,
-            guaranteed: some(&share.guaranteed),
-            maximum: some(&share.maximum),
-            used_capacity: share.used_capacity,
-            used: some(&share.used),
-            reserved: some(&share.reserved),
-            pending: some(&share.pending),
-            containers: share.containers,
-        }
-    }
-
-    fn unpack(self) -> Decoded<QueueShare> {
-        Ok(QueueShare {
-            capacity: self.capacity,
-            absolute_capacity: self.absolute_capacity,
-            maximum_capacity: self.maximum_capacity,
-            absolute_maximum_capacity: self.absolute_maximum_capacity,
-            master_fraction: self.master_fraction,
-            used_capacity: self.used_capacity,
-            guaranteed: or_default(self.guaranteed)?,
-            maximum: or_default(self.maximum)?,
-            used: or_default(self.used)?,
-            reserved: or_default(self.reserved)?,
-            pending: or_default(self.pending)?,
-            containers: self.containers,
-        })
-    }
 }

@@ -6,16 +6,44 @@ use model::records::{Allotment, Interpreter, Refusal, Reservation, ReservationDe
 use super::ids::ReservationIdProto;
 use super::resources::ResourcesProto;
 use super::shapes::Number;
-use super::{Carries, Decoded, malformed, maybe, need, pack, pack_all, some, unpack_all};
+use super::{Carries, Decoded, malformed, maybe, need, pack, pack_all, unpack_all};
 
-messages! {
-    struct StageProto {
-        1 (message, optional) size: Option<ResourcesProto>,
+mapped_messages! {
+    struct StageProto for Stage {
+        1 (message, optional) size: Option<ResourcesProto> => need("the size of a reservation's containers"),
         2 (int32, required, default = "1") containers: i32,
         3 (int32, required, default = "1") gang: i32,
         4 (int64, required, default = "-1") duration_ms: i64,
     }
 
+    struct AllotmentProto for Allotment {
+        1 (int64, required) start: i64,
+        2 (int64, required) end: i64,
+        3 (message, optional) size: Option<ResourcesProto> => need("the size of an allotment"),
+    }
+
+    struct ReservationProto for Reservation {
+        8 (message, optional) id: Option<ReservationIdProto> => given("id"),
+        1000 (string, required) queue: String,
+        5 (string, required) user: String,
+        7 (int64, required) accepted: i64,
+        1 (message, optional) definition: Option<DefinitionProto> => given("definition"),
+        2 (message, repeated) allotments: Vec<AllotmentProto>,
+    }
+
+    struct SubmitReservationProto for SubmitReservation {
+        3 (message, optional) id: Option<ReservationIdProto> => given("id"),
+        1 (string, required) queue: String,
+        2 (message, optional) definition: Option<DefinitionProto> => given("definition"),
+    }
+
+    struct UpdateReservationProto for UpdateReservation {
+        2 (message, optional) id: Option<ReservationIdProto> => given("id"),
+        1 (message, optional) definition: Option<DefinitionProto> => given("definition"),
+    }
+}
+
+messages! {
     struct StagesProto {
         1 (message, repeated) stages: Vec<StageProto>,
         2 (int32, required, default = "1") interpreter: i32,
@@ -28,32 +56,6 @@ messages! {
         4 (string, required) name: String,
         5 (string, required, default = "0") recurrence: String,
         6 (message, optional) priority: Option<Number>,
-    }
-
-    struct AllotmentProto {
-        1 (int64, required) start: i64,
-        2 (int64, required) end: i64,
-        3 (message, optional) size: Option<ResourcesProto>,
-    }
-
-    struct ReservationProto {
-        1 (message, optional) definition: Option<DefinitionProto>,
-        2 (message, repeated) allotments: Vec<AllotmentProto>,
-        5 (string, required) user: String,
-        7 (int64, required) accepted: i64,
-        8 (message, optional) id: Option<ReservationIdProto>,
-        1000 (string, required) queue: String,
-    }
-
-    struct SubmitReservationProto {
-        1 (string, required) queue: String,
-        2 (message, optional) definition: Option<DefinitionProto>,
-        3 (message, optional) id: Option<ReservationIdProto>,
-    }
-
-    struct UpdateReservationProto {
-        1 (message, optional) definition: Option<DefinitionProto>,
-        2 (message, optional) id: Option<ReservationIdProto>,
     }
 
     struct ListReservationsProto {
@@ -75,23 +77,6 @@ fn given<M: Carries<T>, T>(field: Option<M>, what: &str) -> Decoded<T> {
     field.ok_or_else(|| Refusal::general(format!("Missing reservation {what}")))?.unpack()
 }
 
-impl Carries<Stage> for StageProto {
-    fn pack(stage: &Stage) -> Self {
-        let Stage { ref size, containers, gang, duration_ms } = *stage;
-        Self { size: some(size), containers, gang, duration_ms }
-    }
-
-    fn unpack(self) -> Decoded<Stage> {
-        let Self { size, containers, gang, duration_ms } = self;
-        Ok(Stage {
-            size: need(size, "the size of a reservation's containers")?,
-            containers,
-            gang,
-            duration_ms,
-        })
-    }
-}
-
 impl Carries<ReservationDefinition> for DefinitionProto {
     fn pack(definition: &ReservationDefinition) -> Self {
         let stages =
@@ -102,7 +87,7 @@ impl Carries<ReservationDefinition> for DefinitionProto {
             deadline: definition.deadline,
             name: definition.name.clone(),
             recurrence: definition.recurrence.clone(),
-            priority: definition.priority.as_ref().map(pack),
+            priority: pack(&definition.priority),
         }
     }
 
@@ -117,61 +102,6 @@ impl Carries<ReservationDefinition> for DefinitionProto {
             recurrence: self.recurrence,
             priority: maybe(self.priority)?,
         })
-    }
-}
-
-impl Carries<Allotment> for AllotmentProto {
-    fn pack(allotment: &Allotment) -> Self {
-        Self { start: allotment.start, end: allotment.end, size: some(&allotment.size) }
-    }
-
-    fn unpack(self) -> Decoded<Allotment> {
-        Ok(Allotment { start: self.start, end: self.end, size: need(self.size, "the size of an allotment")? })
-    }
-}
-
-impl Carries<Reservation> for ReservationProto {
-    fn pack(reservation: &Reservation) -> Self {
-        Self {
-            definition: some(&reservation.definition),
-            allotments: pack_all(&reservation.allotments),
-            user: (*reservation.user).to_owned(),
-            accepted: reservation.accepted,
-            id: some(&reservation.id),
-            queue: reservation.queue.clone(),
-        }
-    }
-
-    fn unpack(self) -> Decoded<Reservation> {
-        Ok(Reservation {
-            id: given(self.id, "id")?,
-            queue: self.queue,
-            user: self.user.into(),
-            accepted: self.accepted,
-            definition: given(self.definition, "definition")?,
-            allotments: unpack_all(self.allotments)?,
-        })
-    }
-}
-
-impl Carries<SubmitReservation> for SubmitReservationProto {
-    fn pack(call: &SubmitReservation) -> Self {
-        Self { queue: call.queue.clone(), definition: some(&call.definition), id: some(&call.id) }
-    }
-
-    fn unpack(self) -> Decoded<SubmitReservation> {
-        let id = given(self.id, "id")?;
-        Ok(SubmitReservation { id, queue: self.queue, definition: given(self.definition, "definition")? })
-    }
-}
-
-impl Carries<UpdateReservation> for UpdateReservationProto {
-    fn pack(call: &UpdateReservation) -> Self {
-        Self { definition: some(&call.definition), id: some(&call.id) }
-    }
-
-    fn unpack(self) -> Decoded<UpdateReservation> {
-        Ok(UpdateReservation { id: given(self.id, "id")?, definition: given(self.definition, "definition")? })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use prost::Message;
 
@@ -62,11 +63,40 @@ fn need_any<M: Carries<T>, T>(field: Option<M>) -> Decoded<T> {
     need(field, name.unwrap_or_default())
 }
 
-impl Carries<()> for () {
-    fn pack((): &()) {}
+/// Lists the types that are the same in a message and in a plain struct.
+macro_rules! unconverted {
+    ($($type:ty),+) => {$(
+        impl Carries<$type> for $type {
+            fn pack(value: &Self) -> Self {
+                value.to_owned()
+            }
 
-    fn unpack(self) -> Decoded<()> {
-        Ok(())
+            fn unpack(self) -> Decoded<Self> {
+                Ok(self)
+            }
+        }
+    )+};
+}
+unconverted!((), bool, i32, i64, u32, u64, f32, String, Vec<u8>);
+unconverted!(BTreeMap<u32, u32>, BTreeMap<String, String>, BTreeMap<String, Vec<u8>>);
+
+impl Carries<Arc<str>> for String {
+    fn pack(text: &Arc<str>) -> Self {
+        (**text).to_owned()
+    }
+
+    fn unpack(self) -> Decoded<Arc<str>> {
+        Ok(self.into())
+    }
+}
+
+impl<T, M: Carries<T>> Carries<Option<T>> for Option<M> {
+    fn pack(value: &Option<T>) -> Self {
+        value.as_ref().map(M::pack)
+    }
+
+    fn unpack(self) -> Decoded<Option<T>> {
+        maybe(self)
     }
 }
 
@@ -169,26 +199,15 @@ macro_rules! scalars {
 }
 scalars!(Flag: bool, Number: i32, Time: i64, Text: String);
 
-impl Carries<BTreeSet<String>> for Texts {
-    fn pack(set: &BTreeSet<String>) -> Self {
-        Self { values: texts(set) }
+impl<T> Carries<T> for Texts
+where
+    Vec<String>: Carries<T>,
+{
+    fn pack(values: &T) -> Self {
+        Self { values: Carries::pack(values) }
     }
 
-    fn unpack(self) -> Decoded<BTreeSet<String>> {
-        Ok(self.values.into_iter().collect())
+    fn unpack(self) -> Decoded<T> {
+        self.values.unpack()
     }
-}
-
-impl Carries<Vec<String>> for Texts {
-    fn pack(list: &Vec<String>) -> Self {
-        Self { values: list.clone() }
-    }
-
-    fn unpack(self) -> Decoded<Vec<String>> {
-        Ok(self.values)
-    }
-}
-
-pub(super) fn texts(set: &BTreeSet<String>) -> Vec<String> {
-    set.iter().cloned().collect()
 }

@@ -1,56 +1,36 @@
 //! Changes to running containers: asked for, granted and refused.
 
-use model::records::{Grant, UpdateError, UpdateKind, UpdateRequest};
+use model::records::{Grant, UpdateError, UpdateFault, UpdateKind, UpdateRequest};
 
 use super::container::GrantProto;
 use super::ids::ContainerIdProto;
 use super::resources::ResourcesProto;
-use super::{Carries, Decoded, malformed, maybe, need, pack, some};
+use super::{Carries, Decoded, malformed, need, pack, some};
 
 codes! {
     UpdateKind { Increase = 0, Decrease = 1, Promote = 2, Demote = 3 }
 }
 
-messages! {
-    struct UpdateRequestProto {
+mapped_messages! {
+    struct UpdateRequestProto for UpdateRequest {
         1 (int32, required) version: i32,
-        2 (message, optional) id: Option<ContainerIdProto>,
-        3 (int32, optional) kind: Option<i32>,
+        2 (message, optional) id: Option<ContainerIdProto> => need("the container of an update"),
+        3 (int32, optional) kind: Option<i32> => need("the type of an update"),
         4 (message, optional) size: Option<ResourcesProto>,
         5 (int32, optional) execution: Option<i32>,
     }
 
-    struct UpdatedProto {
-        1 (int32, required) kind: i32,
-        2 (message, optional) grant: Option<GrantProto>,
-    }
-
-    struct UpdateErrorProto {
+    struct UpdateErrorProto for UpdateError {
         1 (string, required) fault: String,
-        2 (message, optional) request: Option<UpdateRequestProto>,
+        2 (message, optional) request: Option<UpdateRequestProto> => need("the request in an update error"),
         3 (int32, required, default = "-1") current_version: i32,
     }
 }
 
-impl Carries<UpdateRequest> for UpdateRequestProto {
-    fn pack(update: &UpdateRequest) -> Self {
-        Self {
-            version: update.version,
-            id: some(&update.id),
-            kind: some(&update.kind),
-            size: update.size.as_ref().map(pack),
-            execution: update.execution.as_ref().map(pack),
-        }
-    }
-
-    fn unpack(self) -> Decoded<UpdateRequest> {
-        Ok(UpdateRequest {
-            id: need(self.id, "the container of an update")?,
-            version: self.version,
-            kind: need(self.kind, "the type of an update")?,
-            size: maybe(self.size)?,
-            execution: maybe(self.execution)?,
-        })
+messages! {
+    struct UpdatedProto {
+        1 (int32, required) kind: i32,
+        2 (message, optional) grant: Option<GrantProto>,
     }
 }
 
@@ -64,20 +44,12 @@ impl Carries<(UpdateKind, Grant)> for UpdatedProto {
     }
 }
 
-impl Carries<UpdateError> for UpdateErrorProto {
-    fn pack(error: &UpdateError) -> Self {
-        Self {
-            fault: error.fault.name().into(),
-            request: some(&error.request),
-            current_version: error.current_version,
-        }
+impl Carries<UpdateFault> for String {
+    fn pack(fault: &UpdateFault) -> Self {
+        fault.name().into()
     }
 
-    fn unpack(self) -> Decoded<UpdateError> {
-        Ok(UpdateError {
-            fault: self.fault.parse().map_err(malformed)?,
-            request: need(self.request, "the request in an update error")?,
-            current_version: self.current_version,
-        })
+    fn unpack(self) -> Decoded<UpdateFault> {
+        self.parse().map_err(malformed)
     }
 }
