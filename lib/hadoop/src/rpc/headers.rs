@@ -6,6 +6,7 @@ use model::records::Refusal;
 use prost::Message;
 
 use super::FrameError;
+use crate::wire::messages;
 
 pub(super) const MAGIC: &[u8; 4] = b"hrpc";
 pub(super) const VERSION: u8 = 9;
@@ -23,19 +24,85 @@ pub(super) mod call_id {
 
 const PROTOBUF_RPC_KIND: i32 = 2;
 
-/// The header of every frame from a client.
-#[derive(Message)]
-pub(super) struct RequestHeader {
-    #[prost(int32, optional, tag = 1)]
-    pub kind: Option<i32>,
-    #[prost(int32, optional, tag = 2)]
-    pub operation: Option<i32>,
-    #[prost(sint32, required, tag = 3)]
-    pub call_id: i32,
-    #[prost(bytes = "vec", required, tag = 4)]
-    pub client_id: Vec<u8>,
-    #[prost(sint32, optional, tag = 5)]
-    pub retry_count: Option<i32>,
+messages! {
+    /// The header of every frame from a client.
+    struct RequestHeader {
+        1 (int32, optional) kind: Option<i32>,
+        2 (int32, optional) operation: Option<i32>,
+        3 (sint32, required) call_id: i32,
+        4 (bytes = "vec", required) client_id: Vec<u8>,
+        5 (sint32, optional) retry_count: Option<i32>,
+    }
+
+    /// Follows the request header in a call.
+    struct MethodHeader {
+        1 (string, required) method: String,
+        2 (string, required) protocol: String,
+        3 (uint64, required) protocol_version: u64,
+    }
+
+    /// The header of every frame from a server.
+    struct ResponseHeader {
+        /// The request's signed id, in two's complement.
+        1 (uint32, required) call_id: u32,
+        2 (enumeration = "Status", required) status: i32,
+        3 (uint32, optional) version: Option<u32>,
+        4 (string, optional) exception_class: Option<String>,
+        5 (string, optional) error_message: Option<String>,
+        6 (enumeration = "ErrorCode", optional) error_code: Option<i32>,
+        7 (bytes = "vec", optional) client_id: Option<Vec<u8>>,
+        8 (sint32, optional) retry_count: Option<i32>,
+    }
+
+    /// Names the user, once for each connection.
+    struct ConnectionContext {
+        2 (message, optional) user: Option<UserInformation>,
+        3 (string, optional) protocol: Option<String>,
+    }
+
+    struct UserInformation {
+        1 (string, optional) effective_user: Option<String>,
+    }
+
+    struct SaslMessage {
+        2 (enumeration = "SaslState", required) state: i32,
+        3 (bytes = "bytes", optional) token: Option<Bytes>,
+        4 (message, repeated) methods: Vec<SaslMethod>,
+    }
+
+    /// A way to authenticate that a server offers or a client picks.
+    struct SaslMethod {
+        1 (string, required) name: String,
+        2 (string, required) mechanism: String,
+        3 (string, optional) protocol: Option<String>,
+        4 (string, optional) server_id: Option<String>,
+        5 (bytes = "vec", optional) challenge: Option<Vec<u8>>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum Status {
+    Success = 0,
+    /// Fails one call.
+    Error = 1,
+    /// Fails the connection.
+    Fatal = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum ErrorCode {
+    Application = 1,
+    InvalidHeader = 12,
+    VersionMismatch = 14,
+    Unauthorized = 15,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum SaslState {
+    Success = 0,
+    Negotiate = 1,
+    Initiate = 2,
+    Wrap = 5,
 }
 
 impl RequestHeader {
@@ -52,56 +119,6 @@ impl RequestHeader {
     pub(super) fn is_protobuf(&self) -> bool {
         self.kind == Some(PROTOBUF_RPC_KIND)
     }
-}
-
-/// Follows the request header in a call.
-#[derive(Message)]
-pub(super) struct MethodHeader {
-    #[prost(string, required, tag = 1)]
-    pub method: String,
-    #[prost(string, required, tag = 2)]
-    pub protocol: String,
-    #[prost(uint64, required, tag = 3)]
-    pub protocol_version: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub(super) enum Status {
-    Success = 0,
-    /// Fails one call.
-    Error = 1,
-    /// Fails the connection.
-    Fatal = 2,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub(super) enum ErrorCode {
-    Application = 1,
-    InvalidHeader = 12,
-    VersionMismatch = 14,
-    Unauthorized = 15,
-}
-
-/// The header of every frame from a server.
-#[derive(Message)]
-pub(super) struct ResponseHeader {
-    /// The request's signed id, in two's complement.
-    #[prost(uint32, required, tag = 1)]
-    pub call_id: u32,
-    #[prost(enumeration = "Status", required, tag = 2)]
-    pub status: i32,
-    #[prost(uint32, optional, tag = 3)]
-    pub version: Option<u32>,
-    #[prost(string, optional, tag = 4)]
-    pub exception_class: Option<String>,
-    #[prost(string, optional, tag = 5)]
-    pub error_message: Option<String>,
-    #[prost(enumeration = "ErrorCode", optional, tag = 6)]
-    pub error_code: Option<i32>,
-    #[prost(bytes = "vec", optional, tag = 7)]
-    pub client_id: Option<Vec<u8>>,
-    #[prost(sint32, optional, tag = 8)]
-    pub retry_count: Option<i32>,
 }
 
 impl ResponseHeader {
@@ -137,39 +154,6 @@ impl ResponseHeader {
     }
 }
 
-/// Names the user, once for each connection.
-#[derive(Message)]
-pub(super) struct ConnectionContext {
-    #[prost(message, optional, tag = 2)]
-    pub user: Option<UserInformation>,
-    #[prost(string, optional, tag = 3)]
-    pub protocol: Option<String>,
-}
-
-#[derive(Message)]
-pub(super) struct UserInformation {
-    #[prost(string, optional, tag = 1)]
-    pub effective_user: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub(super) enum SaslState {
-    Success = 0,
-    Negotiate = 1,
-    Initiate = 2,
-    Wrap = 5,
-}
-
-#[derive(Message)]
-pub(super) struct SaslMessage {
-    #[prost(enumeration = "SaslState", required, tag = 2)]
-    pub state: i32,
-    #[prost(bytes = "bytes", optional, tag = 3)]
-    pub token: Option<Bytes>,
-    #[prost(message, repeated, tag = 4)]
-    pub methods: Vec<SaslMethod>,
-}
-
 impl SaslMessage {
     pub(super) fn new(state: SaslState, token: Option<Vec<u8>>, methods: Vec<SaslMethod>) -> Self {
         Self { state: state.into(), token: token.map(Bytes::from), methods }
@@ -184,21 +168,6 @@ impl SaslMessage {
         }
         Ok(message)
     }
-}
-
-/// A way to authenticate that a server offers or a client picks.
-#[derive(Message)]
-pub(super) struct SaslMethod {
-    #[prost(string, required, tag = 1)]
-    pub name: String,
-    #[prost(string, required, tag = 2)]
-    pub mechanism: String,
-    #[prost(string, optional, tag = 3)]
-    pub protocol: Option<String>,
-    #[prost(string, optional, tag = 4)]
-    pub server_id: Option<String>,
-    #[prost(bytes = "vec", optional, tag = 5)]
-    pub challenge: Option<Vec<u8>>,
 }
 
 impl SaslMethod {
