@@ -153,7 +153,7 @@ impl Port<'_> {
     /// prefix and with every method, and whatever answers must have a row.
     fn has_a_row_for_every_route(&self, source_folder: &str) {
         let files =
-            [source_folder, "rest/src"].map(|folder| files_under(&Path::new(ROOT).join(folder))).concat();
+            [source_folder, "lib/rest/src"].map(|folder| files_under(&Path::new(ROOT).join(folder))).concat();
         let source: String = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
         let spelt = |opening: &str| -> BTreeSet<_> {
             let opening = format!("{opening}\"/");
