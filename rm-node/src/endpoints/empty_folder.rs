@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use crate::service::{ask_for_cutoff, prove_founding_token, tell_cutoff};
+use crate::service::{answer_cutoff, exchange_cutoffs, prove_founding_token};
 use crate::settings::{AccessRules, Settings};
 
 /// `heddle up` sets this to `true` when it makes a cluster, and to `false` if its nodes have been in one.
@@ -131,7 +131,7 @@ async fn greet(
     let hello = match receiver.receive().await? {
         Hello::Node(hello) => hello,
         Hello::Follower if peer.may_be_manager() => {
-            tell_cutoff(&settings, sender, receiver).await?;
+            answer_cutoff(&settings, sender, receiver).await?;
             return Ok(None);
         }
         Hello::Follower | Hello::Download { .. } => return Ok(None),
@@ -226,26 +226,24 @@ async fn admin(
                     or revoked, or one that `heddle token recover` makes on a resource manager's host";
         return Err(Refusal::new(RefusalKind::AccessControl, text).into());
     };
-    // This RM may have lost its own cutoff together with its data folder, so every other member must give its own.
+    // Any member may have lost its cutoff together with its data folder. So this RM must hear of a later token from
+    // the others, and they must hear of this one before any of them can lead.
+    settings.raise_founding_cutoff(claim.issued).await;
     let members = loss.empty.iter().chain(loss.survivors.keys());
-    let mut cutoff = claim.issued;
     for id in members.filter(|id| **id != settings.own.id) {
         let answer = match settings.managers.iter().find(|manager| manager.id == *id) {
-            Some(manager) => ask_for_cutoff(settings, manager, own.clone()).await,
+            Some(manager) => exchange_cutoffs(settings, manager, own.clone()).await,
             None => None,
         };
-        let Some(answer) = answer else {
+        if answer.is_none() {
             let text = format!(
                 "{id} does not say which founding tokens have ended. Check that its resource tracker port \
                  can be reached from {}, and try again",
                 settings.own.id
             );
             return Err(Refusal::general(text).into());
-        };
-        cutoff = cutoff.max(answer);
+        }
     }
-    let recording = settings.clone();
-    web::block(move || recording.founding_cutoff.raise(cutoff)).await?;
     settings.founding_cutoff.check(&claim)?;
     Ok(Caller { user: claim.user, address, ..own })
 }

@@ -82,8 +82,7 @@ pub(crate) async fn record_founding_cutoff(mut applied: Applied, settings: Arc<S
     let mut recorded = 0;
     while applied.wait_for(|state| state.tokens.founding_cutoff() > recorded).await.is_ok() {
         recorded = applied.borrow().tokens.founding_cutoff();
-        let settings = settings.clone();
-        let _ = tokio::task::spawn_blocking(move || settings.founding_cutoff.raise(recorded)).await;
+        settings.raise_founding_cutoff(recorded).await;
     }
 }
 

@@ -33,7 +33,7 @@ use hadoop::rpc::Caller;
 pub(crate) use identity::{prove_founding_token, record_founding_cutoff};
 use model::calls::Call;
 use model::records::Refusal;
-pub(crate) use routing::{HandOver, Service, ask_for_cutoff, serve_follower, tell_cutoff};
+pub(crate) use routing::{HandOver, Service, answer_cutoff, exchange_cutoffs, serve_follower};
 use schema::Format;
 pub(crate) use signing::Signer;
 

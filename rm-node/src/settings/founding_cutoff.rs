@@ -46,7 +46,7 @@ impl FoundingCutoff {
     }
 
     /// Moves the cutoff to `time` unless it is later already, and writes every copy. This blocks on the disks.
-    pub(crate) fn raise(&self, time: Timestamp) {
+    pub(super) fn raise(&self, time: Timestamp) {
         self.time.fetch_max(time, Ordering::Relaxed);
         let files = self.files.lock().expect("a panic ends the process");
         let text = format!("{}\n", self.get());

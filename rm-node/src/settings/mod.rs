@@ -147,6 +147,11 @@ impl Settings {
         self.managers.iter().find(|manager| manager.id == id).or_else(|| state.node_registry.managers.get(id))
     }
 
+    pub(crate) async fn raise_founding_cutoff(self: &Arc<Self>, time: Timestamp) {
+        let settings = self.clone();
+        let _ = tokio::task::spawn_blocking(move || settings.founding_cutoff.raise(time)).await;
+    }
+
     /// Reads the queues with which this RM would found a cluster. Without a queue file there is one open queue.
     pub(crate) fn read_queues(&self) -> Result<Arc<QueueSource>> {
         checked_queues(&Configuration::load_queues(&self.dir, None)?)

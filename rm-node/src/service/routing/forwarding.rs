@@ -9,7 +9,7 @@ use bytes::Bytes;
 use daemon::channel::{ChannelError, NODE_LINK};
 use hadoop::rpc::Caller;
 use model::link::Hello;
-use model::records::{Manager, Refusal, Timestamp};
+use model::records::{Manager, Refusal};
 use raft_store::{Transport, View};
 use schema::Format;
 use serde::{Deserialize, Serialize};
@@ -27,8 +27,9 @@ use crate::settings::Settings;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An RM that has no leader keeps a new connection waiting for a second.
 const CUTOFF_TIMEOUT: Duration = Duration::from_secs(5);
-/// The only call on this connection that needs no leader. The reply is the called RM's cutoff for founding tokens.
-const GET_CUTOFF: &str = "getFoundingCutoff";
+/// The only call on this connection that needs no leader. Its body and its reply are each RM's cutoff for founding
+/// tokens, and both keep the later one.
+const EXCHANGE_CUTOFFS: &str = "exchangeFoundingCutoffs";
 const UNSENT_CALLS: usize = 256;
 /// The limit for each follower. It is high because every AM may have one long poll open.
 const CALLS_IN_FLIGHT: usize = 65_536;
@@ -187,8 +188,8 @@ pub(crate) async fn serve_follower(
 }
 
 async fn answer(service: &Service, format: Format, Forwarded { caller, name, body }: Forwarded) -> Outcome {
-    if name == GET_CUTOFF {
-        return own_cutoff(&service.settings, format);
+    if name == EXCHANGE_CUTOFFS {
+        return take_cutoff(&service.settings, format, &body).await;
     }
     let leader = service.leader_once_ready().await.filter(|leader| leader.format == format)?;
     let fit = |reply: Vec<u8>| match reply.len() < NODE_LINK.max_frame_bytes - 64 {
@@ -200,35 +201,40 @@ async fn answer(service: &Service, format: Format, Forwarded { caller, name, bod
     Some(table::answer_forwarded(&leader, &caller, &name, format, &body).await.and_then(fit))
 }
 
-fn own_cutoff(settings: &Settings, format: Format) -> Outcome {
+async fn take_cutoff(settings: &Arc<Settings>, format: Format, body: &[u8]) -> Outcome {
+    settings.raise_founding_cutoff(schema::decode(format, body).ok()?).await;
     let encoded = schema::encode(format, &settings.founding_cutoff.get()).ok()?;
     Some(Ok(encoded.into()))
 }
 
-/// Asks another RM for its cutoff for founding tokens. Returns `None` if it gives no answer.
-pub(crate) async fn ask_for_cutoff(
-    settings: &Settings,
+/// Leaves this RM and `manager` with the later of their cutoffs. Returns `None` if it gives no answer.
+pub(crate) async fn exchange_cutoffs(
+    settings: &Arc<Settings>,
     manager: &Manager,
     caller: Caller,
-) -> Option<Timestamp> {
+) -> Option<()> {
     let exchange = async {
         let (mut sender, mut receiver) =
             connect(&*settings.outside.transport, &manager.tracker).await.ok()?;
-        let call = Forwarded { caller, name: GET_CUTOFF.to_owned(), body: Bytes::new() };
-        sender.send(&(0u64, call)).await.ok()?;
+        let body = schema::encode(receiver.format(), &settings.founding_cutoff.get()).ok()?.into();
+        sender.send(&(0u64, Forwarded { caller, name: EXCHANGE_CUTOFFS.to_owned(), body })).await.ok()?;
         let (_, outcome): (u64, Outcome) = receiver.receive().await.ok()?;
         schema::decode(receiver.format(), &outcome?.ok()?).ok()
     };
-    timeout(CUTOFF_TIMEOUT, exchange).await.ok()?
+    settings.raise_founding_cutoff(timeout(CUTOFF_TIMEOUT, exchange).await.ok()??).await;
+    Some(())
 }
 
-/// Answers [`ask_for_cutoff`] on an RM whose data folder is empty, and which therefore has no [`Service`] yet.
-pub(crate) async fn tell_cutoff(
-    settings: &Settings,
+/// Answers [`exchange_cutoffs`] on an RM whose data folder is empty, and which therefore has no [`Service`] yet.
+pub(crate) async fn answer_cutoff(
+    settings: &Arc<Settings>,
     mut sender: daemon::channel::Sender,
     mut receiver: daemon::channel::Receiver,
 ) -> Result<(), ChannelError> {
     let (number, call): (u64, Forwarded) = receiver.receive().await?;
-    let outcome = if call.name == GET_CUTOFF { own_cutoff(settings, receiver.format()) } else { None };
+    let outcome = match call.name.as_str() {
+        EXCHANGE_CUTOFFS => take_cutoff(settings, receiver.format(), &call.body).await,
+        _ => None,
+    };
     sender.send(&(number, outcome)).await
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub(crate) use availability::HandOver;
 use forwarding::Uplink;
-pub(crate) use forwarding::{ask_for_cutoff, serve_follower, tell_cutoff};
+pub(crate) use forwarding::{answer_cutoff, exchange_cutoffs, serve_follower};
 use hadoop::rpc::Caller;
 use hadoop::token::{Authenticated, LogTicket, MasterTokens, UserToken};
 use model::calls;
