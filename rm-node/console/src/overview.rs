@@ -54,9 +54,11 @@ impl Span {
     }
 }
 
+#[derive(Serialize)]
 pub struct Overview {
     pub span: Span,
     /// The oldest sample comes first, and the last one is the present.
+    #[serde(skip)]
     pub samples: Vec<Sample>,
     pub nodes: BTreeMap<NodeState, u32>,
     pub members: Vec<MemberReport>,
@@ -82,14 +84,8 @@ impl View for Overview {
         let chart = |measure, series: &[Series]| value(Chart::new(start..present.at, measure, series));
         let is_down = |member: &&MemberReport| member.silent_ms.is_none_or(|ms| ms > SILENCE_MS);
         context! {
-            span => value(self.span),
             present => value(present),
-            nodes => value(&self.nodes),
-            members => value(&self.members),
             down => value(Vec::from_iter(self.members.iter().filter(is_down).map(|member| &member.id))),
-            is_upgrade_pending => self.is_upgrade_pending,
-            waiting => value(&self.waiting),
-            latest => value(&self.latest),
             memory => chart(Measure::Memory, &[
                 series("limit", |it| it.memory_mb),
                 series("granted", |it| it.granted_memory_mb),
@@ -104,6 +100,7 @@ impl View for Overview {
                 series("granted", |it| it.containers),
                 series("waiting", |it| it.waiting_containers),
             ]),
+            ..value(self)
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use actix_web::web::{self, ServiceConfig};
 pub(super) use shell::{intercept, is_from_a_console};
 
+use self::views::page;
 use crate::recent_history::{ContainerHistory, Samples};
 use crate::settings::Settings;
 
@@ -33,20 +34,20 @@ impl Console {
 pub(super) fn routes(config: &mut ServiceConfig) {
     config.service(
         web::scope("/console")
-            .route("", web::get().to(views::overview))
-            .route("/apps", web::get().to(views::applications))
-            .route("/app/{id}", web::get().to(views::application))
+            .route("", web::get().to(page(views::overview)))
+            .route("/apps", web::get().to(page(views::applications)))
+            .route("/app/{id}", web::get().to(page(views::application)))
             .route("/app/{id}/kill", web::post().to(actions::kill))
             .route("/app/{id}/move", web::post().to(actions::move_to_queue))
             .route("/app/{id}/priority", web::post().to(actions::prioritise))
             .route("/log/{id}", web::get().to(logs::piece))
-            .route("/queues", web::get().to(views::queues))
-            .route("/nodes", web::get().to(views::nodes))
-            .route("/node/{id}", web::get().to(views::node))
+            .route("/queues", web::get().to(page(views::queues)))
+            .route("/nodes", web::get().to(page(views::nodes)))
+            .route("/node/{id}", web::get().to(page(views::node)))
             .route("/node/{id}/drain", web::post().to(actions::drain))
             .route("/node/{id}/resume", web::post().to(actions::resume))
             .route("/sign-out", web::post().to(actions::sign_out))
-            .route("/reservations", web::get().to(views::reservations))
-            .default_service(web::to(views::unknown)),
+            .route("/reservations", web::get().to(page(views::reservations)))
+            .default_service(web::to(page(views::unknown))),
     );
 }

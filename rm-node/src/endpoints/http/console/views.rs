@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use actix_web::http::StatusCode;
 use actix_web::http::header::ContentType;
 use actix_web::web::{self, Data, Path, Query};
-use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use actix_web::{FromRequest, Handler, HttpRequest, HttpResponse, ResponseError};
 use console::{
     ApplicationPage, ApplicationsPage, Frame, LogChoice, NodesPage, Overview, PAGE_ROWS, Problem,
     QueueFilter, QueuesPage, ReservationsPage, Search, Span, Status, View,
@@ -29,17 +29,28 @@ use crate::service::{
 /// The number of rows in a list that is only part of a page.
 const FEW_ROWS: usize = 6;
 
+/// What a page shows, or why it cannot be shown.
+type Page<V> = Result<V, Failure>;
+
+/// Makes a route's handler from a function that gathers what a page shows.
+pub(super) fn page<Inputs: FromRequest + 'static, V: View + Send + 'static>(
+    gather: impl Handler<Inputs, Output = Page<V>>,
+) -> impl Handler<(HttpRequest,), Output = HttpResponse> {
+    move |request| show(request, gather.clone())
+}
+
 /// Renders what `gather` gives, or why it gave nothing.
-async fn show<V: View + Send + 'static>(
-    request: &HttpRequest,
-    gather: impl AsyncFnOnce(&HttpCaller) -> Result<V, Failure>,
+async fn show<Inputs: FromRequest, V: View + Send + 'static>(
+    request: HttpRequest,
+    gather: impl Handler<Inputs, Output = Page<V>>,
 ) -> HttpResponse {
     let service = request.app_data::<Data<Service>>().expect("the server is given the service");
     let mut viewer = None;
     let outcome = async {
-        let caller = HttpCaller::of(request).await?;
+        let caller = HttpCaller::of(&request).await?;
         viewer = Some(caller.call(GetViewer {}).await?);
-        gather(&caller).await
+        let inputs = Inputs::extract(&request).await.map_err(|error| Failure::bad_request(error.into()))?;
+        gather.call(inputs).await
     };
     let outcome = match outcome.await {
         Err(failure) if failure.is_unauthenticated() => {
@@ -50,7 +61,7 @@ async fn show<V: View + Send + 'static>(
     let status = outcome.as_ref().map_or_else(Failure::status_code, |_| StatusCode::OK);
     let manager = service.settings.own.id.clone();
     let now = wall_clock();
-    let frame = Frame { address: address(request), now, manager, viewer };
+    let frame = Frame { address: address(&request), now, manager, viewer };
     let render = move || match outcome {
         Ok(view) => console::render(&view, &frame),
         Err(failure) => {
@@ -93,35 +104,30 @@ struct Period {
 }
 
 pub(super) async fn overview(
+    caller: HttpCaller,
     request: HttpRequest,
     console: Data<Console>,
     service: Data<Service>,
-) -> HttpResponse {
-    show(&request, async |caller| {
-        let span = parameters::<Period>(&request)?.span.unwrap_or(Span::Quarter);
-        let present = sample(&caller.call(GetTotals {}).await?);
-        let mut samples = console.samples.between(present.at - span.ms(), present.at);
-        samples.push(present);
-        Ok(Overview {
-            span,
-            samples,
-            nodes: caller.call(GetClusterMetrics {}).await?,
-            members: caller.call(ListMembers {}).await?,
-            is_upgrade_pending: service.applied().format < Format::NEWEST,
-            waiting: caller.call(waiting_in("")).await?,
-            latest: caller.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
-        })
+) -> Page<Overview> {
+    let span = parameters::<Period>(&request)?.span.unwrap_or(Span::Quarter);
+    let present = sample(&caller.call(GetTotals {}).await?);
+    let mut samples = console.samples.between(present.at - span.ms(), present.at);
+    samples.push(present);
+    Ok(Overview {
+        span,
+        samples,
+        nodes: caller.call(GetClusterMetrics {}).await?,
+        members: caller.call(ListMembers {}).await?,
+        is_upgrade_pending: service.applied().format < Format::NEWEST,
+        waiting: caller.call(waiting_in("")).await?,
+        latest: caller.call(SearchApplications { search: Search::default(), rows: FEW_ROWS }).await?,
     })
-    .await
 }
 
-pub(super) async fn applications(request: HttpRequest) -> HttpResponse {
-    show(&request, async |caller| {
-        let search: Search = parameters(&request)?;
-        let found = caller.call(SearchApplications { search: search.clone(), rows: PAGE_ROWS }).await?;
-        Ok(ApplicationsPage { search, found })
-    })
-    .await
+pub(super) async fn applications(caller: HttpCaller, request: HttpRequest) -> Page<ApplicationsPage> {
+    let search: Search = parameters(&request)?;
+    let found = caller.call(SearchApplications { search: search.clone(), rows: PAGE_ROWS }).await?;
+    Ok(ApplicationsPage { search, found })
 }
 
 #[derive(Deserialize)]
@@ -133,79 +139,65 @@ struct ApplicationQuery {
 }
 
 pub(super) async fn application(
+    caller: HttpCaller,
     request: HttpRequest,
     id: Path<String>,
     console: Data<Console>,
-) -> HttpResponse {
-    show(&request, async |caller| {
-        let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
-        let ApplicationQuery { container, node, page } = parameters(&request)?;
-        let application = caller.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
+) -> Page<ApplicationPage> {
+    let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
+    let ApplicationQuery { container, node, page } = parameters(&request)?;
+    let application = caller.call(DescribeApplication { id }).await.map_err(|refusal| match refusal.kind {
             RefusalKind::ApplicationNotFound => Failure::not_found(format!(
                 "This cluster has no application {id}. Either it was never submitted here, or it ended so long \
                  ago that it has been forgotten."
             )),
             _ => refusal.into(),
         })?;
-        let mut names = BTreeMap::new();
-        let holders = BTreeSet::from_iter(application.listed.waits.iter().flat_map(|wait| &wait.holders));
-        for &id in holders.into_iter().take(FEW_ROWS) {
-            names.extend(caller.call(GetApplicationReport { id }).await.map(|report| (id, report.name)));
-        }
-        let mut leaves = Vec::new();
-        if application.may_modify && !application.listed.report.state.has_ended() {
-            let queues = caller.call(ListQueues {}).await?.queues.into_iter();
-            let open = queues.filter(|queue| queue.is_leaf && queue.info.state == QueueState::Running);
-            leaves.extend(open.map(|queue| queue.info.path));
-        }
-        let log = container.filter(|container| container.application() == id).zip(node);
-        let log = log.map(|(container, node)| LogChoice { container, node });
-        Ok(ApplicationPage { application, events: console.history.of(id), names, leaves, log, page })
-    })
-    .await
+    let mut names = BTreeMap::new();
+    let holders = BTreeSet::from_iter(application.listed.waits.iter().flat_map(|wait| &wait.holders));
+    for &id in holders.into_iter().take(FEW_ROWS) {
+        names.extend(caller.call(GetApplicationReport { id }).await.map(|report| (id, report.name)));
+    }
+    let mut leaves = Vec::new();
+    if application.may_modify && !application.listed.report.state.has_ended() {
+        let queues = caller.call(ListQueues {}).await?.queues.into_iter();
+        let open = queues.filter(|queue| queue.is_leaf && queue.info.state == QueueState::Running);
+        leaves.extend(open.map(|queue| queue.info.path));
+    }
+    let log = container.filter(|container| container.application() == id).zip(node);
+    let log = log.map(|(container, node)| LogChoice { container, node });
+    Ok(ApplicationPage { application, events: console.history.of(id), names, leaves, log, page })
 }
 
-pub(super) async fn queues(request: HttpRequest) -> HttpResponse {
-    show(&request, async |caller| {
-        let filter: QueueFilter = parameters(&request)?;
-        let all = caller.call(ListQueues {}).await?;
-        let waiting = caller.call(waiting_in(&filter.queue)).await?;
-        Ok(QueuesPage { filter, queues: all.queues, sizes: all.cluster_size, waiting })
-    })
-    .await
+pub(super) async fn queues(caller: HttpCaller, request: HttpRequest) -> Page<QueuesPage> {
+    let filter: QueueFilter = parameters(&request)?;
+    let all = caller.call(ListQueues {}).await?;
+    let waiting = caller.call(waiting_in(&filter.queue)).await?;
+    Ok(QueuesPage { filter, queues: all.queues, sizes: all.cluster_size, waiting })
 }
 
-pub(super) async fn nodes(request: HttpRequest) -> HttpResponse {
-    show(&request, async |caller| {
-        let filter = parameters(&request)?;
-        Ok(NodesPage { filter, nodes: caller.call(GetNodes { states: BTreeSet::new() }).await? })
-    })
-    .await
+pub(super) async fn nodes(caller: HttpCaller, request: HttpRequest) -> Page<NodesPage> {
+    let filter = parameters(&request)?;
+    Ok(NodesPage { filter, nodes: caller.call(GetNodes { states: BTreeSet::new() }).await? })
 }
 
-pub(super) async fn node(request: HttpRequest, id: Path<String>) -> HttpResponse {
-    show(&request, async |caller| {
-        let node = caller.call(DescribeNode { id: id.parse().map_err(Failure::bad_request)? }).await?;
-        node.ok_or_else(|| {
-            Failure::not_found(format!("No node {} has registered with this cluster.", shown(&id)))
-        })
+pub(super) async fn node(caller: HttpCaller, id: Path<String>) -> Page<console::Node> {
+    let node = caller.call(DescribeNode { id: id.parse().map_err(Failure::bad_request)? }).await?;
+    node.ok_or_else(|| {
+        Failure::not_found(format!("No node {} has registered with this cluster.", shown(&id)))
     })
-    .await
 }
 
-pub(super) async fn reservations(request: HttpRequest) -> HttpResponse {
-    show(&request, async |caller| {
-        let all = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: true };
-        Ok(ReservationsPage {
-            span: parameters::<Period>(&request)?.span,
-            reservations: caller.call(all).await?,
-            queues: caller.call(ListQueues {}).await?.queues,
-        })
+pub(super) async fn reservations(caller: HttpCaller, request: HttpRequest) -> Page<ReservationsPage> {
+    let all = ListReservations { queue: None, id: None, start: -1, end: -1, with_allotments: true };
+    Ok(ReservationsPage {
+        span: parameters::<Period>(&request)?.span,
+        reservations: caller.call(all).await?,
+        queues: caller.call(ListQueues {}).await?.queues,
     })
-    .await
 }
 
-pub(super) async fn unknown(request: HttpRequest) -> HttpResponse {
+pub(super) async fn unknown(request: HttpRequest) -> Page<Problem> {
     let text = format!("The console has no route to {}.", shown(address(&request).trim_end_matches('?')));
-    show::<Problem>(&request, async |_| Err(Failure::not_found(text))).await
+    Err(Failure::not_found(text))
 }
