@@ -17,7 +17,7 @@ use super::replies::{Reply, answer, application_id};
 use crate::metrics;
 use crate::service::{
     ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
-    RollBackQueues, Service,
+    RollBackQueues, Serve, Service,
 };
 
 pub(super) fn routes(config: &mut ServiceConfig) {
@@ -26,8 +26,11 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     api.get("/status", "getStatus", summary, async |service: Data<Service>| Json(service.status()));
     api.get("/apps/{id}/why", "explainApplication", "Why an application waits", why);
     api.get("/apps/{id}/history", "getHistory", "Each step that an application took, and why", history);
-    reservations(&mut api);
-    nodes(&mut api);
+    let summary = "The reservations that are short of room, or would be without these nodes";
+    api.post("/reservations/check", "findShortReservations", summary, answer_body::<FindShortReservations>);
+    let summary = "Drain nodes. The reply is the timeout that applies in seconds, negative for none";
+    api.post("/nodes/drain", "drainNodes", summary, answer_body::<DrainNodes>);
+    api.post("/nodes/resume", "resumeNodes", "End a drain", answer_body::<ResumeNodes>);
     queues(&mut api);
     let summary = "Where this resource manager's files differ from the access rules in force";
     api.get("/differences", "listDifferences", summary, differences);
@@ -45,20 +48,9 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .route("/cluster/app/{id}", web::get().to(application_page));
 }
 
-fn nodes(api: &mut Api) {
-    let summary = "Drain nodes. The reply is the timeout that applies in seconds, negative for none";
-    api.post("/nodes/drain", "drainNodes", summary, |caller, Json(call): Json<DrainNodes>| {
-        answer(caller, call)
-    });
-    api.post("/nodes/resume", "resumeNodes", "End a drain", |caller, Json(call): Json<ResumeNodes>| {
-        answer(caller, call)
-    });
-}
-
-fn reservations(api: &mut Api) {
-    let summary = "The reservations that are short of room, or would be without these nodes";
-    let find = |caller, Json(call): Json<FindShortReservations>| answer(caller, call);
-    api.post("/reservations/check", "findShortReservations", summary, find);
+/// Serves a route whose body is the call itself.
+async fn answer_body<C: Serve>(caller: HttpCaller, Json(call): Json<C>) -> Reply<Json<C::Reply>> {
+    answer(caller, call).await
 }
 
 fn queues(api: &mut Api) {

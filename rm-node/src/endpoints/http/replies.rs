@@ -3,7 +3,7 @@
 use actix_web::http::StatusCode;
 use actix_web::web::{Bytes, Json, Payload};
 use actix_web::{HttpResponse, ResponseError};
-use model::records::{ApplicationId, ParseError, Refusal, RefusalKind};
+use model::records::{ApplicationId, ParseError, Refusal};
 use rest::api::Description;
 
 use super::caller::HttpCaller;
@@ -17,15 +17,7 @@ pub(super) struct Refused(#[from] Refusal);
 
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
-        match self.0.kind {
-            RefusalKind::Standby => StatusCode::SERVICE_UNAVAILABLE,
-            RefusalKind::InvalidToken => StatusCode::UNAUTHORIZED,
-            RefusalKind::AccessControl => StatusCode::FORBIDDEN,
-            RefusalKind::ApplicationNotFound
-            | RefusalKind::ApplicationAttemptNotFound
-            | RefusalKind::ContainerNotFound => StatusCode::NOT_FOUND,
-            _ => StatusCode::BAD_REQUEST,
-        }
+        rest::Failure::from(self.0.clone()).status_code()
     }
 
     fn error_response(&self) -> HttpResponse {

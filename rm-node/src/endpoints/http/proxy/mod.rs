@@ -139,15 +139,13 @@ async fn with_ticket(
     };
     let Some(holder) = holder else {
         let plain = address::root(id, None);
-        return match rest::is_browser(request) {
-            true => Ok(reply::redirect(&address.under(&plain))),
-            false => {
-                let text = format!(
-                    "This ticket has expired, its holder has signed out, or it is not for {id}. Open {plain}/ for another"
-                );
-                Err(Refusal::new(RefusalKind::InvalidToken, text).into())
-            }
-        };
+        if rest::is_browser(request) {
+            return Ok(reply::redirect(&address.under(&plain)));
+        }
+        let text = format!(
+            "This ticket has expired, its holder has signed out, or it is not for {id}. Open {plain}/ for another"
+        );
+        return Err(Refusal::new(RefusalKind::InvalidToken, text).into());
     };
     match service.call(&holder, FindMasterWebsite { id }).await {
         Ok(site) => show(request, address, id, site, &holder).await,
