@@ -59,25 +59,6 @@ pub(crate) struct Target {
     timeout: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Waiting,
-    Running,
-    Succeeded,
-    Failed,
-}
-
-impl State {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "WAITING",
-            Self::Running => "RUNNING",
-            Self::Succeeded => "SUCCEEDED",
-            Self::Failed => "FAILED",
-        }
-    }
-}
-
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format),
@@ -119,10 +100,10 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
     let tasks = (0..listing.tasks).map(|task| {
         let running = listing.running.binary_search_by_key(&task, |running| running.task).ok();
         let state = match running {
-            Some(_) => State::Running,
-            None if listing.succeeded.contains(task) => State::Succeeded,
-            None if listing.failed.contains(task) => State::Failed,
-            None => State::Waiting,
+            Some(_) => "RUNNING",
+            None if listing.succeeded.contains(task) => "SUCCEEDED",
+            None if listing.failed.contains(task) => "FAILED",
+            None => "WAITING",
         };
         (task, state, running.map(|index| &listing.running[index]))
     });
@@ -135,7 +116,7 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
         match running {
             Some(run) => table.row([
                 &task,
-                &state.name(),
+                &state,
                 &run.execution,
                 &units::size(run.memory_mb),
                 &run.vcores,
@@ -144,8 +125,8 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
                 &run.container,
                 &run.pending.as_deref().unwrap_or_default(),
             ]),
-            None if listing.tasks > MAX_FULL_TABLE && state != State::Failed => {}
-            None => table.row([&task, &state.name(), &"", &"", &"", &"", &"", &"", &""]),
+            None if listing.tasks > MAX_FULL_TABLE && !listing.failed.contains(task) => {}
+            None => table.row([&task, &state, &"", &"", &"", &"", &"", &"", &""]),
         }
     }
     output::print(table)?;
@@ -160,11 +141,11 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
     Ok(())
 }
 
-fn to_json((task, state, run): (u32, State, Option<&RunningTask>)) -> Value {
-    let Some(run) = run else { return json!({"task": task, "state": state.name()}) };
+fn to_json((task, state, run): (u32, &str, Option<&RunningTask>)) -> Value {
+    let Some(run) = run else { return json!({"task": task, "state": state}) };
     json!({
         "task": task,
-        "state": state.name(),
+        "state": state,
         "execution_type": run.execution,
         "memory_mb": run.memory_mb,
         "vcores": run.vcores,
