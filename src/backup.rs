@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use client::http::Request;
 use client::{Cluster, Survey};
 use model::api::Restored;
 use model::text::shown;
@@ -45,7 +46,7 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     let mut cluster = connect::find(conf)?;
     // A follower does not forward very large replies.
     cluster.prefer_leader().await;
-    let backup = cluster.exchange("GET", ROUTE, None, TIMEOUT).await?;
+    let backup = cluster.send(ROUTE, Request::new("GET", None, TIMEOUT), None).await?;
     draft.commit(&backup[..]).with_context(cannot_write)?;
     output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))
 }
@@ -97,7 +98,7 @@ pub(crate) async fn restore(
     let acls_before = queue_acls(&cluster).await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
     let how_to_check = "If `heddle app list` shows the backup's applications, the restore has taken effect.";
-    let reply = cluster.send("PUT", &path, Some(backup), TIMEOUT, Some(how_to_check)).await;
+    let reply = cluster.send(&path, Request::new("PUT", Some(backup), TIMEOUT), Some(how_to_check)).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());

@@ -18,10 +18,7 @@ const SHOWN_DIGITS: usize = 16;
 pub(crate) enum Command {
     /// List each node's certificate
     #[command(after_help = "Example:\n  heddle cert list --json")]
-    List {
-        #[command(flatten)]
-        format: Format,
-    },
+    List(Format),
 
     /// Revoke a host's certificate at once. The host's containers are lost, and the host cannot join again
     #[command(after_help = "Example:\n  heddle cert revoke worker7.example.org --folder")]
@@ -45,7 +42,7 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { format } => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format),
+        Command::List(format) => list(&cluster.get::<Vec<_>>(CERTIFICATES).await?, format),
         Command::Revoke { host, folder, format } => {
             let path = format!("{CERTIFICATES}/{}?folder={folder}", percent_encode(&host));
             let nodes: Vec<NodeId> = cluster.request("DELETE", &path, None::<&()>).await?;
@@ -66,9 +63,6 @@ fn list(certificates: &[CertificateReport], format: Format) -> Result<()> {
              `heddle init` on the cluster's folder, copied each resource manager's folder again, and restarted them",
         );
     }
-    if format.json {
-        return output::print_json(&certificates);
-    }
     let mut table = Table::new(["HOST", "NODE", "STATE", "ISSUED", "EXPIRES", "KEY"]);
     for CertificateReport { host, node, state, fingerprint, issued, expires } in certificates {
         let state = match state {
@@ -81,17 +75,13 @@ fn list(certificates: &[CertificateReport], format: Format) -> Result<()> {
         let key: String = fingerprint.iter().flat_map(|digits| digits.chars()).take(SHOWN_DIGITS).collect();
         table.row([host, node, &state, &issued, &expires, &key]);
     }
-    output::print(table)
+    format.print(certificates, table)
 }
 
 fn report_revoked(host: &str, nodes: &[NodeId], with_folder: bool, format: Format) -> Result<()> {
-    if format.json {
-        output::print_json(&json!({ "revoked": nodes }))?;
-    } else {
-        let nodes: Vec<_> = nodes.iter().map(NodeId::to_string).collect();
-        let count = units::count(nodes.len(), "certificate");
-        output::print(format_args!("Revoked {count}: {}", nodes.join(", ")))?;
-    }
+    let ids: Vec<_> = nodes.iter().map(NodeId::to_string).collect();
+    let count = units::count(nodes.len(), "certificate");
+    format.print(json!({ "revoked": nodes }), format_args!("Revoked {count}: {}", ids.join(", ")))?;
     if with_folder {
         output::note(
             "Its folder lets no host join any more. For later hosts, remove that folder from the one that \

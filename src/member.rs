@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use client::Cluster;
-use client::http::percent_encode;
+use client::http::{Request, percent_encode};
 use model::calls::MemberReport;
 use model::records::Manager;
 use model::text::shown;
@@ -22,10 +22,7 @@ const MAX_SILENCE_MS: u64 = 1000;
 pub(crate) enum Command {
     /// List the members, as the leader sees them
     #[command(after_help = "Example:\n  heddle member list")]
-    List {
-        #[command(flatten)]
-        format: Format,
-    },
+    List(Format),
 
     /// Add a resource manager that is in the configuration and has been started with an empty data folder
     #[command(after_help = "Example:\n  heddle member add rm4")]
@@ -61,8 +58,8 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
         path.with_context(|| format!("{} is not a member; the members are {}", shown(id), ids.join(", ")))
     };
     match command {
-        Command::List { format } if format.json => output::print_json(&list().await?),
-        Command::List { .. } => output::print(table(&list().await?)),
+        Command::List(format) if format.json => output::print_json(&list().await?),
+        Command::List(_) => output::print(table(&list().await?)),
         Command::Add { id } => {
             let manager = cluster.managers.iter().find(|manager| manager.id == id).with_context(|| {
                 format!(
@@ -136,7 +133,7 @@ async fn hand_over(cluster: &Cluster, id: &str, path: &str) -> Result<()> {
 
 async fn change(cluster: &Cluster, method: &'static str, path: &str, body: Option<&Manager>) -> Result<()> {
     let body = body.map(serde_json::to_vec).transpose()?;
-    cluster.exchange(method, path, body, CHANGE_TIMEOUT).await.map(drop)
+    cluster.send(path, Request::new(method, body, CHANGE_TIMEOUT), None).await.map(drop)
 }
 
 fn table(members: &[MemberReport]) -> Table<5> {

@@ -1,6 +1,6 @@
 //! `heddle status`: who leads, who follows, and which nodes there are.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use client::{Cluster, Survey};
@@ -18,7 +18,8 @@ const ELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(format: Format, cluster: &Cluster) -> Result<()> {
     let scheme = cluster.web.scheme;
-    let survey = survey_after_any_election(cluster).await;
+    let is_no_election = |survey: &Survey| survey.leader().is_some() || !survey.has_majority();
+    let survey = Survey::take_until(cluster, ELECTION_TIMEOUT, is_no_election).await;
     let nodes = match survey.problem(cluster) {
         Some(problem) => Err(problem),
         None => cluster.nodes().await.map_err(|error| format!("{error:#}")),
@@ -53,19 +54,6 @@ pub(crate) async fn run(format: Format, cluster: &Cluster) -> Result<()> {
         }
     }
     nodes.map(drop).map_err(anyhow::Error::msg)
-}
-
-async fn survey_after_any_election(cluster: &Cluster) -> Survey {
-    let started = Instant::now();
-    loop {
-        // A frozen manager delays a survey by seconds, so the others' answers in it can be out of date.
-        let is_last_try = started.elapsed() > ELECTION_TIMEOUT;
-        let survey = Survey::take(cluster).await;
-        if survey.leader().is_some() || !survey.has_majority() || is_last_try {
-            return survey;
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
 }
 
 /// Whether any manager knows a later format than the cluster has.

@@ -101,7 +101,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
         Command::List { user, format } => {
             let mut tokens: Vec<TokenReport> = connect::find(conf)?.get(TOKENS).await?;
             tokens.retain(|token| user.as_ref().is_none_or(|user| *user == token.user));
-            if format.json { output::print_json(&tokens) } else { output::print(table(&tokens)) }
+            format.print(&tokens, table(&tokens))
         }
         Command::Revoke { id, user, force, format } => {
             let path = match id {
@@ -164,13 +164,11 @@ fn table(tokens: &[TokenReport]) -> Table<6> {
 
 fn report_revoked(reply: &RevokedTokens, format: Format) -> Result<()> {
     let ids: Vec<_> = reply.revoked.iter().map(u32::to_string).collect();
-    match &ids[..] {
-        _ if format.json => output::print_json(reply),
-        [] => output::print("No such token is in force."),
-        ids => {
-            output::print(format_args!("Revoked {}: {}", units::count(ids.len(), "token"), ids.join(", ")))
-        }
-    }
+    let text = match ids.len() {
+        0 => "No such token is in force.".to_owned(),
+        count => format!("Revoked {}: {}", units::count(count, "token"), ids.join(", ")),
+    };
+    format.print(reply, text)
 }
 
 fn token_to_print(file: Option<PathBuf>) -> Result<Token> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use client::http::{self, Failure};
+use client::http::{self, Failure, Request};
 use client::{Cluster, Survey};
 use futures_util::{StreamExt, stream};
 use hadoop::security::Role;
@@ -21,10 +21,7 @@ const NODES_ASKED_AT_ONCE: usize = 64;
 pub(crate) enum Command {
     /// Show the cluster's format, and the release and formats of each daemon
     #[command(after_help = "Example:\n  heddle upgrade status")]
-    Status {
-        #[command(flatten)]
-        format: output::Format,
-    },
+    Status(output::Format),
 
     /// Raise the cluster's format once every daemon runs the new release. The old release then cannot come back
     #[command(after_help = "Example:\n  heddle backup before.backup && heddle upgrade finish")]
@@ -34,8 +31,9 @@ pub(crate) enum Command {
 pub(crate) async fn run(command: Command, cluster: &mut Cluster) -> Result<()> {
     let status = read_status(cluster).await?;
     match command {
-        Command::Status { format } if format.json => output::print_json(&status),
-        Command::Status { .. } => output::print(format_args!("{}\n\n{}", table(&status), summary(&status))),
+        Command::Status(format) => {
+            format.print(&status, format!("{}\n\n{}", table(&status), summary(&status)))
+        }
         Command::Finish => finish(cluster, &status).await,
     }
 }
@@ -81,7 +79,7 @@ async fn read_status(cluster: &mut Cluster) -> Result<UpgradeStatus> {
 
 async fn ask_node(cluster: &Cluster, node: &NodeReport) -> DaemonVersion {
     let target = cluster.web.public_target(Role::Node, &node.web, "/api/v1/status");
-    let version = match http::json("GET", target, None, NODE_TIMEOUT).await {
+    let version = match http::json(target, Request::new("GET", None, NODE_TIMEOUT)).await {
         Ok(NodeStatus { release, newest_format }) => {
             Some(Version { release, newest_format: Format(newest_format) })
         }

@@ -15,6 +15,7 @@ use model::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE
 use model::upload::UPLOAD_PIECE_BYTES;
 
 use crate::cluster::Cluster;
+use crate::cluster::http::Request;
 
 const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most that a tar archive adds for one entry: a header, two long names, and padding.
@@ -142,7 +143,7 @@ fn archive(folder: &Path, output: impl Write) -> io::Result<()> {
 
 async fn put(cluster: &Cluster, id: ApplicationId, total: u64, offset: usize, piece: &[u8]) -> Result<()> {
     let path = format!("/api/v1/apps/{id}/upload?total={total}&offset={offset}");
-    cluster.exchange("PUT", &path, Some(piece.to_vec()), PIECE_TIMEOUT).await.map(drop)
+    cluster.send(&path, Request::new("PUT", Some(piece.to_vec()), PIECE_TIMEOUT), None).await.map(drop)
 }
 
 struct LimitedBuffer {

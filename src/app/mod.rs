@@ -36,30 +36,15 @@ pub(crate) enum Command {
 
     /// Show an application with its attempts and running containers
     #[command(after_help = "Example:\n  heddle app show application_1700000000000_0001 --json")]
-    Show {
-        /// The application's id
-        id: ApplicationId,
-        #[command(flatten)]
-        format: Format,
-    },
+    Show(Subject),
 
     /// Say what an application is waiting for, and what would change that
     #[command(after_help = "Example:\n  heddle app why application_1700000000000_0001")]
-    Why {
-        /// The application's id
-        id: ApplicationId,
-        #[command(flatten)]
-        format: Format,
-    },
+    Why(Subject),
 
     /// Show an application's steps so far, each with its cause
     #[command(after_help = "Example:\n  heddle app history application_1700000000000_0001")]
-    History {
-        /// The application's id
-        id: ApplicationId,
-        #[command(flatten)]
-        format: Format,
-    },
+    History(Subject),
 
     /// Print the output of an application's containers, live or ended
     #[command(after_help = "Example:\n  heddle app logs application_1700000000000_0001 -f --task 3")]
@@ -111,6 +96,14 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Subject {
+    /// The application's id
+    id: ApplicationId,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Filters {
     /// Only applications in these states; failed and killed also match one that finished with that outcome
     #[arg(long, value_delimiter = ',')]
@@ -144,9 +137,9 @@ pub(crate) struct Filters {
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List { filters, format } => list(cluster, filters, format).await,
-        Command::Show { id, format } => show(cluster, id, format).await,
-        Command::Why { id, format } => why::run(cluster, id, format).await,
-        Command::History { id, format } => history::run(cluster, id, format).await,
+        Command::Show(Subject { id, format }) => show(cluster, id, format).await,
+        Command::Why(Subject { id, format }) => why::run(cluster, id, format).await,
+        Command::History(Subject { id, format }) => history::run(cluster, id, format).await,
         Command::Logs(arguments) => logs::run(cluster, arguments).await,
         Command::Kill { ids, reason } => kill_all(cluster, ids, reason).await,
         Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await,
@@ -208,7 +201,7 @@ async fn show(cluster: &Cluster, id: ApplicationId, format: Format) -> Result<()
         None => Vec::new(),
     };
     let details = view::Details { application, attempts, containers };
-    if format.json { output::print_json(&details.to_json()) } else { output::print(details) }
+    format.print(details.to_json(), details)
 }
 
 /// If the kill of one application is refused, the others are still killed.
@@ -235,11 +228,7 @@ async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, f
     tokio::time::timeout(limit, ending).await.ok().with_context(|| {
         format!("{id} is still {} after {}, and was left running", application.state, units::time(limit))
     })??;
-    if format.json {
-        output::print_json(&view::to_json(&application))?;
-    } else {
-        output::print(format_args!("{id} {}", application.final_status))?;
-    }
+    format.print(view::to_json(&application), format_args!("{id} {}", application.final_status))?;
     match (application.final_status, application.diagnostics.trim()) {
         (FinalStatus::Succeeded, _) => Ok(()),
         (_, "") => bail!("the application did not succeed; `heddle app logs {id}` shows its output"),

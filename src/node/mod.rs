@@ -85,8 +85,7 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
             }
         }
         Command::Show { node, format } => match named(&nodes, &node)?[..] {
-            [node] if format.json => output::print_json(&to_json(node, scheme)),
-            [node] => output::print(details(node, scheme)),
+            [node] => format.print(to_json(node, scheme), details(node, scheme)),
             ref several => bail!("{node} has several nodes; name one of {}", ids(several)),
         },
         Command::Label { node, label, shared, .. } => {

@@ -20,6 +20,13 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
+impl Format {
+    /// Prints a result in the form that the user has chosen.
+    pub(crate) fn print(self, json: impl Serialize, text: impl Display) -> Result<()> {
+        if self.json { print_json(&json) } else { print(text) }
+    }
+}
+
 /// The reader of standard output has closed it, as `head` does. The command then ends without a message.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]

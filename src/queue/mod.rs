@@ -23,10 +23,7 @@ use crate::output::{self, Format};
 pub(crate) enum Command {
     /// List the queues, with their shares and use
     #[command(after_help = "Example:\n  heddle queue list")]
-    List {
-        #[command(flatten)]
-        format: Format,
-    },
+    List(Format),
 
     /// Show one queue's limits, use and users
     #[command(after_help = "Example:\n  heddle queue show root.etl.nightly")]
@@ -62,7 +59,7 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
     let cluster = || connect::find(conf);
     match command {
         Command::Check(arguments) => check::run(arguments, conf).await,
-        Command::List { format } => list(&cluster()?, format).await,
+        Command::List(format) => list(&cluster()?, format).await,
         Command::Show { queue, format } => show(&cluster()?, &queue, format).await,
         Command::Apply { file } => apply(&cluster()?, &file).await,
         Command::Rollback => roll_back(&cluster()?).await,
@@ -77,16 +74,13 @@ pub(crate) async fn source_in_force(cluster: &Cluster) -> Result<QueueSource> {
 
 async fn list(cluster: &Cluster, format: Format) -> Result<()> {
     let queues = cluster.queues().await?.queues;
-    if format.json {
-        return output::print_json(&queues.iter().map(view::to_json).collect::<Value>());
-    }
-    output::print(view::table(&queues))
+    format.print(Value::from_iter(queues.iter().map(view::to_json)), view::table(&queues))
 }
 
 async fn show(cluster: &Cluster, name: &str, format: Format) -> Result<()> {
     let queues = cluster.queues().await?.queues;
     let queue = view::find(&queues, name)?;
-    if format.json { output::print_json(&view::to_json(queue)) } else { output::print(view::details(queue)) }
+    format.print(view::to_json(queue), view::details(queue))
 }
 
 async fn apply(cluster: &Cluster, file: &Path) -> Result<()> {

@@ -75,11 +75,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     };
     let outcome =
         simulator::run(options, &TerminalObserver(&target.cluster), daemon::stop_requested()?).await?;
-    if format.json {
-        output::print_json(&outcome)?;
-    } else {
-        output::print(report::text(&outcome))?;
-    }
+    format.print(&outcome, report::text(&outcome))?;
     for problem in &outcome.problems {
         output::note(format_args!("error: {problem}"));
     }

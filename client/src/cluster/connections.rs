@@ -1,6 +1,5 @@
 //! Chooses the manager that is tried first, and holds the RPC clients of the managers.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -28,7 +27,7 @@ impl Connections {
         let must_choose = cluster.managers.len() > 1 && cluster.managers.iter().any(is_remote);
         let first = if must_choose { leader_or_quickest(cluster, LEADER_GRACE).await } else { None };
         if let Some(index) = first {
-            cluster.first_web.set(index);
+            cluster.first_web.send_replace(Some(index));
         }
         Self::starting_at(cluster, first.unwrap_or(0))
     }
@@ -53,30 +52,16 @@ impl Connections {
     }
 }
 
-/// The index of the manager whose web port is tried first. It is unknown until some web port has answered.
-#[derive(Default)]
-pub(super) struct FirstWeb(Mutex<Option<usize>>);
-
-impl FirstWeb {
-    pub(super) fn get(&self) -> Option<usize> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn set(&self, index: usize) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(index);
-    }
-}
-
 /// The managers with their indexes, in the order in which their web ports are tried. The first is one that has
 /// answered, because a frozen manager accepts a request and would hold it until its timeout.
 pub(super) async fn web_order(cluster: &Cluster) -> Vec<(usize, &Manager)> {
-    if cluster.first_web.get().is_none()
+    if cluster.first_web.borrow().is_none()
         && cluster.managers.len() > 1
         && let Some(index) = leader_or_quickest(cluster, LEADER_GRACE).await
     {
-        cluster.first_web.set(index);
+        cluster.first_web.send_replace(Some(index));
     }
-    rotated(&cluster.managers, cluster.first_web.get().unwrap_or(0)).collect()
+    rotated(&cluster.managers, cluster.first_web.borrow().unwrap_or(0)).collect()
 }
 
 fn rotated(managers: &[Manager], first: usize) -> impl Iterator<Item = (usize, &Manager)> {

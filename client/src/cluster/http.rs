@@ -13,7 +13,7 @@ use model::records::Refusal;
 use model::text::shown;
 pub use rest::percent_encode;
 use serde::de::DeserializeOwned;
-use ureq::http::{Request, Response, StatusCode};
+use ureq::http::{self, Response, StatusCode};
 use ureq::{Agent, AsSendBody, Body};
 
 use super::tickets::{Answer, LogTickets};
@@ -104,6 +104,20 @@ impl Web {
     }
 }
 
+/// A request without its address, so that it can be sent to one manager after another.
+#[derive(Clone)]
+pub struct Request {
+    method: &'static str,
+    body: Option<Vec<u8>>,
+    timeout: Duration,
+}
+
+impl Request {
+    pub fn new(method: &'static str, body: Option<Vec<u8>>, timeout: Duration) -> Self {
+        Self { method, body, timeout }
+    }
+}
+
 #[derive(Clone)]
 pub struct Target {
     url: String,
@@ -127,7 +141,7 @@ impl Target {
         body: Option<Vec<u8>>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
-        let mut request = Request::builder().method(method).uri(&self.url);
+        let mut request = http::Request::builder().method(method).uri(&self.url);
         // A node is shown a log ticket in place of the user's token, because whoever controls the node could keep it.
         let bearer = match (&self.token, self.role, &self.tickets) {
             (None, ..) | (_, Role::Node, None) => None,
@@ -148,31 +162,21 @@ impl Target {
 
     fn run(
         &self,
-        request: Request<impl AsSendBody>,
+        request: http::Request<impl AsSendBody>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
         self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
     }
 }
 
-pub async fn json<T: DeserializeOwned>(
-    method: &'static str,
-    target: Target,
-    body: Option<Vec<u8>>,
-    timeout: Duration,
-) -> Result<T, Failure> {
+pub async fn json<T: DeserializeOwned>(target: Target, request: Request) -> Result<T, Failure> {
     let unreadable =
         |error| Failure::Refused(Refusal::general(format!("the reply is not what Heddle sends: {error}")));
-    serde_json::from_slice(&bytes(method, target, body, timeout).await?).map_err(unreadable)
+    serde_json::from_slice(&bytes(target, request).await?).map_err(unreadable)
 }
 
-pub(super) async fn bytes(
-    method: &'static str,
-    target: Target,
-    body: Option<Vec<u8>>,
-    timeout: Duration,
-) -> Result<Vec<u8>, Failure> {
-    let (status, reply) = exchange(method, target, body, timeout).await?;
+pub(super) async fn bytes(target: Target, request: Request) -> Result<Vec<u8>, Failure> {
+    let (status, reply) = exchange(target, request).await?;
     if status.is_success() {
         return Ok(reply);
     }
@@ -197,7 +201,7 @@ fn is_web_page(reply: &[u8]) -> bool {
 
 /// Whether a Heddle manager answers at `target`, which is a status route. `None` if the reply does not show that.
 pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool> {
-    let (status, reply) = exchange("GET", target, None, timeout).await.ok()?;
+    let (status, reply) = exchange(target, Request::new("GET", None, timeout)).await.ok()?;
     if status.is_success() {
         return Some(serde_json::from_slice::<ManagerStatus>(&reply).is_ok());
     }
@@ -206,12 +210,8 @@ pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool>
     (!status.is_server_error()).then_some(!is_foreign)
 }
 
-async fn exchange(
-    method: &'static str,
-    target: Target,
-    body: Option<Vec<u8>>,
-    timeout: Duration,
-) -> Result<(StatusCode, Vec<u8>), Failure> {
+async fn exchange(target: Target, request: Request) -> Result<(StatusCode, Vec<u8>), Failure> {
+    let Request { method, body, timeout } = request;
     let exchange = tokio::task::spawn_blocking(move || {
         let mut response = target.open(method, body, Some(timeout))?;
         Ok((response.status(), response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec()?))

@@ -21,10 +21,10 @@ use model::records::{ApplicationId, ErrorCode, Manager, Refusal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use survey::Survey;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
-use self::connections::{Connections, FirstWeb, leader_or_quickest, web_order};
-use self::http::{Failure, Target, Web};
+use self::connections::{Connections, leader_or_quickest, web_order};
+use self::http::{Failure, Request, Target, Web};
 use self::location::default_folder;
 use self::survey::check_is_heddle;
 use self::tickets::LogTickets;
@@ -56,7 +56,8 @@ pub struct Cluster {
     /// The command that starts a local cluster's managers. Errors name it when too few managers answer.
     pub start_command: Option<String>,
     connections: Arc<OnceCell<Connections>>,
-    first_web: Arc<FirstWeb>,
+    /// The index of the manager whose web port is tried first. It is unknown until some web port has answered.
+    first_web: watch::Sender<Option<usize>>,
     tickets: Arc<Mutex<BTreeMap<ApplicationId, Arc<LogTickets>>>>,
 }
 
@@ -128,7 +129,7 @@ impl Cluster {
             web: Web::new(scheme, trust.as_ref(), identity),
             start_command: None,
             connections: Arc::default(),
-            first_web: Arc::default(),
+            first_web: watch::Sender::new(None),
             tickets: Arc::default(),
         })
     }
@@ -145,7 +146,7 @@ impl Cluster {
     /// Makes later requests go to the leader first, if there is a leader.
     pub async fn prefer_leader(&mut self) {
         let Some(first) = leader_or_quickest(self, REQUEST_TIMEOUT).await else { return };
-        self.first_web.set(first);
+        self.first_web.send_replace(Some(first));
         self.connections = Arc::new(Connections::starting_at(self, first).into());
     }
 
@@ -182,7 +183,7 @@ impl Cluster {
     /// Where this manager's files differ from the access rules in force. The list is empty if it does not answer.
     pub async fn differences(&self, manager: &Manager) -> Vec<String> {
         let target = self.target(manager, "/api/v1/differences");
-        http::json("GET", target, None, http::CONNECT_TIMEOUT).await.unwrap_or_default()
+        http::json(target, Request::new("GET", None, http::CONNECT_TIMEOUT)).await.unwrap_or_default()
     }
 
     /// Reads a JSON route, such as `/api/v1/apps/ID/why`, from the first manager that can serve it.
@@ -198,7 +199,7 @@ impl Cluster {
         body: Option<&impl Serialize>,
     ) -> Result<T> {
         let body = body.map(serde_json::to_vec).transpose()?;
-        let reply = self.exchange(method, path, body, REQUEST_TIMEOUT).await?;
+        let reply = self.send(path, Request::new(method, body, REQUEST_TIMEOUT), None).await?;
         let parsed = serde_json::from_slice(&reply);
         if parsed.is_err() {
             check_is_heddle(self).await?;
@@ -207,33 +208,17 @@ impl Cluster {
     }
 
     /// Like [`request`](Self::request), but the body and the reply are bytes.
-    pub async fn exchange(
-        &self,
-        method: &'static str,
-        path: &str,
-        body: Option<Vec<u8>>,
-        timeout: Duration,
-    ) -> Result<Vec<u8>> {
-        self.send(method, path, body, timeout, None).await
-    }
-
+    ///
     /// With `how_to_check`, the request is not sent again if its reply is lost, and the error ends with that text.
-    pub async fn send(
-        &self,
-        method: &'static str,
-        path: &str,
-        body: Option<Vec<u8>>,
-        timeout: Duration,
-        how_to_check: Option<&str>,
-    ) -> Result<Vec<u8>> {
+    pub async fn send(&self, path: &str, request: Request, how_to_check: Option<&str>) -> Result<Vec<u8>> {
         let started = Instant::now();
         loop {
             let mut faults = Vec::new();
             for (index, manager) in web_order(self).await {
                 let web = &manager.web;
-                match http::bytes(method, self.target(manager, path), body.clone(), timeout).await {
+                match http::bytes(self.target(manager, path), request.clone()).await {
                     Ok(reply) => {
-                        self.first_web.set(index);
+                        self.first_web.send_replace(Some(index));
                         return Ok(reply);
                     }
                     Err(Failure::Refused(refusal)) => {

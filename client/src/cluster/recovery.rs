@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use model::records::Manager;
 
-use super::http::{self, Failure};
+use super::http::{self, Failure, Request};
 use super::{Cluster, REQUEST_TIMEOUT, Survey};
 
 /// This is long enough for a large state to be copied to a second manager.
@@ -17,21 +17,16 @@ const PAUSE: Duration = Duration::from_millis(100);
 impl Cluster {
     /// Surveys the managers until one leads or waits for consent to recover, but for a few seconds at most.
     pub async fn survey_for_recovery(&self) -> Survey {
-        let started = Instant::now();
-        loop {
-            let survey = Survey::take(self).await;
-            if survey.leader().is_some() || survey.recovery.is_some() || started.elapsed() > START_TIME {
-                return survey;
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
+        let is_settled = |survey: &Survey| survey.leader().is_some() || survey.recovery.is_some();
+        Survey::take_until(self, START_TIME, is_settled).await
     }
 
     /// Gives consent to a manager that waits for it. Returns the manager's description of what may be lost.
     pub async fn consent_to_recovery(&self, manager: &Manager, keeps_tokens: bool) -> Result<String> {
         let route = format!("/api/v1/recovery?keep_tokens={keeps_tokens}");
         let Manager { id, web, .. } = manager;
-        match http::json("POST", self.target(manager, &route), Some(Vec::new()), REQUEST_TIMEOUT).await {
+        let request = Request::new("POST", Some(Vec::new()), REQUEST_TIMEOUT);
+        match http::json(self.target(manager, &route), request).await {
             Ok(loss) => Ok(loss),
             Err(Failure::Refused(refusal)) => Err(refusal.into()),
             Err(fault) => {

@@ -1,7 +1,7 @@
 //! Asks every manager for its status, and works out from the answers why the cluster has no leader.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use futures_util::StreamExt;
@@ -11,10 +11,11 @@ use model::calls::ManagerStatus;
 use model::records::{ErrorCode, Manager, Refusal};
 
 use super::Cluster;
-use super::http::{self, Failure};
+use super::http::{self, Failure, Request};
 
 const STATUS: &str = "/api/v1/status";
 const TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Survey {
     /// Each manager with its answer, or with the reason that it gave none.
@@ -38,6 +39,20 @@ impl Survey {
             survey.foreign_server = check_is_heddle(cluster).await.err().map(|error| error.to_string());
         }
         survey
+    }
+
+    /// Takes surveys until one is settled, or until one has begun after `limit`. A frozen manager delays a survey by
+    /// seconds, so the others' answers in an earlier one can be out of date.
+    pub async fn take_until(cluster: &Cluster, limit: Duration, is_settled: fn(&Self) -> bool) -> Self {
+        let started = Instant::now();
+        loop {
+            let is_last_try = started.elapsed() > limit;
+            let survey = Self::take(cluster).await;
+            if is_settled(&survey) || is_last_try {
+                return survey;
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
     }
 
     fn add(&mut self, manager: &Manager, reply: Result<ManagerStatus, Failure>) {
@@ -134,7 +149,7 @@ impl Survey {
 }
 
 pub(super) async fn status_of(cluster: &Cluster, manager: &Manager) -> Result<ManagerStatus, Failure> {
-    http::json("GET", cluster.target(manager, STATUS), None, TIMEOUT).await
+    http::json(cluster.target(manager, STATUS), Request::new("GET", None, TIMEOUT)).await
 }
 
 /// Fails if some web port answers and none of them is Heddle's. Apache YARN serves the same RPC calls, so only the
@@ -148,8 +163,8 @@ pub(super) async fn check_is_heddle(cluster: &Cluster) -> anyhow::Result<()> {
     while let Some((index, verdict)) = verdicts.next().await {
         match verdict {
             Some(true) => {
-                if cluster.first_web.get().is_none() {
-                    cluster.first_web.set(index);
+                if cluster.first_web.borrow().is_none() {
+                    cluster.first_web.send_replace(Some(index));
                 }
                 return Ok(());
             }

@@ -19,7 +19,7 @@ const PLAN_FILE: &str = "cluster.json";
 const PLAN_FORMAT: u32 = 1;
 
 /// The contents of `cluster.json`: what must be the same each time that the cluster starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Plan {
     format: u32,
     pub(super) managers: u16,
@@ -34,14 +34,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(managers: u16, nodes: u16) -> Self {
-        Self {
-            format: PLAN_FORMAT,
-            managers,
-            nodes,
-            is_secure: false,
-            port_blocks: Vec::new(),
-            settings: BTreeMap::new(),
-        }
+        Self { format: PLAN_FORMAT, managers, nodes, ..Self::default() }
     }
 }
 
