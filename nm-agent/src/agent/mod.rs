@@ -241,7 +241,7 @@ impl Agent {
                 Some(result) = self.background.join_next() => if let Ok(finished) = result {
                     self.handle_finished(finished);
                 },
-                Some(event) = self.link.events.recv() => self.handle_link_event(event),
+                Some((id, event)) = self.link.events.recv() => self.handle_link_event(id, event),
                 () = &mut self.timer => self.maintain_if_due(),
                 _ = &mut interruption => return,
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::link::{Health, Heartbeat};
 use model::records::ApplicationId;
-use nm_core::{Action, LinkState, Node, ReportSource, Welcome};
+use nm_core::{Action, ConnectionId, LinkState, Node, ReportSource, Welcome};
 use tokio::time::Instant;
 
 use super::Agent;
@@ -63,9 +63,9 @@ impl Agent {
         (link, NodeView { node, committer, disks, script_results })
     }
 
-    pub(super) fn handle_link_event(&mut self, event: LinkEvent) {
+    pub(super) fn handle_link_event(&mut self, connection: ConnectionId, event: LinkEvent) {
         let (link, view) = self.link_and_view();
-        link.handle(event, &view);
+        link.handle(connection, event, &view);
     }
 
     /// Does what the session asks for, and returns when to call this again.

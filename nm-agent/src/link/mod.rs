@@ -30,12 +30,7 @@ const MAX_UNSENT_REPORTS: usize = 1024;
 const MAX_WAITING_EVENTS: usize = 256;
 
 /// What has happened on one connection.
-pub(crate) struct LinkEvent {
-    connection: ConnectionId,
-    kind: EventKind,
-}
-
-enum EventKind {
+pub(crate) enum LinkEvent {
     /// The answer is the hello, and the revision that must be in the journal before it is sent.
     Connected(Format, oneshot::Sender<(Hello, u64)>),
     Received(Order),
@@ -47,7 +42,7 @@ pub(crate) struct Link {
     pub(crate) managers: Managers,
     dialler: Arc<Dialler>,
     connections: BTreeMap<ConnectionId, Connection>,
-    pub(crate) events: mpsc::Receiver<LinkEvent>,
+    pub(crate) events: mpsc::Receiver<(ConnectionId, LinkEvent)>,
     /// The connection that the log last named as the leader's.
     logged_leader: Option<ConnectionId>,
     /// For each RM, the start of the last search in which the log warned about it.
@@ -70,7 +65,7 @@ struct Dialler {
     key: Option<NodeKey>,
     /// The last revision that is in the journal.
     committed: watch::Receiver<u64>,
-    events: mpsc::Sender<LinkEvent>,
+    events: mpsc::Sender<(ConnectionId, LinkEvent)>,
 }
 
 impl Link {
@@ -98,15 +93,15 @@ impl Link {
         }
     }
 
-    pub(crate) fn handle(&mut self, LinkEvent { connection, kind }: LinkEvent, node: &impl ReportSource) {
-        match kind {
-            EventKind::Connected(format, reply) => {
+    pub(crate) fn handle(&mut self, connection: ConnectionId, event: LinkEvent, node: &impl ReportSource) {
+        match event {
+            LinkEvent::Connected(format, reply) => {
                 if let Some(hello) = self.session.handle_connected(connection, format, node) {
                     let _ = reply.send((hello, node.revision()));
                 }
             }
-            EventKind::Received(order) => self.session.handle_order(connection, order, Instant::now()),
-            EventKind::Failed(error) => self.fail(connection, error),
+            LinkEvent::Received(order) => self.session.handle_order(connection, order, Instant::now()),
+            LinkEvent::Failed(error) => self.fail(connection, error),
         }
     }
 
@@ -133,7 +128,7 @@ impl Link {
         let dialled = address.clone();
         let task = tokio::spawn(async move {
             if let Err(error) = dialler.exchange(id, &dialled, unsent).await {
-                dialler.tell(id, EventKind::Failed(error)).await;
+                dialler.tell(id, LinkEvent::Failed(error)).await;
             }
         });
         let task = task.abort_handle();
@@ -196,17 +191,17 @@ impl Dialler {
         let (mut sender, mut receiver) =
             channel::dial(|| self.security.dial(address), NODE_LINK, Format::FIRST).await?;
         let (reply, answer) = oneshot::channel();
-        self.tell(connection, EventKind::Connected(receiver.format(), reply)).await;
+        self.tell(connection, LinkEvent::Connected(receiver.format(), reply)).await;
         let (hello, revision) = answer.await?;
         self.committed.clone().wait_for(|committed| *committed >= revision).await?;
         sender.send(&hello).await?;
         let first = receiver.receive().await?;
         let order = enrolment::follow(first, self.key.as_ref(), &mut sender, &mut receiver).await?;
         let order = order.context("this node has changed its certificate, and dials again")?;
-        self.tell(connection, EventKind::Received(order)).await;
+        self.tell(connection, LinkEvent::Received(order)).await;
         loop {
             tokio::select! {
-                order = receiver.receive() => self.tell(connection, EventKind::Received(order?)).await,
+                order = receiver.receive() => self.tell(connection, LinkEvent::Received(order?)).await,
                 Some(report) = reports.recv() => {
                     timeout(PATIENCE, sender.send(&report)).await.context("it has stopped reading")??;
                 }
@@ -214,8 +209,8 @@ impl Dialler {
         }
     }
 
-    async fn tell(&self, connection: ConnectionId, kind: EventKind) {
-        let _ = self.events.send(LinkEvent { connection, kind }).await;
+    async fn tell(&self, connection: ConnectionId, event: LinkEvent) {
+        let _ = self.events.send((connection, event)).await;
     }
 }
 
