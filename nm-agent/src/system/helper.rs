@@ -7,12 +7,13 @@ use std::io::{self, Read};
 use std::process::Stdio;
 use std::{env, fs};
 
-use bytes::{Buf, BytesMut};
+use futures_util::StreamExt;
 use schema::Format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 /// Closes the descriptors and resets the signals that the helper has inherited. It also leaves the agent's session, so
 /// that the agent's terminal cannot end a container.
@@ -44,8 +45,7 @@ pub(crate) fn detach_from_agent(name: &str) {
 pub(crate) struct Helper {
     pub(crate) child: Child,
     pub(crate) input: ChildStdin,
-    output: ChildStdout,
-    received: BytesMut,
+    output: FramedRead<ChildStdout, LengthDelimitedCodec>,
 }
 
 impl Helper {
@@ -58,7 +58,8 @@ impl Helper {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Self { child, input, output, received: BytesMut::with_capacity(256) })
+        let codec = LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_codec();
+        Ok(Self { child, input, output: FramedRead::with_capacity(output, codec, 256) })
     }
 
     /// A failed write is ignored: if the helper has died, the next read fails too.
@@ -68,17 +69,8 @@ impl Helper {
 
     /// `None` if the helper has died. Cancel safe.
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
-        loop {
-            if let Some((length, rest)) = self.received.split_first_chunk::<4>()
-                && let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize)
-            {
-                let message = schema::decode(Format::NEWEST, body).ok();
-                let used = length.len() + body.len();
-                self.received.advance(used);
-                return message;
-            }
-            self.output.read_buf(&mut self.received).await.ok().filter(|&count| count > 0)?;
-        }
+        let body = self.output.next().await?.ok()?;
+        schema::decode(Format::NEWEST, &body).ok()
     }
 }
 
