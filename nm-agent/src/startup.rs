@@ -114,7 +114,7 @@ async fn serve(
         instance: Some(u64::from_be_bytes(model::records::random_bytes())),
         enforcement: enforcement.description.clone() + settings.users.announce(),
         attributes: settings.attributes.clone(),
-        only_users: settings.served_users.announce(),
+        only_users: settings.users.served().cloned(),
     };
     let inherited = containers.live.len();
     tracing::info!("node {id} offers {}, and has {inherited} containers from before", profile.capacity);

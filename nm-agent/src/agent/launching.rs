@@ -63,7 +63,7 @@ pub(super) type LaunchChecks = Result<Option<PathBuf>, LaunchFailure>;
 impl Agent {
     pub(super) fn localize(&mut self, id: ContainerId) {
         let Some(live) = self.node.containers().live.get(&id).cloned() else { return };
-        let is_served = self.settings.served_users.check(&live.claim.user, self.committer.format);
+        let is_served = self.settings.users.check(&live.claim.user, self.committer.format);
         let disks = self.disks.clone();
         let cache = self.cache.clone();
         let task = self.background.spawn(async move {

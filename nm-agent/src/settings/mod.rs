@@ -25,7 +25,6 @@ pub(crate) use self::environment::{EnvironmentSettings, HOME, Variables};
 pub(crate) use self::public_conf::PublicConf;
 pub(crate) use self::rack::RackSource;
 pub(crate) use self::retention::Retention;
-use self::users::ServedUsers;
 pub(crate) use self::users::Users;
 use crate::system::folders::Folders;
 
@@ -56,7 +55,6 @@ pub(crate) struct Settings {
     pub(crate) folders: Folders,
     pub(crate) public_conf: PublicConf,
     pub(crate) users: Users,
-    pub(crate) served_users: ServedUsers,
     pub(crate) policy: NodePolicy,
     pub(crate) enforcement: EnforcementMode,
     pub(crate) cgroup_parent: Option<PathBuf>,
@@ -145,7 +143,7 @@ impl Settings {
         let protection = Protection::parse_list(&conf.text("hadoop.rpc.protection")?.unwrap_or_default());
         let policy = policy(conf, machine_mb)?;
         let folders = folders(conf)?;
-        let users = Users::read(conf, &security)?;
+        let users = Users::read(conf, security.is_secure(), rustix::process::geteuid().is_root())?;
         let [address, web_address] = addresses::read(conf, &security, &managers, &folders)?;
         let modes = [
             ("auto", EnforcementMode::Auto),
@@ -180,7 +178,6 @@ impl Settings {
             policy,
             fetching: fetching(conf)?,
             environment: EnvironmentSettings::read(conf, &users)?,
-            served_users: ServedUsers::read(conf, &users)?,
             users,
             scripts: scripts(conf)?,
             disks: disks(conf)?,

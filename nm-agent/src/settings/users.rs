@@ -8,10 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use config::{ConfigError, Configuration};
-use hadoop::security::Security;
 use model::text::shown;
 use model::wait::TRUSTED_USERS;
-use rustix::process::geteuid;
 use schema::Format;
 
 use crate::system::accounts::{ALLOWED, MIN_UID, RunAs};
@@ -21,7 +19,9 @@ pub(crate) enum Users {
     /// Every container runs as the agent's own user.
     Shared,
     /// Every container runs as the agent's own user although the cluster is secure, because the agent is not root.
-    Unprotected,
+    Unprotected {
+        served: BTreeSet<String>,
+    },
     Separate {
         min_uid: u32,
         allowed: Vec<String>,
@@ -29,12 +29,15 @@ pub(crate) enum Users {
 }
 
 impl Users {
-    pub(crate) fn read(conf: &Configuration, security: &Security) -> Result<Self, ConfigError> {
+    pub(crate) fn read(conf: &Configuration, is_secure: bool, is_root: bool) -> Result<Self, ConfigError> {
         let min_uid = conf.number(MIN_UID, 1000)?;
         let allowed = conf.list(ALLOWED)?;
-        Ok(match (security.is_secure(), geteuid().is_root()) {
+        let trusted = conf.list(TRUSTED_USERS)?;
+        Ok(match (is_secure, is_root) {
             (false, _) => Self::Shared,
-            (true, false) => Self::Unprotected,
+            (true, false) => Self::Unprotected {
+                served: trusted.into_iter().chain([config::account::own_name()]).collect(),
+            },
             (true, true) => Self::Separate { min_uid, allowed },
         })
     }
@@ -58,41 +61,27 @@ impl Users {
                 tracing::info!("each container runs as the user who submitted it");
                 "; containers run as their users"
             }
-            Self::Unprotected => {
+            Self::Unprotected { served } => {
+                tracing::warn!(
+                    "this agent is not root, so it runs only the containers of {}, all as its own user. Run it as root \
+                     to serve every user",
+                    Vec::from_iter(served.iter().map(String::as_str)).join(", ")
+                );
                 "; it runs only the containers of its own user and of trusted ones, since the agent is not root"
             }
         }
     }
-}
 
-#[derive(Clone, Debug)]
-pub(crate) struct ServedUsers(Option<BTreeSet<String>>);
-
-impl ServedUsers {
-    pub(crate) fn read(conf: &Configuration, users: &Users) -> Result<Self, ConfigError> {
-        let mut names = BTreeSet::from_iter(conf.list(TRUSTED_USERS)?);
-        if !matches!(users, Users::Unprotected) {
-            return Ok(Self(None));
-        }
-        names.insert(config::account::own_name());
-        Ok(Self(Some(names)))
-    }
-
-    /// Logs whom the node serves, and returns them for its profile. `None` means everybody.
-    pub(crate) fn announce(&self) -> Option<BTreeSet<String>> {
-        let names = self.0.as_ref()?;
-        tracing::warn!(
-            "this agent is not root, so it runs only the containers of {}, all as its own user. Run it as root to \
-             serve every user",
-            Vec::from_iter(names.iter().map(String::as_str)).join(", ")
-        );
-        Some(names.clone())
+    /// The only users whose containers the node runs. `None` means everybody.
+    pub(crate) fn served(&self) -> Option<&BTreeSet<String>> {
+        let Self::Unprotected { served } = self else { return None };
+        Some(served)
     }
 
     /// In the first format the scheduler cannot know whom the node serves, so nobody is refused yet.
     pub(crate) fn check(&self, user: &str, format: Format) -> Result<()> {
         ensure!(
-            format == Format::FIRST || self.0.as_ref().is_none_or(|names| names.contains(user)),
+            format == Format::FIRST || self.served().is_none_or(|names| names.contains(user)),
             "this node's agent is not root, so it runs no container of {}; run the agent as root, or see \
              {TRUSTED_USERS}",
             shown(user)
@@ -109,10 +98,10 @@ mod tests {
     fn an_agent_that_is_not_root_refuses_other_users_once_the_upgrade_is_finished() {
         let mut conf = Configuration::default();
         conf.set(TRUSTED_USERS, "trusted");
-        let served = ServedUsers::read(&conf, &Users::Unprotected).unwrap();
+        let served = Users::read(&conf, true, false).unwrap();
         let runs = |user: &str| served.check(user, Format::NEWEST).is_ok();
         assert_eq!([runs(&config::account::own_name()), runs("trusted"), runs("other")], [true, true, false]);
         assert!(served.check("other", Format::FIRST).is_ok());
-        assert!(ServedUsers::read(&conf, &Users::Shared).unwrap().check("other", Format::NEWEST).is_ok());
+        assert!(Users::read(&conf, false, false).unwrap().check("other", Format::NEWEST).is_ok());
     }
 }
