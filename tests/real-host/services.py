@@ -84,7 +84,10 @@ def failed_look_up(cluster: Cluster) -> None:
     guest.run("chmod 644 /etc/passwd")
     check_contains(cluster.attempt("run -- id", token="late.token")[1], "(late)")
 
-    # The manager has now cached the user's groups, so only the node has to look.
+    # The manager has now cached the user's groups, so only the node has to look. Its
+    # keepers remember an account for a few seconds, and the restart replaces them.
+    guest.run("systemctl restart heddle-nm")
+    cluster.wait_for_node()
     guest.run("mv /etc/passwd .; ln -s passwd /etc/passwd")
     status, output = cluster.attempt("run -- true", token="late.token")
     guest.run("mv passwd nsswitch.conf /etc")
