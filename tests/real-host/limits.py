@@ -1,8 +1,7 @@
 """Cases on what the kernel enforces."""
 
-from guest import MEMORY_MB, check, wait_until
-
 from cluster import Cluster, check_contains, check_equal
+from guest import MEMORY_MB, check, wait_until
 
 MIB = 1 << 20
 MAX_PROCESSES = 100

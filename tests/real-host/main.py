@@ -14,9 +14,8 @@ from pathlib import Path
 
 import limits
 import services
-from guest import Failure, Guest, Silence
-
 from cluster import Cluster
+from guest import Failure, Guest, Silence
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent

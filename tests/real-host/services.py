@@ -1,8 +1,7 @@
 """Cases on systemd, the package and the host's accounts."""
 
-from guest import check, wait_until
-
 from cluster import Cluster, Job, check_contains, check_equal
+from guest import check, wait_until
 
 PACKAGE = "/mnt/heddle.deb"
 LAST_PACKAGE = "/mnt/last-release.deb"
