@@ -120,7 +120,11 @@ fn bad_arguments_are_explained_and_leave_nothing_behind() {
         ("--rms 192.0.2.1 --set memory", 2, "KEY=VALUE"),
         ("--rms 192.0.2.1 --set yarn.scheduler.minimum-allocation-mb=lots", 1, "minimum-allocation-mb"),
         ("--rms 192.0.2.1 --set yarn.scheduler.capacity.root.default.capacity=50", 1, "root"),
-        ("--rms 192.0.2.1 --set heddle.security.enabled=false --set yarn.http.policy=", 1, "closed"),
+        (
+            "--rms 192.0.2.1 --set heddle.security.enabled=false --set yarn.http.policy=",
+            1,
+            "only secure clusters",
+        ),
     ] {
         let outcome = init(&sandbox, arguments);
         assert!(outcome.code == code && outcome.stderr.contains(reason), "{outcome}");
