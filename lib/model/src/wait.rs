@@ -59,7 +59,7 @@ pub enum Limit {
     Locality,
     /// An ask of the same application comes first.
     EarlierAsk,
-    /// The blacklist, strict locality or the user rules out every node that is large enough.
+    /// A placement rule, such as the blacklist or strict locality, leaves too few nodes that are large enough.
     NoEligibleNode,
     /// The ask would not fit on the nodes even if they were idle.
     ExceedsNodes,

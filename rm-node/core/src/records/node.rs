@@ -49,8 +49,11 @@ pub struct NodeAdmission {
 }
 
 impl NodeRecord {
-    /// The record of a node whose agent connects. A size that an admin has set lasts as long as the agent's
-    /// process, and a new process starts with the size that the node registry has.
+    /// The record of a node whose agent connects. Every agent connects again after a failover, so a field
+    /// outlasts one only if it is copied from `before`.
+    ///
+    /// A size that an admin has set lasts as long as the agent's process, and a new process starts with the
+    /// size that the node registry has.
     pub(crate) fn on_connecting(
         before: Option<&Self>,
         profile: NodeProfile,

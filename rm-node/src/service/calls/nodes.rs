@@ -22,7 +22,8 @@ fn known<'a>(state: &'a ClusterState, id: &NodeId) -> Result<&'a NodeRecord, Ref
     record.ok_or_else(|| Refusal::general(format!("The cluster has no node {}", shown(&id.to_string()))))
 }
 
-/// Sends one command to these nodes. All of them apply it in the same batch.
+/// Sends one command to these nodes. All of them apply it in the same batch. A node that does not exist is
+/// skipped without an error, so check the ids that a caller gives with [`known`].
 async fn command_nodes(
     leader: &Leader,
     nodes: impl IntoIterator<Item = NodeId>,
