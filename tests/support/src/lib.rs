@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 pub use layout::{Layout, assert_layouts};
 use schema::Format;
 
+/// The checkout is found at run time, so that a `target` folder copied from another checkout never writes there.
 fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    let package = std::env::var_os("CARGO_MANIFEST_DIR").expect("run this test with `cargo test`");
+    let root = Path::new(&package).ancestors().find(|folder| folder.join("Cargo.lock").exists());
+    root.expect("the tested crate is in the workspace").join(path)
 }
 
 /// Whether the tests are to write the files of the newest format again. Those of a released format never change.
