@@ -14,6 +14,10 @@ systemctl cat heddle-nm >/run/systemd/system/heddle-interim.service
 systemctl daemon-reload
 systemctl start heddle-interim
 """
+LEAVE_INTERIM_UNIT = """
+systemctl daemon-reload
+test ! -e /sys/fs/cgroup/system.slice/heddle-nm.service && systemctl stop heddle-interim && systemctl start heddle-nm
+"""
 
 
 def boot(cluster: Cluster) -> None:
@@ -167,9 +171,7 @@ def upgrade(cluster: Cluster) -> None:
     new = cluster.start("--memory 128m", "gate('end')")
     old.finish()
 
-    old_group = "/sys/fs/cgroup/system.slice/heddle-nm.service"
-    wait_until("the old cgroup to go", lambda: guest.succeeds(f"test ! -e {old_group}"))
-    guest.run("systemctl stop heddle-interim; systemctl start heddle-nm")
+    wait_until("the old cgroup to go", lambda: guest.succeeds(LEAVE_INTERIM_UNIT))
     cluster.wait_for_node()
     check_equal(cluster.enforcement(), FULL_ENFORCEMENT)
     check(new.cgroup().startswith(CONTAINERS), f"the task is in {new.cgroup()}")
