@@ -21,7 +21,8 @@ use crate::types::{Name, RaftVote, Types};
 
 /// These calls wait for the other member's disk. Heartbeats detect a dead member long before this timeout.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+/// The slowest rate at which a member is expected to check, store and load a snapshot.
+const INSTALLED_BYTES_PER_SECOND: usize = 1 << 20;
 
 impl RaftNetworkFactory<Types> for Dialer {
     type Network = Client;
@@ -122,7 +123,10 @@ impl Client {
             let bytes = file_bytes.slice(offset..file_bytes.len().min(offset + SNAPSHOT_CHUNK_BYTES));
             self.send(&PeerRequest::SnapshotChunk { offset: offset as u64, bytes }).await?;
         }
-        match self.call(&PeerRequest::InstallSnapshot { leader }, INSTALL_TIMEOUT).await? {
+        // The member is sent no entries until this call ends. So if its reply is lost, and the quorum needs
+        // that member, nothing is committed for this long.
+        let installing = Duration::from_secs((file_bytes.len() / INSTALLED_BYTES_PER_SECOND) as u64);
+        match self.call(&PeerRequest::InstallSnapshot { leader }, CALL_TIMEOUT + installing).await? {
             PeerReply::CurrentVote(vote) => Ok(vote),
             _ => Err(refused()),
         }

@@ -37,7 +37,7 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    pub(super) fn new(meta: SnapshotMeta, format: Format, state: &[u8]) -> io::Result<Self> {
+    pub(crate) fn new(meta: SnapshotMeta, format: Format, state: &[u8]) -> io::Result<Self> {
         let header = SnapshotHeader {
             last: meta.last_log_id.map(Into::into),
             membership_at: meta.last_membership.log_id().map(Into::into),

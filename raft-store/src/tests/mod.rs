@@ -2,6 +2,7 @@
 
 mod cluster;
 mod folders;
+mod lost_replies;
 mod membership;
 mod peers;
 mod replication;
