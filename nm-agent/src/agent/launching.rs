@@ -229,7 +229,7 @@ async fn fetch_resources(
     if has_worsened(&disk, was_good) {
         return Err(LaunchFailure::Retry);
     }
-    let error = match cache.localize(&live.claim, &launch.context.resources, &disk).await {
+    let error = match cache.localize(&live.claim, &launch.context, &disk).await {
         Ok(files) => return Ok(files),
         Err(error) => error,
     };

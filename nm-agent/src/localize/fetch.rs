@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use model::records::{ApplicationId, LocalResource};
+use model::records::{ContainerClaim, LocalResource, ResourceUrl};
 use model::upload::UPLOAD_SCHEME;
-use tokio::time::timeout;
+use remote::Location;
+use tokio::time::{Instant, timeout};
 
 use super::fetcher::{self, FETCHER, Report, Request};
+use super::remote_copy::RemoteSource;
 use super::{Cache, CacheEntry};
 use crate::disks::Disk;
 use crate::settings::FETCH_TIMEOUT;
-use crate::system::accounts::RunAs;
 use crate::system::helper::Helper;
 
 /// Added to the first wait, in which the process has yet to start.
@@ -24,38 +25,66 @@ impl Cache {
     pub(super) async fn fetch(
         &self,
         resource: LocalResource,
-        application: ApplicationId,
-        run_as: Option<RunAs>,
+        claim: &ContainerClaim,
+        tokens: &[u8],
         disk: &Disk,
         folder: PathBuf,
     ) -> Result<Arc<CacheEntry>> {
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let place = is_uploaded.then(|| resource.place_in_upload().context("expected upload:/OFFSET/NAME"));
         let place = place.transpose()?;
-        let _permit = self.fetchers.acquire().await?;
+        let location = self.remote.locate(&resource.url)?;
+        let _permits = self.permits.acquire(server(&resource.url, location.as_ref())).await?;
+        let remote = location.map(|location| RemoteSource {
+            location,
+            settings: self.remote.clone(),
+            user: claim.user.clone(),
+            tokens: tokens.to_vec(),
+        });
+        let run_as = self.users.run_as(&claim.user);
         // From here on, a failure removes the folder, after it has ended the process.
         let mut entry =
             CacheEntry::new(folder.clone(), fetcher::target(&resource, &folder), self.disks.clone());
         let mut helper = Helper::start(FETCHER, None, true).context("cannot start a process to fetch it")?;
-        helper.send(&Request { resource, folder, run_as, settings: self.settings.clone() }).await;
+        helper.send(&Request { resource, folder, run_as, settings: self.settings.clone(), remote }).await;
         if let Some(place) = place {
             // The fetcher reports seldom, so its pipe has room for the reports that it sends during the copy.
-            self.downloader.copy(application, place, &mut helper.input).await?;
+            self.downloader.copy(claim.container.id.application(), place, &mut helper.input).await?;
         }
-        let mut patience = self.settings.timeout.saturating_add(START_ALLOWANCE);
+        entry.bytes = self.outcome(&mut helper).await?;
+        entry.record_contents(disk).await?;
+        Ok(Arc::new(entry))
+    }
+
+    /// Waits for as long as the fetcher makes progress, and returns the bytes that the resource takes on disk.
+    async fn outcome(&self, fetcher: &mut Helper) -> Result<u64> {
+        let limit = self.settings.timeout;
+        let mut patience = limit.saturating_add(START_ALLOWANCE);
+        let mut last_failure = String::new();
         loop {
-            match timeout(patience, helper.next()).await {
-                Ok(Some(Report::Progress)) => patience = self.settings.timeout,
-                Ok(Some(Report::Done(result))) => {
-                    entry.bytes = result.map_err(|why| anyhow!(why))?;
-                    entry.record_contents(disk).await?;
-                    return Ok(Arc::new(entry));
+            let began = Instant::now();
+            match timeout(patience, fetcher.next()).await {
+                Ok(Some(Report::Progress)) => {
+                    patience = limit;
+                    last_failure.clear();
                 }
+                Ok(Some(Report::Retrying(why))) => {
+                    patience = patience.saturating_sub(began.elapsed());
+                    last_failure = format!("; the last attempt failed: {why}");
+                }
+                Ok(Some(Report::Done(result))) => return result.map_err(|why| anyhow!(why)),
                 Ok(None) => bail!("the process that was fetching it has died"),
                 Err(_) => {
-                    bail!("timed out with nothing received for {:?} ({FETCH_TIMEOUT})", self.settings.timeout)
+                    bail!("timed out with nothing received for {limit:?} ({FETCH_TIMEOUT}){last_failure}")
                 }
             }
         }
     }
+}
+
+/// The server that a fetch depends on, unless it is an RM or the node itself.
+fn server(url: &ResourceUrl, location: Option<&Location>) -> Option<String> {
+    let is_web = url.scheme.to_ascii_lowercase().starts_with("http");
+    let web_server = || fetcher::url_text(&ResourceUrl { path: String::new(), ..url.clone() });
+    location.map(Location::server).or_else(|| is_web.then(web_server))
 }

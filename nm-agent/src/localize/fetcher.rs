@@ -6,23 +6,23 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use config::tree::{self, Kind};
-use model::records::{LocalResource, ResourceUrl, Visibility};
+use model::records::{LocalResource, ResourceUrl, Timestamp, Visibility};
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use remote::web::{self, Authorities};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 use ureq::http::StatusCode;
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
+use super::remote_copy::RemoteSource;
 use super::unpack;
-use crate::settings::{CA_FILE, FetchSettings, MAX_RESOURCE};
+use crate::settings::{FetchSettings, MAX_RESOURCE};
 use crate::system::accounts::RunAs;
 use crate::system::folders::{create_for, entries};
 use crate::system::helper::{receive, tell};
@@ -56,19 +56,32 @@ pub(super) struct Request {
     pub(super) folder: PathBuf,
     pub(super) run_as: Option<RunAs>,
     pub(super) settings: FetchSettings,
+    /// Present if the resource is on HDFS or S3.
+    pub(super) remote: Option<RemoteSource>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     Progress,
+    /// A call has failed for this reason, and will be repeated. It does not count as progress.
+    Retrying(String),
     /// On success this has the bytes that the resource takes on disk.
     Done(Result<u64, String>),
 }
 
+impl Report {
+    pub(super) fn retrying(error: &remote::Error) -> Self {
+        Self::Retrying(shortened(&error.to_string()))
+    }
+}
+
+fn shortened(error: &str) -> String {
+    error.chars().take(MAX_ERROR_CHARS).collect()
+}
+
 pub(crate) fn serve() {
     if let Ok(request) = receive() {
-        let result =
-            fill(&request).map_err(|error| format!("{error:#}").chars().take(MAX_ERROR_CHARS).collect());
+        let result = fill(request).map_err(|error| shortened(&format!("{error:#}")));
         let _ = tell(&[Report::Done(result)]);
     }
 }
@@ -112,43 +125,25 @@ impl FetchProgress {
     }
 }
 
-fn authorities(ca_file: &Path) -> Result<RootCerts> {
-    let name = ca_file.display();
-    let pem = fs::read(ca_file).with_context(|| format!("this node cannot read {name} ({CA_FILE})"))?;
-    let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
-    let authorities: Vec<_> = parse_pem(&pem).filter_map(certificate).collect();
-    ensure!(!authorities.is_empty(), "this node's {name} holds no PEM certificate ({CA_FILE})");
-    Ok(RootCerts::new_with_certs(&authorities))
-}
-
-/// Without `authorities` the client trusts the public ones.
-fn web_client(authorities: Option<RootCerts>) -> ureq::Agent {
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, and is the provider that Heddle builds"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    if let Some(authorities) = authorities {
-        tls = tls.root_certs(authorities);
-    }
-    ureq::Agent::config_builder().proxy(None).tls_config(tls.build()).build().into()
-}
-
 /// What containers link to.
 pub(super) fn target(resource: &LocalResource, folder: &Path) -> PathBuf {
     folder.join(Path::new(&resource.url.path).file_name().unwrap_or("resource".as_ref()))
 }
 
-fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64> {
+fn fill(request: Request) -> Result<u64> {
+    let Request { resource, folder, run_as, settings, remote } = request;
+    let (resource, folder) = (&resource, &folder);
     let scheme = resource.url.scheme.to_ascii_lowercase();
-    // The file is read before the change of user, who may have no right to read it.
-    let ca_file = settings.ca_file.as_deref().filter(|_| scheme.starts_with("http"));
-    let authorities = ca_file.map(authorities).transpose();
+    // These read files before the change of user, who may have no right to read them.
+    let remote = remote.map(RemoteSource::prepare).transpose()?;
+    let uses_network = remote.is_some() || scheme.starts_with("http");
+    let authorities = Authorities::read(settings.ca_file.as_deref().filter(|_| uses_network));
     let account = run_as.as_ref().map(RunAs::account).transpose()?;
     create_for(account.as_ref(), folder)?;
     if let Some(account) = &account {
         account.assume().context("cannot become its user")?;
+        // This process may hold the node's secrets, so the user must not be able to trace it or read its memory.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         account.check_path_to(folder)?;
     }
     // This must come after the change of user, which would cancel it.
@@ -160,30 +155,28 @@ fn fill(Request { resource, folder, run_as, settings }: &Request) -> Result<u64>
     };
     let url = &resource.url;
     let target = target(resource, folder);
-    match scheme.as_str() {
+    match (remote, scheme.as_str()) {
+        (Some(remote), _) => remote.copy(resource, &target, &authorities, settings.timeout, progress)?,
         // Spark sends no scheme if its staging folder was given as a plain path.
-        "file" | "" => copy_local(resource, &target, progress)?,
-        "https" => download(url, &target, authorities?, progress)?,
-        // With no usable file of authorities, a redirect to `https` trusts nobody.
-        "http" => {
-            let nobody = RootCerts::new_with_certs(&[]);
-            download(url, &target, authorities.unwrap_or(Some(nobody)), progress)?;
+        (None, "file" | "") => copy_local(resource, &target, progress)?,
+        (None, "http" | "https") => {
+            let config = web::configure(&authorities, scheme == "https", settings.proxy.as_ref())?;
+            download(&config.build().into(), url, &target, progress)?;
         }
         _ if url.scheme == UPLOAD_SCHEME => receive_upload(resource, &target, progress)?,
-        other => bail!("the scheme `{}` is not supported; use file, http or https", shown(other)),
+        (None, other) => bail!(
+            "the scheme `{}` is not supported; use file, http, https, {}",
+            shown(other),
+            remote::SCHEMES.join(", ")
+        ),
     }
     unpack::in_place(resource, &target, progress)?;
     let is_public = resource.visibility == Visibility::Public && account.is_none();
     Ok(make_read_only(folder, if is_public { 0o555 } else { 0o500 }, progress)?)
 }
 
-fn download(
-    url: &ResourceUrl,
-    target: &Path,
-    authorities: Option<RootCerts>,
-    progress: &FetchProgress,
-) -> Result<()> {
-    let response = web_client(authorities).get(url_text(url)).call().map_err(|error| anyhow!("{error}"))?;
+fn download(client: &ureq::Agent, url: &ResourceUrl, target: &Path, progress: &FetchProgress) -> Result<()> {
+    let response = client.get(url_text(url)).call().map_err(|error| anyhow!("{error}"))?;
     let status = response.status();
     // Other answers that are no error, such as 204, 206 and 304, do not carry the whole file.
     ensure!(
@@ -199,11 +192,13 @@ fn receive_upload(resource: &LocalResource, target: &Path, progress: &FetchProgr
     progress.copy(io::stdin().lock().take(expected), target, &mut received)?;
     ensure!(received == expected, "only {received} of its {expected} bytes arrived");
     if resource.modified > 0 {
-        let time =
-            Timespec { tv_sec: resource.modified / 1000, tv_nsec: resource.modified % 1000 * 1_000_000 };
-        set_modified(target, time)?;
+        set_modified_ms(target, resource.modified)?;
     }
     Ok(())
+}
+
+pub(super) fn set_modified_ms(path: &Path, time: Timestamp) -> io::Result<()> {
+    set_modified(path, Timespec { tv_sec: time.div_euclid(1000), tv_nsec: time.rem_euclid(1000) * 1_000_000 })
 }
 
 /// Sets the modification time, which Python compares with the one in a `.pyc` file, and `make` with those of other
@@ -242,17 +237,20 @@ fn copy_local(resource: &LocalResource, target: &Path, progress: &FetchProgress)
     );
     let check = || {
         let file = fs::metadata(source)?;
-        let found = file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000;
-        let expected = resource.modified;
-        ensure!(
-            found == expected,
-            "it changed on src filesystem: its modification time is {found}, and the application expects {expected}"
-        );
-        Ok(())
+        check_modified(resource, file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000)
     };
     check()?;
     copy_tree(source, target, progress)?;
     check()
+}
+
+pub(super) fn check_modified(resource: &LocalResource, found: Timestamp) -> Result<()> {
+    let expected = resource.modified;
+    ensure!(
+        found == expected,
+        "it changed on src filesystem: its modification time is {found}, and the application expects {expected}"
+    );
+    Ok(())
 }
 
 fn copy_tree(source: &Path, target: &Path, progress: &FetchProgress) -> io::Result<()> {

@@ -4,6 +4,8 @@ mod download;
 mod entry;
 mod fetch;
 mod fetcher;
+mod permits;
+mod remote_copy;
 mod unpack;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,23 +17,23 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use model::records::{
-    ApplicationId, ContainerClaim, LocalResource, LocalResourceKind, ResourceUrl, TOKEN_FILE, Timestamp,
-    Visibility, wall_clock,
+    ApplicationId, ContainerClaim, LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, TOKEN_FILE,
+    Timestamp, Visibility, wall_clock,
 };
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
 pub(crate) use self::download::Downloader;
 pub(crate) use self::entry::CacheEntry;
 pub(crate) use self::fetcher::{FETCHER, serve};
+use self::permits::Permits;
 use crate::disks::{Disk, Disks};
 use crate::settings::{FetchSettings, Settings, Users};
 use crate::system::folders::cache_in;
 use crate::system::lock;
 
 const FETCHES_PER_CONTAINER: usize = 4;
-const MAX_FETCHERS: usize = 256;
 const MAX_ENTRIES: usize = 8192;
 
 /// A container's resources, each under its name in the work folder.
@@ -60,10 +62,11 @@ type Slot = Arc<OnceCell<Arc<CacheEntry>>>;
 
 pub(crate) struct Cache {
     settings: FetchSettings,
+    remote: remote::Settings,
     users: Users,
     downloader: Downloader,
     disks: Arc<Disks>,
-    fetchers: Semaphore,
+    permits: Permits,
     /// Each slot has the value that `uses` had when it was last used.
     slots: Mutex<BTreeMap<Key, (u64, Slot)>>,
     uses: AtomicU64,
@@ -71,12 +74,16 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(settings: &Settings, downloader: Downloader, disks: Arc<Disks>) -> Self {
+        if let Some(problem) = settings.remote.problem() {
+            tracing::warn!("this node cannot fetch files from HDFS or S3: {problem}");
+        }
         Self {
             settings: settings.fetching.clone(),
+            remote: settings.remote.clone(),
             users: settings.users.clone(),
             downloader,
             disks,
-            fetchers: Semaphore::new(MAX_FETCHERS),
+            permits: Permits::new(),
             slots: Mutex::default(),
             uses: AtomicU64::new(0),
         }
@@ -86,14 +93,15 @@ impl Cache {
     pub(crate) async fn localize(
         &self,
         claim: &ContainerClaim,
-        resources: &BTreeMap<String, LocalResource>,
+        LaunchContext { resources, tokens, .. }: &LaunchContext,
         disk: &Disk,
     ) -> Result<Localized> {
         let names = link_names(resources.keys())?;
-        let one = |(name, resource): (PathBuf, LocalResource)| async move {
+        let one = |(name, mut resource): (PathBuf, LocalResource)| async move {
+            resource.url = self.remote.qualify(&resource.url);
             let context =
                 || format!("Cannot localise {name:?} from {}", shown(&fetcher::url_text(&resource.url)));
-            let entry = self.entry(claim, &resource, disk).await.with_context(context)?;
+            let entry = self.entry(claim, tokens, &resource, disk).await.with_context(context)?;
             anyhow::Ok((name, entry))
         };
         let fetches: Vec<_> = names.into_iter().zip(resources.values().cloned()).map(one).collect();
@@ -103,18 +111,18 @@ impl Cache {
     async fn entry(
         &self,
         claim: &ContainerClaim,
+        tokens: &[u8],
         resource: &LocalResource,
         disk: &Disk,
     ) -> Result<Arc<CacheEntry>> {
         let application = claim.container.id.application();
-        let run_as = self.users.run_as(&claim.user);
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let scope = match resource.visibility {
             // Without a timestamp nothing says when the source has changed.
             _ if resource.modified <= 0 || is_uploaded => Scope::Application(application),
             // When users are kept apart, a public resource is private too: one user fetched it with their own rights,
             // and can still change it.
-            Visibility::Public if run_as.is_none() => Scope::Everyone,
+            Visibility::Public if !self.users.are_separate() => Scope::Everyone,
             Visibility::Public | Visibility::Private => Scope::User(claim.user.clone()),
             Visibility::Application => Scope::Application(application),
         };
@@ -130,7 +138,7 @@ impl Cache {
         };
         let folder = cache_in(&disk.folder).join(format!("{}-{count}", wall_clock()));
         let is_new = !slot.initialized();
-        let fetch = || self.fetch(resource.clone(), application, run_as, disk, folder);
+        let fetch = || self.fetch(resource.clone(), claim, tokens, disk, folder);
         let entry = slot.get_or_try_init(fetch).await?.clone();
         if is_new {
             self.trim();

@@ -19,7 +19,7 @@ use zip::read::ZipFile;
 use super::fetcher::{FetchProgress, set_modified};
 
 /// What an entry is taken to cost on disk besides its contents, so that empty ones count against the limit.
-const ENTRY_BYTES: u64 = 4096;
+pub(super) const ENTRY_BYTES: u64 = 4096;
 const MAX_LINK_BYTES: u64 = 4096;
 
 /// Replaces the file at `path` by a folder of its contents, if its kind and its suffix call for that.

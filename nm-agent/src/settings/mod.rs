@@ -17,6 +17,7 @@ use hadoop::rpc::Protection;
 use hadoop::security::{NODE_FOLDER, Role, Security};
 use model::records::{Attributes, Manager, Resources};
 use nm_core::{NodePolicy, QueuePolicy};
+use remote::web::{CA_FILE, Proxy};
 use rest::WebPort;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,6 @@ use crate::system::folders::Folders;
 pub(crate) const ENFORCEMENT: &str = "heddle.nm.enforcement";
 pub(crate) const MAX_PROCESSES: &str = "heddle.nm.container.max-processes";
 pub(crate) const DISK_TIMEOUT: &str = "heddle.nm.disk.timeout-ms";
-pub(crate) const CA_FILE: &str = "heddle.nm.localization.ca-file";
 pub(crate) const FETCH_TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 pub(crate) const MAX_RESOURCE: &str = "heddle.nm.localization.max-resource-mb";
 
@@ -60,6 +60,7 @@ pub(crate) struct Settings {
     pub(crate) cgroup_parent: Option<PathBuf>,
     pub(crate) containers: ContainerSettings,
     pub(crate) fetching: FetchSettings,
+    pub(crate) remote: remote::Settings,
     pub(crate) environment: EnvironmentSettings,
     pub(crate) scripts: Vec<HealthScript>,
     pub(crate) disks: DiskSettings,
@@ -94,14 +95,16 @@ pub(crate) struct ContainerSettings {
     pub(crate) cores_per_vcore: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FetchSettings {
     /// How long a source may send nothing.
     pub(crate) timeout: Duration,
     pub(crate) max_resource_bytes: u64,
     pub(crate) cache_bytes: u64,
-    /// A file of PEM certificates to trust in place of the public authorities. Each `https` fetch reads it.
+    /// A file of PEM certificates to trust in place of the public authorities. Each fetch from a server reads it.
     pub(crate) ca_file: Option<PathBuf>,
+    /// For `http` and `https` sources.
+    pub(crate) proxy: Option<Proxy>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -177,6 +180,7 @@ impl Settings {
             containers: containers(conf, &policy.capacity)?,
             policy,
             fetching: fetching(conf)?,
+            remote: remote::Settings::read(conf, dir)?,
             environment: EnvironmentSettings::read(conf, &users)?,
             users,
             scripts: scripts(conf)?,
@@ -304,7 +308,17 @@ fn fetching(conf: &Configuration) -> Read<FetchSettings> {
         cache_bytes: mebibytes(conf, "yarn.nodemanager.localizer.cache.target-size-mb", 10_240)?,
         // A fetcher has another working folder.
         ca_file: conf.path(CA_FILE)?.map(|path| std::path::absolute(&path).unwrap_or(path)),
+        proxy: proxy(conf)?,
     })
+}
+
+fn proxy(conf: &Configuration) -> Read<Option<Proxy>> {
+    const PROXY: &str = "heddle.nm.localization.proxy";
+    // The usual error would quote the value, which may hold a password.
+    let invalid =
+        || ConfigError::new(conf.origin(PROXY), format!("{PROXY} is not a URL such as http://proxy:3128"));
+    let Some(text) = conf.text(PROXY).map_err(|_| invalid())? else { return Ok(None) };
+    Proxy::parse(&text, conf.list("heddle.nm.localization.no-proxy")?).map(Some).ok_or_else(invalid)
 }
 
 fn scripts(conf: &Configuration) -> Read<Vec<HealthScript>> {

@@ -17,6 +17,9 @@ use zip::write::SimpleFileOptions;
 
 use crate::rig::{APPLICATION, Rig, assert_ended, eventually, exact, local, shell, with};
 
+pub(crate) const NEW_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out certificate";
+
 fn zip(rig: &Rig, name: &str, entries: &[(&str, &str)]) -> PathBuf {
     let mut archive = zip::ZipWriter::new(File::create(rig.path(name)).unwrap());
     for (name, text) in entries {
@@ -47,7 +50,7 @@ fn tgz(rig: &Rig, name: &str, entries: &[(&str, EntryType, &str)]) -> PathBuf {
 }
 
 /// Serves `/a file`, never answers `/stalled`, and has nothing else. It counts the requests.
-fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
+pub(crate) fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let requests = Arc::new(AtomicUsize::new(0));
     let port = listener.local_addr().unwrap().port();
@@ -75,7 +78,7 @@ fn file_server() -> (impl Fn(&str) -> LocalResource, Arc<AtomicUsize>) {
     (move |path: &str| on_loopback("http", port, path), requests)
 }
 
-fn on_loopback(scheme: &str, port: u16, path: &str) -> LocalResource {
+pub(crate) fn on_loopback(scheme: &str, port: u16, path: &str) -> LocalResource {
     let scheme = scheme.to_owned();
     let host = Some("127.0.0.1".to_owned());
     let path = path.to_owned();
@@ -236,7 +239,8 @@ async fn a_bad_resource_fails_its_own_container_and_writes_nothing_outside() {
         ("a", LocalResource { modified: 1, ..good.clone() }, "changed on src filesystem"),
         ("a", from("file", "/no/such/file"), "file:///no/such/file: No such file"),
         ("a", local("/dev/zero".as_ref(), Plain), "neither a file nor a folder"),
-        ("a", from("hdfs", "/x"), "scheme `hdfs`"),
+        ("a", from("ftp", "/x"), "scheme `ftp`"),
+        ("a", from("hdfs", "/x"), "names no host"),
         ("a", served("/missing"), "404"),
         ("a", served("/cut"), "/cut"),
         ("a", served("/unchanged"), "answered 304 Not Modified"),
@@ -314,8 +318,6 @@ async fn an_https_source_needs_a_certificate_that_the_node_trusts() {
         server.socket = tls.wrap_socket(server.socket, server_side=True)\n\
         print(server.server_port, flush=True)\n\
         server.serve_forever()";
-    const NEW_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out certificate";
     let mut trusting = Rig::prepare(&[("heddle.nm.localization.ca-file", "certificate")]).await;
     let made =
         Command::new("openssl").args(NEW_CERTIFICATE.split(' ')).current_dir(&trusting.folder).output();

@@ -7,5 +7,6 @@ mod limits;
 mod link;
 mod localizing;
 mod logs;
+mod remote;
 mod restart;
 mod rig;

@@ -1,0 +1,143 @@
+//! HDFS, through its own RPC and data transfer protocols.
+
+use std::collections::BTreeMap;
+use std::net::ToSocketAddrs;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use hdfs_native::client::FileStatus;
+use hdfs_native::{ClientBuilder, HdfsError};
+use tokio::runtime::Runtime;
+
+use crate::error::{Error, Result};
+use crate::file_system::{FileSystem, Listing, Sink, Status, add_name, name_in};
+use crate::location::Location;
+use crate::runtime;
+use crate::settings::{S3_PREFIX, Settings};
+
+pub(crate) const TOKEN_KIND: &str = "HDFS_DELEGATION_TOKEN";
+const DEFAULT_PORT: u16 = 8020;
+const TIMEOUTS: [&str; 3] =
+    ["ipc.client.connect.timeout", "ipc.client.rpc-timeout.ms", "dfs.client.socket-timeout"];
+
+pub(crate) struct Hdfs {
+    client: hdfs_native::Client,
+    runtime: Runtime,
+}
+
+impl Hdfs {
+    pub(crate) fn new(
+        settings: &Settings,
+        location: &Location,
+        user: &str,
+        silence: Duration,
+    ) -> Result<Self> {
+        let host = &location.host;
+        let url = match location.port {
+            _ if !settings.namenode_ids(host).is_empty() => format!("hdfs://{host}"),
+            Some(port) => format!("hdfs://{host}:{port}"),
+            None if format!("{host}:{DEFAULT_PORT}").to_socket_addrs().is_ok() => {
+                format!("hdfs://{host}:{DEFAULT_PORT}")
+            }
+            None => {
+                return Err(Error::Permanent(format!(
+                    "{host} is neither a known host nor a name service of this node (dfs.ha.namenodes.{host})"
+                )));
+            }
+        };
+        let runtime = runtime::new()?;
+        let builder = ClientBuilder::new().with_url(url).with_user(user);
+        let builder = builder.with_config(client_keys(settings, host, silence));
+        let client = builder.with_io_runtime(runtime.handle().clone()).build()?;
+        Ok(Self { client, runtime })
+    }
+}
+
+fn client_keys(settings: &Settings, host: &str, silence: Duration) -> BTreeMap<String, String> {
+    let mut keys = settings.keys.clone();
+    keys.retain(|key, _| !key.starts_with(S3_PREFIX));
+    // Hadoop's clients ignore this key without Kerberos, but `hdfs-native` would refuse to connect.
+    if settings.get("hadoop.security.authentication").is_none_or(|it| it.eq_ignore_ascii_case("simple")) {
+        keys.remove("hadoop.security.authentication");
+        keys.remove("hadoop.rpc.protection");
+    }
+    let mut set = |key: &str, value: String| keys.insert(key.to_owned(), value);
+    // With no principal to expect, the client never tries Kerberos, and so cannot use a ticket of the agent's.
+    set("dfs.namenode.kerberos.principal.pattern", String::new());
+    for key in TIMEOUTS {
+        let configured = settings.get(key).and_then(|text| text.parse().ok()).filter(|&millis| millis > 0);
+        set(key, silence.as_millis().min(configured.unwrap_or(u128::MAX)).max(1).to_string());
+    }
+    let ids = settings.namenode_ids(host);
+    set(&format!("dfs.ha.namenodes.{host}"), ids.join(","));
+    set("dfs.client.failover.sleep.max.millis", "100".to_owned());
+    // One attempt asks each NameNode once. If DNS lists them, their number is not known here.
+    if settings.get(&format!("dfs.client.failover.resolve-needed.{host}")) != Some("true") {
+        set("dfs.client.failover.max.attempts", ids.len().saturating_sub(1).to_string());
+    }
+    keys
+}
+
+impl FileSystem for Hdfs {
+    fn stat(&self, path: &str) -> Result<Status> {
+        Ok(status(&self.runtime.block_on(self.client.get_file_info(path))?))
+    }
+
+    fn list(&self, path: &str) -> Result<Listing> {
+        self.runtime.block_on(async {
+            let entries = self.client.list_status_iter(path, false);
+            let mut listing = Listing::new();
+            while let Some(entry) = entries.next().await.transpose()? {
+                add_name(&mut listing, name_in(path, &entry.path), status(&entry))?;
+            }
+            Ok(listing)
+        })
+    }
+
+    fn read(&self, path: &str, offset: u64, sink: Sink) -> Result<()> {
+        self.runtime.block_on(async {
+            let file = self.client.read(path).await?;
+            let offset = file.file_length().min(offset as usize);
+            let mut packets = pin!(file.read_range_stream(offset, file.file_length() - offset));
+            while let Some(packet) = packets.next().await {
+                sink(&packet?)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn status(file: &FileStatus) -> Status {
+    Status {
+        is_folder: file.isdir,
+        length: file.length as u64,
+        modified: Some(file.modification_time as i64),
+        mode: Some(file.permission),
+        version: None,
+    }
+}
+
+impl From<HdfsError> for Error {
+    fn from(error: HdfsError) -> Self {
+        match error {
+            HdfsError::FileNotFound(_) => Self::missing(),
+            HdfsError::PermissionDenied(message) => Self::from_exception("AccessControlException", &message),
+            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+                Self::from_exception(&class, &message)
+            }
+            HdfsError::IOError(_)
+            | HdfsError::DataTransferError(_)
+            | HdfsError::ChecksumError
+            | HdfsError::BlocksNotFound(_)
+            | HdfsError::LookupError(_) => Self::Transient(error.to_string()),
+            // The library's own text would advise setting up Kerberos.
+            HdfsError::SASLError(_) | HdfsError::NoSASLMechanism => Self::Permanent(format!(
+                "cannot authenticate. A node does not use Kerberos, so the container needs a valid {TOKEN_KIND} \
+                 for this file system. If it has one, check that this node's hadoop.security.authentication and \
+                 hadoop.rpc.protection are those of HDFS"
+            )),
+            _ => Self::Permanent(error.to_string()),
+        }
+    }
+}

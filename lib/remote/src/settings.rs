@@ -1,0 +1,124 @@
+//! The keys of a node's configuration that say where the file systems are, and how to reach them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use config::{ConfigError, Configuration, SITE_FILES};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+pub(crate) const INSTANCE_CREDENTIALS: &str = "heddle.nm.s3.instance-credentials";
+pub(crate) const KEYS_FILE: &str = "heddle.nm.s3.keys-file";
+pub(crate) const S3_PREFIX: &str = "fs.s3a.";
+const HDFS_SITE: &str = "hdfs-site.xml";
+
+/// The starts of the keys that the clients read.
+const PREFIXES: [&str; 13] = [
+    "dfs.client.",
+    "dfs.data.transfer.protection",
+    "dfs.ha.namenodes.",
+    "dfs.namenode.http-address.",
+    "dfs.namenode.https-address.",
+    "dfs.namenode.rpc-address.",
+    "fs.defaultFS",
+    S3_PREFIX,
+    "fs.viewfs.mounttable.",
+    "hadoop.rpc.protection",
+    "hadoop.security.authentication",
+    "hadoop.security.token.service.use_ip",
+    "ipc.client.",
+];
+
+/// It holds S3's keys, so it has no `Debug`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Settings {
+    /// Their variables have been expanded.
+    pub(crate) keys: BTreeMap<String, String>,
+    keys_file: Option<PathBuf>,
+    pub(crate) allows_instance_credentials: bool,
+    /// What is wrong with the files. It fails only the clients, because a node may have no use for them.
+    problem: Option<String>,
+}
+
+impl Settings {
+    /// Reads `conf`, and the `hdfs-site.xml` in the folder `dir`.
+    pub fn read(conf: &Configuration, dir: &Path) -> std::result::Result<Self, ConfigError> {
+        let mut settings = Self {
+            keys_file: conf.path(KEYS_FILE)?.map(|path| std::path::absolute(&path).unwrap_or(path)),
+            allows_instance_credentials: conf.access_flag(INSTANCE_CREDENTIALS)?,
+            ..Self::default()
+        };
+        match with_hdfs_site(conf, dir) {
+            Ok(all) => settings.add(&all),
+            Err(error) => {
+                settings.add(conf);
+                settings.problem = Some(error.to_string());
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Adds the keys of the file that only the agent may read. Call it before a change of user.
+    pub(crate) fn add_keys_file(&mut self) {
+        let Some(path) = &self.keys_file else { return };
+        let mut conf = Configuration::default();
+        // The parser's message could quote a secret.
+        if conf.load_file(path).is_ok() {
+            self.add(&conf);
+        } else {
+            let path = path.display();
+            self.problem = Some(format!("cannot read {path} as a Hadoop configuration file ({KEYS_FILE})"));
+        }
+    }
+
+    fn add(&mut self, conf: &Configuration) {
+        for (key, _) in conf.iter().filter(|(key, _)| PREFIXES.iter().any(|start| key.starts_with(start))) {
+            match conf.text(key) {
+                Ok(value) => self.keys.extend(value.map(|value| (key.to_owned(), value))),
+                // That error quotes the value, which may be a secret.
+                Err(_) => {
+                    let text = format!("the variables in {key} cannot be expanded");
+                    self.problem = Some(ConfigError::new(conf.origin(key), text).to_string());
+                }
+            }
+        }
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Some(problem) = &self.problem else { return Ok(()) };
+        Err(Error::Permanent(format!("this node's configuration is not valid: {problem}")))
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.keys.get(key).map(String::as_str)
+    }
+
+    /// The ids of the NameNodes of a name service. There are none if `host` is not a name service.
+    pub(crate) fn namenode_ids(&self, host: &str) -> Vec<&str> {
+        config::split_list(self.get(&format!("dfs.ha.namenodes.{host}")).unwrap_or_default()).collect()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(keys: &[(&str, &str)]) -> Self {
+        let keys = keys.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Self { keys, ..Self::default() }
+    }
+}
+
+/// `hdfs-site.xml` overrides `core-site.xml`. `yarn-site.xml` and `--set` override both.
+fn with_hdfs_site(conf: &Configuration, dir: &Path) -> std::result::Result<Configuration, ConfigError> {
+    let mut all = conf.clone();
+    let path = dir.join(HDFS_SITE);
+    if path.symlink_metadata().is_ok() {
+        all.load_file(&path)?;
+        for (key, value) in conf.iter().filter(|(key, _)| !conf.origin(key).file.ends_with(SITE_FILES[0])) {
+            all.set(key, value);
+        }
+    }
+    Ok(all)
+}
