@@ -9,10 +9,10 @@ use am_client::job::{MAX_TASKS, Spec};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
-use client::upload::name_of;
 use config::script::{dos_first_line, dos_line_ends_message};
 use model::records::{NODE_VARIABLES, ReservationId};
 
+use super::shared_files;
 use crate::logs::FailureCause;
 use crate::output::{self, shell_word};
 use crate::units;
@@ -53,8 +53,8 @@ pub(crate) struct Arguments {
     /// Send a file or folder to each task's work folder
     #[arg(long = "file", value_name = "PATH")]
     pub(super) files: Vec<PathBuf>,
-    /// Like --file, but the nodes read it from this same path, so it may be large
-    #[arg(long = "shared-file", value_name = "PATH")]
+    /// Like --file, but the nodes read it from this same path, or from an hdfs:// or s3a:// URL, so it may be large
+    #[arg(long = "shared-file", value_name = "PATH|URL")]
     shared_files: Vec<PathBuf>,
     /// Set a variable for each task
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
@@ -102,10 +102,7 @@ impl Arguments {
             }
             launch = launch.env(name, value);
         }
-        for path in &self.shared_files {
-            launch = launch.file(name_of(path)?, path)?;
-        }
-        let mut spec = Spec::new(launch);
+        let mut spec = shared_files::job_with(launch, &self.shared_files)?;
         spec.tasks = self.tasks;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();

@@ -1,6 +1,7 @@
 //! `heddle run`: submits a job, and relays its output until it ends. Its AM is in `am_client::job`.
 
 mod arguments;
+mod shared_files;
 mod status;
 
 use std::io::{self, IsTerminal};

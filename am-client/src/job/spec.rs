@@ -72,6 +72,11 @@ impl Spec {
         }
     }
 
+    /// Gives each task these tokens, with which its node also fetches its files.
+    pub fn set_tokens(&mut self, tokens: &Credentials) {
+        self.launch.tokens = tokens.to_bytes();
+    }
+
     pub fn submission(&self, id: ApplicationId, name: &str) -> Result<Submission> {
         let description =
             serde_json::to_vec(self).map_err(|error| Error::InvalidArgument(error.to_string()))?;
