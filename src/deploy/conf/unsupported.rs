@@ -92,9 +92,9 @@ const OTHER_RULES: &[Rule] = &[
     },
     Rule {
         key: "fs.defaultFS",
-        applies: |system| !system.starts_with("file:"),
-        consequence: "nodes cannot fetch Spark's files from there. Give Spark a spark.yarn.stagingDir on a \
-                      shared file system, or add --set fs.defaultFS=file:///",
+        applies: |system| !system.starts_with("file:") && remote::parse_url(system).is_none(),
+        consequence: "nodes cannot fetch Spark's files from there. Give Spark a spark.yarn.stagingDir on HDFS, \
+                      S3 or a shared file system, or add --set fs.defaultFS=file:///",
     },
     Rule {
         key: "yarn.application.classpath",

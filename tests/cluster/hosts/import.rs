@@ -165,10 +165,8 @@ fn keys_that_other_hadoop_clients_read_are_left_alone() {
     sandbox.write("old/hadoop-env.sh", "export JAVA_HOME=/opt/java\n");
     let outcome = import(&sandbox, "");
     outcome.succeeded();
-    assert_contains(
-        &outcome.stderr,
-        &["does not serve Kerberos", "hdfs://nn.invalid", "in clear", "hadoop-env.sh"],
-    );
+    assert_contains(&outcome.stderr, &["does not serve Kerberos", "in clear", "hadoop-env.sh"]);
+    assert!(!outcome.stderr.contains("nodes cannot fetch"), "{outcome}");
     assert_eq!(sandbox.read("kit/conf/core-site.xml"), sandbox.read("old/core-site.xml"));
     let new = conf(&sandbox, "conf");
     assert!(core.iter().all(|(key, old)| value(&new, key) == *old), "{}", new.to_xml());
@@ -178,6 +176,15 @@ fn keys_that_other_hadoop_clients_read_are_left_alone() {
     assert_eq!(value(&new, "heddle.nm.rack.script"), "topology");
     init(&sandbox, &format!("--set {TOPOLOGY_SCRIPT}=/opt/topology")).succeeded();
     assert!(!conf(&sandbox, "conf").contains("heddle.nm.rack.script"));
+}
+
+#[test]
+fn a_default_file_system_that_nodes_cannot_read_is_reported() {
+    let sandbox = Sandbox::default();
+    write_site(&sandbox, &[("fs.default.name", "ofs://store.invalid")], &[]);
+    let outcome = import(&sandbox, "");
+    outcome.succeeded();
+    assert_contains(&outcome.stderr, &["ofs://store.invalid", "nodes cannot fetch"]);
 }
 
 #[test]
