@@ -26,6 +26,7 @@ mod security;
 mod service;
 mod sharing;
 mod simulating;
+mod sources;
 mod spark;
 mod submitting;
 mod upgrade;

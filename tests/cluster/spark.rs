@@ -6,7 +6,7 @@ use am_client::job::APPLICATION_KIND;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Browser, Cluster, HEDDLE, Java, Outcome, Running, assert_contains, files_under, wait_within,
+    Browser, Cluster, HEDDLE, Java, Outcome, Peer, Running, assert_contains, files_under, wait_within,
 };
 
 const JOB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/spark/count_digits.py");
@@ -173,6 +173,16 @@ fn runs_in_client_mode_with_its_jars_in_an_archive() {
     let spark = Spark::start();
     let outcome = spark.submit("client", &[], &[]).finish_within(Java::PATIENCE);
     spark.assert_clean_run("client", &outcome);
+}
+
+#[test]
+fn runs_in_cluster_mode_staged_on_hdfs() {
+    let spark = Spark::start();
+    let hdfs = Peer::start("hdfs.sh", &[]);
+    let settings = [spark.installed_jars(), format!("spark.yarn.stagingDir={}/staging", hdfs.url)];
+    let outcome = spark.submit("cluster", &settings, &[]).finish_within(Java::PATIENCE);
+    spark.assert_clean_run("cluster", &outcome);
+    assert_contains(&hdfs.read("namenode.log"), &["/__spark_conf__.zip is closed"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ source "$here/../packages.sh"
 peers=$tools/peers
 spark4=${HEDDLE_PYSPARK:-$tools/pyspark-4.0.1/pyspark}
 java=${JAVA_HOME:+$JAVA_HOME/bin/}java
+if [ -z "${JAVA_HOME:-}" ] && [ -d "$tools/openjdk" ]; then java=$tools/openjdk/lib/jvm/bin/java; fi
 java8=$peers/jdk8/bin/java
 # The class path of Hadoop 2.7.4.
 hadoop2="$peers/hadoop2/lib/*"

@@ -13,6 +13,7 @@ mod browser;
 mod cluster;
 mod java;
 mod master;
+mod peers;
 mod process;
 mod sandbox;
 
@@ -23,6 +24,7 @@ pub use browser::Browser;
 pub use cluster::{Builder, Cluster, Daemon, files_under};
 pub use java::Java;
 pub use master::Master;
+pub use peers::Peer;
 pub use process::{Outcome, Running, is_alive, kill, signal};
 pub use sandbox::{HEDDLE, Sandbox, built_programs};
 use tokio::runtime::Runtime;
