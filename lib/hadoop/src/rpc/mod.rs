@@ -26,7 +26,7 @@ mod tests;
 
 pub use client::{CallError, Client, ClientOptions, Identity};
 pub use encoded::{Request, Response};
-pub use sasl::Protection;
+pub use sasl::{DigestServer, Protection};
 pub use server::{Caller, Handler, ServerOptions, serve, serve_connection};
 
 pub use crate::wire::{METHODS, Method, Protocol};

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::net::{self, sockopt};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::{ALLOW_UNAUTHENTICATED, Security};
 
@@ -60,9 +60,31 @@ impl Security {
 
     /// Binds a non-blocking listener to the address that the setting `key` gives.
     pub fn listen(&self, key: &str, address: &str) -> Result<TcpListener, ListenError> {
+        self.listen_by(key, address, TcpListener::bind)
+    }
+
+    /// Like [`Self::listen`], but other processes of this user may bind the port in the same way. The kernel then
+    /// spreads the connections among them.
+    pub fn listen_jointly(&self, key: &str, address: &str) -> Result<TcpListener, ListenError> {
+        self.listen_by(key, address, |resolved| {
+            let family = if resolved.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+            let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+            sockopt::set_socket_reuseport(&socket, true)?;
+            net::bind(&socket, &resolved)?;
+            Ok(socket.into())
+        })
+    }
+
+    fn listen_by(
+        &self,
+        key: &str,
+        address: &str,
+        open: fn(SocketAddr) -> io::Result<TcpListener>,
+    ) -> Result<TcpListener, ListenError> {
         let resolved = self.resolve(key, address)?;
         let bind = || {
-            let listener = TcpListener::bind(resolved)?;
+            let listener = open(resolved)?;
             listener.set_nonblocking(true)?;
             // Accepted sockets inherit the options.
             set_options(&listener)?;

@@ -130,7 +130,8 @@ pub(super) fn encode_token(Token { identifier, password, kind, service }: &Token
     out
 }
 
-pub(super) fn decode_token(bytes: &[u8]) -> Result<Token, CredentialsError> {
+/// Reads one token in Hadoop's own binary form.
+pub fn decode_token(bytes: &[u8]) -> Result<Token, CredentialsError> {
     Reader(bytes).token()
 }
 
@@ -171,7 +172,8 @@ impl Reader<'_> {
     }
 }
 
-fn write_number(out: &mut Vec<u8>, number: usize) {
+/// Appends one of Hadoop's variable-length integers.
+pub fn write_number(out: &mut Vec<u8>, number: usize) {
     let significant = number.to_be_bytes().into_iter().skip_while(|byte| *byte == 0);
     if number <= 0x7f {
         out.push(number as u8);

@@ -12,7 +12,7 @@ mod users;
 
 use std::fmt;
 
-pub use credentials::{Credentials, CredentialsError};
+pub use credentials::{Credentials, CredentialsError, decode_token, write_number};
 pub use logs::LogTicket;
 use model::claims::{Claim, invalid_token};
 use model::records::{AttemptId, ContainerClaim, ContainerId, Keyring, NodeId, Refusal, SigningKey, Token};

@@ -107,7 +107,7 @@ impl Challenge {
             cipher,
             digest: String::new(),
         };
-        let key = answer.session_key(password);
+        let key = answer.session_key(&BASE64_STANDARD.encode(password));
         answer.digest = answer.digest_for(&key, Side::Client);
         let proof = answer.proof(&key, Side::Client);
         Ok((answer, proof))
@@ -177,6 +177,11 @@ impl Answer {
 
     /// The server's second step, once it has worked out the password that belongs to the identifier.
     pub(in crate::rpc) fn verify(&self, password: &[u8]) -> Result<Proof, SaslError> {
+        self.verify_text(&BASE64_STANDARD.encode(password))
+    }
+
+    /// Takes the password as the text that goes into the digest.
+    pub(super) fn verify_text(&self, password: &str) -> Result<Proof, SaslError> {
         let key = self.session_key(password);
         if !constant_time_eq(&self.digest_for(&key, Side::Client), &self.digest) {
             return Err(SaslError::WrongPassword);
@@ -184,9 +189,8 @@ impl Answer {
         Ok(self.proof(&key, Side::Server))
     }
 
-    fn session_key(&self, password: &[u8]) -> [u8; 16] {
+    fn session_key(&self, password: &str) -> [u8; 16] {
         let username = BASE64_STANDARD.encode(&self.identifier);
-        let password = BASE64_STANDARD.encode(password);
         let secret = Md5::digest(format!("{username}:{}:{password}", self.realm));
         let nonces = format!(":{}:{}", self.nonce, self.client_nonce);
         Md5::new().chain_update(secret).chain_update(nonces).finalize().into()

@@ -4,11 +4,13 @@ mod cipher;
 mod digest;
 mod directives;
 mod layer;
+mod server;
 #[cfg(test)]
 mod tests;
 
 pub(super) use digest::Challenge;
 pub(super) use layer::{SecurityLayer, Side, Wrapper};
+pub use server::DigestServer;
 
 /// What SASL does to the bytes that follow the handshake: a value of `hadoop.rpc.protection`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
