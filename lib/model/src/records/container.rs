@@ -83,6 +83,8 @@ impl ExitStatus {
     pub const EXCESS_LOGS: Self = Self(-109);
     /// Not ended yet, or never ran.
     pub const INVALID: Self = Self(-1000);
+    /// Extension: the container named an auxiliary service that its node does not offer to it.
+    pub const SERVICE_REFUSED: Self = Self(-1001);
     /// The process is gone and its code is unknown.
     pub const LOST: Self = Self(154);
 

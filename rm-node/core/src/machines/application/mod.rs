@@ -82,7 +82,14 @@ impl Application {
 
     fn end(&mut self, phase: ApplicationPhase, diagnostics: &str, step: &mut Step) {
         if !diagnostics.is_empty() {
-            self.decide(ApplicationChange::Diagnosed(self.policy.clip_diagnostics(diagnostics)), step);
+            // An AM that gives up for lack of an auxiliary service seldom says so itself.
+            let refusal = &*self.record.diagnostics;
+            let text = if diagnostics.contains(refusal) {
+                self.policy.clip_diagnostics(diagnostics)
+            } else {
+                self.policy.clip_diagnostics(&format!("{diagnostics}\n{refusal}"))
+            };
+            self.decide(ApplicationChange::Diagnosed(text), step);
         }
         self.enter(phase, step);
         self.note_end(diagnostics, step);
@@ -113,8 +120,18 @@ impl Application {
         }
     }
 
+    /// Until the application ends, its own diagnostics are the first refusal of an auxiliary service, if any.
+    fn note_refused_service(&mut self, ended: &[EndedContainer], step: &mut Step) {
+        let refused = ended.iter().find(|ended| ended.completion.exit == ExitStatus::SERVICE_REFUSED);
+        if let Some(refused) = refused.filter(|_| self.record.diagnostics.is_empty()) {
+            let text = self.policy.clip_diagnostics(&refused.completion.diagnostics);
+            self.decide(ApplicationChange::Diagnosed(text), step);
+        }
+    }
+
     fn containers_ended(&mut self, ended: Vec<EndedContainer>, step: &mut Step) {
         self.note_unexpected_ends(&ended, step);
+        self.note_refused_service(&ended, step);
         let mut succeeded = TaskSet::default();
         let mut failed = Vec::new();
         for EndedContainer { container, completion, .. } in &ended {
