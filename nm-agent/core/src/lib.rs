@@ -27,6 +27,8 @@
 //! ended                         -> Effect::Ended                       the session reports it until it is acknowledged
 //! ```
 //!
+//! A driver that offers auxiliary services also calls [`Node::set_format`], at the start and when the format is raised.
+//!
 //! Call [`Node::forget_expired`] now and then. It bounds the history of container ids.
 //!
 //! # Driving a [`NodeSession`]
@@ -56,11 +58,12 @@ mod node;
 mod session;
 mod state;
 
-pub use self::node::{Effect, Measurement, Node, NodePolicy, QueuePolicy, Step};
+pub use self::node::{Effect, Measurement, Node, NodePolicy, QueuePolicy, SecretReader, ServicePolicy, Step};
 pub use self::session::{
     Action, CloseReason, ConnectionId, LinkState, NodeSession, PATIENCE, ReportSource, Welcome,
 };
 pub use self::state::{
-    Cgroup, CgroupV1, ContainerStage, ExitReason, JournalRecord, LaunchRequest, LiveContainer, MasterDetails,
-    NodeContainers, Process, ProcessTree, RunLocation, UsedId,
+    Cgroup, CgroupV1, ContainerStage, Executor, ExecutorFolder, ExitReason, JournalRecord, LaunchRequest,
+    LiveContainer, MasterDetails, NodeContainers, Process, ProcessTree, RunLocation, Secret, ServiceUse,
+    ServiceUses, UsedId,
 };

@@ -240,6 +240,8 @@ fn policy(conf: &Configuration, machine_mb: i64) -> Read<NodePolicy> {
         queue: choice(conf, "yarn.nodemanager.opportunistic-containers-queue-policy", &policies)?,
         pauses: conf.flag("yarn.nodemanager.opportunistic-containers-use-pause-for-preemption", false)?,
         token_lifetime_ms: conf.number(expiry, 600_000)?,
+        // Only opening their ports shows which of them can run.
+        services: Default::default(),
     })
 }
 

@@ -114,6 +114,7 @@ impl<'a> Agent<'a> {
             queue: QueuePolicy::ByLength(QUEUE_LIMIT),
             pauses: false,
             token_lifetime_ms: 600_000,
+            services: BTreeMap::new(),
         };
         let managers = (0..cluster.managers).map(|index| manager_id(index).into()).collect();
         let written_revision = containers.revision;

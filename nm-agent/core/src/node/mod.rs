@@ -3,6 +3,7 @@
 mod queues;
 mod reports;
 mod requests;
+mod services;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,7 +12,9 @@ use model::records::{
     ApplicationId, Completion, Container, ContainerClaim, ContainerId, ExitStatus, MemoryUse, Resources,
     RunCost, Signal, Timestamp,
 };
+use schema::Format;
 
+pub use self::services::{SecretReader, ServicePolicy};
 use crate::state::{ContainerStage, ExitReason, JournalRecord, NodeContainers, Process, RunLocation};
 
 #[derive(Clone, Debug)]
@@ -22,6 +25,8 @@ pub struct NodePolicy {
     pub pauses: bool,
     /// How long a container token is valid, and so how long the node remembers an id that it has used.
     pub token_lifetime_ms: i64,
+    /// The auxiliary services, by name.
+    pub services: BTreeMap<String, ServicePolicy>,
 }
 
 /// Which opportunistic containers the node takes.
@@ -84,6 +89,7 @@ pub struct Node {
     opportunistic: VecDeque<ContainerId>,
     measurements: BTreeMap<ContainerId, Measurement>,
     is_leaving: bool,
+    format: Format,
 }
 
 impl Step {
@@ -101,6 +107,7 @@ impl Node {
             opportunistic: VecDeque::new(),
             measurements: BTreeMap::new(),
             is_leaving: false,
+            format: Format::FIRST,
         }
     }
 

@@ -26,6 +26,8 @@ fn check_expiry(claim: &ContainerClaim, step: &Step) -> Result<(), Refusal> {
 
 impl Node {
     /// An AM starts a container. An identical repeat succeeds, and starts nothing.
+    ///
+    /// A container that is refused an auxiliary service also ends, so that the RM learns the cause and can show it.
     pub fn start(
         &mut self,
         claim: ContainerClaim,
@@ -57,11 +59,19 @@ impl Node {
         if launch.master.is_none() {
             check_expiry(&claim, step)?;
         }
+        let secrets = self.service_secrets(&claim, &launch.context.service_data);
         let launch = Arc::new(launch);
         let used_until = claim.expires.max(self.last_token_expiry(step));
         let needs_files = !launch.context.resources.is_empty();
         self.record(JournalRecord::Accepted { claim: claim.clone(), launch, fingerprint, used_until }, step);
         step.effects.push(Effect::Accepted(claim));
+        match secrets {
+            Ok(secrets) => self.keep_secrets(id.application(), secrets, step),
+            Err(refusal) => {
+                self.finish(id, ExitReason::new(ExitStatus::SERVICE_REFUSED, &*refusal.message), None, step);
+                return Err(refusal);
+            }
+        }
         if needs_files {
             step.effects.push(Effect::Localize(id));
         } else {
@@ -74,7 +84,7 @@ impl Node {
         let MasterLaunch { claim, launch: context, token, submitted, max_attempts } = master;
         let master = Some(MasterDetails { token, submitted, max_attempts });
         // A refusal needs no answer. It means that the RM knows of the container, has ended it, or is about to hear
-        // that this node is leaving.
+        // of its end or that this node is leaving.
         let _ = self.start(claim, LaunchRequest { context, master }, step);
     }
 

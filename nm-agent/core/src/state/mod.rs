@@ -3,6 +3,7 @@
 //! These types are the journal's format. CONTRIBUTING.md says how to change them.
 
 mod processes;
+mod services;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
@@ -12,9 +13,11 @@ use model::records::{
     ApplicationId, Completion, Container, ContainerClaim, ContainerId, ExitStatus, LaunchContext,
     MEMORY_CEILING_VARIABLE, Timestamp, Token,
 };
+use schema::{DroppedBefore, Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
 pub use self::processes::{Cgroup, CgroupV1, Process, ProcessTree};
+pub use self::services::{Executor, ExecutorFolder, Secret, ServiceUse, ServiceUses};
 
 /// The most ended containers that still have a status.
 const RECENT_ENDS: usize = 1024;
@@ -39,6 +42,12 @@ pub struct NodeContainers {
     pub applications: BTreeSet<ApplicationId>,
     /// The applications that have ended, and when to forget each.
     pub finished: BTreeMap<ApplicationId, Timestamp>,
+    /// The port of each auxiliary service in the agent's last run, which AMs remember.
+    #[serde(with = "DroppedBefore::<2>")]
+    pub service_ports: BTreeMap<String, u16>,
+    /// An application stays here until it ends, also when the node has none of its containers.
+    #[serde(with = "Since::<2>")]
+    pub services: ServiceUses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +144,17 @@ pub enum JournalRecord {
     /// The application has ended. The node remembers that until this time.
     Finished(ApplicationId, Timestamp),
     CleanedUp(ApplicationId),
+    /// The application has given the named service a secret, at this time.
+    SecretGiven(#[serde(with = "VariantSince::<2>")] ApplicationId, String, Secret, Timestamp),
+    /// The strings are the service's name and the executor's id.
+    ExecutorRegistered(#[serde(with = "VariantSince::<2>")] ApplicationId, String, String, Arc<Executor>),
+}
+
+impl JournalRecord {
+    /// Whether the record can change [`NodeContainers::services`].
+    pub fn concerns_services(&self) -> bool {
+        matches!(self, Self::SecretGiven(..) | Self::ExecutorRegistered(..) | Self::Finished(..))
+    }
 }
 
 impl ExitReason {
@@ -218,11 +238,24 @@ impl NodeContainers {
                     until = until.max(used.until);
                 }
                 self.finished.insert(id, until);
+                self.services.remove(&id);
             }
             JournalRecord::CleanedUp(id) => {
                 self.applications.remove(&id);
             }
+            JournalRecord::SecretGiven(application, service, secret, at) => {
+                let service_use = self.service_use(application, service);
+                service_use.secret = secret;
+                service_use.since = at;
+            }
+            JournalRecord::ExecutorRegistered(application, service, id, executor) => {
+                self.service_use(application, service).register(id, executor);
+            }
         }
+    }
+
+    fn service_use(&mut self, application: ApplicationId, service: String) -> &mut ServiceUse {
+        Arc::make_mut(self.services.entry(application).or_default().entry(service).or_default())
     }
 
     fn change(&mut self, id: ContainerId, change: impl FnOnce(&mut LiveContainer)) {

@@ -1,3 +1,4 @@
 mod node;
+mod services;
 mod session;
 mod world;

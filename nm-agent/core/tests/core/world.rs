@@ -1,5 +1,7 @@
 //! A node for tests. The tests of `nm-agent` use this file too.
 
+use std::collections::BTreeMap;
+
 use model::link::Order;
 use model::records::ExecutionType::{self, Guaranteed as G, Opportunistic as O};
 use model::records::{
@@ -42,7 +44,13 @@ pub(crate) fn launch(command: &str) -> LaunchRequest {
 }
 
 pub(crate) fn policy(queue: QueuePolicy, pauses: bool) -> NodePolicy {
-    NodePolicy { capacity: Resources::new(4096, 8), queue, pauses, token_lifetime_ms: LIFETIME_MS }
+    NodePolicy {
+        capacity: Resources::new(4096, 8),
+        queue,
+        pauses,
+        token_lifetime_ms: LIFETIME_MS,
+        services: BTreeMap::new(),
+    }
 }
 
 impl World {
@@ -127,7 +135,7 @@ impl World {
     }
 }
 
-/// A world whose history has a record of every kind but a snapshot.
+/// A world whose history has a record of every kind that the first format has, but a snapshot.
 pub(crate) fn eventful() -> World {
     let mut world = World::new(QueuePolicy::ByLength(3), true).add(&[(G, 1), (O, 2), (G, 2), (O, 4), (G, 1)]);
     world.end(1);
