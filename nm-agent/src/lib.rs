@@ -8,9 +8,12 @@
 //!                                                               `-> the container's processes, in a cgroup
 //! ```
 //!
+//! The auxiliary services are the crate `shuffle`, which `aux_services` connects to that task.
+//!
 //! Only the task in `agent` touches the node's state. The other parts send it events, and get only their own settings.
 
 mod agent;
+mod aux_services;
 mod container;
 mod disks;
 mod enforce;

@@ -1,5 +1,6 @@
 //! The container protocol: checks who is calling and what their tokens say, and passes the rest to the node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,6 @@ use model::claims::Claim;
 use model::records::{
     ApplicationId, ContainerClaim, ContainerId, Keyring, LaunchContext, NodeId, Refusal, RefusalKind, Token,
 };
-use model::text::shown;
 use nm_core::LaunchRequest;
 use tokio::time::timeout;
 
@@ -24,6 +24,8 @@ const KEY_WAIT: Duration = Duration::from_secs(3);
 pub(crate) struct Service {
     pub(crate) node: NodeId,
     pub(crate) agent: AgentHandle,
+    /// What each auxiliary service tells AMs.
+    pub(crate) service_metadata: BTreeMap<String, Vec<u8>>,
 }
 
 impl Service {
@@ -49,7 +51,8 @@ impl Handler for Service {
             let starts = starts.into_iter().map(|(token, context)| access.startable(&token, context));
             let starts = starts.collect::<Result<Vec<_>, _>>()?;
             let outcomes = agent.ask_and_commit(|reply| mailbox::Request::Start(starts, reply)).await;
-            Ok(Response::of::<StartContainers>(Started { outcomes, service_metadata: Default::default() }))
+            let service_metadata = self.service_metadata.clone();
+            Ok(Response::of::<StartContainers>(Started { outcomes, service_metadata }))
         } else if request.is::<UpdateContainers>() {
             let tokens = request.decode::<UpdateContainers>()?.tokens;
             let claims = tokens.iter().map(|token| access.claim(token)).collect::<Result<Vec<_>, _>>()?;
@@ -134,13 +137,6 @@ impl<'a> Access<'a> {
         context: LaunchContext,
     ) -> Result<Checked<(ContainerClaim, LaunchRequest)>, Refusal> {
         let (id, claim) = self.claim(token)?;
-        let start = claim.and_then(|claim| match context.service_data.keys().next() {
-            Some(name) => {
-                let message = format!("The auxService:{} does not exist on this node", shown(name));
-                Err(Refusal::new(RefusalKind::InvalidAuxService, message))
-            }
-            None => Ok((claim, LaunchRequest { context, master: None })),
-        });
-        Ok((id, start))
+        Ok((id, claim.map(|claim| (claim, LaunchRequest { context, master: None }))))
     }
 }

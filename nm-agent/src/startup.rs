@@ -13,9 +13,11 @@ use model::link::NodeProfile;
 use model::records::{NodeId, wall_clock};
 use nm_core::{NodeContainers, QueuePolicy};
 use schema::Format;
+use shuffle::Services;
 use tokio::task::JoinSet;
 
 use crate::agent::{Agent, AgentParts, Journal};
+use crate::aux_services::ServiceHost;
 use crate::disks::{Disks, SLOW_CALLS_PER_DISK};
 use crate::enforce::{Enforcement, available_memory_mb};
 use crate::launch::Launcher;
@@ -89,9 +91,9 @@ fn exit_on_panic() {
 }
 
 async fn serve(
-    settings: Settings,
+    mut settings: Settings,
     disks: Arc<Disks>,
-    containers: NodeContainers,
+    mut containers: NodeContainers,
     format: Format,
     listener: TcpListener,
     web_listener: TcpListener,
@@ -120,7 +122,15 @@ async fn serve(
     tracing::info!("node {id} offers {}, and has {inherited} containers from before", profile.capacity);
     tracing::info!("limits are enforced by {}", profile.enforcement);
 
-    let launcher = Launcher::new(settings.environment.clone(), &id, listener.local_addr()?.ip(), web_port);
+    let bound = listener.local_addr()?;
+    let aux_services =
+        Services::open(&settings.aux_services, &settings.security, bound, &containers.service_ports);
+    containers.service_ports = aux_services.ports();
+    settings.policy.services = aux_services.policies();
+    let service_metadata = aux_services.metadata();
+
+    let launcher = Launcher::new(settings.environment.clone(), &id, bound.ip(), web_port)
+        .with_services(&service_metadata);
     let options = ServerOptions {
         protection: settings.protection.clone(),
         allow_simple: false,
@@ -144,7 +154,9 @@ async fn serve(
     })?;
 
     let mut services = JoinSet::new();
-    let service = Service { node: id.clone(), agent: handle.clone() };
+    aux_services
+        .serve(Arc::new(ServiceHost { agent: handle.clone(), disks: disks.clone() }), &mut services)?;
+    let service = Service { node: id.clone(), agent: handle.clone(), service_metadata };
     services.spawn(rpc::serve(tokio::net::TcpListener::from_std(listener)?, Arc::new(service), options));
     for folder in &settings.folders.logs {
         services.spawn(LogFolderMonitor::new(folder, &settings, logs.clone(), handle.clone()).run());

@@ -172,7 +172,14 @@ async fn close_indexes(disks: &Disks, id: ApplicationId, changes: &watch::Sender
 fn log_end(Completion { id: container, exit, diagnostics, .. }: &Completion) {
     let application = container.application();
     let cause = &**diagnostics;
-    if [ExitStatus::EXCEEDED_MEMORY, ExitStatus::EXCESS_LOGS, ExitStatus::INVALID].contains(exit) {
+    if [
+        ExitStatus::EXCEEDED_MEMORY,
+        ExitStatus::EXCESS_LOGS,
+        ExitStatus::INVALID,
+        ExitStatus::SERVICE_REFUSED,
+    ]
+    .contains(exit)
+    {
         tracing::info!(%application, %container, exit = exit.0, cause, "a container failed");
     } else {
         tracing::debug!(%application, %container, exit = exit.0, cause, "a container ended");

@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use model::link::{Health, NodeProfile};
 use model::records::{ApplicationId, ContainerId, Keyring, Manager, NodeId, wall_clock};
-use nm_core::{Node, NodeContainers, Step};
+use nm_core::{JournalRecord, Node, NodeContainers, ServiceUses, Step};
 use schema::Format;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, yield_now};
@@ -86,6 +86,7 @@ pub(crate) struct Agent {
     timer: Pin<Box<Sleep>>,
     keys: watch::Sender<Option<Arc<Keyring>>>,
     members: watch::Sender<Vec<Manager>>,
+    service_uses: watch::Sender<ServiceUses>,
 
     settings: Settings,
     disks: Arc<Disks>,
@@ -136,6 +137,7 @@ impl Agent {
             disks: disks.clone(),
             events: event_sender,
         };
+        let service_uses = watch::Sender::new(containers.services.clone());
         let mut agent = Self {
             node: Node::new(settings.policy.clone(), containers),
             link: Link::new(id, profile, &settings, managers, committer.committed.subscribe()),
@@ -156,6 +158,7 @@ impl Agent {
             timer: Box::pin(sleep_until(Instant::now())),
             keys: watch::Sender::new(None),
             members: watch::Sender::default(),
+            service_uses,
             settings,
             disks,
             logs,
@@ -164,6 +167,7 @@ impl Agent {
             enforcement,
             container_context: Arc::new(container_context),
         };
+        agent.node.set_format(format);
         agent.decide(Node::recover);
         agent.inherited_entries.clear();
         let handle = AgentHandle {
@@ -172,6 +176,7 @@ impl Agent {
             index_changes: agent.committer.index_changes.subscribe(),
             keys: agent.keys.subscribe(),
             members: agent.members.subscribe(),
+            service_uses: agent.service_uses.subscribe(),
         };
         Ok((agent, handle))
     }
@@ -276,6 +281,9 @@ impl Agent {
     fn decide<T>(&mut self, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
         let mut step = Step::at(wall_clock());
         let result = event(&mut self.node, &mut step);
+        if step.records.iter().any(JournalRecord::concerns_services) {
+            self.service_uses.send_replace(self.node.containers().services.clone());
+        }
         self.committer.add_records(&mut step.records);
         for effect in step.effects {
             if effects::waits_for_journal(&effect) {

@@ -4,6 +4,7 @@ use model::calls::Outcomes;
 use model::link::Health;
 use model::records::{ContainerId, Refusal, Utilization};
 use nm_core::{LinkState, Node, ReportSource, Step};
+use shuffle::Registration;
 
 use super::Agent;
 use crate::mailbox::{ApplicationSummary, Checked, CommitReply, ContainerSummary, NodeSummary, Request};
@@ -30,6 +31,8 @@ impl Agent {
             Request::Signal(id, signal, reply) => {
                 self.answer(reply, |node, step| node.signal(id, signal, step))
             }
+            Request::Register(Registration { application, service, id, executor }, reply) => self
+                .answer(reply, |node, step| node.register_executor(application, service, id, executor, step)),
             Request::ScriptRan(index, result) => self.note_script_result(index, result),
             Request::DiskFilled(id, reason) => self.decide(|node, step| node.stop(id, reason, step)),
             Request::Summary(reply) => _ = reply.send(self.summary()),

@@ -87,6 +87,7 @@ impl Agent {
         if format > self.committer.format {
             self.disks.change_contents(|contents| contents.format = format);
             self.committer.format = format;
+            self.node.set_format(format);
             self.committer.request_rewrite();
         }
         self.link.managers.learn(&members, &leader);

@@ -10,6 +10,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use hadoop::token::{Credentials, MASTER_TOKEN_KIND};
 use model::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
 use nm_core::{LaunchRequest, RunLocation};
@@ -49,6 +51,14 @@ impl Launcher {
         ];
         let own = own.map(|(name, value)| (name.to_owned(), value)).into();
         Self { environment: Environment::new(settings), own }
+    }
+
+    /// Gives every container what the auxiliary services tell AMs.
+    pub(crate) fn with_services(mut self, metadata: &BTreeMap<String, Vec<u8>>) -> Self {
+        for (name, bytes) in metadata {
+            self.own.insert(format!("NM_AUX_SERVICE_{name}"), BASE64_STANDARD.encode(bytes).into());
+        }
+        self
     }
 
     /// Whether the admin's variables mention a home folder that differs from user to user.

@@ -9,7 +9,8 @@ use model::link::Health;
 use model::records::{
     ApplicationId, ContainerClaim, ContainerId, ContainerStatus, Keyring, Manager, Refusal, Signal,
 };
-use nm_core::{ExitReason, LaunchRequest};
+use nm_core::{ExitReason, LaunchRequest, ServiceUses};
+use shuffle::Registration;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use self::summary::{ApplicationSummary, ContainerCounts, ContainerSummary, NodeSummary};
@@ -26,6 +27,8 @@ pub(crate) enum Request {
     Stop(Vec<Checked<()>>, CommitReply<Outcomes<ContainerId>>),
     Statuses(Vec<Checked<()>>, CommitReply<Outcomes<ContainerStatus>>),
     Signal(ContainerId, Signal, CommitReply<Result<(), Refusal>>),
+    /// One of Spark's executors has called its shuffle service.
+    Register(Registration, CommitReply<bool>),
 
     /// The health script with this index in the settings has run.
     ScriptRan(usize, Health),
@@ -50,6 +53,8 @@ pub(crate) struct AgentHandle {
     pub(crate) keys: watch::Receiver<Option<Arc<Keyring>>>,
     /// The RMs, as the last welcome named them.
     pub(crate) members: watch::Receiver<Vec<Manager>>,
+    /// The applications that use the auxiliary services.
+    pub(crate) service_uses: watch::Receiver<ServiceUses>,
 }
 
 impl AgentHandle {

@@ -47,8 +47,12 @@ pub(crate) fn cache_in(local: &Path) -> PathBuf {
     local.join("cache")
 }
 
+pub(crate) fn applications_in(local: &Path) -> PathBuf {
+    local.join("apps")
+}
+
 pub(crate) fn application_in(local: &Path, id: ApplicationId) -> PathBuf {
-    local.join(format!("apps/{id}"))
+    applications_in(local).join(id.to_string())
 }
 
 pub(crate) fn exits_in(state: &Path) -> PathBuf {
