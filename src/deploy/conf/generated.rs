@@ -28,6 +28,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
     ("yarn.node-labels.enabled", "true"),
     ("yarn.cluster.max-application-priority", "100"),
+    (shuffle::SERVICES, "mapreduce_shuffle,spark_shuffle"),
     // Hadoop stops using a disk that is 90% full, which many a laptop's is.
     ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "100"),
     ("yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb", "256"),
@@ -153,6 +154,6 @@ pub(super) fn locates_daemons(key: &str) -> bool {
     let names_host = key.split('.').any(|part| matches!(part, "address" | "hostname" | "bind-host"));
     is_fixed(key)
         || ["yarn.resourcemanager.ha.id", HTTP_POLICY, security::ALLOW_UNAUTHENTICATED].contains(&key)
-        || key == "yarn.web-proxy.address"
+        || ["yarn.web-proxy.address", shuffle::SHARED_DIR].contains(&key)
         || (is_daemons && names_host)
 }

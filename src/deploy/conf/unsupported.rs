@@ -86,9 +86,15 @@ const OTHER_RULES: &[Rule] = &[
                       renews their jobs' HDFS tokens",
     },
     Rule {
-        key: "yarn.nodemanager.aux-services",
-        applies: is_anything,
-        consequence: "nodes run no auxiliary services, so MapReduce jobs and Spark's external shuffle fail",
+        key: "yarn.nodemanager.aux-services.*.class",
+        applies: |class| !shuffle::Kind::ALL.iter().any(|kind| kind.class().eq_ignore_ascii_case(class)),
+        consequence: "nodes have only the shuffle services of MapReduce, Tez and Spark, and refuse the containers \
+                      that name another",
+    },
+    Rule {
+        key: "yarn.nodemanager.aux-services.manifest.enabled",
+        applies: is_true,
+        consequence: "no manifest is read. List the services in yarn.nodemanager.aux-services",
     },
     Rule {
         key: "fs.defaultFS",

@@ -128,6 +128,10 @@ fn new_files(arguments: &Arguments, dir: &Path) -> Result<Files> {
     };
     files.set_all(generated::client_settings());
     files.set_all(hosts::node_addresses(&managers));
+    if hosts::is_one_machine(&managers) && arguments.from.is_none() {
+        // Other clusters may share the machine. Each node picks a port, and tells the AMs.
+        files.set(shuffle::Kind::MapReduce.port_key(), "0");
+    }
     files.set(config::HTTP_POLICY, "HTTPS_ONLY");
     for (key, part) in [
         (generated::DATA_DIR, "rm"),

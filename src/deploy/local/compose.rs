@@ -7,6 +7,7 @@ use config::{DEFAULT_ENV_WHITELIST, ENV_WHITELIST, YARN_SITE};
 use hadoop::security;
 
 use super::folder::{Folder, Plan};
+use super::shuffle_ports;
 use crate::deploy::conf::generated::{ALLOWED_USERS, SPARK_LOCAL_IP};
 use crate::deploy::conf::{ADMIN_ENV, Files, Import, Purpose, generated, split_setting};
 
@@ -18,7 +19,8 @@ pub(super) fn compose(
     new_settings: &[(String, String)],
 ) -> Result<Files> {
     let conf = PathBuf::from(folder.conf());
-    let mut files = if imported.is_none() && conf.join(YARN_SITE).exists() {
+    let keeps_files = imported.is_none() && conf.join(YARN_SITE).exists();
+    let mut files = if keeps_files {
         let mut files = Files::read(&conf)?;
         files.set_all(new_settings.iter().cloned());
         files
@@ -26,6 +28,7 @@ pub(super) fn compose(
         new_files(plan, imported)?
     };
     pass_spark_address(&mut files, plan)?;
+    shuffle_ports::assign(&mut files, folder, plan, !keeps_files)?;
     // These are set on every start, so that a folder that was moved or copied uses its own data.
     files.set(generated::DATA_DIR, &folder.managers());
     if plan.is_secure {

@@ -26,6 +26,9 @@ pub(super) struct Plan {
     pub(super) nodes: u16,
     #[serde(default)]
     pub(super) is_secure: bool,
+    /// Whether one of its ports is for Spark's shuffle service. A plan of an earlier release has none.
+    #[serde(default)]
+    pub(super) has_spark_port: bool,
     /// The first port of each block that the cluster owns.
     pub(super) port_blocks: Vec<u16>,
     /// Every `--set` so far. They are kept so that they still apply after a later `--from`.
@@ -34,7 +37,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(managers: u16, nodes: u16) -> Self {
-        Self { format: PLAN_FORMAT, managers, nodes, ..Self::default() }
+        Self { format: PLAN_FORMAT, managers, nodes, has_spark_port: true, ..Self::default() }
     }
 }
 
@@ -95,6 +98,10 @@ impl Folder {
         format!("{self}/nodes")
     }
 
+    pub(super) fn shuffle(&self) -> String {
+        format!("{self}/shuffle")
+    }
+
     pub(super) fn secrets(&self) -> String {
         format!("{self}/secrets")
     }
@@ -115,7 +122,10 @@ impl Folder {
     pub(super) fn contents(&self, is_secure: bool) -> Vec<String> {
         let keys =
             is_secure.then(|| [self.secrets(), self.admin_token(), format!("{self}/{AUTHORITY_FOLDER}")]);
-        [self.conf(), self.managers(), self.nodes()].into_iter().chain(keys.into_iter().flatten()).collect()
+        [self.conf(), self.managers(), self.nodes(), self.shuffle()]
+            .into_iter()
+            .chain(keys.into_iter().flatten())
+            .collect()
     }
 
     pub(crate) fn holds_cluster(&self) -> bool {

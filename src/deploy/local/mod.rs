@@ -9,6 +9,7 @@ mod folder;
 mod keys;
 mod ports;
 mod processes;
+mod shuffle_ports;
 mod start;
 mod stop;
 mod temporary;

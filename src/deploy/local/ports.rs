@@ -49,13 +49,19 @@ impl Plan {
         std::array::from_fn(|offset| self.address(self.ports_before_node(node) + offset))
     }
 
+    /// The port on which all nodes serve Spark's shuffle. It lies between the managers' ports and the nodes'.
+    pub(super) fn spark_port(&self) -> Option<u16> {
+        self.has_spark_port.then(|| self.address(self.ports_before_node(0) - 1).port())
+    }
+
     pub(super) fn has_valid_ports(&self) -> bool {
         self.port_blocks.len() >= self.blocks_needed()
             && self.port_blocks.iter().all(|&block| block <= HIGHEST_BLOCK)
     }
 
     fn ports_before_node(&self, node: u16) -> usize {
-        usize::from(self.managers) * PORTS_PER_MANAGER + usize::from(node) * PORTS_PER_NODE
+        let before_nodes = usize::from(self.managers) * PORTS_PER_MANAGER + usize::from(self.has_spark_port);
+        before_nodes + usize::from(node) * PORTS_PER_NODE
     }
 
     fn blocks_needed(&self) -> usize {
@@ -144,8 +150,9 @@ mod tests {
             guards.push(claim(&mut plan).unwrap());
             ports.extend((0..5).flat_map(|manager| plan.manager_addresses(manager)));
             ports.extend((0..12).flat_map(|node| plan.node_addresses(node)));
+            ports.insert((HOST, plan.spark_port().unwrap()).into());
         }
-        assert_eq!(ports.len(), 20 * (5 * 4 + 12 * 2));
+        assert_eq!(ports.len(), 20 * (5 * 4 + 12 * 2 + 1));
     }
 
     #[test]

@@ -104,6 +104,21 @@ fn the_spark_address_of_an_earlier_release_is_taken_out_of_admin_env() {
 }
 
 #[test]
+fn the_shuffle_services_get_ports_of_this_cluster_unless_a_setting_names_others() {
+    const SPARK: &str = "spark.shuffle.service.port";
+    let ports = |from, settings| {
+        let conf = up(&TempDir::new().unwrap(), from, settings).0;
+        ["mapreduce.shuffle.port", SPARK].map(|key| conf.number(key, -1).unwrap())
+    };
+    assert_eq!(ports(None, &[]), [0, 16_013]);
+    assert_eq!(ports(None, &[(SPARK, "7337")]), [0, 7337]);
+    assert_eq!(ports(None, &[(shuffle::SERVICES, "")]), [-1, -1]);
+    let from = TempDir::new().unwrap();
+    write(from.path(), YARN_SITE, &[(shuffle::SERVICES, "spark_shuffle"), (SPARK, "7337")]);
+    assert_eq!(ports(Some(&from), &[]), [-1, 16_013]);
+}
+
+#[test]
 fn a_setting_wins_over_every_file() {
     let dir = TempDir::new().unwrap();
     let from = TempDir::new().unwrap();

@@ -225,7 +225,7 @@ fn the_report_is_short_and_begins_with_what_does_harm() {
     keys.extend([
         ("yarn.resourcemanager.zk-address", "zk.invalid:2181"),
         ("yarn.scheduler.maximum-alocation-mb", "4096"),
-        ("yarn.nodemanager.aux-services", "mapreduce_shuffle"),
+        ("yarn.nodemanager.aux-services.celeborn.class", "org.example.Shuffle"),
         ("yarn.resourcemanager.address", "old.invalid:8050"),
     ]);
     write_site(&sandbox, &[], &keys);
