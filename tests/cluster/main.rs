@@ -25,6 +25,7 @@ mod rest;
 mod security;
 mod service;
 mod sharing;
+mod shuffle;
 mod simulating;
 mod sources;
 mod spark;
