@@ -61,8 +61,10 @@ impl Reporter {
             }
         }
         if let Some(waits) = self.status.waits.get(&id).filter(|_| !report.state.has_ended()) {
-            report.diagnostics =
-                waits.iter().map(|wait| format!("Waiting: {wait}")).collect::<Vec<_>>().join("\n");
+            // Before an application ends, its own diagnostics can only be the refusal of an auxiliary service.
+            let refusal = (!record.diagnostics.is_empty()).then(|| record.diagnostics.to_string());
+            let lines = refusal.into_iter().chain(waits.iter().map(|wait| format!("Waiting: {wait}")));
+            report.diagnostics = lines.collect::<Vec<_>>().join("\n");
         }
         let live_usage = || self.status.usage.of(id, &self.state.scheduler, self.now);
         if let Some(usage) = record.final_usage.as_deref().cloned().or_else(live_usage) {

@@ -12,14 +12,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use config::Configuration;
 use hadoop::security::{Trust, crypto_provider};
-use model::calls::{KillApplication, StartContainers, Started};
-use model::records::{ExitStatus, Grant, LaunchContext, RefusalKind};
+use model::calls::{Allocate, KillApplication, StartContainers, Started};
+use model::records::{Ask, ExitStatus, Grant, LaunchContext, RefusalKind, Resources};
 
 use super::clients::{
     SparkClient, assert_fails, connect, exchange, job_token, map_request, write_blocks, write_map_output,
 };
 use super::restart_agents;
-use crate::harness::{Cluster, Master, Outcome, assert_contains, block_on, files_under, kill, wait_until};
+use crate::harness::{Cluster, Master, Outcome, assert_contains, block_on, files_under, kill, wait_for, wait_until};
 
 const MAPREDUCE: &str = "mapreduce_shuffle";
 const SPARK: &str = "spark_shuffle";
@@ -154,6 +154,22 @@ fn a_job_is_told_of_a_service_that_is_not_listed_or_whose_port_is_taken() {
     let _taken = TcpListener::bind(("127.0.0.1", port)).unwrap();
     cluster.up();
     assert_refused(&cluster, SPARK, &[&format!("127.0.0.1:{port}"), "spark.shuffle.service.port", "in use"]);
+}
+
+#[test]
+fn a_refusal_stays_in_the_diagnostics_while_the_job_waits() {
+    let cluster = Cluster::builder().nodes(1).node_size(1024, 1).start();
+    let mut master = Master::register(&cluster, "default");
+    let grant = master.obtain(1, 128).remove(0);
+    let (id, refusal) = start(&master, &grant, "true".into(), &[("absent", b"")]).outcomes.failed.remove(0);
+    master.completion_of(id);
+    let asks = vec![Ask::anywhere(2, Resources::new(1024, 1), 2)];
+    master.allocate(Allocate { asks, ..Allocate::default() }).unwrap();
+    let diagnostics = wait_for("the second container to wait", || {
+        let report = cluster.application(master.id);
+        report["diagnostics"].as_str().filter(|text| text.contains("Waiting: ")).map(str::to_owned)
+    });
+    assert!(diagnostics.starts_with(&format!("{}\nWaiting: ", refusal.message)), "{diagnostics}");
 }
 
 #[test]
