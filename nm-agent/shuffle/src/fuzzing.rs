@@ -36,7 +36,7 @@ pub fn spark_frames(bytes: &[u8]) {
             Call::Register { folders, subfolders, .. } => assert!(!folders.is_empty() && subfolders > 0),
             Call::Remove { names, .. } => names.into_iter().for_each(assert_one_name),
             Call::Diagnose { algorithm, .. } => assert_one_name(algorithm),
-            Call::Sasl(_) | Call::Folders { .. } => {}
+            Call::Sasl(_) | Call::Encrypt | Call::Folders { .. } => {}
         },
         _ => {}
     }

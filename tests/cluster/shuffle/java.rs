@@ -136,3 +136,18 @@ fn spark_fails_and_says_why_if_it_does_not_authenticate_on_a_secure_cluster() {
     assert_contains(outcome.failed(), &[advice]);
     assert_contains(cluster.json(&["app", "list"])[0]["diagnostics"].as_str().unwrap(), &[advice]);
 }
+
+#[test]
+#[ignore = "slow; tests/shuffle runs it"]
+fn spark_fails_and_says_why_if_it_wants_encrypted_connections() {
+    let java = Java::take_turn();
+    let cluster = java.cluster().start();
+    let settings = [
+        "spark.authenticate=true",
+        "spark.network.crypto.enabled=true",
+        "spark.shuffle.registration.maxAttempts=1",
+        "spark.executor.maxNumFailures=1",
+    ];
+    let outcome = submit_spark(&java, &cluster, &settings).finish_within(Java::PATIENCE);
+    assert_contains(outcome.failed(), &["Heddle's shuffle service cannot encrypt connections"]);
+}

@@ -43,6 +43,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const READ_BUFFER_BYTES: usize = 2048;
 /// The library with which Spark encodes its password breaks lines at this length.
 const BASE64_LINE: usize = 76;
+const CANNOT_ENCRYPT: &str = "Heddle's shuffle service cannot encrypt connections, and this job has \
+    spark.network.crypto.enabled; set spark.shuffle.service.enabled=false, or use spark.io.encryption.enabled instead";
 
 pub(crate) struct SparkService {
     pub(crate) registry: Arc<Registry>,
@@ -62,6 +64,9 @@ enum Caller {
     Anonymous,
     Challenged(DigestServer),
     Proven(ApplicationId),
+    /// It has been refused encryption. Spark then tries SASL on the same connection, and would send its data in clear.
+    /// That call fails too, and its failure is the one that the job's user sees.
+    WantsEncryption,
     /// It gets the failure, and the connection closes.
     Rejected,
 }
@@ -146,13 +151,21 @@ impl<'a> Connection<'a> {
     }
 
     async fn call(&mut self, Message { application, call }: Message<'_>) -> Result<Vec<u8>, String> {
-        if !matches!(call, Call::Sasl(_)) {
+        if matches!(self.caller, Caller::WantsEncryption) {
+            self.caller = Caller::Rejected;
+            return Err(CANNOT_ENCRYPT.to_owned());
+        }
+        if !matches!(call, Call::Sasl(_) | Call::Encrypt) {
             self.check_access(application).await?;
         }
         let registry = &*self.service.registry;
         let files = BlockFiles { disks: &registry.disks };
         match call {
             Call::Sasl(message) => self.authenticate(application, message).await,
+            Call::Encrypt => {
+                self.caller = Caller::WantsEncryption;
+                Err(CANNOT_ENCRYPT.to_owned())
+            }
             Call::Register { executor, folders, subfolders } => {
                 registry.register(application, executor, &folders, subfolders).await.map(|()| Vec::new())
             }

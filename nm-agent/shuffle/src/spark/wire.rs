@@ -63,6 +63,8 @@ pub(crate) struct Message<'a> {
 #[derive(Debug)]
 pub(crate) enum Call<'a> {
     Sasl(&'a [u8]),
+    /// The start of the handshake with which a job that has `spark.network.crypto.enabled` agrees on a key.
+    Encrypt,
     Register {
         executor: &'a str,
         folders: Vec<&'a str>,
@@ -169,9 +171,8 @@ impl<'a> Reader<'a> {
             10 => Self::folders,
             16 => Self::diagnose,
             0xea => Self::sasl,
+            0xfb => Self::encrypt,
             12..=15 | 18 | 19 => return Err(PUSH),
-            // On this failure the client goes on with SASL.
-            0xfb => return Err(Malformed("it authenticates only by SASL, and does not encrypt")),
             _ => return Err(Malformed("its kind is unknown")),
         };
         let application = self.text()?.parse().map_err(|_| Malformed("its application id is invalid"))?;
@@ -180,6 +181,10 @@ impl<'a> Reader<'a> {
 
     fn sasl(&mut self) -> Read<Call<'a>> {
         self.bytes(MAX_TEXT_BYTES).map(Call::Sasl)
+    }
+
+    fn encrypt(&mut self) -> Read<Call<'a>> {
+        Ok(Call::Encrypt)
     }
 
     fn register(&mut self) -> Read<Call<'a>> {

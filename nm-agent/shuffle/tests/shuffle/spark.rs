@@ -98,7 +98,6 @@ fn an_application_with_a_secret_is_served_only_to_a_connection_that_proved_it() 
 
     let mut own = SparkClient::new(port, APPLICATION);
     assert_fails(own.register("1", &folders), "spark.authenticate");
-    assert_fails(own.call(0xfb, &[]), "only by SASL");
     own.authenticate(SECRET).unwrap();
     own.register("1", &folders).unwrap();
     let handle = own.open("1", &[(0, &[0])], false).unwrap();
@@ -118,6 +117,15 @@ fn an_application_with_a_secret_is_served_only_to_a_connection_that_proved_it() 
     other.application = APPLICATION;
     assert_fails(other.fetch("1", 0, 0), "is for application_1_0002");
     assert_eq!(texts(own.chunks(&handle)), ["a"]);
+}
+
+#[test]
+fn a_caller_that_wants_encryption_cannot_go_on_without_it() {
+    let rig = Rig::start(&[]);
+    let mut client = SparkClient::new(rig.admit(APPLICATION, NAME, SECRET.as_bytes()), APPLICATION);
+    assert_fails(client.call(0xfb, &[text("salt"), text("key")]), "spark.network.crypto.enabled");
+    assert_fails(client.authenticate(SECRET), "spark.network.crypto.enabled");
+    assert_closed(&mut client.socket);
 }
 
 #[test]
