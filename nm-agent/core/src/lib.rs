@@ -28,6 +28,7 @@
 //! ```
 //!
 //! A driver that offers auxiliary services also calls [`Node::set_format`], at the start and when the format is raised.
+//! Its services read [`Node::service_uses`].
 //!
 //! Call [`Node::forget_expired`] now and then. It bounds the history of container ids.
 //!
@@ -58,7 +59,9 @@ mod node;
 mod session;
 mod state;
 
-pub use self::node::{Effect, Measurement, Node, NodePolicy, QueuePolicy, SecretReader, ServicePolicy, Step};
+pub use self::node::{
+    Effect, Measurement, Node, NodePolicy, QueuePolicy, ServiceData, ServiceDataReader, ServicePolicy, Step,
+};
 pub use self::session::{
     Action, CloseReason, ConnectionId, LinkState, NodeSession, PATIENCE, ReportSource, Welcome,
 };

@@ -22,7 +22,7 @@ pub trait Agent: Send + Sync + 'static {
     /// `None` unless the application has named the service on this node, and has not ended.
     fn service_use(&self, application: ApplicationId, service: &str) -> Option<Arc<ServiceUse>>;
 
-    /// Completes when the registration is in the journal. It gives false if the node does not take it.
+    /// Completes once the registration is in the journal, if it belongs there. It gives false if the node refuses it.
     fn register(&self, registration: Registration) -> BoxFuture<'_, bool>;
 }
 

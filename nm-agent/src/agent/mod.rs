@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use model::link::{Health, NodeProfile};
 use model::records::{ApplicationId, ContainerId, Keyring, Manager, NodeId, wall_clock};
-use nm_core::{JournalRecord, Node, NodeContainers, ServiceUses, Step};
+use nm_core::{Node, NodeContainers, ServiceUses, Step};
 use schema::Format;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, yield_now};
@@ -280,9 +280,10 @@ impl Agent {
     /// Passes an event to the node, and carries out the effects that need not wait for the journal.
     fn decide<T>(&mut self, event: impl FnOnce(&mut Node, &mut Step) -> T) -> T {
         let mut step = Step::at(wall_clock());
+        let service_changes = self.node.service_changes();
         let result = event(&mut self.node, &mut step);
-        if step.records.iter().any(JournalRecord::concerns_services) {
-            self.service_uses.send_replace(self.node.containers().services.clone());
+        if self.node.service_changes() != service_changes {
+            self.service_uses.send_replace(self.node.service_uses());
         }
         self.committer.add_records(&mut step.records);
         for effect in step.effects {

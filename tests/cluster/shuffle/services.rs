@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net as unix;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -19,7 +20,9 @@ use super::clients::{
     SparkClient, assert_fails, connect, exchange, job_token, map_request, write_blocks, write_map_output,
 };
 use super::restart_agents;
-use crate::harness::{Cluster, Master, Outcome, assert_contains, block_on, files_under, kill, wait_for, wait_until};
+use crate::harness::{
+    Cluster, Master, Outcome, assert_contains, block_on, files_under, kill, wait_for, wait_until,
+};
 
 const MAPREDUCE: &str = "mapreduce_shuffle";
 const SPARK: &str = "spark_shuffle";
@@ -143,6 +146,39 @@ fn output_is_served_through_restarts_and_a_drain_until_its_application_ends() {
     wait_until("the nodes to forget the job", || writers.iter().all(|writer| writer.fetch(&master) == 401));
     assert_fails(SparkClient::new(spark_port(&cluster), master.id).authenticate(SECRET), "has ended");
     cluster.heddle(&["node", "drain", &node, "--wait"]).succeeded();
+}
+
+#[test]
+fn only_the_agent_can_read_a_stored_secret_and_a_job_can_ask_that_it_not_be_stored() {
+    const UNSTORED: &str = "kept in memory";
+    let cluster = Cluster::builder().nodes(1).start();
+    one_writer(&cluster);
+    let mut master = Master::register(&cluster, "default");
+    let grant = master.obtain(1, 128).remove(0);
+    let data = format!(r#"{{"secret":"{UNSTORED}","spark.yarn.shuffle.server.recovery.disabled":true}}"#);
+    let command = format!("printenv LOCAL_DIRS >{}", cluster.path("folder"));
+    start(&master, &grant, command, &[(SPARK, data.as_bytes())]);
+    assert_eq!(master.completion_of(grant.container.id).exit, ExitStatus::SUCCESS);
+    let folders = [PathBuf::from(cluster.read("folder").trim_end()).join("blockmgr")];
+    write_blocks(&folders, 0, &[b"served"]);
+    let mut client = SparkClient::new(spark_port(&cluster), master.id);
+    client.authenticate(UNSTORED).unwrap();
+    client.register("1", &folders).unwrap();
+    assert_eq!(client.fetch("1", 0, 0).unwrap(), b"served");
+
+    let holders = |secret: &str| {
+        let mut files = files_under(format!("{}/nodes", cluster.dir).as_ref());
+        files.retain(|file| {
+            file.is_file()
+                && String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).contains(secret)
+        });
+        files
+    };
+    let journal = PathBuf::from(format!("{}/nodes/node1/state/journal", cluster.dir));
+    assert_eq!(journal.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!([holders(SECRET), holders(UNSTORED)], [vec![journal], vec![]]);
+    restart_agents(&cluster);
+    assert_fails(SparkClient::new(spark_port(&cluster), master.id).authenticate(UNSTORED), "does not use");
 }
 
 #[test]

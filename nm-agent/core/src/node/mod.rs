@@ -14,8 +14,10 @@ use model::records::{
 };
 use schema::Format;
 
-pub use self::services::{SecretReader, ServicePolicy};
-use crate::state::{ContainerStage, ExitReason, JournalRecord, NodeContainers, Process, RunLocation};
+pub use self::services::{ServiceData, ServiceDataReader, ServicePolicy};
+use crate::state::{
+    ContainerStage, ExitReason, JournalRecord, NodeContainers, Process, RunLocation, ServiceUses,
+};
 
 #[derive(Clone, Debug)]
 pub struct NodePolicy {
@@ -90,6 +92,9 @@ pub struct Node {
     measurements: BTreeMap<ContainerId, Measurement>,
     is_leaving: bool,
     format: Format,
+    /// The uses of services that their applications have asked to keep out of the journal.
+    unstored_services: ServiceUses,
+    service_changes: u64,
 }
 
 impl Step {
@@ -108,6 +113,8 @@ impl Node {
             measurements: BTreeMap::new(),
             is_leaving: false,
             format: Format::FIRST,
+            unstored_services: ServiceUses::new(),
+            service_changes: 0,
         }
     }
 
@@ -116,6 +123,7 @@ impl Node {
     }
 
     fn record(&mut self, record: JournalRecord, step: &mut Step) {
+        self.service_changes += u64::from(record.concerns_services());
         step.records.push(record.clone());
         self.containers.apply(record);
     }
@@ -206,6 +214,7 @@ impl Node {
             let reason = ExitReason::new(ExitStatus::KILLED_AFTER_APPLICATION_END, diagnostics);
             self.stop_each(|id| id.application() == application, &reason, step);
         }
+        self.unstored_services.remove(&application);
         self.record(JournalRecord::Finished(application, self.last_token_expiry(step)), step);
         self.clean_up_if_done(application, step);
     }

@@ -31,7 +31,7 @@ impl Node {
     pub fn start(
         &mut self,
         claim: ContainerClaim,
-        launch: LaunchRequest,
+        mut launch: LaunchRequest,
         step: &mut Step,
     ) -> Result<(), Refusal> {
         let Container { id, version, .. } = claim.container;
@@ -59,14 +59,16 @@ impl Node {
         if launch.master.is_none() {
             check_expiry(&claim, step)?;
         }
-        let secrets = self.service_secrets(&claim, &launch.context.service_data);
+        // The launch goes into the journal, and has no use for the services' secrets.
+        let service_data = std::mem::take(&mut launch.context.service_data);
+        let services = self.read_service_data(&claim, &service_data);
         let launch = Arc::new(launch);
         let used_until = claim.expires.max(self.last_token_expiry(step));
         let needs_files = !launch.context.resources.is_empty();
         self.record(JournalRecord::Accepted { claim: claim.clone(), launch, fingerprint, used_until }, step);
         step.effects.push(Effect::Accepted(claim));
-        match secrets {
-            Ok(secrets) => self.keep_secrets(id.application(), secrets, step),
+        match services {
+            Ok(services) => self.keep_secrets(id.application(), services, step),
             Err(refusal) => {
                 self.finish(id, ExitReason::new(ExitStatus::SERVICE_REFUSED, &*refusal.message), None, step);
                 return Err(refusal);

@@ -152,7 +152,7 @@ pub enum JournalRecord {
 
 impl JournalRecord {
     /// Whether the record can change [`NodeContainers::services`].
-    pub fn concerns_services(&self) -> bool {
+    pub(crate) fn concerns_services(&self) -> bool {
         matches!(self, Self::SecretGiven(..) | Self::ExecutorRegistered(..) | Self::Finished(..))
     }
 }

@@ -54,7 +54,7 @@ pub struct ExecutorFolder {
 }
 
 impl ServiceUse {
-    pub(super) fn register(&mut self, id: String, executor: Arc<Executor>) {
+    pub(crate) fn register(&mut self, id: String, executor: Arc<Executor>) {
         self.executors.insert(id, executor);
         let mut total: usize = self.executors.iter().map(|(id, executor)| executor.bytes(id)).sum();
         while total > MAX_REGISTERED_BYTES {

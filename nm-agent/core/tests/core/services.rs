@@ -3,17 +3,17 @@ use model::records::ExecutionType::Guaranteed;
 use model::records::{ExitStatus, Refusal, RefusalKind};
 use nm_core::{
     Executor, ExecutorFolder, JournalRecord, Node, NodeContainers, NodePolicy, QueuePolicy, Secret,
-    ServicePolicy, ServiceUse,
+    ServiceData, ServicePolicy, ServiceUse,
 };
 use schema::Format;
 
 use crate::world::{APPLICATION, World, claim, id, launch, policy};
 
 fn world(format: Format) -> World {
-    let running =
-        ServicePolicy::Running(
-            |data| if data.is_empty() { Err("no secret") } else { Ok(Secret(data.into())) },
-        );
+    let running = ServicePolicy::Running(|data| match data {
+        [] => Err("no secret"),
+        _ => Ok(ServiceData { secret: Secret(data.into()), may_be_stored: data != b"unstored" }),
+    });
     let services =
         [("up".into(), running), ("down".into(), ServicePolicy::Unavailable("its port is taken".into()))];
     let mut world = World::with(&[]);
@@ -95,4 +95,19 @@ fn the_oldest_registrations_are_forgotten_beyond_the_limit() {
     let mut kept: Vec<_> = known(&world).executors.values().map(|executor| executor.registered).collect();
     kept.sort_unstable();
     assert_eq!(kept, Vec::from_iter(60..100));
+}
+
+#[test]
+fn what_may_not_be_stored_is_in_no_record_and_lasts_until_its_application_ends() {
+    let mut world = world(Format::NEWEST);
+    start(&mut world, 1, &[("up", "unstored")]).unwrap();
+    assert!(register(&mut world, 1));
+    let known = world.node.service_uses()[&APPLICATION]["up"].clone();
+    assert_eq!((&known.secret.0[..], known.executors.len()), (&b"unstored"[..], 1));
+    assert!(world.node.containers().services.is_empty());
+    for record in &world.records {
+        assert!(!String::from_utf8_lossy(&schema::encode(Format::NEWEST, record).unwrap()).contains("unstored"));
+    }
+    world.order(Order::CleanUp(APPLICATION));
+    assert!(!register(&mut world, 2) && world.node.service_uses().is_empty());
 }

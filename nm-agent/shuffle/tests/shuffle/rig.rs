@@ -96,7 +96,7 @@ impl Rig {
     /// As if a container of the application had started with this service data. Gives the service's port.
     pub(crate) fn admit(&self, application: ApplicationId, service: &str, data: &[u8]) -> u16 {
         let ServicePolicy::Running(read) = self.policies[service] else { panic!("{:?}", self.policies) };
-        let known = ServiceUse { secret: read(data).unwrap(), ..ServiceUse::default() };
+        let known = ServiceUse { secret: read(data).unwrap().secret, ..ServiceUse::default() };
         self.agent.uses.lock().unwrap().insert((application, service.to_owned()), known);
         self.ports[service]
     }

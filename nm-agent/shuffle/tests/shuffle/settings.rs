@@ -43,7 +43,7 @@ fn the_class_chooses_the_service_and_one_that_cannot_start_stops_no_other() {
     }
 
     let ServicePolicy::Running(read) = rig.policies["mapreduce_shuffle"] else { panic!() };
-    assert_eq!(read(&job_token("key")).unwrap().0, b"key");
+    assert_eq!(read(&job_token("key")).unwrap().secret.0, b"key");
     assert!([&b""[..], &job_token(""), &job_token("key")[..6]].iter().all(|data| read(data).is_err()));
     let ServicePolicy::Running(read) = rig.policies["spark_a"] else { panic!() };
     assert!(read(&[b'a'; 4096]).is_ok() && read(&[b'a'; 4097]).is_err());
