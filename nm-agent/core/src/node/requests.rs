@@ -5,6 +5,7 @@ use std::sync::Arc;
 use model::link::MasterLaunch;
 use model::records::{Container, ContainerClaim, ContainerId, ExitStatus, Refusal, RefusalKind, Signal};
 
+use super::services::SERVICES_SINCE;
 use super::{Effect, Node, Step};
 use crate::state::{ExitReason, JournalRecord, LaunchRequest, MasterDetails};
 
@@ -60,7 +61,11 @@ impl Node {
             check_expiry(&claim, step)?;
         }
         // The launch goes into the journal, and has no use for the services' secrets.
-        let service_data = std::mem::take(&mut launch.context.service_data);
+        let mut service_data = std::mem::take(&mut launch.context.service_data);
+        if launch.master.is_some() && self.format < SERVICES_SINCE {
+            // The release with the first format starts an AM whatever services it names.
+            service_data.clear();
+        }
         let services = self.read_service_data(&claim, &service_data);
         let launch = Arc::new(launch);
         let used_until = claim.expires.max(self.last_token_expiry(step));

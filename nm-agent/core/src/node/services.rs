@@ -11,7 +11,7 @@ use super::{Node, Step};
 use crate::state::{Executor, JournalRecord, Secret, ServiceUse, ServiceUses};
 
 /// The journal of an earlier format has no place for the services' secrets.
-const SERVICES_SINCE: Format = Format(2);
+pub(super) const SERVICES_SINCE: Format = Format(2);
 
 /// What a launch context tells one service.
 #[derive(Debug, PartialEq)]

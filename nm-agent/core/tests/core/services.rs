@@ -1,9 +1,9 @@
 use model::link::Order;
 use model::records::ExecutionType::Guaranteed;
-use model::records::{ExitStatus, Refusal, RefusalKind};
+use model::records::{ExitStatus, Refusal, RefusalKind, Token};
 use nm_core::{
-    Executor, ExecutorFolder, JournalRecord, Node, NodeContainers, NodePolicy, QueuePolicy, Secret,
-    ServiceData, ServicePolicy, ServiceUse,
+    Executor, ExecutorFolder, JournalRecord, MasterDetails, Node, NodeContainers, NodePolicy, QueuePolicy,
+    Secret, ServiceData, ServicePolicy, ServiceUse,
 };
 use schema::Format;
 
@@ -106,8 +106,24 @@ fn what_may_not_be_stored_is_in_no_record_and_lasts_until_its_application_ends()
     assert_eq!((&known.secret.0[..], known.executors.len()), (&b"unstored"[..], 1));
     assert!(world.node.containers().services.is_empty());
     for record in &world.records {
-        assert!(!String::from_utf8_lossy(&schema::encode(Format::NEWEST, record).unwrap()).contains("unstored"));
+        assert!(
+            !String::from_utf8_lossy(&schema::encode(Format::NEWEST, record).unwrap()).contains("unstored")
+        );
     }
     world.order(Order::CleanUp(APPLICATION));
     assert!(!register(&mut world, 2) && world.node.service_uses().is_empty());
+}
+
+#[test]
+fn a_master_may_name_any_service_until_the_upgrade_is_finished() {
+    for (format, starts) in [(Format::FIRST, true), (Format::NEWEST, false)] {
+        let mut world = world(format);
+        let mut launch = launch("run");
+        launch.context.service_data.insert("wrong".into(), Vec::new());
+        let token =
+            Token { identifier: vec![], password: vec![], kind: String::new(), service: String::new() };
+        launch.master = Some(MasterDetails { token, submitted: 0, max_attempts: 1 });
+        let result = world.on(|node, step| node.start(claim(1, Guaranteed, 1, 0), launch, step));
+        assert_eq!([result.is_ok(), !world.launched.is_empty()], [starts; 2]);
+    }
 }
