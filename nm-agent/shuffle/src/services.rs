@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::agent::Agent;
 use crate::files::Disks;
-use crate::settings::{Kind, SERVICES, SHARED_DIR, ServiceSettings, Settings};
+use crate::settings::{Kind, SHARED_DIR, ServiceSettings, Settings};
 use crate::spark::{Registry, Siblings, SparkService};
 use crate::{map_output, secrets, server};
 
@@ -60,13 +60,7 @@ impl Services {
         let mut running = BTreeMap::new();
         let mut policies = BTreeMap::new();
         for (name, service) in &settings.services {
-            let unknown = || {
-                format!(
-                    "Heddle has only the shuffle services of MapReduce, Tez and Spark; check {SERVICES}.{name}.class"
-                )
-            };
-            let opened =
-                service.ok_or_else(unknown).and_then(|it| place.open(name, it, last_ports.get(name)));
+            let opened = service.clone().and_then(|it| place.open(name, it, last_ports.get(name)));
             let policy = match opened {
                 Ok(service) => {
                     tracing::info!("the auxiliary service {name} has port {}", service.port);

@@ -74,8 +74,8 @@ impl Kind {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Each listed name, with no settings if Heddle has no such service.
-    pub(crate) services: Vec<(String, Option<ServiceSettings>)>,
+    /// Each listed name, with its settings or the reason why it cannot run.
+    pub(crate) services: Vec<(String, Result<ServiceSettings, String>)>,
     pub(crate) shared_dir: Option<PathBuf>,
 }
 
@@ -98,16 +98,13 @@ pub(crate) struct HttpSettings {
 }
 
 impl Settings {
-    /// `dir` is the configuration folder.
+    /// `dir` is the configuration folder. A mistake in one service's keys is no error here, because it must not stop a
+    /// node whose jobs have no use for that service.
     pub fn read(conf: &Configuration, dir: &Path) -> Read<Self> {
         let mut services: Vec<(String, _)> = Vec::new();
         for name in conf.list(SERVICES)? {
-            if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                return Err(conf.invalid(SERVICES, "names of letters, digits and _, separated by commas"));
-            }
             if services.iter().all(|(listed, _)| *listed != name) {
-                let read = |kind| ServiceSettings::read(&keys_of(conf, dir, &name, kind)?, kind);
-                let settings = Kind::of(conf, &name)?.map(read).transpose()?;
+                let settings = ServiceSettings::of(conf, dir, &name);
                 services.push((name, settings));
             }
         }
@@ -139,6 +136,22 @@ fn keys_of(conf: &Configuration, dir: &Path, name: &str, kind: Kind) -> Read<Con
 }
 
 impl ServiceSettings {
+    fn of(conf: &Configuration, dir: &Path, name: &str) -> Result<Self, String> {
+        if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(conf
+                .invalid(SERVICES, "names of letters, digits and _, separated by commas")
+                .to_string());
+        }
+        let Some(kind) = Kind::of(conf, name).map_err(|error| error.to_string())? else {
+            return Err(format!(
+                "Heddle has only the shuffle services of MapReduce, Tez and Spark; check {SERVICES}.{name}.class"
+            ));
+        };
+        keys_of(conf, dir, name, kind)
+            .and_then(|keys| Self::read(&keys, kind))
+            .map_err(|error| error.to_string())
+    }
+
     fn read(conf: &Configuration, kind: Kind) -> Read<Self> {
         let http = match kind {
             Kind::MapReduce => HttpSettings::read(conf, "mapreduce.shuffle")?,

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
 
 use config::Configuration;
+use hadoop::security::Security;
 use nm_core::ServicePolicy;
-use shuffle::{Kind, SERVICES, Settings};
+use shuffle::{Kind, SERVICES, Services, Settings};
 use tempfile::TempDir;
 
 use crate::clients::job_token;
@@ -50,13 +52,25 @@ fn the_class_chooses_the_service_and_one_that_cannot_start_stops_no_other() {
 }
 
 #[test]
-fn an_invalid_value_is_reported_with_its_file() {
+fn an_invalid_value_stops_only_its_service_and_is_reported_with_its_file() {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("mapred-site.xml"), site("mapreduce.shuffle.port", "70000")).unwrap();
-    for (names, phrase) in [("mapreduce_shuffle", "mapred-site.xml"), ("a/b", "letters, digits")] {
-        let mut conf = Configuration::default();
-        conf.set(SERVICES, names);
-        let error = Settings::read(&conf, dir.path()).unwrap_err().to_string();
-        assert!(error.contains(phrase), "{error}");
+    fs::write(dir.path().join("tez-site.xml"), "<configuration>").unwrap();
+    let mut conf = Configuration::default();
+    conf.set(SERVICES, "mapreduce_shuffle,tez_shuffle,a/b,spark_shuffle");
+    conf.set(Kind::Spark.port_key(), "0");
+    let settings = Settings::read(&conf, dir.path()).unwrap();
+    let services = Services::open(&settings, &Security::Local, ([127, 0, 0, 1], 1).into(), &BTreeMap::new());
+    assert_eq!(Vec::from_iter(services.ports().into_keys()), ["spark_shuffle"]);
+    for (name, phrase) in [
+        ("mapreduce_shuffle", "mapred-site.xml"),
+        ("tez_shuffle", "tez-site.xml"),
+        ("a/b", "letters, digits"),
+    ] {
+        let policy = &services.policies()[name];
+        assert!(
+            matches!(policy, ServicePolicy::Unavailable(reason) if reason.contains(phrase)),
+            "{policy:?}"
+        );
     }
 }
