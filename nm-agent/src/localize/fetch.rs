@@ -33,14 +33,17 @@ impl Cache {
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let place = is_uploaded.then(|| resource.place_in_upload().context("expected upload:/OFFSET/NAME"));
         let place = place.transpose()?;
-        let location = self.remote.locate(&resource.url)?;
-        let _permits = self.permits.acquire(server(&resource.url, location.as_ref())).await?;
-        let remote = location.map(|location| RemoteSource {
+        // The fetcher reports a URL that leads nowhere, since it may yet find a plain path on this node.
+        let location = self.remote.locate(&resource.url).map_err(|error| error.to_string());
+        let server = server(&resource.url, location.as_ref().ok().and_then(Option::as_ref));
+        let _permits = self.permits.acquire(server).await?;
+        let source = |location| RemoteSource {
             location,
             settings: self.remote.clone(),
             user: claim.user.clone(),
             tokens: tokens.to_vec(),
-        });
+        };
+        let remote = location.map(|location| location.map(source)).transpose();
         let run_as = self.users.run_as(&claim.user);
         // From here on, a failure removes the folder, after it has ended the process.
         let mut entry =

@@ -16,7 +16,9 @@ use model::upload::UPLOAD_SCHEME;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use remote::web::{self, Authorities};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
-use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
+use rustix::process::{
+    DumpableBehavior, Signal, geteuid, set_dumpable_behavior, set_parent_process_death_signal,
+};
 use serde::{Deserialize, Serialize};
 use ureq::http::StatusCode;
 
@@ -56,8 +58,8 @@ pub(super) struct Request {
     pub(super) folder: PathBuf,
     pub(super) run_as: Option<RunAs>,
     pub(super) settings: FetchSettings,
-    /// Present if the resource is on HDFS or S3.
-    pub(super) remote: Option<RemoteSource>,
+    /// Present if the URL is for HDFS or S3. The error says why it leads nowhere.
+    pub(super) remote: Option<Result<RemoteSource, String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,7 +137,7 @@ fn fill(request: Request) -> Result<u64> {
     let (resource, folder) = (&resource, &folder);
     let scheme = resource.url.scheme.to_ascii_lowercase();
     // These read files before the change of user, who may have no right to read them.
-    let remote = remote.map(RemoteSource::prepare).transpose()?;
+    let remote = remote.map(|source| source.map_err(anyhow::Error::msg)?.prepare());
     let uses_network = remote.is_some() || scheme.starts_with("http");
     let authorities = Authorities::read(settings.ca_file.as_deref().filter(|_| uses_network));
     let account = run_as.as_ref().map(RunAs::account).transpose()?;
@@ -155,6 +157,7 @@ fn fill(request: Request) -> Result<u64> {
     };
     let url = &resource.url;
     let target = target(resource, folder);
+    let remote = remote.filter(|_| !is_staged_on_node(resource)).transpose()?;
     match (remote, scheme.as_str()) {
         (Some(remote), _) => remote.copy(resource, &target, &authorities, settings.timeout, progress)?,
         // Spark sends no scheme if its staging folder was given as a plain path.
@@ -228,6 +231,20 @@ fn make_read_only(root: &Path, mode: u32, progress: &FetchProgress) -> io::Resul
     Ok(bytes)
 }
 
+/// Whether a plain path means a file of this node's, although `fs.defaultFS` is remote. A client may have another
+/// default than the nodes. Another user could put a file at the same path, so that user's does not count.
+fn is_staged_on_node(resource: &LocalResource) -> bool {
+    let is_the_one = |file: fs::Metadata| {
+        modified_ms(&file) == resource.modified && [0, geteuid().as_raw()].contains(&file.uid())
+    };
+    let ResourceUrl { scheme, host, path, .. } = &resource.url;
+    scheme.is_empty() && host.is_none() && resource.modified > 0 && fs::metadata(path).is_ok_and(is_the_one)
+}
+
+fn modified_ms(file: &fs::Metadata) -> Timestamp {
+    file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000
+}
+
 fn copy_local(resource: &LocalResource, target: &Path, progress: &FetchProgress) -> Result<()> {
     let source = Path::new(&resource.url.path);
     ensure!(source.is_absolute(), "the path is not absolute");
@@ -235,10 +252,7 @@ fn copy_local(resource: &LocalResource, target: &Path, progress: &FetchProgress)
         source.try_exists()?,
         "No such file or directory on this node. A `file:` source must be on a file system that the nodes share"
     );
-    let check = || {
-        let file = fs::metadata(source)?;
-        check_modified(resource, file.mtime().saturating_mul(1000) + file.mtime_nsec() / 1_000_000)
-    };
+    let check = || check_modified(resource, modified_ms(&fs::metadata(source)?));
     check()?;
     copy_tree(source, target, progress)?;
     check()

@@ -97,10 +97,9 @@ impl Cache {
         disk: &Disk,
     ) -> Result<Localized> {
         let names = link_names(resources.keys())?;
-        let one = |(name, mut resource): (PathBuf, LocalResource)| async move {
-            resource.url = self.remote.qualify(&resource.url);
-            let context =
-                || format!("Cannot localise {name:?} from {}", shown(&fetcher::url_text(&resource.url)));
+        let one = |(name, resource): (PathBuf, LocalResource)| async move {
+            let url = || fetcher::url_text(&self.remote.qualify(&resource.url));
+            let context = || format!("Cannot localise {name:?} from {}", shown(&url()));
             let entry = self.entry(claim, tokens, &resource, disk).await.with_context(context)?;
             anyhow::Ok((name, entry))
         };

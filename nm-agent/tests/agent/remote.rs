@@ -6,14 +6,15 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
 
 use config::Configuration;
 use hadoop::token::{Credentials, TokenText};
-use model::records::{Completion, ContainerPhase, LaunchContext, LocalResource, Token};
+use model::records::{Completion, ContainerPhase, LaunchContext, LocalResource, LocalResourceKind, Token};
 use tokio::net::TcpSocket;
 
 use crate::localizing::{NEW_CERTIFICATE, file_server, on_loopback};
-use crate::rig::{Rig, assert_ended, eventually, shell, with};
+use crate::rig::{Rig, assert_ended, eventually, local, shell, with};
 
 const TIMEOUT: &str = "heddle.nm.localization.timeout-ms";
 
@@ -339,4 +340,33 @@ async fn sources_go_through_their_proxy_unless_their_host_is_excepted() {
     assert_read(&rig, &rig.run(reading(distant)).await, "proxied");
     assert_eq!([proxy.count("CONNECT 127.0.0.2:"), proxy.count("Basic dXNlcjpwYXNzQHdvcmQ=")], [1, 1]);
     assert_read(&rig, &rig.run(reading(at("s3a://bucket/file"))).await, "proxied");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_plain_path_is_on_the_default_file_system_unless_the_user_has_staged_it_on_the_node() {
+    const TIME: u64 = 5000;
+    let server = Server::start(|head| {
+        if head.contains("GETFILESTATUS") { stat_reply("FILE", 6, TIME as usize) } else { reply("200 OK", "remote") }
+    });
+    let staged = |rig: &Rig, name: &str, time: u64| {
+        let path = rig.path(name);
+        fs::write(&path, "local").unwrap();
+        fs::File::open(&path).unwrap().set_modified(UNIX_EPOCH + Duration::from_millis(time)).unwrap();
+        let mut resource = local(&path, LocalResourceKind::File);
+        resource.url.scheme.clear();
+        reading(LocalResource { modified: TIME as i64, ..resource })
+    };
+    let rig = Rig::start(&[("fs.defaultFS", &format!("webhdfs://127.0.0.1:{}", server.port))]).await;
+    assert_read(&rig, &rig.run(staged(&rig, "same", TIME)).await, "local");
+    assert_eq!(server.count(""), 0);
+    assert_read(&rig, &rig.run(staged(&rig, "other", TIME + 1)).await, "remote");
+    let foreign = staged(&rig, "foreign", TIME);
+    // Only root can give a file away.
+    if std::os::unix::fs::chown(rig.path("foreign"), Some(65_533), None).is_ok() {
+        assert_read(&rig, &rig.run(foreign).await, "remote");
+    }
+
+    let rig = Rig::start(&[("fs.defaultFS", "viewfs://site")]).await;
+    assert_read(&rig, &rig.run(staged(&rig, "same", TIME)).await, "local");
+    assert_ended(&rig.run(staged(&rig, "other", TIME + 1)).await, -1000, &["viewfs://site/", "no mount point"]);
 }
