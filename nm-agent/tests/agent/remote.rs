@@ -1,7 +1,7 @@
 //! Sources on servers that fail, stall or lie, which a real HDFS or S3 cannot be made to do on demand.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -303,6 +303,22 @@ async fn s3_is_retried_and_resumed_and_its_keys_stay_out_of_diagnostics() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn without_keys_s3_is_refused_before_anything_connects() {
+    let endpoint = TcpListener::bind("127.0.0.1:0").unwrap();
+    endpoint.set_nonblocking(true).unwrap();
+    let rig = Rig::start(&[
+        ("fs.s3a.endpoint", &format!("http://{}", endpoint.local_addr().unwrap())),
+        ("fs.s3a.bucket.half.access.key", "access"),
+    ])
+    .await;
+    for url in ["s3a://none/file", "s3://none/file", "s3a://half/file"] {
+        let phrases = [url, "this node has no keys for the bucket", "heddle.nm.s3.keys-file"];
+        assert_ended(&rig.run(reading(at(url))).await, -1000, &phrases);
+    }
+    assert_eq!(endpoint.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_broken_hdfs_site_fails_only_the_remote_sources() {
     let mut rig = Rig::prepare(&[]).await;
     fs::write(rig.path("hdfs-site.xml"), "<configuration>").unwrap();
@@ -346,7 +362,11 @@ async fn sources_go_through_their_proxy_unless_their_host_is_excepted() {
 async fn a_plain_path_is_on_the_default_file_system_unless_the_user_has_staged_it_on_the_node() {
     const TIME: u64 = 5000;
     let server = Server::start(|head| {
-        if head.contains("GETFILESTATUS") { stat_reply("FILE", 6, TIME as usize) } else { reply("200 OK", "remote") }
+        if head.contains("GETFILESTATUS") {
+            stat_reply("FILE", 6, TIME as usize)
+        } else {
+            reply("200 OK", "remote")
+        }
     });
     let staged = |rig: &Rig, name: &str, time: u64| {
         let path = rig.path(name);
@@ -368,5 +388,9 @@ async fn a_plain_path_is_on_the_default_file_system_unless_the_user_has_staged_i
 
     let rig = Rig::start(&[("fs.defaultFS", "viewfs://site")]).await;
     assert_read(&rig, &rig.run(staged(&rig, "same", TIME)).await, "local");
-    assert_ended(&rig.run(staged(&rig, "other", TIME + 1)).await, -1000, &["viewfs://site/", "no mount point"]);
+    assert_ended(
+        &rig.run(staged(&rig, "other", TIME + 1)).await,
+        -1000,
+        &["viewfs://site/", "no mount point"],
+    );
 }
