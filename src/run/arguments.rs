@@ -55,7 +55,7 @@ pub(crate) struct Arguments {
     pub(super) files: Vec<PathBuf>,
     /// Like --file, but the nodes read it from this same path, or from an hdfs:// or s3a:// URL, so it may be large
     #[arg(long = "shared-file", value_name = "PATH|URL")]
-    shared_files: Vec<PathBuf>,
+    pub(super) shared_files: Vec<PathBuf>,
     /// Set a variable for each task
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     variables: Vec<(String, OsString)>,
@@ -102,7 +102,7 @@ impl Arguments {
             }
             launch = launch.env(name, value);
         }
-        let mut spec = shared_files::job_with(launch, &self.shared_files)?;
+        let mut spec = Spec::new(shared_files::add_paths(launch, &self.shared_files)?);
         spec.tasks = self.tasks;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();

@@ -92,6 +92,7 @@ async fn prepare(
         exact_size(&spec.size()),
         exact_size(&maximum_allocation),
     );
+    shared_files::add_urls(&mut spec, &arguments.shared_files, &cluster.dir).await?;
     upload.send(cluster, id, &mut spec).await.map_err(|error| match error_code(&error) {
         Some(ErrorCode::NoRoomForUpload) => {
             anyhow!("{error:#}\nFor a file that the nodes can read at the same path, use --shared-file.")

@@ -42,7 +42,7 @@ pub struct Client {
 impl Settings {
     /// Reads the files that `location` needs and that only the agent may read. Call it before a change of user.
     pub fn read_secrets_for(&mut self, location: &Location) {
-        if location.protocol == Protocol::S3 {
+        if location.is_on_s3() {
             self.add_keys_file();
         }
     }

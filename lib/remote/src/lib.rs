@@ -11,6 +11,7 @@ mod location;
 mod runtime;
 mod s3;
 mod settings;
+mod version;
 pub mod web;
 mod webhdfs;
 
@@ -19,6 +20,7 @@ pub use error::{Error, Result};
 pub use file_system::Status;
 pub use location::{Location, SCHEMES, parse_url};
 pub use settings::Settings;
+pub use version::Version;
 
 /// The kinds of token that these file systems take.
 pub const TOKEN_KINDS: [&str; 3] = [hdfs::TOKEN_KIND, webhdfs::TOKEN_KIND, webhdfs::TLS_TOKEN_KIND];

@@ -42,6 +42,10 @@ pub struct Location {
 }
 
 impl Location {
+    pub fn is_on_s3(&self) -> bool {
+        self.protocol == Protocol::S3
+    }
+
     /// The URL without its path.
     pub fn server(&self) -> String {
         let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();

@@ -117,7 +117,7 @@ impl Cache {
         let application = claim.container.id.application();
         let is_uploaded = resource.url.scheme == UPLOAD_SCHEME;
         let scope = match resource.visibility {
-            // Without a timestamp nothing says when the source has changed.
+            // Without the exact time, nothing tells one version of the source from the next.
             _ if resource.modified <= 0 || is_uploaded => Scope::Application(application),
             // When users are kept apart, a public resource is private too: one user fetched it with their own rights,
             // and can still change it.

@@ -12,7 +12,7 @@ use hadoop::token::Credentials;
 use model::records::{LocalResource, Visibility};
 use model::text::shown;
 use remote::web::Authorities;
-use remote::{Client, Location, Options, Status};
+use remote::{Client, Location, Options, Status, Version};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
@@ -81,12 +81,12 @@ impl PreparedSource {
         let path = &location.path;
         let status = client.stat(path)?;
         progress.step()?;
-        // With no timestamp, as from `heddle run`, the application takes the source as it is.
-        if let Some(found) = status.modified.filter(|_| resource.modified > 0) {
+        let version = Version::of_timestamp(resource.modified);
+        if let (Version::ModifiedAt(_), Some(found)) = (version, status.modified) {
             check_modified(resource, found)?;
         }
         let is_public = resource.visibility == Visibility::Public;
-        let mut copier = Copier { client, is_public, progress, total: 0 };
+        let mut copier = Copier { client, version, is_public, progress, total: 0 };
         if is_public && status.mode.is_some() {
             copier.check_folders_above(path)?;
         }
@@ -96,6 +96,7 @@ impl PreparedSource {
 
 struct Copier<'a> {
     client: Client,
+    version: Version,
     /// Other users may get a public resource from the cache, so everybody must have the right to all of it.
     is_public: bool,
     progress: &'a FetchProgress,
@@ -113,6 +114,13 @@ impl Copier<'_> {
 
     /// The longest local path that Linux takes bounds the depth of the recursion.
     fn copy(&mut self, path: &str, status: &Status, target: &Path) -> Result<()> {
+        if let (Version::UnchangedSince(submitted), Some(found)) = (self.version, status.modified) {
+            ensure!(
+                found <= submitted,
+                "it changed on src filesystem: its modification time is {found}, and the job was submitted at \
+                 {submitted}. If it has not changed, check the clocks of its server and of the submitting host"
+            );
+        }
         if self.is_public {
             check_public(path, status, OTHERS_READ | if status.is_folder { OTHERS_ENTER } else { 0 })?;
         }

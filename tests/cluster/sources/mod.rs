@@ -2,6 +2,7 @@
 
 mod hdfs;
 mod s3;
+mod versions;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
