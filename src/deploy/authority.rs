@@ -13,6 +13,8 @@ use hadoop::token;
 use model::records::Manager;
 use rcgen::{CertificateParams, Issuer, KeyPair};
 
+use super::conf::S3_KEYS_FILE;
+
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";
 pub(crate) const AUTHORITY_FOLDER: &str = "authority";
 const AUTHORITY_KEY: &str = "ca.key";
@@ -87,6 +89,26 @@ impl Authority {
             write_secret(&dir.join(HOST_FILE), format!("{host}\n").as_bytes())?;
         }
         self.certify(&dir, Role::Node, host.unwrap_or(ANY_NODE))
+    }
+
+    /// Keeps the text of a file with keys for S3, so that the nodes that are added later get it too.
+    pub(crate) fn keep_s3_keys(&self, text: &str) -> Result<()> {
+        Ok(write_secret(&self.dir.join(S3_KEYS_FILE), text.as_bytes())?)
+    }
+
+    /// Copies any keys for S3 into the agent's folder below `secrets`, and returns whether that changed the folder.
+    pub(crate) fn copy_s3_keys(&self, secrets: &Path) -> Result<bool> {
+        let source = self.dir.join(S3_KEYS_FILE);
+        if !source.exists() {
+            return Ok(false);
+        }
+        let keys = read_secret(&source)?;
+        let copy = secrets.join(NODE_FOLDER).join(S3_KEYS_FILE);
+        let differs = !fs::read(&copy).is_ok_and(|old| old == keys);
+        if differs {
+            write_secret(&copy, &keys)?;
+        }
+        Ok(differs)
     }
 
     /// Adds the certificate for browsers to a daemon's folder of secrets, and returns whether it was missing.

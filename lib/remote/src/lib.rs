@@ -19,7 +19,7 @@ pub use client::{Client, Options};
 pub use error::{Error, Result};
 pub use file_system::Status;
 pub use location::{Location, SCHEMES, parse_url};
-pub use settings::Settings;
+pub use settings::{KEYS_FILE, S3_PREFIX, Settings};
 pub use version::Version;
 
 /// The kinds of token that these file systems take.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 
 pub(crate) const INSTANCE_CREDENTIALS: &str = "heddle.nm.s3.instance-credentials";
-pub(crate) const KEYS_FILE: &str = "heddle.nm.s3.keys-file";
-pub(crate) const S3_PREFIX: &str = "fs.s3a.";
+pub const KEYS_FILE: &str = "heddle.nm.s3.keys-file";
+pub const S3_PREFIX: &str = "fs.s3a.";
 const HDFS_SITE: &str = "hdfs-site.xml";
 
 /// The starts of the keys that the clients read.

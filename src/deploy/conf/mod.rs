@@ -7,6 +7,7 @@ mod import;
 mod named_files;
 mod other_files;
 mod report;
+mod secret_keys;
 mod unsupported;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use scheduler::queues::{self, QueueSource, QueueTree};
 pub(crate) use self::import::{Import, Purpose};
 use self::other_files::OtherFiles;
 pub(crate) use self::report::{REPORT_FILE, Report};
+pub(crate) use self::secret_keys::S3_KEYS_FILE;
 
 pub(crate) const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
 const CORE_SITE: &str = SITE_FILES[0];
@@ -48,6 +50,10 @@ pub(crate) fn split_setting(text: &str) -> Result<(String, String), String> {
 pub(crate) struct Files {
     layers: BTreeMap<&'static str, Layer>,
     others: OtherFiles,
+    /// Those of the other files that have lost secret keys, and so are written and not copied.
+    rewritten_others: BTreeMap<String, Configuration>,
+    /// The text of a file with the keys for S3 that an import has taken out. [`Self::save`] does not write it.
+    pub(crate) s3_keys: Option<String>,
     /// What the user should know about the way in which these files were put together.
     pub(crate) report: Report,
 }
@@ -159,13 +165,8 @@ impl Files {
     }
 
     /// Leaves out the files that look like secrets, since every user will be able to read the folder.
-    pub(crate) fn leave_out_secrets(&mut self) {
+    pub(crate) fn leave_out_secret_files(&mut self) {
         self.others.leave_out_secrets(&mut self.report);
-        for (key, _) in self.merged().iter() {
-            if ["password", "secret", "secret.key"].iter().any(|end| key.ends_with(end)) {
-                self.report.warn(format!("{key} looks secret, and every user will be able to read it"));
-            }
-        }
     }
 
     /// The error names the place in the user's own file. A manager would only see the rewritten copy.
@@ -178,7 +179,11 @@ impl Files {
     pub(crate) fn save(&self, conf: &Path, changes: &mut FileChanges) -> Result<Vec<String>> {
         let mut changed = Vec::new();
         for (name, source) in self.others.iter() {
-            if changes.copy(source, &conf.join(name))? {
+            let has_changed = match self.rewritten_others.get(name) {
+                Some(keys) => changes.write(&conf.join(name), keys.to_xml().as_bytes())?,
+                None => changes.copy(source, &conf.join(name))?,
+            };
+            if has_changed {
                 changed.push(name.to_owned());
             }
         }

@@ -14,7 +14,7 @@ use crate::output;
 
 pub(super) const CONF: &str = "conf";
 /// The subfolder in which a daemon looks for its secrets by default.
-const SECRETS: &str = "secrets";
+pub(super) const SECRETS: &str = "secrets";
 const NODE_PREFIX: &str = "node-";
 
 type Unit = (&'static str, &'static str);
@@ -109,6 +109,12 @@ impl<'a> ClusterFolder<'a> {
             authority.issue_admin_token(user, self.managers, &token)?;
         }
         let mut written = self.write_missing_secrets(&authority, nodes, undo)?;
+        if let Some(keys) = &self.files.s3_keys {
+            authority.keep_s3_keys(keys)?;
+        }
+        for folder in self.node_folders()? {
+            written.has_changed_files |= authority.copy_s3_keys(&folder.join(SECRETS))?;
+        }
 
         let certified = self.certify_for_browsers(&authority, undo)?;
         if let Some(report) = self.report {

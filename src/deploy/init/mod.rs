@@ -93,9 +93,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
         security::ENABLED
     );
     files.check_queues()?;
-    files.leave_out_secrets();
-    let report = files.check()?;
+    files.leave_out_secret_files();
     let is_import = arguments.from.is_some();
+    if is_import {
+        files.take_out_secret_keys(&arguments.set, &format!("{}/{}", folder::SECRETS, security::NODE_FOLDER));
+    }
+    files.warn_of_secret_keys();
+    let report = files.check()?;
     report.print(is_import.then(|| dir.join(REPORT_FILE)).as_deref());
     let managers = managers(&files.merged())?;
     if is_new && managers.len() % 2 == 0 {

@@ -39,8 +39,9 @@ pub(super) fn compose(
 
 fn new_files(plan: &Plan, imported: Option<Import>) -> Result<Files> {
     let purpose = Purpose::Trial { is_secure: plan.is_secure };
+    let settings = Vec::from_iter(plan.settings.clone());
     let mut files = match imported {
-        Some(import) => import.adapt(purpose, &Vec::from_iter(plan.settings.clone()))?,
+        Some(import) => import.adapt(purpose, &settings)?,
         None if plan.is_secure => {
             Files::of([generated::local_defaults(plan.nodes), generated::security()].concat())
         }
@@ -49,12 +50,14 @@ fn new_files(plan: &Plan, imported: Option<Import>) -> Result<Files> {
     files.set_all(generated::addresses(&plan.manager_list(), plan.is_secure));
     files.set_all(generated::client_settings());
     if plan.is_secure {
-        files.leave_out_secrets();
+        files.leave_out_secret_files();
+        files.take_out_secret_keys(&settings, &format!("../secrets/{}", security::NODE_FOLDER));
+        files.warn_of_secret_keys();
         // The user who starts the cluster may run containers, even if that user is root.
         let allowed = [files.merged().list(ALLOWED_USERS)?, vec![config::account::own_name()]];
         files.set(ALLOWED_USERS, &allowed.concat().join(","));
     }
-    files.set_all(plan.settings.clone());
+    files.set_all(settings);
     Ok(files)
 }
 

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hadoop::security::{AUTHORITY_FILE, NODE_FOLDER};
-use model::records::Manager;
 
 use super::folder::Folder;
 use super::ports;
 use crate::deploy::authority::{AUTHORITY_FOLDER, Authority, make_folder};
-use crate::deploy::conf::FileChanges;
+use crate::deploy::conf::{FileChanges, Files};
 
 /// The owner is whoever ran `heddle up`, and so wrote the plan.
 pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {
@@ -20,7 +19,8 @@ pub(super) fn is_owned_by_this_user(folder: &Folder) -> Result<bool> {
 }
 
 /// Creates each key, certificate and token that is missing.
-pub(super) fn create_missing(folder: &Folder, managers: &[Manager], changes: &mut FileChanges) -> Result<()> {
+pub(super) fn create_missing(folder: &Folder, files: &Files, changes: &mut FileChanges) -> Result<()> {
+    let managers = &config::managers(&files.merged())?;
     // Other users' containers pass through to their own folders, and those users read the configuration.
     for (path, mode) in [
         (folder.path(), 0o711),
@@ -51,5 +51,9 @@ pub(super) fn create_missing(folder: &Folder, managers: &[Manager], changes: &mu
     if !secrets.join(NODE_FOLDER).exists() {
         authority.write_node_secrets(secrets, Some(&ports::HOST.to_string()))?;
     }
+    if let Some(keys) = &files.s3_keys {
+        authority.keep_s3_keys(keys)?;
+    }
+    authority.copy_s3_keys(secrets)?;
     Ok(())
 }

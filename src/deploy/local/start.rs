@@ -90,7 +90,7 @@ pub(super) async fn start(folder: &Folder, options: &StartOptions, lifetime: Lif
             changes.write(path, report.to_text().as_bytes())?;
         }
         let identity = if plan.is_secure {
-            keys::create_missing(folder, &managers(&files.merged())?, &mut changes)?;
+            keys::create_missing(folder, &files, &mut changes)?;
             Identity::Token(Token::read_file(folder.admin_token().as_ref())?)
         } else {
             Identity::User(hadoop::user::name())

@@ -1,16 +1,17 @@
 //! `--from`: each setting of a YARN site is carried over, or named.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use config::Configuration;
 
 use super::init::{HOSTS, conf, init};
 use super::one_machine::{Daemons, manager_address};
-use crate::harness::{Cluster, Outcome, Sandbox, assert_contains};
+use crate::harness::{Cluster, Outcome, Sandbox, assert_contains, files_under};
 
 const INCLUDE: &str = "yarn.resourcemanager.nodes.include-path";
 const EXCLUDE: &str = "yarn.resourcemanager.nodes.exclude-path";
@@ -176,6 +177,80 @@ fn keys_that_other_hadoop_clients_read_are_left_alone() {
     assert_eq!(value(&new, "heddle.nm.rack.script"), "topology");
     init(&sandbox, &format!("--set {TOPOLOGY_SCRIPT}=/opt/topology")).succeeded();
     assert!(!conf(&sandbox, "conf").contains("heddle.nm.rack.script"));
+}
+
+/// Writes the folder `old`, in which every secret contains `hush`.
+fn write_site_with_secrets(sandbox: &Sandbox) {
+    let core = [
+        ("fs.s3a.endpoint", "http://127.0.0.1:1"),
+        ("fs.s3a.access.key", "hush-access"),
+        ("fs.s3a.secret.key", "${site.s3}"),
+        ("site.s3", "hush-secret"),
+        ("fs.azure.account.key.store", "hush-azure"),
+        ("site.shared.password", "hush-old"),
+    ];
+    write_site(sandbox, &core, &[]);
+    sandbox.write(
+        "old/hdfs-site.xml",
+        xml(&[("fs.s3a.bucket.b.secret.key", "hush-b"), ("dfs.replication", "2")]),
+    );
+    sandbox.write("old/hive-site.xml", xml(&[("javax.jdo.option.ConnectionPassword", "hush-hive")]));
+}
+
+/// Asserts that an agent with this configuration folder has the site's keys for S3, and returns the keys' file.
+fn assert_has_s3_keys(conf_dir: &str) -> PathBuf {
+    let conf = Configuration::load_dir(conf_dir.as_ref()).unwrap();
+    let path = conf.path("heddle.nm.s3.keys-file").unwrap().unwrap().canonicalize().unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let mut keys = Configuration::default();
+    keys.load_file(&path).unwrap();
+    let values =
+        ["access.key", "secret.key", "bucket.b.secret.key"].map(|key| value(&keys, &format!("fs.s3a.{key}")));
+    assert_eq!(values, ["hush-access", "hush-secret", "hush-b"]);
+    assert_eq!(value(&conf, "fs.s3a.endpoint"), "http://127.0.0.1:1");
+    path
+}
+
+fn files_with_secrets(folder: &str) -> BTreeSet<PathBuf> {
+    let has_secret = |file: &PathBuf| {
+        file.is_file() && String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).contains("hush-")
+    };
+    files_under(&Path::new(folder).canonicalize().unwrap()).into_iter().filter(has_secret).collect()
+}
+
+#[test]
+fn secret_keys_reach_no_file_that_users_can_read_and_nodes_keep_those_for_s3() {
+    let sandbox = Sandbox::default();
+    write_site_with_secrets(&sandbox);
+    let outcome = import(&sandbox, "--set site.shared.password=public");
+    outcome.succeeded();
+    let phrases = [
+        "S3's keys have moved",
+        "fs.azure.account.key.store is left out",
+        "ConnectionPassword is left out",
+        "site.shared.password looks secret",
+    ];
+    assert_contains(&outcome.stderr, &phrases);
+    assert!(!outcome.stderr.contains("hush-"), "{outcome}");
+    init(&sandbox, "--nodes 192.0.2.9").succeeded();
+    let kit = Path::new(&sandbox.path("kit")).canonicalize().unwrap();
+    let [shared, later] =
+        ["kit/node", "kit/node-192.0.2.9"].map(|node| assert_has_s3_keys(&sandbox.path(node)));
+    assert_eq!(
+        files_with_secrets(&sandbox.path("kit")),
+        [kit.join("authority/s3-keys.xml"), shared, later].into()
+    );
+    assert_eq!(value(&conf(&sandbox, "conf"), "site.shared.password"), "public");
+    assert_contains(&sandbox.read("kit/conf/hdfs-site.xml"), &["dfs.replication"]);
+}
+
+#[test]
+fn a_secure_trial_keeps_secret_keys_from_its_users_too() {
+    let source = Sandbox::default();
+    write_site_with_secrets(&source);
+    let cluster = Cluster::builder().secure().files(source.path("old")).start();
+    let kept = Path::new(&cluster.dir).canonicalize().unwrap().join("authority/s3-keys.xml");
+    assert_eq!(files_with_secrets(&cluster.dir), [kept, assert_has_s3_keys(&cluster.conf())].into());
 }
 
 #[test]
