@@ -141,6 +141,9 @@ fn parse_attempt(text: &str) -> Option<AttemptId> {
 fn parse_container(text: &str) -> Option<ContainerId> {
     let [epoch, timestamp, number, attempt, sequence] = numbers(text, "container_e")
         .or_else(|| numbers(text, "container_").map(|[a, b, c, d]| [0, a, b, c, d]))?;
+    if epoch < 0 || sequence < 0 {
+        return None;
+    }
     let whole = epoch.checked_mul(1 << EPOCH_SHIFT)?.checked_add(sequence)?;
     Some(application(timestamp, number)?.attempt(attempt.try_into().ok()?).container(whole))
 }
@@ -231,7 +234,9 @@ mod tests {
         for text in ["", "application_1", "application_1_2_3", "application_1_99999999999", "app_1_1"] {
             assert!(text.parse::<ApplicationId>().is_err(), "{text}");
         }
-        assert!("container_e99999999999_1_1_1_1".parse::<ContainerId>().is_err());
+        for text in ["container_e99999999999_1_1_1_1", "container_e-7_1_1_1_1", "container_e07_1_1_1_-1"] {
+            assert!(text.parse::<ContainerId>().is_err(), "{text}");
+        }
         assert!(":80".parse::<NodeId>().is_err());
     }
 }
