@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use daemon::channel::{ChannelError, Receiver, Sender};
+use openraft::async_runtime::WatchReceiver;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 use schema::Format;
 use tokio::task::JoinSet;
@@ -16,6 +17,7 @@ use crate::peer::messages::{AppendEntries, DiscoveryReply, GREETING, PeerHello, 
 use crate::peer::transport::{Listener, Socket};
 use crate::records::{MemberIdentity, Vote};
 use crate::storage::snapshots::Image;
+use crate::types::LogId;
 
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -160,6 +162,25 @@ async fn install(node: &Node, leader: Vote, file_bytes: Vec<u8>) -> Result<PeerR
     if image.meta.last_log_id.is_some_and(|last| *last.leader_id > leader.term) {
         return Err("the snapshot is from a later term than its sender".into());
     }
+    if let Some(last) = image.meta.last_log_id {
+        commit_membership_before(node, &leader, last).await?;
+    }
     let response = node.raft.install_full_snapshot(leader.into(), image.into_snapshot()).await?;
     Ok(PeerReply::CurrentVote((&response.vote).into()))
+}
+
+/// If the log conflicts with a snapshot that ends at `last`, openraft deletes all entries after the commit
+/// index. It asserts that the committed membership is not among them. But a restart sets the commit index
+/// back to this member's own snapshot. So this first commits up to that membership, which every leader has.
+async fn commit_membership_before(node: &Node, leader: &Vote, last: LogId) -> Result<(), Failure> {
+    let metrics = node.raft.metrics().borrow_watched().clone();
+    let membership = *metrics.committed_membership_config.log_id();
+    let may_conflict = metrics.last_log_index >= Some(last.index);
+    if may_conflict && metrics.local_committed < membership && membership <= Some(last) {
+        let committed = membership.map(Into::into);
+        let request =
+            AppendEntries { leader: leader.clone(), previous: committed, entries: Vec::new(), committed };
+        append(node, request).await?;
+    }
+    Ok(())
 }

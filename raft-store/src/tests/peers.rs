@@ -6,14 +6,15 @@ use schema::Format;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::cluster::{Cluster, soon};
+use super::cluster::{Cluster, Journal, soon};
 use super::tcp::Tcp;
-use crate::Transport;
 use crate::discovery::find_origin;
 use crate::peer::client::{Client, Dialer};
 use crate::peer::messages::{AppendEntries, LeaderHeartbeat, PeerReply, PeerRequest, RequestVote};
 use crate::records::{LogPosition, MemberIdentity, Membership, StoredEntry, StoredPayload, Vote};
-use crate::types::{Command, Name};
+use crate::storage::snapshots::Image;
+use crate::types::{Command, Name, SnapshotMeta, StoredMembership};
+use crate::{StateMachine, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -90,8 +91,7 @@ async fn a_lease_blocks_every_vote_but_a_successors_even_after_a_restart() {
     let cluster = Cluster::new(3);
     let mut config = cluster.config("rm1");
     config.timing.election_max = Duration::from_secs(3000);
-    let start =
-        || crate::Replica::start(config.clone(), Box::new(super::cluster::Journal::default()), Arc::new(Tcp));
+    let start = || crate::Replica::start(config.clone(), Box::new(Journal::default()), Arc::new(Tcp));
     let mut client = client(&cluster, "rm1", &cluster);
     let mut call = async |request| client.call(&request, TIMEOUT).await.unwrap();
     let candidate = Name::new("rm3");
@@ -123,6 +123,40 @@ async fn a_lease_blocks_every_vote_but_a_successors_even_after_a_restart() {
     let replica = start().await.unwrap();
     assert!(matches!(call(heartbeat()).await, PeerReply::No));
     replica.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_snapshot_replaces_a_conflicting_log_that_holds_two_memberships() {
+    let mut cluster = Cluster::new(3);
+    cluster.bootstrap().await;
+    cluster.start("rm1").await;
+    let at = |term, index| LogPosition { term, index };
+    let members = Membership::initial(&cluster.members);
+    let entry =
+        |index| StoredEntry { position: at(1, index), payload: StoredPayload::Membership(members.clone()) };
+    let mut client = client(&cluster, "rm1", &cluster);
+    let append = PeerRequest::AppendEntries(AppendEntries {
+        leader: Vote { term: 1, ..leader() },
+        previous: Some(at(0, 0)),
+        entries: vec![entry(1), entry(2)],
+        committed: None,
+    });
+    assert!(matches!(client.call(&append, TIMEOUT).await.unwrap(), PeerReply::Yes));
+    cluster.stop("rm1").await;
+    cluster.start("rm1").await;
+
+    let meta = SnapshotMeta {
+        last_log_id: Some(at(9, 2).into()),
+        last_membership: StoredMembership::new(Some(at(1, 1).into()), members.into()),
+    };
+    let mut state = Journal::default();
+    state.apply(b"from the snapshot").unwrap();
+    let bytes = Image::new(meta, Format::FIRST, &state.capture()()).unwrap().file_bytes;
+    let mut client = self::client(&cluster, "rm1", &cluster);
+    client.call(&PeerRequest::SnapshotChunk { offset: 0, bytes }, TIMEOUT).await.unwrap();
+    client.call(&PeerRequest::InstallSnapshot { leader: leader() }, TIMEOUT).await.unwrap();
+    assert_eq!(cluster.entries("rm1"), ["from the snapshot"]);
+    cluster.stop_all().await;
 }
 
 #[test]
