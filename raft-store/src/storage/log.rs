@@ -253,7 +253,11 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
-        self.read(start, end, BATCH_BYTES).await
+        let entries = self.read(start, end, BATCH_BYTES).await?;
+        // After a follower has lost its disk, openraft can still ask for entries that it has just purged. It
+        // would send the later ones as if they began at `start`. Given none, it sends a heartbeat instead.
+        let has_gap = entries.first().is_some_and(|first| first.log_id.index != start);
+        Ok(if has_gap { Vec::new() } else { entries })
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {

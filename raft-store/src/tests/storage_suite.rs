@@ -1,10 +1,11 @@
-//! openraft's own tests of a store.
+//! The store alone, called as openraft calls it.
 
 use openraft::StorageError;
+use openraft::storage::{RaftLogReader, RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 
 use super::cluster::{Cluster, Journal};
-use crate::records::{Floor, Origin};
+use crate::records::{Floor, LogPosition, Origin, StoredEntry, StoredPayload};
 use crate::storage::folder;
 use crate::storage::log::LogStore;
 use crate::storage::machine::Machine;
@@ -37,4 +38,15 @@ impl StoreBuilder<Types, LogStore, Machine, Cluster> for EmptyFolders {
 #[tokio::test]
 async fn the_store_passes_openrafts_suite() {
     Suite::test_all(EmptyFolders).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_batch_for_a_follower_never_skips_purged_entries() {
+    let (_folders, mut log, _) = EmptyFolders.build().await.unwrap();
+    let at = |index| LogPosition { term: 1, index };
+    let blank = |index| StoredEntry { position: at(index), payload: StoredPayload::Blank }.into();
+    log.blocking_append((0..5).map(blank)).await.unwrap();
+    log.purge(at(2).into()).await.unwrap();
+    assert_eq!(log.limited_get_log_entries(1, 5).await.unwrap().len(), 0);
+    assert_eq!(log.limited_get_log_entries(3, 5).await.unwrap().len(), 2);
 }
