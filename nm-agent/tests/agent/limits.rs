@@ -165,26 +165,24 @@ async fn shrinking_below_the_present_use_waits_for_the_container() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_elastic_container_is_held_until_it_grows_and_killed_only_at_its_ceiling() {
     for rig in both(&[]).await {
-        // The kernel, not the program, touches this memory.
-        let reader = exact(&["dd", "if=/dev/zero", "of=/dev/null", "bs=600M", "count=2", "iflag=fullblock"]);
-        for (context, ceiling_mb, exit) in [
-            (reader, 2048, 0),
-            (python(&rig, "a = touch(600)"), 2048, 0),
-            (python(&rig, "a = touch(600); gate('never')"), 256, -104),
+        // Without cgroups a task runs on while it is held. So each one waits at a gate until it has grown.
+        // In the first, the kernel touches the memory, and not the program.
+        let reader = format!(
+            "dd if=/dev/zero bs=600M count=1 iflag=fullblock | ({}; test $(wc -c) = {})",
+            rig.gate("read"),
+            600 << 20
+        );
+        for (context, gate, ceiling_mb, exit) in [
+            (shell(&reader), "read", 2048, 0),
+            (python(&rig, "a = touch(600); gate('touched')"), "touched", 2048, 0),
+            (python(&rig, "a = touch(180); gate('more'); b = touch(600); gate('never')"), "more", 256, -104),
         ] {
             let mut claim = rig.grant(128, Guaranteed);
             let id = rig.launch_as(&claim, elastic(context, ceiling_mb)).await;
-            let held =
-                rig.status_when(id, |status| memory(status).held_at_limit || status.exit.0 == exit).await;
-            // Without cgroups nothing bounds how far a task gets before the agent looks.
-            assert!(
-                held.memory.is_some() || rig.hello().profile.enforcement.starts_with("watching"),
-                "{held:?}"
-            );
-            if held.memory.is_some() {
-                assert!(held.diagnostics.contains("Held at its limit of 128 MiB"));
-                rig.update(&mut claim, |container| container.size.memory_mb = ceiling_mb.min(1024)).await;
-            }
+            let held = rig.status_when(id, |status| memory(status).held_at_limit).await;
+            assert!(held.diagnostics.contains("Held at its limit of 128 MiB"));
+            rig.update(&mut claim, |container| container.size.memory_mb = ceiling_mb.min(1024)).await;
+            rig.open(gate);
             assert_ended(&rig.completion(id).await, exit, &[]);
         }
     }
