@@ -24,6 +24,7 @@ pub(super) enum SocketEvent {
     Called(Request, oneshot::Sender<Answer>),
 }
 
+/// This needs no bound: the agent empties it on the same thread, and no simulated time passes while it does.
 type Events = mpsc::UnboundedSender<SocketEvent>;
 
 /// Dropping it ends the task, and so closes its socket.
@@ -53,6 +54,7 @@ pub(super) fn listen(agent: usize, events: Events) -> SocketTask {
 
 /// A connection to an RM.
 pub(super) struct Link {
+    /// Reports wait here while the socket is blocked. Only the length of a run, which is seconds, bounds them.
     reports: mpsc::UnboundedSender<Report>,
     _task: SocketTask,
 }
