@@ -20,7 +20,6 @@ mod simulate;
 mod status;
 mod task;
 mod token;
-mod units;
 mod upgrade;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +27,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use client::units;
 
 use self::deploy::{init, local};
 

@@ -2,13 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use model::records::{
-    ExactCommand, LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, Visibility,
-};
+use model::records::{LaunchContext, LocalResource, LocalResourceKind, ResourceUrl, Visibility};
 
 use crate::error::{Error, Result};
 
@@ -17,6 +14,13 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Launch(pub(crate) LaunchContext);
+
+#[doc(hidden)]
+impl From<Launch> for LaunchContext {
+    fn from(Launch(context): Launch) -> Self {
+        context
+    }
+}
 
 impl Launch {
     /// A bash command line, as YARN runs it: `$NAME` and `<LOG_DIR>` are expanded in it and in the variables.
@@ -27,22 +31,12 @@ impl Launch {
     /// A program and its arguments, run without a shell. The arguments and the variables reach the program
     /// byte for byte. Its output goes to the container's logs. Apache YARN cannot run this.
     pub fn exact(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let arguments = arguments.into_iter().map(|argument| argument.as_ref().as_bytes().to_vec()).collect();
-        let exact = Some(ExactCommand { arguments, environment: Vec::new() });
-        Self(LaunchContext { exact, ..LaunchContext::default() })
+        Self(LaunchContext::exact(arguments))
     }
 
     /// Sets a variable. For a [`shell`](Self::shell) command, bytes that are not UTF-8 are replaced.
     pub fn env(mut self, name: impl Into<String>, value: impl AsRef<OsStr>) -> Self {
-        let name = name.into();
-        let value = value.as_ref();
-        match &mut self.0.exact {
-            Some(exact) => {
-                exact.environment.retain(|(other, _)| *other != name);
-                exact.environment.push((name, value.as_bytes().to_vec()));
-            }
-            None => _ = self.0.environment.insert(name, value.to_string_lossy().into_owned()),
-        }
+        self.0.set_variable(name, value);
         self
     }
 

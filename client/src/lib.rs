@@ -1,18 +1,20 @@
 //! Internal to Heddle: what a user's program needs in order to work with a cluster.
 //!
-//! A [`Cluster`] finds the resource managers and calls them, through elections and failures. [`upload`] sends a job's
-//! files, and [`logs`] reads containers' output from the nodes. This crate prints nothing and reads no command
-//! line, so a library for another language can wrap it just as the `heddle` command does.
+//! A [`Cluster`] finds the resource managers and calls them, through elections and failures. [`job`] submits a job,
+//! and [`logs`] reads containers' output from the nodes. This crate prints nothing,
+//! so a library for another language can wrap it just as the `heddle` command does.
 //!
 //! Errors are `anyhow` errors. A caller that must tell them apart looks for [`Unavailable`] or for a
 //! `model::records::Refusal` in them, or calls [`error_code`].
 
 mod applications;
 mod cluster;
+pub mod job;
 pub mod logs;
 mod nodes;
 mod reservations;
 mod tasks;
+pub mod units;
 pub mod upload;
 
 pub use cluster::{Cluster, Survey, Unavailable, error_code, http, location};

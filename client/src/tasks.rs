@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use am_client::job::APPLICATION_KIND;
 use am_client::job::control::{Answer, Listing, OrderConnection, TaskOrder};
 use anyhow::{Result, anyhow, ensure};
+use job::APPLICATION_KIND;
 use model::calls::GetApplicationReport;
 use model::records::{ApplicationId, ApplicationState};
 use tokio::time::{Instant, sleep};

@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use am_client::job::Spec;
 use anyhow::{Context, Result, ensure};
 use config::tree;
 use config::tree::{Item, Kind};
+use job::Spec;
 use model::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE};
 use model::upload::UPLOAD_PIECE_BYTES;
 

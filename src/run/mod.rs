@@ -1,45 +1,42 @@
 //! `heddle run`: submits a job, and relays its output until it ends. Its AM is in `am_client::job`.
 
 mod arguments;
-mod hdfs_tokens;
-mod shared_files;
+mod hints;
 mod status;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use am_client::job::{MASTER_SIZE, Spec, task_ranges};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use am_client::job::task_ranges;
+use anyhow::{Context, Result, bail, ensure};
 pub(crate) use arguments::Arguments;
+use client::Cluster;
+use client::job::{exact_size, prepare};
 use client::upload::Upload;
-use client::{Cluster, error_code};
 use daemon::stop_requested;
-use model::calls::{GetNewApplication, NewApplication};
-use model::records::{
-    ApplicationId, ApplicationReport, ApplicationState, ErrorCode, FinalStatus, Resources, Submission,
-    TaskSet,
-};
+use job::{MASTER_SIZE, Spec};
+use model::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, TaskSet};
 use model::wait::{Limit, Wait};
 
 use self::status::Status;
 use crate::deploy::local::{StartOptions, TemporaryCluster};
 use crate::logs::{Delivery, Relay, Selection, Style};
-use crate::{connect, output, units};
+use crate::{connect, output};
 
 /// How long to wait for the last output of a job that has been killed.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
-    let spec = arguments.spec()?;
-    let upload = Upload::new(&arguments.files)?;
+    let spec = arguments.job.spec(output::warn)?;
+    let upload = Upload::new(&arguments.job.files)?;
     let temporary;
     let cluster = match &connect::find_running(conf).await? {
         Some(cluster) => cluster.clone(),
         None if arguments.detach => {
             bail!("--detach needs a cluster that outlasts this command: start one with `heddle up`")
         }
-        None if arguments.reservation.is_some() => {
+        None if arguments.job.reservation.is_some() => {
             bail!(
                 "--reservation needs the cluster that holds it: name that with --conf DIR, or run `heddle up`"
             )
@@ -49,7 +46,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
             temporary.cluster.clone()
         }
     };
-    let submission = prepare(&cluster, &arguments, spec.clone(), &upload).await?;
+    let submission = prepare(&cluster, &arguments.job, spec.clone(), &upload, output::warn).await?;
     if arguments.detach {
         let id = cluster.submit(submission, &upload).await?;
         cluster.wait_until_accepted(id).await?;
@@ -76,51 +73,6 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
             }
         }
     }
-}
-
-/// Gets an id for the job, and uploads its files.
-async fn prepare(
-    cluster: &Cluster,
-    arguments: &Arguments,
-    mut spec: Spec,
-    upload: &Upload<'_>,
-) -> Result<Submission> {
-    let NewApplication { id, maximum_allocation } = cluster.call(&GetNewApplication {}).await?;
-    ensure!(
-        spec.size().fits_in(&maximum_allocation),
-        "a task of {} can never run: the largest container on this cluster is {}\n\
-         Ask for less with --memory and --vcores, or see yarn.scheduler.maximum-allocation-mb and -vcores.",
-        exact_size(&spec.size()),
-        exact_size(&maximum_allocation),
-    );
-    let urls = Vec::from_iter(arguments.shared_files.iter().filter_map(|file| shared_files::url_of(file)));
-    let conf_dir = cluster.dir.clone();
-    let tokens = tokio::task::spawn_blocking(move || hdfs_tokens::for_job(urls, &conf_dir)).await??;
-    if tokens.credentials.tokens().next().is_some() {
-        spec.set_tokens(&tokens.credentials);
-    }
-    shared_files::add_urls(&mut spec, &arguments.shared_files, &cluster.dir, &tokens.credentials).await?;
-    upload.send(cluster, id, &mut spec).await.map_err(|error| match error_code(&error) {
-        Some(ErrorCode::NoRoomForUpload) => {
-            anyhow!("{error:#}\nFor a file that the nodes can read at the same path, use --shared-file.")
-        }
-        _ => error,
-    })?;
-    let mut submission = spec.submission(id, &arguments.name())?;
-    submission.keeps_tokens = tokens.has_users_own;
-    submission.label.clone_from(&arguments.label);
-    if let Some(queue) = &arguments.queue {
-        submission.queue.clone_from(queue);
-    } else if let Some(reservation) = arguments.reservation {
-        submission.queue = cluster.reservation(reservation).await?.queue;
-    }
-    submission.reservation = arguments.reservation;
-    Ok(submission)
-}
-
-/// Formats a size in MiB, the unit of the configuration keys, because two rounded sizes could look the same.
-fn exact_size(size: &Resources) -> String {
-    format!("{} MiB and {}", size.memory_mb, units::count(size.vcores, "vcore"))
 }
 
 /// Returns the last report, once all output has been printed.
@@ -199,8 +151,9 @@ fn report_outcome(report: &ApplicationReport, delivery: &Delivery, arguments: &A
     if *state == ApplicationState::Killed {
         bail!("{id} was killed.\n{}", diagnostics.trim());
     }
-    let hint =
-        arguments.hint(delivery.cause, diagnostics).map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+    let hint = hints::for_failure(&arguments.job, delivery.cause, diagnostics)
+        .map(|hint| format!("\nhint: {hint}"))
+        .unwrap_or_default();
     bail!("{id} failed.\n{}{hint}", diagnostics.trim())
 }
 

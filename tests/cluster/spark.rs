@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use am_client::job::APPLICATION_KIND;
+use job::APPLICATION_KIND;
 use serde_json::{Value, json};
 
 use crate::harness::{

@@ -221,9 +221,9 @@ async fn read_line<T: DeserializeOwned>(stream: &mut TcpStream, limit: u64) -> i
 #[cfg(test)]
 mod tests {
     use hadoop::token::Credentials;
+    use job::Spec;
 
     use super::*;
-    use crate::job::spec::Spec;
 
     const JOB: ApplicationId = ApplicationId { cluster_timestamp: 1, number: 1 };
     const TASKS: u32 = 123_456_789;

@@ -1,4 +1,4 @@
-//! The AM of a `heddle run` job, and the types that it shares with that command. This module is not part
+//! The AM of a `heddle run` job, and its protocol with `heddle task`. This module is not part
 //! of the stable API.
 //!
 //! ```text
@@ -15,13 +15,10 @@
 mod answer_key;
 pub mod control;
 mod shell;
-mod spec;
 mod state;
 mod summary;
 
 use std::process::ExitCode;
-
-pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
 
 pub use self::summary::task_ranges;
 

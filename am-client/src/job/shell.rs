@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use hadoop::job_key::JobKey;
+use job::Spec;
 use model::records::{ContainerId, ContainerPhase, FinalStatus, NodeId, RefusalKind, Resources};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
@@ -13,11 +14,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::control::{self, Answer, TaskOrder};
-use super::spec::Spec;
 use super::state::{Effect, Job, NodeReply};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, credentials_from_env};
 use crate::container::Container;
 use crate::error::Error;
+use crate::launch::Launch;
 use crate::master::{Master, Request};
 use crate::nodes::Nodes;
 
@@ -39,7 +40,7 @@ struct Shell {
 }
 
 pub(super) async fn run() -> anyhow::Result<()> {
-    let (mut spec, key) = Spec::from_env()?;
+    let (mut spec, key) = Spec::find_in(&credentials_from_env()?)?;
     let cluster = Cluster::from_env()?;
     let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
     let container: ContainerId = variable("CONTAINER_ID")?.parse()?;
@@ -149,8 +150,10 @@ impl Shell {
         }
         let starts_per_call = self.starts_per_call;
         for batch in starts.values().flat_map(|starts| starts.chunks(starts_per_call)) {
-            let batch: Vec<_> =
-                batch.iter().map(|(task, container)| (container.clone(), self.spec.launch(*task))).collect();
+            let batch: Vec<_> = batch
+                .iter()
+                .map(|(task, container)| (container.clone(), Launch(self.spec.launch(*task))))
+                .collect();
             self.call_node(async move |nodes| NodeReply::NotStarted(nodes.start_all(batch).await));
         }
         self.master.set_progress(self.job.progress());

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::sync::Arc;
 
 use am_client::Launch;
-use am_client::job::Spec;
+use job::Spec;
 use model::calls::{GetNewApplication, SubmitApplication};
 use model::records::{LogAggregationContext, Submission};
 use tempfile::TempDir;

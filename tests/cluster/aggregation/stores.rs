@@ -3,9 +3,9 @@
 use std::fs;
 
 use am_client::Launch;
-use am_client::job::Spec;
 use config::Configuration;
 use hadoop::token::{Credentials, TokenText};
+use job::Spec;
 use model::calls::{GetNewApplication, SubmitApplication};
 use model::records::Token;
 use tempfile::TempDir;

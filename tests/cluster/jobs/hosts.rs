@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 
 use am_client::Launch;
-use am_client::job::Spec;
+use job::Spec;
 use model::calls::{GetApplicationReport, GetNewApplication, SubmitApplication};
 use model::records::{LocalResource, LocalResourceKind};
 use serde_json::{Value, json};

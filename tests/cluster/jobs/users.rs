@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use am_client::Launch;
-use am_client::job::Spec;
 use hadoop::rpc::Identity;
 use hadoop::token::TokenText;
+use job::Spec;
 use model::calls::{
     GetLocalizationStatuses, GetNewApplication, Localize, ReinitializeContainer, SubmitApplication,
 };

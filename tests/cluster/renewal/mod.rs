@@ -10,10 +10,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use am_client::Launch;
-use am_client::job::Spec;
 use config::Configuration;
 use hadoop::rpc::Client;
 use hadoop::token::{Credentials, TokenText};
+use job::Spec;
 use model::calls::{GetNewApplication, SubmitApplication};
 use model::delegation::HDFS_TOKEN_KIND;
 use model::records::{Submission, Timestamp, Token, wall_clock};

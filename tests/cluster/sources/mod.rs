@@ -9,9 +9,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use am_client::Launch;
-use am_client::job::Spec;
 use hadoop::rpc::Identity;
 use hadoop::token::{Credentials, TokenText};
+use job::Spec;
 use model::calls::{GetNewApplication, SubmitApplication};
 use model::records::{LocalResource, LocalResourceKind, Token, Visibility};
 

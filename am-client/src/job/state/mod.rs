@@ -13,13 +13,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::time::Duration;
 
+use job::Spec;
 use model::records::{
     Completion, ContainerId, ContainerStatus, ExitStatus, FinalStatus, NodeId, TaskHistory, TaskSet,
 };
 
 use self::elastic::MemoryHistory;
 use self::updates::PendingUpdates;
-use super::spec::Spec;
 use super::summary::{Summary, failure};
 use crate::container::Container;
 use crate::error::Error;

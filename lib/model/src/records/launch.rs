@@ -1,7 +1,9 @@
 //! What a container runs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,27 @@ pub struct LaunchContext {
     pub acls: ApplicationAcls,
     /// Extension: if present, this runs in place of `commands`, with no shell and no expansion.
     pub exact: Option<ExactCommand>,
+}
+
+impl LaunchContext {
+    /// Runs a program with these arguments, without a shell.
+    pub fn exact(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let arguments = arguments.into_iter().map(|argument| argument.as_ref().as_bytes().to_vec()).collect();
+        Self { exact: Some(ExactCommand { arguments, environment: Vec::new() }), ..Self::default() }
+    }
+
+    /// For a shell command, bytes that are not UTF-8 are replaced.
+    pub fn set_variable(&mut self, name: impl Into<String>, value: impl AsRef<OsStr>) {
+        let name = name.into();
+        let value = value.as_ref();
+        match &mut self.exact {
+            Some(exact) => {
+                exact.environment.retain(|(other, _)| *other != name);
+                exact.environment.push((name, value.as_bytes().to_vec()));
+            }
+            None => _ = self.environment.insert(name, value.to_string_lossy().into_owned()),
+        }
+    }
 }
 
 /// Leaves out the tokens, and the commands and values in which jobs pass their own secrets.

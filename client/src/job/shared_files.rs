@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use am_client::Launch;
-use am_client::job::Spec;
 use anyhow::{Result, ensure};
-use client::upload::name_of;
 use config::Configuration;
 use hadoop::token::Credentials;
+use job::Spec;
 use model::records::{LocalResource, LocalResourceKind, ResourceUrl, Timestamp, Visibility, wall_clock};
 use remote::web::{Authorities, CA_FILE};
 use remote::{Client, Options, Settings, Version};
+
+use crate::upload::name_of;
 
 /// How long this host tries to reach HDFS. The job can do without the answer.
 const HDFS_TIMEOUT: Duration = Duration::from_secs(4);

@@ -1,18 +1,12 @@
 //! A job's description, and how it gets from `heddle run` to the AM.
 
-use std::time::Duration;
-
+use anyhow::{Context, Result, ensure};
 use hadoop::job_key::JobKey;
 use hadoop::token::Credentials;
 use model::records::{
-    ApplicationId, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
+    ApplicationId, GANG_TAG, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
 };
 use serde::{Deserialize, Serialize};
-
-use crate::application::Application;
-use crate::cluster::credentials_from_env;
-use crate::error::{Error, Result};
-use crate::launch::Launch;
 
 /// The application type of every job.
 pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
@@ -34,8 +28,8 @@ echo "This node cannot run a job's master. Install heddle or am-client beside it
 exit 127
 "#;
 
-const MASTER_ATTEMPTS: u16 = 5;
-const MASTER_FAILURE_WINDOW: Duration = Duration::from_secs(600);
+const MASTER_ATTEMPTS: i32 = 5;
+const MASTER_FAILURE_WINDOW_MS: i64 = 600_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
@@ -52,7 +46,7 @@ pub struct Spec {
 
 impl Spec {
     /// Describes a job of one small task.
-    pub fn new(Launch(launch): Launch) -> Self {
+    pub fn new(launch: impl Into<LaunchContext>) -> Self {
         Self {
             tasks: 1,
             memory_mb: 256,
@@ -61,15 +55,14 @@ impl Spec {
             retries: 0,
             opportunistic: false,
             gang: false,
-            launch,
+            launch: launch.into(),
         }
     }
 
     pub fn add_resource(&mut self, name: &str, resource: LocalResource) -> Result<()> {
-        match self.launch.resources.insert(name.to_owned(), resource) {
-            Some(_) => Err(Error::InvalidArgument(format!("two files are named {name:?}"))),
-            None => Ok(()),
-        }
+        let earlier = self.launch.resources.insert(name.to_owned(), resource);
+        ensure!(earlier.is_none(), "two files are named {name:?}");
+        Ok(())
     }
 
     /// Gives the AM and each task these tokens. Nodes fetch files and upload logs with them, and the RM renews them.
@@ -78,34 +71,32 @@ impl Spec {
     }
 
     pub fn submission(&self, id: ApplicationId, name: &str) -> Result<Submission> {
-        let description =
-            serde_json::to_vec(self).map_err(|error| Error::InvalidArgument(error.to_string()))?;
-        let mut credentials = Credentials::parse(&self.launch.tokens)
-            .map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        let description = serde_json::to_vec(self)?;
+        let mut credentials = Credentials::parse(&self.launch.tokens)?;
         credentials.secrets.insert(SECRET_NAME.into(), description);
         JobKey::add_new_to(&mut credentials);
-        let mut master = Launch::exact(["/bin/sh", "-c", MASTER_SCRIPT]);
-        master.0.tokens = credentials.to_bytes();
-        let application = Application::new(name, master)
-            .master_size(MASTER_SIZE)
-            .kind(APPLICATION_KIND)
-            .max_attempts(MASTER_ATTEMPTS, Some(MASTER_FAILURE_WINDOW))
-            .keep_containers();
-        let Application(submission) = if self.gang { application.gang() } else { application };
-        Ok(Submission { id, ..submission })
+        let mut master = LaunchContext::exact(["/bin/sh", "-c", MASTER_SCRIPT]);
+        master.tokens = credentials.to_bytes();
+        Ok(Submission {
+            name: name.to_owned(),
+            kind: APPLICATION_KIND.to_owned(),
+            tags: self.gang.then(|| GANG_TAG.to_owned()).into_iter().collect(),
+            master_size: Some(MASTER_SIZE),
+            master_launch: master,
+            max_attempts: MASTER_ATTEMPTS,
+            failure_validity_ms: MASTER_FAILURE_WINDOW_MS,
+            keep_containers: true,
+            ..Submission::new(id)
+        })
     }
 
-    pub(super) fn from_env() -> Result<(Self, JobKey)> {
-        let missing =
-            || Error::Setup("there is no job to run; a node starts this program for `heddle run`".into());
-        let credentials = credentials_from_env()?;
-        let description = credentials.secrets.get(SECRET_NAME.as_bytes()).ok_or_else(missing)?;
-        let spec = serde_json::from_slice(description).map_err(|error| {
-            Error::Setup(format!(
-                "cannot read the job ({error}); submit it with the cluster's version of heddle"
-            ))
-        })?;
-        Ok((spec, JobKey::find_in(&credentials).ok_or_else(missing)?))
+    /// Reads what [`submission`](Self::submission) has put into the AM's credentials.
+    pub fn find_in(credentials: &Credentials) -> Result<(Self, JobKey)> {
+        const MISSING: &str = "there is no job to run; a node starts this program for `heddle run`";
+        let description = credentials.secrets.get(SECRET_NAME.as_bytes()).context(MISSING)?;
+        let spec = serde_json::from_slice(description)
+            .context("cannot read the job; submit it with the cluster's version of heddle")?;
+        Ok((spec, JobKey::find_in(credentials).context(MISSING)?))
     }
 
     /// Each task's size at its first start.
@@ -113,23 +104,22 @@ impl Spec {
         Resources::new(self.memory_mb, self.vcores)
     }
 
-    pub(super) fn is_elastic(&self) -> bool {
+    pub fn is_elastic(&self) -> bool {
         self.max_memory_mb > self.memory_mb
     }
 
-    pub(super) fn launch(&self, task: u32) -> Launch {
-        let launch = Launch(self.launch.clone())
-            .env("HEDDLE_TASK_INDEX", task.to_string())
-            .env("HEDDLE_TASK_COUNT", self.tasks.to_string());
+    pub fn launch(&self, task: u32) -> LaunchContext {
+        let mut launch = self.launch.clone();
+        launch.set_variable("HEDDLE_TASK_INDEX", task.to_string());
+        launch.set_variable("HEDDLE_TASK_COUNT", self.tasks.to_string());
         if self.is_elastic() {
-            launch.env(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string())
-        } else {
-            launch
+            launch.set_variable(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string());
         }
+        launch
     }
 
     /// About how many bytes each task adds to a call that starts it.
-    pub(super) fn launch_bytes(&self) -> usize {
+    pub fn launch_bytes(&self) -> usize {
         serde_json::to_vec(&self.launch).map_or(0, |text| text.len())
     }
 }

@@ -12,7 +12,7 @@ use model::records::{ResourceUrl, Token};
 use remote::Settings;
 use remote::tokens::{Issuers, TokenClient, is_same_service, log_folder};
 
-use crate::output;
+use super::Warn;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -25,7 +25,7 @@ pub(super) struct JobTokens {
 
 /// The user's tokens for HDFS, and a new one for each file system that the job needs and that has none among them.
 /// It blocks.
-pub(super) fn for_job(mut urls: Vec<ResourceUrl>, conf_dir: &Path) -> Result<JobTokens> {
+pub(super) fn for_job(mut urls: Vec<ResourceUrl>, conf_dir: &Path, warn: Warn) -> Result<JobTokens> {
     let conf = Configuration::load_dir(conf_dir)?;
     let settings = Settings::read(&conf, conf_dir)?;
     if settings.has_kerberos() {
@@ -37,7 +37,7 @@ pub(super) fn for_job(mut urls: Vec<ResourceUrl>, conf_dir: &Path) -> Result<Job
     let mut credentials = from_token_file()?;
     let has_users_own = credentials.tokens().next().is_some();
     if settings.has_kerberos() {
-        add_missing(&mut credentials, &urls, settings, &conf)?;
+        add_missing(&mut credentials, &urls, settings, &conf, warn)?;
     }
     Ok(JobTokens { credentials, has_users_own })
 }
@@ -62,6 +62,7 @@ fn add_missing(
     urls: &[ResourceUrl],
     settings: Settings,
     conf: &Configuration,
+    warn: Warn,
 ) -> Result<()> {
     let locations = Vec::from_iter(urls.iter().filter_map(|url| settings.locate(url).ok().flatten()));
     let issuers = Issuers::read(settings, conf)?;
@@ -81,7 +82,7 @@ fn add_missing(
         match issuer.and_then(get) {
             Ok(token) if token.kind == kind => tokens.add(token.service.clone(), token),
             Ok(token) => tokens.add(service.clone(), Token { kind: kind.to_owned(), service, ..token }),
-            Err(failure) => output::warn(format_args!(
+            Err(failure) => warn(format!(
                 "cannot get a token for {service}: {failure}\n\
                  The nodes need one to fetch the job's files from there, or to upload its logs. Have you run `kinit`?"
             )),

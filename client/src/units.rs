@@ -6,7 +6,7 @@ use chrono::{DateTime, Local};
 use model::records::{Resources, Timestamp};
 
 /// Reads `512m`, `1.5g`, `2GiB` or bare MiB, and rounds up to whole MiB. Every unit is a power of 1024.
-pub(crate) fn parse_size_mb(text: &str) -> Result<i64, String> {
+pub fn parse_size_mb(text: &str) -> Result<i64, String> {
     const EXPECTED: &str = "expected a size above 0, such as 512m, 2g or 2GiB; a bare number is MiB";
     let (number, unit) = number_and_unit(text).ok_or(EXPECTED)?;
     let mebibytes = match unit.as_str() {
@@ -24,7 +24,7 @@ pub(crate) fn parse_size_mb(text: &str) -> Result<i64, String> {
 }
 
 /// Reads `500ms`, `90s`, `5m`, `2h`, `1d` or bare seconds.
-pub(crate) fn parse_time(text: &str) -> Result<Duration, String> {
+pub fn parse_time(text: &str) -> Result<Duration, String> {
     const EXPECTED: &str = "expected a time such as 90s, 5m or 2h; a bare number is seconds";
     const DAY: f64 = 24.0 * 3600.0;
     let (number, unit) = number_and_unit(text).ok_or(EXPECTED)?;
@@ -43,7 +43,7 @@ pub(crate) fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 /// Rounds a timeout up to the whole seconds that YARN's calls take.
-pub(crate) fn whole_seconds(span: Duration) -> i32 {
+pub fn whole_seconds(span: Duration) -> i32 {
     span.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX)
 }
 
@@ -54,7 +54,7 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
 }
 
 /// `512 MiB`, `2 GiB`, `1.5 GiB`.
-pub(crate) fn size(mebibytes: i64) -> String {
+pub fn size(mebibytes: i64) -> String {
     let (amount, unit) = match mebibytes {
         ..1024 => return format!("{mebibytes} MiB"),
         1024..1_048_576 => (mebibytes as f64 / 1024.0, "GiB"),
@@ -64,20 +64,20 @@ pub(crate) fn size(mebibytes: i64) -> String {
 }
 
 /// `2 GiB, 1 vcore, 2 yarn.io/gpu`.
-pub(crate) fn resources(amounts: &Resources) -> String {
+pub fn resources(amounts: &Resources) -> String {
     let mut parts = vec![size(amounts.memory_mb), count(amounts.vcores, "vcore")];
     parts.extend(amounts.custom().iter().map(|held| format!("{}{} {}", held.amount, held.unit, held.name)));
     parts.join(", ")
 }
 
 /// `1 node`, `3 nodes`.
-pub(crate) fn count(number: impl ToString, noun: &str) -> String {
+pub fn count(number: impl ToString, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// `0.4s`, `42s`, `5m07s`, `3h02m`, `2d05h`.
-pub(crate) fn time(span: Duration) -> String {
+pub fn time(span: Duration) -> String {
     match span.as_secs() {
         ..10 => format!("{:.1}s", span.as_secs_f64()),
         seconds @ 10..60 => format!("{seconds}s"),
@@ -88,12 +88,12 @@ pub(crate) fn time(span: Duration) -> String {
 }
 
 /// The time between two readings of wall clocks, which may disagree.
-pub(crate) fn time_between(start: Timestamp, end: Timestamp) -> String {
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
     time(Duration::from_millis(end.saturating_sub(start).try_into().unwrap_or(0)))
 }
 
 /// The local date and time. Empty for 0, which stands for "not yet".
-pub(crate) fn date(moment: Timestamp) -> String {
+pub fn date(moment: Timestamp) -> String {
     let known = DateTime::from_timestamp_millis(moment).filter(|_| moment > 0);
     known.map(|utc| utc.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()).unwrap_or_default()
 }
