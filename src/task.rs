@@ -97,7 +97,9 @@ async fn change(cluster: &Cluster, target: Target, change: TaskChange) -> Result
 }
 
 fn list(listing: &Listing, format: Format) -> Result<()> {
-    let tasks = (0..listing.tasks).map(|task| {
+    let indexes = listing.indexes.clone().unwrap_or_else(|| std::iter::once(0..listing.tasks).collect());
+    let count = indexes.len();
+    let tasks = indexes.ranges().flatten().map(|task| {
         let running = listing.running.binary_search_by_key(&task, |running| running.task).ok();
         let state = match running {
             Some(_) => "RUNNING",
@@ -125,15 +127,14 @@ fn list(listing: &Listing, format: Format) -> Result<()> {
                 &run.container,
                 &run.pending.as_deref().unwrap_or_default(),
             ]),
-            None if listing.tasks > MAX_FULL_TABLE && !listing.failed.contains(task) => {}
+            None if count > MAX_FULL_TABLE && !listing.failed.contains(task) => {}
             None => table.row([&task, &state, &"", &"", &"", &"", &"", &"", &""]),
         }
     }
     output::print(table)?;
-    if listing.tasks > MAX_FULL_TABLE {
+    if count > MAX_FULL_TABLE {
         let succeeded = listing.succeeded.len();
-        let waiting =
-            listing.tasks.saturating_sub(succeeded + listing.failed.len() + listing.running.len() as u32);
+        let waiting = count.saturating_sub(succeeded + listing.failed.len() + listing.running.len() as u32);
         output::note(format_args!(
             "Not shown, except with --json: {succeeded} succeeded and {waiting} waiting."
         ));

@@ -15,6 +15,7 @@ mod nodes;
 mod reservations;
 mod tasks;
 pub mod units;
+mod upgrade;
 pub mod upload;
 
 pub use cluster::{Cluster, Survey, Unavailable, error_code, http, location};

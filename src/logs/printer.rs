@@ -60,13 +60,14 @@ struct Printer {
     delivery: Delivery,
 }
 
-/// Blocks until every sender is gone, or until a write fails. It sets `has_all_output` once all of a job's tasks have
+/// Blocks until every sender is gone, or until a write fails. It sets `has_all_output` once all the `expected` tasks have
 /// succeeded and their output has been printed.
 pub(super) fn print(
     mut items: mpsc::Receiver<Item>,
     id: ApplicationId,
     style: Style,
     selection: Selection,
+    expected: &TaskSet,
     has_all_output: &watch::Sender<bool>,
 ) -> Result<Delivery> {
     let mut printer = Printer {
@@ -77,6 +78,7 @@ pub(super) fn print(
         runs: Runs::default(),
         delivery: Delivery::default(),
     };
+    let expected_count = expected.len();
     while let Some(item) = items.blocking_recv() {
         match item {
             Item::Log(event) => printer.event(event)?,
@@ -86,10 +88,10 @@ pub(super) fn print(
         if items.is_empty() || printer.screen.is_full() {
             printer.screen.flush()?;
             printer.screen.show_progress();
-            has_all_output.send_replace(style == Style::Job { tasks: printer.runs.succeeded });
+            has_all_output.send_replace(expected_count > 0 && printer.runs.succeeded == expected_count);
         }
     }
-    printer.finish()
+    printer.finish(expected)
 }
 
 impl Printer {
@@ -233,15 +235,13 @@ impl Printer {
         }
     }
 
-    fn finish(mut self) -> Result<Delivery> {
+    fn finish(mut self, expected: &TaskSet) -> Result<Delivery> {
         for (task, edits) in self.runs.finish() {
             self.edit(task, edits)?;
         }
         self.screen.flush()?;
         self.screen.end_line();
-        if let Style::Job { tasks } = self.style {
-            self.delivery.missing = self.runs.missing(tasks);
-        }
+        self.delivery.missing = self.runs.missing(expected);
         Ok(self.delivery)
     }
 }

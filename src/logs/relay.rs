@@ -3,7 +3,8 @@
 use anyhow::Result;
 use client::Cluster;
 use client::logs::{LogOptions, LogReader};
-use model::records::ApplicationId;
+use job::Spec;
+use model::records::{ApplicationId, TaskSet};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -20,6 +21,21 @@ pub(crate) struct Relay<'a> {
 
 impl<'a> Relay<'a> {
     pub(crate) fn new(cluster: &'a Cluster, id: ApplicationId, style: Style, selection: Selection) -> Self {
+        Self::start(cluster, id, style, selection, TaskSet::default())
+    }
+
+    /// Prints the output of a job as `heddle run` does.
+    pub(crate) fn of_job(cluster: &'a Cluster, id: ApplicationId, spec: &Spec) -> Self {
+        Self::start(cluster, id, Style::Job { tasks: spec.tasks }, Selection::default(), spec.tasks_to_run())
+    }
+
+    fn start(
+        cluster: &'a Cluster,
+        id: ApplicationId,
+        style: Style,
+        selection: Selection,
+        expected: TaskSet,
+    ) -> Self {
         let (items, receiver) = mpsc::channel(MAX_QUEUED_ITEMS);
         let (completeness, has_all_output) = watch::channel(false);
         let options = LogOptions {
@@ -29,7 +45,8 @@ impl<'a> Relay<'a> {
             has_all_output,
         };
         let reader = LogReader::new(cluster, id, options, items.clone());
-        let printer = spawn_blocking(move || printer::print(receiver, id, style, selection, &completeness));
+        let printer =
+            spawn_blocking(move || printer::print(receiver, id, style, selection, &expected, &completeness));
         Self { reader, items, printer }
     }
 

@@ -109,10 +109,10 @@ impl Runs {
         edits
     }
 
-    /// The tasks below `count` for which no successful run's output has arrived complete.
-    pub(super) fn missing(&self, count: u32) -> TaskSet {
+    /// Those of the tasks for which no successful run's output has arrived complete.
+    pub(super) fn missing(&self, tasks: &TaskSet) -> TaskSet {
         let is_missing = |task: &u32| !self.tasks.get(task).is_some_and(Task::has_succeeded);
-        (0..count).filter(is_missing).map(|task| task..task + 1).collect()
+        tasks.ranges().flatten().filter(is_missing).map(|task| task..task + 1).collect()
     }
 }
 
@@ -218,9 +218,13 @@ mod tests {
         assert_eq!(runs.output(0, run(3), "on".into()), []);
         assert_eq!(runs.output(0, run(4), "one\ntwo\n".into()), [write("two\n")]);
         assert_eq!(runs.output(0, run(3), "e\nlate".into()), []);
-        assert_eq!(runs.missing(1).len(), 1);
+        assert_eq!(runs.missing(&std::iter::once(0..1).collect()).len(), 1);
         assert_eq!(runs.ended(0, run(4), ExitStatus::SUCCESS), []);
-        assert!(runs.finish().is_empty() && runs.missing(1).is_empty() && runs.succeeded == 1);
+        assert!(
+            runs.finish().is_empty()
+                && runs.missing(&std::iter::once(0..1).collect()).is_empty()
+                && runs.succeeded == 1
+        );
     }
 
     #[test]
@@ -232,7 +236,7 @@ mod tests {
             runs.ended(task, run(number), ExitStatus::SUCCESS);
         }
         runs.note_run(2, run(6));
-        assert_eq!(runs.missing(5).ranges().collect::<Vec<_>>(), [0..3, 4..5]);
+        assert_eq!(runs.missing(&std::iter::once(0..5).collect()).ranges().collect::<Vec<_>>(), [0..3, 4..5]);
         assert_eq!(runs.succeeded, 1);
     }
 

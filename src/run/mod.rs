@@ -21,7 +21,7 @@ use model::wait::{Limit, Wait};
 
 use self::status::Status;
 use crate::deploy::local::{StartOptions, TemporaryCluster};
-use crate::logs::{Delivery, Relay, Selection, Style};
+use crate::logs::{Delivery, Relay};
 use crate::{connect, output};
 
 /// How long to wait for the last output of a job that has been killed.
@@ -77,8 +77,8 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
 
 /// Returns the last report, once all output has been printed.
 async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(ApplicationReport, Delivery)> {
-    let mut relay = Relay::new(cluster, id, Style::Job { tasks: spec.tasks }, Selection::default());
-    let mut status = Status::new(spec.tasks);
+    let mut relay = Relay::of_job(cluster, id, spec);
+    let mut status = Status::new(spec.tasks_to_run().len());
     let began = Instant::now();
     let shows_progress =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");

@@ -50,6 +50,9 @@ pub struct Listing {
     pub running: Vec<RunningTask>,
     pub succeeded: TaskSet,
     pub failed: TaskSet,
+    /// The tasks that the job runs, unless those are all below `tasks`.
+    #[serde(default, with = "DroppedBefore::<2>")]
+    pub indexes: Option<TaskSet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

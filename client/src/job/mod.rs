@@ -3,6 +3,7 @@
 mod hdfs_tokens;
 mod options;
 mod shared_files;
+mod sweep;
 
 use anyhow::{Result, anyhow, ensure};
 use job::Spec;
@@ -26,6 +27,7 @@ pub async fn prepare(
     warn: Warn,
 ) -> Result<Submission> {
     let NewApplication { id, maximum_allocation } = cluster.call(&GetNewApplication {}).await?;
+    cluster.require_format(spec.needed_format(), "A job with these options").await?;
     ensure!(
         spec.size().fits_in(&maximum_allocation),
         "a task of {} can never run: the largest container on this cluster is {}\n\

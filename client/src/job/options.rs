@@ -9,9 +9,10 @@ use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
 use config::script::{dos_first_line, dos_line_ends_message};
-use job::{MAX_TASKS, Spec};
+use job::Spec;
 use model::records::{NODE_VARIABLES, ReservationId};
 
+use super::sweep::SweepOptions;
 use super::{Warn, shared_files};
 use crate::units;
 
@@ -19,9 +20,8 @@ const MAX_DEFAULT_NAME_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How many tasks to run
-    #[arg(short = 'n', long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_TASKS)))]
-    tasks: u32,
+    #[command(flatten)]
+    sweep: SweepOptions,
     /// Each task's memory, such as 2g; with 256m..4g a task starts small, and grows and shrinks with its use
     #[arg(long, value_name = "SIZE[..MAX]", default_value = "256m", value_parser = parse_memory)]
     pub memory: Memory,
@@ -90,7 +90,7 @@ impl Options {
             launch = launch.env(name, value);
         }
         let mut spec = Spec::new(shared_files::add_paths(launch, &self.shared_files)?);
-        spec.tasks = self.tasks;
+        self.sweep.apply(&mut spec)?;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();
         spec.memory_mb = self.memory.initial_mb;

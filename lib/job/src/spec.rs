@@ -5,7 +5,9 @@ use hadoop::job_key::JobKey;
 use hadoop::token::Credentials;
 use model::records::{
     ApplicationId, GANG_TAG, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
+    TaskSet,
 };
+use schema::{Format, Since};
 use serde::{Deserialize, Serialize};
 
 /// The application type of every job.
@@ -33,6 +35,7 @@ const MASTER_FAILURE_WINDOW_MS: i64 = 600_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
+    /// The indexes run from 0 to below this. [`tasks_to_run`](Self::tasks_to_run) may be fewer.
     pub tasks: u32,
     pub memory_mb: i64,
     /// This is above `memory_mb` if tasks may grow.
@@ -42,6 +45,9 @@ pub struct Spec {
     pub opportunistic: bool,
     pub gang: bool,
     launch: LaunchContext,
+    /// The tasks to run. `None` means all.
+    #[serde(default, with = "Since::<2>")]
+    pub indexes: Option<TaskSet>,
 }
 
 impl Spec {
@@ -56,7 +62,23 @@ impl Spec {
             opportunistic: false,
             gang: false,
             launch: launch.into(),
+            indexes: None,
         }
+    }
+
+    /// The oldest format whose AMs and agents obey all of this description. They ignore a field that they do not know.
+    pub fn needed_format(&self) -> Format {
+        let Self { tasks, memory_mb, max_memory_mb, vcores, retries, opportunistic, gang, .. } = *self;
+        let defaults = Self::new(self.launch.clone());
+        let known =
+            Self { tasks, memory_mb, max_memory_mb, vcores, retries, opportunistic, gang, ..defaults };
+        if known == *self { Format::FIRST } else { Format(2) }
+    }
+
+    /// A gang always runs whole, because its tasks wait for each other.
+    pub fn tasks_to_run(&self) -> TaskSet {
+        let chosen = self.indexes.clone().filter(|_| !self.gang);
+        chosen.unwrap_or_else(|| std::iter::once(0..self.tasks).collect())
     }
 
     pub fn add_resource(&mut self, name: &str, resource: LocalResource) -> Result<()> {

@@ -60,6 +60,8 @@ pub(super) enum NodeReply {
 #[derive(Debug)]
 pub(super) struct Job {
     spec: Spec,
+    /// How many tasks the job runs.
+    total: u32,
     /// The scheduler rounds memory up to multiples of this.
     step_mb: i64,
     now: Duration,
@@ -105,12 +107,13 @@ impl Job {
     pub(super) fn new(spec: Spec, step_mb: i64, history: &TaskHistory, survivors: &[Container]) -> Self {
         let exhausted = history.failures.iter().filter(|(_, failures)| **failures > spec.retries);
         let failed: TaskSet = exhausted.map(|(task, _)| *task..task.saturating_add(1)).collect();
-        let mut waiting = TaskSet::default();
-        waiting.insert_range(0..spec.tasks);
+        let mut waiting = spec.tasks_to_run();
+        let total = waiting.len();
         for task in history.succeeded.ranges().chain(failed.ranges()).flatten() {
             waiting.remove(task);
         }
         let mut job = Self {
+            total,
             step_mb: step_mb.max(1),
             now: Duration::ZERO,
             waiting: [(spec.memory_mb, waiting)].into(),
@@ -198,7 +201,7 @@ impl Job {
     }
 
     pub(super) fn progress(&self) -> f32 {
-        self.summary.ended as f32 / self.spec.tasks as f32
+        self.summary.ended as f32 / self.total as f32
     }
 
     /// The final status and the diagnostics, once the job is over. A gang is over at its first failure,
@@ -206,8 +209,8 @@ impl Job {
     pub(super) fn final_report(&self) -> Option<(FinalStatus, String)> {
         let has_failed = !self.summary.failed.is_empty();
         let status = if has_failed { FinalStatus::Failed } else { FinalStatus::Succeeded };
-        let is_over = self.summary.ended >= self.spec.tasks || (self.spec.gang && has_failed);
-        is_over.then(|| (status, self.summary.text(self.spec.tasks)))
+        let is_over = self.summary.ended >= self.total || (self.spec.gang && has_failed);
+        is_over.then(|| (status, self.summary.text(self.total)))
     }
 
     /// Gives a container to its task, or releases it if that task is not waiting.
@@ -283,7 +286,7 @@ impl Job {
         }
         self.summary.record(task, end);
         // If the job is over, its summary is about to report the failure.
-        if !self.spec.gang && self.summary.ended < self.spec.tasks {
+        if !self.spec.gang && self.summary.ended < self.total {
             self.notice(failed);
         }
     }

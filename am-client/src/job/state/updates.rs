@@ -90,6 +90,7 @@ impl Job {
                 listing.running = self.runs.values().map(|run| run.describe(order, now)).collect();
                 listing.running.sort_unstable_by_key(|running| running.task);
                 listing.succeeded = self.summary.succeeded.clone();
+                listing.indexes = self.spec.indexes.is_some().then(|| self.spec.tasks_to_run());
                 listing.failed = self.summary.failed.clone();
             }
             TaskOrder::Show(task) | TaskOrder::Await(task) | TaskOrder::Change(task, _) => {
@@ -165,6 +166,7 @@ impl Job {
             _ if task >= self.spec.tasks => {
                 format!("there is no task {task}; the last is {}", self.spec.tasks - 1)
             }
+            _ if !self.spec.tasks_to_run().contains(task) => format!("this job does not run task {task}"),
             _ if self.summary.succeeded.contains(task) => format!("task {task} has already succeeded"),
             _ if self.summary.failed.contains(task) => format!("task {task} has already failed"),
             _ => format!("task {task} is not running; it waits for a container"),
