@@ -15,6 +15,7 @@ mod node;
 mod output;
 mod queue;
 mod reservation;
+mod results;
 mod run;
 mod simulate;
 mod status;

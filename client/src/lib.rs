@@ -1,7 +1,7 @@
 //! Internal to Heddle: what a user's program needs in order to work with a cluster.
 //!
 //! A [`Cluster`] finds the resource managers and calls them, through elections and failures. [`job`] submits a job,
-//! and [`logs`] reads containers' output from the nodes. This crate prints nothing,
+//! [`logs`] reads containers' output from the nodes, and [`results`] fetches the files that tasks have left. This crate prints nothing,
 //! so a library for another language can wrap it just as the `heddle` command does.
 //!
 //! Errors are `anyhow` errors. A caller that must tell them apart looks for [`Unavailable`] or for a
@@ -13,6 +13,7 @@ pub mod job;
 pub mod logs;
 mod nodes;
 mod reservations;
+pub mod results;
 mod tasks;
 pub mod units;
 mod upgrade;

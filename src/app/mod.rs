@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::output::{self, Format};
-use crate::{logs, units};
+use crate::{logs, results, units};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -49,6 +49,10 @@ pub(crate) enum Command {
     /// Print the output of an application's containers, live or ended
     #[command(after_help = "Example:\n  heddle app logs application_1700000000000_0001 -f --task 3")]
     Logs(logs::Arguments),
+
+    /// Fetch the files that a job's tasks have left, or resume an earlier fetch
+    #[command(after_help = "Example:\n  heddle app fetch application_1700000000000_0001 results")]
+    Fetch(results::FetchArguments),
 
     /// Kill applications and their containers
     #[command(
@@ -141,6 +145,7 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
         Command::Why(Subject { id, format }) => why::run(cluster, id, format).await,
         Command::History(Subject { id, format }) => history::run(cluster, id, format).await,
         Command::Logs(arguments) => logs::run(cluster, arguments).await,
+        Command::Fetch(arguments) => results::fetch(cluster, arguments).await,
         Command::Kill { ids, reason } => kill_all(cluster, ids, reason).await,
         Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await,
         Command::Move { id, queue } => {

@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use client::logs::{LogEvent, Loss, NodeEvent, Piece};
+use client::results::Observer;
 use model::calls::{LogSource, STANDARD_STREAMS, name_before_rolling};
 use model::records::{ApplicationId, ExitStatus, NodeId, TaskSet};
 use serde_json::json;
@@ -22,6 +23,8 @@ pub(crate) enum Item {
     Note(String),
     /// Replaces the line at the bottom of the terminal.
     Progress(String),
+    /// It is shown every later event.
+    Observer(Observer),
 }
 
 impl From<LogEvent> for Item {
@@ -79,8 +82,13 @@ pub(super) fn print(
         delivery: Delivery::default(),
     };
     let expected_count = expected.len();
+    let mut observer: Option<Observer> = None;
     while let Some(item) = items.blocking_recv() {
+        if let (Some(observer), Item::Log(event)) = (&observer, &item) {
+            observer.observe(event);
+        }
         match item {
+            Item::Observer(new) => observer = Some(new),
             Item::Log(event) => printer.event(event)?,
             Item::Note(text) => printer.screen.note(&text)?,
             Item::Progress(text) => printer.screen.progress = text,
@@ -105,6 +113,7 @@ impl Printer {
                 self.lost(&node, &loss);
                 Ok(())
             }
+            LogEvent::FromNode(_, NodeEvent::Results { .. }) => Ok(()),
             LogEvent::WaitingForNode { node, reason } => {
                 self.screen.note(&format!("heddle: waiting for node {node}, which holds output: {reason}"))
             }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use client::Cluster;
 use client::logs::{LogOptions, LogReader};
+use client::results::Observer;
 use job::Spec;
 use model::records::{ApplicationId, TaskSet};
 use tokio::sync::{mpsc, watch};
@@ -48,6 +49,11 @@ impl<'a> Relay<'a> {
         let printer =
             spawn_blocking(move || printer::print(receiver, id, style, selection, &expected, &completeness));
         Self { reader, items, printer }
+    }
+
+    /// Call it before the first report is read.
+    pub(crate) async fn add_observer(&self, observer: Observer) {
+        let _ = self.items.send(Item::Observer(observer)).await;
     }
 
     pub(crate) async fn note(&self, text: String) {

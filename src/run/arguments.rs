@@ -2,11 +2,15 @@
 
 use client::job::Options;
 
+use crate::results::ResultOptions;
+
 const EXAMPLES: &str = "\
 Each task sees HEDDLE_TASK_INDEX, from 0, and HEDDLE_TASK_COUNT. With no cluster, a temporary one is started.
+The files that a task creates in its work folder, outside tmp/, are its results, and are brought here.
 
 Examples:
   heddle run -n 3 -- sh -c 'echo task $HEDDLE_TASK_INDEX'
+  heddle run -n 10 --output '*.csv' --output-dir results -- sh -c 'seq 3 > out.csv'
   heddle run -n 100 --memory 256m..4g --retries 2 --file fit.py -- python3 fit.py";
 
 #[derive(clap::Args)]
@@ -14,6 +18,8 @@ Examples:
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(super) job: Options,
+    #[command(flatten)]
+    pub(super) results: ResultOptions,
     /// Print the application's id and leave the job running
     #[arg(long)]
     pub(super) detach: bool,

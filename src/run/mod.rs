@@ -9,10 +9,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use am_client::job::task_ranges;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 pub(crate) use arguments::Arguments;
 use client::Cluster;
 use client::job::{exact_size, prepare};
+use client::results::Observer;
 use client::upload::Upload;
 use daemon::stop_requested;
 use job::{MASTER_SIZE, Spec};
@@ -30,7 +31,7 @@ const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
     let spec = arguments.job.spec(output::warn)?;
     let upload = Upload::new(&arguments.job.files)?;
-    let temporary;
+    let mut temporary = None;
     let cluster = match &connect::find_running(conf).await? {
         Some(cluster) => cluster.clone(),
         None if arguments.detach => {
@@ -41,11 +42,9 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
                 "--reservation needs the cluster that holds it: name that with --conf DIR, or run `heddle up`"
             )
         }
-        None => {
-            temporary = TemporaryCluster::start(&StartOptions::default()).await?;
-            temporary.cluster.clone()
-        }
+        None => temporary.insert(TemporaryCluster::start(&StartOptions::default()).await?).cluster.clone(),
     };
+    arguments.results.check(&cluster).await?;
     let submission = prepare(&cluster, &arguments.job, spec.clone(), &upload, output::warn).await?;
     if arguments.detach {
         let id = cluster.submit(submission, &upload).await?;
@@ -55,29 +54,36 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
     let id = cluster.submit(submission, &upload).await?;
-    let mut following = std::pin::pin!(follow(&cluster, id, &spec));
-    tokio::select! {
+    let results = arguments.results.follow(&cluster, id, &spec, arguments.job.name(), temporary.is_some());
+    let mut following = std::pin::pin!(follow(&cluster, id, &spec, results.observer()));
+    let outcome = tokio::select! {
         ending = &mut following => {
-            let (report, delivery) = ending?;
-            report_outcome(&report, &delivery, &arguments)
+            ending.and_then(|(report, delivery)| report_outcome(&report, &delivery, &arguments))
         }
         () = interrupt => {
             let ending = async {
                 kill(&cluster, id, "`heddle run` was interrupted.").await?;
                 let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, following).await;
-                bail!("interrupted; {id} was killed")
+                anyhow::Ok(anyhow!("interrupted; {id} was killed"))
             };
             tokio::select! {
-                outcome = ending => outcome,
+                interruption = ending => Err(interruption?),
                 () = stop_requested()? => bail!("interrupted again; `heddle app show {id}` tells if it still runs"),
             }
         }
-    }
+    };
+    results.finish(outcome, stop_requested()?).await
 }
 
 /// Returns the last report, once all output has been printed.
-async fn follow(cluster: &Cluster, id: ApplicationId, spec: &Spec) -> Result<(ApplicationReport, Delivery)> {
+async fn follow(
+    cluster: &Cluster,
+    id: ApplicationId,
+    spec: &Spec,
+    observer: Observer,
+) -> Result<(ApplicationReport, Delivery)> {
     let mut relay = Relay::of_job(cluster, id, spec);
+    relay.add_observer(observer).await;
     let mut status = Status::new(spec.tasks_to_run().len());
     let began = Instant::now();
     let shows_progress =

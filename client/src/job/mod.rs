@@ -4,6 +4,7 @@ mod hdfs_tokens;
 mod options;
 mod shared_files;
 mod sweep;
+mod task_files;
 
 use anyhow::{Result, anyhow, ensure};
 use job::Spec;

@@ -13,6 +13,7 @@ use job::Spec;
 use model::records::{NODE_VARIABLES, ReservationId};
 
 use super::sweep::SweepOptions;
+use super::task_files::TaskFileOptions;
 use super::{Warn, shared_files};
 use crate::units;
 
@@ -46,6 +47,8 @@ pub struct Options {
     /// Like --file, but the nodes read it from this same path, or from an hdfs:// or s3a:// URL, so it may be large
     #[arg(long = "shared-file", value_name = "PATH|URL")]
     pub shared_files: Vec<PathBuf>,
+    #[command(flatten)]
+    task_files: TaskFileOptions,
     /// Set a variable for each task
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     variables: Vec<(String, OsString)>,
@@ -91,6 +94,7 @@ impl Options {
         }
         let mut spec = Spec::new(shared_files::add_paths(launch, &self.shared_files)?);
         self.sweep.apply(&mut spec)?;
+        spec.files = self.task_files.task_files()?;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();
         spec.memory_mb = self.memory.initial_mb;
@@ -124,11 +128,14 @@ impl Options {
         Ok(())
     }
 
-    /// Whether this is a relative path to a file that exists here, and that will not be in a task's work folder.
+    /// Whether this is a relative path to a file that exists here, and that will not be where a task starts.
     pub fn is_unsent_file(&self, path: &Path) -> bool {
         let first = path.components().find(|part| *part != Component::CurDir).map(Component::as_os_str);
         let mut sent = self.files.iter().chain(&self.shared_files);
-        path.is_relative() && path.is_file() && !sent.any(|file| file.file_name() == first)
+        self.task_files.chdir.is_none()
+            && path.is_relative()
+            && path.is_file()
+            && !sent.any(|file| file.file_name() == first)
     }
 
     pub fn name(&self) -> String {

@@ -1,6 +1,6 @@
 //! What a reader of logs delivers.
 
-use model::calls::LogSource;
+use model::calls::{LogSource, RunResults};
 use model::records::{ExitStatus, NodeId};
 
 pub enum LogEvent {
@@ -24,6 +24,11 @@ pub enum NodeEvent {
         source: LogSource,
         exit: ExitStatus,
         has_run: bool,
+    },
+    /// The task has left results. Its `Ended` follows.
+    Results {
+        source: LogSource,
+        results: RunResults,
     },
     Lost(Loss),
 }

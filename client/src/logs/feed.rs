@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::calls::{LogFrame, LogPosition};
+use model::calls::{LogFrame, LogPosition, log_stream_format};
 use model::records::{ApplicationId, NodeId, NodeState};
 use schema::Format;
 use tokio::sync::{Notify, mpsc, watch};
@@ -194,7 +194,7 @@ impl<E: From<LogEvent>> Feed<E> {
 
     /// Reads one stream. Succeeds only if the stream was complete, or if nobody receives the events any more.
     async fn read(&mut self, follow: bool) -> Result<(), Failure> {
-        let mut frames = download::start(self.target(follow).await)?;
+        let mut frames = download::start::<LogFrame>(self.target(follow).await, log_stream_format)?;
         let no_answer = |why: &str| Failure::NoAnswer(why.to_owned());
         loop {
             let overdue = async {

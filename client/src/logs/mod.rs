@@ -7,7 +7,7 @@
 //!
 //! Output that cannot be delivered is reported as a [`Loss`], so none goes missing in silence.
 
-mod download;
+pub(crate) mod download;
 mod event;
 mod feed;
 mod pieces;

@@ -103,6 +103,7 @@ impl Pieces {
                 events
             }
             LogFrame::Lost { source, file, reason } => vec![NodeEvent::Lost(Loss { source, file, reason })],
+            LogFrame::Results { source, results } => vec![NodeEvent::Results { source, results }],
             LogFrame::CaughtUp | LogFrame::Complete(()) => Vec::new(),
         }
     }
@@ -289,7 +290,7 @@ mod tests {
         let text = |event| match event {
             NodeEvent::Output(piece) => Some(String::from_utf8(piece.bytes).unwrap()),
             NodeEvent::Lost(_) => Some("!".to_owned()),
-            NodeEvent::Ended { .. } => None,
+            NodeEvent::Ended { .. } | NodeEvent::Results { .. } => None,
         };
         events.into_iter().filter_map(text).collect()
     }
@@ -327,7 +328,7 @@ mod tests {
                 frame.clone().append_to(Format::FIRST, &mut stream);
             }
             let mut rest = &stream[..];
-            std::iter::from_fn(|| LogFrame::read_from(Format::FIRST, &mut rest).unwrap()).collect()
+            std::iter::from_fn(|| model::calls::read_frame(Format::FIRST, &mut rest).unwrap()).collect()
         };
         assert_eq!(texts(Splitting::None, &[&by_name(&first), &by_name(&second)]), ["abc", "x", "de"]);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::calls::{LogFrame, LogPosition};
+use model::calls::{LogFrame, LogPosition, log_stream_format};
 use model::records::NodeId;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -62,7 +62,7 @@ async fn read_stream<E: From<LogEvent>>(
     events: &mpsc::Sender<E>,
     has_progressed: &mut bool,
 ) -> Result<bool, Failure> {
-    let mut frames = download::start(target)?;
+    let mut frames = download::start::<LogFrame>(target, log_stream_format)?;
     loop {
         let frame = timeout(SILENCE_LIMIT, frames.recv()).await.ok().flatten();
         let frame = frame

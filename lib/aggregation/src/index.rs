@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use model::calls::LogSource;
+use model::calls::{LogSource, RunResults};
 use model::records::{ApplicationId, ExitStatus, NodeId, RunCost, Timestamp, UploadOccasion};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,16 @@ pub(crate) struct IndexedContainer {
     /// They replace the losses in earlier files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) losses: Vec<Loss>,
+    /// Absent if the container has left none, or if an earlier file has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) results: Option<StoredResults>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredResults {
+    pub(crate) results: RunResults,
+    /// Where their archive is in the TFile.
+    pub(crate) position: u64,
 }
 
 /// Output of a container that is in no upload.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use model::calls::{LogSource, name_before_rolling};
+use model::calls::{LogSource, RunResults, name_before_rolling};
 use model::records::ContainerId;
 
 use crate::index::{ContainerEnd, Index, Loss, Part};
@@ -29,6 +29,12 @@ pub trait LocalLogs {
 
     /// Fails if the file has been removed or has become too short.
     fn read(&self, container: ContainerId, file: &LocalFile, range: Range<u64>) -> io::Result<Vec<u8>>;
+
+    /// `None` unless the container is a task that has left results.
+    fn results(&self, container: ContainerId) -> Option<RunResults>;
+
+    /// Reads from the archive of those results.
+    fn read_results(&self, container: ContainerId, range: Range<u64>) -> io::Result<Vec<u8>>;
 }
 
 #[derive(Clone, Copy)]
@@ -47,9 +53,11 @@ pub struct LocalFile {
 
 #[derive(Default)]
 pub(crate) struct Plan {
-    /// The containers of which the store lacks some bytes, the end or the losses.
+    /// The containers of which the store lacks some bytes, the end, the losses or the results.
     pub(crate) containers: Vec<(LocalContainer, Vec<Missing>, Vec<Loss>)>,
-    /// Whether the policy takes any of those.
+    /// The results of those containers, where the store lacks them.
+    pub(crate) results: BTreeMap<ContainerId, RunResults>,
+    /// Whether the policy takes any of those containers.
     pub(crate) takes_any: bool,
     /// Whether the node has output that is in no upload, because it is not selected or cannot be read.
     pub(crate) leaves_output: bool,
@@ -66,6 +74,7 @@ pub(crate) struct Missing {
 #[derive(Default)]
 struct Stored<'a> {
     has_end: bool,
+    has_results: bool,
     losses: &'a [Loss],
     /// By identity, and then in the order of their offsets.
     files: BTreeMap<u64, Vec<&'a Part>>,
@@ -84,6 +93,7 @@ impl Planner<'_> {
         for container in uploaded.iter().flat_map(|index| &index.containers) {
             let known = stored.entry(container.source.container).or_default();
             known.has_end |= container.end.is_some();
+            known.has_results |= container.results.is_some();
             known.losses = &container.losses;
             for part in &container.parts {
                 known.files.entry(part.identity).or_default().push(part);
@@ -108,13 +118,22 @@ impl Planner<'_> {
             }
             files => (files?, Vec::new()),
         };
+        let results =
+            if container.end.is_some() && !stored.has_results { self.logs.results(id) } else { None };
         if !self.selection.takes_container(&container.source, container.end.map(|end| end.exit)) {
-            if !losses.is_empty() || files.iter().any(|file| file.length > 0) {
+            if !losses.is_empty() || results.is_some() || files.iter().any(|file| file.length > 0) {
                 plan.leaves_output = true;
                 let losses = vec![left_out(None, "the policy for log aggregation leaves it out")];
                 if !self.is_rolling && losses != stored.losses {
                     plan.containers.push((LocalContainer { end: None, ..container }, Vec::new(), losses));
                 }
+            } else if !self.is_rolling
+                && container.source.task.is_some()
+                && container.end.is_some()
+                && !stored.has_end
+            {
+                // Without this entry, an earlier run of the task would pass for its last.
+                plan.containers.push((container, Vec::new(), Vec::new()));
             }
             return Ok(());
         }
@@ -145,7 +164,9 @@ impl Planner<'_> {
         } else {
             losses.extend(self.logs.losses(id));
         }
-        if !missing.is_empty() || (container.end.is_some() && !stored.has_end) || losses != stored.losses {
+        let lacks_end = container.end.is_some() && !stored.has_end;
+        if !missing.is_empty() || lacks_end || losses != stored.losses || results.is_some() {
+            plan.results.extend(results.map(|results| (id, results)));
             plan.containers.push((container, missing, losses));
             plan.takes_any = true;
         }

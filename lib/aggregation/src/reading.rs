@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use model::calls::{LogFrame, LogPosition, LogSource, name_before_rolling};
 use model::records::{ApplicationId, ContainerId, NodeId, UploadOccasion};
 
-use crate::index::{ContainerEnd, Index, Loss};
+use crate::index::{ContainerEnd, Index, Loss, StoredResults};
 use crate::store::{Store, TEMPORARY_SUFFIX, file_name, is_outage};
 
 /// One read goes on over a gap of this size between the bytes that are wanted.
-const MAX_SKIPPED_BYTES: u64 = 1 << 20;
-const MAX_FRAME_BYTES: usize = 64 << 10;
+pub(crate) const MAX_SKIPPED_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FRAME_BYTES: usize = 64 << 10;
 /// How much is read, at most, to find the nodes of an application. It is enough for 16,000 nodes with large files.
 const MAX_SEARCHED_BYTES: u64 = 1 << 30;
 
@@ -31,8 +31,10 @@ pub struct NodeLogs<'a> {
 }
 
 pub struct ContainerLogs {
-    source: LogSource,
-    end: Option<ContainerEnd>,
+    pub(crate) source: LogSource,
+    pub(crate) end: Option<ContainerEnd>,
+    /// With the index of their TFile in `paths`.
+    pub(crate) results: Option<(usize, StoredResults)>,
     losses: Vec<Loss>,
     /// `stdout` comes first, and the parts of a rolled log go from the oldest to the newest.
     pub files: Vec<LogFile>,
@@ -168,11 +170,13 @@ impl NodeLogs<'_> {
             let container = self.containers.entry(source.container).or_insert(ContainerLogs {
                 source,
                 end: None,
+                results: None,
                 losses: Vec::new(),
                 files: Vec::new(),
             });
             container.end = uploaded.end.or(container.end);
             container.losses = uploaded.losses;
+            container.results = uploaded.results.map(|results| (tfile, results)).or(container.results.take());
             let mut places: BTreeMap<u64, usize> =
                 container.files.iter().enumerate().map(|(place, file)| (file.identity, place)).collect();
             for part in uploaded.parts {
@@ -206,7 +210,7 @@ impl NodeLogs<'_> {
         Ok(bytes)
     }
 
-    fn read_stored(
+    pub(crate) fn read_stored(
         &self,
         tfile: usize,
         range: Range<u64>,
@@ -332,6 +336,8 @@ impl ContainerLogs {
             steps.push(Step::Frame(LogFrame::Lost { source: Some(source), file, reason }));
         }
         if let Some(ContainerEnd { exit, cost }) = self.end {
+            steps
+                .extend(self.run_results().map(|results| Step::Frame(LogFrame::Results { source, results })));
             steps.push(Step::Frame(LogFrame::Ended { source, exit, diagnostics: String::new(), cost }));
         }
     }

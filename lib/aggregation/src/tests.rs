@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use config::Configuration;
 use fastrand::Rng;
-use model::calls::{LogFrame, LogPosition, LogSource};
+use model::calls::{ArchivePosition, LogFrame, LogPosition, LogSource, ResultFrame, RunResults};
 use model::records::UploadOccasion::{ApplicationEnded, NodeLeaving, Rolling};
 use model::records::{
     ApplicationAcls, ApplicationId, ContainerId, ExitStatus, LogAggregationContext, NodeId, Timestamp,
@@ -36,6 +36,7 @@ struct Site {
     /// A file that is not here has an identity that follows from its name.
     identities: BTreeMap<String, u64>,
     exits: BTreeMap<i64, i32>,
+    archives: BTreeMap<i64, Vec<u8>>,
     clock: RefCell<Timestamp>,
 }
 
@@ -81,6 +82,14 @@ impl LocalLogs for Site {
     fn read(&self, id: ContainerId, file: &LocalFile, range: Range<u64>) -> io::Result<Vec<u8>> {
         Ok(self.contents[&(id.number, file.name.clone())][range.start as usize..range.end as usize].to_vec())
     }
+
+    fn results(&self, id: ContainerId) -> Option<RunResults> {
+        Some(RunResults::Kept { length: self.archives.get(&id.number)?.len() as u64 })
+    }
+
+    fn read_results(&self, id: ContainerId, range: Range<u64>) -> io::Result<Vec<u8>> {
+        Ok(self.archives[&id.number][range.start as usize..range.end as usize].to_vec())
+    }
 }
 
 impl Site {
@@ -94,6 +103,7 @@ impl Site {
             contents: Contents::new(),
             identities: BTreeMap::new(),
             exits: BTreeMap::new(),
+            archives: BTreeMap::new(),
             clock: 1000.into(),
         }
     }
@@ -535,5 +545,54 @@ fn the_keys_give_the_root_folder() {
     assert_eq!(root(&[hdfs, (ROOT, "file:///a/")]), ("/a".to_owned(), true));
     for keys in [(ROOT, "gs://bucket/logs"), (ROOT, "relative"), ("fs.defaultFS", "abfs://other")] {
         assert_eq!(root(&[keys]).0, "refused");
+    }
+}
+
+#[test]
+fn archives_are_uploaded_once_and_read_back_from_any_offset() {
+    let mut random = Rng::with_seed(3);
+    let mut site = Site::new(&[ROLLS]);
+    for number in 2..12 {
+        site.append(number, "stdout", "line\n");
+        site.exits.insert(number, 0);
+        let length = random.choice([1, 300, 70_000, 1_500_000]).unwrap();
+        let mut archive = vec![0; length];
+        random.fill(&mut archive);
+        site.archives.insert(number, archive);
+        if number % 4 == 0 {
+            site.upload(Rolling);
+        }
+    }
+    assert!(site.upload(ApplicationEnded) && site.upload(ApplicationEnded));
+    let stored: u64 = site.paths().iter().map(|path| path.metadata().unwrap().len()).sum();
+    assert!(stored < site.archives.values().map(|archive| archive.len() as u64).sum::<u64>() + 20_000);
+
+    let logs = site.store.logs_of("ada", ID, &node()).unwrap();
+    for _ in 0..10 {
+        let mut expected = BTreeMap::new();
+        let mut positions = vec![ArchivePosition { container: container(99), offset: 0 }];
+        for (number, archive) in &site.archives {
+            let offset = if random.bool() { 0 } else { random.usize(..archive.len()) };
+            positions.push(ArchivePosition { container: container(*number), offset: offset as u64 });
+            expected.insert(*number, archive[offset..].to_vec());
+        }
+        if random.bool() {
+            random.shuffle(&mut positions);
+        }
+        let mut received = BTreeMap::<i64, Vec<u8>>::new();
+        let mut unreadable = Vec::new();
+        let take = |frame| {
+            match frame {
+                ResultFrame::Bytes { container, offset, bytes } => {
+                    assert!(site.archives[&container.number][offset as usize..].starts_with(&bytes));
+                    received.entry(container.number).or_default().extend_from_slice(&bytes);
+                }
+                ResultFrame::Unreadable { container, .. } => unreadable.push(container.number),
+                other => panic!("{other:?}"),
+            }
+            Ok(())
+        };
+        logs.stream_archives(&positions, take).unwrap();
+        assert!(received == expected && unreadable == [99]);
     }
 }

@@ -10,8 +10,9 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use model::calls::RunResults;
 
-use crate::index::Index;
+use crate::index::{Index, StoredResults};
 
 const MAGIC: [u8; 16] = *b"\xD1\x11\xD3\x68\x91\xB5\xD7\xB6\x39\xDF\x41\x40\x92\xBA\xE1\x50";
 const VERSION: [u8; 4] = [0, 1, 0, 0];
@@ -111,12 +112,17 @@ impl<W: FnMut(&[u8]) -> Result<()>> Writer<W> {
         Ok(writer)
     }
 
-    /// Writes bytes as they are, and returns where they lie. A caller may write only those of a chunk.
+    /// Writes bytes as they are, and returns where they lie. A caller may write only those of a chunk, or
+    /// bytes that follow the last record.
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
         (self.write)(bytes)?;
         let start = self.position;
         self.position += bytes.len() as u64;
         Ok(start..self.position)
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position
     }
 
     fn write_number(&mut self, number: i64) -> Result<u64> {
@@ -232,6 +238,11 @@ pub(crate) fn read_index(length: u64, read: impl Fn(Range<u64>) -> Result<Vec<u8
     for part in index.containers.iter().flat_map(|container| &container.parts) {
         let is_inside = part.position.checked_add(part.length).is_some_and(|end| end <= region.start);
         ensure!(is_inside && part.offset.checked_add(part.length).is_some(), DAMAGED);
+    }
+    for stored in index.containers.iter().filter_map(|container| container.results.as_ref()) {
+        if let StoredResults { results: RunResults::Kept { length }, position } = stored {
+            ensure!(position.checked_add(*length).is_some_and(|end| end <= region.start), DAMAGED);
+        }
     }
     Ok(index)
 }

@@ -1,10 +1,11 @@
 //! Uploads what the store lacks of an application's logs on one node, as one new file.
 
 use anyhow::{Context, Result, ensure};
+use model::calls::RunResults;
 use model::records::{ApplicationAcls, ApplicationId, ContainerId, NodeId, Timestamp, UploadOccasion};
 
-use crate::index::{Index, IndexedContainer, Part};
-use crate::plan::{LocalLogs, Missing, Plan, Planner, sample};
+use crate::index::{Index, IndexedContainer, Part, StoredResults};
+use crate::plan::{LocalContainer, LocalLogs, Missing, Plan, Planner, sample};
 use crate::selection::Selection;
 use crate::store::{Store, StoredFile, TEMPORARY_SUFFIX, file_name, is_outage};
 use crate::tfile::{MAX_CHUNK_BYTES, Writer, java_text};
@@ -135,13 +136,36 @@ impl Upload<'_> {
         for (container, missing, losses) in &plan.containers {
             let parts = self.write_container(&mut writer, container.source.container, missing)?;
             let losses = losses.clone();
-            containers.push(IndexedContainer { source: container.source, end: container.end, parts, losses });
+            let LocalContainer { source, end } = *container;
+            containers.push(IndexedContainer { source, end, parts, losses, results: None });
+        }
+        for container in &mut containers {
+            let id = container.source.container;
+            if let Some(results) = plan.results.get(&id) {
+                container.results = Some(self.write_results(&mut writer, id, results)?);
+            }
         }
         let Self { application, node, occasion, .. } = *self;
         let earlier_files = kept.iter().map(|file| file.time).collect();
         writer.finish(&Index { application, node: node.clone(), occasion, containers, earlier_files })?;
         file.write(&buffer)?;
         Ok(file.finish()?)
+    }
+
+    fn write_results(
+        &self,
+        writer: &mut Writer<impl FnMut(&[u8]) -> Result<()>>,
+        id: ContainerId,
+        results: &RunResults,
+    ) -> Result<StoredResults> {
+        let position = writer.position();
+        if let RunResults::Kept { length } = *results {
+            for start in (0..length).step_by(COPY_BYTES as usize) {
+                let bytes = self.logs.read_results(id, start..length.min(start + COPY_BYTES));
+                writer.write(&bytes.with_context(|| format!("cannot read the results of {id}"))?)?;
+            }
+        }
+        Ok(StoredResults { results: results.clone(), position })
     }
 
     fn write_container(

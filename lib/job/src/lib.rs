@@ -1,5 +1,8 @@
 //! Internal to Heddle: the description of a `heddle run` job, which its submitter, the RMs and its AM share.
 
+pub mod archive;
+mod files;
 mod spec;
 
+pub use files::{OutputPattern, TASK_FILES_VARIABLE, TEMPORARY_FOLDER, TaskFiles};
 pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};

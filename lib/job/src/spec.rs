@@ -10,6 +10,8 @@ use model::records::{
 use schema::{Format, Since};
 use serde::{Deserialize, Serialize};
 
+use crate::files::TaskFiles;
+
 /// The application type of every job.
 pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
 
@@ -48,6 +50,8 @@ pub struct Spec {
     /// The tasks to run. `None` means all.
     #[serde(default, with = "Since::<2>")]
     pub indexes: Option<TaskSet>,
+    #[serde(default, with = "Since::<2>")]
+    pub files: TaskFiles,
 }
 
 impl Spec {
@@ -63,6 +67,7 @@ impl Spec {
             gang: false,
             launch: launch.into(),
             indexes: None,
+            files: TaskFiles::default(),
         }
     }
 
@@ -134,6 +139,7 @@ impl Spec {
         let mut launch = self.launch.clone();
         launch.set_variable("HEDDLE_TASK_INDEX", task.to_string());
         launch.set_variable("HEDDLE_TASK_COUNT", self.tasks.to_string());
+        self.files.add_to(&mut launch);
         if self.is_elastic() {
             launch.set_variable(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string());
         }

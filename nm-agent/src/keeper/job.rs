@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use super::output::Output;
 use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::SpareFolder;
-use super::{Job, Outcome, line_ends};
+use super::{Job, Outcome, line_ends, results};
 use crate::enforce::{MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
 use crate::logs::{self, IndexLine};
 use crate::system::accounts::{Account, RunAs, acting_as};
@@ -83,14 +83,22 @@ impl Runner {
         }
         self.drop_spare();
         if was_short {
-            let set_aside = || Ok(SpareFolder::set_aside(&job.location.work, &job.program.work_files));
-            self.spare = acting_as(self.account(), set_aside).ok().flatten();
+            self.set_work_aside(job);
+        }
+        // A work folder that could be set aside is unchanged, and so has no results.
+        if self.spare.is_none() && results::keep(job, self.account(), &mut outcome) && was_short {
+            self.set_work_aside(job);
         }
         let is_as_new = |(cgroup, _): &(Cgroup, _)| cgroup::is_nearly_empty(cgroup, &job.limits);
         if !(was_short && self.cgroup.as_ref().is_some_and(is_as_new)) {
             self.drop_cgroup();
         }
         outcome
+    }
+
+    fn set_work_aside(&mut self, job: &Job) {
+        let set_aside = || Ok(SpareFolder::set_aside(&job.location.work, &job.program.work_files));
+        self.spare = acting_as(self.account(), set_aside).ok().flatten();
     }
 
     pub(super) fn clear(&mut self) {
@@ -130,7 +138,7 @@ impl Runner {
         let start = Start {
             arguments: &program.arguments,
             environment: &environment,
-            work,
+            work: job.start_folder(),
             streams: [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
             join_files: self.cgroup.as_ref().map_or(&[], |(_, join_files)| join_files),
             is_killed_first: job.limits.is_opportunistic,
@@ -189,6 +197,11 @@ impl Runner {
             Err(error)
         };
         let streams = acting_as(account, || fill_work_folder().or_else(explain))?;
+        if let Some(folder) = &program.start_folder {
+            acting_as(account, || Ok(folder.join(".").metadata()?)).with_context(|| {
+                format!("this node cannot enter {}, which --chdir names", shown(&folder.to_string_lossy()))
+            })?;
+        }
         self.drop_spare();
         if self.cgroup.as_ref().map(|(cgroup, _)| cgroup) != location.tree.cgroup.as_ref() {
             self.drop_cgroup();

@@ -15,13 +15,14 @@ pub(super) fn can_explain(exit: ExitStatus) -> bool {
 }
 
 /// Looks at the files that the command names. It must run with the rights of the container's user.
-pub(super) fn explain(Job { program, location, .. }: &Job, exit: ExitStatus) -> Option<String> {
+pub(super) fn explain(job: &Job, exit: ExitStatus) -> Option<String> {
+    let program = &job.program;
     let command = match program.work_files.files.iter().find(|(name, _)| name == SCRIPT_FILE) {
         Some((_, script)) => String::from_utf8_lossy(script).lines().last()?.to_owned(),
         None => program.arguments.join(" ".as_ref()).to_string_lossy().into_owned(),
     };
     let is_cause = |word: &&str| {
-        let Some(line) = dos_first_line(&location.work.join(word)) else { return false };
+        let Some(line) = dos_first_line(&job.start_folder().join(word)) else { return false };
         // Python copes with DOS line ends and has other uses for exit code 2, so that code counts only for a shell
         // script.
         word.ends_with(".sh") || (line.starts_with(b"#!") && exit != BAD_SYNTAX)

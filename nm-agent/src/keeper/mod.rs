@@ -12,9 +12,12 @@
 mod job;
 mod line_ends;
 mod linker;
+mod listing;
 mod orphans;
 mod output;
+mod packing;
 mod pool;
+mod results;
 mod system;
 mod work;
 
@@ -32,6 +35,7 @@ use self::job::Runner;
 pub(crate) use self::linker::{LINKER, WorkFolder, serve_as_linker};
 pub(crate) use self::orphans::kill_unknown_containers;
 pub(crate) use self::pool::{Keeper, Pool};
+pub(crate) use self::results::ResultsWanted;
 pub(crate) use self::work::WorkFiles;
 use self::work::is_marked_to_keep;
 use crate::enforce::{Limits, cgroup};
@@ -56,6 +60,12 @@ pub(crate) struct Job {
     pub(crate) program: Program,
 }
 
+impl Job {
+    fn start_folder(&self) -> &Path {
+        self.program.start_folder.as_ref().unwrap_or(&self.location.work)
+    }
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Program {
     /// The folders to create besides the work folder and the log folder.
@@ -67,6 +77,9 @@ pub(crate) struct Program {
     pub(crate) arguments: Vec<OsString>,
     /// A later entry replaces an earlier one of the same name.
     pub(crate) environment: Vec<(String, OsString)>,
+    /// Where the program starts, if not in the work folder.
+    pub(crate) start_folder: Option<PathBuf>,
+    pub(crate) results: Option<ResultsWanted>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

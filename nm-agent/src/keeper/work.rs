@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, Result, bail, ensure};
+use job::TEMPORARY_FOLDER;
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat, readlinkat};
 use serde::{Deserialize, Serialize};
 
 use crate::system::folders::{create_private, entries};
 use crate::system::trees::{for_each_name, open_folder};
 
-const TEMPORARY: &str = "tmp";
 /// An empty file that tells the keeper not to remove the work folder, because another run follows.
 const KEEP_MARKER: &str = ".heddle-keep";
 
@@ -132,7 +132,7 @@ impl WorkFiles {
             );
         }
         self.for_each_link(link)?;
-        match rustix::fs::mkdir(work.join(TEMPORARY), Mode::RWXU).map_err(std::io::Error::from) {
+        match rustix::fs::mkdir(work.join(TEMPORARY_FOLDER), Mode::RWXU).map_err(std::io::Error::from) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error).context("cannot create tmp"),
             _ => Ok(()),
         }
@@ -156,7 +156,7 @@ impl WorkFiles {
                 readlinkat(work, name, Vec::new()).ok()?.as_bytes() == target.as_os_str().as_bytes(),
             );
         }
-        if name == TEMPORARY {
+        if name == TEMPORARY_FOLDER {
             let mut is_empty = true;
             for_each_name(open_private(work, name)?, |_, _| is_empty = false).ok()?;
             return Some(is_empty);

@@ -2,6 +2,7 @@
 
 mod environment;
 mod script;
+mod task_files;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -75,7 +76,7 @@ impl Launcher {
         placement: &Placement,
     ) -> Result<Program> {
         let context = &launch.context;
-        let given = given_variables(context)?;
+        let mut given = given_variables(context)?;
         let application = claim.container.id.application();
         let mut folders: Vec<_> =
             placement.usable.iter().map(|local| application_in(local, application)).collect();
@@ -84,6 +85,7 @@ impl Launcher {
         own.insert("LOCAL_DIRS".to_owned(), comma_list(&folders));
         own.insert("LOCAL_USER_DIRS".to_owned(), comma_list(&user_folders));
         folders.extend(user_folders);
+        let (start_folder, results) = task_files::take(claim.container.task, &mut given, &mut own)?;
 
         let log_dir = placement.location.logs.to_string_lossy();
         let syntax = if context.exact.is_some() { Syntax::Literal } else { Syntax::Bash };
@@ -91,6 +93,8 @@ impl Launcher {
         let mut program = Program {
             environment: self.environment.settings.inherited.clone().into_iter().chain(own).collect(),
             folders,
+            start_folder,
+            results,
             ..Program::default()
         };
         program.work_files.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));

@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use aggregation::{ContainerEnd, LocalContainer, LocalFile, LocalLogs, Loss};
 use anyhow::{Result, bail};
-use model::calls::{LogFrame, LogSource};
+use model::calls::{LogFrame, LogSource, RunResults};
 use model::records::ContainerId;
 
 use super::container::ContainerReader;
 use super::files::{self, LogFileInfo, MAX_FILES};
 use super::followed;
-use super::index::{IndexLine, IndexReader};
+use super::index::{IndexLine, IndexReader, TaskResults};
+use super::results::{open_archive, unreported_results};
 
 pub(crate) struct ApplicationLogs<F> {
     /// The application's folders that have an index.
@@ -23,6 +25,7 @@ pub(crate) struct ApplicationLogs<F> {
     containers: BTreeMap<ContainerId, LocalContainer>,
     /// They know what a container has discarded, and how it ended.
     readers: RefCell<BTreeMap<ContainerId, ContainerReader>>,
+    results: BTreeMap<ContainerId, RunResults>,
     /// The file that was read last, with its container and identity.
     open: RefCell<Option<((ContainerId, u64), File)>>,
     on_progress: F,
@@ -35,6 +38,7 @@ impl<F: Fn()> ApplicationLogs<F> {
             folders: Vec::new(),
             containers: BTreeMap::new(),
             readers: RefCell::default(),
+            results: BTreeMap::new(),
             open: RefCell::default(),
             on_progress,
         };
@@ -53,10 +57,19 @@ impl<F: Fn()> ApplicationLogs<F> {
                 IndexLine::Accepted(source) => logs.container(source.container).source = source,
                 IndexLine::Ended(end) => {
                     logs.container(end.id).end = Some(ContainerEnd { exit: end.exit, cost: end.cost });
+                    if logs.container(end.id).source.task.is_some()
+                        && let Some(results) = unreported_results(&end)
+                    {
+                        logs.results.entry(end.id).or_insert(results);
+                    }
                     let reader = logs.reader(end.id);
                     reader.end = Some(end);
                 }
                 IndexLine::Discarded(stream) => logs.reader(stream.container).note_discarded(stream),
+                IndexLine::Results(TaskResults { container, task, results }) => {
+                    logs.container(container).source.task = Some(task);
+                    logs.results.insert(container, results);
+                }
                 IndexLine::Closed => {}
             }
         }
@@ -138,6 +151,30 @@ impl<F: Fn()> LocalLogs for ApplicationLogs<F> {
         if (bytes.len() as u64) < range.end - range.start {
             return Err(io::Error::other("it was truncated while it was being read"));
         }
+        Ok(bytes)
+    }
+
+    fn results(&self, id: ContainerId) -> Option<RunResults> {
+        let results = self.results.get(&id)?;
+        // The user may have damaged the archive. That must not hold up the rest of the upload.
+        if let RunResults::Kept { length } = *results
+            && let Err(error) = self.read_results(id, length.saturating_sub(1)..length)
+            && matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::UnexpectedEof
+            )
+        {
+            return Some(RunResults::Lost {
+                reason: format!("their archive could not be uploaded: {error}"),
+            });
+        }
+        Some(results.clone())
+    }
+
+    fn read_results(&self, id: ContainerId, range: Range<u64>) -> io::Result<Vec<u8>> {
+        (self.on_progress)();
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        open_archive(&self.folders, id)?.read_exact_at(&mut bytes, range.start)?;
         Ok(bytes)
     }
 }

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use model::calls::{LogFrame, LogSource, STANDARD_STREAMS, name_before_rolling};
+use model::calls::{LogFrame, LogSource, RunResults, STANDARD_STREAMS, name_before_rolling};
 use model::records::{Completion, ExitStatus};
 
 use super::files::{self, Listing, LogFileInfo, MAX_FILES};
@@ -30,6 +30,7 @@ pub(super) struct ContainerReader {
     sent_bytes: Option<[u64; 2]>,
     /// For each standard stream that the container removed, renamed or truncated, how many bytes it had been given.
     discarded_bytes: [Option<u64>; 2],
+    pub(super) results: Option<RunResults>,
     pub(super) end: Option<Completion>,
 }
 
@@ -51,6 +52,7 @@ impl ContainerReader {
             visit: None,
             truncated: BTreeMap::new(),
             discarded_bytes: [None; 2],
+            results: None,
             end: None,
         }
     }
@@ -108,6 +110,9 @@ impl ContainerReader {
             self.files.retain(|file| !file.is_gone());
             if let Some(end) = &self.end {
                 frames.extend(self.unsent_output());
+                frames.extend(
+                    self.results.take().map(|results| LogFrame::Results { source: self.source, results }),
+                );
                 frames.push(self.ended(end));
             }
             return false;

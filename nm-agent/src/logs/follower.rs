@@ -161,6 +161,11 @@ impl Follower {
                     IndexLine::Accepted(source) => self.accept(source),
                     IndexLine::Ended(end) => ends.push(end),
                     IndexLine::Closed => self.is_over = true,
+                    IndexLine::Results(kept) => {
+                        if let Some(Some(reader)) = self.open.get_mut(&kept.container) {
+                            reader.results = Some(kept.results);
+                        }
+                    }
                     IndexLine::Discarded(stream) => {
                         if let Some(Some(reader)) = self.open.get_mut(&stream.container) {
                             reader.note_discarded(stream);

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use model::calls::LogSource;
+use model::calls::{LogSource, RunResults};
 use model::records::{Completion, ContainerClaim, ContainerId};
 use schema::VariantSince;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,15 @@ pub(crate) enum IndexLine {
     Closed,
     /// The container has removed, renamed or truncated a file that its keeper was writing. The keeper adds this line itself.
     Discarded(#[serde(with = "VariantSince::<2>")] DiscardedStream),
+    /// The task has left results. The keeper adds this line itself, before the container's end.
+    Results(#[serde(with = "VariantSince::<2>")] TaskResults),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TaskResults {
+    pub(crate) container: ContainerId,
+    pub(crate) task: u32,
+    pub(crate) results: RunResults,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

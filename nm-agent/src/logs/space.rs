@@ -56,6 +56,11 @@ impl Space {
         self.free.bytes < self.reserve_bytes()
     }
 
+    /// Whether so many more bytes would leave the disk short of nearly full.
+    pub(crate) fn has_room_for(&self, bytes: u64) -> bool {
+        self.free.bytes.saturating_sub(bytes) >= self.reserve_bytes()
+    }
+
     /// At this point keepers make large writers wait.
     pub(crate) fn is_nearly_exhausted(&self) -> bool {
         self.free.bytes < self.reserve_bytes() / 2

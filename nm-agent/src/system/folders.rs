@@ -3,11 +3,11 @@
 //! ```text
 //! state/  heddle-format, journal, managers.json, exits/CONTAINER[-RUN]
 //! local/  heddle-format, apps/APPLICATION/CONTAINER/, cache/ENTRY/, users/USER/, public/
-//! logs/   APPLICATION/containers.jsonl, APPLICATION/CONTAINER/FILE
+//! logs/   APPLICATION/containers.jsonl, APPLICATION/CONTAINER/FILE, APPLICATION/CONTAINER.results
 //! ```
 //!
-//! Where users are kept apart, each owns its `apps/APPLICATION`, `cache/ENTRY`, `users/USER` and `APPLICATION/CONTAINER`, and
-//! root owns the rest.
+//! Where users are kept apart, each owns its `apps/APPLICATION`, `cache/ENTRY`, `users/USER`, `APPLICATION/CONTAINER` and
+//! results, and root owns the rest.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};

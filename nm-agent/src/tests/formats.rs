@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use config::Configuration;
-use model::calls::LogFrame;
+use model::calls::{LogFrame, ResultFrame};
 use model::records::ContainerPhase::{Completing, Done, Paused};
 use model::records::ExecutionType::{Guaranteed as G, Opportunistic as O};
 use model::records::{ApplicationId, Completion, ExitStatus, Manager};
@@ -136,5 +136,10 @@ fn assert_opens(fixture: &Path, format: Format) {
 #[test]
 fn the_journal_the_other_files_and_the_log_stream_keep_the_layout_of_each_format() {
     assert_layouts("agent.layout", |layout| layout.add::<JournalRecord>());
-    assert_layouts("agent-files.layout", |layout| layout.add::<(Outcome, IndexLine, Manager, LogFrame)>());
+    assert_layouts("agent-files.layout", |layout| {
+        layout.add::<(Outcome, IndexLine, Manager, LogFrame)>();
+        if layout.format >= Format(2) {
+            layout.add::<(ResultFrame, job::archive::Record)>();
+        }
+    });
 }

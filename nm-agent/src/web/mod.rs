@@ -4,6 +4,7 @@ mod browsers;
 mod log_files;
 mod log_stream;
 mod monitoring;
+mod results;
 mod viewer;
 mod ws;
 
@@ -62,6 +63,8 @@ fn api() -> actix_web::Scope {
     let mut api = rest::Api::new("Heddle node agent");
     let summary = "Stream an application's logs on this node, in the frames that `heddle app logs` reads";
     api.get("/apps/{application}/logs", "streamLogs", summary, log_stream::get);
+    let summary = "List or stream the results of a job's tasks on this node, in the frames that `heddle app fetch` reads";
+    api.get("/apps/{application}/results", "streamResults", summary, results::get);
     api.get("/status", "getStatus", "Which program this agent runs", async |_: web::Data<WebState>| {
         let Version { release, newest_format } = Version::own();
         web::Json(NodeStatus { release, newest_format: newest_format.0 })

@@ -42,7 +42,8 @@ pub(super) async fn require_token(
 async fn check_token(request: &HttpRequest) -> Result<(), Failure> {
     let ticket =
         rest::presented_token(request, false)?.and_then(|token| LogClaim::read(&token.identifier).ok());
-    let is_for_logs = request.path().split('/').any(|step| ["logs", "containerlogs"].contains(&step));
+    let is_for_logs =
+        request.path().split('/').any(|step| ["logs", "containerlogs", "results"].contains(&step));
     if let Some(LogClaim { application, .. }) = ticket.as_ref().filter(|_| !is_for_logs) {
         let text = format!("This is a ticket for the logs of {application}, and is good for nothing else");
         return Err(Failure::new(StatusCode::FORBIDDEN, text));

@@ -2,6 +2,7 @@
 
 mod faults;
 mod folder;
+mod results;
 mod stores;
 
 use std::path::{Path, PathBuf};

@@ -8,6 +8,7 @@ mod kerberos_sites;
 mod names;
 mod network;
 mod one_machine;
+mod results;
 mod shared;
 mod site;
 mod web_ports;

@@ -9,6 +9,7 @@ mod log_disks;
 mod output;
 mod placement;
 mod recovery;
+mod results;
 mod sweeps;
 mod temporary;
 mod users;

@@ -104,6 +104,39 @@ fn a_root_agent_keeps_users_apart() {
     nothing_of_the_agents_or_another_users_can_be_reached(&site);
     the_agent_follows_no_link_of_a_containers(&site);
     a_running_container_is_changed_with_its_users_rights(&site);
+    results_are_read_with_the_users_rights(&site);
+}
+
+fn results_are_read_with_the_users_rights(site: &Site) {
+    let Site { cluster, .. } = site;
+    let [secret, readable] = [("closed/key", 0o600), ("closed/readable", 0o644)].map(|(name, mode)| {
+        let path = cluster.write(name, "root's own");
+        set_mode(&path, mode);
+        path
+    });
+    let script = format!(
+        "echo mine > mine; ln -s {secret} link; ln -s {} door; pwd; {}",
+        cluster.path("closed"),
+        cluster.gate("planted")
+    );
+    let id = site.heddle("bo", &["run", "--detach", "--", "sh", "-c", &script]).succeeded().trim().to_owned();
+    let work = wait_for("bo's task", || {
+        Some(site.heddle("bo", &["app", "logs", &id, "--raw"]).stdout.strip_suffix('\n')?.to_owned())
+    });
+    // A user can make such links where `fs.protected_hardlinks` is off.
+    fs::hard_link(&secret, format!("{work}/secret")).unwrap();
+    fs::hard_link(&readable, format!("{work}/readable")).unwrap();
+    cluster.write("planted", "");
+    site.heddle("bo", &["app", "wait", &id]).succeeded();
+    let fetch = site.heddle("bo", &["app", "fetch", &id, "of-bo"]);
+    assert_contains(
+        fetch.failed(),
+        &["secret of task 0", "readable of task 0", "link of task 0", "door of task 0"],
+    );
+    assert_eq!(files_under(cluster.path("of-bo").as_ref()), [Path::new(&cluster.path("of-bo/0/mine"))]);
+    assert_eq!([cluster.read("closed/key"), cluster.read("closed/readable")], ["root's own"; 2]);
+    site.heddle("ann", &["app", "fetch", &id, "of-ann"]).failed();
+    assert!(!Path::new(&cluster.path("of-ann")).exists());
 }
 
 fn a_running_container_is_changed_with_its_users_rights(site: &Site) {

@@ -17,8 +17,10 @@ use std::io::{self, BufRead};
 
 use bytes::Bytes;
 use schema::{Format, VariantSince};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::RunResults;
 use crate::records::{ContainerId, ExitStatus, RunCost};
 
 const CONTENT_TYPE_PREFIX: &str = "application/vnd.heddle.logs.v";
@@ -118,6 +120,12 @@ pub enum LogFrame {
     },
     /// The last frame of a stream that was not cut short.
     Complete(#[serde(with = "VariantSince::<2>")] ()),
+    /// The task has left results. This comes just before its `Ended`.
+    Results {
+        #[serde(with = "VariantSince::<2>")]
+        source: LogSource,
+        results: RunResults,
+    },
 }
 
 impl LogFrame {
@@ -127,6 +135,7 @@ impl LogFrame {
             Self::Output { source, .. }
             | Self::Ended { source, .. }
             | Self::Part { source, .. }
+            | Self::Results { source, .. }
             | Self::Truncated { source, .. } => Some(source),
             Self::Lost { source, .. } => source.as_ref(),
             Self::CaughtUp | Self::Complete(()) => None,
@@ -141,30 +150,34 @@ impl LogFrame {
             }
             frame => frame,
         };
-        let Ok(body) = schema::encode(format, &frame) else { return };
-        stream.extend(u32::try_from(body.len()).unwrap_or(u32::MAX).to_be_bytes());
-        stream.extend(body);
-    }
-
-    /// Blocks for the next frame. `None` at the end of the stream.
-    pub fn read_from(format: Format, stream: &mut impl BufRead) -> io::Result<Option<Self>> {
-        if stream.fill_buf()?.is_empty() {
-            return Ok(None);
-        }
-        let mut prefix = [0; 4];
-        stream.read_exact(&mut prefix)?;
-        let length = u32::from_be_bytes(prefix) as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(malformed(format!("a frame of {length} bytes")));
-        }
-        let mut body = vec![0; length];
-        stream.read_exact(&mut body)?;
-        schema::decode(format, &body).map(Some).map_err(malformed)
+        append_frame(format, &frame, stream);
     }
 }
 
+pub(super) fn append_frame(format: Format, frame: &impl Serialize, stream: &mut Vec<u8>) {
+    let Ok(body) = schema::encode(format, frame) else { return };
+    stream.extend(u32::try_from(body.len()).unwrap_or(u32::MAX).to_be_bytes());
+    stream.extend(body);
+}
+
+/// Blocks for the next frame of a stream of logs or results. `None` at the end of the stream.
+pub fn read_frame<T: DeserializeOwned>(format: Format, stream: &mut impl BufRead) -> io::Result<Option<T>> {
+    if stream.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut prefix = [0; 4];
+    stream.read_exact(&mut prefix)?;
+    let length = u32::from_be_bytes(prefix) as usize;
+    if length > MAX_FRAME_BYTES {
+        return Err(malformed(format!("a frame of {length} bytes")));
+    }
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body)?;
+    schema::decode(format, &body).map(Some).map_err(malformed)
+}
+
 fn malformed(reason: impl Display) -> io::Error {
-    io::Error::other(format!("the node's log stream is malformed: {reason}"))
+    io::Error::other(format!("the node's stream is malformed: {reason}"))
 }
 
 #[cfg(test)]

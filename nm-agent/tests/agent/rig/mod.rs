@@ -269,7 +269,7 @@ impl Rig {
             let body = web.get(url).call().unwrap().into_body();
             let format = model::calls::log_stream_format(body.mime_type().unwrap()).unwrap();
             let mut body = BufReader::new(body.into_reader());
-            while let Ok(Some(frame)) = LogFrame::read_from(format, &mut body) {
+            while let Ok(Some(frame)) = model::calls::read_frame::<LogFrame>(format, &mut body) {
                 let _ = sender.blocking_send(frame);
             }
         });

@@ -8,7 +8,9 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::{Bytes, Data, Json, Path, Query};
 use aggregation::{NodeLogs, Store};
-use model::calls::{LogFrame, LogPosition, log_stream_type};
+use model::calls::{
+    ArchivePosition, LogFrame, LogPosition, RESULT_STREAM_TYPE, ResultFrame, log_stream_type,
+};
 use model::records::{ApplicationId, ContainerId, NodeId};
 use rest::{Api, Failure};
 use schema::Format;
@@ -32,6 +34,9 @@ const BATCH_BYTES: usize = 128 << 10;
 pub(super) fn routes(api: &mut Api) {
     let summary = "Stream what one node has uploaded of an application's logs, in the frames that `heddle app logs` reads";
     api.get("/apps/{id}/aggregated-logs", "streamAggregatedLogs", summary, stream);
+    let summary =
+        "List or stream the results that one node has uploaded, in the frames that `heddle app fetch` reads";
+    api.get("/apps/{id}/aggregated-results", "streamAggregatedResults", summary, results);
     let summary = "The nodes that have uploaded logs of an application, and that the managers have forgotten";
     api.get("/apps/{id}/forgotten-nodes", "listForgottenNodes", summary, forgotten_nodes);
 }
@@ -109,6 +114,44 @@ async fn stream(
     let resume = LogPosition::split(resume.as_deref().unwrap_or_default()).ok_or_else(|| {
         Failure::bad_request("Invalid resume: give a comma list of CONTAINER.IDENTITY.OFFSET")
     })?;
+    let send = move |sender: &mut Sender, logs: &NodeLogs, is_complete| {
+        sender.send_logs(logs, container, &resume, is_complete)
+    };
+    respond(&caller, &service, id, node, &log_stream_type(Format(2)), send).await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct ResultsQuery {
+    #[param(value_type = String)]
+    node: NodeId,
+    /// The archives to send, as a comma list of `CONTAINER.OFFSET`. Without it, the tasks' runs are listed.
+    archives: Option<String>,
+}
+
+async fn results(
+    caller: HttpCaller,
+    id: Path<String>,
+    Query(ResultsQuery { node, archives }): Query<ResultsQuery>,
+    service: Data<Service>,
+) -> Result<HttpResponse, Failure> {
+    let id: ApplicationId = rest::parse("application id", &id)?;
+    let positions =
+        archives.as_deref().map(ArchivePosition::split).transpose().map_err(Failure::bad_request)?;
+    let send = move |sender: &mut Sender, logs: &NodeLogs, is_complete| {
+        sender.send_results(logs, positions, is_complete)
+    };
+    respond(&caller, &service, id, node, RESULT_STREAM_TYPE, send).await
+}
+
+/// Streams what `send` makes of one node's uploads. It is told whether those are all that the node will upload.
+async fn respond(
+    caller: &HttpCaller,
+    service: &Service,
+    id: ApplicationId,
+    node: NodeId,
+    content_type: &str,
+    send: impl FnOnce(&mut Sender, &NodeLogs, bool) -> anyhow::Result<()> + Send + 'static,
+) -> Result<HttpResponse, Failure> {
     let uploads = caller.call(FindAggregatedLogs { id, node: Some(node.clone()) }).await?;
     let (opening, opened) = oneshot::channel();
     let (batches, mut body) = mpsc::channel(8);
@@ -122,15 +165,15 @@ async fn stream(
             Ok(logs) => {
                 let _ = opening.send(Ok(()));
                 // The caller notices a stream that lacks its last frame.
-                let _ = sender.send_logs(&logs, container, &resume, &uploads);
+                let _ = send(&mut sender, &logs, uploads.are_complete(logs.latest));
             }
             Err(error) => _ = opening.send(Err(error)),
         }
     };
-    spawn_reader(&service, read).await?;
+    spawn_reader(service, read).await?;
     wait_for_store(opened).await?;
     let body = futures_util::stream::poll_fn(move |context| body.poll_recv(context));
-    Ok(HttpResponse::Ok().content_type(log_stream_type(Format(2))).streaming(body))
+    Ok(HttpResponse::Ok().content_type(content_type).streaming(body))
 }
 
 struct Sender {
@@ -144,19 +187,40 @@ impl Sender {
         logs: &NodeLogs,
         container: Option<ContainerId>,
         resume: &[LogPosition],
-        uploads: &AggregatedLogs,
+        is_complete: bool,
     ) -> anyhow::Result<()> {
         logs.stream(container, resume, |frame| self.send(frame))?;
         for reason in logs.damage.iter().cloned() {
             self.send(LogFrame::Lost { source: None, file: None, reason })?;
         }
-        let is_complete = uploads.are_complete(logs.latest);
         self.send(if is_complete { LogFrame::Complete(()) } else { LogFrame::CaughtUp })?;
         Ok(self.flush()?)
     }
 
     fn send(&mut self, frame: LogFrame) -> io::Result<()> {
         frame.append_to(Format(2), &mut self.batch);
+        self.flush_if_full()
+    }
+
+    fn send_results(
+        &mut self,
+        logs: &NodeLogs,
+        positions: Option<Vec<ArchivePosition>>,
+        is_complete: bool,
+    ) -> anyhow::Result<()> {
+        let mut send = |frame: ResultFrame| {
+            frame.append_to(&mut self.batch);
+            self.flush_if_full()
+        };
+        match positions {
+            Some(positions) => logs.stream_archives(&positions, &mut send)?,
+            None => logs.task_runs().map(ResultFrame::Run).try_for_each(&mut send)?,
+        }
+        send(ResultFrame::End { is_complete: is_complete && logs.damage.is_empty() })?;
+        Ok(self.flush()?)
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
         if self.batch.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
