@@ -144,6 +144,17 @@ def run(heddle: Figures, hyperqueue: Figures, bare: Figures) -> Reading:
     )
 
 
+def with_results(figures: Figures, short_tasks: Figures) -> Reading:
+    rate = short_tasks["value"]
+    return Reading(
+        figures["value"],
+        "/s",
+        rate / 2,
+        baseline=f"{number(rate)}, `/bin/true` tasks in this run",
+        note=f"the same shell with no result {number(figures['without'])} /s",
+    )
+
+
 def large_failover(figures: Figures) -> Reading:
     yarn = YARN["failover-ms"]
     return Reading(
@@ -255,6 +266,7 @@ ROWS = [
     against_yarn("grant-ms", 1 / 3, None),
     against_yarn("start-ms", 1 / 3, 1 / 5),
     Row("run-tasks-per-s", "main", ["run", "hyperqueue", "bare-spawn"], run),
+    Row("run-results-per-s", "main", ["run-with-results", "run"], with_results),
     against_yarn("tasks-per-s", 6, 15),
     against_yarn("failover-ms", 1 / 5, 1 / 7),
     Row("large-failover-ms", "main", ["large-failover"], large_failover),

@@ -84,6 +84,26 @@ def heddle_run(rig: Rig, tasks: int) -> Figures:
         }
 
 
+def run_with_results(rig: Rig) -> Figures:
+    """Both jobs start a shell, so they differ only in the result."""
+    tasks = rig.scaled(LARGE)
+    with rig.cluster(nodes=1, slots=SLOTS + 1) as cluster:
+        folder = cluster.folder.parent / "results"
+
+        def rate(target: str) -> float:
+            job = ["run", "--conf", cluster.conf, "-n", tasks, "--output-dir", folder]
+            began = time.monotonic()
+            rig.heddle(*job, "--", "/bin/sh", "-c", f"echo $HEDDLE_TASK_INDEX >{target}")
+            return tasks / (time.monotonic() - began)
+
+        figures = {"without": rate("/dev/null"), "value": rate("result")}
+        for task in range(tasks):
+            result = folder / str(task) / "result"
+            if not result.is_file() or result.read_text() != f"{task}\n":
+                raise Failure(f"the result of task {task} has not arrived")
+        return figures
+
+
 def spawning(rig: Rig) -> Figures:
     tasks = rig.scaled(TASKS)
     bare = seconds_for("xargs", "-P", SLOTS, "-n", 1, "/bin/true", input="x\n" * tasks)
@@ -223,6 +243,7 @@ TRIALS: dict[str, Trial] = {
     "listing": listing,
     "failover-ms": failover,
     "run": lambda rig: heddle_run(rig, rig.scaled(TASKS)),
+    "run-with-results": run_with_results,
     "hyperqueue": hyperqueue,
     "bare-spawn": spawning,
     **{f"{nodes}-nodes": turnover(nodes) for nodes in PLOTTED_NODES},
