@@ -29,33 +29,47 @@ pub(crate) fn is_usable_in(folder: &Path) -> io::Result<bool> {
     Ok(LOCAL_FILE_SYSTEMS.contains(&(statfs(folder)?.f_type as u32)))
 }
 
-/// Whether the page cache has all these bytes of the file, so that `sendfile` would not wait for the disk.
+/// A mapping of a whole file. Nothing reads it: it serves only to ask which pages are cached.
+pub(crate) struct Mapping {
+    address: usize,
+    length: usize,
+}
+
 #[expect(
     unsafe_code,
     reason = "only mincore(2) says which pages are cached and read, and it has no safe wrapper"
 )]
-pub(crate) fn holds(file: &File, range: Range<u64>) -> bool {
-    if range.is_empty() {
-        return true;
+impl Mapping {
+    pub(crate) fn of(file: &File, length: u64) -> Option<Self> {
+        let length = length.try_into().ok()?;
+        // SAFETY: the kernel picks an unused address.
+        let address = unsafe {
+            libc::mmap(ptr::null_mut(), length, libc::PROT_NONE, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        (address != libc::MAP_FAILED).then(|| Self { address: address as usize, length })
     }
-    // SAFETY: this call only returns a number.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    let start = range.start - range.start % page;
-    let length = (range.end - start) as usize;
-    let mut pages = vec![0u8; length.div_ceil(page as usize)];
-    let (descriptor, offset) = (file.as_raw_fd(), start as libc::off_t);
-    // SAFETY: the kernel picks an unused address, nothing reads the mapping, and `pages` has a byte for each of its pages.
-    let is_known = unsafe {
-        let mapping =
-            libc::mmap(ptr::null_mut(), length, libc::PROT_NONE, libc::MAP_SHARED, descriptor, offset);
-        if mapping == libc::MAP_FAILED {
+
+    /// Whether the page cache has all these bytes of the file, so that `sendfile` would not wait for the disk.
+    pub(crate) fn is_cached(&self, range: Range<u64>) -> bool {
+        if range.end > self.length as u64 {
             return false;
         }
-        let status = libc::mincore(mapping, length, pages.as_mut_ptr());
-        libc::munmap(mapping, length);
-        status == 0
-    };
-    is_known && pages.iter().all(|flags| flags & 1 == 1)
+        let page = rustix::param::page_size();
+        let start = range.start as usize / page * page;
+        let length = range.end as usize - start;
+        let mut pages = vec![0u8; length.div_ceil(page)];
+        // SAFETY: the range is inside the mapping, and `pages` has a byte for each of its pages.
+        let status = unsafe { libc::mincore((self.address + start) as _, length, pages.as_mut_ptr()) };
+        status == 0 && pages.iter().all(|flags| flags & 1 == 1)
+    }
+}
+
+#[expect(unsafe_code, reason = "it undoes `Mapping::of`")]
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing else refers to the mapping.
+        unsafe { libc::munmap(self.address as _, self.length) };
+    }
 }
 
 impl Source {
@@ -92,7 +106,10 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         file.set_len(64 * MIB).unwrap();
         file.write_all_at(&[1; 100_000], 5).unwrap();
-        assert!(holds(&file, 5..100_005) && holds(&file, 32 * MIB..32 * MIB));
-        assert!(!holds(&file, 32 * MIB..32 * MIB + 1) && !holds(&file, 5..32 * MIB));
+        let mapping = Mapping::of(&file, 64 * MIB).unwrap();
+        assert!(mapping.is_cached(5..100_005) && mapping.is_cached(32 * MIB..32 * MIB));
+        for range in [32 * MIB..32 * MIB + 1, 5..32 * MIB, 64 * MIB..64 * MIB + 1] {
+            assert!(!mapping.is_cached(range));
+        }
     }
 }

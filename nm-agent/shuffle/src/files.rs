@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use crate::agent::Agent;
 use crate::cache::{self, Source};
 use crate::recent::RecentFiles;
+use crate::shared_file::SharedFile;
 
 /// How many threads one disk can occupy.
 const CALLS_PER_DISK: usize = 8;
@@ -94,16 +95,16 @@ impl Disk {
     ) -> io::Result<OpenFile> {
         let key = (application_folder.into(), inner.join(name).into());
         if source == Source::Cache
-            && let Some((file, length)) = self.recent.get(&key)?
+            && let Some(file) = self.recent.get(&key)?
         {
-            return Ok(OpenFile { file, length, source });
+            return Ok(OpenFile { file, source });
         }
         let (file, found) = Folder::open(application_folder, inner, source)?.file(name)?;
-        let file = Arc::new(file);
+        let file = Arc::new(SharedFile::new(file, found.len()));
         if source == Source::Cache {
             self.recent.add(key, &file, &found);
         }
-        Ok(OpenFile { file, length: found.len(), source })
+        Ok(OpenFile { file, source })
     }
 
     /// Makes file calls that change nothing: on the cache, and again on the disk if that gives no answer.
@@ -141,8 +142,7 @@ impl Disk {
 }
 
 pub(crate) struct OpenFile {
-    file: Arc<File>,
-    pub(crate) length: u64,
+    pub(crate) file: Arc<SharedFile>,
     source: Source,
 }
 
@@ -154,8 +154,8 @@ struct WholeFile<'a> {
 
 impl Read for WholeFile<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let OpenFile { length, source, .. } = *self.file;
-        if source == Source::Cache && length > MAX_CACHED_BYTES {
+        let length = self.file.length();
+        if self.file.source == Source::Cache && length > MAX_CACHED_BYTES {
             return Err(ErrorKind::WouldBlock.into());
         }
         let count = (length - self.offset).min(bytes.len() as u64);
@@ -168,13 +168,17 @@ impl Read for WholeFile<'_> {
 /// Bytes that a file had when it was opened.
 pub(crate) struct Part<'a> {
     pub(crate) disk: &'a Disk,
-    pub(crate) file: Arc<File>,
+    pub(crate) file: Arc<SharedFile>,
     pub(crate) range: Range<u64>,
 }
 
 impl OpenFile {
+    pub(crate) fn length(&self) -> u64 {
+        self.file.length
+    }
+
     pub(crate) fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        self.source.read_exact_at(&self.file, bytes, offset)
+        self.source.read_exact_at(&self.file.handle, bytes, offset)
     }
 
     pub(crate) fn reader(&self) -> impl Read {
@@ -182,7 +186,7 @@ impl OpenFile {
     }
 
     pub(crate) fn part(self, disk: &Disk, range: Range<u64>) -> io::Result<Part<'_>> {
-        if range.start > range.end || range.end > self.length {
+        if range.start > range.end || range.end > self.length() {
             return Err(damaged("its index names bytes that the data file lacks"));
         }
         Ok(Part { disk, file: self.file, range })

@@ -23,6 +23,7 @@ mod secrets;
 mod server;
 mod services;
 mod settings;
+mod shared_file;
 mod socket;
 mod spark;
 

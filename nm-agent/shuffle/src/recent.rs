@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
+
+use crate::shared_file::SharedFile;
 
 const MAX_FILES: usize = 128;
 /// A removed file takes up disk space for as long as it is open.
@@ -40,16 +42,16 @@ impl Version {
 #[derive(Default)]
 pub(crate) struct RecentFiles(Arc<Mutex<Files>>);
 
-type Files = HashMap<FileKey, (Arc<File>, Version)>;
+type Files = HashMap<FileKey, (Arc<SharedFile>, Version)>;
 
 impl RecentFiles {
-    /// The file and its length, unless it has changed since it was opened.
-    pub(crate) fn get(&self, key: &FileKey) -> io::Result<Option<(Arc<File>, u64)>> {
+    /// The file, unless it has changed since it was opened.
+    pub(crate) fn get(&self, key: &FileKey) -> io::Result<Option<Arc<SharedFile>>> {
         let Some((file, opened)) = lock(&self.0).get(key).cloned() else { return Ok(None) };
-        Ok((Version::of(&file.metadata()?) == opened).then_some((file, opened.length)))
+        Ok((Version::of(&file.handle.metadata()?) == opened).then_some(file))
     }
 
-    pub(crate) fn add(&self, key: FileKey, file: &Arc<File>, found: &Metadata) {
+    pub(crate) fn add(&self, key: FileKey, file: &Arc<SharedFile>, found: &Metadata) {
         let mut files = lock(&self.0);
         if files.is_empty() {
             tokio::spawn(close_later(self.0.clone()));

@@ -8,7 +8,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-use crate::cache;
 use crate::files::{MAX_CACHED_BYTES, Part};
 
 /// After this many bytes, a fast reader lets the others have their turn on the disk.
@@ -31,14 +30,14 @@ impl Socket for TcpStream {
             socket.writable().await?;
             let end = range.end.min(offset.saturating_add(BYTES_PER_TURN));
             let is_cached =
-                end - offset <= MAX_CACHED_BYTES && disk.may_use_cache() && cache::holds(&file, offset..end);
+                end - offset <= MAX_CACHED_BYTES && disk.may_use_cache() && file.is_cached(offset..end);
             let fill_socket = || {
                 while !head.is_empty() {
                     head = &head[send(socket, head, flags)?..];
                 }
                 while offset < end {
                     let count = (end - offset) as usize;
-                    if sendfile(socket, &file, Some(&mut offset), count)? == 0 {
+                    if sendfile(socket, &file.handle, Some(&mut offset), count)? == 0 {
                         return Err(ErrorKind::UnexpectedEof.into());
                     }
                 }
@@ -61,7 +60,7 @@ impl Socket for TlsStream<TcpStream> {
         let mut buffer = vec![0; TLS_BUFFER_BYTES.min(range.end - range.start) as usize];
         for offset in range.clone().step_by(TLS_BUFFER_BYTES as usize) {
             let piece = &mut buffer[..TLS_BUFFER_BYTES.min(range.end - offset) as usize];
-            disk.read(|source| source.read_exact_at(&file, piece, offset)).await?;
+            disk.read(|source| source.read_exact_at(&file.handle, piece, offset)).await?;
             self.write_all(piece).await?;
             self.flush().await?;
         }

@@ -3,32 +3,42 @@
 use std::io::{self, Read};
 use std::ops::{Range, RangeInclusive};
 
-use crate::files::damaged;
+use crate::files::{OpenFile, damaged};
+use crate::shared_file::IndexEntry;
 
 const ENTRY_BYTES: usize = 24;
 const CHECKSUM_BYTES: u64 = 8;
 const MAX_REDUCERS: u64 = 1 << 20;
 const ENTRIES_PER_READ: usize = 512;
+/// This is enough for 2,730 reducers.
+const MAX_KEPT_BYTES: u64 = 64 << 10;
+const NO_SUCH_REDUCER: &str = "its index has no such reducer";
 
-/// Where one reducer's partition is in the data file.
-pub(crate) struct Entry {
-    offset: u64,
-    pub(crate) raw_length: u64,
-    pub(crate) stored_length: u64,
+/// The entries of these reducers, if the whole index is intact. A small index is read once while it is open.
+pub(crate) fn look_up(index: &OpenFile, reducers: &RangeInclusive<u32>) -> io::Result<Vec<IndexEntry>> {
+    let length = index.length();
+    if length > MAX_KEPT_BYTES {
+        return read(index.reader(), length, reducers);
+    }
+    let all = match index.file.index.get() {
+        Some(all) => all,
+        None => {
+            let last = (length as usize / ENTRY_BYTES).saturating_sub(1);
+            let all = read(index.reader(), length, &(0..=last as u32))?;
+            index.file.index.get_or_init(|| all)
+        }
+    };
+    let wanted = all.get(*reducers.start() as usize..=*reducers.end() as usize);
+    Ok(wanted.ok_or_else(|| damaged(NO_SUCH_REDUCER))?.to_vec())
 }
 
-/// The entries of these reducers, if the whole index is intact.
-pub(crate) fn read(
-    mut index: impl Read,
-    length: u64,
-    reducers: &RangeInclusive<u32>,
-) -> io::Result<Vec<Entry>> {
+fn read(mut index: impl Read, length: u64, reducers: &RangeInclusive<u32>) -> io::Result<Vec<IndexEntry>> {
     let count = length / ENTRY_BYTES as u64;
     if length % ENTRY_BYTES as u64 != CHECKSUM_BYTES || count > MAX_REDUCERS {
         return Err(damaged("its index has an impossible length"));
     }
     if u64::from(*reducers.end()) >= count {
-        return Err(damaged("its index has no such reducer"));
+        return Err(damaged(NO_SUCH_REDUCER));
     }
     let count = count as usize;
     let mut entries = Vec::new();
@@ -42,7 +52,7 @@ pub(crate) fn read(
         for (_, entry) in numbered.filter(|(reducer, _)| reducers.contains(reducer)) {
             let [offset, raw_length, stored_length] =
                 [0, 1, 2].map(|field| u64::from_be_bytes(entry.as_chunks::<8>().0[field]));
-            entries.push(Entry { offset, raw_length, stored_length });
+            entries.push(IndexEntry { offset, raw_length, stored_length });
         }
     }
     let mut stored = [0; CHECKSUM_BYTES as usize];
@@ -54,7 +64,7 @@ pub(crate) fn read(
 }
 
 /// The one run of bytes that holds these partitions. Tez leaves the offset of an empty one unspecified.
-pub(crate) fn run_of(entries: &[Entry]) -> io::Result<Range<u64>> {
+pub(crate) fn run_of(entries: &[IndexEntry]) -> io::Result<Range<u64>> {
     let mut filled = entries.iter().filter(|entry| entry.stored_length > 0).peekable();
     let start = filled.peek().map_or(0, |entry| entry.offset);
     let end = filled

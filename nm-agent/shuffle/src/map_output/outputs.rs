@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use hadoop::token::write_number;
 use model::records::ApplicationId;
 
-use super::index::{self, Entry};
+use super::index;
 use super::request::Fetch;
 use crate::files::{Disk, OpenFile, Part};
+use crate::shared_file::IndexEntry;
 
 const DATA_FILE: &str = "file.out";
 const INDEX_FILE: &str = "file.out.index";
@@ -48,8 +49,7 @@ impl<'a> MapOutput<'a> {
                     data = if_present(open(DATA_FILE))?.map(|file| (disk, application_folder.clone(), file));
                 }
                 if entries.is_none() {
-                    let file = open(INDEX_FILE)?;
-                    entries = Some(index::read(file.reader(), file.length, &fetch.reducers)?);
+                    entries = Some(index::look_up(&open(INDEX_FILE)?, &fetch.reducers)?);
                 }
                 Ok(())
             });
@@ -83,7 +83,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn head(fetch: &Fetch, map: &str, entries: &[Entry]) -> Vec<u8> {
+fn head(fetch: &Fetch, map: &str, entries: &[IndexEntry]) -> Vec<u8> {
     let mut head = Vec::new();
     if fetch.dag.is_some() {
         write_number(&mut head, entries.len());

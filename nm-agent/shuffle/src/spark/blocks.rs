@@ -32,7 +32,7 @@ impl<'a> BlockFiles<'a> {
             Block::Map(block) => self.open_map_block(executor, block).await,
             Block::Cached { rdd, partition } => {
                 let (disk, file) = self.with(executor, &format!("rdd_{rdd}_{partition}"), Ok).await?;
-                let whole = 0..file.length;
+                let whole = 0..file.length();
                 file.part(disk, whole)
             }
         }
@@ -69,7 +69,7 @@ impl<'a> BlockFiles<'a> {
         let mut buffer = vec![0; CHECKSUM_BUFFER_BYTES as usize];
         for offset in range.clone().step_by(buffer.len()) {
             let piece = &mut buffer[..CHECKSUM_BUFFER_BYTES.min(range.end - offset) as usize];
-            disk.run(|| file.read_exact_at(piece, offset).map(|()| checksum.update(piece))).await?;
+            disk.run(|| file.handle.read_exact_at(piece, offset).map(|()| checksum.update(piece))).await?;
         }
         Ok(if u64::from(checksum.finish()) != of_writer {
             Cause::Disk
@@ -122,7 +122,7 @@ fn name_hash(name: &str) -> u32 {
 fn number_at(file: &OpenFile, position: u32) -> io::Result<u64> {
     let mut bytes = [0; 8];
     let offset = u64::from(position) * 8;
-    if offset + 8 > file.length {
+    if offset + 8 > file.length() {
         return Err(damaged("it has no such reducer"));
     }
     file.read_exact_at(&mut bytes, offset)?;
