@@ -146,6 +146,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     tasks.spawn(async move { audited.audit.sum_up_regularly().await });
     endpoints.open(&service, history, &mut tasks)?;
     tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
+    daemon::unmap_program_pages();
 
     let outcome = tokio::select! {
         Err(error) = epochs.lead() => Err(error),

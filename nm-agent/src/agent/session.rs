@@ -94,7 +94,10 @@ impl Agent {
         self.link.managers.learn(&members, &leader);
         self.members.send_replace(members);
         self.acl.send_replace(acl.map(Arc::from));
-        self.keys.send_replace(Some(Arc::new(keys)));
+        let is_first_welcome = self.keys.send_replace(Some(Arc::new(keys))).is_none();
+        if is_first_welcome {
+            daemon::unmap_program_pages();
+        }
     }
 
     pub(super) fn say_goodbye(&mut self) {
