@@ -147,15 +147,15 @@ impl Library {
 
     /// Succeeds if the keytab has a key for the principal.
     pub fn find_key(&'static self, keytab: &str, principal: &str) -> Result<(), Error> {
-        self.credential(ACCEPT, Some(&self.name(principal)?), Some((c"keytab", keytab)), true).map(drop)
+        self.credential(ACCEPT, Some(&self.name(principal)?), &[(c"keytab", keytab)], true).map(drop)
     }
 
     /// Opens a client's first token, which is plain Kerberos or SPNEGO, with any key in the keytab. The keytab is
     /// read anew, and the library's replay cache refuses a token that it has seen.
     pub fn accept(&'static self, keytab: &str, token: &[u8]) -> Result<Accepted, Error> {
         // The error for a bad keytab is clear only if Kerberos alone is asked for.
-        self.credential(ACCEPT, None, Some((c"keytab", keytab)), true)?;
-        let credential = self.credential(ACCEPT, None, Some((c"keytab", keytab)), false)?;
+        self.credential(ACCEPT, None, &[(c"keytab", keytab)], true)?;
+        let credential = self.credential(ACCEPT, None, &[(c"keytab", keytab)], false)?;
         let mut context = self.owned(Kind::Context);
         let [mut client, mut server] = [Kind::Name, Kind::Name].map(|kind| self.owned(kind));
         let mut reply = self.output();
@@ -214,24 +214,37 @@ impl Library {
     /// Makes the first token for `server`, with the tickets in `cache` or else in the default cache. It asks the KDC
     /// if the cache has no ticket for that server. [`Context::confirm`] must follow.
     pub fn initiate(&'static self, cache: Option<&str>, server: &str) -> Result<(Context, Vec<u8>), Error> {
-        let credential = self.credential(INITIATE, None, cache.map(|cache| (c"ccache", cache)), true)?;
+        let cache = cache.map(|cache| (c"ccache", cache));
+        let credential = self.credential(INITIATE, None, cache.as_slice(), true)?;
         let mut context = Context(self.owned(Kind::Context));
         let (_, token) = context.step(credential.handle, &self.name(server)?, &[])?;
         Ok((context, token))
+    }
+
+    /// Makes sure that `cache` has tickets for the principal, by asking the KDC with the keytab's key if necessary.
+    pub fn log_in(&'static self, principal: &str, keytab: &str, cache: &str) -> Result<(), Error> {
+        let name = self.name(principal)?;
+        let places = [(c"client_keytab", keytab), (c"ccache", cache)];
+        let credential = self.credential(INITIATE, Some(&name), &places, true)?;
+        // The library asks the KDC only when a credential is first used.
+        Context(self.owned(Kind::Context)).step(credential.handle, &name, &[]).map(drop)
     }
 
     fn credential(
         &'static self,
         usage: c_int,
         name: Option<&Owned>,
-        place: Option<(&CStr, &str)>,
+        places: &[(&CStr, &str)],
         is_kerberos_only: bool,
     ) -> Result<Owned, Error> {
-        let place = place.map(|(key, value)| CString::new(value).map(|value| (key, value))).transpose();
-        let place = place.map_err(|_| Error::new("a file's name has a NUL character"))?;
-        let element =
-            place.as_ref().map(|(key, value)| StoreElement { key: key.as_ptr(), value: value.as_ptr() });
-        let store = element.as_ref().map(|element| Store { count: 1, elements: element });
+        let values: Result<Vec<_>, _> = places.iter().map(|(_, value)| CString::new(*value)).collect();
+        let values = values.map_err(|_| Error::new("a file's name has a NUL character"))?;
+        let pairs = places.iter().zip(&values);
+        let elements = Vec::from_iter(
+            pairs.map(|((key, _), value)| StoreElement { key: key.as_ptr(), value: value.as_ptr() }),
+        );
+        let store = (!elements.is_empty())
+            .then_some(Store { count: elements.len() as _, elements: elements.as_ptr() });
         let kerberos = Oid::of(KERBEROS);
         let mechanisms = is_kerberos_only.then_some(OidSet { count: 1, elements: &kerberos });
         let mut credential = self.owned(Kind::Credential);

@@ -22,12 +22,16 @@ use crate::settings::{PRINCIPAL_PATTERN, S3_PREFIX, Settings};
 /// The clients of one process share the tickets that its keytab gets, so the KDC is seldom asked.
 const TICKET_CACHE: &str = "MEMORY:heddle-files";
 pub(crate) const DEFAULT_PORT: u16 = 8020;
+pub(crate) const SAME_KEYS: &str =
+    "Check that hadoop.security.authentication and hadoop.rpc.protection are those of HDFS";
 const TIMEOUTS: [&str; 3] =
     ["ipc.client.connect.timeout", "ipc.client.rpc-timeout.ms", "dfs.client.socket-timeout"];
 
 pub(crate) struct Hdfs {
     client: hdfs_native::Client,
     runtime: Runtime,
+    /// The principal and keytab of a daemon that uses Kerberos. A container's files are fetched with tokens.
+    login: Option<(String, String)>,
 }
 
 impl Hdfs {
@@ -54,20 +58,44 @@ impl Hdfs {
         let mut keys = client_keys(settings, host, silence);
         // With no folder named, the library would also read the one in HADOOP_CONF_DIR.
         let builder = ClientBuilder::new().with_url(url).with_config_dir("/dev/null");
-        let builder =
-            match settings.login.as_ref().filter(|_| keys.contains_key("hadoop.security.authentication")) {
-                Some((principal, keytab)) => {
-                    allow_kerberos(&mut keys, settings);
-                    let builder =
-                        builder.with_kerberos_principal(principal).with_kerberos_cache(TICKET_CACHE);
-                    builder.with_kerberos_keytab(format!("FILE:{}", keytab.display()))
-                }
-                None => builder.with_user(user),
-            };
+        let login = settings.login.as_ref().filter(|_| settings.has_kerberos());
+        let login =
+            login.map(|(principal, keytab)| (principal.clone(), format!("FILE:{}", keytab.display())));
+        let builder = match &login {
+            Some((principal, keytab)) => {
+                allow_kerberos(&mut keys, settings);
+                builder
+                    .with_kerberos_principal(principal)
+                    .with_kerberos_keytab(keytab)
+                    .with_kerberos_cache(TICKET_CACHE)
+            }
+            None => builder.with_user(user),
+        };
         let builder = builder.with_config(keys);
         let client = builder.with_io_runtime(runtime.handle().clone()).build()?;
-        Ok(Self { client, runtime })
+        Ok(Self { client, runtime, login })
     }
+
+    fn call<T>(&self, call: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
+        self.runtime.block_on(call).map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: HdfsError) -> Error {
+        match (&self.login, error) {
+            (Some((principal, keytab)), HdfsError::NoSASLMechanism) => {
+                Error::Transient(login_failure(principal, keytab, TICKET_CACHE))
+            }
+            (Some(_), error @ HdfsError::SASLError(_)) => Error::Permanent(format!("{error}. {SAME_KEYS}")),
+            (_, error) => error.into(),
+        }
+    }
+}
+
+/// Why a daemon could not offer Kerberos to a NameNode, which `hdfs-native` does not say. It may block on the KDC.
+pub(crate) fn login_failure(principal: &str, keytab: &str, ticket_cache: &str) -> String {
+    hadoop::kerberos::login_problem(principal, keytab, ticket_cache).unwrap_or_else(|| {
+        format!("Kerberos: {principal} can log in now, but did not get through to the NameNode. {SAME_KEYS}")
+    })
 }
 
 pub(crate) fn client_keys(settings: &Settings, host: &str, silence: Duration) -> BTreeMap<String, String> {
@@ -103,14 +131,14 @@ pub(crate) fn allow_kerberos(keys: &mut BTreeMap<String, String>, settings: &Set
 
 impl FileSystem for Hdfs {
     fn stat(&self, path: &str) -> Result<Status> {
-        Ok(status(&self.runtime.block_on(self.client.get_file_info(path))?))
+        Ok(status(&self.call(self.client.get_file_info(path))?))
     }
 
     fn list(&self, path: &str) -> Result<Listing> {
         self.runtime.block_on(async {
             let entries = self.client.list_status_iter(path, false);
             let mut listing = Listing::new();
-            while let Some(entry) = entries.next().await.transpose()? {
+            while let Some(entry) = entries.next().await.transpose().map_err(|error| self.failure(error))? {
                 add_name(&mut listing, name_in(path, &entry.path), status(&entry))?;
             }
             Ok(listing)
@@ -119,7 +147,7 @@ impl FileSystem for Hdfs {
 
     fn read(&self, path: &str, offset: u64, sink: Sink) -> Result<()> {
         self.runtime.block_on(async {
-            let file = self.client.read(path).await?;
+            let file = self.client.read(path).await.map_err(|error| self.failure(error))?;
             let offset = file.file_length().min(offset as usize);
             let mut packets = pin!(file.read_range_stream(offset, file.file_length() - offset));
             while let Some(packet) = packets.next().await {
@@ -132,30 +160,30 @@ impl FileSystem for Hdfs {
 
 impl Writing for Hdfs {
     fn make_folder(&self, path: &str, mode: u16) -> Result<()> {
-        self.runtime.block_on(self.client.mkdirs(path, mode.into(), true))?;
+        self.call(self.client.mkdirs(path, mode.into(), true))?;
         // Some versions of HDFS drop the sticky bit from the mode of a new folder.
         if mode > 0o777 {
-            self.runtime.block_on(self.client.set_permission(path, mode.into()))?;
+            self.call(self.client.set_permission(path, mode.into()))?;
         }
         Ok(())
     }
 
     fn set_group(&self, path: &str, group: &str) -> Result<()> {
-        Ok(self.runtime.block_on(self.client.set_owner(path, None, Some(group)))?)
+        self.call(self.client.set_owner(path, None, Some(group)))
     }
 
     fn create(&self, path: &str, mode: u16) -> Result<Box<dyn NewFile + '_>> {
         let options = WriteOptions::default().permission(mode.into()).create_parent(false);
-        let writer = self.runtime.block_on(self.client.create(path, options))?;
+        let writer = self.call(self.client.create(path, options))?;
         Ok(Box::new(NewHdfsFile { writer, runtime: &self.runtime }))
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        Ok(self.runtime.block_on(self.client.rename(from, to, false))?)
+        self.call(self.client.rename(from, to, false))
     }
 
     fn remove(&self, path: &str) -> Result<()> {
-        Ok(self.runtime.block_on(self.client.delete(path, false)).map(drop)?)
+        self.call(self.client.delete(path, false)).map(drop)
     }
 }
 

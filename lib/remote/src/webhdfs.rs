@@ -212,8 +212,8 @@ fn refusal(response: Response<Body>) -> Error {
             }
         }
         Err(_) if status == StatusCode::UNAUTHORIZED => Error::Permanent(format!(
-            "the server answered {status}. A node does not use Kerberos, so the container needs a valid token for \
-             this file system"
+            "the server answered {status}. Heddle does not use Kerberos for WebHDFS, so a container needs a valid token \
+             for this file system, and a daemon needs an hdfs:// URL"
         )),
         Err(_) => web::status_error(status, format!("the server answered {status}")),
     }

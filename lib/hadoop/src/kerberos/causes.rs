@@ -4,11 +4,14 @@
 
 const SKEW: &str = "Clock skew: the clocks of the client, the server and the KDC must agree, by default to within \
                     five minutes";
+const OLD_KEY: &str = "The KDC refuses the keytab's key; export a new keytab";
 
 /// Words of the library's error in lower case, and the advice for them. The first match counts.
 const ADVICE: &[(&str, &str)] = &[
     ("clock skew", SKEW),
     ("not yet valid", SKEW),
+    ("preauthentication failed", OLD_KEY),
+    ("password incorrect", OLD_KEY),
     ("expired", "The ticket has expired; run kinit"),
     ("replay cache", "The server must be able to write its replay cache, in /var/tmp or in KRB5RCACHEDIR"),
     ("rcache", "The server must be able to write its replay cache, in /var/tmp or in KRB5RCACHEDIR"),

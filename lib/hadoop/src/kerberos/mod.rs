@@ -30,6 +30,15 @@ pub fn is_enabled(conf: &Configuration) -> Result<bool, ConfigError> {
         && conf.text(MANAGER_PRINCIPAL)?.is_some())
 }
 
+/// Why the principal cannot get a ticket with this keytab, if it cannot. It may block on the KDC.
+pub fn login_problem(principal: &str, keytab: &str, ticket_cache: &str) -> Option<String> {
+    let log_in = |library: &'static gssapi::Library| {
+        library.log_in(principal, keytab, ticket_cache).map_err(|error| causes::explain(&error))
+    };
+    let cause = LibraryFile(gssapi::DEFAULT_LIBRARY.to_owned()).load().and_then(log_in).err()?;
+    Some(format!("Kerberos: {principal} cannot log in with {keytab}: {cause}"))
+}
+
 /// The file name of the GSSAPI library.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct LibraryFile(String);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use hdfs_native::{ClientBuilder, HdfsError};
 use model::delegation::{HDFS_TOKEN_KIND, TokenFailure};
 use model::records::{Timestamp, Token};
+use tokio::task::spawn_blocking;
 
 use super::{Issuer, Issuers};
 use crate::error::Error;
-use crate::hdfs::{allow_kerberos, client_keys};
+use crate::hdfs::{SAME_KEYS, allow_kerberos, client_keys, login_failure};
 use crate::runtime;
 
 /// All calls of a process share the tickets that its keytab gets, so the KDC is seldom asked.
@@ -77,14 +78,27 @@ impl TokenClient<'_> {
         if let Some(user) = as_proxy_for {
             builder = builder.with_user(user);
         }
-        let calling = async { call(&builder.build()?).await };
+        let calling = async {
+            match async { call(&builder.build()?).await }.await {
+                // This is all that the library says if it has no ticket-granting ticket.
+                Err(HdfsError::NoSASLMechanism) => Err(self.why_there_is_no_ticket().await),
+                outcome => outcome.map_err(failure),
+            }
+        };
         let outcome = runtime.block_on(async { tokio::time::timeout(self.timeout, calling).await });
         // A thread may still be waiting for the KDC.
         runtime.shutdown_background();
         let silent = || format!("the NameNode or the KDC gave no answer within {:?}", self.timeout);
-        outcome
-            .map_err(|_| TokenFailure::Transient(silent()))?
-            .map_err(|error| failure(error, self.keytab.is_some()))
+        outcome.map_err(|_| TokenFailure::Transient(silent()))?
+    }
+
+    async fn why_there_is_no_ticket(&self) -> TokenFailure {
+        let Some(Keytab { principal, path }) = self.keytab else {
+            return TokenFailure::Refused("Kerberos: you have no valid ticket".to_owned());
+        };
+        let (principal, path) = (principal.to_owned(), path.to_owned());
+        let cause = spawn_blocking(move || login_failure(&principal, &path, TICKET_CACHE)).await;
+        TokenFailure::Transient(cause.unwrap_or_else(|error| error.to_string()))
     }
 
     fn builder(&self) -> ClientBuilder {
@@ -103,7 +117,7 @@ impl TokenClient<'_> {
     }
 }
 
-fn failure(error: HdfsError, has_keytab: bool) -> TokenFailure {
+fn failure(error: HdfsError) -> TokenFailure {
     match error {
         HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
             match Error::from_exception(&class, &message) {
@@ -115,15 +129,7 @@ fn failure(error: HdfsError, has_keytab: bool) -> TokenFailure {
             }
         }
         HdfsError::GSSAPIError(_, _, message) => TokenFailure::Transient(format!("Kerberos: {message}")),
-        // This is all that the library says if it has no ticket-granting ticket.
-        HdfsError::NoSASLMechanism if has_keytab => TokenFailure::Transient(
-            "Kerberos: no ticket can be had. The KDC does not answer, or it refuses the keytab's key; try `kinit -kt`"
-                .to_owned(),
-        ),
-        HdfsError::NoSASLMechanism => TokenFailure::Refused("Kerberos: you have no valid ticket".to_owned()),
-        HdfsError::SASLError(_) => TokenFailure::Transient(format!(
-            "{error}. Check that hadoop.security.authentication and hadoop.rpc.protection are those of HDFS"
-        )),
+        HdfsError::SASLError(_) => TokenFailure::Transient(format!("{error}. {SAME_KEYS}")),
         error => match Error::from(error) {
             Error::Transient(text) => TokenFailure::Transient(text),
             error => TokenFailure::Refused(error.to_string()),
