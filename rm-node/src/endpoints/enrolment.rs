@@ -127,5 +127,8 @@ pub(super) fn was_given_container(peer: &Peer, application: ApplicationId, state
     let was_given = state.attempts_of(application).any(|(_, attempt)| {
         attempt.master.iter().map(|master| &master.node).chain(&attempt.nodes_with_token).any(is_caller)
     });
+    // A node needs an application's new tokens for its logs even after the attempts have ended.
+    let holder = state.renewal.holders.get(&application);
+    let was_given = was_given || holder.is_some_and(|holder| holder.nodes.iter().any(is_caller));
     was_given || state.scheduler.containers_of(application).any(|live| is_caller(&live.container.node))
 }

@@ -41,7 +41,12 @@ fn a_silent_namenode_or_a_dead_kdc_delays_only_those_who_need_it() {
     site.kdc.stop();
     site.assert_renewed(&[&token]);
     site.cluster.kill_leader();
-    site.wait_for_diagnostics(&id, "The KDC does not answer");
+    site.wait_for_diagnostics(&id, "The KDC is down or cannot be reached");
+    site.kdc.add_principal("rm/localhost", "newer");
+    site.kdc.start_again();
+    site.wait_for_diagnostics(&id, "The KDC refuses the keytab's key");
+    site.kdc.stop();
+    site.kdc.add_principal("rm/localhost", "service");
     site.cluster.write("end", "");
     site.assert_succeeds(&id);
     site.cluster.up();
@@ -56,8 +61,9 @@ fn nodes_get_new_tokens_for_a_job_that_has_none_or_outlives_its_own() {
     let _turn = Java::take_turn();
     // The nodes' HDFS library uses no token in the last minute of its maximum age.
     let times = TokenTimes { max_age: Duration::from_secs(140), ..TIMES };
-    let builder =
-        Cluster::builder().steady_managers().set("yarn.resourcemanager.proxy-user-privileges.enabled", true);
+    // A node has room for one container, so a job's task and its AM are on different nodes.
+    let builder = Cluster::builder().steady_managers().nodes(4).node_size(256, 1);
+    let builder = builder.set("yarn.resourcemanager.proxy-user-privileges.enabled", true);
     let site = Site::start(builder, times);
     let (id, token) = site.run_until("end");
 
@@ -67,6 +73,7 @@ fn nodes_get_new_tokens_for_a_job_that_has_none_or_outlives_its_own() {
     without_ticket.env("HADOOP_TOKEN_FILE_LOCATION", token_file);
     without_ticket.args(["run", "--shared-file", "hdfs:/private", "--", "cat", "private"]);
     assert_contains(Outcome::of(&mut without_ticket).succeeded(), &["for the user alone"]);
+    site.assert_logs_are_uploaded("2");
 
     let token = read_delegation(&token).unwrap();
     wait_until_time(token.half_age());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use model::delegation::{DelegationToken, TokenFailure};
-use model::records::{ApplicationId, Timestamp};
+use model::records::{ApplicationId, NodeId, Timestamp};
 
 use crate::records::{NodeNumber, NodeSet, TokenNumber};
 
@@ -16,6 +16,8 @@ pub enum RenewalEvent {
         tokens: SubmittedTokens,
         cancels_at_end: bool,
     },
+    /// The application has been given containers on these nodes.
+    Granted(ApplicationId, BTreeSet<NodeId>),
     /// The application has ended. These nodes need its tokens until they have uploaded its logs.
     Ended(ApplicationId, NodeSet),
     LogUploadReported {

@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use model::delegation::DelegationToken;
-use model::records::{ApplicationId, Timestamp, Token};
+use model::records::{ApplicationId, NodeId, Timestamp, Token};
 use serde::{Deserialize, Serialize};
 
 use super::NodeSet;
@@ -26,7 +26,8 @@ pub struct RenewalRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeptToken {
     pub delegation: DelegationToken,
-    /// Whether to cancel it once no application holds it. The first application that starts with it decides.
+    /// Whether to cancel it once no application holds it. The first application that holds it decides, but
+    /// its wish to cancel counts only once it starts.
     pub cancels_at_end: Option<bool>,
 }
 
@@ -40,6 +41,8 @@ pub struct TokenHolder {
     pub submitted: BTreeSet<TokenNumber>,
     /// The services for which the RM gets tokens as the user's proxy, each with the latest of them.
     pub new_tokens: BTreeMap<String, Option<TokenNumber>>,
+    /// The nodes on which it has been given a task's container. They may ask for its new tokens.
+    pub nodes: OrdSet<NodeId>,
     /// Present once the application has ended.
     pub uploads: Option<AwaitedUploads>,
 }
@@ -51,11 +54,12 @@ pub struct AwaitedUploads {
     pub since: Timestamp,
 }
 
-/// Each replaces or removes one entry. Stored in the log: add variants only at the end.
+/// Each changes one entry. Stored in the log: add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RenewalChange {
     Token(TokenNumber, Option<Arc<KeptToken>>),
     Holder(ApplicationId, Option<Arc<TokenHolder>>),
+    NodesAdded(ApplicationId, BTreeSet<NodeId>),
 }
 
 impl TokenHolder {
@@ -74,6 +78,11 @@ impl RenewalRecord {
             RenewalChange::Token(number, None) => drop(self.tokens.remove(&number)),
             RenewalChange::Holder(id, Some(holder)) => drop(self.holders.insert(id, holder)),
             RenewalChange::Holder(id, None) => drop(self.holders.remove(&id)),
+            RenewalChange::NodesAdded(id, nodes) => {
+                if let Some(holder) = self.holders.get_mut(&id) {
+                    Arc::make_mut(holder).nodes.extend(nodes);
+                }
+            }
         }
     }
 

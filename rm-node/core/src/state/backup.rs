@@ -4,6 +4,7 @@ use model::records::{SigningKey, Timestamp};
 use schema::Format;
 
 use super::ClusterState;
+use crate::records::RenewalRecord;
 use crate::records::{ClusterIdentity, KeySource};
 
 /// A backup file consists of these bytes, a snapshot with its format byte, and the CRC-32 of both.
@@ -62,6 +63,8 @@ impl ClusterState {
         self.tokens = self.tokens.restored_over(&present.tokens, keeps_tokens);
         self.identity = Some(ClusterIdentity::new(present.format, cluster_timestamp, key_id, new_key, now));
         self.application_registry.reserved_through = 0;
+        // The backup's own cluster may still run the applications that hold these tokens, so none may be cancelled.
+        self.renewal = RenewalRecord::default();
         self.node_registry = self.node_registry.restored_over(&present.node_registry);
         let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
         self.killed_by_restore = unfinished.map(|(id, _)| *id).collect();
@@ -76,7 +79,7 @@ mod tests {
     use model::records::ApplicationId;
 
     use super::*;
-    use crate::records::ApplicationRecord;
+    use crate::records::{ApplicationRecord, TokenHolder};
     use crate::testing::{accepted, submission};
 
     #[test]
@@ -93,6 +96,23 @@ mod tests {
                     && ClusterState::from_backup(&backup[..index]).is_err()
             );
         }
+    }
+
+    #[test]
+    fn a_restore_leaves_the_delegation_tokens_of_the_backups_applications_alone() {
+        let mut backup = ClusterState::default();
+        let holder = TokenHolder {
+            user: "ann".into(),
+            has_started: true,
+            cancels_at_end: true,
+            submitted: [1].into(),
+            new_tokens: Default::default(),
+            nodes: Default::default(),
+            uploads: None,
+        };
+        backup.renewal.holders.insert(ApplicationId::new(1, 1), Arc::new(holder));
+        let restored = backup.restored_over(&ClusterState::default(), true, 7, SigningKey::generate);
+        assert_eq!(restored.renewal, RenewalRecord::default());
     }
 
     #[test]

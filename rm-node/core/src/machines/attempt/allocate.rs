@@ -11,7 +11,7 @@ use model::records::{AttemptState, ErrorCode, Refusal, RefusalKind, StepKind, Up
 use scheduler::Delivery;
 
 use super::Attempt;
-use crate::events::{Message, Responder, SchedulerEvent, Step, attempt_not_found};
+use crate::events::{Message, RenewalEvent, Responder, SchedulerEvent, Step, attempt_not_found};
 use crate::records::{AttemptChange, SchedulerAnswer, StoredResponse, next_response_id};
 
 /// This bounds a reply and its log entry. Further completions wait for the next call.
@@ -95,6 +95,10 @@ impl Attempt {
             }
             Ok((delivery, update_errors)) => {
                 self.note_updates(&delivery, step);
+                if self.policy.renewal.gets_new_tokens && !delivery.granted.is_empty() {
+                    let nodes = delivery.granted.iter().map(|container| container.node.clone()).collect();
+                    step.send(Message::Renewal(RenewalEvent::Granted(self.id.application, nodes)));
+                }
                 let answer = SchedulerAnswer {
                     at: step.now.wall,
                     delivery,

@@ -100,8 +100,10 @@ impl Calls {
         let limit = MAX_CALLS_PER_SERVICE.min(max_calls.div_ceil(2));
         let has_room =
             |service: &String| self.running.values().filter(|other| *other == service).count() < limit;
-        let (service, waiting) = self.waiting.iter().find(|(service, _)| has_room(service))?;
-        let (service, subject) = (service.clone(), waiting.first()?.1.clone());
+        let with_room = self.waiting.iter().filter(|(service, _)| has_room(service));
+        let next_of_each = with_room.filter_map(|(service, waiting)| Some((waiting.first()?, service)));
+        let ((_, subject), service) = next_of_each.min_by_key(|((urgency, _), _)| *urgency)?;
+        let (service, subject) = (service.clone(), subject.clone());
         self.remove(&service, &subject);
         self.running.insert(subject.clone(), service);
         Some(subject)

@@ -37,8 +37,12 @@ impl Renewal {
             cancels_at_end: cancels_at_end || self.policy.renewal.always_cancels,
             submitted: to_renew.into_iter().map(|token| self.keep(token, None, step)).collect(),
             new_tokens: to_get.into_iter().map(|service| (service, None)).collect(),
+            nodes: Default::default(),
             uploads: None,
         };
+        for &number in holder.submitted.iter().filter(|_| !holder.cancels_at_end) {
+            self.decide_cancellation(number, false, step);
+        }
         self.take_up(id, &holder, step.now.wall);
         self.set_holder(id, holder, step);
     }

@@ -158,6 +158,7 @@ impl Machine for Renewal {
             RenewalEvent::Submitted { id, user, tokens, cancels_at_end } => {
                 self.submitted(id, user, tokens, cancels_at_end, step);
             }
+            RenewalEvent::Granted(id, nodes) => self.granted(id, nodes, step),
             RenewalEvent::Ended(id, nodes) => self.ended(id, nodes, step),
             RenewalEvent::LogUploadReported { id, node, is_over } => {
                 self.upload_reported(id, node, is_over, step)

@@ -1,11 +1,13 @@
 //! The HDFS tokens that the RM gets as a user's proxy, for an application that brought none or outlives its own.
 
-use model::delegation::{DelegationToken, HDFS_TOKEN_KIND, TokenFailure};
-use model::records::ApplicationId;
+use std::collections::BTreeSet;
 
-use super::{Renewal, Subject};
+use model::delegation::{DelegationToken, HDFS_TOKEN_KIND, TokenFailure};
+use model::records::{ApplicationId, NodeId, Timestamp};
+
+use super::{LONGEST_PAUSE_MS, Renewal, Subject};
 use crate::events::{Step, TokenCall};
-use crate::records::TokenNumber;
+use crate::records::{RenewalChange, TokenNumber};
 
 impl Renewal {
     /// Warns the token's holders that its maximum age is near, and replaces it if the RM may.
@@ -26,6 +28,25 @@ impl Renewal {
                 self.set_holder(id, holder, step);
                 self.call_at(Subject::NewToken(id, token.service.clone()), step.now.wall);
             }
+        }
+    }
+
+    /// Replaces a token that the RM has got and that has become invalid. The pause keeps a service whose tokens are all
+    /// invalid from being asked without a break.
+    pub(super) fn replace_later(&mut self, number: TokenNumber, now: Timestamp) {
+        for id in Vec::from_iter(self.holders_of(number)) {
+            let new_tokens = self.holder(id).into_iter().flat_map(|holder| holder.new_tokens);
+            for (service, _) in new_tokens.filter(|(_, latest)| *latest == Some(number)) {
+                self.call_at(Subject::NewToken(id, service), now.saturating_add(LONGEST_PAUSE_MS));
+            }
+        }
+    }
+
+    pub(super) fn granted(&mut self, id: ApplicationId, mut nodes: BTreeSet<NodeId>, step: &mut Step) {
+        let Some(holder) = self.record.holders.get(&id) else { return };
+        nodes.retain(|node| !holder.nodes.contains(node));
+        if !nodes.is_empty() {
+            self.decide(RenewalChange::NodesAdded(id, nodes), step);
         }
     }
 

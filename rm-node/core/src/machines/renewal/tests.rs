@@ -58,6 +58,47 @@ fn the_first_holder_decides_whether_the_last_one_cancels() {
 }
 
 #[test]
+fn a_first_holder_that_keeps_its_token_decides_even_if_another_starts_sooner() {
+    let mut world = World::new(&[]);
+    let [shared, slow] = ["a", "b"].map(|service| world.issue(service));
+    world.down.insert("b");
+    let first = world.submit(&[&shared, &slow], false);
+    let second = world.submit(&[&shared], true);
+    world.run_for(SECOND);
+    world.down.clear();
+    world.run_for(10 * SECOND);
+    world.end(first);
+    world.end(second);
+    world.answer_all();
+    assert!(world.is_valid(&shared) && world.state.renewal.tokens.is_empty());
+}
+
+#[test]
+fn a_shared_token_is_renewed_once_a_holder_names_a_known_service() {
+    let mut world = World::new(&[]);
+    let token = world.issue("a");
+    let mut under_alias = token.clone();
+    under_alias.token.service = FOREIGN.to_owned();
+    let first = world.submit(&[&under_alias], true);
+    world.answer_all();
+    world.submit(&[&token], true);
+    world.run_for(3 * RENEWAL_INTERVAL);
+    assert!(world.is_valid(&token));
+    assert_eq!(world.warnings(first), "");
+}
+
+#[test]
+fn a_new_token_that_has_become_invalid_is_replaced() {
+    let mut world = World::new(&[PROXY]);
+    let id = world.submit_with(to_get("a"), true);
+    world.answer_all();
+    world.expiries[0] = None;
+    world.run_for(2 * RENEWAL_INTERVAL);
+    assert!(world.is_valid(&world.new_tokens(id)[0]));
+    assert_eq!(world.warnings(id), "");
+}
+
+#[test]
 fn a_warning_comes_before_the_expiry_and_goes_with_its_cause() {
     let mut world = World::new(&[]);
     let [token, foreign] = ["a", FOREIGN].map(|service| world.issue(service));

@@ -36,9 +36,19 @@ impl Renewal {
         step: &mut Step,
     ) -> TokenNumber {
         let number = *self.by_secret.entry(secret_of(&delegation)).or_insert(self.record.last_number + 1);
-        if !self.record.tokens.contains_key(&number) {
-            self.statuses.insert(number, TokenStatus::default());
-            self.set_token(number, KeptToken { delegation, cancels_at_end }, step);
+        let subject = Subject::Token(number);
+        let is_not_called = matches!(self.failure_of(&subject), Some(TokenFailure::NotCalled(_)));
+        match self.record.tokens.get(&number).cloned() {
+            None => {
+                self.statuses.insert(number, TokenStatus::default());
+                self.set_token(number, KeptToken { delegation, cancels_at_end }, step);
+            }
+            // This copy may name its service as the configuration does.
+            Some(kept) if is_not_called && kept.delegation != delegation => {
+                self.calls.remove(&kept.delegation.token.service, &subject);
+                self.set_token(number, KeptToken { delegation, ..*kept }, step);
+            }
+            Some(_) => {}
         }
         number
     }
@@ -130,6 +140,9 @@ impl Renewal {
         let is_first = self.statuses.get(&number).is_some_and(|status| status.expires.is_none());
         let is_news = self.failure_of(&subject) != result.as_ref().err() || (is_first && result.is_ok());
         self.plan_renewal(number, &result, is_news, step.now.wall);
+        if let Err(TokenFailure::Invalid(_)) = result {
+            self.replace_later(number, step.now.wall);
+        }
         if is_news {
             for id in self.holders_of(number) {
                 self.warn(id, step);
