@@ -1,12 +1,13 @@
 //! `heddle queue check`: shows the queues that a file would give, or why the file would be refused.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use client::{Cluster, Unavailable};
 use model::records::{ApplicationEffect, QueuePreview, Resources};
-use scheduler::queues::{Problem, QueueTree};
+use scheduler::queues::{Problem, QueueSource, QueueTree};
 use serde_json::json;
 
 use super::file::{QueueFile, site_of};
@@ -28,7 +29,7 @@ pub(crate) struct Arguments {
 }
 
 #[derive(Default)]
-struct CheckResult {
+pub(super) struct CheckResult {
     /// `None` for a refused file.
     tree: Option<QueueTree>,
     sizes: BTreeMap<String, Resources>,
@@ -49,12 +50,12 @@ pub(super) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
             .await
             .context("cannot ask the cluster; with --cluster-size, the file is checked without one")?,
     };
-    result.print(&file, format)?;
-    if result.tree.is_some() { Ok(()) } else { Err(output::Reported.into()) }
+    result.print(file.display(), format)?;
+    if result.is_accepted() { Ok(()) } else { Err(output::Reported.into()) }
 }
 
 fn offline(proposed: &QueueFile, size: Option<ClusterSize>) -> Result<CheckResult> {
-    let mut result = CheckResult::of(proposed);
+    let mut result = CheckResult::of(&proposed.source, &proposed.warnings);
     match (&result.tree, size) {
         (Some(tree), Some(size)) => {
             result.sizes.insert(String::new(), size.resources(&tree.settings().resource_types)?);
@@ -70,26 +71,7 @@ fn offline(proposed: &QueueFile, size: Option<ClusterSize>) -> Result<CheckResul
 async fn live(proposed: QueueFile, cluster: &Cluster) -> Result<CheckResult> {
     let in_force = source_in_force(cluster).await?;
     let proposed = proposed.for_cluster(&in_force);
-    let mut result = CheckResult::of(&proposed);
-    if result.tree.is_none() {
-        return Ok(result);
-    }
-    match cluster.request::<QueuePreview>("POST", "/api/v1/queues/check", Some(&proposed.source)).await {
-        Ok(preview) => {
-            // Applying the file to the queues in force shows which queues would stay stopped.
-            let refreshed = QueueTree::restore(&in_force).refresh(&proposed.source, |_| false);
-            result.tree = refreshed.ok().or(result.tree);
-            result.sizes = cluster.queues().await?.cluster_size;
-            result.warnings = [preview.warnings, proposed.warnings].concat();
-            result.changes = Some(preview.applications);
-        }
-        Err(error) if error.is::<Unavailable>() => return Err(error),
-        Err(refusal) => {
-            result.tree = None;
-            result.errors = refusal.to_string().lines().map(str::to_owned).collect();
-        }
-    }
-    Ok(result)
+    CheckResult::on_cluster(&proposed.source, proposed.warnings, &in_force, cluster).await
 }
 
 fn changes_text(changes: &[ApplicationEffect]) -> String {
@@ -110,18 +92,58 @@ fn texts(problems: &[Problem]) -> Vec<String> {
 }
 
 impl CheckResult {
-    fn of(proposed: &QueueFile) -> Self {
+    fn of(proposed: &QueueSource, file_warnings: &[String]) -> Self {
         let mut mistakes = Vec::new();
-        let parsed = QueueTree::parse_with_misspellings(&proposed.source, &mut mistakes);
+        let parsed = QueueTree::parse_with_misspellings(proposed, &mut mistakes);
         let mut warnings = texts(parsed.as_ref().map_or(&mistakes, |tree| tree.warnings()));
-        warnings.extend_from_slice(&proposed.warnings);
+        warnings.extend_from_slice(file_warnings);
         match parsed {
             Ok(tree) => Self { tree: Some(tree), warnings, ..Self::default() },
             Err(problems) => Self { errors: texts(&problems), warnings, ..Self::default() },
         }
     }
 
-    fn print(&self, file: &Path, format: Format) -> Result<()> {
+    pub(super) async fn on_cluster(
+        proposed: &QueueSource,
+        file_warnings: Vec<String>,
+        in_force: &QueueSource,
+        cluster: &Cluster,
+    ) -> Result<Self> {
+        let mut result = Self::of(proposed, &file_warnings);
+        if result.tree.is_none() {
+            return Ok(result);
+        }
+        match cluster.request::<QueuePreview>("POST", "/api/v1/queues/check", Some(proposed)).await {
+            Ok(preview) => {
+                // Applying the file to the queues in force shows which queues would stay stopped.
+                let refreshed = QueueTree::restore(in_force).refresh(proposed, |_| false);
+                result.tree = refreshed.ok().or(result.tree);
+                result.sizes = cluster.queues().await?.cluster_size;
+                result.warnings = [preview.warnings, file_warnings].concat();
+                result.changes = Some(preview.applications);
+            }
+            Err(error) if error.is::<Unavailable>() => return Err(error),
+            Err(refusal) => {
+                result.tree = None;
+                result.errors = refusal.to_string().lines().map(str::to_owned).collect();
+            }
+        }
+        Ok(result)
+    }
+
+    pub(super) fn is_accepted(&self) -> bool {
+        self.tree.is_some()
+    }
+
+    /// A file may have keys that only Hadoop reads, but a key on the command line is meant to do something.
+    pub(super) fn refuse_keys_without_effect<'a>(&mut self, keys: impl Iterator<Item = &'a str>) {
+        let Some(tree) = &self.tree else { return };
+        self.errors.extend(keys.filter_map(|key| tree.why_unread(key)).map(Problem::to_string));
+        self.warnings.retain(|warning| !self.errors.contains(warning));
+        self.tree.take_if(|_| !self.errors.is_empty());
+    }
+
+    pub(super) fn print(&self, subject: impl Display, format: Format) -> Result<()> {
         let shares = self.tree.as_ref().map(|tree| ShareTable::new(tree, &self.sizes));
         if format.json {
             let mut fields = json!({ "accepted": shares.is_some(), "warnings": self.warnings });
@@ -140,7 +162,7 @@ impl CheckResult {
         output::warn_all(&self.warnings);
         if !format.json {
             let result = if shares.is_some() { "is valid." } else { "would be refused:" };
-            output::note(format_args!("{} {result}", file.display()));
+            output::note(format_args!("{subject} {result}"));
         }
         for error in &self.errors {
             output::note(format_args!("error: {error}"));

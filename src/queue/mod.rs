@@ -1,6 +1,8 @@
 //! `heddle queue`: the tree of queues, and safe changes to it.
 
+mod change;
 mod check;
+mod edit;
 mod file;
 mod shares;
 mod size;
@@ -15,6 +17,8 @@ use model::api::QueuesChanged;
 use scheduler::queues::QueueSource;
 use serde_json::Value;
 
+use self::change::{Change, Setting};
+use self::edit::Preview;
 use self::file::QueueFile;
 use crate::connect;
 use crate::output::{self, Format};
@@ -46,6 +50,41 @@ pub(crate) enum Command {
         file: PathBuf,
     },
 
+    /// Add a queue. Percentages beside it shrink to make room for its capacity
+    #[command(after_help = "Examples:\n  heddle queue add etl capacity=30 maximum-capacity=60\n  \
+                            heddle queue add etl.nightly --dry-run")]
+    Add {
+        /// The queue's name, or PARENT.NAME
+        name: String,
+        /// Its keys, as for `set`
+        #[arg(value_name = "KEY=VALUE", value_parser = edit::parse_setting)]
+        settings: Vec<Setting>,
+        #[command(flatten)]
+        preview: Preview,
+    },
+
+    /// Change a queue's keys. Percentages beside it adjust to a new capacity
+    #[command(after_help = "Examples:\n  heddle queue set etl state=STOPPED\n  \
+                            heddle queue set etl capacity=40 root.default.capacity=35")]
+    Set {
+        /// A full path, or a last name that only one queue has
+        queue: String,
+        /// One of its keys, or another queue's as root.QUEUE.KEY. An empty value removes the key
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = edit::parse_setting)]
+        settings: Vec<Setting>,
+        #[command(flatten)]
+        preview: Preview,
+    },
+
+    /// Remove a queue that has no applications, and the queues below it
+    #[command(after_help = "Example:\n  heddle queue remove etl")]
+    Remove {
+        /// A full path, or a last name that only one queue has
+        queue: String,
+        #[command(flatten)]
+        preview: Preview,
+    },
+
     /// Return to the queues as they were before the last change
     #[command(after_help = "Example:\n  heddle queue rollback")]
     Rollback,
@@ -62,6 +101,13 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
         Command::List(format) => list(&cluster()?, format).await,
         Command::Show { queue, format } => show(&cluster()?, &queue, format).await,
         Command::Apply { file } => apply(&cluster()?, &file).await,
+        Command::Add { name, settings, preview } => {
+            edit::run(&cluster()?, Change::Add(name, settings), preview).await
+        }
+        Command::Set { queue, settings, preview } => {
+            edit::run(&cluster()?, Change::Set(queue, settings), preview).await
+        }
+        Command::Remove { queue, preview } => edit::run(&cluster()?, Change::Remove(queue), preview).await,
         Command::Rollback => roll_back(&cluster()?).await,
         Command::Export => export(&cluster()?).await,
     }

@@ -156,3 +156,43 @@ fn start_up_warns_of_keys_with_no_effect() {
     assert_contains(&cluster.log("rm1"), &suggestions);
     assert_eq!(cluster.log("rm1").matches("has no effect").count(), 2);
 }
+
+#[test]
+fn queues_are_added_changed_and_removed_without_a_file() {
+    let cluster = halves(Cluster::builder()).start();
+    let exported = || cluster.heddle(&["queue", "export"]).succeeded().to_owned();
+    let before = exported();
+    let preview = cluster.heddle(&["queue", "add", "etl", "capacity=20", "--dry-run"]);
+    assert_contains(preview.succeeded(), &["root.etl", "20% (2 GiB)", "40% (4 GiB)"]);
+    assert_contains(&preview.stderr, &["root.a.capacity goes from 50 to 40"]);
+    for (line, cause) in [
+        (
+            ["set", "a", "user-limit-facter=2"],
+            "did you mean yarn.scheduler.capacity.root.a.user-limit-factor?",
+        ),
+        (["set", "a", "colour=red"], "has no effect"),
+        (["set", "a", "capacity=150"], "root.a.capacity is `150`"),
+        (["set", "none", "capacity=1"], "unknown queue"),
+        (["add", "a", "capacity=1"], "already exists"),
+    ] {
+        assert_contains(cluster.heddle(&[&["queue"][..], &line].concat()).failed(), &[cause]);
+    }
+    assert_eq!(exported(), before);
+
+    cluster.heddle(&["queue", "add", "etl"]).succeeded();
+    assert_eq!(guarantees(&cluster), [5120, 5120]);
+    cluster.heddle(&["run", "--queue", "etl", "-n", "2", "--", "true"]).succeeded();
+    let changed = cluster.json(&["queue", "set", "etl", "capacity=20", "root.a.capacity=50"]);
+    assert_eq!(changed["queues"]["root.etl"]["guaranteed"]["memory_mb"], 2048);
+    assert_eq!(guarantees(&cluster), [5120, 3072]);
+
+    let id = cluster.submit(&["--queue", "etl", "--", "sleep", "600"]);
+    assert_contains(cluster.heddle(&["queue", "remove", "etl"]).failed(), &["holds applications"]);
+    cluster.heddle(&["app", "kill", &id]).succeeded();
+    let with_etl = exported();
+    cluster.heddle(&["queue", "remove", "etl"]).succeeded();
+    assert_eq!(guarantees(&cluster), [6400, 3840]);
+    assert!(!exported().contains("etl"));
+    cluster.heddle(&["queue", "rollback"]).succeeded();
+    assert_eq!(exported(), with_etl);
+}

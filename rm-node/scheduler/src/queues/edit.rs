@@ -53,7 +53,7 @@ impl fmt::Display for QueueEdit {
     }
 }
 
-fn origin() -> Origin {
+pub(super) fn origin() -> Origin {
     Origin { file: "scheduler-conf".into(), line: 0 }
 }
 

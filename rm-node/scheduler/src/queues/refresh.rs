@@ -6,7 +6,7 @@ use std::sync::Arc;
 use model::records::ResourceType;
 
 use super::reader::MAX_PROBLEMS;
-use super::{AutoCreation, Problem, Queue, QueueId, QueueSource, QueueTree};
+use super::{AutoCreation, Problem, Queue, QueueId, QueueSource, QueueTree, edit};
 
 impl QueueTree {
     /// The tree after a refresh, with the auto-created queues that still have a place in it. Its
@@ -26,7 +26,20 @@ impl QueueTree {
         let mut new = Self::parse(&source)?;
         source.kept_stopped.retain(|path| new.get(path).is_some());
         new.source = Arc::new(source);
-        self.check_replacement(new, holds_applications, true)
+        let new = self.check_replacement(new, &holds_applications, true)?;
+        // An edit that stops and removes a queue must not leave its key behind, to stop a later queue of that name.
+        let removed = self.iter().filter(|old| !old.is_auto_created() && new.get(&old.path).is_none());
+        let is_from_edit =
+            |key: &String| new.source.text(key).is_some() && new.source.origin(key) == edit::origin();
+        let keys = Vec::from_iter(removed.map(|old| old.key("state")).filter(is_from_edit));
+        if keys.is_empty() {
+            return Ok(new);
+        }
+        let mut source = QueueSource::clone(&new.source);
+        for key in keys {
+            source.set(key, "", edit::origin());
+        }
+        self.roll_back(&source, holds_applications)
     }
 
     /// The tree of an earlier source, exactly as it was. It is refused only if an application would lose its leaf.

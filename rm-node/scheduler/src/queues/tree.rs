@@ -29,6 +29,8 @@ pub struct QueueTree {
     pub(super) next_id: QueueId,
     pub(super) mappings: Arc<Mappings>,
     warnings: Vec<Problem>,
+    /// The warning about each key that has no effect.
+    unread: BTreeMap<String, Problem>,
     /// Why [`parse`](Self::parse) would refuse the source. Only a restored tree has any.
     pub(super) faults: Vec<Problem>,
 }
@@ -67,7 +69,9 @@ impl QueueTree {
             misspelt.extend(unread.into_iter().filter(|key| key.is_misspelt).map(|key| key.warning));
             return Err(keys.errors);
         }
-        tree.warnings = keys.warnings.into_iter().chain(unread.into_iter().map(|key| key.warning)).collect();
+        tree.warnings =
+            keys.warnings.into_iter().chain(unread.iter().map(|key| key.warning.clone())).collect();
+        tree.unread = unread.into_iter().map(|unread| (unread.key, unread.warning)).collect();
         tree.warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
         tree.add_unreserved_leaves();
         Ok(tree)
@@ -98,6 +102,7 @@ impl QueueTree {
             next_id: QueueId::ROOT,
             mappings: Arc::default(),
             warnings: Vec::new(),
+            unread: BTreeMap::new(),
             faults: Vec::new(),
         }
     }
@@ -194,6 +199,10 @@ impl QueueTree {
     /// Values that load but are probably mistakes, and `yarn.scheduler.capacity.*` keys with no effect.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
+    }
+
+    pub fn why_unread(&self, key: &str) -> Option<&Problem> {
+        self.unread.get(key)
     }
 
     pub fn faults(&self) -> &[Problem] {

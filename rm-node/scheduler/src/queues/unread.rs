@@ -86,6 +86,7 @@ const INFIXES: [&str; 6] = [
 ];
 
 pub(super) struct Unread {
+    pub key: String,
     pub warning: Problem,
     pub is_misspelt: bool,
     /// Whether it was meant as an ACL that keeps somebody out. Going on without it could leave the queue open.
@@ -115,7 +116,7 @@ pub(super) fn keys(tree: &QueueTree, keys: &Reader) -> Vec<Unread> {
         };
         let key = full_key(key);
         let warning = Problem::new(keys.source.origin(&key), format!("{} has no effect{why}", shown(&key)));
-        Some(Unread { warning, is_misspelt: matches!(cause, Cause::Misspelt(_)), drops_acl })
+        Some(Unread { key, warning, is_misspelt: matches!(cause, Cause::Misspelt(_)), drops_acl })
     };
     let mut found: Vec<Unread> = unread.take(MAX_EXAMINED).filter_map(report).collect();
     // The limit must not hide an ACL.
