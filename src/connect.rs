@@ -1,8 +1,8 @@
-//! Finds the cluster that a command is meant for.
+//! Finds the cluster that a command is meant for, and runs the command's calls to it.
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use client::Cluster;
 
 use crate::deploy::local::Folder;
@@ -19,4 +19,13 @@ pub(crate) async fn find_running(conf: Option<&Path>) -> Result<Option<Cluster>>
 fn with_start_command(mut cluster: Cluster) -> Cluster {
     cluster.start_command = Folder::containing(&cluster.dir).map(|folder| folder.command("up"));
     cluster
+}
+
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(command);
+    // The runtime is not waited for, because a request to a frozen server may still block one of its threads.
+    runtime.shutdown_background();
+    outcome
 }

@@ -4,6 +4,7 @@ mod admin;
 mod app;
 mod backup;
 mod cert;
+mod completion;
 mod connect;
 mod deploy;
 #[cfg(test)]
@@ -17,19 +18,21 @@ mod queue;
 mod reservation;
 mod results;
 mod run;
+mod short_ids;
 mod simulate;
 mod status;
 mod task;
 mod token;
 mod upgrade;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use client::units;
 
+use self::connect::block_on;
 use self::deploy::{init, local};
 
 /// A replicated cluster resource manager that speaks YARN's protocols
@@ -79,7 +82,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  heddle task list application_1700000000000_0001")]
     Task(task::Command),
 
-    /// Inspect queues, and check and apply queue files
+    /// Inspect and change queues, and check and apply queue files
     #[command(subcommand, after_help = "Example:\n  heddle queue check capacity-scheduler.xml")]
     Queue(queue::Command),
 
@@ -123,7 +126,7 @@ enum Command {
     /// Try a configuration at full size, with simulated nodes and applications
     Simulate(Box<simulate::Arguments>),
 
-    /// Print the script that completes heddle's commands in a shell
+    /// Print the script that completes heddle's commands, application ids and queues in a shell
     #[command(after_help = "Example:\n  source <(heddle completions bash)")]
     Completions {
         /// The shell
@@ -148,6 +151,10 @@ enum Command {
     #[command(after_help = "Example:\n  heddle run -n 3 -- hostname")]
     Am,
 
+    /// Print the ids or queues that the last of these words may become; the shell's script runs this
+    #[command(hide = true)]
+    Complete { words: Vec<String> },
+
     /// Make a folder for a temporary cluster, and clean it up when standard input ends
     #[command(hide = true)]
     Cleanup,
@@ -156,8 +163,7 @@ enum Command {
 fn main() -> ExitCode {
     nm_agent::run_helper_if_asked();
     local::detach_if_asked();
-    let CommandLine { conf, command } = CommandLine::parse();
-    run_command(command, conf.as_deref()).unwrap_or_else(|error| {
+    run_command().unwrap_or_else(|error| {
         if !error.is::<output::Closed>() && !error.is::<output::Reported>() {
             output::note(format_args!("error: {error:#}"));
         }
@@ -165,7 +171,10 @@ fn main() -> ExitCode {
     })
 }
 
-fn run_command(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
+fn run_command() -> Result<ExitCode> {
+    let CommandLine { conf, command } =
+        CommandLine::from_arg_matches(&short_ids::parse(CommandLine::command())?)?;
+    let conf = conf.as_deref();
     let cluster = || connect::find(conf);
     match command {
         Command::Run(arguments) => block_on(run::run(arguments, conf))?,
@@ -187,7 +196,8 @@ fn run_command(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
         Command::Backup(arguments) => block_on(backup::save(arguments, conf))?,
         Command::Restore(arguments) => block_on(backup::restore(arguments, conf))?,
         Command::Simulate(arguments) => block_on(simulate::run(*arguments, conf))?,
-        Command::Completions { shell } => manual::completions(shell, CommandLine::command())?,
+        Command::Completions { shell } => completion::print_script(shell, CommandLine::command())?,
+        Command::Complete { words } => block_on(completion::print_candidates(words, CommandLine::command()))?,
         Command::Man { dir } => manual::pages(&dir, CommandLine::command())?,
         Command::Cleanup => local::run_cleanup_process()?,
         Command::Nm(arguments) => return Ok(nm_agent::main(arguments, nm_agent::Program::Heddle)),
@@ -195,15 +205,6 @@ fn run_command(command: Command, conf: Option<&Path>) -> Result<ExitCode> {
         Command::Am => return Ok(am_client::job::main()),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the async runtime")?;
-    let outcome = runtime.block_on(command);
-    // The runtime is not waited for, because a request to a frozen server may still block one of its threads.
-    runtime.shutdown_background();
-    outcome
 }
 
 #[cfg(test)]

@@ -1,24 +1,14 @@
-//! `heddle completions` and `heddle man`, both made from the command line's own definition.
+//! `heddle man`: manual pages, made from the command line's own definition.
 
 use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 use clap::Command;
-use clap_complete::Shell;
 use clap_mangen::Man;
-
-use crate::output;
 
 /// The separate programs, and the subcommands that do the same.
 const PROGRAMS: [(&str, &str); 3] = [("rm-node", "rm"), ("nm-agent", "nm"), ("am-client", "am")];
-
-pub(crate) fn completions(shell: Shell, mut heddle: Command) -> Result<()> {
-    // The script goes into a buffer first, because the generator panics if it writes to a closed pipe.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut heddle, "heddle", &mut script);
-    output::stream(&script)
-}
 
 /// Writes a page for each of the commands and for each of their subcommands.
 fn write_pages(mut commands: Vec<Command>, dir: &Path) -> io::Result<()> {

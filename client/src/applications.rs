@@ -46,6 +46,12 @@ impl Cluster {
         }
     }
 
+    /// The first number in the ids of the applications that are submitted now.
+    pub async fn timestamp(&self) -> Result<i64> {
+        let info: serde_json::Value = self.get("/ws/v1/cluster/info").await?;
+        info["clusterInfo"]["id"].as_i64().context("the reply is not what Heddle sends")
+    }
+
     pub async fn queues(&self) -> Result<Queues> {
         self.get("/api/v1/queues").await
     }

@@ -2,11 +2,12 @@
 
 mod history;
 mod view;
+mod wait;
 mod why;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use client::{Cluster, Unavailable};
 use model::calls::{
     GetApplicationReport, GetApplications, GetAttempts, GetContainers, MoveApplication, UpdatePriority,
@@ -15,13 +16,9 @@ use model::records::{
     ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Timestamp, wall_clock,
 };
 use serde_json::Value;
-use tokio::time::sleep;
 
 use crate::output::{self, Format};
 use crate::{logs, results, units};
-
-const FIRST_POLL: Duration = Duration::from_millis(10);
-const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -67,17 +64,9 @@ pub(crate) enum Command {
         reason: Option<String>,
     },
 
-    /// Wait for an application to end, and exit 0 only if it succeeded
+    /// Wait for applications to end, and exit 0 only if all succeeded
     #[command(after_help = "Example:\n  heddle app wait \"$(heddle run --detach -- sleep 5)\" --timeout 5m")]
-    Wait {
-        /// The application's id
-        id: ApplicationId,
-        /// Give up after this long, such as 90s or 5m; the application runs on
-        #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
-        timeout: Option<Duration>,
-        #[command(flatten)]
-        format: Format,
-    },
+    Wait(wait::Arguments),
 
     /// Move an application to another queue
     #[command(after_help = "Example:\n  heddle app move application_1700000000000_0001 root.etl")]
@@ -147,7 +136,7 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
         Command::Logs(arguments) => logs::run(cluster, arguments).await,
         Command::Fetch(arguments) => results::fetch(cluster, arguments).await,
         Command::Kill { ids, reason } => kill_all(cluster, ids, reason).await,
-        Command::Wait { id, timeout, format } => wait(cluster, id, timeout, format).await,
+        Command::Wait(arguments) => wait::run(cluster, arguments).await,
         Command::Move { id, queue } => {
             cluster.call(&MoveApplication { id, queue }).await?;
             let queue = cluster.call(&GetApplicationReport { id }).await?.queue;
@@ -224,44 +213,6 @@ async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<Str
         }
     }
     outcome
-}
-
-async fn wait(cluster: &Cluster, id: ApplicationId, timeout: Option<Duration>, format: Format) -> Result<()> {
-    let mut application = cluster.call(&GetApplicationReport { id }).await?;
-    let ending = follow_to_the_end(cluster, &mut application);
-    let limit = timeout.unwrap_or(Duration::MAX);
-    tokio::time::timeout(limit, ending).await.ok().with_context(|| {
-        format!("{id} is still {} after {}, and was left running", application.state, units::time(limit))
-    })??;
-    format.print(view::to_json(&application), format_args!("{id} {}", application.final_status))?;
-    match (application.final_status, application.diagnostics.trim()) {
-        (FinalStatus::Succeeded, _) => Ok(()),
-        (_, "") => bail!("the application did not succeed; `heddle app logs {id}` shows its output"),
-        (_, diagnostics) => bail!("{diagnostics}"),
-    }
-}
-
-/// Keeps waiting through any outage of the cluster, because the application survives one too.
-async fn follow_to_the_end(cluster: &Cluster, application: &mut ApplicationReport) -> Result<()> {
-    let mut pause = FIRST_POLL;
-    let mut is_outage = false;
-    while !application.state.has_ended() {
-        sleep(pause).await;
-        pause = SLOWEST_POLL.min(pause * 2);
-        match cluster.call(&GetApplicationReport { id: application.id }).await {
-            Ok(report) => {
-                *application = report;
-                is_outage = false;
-            }
-            Err(error) if !error.is::<Unavailable>() => return Err(error),
-            Err(_) if is_outage => {}
-            Err(error) => {
-                output::warn(format_args!("{error}\nStill waiting."));
-                is_outage = true;
-            }
-        }
-    }
-    Ok(())
 }
 
 async fn set_priority(cluster: &Cluster, id: ApplicationId, asked: i32) -> Result<()> {

@@ -26,6 +26,7 @@ mod recovery;
 mod renewal;
 mod reservations;
 mod rest;
+mod scripts;
 mod security;
 mod service;
 mod sharing;

@@ -51,6 +51,8 @@ pub async fn prepare(
     })?;
     let mut submission = spec.submission(id, &options.name())?;
     submission.keeps_tokens = tokens.has_users_own;
+    submission.tags.extend(options.tags.iter().cloned());
+    submission.priority = options.priority;
     submission.label.clone_from(&options.label);
     if let Some(queue) = &options.queue {
         submission.queue.clone_from(queue);

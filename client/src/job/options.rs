@@ -41,6 +41,12 @@ pub struct Options {
     /// The application's name [default: the command]
     #[arg(long)]
     name: Option<String>,
+    /// A tag, by which `heddle app list --tag` finds the job
+    #[arg(long = "tag", value_name = "TAG")]
+    pub tags: Vec<String>,
+    /// Within a queue, a higher priority is served first [default: the queue's]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
     /// Send a file or folder to each task's work folder
     #[arg(long = "file", value_name = "PATH")]
     pub files: Vec<PathBuf>,
