@@ -38,7 +38,7 @@ fn bash_completes_the_ids_and_queues_of_the_cluster() {
     let live = cluster.submit(&["--", "sleep", "600"]);
     cluster.write("heddle.bash", cluster.heddle(&["completions", "bash"]).succeeded());
     let script = r#"source heddle.bash; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
-                    _heddle heddle "${@: -1}" "${@: -2:1}"; echo -n "${COMPREPLY[@]}""#;
+                    _heddle "$1" "${@: -1}" "${@: -2:1}"; echo -n "${COMPREPLY[@]}""#;
     for (words, expected) in [
         (&["app", "kill", ""][..], live.clone()),
         (&["app", "logs", "-f", "app"], format!("{live} {ended}")),

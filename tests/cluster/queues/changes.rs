@@ -163,7 +163,7 @@ fn queues_are_added_changed_and_removed_without_a_file() {
     let exported = || cluster.heddle(&["queue", "export"]).succeeded().to_owned();
     let before = exported();
     let preview = cluster.heddle(&["queue", "add", "etl", "capacity=20", "--dry-run"]);
-    assert_contains(preview.succeeded(), &["root.etl", "20% (2 GiB)", "40% (4 GiB)"]);
+    assert_contains(preview.succeeded(), &["root.etl", "20% (2 GiB, 2 vcores)", "40% (4 GiB, 4 vcores)"]);
     assert_contains(&preview.stderr, &["root.a.capacity goes from 50 to 40"]);
     for (line, cause) in [
         (
