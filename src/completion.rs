@@ -40,6 +40,7 @@ const FISH_RULE: &str = r#"function __heddle_found
     heddle complete -- (commandline -opc)[2..] (commandline -ct) 2>/dev/null | string match -r '.+'
 end
 complete -c heddle -n '__heddle_found >/dev/null' -f -a '(__heddle_found)'
+complete -c heddle -n '__heddle_found >/dev/null' -l after -l queue -x -a '(__heddle_found)'
 "#;
 
 pub(crate) fn print_script(shell: Shell, mut heddle: Command) -> Result<()> {

@@ -113,8 +113,9 @@ fn add_default_capacity(tree: &QueueTree, path: &str, keys: &mut Keys) -> Result
     }
     let mut set =
         |setting, value: &str| _ = keys.entry(key(path, setting)).or_insert_with(|| value.to_owned());
+    let parent = path.rsplit_once('.').and_then(|(parent, _)| capacity(tree.get(parent)?, ""));
     match siblings(tree, path).first().and_then(|sibling| capacity(sibling, "")) {
-        None => set("capacity", "100"),
+        None if parent != Some(&Capacity::Percent(0.0)) => set("capacity", "100"),
         Some(Capacity::Weight(_)) => set("capacity", "1w"),
         Some(Capacity::Each(_)) => {
             return Err(format!(
@@ -122,7 +123,7 @@ fn add_default_capacity(tree: &QueueTree, path: &str, keys: &mut Keys) -> Result
                  'capacity=[memory=8Gi,vcores=8]'"
             ));
         }
-        Some(Capacity::Percent(_)) => {
+        None | Some(Capacity::Percent(_)) => {
             set("capacity", "0");
             // By default both limits are multiples of the capacity.
             set("user-limit-factor", "-1");
