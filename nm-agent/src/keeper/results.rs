@@ -33,7 +33,8 @@ pub(super) fn keep(job: &Job, account: Option<&Account>, outcome: &mut Outcome) 
     let (Some(wanted), Some(application_logs)) = (&job.program.results, job.location.logs.parent()) else {
         return false;
     };
-    if job.run > 0 || is_marked_to_keep(&job.location.work) {
+    // If the task never started, `account` need not be its user's.
+    if outcome.duration_ms.is_none() || job.run > 0 || is_marked_to_keep(&job.location.work) {
         return false;
     }
     let archive = archive_in(application_logs, job.id);
