@@ -92,8 +92,9 @@ def run_with_results(rig: Rig) -> Figures:
 
         def rate(target: str) -> float:
             job = ["run", "--conf", cluster.conf, "-n", tasks, "--output-dir", folder]
+            script = f"echo $HEDDLE_TASK_INDEX >{target}"
             began = time.monotonic()
-            rig.heddle(*job, "--", "/bin/sh", "-c", f"echo $HEDDLE_TASK_INDEX >{target}")
+            rig.heddle(*job, "--", "/bin/sh", "-c", script)
             return tasks / (time.monotonic() - began)
 
         figures = {"without": rate("/dev/null"), "value": rate("result")}
