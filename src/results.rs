@@ -109,22 +109,25 @@ impl JobResults {
     /// failure is the command's error, if it has one.
     pub(crate) async fn finish(self, outcome: Result<()>, interrupt: impl Future<Output = ()>) -> Result<()> {
         let Self { id, follower, are_required, is_cluster_temporary } = self;
-        let later = if is_cluster_temporary {
-            "the rest is removed with the temporary cluster".to_owned()
-        } else {
-            format!("`heddle app fetch {id} DIR` fetches the rest")
+        let folder = follower.folder();
+        let later = || {
+            if is_cluster_temporary {
+                "the rest is removed with the temporary cluster".to_owned()
+            } else {
+                format!("{} fetches the rest", fetch_command(id, folder().as_deref()))
+            }
         };
         let announcing = async {
             tokio::time::sleep(QUIET_WAIT).await;
-            output::note(format_args!("heddle: fetching the results; after Ctrl-C, {later}"));
+            output::note(format_args!("heddle: fetching the results; after Ctrl-C, {}", later()));
             std::future::pending().await
         };
         let (problem, is_error) = tokio::select! {
             fetched = follower.finish() => match fetched {
                 Ok(fetched) => (report(id, &fetched, !is_cluster_temporary), are_required),
-                Err(error) => (Some(format!("cannot fetch the results: {error:#}\nLater, {later}.")), are_required),
+                Err(error) => (Some(format!("cannot fetch the results: {error:#}\nLater, {}.", later())), are_required),
             },
-            () = interrupt => (Some(format!("interrupted while fetching the results; {later}")), true),
+            () = interrupt => (Some(format!("interrupted while fetching the results; {}", later())), true),
             () = announcing => (None, false),
         };
         match problem {
@@ -157,9 +160,13 @@ fn arrival(Fetched { folder, tasks, .. }: &Fetched) -> Option<String> {
 fn missing(id: ApplicationId, fetched: &Fetched, will_cluster_last: bool) -> String {
     let mut text = format!("some results of {id} are missing:\n{}", fetched.losses.join("\n"));
     if fetched.can_resume && will_cluster_last {
-        let folder =
-            fetched.folder.as_ref().map_or("DIR".to_owned(), |path| shell_word(&path.to_string_lossy()));
-        text += &format!("\n`heddle app fetch {id} {folder}` tries again, and keeps what has arrived.");
+        let command = fetch_command(id, fetched.folder.as_deref());
+        text += &format!("\n{command} tries again, and keeps what has arrived.");
     }
     text
+}
+
+fn fetch_command(id: ApplicationId, folder: Option<&Path>) -> String {
+    let folder = folder.map_or("DIR".to_owned(), |path| shell_word(&path.to_string_lossy()));
+    format!("`heddle app fetch {id} {folder}`")
 }

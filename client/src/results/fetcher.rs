@@ -38,7 +38,7 @@ pub(super) struct Fetcher {
     cluster: Cluster,
     id: ApplicationId,
     pub(super) catalog: Mutex<Catalog>,
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     has_patterns: bool,
     warn: Warn,
 }

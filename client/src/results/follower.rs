@@ -1,6 +1,7 @@
 //! Fetches a job's results while it runs. It learns of them from the job's logs, so it makes no request for a job that
 //! succeeds and leaves no files.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +60,12 @@ impl Follower {
 
     pub fn observer(&self) -> Observer {
         Observer(self.fetcher.clone())
+    }
+
+    /// The folder that the results go to. A new one is chosen only when the first of them arrives.
+    pub fn folder(&self) -> impl Fn() -> Option<PathBuf> + use<> {
+        let fetcher = self.fetcher.clone();
+        move || lock(&fetcher.shared.folder).chosen()
     }
 
     /// Fetches the rest. Call it once the job has ended.
