@@ -10,6 +10,7 @@
 //!
 //! The auxiliary services are the crate `shuffle`, which `aux_services` connects to that task.
 //! The task also starts each upload of logs, which `uploader` makes in a process of its own.
+//! `sessions` serves `heddle task exec` and `heddle run -i`, on the port of `service`.
 //!
 //! Only the task in `agent` touches the node's state. The other parts send it events, and get only their own settings.
 
@@ -27,6 +28,7 @@ mod logs;
 mod mailbox;
 mod rack;
 mod service;
+mod sessions;
 mod settings;
 mod startup;
 mod system;
@@ -84,7 +86,7 @@ pub fn main(arguments: Arguments, program: Program) -> ExitCode {
     daemon::logging::log_exit(startup::run(arguments, program))
 }
 
-/// If an agent started this process as a keeper, a fetcher, a linker or an uploader, serves as one and never returns.
+/// If an agent started this process as a keeper, a fetcher, a linker, a relay or an uploader, serves as one and never returns.
 pub fn run_helper_if_asked() {
     let mut arguments = std::env::args_os();
     match (arguments.next(), arguments.next()) {
@@ -99,6 +101,10 @@ pub fn run_helper_if_asked() {
         (Some(name), None) if name == keeper::LINKER => {
             detach_from_agent(keeper::LINKER);
             keeper::serve_as_linker();
+        }
+        (Some(name), None) if name == sessions::RELAY => {
+            detach_from_agent(sessions::RELAY);
+            sessions::serve_as_relay();
         }
         (Some(name), None) if name == uploader::UPLOADER => {
             detach_from_agent(uploader::UPLOADER);

@@ -17,9 +17,11 @@ use model::records::{
     ApplicationId, ContainerClaim, ContainerId, Keyring, LaunchContext, NodeId, Refusal, RefusalKind, Token,
 };
 use nm_core::{ContainerChange, LaunchRequest};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::mailbox::{self, AgentHandle, Checked};
+use crate::sessions;
 
 /// How long a call waits for a new agent to get its keys from the RM.
 const KEY_WAIT: Duration = Duration::from_secs(3);
@@ -30,6 +32,7 @@ pub(crate) struct Service {
     pub(crate) checker: Arc<Checker>,
     /// What each auxiliary service tells AMs.
     pub(crate) service_metadata: BTreeMap<String, Vec<u8>>,
+    pub(crate) sessions: sessions::Slots,
 }
 
 impl Service {
@@ -74,6 +77,15 @@ impl Service {
 }
 
 impl Handler for Service {
+    const OTHER_MAGIC: Option<[u8; 4]> = Some(exec::MAGIC);
+
+    async fn serve_other(&self, socket: TcpStream) {
+        let Ok(keys) = self.keys().await else { return };
+        if let Err(error) = sessions::serve(socket, &keys, &self.agent, &self.sessions).await {
+            tracing::debug!("a session with a task did not begin: {error}");
+        }
+    }
+
     async fn authenticate(&self, identifier: &[u8]) -> Result<Authenticated, Refusal> {
         self.keys().await?.authenticate(identifier)
     }

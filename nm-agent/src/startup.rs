@@ -162,6 +162,7 @@ async fn serve(
         agent: handle.clone(),
         checker: settings.checker.clone(),
         service_metadata,
+        sessions: Default::default(),
     };
     services.spawn(rpc::serve(tokio::net::TcpListener::from_std(listener)?, Arc::new(service), options));
     for folder in &settings.folders.logs {

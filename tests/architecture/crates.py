@@ -13,6 +13,7 @@ LIB = [
     "gssapi",
     "hadoop",
     "job",
+    "exec",
     "access",
     "remote",
     "aggregation",

@@ -8,6 +8,7 @@ pub mod claims;
 pub mod date;
 pub mod delegation;
 pub mod exception;
+pub mod exec;
 pub mod link;
 pub mod pace;
 pub mod records;

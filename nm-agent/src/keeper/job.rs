@@ -1,32 +1,37 @@
 //! A keeper's work for one container: prepare, start, wait, and leave no process behind.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use daemon::procfs;
+use model::exec::StandardInput;
 use model::records::ExitStatus;
 use model::text::shown;
 use nm_core::{Cgroup, Process};
 use rustix::process::Signal;
 
+use super::control::Listener;
 use super::output::Output;
+use super::sessions::Sessions;
+use super::streams::{self, SessionEnds};
 use super::system::{self, ChildSignals, Fault, Reaped, Spawner, Start};
 use super::work::SpareFolder;
 use super::{Job, Outcome, line_ends, results};
-use crate::enforce::{MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
+use crate::enforce::{MAX_OOM_SCORE_ADJ, MemoryKill, NODE_RAN_OUT, cgroup, processes, tree, whole_mb};
 use crate::logs::{self, IndexLine};
 use crate::system::accounts::{Account, RunAs, acting_as};
 use crate::system::folders::create_for;
 use crate::system::trees::remove_tree;
 
-const SIGNAL_BASE: i32 = 128;
+pub(super) const SIGNAL_BASE: i32 = 128;
 /// A shell's codes for the same failures.
 pub(super) const NOT_FOUND: ExitStatus = ExitStatus(127);
 pub(super) const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
@@ -45,6 +50,8 @@ const KILL_REPEAT: Duration = Duration::from_millis(100);
 pub(super) struct Runner {
     spawner: Spawner,
     children: Option<Rc<ChildSignals>>,
+    /// Absent if another process has taken its name. Containers then run all the same, but take no sessions.
+    listener: Option<Rc<Listener>>,
     account: Option<(RunAs, Instant, Account)>,
     /// The last container's cgroup, with the files through which a process joins it.
     pub(super) cgroup: Option<(Cgroup, Vec<File>)>,
@@ -58,6 +65,7 @@ struct Run<'a> {
     began: Instant,
     children: Rc<ChildSignals>,
     output: Output,
+    sessions: Sessions<'a>,
     /// Kept open until the first process has ended, so that its exit wakes the keeper only once.
     writers: Option<[PipeWriter; 2]>,
     peak_bytes: i64,
@@ -71,7 +79,7 @@ impl Runner {
             Ok(run) => {
                 started(processes::find(run.root).unwrap_or_default());
                 let began = run.began;
-                let (outcome, was_clean) = run.wait();
+                let (outcome, was_clean) = run.wait(self);
                 (outcome, began.elapsed() < SHORT_RUN && was_clean && job.run == 0)
             }
             Err(outcome) => (outcome, false),
@@ -123,11 +131,45 @@ impl Runner {
     }
 
     fn start<'a>(&mut self, job: &'a Job) -> Result<Run<'a>, Outcome> {
-        let setup_failure = |error: anyhow::Error| {
-            Outcome::unstarted(ExitStatus::INVALID, format!("Cannot prepare the container: {error:#}"))
-        };
-        let (input, output, writers) = self.prepare(job).map_err(setup_failure)?;
+        let ((input, ends), output, writers) = self.prepare(job).map_err(setup_failure)?;
         let children = self.children().map_err(setup_failure)?;
+        self.listener = self.listener.take().or_else(|| Listener::open().ok().map(Rc::new));
+        let program = &job.program;
+        let streams = match program.input {
+            StandardInput::Terminal(_) => [input.as_fd(); 3],
+            _ => [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
+        };
+        let began = Instant::now();
+        let root =
+            self.spawn(job, &program.arguments, &program.input, streams, job.limits.is_opportunistic)?;
+        let sessions = Sessions::new(job, root, ends);
+        Ok(Run { job, root, began, children, output, sessions, writers: Some(writers), peak_bytes: 0 })
+    }
+
+    /// Starts a command of `heddle task exec` beside the container's first process, which is `root`.
+    fn start_command(
+        &mut self,
+        job: &Job,
+        root: u32,
+        arguments: &[OsString],
+        input: &StandardInput,
+    ) -> Result<(u32, SessionEnds), Outcome> {
+        let unopened = |error| Outcome::unstarted(ExitStatus::INVALID, format!("{error:#}"));
+        let (streams, ends) = acting_as(self.account(), || streams::open_all(input)).map_err(unopened)?;
+        // The container may have been promoted or demoted since it started.
+        let is_killed_first = procfs::read(root.cast_signed(), "oom_score_adj").trim() == MAX_OOM_SCORE_ADJ;
+        Ok((self.spawn(job, arguments, input, streams.each_ref().map(AsFd::as_fd), is_killed_first)?, ends))
+    }
+
+    /// Starts a process in the container's cgroup, folder and environment, as its user.
+    fn spawn(
+        &mut self,
+        job: &Job,
+        arguments: &[OsString],
+        input: &StandardInput,
+        streams: [BorrowedFd; 3],
+        is_killed_first: bool,
+    ) -> Result<u32, Outcome> {
         let program = &job.program;
         let work = &job.location.work;
         let account = self.account.as_ref().map(|(_, _, account)| account);
@@ -135,21 +177,23 @@ impl Runner {
         let given = program.environment.iter().map(|(name, value)| (&**name, &**value));
         let mut environment = BTreeMap::from([("HOME", home.as_os_str())]);
         environment.extend(given);
+        if let StandardInput::Terminal(terminal) = input {
+            environment.insert("TERM", terminal.name.as_ref());
+        }
         let start = Start {
-            arguments: &program.arguments,
+            arguments,
             environment: &environment,
             work: job.start_folder(),
-            streams: [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
+            streams,
+            has_terminal: matches!(input, StandardInput::Terminal(_)),
             join_files: self.cgroup.as_ref().map_or(&[], |(_, join_files)| join_files),
-            is_killed_first: job.limits.is_opportunistic,
+            is_killed_first,
             account,
         };
-        let began = Instant::now();
-        match self.spawner.spawn(&start) {
-            Ok(root) => Ok(Run { job, root, began, children, output, writers: Some(writers), peak_bytes: 0 }),
-            Err(Fault::Setup(error)) => Err(setup_failure(error.into())),
-            Err(Fault::Running(error)) => Err(cannot_run(&start, &error)),
-        }
+        self.spawner.spawn(&start).map_err(|fault| match fault {
+            Fault::Setup(error) => setup_failure(error.into()),
+            Fault::Running(error) => cannot_run(&start, &error),
+        })
     }
 
     fn children(&mut self) -> Result<Rc<ChildSignals>> {
@@ -160,8 +204,8 @@ impl Runner {
         Ok(self.children.insert(children).clone())
     }
 
-    /// Returns the standard input, and both ends of the standard output and error.
-    fn prepare(&mut self, job: &Job) -> Result<(File, Output, [PipeWriter; 2])> {
+    /// Returns both ends of the standard input, output and error.
+    fn prepare(&mut self, job: &Job) -> Result<((OwnedFd, SessionEnds), Output, [PipeWriter; 2])> {
         let Job { location, limits, program, .. } = job;
         ensure!(!program.arguments.is_empty(), "its command is empty");
         self.account.take_if(|(of, since, _)| {
@@ -187,7 +231,7 @@ impl Runner {
                 program.work_files.place_in(&location.work)?;
             }
             let (output, writers) = Output::open(&location.logs)?;
-            anyhow::Ok((File::open("/dev/null")?, output, writers))
+            anyhow::Ok((streams::open_input(&program.input)?, output, writers))
         };
         let explain = |error| {
             if let Some(account) = account {
@@ -219,9 +263,10 @@ impl Runner {
 
 impl Run<'_> {
     /// Also returns whether the end was clean: no signal from the keeper, no memory kill, and no process left behind.
-    fn wait(mut self) -> (Outcome, bool) {
-        let status = self.wait_for_root();
+    fn wait(mut self, runner: &mut Runner) -> (Outcome, bool) {
+        let status = self.wait_for_root(runner);
         let duration_ms = Some(self.began.elapsed().as_millis() as u64);
+        self.output.add_to_stdout(&self.sessions.end());
         let signal = status.and_then(|status| status.signal());
         let code = status.and_then(|status| status.code()).or(signal.map(|signal| SIGNAL_BASE + signal));
         let exit = code.map_or(ExitStatus::LOST, ExitStatus);
@@ -250,6 +295,10 @@ impl Run<'_> {
             peak_mb: whole_mb(self.peak_bytes),
             killed_at_mb: None,
         };
+        if let Some(fault) = self.sessions.fault {
+            outcome.exit = ExitStatus(SIGNAL_BASE + Signal::HUP.as_raw());
+            outcome.diagnostics = fault.to_owned();
+        }
         match memory_kill {
             Some(MemoryKill::AtLimit { peak_mb }) => outcome.killed_at_mb = Some(peak_mb),
             Some(MemoryKill::NodeRanOut) => {
@@ -278,32 +327,43 @@ impl Run<'_> {
         }
     }
 
-    fn wait_for_root(&mut self) -> Option<std::process::ExitStatus> {
+    fn wait_for_root(&mut self, runner: &mut Runner) -> Option<std::process::ExitStatus> {
+        let listener = runner.listener.clone();
         loop {
             // A container whose output can no longer be stored is killed, so that it does not seem to succeed.
             let must_die = self.output.has_failed();
             if must_die {
                 tree::kill(&self.job.location.tree);
             }
-            self.output.copy(&self.children, must_die.then_some(KILL_REPEAT));
+            let timeout =
+                self.sessions.next_deadline_in().into_iter().chain(must_die.then_some(KILL_REPEAT)).min();
+            let is_called =
+                self.output.copy_or_wake(&self.children, listener.as_deref().map(AsFd::as_fd), timeout);
             loop {
-                match system::reap(false) {
+                match system::reap() {
                     Reaped::Child { pid, status, peak_bytes } => {
                         self.peak_bytes = self.peak_bytes.max(peak_bytes);
                         if pid == self.root {
                             return Some(status);
                         }
+                        self.sessions.note_exit(pid, status);
                     }
                     Reaped::Nothing => break,
                     Reaped::NoChildren => return None,
                 }
             }
+            if let Some(listener) = listener.as_deref().filter(|_| is_called) {
+                self.sessions.serve(listener, |command, input| {
+                    runner.start_command(self.job, self.root, command, input)
+                });
+            }
+            self.sessions.meet_deadlines();
         }
     }
 
     fn has_other_processes(&mut self) -> bool {
         loop {
-            match system::reap(false) {
+            match system::reap() {
                 Reaped::Child { peak_bytes, .. } => self.peak_bytes = self.peak_bytes.max(peak_bytes),
                 Reaped::Nothing => return true,
                 Reaped::NoChildren => return false,
@@ -338,6 +398,10 @@ impl Run<'_> {
         }
         true
     }
+}
+
+fn setup_failure(error: anyhow::Error) -> Outcome {
+    Outcome::unstarted(ExitStatus::INVALID, format!("Cannot prepare the container: {error:#}"))
 }
 
 fn cannot_run(start: &Start, error: &io::Error) -> Outcome {

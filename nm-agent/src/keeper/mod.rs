@@ -3,12 +3,13 @@
 //! Only a parent learns an exit code, and the agent may die. So each container is started by a keeper, which is the
 //! agent's program under another name. A keeper runs one container at a time, from creating its folders to removing
 //! them, and copies its output to its logs. Then it takes the next, so a launch costs one vfork and one exec. If the
-//! agent is gone when the container ends, the keeper leaves the [`Outcome`] in a file and exits. That file is all that
-//! a later release must understand.
+//! agent is gone when the container ends, the keeper leaves the [`Outcome`] in a file and exits. That file, and the
+//! messages of [`control`], are all that a later release must understand.
 //!
 //! When a container's process is replaced, each run has a keeper's job of its own. The work folder then stays, and the
 //! agent removes it when the container ends.
 
+mod control;
 mod job;
 mod line_ends;
 mod linker;
@@ -18,6 +19,8 @@ mod output;
 mod packing;
 mod pool;
 mod results;
+mod sessions;
+mod streams;
 mod system;
 mod work;
 
@@ -26,16 +29,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use model::exec::StandardInput;
 use model::records::{ContainerId, ExitStatus};
 use nm_core::{Process, RunLocation, run_name};
 use rustix::process::{getpid, set_child_subreaper};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::control::{ANSWER_TIMEOUT, Connection, ToKeeper, ToRelay};
 use self::job::Runner;
 pub(crate) use self::linker::{LINKER, WorkFolder, serve_as_linker};
 pub(crate) use self::orphans::kill_unknown_containers;
 pub(crate) use self::pool::{Keeper, Pool};
 pub(crate) use self::results::ResultsWanted;
+pub(crate) use self::streams::resize;
 pub(crate) use self::work::WorkFiles;
 use self::work::is_marked_to_keep;
 use crate::enforce::{Limits, cgroup};
@@ -75,6 +81,7 @@ pub(crate) struct Program {
     pub(crate) old_links: Vec<(PathBuf, PathBuf)>,
     pub(crate) run_as: Option<RunAs>,
     pub(crate) arguments: Vec<OsString>,
+    pub(crate) input: StandardInput,
     /// A later entry replaces an earlier one of the same name.
     pub(crate) environment: Vec<(String, OsString)>,
     /// Where the program starts, if not in the work folder.

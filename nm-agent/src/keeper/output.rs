@@ -56,10 +56,21 @@ impl Output {
 
     /// Waits for output, for the end of a child or for the timeout.
     pub(super) fn copy(&mut self, children: &ChildSignals, timeout: Option<Duration>) {
+        self.copy_or_wake(children, None, timeout);
+    }
+
+    /// Like [`Self::copy`], but it also stops waiting if `other` can be read, and returns whether that is so.
+    pub(super) fn copy_or_wake(
+        &mut self,
+        children: &ChildSignals,
+        other: Option<BorrowedFd>,
+        timeout: Option<Duration>,
+    ) -> bool {
         let is_waiting = self.streams.iter().any(|stream| !stream.pending.is_empty());
         let timeout = timeout.into_iter().chain(is_waiting.then_some(ROOM_POLL)).min();
         let [stdout, stderr] = self.streams.each_ref().map(Stream::source);
-        let [has_signal, readable @ ..] = system::poll([Some(children.as_fd()), stdout, stderr], timeout);
+        let [has_signal, is_other_ready, readable @ ..] =
+            system::poll([Some(children.as_fd()), other, stdout, stderr], timeout);
         if has_signal {
             children.clear();
         }
@@ -70,6 +81,7 @@ impl Output {
             }
             stream.write(ROOM_PATIENCE);
         }
+        is_other_ready
     }
 
     /// Whether a process may still write to one of the pipes.
@@ -89,6 +101,12 @@ impl Output {
             stream.finish(patience);
         }
         self.streams.iter().find_map(Stream::loss)
+    }
+
+    /// Adds output of the container's that did not come through its pipe.
+    pub(super) fn add_to_stdout(&mut self, bytes: &[u8]) {
+        let [stdout, _] = &mut self.streams;
+        stdout.pending.extend(bytes);
     }
 
     /// Appends a message of the node's own. It is lost if the disk is full.

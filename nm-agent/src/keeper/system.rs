@@ -14,7 +14,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid};
+use rustix::process::{
+    Pid, Resource, Rlimit, WaitOptions, chdir, getrlimit, ioctl_tiocsctty, setrlimit, setsid, waitpid,
+};
 
 use crate::enforce::MAX_OOM_SCORE_ADJ;
 use crate::system::accounts::Account;
@@ -30,7 +32,7 @@ static PROCESS_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
     Rlimit { current: current.into_iter().chain(of_machine).min().map(|most| most - most / 10), maximum }
 });
 
-/// A container's first process. It is in its own session and its cgroups, and is its user's, before its program's
+/// A process of a container. It is in its own session and its cgroups, and is its user's, before its program's
 /// first instruction.
 pub(super) struct Start<'a> {
     /// The list is never empty.
@@ -39,6 +41,8 @@ pub(super) struct Start<'a> {
     pub(super) work: &'a Path,
     /// Standard input, output and error.
     pub(super) streams: [BorrowedFd<'a>; 3],
+    /// Whether the standard input is a terminal, which then becomes the process's controlling terminal.
+    pub(super) has_terminal: bool,
     pub(super) join_files: &'a [File],
     pub(super) is_killed_first: bool,
     pub(super) account: Option<&'a Account>,
@@ -109,7 +113,7 @@ impl Spawner {
         };
         let pid = u32::try_from(pid).map_err(|_| Fault::Setup(io::Error::last_os_error()))?;
         let Some(fault) = ready.fault else { return Ok(pid) };
-        reap(true);
+        let _ = waitpid(Pid::from_raw(pid.cast_signed()), WaitOptions::empty());
         Err(fault)
     }
 }
@@ -133,6 +137,9 @@ extern "C" fn enter(ready: *mut c_void) -> c_int {
 #[expect(unsafe_code, reason = "these calls have no safe wrapper")]
 fn set_up_process(Prepared { start, work, process_limit, .. }: &Prepared) -> io::Result<()> {
     setsid()?;
+    if start.has_terminal {
+        ioctl_tiocsctty(start.streams[0])?;
+    }
     if let Some(limit) = process_limit {
         let _ = setrlimit(Resource::Nproc, *limit);
     }
@@ -235,13 +242,13 @@ pub(super) enum Reaped {
 }
 
 #[expect(unsafe_code, reason = "only wait4 gives the peak memory of a process that has ended")]
-pub(super) fn reap(wait: bool) -> Reaped {
+pub(super) fn reap() -> Reaped {
     loop {
         let mut status = 0;
         // SAFETY: zeros are a valid `rusage`, and both pointers outlive the call.
         let (pid, usage) = unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
-            (libc::wait4(-1, &mut status, if wait { 0 } else { libc::WNOHANG }, &mut usage), usage)
+            (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), usage)
         };
         return match u32::try_from(pid) {
             Ok(0) => Reaped::Nothing,

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hadoop::token::{Credentials, MASTER_TOKEN_KIND};
+use model::exec::INPUT_VARIABLE;
 use model::records::{ContainerClaim, LaunchContext, NodeId, TOKEN_FILE};
 use nm_core::{LaunchRequest, RunLocation};
 
@@ -77,6 +78,9 @@ impl Launcher {
     ) -> Result<Program> {
         let context = &launch.context;
         let mut given = given_variables(context)?;
+        let input = given.remove(INPUT_VARIABLE).map(|text| serde_json::from_slice(text.as_encoded_bytes()));
+        let input =
+            input.transpose().with_context(|| format!("{INPUT_VARIABLE} is invalid; do not set it"))?;
         let application = claim.container.id.application();
         let mut folders: Vec<_> =
             placement.usable.iter().map(|local| application_in(local, application)).collect();
@@ -95,6 +99,7 @@ impl Launcher {
             folders,
             start_folder,
             results,
+            input: input.unwrap_or_default(),
             ..Program::default()
         };
         program.work_files.files.push((TOKEN_FILE.to_owned(), token_file(launch)?));

@@ -4,6 +4,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::{env, fs};
 
@@ -33,7 +34,8 @@ pub(crate) fn detach_from_agent(name: &str) {
                 _ = libc::close(number);
             }
         }
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGCHLD] {
+        let usual = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGCHLD];
+        for signal in usual.into_iter().chain([libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]) {
             libc::signal(signal, libc::SIG_DFL);
         }
     }
@@ -50,18 +52,24 @@ pub(crate) struct Helper {
 
 impl Helper {
     pub(crate) fn start(name: &str, argument: Option<&OsStr>, ends_when_dropped: bool) -> io::Result<Self> {
-        // This path is the running program even after an upgrade has replaced its file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(name).args(argument).env_clear().current_dir("/").kill_on_drop(ends_when_dropped);
-        // The times in a zip archive are local times.
-        command.envs(env::var_os("TZ").map(|zone| ("TZ", zone)));
-        // An uploader may need the KDC.
-        command.envs(env::var_os("KRB5_CONFIG").map(|file| ("KRB5_CONFIG", file)));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut command = command(name);
+        command.args(argument).kill_on_drop(ends_when_dropped).stdout(Stdio::piped());
+        let mut child = command.spawn()?;
         let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let codec = LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_codec();
         Ok(Self { child, input, output: FramedRead::with_capacity(output, codec, 256) })
+    }
+
+    /// Starts a helper that gets one message, sends none, and has `output` as its standard output.
+    pub(crate) async fn start_with_output(
+        name: &str,
+        output: OwnedFd,
+        message: &impl Serialize,
+    ) -> io::Result<Child> {
+        let mut child = command(name).stdout(output).spawn()?;
+        child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(&framed(message)).await?;
+        Ok(child)
     }
 
     /// A failed write is ignored: if the helper has died, the next read fails too.
@@ -74,6 +82,17 @@ impl Helper {
         let body = self.output.next().await?.ok()?;
         schema::decode(Format::NEWEST, &body).ok()
     }
+}
+
+fn command(name: &str) -> Command {
+    // This path is the running program even after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(name).env_clear().current_dir("/").stdin(Stdio::piped()).stderr(Stdio::null());
+    // The times in a zip archive are local times.
+    command.envs(env::var_os("TZ").map(|zone| ("TZ", zone)));
+    // An uploader may need the KDC.
+    command.envs(env::var_os("KRB5_CONFIG").map(|file| ("KRB5_CONFIG", file)));
+    command
 }
 
 fn framed(message: &impl Serialize) -> Vec<u8> {

@@ -16,7 +16,7 @@ use support::{assert_layouts, copy_folder, fixtures};
 use super::world::{APPLICATION, World, claim, eventful, id, launch, policy};
 use crate::agent::Journal;
 use crate::disks::Disks;
-use crate::keeper::Outcome;
+use crate::keeper::{Outcome, ToKeeper, ToRelay};
 use crate::link::Managers;
 use crate::logs::{Follower, IndexLine, Selection, append_to_index};
 use crate::settings::Settings;
@@ -140,6 +140,7 @@ fn the_journal_the_other_files_and_the_log_stream_keep_the_layout_of_each_format
         layout.add::<(Outcome, IndexLine, Manager, LogFrame)>();
         if layout.format >= Format(2) {
             layout.add::<(ResultFrame, job::archive::Record)>();
+            layout.add::<(exec::Greeting, exec::Opening, exec::Message, ToKeeper, ToRelay)>();
         }
     });
 }

@@ -15,7 +15,7 @@ use hadoop::rpc::Caller;
 use model::certificate::Fingerprint;
 use model::date;
 use model::records::{NodeId, Refusal, RefusalKind, wall_clock};
-use model::text::shown;
+use model::text::{escaped, shown};
 use serde::{Deserialize, Serialize};
 
 const MAX_MIB: &str = "heddle.rm.audit.max-mb";
@@ -66,6 +66,8 @@ struct Line {
     #[serde(flatten)]
     subject: Subject,
     change: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<Vec<String>>,
     outcome: Outcome,
     reason: Option<String>,
     /// How many refusals a summary stands for.
@@ -83,6 +85,7 @@ pub(crate) struct Entry<'a> {
     caller: &'a Caller,
     call: &'a str,
     change: Option<String>,
+    command: Option<Vec<String>>,
     is_admin_change: bool,
 }
 
@@ -105,7 +108,7 @@ impl AuditLog {
         call: &'a str,
         change: Option<String>,
     ) -> Entry<'a> {
-        Entry { log: self, caller, call, change, is_admin_change: false }
+        Entry { log: self, caller, call, change, command: None, is_admin_change: false }
     }
 
     /// Records a certificate that was issued to a node. The node's id is written as the user.
@@ -120,6 +123,7 @@ impl AuditLog {
                 call: "enrolNode".to_owned(),
             },
             change: Some(format!("issue a certificate for the key {key}")),
+            command: None,
             outcome: Outcome::Done,
             reason: None,
             count: None,
@@ -188,6 +192,14 @@ impl Entry<'_> {
         self.change.is_some()
     }
 
+    /// Unlike other text, a command is not cut short, because its end could be what matters.
+    pub(crate) fn set_command(&mut self, command: Option<&[Vec<u8>]>) {
+        let text = |bytes: &Vec<u8>| {
+            str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), escaped)
+        };
+        self.command = command.map(|command| command.iter().map(text).collect());
+    }
+
     pub(crate) fn mark_as_admin_change(&mut self) {
         self.is_admin_change = true;
     }
@@ -212,6 +224,7 @@ impl Entry<'_> {
             time: date::format(wall_clock()),
             subject,
             change: change.as_deref().map(shown),
+            command: self.command.take(),
             outcome,
             reason: reason.map(shown),
             count: None,

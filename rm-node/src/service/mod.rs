@@ -25,6 +25,7 @@ pub(crate) use calls::proxy::{FindMasterWebsite, IssueTicket, MasterWebsite, Per
 pub(crate) use calls::queues::{
     ApplyQueues, CheckQueues, EditQueues, Explain, GetQueueKeys, ListQueues, RollBackQueues, TryQueueEdit,
 };
+pub(crate) use calls::sessions::PermitSession;
 pub(crate) use calls::summaries::{
     CountApplications, GetClusterTimestamp, GetTotals, ListApplications, ListAttempts, ShowApplication,
     ShowNode, WithMaster,
@@ -65,6 +66,11 @@ pub(crate) trait Serve: Call {
 
     /// What the call changes, in words for the audit log. `None` if it only reads.
     fn change(&self) -> Option<String> {
+        None
+    }
+
+    /// The command that the call lets its caller run. The audit log records it whole, so its length must have a limit.
+    fn command(&self) -> Option<&[Vec<u8>]> {
         None
     }
 

@@ -16,7 +16,7 @@ pub use issuer::{ISSUER_FILE, NodeIssuer, PublicKey, daemon_terms, new_key, sign
 pub use links::{Acceptor, Peer, Stream};
 pub use node_key::NodeKey;
 pub use owner::{OwnerError, check_owner};
-pub use ports::{ListenError, host_of, on_host};
+pub use ports::{ListenError, host_of, on_host, set_options};
 pub use secrets::{Secrets, read_secret, write_secret};
 pub use tls::{
     ANY_NODE, AUTHORITY_FILE, BROWSER_CERTIFICATE_FILE, CERTIFICATE_FILE, KEY_FILE, RESERVED_DOMAIN, Role,

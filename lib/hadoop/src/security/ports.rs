@@ -95,7 +95,8 @@ impl Security {
     }
 }
 
-pub(super) fn set_options(socket: &impl AsFd) -> io::Result<()> {
+/// Turns off the delay of small writes, and makes the kernel close the connection if its peer has gone.
+pub fn set_options(socket: &impl AsFd) -> io::Result<()> {
     sockopt::set_tcp_nodelay(socket, true)?;
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, KEEPALIVE_INTERVAL)?;

@@ -31,6 +31,8 @@ pub enum ErrorCode {
     CallReplaced,
     /// A service ACL keeps the caller out, or a proxy user may not act for the user.
     NotAuthorized,
+    /// The container of a session has ended, or is not a task's.
+    TaskNotRunning,
 }
 
 /// Each kind travels as the Hadoop exception class of the same name.

@@ -2,6 +2,7 @@
 
 use actix_web::web::{Json, Path, Payload, Query};
 use model::api::PermitRequest;
+use model::exec::{SessionPermit, SessionPermitRequest};
 use model::upload::UPLOAD_PIECE_BYTES;
 use rest::Api;
 use rm_core::records::UploadPiece;
@@ -10,13 +11,15 @@ use utoipa::IntoParams;
 
 use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id, read_body};
-use crate::service::{PermitOrder, Upload};
+use crate::service::{PermitOrder, PermitSession, Upload};
 
 pub(super) fn routes(api: &mut Api) {
     let summary =
         "Add the body, of at most 1 MiB, to the files of an application that is about to be submitted";
     api.put("/apps/{id}/upload", "upload", summary, upload);
     api.post("/apps/{id}/permit", "permitOrder", "Sign one order for the AM of a `heddle run` job", permit);
+    let summary = "Permit one session with a running task, as `heddle task exec` and `heddle run -i` have";
+    api.post("/session-permits", "permitSession", summary, permit_session);
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -48,4 +51,11 @@ async fn permit(
     Json(PermitRequest { challenge, order }): Json<PermitRequest>,
 ) -> Reply<Json<String>> {
     answer(caller, PermitOrder { id: application_id(&id)?, challenge, order }).await
+}
+
+async fn permit_session(
+    caller: HttpCaller,
+    Json(body): Json<SessionPermitRequest>,
+) -> Reply<Json<SessionPermit>> {
+    answer(caller, PermitSession { body }).await
 }

@@ -18,6 +18,7 @@ pub(super) mod proxy;
 pub(super) mod queues;
 mod refresh;
 mod reservations;
+pub(super) mod sessions;
 mod submit;
 pub(super) mod summaries;
 pub(super) mod tokens;

@@ -10,6 +10,7 @@ use crate::service::{Serve, access};
 /// Checks the caller's access, serves the call, and audits the outcome.
 pub(super) async fn serve<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
     let mut entry = leader.settings.audit.begin(caller, C::NAME, call.change());
+    entry.set_command(call.command());
     let admitted = access::admit::<C>(caller, leader).await;
     if admitted.is_ok()
         && entry.is_change()

@@ -14,7 +14,7 @@ use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::calls::{
     aggregated_logs, applications, backup, certificates, check_size, jobs, members, pages, proxy, queues,
-    summaries, tokens, unknown_call, upgrade,
+    sessions, summaries, tokens, unknown_call, upgrade,
 };
 
 macro_rules! served {
@@ -91,6 +91,7 @@ served! {
         proxy::FindMasterWebsite, proxy::IssueTicket, proxy::PermitChange, proxy::SignOut,
         queues::Explain, queues::ListQueues, queues::ApplyQueues, queues::CheckQueues, queues::RollBackQueues,
         queues::GetQueueKeys, queues::EditQueues, queues::TryQueueEdit,
+        sessions::PermitSession,
         summaries::GetClusterTimestamp, summaries::GetTotals, summaries::CountApplications, summaries::ShowNode,
         summaries::ListApplications, summaries::ShowApplication, summaries::ListAttempts,
         tokens::ListTokens, tokens::RevokeToken, tokens::RevokeTokensOf,

@@ -34,6 +34,14 @@ const HTTP_REPLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r
 
 /// The program behind a port.
 pub trait Handler: Send + Sync + 'static {
+    /// The first bytes of another protocol that shares the port.
+    const OTHER_MAGIC: Option<[u8; 4]> = None;
+
+    /// Serves a connection that begins with [`Self::OTHER_MAGIC`]. Those bytes have not been read.
+    fn serve_other(&self, _socket: TcpStream) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// Looks up a token identifier during a handshake. A refusal ends the connection.
     fn authenticate(&self, identifier: &[u8]) -> impl Future<Output = Result<Authenticated, Refusal>> + Send;
 
@@ -121,7 +129,7 @@ async fn admit<H: Handler>(
         Err(_) => Err(OwnerError::Unknown),
     };
     match verdict {
-        Ok(()) => serve_connection(socket, address, handler, &options).await,
+        Ok(()) => serve_either_protocol(socket, address, handler, &options).await,
         Err(OwnerError::Unknown) => {}
         Err(error) => {
             warn_seldom(format!("refused an RPC connection: {error}"));
@@ -129,6 +137,23 @@ async fn admit<H: Handler>(
             CloseReason::unauthorized(RefusalKind::AccessControl, error).announce(&mut stream, address).await;
         }
     }
+}
+
+async fn serve_either_protocol<H: Handler>(
+    socket: TcpStream,
+    address: SocketAddr,
+    handler: Arc<H>,
+    options: &ServerOptions,
+) {
+    if let Some(magic) = H::OTHER_MAGIC {
+        let mut first = [0; 4];
+        match timeout(options.handshake_timeout, socket.peek(&mut first)).await {
+            Ok(Ok(_)) if first == magic => return handler.serve_other(socket).await,
+            Ok(Ok(_)) => {}
+            Ok(Err(_)) | Err(_) => return,
+        }
+    }
+    serve_connection(socket, address, handler, options).await;
 }
 
 /// Serves one connection to its end, over any kind of stream.

@@ -1,0 +1,54 @@
+//! The call behind `heddle task exec` and `heddle run -i`.
+
+use hadoop::rpc::Caller;
+use model::calls;
+use model::exec::{SessionAction, SessionPermit, SessionPermitRequest, SessionRequest, StandardInput};
+use model::records::{ErrorCode, Refusal};
+use schema::Format;
+
+use super::Found;
+use crate::epoch::Leader;
+use crate::service::{Serve, Signer};
+
+calls! {
+    /// The reply lets the caller make this one request of the node that runs a task.
+    "permitSession": pub(crate) struct PermitSession { pub(crate) body: SessionPermitRequest } -> SessionPermit;
+}
+
+impl Serve for PermitSession {
+    const SINCE: Format = Format(2);
+
+    fn change(&self) -> Option<String> {
+        let SessionRequest { container, action } = &self.body.request;
+        let what = match action {
+            SessionAction::Attach => "attach to the standard input of",
+            SessionAction::Exec { input: StandardInput::Null, .. } => "run a command in",
+            SessionAction::Exec { input: StandardInput::Pipe, .. } => "run a command with input in",
+            SessionAction::Exec { input: StandardInput::Terminal(_), .. } => {
+                "run a command with a terminal in"
+            }
+        };
+        Some(format!("{what} {container}"))
+    }
+
+    fn command(&self) -> Option<&[Vec<u8>]> {
+        match &self.body.request.action {
+            action @ SessionAction::Exec { command, .. } if action.check().is_ok() => Some(command),
+            _ => None,
+        }
+    }
+
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<SessionPermit, Refusal> {
+        let SessionPermitRequest { challenge, request } = self.body;
+        let id = request.container;
+        let Found { state, .. } = Found::to_modify(id.application(), caller, leader).await?;
+        request.action.check().map_err(Refusal::general)?;
+        let live = state.scheduler.container(id).map(|live| live.container);
+        let Some(container) = live.filter(|container| container.task.is_some()) else {
+            let refusal = Refusal::general(format!("{id} has ended, or is not the container of a task"));
+            return Err(refusal.with_code(ErrorCode::TaskNotRunning));
+        };
+        let keys = Signer::new(&state, leader)?.keys_of(&container.node);
+        Ok(exec::issue_permit(&keys.current, challenge, &request))
+    }
+}
