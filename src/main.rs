@@ -18,6 +18,7 @@ mod queue;
 mod reservation;
 mod results;
 mod run;
+mod session;
 mod short_ids;
 mod simulate;
 mod status;
@@ -164,6 +165,9 @@ fn main() -> ExitCode {
     nm_agent::run_helper_if_asked();
     local::detach_if_asked();
     run_command().unwrap_or_else(|error| {
+        if let Some(output::Exit(status)) = error.downcast_ref() {
+            return ExitCode::from(*status);
+        }
         if !error.is::<output::Closed>() && !error.is::<output::Reported>() {
             output::note(format_args!("error: {error:#}"));
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::output::{self, Format, Table};
-use crate::units;
+use crate::{session, units};
 
 /// For a job with more tasks than this, the table shows only the tasks that are running or have failed.
 const MAX_FULL_TABLE: u32 = 100;
@@ -25,6 +25,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
+
+    /// Run a command inside a running task
+    Exec(session::ExecArguments),
 
     /// Make a running task guaranteed
     #[command(after_help = "Example:\n  heddle task promote application_1700000000000_0001 3")]
@@ -62,6 +65,7 @@ pub(crate) struct Target {
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format),
+        Command::Exec(arguments) => session::exec(cluster, arguments).await,
         Command::Promote(target) => change(cluster, target, TaskChange::Promote).await,
         Command::Demote(target) => change(cluster, target, TaskChange::Demote).await,
         Command::Resize { target, memory, vcores } => {

@@ -14,6 +14,7 @@ pub mod logs;
 mod nodes;
 mod reservations;
 pub mod results;
+pub mod session;
 mod tasks;
 pub mod units;
 mod upgrade;

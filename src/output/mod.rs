@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use model::text::escape_if;
+use rustix::termios::{OutputModes, tcgetattr};
 use serde::Serialize;
 pub(crate) use table::{Table, fields};
 
@@ -37,6 +38,11 @@ pub(crate) struct Closed;
 #[error("the command failed")]
 pub(crate) struct Reported;
 
+/// The command ends with the exit status of a command that it ran elsewhere, and prints nothing more.
+#[derive(Debug, thiserror::Error)]
+#[error("the remote command exited with {0}")]
+pub(crate) struct Exit(pub(crate) u8);
+
 /// Writes bytes as they are, for a stream that should stop with [`Closed`] when nobody reads it.
 pub(crate) fn stream(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -62,8 +68,13 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
 
 /// Prints a line of progress on standard error.
 pub(crate) fn note(text: impl Display) {
+    let mut text = escape_text(&text.to_string()) + "\n";
+    // A terminal in raw mode does not return to the first column by itself.
+    if tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST)) {
+        text = text.replace('\n', "\r\n");
+    }
     // There is nowhere left to report a failure to.
-    let _ = io::stderr().write_all((escape_text(&text.to_string()) + "\n").as_bytes());
+    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub(crate) fn warn(text: impl Display) {

@@ -23,4 +23,6 @@ pub(crate) struct Arguments {
     /// Print the application's id and leave the job running
     #[arg(long)]
     pub(super) detach: bool,
+    #[command(flatten)]
+    pub(super) input: super::input::InputFlags,
 }

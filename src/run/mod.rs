@@ -2,6 +2,7 @@
 
 mod arguments;
 mod hints;
+mod input;
 mod status;
 
 use std::io::{self, IsTerminal};
@@ -20,6 +21,7 @@ use job::{MASTER_SIZE, Spec};
 use model::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, TaskSet};
 use model::wait::{Limit, Wait};
 
+use self::input::Input;
 use self::status::Status;
 use crate::deploy::local::{StartOptions, TemporaryCluster};
 use crate::logs::{Delivery, Relay};
@@ -29,7 +31,8 @@ use crate::{connect, output};
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
-    let spec = arguments.job.spec(output::warn)?;
+    let mut spec = arguments.job.spec(output::warn)?;
+    let input = Input::add_to(&mut spec, &arguments.input)?;
     let upload = Upload::new(&arguments.job.files)?;
     let mut temporary = None;
     let cluster = match &connect::find_running(conf).await? {
@@ -55,7 +58,8 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     let interrupt = stop_requested()?;
     let id = cluster.submit(submission, &upload).await?;
     let results = arguments.results.follow(&cluster, id, &spec, arguments.job.name(), temporary.is_some());
-    let mut following = std::pin::pin!(follow(&cluster, id, &spec, results.observer()));
+    let following = follow(&cluster, id, &spec, results.observer());
+    let mut following = std::pin::pin!(input.pass_during(&cluster, id, following));
     let outcome = tokio::select! {
         ending = &mut following => {
             ending.and_then(|(report, delivery)| report_outcome(&report, &delivery, &arguments))
@@ -86,8 +90,9 @@ async fn follow(
     relay.add_observer(observer).await;
     let mut status = Status::new(spec.tasks_to_run().len());
     let began = Instant::now();
-    let shows_progress =
-        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let shows_progress = io::stderr().is_terminal()
+        && !input::shares_terminal(spec)
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_run_nothing = true;
     while let Some(report) = relay.reader.next_report().await? {
         if report.state.has_ended() {

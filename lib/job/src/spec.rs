@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use hadoop::job_key::JobKey;
 use hadoop::token::Credentials;
+use model::exec::{INPUT_VARIABLE, StandardInput};
 use model::records::{
     ApplicationId, GANG_TAG, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
     TaskSet,
@@ -52,6 +53,9 @@ pub struct Spec {
     pub indexes: Option<TaskSet>,
     #[serde(default, with = "Since::<2>")]
     pub files: TaskFiles,
+    /// Anything but the default must come from a `heddle run` that stays attached.
+    #[serde(default, with = "Since::<2>")]
+    pub input: StandardInput,
 }
 
 impl Spec {
@@ -68,6 +72,7 @@ impl Spec {
             launch: launch.into(),
             indexes: None,
             files: TaskFiles::default(),
+            input: StandardInput::Null,
         }
     }
 
@@ -142,6 +147,9 @@ impl Spec {
         self.files.add_to(&mut launch);
         if self.is_elastic() {
             launch.set_variable(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string());
+        }
+        if self.input != StandardInput::Null {
+            launch.set_variable(INPUT_VARIABLE, serde_json::json!(self.input).to_string());
         }
         launch
     }

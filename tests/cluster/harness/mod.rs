@@ -19,6 +19,7 @@ mod master;
 mod peers;
 mod process;
 mod sandbox;
+mod terminal;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -32,6 +33,7 @@ pub use master::Master;
 pub use peers::Peer;
 pub use process::{Outcome, Running, is_alive, kill, signal};
 pub use sandbox::{HEDDLE, Sandbox, built_programs};
+pub use terminal::Terminal;
 use tokio::runtime::Runtime;
 
 /// How long anything may take. Only a failing test waits this long, so it suits the busiest machine.

@@ -9,6 +9,7 @@ mod names;
 mod network;
 mod one_machine;
 mod results;
+mod sessions;
 mod shared;
 mod site;
 mod web_ports;

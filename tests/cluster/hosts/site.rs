@@ -1,6 +1,7 @@
 //! A cluster that is set up and run as `heddle init` and docs/operations.md say, with the test in systemd's place.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::sync::Mutex;
 
 use model::records::wall_clock;
@@ -92,21 +93,30 @@ impl Site {
         running.finish()
     }
 
-    fn heddle(&self, user: &str, [conf, token]: [&str; 2], arguments: &[&str]) -> Outcome {
+    fn at_desk(&self, user: &str, [conf, token]: [&str; 2]) -> Command {
         let mut command = self.desk().enter(user);
         command.env("HADOOP_CONF_DIR", conf).env("HADOOP_TOKEN_FILE_LOCATION", token);
-        Outcome::of(command.arg("heddle").args(arguments))
+        command
     }
 
     /// `heddle ARGUMENTS`, with the admin's token.
     pub(super) fn admin(&self, arguments: &str) -> Outcome {
         let files = [format!("{KIT}/conf"), format!("{KIT}/admin.token")];
-        self.heddle("root", files.each_ref().map(String::as_str), &arguments.split(' ').collect::<Vec<_>>())
+        Outcome::of(
+            self.at_desk("root", files.each_ref().map(String::as_str))
+                .arg("heddle")
+                .args(arguments.split(' ')),
+        )
     }
 
-    /// `heddle ARGUMENTS` as ann, whose configuration stays as it was at the start.
+    /// A command of ann's, whose configuration stays as it was at the start. The program is still to be added.
+    pub(super) fn as_user(&self) -> Command {
+        self.at_desk("ann", ["/home/ann/conf", "/home/ann/token"])
+    }
+
+    /// `heddle ARGUMENTS` as ann.
     pub(super) fn user(&self, arguments: &[&str]) -> Outcome {
-        self.heddle("ann", ["/home/ann/conf", "/home/ann/token"], arguments)
+        Outcome::of(self.as_user().arg("heddle").args(arguments))
     }
 
     /// The items of `heddle ARGUMENTS --json`, or none if it fails.

@@ -2,14 +2,8 @@
 
 use std::fs;
 
-use super::{newest, pid_in, sorted_lines};
-use crate::harness::{Cluster, HEDDLE, Outcome, Running, assert_contains, files_under, kill, wait_until};
-
-/// Runs a line of bash in which `heddle` is the command, and a pipeline fails if any of its parts does.
-fn shell(cluster: &Cluster, line: &str) -> Running {
-    let script = format!("heddle() {{ \"$0\" \"$@\"; }}; set -o pipefail; {line}");
-    Running::start(cluster.program("bash").args(["-c", &script, HEDDLE]))
-}
+use super::{newest, pid_in, shell, sorted_lines};
+use crate::harness::{Cluster, Outcome, Running, assert_contains, files_under, kill, wait_until};
 
 fn raw_logs(cluster: &Cluster, id: &str, file: &str) -> Outcome {
     cluster.heddle(&["app", "logs", id, "--task", "0", "--file", file, "--raw"])

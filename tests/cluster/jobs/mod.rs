@@ -2,8 +2,10 @@
 
 mod changes;
 mod delivery;
+mod exec;
 mod files;
 mod hosts;
+mod input;
 mod kernel;
 mod log_disks;
 mod output;
@@ -16,12 +18,24 @@ mod users;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, wait_for};
+use crate::harness::{Cluster, HEDDLE, Running, wait_for};
 
 fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     lines.sort_unstable();
     lines
+}
+
+/// Runs a line of bash in which `heddle` is the command, as is `$0`, and a pipeline fails if any of its parts does.
+fn shell(cluster: &Cluster, line: &str) -> Running {
+    let script = format!("heddle() {{ \"$0\" \"$@\"; }}; set -o pipefail; {line}");
+    Running::start(cluster.program("bash").args(["-c", &script, HEDDLE]))
+}
+
+fn write_random(cluster: &Cluster, name: &str, length: usize) {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    cluster.write(name, bytes);
 }
 
 /// The id of the application that was submitted last.

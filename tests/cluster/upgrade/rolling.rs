@@ -181,6 +181,9 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
     site.assert_finish_names(&["node1"]);
     site.replace("node1", This);
     assert_eq!(folder_formats(cluster), [1; 5]);
+    for command in [&["task", "exec", counting, "0", "--", "true"][..], &["run", "-i", "--", "true"]] {
+        assert_contains(cluster.heddle(command).failed(), &["heddle upgrade finish"]);
+    }
     site.stop("rm2");
     assert_contains(cluster.heddle(&["upgrade", "finish"]).failed(), &["manager rm2 does not answer"]);
     cluster.up();
@@ -201,6 +204,10 @@ fn a_running_cluster_goes_from_the_last_release_to_this_one() {
 
     // The keepers and masters that the last release started have carried on.
     assert_eq!(cluster.json(&["task", "list", counting]).as_array().unwrap().len(), TASKS);
+    assert_contains(
+        cluster.heddle(&["task", "exec", counting, "0", "--", "true"]).failed(),
+        &["an earlier release"],
+    );
     cluster.write("gate", "");
     assert_whole(job.finish().succeeded(), "");
     assert_whole(follower.finish().succeeded(), " stdout");
