@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  heddle backup /var/backups/heddle.backup")]
 pub(crate) struct Backup {
-    /// The file to write. It holds the secrets of unfinished applications, so only its owner may read it
+    /// The file to write. It holds the secrets of jobs, so only its owner may read it
     file: PathBuf,
 }
 
@@ -119,6 +119,13 @@ pub(crate) async fn restore(
                 "cannot tell whether the restore has changed a queue's ACL: {error:#}"
             ));
         }
+    }
+    // A leader of release 0.1.0 has no such route, and no schedules.
+    let schedules = cluster.schedules().await.unwrap_or_default().len();
+    if schedules > 0 {
+        output::note(format_args!(
+            "The backup's schedules go on from now: {schedules}. See `heddle schedule list`."
+        ));
     }
     if unfinished > 0 {
         output::warn(format_args!(

@@ -20,7 +20,8 @@ const MAX_APPLICATIONS: usize = 200;
 /// Stands for the word that is being completed, to find out which argument gets it.
 const MARK: &str = "<completed>";
 /// The commands that do nothing for an application that has ended.
-const FOR_UNFINISHED: [&str; 8] = ["demote", "exec", "kill", "move", "priority", "promote", "resize", "why"];
+const FOR_UNFINISHED: [&str; 9] =
+    ["demote", "end", "exec", "kill", "move", "priority", "promote", "resize", "why"];
 
 const CLAP_FUNCTION: &str = "_heddle() {";
 const BASH_FUNCTION: &str = r#"_heddle() {

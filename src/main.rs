@@ -18,6 +18,7 @@ mod queue;
 mod reservation;
 mod results;
 mod run;
+mod schedule;
 mod session;
 mod short_ids;
 mod simulate;
@@ -56,7 +57,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     /// Run a command as one or more tasks, and print their output
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
 
     /// Start a cluster on this machine
     Up(local::Up),
@@ -82,6 +83,10 @@ enum Command {
     /// Inspect and change the tasks of a `heddle run` job
     #[command(subcommand, after_help = "Example:\n  heddle task list application_1700000000000_0001")]
     Task(task::Command),
+
+    /// List and end the schedules that `heddle run --every` has made
+    #[command(subcommand, after_help = "Example:\n  heddle schedule list")]
+    Schedule(schedule::Command),
 
     /// Inspect and change queues, and check and apply queue files
     #[command(subcommand, after_help = "Example:\n  heddle queue check capacity-scheduler.xml")]
@@ -181,7 +186,7 @@ fn run_command() -> Result<ExitCode> {
     let conf = conf.as_deref();
     let cluster = || connect::find(conf);
     match command {
-        Command::Run(arguments) => block_on(run::run(arguments, conf))?,
+        Command::Run(arguments) => block_on(run::run(*arguments, conf))?,
         Command::Up(arguments) => block_on(local::up(arguments, conf))?,
         Command::Down(dir) => local::down(&dir, conf)?,
         Command::Env(arguments) => local::env(arguments, conf)?,
@@ -189,6 +194,7 @@ fn run_command() -> Result<ExitCode> {
         Command::Status(format) => block_on(status::run(format, &cluster()?))?,
         Command::App(command) => block_on(app::run(command, &cluster()?))?,
         Command::Task(command) => block_on(task::run(command, &cluster()?))?,
+        Command::Schedule(command) => block_on(schedule::run(command, &cluster()?))?,
         Command::Queue(command) => block_on(queue::run(command, conf))?,
         Command::Node(command) => block_on(node::run(command, &cluster()?))?,
         Command::Reservation(command) => block_on(reservation::run(command, &cluster()?))?,

@@ -97,8 +97,10 @@ impl Cluster {
     /// The limits that hold the application's asks back.
     pub async fn waits(&self, id: ApplicationId) -> Result<Vec<Wait>> {
         let explanation: Explanation = self.get(&format!("/api/v1/apps/{id}/why")).await?;
-        let waits = explanation.waits.into_iter().map(|explained| explained.wait);
-        waits.collect::<Option<_>>().context("the cluster names a limit that this release does not know")
+        let waits = explanation.waits.iter().map(|explained| explained.wait().cloned());
+        waits
+            .collect::<Option<_>>()
+            .context("the application waits for something that is no limit of this release")
     }
 
     /// Returns the application's final state, which is not `Killed` if the application had already ended.

@@ -14,10 +14,12 @@ pub mod logs;
 mod nodes;
 mod reservations;
 pub mod results;
+mod schedules;
 pub mod session;
 mod tasks;
 pub mod units;
 mod upgrade;
 pub mod upload;
+pub mod when;
 
 pub use cluster::{Cluster, Survey, Unavailable, error_code, http, location};

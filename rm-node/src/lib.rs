@@ -141,6 +141,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
         tasks.spawn(log_retention::run(aggregation, epochs.current_leader()));
     }
     tasks.spawn(service::make_token_calls(epochs.current_leader()));
+    tasks.spawn(service::submit_scheduled_runs(epochs.current_leader()));
     tasks.spawn(counters::count_elections(replica.view()));
     let audited = settings.clone();
     tasks.spawn(async move { audited.audit.sum_up_regularly().await });

@@ -18,7 +18,7 @@ use model::records::{
 use serde_json::Value;
 
 use crate::output::{self, Format};
-use crate::{logs, results, units};
+use crate::{logs, results, run, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -67,6 +67,9 @@ pub(crate) enum Command {
     /// Wait for applications to end, and exit 0 only if all succeeded
     #[command(after_help = "Example:\n  heddle app wait \"$(heddle run --detach -- sleep 5)\" --timeout 5m")]
     Wait(wait::Arguments),
+
+    /// Run an ended `heddle run` job again, or only its failed tasks
+    Rerun(run::RerunArguments),
 
     /// Move an application to another queue
     #[command(after_help = "Example:\n  heddle app move application_1700000000000_0001 root.etl")]
@@ -137,6 +140,7 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
         Command::Fetch(arguments) => results::fetch(cluster, arguments).await,
         Command::Kill { ids, reason } => kill_all(cluster, ids, reason).await,
         Command::Wait(arguments) => wait::run(cluster, arguments).await,
+        Command::Rerun(arguments) => run::rerun(cluster, arguments).await,
         Command::Move { id, queue } => {
             cluster.call(&MoveApplication { id, queue }).await?;
             let queue = cluster.call(&GetApplicationReport { id }).await?.queue;

@@ -49,9 +49,9 @@ mod tests {
             let reply = json!({"id": "application_1_0001", "state": "RUNNING", "waits": [wait]});
             serde_json::from_value::<Explanation>(reply).unwrap()
         };
-        assert_eq!(read("no_room").waits[0].wait.as_ref().unwrap().limit, Limit::NoRoom);
+        assert_eq!(read("no_room").waits[0].wait().unwrap().limit, Limit::NoRoom);
         let later = read("not_invented_yet");
-        assert!(later.waits[0].wait.is_none() && in_words(&later).ends_with("- One."));
+        assert!(later.waits[0].wait().is_none() && in_words(&later).ends_with("- One."));
     }
 
     #[test]

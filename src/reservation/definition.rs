@@ -1,9 +1,9 @@
 //! Builds a reservation's definition from the flags of `create` and `update`.
 
 use anyhow::{Result, bail};
+use client::when::{When, milliseconds};
 use model::records::{Interpreter, ReservationDefinition, Resources, Stage, Timestamp};
 
-use super::when::{When, milliseconds};
 use crate::units;
 
 const NEW_STAGE: Stage = Stage { size: Resources::new(1024, 1), containers: 1, gang: 1, duration_ms: 0 };

@@ -2,7 +2,6 @@
 
 mod definition;
 mod view;
-mod when;
 
 use std::collections::BTreeSet;
 

@@ -11,6 +11,7 @@ The files that a task creates in its work folder, outside tmp/, are its results,
 Examples:
   heddle run -n 3 -- sh -c 'echo task $HEDDLE_TASK_INDEX'
   heddle run -n 10 --output '*.csv' --output-dir results -- sh -c 'seq 3 > out.csv'
+  heddle run --start 03:00 --every 1d --file report.py -- python3 report.py
   heddle run -n 100 --memory 256m..4g --retries 2 --file fit.py -- python3 fit.py";
 
 #[derive(clap::Args)]

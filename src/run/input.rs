@@ -38,6 +38,7 @@ pub(crate) struct InputFlags {
     tty: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Input(Option<Source>);
 
 struct Source {

@@ -3,6 +3,7 @@
 mod arguments;
 mod hints;
 mod input;
+mod rerun;
 mod status;
 
 use std::io::{self, IsTerminal};
@@ -13,19 +14,22 @@ use am_client::job::task_ranges;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub(crate) use arguments::Arguments;
 use client::Cluster;
-use client::job::{exact_size, prepare};
+use client::job::{Options, exact_size, prepare};
 use client::results::Observer;
 use client::upload::Upload;
 use daemon::stop_requested;
 use job::{MASTER_SIZE, Spec};
+use model::calls::GetApplicationReport;
 use model::records::{ApplicationId, ApplicationReport, ApplicationState, FinalStatus, TaskSet};
 use model::wait::{Limit, Wait};
+pub(crate) use rerun::{RerunArguments, rerun};
 
 use self::input::Input;
 use self::status::Status;
 use crate::deploy::local::{StartOptions, TemporaryCluster};
 use crate::logs::{Delivery, Relay};
-use crate::{connect, output};
+use crate::results::JobResults;
+use crate::{connect, output, schedule};
 
 /// How long to wait for the last output of a job that has been killed.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,11 +38,19 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     let mut spec = arguments.job.spec(output::warn)?;
     let input = Input::add_to(&mut spec, &arguments.input)?;
     let upload = Upload::new(&arguments.job.files)?;
+    let conditions = &arguments.job.conditions;
+    ensure!(
+        !conditions.is_schedule() || arguments.results.output_dir.is_none(),
+        "--every returns at once, so it cannot fill --output-dir. Fetch a run's results with `heddle app fetch`"
+    );
     let mut temporary = None;
     let cluster = match &connect::find_running(conf).await? {
         Some(cluster) => cluster.clone(),
         None if arguments.detach => {
             bail!("--detach needs a cluster that outlasts this command: start one with `heddle up`")
+        }
+        None if conditions.is_schedule() || !conditions.after.is_empty() => {
+            bail!("--every and --after need a cluster that outlasts this command: start one with `heddle up`")
         }
         None if arguments.job.reservation.is_some() => {
             bail!(
@@ -49,24 +61,53 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     };
     arguments.results.check(&cluster).await?;
     let submission = prepare(&cluster, &arguments.job, spec.clone(), &upload, output::warn).await?;
+    if conditions.is_schedule() {
+        return schedule::announce(&cluster, cluster.submit(submission, &upload).await?).await;
+    }
     if arguments.detach {
         let id = cluster.submit(submission, &upload).await?;
-        cluster.wait_until_accepted(id).await?;
-        return output::print(id);
+        return detach(&cluster, id, !conditions.is_empty()).await;
     }
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
     let id = cluster.submit(submission, &upload).await?;
     let results = arguments.results.follow(&cluster, id, &spec, arguments.job.name(), temporary.is_some());
-    let following = follow(&cluster, id, &spec, results.observer());
-    let mut following = std::pin::pin!(input.pass_during(&cluster, id, following));
+    attend(&cluster, id, &spec, input, results, interrupt, Some(&arguments.job)).await
+}
+
+/// Prints the id of a job that has been submitted, and what it waits for.
+async fn detach(cluster: &Cluster, id: ApplicationId, has_conditions: bool) -> Result<()> {
+    cluster.wait_until_accepted(id).await?;
+    output::print(id)?;
+    if has_conditions && let Ok(report) = cluster.call(&GetApplicationReport { id }).await {
+        if report.state == ApplicationState::Killed {
+            output::warn(format_args!("{id} has ended. {}", report.diagnostics));
+        } else if status::is_waiting_to_start(&report) {
+            output::note(report.diagnostics);
+        }
+    }
+    Ok(())
+}
+
+/// Follows a job to its end, and kills it on an interrupt. A rerun has no options.
+async fn attend(
+    cluster: &Cluster,
+    id: ApplicationId,
+    spec: &Spec,
+    input: Input,
+    results: JobResults,
+    interrupt: impl Future<Output = ()>,
+    options: Option<&Options>,
+) -> Result<()> {
+    let following = follow(cluster, id, spec, results.observer());
+    let mut following = std::pin::pin!(input.pass_during(cluster, id, following));
     let outcome = tokio::select! {
         ending = &mut following => {
-            ending.and_then(|(report, delivery)| report_outcome(&report, &delivery, &arguments))
+            ending.and_then(|(report, delivery)| report_outcome(&report, &delivery, options))
         }
         () = interrupt => {
             let ending = async {
-                kill(&cluster, id, "`heddle run` was interrupted.").await?;
+                kill(cluster, id, "`heddle run` was interrupted.").await?;
                 let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, following).await;
                 anyhow::Ok(anyhow!("interrupted; {id} was killed"))
             };
@@ -98,9 +139,12 @@ async fn follow(
         if report.state.has_ended() {
             return Ok((report, relay.finish().await?));
         }
+        for condition in status.new_conditions(&report) {
+            relay.note(condition).await;
+        }
         // A report has diagnostics whenever something waits, so most jobs never need the second call.
-        let should_ask =
-            status.should_ask_why(report.progress, !report.diagnostics.is_empty(), began.elapsed());
+        let may_wait = !report.diagnostics.is_empty() && !status::is_waiting_to_start(&report);
+        let should_ask = status.should_ask_why(report.progress, may_wait, began.elapsed());
         // If the cluster cannot answer just now, a later round asks again.
         let waits = if should_ask { cluster.waits(id).await.unwrap_or_default() } else { Vec::new() };
         let reasons = status.new_reasons(&waits);
@@ -149,7 +193,7 @@ async fn kill(cluster: &Cluster, id: ApplicationId, reason: &str) -> Result<()> 
 }
 
 /// Reports how the job ended. The application's diagnostics hold the AM's summary.
-fn report_outcome(report: &ApplicationReport, delivery: &Delivery, arguments: &Arguments) -> Result<()> {
+fn report_outcome(report: &ApplicationReport, delivery: &Delivery, options: Option<&Options>) -> Result<()> {
     let ApplicationReport { id, state, final_status, diagnostics, .. } = report;
     let losses: String = delivery.losses.iter().map(|loss| format!("\n{loss}")).collect();
     if *final_status == FinalStatus::Succeeded {
@@ -162,7 +206,8 @@ fn report_outcome(report: &ApplicationReport, delivery: &Delivery, arguments: &A
     if *state == ApplicationState::Killed {
         bail!("{id} was killed.\n{}", diagnostics.trim());
     }
-    let hint = hints::for_failure(&arguments.job, delivery.cause, diagnostics)
+    let hint = options
+        .and_then(|options| hints::for_failure(options, delivery.cause, diagnostics))
         .map(|hint| format!("\nhint: {hint}"))
         .unwrap_or_default();
     bail!("{id} failed.\n{}{hint}", diagnostics.trim())

@@ -19,6 +19,13 @@ pub(super) struct Status {
     next_asking: Duration,
     /// The limits that the user has been told about. The flag is true if the limit held back the master.
     told: Vec<(Limit, bool)>,
+    /// The start conditions in the last report, a line for each.
+    conditions: String,
+}
+
+/// Whether the job waits for its dependencies or its start time, which its diagnostics then name.
+pub(super) fn is_waiting_to_start(report: &ApplicationReport) -> bool {
+    report.state == ApplicationState::Accepted && report.attempt.number < 1
 }
 
 impl Status {
@@ -37,6 +44,15 @@ impl Status {
             self.next_asking = now + ASKING_INTERVAL;
         }
         is_due
+    }
+
+    /// The start conditions that the user has not been told of yet.
+    pub(super) fn new_conditions(&mut self, report: &ApplicationReport) -> Vec<String> {
+        if !is_waiting_to_start(report) {
+            return Vec::new();
+        }
+        let earlier = std::mem::replace(&mut self.conditions, report.diagnostics.clone());
+        self.conditions.lines().filter(|line| !earlier.contains(line)).map(str::to_owned).collect()
     }
 
     /// The reasons that the user has not been given yet.
@@ -62,6 +78,9 @@ impl Status {
     pub(super) fn line(&self, report: &ApplicationReport, now: Duration) -> String {
         let id = report.id;
         let time = units::time(now);
+        if is_waiting_to_start(report) {
+            return format!("waiting, {time}  {id}");
+        }
         if report.state != ApplicationState::Running {
             return format!("starting, {time}  {id}");
         }

@@ -20,6 +20,7 @@ mod monitoring;
 mod nodes;
 mod operations;
 mod package;
+mod pipelines;
 mod proxy;
 mod queues;
 mod recovery;

@@ -1,7 +1,9 @@
 //! Turns a job's options into a submission.
 
+mod conditions;
 mod hdfs_tokens;
 mod options;
+mod rerun;
 mod shared_files;
 mod sweep;
 mod task_files;
@@ -10,8 +12,10 @@ use anyhow::{Result, anyhow, ensure};
 use job::Spec;
 use model::calls::{GetNewApplication, NewApplication};
 use model::records::{ErrorCode, Resources, Submission};
+use schema::Format;
 
 pub use self::options::{Memory, Options};
+pub use self::rerun::Rerun;
 use crate::cluster::{Cluster, error_code};
 use crate::units;
 use crate::upload::Upload;
@@ -29,6 +33,10 @@ pub async fn prepare(
 ) -> Result<Submission> {
     let NewApplication { id, maximum_allocation } = cluster.call(&GetNewApplication {}).await?;
     cluster.require_format(spec.needed_format(), "A job with these options").await?;
+    let conditions = options.conditions.resolve(warn);
+    if conditions.is_some() {
+        cluster.require_format(Format(2), "A job that waits or repeats").await?;
+    }
     ensure!(
         spec.size().fits_in(&maximum_allocation),
         "a task of {} can never run: the largest container on this cluster is {}\n\
@@ -49,7 +57,11 @@ pub async fn prepare(
         }
         _ => error,
     })?;
+    if conditions.is_some() {
+        spec.accept_changes_of_shared_files();
+    }
     let mut submission = spec.submission(id, &options.name())?;
+    submission.conditions = conditions;
     submission.keeps_tokens = tokens.has_users_own;
     submission.tags.extend(options.tags.iter().cloned());
     submission.priority = options.priority;

@@ -12,12 +12,11 @@ use config::script::{dos_first_line, dos_line_ends_message};
 use job::Spec;
 use model::records::{NODE_VARIABLES, ReservationId};
 
+use super::conditions::ConditionOptions;
 use super::sweep::SweepOptions;
 use super::task_files::TaskFileOptions;
 use super::{Warn, shared_files};
 use crate::units;
-
-const MAX_DEFAULT_NAME_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,6 +66,8 @@ pub struct Options {
     /// Start all tasks together or none, and stop them all when one has failed
     #[arg(long, conflicts_with = "opportunistic")]
     gang: bool,
+    #[command(flatten)]
+    pub conditions: ConditionOptions,
     /// The program and its arguments. They are not passed through a shell
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -145,11 +146,9 @@ impl Options {
     }
 
     pub fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(|| {
-            let command = self.command.join(OsStr::new(" "));
-            let words: Vec<_> = command.to_string_lossy().split_whitespace().map(str::to_owned).collect();
-            words.join(" ").chars().take(MAX_DEFAULT_NAME_CHARS).collect()
-        })
+        self.name
+            .clone()
+            .unwrap_or_else(|| job::default_name(&self.command.join(OsStr::new(" ")).to_string_lossy()))
     }
 }
 

@@ -2,7 +2,8 @@
 
 pub mod archive;
 mod files;
+mod resubmission;
 mod spec;
 
 pub use files::{OutputPattern, TASK_FILES_VARIABLE, TEMPORARY_FOLDER, TaskFiles};
-pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec};
+pub use spec::{APPLICATION_KIND, MASTER_SIZE, MAX_TASKS, Spec, default_name};

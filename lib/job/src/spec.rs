@@ -5,8 +5,8 @@ use hadoop::job_key::JobKey;
 use hadoop::token::Credentials;
 use model::exec::{INPUT_VARIABLE, StandardInput};
 use model::records::{
-    ApplicationId, GANG_TAG, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources, Submission,
-    TaskSet,
+    ApplicationId, GANG_TAG, JOB_KIND, LaunchContext, LocalResource, MEMORY_CEILING_VARIABLE, Resources,
+    Submission, TaskSet,
 };
 use schema::{Format, Since};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::TaskFiles;
 
 /// The application type of every job.
-pub const APPLICATION_KIND: &str = "HEDDLE-RUN";
+pub const APPLICATION_KIND: &str = JOB_KIND;
 
 pub const MASTER_SIZE: Resources = Resources::new(128, 1);
 
@@ -35,6 +35,12 @@ exit 127
 
 const MASTER_ATTEMPTS: i32 = 5;
 const MASTER_FAILURE_WINDOW_MS: i64 = 600_000;
+const MAX_DEFAULT_NAME_CHARS: usize = 60;
+
+/// The name of a job that was given none: the start of its command, on one line.
+pub fn default_name(command: &str) -> String {
+    Vec::from_iter(command.split_whitespace()).join(" ").chars().take(MAX_DEFAULT_NAME_CHARS).collect()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
@@ -47,7 +53,7 @@ pub struct Spec {
     pub retries: u32,
     pub opportunistic: bool,
     pub gang: bool,
-    launch: LaunchContext,
+    pub(crate) launch: LaunchContext,
     /// The tasks to run. `None` means all.
     #[serde(default, with = "Since::<2>")]
     pub indexes: Option<TaskSet>,

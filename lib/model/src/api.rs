@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::pipelines::UnmetCondition;
 use crate::records::{ApplicationId, ApplicationState, NodeId, QueueReport, ReservationId, Resources};
 use crate::wait::Wait;
 
@@ -24,13 +25,30 @@ pub struct ExplainedWait {
     pub text: String,
     // A reader gets `None` for a limit that a later release has added, and can still show the text.
     #[serde(flatten)]
-    #[schema(value_type = Wait)]
-    pub wait: Option<Wait>,
+    #[schema(value_type = WaitCause)]
+    pub cause: Option<WaitCause>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum WaitCause {
+    Limit(Box<Wait>),
+    Condition(UnmetCondition),
+}
+
+impl ExplainedWait {
+    /// The scheduler's limit, if one is the cause.
+    pub fn wait(&self) -> Option<&Wait> {
+        match &self.cause {
+            Some(WaitCause::Limit(wait)) => Some(wait),
+            Some(WaitCause::Condition(_)) | None => None,
+        }
+    }
 }
 
 impl From<Wait> for ExplainedWait {
     fn from(wait: Wait) -> Self {
-        Self { text: wait.to_string(), wait: Some(wait) }
+        Self { text: wait.to_string(), cause: Some(WaitCause::Limit(Box::new(wait))) }
     }
 }
 

@@ -11,6 +11,7 @@ pub mod exception;
 pub mod exec;
 pub mod link;
 pub mod pace;
+pub mod pipelines;
 pub mod records;
 pub mod text;
 pub mod upload;

@@ -3,7 +3,7 @@
 //! One call both mounts a route and describes it in OpenAPI, from the types that its handler takes and
 //! gives. So the description at `/api/v1/openapi.json` can neither lack a route nor differ from it.
 
-use actix_web::error::InternalError;
+use actix_web::error::{InternalError, JsonPayloadError};
 use actix_web::http::header::ContentType;
 use actix_web::http::{Method, StatusCode};
 use actix_web::web::{self, Bytes, Data, Json, JsonConfig, Path, Payload, Query};
@@ -76,7 +76,8 @@ impl Api {
         let describe = move || {
             std::future::ready(HttpResponse::Ok().content_type(ContentType::json()).body(document.clone()))
         };
-        let bodies = JsonConfig::default().limit(2 * MAX_FILE_BYTES).error_handler(|cause, _| refuse(cause));
+        let bodies =
+            JsonConfig::default().limit(2 * MAX_FILE_BYTES).error_handler(|cause, _| refuse_body(cause));
         let scope = web::scope(PREFIX)
             .app_data(bodies)
             .app_data(web::PathConfig::default().error_handler(|cause, _| refuse(cause)))
@@ -101,6 +102,15 @@ pub fn refusal(status: StatusCode, refusal: &Refusal) -> HttpResponse {
 
 fn refuse(cause: impl ResponseError + 'static) -> actix_web::Error {
     let response = error(cause.status_code(), &cause.to_string());
+    InternalError::from_response(cause, response).into()
+}
+
+fn refuse_body(cause: JsonPayloadError) -> actix_web::Error {
+    if !matches!(cause, JsonPayloadError::ContentType) {
+        return refuse(cause);
+    }
+    let response =
+        error(cause.status_code(), "Send the body as JSON, with the header `Content-Type: application/json`");
     InternalError::from_response(cause, response).into()
 }
 

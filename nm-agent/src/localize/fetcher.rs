@@ -14,6 +14,7 @@ use model::records::{LocalResource, ResourceUrl, Timestamp, Visibility};
 use model::text::shown;
 use model::upload::UPLOAD_SCHEME;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use remote::Version;
 use remote::web::{self, Authorities};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use rustix::process::{
@@ -260,8 +261,10 @@ fn copy_local(resource: &LocalResource, target: &Path, progress: &FetchProgress)
 
 pub(super) fn check_modified(resource: &LocalResource, found: Timestamp) -> Result<()> {
     let expected = resource.modified;
+    let is_old_enough =
+        matches!(Version::of_timestamp(expected), Version::UnchangedSince(time) if found <= time);
     ensure!(
-        found == expected,
+        found == expected || is_old_enough,
         "it changed on src filesystem: its modification time is {found}, and the application expects {expected}"
     );
     Ok(())

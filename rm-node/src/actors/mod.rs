@@ -12,6 +12,8 @@
 //!
 //! All actors run on one thread. The scheduler does most of the work anyway, and a simulation's seed must replay.
 
+#[cfg(test)]
+mod pipeline_tests;
 mod roles;
 mod roots;
 #[cfg(test)]

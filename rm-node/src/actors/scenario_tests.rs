@@ -76,6 +76,7 @@ impl Leader {
             Message::Scheduler(SchedulerEvent::Submit {
                 submission,
                 tokens: Default::default(),
+                context: Default::default(),
                 user: user(),
                 reply,
             })

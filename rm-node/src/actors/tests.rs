@@ -100,6 +100,7 @@ impl Run {
                 Message::Scheduler(SchedulerEvent::Submit {
                     submission,
                     tokens: Default::default(),
+                    context: Default::default(),
                     user: user(),
                     reply,
                 })

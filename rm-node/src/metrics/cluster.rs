@@ -73,8 +73,11 @@ fn applications(scrape: &Scrape, state: &ClusterState, status: &LiveStatus) {
         let counted =
             if seen.has_ended() && !record.phase.has_ended() { ApplicationState::Running } else { seen };
         *counts.entry(counted).or_default() += 1;
-        if seen == ApplicationState::Accepted && record.attempt.is_none_or(|attempt| attempt.number == 1) {
-            longest_wait_ms = longest_wait_ms.max(now.saturating_sub(record.accepted.submitted));
+        // An application that waits for its start conditions has no attempt, and that wait does not count.
+        let first =
+            record.attempt.filter(|attempt| seen == ApplicationState::Accepted && attempt.number == 1);
+        if let Some(attempt) = first.and_then(|first| state.attempts.get(&first)) {
+            longest_wait_ms = longest_wait_ms.max(now.saturating_sub(attempt.started));
         }
     }
     let live = scrape.gauges("applications", "Applications that have not ended", &["state"]);

@@ -10,6 +10,7 @@ mod proxy_ticket;
 mod renewal;
 mod reports;
 mod routing;
+mod scheduled_runs;
 mod signing;
 mod ticket_holders;
 
@@ -18,6 +19,7 @@ pub(crate) use calls::aggregated_logs::{AggregatedLogs, FindAggregatedLogs};
 pub(crate) use calls::applications::GetHistory;
 pub(crate) use calls::backup::{BackUp, Restore};
 pub(crate) use calls::certificates::{AllowHost, ListCertificates, RevokeCertificates};
+pub(crate) use calls::conditions::GetUnmetConditions;
 pub(crate) use calls::jobs::{PermitOrder, Upload};
 pub(crate) use calls::members::{AddMember, ListMembers, RemoveMember};
 pub(crate) use calls::pages::{DescribeApplication, DescribeNode, FindLogs, GetViewer, SearchApplications};
@@ -25,6 +27,8 @@ pub(crate) use calls::proxy::{FindMasterWebsite, IssueTicket, MasterWebsite, Per
 pub(crate) use calls::queues::{
     ApplyQueues, CheckQueues, EditQueues, Explain, GetQueueKeys, ListQueues, RollBackQueues, TryQueueEdit,
 };
+pub(crate) use calls::reruns::{PlanRerun, Rerun};
+pub(crate) use calls::schedules::{EndSchedule, ListSchedules};
 pub(crate) use calls::sessions::PermitSession;
 pub(crate) use calls::summaries::{
     CountApplications, GetClusterTimestamp, GetTotals, ListApplications, ListAttempts, ShowApplication,
@@ -40,6 +44,7 @@ use model::calls::Call;
 use model::records::Refusal;
 pub(crate) use renewal::make_token_calls;
 pub(crate) use routing::{HandOver, Service, answer_cutoff, exchange_cutoffs, serve_follower};
+pub(crate) use scheduled_runs::submit_scheduled_runs;
 use schema::Format;
 pub(crate) use signing::Signer;
 

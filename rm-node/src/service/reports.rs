@@ -9,6 +9,7 @@ use model::records::{
     DEFAULT_RACK, FinalStatus, Lifetime, LogAggregationReport, NodeAddress, NodeId, NodeReport, NodeState,
     Resources, Timestamp, Token, UsageReport, Utilization, wall_clock,
 };
+use model::wait::MAX_LISTED;
 use rm_core::records::{AcceptedSubmission, ApplicationRecord, AttemptRecord, HostLists, NodeRecord};
 use rm_core::state::ClusterState;
 use scheduler::LiveContainer;
@@ -70,6 +71,11 @@ impl Reporter {
             // Before an application ends, its own diagnostics can only be the refusal of an auxiliary service.
             let refusal = (!record.diagnostics.is_empty()).then(|| record.diagnostics.to_string());
             let lines = refusal.into_iter().chain(waits.iter().map(|wait| format!("Waiting: {wait}")));
+            report.diagnostics = lines.collect::<Vec<_>>().join("\n");
+        }
+        if record.is_waiting_to_start() {
+            let unmet = self.state.unmet_conditions(record, self.now);
+            let lines = unmet.iter().take(MAX_LISTED).map(|(_, text)| format!("Waiting: {text}"));
             report.diagnostics = lines.collect::<Vec<_>>().join("\n");
         }
         if report.final_status != FinalStatus::Succeeded && !record.token_warnings.is_empty() {

@@ -8,6 +8,7 @@ mod kerberos_sites;
 mod names;
 mod network;
 mod one_machine;
+mod pipelines;
 mod results;
 mod sessions;
 mod shared;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::records::{LogAggregationContext, Submission};
+use model::records::{LogAggregationContext, StartConditions, Submission};
 
 use super::ask::AskProto;
 use super::ids::{ApplicationIdProto, ReservationIdProto};
@@ -34,6 +34,14 @@ mapped_messages! {
         17 (message, repeated) master_asks: Vec<AskProto>,
         5 (message, optional) master_launch: Option<LaunchProto> => or_default,
         18 (message, repeated) timeouts as lifetime_seconds: Vec<TimeoutProto>,
+        1000 (message, optional) conditions: Option<ConditionsProto>,
+    }
+
+    struct ConditionsProto for StartConditions {
+        1 (message, repeated) after: Vec<ApplicationIdProto>,
+        2 (int64, optional) start: Option<i64>,
+        3 (int64, optional) every_ms: Option<i64>,
+        4 (string, required) time_zone: String,
     }
 
     struct LogAggregationProto for LogAggregationContext {
@@ -53,6 +61,16 @@ impl Carries<Arc<LogAggregationContext>> for LogAggregationProto {
 
     fn unpack(self) -> Decoded<Arc<LogAggregationContext>> {
         Carries::<LogAggregationContext>::unpack(self).map(Arc::new)
+    }
+}
+
+impl Carries<Arc<StartConditions>> for ConditionsProto {
+    fn pack(conditions: &Arc<StartConditions>) -> Self {
+        super::pack::<Self, StartConditions>(conditions)
+    }
+
+    fn unpack(self) -> Decoded<Arc<StartConditions>> {
+        Carries::<StartConditions>::unpack(self).map(Arc::new)
     }
 }
 

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use schema::DroppedBefore;
+use schema::{DroppedBefore, Since};
 use serde::{Deserialize, Serialize};
 
 use super::{
     ApplicationId, Ask, AttemptId, ContainerId, LaunchContext, LogAggregationContext, LogAggregationReport,
-    NodeId, ReservationId, Resources, Timestamp, Token, named_enum,
+    NodeId, ReservationId, Resources, StartConditions, Timestamp, Token, named_enum,
 };
 
 /// An application with this tag gets each of its asks whole or not at all.
 pub const GANG_TAG: &str = "heddle:gang";
+/// The application type of every `heddle run` job.
+pub const JOB_KIND: &str = "HEDDLE-RUN";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
@@ -43,6 +45,9 @@ pub struct Submission {
     /// Its delegation tokens are not to be cancelled when it ends.
     #[serde(with = "DroppedBefore::<2>")]
     pub keeps_tokens: bool,
+    /// Extension: what must happen before its first attempt.
+    #[serde(with = "Since::<2>")]
+    pub conditions: Option<Arc<StartConditions>>,
 }
 
 impl Submission {
@@ -67,7 +72,12 @@ impl Submission {
             reservation: None,
             log_aggregation: None,
             keeps_tokens: false,
+            conditions: None,
         }
+    }
+
+    pub fn is_schedule(&self) -> bool {
+        self.conditions.as_ref().is_some_and(|conditions| conditions.every_ms.is_some())
     }
 }
 

@@ -6,6 +6,7 @@
 mod application;
 mod ask;
 mod attributes;
+mod conditions;
 mod container;
 mod host;
 mod ids;
@@ -28,6 +29,7 @@ mod update;
 pub use application::*;
 pub use ask::*;
 pub use attributes::*;
+pub use conditions::*;
 pub use container::*;
 pub use host::HostName;
 pub use ids::*;

@@ -8,11 +8,19 @@ use model::records::{
 };
 use scheduler::{Admission, User};
 
-use super::{Message, NodeEvent, NodeNotice, Responder, Step, SubmittedTokens};
+use super::{
+    Ending, Message, NodeEvent, NodeNotice, Responder, ScheduleEvent, SchedulerEvent, Step,
+    SubmissionContext, SubmittedTokens,
+};
 use crate::records::{NodeNumber, UploadPiece};
 
 pub enum ApplicationEvent {
     Start,
+    DependencyEnded(ApplicationId, FinalStatus),
+    EndSchedule {
+        by: Arc<str>,
+        reply: Responder<()>,
+    },
     Accepted,
     Rejected(String),
     MasterLaunched,
@@ -53,7 +61,7 @@ pub enum ApplicationEvent {
         by: Arc<str>,
         reply: Responder<Timestamp>,
     },
-    /// The attempt reports a step for the application's timeline, with its cause.
+    /// The attempt or the registry reports a step for the application's timeline, with its cause.
     Happened(StepKind, String),
     /// A node has reported its first container of this application.
     RanOn(NodeId, NodeNumber),
@@ -97,10 +105,13 @@ impl ApplicationEvent {
                 step.reply(reply, Err(application_not_found(id)));
             }
             Self::SetDeadline { reply, .. } => step.reply(reply, Err(application_not_found(id))),
+            Self::EndSchedule { reply, .. } => step.reply(reply, Ok(())),
+            // A kill in the same wave as the start reaches the scheduler before the first attempt does.
+            Self::Accepted => step.send(Message::Scheduler(SchedulerEvent::RemoveApplication(id))),
             Self::RanOn(node, _) => step.send(Message::Node(node, NodeEvent::CleanUp(id))),
             Self::Kill { reply: None, .. }
             | Self::Start
-            | Self::Accepted
+            | Self::DependencyEnded(..)
             | Self::Rejected(_)
             | Self::MasterLaunched
             | Self::AttemptRegistered
@@ -132,6 +143,7 @@ pub enum ApplicationRegistryEvent {
     Submit {
         submission: Box<Submission>,
         tokens: SubmittedTokens,
+        context: Box<SubmissionContext>,
         verdict: Result<Admission, Refusal>,
         reply: Responder<()>,
     },
@@ -140,7 +152,10 @@ pub enum ApplicationRegistryEvent {
         user: Arc<str>,
         reply: Responder<()>,
     },
+    /// It comes just before `ApplicationEnded`.
+    ApplicationEnding(Ending),
     ApplicationEnded(ApplicationId),
+    Schedule(ScheduleEvent),
     /// A node has reported how far it has uploaded an application's logs.
     LogUploadReported(ApplicationId, NodeId, NodeNumber, LogUploadState),
     NodeChanged(NodeId, NodeChange),

@@ -7,6 +7,7 @@ mod attempt;
 mod credentials;
 mod node;
 mod output;
+mod pipelines;
 mod renewal;
 mod scheduler;
 mod step;
@@ -20,6 +21,7 @@ pub use self::attempt::{AttemptEvent, NodeNotice, attempt_not_found};
 pub use self::credentials::{CredentialsEvent, TokenCaller, TokenSelector};
 pub use self::node::{AdminCommand, CertificateRequest, NodeEvent, NodeRegistryEvent};
 pub use self::output::{ConnectionId, Output, Responder, StatusUpdate, UnsignedOrder};
+pub use self::pipelines::{DueRun, Ending, Origin, ScheduleEvent, SubmissionContext};
 pub use self::renewal::{RenewalEvent, SubmittedTokens, TokenCall};
 pub use self::scheduler::{
     AllocationLimits, NodeUpdate, QueueOverview, SchedulerCommand, SchedulerEvent, SchedulerQuery, Totals,

@@ -16,7 +16,7 @@ use scheduler::queues::{QueueEdit, QueueSource};
 use scheduler::{NodeSpec, Problem, Right, User};
 use serde::{Deserialize, Serialize};
 
-use super::{Responder, SubmittedTokens};
+use super::{Responder, SubmissionContext, SubmittedTokens};
 use crate::records::AcceptedSubmission;
 
 pub enum SchedulerEvent {
@@ -26,6 +26,7 @@ pub enum SchedulerEvent {
     Submit {
         submission: Box<Submission>,
         tokens: SubmittedTokens,
+        context: Box<SubmissionContext>,
         user: User,
         reply: Responder<()>,
     },

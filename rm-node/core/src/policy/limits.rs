@@ -1,4 +1,4 @@
-//! The limits on users' tokens, uploads and unfinished submissions.
+//! The limits on users' tokens, uploads, unfinished submissions and kept jobs.
 
 use config::{ConfigError, Configuration};
 use model::records::Timestamp;
@@ -14,6 +14,10 @@ pub(crate) const TOTAL_LIMIT: &str = "heddle.rm.uploads.total-mb";
 const HIGHEST_LIMIT_MB: u32 = 1024;
 pub(crate) const MAX_APPLICATIONS: &str = "heddle.rm.user.max-applications";
 pub(crate) const MAX_MIB: &str = "heddle.rm.user.max-submitted-mb";
+pub(crate) const MAX_SCHEDULES: &str = "heddle.rm.user.max-schedules";
+pub const KEPT_RETENTION: &str = "heddle.rm.kept-jobs.retain-seconds";
+pub const KEPT_DESCRIPTIONS_LIMIT: &str = "heddle.rm.kept-jobs.descriptions-mb";
+pub(crate) const KEPT_UPLOADS_LIMIT: &str = "heddle.rm.kept-jobs.uploads-mb";
 
 #[derive(Clone, Debug)]
 pub(crate) struct TokenPolicy {
@@ -44,16 +48,36 @@ pub(crate) struct UploadLimits {
     pub(crate) total: u64,
 }
 
+fn limit_in_bytes(conf: &Configuration, key: &str, default_mb: u32) -> Result<u64, ConfigError> {
+    match conf.number(key, default_mb)? {
+        mb @ ..=HIGHEST_LIMIT_MB => Ok(u64::from(mb) << 20),
+        _ => Err(conf.invalid(key, &format!("at most {HIGHEST_LIMIT_MB}"))),
+    }
+}
+
 impl UploadLimits {
     pub(super) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
-        let bytes = |key, default_mb: u32| match conf.number(key, default_mb)? {
-            mb @ ..=HIGHEST_LIMIT_MB => Ok(u64::from(mb) << 20),
-            _ => Err(conf.invalid(key, &format!("at most {HIGHEST_LIMIT_MB}"))),
-        };
         Ok(Self {
-            application: bytes(APPLICATION_LIMIT, 64)?,
-            user: bytes(USER_LIMIT, 128)?,
-            total: bytes(TOTAL_LIMIT, 256)?,
+            application: limit_in_bytes(conf, APPLICATION_LIMIT, 64)?,
+            user: limit_in_bytes(conf, USER_LIMIT, 128)?,
+            total: limit_in_bytes(conf, TOTAL_LIMIT, 256)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KeptLimits {
+    pub retention_ms: Timestamp,
+    pub description_bytes: u64,
+    pub(crate) upload_bytes: u64,
+}
+
+impl KeptLimits {
+    pub(super) fn read(conf: &Configuration) -> Result<Self, ConfigError> {
+        Ok(Self {
+            retention_ms: Timestamp::from(conf.number(KEPT_RETENTION, 604_800u32)?) * 1000,
+            description_bytes: limit_in_bytes(conf, KEPT_DESCRIPTIONS_LIMIT, 32)?,
+            upload_bytes: limit_in_bytes(conf, KEPT_UPLOADS_LIMIT, 128)?,
         })
     }
 }

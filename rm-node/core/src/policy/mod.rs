@@ -11,9 +11,10 @@ use model::pace::Pace;
 use scheduler::Timers;
 
 pub(crate) use self::limits::{
-    APPLICATION_LIMIT, Amount, MAX_APPLICATIONS, MAX_LIFETIME_MS, MAX_MIB, TOTAL_LIMIT, TokenPolicy,
-    USER_LIMIT, UploadLimits,
+    APPLICATION_LIMIT, Amount, KEPT_UPLOADS_LIMIT, MAX_APPLICATIONS, MAX_LIFETIME_MS, MAX_MIB, MAX_SCHEDULES,
+    TOTAL_LIMIT, TokenPolicy, USER_LIMIT, UploadLimits,
 };
+pub use self::limits::{KEPT_DESCRIPTIONS_LIMIT, KEPT_RETENTION, KeptLimits};
 pub(crate) use self::renewal::RENEWAL_TIMEOUT;
 pub use self::renewal::RenewalPolicy;
 use crate::records::{NodeSizes, Reading};
@@ -48,6 +49,9 @@ pub struct Policy {
     /// The node sizes that this RM read when it started.
     pub node_sizes: Reading<NodeSizes>,
     pub(crate) uploads: UploadLimits,
+    pub kept_jobs: KeptLimits,
+    /// For each user.
+    pub(crate) max_schedules: usize,
     default_attempts: u32,
     max_attempts: u32,
     diagnostics_chars: usize,
@@ -98,6 +102,8 @@ impl Policy {
             drain_timeout_seconds: drain_timeout(conf)?,
             node_sizes: Reading::default(),
             uploads: UploadLimits::read(conf)?,
+            kept_jobs: KeptLimits::read(conf)?,
+            max_schedules: conf.number(MAX_SCHEDULES, 100u32)? as usize,
             default_attempts,
             max_attempts,
             diagnostics_chars: diagnostics_kc as usize * 1024,

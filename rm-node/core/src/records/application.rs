@@ -1,10 +1,11 @@
 //! What is replicated about an application.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use model::records::{
-    ApplicationState, AttemptId, FinalStatus, HistoryStep, LaunchContext, Refusal, Submission, TaskHistory,
-    TaskSet, Timestamp, UsageReport,
+    ApplicationId, ApplicationState, AttemptId, FinalStatus, HistoryStep, LaunchContext, Refusal, Submission,
+    TaskHistory, TaskSet, Timestamp, UsageReport,
 };
 use scheduler::Admission;
 use schema::{Since, VariantSince};
@@ -19,6 +20,12 @@ pub struct AcceptedSubmission {
     pub admission: Admission,
     pub submitted: Timestamp,
     pub max_attempts: u32,
+}
+
+impl AcceptedSubmission {
+    pub(crate) fn end_of_lifetime(&self, from: Timestamp) -> Option<Timestamp> {
+        self.admission.lifetime_seconds.map(|seconds| from.saturating_add(seconds.saturating_mul(1000)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +86,9 @@ pub struct ApplicationRecord {
     /// A line for each of its delegation tokens that cannot be renewed.
     #[serde(with = "Since::<2>")]
     pub token_warnings: Arc<str>,
+    /// Those of its dependencies that have yet to succeed.
+    #[serde(with = "Since::<2>")]
+    pub awaited: BTreeSet<ApplicationId>,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -104,11 +114,13 @@ pub enum ApplicationChange {
     /// The step at this index of the timeline is dropped.
     StepForgotten(u32),
     TokenWarnings(#[serde(with = "VariantSince::<2>")] Arc<str>),
+    DependencySucceeded(#[serde(with = "VariantSince::<2>")] ApplicationId),
 }
 
 impl ApplicationRecord {
     pub fn new(accepted: Arc<AcceptedSubmission>) -> Self {
-        let Admission { queue, priority, lifetime_seconds, .. } = &accepted.admission;
+        let Admission { queue, priority, .. } = &accepted.admission;
+        let conditions = accepted.submission.conditions.as_ref();
         Self {
             phase: ApplicationPhase::New,
             attempt: None,
@@ -118,8 +130,7 @@ impl ApplicationRecord {
             outcome: None,
             launched: None,
             finished: None,
-            deadline: lifetime_seconds
-                .map(|seconds| accepted.submitted.saturating_add(seconds.saturating_mul(1000))),
+            deadline: accepted.end_of_lifetime(accepted.submitted).filter(|_| conditions.is_none()),
             failures: Vec::new(),
             avoided_hosts: Vec::new(),
             nodes: NodeSet::default(),
@@ -128,6 +139,7 @@ impl ApplicationRecord {
             timeline: Arc::default(),
             forgotten_steps: 0,
             token_warnings: Arc::default(),
+            awaited: conditions.map(|conditions| conditions.after.clone()).unwrap_or_default(),
             accepted,
         }
     }
@@ -143,6 +155,7 @@ impl ApplicationRecord {
             ApplicationChange::AttemptStarted(id) => self.attempt = Some(*id),
             ApplicationChange::Diagnosed(text) => self.diagnostics = text.clone(),
             ApplicationChange::TokenWarnings(text) => self.token_warnings = text.clone(),
+            ApplicationChange::DependencySucceeded(id) => _ = self.awaited.remove(id),
             ApplicationChange::OutcomeGiven(status) => self.outcome = Some(*status),
             ApplicationChange::Launched(at) => self.launched = Some(*at),
             ApplicationChange::FailureCounted(at) => {
@@ -185,8 +198,17 @@ impl ApplicationRecord {
         }
     }
 
+    /// Whether it waits for its start conditions, or is a schedule.
+    pub fn is_waiting_to_start(&self) -> bool {
+        self.phase == ApplicationPhase::Accepted && self.attempt.is_none()
+    }
+
     pub fn refusal_in_this_state(&self, what: &str) -> Refusal {
         let id = self.accepted.submission.id;
+        if self.is_waiting_to_start() {
+            let remedy = "Do that once it has started, or kill it and submit it again";
+            return Refusal::general(format!("Application {id} is in no queue yet, and {what}. {remedy}."));
+        }
         Refusal::general(format!("Application {id} in {} state {what}.", self.phase.visible()))
     }
 

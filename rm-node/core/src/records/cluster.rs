@@ -1,11 +1,16 @@
 //! The application registry's record, and the changes that concern the cluster as a whole.
 
+use std::sync::Arc;
+
 use imbl::{OrdMap, OrdSet, Vector};
 use model::records::{ApplicationId, LogUploadState, SigningKey, Timestamp};
 use schema::{Since, VariantSince};
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterIdentity, LogUploads, NodeNumber, TokenChange, UploadChange, Uploads, UserTokens};
+use super::{
+    ClusterIdentity, KeptChange, KeptJobs, LogUploads, NodeNumber, Schedule, TokenChange, UploadChange,
+    Uploads, UserTokens,
+};
 
 /// How many forgotten applications are remembered by id. Every id below those counts as used.
 pub(crate) const MAX_USED_IDS: usize = 10_000;
@@ -22,6 +27,11 @@ pub struct ApplicationRegistryRecord {
     /// Nodes report their uploads of logs after the application's actor has stopped, so the registry keeps them.
     #[serde(with = "Since::<2>")]
     pub log_uploads: OrdMap<ApplicationId, LogUploads>,
+    #[serde(with = "Since::<2>")]
+    pub kept: KeptJobs,
+    /// Each is under the id of its application, for as long as that has not ended.
+    #[serde(with = "Since::<2>")]
+    pub schedules: OrdMap<ApplicationId, Arc<Schedule>>,
 }
 
 /// A change of the cluster's identity, its users' tokens or the application registry. The three share one enum
@@ -43,6 +53,9 @@ pub enum ClusterChange {
     /// The given key replaces the upcoming node key. It is the first node key that no agent is given.
     SecretNodeKeyMade(#[serde(with = "VariantSince::<2>")] SigningKey, Timestamp),
     LogUploadReported(#[serde(with = "VariantSince::<2>")] ApplicationId, NodeNumber, LogUploadState),
+    Kept(#[serde(with = "VariantSince::<2>")] KeptChange),
+    /// Replaces or removes a schedule's record.
+    Schedule(#[serde(with = "VariantSince::<2>")] ApplicationId, Option<Arc<Schedule>>),
 }
 
 impl ClusterChange {
@@ -71,6 +84,8 @@ impl ClusterChange {
                 | Self::Archived(_)
                 | Self::OldestDropped
                 | Self::Uploads(_)
+                | Self::Kept(_)
+                | Self::Schedule(..)
                 | Self::LogUploadReported(..),
                 _,
             ) => {}
@@ -88,6 +103,9 @@ impl ClusterChange {
             Self::Archived(id) => registry.history.push_back(*id),
             Self::OldestDropped => registry.drop_oldest(cluster_timestamp),
             Self::Uploads(change) => registry.uploads.apply(change),
+            Self::Kept(change) => registry.kept.apply(change, &mut registry.uploads),
+            Self::Schedule(id, Some(schedule)) => drop(registry.schedules.insert(*id, schedule.clone())),
+            Self::Schedule(id, None) => drop(registry.schedules.remove(id)),
             Self::LogUploadReported(id, node, state) => {
                 registry.log_uploads.entry(*id).or_default().apply(*node, state)
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::{OrdMap, Vector};
 use model::records::{ApplicationId, Timestamp};
+use schema::Since;
 use serde::{Deserialize, Serialize};
 
 /// One upload request. Without bytes it only asks whether `total` would fit. A `total` of 0 withdraws the upload.
@@ -28,6 +29,9 @@ pub(crate) struct StoredUpload {
     pub(crate) received: u64,
     pieces: Vector<Bytes>,
     pub(crate) touched: Timestamp,
+    /// For a rerun or a scheduled run: the application that uploaded these bytes.
+    #[serde(with = "Since::<2>")]
+    pub(crate) copy_of: Option<ApplicationId>,
 }
 
 /// Stored in the log: add variants only at the end.
@@ -42,7 +46,14 @@ impl Uploads {
         match *change {
             UploadChange::Added { id, ref owner, total, ref bytes, at } => {
                 let pieces = Vector::new();
-                let new = || StoredUpload { owner: owner.clone(), total, received: 0, pieces, touched: at };
+                let new = || StoredUpload {
+                    owner: owner.clone(),
+                    total,
+                    received: 0,
+                    pieces,
+                    touched: at,
+                    copy_of: None,
+                };
                 let upload = self.0.entry(id).or_insert_with(new);
                 upload.received += bytes.len() as u64;
                 upload.touched = at;

@@ -1,11 +1,13 @@
 //! A backup: the whole state as one checksummed file, and what it becomes when it is restored.
 
-use model::records::{SigningKey, Timestamp};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::records::{ApplicationId, SigningKey, Timestamp};
 use schema::Format;
 
 use super::ClusterState;
-use crate::records::RenewalRecord;
-use crate::records::{ClusterIdentity, KeySource};
+use crate::records::{ClusterIdentity, KeySource, RenewalRecord, Uploads};
 
 /// A backup file consists of these bytes, a snapshot with its format byte, and the CRC-32 of both.
 const MAGIC: &[u8] = b"HDBK";
@@ -22,6 +24,14 @@ impl ClusterState {
         let mut bytes = [MAGIC, &state.to_snapshot()].concat();
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
         bytes
+    }
+
+    /// Drops the uploads that a backup leaves out. A restore kills every unfinished application but the schedules.
+    pub fn drop_uploads_except_schedules(&mut self) {
+        let registry = &mut self.application_registry;
+        let uploads = std::mem::take(&mut registry.uploads).0.into_iter();
+        registry.uploads = Uploads(uploads.filter(|(id, _)| registry.schedules.contains_key(id)).collect());
+        registry.kept.uploads = Uploads::default();
     }
 
     pub fn from_backup(bytes: &[u8]) -> Result<Self, String> {
@@ -60,6 +70,7 @@ impl ClusterState {
                 *highest = number.max(*highest);
             }
         }
+        let continued = self.continue_schedules(present, now);
         self.tokens = self.tokens.restored_over(&present.tokens, keeps_tokens);
         self.identity = Some(ClusterIdentity::new(present.format, cluster_timestamp, key_id, new_key, now));
         self.application_registry.reserved_through = 0;
@@ -67,17 +78,38 @@ impl ClusterState {
         self.renewal = RenewalRecord::default();
         self.node_registry = self.node_registry.restored_over(&present.node_registry);
         let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
-        self.killed_by_restore = unfinished.map(|(id, _)| *id).collect();
+        self.killed_by_restore = unfinished.map(|(id, _)| *id).filter(|id| !continued.contains(id)).collect();
         self
+    }
+
+    /// Returns the schedules that go on. Each does so with its next run after `now`, because the cluster that made
+    /// the backup may have made the earlier ones. A restore must not undo a revocation, so a schedule whose token
+    /// this same cluster has revoked since does not go on.
+    fn continue_schedules(&mut self, present: &Self, now: Timestamp) -> BTreeSet<ApplicationId> {
+        let is_revoked = |token: u32| {
+            let was_in_force = self.tokens.live.get(&token).is_some_and(|record| now < record.expires);
+            was_in_force && token <= present.tokens.last_id && !present.tokens.live.contains_key(&token)
+        };
+        let is_same_cluster = self.cluster_timestamp().is_some_and(|own| {
+            present.cluster_timestamp() == Some(own) || present.former_timestamps.contains_key(&own)
+        });
+        let mut continued = BTreeSet::new();
+        for (id, mut schedule) in self.application_registry.schedules.clone() {
+            let has_ended = !present.application_registry.schedules.contains_key(&id);
+            if !(is_same_cluster && has_ended && schedule.token.is_some_and(is_revoked)) {
+                continued.insert(id);
+            }
+            if schedule.next.is_some_and(|next| next <= now) {
+                Arc::make_mut(&mut schedule).next = Some(schedule.timetable().time_after(now));
+                self.application_registry.schedules.insert(id, schedule);
+            }
+        }
+        continued
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use model::records::ApplicationId;
-
     use super::*;
     use crate::records::{ApplicationRecord, TokenHolder};
     use crate::testing::{accepted, submission};

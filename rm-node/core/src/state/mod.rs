@@ -4,6 +4,7 @@
 //! share structure, so readers and snapshots keep a version for free while the next is built.
 
 mod backup;
+mod conditions;
 mod entry;
 mod recovery;
 

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use actix_web::HttpResponse;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path, Query, ServiceConfig};
-use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes};
+use model::api::{DrainNodes, ExplainedWait, Explanation, FindShortReservations, ResumeNodes, WaitCause};
 use model::calls::GetApplicationReport;
-use model::records::{ApplicationReport, History};
+use model::records::{ApplicationReport, ApplicationState, History};
 use rest::Api;
 use rest::monitoring::{health, readiness};
 use scheduler::queues::QueueSource;
+use schema::Format;
 
 use super::caller::HttpCaller;
 use super::replies::{Reply, answer, application_id};
 use crate::metrics;
 use crate::service::{
-    ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, ListQueues,
-    RollBackQueues, Serve, Service,
+    ApplyQueues, CheckQueues, Explain, GetClusterTimestamp, GetHistory, GetQueueKeys, GetUnmetConditions,
+    ListQueues, RollBackQueues, Serve, Service,
 };
 
 pub(super) fn routes(config: &mut ServiceConfig) {
@@ -38,6 +39,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     super::certificates::routes(&mut api);
     super::jobs::routes(&mut api);
     super::operations::routes(&mut api);
+    super::pipelines::routes(&mut api);
     super::proxy::routes(&mut api);
     super::tokens::routes(&mut api);
     config
@@ -82,10 +84,15 @@ async fn history(caller: HttpCaller, id: Path<String>) -> Reply<Json<History>> {
     answer(caller, GetHistory { id: application_id(&id)? }).await
 }
 
-async fn why(caller: HttpCaller, id: Path<String>) -> Reply<Json<Explanation>> {
+async fn why(caller: HttpCaller, service: Data<Service>, id: Path<String>) -> Reply<Json<Explanation>> {
     let id = application_id(&id)?;
     let (state, waits) = caller.call(Explain { id }).await?;
-    let waits = waits.into_iter().map(ExplainedWait::from).collect();
+    let mut waits = Vec::from_iter(waits.into_iter().map(ExplainedWait::from));
+    if waits.is_empty() && state == ApplicationState::Accepted && service.applied().format >= Format(2) {
+        for (condition, text) in caller.call(GetUnmetConditions { id }).await? {
+            waits.push(ExplainedWait { text, cause: Some(WaitCause::Condition(condition)) });
+        }
+    }
     Ok(Json(Explanation { id, state, waits }))
 }
 

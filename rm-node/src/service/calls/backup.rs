@@ -4,7 +4,6 @@ use bytes::Bytes;
 use hadoop::rpc::Caller;
 use model::calls;
 use model::records::Refusal;
-use rm_core::records::Uploads;
 use rm_core::state::ClusterState;
 use schema::Since;
 
@@ -22,13 +21,12 @@ impl Serve for BackUp {
     const IS_FOR_ADMINS: bool = true;
 
     fn change(&self) -> Option<String> {
-        Some("take a backup, which holds the secrets of unfinished applications".to_owned())
+        Some("take a backup, which holds the secrets of unfinished applications and kept jobs".to_owned())
     }
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Bytes, Refusal> {
         let mut state = ClusterState::clone(&*leader.read().await?);
-        // Uploads are left out, because a restore kills the applications that use them.
-        state.application_registry.uploads = Uploads::default();
+        state.drop_uploads_except_schedules();
         run_blocking(move || state.to_backup().into()).await
     }
 }

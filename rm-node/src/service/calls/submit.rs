@@ -5,9 +5,12 @@ use hadoop::token::{Credentials, UserToken};
 use model::calls::{GetNewApplication, NewApplication, SubmitApplication};
 use model::claims::UserClaim;
 use model::records::{ApplicationId, LaunchContext, Refusal, RefusalKind, Submission, Token};
-use rm_core::events::{ApplicationRegistryEvent, Message, SchedulerEvent, SchedulerQuery};
+use rm_core::events::{
+    ApplicationRegistryEvent, Message, Origin, SchedulerEvent, SchedulerQuery, SubmissionContext,
+};
+use scheduler::User;
 
-use super::check_length;
+use super::{check_length, conditions};
 use crate::epoch::{Leader, run_blocking};
 use crate::service::{Serve, access, identity, renewal};
 
@@ -59,11 +62,9 @@ fn remove_own_token(launch: &mut LaunchContext, caller: &Caller) {
 
 /// A repeated submit succeeds, but only for the application's owner. Ids can be guessed, and a user must not mistake
 /// another user's application for their own.
-fn check_owner(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<(), Refusal> {
+pub(super) fn check_owner(id: ApplicationId, user: &str, leader: &Leader) -> Result<(), Refusal> {
     match leader.applied().applications.get(&id) {
-        Some(record)
-            if leader.settings.policy.is_secure && *record.accepted.admission.user != caller.user =>
-        {
+        Some(record) if leader.settings.policy.is_secure && *record.accepted.admission.user != *user => {
             let text = format!("Another user has submitted {id}; ask for a new id");
             Err(Refusal::new(RefusalKind::AccessControl, text))
         }
@@ -94,7 +95,7 @@ impl Serve for SubmitApplication {
         submission.tags = submission.tags.iter().map(|tag| tag.to_lowercase()).collect();
         rules.check_tags(&submission.tags).map_err(Refusal::general)?;
         if leader.read().await?.applications.contains_key(&id) {
-            return check_owner(id, caller, leader);
+            return check_owner(id, &caller.user, leader);
         }
         remove_own_token(&mut submission.master_launch, caller);
         if let Some(preprocessor) = rules.preprocessor.clone() {
@@ -106,17 +107,42 @@ impl Serve for SubmitApplication {
             submission = run_blocking(rewrite).await?;
         }
         normalise(&mut submission)?;
-        let (user, failure) = access::look_up(&caller.user, leader).await;
-        // A missing group could send the application to another queue, or past a rule that rejects it.
-        if let Some(refusal) = failure
-            && leader.queues()?.depends_on_groups()
-        {
-            return Err(refusal);
-        }
-        let tokens = renewal::tokens_of(&mut submission, leader)?;
-        leader
-            .ask(|reply| Message::Scheduler(SchedulerEvent::Submit { submission, tokens, user, reply }))
-            .await?;
-        check_owner(id, caller, leader)
+        let context = SubmissionContext {
+            origin: Origin::Client,
+            ended_dependencies: conditions::check(&submission, caller, leader).await?,
+            token: identity::user_claim(caller).map(|claim| claim.id),
+        };
+        let user = submitter(&caller.user, leader).await?;
+        pass_to_scheduler(submission, context, user, leader).await?;
+        check_owner(id, &caller.user, leader)
     }
+}
+
+/// The user, with the groups by which a submission is placed.
+pub(in crate::service) async fn submitter(name: &str, leader: &Leader) -> Result<User, Refusal> {
+    let (user, failure) = access::look_up(name, leader).await;
+    // A missing group could send the application to another queue, or past a rule that rejects it.
+    if let Some(refusal) = failure
+        && leader.queues()?.depends_on_groups()
+    {
+        return Err(refusal);
+    }
+    Ok(user)
+}
+
+pub(in crate::service) async fn pass_to_scheduler(
+    mut submission: Box<Submission>,
+    context: SubmissionContext,
+    user: User,
+    leader: &Leader,
+) -> Result<(), Refusal> {
+    let tokens = renewal::tokens_of(&mut submission, leader)?;
+    let context = Box::new(context);
+    leader
+        .ask(|reply| Message::Scheduler(SchedulerEvent::Submit { submission, tokens, context, user, reply }))
+        .await
+}
+
+pub(in crate::service) fn unusable_job(error: anyhow::Error) -> Refusal {
+    Refusal::general(format!("The job's description cannot be used: {error}"))
 }

@@ -13,8 +13,8 @@ use super::{GetPosition, Service, dispatch};
 use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::calls::{
-    aggregated_logs, applications, backup, certificates, check_size, jobs, members, pages, proxy, queues,
-    sessions, summaries, tokens, unknown_call, upgrade,
+    aggregated_logs, applications, backup, certificates, check_size, conditions, jobs, members, pages, proxy,
+    queues, reruns, schedules, sessions, summaries, tokens, unknown_call, upgrade,
 };
 
 macro_rules! served {
@@ -92,6 +92,7 @@ served! {
         queues::Explain, queues::ListQueues, queues::ApplyQueues, queues::CheckQueues, queues::RollBackQueues,
         queues::GetQueueKeys, queues::EditQueues, queues::TryQueueEdit,
         sessions::PermitSession,
+        conditions::GetUnmetConditions, reruns::PlanRerun, reruns::Rerun, schedules::ListSchedules, schedules::EndSchedule,
         summaries::GetClusterTimestamp, summaries::GetTotals, summaries::CountApplications, summaries::ShowNode,
         summaries::ListApplications, summaries::ShowApplication, summaries::ListAttempts,
         tokens::ListTokens, tokens::RevokeToken, tokens::RevokeTokensOf,

@@ -1,5 +1,6 @@
 //! An application: its life from submission to its end, across as many attempts as it is allowed.
 
+mod conditions;
 mod retry;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,8 @@ use model::records::{
 };
 
 use crate::events::{
-    Address, ApplicationEvent, ApplicationRegistryEvent, AttemptEvent, Child, EndedContainer, Machine,
-    Message, NodeNotice, NodeRegistryEvent, RenewalEvent, Responder, SchedulerEvent, Step,
+    Address, ApplicationEvent, ApplicationRegistryEvent, AttemptEvent, Child, EndedContainer, Ending,
+    Machine, Message, NodeNotice, NodeRegistryEvent, RenewalEvent, Responder, SchedulerEvent, Step,
     wake_for_wall_time,
 };
 use crate::policy::Policy;
@@ -159,6 +160,12 @@ impl Application {
     }
 
     fn settle(&mut self, usage: Option<Box<UsageReport>>, step: &mut Step) {
+        let ending = Ending {
+            accepted: self.record.accepted.clone(),
+            outcome: self.record.final_status(),
+            succeeded: self.record.tasks.succeeded.clone(),
+        };
+        step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::ApplicationEnding(ending)));
         self.decide(ApplicationChange::Settled(usage), step);
         step.send(Message::NodeRegistry(NodeRegistryEvent::CleanUp(self.id(), self.record.nodes.clone())));
         step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::ApplicationEnded(self.id())));
@@ -199,11 +206,16 @@ impl Machine for Application {
     fn on(&mut self, event: ApplicationEvent, step: &mut Step) {
         use ApplicationPhase::{Accepted, Failed, Finished, Finishing, Killed, New, Running, Submitted};
         let id = self.id();
+        let is_in_queue = !self.record.is_waiting_to_start();
         match (self.record.phase, event) {
             (New, ApplicationEvent::Start) => {
                 self.note_submission(step);
-                self.start_attempt(step);
+                self.start_or_wait(step);
             }
+            (_, ApplicationEvent::DependencyEnded(dependency, outcome)) => {
+                self.dependency_ended(dependency, outcome, step)
+            }
+            (_, ApplicationEvent::EndSchedule { by, reply }) => self.end_schedule(&by, reply, step),
             (New | Submitted, ApplicationEvent::Rejected(text)) => self.end(Failed, &text, step),
             (Submitted, ApplicationEvent::Accepted) => {
                 self.enter(Accepted, step);
@@ -224,10 +236,13 @@ impl Machine for Application {
                 self.end(Finished, &diagnostics, step);
             }
             (_, ApplicationEvent::Kill { text, reply }) => self.kill(text, reply, step),
-            (New | Submitted | Accepted | Running, ApplicationEvent::Wake) => self.check_lifetime(step),
+            (New | Submitted | Accepted | Running, ApplicationEvent::Wake) => {
+                self.check_lifetime(step);
+                self.check_conditions(step);
+            }
             (Finished | Failed | Killed, ApplicationEvent::Settled(usage)) => self.settle(usage, step),
 
-            (Accepted | Running, ApplicationEvent::Move { queue, caller, reply }) => {
+            (Accepted | Running, ApplicationEvent::Move { queue, caller, reply }) if is_in_queue => {
                 step.send(Message::Scheduler(SchedulerEvent::Move { id, queue, caller, reply }));
             }
             (_, ApplicationEvent::Move { reply, .. }) => {
@@ -241,10 +256,10 @@ impl Machine for Application {
                 self.decide(ApplicationChange::Moved(queue), step);
                 step.reply(reply, Ok(()));
             }
-            (Accepted | Running, ApplicationEvent::Prioritise { priority, caller, reply }) => {
+            (Accepted | Running, ApplicationEvent::Prioritise { priority, caller, reply }) if is_in_queue => {
                 step.send(Message::Scheduler(SchedulerEvent::Prioritise { id, priority, caller, reply }));
             }
-            (New | Submitted, ApplicationEvent::Prioritise { reply, .. }) => {
+            (New | Submitted | Accepted, ApplicationEvent::Prioritise { reply, .. }) => {
                 step.reply(reply, Err(self.record.refusal_in_this_state("cannot update priority")));
             }
             (_, ApplicationEvent::Prioritise { reply, .. }) => step.reply(reply, Ok(self.record.priority)),
@@ -324,8 +339,9 @@ impl Machine for Application {
     }
 
     fn next_wake(&self, now: Now) -> Option<Duration> {
-        let deadline = self.record.deadline.filter(|_| !self.record.phase.visible().has_ended())?;
-        Some(wake_for_wall_time(deadline, now))
+        let deadline = self.record.deadline.filter(|_| !self.record.phase.visible().has_ended());
+        let start = self.awaited_time().filter(|_| self.record.awaited.is_empty());
+        Some(wake_for_wall_time(deadline.into_iter().chain(start).min()?, now))
     }
 
     fn has_finished(&self) -> bool {

@@ -53,6 +53,7 @@ impl Application {
         match self.record.phase {
             ApplicationPhase::Killed => self.note(StepKind::Killed, diagnostics, step),
             ApplicationPhase::Failed => self.note(StepKind::Failed, diagnostics, step),
+            _ if self.record.attempt.is_none() => self.note(StepKind::Finished, diagnostics, step),
             _ => {
                 let outcome = self.record.final_status();
                 let cause = format!("Its master ended with the outcome {outcome}. {diagnostics}");

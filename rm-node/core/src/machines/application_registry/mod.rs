@@ -1,7 +1,10 @@
 //! The application registry: which applications exist, their ids, their uploads, and the bounded history.
 
+mod kept_jobs;
 mod node_notices;
+mod pipelines;
 mod quota;
+mod schedules;
 #[cfg(test)]
 mod tests;
 mod uploads;
@@ -17,11 +20,14 @@ use model::records::{
 use scheduler::Admission;
 use schema::Format;
 
+use self::kept_jobs::KeptSizes;
 use self::node_notices::NodeNotices;
+use self::pipelines::Dependents;
 use self::quota::Quotas;
+use self::schedules::{DueRunsRequest, ScheduleIndex};
 use crate::events::{
     Address, ApplicationEvent, ApplicationRegistryEvent, Child, Machine, Message, NodeEvent, RenewalEvent,
-    Step, SubmittedTokens,
+    Step, SubmissionContext, SubmittedTokens,
 };
 use crate::policy::Policy;
 use crate::records::{
@@ -32,7 +38,7 @@ use crate::state::{ClusterState, Decision};
 
 /// Ids are reserved in the log this many at a time. A failover skips the rest of a block.
 const ID_BLOCK: i32 = 100;
-/// How often the registry looks for uploads that were never followed by a submission.
+/// How often the registry looks for uploads that were never followed by a submission, and for expired kept jobs.
 const UPLOAD_RECHECK: Duration = Duration::from_secs(60);
 
 pub struct ApplicationRegistry {
@@ -45,6 +51,10 @@ pub struct ApplicationRegistry {
     last_issued: i32,
     quotas: Quotas,
     node_notices: NodeNotices,
+    dependents: Dependents,
+    kept_sizes: KeptSizes,
+    schedule_index: ScheduleIndex,
+    due_runs_request: DueRunsRequest,
 }
 
 impl ApplicationRegistry {
@@ -58,6 +68,10 @@ impl ApplicationRegistry {
             quotas.inherit(&application.accepted.submission, &application.accepted.admission.user);
         }
         Self {
+            dependents: Dependents::new(state),
+            kept_sizes: KeptSizes::new(&record.kept),
+            schedule_index: ScheduleIndex::new(&record, &live),
+            due_runs_request: None,
             last_issued: record.reserved_through,
             record,
             policy,
@@ -127,6 +141,7 @@ impl ApplicationRegistry {
         &mut self,
         mut submission: Submission,
         tokens: SubmittedTokens,
+        context: SubmissionContext,
         verdict: Result<Admission, Refusal>,
         step: &mut Step,
     ) -> Result<(), Refusal> {
@@ -140,6 +155,7 @@ impl ApplicationRegistry {
             is_aggregated.then(|| submission.log_aggregation.take().unwrap_or_default());
         self.check_id(id)?;
         self.record.uploads.check_submission(id, &admission.user)?;
+        let upload = self.check_context(&submission, &admission.user, &context)?;
         self.quotas.admit(&submission, &admission.user, self.policy.user_quota)?;
 
         let start = if tokens.is_empty() {
@@ -153,9 +169,10 @@ impl ApplicationRegistry {
             Arc::new(AcceptedSubmission { submission, admission, submitted: step.now.wall, max_attempts });
         self.live.insert(id);
         step.decisions.push(Decision::ApplicationCreated(accepted.clone()));
-        let record = Box::new(ApplicationRecord::new(accepted));
+        let record = Box::new(ApplicationRecord::new(accepted.clone()));
         step.children.push(Child::Application { record, node_changes: self.node_notices.logged });
         step.send(start);
+        self.application_created(&accepted, context, upload, step);
         Ok(())
     }
 
@@ -236,14 +253,16 @@ impl Machine for ApplicationRegistry {
                 let id = self.new_id(step);
                 step.reply(reply, id);
             }
-            ApplicationRegistryEvent::Submit { submission, tokens, verdict, reply } => {
-                let result = self.submit(*submission, tokens, verdict, step);
+            ApplicationRegistryEvent::Submit { submission, tokens, context, verdict, reply } => {
+                let result = self.submit(*submission, tokens, *context, verdict, step);
                 step.reply(reply, result);
             }
             ApplicationRegistryEvent::Upload { piece, user, reply } => {
                 let result = self.upload(piece, user, step);
                 step.reply(reply, result);
             }
+            ApplicationRegistryEvent::Schedule(event) => self.on_schedule_event(event, step),
+            ApplicationRegistryEvent::ApplicationEnding(ending) => self.application_ending(ending, step),
             ApplicationRegistryEvent::ApplicationEnded(id) => self.archive(id, step),
             ApplicationRegistryEvent::LogUploadReported(id, node, number, state) => {
                 self.log_upload_reported(id, (node, number), state, step)
@@ -257,20 +276,28 @@ impl Machine for ApplicationRegistry {
             }
             ApplicationRegistryEvent::Wake => {
                 self.drop_abandoned_uploads(step);
+                self.expire_kept_jobs(step);
                 self.send_node_notices(step);
             }
         }
+        self.offer_due_runs(step);
     }
 
     fn next_wake(&self, now: Now) -> Option<Duration> {
         let uploads = now.elapsed + UPLOAD_RECHECK;
-        Some(self.node_notices.next_wake().map_or(uploads, |notices| notices.min(uploads)))
+        [Some(uploads), self.node_notices.next_wake(), self.next_schedule_wake(now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn agrees_with(&self, state: &ClusterState) -> bool {
         let rebuilt = Self::new(state, self.policy.clone());
         self.record == rebuilt.record
             && self.cluster_timestamp == rebuilt.cluster_timestamp
+            && self.dependents == rebuilt.dependents
+            && self.kept_sizes == rebuilt.kept_sizes
+            && self.schedule_index == rebuilt.schedule_index
             && self.live == rebuilt.live
             && self.ended == rebuilt.ended
             && self.node_notices.logged == rebuilt.node_notices.logged

@@ -21,6 +21,7 @@ fn submit(registry: &mut ApplicationRegistry, user: &str, submission: Submission
         ApplicationRegistryEvent::Submit {
             submission: Box::new(submission),
             tokens: Default::default(),
+            context: Default::default(),
             verdict: Ok(admission),
             reply,
         },

@@ -60,7 +60,7 @@ impl Uploads {
         }
     }
 
-    fn check_room(&self, user: &str, total: u64, limits: UploadLimits) -> Result<(), Refusal> {
+    pub(super) fn check_room(&self, user: &str, total: u64, limits: UploadLimits) -> Result<(), Refusal> {
         let charge = |upload: &StoredUpload| upload.total.max(UNIT_BYTES);
         let own = self.0.values().filter(|upload| *upload.owner == *user);
         for (held, limit, holder, key) in [

@@ -12,7 +12,8 @@ use model::records::Now;
 
 use self::tokens::TokenOutcome;
 use crate::events::{
-    Address, ApplicationRegistryEvent, CredentialsEvent, Machine, Message, NodeRegistryEvent, Responder, Step,
+    Address, ApplicationRegistryEvent, CredentialsEvent, Machine, Message, NodeRegistryEvent, Responder,
+    ScheduleEvent, Step, TokenSelector,
 };
 use crate::policy::Policy;
 use crate::records::{ClusterChange, ClusterIdentity, KeySource, UserTokens, time_until};
@@ -111,6 +112,11 @@ impl Machine for Credentials {
             }
             CredentialsEvent::Revoke { asker, target, admins, reply } => {
                 let outcome = self.tokens.revoke(&asker, &target, &admins, now);
+                if let Ok((tokens, _)) = &outcome {
+                    let user = if let TokenSelector::AllOf(user) = target { Some(user) } else { None };
+                    let revoked = ScheduleEvent::TokensRevoked { tokens: tokens.clone(), user };
+                    step.send(Message::ApplicationRegistry(ApplicationRegistryEvent::Schedule(revoked)));
+                }
                 self.decide_and_reply(outcome, reply, step);
             }
             CredentialsEvent::Wake => {

@@ -175,9 +175,9 @@ impl Machine for Scheduling {
         }
         match event {
             SchedulerEvent::Configure(source) => self.configure(&source),
-            SchedulerEvent::Submit { submission, tokens, user, reply } => {
+            SchedulerEvent::Submit { submission, tokens, context, user, reply } => {
                 let verdict = self.scheduler.check_submission(&submission, &user);
-                let submit = ApplicationRegistryEvent::Submit { submission, tokens, verdict, reply };
+                let submit = ApplicationRegistryEvent::Submit { submission, tokens, context, verdict, reply };
                 step.send(Message::ApplicationRegistry(submit));
             }
             SchedulerEvent::StartAttempt { id, accepted, avoid } => {
