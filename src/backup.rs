@@ -1,12 +1,15 @@
 //! `heddle backup` and `heddle restore`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use client::http::Request;
 use client::{Cluster, Survey};
+use history::BackupFile;
 use model::api::Restored;
 use model::text::shown;
 use schema::Version;
@@ -14,7 +17,8 @@ use schema::Version;
 use crate::{connect, member, output, queue};
 
 const ROUTE: &str = "/api/v1/backup";
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// A backup may hold many GiB of history.
+const TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  heddle backup /var/backups/heddle.backup")]
@@ -46,17 +50,31 @@ pub(crate) async fn save(Backup { file }: Backup, conf: Option<&Path>) -> Result
     let mut cluster = connect::find(conf)?;
     // A follower does not forward very large replies.
     cluster.prefer_leader().await;
-    let backup = cluster.send(ROUTE, Request::new("GET", None, TIMEOUT), None).await?;
-    draft.commit(&backup[..]).with_context(cannot_write)?;
-    output::print(format_args!("Saved {} bytes to {}", backup.len(), file.display()))
+    cluster
+        .send(ROUTE, Request::new("GET", None, TIMEOUT).saving_to(draft.file().try_clone()?), None)
+        .await?;
+    BackupFile::open(draft.file().try_clone()?).context("the backup did not arrive whole; try again")?;
+    let bytes = draft.commit(io::empty()).with_context(cannot_write)?.metadata()?.len();
+    output::print(format_args!("Saved {bytes} bytes to {}", file.display()))
+}
+
+/// A restore may read the backup more than once, so what comes from a pipe is copied to a temporary file.
+fn open_backup(path: &Path) -> io::Result<File> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.is_file() {
+        return Ok(file);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut file, &mut copy)?;
+    Ok(copy)
 }
 
 /// If every manager has lost its data folder, they wait for consent to start a new cluster. A restore gives it.
-async fn recover_if_all_folders_are_lost(cluster: &Cluster, survey: &Survey, backup: &[u8]) -> Result<()> {
+async fn recover_if_all_folders_are_lost(cluster: &Cluster, survey: &Survey, backup: &File) -> Result<()> {
     if let Some((manager, _)) = &survey.recovery
         && survey.answering().next().is_none()
     {
-        rm_node::check_backup(backup)?;
+        rm_node::check_backup(backup.try_clone()?)?;
         cluster.consent_to_recovery(manager, false).await?;
         member::wait_for_recovery(cluster).await?;
     }
@@ -89,7 +107,7 @@ pub(crate) async fn restore(
     Restore { file, force, keep_tokens }: Restore,
     conf: Option<&Path>,
 ) -> Result<()> {
-    let backup = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let backup = open_backup(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let cannot_restore = || format!("cannot restore {}", file.display());
     let mut cluster = connect::find(conf)?;
     let survey = cluster.survey_for_recovery().await;
@@ -97,8 +115,10 @@ pub(crate) async fn restore(
     cluster.prefer_leader().await;
     let acls_before = queue_acls(&cluster).await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
-    let how_to_check = "If `heddle app list` shows the backup's applications, the restore has taken effect.";
-    let reply = cluster.send(&path, Request::new("PUT", Some(backup), TIMEOUT), Some(how_to_check)).await;
+    let how_to_check =
+        "If `heddle app list` shows all of the backup's applications, the restore has taken effect.";
+    let reply =
+        cluster.send(&path, Request::new("PUT", None, TIMEOUT).sending(backup), Some(how_to_check)).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());

@@ -24,8 +24,10 @@ mod short_ids;
 mod simulate;
 mod status;
 mod task;
+mod task_list;
 mod token;
 mod upgrade;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -87,6 +89,9 @@ enum Command {
     /// List and end the schedules that `heddle run --every` has made
     #[command(subcommand, after_help = "Example:\n  heddle schedule list")]
     Schedule(schedule::Command),
+
+    /// Show who has used how much of the cluster
+    Usage(usage::Arguments),
 
     /// Inspect and change queues, and check and apply queue files
     #[command(subcommand, after_help = "Example:\n  heddle queue check capacity-scheduler.xml")]
@@ -195,6 +200,7 @@ fn run_command() -> Result<ExitCode> {
         Command::App(command) => block_on(app::run(command, &cluster()?))?,
         Command::Task(command) => block_on(task::run(command, &cluster()?))?,
         Command::Schedule(command) => block_on(schedule::run(command, &cluster()?))?,
+        Command::Usage(arguments) => block_on(usage::run(arguments, &cluster()?))?,
         Command::Queue(command) => block_on(queue::run(command, conf))?,
         Command::Node(command) => block_on(node::run(command, &cluster()?))?,
         Command::Reservation(command) => block_on(reservation::run(command, &cluster()?))?,

@@ -2,29 +2,18 @@
 
 use std::time::Duration;
 
-use am_client::job::control::{Listing, RunningTask, TaskChange, TaskOrder};
+use am_client::job::control::{TaskChange, TaskOrder};
 use anyhow::{Context, Result, bail};
 use client::Cluster;
 use model::records::{ApplicationId, Resources};
-use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::output::{self, Format, Table};
-use crate::{session, units};
-
-/// For a job with more tasks than this, the table shows only the tasks that are running or have failed.
-const MAX_FULL_TABLE: u32 = 100;
+use crate::{output, session, task_list, units};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List a running job's tasks
-    #[command(after_help = "Example:\n  heddle task list application_1700000000000_0001")]
-    List {
-        /// The job's application id
-        id: ApplicationId,
-        #[command(flatten)]
-        format: Format,
-    },
+    /// List a job's tasks, each with its last run
+    List(task_list::Arguments),
 
     /// Run a command inside a running task
     Exec(session::ExecArguments),
@@ -64,7 +53,7 @@ pub(crate) struct Target {
 
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { id, format } => list(&cluster.send_order(id, TaskOrder::List).await?, format),
+        Command::List(arguments) => task_list::run(arguments, cluster).await,
         Command::Exec(arguments) => session::exec(cluster, arguments).await,
         Command::Promote(target) => change(cluster, target, TaskChange::Promote).await,
         Command::Demote(target) => change(cluster, target, TaskChange::Demote).await,
@@ -98,65 +87,4 @@ async fn change(cluster: &Cluster, target: Target, change: TaskChange) -> Result
     }
     let size = units::resources(&Resources::new(running.memory_mb, running.vcores));
     output::print(format_args!("Task {task} is {} with {size}.", running.execution))
-}
-
-fn list(listing: &Listing, format: Format) -> Result<()> {
-    let indexes = listing.indexes.clone().unwrap_or_else(|| std::iter::once(0..listing.tasks).collect());
-    let count = indexes.len();
-    let tasks = indexes.ranges().flatten().map(|task| {
-        let running = listing.running.binary_search_by_key(&task, |running| running.task).ok();
-        let state = match running {
-            Some(_) => "RUNNING",
-            None if listing.succeeded.contains(task) => "SUCCEEDED",
-            None if listing.failed.contains(task) => "FAILED",
-            None => "WAITING",
-        };
-        (task, state, running.map(|index| &listing.running[index]))
-    });
-    if format.json {
-        return output::print_json(&tasks.map(to_json).collect::<Value>());
-    }
-    let mut table =
-        Table::new(["TASK", "STATE", "TYPE", "MEMORY", "VCORES", "TIME", "NODE", "CONTAINER", "WAITS FOR"]);
-    for (task, state, running) in tasks {
-        match running {
-            Some(run) => table.row([
-                &task,
-                &state,
-                &run.execution,
-                &units::size(run.memory_mb),
-                &run.vcores,
-                &units::time(Duration::from_secs(run.seconds)),
-                &run.node,
-                &run.container,
-                &run.pending.as_deref().unwrap_or_default(),
-            ]),
-            None if count > MAX_FULL_TABLE && !listing.failed.contains(task) => {}
-            None => table.row([&task, &state, &"", &"", &"", &"", &"", &"", &""]),
-        }
-    }
-    output::print(table)?;
-    if count > MAX_FULL_TABLE {
-        let succeeded = listing.succeeded.len();
-        let waiting = count.saturating_sub(succeeded + listing.failed.len() + listing.running.len() as u32);
-        output::note(format_args!(
-            "Not shown, except with --json: {succeeded} succeeded and {waiting} waiting."
-        ));
-    }
-    Ok(())
-}
-
-fn to_json((task, state, run): (u32, &str, Option<&RunningTask>)) -> Value {
-    let Some(run) = run else { return json!({"task": task, "state": state}) };
-    json!({
-        "task": task,
-        "state": state,
-        "execution_type": run.execution,
-        "memory_mb": run.memory_mb,
-        "vcores": run.vcores,
-        "seconds": run.seconds,
-        "node": run.node,
-        "container": run.container,
-        "waits_for": run.pending,
-    })
 }

@@ -1,12 +1,11 @@
-//! Submits, lists, explains and kills applications.
+//! Submits, explains and kills applications.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use model::api::{Explanation, Queues};
-use model::calls::{GetApplicationReport, GetApplications, KillApplication, SubmitApplication};
-use model::records::{ApplicationId, ApplicationReport, ApplicationState, Submission};
-use model::text::shown;
+use model::calls::{GetApplicationReport, KillApplication, SubmitApplication};
+use model::records::{ApplicationId, ApplicationState, Submission};
 use model::wait::Wait;
 use tokio::time::sleep;
 
@@ -56,44 +55,6 @@ impl Cluster {
         self.get("/api/v1/queues").await
     }
 
-    /// Lists the applications that match. Unlike in YARN's call, a parent queue also stands for the ended
-    /// applications below it, and a queue that neither the cluster nor any application has is an error.
-    pub async fn applications(&self, mut filter: GetApplications) -> Result<Vec<ApplicationReport>> {
-        if filter.queues.is_empty() {
-            return self.call(&filter).await;
-        }
-        let queues = self.queues().await?.queues;
-        let mut parent_prefixes = Vec::new();
-        for name in &filter.queues {
-            let named: Vec<_> = queues.iter().filter(|queue| is_named(&queue.info.path, name)).collect();
-            if named.is_empty() {
-                self.check_queue_was_used(name).await?;
-            }
-            let parents = named.iter().filter(|queue| !queue.is_leaf);
-            parent_prefixes.extend(parents.map(|parent| format!("{}.", parent.info.path)));
-        }
-        if parent_prefixes.is_empty() {
-            return self.call(&filter).await;
-        }
-        // The leaf of an ended application may no longer exist, so the paths are compared here.
-        let names = std::mem::take(&mut filter.queues);
-        let mut applications = self.call(&filter).await?;
-        applications.retain(|ApplicationReport { queue, .. }| {
-            parent_prefixes.iter().any(|prefix| queue.starts_with(prefix))
-                || names.iter().any(|name| is_named(queue, name))
-        });
-        Ok(applications)
-    }
-
-    /// A queue that has been removed can still have applications in the history.
-    async fn check_queue_was_used(&self, name: &str) -> Result<()> {
-        let filter = GetApplications { queues: [name.to_owned()].into(), ..GetApplications::default() };
-        if self.call(&filter).await?.is_empty() {
-            bail!("the cluster has no queue `{}`; `heddle queue list` shows them all", shown(name));
-        }
-        Ok(())
-    }
-
     /// The limits that hold the application's asks back.
     pub async fn waits(&self, id: ApplicationId) -> Result<Vec<Wait>> {
         let explanation: Explanation = self.get(&format!("/api/v1/apps/{id}/why")).await?;
@@ -111,9 +72,4 @@ impl Cluster {
         }
         Ok(self.call(&GetApplicationReport { id }).await?.state)
     }
-}
-
-/// Whether `name` is this queue's full path, or the end of that path.
-fn is_named(path: &str, name: &str) -> bool {
-    path.strip_suffix(name).is_some_and(|parent| parent.is_empty() || parent.ends_with('.'))
 }

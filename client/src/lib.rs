@@ -9,9 +9,11 @@
 
 mod applications;
 mod cluster;
+pub mod history;
 pub mod job;
 pub mod logs;
 mod nodes;
+pub mod past;
 mod reservations;
 pub mod results;
 mod schedules;

@@ -23,7 +23,7 @@ pub fn parse_size_mb(text: &str) -> Result<i64, String> {
     }
 }
 
-/// Reads `500ms`, `90s`, `5m`, `2h`, `1d` or bare seconds.
+/// Reads `500ms`, `90s`, `5m`, `2h`, `1d`, `2w` or bare seconds.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     const EXPECTED: &str = "expected a time such as 90s, 5m or 2h; a bare number is seconds";
     const DAY: f64 = 24.0 * 3600.0;
@@ -34,6 +34,7 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         "m" | "min" => number * 60.0,
         "h" => number * 3600.0,
         "d" => number * DAY,
+        "w" => number * 7.0 * DAY,
         _ => return Err(EXPECTED.to_owned()),
     };
     if seconds > 3650.0 * DAY {

@@ -28,6 +28,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use config::Configuration;
 use daemon::{self, logging};
+use history::{BackupFile, Recorder};
 use raft_store::Replica;
 use rm_core::state::ClusterState;
 use tokio::task::{JoinSet, LocalSet};
@@ -35,7 +36,6 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::endpoints::Endpoints;
 pub use crate::endpoints::empty_folder::NEW_CLUSTER_VARIABLE;
 use crate::epoch::Epochs;
-use crate::recent_history::HistoryRecorder;
 use crate::replica::ReplicatedState;
 use crate::service::Service;
 use crate::settings::Settings;
@@ -82,8 +82,8 @@ pub fn check(conf: &Path, id: &str) -> Result<()> {
 }
 
 /// Refuses a file that a restore would refuse as damaged or too new.
-pub fn check_backup(backup: &[u8]) -> Result<()> {
-    ClusterState::from_backup(backup).map(drop).map_err(anyhow::Error::msg)
+pub fn check_backup(backup: std::fs::File) -> Result<()> {
+    ClusterState::from_backup(&BackupFile::open(backup)?.state).map(drop).map_err(anyhow::Error::msg)
 }
 
 fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
@@ -113,9 +113,7 @@ fn start(arguments: &Arguments, conf: Option<&Path>) -> Result<()> {
 
 async fn run(settings: Arc<Settings>) -> Result<()> {
     let mut stop_requested = std::pin::pin!(daemon::stop_requested()?);
-    let mut recorder = HistoryRecorder::default();
-    let history = recorder.history();
-    let copy = ReplicatedState::new(move |state, decision| recorder.observe(state, decision));
+    let copy = ReplicatedState::new(Some(Recorder::new(settings.history.clone())));
     let applied = copy.applied();
     let start =
         Replica::start(settings.replication.clone(), Box::new(copy), settings.outside.transport.clone());
@@ -124,6 +122,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
         () = &mut stop_requested => return Ok(()),
     };
     let replica = replica?;
+    let history_failed = settings.history.open()?;
     let endpoints = Endpoints::bind(&settings, early_ports)?;
 
     let epochs = Epochs::new(replica.clone(), applied.clone(), settings.clone());
@@ -134,6 +133,7 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     let (service, forwarding) =
         Service::new(settings.clone(), replica.clone(), applied, epochs.current_leader());
     tasks.spawn(forwarding);
+    tasks.spawn(service.clone().fill_gaps_in_history());
     if let Some(aggregation) = settings.log_aggregation.clone() {
         if aggregation.local_root().is_some() {
             tasks.spawn(log_retention::mark_root(aggregation.clone(), settings.own.id.clone()));
@@ -145,13 +145,15 @@ async fn run(settings: Arc<Settings>) -> Result<()> {
     tasks.spawn(counters::count_elections(replica.view()));
     let audited = settings.clone();
     tasks.spawn(async move { audited.audit.sum_up_regularly().await });
-    endpoints.open(&service, history, &mut tasks)?;
+    endpoints.open(&service, &mut tasks)?;
     tracing::info!(id = settings.own.id, rpc = settings.own.client, web = settings.own.web, "started");
     daemon::unmap_program_pages();
 
     let outcome = tokio::select! {
         Err(error) = epochs.lead() => Err(error),
         reason = replica.failed() => Err(anyhow::anyhow!(reason)),
+        // An orderly stop would wait for ever for a snapshot that waits for the history.
+        error = history_failed => return Err(error),
         () = stop_requested => Ok(()),
     };
     // A hand-over spares the other RMs the wait for the lease to run out. It is harmless if this RM does not lead.

@@ -1,24 +1,18 @@
 //! `heddle app`: any application on the cluster, whichever client submitted it.
 
 mod history;
+mod list;
 mod view;
 mod wait;
 mod why;
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use client::{Cluster, Unavailable};
-use model::calls::{
-    GetApplicationReport, GetApplications, GetAttempts, GetContainers, MoveApplication, UpdatePriority,
-};
-use model::records::{
-    ApplicationId, ApplicationReport, ApplicationState, FinalStatus, Timestamp, wall_clock,
-};
-use serde_json::Value;
+use model::calls::{GetApplicationReport, GetAttempts, GetContainers, MoveApplication, UpdatePriority};
+use model::records::{ApplicationId, ApplicationState};
 
 use crate::output::{self, Format};
-use crate::{logs, results, run, units};
+use crate::{logs, results, run};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -26,7 +20,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  heddle app list --state accepted,running --queue etl --since 2h")]
     List {
         #[command(flatten)]
-        filters: Filters,
+        filters: list::Filters,
         #[command(flatten)]
         format: Format,
     },
@@ -99,40 +93,9 @@ pub(crate) struct Subject {
     format: Format,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Filters {
-    /// Only applications in these states; failed and killed also match one that finished with that outcome
-    #[arg(long, value_delimiter = ',')]
-    state: Vec<ApplicationState>,
-    /// Only applications in or below these queues
-    #[arg(long, value_delimiter = ',')]
-    queue: Vec<String>,
-    /// Only these users' applications
-    #[arg(long, value_delimiter = ',')]
-    user: Vec<String>,
-    /// Only applications of these types, such as spark
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
-    kind: Vec<String>,
-    /// Only applications with one of these tags
-    #[arg(long, value_delimiter = ',')]
-    tag: Vec<String>,
-    /// Only applications with exactly this name
-    #[arg(long)]
-    name: Option<String>,
-    /// Only applications that ended with one of these outcomes, such as failed
-    #[arg(long, visible_alias = "final-status", value_delimiter = ',')]
-    outcome: Vec<FinalStatus>,
-    /// Only applications submitted within this time, such as 90s or 2h
-    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
-    since: Option<Duration>,
-    /// Only the newest N of those that match
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
-}
-
 pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
-        Command::List { filters, format } => list(cluster, filters, format).await,
+        Command::List { filters, format } => list::run(cluster, filters, format).await,
         Command::Show(Subject { id, format }) => show(cluster, id, format).await,
         Command::Why(Subject { id, format }) => why::run(cluster, id, format).await,
         Command::History(Subject { id, format }) => history::run(cluster, id, format).await,
@@ -147,47 +110,6 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
             output::print(format_args!("{id} is now in queue {queue}."))
         }
         Command::Priority { id, priority } => set_priority(cluster, id, priority).await,
-    }
-}
-
-async fn list(cluster: &Cluster, filters: Filters, format: Format) -> Result<()> {
-    let Filters { state, queue, user, kind, tag, name, outcome, since, limit } = filters;
-    let ago =
-        |span: Duration| wall_clock().saturating_sub(span.as_millis().try_into().unwrap_or(Timestamp::MAX));
-    // An application whose master reports a failure has the state FINISHED.
-    let may_be_finished = state.iter().any(|state| outcome_named_like(*state).is_some());
-    let request = GetApplications {
-        states: state.iter().copied().chain(may_be_finished.then_some(ApplicationState::Finished)).collect(),
-        queues: queue.into_iter().collect(),
-        users: user.into_iter().collect(),
-        kinds: kind.into_iter().collect(),
-        tags: tag.into_iter().collect(),
-        name,
-        started: since.map(|span| ago(span).max(0)..=Timestamp::MAX),
-        ..GetApplications::default()
-    };
-    let mut applications = cluster.applications(request).await?;
-    applications
-        .retain(|application| state.is_empty() || state.iter().any(|state| is_in(application, *state)));
-    applications.retain(|application| outcome.is_empty() || outcome.contains(&application.final_status));
-    applications.sort_by_key(|application| (application.started, application.id));
-    applications.drain(..limit.map_or(0, |limit| applications.len().saturating_sub(limit)));
-    if format.json {
-        output::print_json(&applications.iter().map(view::to_json).collect::<Value>())
-    } else {
-        output::print(view::table(&applications))
-    }
-}
-
-fn is_in(application: &ApplicationReport, state: ApplicationState) -> bool {
-    application.state == state || outcome_named_like(state) == Some(application.final_status)
-}
-
-fn outcome_named_like(state: ApplicationState) -> Option<FinalStatus> {
-    match state {
-        ApplicationState::Failed => Some(FinalStatus::Failed),
-        ApplicationState::Killed => Some(FinalStatus::Killed),
-        _ => None,
     }
 }
 

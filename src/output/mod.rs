@@ -98,7 +98,7 @@ pub(crate) fn escape_text(text: &str) -> String {
     escape_if(&text.replace("\r\n", "\n"), |c| acts_on_terminal(c) && c != '\n' && c != '\t')
 }
 
-fn escape_line(text: &str) -> String {
+pub(crate) fn escape_line(text: &str) -> String {
     escape_if(text, acts_on_terminal)
 }
 

@@ -10,6 +10,7 @@ mod console;
 mod disks;
 mod field_faults;
 mod frameworks;
+mod history;
 mod hosts;
 mod jobs;
 mod kerberos;

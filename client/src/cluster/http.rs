@@ -1,6 +1,7 @@
 //! HTTP requests to one web port of a manager or a node.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,11 +138,23 @@ pub struct Request {
     method: &'static str,
     body: Option<Vec<u8>>,
     timeout: Duration,
+    body_file: Option<Arc<File>>,
+    reply_file: Option<Arc<File>>,
 }
 
 impl Request {
     pub fn new(method: &'static str, body: Option<Vec<u8>>, timeout: Duration) -> Self {
-        Self { method, body, timeout }
+        Self { method, body, timeout, body_file: None, reply_file: None }
+    }
+
+    /// Sends the whole file as the body, without holding it in memory.
+    pub fn sending(self, file: File) -> Self {
+        Self { body_file: Some(file.into()), ..self }
+    }
+
+    /// Writes a successful reply to the file, in place of its contents. The reply that the caller gets is empty.
+    pub fn saving_to(self, file: File) -> Self {
+        Self { reply_file: Some(file.into()), ..self }
     }
 }
 
@@ -184,6 +197,16 @@ impl Target {
         body: Option<Vec<u8>>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
+        self.open_with(method, body.map(|body| ("application/json", body)), timeout)
+    }
+
+    /// Like [`open`](Self::open), with a body of any kind and its media type.
+    fn open_with(
+        &self,
+        method: &str,
+        body: Option<(&str, impl AsSendBody)>,
+        timeout: Option<Duration>,
+    ) -> Result<Response<Body>, ureq::Error> {
         let mut request = http::Request::builder().method(method).uri(&self.url);
         // A node is shown a log ticket in place of the user's token, because whoever controls the node could keep it.
         let bearer = match (&self.bearer, self.role, &self.tickets) {
@@ -199,7 +222,7 @@ impl Target {
             request = request.header("Authorization", format!("Bearer {bearer}"));
         }
         match body {
-            Some(body) => self.run(request.header("Content-Type", "application/json").body(body)?, timeout),
+            Some((kind, body)) => self.run(request.header("Content-Type", kind).body(body)?, timeout),
             None => self.run(request.body(())?, timeout),
         }
     }
@@ -255,13 +278,40 @@ pub(super) async fn is_heddle(target: Target, timeout: Duration) -> Option<bool>
 }
 
 async fn exchange(target: Target, request: Request) -> Result<(StatusCode, Vec<u8>), Failure> {
-    let Request { method, body, timeout } = request;
+    let Request { method, body, timeout, body_file, reply_file } = request;
     let exchange = tokio::task::spawn_blocking(move || {
-        let mut response = target.open(method, body, Some(timeout))?;
+        let mut response = match body_file {
+            Some(file) => {
+                let mut file = file.try_clone()?;
+                file.rewind()?;
+                target.open_with(method, Some(("application/octet-stream", file)), Some(timeout))?
+            }
+            None => target.open(method, body, Some(timeout))?,
+        };
+        if let Some(file) = reply_file.filter(|_| response.status().is_success()) {
+            save(response.body_mut().as_reader(), &file)?;
+            return Ok((response.status(), Vec::new()));
+        }
         Ok((response.status(), response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec()?))
     });
     let outcome = exchange.await.map_err(|error| Failure::NoReply(error.to_string()))?;
     outcome.map_err(|error| Failure::of(error, timeout))
+}
+
+/// A failure to write is final, because another manager would do no better.
+fn save(mut reply: impl Read, mut file: &File) -> Result<(), ureq::Error> {
+    let cannot_write = |error: io::Error| {
+        let refusal = Refusal::general(format!("cannot write the file: {error}"));
+        ureq::Error::Other(CallError::Refused(refusal).into())
+    };
+    file.set_len(0).and_then(|()| file.rewind()).map_err(cannot_write)?;
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match reply.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => file.write_all(&buffer[..length]).map_err(cannot_write)?,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -67,6 +67,8 @@ const KEYS: &[&str] = &[
     "heddle.rm.audit.dir",
     "heddle.rm.audit.max-mb",
     "heddle.rm.data-dir",
+    "heddle.rm.history.max-mb",
+    "heddle.rm.history.retain-seconds",
     "heddle.rm.kept-jobs.descriptions-mb",
     "heddle.rm.kept-jobs.retain-seconds",
     "heddle.rm.kept-jobs.uploads-mb",

@@ -35,12 +35,17 @@ struct DraftName(Option<PathBuf>);
 impl Draft {
     pub fn new(path: &Path, mode: u32) -> io::Result<Self> {
         let name = folder_of(path).join(format!(".heddle-{:016x}.new", fastrand::u64(..)));
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&name)?;
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&name)?;
         let draft = Self { file, name: DraftName(Some(name)), target: path.to_owned() };
         if mode != 0o600 {
             draft.file.set_permissions(Permissions::from_mode(mode))?;
         }
         Ok(draft)
+    }
+
+    /// For a caller that writes the contents itself, and then commits no more.
+    pub fn file(&self) -> &File {
+        &self.file
     }
 
     pub fn commit(mut self, mut contents: impl Read) -> io::Result<File> {

@@ -9,6 +9,7 @@ pub mod date;
 pub mod delegation;
 pub mod exception;
 pub mod exec;
+pub mod history;
 pub mod link;
 pub mod pace;
 pub mod pipelines;

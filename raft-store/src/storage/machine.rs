@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::impls::EntryPayload;
@@ -15,6 +16,8 @@ use crate::blocking::{INLINE_BYTES, off_thread, off_thread_if_large};
 use crate::types::{Command, LogId, SnapshotMeta, StoredMembership, Types};
 use crate::{Compaction, StartError};
 
+const ROOM_RECHECK: Duration = Duration::from_millis(5);
+
 /// The application's replicated state. Every member applies the same entries in the same order.
 ///
 /// Only its snapshots are stored. A member that starts restores its snapshot, and applies the later
@@ -24,7 +27,12 @@ pub trait StateMachine: Send + 'static {
     /// decoded, and stops the member.
     fn apply(&mut self, entry: &[u8]) -> Result<bool, String>;
 
-    /// Must be cheap. The closure serialises the captured state on another thread.
+    /// While this is false, no entry is applied. The member goes on voting and storing its log.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// Must be cheap. The closure serialises the captured state on another thread, where it may block.
     fn capture(&self) -> Box<dyn FnOnce() -> Vec<u8> + Send>;
 
     /// Replaces the whole state.
@@ -84,6 +92,9 @@ impl Machine {
             tokio::task::yield_now().await;
         }
         let mut state = self.state.clone().lock_owned().await;
+        while !state.has_room() {
+            tokio::time::sleep(ROOM_RECHECK).await;
+        }
         off_thread_if_large(bytes, move || state.apply(&entry))
             .await
             .map_err(|reason| io::Error::other(format!("log entry {index} cannot be applied: {reason}")))

@@ -7,7 +7,7 @@ use model::records::{
     AttemptReport, AttemptState, Container, ContainerId, ExecutionType, ExitStatus, NodeId, Resources,
     Timestamp, UpdateKind,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::chart::Axis;
 use crate::templates::share;
@@ -17,14 +17,14 @@ use crate::{Application, words};
 const NARROWEST_PERCENT: f64 = 0.8;
 
 /// The ends and updates of an application's containers, which the replicated state no longer holds.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ContainerEvents {
     pub ended: Vec<Ended>,
     /// Oldest first.
     pub updates: Vec<Update>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ended {
     pub container: Container,
     pub granted: Timestamp,
@@ -33,7 +33,7 @@ pub struct Ended {
     pub peak_memory_mb: Option<i64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Update {
     pub id: ContainerId,
     pub kind: UpdateKind,

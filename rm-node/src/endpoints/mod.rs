@@ -16,7 +16,7 @@ use empty_folder::EarlyPorts;
 use hadoop::security::{Acceptor, on_host};
 use tokio::task::JoinSet;
 
-use crate::recent_history::{ContainerHistory, Samples};
+use crate::recent_history::Samples;
 use crate::service::Service;
 use crate::settings::{AccessRules, Settings};
 
@@ -60,12 +60,7 @@ impl Endpoints {
     }
 
     /// Serves until the tasks are dropped.
-    pub(crate) fn open(
-        self,
-        service: &Arc<Service>,
-        history: ContainerHistory,
-        tasks: &mut JoinSet<()>,
-    ) -> Result<()> {
+    pub(crate) fn open(self, service: &Arc<Service>, tasks: &mut JoinSet<()>) -> Result<()> {
         if let Some(kerberos) = &service.settings.kerberos {
             kerberos.check_in_background();
         }
@@ -78,7 +73,7 @@ impl Endpoints {
         tasks.spawn(async move { watched.warn_of_differences(&AccessRules::own_caller()).await });
         let samples = Arc::<Samples>::default();
         tasks.spawn(samples.clone().gather(service.clone(), AccessRules::own_caller()));
-        let console = http::Console::new(&service.settings, samples, history);
+        let console = http::Console::new(&service.settings, samples);
         tasks.spawn(http::serve(self.web, service.clone(), console)?);
         Ok(())
     }

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use model::records::{Refusal, RefusalKind};
 use raft_store::{Leadership, Replica};
 use rm_core::events::{Message, Responder, SchedulerQuery, TokenCall};
+use rm_core::records::HistoryChange;
 use rm_core::state::{ClusterState, Decision, LogEntry, Position};
 use scheduler::queues::QueueTree;
 use scheduler::{Right, User};
@@ -69,6 +70,12 @@ impl Leader {
         if self.leadership.confirm().await { Ok(self.applied()) } else { Err(leadership_lost()) }
     }
 
+    /// Like [`read`](Self::read), with the history as of the same log entry.
+    pub(crate) async fn read_history(&self) -> Result<history::Reader, Refusal> {
+        self.read().await?;
+        self.settings.history.read(&self.applied).await.map_err(unreadable_history)
+    }
+
     /// Returns the applied state without checking the lease. It is for completing an output that has been released.
     pub(crate) fn applied(&self) -> Arc<ClusterState> {
         self.applied.borrow().clone()
@@ -122,10 +129,12 @@ impl Leader {
     }
 
     /// Logs `state` in an epoch of its own, which fences off this one. The next epoch builds its actors from it.
-    pub(crate) async fn replace_state(&self, state: ClusterState) -> Result<(), Refusal> {
+    pub(crate) async fn replace_state(&self, state: ClusterState, has_history: bool) -> Result<(), Refusal> {
         let format = self.format;
         let mut position = Position { epoch: self.epoch + 1, entries: 0 };
-        let encode = move || LogEntry::batch(format, &mut position, &[Decision::Restored(Box::new(state))]);
+        let mut decisions = Vec::from_iter(has_history.then_some(Decision::History(HistoryChange::InBackup)));
+        decisions.push(Decision::Restored(Box::new(state)));
+        let encode = move || LogEntry::batch(format, &mut position, &decisions);
         let batch = run_blocking(encode).await?;
         let batch = batch.map_err(|needs| Refusal::upgrade_not_finished("This state", needs.0, format))?;
         self.begin_next_epoch(format, batch).await
@@ -165,6 +174,13 @@ impl Leader {
 
 pub(crate) fn leadership_lost() -> Refusal {
     Refusal::new(RefusalKind::Standby, "The leading resource manager changed during the call; try again")
+}
+
+pub(crate) fn unreadable_history(error: anyhow::Error) -> Refusal {
+    Refusal::general(format!(
+        "The resource manager cannot read its history: {error:#}. If that lasts, stop it and move the folder `history` \
+         in its data folder aside. It then copies the history from the others"
+    ))
 }
 
 /// Runs slow work on another thread, so that it holds up no other call. It fails only if the RM is stopping.

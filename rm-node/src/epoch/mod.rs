@@ -18,6 +18,6 @@ mod start;
 pub(crate) use self::connections::NodeConnection;
 #[cfg(test)]
 pub(crate) use self::journal::Proposer;
-pub(crate) use self::leader::{CurrentLeader, Leader, leadership_lost, run_blocking};
+pub(crate) use self::leader::{CurrentLeader, Leader, leadership_lost, run_blocking, unreadable_history};
 pub(crate) use self::live_status::LiveStatus;
 pub(crate) use self::start::Epochs;

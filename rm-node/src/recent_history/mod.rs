@@ -1,8 +1,6 @@
-//! The recent history that the console shows. Each RM keeps its own, in memory and within fixed bounds. It is not
-//! replicated, so it outlasts a failover but not a restart.
+//! The recent figures that the console's charts show. Each RM keeps its own, in memory and within fixed bounds. They
+//! are not replicated, so they outlast a failover but not a restart.
 
-mod containers;
 mod samples;
 
-pub(crate) use containers::{ContainerHistory, HistoryRecorder};
 pub(crate) use samples::{Samples, sample};

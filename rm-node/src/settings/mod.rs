@@ -22,6 +22,7 @@ use hadoop::kerberos::{AUTHENTICATION, Acceptor, Port};
 use hadoop::rpc::Protection;
 use hadoop::security::{Role, Secrets, Security, host_of};
 use hadoop::token::{ClientToMasterKey, KEY_FILE, read_key_file};
+use history::{History, Limits};
 use model::records::{AttemptId, Manager, SigningKey, Timestamp, wall_clock};
 pub(crate) use nodes::{read_host_lists, read_node_sizes};
 use peers::Peers;
@@ -70,6 +71,7 @@ pub(crate) struct Settings {
     pub(crate) access_files: AccessFiles,
     pub(crate) access: AccessRules,
     pub(crate) audit: AuditLog,
+    pub(crate) history: History,
     pub(crate) submissions: SubmissionRules,
     pub(crate) profiles: Profiles,
     /// Present if logs are aggregated.
@@ -142,6 +144,7 @@ impl Settings {
                 .is_some_and(|it| it.eq_ignore_ascii_case("kerberos")),
             read_at: wall_clock(),
             audit: AuditLog::new(&conf, dir, &replication.dir, &own.id)?,
+            history: History::new(&replication.dir, Limits::read(&conf)?),
             outside: Outside { transport, wall_clock, new_key: SigningKey::generate },
             replication,
             protection: Protection::parse_list(&protection)

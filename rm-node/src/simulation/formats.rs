@@ -176,7 +176,7 @@ fn open(dir: &Path) -> ClusterState {
     let id = "rm1".to_owned();
     let members = [(id.clone(), "127.0.0.1:0".to_owned())].into();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let copy = ReplicatedState::new(|_, _| {});
+        let copy = ReplicatedState::new(None);
         let applied = copy.applied();
         let config = Config {
             id,
@@ -264,6 +264,11 @@ fn assert_holds_the_state(fixture: &Path, format: Format) {
 /// This covers every kind of decision and record, those that the files lack included.
 #[test]
 fn what_is_stored_and_sent_keeps_its_layout() {
-    assert_layouts("rm.layout", |layout| layout.add::<(LogEntry, Decision, ClusterState)>());
+    assert_layouts("rm.layout", |layout| {
+        layout.add::<(LogEntry, Decision, ClusterState)>();
+        if layout.format >= Format(2) {
+            layout.add::<history::StoredTypes>();
+        }
+    });
     assert_layouts("link.layout", |layout| layout.add::<(Hello, Report, Order, DownloadAnswer)>());
 }

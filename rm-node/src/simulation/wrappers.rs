@@ -19,7 +19,7 @@ pub(super) struct WatchedState {
 
 impl WatchedState {
     pub(super) fn new() -> Self {
-        let inner = ReplicatedState::new(|_, _| {});
+        let inner = ReplicatedState::new(None);
         Self { applied: inner.applied(), inner: Box::new(inner) }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use am_client::Launch;
 use job::Spec;
-use model::calls::{GetNewApplication, SubmitApplication};
+use model::calls::{GetApplications, GetNewApplication, SubmitApplication};
 use model::records::{LogAggregationContext, Submission};
 use tempfile::TempDir;
 
@@ -105,7 +105,7 @@ fn retention_outlasts_the_application_and_its_node_and_spares_what_is_not_this_c
         wait_for_status(&cluster, &id, "SUCCEEDED");
         id
     });
-    cluster.heddle(&["app", "show", &old]).failed();
+    assert!(cluster.call(&GetApplications::default()).iter().all(|report| report.id.to_string() != old));
     kill(cluster.nodes()[0].pid);
 
     let file = files_of(root.path(), &old).remove(0);

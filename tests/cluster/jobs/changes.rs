@@ -141,7 +141,8 @@ fn a_change_that_cannot_be_made_says_why() {
         &["OPPORTUNISTIC with 512 MiB"],
     );
     cluster.heddle(&["app", "kill", id]).succeeded();
-    assert_contains(cluster.heddle(&["task", "list", id]).failed(), &["has ended"]);
+    assert_contains(cluster.heddle(&["task", "list", id]).succeeded(), &["KILLED"]);
+    assert_contains(cluster.heddle(&["task", "promote", id, "0"]).failed(), &["has ended"]);
 }
 
 /// Shell text that touches this much memory at once, and holds it while `then` runs.

@@ -16,6 +16,7 @@ mod sweeps;
 mod temporary;
 mod users;
 
+pub(crate) use recovery::master_of;
 use serde_json::Value;
 
 use crate::harness::{Cluster, HEDDLE, Running, wait_for};

@@ -31,7 +31,7 @@ fn finish_job(cluster: &Cluster, job: Running) -> String {
     outcome.stderr
 }
 
-fn master_of(cluster: &Cluster, id: &str, attempt: u32) -> u32 {
+pub(crate) fn master_of(cluster: &Cluster, id: &str, attempt: u32) -> u32 {
     let container = format!("CONTAINER_ID={}_{attempt:02}_000001\0", id.replace("application", "container"));
     wait_for("the AM's process", || {
         fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {

@@ -41,7 +41,7 @@ fn metrics_count_applications_that_are_no_longer_remembered() {
         web.wait_for(&format!("/apps/{id}"), "/app/state", "FAILED");
         id
     });
-    web.wait_for(&format!("/apps/{}", failed[0]), "/RemoteException/exception", "NotFoundException");
+    web.wait_for("/apps", "/apps/app/0/id", &*failed[1]);
     let mut master = Master::register(&cluster, "default");
     master.obtain(2, 1536);
     let asks = vec![Ask::anywhere(2, Resources::new(2048, 1), 3)];

@@ -18,6 +18,7 @@ const NEWEST: u8 = Format::NEWEST.0;
 /// One manager on the stored folder, and one agent that has yet to meet it.
 pub(crate) fn cluster_of_format_1() -> Cluster {
     let cluster = Cluster::builder()
+        .set("heddle.rm.history.retain-seconds", u32::MAX)
         .set("yarn.node-labels.enabled", true)
         .set("yarn.resourcemanager.reservation-system.enable", true)
         .start();

@@ -6,6 +6,23 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::named_enum;
+
+named_enum! {
+    /// The state of a task of a `heddle run` job.
+    TaskState {
+        /// It waits for its first run, or for another.
+        Waiting = "WAITING",
+        Running = "RUNNING",
+        Succeeded = "SUCCEEDED",
+        Failed = "FAILED",
+        /// Its last run was stopped, and it will not run again.
+        Killed = "KILLED",
+        /// Its job has ended without running it.
+        NotStarted = "NOT_STARTED",
+    }
+}
+
 /// A set of task indexes, held as ranges.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSet {

@@ -152,6 +152,8 @@ pub enum ApplicationRegistryEvent {
         user: Arc<str>,
         reply: Responder<()>,
     },
+    /// Logs rows of a backup's history, so that every RM gets them.
+    RestoreHistory(bytes::Bytes, Responder<()>),
     /// It comes just before `ApplicationEnded`.
     ApplicationEnding(Ending),
     ApplicationEnded(ApplicationId),

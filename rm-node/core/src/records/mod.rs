@@ -7,6 +7,7 @@ mod application;
 mod attempt;
 mod certificates;
 mod cluster;
+mod history;
 mod hosts;
 mod identity;
 mod kept_jobs;
@@ -32,6 +33,7 @@ pub use certificates::{
 #[cfg(test)]
 pub(crate) use cluster::MAX_USED_IDS;
 pub use cluster::{ApplicationRegistryRecord, ClusterChange};
+pub use history::HistoryChange;
 pub use hosts::{HostLists, HostVerdict};
 pub use identity::{ClusterIdentity, KeySource};
 pub use kept_jobs::{KeptChange, KeptJob, KeptJobs};

@@ -34,6 +34,10 @@ impl ClusterState {
         registry.kept.uploads = Uploads::default();
     }
 
+    pub fn format_of_backup(bytes: &[u8]) -> Format {
+        super::format_of(bytes.strip_prefix(MAGIC).unwrap_or_default())
+    }
+
     pub fn from_backup(bytes: &[u8]) -> Result<Self, String> {
         let sealed = bytes
             .split_last_chunk()

@@ -21,8 +21,8 @@ pub use self::entry::{AcceptedEntry, LogEntry, format_of};
 pub use self::recovery::Recovery;
 use crate::records::{
     AcceptedSubmission, ApplicationChange, ApplicationRecord, ApplicationRegistryRecord, AttemptChange,
-    AttemptRecord, ClusterChange, ClusterIdentity, NodeChangeLog, NodeNumber, NodeRecord, NodeRegistryChange,
-    NodeRegistryRecord, RenewalChange, RenewalRecord, UserTokens,
+    AttemptRecord, ClusterChange, ClusterIdentity, HistoryChange, NodeChangeLog, NodeNumber, NodeRecord,
+    NodeRegistryChange, NodeRegistryRecord, RenewalChange, RenewalRecord, UserTokens,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +82,7 @@ pub enum Decision {
     Restored(Box<ClusterState>),
     NodeChanged(#[serde(with = "VariantSince::<2>")] NodeId, NodeChange),
     Renewal(#[serde(with = "VariantSince::<2>")] RenewalChange),
+    History(#[serde(with = "VariantSince::<2>")] HistoryChange),
 }
 
 impl Decision {
@@ -91,6 +92,7 @@ impl Decision {
             Self::Scheduler(decision) => decision.application(),
             Self::Application(id, _) => Some(*id),
             Self::Attempt(id, _) => Some(id.application),
+            Self::History(HistoryChange::MasterCost(id, _)) => Some(id.application()),
             _ => None,
         }
     }
@@ -107,6 +109,7 @@ impl ClusterState {
             Decision::Restored(state) => {
                 *self = Self { format: self.format, position: self.position, parts: Vec::new(), ..*state }
             }
+            Decision::History(_) => {}
             Decision::Renewal(change) => self.renewal.apply(change),
             Decision::NodeRegistry(change) => self.node_registry.apply(&change),
             Decision::Scheduler(decision) => self.scheduler.apply(&decision),

@@ -20,8 +20,8 @@ pub struct Decision(pub(crate) SchedulerChange);
 /// What a decision does to a container that is live.
 pub enum ContainerEvent<'a> {
     Ended(ContainerId, ExitStatus),
-    /// The last field is the container's new size.
-    Updated(ContainerId, UpdateKind, &'a Resources),
+    /// The last two fields are the container's new size and type.
+    Updated(ContainerId, UpdateKind, &'a Resources, ExecutionType),
 }
 
 impl Decision {
@@ -31,8 +31,8 @@ impl Decision {
             SchedulerChange::Changed(_, AppChange::Ended { id, exit, at }) => {
                 Some((*at, ContainerEvent::Ended(*id, *exit)))
             }
-            SchedulerChange::Changed(_, AppChange::Updated { id, kind, size, at, .. }) => {
-                Some((*at, ContainerEvent::Updated(*id, *kind, size)))
+            SchedulerChange::Changed(_, AppChange::Updated { id, kind, size, execution, at }) => {
+                Some((*at, ContainerEvent::Updated(*id, *kind, size, *execution)))
             }
             _ => None,
         }

@@ -55,6 +55,8 @@ pub struct LiveContainer {
     pub is_master: bool,
     /// Its application's master has received it.
     pub acquired: bool,
+    /// Its node has reported it.
+    pub is_started: bool,
 }
 
 impl SchedulerState {
@@ -195,6 +197,7 @@ fn live(application: &SchedulerApplication, allocation: &ContainerAllocation) ->
         container: allocation.container.clone(),
         granted: allocation.granted,
         is_master: allocation.is_master,
+        is_started: allocation.is_started,
         acquired: !application.undelivered.contains_key(&allocation.container.id),
     }
 }

@@ -36,7 +36,9 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     let summary = "Where this resource manager's files differ from the access rules in force";
     api.get("/differences", "listDifferences", summary, differences);
     super::aggregated_logs::routes(&mut api);
+    super::backup::routes(&mut api);
     super::certificates::routes(&mut api);
+    super::history::routes(&mut api);
     super::jobs::routes(&mut api);
     super::operations::routes(&mut api);
     super::pipelines::routes(&mut api);

@@ -2,9 +2,11 @@
 
 mod aggregated_logs;
 mod api;
+mod backup;
 mod caller;
 mod certificates;
 mod console;
+mod history;
 mod job_request;
 mod jobs;
 mod operations;

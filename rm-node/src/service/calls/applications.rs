@@ -47,7 +47,7 @@ impl Serve for GetApplicationReport {
 
 impl Serve for FilterViewable {
     async fn serve(mut self, caller: &Caller, leader: &Leader) -> Result<Vec<ApplicationId>, Refusal> {
-        let state = leader.read().await?;
+        let state = super::history::state_with(&self.applications, leader).await?;
         let known: Vec<_> =
             self.applications.iter().filter_map(|id| Some(&**state.applications.get(id)?)).collect();
         let owner = Rights::as_owner(caller);
@@ -55,7 +55,7 @@ impl Serve for FilterViewable {
             return Ok(self.applications);
         }
         let rights = Rights::over(known, caller, leader).await?;
-        // The owner of a forgotten application is unknown, so only callers with every right may view it.
+        // The owner of an application that the history has dropped is unknown, so only callers with every right may view it.
         (self.applications)
             .retain(|id| state.applications.get(id).map_or(rights.has_all, |record| rights.may_view(record)));
         Ok(self.applications)
@@ -108,7 +108,10 @@ impl Serve for GetApplications {
 }
 
 /// The applications that are in or below these queues now.
-async fn active_in(queues: BTreeSet<String>, leader: &Leader) -> Result<BTreeSet<ApplicationId>, Refusal> {
+pub(super) async fn active_in(
+    queues: BTreeSet<String>,
+    leader: &Leader,
+) -> Result<BTreeSet<ApplicationId>, Refusal> {
     if queues.is_empty() {
         return Ok(BTreeSet::new());
     }

@@ -2,19 +2,27 @@
 
 use bytes::Bytes;
 use hadoop::rpc::Caller;
+use history::{Cursor, Rows};
 use model::calls;
 use model::records::Refusal;
+use rm_core::events::{ApplicationRegistryEvent, Message};
 use rm_core::state::ClusterState;
-use schema::Since;
+use schema::{Format, Since};
 
-use crate::epoch::{Leader, run_blocking};
+use crate::epoch::{Leader, run_blocking, unreadable_history};
 use crate::service::Serve;
 
 calls! {
     "backUp": pub(crate) struct BackUp {} -> Bytes;
 
     /// The reply is the number of applications in the backup, and how many of them had not ended.
-    "restore": pub(crate) struct Restore { pub(crate) backup: Bytes, pub(crate) force: bool, #[serde(with = "Since::<2>")] pub(crate) keeps_tokens: bool } -> (usize, usize);
+    "restore": pub(crate) struct Restore { pub(crate) backup: Bytes, pub(crate) force: bool, #[serde(with = "Since::<2>")] pub(crate) keeps_tokens: bool, #[serde(with = "Since::<2>")] pub(crate) has_history: bool } -> (usize, usize);
+
+    /// The reply is some of the history's rows, and the cursor for the next call unless they are the last.
+    "backUpHistory": pub(crate) struct BackUpHistory { pub(crate) cursor: Cursor } -> (Bytes, Option<Cursor>);
+
+    /// Adds rows from [`BackUpHistory`] to the history of every RM.
+    "restoreHistory": pub(crate) struct RestoreHistory { pub(crate) rows: Bytes } -> ();
 }
 
 impl Serve for BackUp {
@@ -47,10 +55,10 @@ impl Serve for Restore {
             return Err(Refusal::upgrade_not_finished("This backup", backup.format, leader.format));
         }
         let present = leader.read().await?;
-        if !self.force && !present.applications.is_empty() {
+        let held = present.applications.len() as u64 + present.forgotten.values().sum::<u64>();
+        if !self.force && held > 0 {
             return Err(Refusal::general(format!(
-                "This cluster holds {} applications, which a restore would stop and forget. Add --force to do so",
-                present.applications.len()
+                "This cluster holds {held} applications, which a restore would stop and forget. Add --force to do so"
             )));
         }
         if self.keeps_tokens && present.tokens.has_issued_any() {
@@ -62,6 +70,41 @@ impl Serve for Restore {
         let restored =
             backup.restored_over(&present, self.keeps_tokens, settings.now(), settings.outside.new_key);
         let counts = (restored.applications.len(), restored.killed_by_restore.len());
-        leader.replace_state(restored).await.map(|()| counts)
+        leader.replace_state(restored, self.has_history).await.map(|()| counts)
+    }
+}
+
+impl Serve for BackUpHistory {
+    const IS_FOR_ADMINS: bool = true;
+    const SINCE: Format = Format(2);
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
+        let reader = leader.read_history().await?;
+        if leader.settings.history.is_copying() {
+            return Err(Refusal::general(
+                "The leader is still copying the history from another resource manager; try again in a while",
+            ));
+        }
+        let read = move || {
+            let page = reader.page(self.cursor).map_err(unreadable_history)?;
+            let next = (!page.is_last).then_some(page.next);
+            Ok((history::encode(&page.into_final_rows()), next))
+        };
+        run_blocking(read).await?
+    }
+}
+
+impl Serve for RestoreHistory {
+    const IS_FOR_ADMINS: bool = true;
+    const SINCE: Format = Format(2);
+
+    async fn serve(self, _: &Caller, leader: &Leader) -> Result<(), Refusal> {
+        // Rows that cannot be decoded would stop every RM.
+        let rows = self.rows.clone();
+        let checked = run_blocking(move || history::decode::<Rows>(&rows).map(drop)).await?;
+        checked
+            .map_err(|error| Refusal::general(format!("The backup's history cannot be read: {error:#}")))?;
+        let restore = |reply| ApplicationRegistryEvent::RestoreHistory(self.rows, reply);
+        leader.ask(|reply| Message::ApplicationRegistry(restore(reply))).await
     }
 }

@@ -24,7 +24,8 @@ async fn ask<T: Send + 'static>(
 ) -> Result<T, Refusal> {
     match leader.ask(|reply| Message::Application(id, event(reply))).await {
         Err(refusal) if refusal.kind == RefusalKind::ApplicationNotFound => {
-            if_ended(leader.applied().applications.get(&id).ok_or(refusal)?)
+            let (_, record) = super::history::find(id, leader).await?;
+            if_ended(&record)
         }
         answer => answer,
     }

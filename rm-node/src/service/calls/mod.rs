@@ -8,6 +8,7 @@ pub(super) mod certificates;
 mod cluster;
 pub(super) mod conditions;
 mod control;
+pub(super) mod history;
 pub(super) mod jobs;
 mod labels;
 mod master;
@@ -34,7 +35,6 @@ use hadoop::rpc::Caller;
 use model::calls::{Call, SubmitApplication};
 use model::records::{ApplicationId, Refusal};
 use model::text::shown;
-use rm_core::events::application_not_found;
 use rm_core::records::ApplicationRecord;
 use rm_core::state::ClusterState;
 
@@ -63,7 +63,7 @@ pub(super) fn unknown_call(name: &str) -> Refusal {
     ))
 }
 
-/// An application that exists, the state that it was read from, and the caller's rights over it.
+/// An application in the state or in the history, the state that it was read from, and the caller's rights over it.
 struct Found {
     state: Arc<ClusterState>,
     record: Arc<ApplicationRecord>,
@@ -72,8 +72,7 @@ struct Found {
 
 impl Found {
     async fn any(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
-        let state = leader.read().await?;
-        let record = state.applications.get(&id).ok_or_else(|| application_not_found(id))?.clone();
+        let (state, record) = history::find(id, leader).await?;
         let mut rights = Rights::as_owner(caller);
         if !rights.owns(&record) {
             rights = Rights::over([&*record], caller, leader).await?;

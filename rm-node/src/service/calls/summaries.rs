@@ -126,7 +126,8 @@ impl Serve for ListApplications {
 impl Serve for ShowApplication {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let report = GetApplicationReport { id: self.id }.serve(caller, leader).await?;
-        let master = master_location(leader.settings.scheme, &leader.applied(), report.attempt);
+        let (state, _) = super::history::find(self.id, leader).await?;
+        let master = master_location(leader.settings.scheme, &state, report.attempt);
         Ok(WithMaster { report, master })
     }
 }
@@ -134,7 +135,7 @@ impl Serve for ShowApplication {
 impl Serve for ListAttempts {
     async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let reports = GetAttempts { id: self.id }.serve(caller, leader).await?;
-        let state = leader.applied();
+        let (state, _) = super::history::find(self.id, leader).await?;
         let locate = |id| master_location(leader.settings.scheme, &state, id);
         Ok(reports.into_iter().map(|report| WithMaster { master: locate(report.id), report }).collect())
     }

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Service, dispatch, table};
+use super::{Service, dispatch, history_copy, table};
 use crate::epoch::leadership_lost;
 use crate::replica::Applied;
 use crate::service::Serve;
@@ -27,8 +27,8 @@ use crate::settings::Settings;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An RM that has no leader keeps a new connection waiting for a second.
 const CUTOFF_TIMEOUT: Duration = Duration::from_secs(5);
-/// The only call on this connection that needs no leader. Its body and its reply are each RM's cutoff for founding
-/// tokens, and both keep the later one.
+/// This call needs no leader. Its body and its reply are each RM's cutoff for founding tokens, and both keep the
+/// later one.
 const EXCHANGE_CUTOFFS: &str = "exchangeFoundingCutoffs";
 const UNSENT_CALLS: usize = 256;
 /// The limit for each follower. It is high because every AM may have one long poll open.
@@ -36,13 +36,13 @@ const CALLS_IN_FLIGHT: usize = 65_536;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Forwarded {
-    caller: Caller,
-    name: String,
-    body: Bytes,
+    pub(super) caller: Caller,
+    pub(super) name: String,
+    pub(super) body: Bytes,
 }
 
 /// `None` if no leader took the call.
-type Outcome = Option<Result<Bytes, Refusal>>;
+pub(super) type Outcome = Option<Result<Bytes, Refusal>>;
 /// Encodes a call in the format of the connection that will carry it.
 type Encoder = Box<dyn FnOnce(Format) -> Result<Forwarded, Refusal> + Send>;
 /// Takes a call's outcome, and the format of the reply in it.
@@ -107,7 +107,7 @@ async fn follow_leader(
     }
 }
 
-async fn connect(
+pub(super) async fn connect(
     transport: &dyn Transport,
     address: &str,
 ) -> Result<(daemon::channel::Sender, daemon::channel::Receiver), ChannelError> {
@@ -193,6 +193,9 @@ pub(crate) async fn serve_follower(
 async fn answer(service: &Service, format: Format, Forwarded { caller, name, body }: Forwarded) -> Outcome {
     if name == EXCHANGE_CUTOFFS {
         return take_cutoff(&service.settings, format, &body).await;
+    }
+    if name == history_copy::CALL {
+        return Some(history_copy::answer(service, &body).await);
     }
     let leader = service.leader_once_ready().await.filter(|leader| leader.format == format)?;
     let fit = |reply: Vec<u8>| match reply.len() < NODE_LINK.max_frame_bytes - 64 {

@@ -3,6 +3,7 @@
 mod availability;
 mod dispatch;
 mod forwarding;
+mod history_copy;
 mod sessions;
 mod table;
 

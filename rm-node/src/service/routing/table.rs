@@ -5,6 +5,7 @@ use futures_util::future::BoxFuture;
 use hadoop::rpc::{Caller, Method, Request, Response};
 use model::api::{DrainNodes, FindShortReservations, ResumeNodes};
 use model::calls::*;
+use model::history::{FindApplications, GetUsage, ListTasks};
 use model::records::Refusal;
 use schema::Format;
 
@@ -13,8 +14,8 @@ use super::{GetPosition, Service, dispatch};
 use crate::epoch::{Leader, run_blocking};
 use crate::service::Serve;
 use crate::service::calls::{
-    aggregated_logs, applications, backup, certificates, check_size, conditions, jobs, members, pages, proxy,
-    queues, reruns, schedules, sessions, summaries, tokens, unknown_call, upgrade,
+    aggregated_logs, applications, backup, certificates, check_size, conditions, history, jobs, members,
+    pages, proxy, queues, reruns, schedules, sessions, summaries, tokens, unknown_call, upgrade,
 };
 
 macro_rules! served {
@@ -85,6 +86,7 @@ served! {
     heddle:
         aggregated_logs::FindAggregatedLogs,
         applications::GetHistory, backup::BackUp, backup::Restore,
+        backup::BackUpHistory, backup::RestoreHistory, history::GetContainerEvents, FindApplications, ListTasks, GetUsage,
         certificates::ListCertificates, certificates::RevokeCertificates, certificates::AllowHost,
         jobs::Upload, jobs::PermitOrder, members::ListMembers, members::AddMember, members::RemoveMember,
         pages::GetViewer, pages::SearchApplications, pages::DescribeApplication, pages::DescribeNode, pages::FindLogs,

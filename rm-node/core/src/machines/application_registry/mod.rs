@@ -31,8 +31,8 @@ use crate::events::{
 };
 use crate::policy::Policy;
 use crate::records::{
-    AcceptedSubmission, ApplicationRecord, ApplicationRegistryRecord, ClusterChange, NodeNumber,
-    UploadChange, UploadPiece,
+    AcceptedSubmission, ApplicationRecord, ApplicationRegistryRecord, ClusterChange, HistoryChange,
+    NodeNumber, UploadChange, UploadPiece,
 };
 use crate::state::{ClusterState, Decision};
 
@@ -263,6 +263,10 @@ impl Machine for ApplicationRegistry {
             }
             ApplicationRegistryEvent::Schedule(event) => self.on_schedule_event(event, step),
             ApplicationRegistryEvent::ApplicationEnding(ending) => self.application_ending(ending, step),
+            ApplicationRegistryEvent::RestoreHistory(rows, reply) => {
+                step.decisions.push(Decision::History(HistoryChange::Restored(rows)));
+                step.reply(reply, Ok(()));
+            }
             ApplicationRegistryEvent::ApplicationEnded(id) => self.archive(id, step),
             ApplicationRegistryEvent::LogUploadReported(id, node, number, state) => {
                 self.log_upload_reported(id, (node, number), state, step)

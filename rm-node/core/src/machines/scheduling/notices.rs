@@ -7,8 +7,11 @@ use model::link::Order;
 use model::records::{ApplicationId, ExitStatus, NodeId};
 use model::text::shown;
 use scheduler::{EndedBy, Notice};
+use schema::Format;
 
 use crate::events::{ApplicationEvent, AttemptEvent, EndedContainer, Message, NodeEvent, Step};
+use crate::records::HistoryChange;
+use crate::state::Decision;
 
 pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
     let mut orders: BTreeMap<NodeId, Vec<Order>> = BTreeMap::new();
@@ -28,6 +31,9 @@ pub(super) fn send(notices: Vec<Notice>, step: &mut Step) {
                     order(&container.node, Order::Kill { id, exit: completion.exit, diagnostics });
                 }
                 if is_master {
+                    if let Some(cost) = completion.cost.filter(|_| step.format >= Format(2)) {
+                        step.decisions.push(Decision::History(HistoryChange::MasterCost(id, cost)));
+                    }
                     step.send(Message::Attempt(id.attempt, AttemptEvent::MasterEnded(completion)));
                 } else {
                     let is_released = by == EndedBy::Release;

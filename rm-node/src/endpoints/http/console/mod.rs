@@ -12,22 +12,17 @@ use actix_web::web::{self, ServiceConfig};
 pub(super) use shell::{intercept, is_from_a_console, needs_a_session};
 
 use self::views::page;
-use crate::recent_history::{ContainerHistory, Samples};
+use crate::recent_history::Samples;
 use crate::settings::Settings;
 
 pub(in crate::endpoints) struct Console {
     samples: Arc<Samples>,
-    history: ContainerHistory,
     relay: logs::Relay,
 }
 
 impl Console {
-    pub(in crate::endpoints) fn new(
-        settings: &Settings,
-        samples: Arc<Samples>,
-        history: ContainerHistory,
-    ) -> Self {
-        Self { samples, history, relay: logs::Relay::new(settings) }
+    pub(in crate::endpoints) fn new(settings: &Settings, samples: Arc<Samples>) -> Self {
+        Self { samples, relay: logs::Relay::new(settings) }
     }
 }
 

@@ -7,8 +7,8 @@ use actix_web::http::header::ContentType;
 use actix_web::web::{self, Data, Path, Query};
 use actix_web::{FromRequest, Handler, HttpRequest, HttpResponse, ResponseError};
 use console::{
-    ApplicationPage, ApplicationsPage, Frame, LogChoice, NodesPage, Overview, PAGE_ROWS, Problem,
-    QueueFilter, QueuesPage, ReservationsPage, Search, Span, Status, View,
+    ApplicationPage, ApplicationsPage, ContainerEvents, Frame, LogChoice, NodesPage, Overview, PAGE_ROWS,
+    Problem, QueueFilter, QueuesPage, ReservationsPage, Search, Span, Status, View,
 };
 use model::calls::{GetApplicationReport, GetClusterMetrics, GetNodes, ListReservations};
 use model::records::{ApplicationId, ContainerId, NodeId, QueueState, RefusalKind, wall_clock};
@@ -22,8 +22,8 @@ use super::Console;
 use crate::endpoints::http::caller::HttpCaller;
 use crate::recent_history::sample;
 use crate::service::{
-    DescribeApplication, DescribeNode, GetTotals, GetViewer, ListMembers, ListQueues, SearchApplications,
-    Service,
+    DescribeApplication, DescribeNode, GetContainerEvents, GetTotals, GetViewer, ListMembers, ListQueues,
+    SearchApplications, Service,
 };
 
 /// The number of rows in a list that is only part of a page.
@@ -142,7 +142,7 @@ pub(super) async fn application(
     caller: HttpCaller,
     request: HttpRequest,
     id: Path<String>,
-    console: Data<Console>,
+    service: Data<Service>,
 ) -> Page<ApplicationPage> {
     let id: ApplicationId = id.parse().map_err(Failure::bad_request)?;
     let ApplicationQuery { container, node, page } = parameters(&request)?;
@@ -166,7 +166,12 @@ pub(super) async fn application(
     }
     let log = container.filter(|container| container.application() == id).zip(node);
     let log = log.map(|(container, node)| LogChoice { container, node });
-    Ok(ApplicationPage { application, events: console.history.of(id), names, leaves, log, page })
+    let events = match caller.call(GetContainerEvents { id }).await {
+        // The leader may run a release that keeps no history.
+        Err(_) if service.applied().format == Format::FIRST => ContainerEvents::default(),
+        events => events?,
+    };
+    Ok(ApplicationPage { application, events, names, leaves, log, page })
 }
 
 pub(super) async fn queues(caller: HttpCaller, request: HttpRequest) -> Page<QueuesPage> {
