@@ -38,7 +38,7 @@ pub(crate) enum Command {
         format: Format,
     },
 
-    /// Revoke a token at once, and any token that its user created with it. Running applications are not affected
+    /// Revoke a token at once, and any token that its user created with it. Schedules that those tokens made are killed. Other applications are not affected
     #[command(after_help = "Examples:\n  heddle token revoke 7\n  heddle token revoke --user batch")]
     Revoke {
         /// The token's id, as `heddle token list` shows it
@@ -110,7 +110,20 @@ pub(crate) async fn run(command: Command, conf: Option<&Path>) -> Result<()> {
                 Some(id) => format!("{TOKENS}/{id}?force={force}"),
                 None => format!("{TOKENS}?force={force}&user={}", percent_encode(&user.unwrap_or_default())),
             };
-            report_revoked(&connect::find(conf)?.request("DELETE", &path, None::<&()>).await?, format)
+            let cluster = connect::find(conf)?;
+            // A leader of release 0.1.0 has no schedules, and the revocation may end the caller's own token.
+            let before = cluster.schedules().await.unwrap_or_default();
+            let reply: RevokedTokens = cluster.request("DELETE", &path, None::<&()>).await?;
+            if !before.is_empty()
+                && let Ok(after) = cluster.schedules().await
+            {
+                for ended in
+                    before.iter().filter(|schedule| after.iter().all(|other| other.id != schedule.id))
+                {
+                    output::warn(format_args!("the schedule {} ({}) has ended too", ended.id, ended.name));
+                }
+            }
+            report_revoked(&reply, format)
         }
         Command::Bearer { file } => output::print_as_is(bearer(file, conf).await?),
         Command::Recover { user, out } => recover(user.unwrap_or_else(user::name), &out, conf).await,

@@ -312,10 +312,11 @@ async fn after_a_long_outage_only_the_latest_run_is_made_up_for_and_a_refusal_co
         let second = leader.submit_with(waiting(3, &[], None, Some(1000)), Default::default()).await;
         assert!(second.unwrap_err().message.contains("max-schedules"));
         assert_eq!(leader.schedule(2).next, None);
+        leader.millis += HOUR + HOUR / 2;
         leader.finish(1, FinalStatus::Succeeded).await;
-        assert_eq!(leader.due_run().await, None);
+        assert_eq!(leader.due_run().await.unwrap().time, at(HOUR).wall);
 
-        leader.fail_over(4 * HOUR + HOUR / 2).await;
+        leader.fail_over(3 * HOUR).await;
         let run = leader.due_run().await.unwrap();
         assert_eq!((run.time, leader.schedule(2).missed), (at(4 * HOUR).wall, 3));
         let refused = || about_schedules(ScheduleEvent::Refused(run, "no".to_owned()));

@@ -13,8 +13,8 @@ use rm_core::calendar;
 use rm_core::events::{ApplicationRegistryEvent, DueRun, Message, Origin, ScheduleEvent, SubmissionContext};
 use scheduler::User;
 
-use super::admission;
 use super::calls::submit;
+use super::{access, admission};
 use crate::epoch::{CurrentLeader, Leader};
 use crate::settings::AccessRules;
 
@@ -42,16 +42,33 @@ fn to_registry(event: ScheduleEvent) -> Message {
     Message::ApplicationRegistry(ApplicationRegistryEvent::Schedule(event))
 }
 
-/// Submits the run, or reports that it was refused. After an error the run is still due.
+/// Submits the run, or reports that it was refused. After an error the run is still due. Each run must pass
+/// the checks that its owner's own submission would have to pass now.
 async fn settle(run: DueRun, leader: &Leader) -> Result<(), Refusal> {
     let accepted = leader.with_applied(|state| Some(state.applications.get(&run.schedule)?.accepted.clone()));
     let Some(accepted) = accepted else { return Ok(()) };
-    let user = submit::submitter(&accepted.admission.user, leader).await?;
-    let caller = Caller::named(user.name.to_string(), AccessRules::own_caller().address);
+    let caller = Caller::named(accepted.admission.user.to_string(), AccessRules::own_caller().address);
+    let admitted =
+        admission::check_service(Protocol::Client, false, &caller, &leader.applied(), &leader.settings).await;
+    // A service ACL also refuses a user whose groups cannot be looked up, which must not cost a run.
+    let user = match &admitted {
+        Ok(()) => submit::submitter(&caller.user, leader).await,
+        Err(_) => access::user_with_groups(&caller.user, leader).await,
+    };
+    let user = match user {
+        Ok(user) => user,
+        Err(failure) => {
+            leader.tell(to_registry(ScheduleEvent::Delayed(run, failure.message.clone()))).await?;
+            return Err(failure);
+        }
+    };
     let id = leader.ask(|reply| Message::ApplicationRegistry(ApplicationRegistryEvent::NewId(reply))).await?;
     let change = format!("submit {id} as a run of the schedule {}", run.schedule);
     let entry = leader.settings.audit.begin(&caller, SubmitApplication::NAME, Some(change));
-    let outcome = submit_run(run, id, &accepted.submission, (&caller, user), leader).await;
+    let outcome = match admitted {
+        Ok(()) => submit_run(run, id, &accepted.submission, user, leader).await,
+        Err(refusal) => Err(refusal),
+    };
     entry.end(outcome.as_ref().err());
     match outcome {
         Err(refusal) if refusal.kind != RefusalKind::Standby => {
@@ -61,15 +78,13 @@ async fn settle(run: DueRun, leader: &Leader) -> Result<(), Refusal> {
     }
 }
 
-/// Each run must pass the checks that its owner's own submission would have to pass now.
 async fn submit_run(
     run: DueRun,
     id: ApplicationId,
     schedule: &Submission,
-    (caller, user): (&Caller, User),
+    user: User,
     leader: &Leader,
 ) -> Result<(), Refusal> {
-    admission::check_service(Protocol::Client, false, caller, &leader.applied(), &leader.settings).await?;
     let submission = submission_of(run, id, schedule, leader.settings.now()).map_err(submit::unusable_job)?;
     let context = SubmissionContext { origin: Origin::Schedule(run), ..SubmissionContext::default() };
     submit::pass_to_scheduler(Box::new(submission), context, user, leader).await

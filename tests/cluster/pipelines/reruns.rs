@@ -81,6 +81,16 @@ fn a_killed_jobs_unfinished_tasks_are_rerun_and_ctrl_c_kills_the_rerun() {
 }
 
 #[test]
+fn a_rerun_reads_a_shared_script_that_has_been_corrected() {
+    let cluster = Cluster::builder().start();
+    let script = cluster.write("script", "exit 1");
+    let id = cluster.submit(&["--shared-file", &script, "--", "sh", "script"]);
+    cluster.heddle(&["app", "wait", &id]).failed();
+    cluster.write("script", "echo corrected");
+    assert_eq!(cluster.heddle(&["app", "rerun", &id, "--failed"]).succeeded(), "corrected\n");
+}
+
+#[test]
 fn a_rerun_says_why_its_job_or_its_files_are_no_longer_kept() {
     let cluster = Cluster::builder().set("heddle.rm.kept-jobs.uploads-mb", 1).start();
     let data = cluster.write("data", vec![b'x'; 700_000]);

@@ -84,7 +84,9 @@ fn a_schedule_outlasts_a_refusal_and_a_restore_but_not_its_token() {
 
     let backup = cluster.path("backup");
     cluster.heddle(&["backup", &backup]).succeeded();
-    cluster.heddle(&["token", "revoke", "--user", "nobody"]).succeeded();
+    let revocation = cluster.heddle(&["token", "revoke", "--user", "nobody"]);
+    revocation.succeeded();
+    assert_contains(&revocation.stderr, &[of_nobody, "has ended too"]);
     assert_contains(&diagnostics(&cluster, of_nobody), &["revoked"]);
     let restore = cluster.heddle(&["restore", &backup, "--force"]);
     restore.succeeded();

@@ -43,11 +43,14 @@ pub struct Ending {
 }
 
 pub enum ScheduleEvent {
-    /// The schedule's dependencies have succeeded. It is sent again after each failover.
-    Ready(ApplicationId),
+    /// The dependencies of the schedule, which was submitted at this time, have succeeded. It is sent again after
+    /// each failover.
+    Ready(ApplicationId, Timestamp),
     /// The reply comes as soon as a run is due. A run stays due until it is submitted or `Refused`.
     AwaitDueRuns(Responder<Vec<DueRun>>),
     Refused(DueRun, String),
+    /// The run stays due, but cannot be submitted just now.
+    Delayed(DueRun, String),
     /// These tokens have been revoked. With a user, the call named all of that user's.
     TokensRevoked {
         tokens: Vec<u32>,

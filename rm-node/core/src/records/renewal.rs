@@ -86,6 +86,20 @@ impl RenewalRecord {
         }
     }
 
+    /// The record with only these holders. Their tokens are still renewed, but none is cancelled.
+    pub(crate) fn never_cancelled_of(&self, ids: &BTreeSet<ApplicationId>) -> Self {
+        let mut record = Self::default();
+        for (id, holder) in self.holders.iter().filter(|(id, _)| ids.contains(*id)) {
+            record.apply(RenewalChange::Holder(*id, Some(holder.clone())));
+            for number in holder.tokens() {
+                let Some(kept) = self.tokens.get(&number) else { continue };
+                let kept = KeptToken { delegation: kept.delegation.clone(), cancels_at_end: Some(false) };
+                record.apply(RenewalChange::Token(number, Some(Arc::new(kept))));
+            }
+        }
+        record
+    }
+
     /// The tokens that the RM has got for an application's nodes.
     pub fn new_tokens_of(&self, id: ApplicationId) -> Vec<Token> {
         let numbers =

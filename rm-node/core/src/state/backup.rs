@@ -7,7 +7,7 @@ use model::records::{ApplicationId, SigningKey, Timestamp};
 use schema::Format;
 
 use super::ClusterState;
-use crate::records::{ClusterIdentity, KeySource, RenewalRecord, Uploads};
+use crate::records::{ClusterIdentity, KeySource, Uploads};
 
 /// A backup file consists of these bytes, a snapshot with its format byte, and the CRC-32 of both.
 const MAGIC: &[u8] = b"HDBK";
@@ -79,7 +79,7 @@ impl ClusterState {
         self.identity = Some(ClusterIdentity::new(present.format, cluster_timestamp, key_id, new_key, now));
         self.application_registry.reserved_through = 0;
         // The backup's own cluster may still run the applications that hold these tokens, so none may be cancelled.
-        self.renewal = RenewalRecord::default();
+        self.renewal = self.renewal.never_cancelled_of(&continued);
         self.node_registry = self.node_registry.restored_over(&present.node_registry);
         let unfinished = self.applications.iter().filter(|(_, record)| !record.phase.has_ended());
         self.killed_by_restore = unfinished.map(|(id, _)| *id).filter(|id| !continued.contains(id)).collect();
@@ -87,20 +87,15 @@ impl ClusterState {
     }
 
     /// Returns the schedules that go on. Each does so with its next run after `now`, because the cluster that made
-    /// the backup may have made the earlier ones. A restore must not undo a revocation, so a schedule whose token
-    /// this same cluster has revoked since does not go on.
+    /// the backup may have made the earlier ones. A restore must not undo a revocation, so a schedule that the present
+    /// cluster once had, and has ended, does not go on.
     fn continue_schedules(&mut self, present: &Self, now: Timestamp) -> BTreeSet<ApplicationId> {
-        let is_revoked = |token: u32| {
-            let was_in_force = self.tokens.live.get(&token).is_some_and(|record| now < record.expires);
-            was_in_force && token <= present.tokens.last_id && !present.tokens.live.contains_key(&token)
-        };
-        let is_same_cluster = self.cluster_timestamp().is_some_and(|own| {
-            present.cluster_timestamp() == Some(own) || present.former_timestamps.contains_key(&own)
-        });
+        let is_same_cluster = self.cluster_timestamp() == present.cluster_timestamp();
         let mut continued = BTreeSet::new();
         for (id, mut schedule) in self.application_registry.schedules.clone() {
-            let has_ended = !present.application_registry.schedules.contains_key(&id);
-            if !(is_same_cluster && has_ended && schedule.token.is_some_and(is_revoked)) {
+            let highest_known = present.former_timestamps.get(&id.cluster_timestamp);
+            let was_known = is_same_cluster || highest_known.is_some_and(|highest| id.number <= *highest);
+            if !was_known || present.application_registry.schedules.contains_key(&id) {
                 continued.insert(id);
             }
             if schedule.next.is_some_and(|next| next <= now) {
@@ -115,7 +110,7 @@ impl ClusterState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::records::{ApplicationRecord, TokenHolder};
+    use crate::records::{ApplicationRecord, RenewalRecord, TokenHolder};
     use crate::testing::{accepted, submission};
 
     #[test]

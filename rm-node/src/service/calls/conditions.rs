@@ -13,7 +13,7 @@ use model::text::shown;
 use rm_core::calendar;
 use schema::Format;
 
-use super::Found;
+use super::{Found, history};
 use crate::epoch::Leader;
 use crate::service::Serve;
 use crate::service::access::Rights;
@@ -47,9 +47,14 @@ pub(super) async fn check(
     check_values(conditions, leader.settings.now()).map_err(Refusal::general)?;
     if submission.is_schedule() {
         check_can_repeat(submission).map_err(Refusal::general)?;
+        if caller.real_user.is_some() && leader.settings.policy.is_secure {
+            let text =
+                "A proxy user may not make a schedule, which would outlast its right to act for the user";
+            return Err(Refusal::new(RefusalKind::AccessControl, text));
+        }
     }
 
-    let state = leader.read().await?;
+    let state = history::state_with(&Vec::from_iter(conditions.after.iter().copied()), leader).await?;
     let known = Vec::from_iter(conditions.after.iter().filter_map(|id| Some(&**state.applications.get(id)?)));
     let mut rights = Rights::as_owner(caller);
     if known.len() < conditions.after.len() || !known.iter().all(|record| rights.owns(record)) {

@@ -15,7 +15,7 @@ use rm_core::policy::{KEPT_DESCRIPTIONS_LIMIT, KEPT_RETENTION, KeptLimits};
 use rm_core::records::AcceptedSubmission;
 use schema::Format;
 
-use super::{check_length, conditions, submit};
+use super::{check_length, conditions, history, submit};
 use crate::epoch::{Leader, run_blocking};
 use crate::service::{Serve, access};
 
@@ -38,7 +38,7 @@ struct EndedJob {
 
 impl EndedJob {
     async fn find(id: ApplicationId, caller: &Caller, leader: &Leader) -> Result<Self, Refusal> {
-        let state = leader.read().await?;
+        let state = history::state_with(&[id], leader).await?;
         let limits = leader.settings.policy.kept_jobs;
         let now = leader.settings.now();
         let record = state.applications.get(&id);
@@ -162,9 +162,8 @@ impl Serve for Rerun {
                 || Refusal::general(format!("Every task of {of} has succeeded, so none is left to run"));
             let mut spec = job.spec(request.failed)?.ok_or_else(nothing_left)?;
             spec.set_tokens(&tokens);
-            if is_delayed {
-                spec.accept_changes_of_shared_files();
-            }
+            // A job is often run again because a shared script has been corrected.
+            spec.accept_changes_of_shared_files();
             let submission = spec.resubmission(&job.accepted.submission, id).map_err(submit::unusable_job)?;
             let needs_upload = spec.needs_upload(&submission);
             Ok::<_, Refusal>((Box::new(submission), needs_upload))

@@ -46,7 +46,10 @@ impl Application {
             return;
         }
         if self.record.accepted.submission.is_schedule() {
-            let ready = ApplicationRegistryEvent::Schedule(ScheduleEvent::Ready(self.id()));
+            let ready = ApplicationRegistryEvent::Schedule(ScheduleEvent::Ready(
+                self.id(),
+                self.record.accepted.submitted,
+            ));
             return step.send(Message::ApplicationRegistry(ready));
         }
         if self.awaited_time().is_some_and(|start| step.now.wall < start) {

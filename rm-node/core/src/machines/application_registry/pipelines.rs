@@ -9,6 +9,8 @@ use crate::events::{ApplicationEvent, Ending, Message, Origin, Step, SubmissionC
 use crate::records::{AcceptedSubmission, ClusterChange, KeptChange};
 use crate::state::ClusterState;
 
+const MAX_DEPENDENCIES_IN_ALL: usize = 1_000_000;
+
 /// Pairs of an unfinished application and one that waits for it. They are derived from the waiting applications.
 #[derive(Default, PartialEq)]
 pub(super) struct Dependents(BTreeSet<(ApplicationId, ApplicationId)>);
@@ -46,6 +48,11 @@ impl ApplicationRegistry {
         if let Some(id) = dependencies(submission).find(|id| !self.live.contains(id) && !has_outcome(*id)) {
             // The service repeats a call that gets this kind of refusal, and then finds the outcome.
             return Err(Refusal::new(RefusalKind::Standby, format!("{id} has just ended; try again")));
+        }
+        if self.dependents.0.len() + dependencies(submission).count() > MAX_DEPENDENCIES_IN_ALL {
+            return Err(Refusal::general(format!(
+                "The waiting applications may have {MAX_DEPENDENCIES_IN_ALL} dependencies in all. Wait for some to start"
+            )));
         }
         if submission.is_schedule() {
             self.check_room_for_schedule(user)?;

@@ -103,9 +103,10 @@ impl ApplicationRegistry {
 
     pub(super) fn on_schedule_event(&mut self, event: ScheduleEvent, step: &mut Step) {
         match event {
-            ScheduleEvent::Ready(id) => self.plan_first_run(id, step),
+            ScheduleEvent::Ready(id, submitted) => self.plan_first_run(id, submitted, step),
             ScheduleEvent::AwaitDueRuns(reply) => self.due_runs_request = Some(reply),
             ScheduleEvent::Refused(run, reason) => self.run_refused(run, &reason, step),
+            ScheduleEvent::Delayed(run, reason) => self.run_delayed(run, &reason, step),
             ScheduleEvent::TokensRevoked { tokens, user } => {
                 for (id, schedule) in &self.record.schedules {
                     if user.as_deref() == Some(&*schedule.owner) {
@@ -125,12 +126,15 @@ impl ApplicationRegistry {
         }
     }
 
-    /// A start time that is well in the past only says where the intervals fall.
-    fn plan_first_run(&mut self, id: ApplicationId, step: &mut Step) {
+    /// A start time that is well before the submission only says where the intervals fall.
+    fn plan_first_run(&mut self, id: ApplicationId, submitted: Timestamp, step: &mut Step) {
         let Some(mut schedule) = self.schedule(id).filter(|schedule| schedule.next.is_none()) else { return };
-        let now = step.now.wall;
-        let first = *schedule.first.get_or_insert(now);
-        let next = if first >= now - MAX_DELAY_MS { first } else { schedule.timetable().time_after(now) };
+        let first = *schedule.first.get_or_insert(step.now.wall);
+        let next = if first >= submitted - MAX_DELAY_MS {
+            first
+        } else {
+            schedule.timetable().time_after(submitted)
+        };
         schedule.next = Some(next);
         note(
             id,
@@ -202,6 +206,17 @@ impl ApplicationRegistry {
         schedule.refused += 1;
         schedule.refusal = Some(self.policy.clip_diagnostics(reason));
         self.move_on(run, schedule, &format!("was refused: {reason}"), step);
+    }
+
+    fn run_delayed(&mut self, run: DueRun, reason: &str, step: &mut Step) {
+        let Some(mut schedule) = self.schedule(run.schedule) else { return };
+        let refusal =
+            Some(self.policy.clip_diagnostics(&format!("{reason}. The run is tried again until that works")));
+        if schedule.refusal != refusal {
+            tracing::warn!(schedule = %run.schedule, reason, "a scheduled run is delayed");
+            schedule.refusal = refusal;
+            self.set_schedule(run.schedule, Some(schedule), step);
+        }
     }
 
     /// `fate` completes the sentence about the run in the schedule's timeline.
