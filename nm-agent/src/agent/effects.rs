@@ -184,6 +184,7 @@ fn log_end(Completion { id: container, exit, diagnostics, .. }: &Completion) {
     let cause = &**diagnostics;
     if [
         ExitStatus::EXCEEDED_MEMORY,
+        ExitStatus::EXCEEDED_TIME_LIMIT,
         ExitStatus::EXCESS_LOGS,
         ExitStatus::INVALID,
         ExitStatus::SERVICE_REFUSED,

@@ -3,6 +3,7 @@
 mod limiter;
 #[cfg(test)]
 mod tests;
+mod time_limit;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::limiter::Limiter;
+use self::time_limit::Timing;
 use crate::disks::Disks;
 use crate::enforce::{Limits, Unenforced, cgroup, processes, tree};
 use crate::keeper::{Job, Keeper, KeeperReport, Outcome, Program};
@@ -65,6 +67,8 @@ pub(crate) struct DesiredState {
     execution: ExecutionType,
     is_paused: bool,
     must_stop: bool,
+    /// The container gets SIGTERM now, and SIGKILL after its own grace time.
+    is_in_grace: bool,
 }
 
 impl DesiredState {
@@ -76,7 +80,8 @@ impl DesiredState {
             vcores: container.size.vcores,
             execution: container.execution,
             is_paused: live.stage == ContainerStage::Paused,
-            must_stop: live.stop.is_some() || live.replaced_since().is_some(),
+            must_stop: (live.stop.is_some() && !live.is_in_grace()) || live.replaced_since().is_some(),
+            is_in_grace: live.is_in_grace(),
         }
     }
 }
@@ -119,6 +124,7 @@ pub(crate) struct ContainerTask {
     has_changed_cgroup: bool,
     /// When SIGKILL follows SIGTERM.
     kill_at: Option<Instant>,
+    timing: Timing,
 }
 
 impl ContainerTask {
@@ -142,6 +148,7 @@ impl ContainerTask {
             began: Instant::now(),
             has_changed_cgroup: false,
             kill_at: None,
+            timing: Timing::of(live),
             context,
             location,
             desired,
@@ -157,16 +164,20 @@ impl ContainerTask {
         tokio::task::yield_now().await;
         let desired = *self.desired.borrow();
         let limits = self.limits.unwrap_or(self.limiter.limits(&desired));
-        let kill_delay = self.context.settings.kill_delay;
+        let kill_delay = self.timing.grace.unwrap_or(self.context.settings.kill_delay);
         let job =
             Job { id: self.id, run: self.run, location: self.location.clone(), limits, kill_delay, program };
         keeper.assign(job).await;
         let mut report = keeper.next_report().await;
         if let Some(KeeperReport::Started(root)) = report {
             self.location.tree.root = Some(root);
+            self.timing.start(Duration::ZERO);
             self.tell(ContainerEvent::Started(self.id, root)).await;
-            let first_sample =
-                if desired.must_stop { Duration::ZERO } else { self.limiter.next_sample_in(&desired) };
+            let first_sample = if desired.must_stop || desired.is_in_grace {
+                Duration::ZERO
+            } else {
+                self.limiter.next_sample_in(&desired)
+            };
             report = self.supervise(keeper.next_report(), first_sample).await;
         }
         let Some(KeeperReport::Ended(outcome)) = report else {
@@ -190,6 +201,7 @@ impl ContainerTask {
 
     /// `has_started` is false if the last agent died before it heard of a process.
     pub(crate) async fn adopt(mut self, outcome_file: PathBuf, has_started: bool) {
+        self.resume_timing().await;
         let gone = watch_keeper(self.context.clone(), self.id, self.location.tree.clone(), has_started);
         let has_started = self.supervise(gone, Duration::ZERO).await;
 
@@ -218,7 +230,7 @@ impl ContainerTask {
 
     async fn supervise<T>(&mut self, end: impl Future<Output = T>, first_sample: Duration) -> T {
         let mut end = std::pin::pin!(end);
-        let mut due = Instant::now() + first_sample;
+        let mut due = self.timing.no_later_than(Instant::now() + first_sample);
         let has_log_limit = self.context.settings.log_limit.is_some();
         let mut logs_due = self.next_log_check(0);
         loop {
@@ -234,7 +246,7 @@ impl ContainerTask {
                 }
             }
             let desired = *self.desired.borrow_and_update();
-            due = if desired.must_stop { self.stop().await } else { self.enforce_limits(&desired).await };
+            due = if desired.must_stop { self.stop().await } else { self.enforce_with_time(&desired).await };
         }
     }
 
@@ -366,7 +378,8 @@ impl ContainerTask {
         let peak_memory_mb = outcome.killed_at_mb.unwrap_or(outcome.peak_mb).max(seen_mb);
         let reason = match outcome.killed_at_mb {
             Some(_) => self.limiter.killed_at(peak_memory_mb, &self.desired.borrow()),
-            None => ExitReason::new(outcome.exit, outcome.diagnostics),
+            None => (self.timing.overrun(outcome.duration_ms))
+                .unwrap_or_else(|| ExitReason::new(outcome.exit, outcome.diagnostics)),
         };
         let cost = outcome.duration_ms.map(|duration_ms| RunCost { duration_ms, peak_memory_mb });
         self.tell(ContainerEvent::Ended(self.id, reason, cost)).await;

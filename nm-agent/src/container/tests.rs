@@ -24,6 +24,7 @@ fn sized(memory_mb: i64) -> DesiredState {
         execution: ExecutionType::Guaranteed,
         is_paused: false,
         must_stop: false,
+        is_in_grace: false,
     }
 }
 

@@ -29,6 +29,13 @@ pub(crate) fn is_alive(process: &Process) -> bool {
             .is_some_and(|now| now.started_ticks == process.started_ticks && !now.is_dead)
 }
 
+/// How long ago the process started.
+pub(crate) fn age(process: &Process) -> Option<Duration> {
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    let started = process.started_ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+    Duration::try_from_secs_f64(uptime - started).ok()
+}
+
 fn below(roots: Vec<i32>, children: impl Fn(i32) -> Vec<i32>) -> BTreeSet<i32> {
     let mut found = BTreeSet::new();
     let mut pending = roots;

@@ -78,6 +78,7 @@ pub(crate) fn ending(exit: ExitStatus) -> (String, &'static str) {
         | ExitStatus::KILLED_BY_MANAGER
         | ExitStatus::KILLED_AFTER_APPLICATION_END => ("Stopped", "killed"),
         ExitStatus::EXCEEDED_MEMORY | ExitStatus::EXCEEDED_VIRTUAL_MEMORY => ("Out of memory", "failed"),
+        ExitStatus::EXCEEDED_TIME_LIMIT => ("Out of time", "failed"),
         ExitStatus::DISKS_FAILED => ("Disks failed", "failed"),
         ExitStatus::EXCESS_LOGS => ("Logged too much", "failed"),
         ExitStatus::INVALID => ("Never ran", "failed"),

@@ -89,6 +89,8 @@ impl ExitStatus {
     pub const INVALID: Self = Self(-1000);
     /// Extension: the container named an auxiliary service that its node does not offer to it.
     pub const SERVICE_REFUSED: Self = Self(-1001);
+    /// Extension: the container ran for longer than [`TIME_LIMIT_VARIABLE`] allows.
+    pub const EXCEEDED_TIME_LIMIT: Self = Self(-1002);
     /// The process is gone and its code is unknown.
     pub const LOST: Self = Self(154);
 
@@ -166,6 +168,12 @@ pub struct MemoryUse {
 
 /// A container is elastic if its launch environment sets this variable to more MiB than its size.
 pub const MEMORY_CEILING_VARIABLE: &str = "HEDDLE_MEMORY_CEILING_MB";
+
+/// If a launch environment sets this variable, the node stops the process that many milliseconds after its start.
+pub const TIME_LIMIT_VARIABLE: &str = "HEDDLE_TIME_LIMIT_MS";
+
+/// The milliseconds between SIGTERM and SIGKILL, when a container is stopped by its time limit or by its AM.
+pub const GRACE_VARIABLE: &str = "HEDDLE_GRACE_MS";
 
 /// A live container as the RM reports it to clients.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

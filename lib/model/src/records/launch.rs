@@ -31,6 +31,13 @@ impl LaunchContext {
         Self { exact: Some(ExactCommand { arguments, environment: Vec::new() }), ..Self::default() }
     }
 
+    /// The value that the context gives a variable, before any expansion.
+    pub fn variable(&self, name: &str) -> Option<&[u8]> {
+        let mut exact = self.exact.iter().flat_map(|exact| &exact.environment);
+        let exact = exact.find(|(other, _)| other == name).map(|(_, value)| &value[..]);
+        exact.or_else(|| self.environment.get(name).map(String::as_bytes))
+    }
+
     /// For a shell command, bytes that are not UTF-8 are replaced.
     pub fn set_variable(&mut self, name: impl Into<String>, value: impl AsRef<OsStr>) {
         let name = name.into();

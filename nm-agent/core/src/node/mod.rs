@@ -23,7 +23,8 @@ use self::runs::RUNS_SINCE;
 pub use self::runs::{ContainerChange, LocalizationFailure};
 pub use self::services::{ServiceData, ServiceDataReader, ServicePolicy};
 use crate::state::{
-    ContainerStage, ExitReason, JournalRecord, NodeContainers, Process, RunChange, RunLocation, ServiceUses,
+    ContainerStage, ExitReason, JournalRecord, LiveContainer, NodeContainers, Process, RunChange,
+    RunLocation, ServiceUses,
 };
 
 #[derive(Clone, Debug)]
@@ -288,7 +289,9 @@ impl Node {
 
     /// A waiting container ends at once. One that has processes keeps its room until they are gone.
     fn begin_stop(&mut self, id: ContainerId, reason: ExitReason, step: &mut Step) {
-        let Some(live) = self.containers.live.get(&id).filter(|live| live.stop.is_none()) else { return };
+        let is_news =
+            |live: &&LiveContainer| live.stop.is_none() || (live.is_in_grace() && !reason.allows_grace());
+        let Some(live) = self.containers.live.get(&id).filter(is_news) else { return };
         if live.stage == ContainerStage::Waiting || (live.is_relaunching() && live.location.is_none()) {
             return self.finish(id, reason, None, step);
         }

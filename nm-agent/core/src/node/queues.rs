@@ -147,7 +147,7 @@ impl Node {
 
     /// Evicts opportunistic containers, the newest first, until all guaranteed work would fit.
     fn make_room(&mut self, step: &mut Step) {
-        let staying = || self.running().filter(|live| live.stop.is_none());
+        let staying = || self.running().filter(|live| live.stop.is_none() || live.is_in_grace());
         let mut needed = total(staying().chain(self.members(&self.guaranteed)));
         let newest_first = |live: &LiveContainer| match live.stage {
             ContainerStage::Running(since) if live.is_opportunistic() => {
@@ -162,10 +162,11 @@ impl Node {
                 break;
             }
             needed -= &size;
-            // A container that is changing from one process to the next has none that could be resumed.
-            let is_between_runs =
-                |live: &LiveContainer| live.is_relaunching() || live.replaced_since().is_some();
-            if self.policy.pauses && !self.containers.live.get(&id).is_some_and(is_between_runs) {
+            // A container that is being stopped, or is changing from one process to the next, cannot be resumed.
+            let is_ending = |live: &LiveContainer| {
+                live.stop.is_some() || live.is_relaunching() || live.replaced_since().is_some()
+            };
+            if self.policy.pauses && !self.containers.live.get(&id).is_some_and(is_ending) {
                 self.record(JournalRecord::Paused(id), step);
                 self.opportunistic.push_back(id);
                 step.effects.push(Effect::Reconcile(id));

@@ -7,9 +7,11 @@ mod names;
 mod processes;
 mod runs;
 mod services;
+mod time_limit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use model::records::{
@@ -81,7 +83,7 @@ pub struct LiveContainer {
     pub launch: Option<Arc<LaunchRequest>>,
     pub stage: ContainerStage,
     pub location: Option<RunLocation>,
-    /// Why the container is being stopped. The first reason wins.
+    /// Why the container is being stopped. The first reason wins, unless a later one ends the grace time.
     pub stop: Option<ExitReason>,
     /// Present once the first process has started, unless that was in the first format.
     #[serde(with = "Since::<2>")]
@@ -188,11 +190,11 @@ impl LaunchRequest {
     }
 
     fn ceiling_mb(&self) -> i64 {
-        let exact = self.context.exact.iter().flat_map(|exact| &exact.environment);
-        let exact = exact.filter(|(name, _)| name == MEMORY_CEILING_VARIABLE).map(|(_, value)| &value[..]);
-        let plain = self.context.environment.get(MEMORY_CEILING_VARIABLE).map(String::as_bytes);
-        let number = |value| str::from_utf8(value).ok()?.trim().parse::<i32>().ok();
-        exact.chain(plain).next().and_then(number).map_or(0, i64::from)
+        self.number::<i32>(MEMORY_CEILING_VARIABLE).map_or(0, i64::from)
+    }
+
+    fn number<T: FromStr>(&self, variable: &str) -> Option<T> {
+        str::from_utf8(self.context.variable(variable)?).ok()?.trim().parse().ok()
     }
 }
 

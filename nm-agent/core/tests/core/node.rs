@@ -1,10 +1,11 @@
 use model::link::Order;
 use model::records::ContainerPhase::{self, Completing, Done, Paused, Scheduled};
 use model::records::ExecutionType::{Guaranteed as G, Opportunistic as O};
-use model::records::{ExitStatus, Resources};
+use model::records::{ExitStatus, GRACE_VARIABLE, Resources};
 use nm_core::{NodeContainers, QueuePolicy, ReportSource};
+use schema::Format;
 
-use crate::world::{APPLICATION, LIFETIME_MS, World, claim, eventful, id};
+use crate::world::{APPLICATION, LIFETIME_MS, World, claim, eventful, id, launch};
 
 #[test]
 fn opportunistic_containers_start_in_order_and_a_full_queue_refuses_more() {
@@ -142,4 +143,27 @@ fn the_records_rebuild_the_state() {
         rebuilt.apply(record);
     }
     assert_eq!(&rebuilt, world.node.containers());
+}
+
+#[test]
+fn a_grace_time_ends_as_soon_as_the_room_is_needed() {
+    let interruptions: [(fn(&mut World), _); 2] = [
+        (|world| world.kill(1), ExitStatus::ABORTED),
+        (|world| world.start(claim(2, G, 4, 0), "true").unwrap(), ExitStatus::EVICTED),
+    ];
+    for (interrupt, exit) in interruptions {
+        let mut world = World::with(&[]);
+        world.node.set_format(Format::NEWEST);
+        let mut patient = launch("true");
+        patient.context.set_variable(GRACE_VARIABLE, "60000");
+        world.on(|node, step| node.start(claim(1, O, 4, 0), patient, step)).unwrap();
+        let is_in_grace = |world: &World| world.node.containers().live[&id(1)].is_in_grace();
+        assert!(!is_in_grace(&world));
+        world.on(|node, step| node.stop_for_master(id(1), step)).unwrap();
+        assert!(is_in_grace(&world));
+        interrupt(&mut world);
+        assert!(!is_in_grace(&world));
+        world.end(1);
+        assert_eq!(world.node.status(id(1)).unwrap().exit, exit);
+    }
 }
