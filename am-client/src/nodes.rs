@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hadoop::rpc::{Client, ClientOptions, Identity, Method};
 use model::calls::{
-    CommitReinitialization, GetContainerStatuses, GetLocalizationStatuses, Localize, Outcomes,
+    CommitReinitialization, GetContainerStatuses, GetFreePort, GetLocalizationStatuses, Localize, Outcomes,
     ReinitializeContainer, RestartContainer, RollbackReinitialization, StartContainers, StopContainers,
     UpdateContainers,
 };
@@ -140,6 +140,11 @@ impl Nodes {
     /// Makes the last [`reinitialize`](Self::reinitialize) final.
     pub async fn commit(&self, container: &Container) -> Result<()> {
         self.call(container.node(), CommitReinitialization { id: container.id() }).await
+    }
+
+    /// A TCP port that is free on the container's host. Only Heddle's agents answer this.
+    pub(crate) async fn free_port(&self, container: &Container) -> Result<i32> {
+        self.call(container.node(), GetFreePort { id: container.id() }).await
     }
 
     async fn call<M: Method>(&self, node: &NodeId, request: M) -> Result<M::Reply> {

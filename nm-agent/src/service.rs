@@ -8,9 +8,9 @@ use access::{Checker, Subject};
 use hadoop::rpc::{Caller, Handler, Method, Protocol, Request, Response};
 use hadoop::token::{Authenticated, MasterTokens};
 use model::calls::{
-    CommitReinitialization, GetContainerStatuses, GetLocalizationStatuses, Localize, ReinitializeContainer,
-    RestartContainer, RollbackReinitialization, SignalContainer, StartContainers, Started, StopContainers,
-    UpdateContainers,
+    CommitReinitialization, GetContainerStatuses, GetFreePort, GetLocalizationStatuses, Localize,
+    ReinitializeContainer, RestartContainer, RollbackReinitialization, SignalContainer, StartContainers,
+    Started, StopContainers, UpdateContainers,
 };
 use model::claims::Claim;
 use model::records::{
@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use crate::mailbox::{self, AgentHandle, Checked};
 use crate::sessions;
+use crate::system::{blocking, ports};
 
 /// How long a call waits for a new agent to get its keys from the RM.
 const KEY_WAIT: Duration = Duration::from_secs(3);
@@ -146,6 +147,10 @@ impl Handler for Service {
         } else if request.is::<CommitReinitialization>() {
             let CommitReinitialization { id } = request.decode()?;
             self.change::<CommitReinitialization>(&access, id, ContainerChange::Commit).await
+        } else if request.is::<GetFreePort>() {
+            access.owns(request.decode::<GetFreePort>()?.id)?;
+            let port = blocking(ports::find_free).await.ok_or_else(|| Refusal::general("No port is free"))?;
+            Ok(Response::of::<GetFreePort>(port.into()))
         } else {
             Err(request.not_served())
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use hadoop::job_key::JobKey;
 use model::api::PermitRequest;
 use model::records::{ApplicationId, ContainerId, ExecutionType, NodeId, TaskSet};
-use schema::DroppedBefore;
+use schema::{DroppedBefore, VariantSince};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -34,6 +34,8 @@ pub enum TaskOrder {
     Change(u32, TaskChange),
     /// Like `Show`, but the answer waits until no change to the task is in progress.
     Await(u32),
+    /// Ends the task for good. The answer lists it as running if it is still in its grace time.
+    Kill(#[serde(with = "VariantSince::<2>")] u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

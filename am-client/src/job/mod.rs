@@ -14,6 +14,8 @@
 
 mod answer_key;
 pub mod control;
+mod launcher;
+mod meeting;
 mod shell;
 mod state;
 mod summary;

@@ -1,38 +1,37 @@
 //! Passes events to a [`Job`], and carries out its effects. It makes no decisions.
 
-use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use hadoop::job_key::JobKey;
 use job::Spec;
-use model::records::{ContainerId, ContainerPhase, FinalStatus, NodeId, RefusalKind, Resources};
+use model::records::{ContainerId, ContainerPhase, FinalStatus, RefusalKind, Resources};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::control::{self, Answer, TaskOrder};
+use super::launcher::{Launcher, by_node};
 use super::state::{Effect, Job, NodeReply};
 use crate::cluster::{Cluster, credentials_from_env};
 use crate::container::Container;
 use crate::error::Error;
-use crate::launch::Launch;
 use crate::master::{Master, Request};
 use crate::nodes::Nodes;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Keeps a call that starts many tasks well within the node's frame limit.
-const MAX_START_BYTES: usize = 1 << 20;
-const START_OVERHEAD_BYTES: usize = 1024;
+/// How long a node may go on refusing to stop a container, because the call that starts it has yet to arrive.
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const APPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Shell {
     spec: Spec,
     job: Job,
     master: Master,
-    starts_per_call: usize,
+    launcher: Arc<Launcher>,
     /// Each call to a node is a task of its own, so that a slow node holds up nothing else.
     node_calls: JoinSet<NodeReply>,
     /// The orders that wait for their answer. Each connection has at most one.
@@ -59,9 +58,8 @@ pub(super) async fn run() -> anyhow::Result<()> {
     }
     let step_mb = cluster.conf.number("yarn.scheduler.minimum-allocation-mb", 1024)?;
     let job = Job::new(spec.clone(), step_mb, master.task_history(), master.survivors());
-    let starts_per_call = (MAX_START_BYTES / (spec.launch_bytes() + START_OVERHEAD_BYTES)).max(1);
-    let mut shell =
-        Shell { spec, job, master, starts_per_call, node_calls: JoinSet::new(), orders: Vec::new() };
+    let launcher = Arc::new(Launcher::new(spec.clone(), container.application())?);
+    let mut shell = Shell { spec, job, master, launcher, node_calls: JoinSet::new(), orders: Vec::new() };
 
     let (status, diagnostics) = match shell.run(listener, container, key).await {
         Ok(report) => report,
@@ -106,7 +104,10 @@ impl Shell {
                 }
                 Some(Ok(reply)) = self.node_calls.join_next() => self.job.on_node_reply(reply, began.elapsed()),
                 Some(order) = orders.recv() => self.orders.push(order),
-                _ = ticks.tick(), if self.job.needs_ticks() => self.job.on_tick(began.elapsed()),
+                _ = ticks.tick(), if self.job.needs_ticks() => {
+                    self.job.on_tick(began.elapsed());
+                    self.job.on_kills_stored(&self.master.stored_notes().killed);
+                }
             }
         }
     }
@@ -122,15 +123,24 @@ impl Shell {
     }
 
     fn perform_effects(&mut self) -> Result<(), Error> {
-        let mut starts = BTreeMap::<NodeId, Vec<_>>::new();
+        let mut starts = Vec::new();
         for effect in self.job.take_effects() {
             match effect {
                 Effect::Ask { memory_mb, tasks } => {
                     self.master.request_tasks(&self.request(memory_mb), tasks)?
                 }
-                Effect::Start(task, container) => {
-                    starts.entry(container.node().clone()).or_default().push((task, container))
+                Effect::Start(task, container) => starts.push((task, container)),
+                Effect::StartGang { members, restarts } => {
+                    let launcher = self.launcher.clone();
+                    self.call_node(async move |nodes| {
+                        NodeReply::NotStarted(launcher.start_gang(&nodes, members, restarts).await)
+                    });
                 }
+                Effect::Stop(container) => self.call_node(async move |nodes| NodeReply::Stopped {
+                    id: container.id(),
+                    is_accepted: stop(&nodes, &container).await,
+                }),
+                Effect::Note(notes) => self.master.note(&notes),
                 Effect::Release(id) => self.master.release(id),
                 Effect::Update(container, update) => self.master.update(&container, update)?,
                 Effect::Apply(container) => {
@@ -148,13 +158,11 @@ impl Shell {
                 Effect::Notice(text) => print_notice(&text),
             }
         }
-        let starts_per_call = self.starts_per_call;
-        for batch in starts.values().flat_map(|starts| starts.chunks(starts_per_call)) {
-            let batch: Vec<_> = batch
-                .iter()
-                .map(|(task, container)| (container.clone(), Launch(self.spec.launch(*task))))
-                .collect();
-            self.call_node(async move |nodes| NodeReply::NotStarted(nodes.start_all(batch).await));
+        for starts in by_node(starts) {
+            let launcher = self.launcher.clone();
+            self.call_node(async move |nodes| {
+                NodeReply::NotStarted(launcher.start(&nodes, starts, None).await)
+            });
         }
         self.master.set_progress(self.job.progress());
         Ok(())
@@ -201,6 +209,17 @@ async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
         }
         sleep(pause).await;
         pause = TICK.min(pause * 2);
+    }
+}
+
+/// Returns whether the node has begun to stop the container.
+async fn stop(nodes: &Nodes, container: &Container) -> bool {
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    loop {
+        match nodes.stop(container).await {
+            Err(Error::Refused(_)) if Instant::now() < deadline => sleep(TICK).await,
+            outcome => return outcome.is_ok(),
+        }
     }
 }
 

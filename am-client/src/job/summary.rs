@@ -44,9 +44,20 @@ impl Summary {
         }
     }
 
+    /// `end` is absent if the task had no container.
+    pub(super) fn record_kill(&mut self, task: u32, end: Option<&Completion>) {
+        self.ended += 1;
+        self.costs.extend(end.and_then(|end| end.cost).map(|cost| (task, cost)));
+        self.failed.insert(task);
+        if self.failures.len() < MAX_FAILURES_SHOWN {
+            self.failures.push(killed(task));
+        }
+    }
+
     /// The text has the result on its first line, then the first failures, then the tasks' time and memory.
     pub(super) fn text(&self, tasks: u32) -> String {
         let mut text = match (tasks, self.failed.len()) {
+            (_, 0) if self.ended < tasks => "A task was killed.".to_owned(),
             (1, 0) => "The task succeeded.".to_owned(),
             (1, _) => "The task failed.".to_owned(),
             (_, 0) => format!("All {tasks} tasks succeeded."),
@@ -98,11 +109,16 @@ impl Summary {
 pub(super) fn failure(task: u32, exit: ExitStatus) -> String {
     let meaning = match exit {
         ExitStatus::EXCEEDED_MEMORY => " (out of memory)",
+        ExitStatus::EXCEEDED_TIME_LIMIT => " (it reached its time limit)",
         ExitStatus::EXCESS_LOGS => " (too much output)",
         ExitStatus::INVALID => " (it never started)",
         _ => "",
     };
     format!("task {task} failed with exit code {exit}{meaning}")
+}
+
+pub(super) fn killed(task: u32) -> String {
+    format!("task {task} was killed with `heddle task kill`")
 }
 
 /// Formats a set of tasks like "0-3, 7, 9-10".

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 
 use model::calls::{Allocate, Allocation};
-use model::records::{Ask, BlacklistChange, ContainerId, Resources, UpdateRequest};
+use model::records::{Ask, BlacklistChange, ContainerId, Resources, TaskNotes, UpdateRequest};
 
 use super::event::Event;
 use super::table::RequestTable;
@@ -46,6 +46,8 @@ pub struct AllocateState {
     unconfirmed: Changes,
     /// The containers that the last reply marked for preemption. The AM has had an event for each.
     preempting: BTreeSet<ContainerId>,
+    /// The notes that the RM has stored since this attempt began.
+    pub(super) stored_notes: TaskNotes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,6 +57,7 @@ struct Changes {
     blacklist: BTreeMap<String, bool>,
     updates: BTreeMap<ContainerId, UpdateRequest>,
     tracking_url: Option<String>,
+    notes: TaskNotes,
 }
 
 impl AllocateState {
@@ -79,6 +82,10 @@ impl AllocateState {
         self.unconfirmed.updates.insert(request.id, request.clone());
         self.unsent.updates.insert(request.id, request);
         Ok(())
+    }
+
+    pub(super) fn note(&mut self, notes: &TaskNotes) {
+        self.unsent.notes.merge(notes);
     }
 
     pub(super) fn set_tracking_url(&mut self, url: String) {
@@ -115,6 +122,7 @@ impl AllocateState {
 
     pub(super) fn delivered(&mut self, call: Allocate) {
         self.table.delivered(&call.asks);
+        self.stored_notes.merge(&call.notes);
         if let Some(url) = call.tracking_url {
             self.tracking_url = url;
         }
@@ -124,6 +132,7 @@ impl AllocateState {
     pub(super) fn put_back(&mut self, call: Allocate, was_refused: bool) {
         self.table.put_back(&call.asks, was_refused);
         self.unsent.releases.extend(call.releases);
+        self.unsent.notes.merge(&call.notes);
         for name in call.blacklist.additions {
             self.unsent.blacklist.entry(name).or_insert(true);
         }
@@ -197,6 +206,7 @@ impl AllocateState {
             updates: changes.updates.into_values().collect(),
             tracking_url: changes.tracking_url,
             long_poll_ms: 0,
+            notes: changes.notes,
         }
     }
 }

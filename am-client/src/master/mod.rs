@@ -23,7 +23,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream};
 use hadoop::rpc::{Client, Identity};
 use model::calls::Registration;
-use model::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskSet, Token};
+use model::records::{ContainerId, FinalStatus, Resources, TaskHistory, TaskNotes, TaskSet, Token};
 use tokio::time::{Instant, Sleep, sleep};
 
 pub use self::allocate_state::Pending;
@@ -260,6 +260,16 @@ impl Master {
     /// How the numbered tasks of earlier attempts had ended when this one registered.
     pub fn task_history(&self) -> &TaskHistory {
         &self.registration().tasks
+    }
+
+    /// Has the RM keep these notes for later attempts.
+    pub(crate) fn note(&mut self, notes: &TaskNotes) {
+        self.session.state.note(notes);
+    }
+
+    /// Those of this attempt's notes that the RM has stored.
+    pub(crate) fn stored_notes(&self) -> &TaskNotes {
+        &self.session.state.stored_notes
     }
 }
 

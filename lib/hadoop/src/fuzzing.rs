@@ -42,7 +42,7 @@ const CALLS: &[fn(Bytes)] = calls_of! {
     RemoveLabels ReplaceLabels MapAttributes GetServiceStatus MonitorHealth BecomeActive BecomeStandby
     CreateToken RenewToken CancelToken
     Localize GetLocalizationStatuses ReinitializeContainer RestartContainer RollbackReinitialization
-    CommitReinitialization GetSession RefreshServiceAcls
+    CommitReinitialization GetSession RefreshServiceAcls GetFreePort
 };
 
 /// The arguments and the reply of the Hadoop method that the first byte chooses.

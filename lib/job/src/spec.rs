@@ -12,6 +12,8 @@ use schema::{Format, Since};
 use serde::{Deserialize, Serialize};
 
 use crate::files::TaskFiles;
+use crate::sweep::Sweep;
+use crate::time_limit::TimeLimit;
 
 /// The application type of every job.
 pub const APPLICATION_KIND: &str = JOB_KIND;
@@ -62,6 +64,10 @@ pub struct Spec {
     /// Anything but the default must come from a `heddle run` that stays attached.
     #[serde(default, with = "Since::<2>")]
     pub input: StandardInput,
+    #[serde(default, with = "Since::<2>")]
+    pub sweep: Sweep,
+    #[serde(default, with = "Since::<2>")]
+    pub time_limit: TimeLimit,
 }
 
 impl Spec {
@@ -79,6 +85,8 @@ impl Spec {
             indexes: None,
             files: TaskFiles::default(),
             input: StandardInput::Null,
+            sweep: Sweep::default(),
+            time_limit: TimeLimit::default(),
         }
     }
 
@@ -115,6 +123,7 @@ impl Spec {
         JobKey::add_new_to(&mut credentials);
         let mut master = LaunchContext::exact(["/bin/sh", "-c", MASTER_SCRIPT]);
         master.tokens = credentials.to_bytes();
+        self.sweep.add_to_master(&mut master)?;
         Ok(Submission {
             name: name.to_owned(),
             kind: APPLICATION_KIND.to_owned(),
@@ -151,6 +160,7 @@ impl Spec {
         launch.set_variable("HEDDLE_TASK_INDEX", task.to_string());
         launch.set_variable("HEDDLE_TASK_COUNT", self.tasks.to_string());
         self.files.add_to(&mut launch);
+        self.time_limit.add_to(&mut launch);
         if self.is_elastic() {
             launch.set_variable(MEMORY_CEILING_VARIABLE, self.max_memory_mb.to_string());
         }

@@ -3,6 +3,7 @@
 pub(crate) mod accounts;
 pub(crate) mod folders;
 pub(crate) mod helper;
+pub(crate) mod ports;
 pub(crate) mod programs;
 pub(crate) mod trees;
 

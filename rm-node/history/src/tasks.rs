@@ -27,6 +27,8 @@ pub struct JobTasks {
     pub(crate) succeeded: TaskSet,
     /// The tasks that have failed, and have no retry left.
     pub(crate) failed: TaskSet,
+    /// The tasks that `heddle task kill` has named.
+    pub(crate) killed: TaskSet,
     pub(crate) is_gang: bool,
 }
 
@@ -40,6 +42,7 @@ impl JobTasks {
             all: spec.tasks_to_run(),
             succeeded: record.tasks.succeeded.clone(),
             failed: exhausted.map(|(task, _)| *task..task.saturating_add(1)).collect(),
+            killed: record.tasks.notes.killed.clone(),
             is_gang: spec.gang,
         })
     }
@@ -51,6 +54,7 @@ impl JobTasks {
             _ if self.succeeded.contains(task) => TaskState::Succeeded,
             // A restart of a gang undoes its tasks' successes.
             Some(last) if last.exit == ExitStatus::SUCCESS && !self.is_gang => TaskState::Succeeded,
+            _ if self.killed.contains(task) => TaskState::Killed,
             _ if may_run_again => TaskState::Waiting,
             Some(last) if last.has_failed() => TaskState::Failed,
             Some(_) => TaskState::Killed,

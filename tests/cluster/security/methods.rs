@@ -154,6 +154,7 @@ fn rows(scene: &Scene) -> Vec<Row> {
         row(MasterOnNode, RestartContainer { id: container }),
         row(MasterOnNode, RollbackReinitialization { id: container }),
         row(MasterOnNode, CommitReinitialization { id: container }),
+        row(MasterOnNode, GetFreePort { id: container }),
         Row { request: Request::of(&signal).on(Protocol::Container), ..row(MasterOnNode, signal.clone()) },
         row(Owner, signal),
         Row {

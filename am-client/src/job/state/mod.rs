@@ -4,7 +4,10 @@
 //! container as completed, even if the job released the container itself. So the job and the RM count the
 //! same runs, and a restarted AM that reads the RM's record agrees with the AM before it.
 
+mod backlog;
 mod elastic;
+mod gang;
+mod kills;
 #[cfg(test)]
 mod tests;
 mod updates;
@@ -15,10 +18,14 @@ use std::time::Duration;
 
 use job::Spec;
 use model::records::{
-    Completion, ContainerId, ContainerStatus, ExitStatus, FinalStatus, NodeId, TaskHistory, TaskSet,
+    Completion, ContainerId, ContainerStatus, ExitStatus, FinalStatus, NodeId, TaskHistory, TaskNotes,
+    TaskSet,
 };
 
+use self::backlog::Backlog;
 use self::elastic::MemoryHistory;
+use self::gang::Gang;
+use self::kills::Kills;
 use self::updates::PendingUpdates;
 use super::summary::{Summary, failure};
 use crate::container::Container;
@@ -39,7 +46,17 @@ pub(super) enum Effect {
         tasks: TaskSet,
     },
     Start(u32, Container),
+    /// Start all tasks. `members` has their containers, in the order of the tasks.
+    StartGang {
+        members: Vec<Container>,
+        restarts: u32,
+    },
+    /// Ask the node to stop the container, and then report [`NodeReply::Stopped`]. Unlike a release, this leaves the
+    /// task its grace time.
+    Stop(Container),
     Release(ContainerId),
+    /// Have the RM keep this for the next AM.
+    Note(TaskNotes),
     Update(Container, Update),
     /// Send this version to the node, and then report [`NodeReply::Applied`].
     Apply(Container),
@@ -55,6 +72,7 @@ pub(super) enum NodeReply {
     NotStarted(Vec<(ContainerId, Error)>),
     Applied { id: ContainerId, version: i32, refusal: Option<String> },
     Measured(NodeId, Vec<ContainerStatus>),
+    Stopped { id: ContainerId, is_accepted: bool },
 }
 
 #[derive(Debug)]
@@ -68,6 +86,9 @@ pub(super) struct Job {
     /// The waiting tasks, by the memory that they start with. That is more for a task that could not grow.
     waiting: BTreeMap<i64, TaskSet>,
     changed_asks: BTreeSet<i64>,
+    backlog: Backlog,
+    gang: Option<Gang>,
+    kills: Kills,
     /// The tasks that wait out `RESTART_DELAY`: when the delay ends, the task, and its memory.
     delayed: VecDeque<(Duration, u32, i64)>,
     runs: BTreeMap<ContainerId, Run>,
@@ -101,15 +122,45 @@ struct Run {
 enum ReleaseReason {
     NotStarted(Error),
     NoRoomToGrow,
+    /// The task must end, and no node can be asked to stop it.
+    NotStopped,
+}
+
+impl Run {
+    /// Says why the run has ended through no fault of its task.
+    fn describe_loss(&self, end: &Completion) -> String {
+        let (task, node) = (self.task, self.container.node());
+        match &self.release_reason {
+            Some(ReleaseReason::NotStarted(error)) => {
+                format!("node {node} did not start task {task} ({error})")
+            }
+            Some(ReleaseReason::NoRoomToGrow) => format!("task {task} had no room to grow on {node}"),
+            Some(ReleaseReason::NotStopped) => {
+                format!("task {task} is on node {node}, which does not answer")
+            }
+            None => {
+                let why = end.diagnostics.lines().next().unwrap_or_default().trim_end_matches('.');
+                format!("task {task} lost its container ({why})")
+            }
+        }
+    }
 }
 
 impl Job {
     pub(super) fn new(spec: Spec, step_mb: i64, history: &TaskHistory, survivors: &[Container]) -> Self {
-        let exhausted = history.failures.iter().filter(|(_, failures)| **failures > spec.retries);
-        let failed: TaskSet = exhausted.map(|(task, _)| *task..task.saturating_add(1)).collect();
+        // A gang's retries are those of the whole gang.
+        let retries = if spec.gang { 0 } else { spec.retries };
+        let exhausted = history.failures.iter().filter(|(_, failures)| **failures > retries);
+        let mut failed: TaskSet = exhausted.map(|(task, _)| *task..task.saturating_add(1)).collect();
+        let mut succeeded = history.succeeded.clone();
+        // In format 1 the history still has the runs from before a gang's restart.
+        for task in survivors.iter().filter_map(Container::task).filter(|_| spec.gang) {
+            succeeded.remove(task);
+            failed.remove(task);
+        }
         let mut waiting = spec.tasks_to_run();
         let total = waiting.len();
-        for task in history.succeeded.ranges().chain(failed.ranges()).flatten() {
+        for task in succeeded.ranges().chain(failed.ranges()).flatten() {
             waiting.remove(task);
         }
         let mut job = Self {
@@ -118,6 +169,9 @@ impl Job {
             now: Duration::ZERO,
             waiting: [(spec.memory_mb, waiting)].into(),
             changed_asks: [spec.memory_mb].into(),
+            backlog: Backlog::default(),
+            gang: spec.gang.then(|| Gang::new(spec.memory_mb, history.notes.gang)),
+            kills: Kills::default(),
             delayed: VecDeque::new(),
             runs: BTreeMap::new(),
             failures: history.failures.clone(),
@@ -126,7 +180,7 @@ impl Job {
             lacks_memory_until: Duration::ZERO,
             next_eviction: Duration::ZERO,
             measuring: BTreeSet::new(),
-            summary: Summary::inheriting(history.succeeded.clone(), failed),
+            summary: Summary::inheriting(succeeded, failed),
             notices: 0,
             effects: Vec::new(),
             spec,
@@ -141,17 +195,23 @@ impl Job {
                 "the job's AM was restarted; it adopts {running} running tasks, and {ended} have ended"
             ));
         }
+        job.fill_backlog();
+        job.kills.stored = history.notes.killed.clone();
+        job.resume_gang(history);
+        for task in history.notes.killed.ranges().flatten() {
+            job.kill(task);
+        }
         job
     }
 
     pub(super) fn on_event(&mut self, event: Event, now: Duration) {
         self.now = now;
         match event {
-            Event::Granted(container) => {
-                if let Some(task) = self.admit(&container) {
-                    self.effects.push(Effect::Start(task, container));
-                }
-            }
+            Event::Granted(container) => match self.admit(&container) {
+                Some(_) if self.gang.is_some() => self.start_gang_if_whole(),
+                Some(task) => self.effects.push(Effect::Start(task, container)),
+                None => {}
+            },
             Event::Completed(end) => self.on_completed(&end),
             Event::Updated(kind, container) => self.on_updated(kind, container),
             Event::UpdateRefused(error) => self.on_update_refused(&error),
@@ -170,12 +230,17 @@ impl Job {
             }
             NodeReply::Applied { id, version, refusal } => self.on_applied(id, version, refusal),
             NodeReply::Measured(node, statuses) => self.on_measured(&node, &statuses),
+            NodeReply::Stopped { is_accepted: true, .. } => {}
+            NodeReply::Stopped { id, is_accepted: false } => self.release(id, ReleaseReason::NotStopped),
         }
     }
 
     pub(super) fn needs_ticks(&self) -> bool {
         let has_policy = self.spec.is_elastic() || self.spec.opportunistic;
-        self.lacks_memory || !self.delayed.is_empty() || (has_policy && !self.runs.is_empty())
+        self.lacks_memory
+            || !self.delayed.is_empty()
+            || self.kills.are_under_way(self.now)
+            || (has_policy && !self.runs.is_empty())
     }
 
     pub(super) fn on_tick(&mut self, now: Duration) {
@@ -192,6 +257,7 @@ impl Job {
     }
 
     pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+        self.take_from_backlog();
         for memory_mb in take(&mut self.changed_asks) {
             let tasks =
                 self.waiting.get(&memory_mb).filter(|_| !self.lacks_memory).cloned().unwrap_or_default();
@@ -204,12 +270,12 @@ impl Job {
         self.summary.ended as f32 / self.total as f32
     }
 
-    /// The final status and the diagnostics, once the job is over. A gang is over at its first failure,
-    /// since the other members would wait for the failed one for ever.
+    /// The final status and the diagnostics, once the job is over.
     pub(super) fn final_report(&self) -> Option<(FinalStatus, String)> {
-        let has_failed = !self.summary.failed.is_empty();
+        let has_failed = !self.summary.failed.is_empty() || self.summary.ended < self.total;
         let status = if has_failed { FinalStatus::Failed } else { FinalStatus::Succeeded };
-        let is_over = self.summary.ended >= self.total || (self.spec.gang && has_failed);
+        let is_over =
+            self.summary.ended >= self.total || self.gang.as_ref().is_some_and(|gang| gang.has_failed);
         is_over.then(|| (status, self.summary.text(self.total)))
     }
 
@@ -240,39 +306,36 @@ impl Job {
     }
 
     fn on_completed(&mut self, end: &Completion) {
-        let Some(Run { task, restart_mb, release_reason, container, .. }) = self.runs.remove(&end.id) else {
-            return;
-        };
-        if end.exit == ExitStatus::SUCCESS {
-            return self.summary.record(task, end);
+        let Some(run) = self.runs.remove(&end.id) else { return };
+        let Run { task, restart_mb, .. } = run;
+        if self.gang.is_some() {
+            self.on_member_completed(run, end);
+        } else if end.exit == ExitStatus::SUCCESS {
+            self.summary.record(task, end);
+        } else if self.was_killed(task) {
+            self.record_kill(task, Some(end));
+        } else if !end.exit.is_blameless() {
+            self.on_failed(task, restart_mb, end);
+        } else if matches!(run.release_reason, Some(ReleaseReason::NoRoomToGrow)) {
+            self.notice(format!("{}; it will start again with {restart_mb} MiB", run.describe_loss(end)));
+            self.wait(task, restart_mb);
+        } else if !self.has_been_refused_too_often(&run, end) {
+            self.notice(format!("{}; it will run again", run.describe_loss(end)));
+            self.delayed.push_back((self.now + RESTART_DELAY, task, restart_mb));
         }
-        if !end.exit.is_blameless() {
-            return self.on_failed(task, restart_mb, end);
+    }
+
+    /// Counts the run if its node refused to start it. If that was once too often, the task has failed.
+    fn has_been_refused_too_often(&mut self, run: &Run, end: &Completion) -> bool {
+        let Some(ReleaseReason::NotStarted(error)) = &run.release_reason else { return false };
+        let refusals = self.refused_starts.entry(run.task).or_default();
+        *refusals += 1;
+        if *refusals < MAX_REFUSED_STARTS {
+            return false;
         }
-        let node = container.node();
-        match release_reason {
-            Some(ReleaseReason::NotStarted(error)) => {
-                let why = format!("node {node} did not start it: {error}");
-                let refusals = self.refused_starts.entry(task).or_default();
-                *refusals += 1;
-                if *refusals >= MAX_REFUSED_STARTS {
-                    return self.summary.record(task, &Completion::new(end.id, ExitStatus::INVALID, why));
-                }
-                self.notice(format!("task {task} waits again; {why}"));
-                self.delayed.push_back((self.now + RESTART_DELAY, task, restart_mb));
-            }
-            Some(ReleaseReason::NoRoomToGrow) => {
-                self.notice(format!(
-                    "task {task} had no room to grow on {node}; it will start again with {restart_mb} MiB"
-                ));
-                self.wait(task, restart_mb);
-            }
-            None => {
-                let why = end.diagnostics.lines().next().unwrap_or_default().trim_end_matches('.');
-                self.notice(format!("task {task} lost its container ({why}); it will run again"));
-                self.delayed.push_back((self.now + RESTART_DELAY, task, restart_mb));
-            }
-        }
+        let why = format!("node {} did not start it: {error}", run.container.node());
+        self.summary.record(run.task, &Completion::new(end.id, ExitStatus::INVALID, why));
+        true
     }
 
     fn on_failed(&mut self, task: u32, restart_mb: i64, end: &Completion) {
@@ -285,9 +348,23 @@ impl Job {
             return self.wait(task, restart_mb);
         }
         self.summary.record(task, end);
-        // If the job is over, its summary is about to report the failure.
+        self.announce_failure(failed);
+    }
+
+    /// Says nothing if the job is over, because its summary is about to report the failure.
+    fn announce_failure(&mut self, text: String) {
         if !self.spec.gang && self.summary.ended < self.total {
-            self.notice(failed);
+            self.notice(text);
+        }
+    }
+
+    fn run_of(&self, task: u32) -> Option<&Run> {
+        self.runs.values().find(|run| run.task == task)
+    }
+
+    fn stop(&mut self, id: ContainerId) {
+        if let Some(run) = self.runs.get(&id).filter(|run| run.release_reason.is_none()) {
+            self.effects.push(Effect::Stop(run.container.clone()));
         }
     }
 
@@ -298,7 +375,7 @@ impl Job {
 
     fn release(&mut self, id: ContainerId, why: ReleaseReason) {
         if let Some(run) = self.runs.get_mut(&id) {
-            run.release_reason = Some(why);
+            run.release_reason.get_or_insert(why);
             self.effects.push(Effect::Release(id));
         }
     }

@@ -77,6 +77,11 @@ impl Job {
     /// Returns `None` if the order has no answer yet. The caller repeats it after the next event.
     pub(in crate::job) fn on_order(&mut self, order: TaskOrder, now: Duration) -> Option<Answer> {
         self.now = now;
+        if let TaskOrder::Kill(task) = order
+            && self.kill_is_under_way(task)
+        {
+            return None;
+        }
         let answer = self.answer(order, now);
         let is_changing =
             answer.iter().flat_map(|listing| &listing.running).any(|task| task.pending.is_some());
@@ -93,6 +98,11 @@ impl Job {
                 listing.indexes = self.spec.indexes.is_some().then(|| self.spec.tasks_to_run());
                 listing.failed = self.summary.failed.clone();
             }
+            TaskOrder::Kill(task) => match self.run_of(task) {
+                Some(run) => listing.running.push(run.describe(order, now)),
+                None if self.was_killed(task) => listing.failed.insert(task),
+                None => return Err(self.why_not_running(task)),
+            },
             TaskOrder::Show(task) | TaskOrder::Await(task) | TaskOrder::Change(task, _) => {
                 let id = self.container_of(task)?;
                 if let TaskOrder::Change(_, change) = order {
@@ -162,7 +172,11 @@ impl Job {
 
     fn container_of(&self, task: u32) -> Result<ContainerId, String> {
         let found = self.runs.values().find(|run| run.task == task && run.release_reason.is_none());
-        found.map(|run| run.container.id()).ok_or_else(|| match task {
+        found.map(|run| run.container.id()).ok_or_else(|| self.why_not_running(task))
+    }
+
+    fn why_not_running(&self, task: u32) -> String {
+        match task {
             _ if task >= self.spec.tasks => {
                 format!("there is no task {task}; the last is {}", self.spec.tasks - 1)
             }
@@ -170,7 +184,7 @@ impl Job {
             _ if self.summary.succeeded.contains(task) => format!("task {task} has already succeeded"),
             _ if self.summary.failed.contains(task) => format!("task {task} has already failed"),
             _ => format!("task {task} is not running; it waits for a container"),
-        })
+        }
     }
 
     /// Carries out a user's order. It does nothing if the task already has that size or execution type.

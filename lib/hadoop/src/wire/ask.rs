@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use model::records::{
-    ANYWHERE, Ask, BlacklistChange, ExecutionType, Refusal, RefusalKind, Resources, TaskHistory, TaskSet,
+    ANYWHERE, Ask, BlacklistChange, ExecutionType, GangRestarts, Refusal, RefusalKind, Resources,
+    TaskHistory, TaskNotes, TaskSet,
 };
 
 use super::resources::ResourcesProto;
 use super::shapes::Number;
-use super::{Carries, Decoded, java_count, malformed, or_default, or_else, pack};
+use super::{Carries, Decoded, java_count, malformed, or_default, or_else, pack, unless_empty};
 
 mapped_messages! {
     struct AskProto for Ask {
@@ -31,6 +32,17 @@ mapped_messages! {
     struct TaskHistoryProto for TaskHistory {
         1 (message, optional) succeeded: Option<TaskSetProto> => or_default,
         2 (btree_map = "uint32, uint32") failures: BTreeMap<u32, u32>,
+        3 (message, optional) notes: Option<TaskNotesProto> => or_default written by unless_empty,
+    }
+
+    struct TaskNotesProto for TaskNotes {
+        1 (message, optional) killed: Option<TaskSetProto> => or_default,
+        2 (message, optional) gang: Option<GangRestartsProto> => or_default,
+    }
+
+    struct GangRestartsProto for GangRestarts {
+        1 (uint32) count: u32,
+        2 (uint32) retries: u32,
     }
 }
 

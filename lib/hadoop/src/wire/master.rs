@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use model::calls::{Allocate, Allocation, FinishMaster, RegisterMaster, Registration};
 use model::records::{ContainerId, Refusal};
 
-use super::ask::{AskProto, BlacklistProto, TaskHistoryProto};
+use super::ask::{AskProto, BlacklistProto, TaskHistoryProto, TaskNotesProto};
 use super::container::{GrantProto, StatusProto};
 use super::ids::{ContainerIdProto, NodeIdProto, TokenProto};
 use super::launch::AclProto;
@@ -55,6 +55,7 @@ mapped_messages! {
         7 (message, repeated) updates: Vec<UpdateRequestProto>,
         11 (string, optional) tracking_url: Option<String>,
         1000 (uint32) long_poll_ms: u32,
+        1001 (message, optional) notes: Option<TaskNotesProto> => or_default written by unless_empty,
     } wire only {
         10 (message, optional) scheduling_requests: Option<()> = None => refuse_constraints,
     }

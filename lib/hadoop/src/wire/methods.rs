@@ -131,6 +131,7 @@ methods! {
         RestartContainer { id }: ContainerIdProto => ();
         RollbackReinitialization { id }: ContainerIdProto => ();
         CommitReinitialization { id }: ContainerIdProto => ();
+        GetFreePort { id }: ContainerIdProto => Number;
     }
 
     Admin {

@@ -37,6 +37,9 @@ calls! {
     "rollbackLastReInitialization": pub struct RollbackReinitialization { pub id: ContainerId } -> ();
 
     "commitLastReInitialization": pub struct CommitReinitialization { pub id: ContainerId } -> ();
+
+    /// Extension: a TCP port that is free on the node's host, for this container to listen on.
+    "getFreePort": pub struct GetFreePort { pub id: ContainerId } -> i32;
 }
 
 /// The result of a call about several containers, each of which succeeds or fails alone.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::calls;
 use crate::records::{
     ApplicationAcls, Ask, BlacklistChange, Completion, ContainerId, FinalStatus, Grant, NodeId, NodeReport,
-    ResourceTypes, Resources, TaskHistory, Token, UpdateError, UpdateKind, UpdateRequest,
+    ResourceTypes, Resources, TaskHistory, TaskNotes, Token, UpdateError, UpdateKind, UpdateRequest,
 };
 
 calls! {
@@ -31,6 +31,9 @@ calls! {
         /// Extension: if the call changes nothing and the RM has nothing to report, the RM holds the call for
         /// up to this long. A later call with the same response id replaces a held call.
         pub long_poll_ms: u32,
+        /// Extension: these are added to the application's [`TaskHistory`].
+        #[serde(with = "DroppedBefore::<2>")]
+        pub notes: TaskNotes,
     } -> Allocation;
 
     /// The reply says whether the outcome is stored; clients repeat the call until it is.
@@ -49,6 +52,7 @@ impl Allocate {
             && self.blacklist.is_empty()
             && self.updates.is_empty()
             && self.tracking_url.is_none()
+            && self.notes.is_empty()
     }
 }
 

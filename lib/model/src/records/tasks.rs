@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use schema::Since;
 use serde::{Deserialize, Serialize};
 
 use super::named_enum;
@@ -100,11 +101,70 @@ pub struct TaskHistory {
     pub succeeded: TaskSet,
     /// For each task that has not succeeded, how often it ended by its own fault.
     pub failures: BTreeMap<u32, u32>,
+    /// This is not part of the stable API.
+    #[doc(hidden)]
+    #[serde(default, with = "Since::<2>")]
+    pub notes: TaskNotes,
+}
+
+impl TaskHistory {
+    /// A restart of the gang erases how its tasks have ended, because they all run again.
+    pub fn add_notes(&mut self, notes: &TaskNotes) {
+        if notes.gang > self.notes.gang {
+            self.succeeded = TaskSet::default();
+            self.failures.clear();
+        }
+        self.notes.merge(notes);
+    }
+}
+
+/// What an AM has decided about its tasks, and the RM keeps for the next attempt. Adding the same notes twice changes
+/// nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskNotes {
+    /// The tasks that a user has killed, and that must not run again.
+    pub killed: TaskSet,
+    pub gang: GangRestarts,
+}
+
+impl TaskNotes {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for range in other.killed.ranges() {
+            self.killed.insert_range(range);
+        }
+        self.gang = self.gang.max(other.gang);
+    }
+}
+
+/// How often a gang has been restarted as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GangRestarts {
+    pub count: u32,
+    /// How many of the restarts followed a failure, and so used a retry.
+    pub retries: u32,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_restart_of_a_gang_erases_its_history_once() {
+        let restart = TaskNotes { gang: GangRestarts { count: 1, retries: 1 }, ..TaskNotes::default() };
+        let mut history = TaskHistory { failures: [(1, 1)].into(), ..TaskHistory::default() };
+        history.succeeded.insert(0);
+        history.add_notes(&restart);
+        assert_eq!(history, TaskHistory { notes: restart.clone(), ..TaskHistory::default() });
+        history.succeeded.insert(0);
+        history.add_notes(&restart);
+        history.add_notes(&TaskNotes { killed: std::iter::once(1..2).collect(), ..TaskNotes::default() });
+        assert!(history.succeeded.contains(0) && history.notes.killed.contains(1));
+        assert_eq!(history.notes.gang, restart.gang);
+    }
 
     #[test]
     fn ranges_merge_and_split() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use model::records::{
     ApplicationId, AttemptId, Completion, Container, ExitStatus, FinalStatus, HostName, LogUploadState,
-    NodeChange, NodeId, Refusal, RefusalKind, StepKind, Submission, Timestamp, UsageReport,
+    NodeChange, NodeId, Refusal, RefusalKind, StepKind, Submission, TaskNotes, Timestamp, UsageReport,
 };
 use scheduler::{Admission, User};
 
@@ -71,6 +71,8 @@ pub enum ApplicationEvent {
     TokenWarnings(Arc<str>),
     /// Containers other than the AM's have ended.
     ContainersEnded(Vec<EndedContainer>),
+    /// The AM has sent these with an allocate call.
+    TasksNoted(TaskNotes),
     /// An attempt ended before its AM heard of these completions.
     Undelivered(AttemptId, Vec<Completion>),
     /// The scheduler has removed the application, and gives its final usage.
@@ -123,6 +125,7 @@ impl ApplicationEvent {
             | Self::NodeKeysRolled
             | Self::TokenWarnings(_)
             | Self::ContainersEnded(_)
+            | Self::TasksNoted(_)
             | Self::Undelivered(..)
             | Self::Settled(_)
             | Self::Wake => {}

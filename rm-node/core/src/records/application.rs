@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::records::{
     ApplicationId, ApplicationState, AttemptId, FinalStatus, HistoryStep, LaunchContext, Refusal, Submission,
-    TaskHistory, TaskSet, Timestamp, UsageReport,
+    TaskHistory, TaskNotes, TaskSet, Timestamp, UsageReport,
 };
 use scheduler::Admission;
 use schema::{Since, VariantSince};
@@ -115,6 +115,7 @@ pub enum ApplicationChange {
     StepForgotten(u32),
     TokenWarnings(#[serde(with = "VariantSince::<2>")] Arc<str>),
     DependencySucceeded(#[serde(with = "VariantSince::<2>")] ApplicationId),
+    TasksNoted(#[serde(with = "VariantSince::<2>")] TaskNotes),
 }
 
 impl ApplicationRecord {
@@ -166,6 +167,7 @@ impl ApplicationRecord {
             ApplicationChange::HostAvoided(host) => self.avoided_hosts.push(host.clone()),
             ApplicationChange::RanOn(node) => self.nodes.insert(*node),
             ApplicationChange::TasksEnded { succeeded, failed } => self.count_tasks(succeeded, failed),
+            ApplicationChange::TasksNoted(notes) => self.tasks.add_notes(notes),
             ApplicationChange::Moved(queue) => self.queue.clone_from(queue),
             ApplicationChange::Prioritised(priority) => self.priority = *priority,
             ApplicationChange::DeadlineSet(deadline) => self.deadline = Some(*deadline),

@@ -25,6 +25,8 @@ use crate::state::{ClusterState, Decision};
 
 /// How many of an application's attempts are remembered. Preemption can cause any number.
 const ATTEMPT_HISTORY: i32 = 100;
+/// Notes of killed tasks are dropped beyond this many ranges, which no `heddle run` job can reach.
+const MAX_KILLED_RANGES: usize = 1_000_000;
 
 pub struct Application {
     record: ApplicationRecord,
@@ -304,6 +306,12 @@ impl Machine for Application {
             (Submitted | Accepted | Running, ApplicationEvent::ContainersEnded(ended)) => {
                 self.containers_ended(ended, step)
             }
+            (Running, ApplicationEvent::TasksNoted(notes))
+                if self.record.tasks.notes.killed.range_count() + notes.killed.range_count()
+                    <= MAX_KILLED_RANGES =>
+            {
+                self.decide(ApplicationChange::TasksNoted(notes), step)
+            }
             (Submitted | Accepted | Running, ApplicationEvent::Undelivered(from, completions))
                 if Some(from) != self.record.attempt =>
             {
@@ -327,6 +335,7 @@ impl Machine for Application {
                 | ApplicationEvent::NodeKeysRolled
                 | ApplicationEvent::TokenWarnings(_)
                 | ApplicationEvent::ContainersEnded(_)
+                | ApplicationEvent::TasksNoted(_)
                 | ApplicationEvent::Undelivered(..)
                 | ApplicationEvent::Settled(_)
                 | ApplicationEvent::Wake,

@@ -9,9 +9,12 @@ use std::time::Duration;
 use model::calls::Allocate;
 use model::records::{AttemptState, ErrorCode, Refusal, RefusalKind, StepKind, UpdateError};
 use scheduler::Delivery;
+use schema::Format;
 
 use super::Attempt;
-use crate::events::{Message, RenewalEvent, Responder, SchedulerEvent, Step, attempt_not_found};
+use crate::events::{
+    ApplicationEvent, Message, RenewalEvent, Responder, SchedulerEvent, Step, attempt_not_found,
+};
 use crate::records::{AttemptChange, SchedulerAnswer, StoredResponse, next_response_id};
 
 /// This bounds a reply and its log entry. Further completions wait for the next call.
@@ -63,6 +66,10 @@ impl Attempt {
         self.pending = Some(PendingCall { callers: vec![reply], poll_until, is_with_scheduler: true });
         if self.record.state == AttemptState::Running {
             self.note_progress(&call, step);
+            let notes = std::mem::take(&mut call.notes);
+            if !notes.is_empty() && step.format >= Format(2) {
+                self.tell_application(ApplicationEvent::TasksNoted(notes), step);
+            }
         } else {
             *call = Allocate { releases: call.releases, ..Allocate::default() };
         }

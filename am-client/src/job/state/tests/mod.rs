@@ -1,3 +1,7 @@
+mod gangs;
+mod kills;
+mod random;
+
 use model::records::{ContainerPhase, ExecutionType, MemoryUse, Resources, UpdateKind};
 
 use super::*;
@@ -26,8 +30,12 @@ fn container(number: i64, task: u32) -> Container {
     container
 }
 
+fn set(tasks: &[u32]) -> TaskSet {
+    tasks.iter().map(|task| *task..task + 1).collect()
+}
+
 fn ask(memory_mb: i64, tasks: &[u32]) -> Effect {
-    Effect::Ask { memory_mb, tasks: tasks.iter().map(|task| *task..task + 1).collect() }
+    Effect::Ask { memory_mb, tasks: set(tasks) }
 }
 
 fn increase(container: &Container, memory_mb: i64) -> Effect {
@@ -36,9 +44,13 @@ fn increase(container: &Container, memory_mb: i64) -> Effect {
 
 impl TestJob {
     fn new(spec: Spec) -> Self {
-        let mut job = Job::new(spec, 128, &TaskHistory::default(), &[]);
-        job.take_effects();
-        Self { job, now: Duration::ZERO, granted: 1 }
+        let mut test = Self::resumed(spec, &TaskHistory::default(), &[]);
+        test.effects();
+        test
+    }
+
+    fn resumed(spec: Spec, history: &TaskHistory, survivors: &[Container]) -> Self {
+        Self { job: Job::new(spec, 128, history, survivors), now: Duration::ZERO, granted: 1 }
     }
 
     fn effects(&mut self) -> Vec<Effect> {
@@ -145,20 +157,10 @@ fn a_second_grant_for_a_task_is_given_back() {
 }
 
 #[test]
-fn a_gang_ends_at_its_first_failure() {
-    let mut test = TestJob::new(spec(2, |spec| spec.gang = true));
-    let first = test.start(0);
-    test.start(1);
-    test.end(&first, ExitStatus(1));
-    assert!(test.job.final_report().unwrap().1.contains("The rest of the gang was stopped"));
-}
-
-#[test]
 fn a_new_attempt_asks_only_for_what_is_left() {
     let succeeded = std::iter::once(0..2).collect();
-    let history = TaskHistory { succeeded, failures: [(2, 2), (3, 1)].into() };
-    let job = Job::new(spec(6, |spec| spec.retries = 1), 128, &history, &[container(0, 4)]);
-    let mut test = TestJob { job, now: Duration::ZERO, granted: 1 };
+    let history = TaskHistory { succeeded, failures: [(2, 2), (3, 1)].into(), ..TaskHistory::default() };
+    let mut test = TestJob::resumed(spec(6, |spec| spec.retries = 1), &history, &[container(0, 4)]);
     assert_eq!(test.effects(), [ask(128, &[3, 5])]);
     let last_try = test.start(3);
     assert_eq!(test.end(&last_try, ExitStatus(1)), []);
@@ -236,4 +238,19 @@ fn an_order_is_awaited_until_the_node_has_followed() {
     assert_eq!(test.job.on_order(TaskOrder::Await(0), test.now), None);
     test.resize(&mut task, 256);
     assert_eq!(test.job.on_order(TaskOrder::Await(0), test.now).unwrap().unwrap().running[0].memory_mb, 256);
+}
+
+#[test]
+fn a_limit_holds_back_asks_and_a_retry_keeps_its_place() {
+    let limited = spec(100, |spec| {
+        spec.indexes = Some(set(&[3, 5, 6, 9]));
+        spec.sweep.max_parallel = Some(2);
+        spec.retries = 1;
+    });
+    let mut test = TestJob::resumed(limited, &TaskHistory::default(), &[]);
+    assert_eq!(test.effects(), [ask(128, &[3, 5])]);
+    let [first, second] = [3, 5].map(|task| test.start(task));
+    assert_eq!(test.end(&first, ExitStatus(1)), [ask(128, &[3])]);
+    assert_eq!(test.end(&second, ExitStatus::SUCCESS), [ask(128, &[3, 6])]);
+    assert_eq!(test.job.progress(), 0.25);
 }
