@@ -18,6 +18,15 @@ pub(crate) enum Command {
     /// Run a command inside a running task
     Exec(session::ExecArguments),
 
+    /// End a running or waiting task. It is not retried, and counts as failed
+    #[command(after_help = "Example:\n  heddle task kill application_1700000000000_0001 3")]
+    Kill {
+        /// The job's application id
+        id: ApplicationId,
+        /// The task's index, from 0
+        task: u32,
+    },
+
     /// Make a running task guaranteed
     #[command(after_help = "Example:\n  heddle task promote application_1700000000000_0001 3")]
     Promote(Target),
@@ -55,6 +64,10 @@ pub(crate) async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::List(arguments) => task_list::run(arguments, cluster).await,
         Command::Exec(arguments) => session::exec(cluster, arguments).await,
+        Command::Kill { id, task } => {
+            let state = if cluster.kill_task(id, task).await? { "was killed" } else { "is being stopped" };
+            output::print(format_args!("Task {task} {state}."))
+        }
         Command::Promote(target) => change(cluster, target, TaskChange::Promote).await,
         Command::Demote(target) => change(cluster, target, TaskChange::Demote).await,
         Command::Resize { target, memory, vcores } => {

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use job::APPLICATION_KIND;
 use model::calls::GetApplicationReport;
 use model::records::{ApplicationId, ApplicationState};
+use schema::Format;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::Cluster;
@@ -43,6 +44,12 @@ impl Cluster {
             ensure!(Instant::now() < deadline, fault);
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Ends a task for good. Returns false if it is still in its grace time.
+    pub async fn kill_task(&self, id: ApplicationId, task: u32) -> Result<bool> {
+        self.require_format(Format(2), "Killing a task").await?;
+        Ok(self.send_order(id, TaskOrder::Kill(task)).await?.running.is_empty())
     }
 
     /// The inner error means that the AM did not answer. The outer error means that the RM refused the permit.

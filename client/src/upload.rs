@@ -5,12 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use config::tree;
 use config::tree::{Item, Kind};
-use job::Spec;
+use job::{Inputs, Spec};
 use model::records::{ApplicationId, LocalResource, LocalResourceKind, TOKEN_FILE};
 use model::upload::UPLOAD_PIECE_BYTES;
 
@@ -42,11 +43,12 @@ pub struct Upload<'a> {
     paths: &'a [PathBuf],
     content_bytes: u64,
     entries: u64,
+    has_begun: AtomicBool,
 }
 
 impl<'a> Upload<'a> {
     pub fn new(paths: &'a [PathBuf]) -> Result<Self> {
-        let mut upload = Self { paths, content_bytes: 0, entries: 0 };
+        let mut upload = Self { paths, content_bytes: 0, entries: 0, has_begun: AtomicBool::new(false) };
         for (index, path) in paths.iter().enumerate() {
             let name = name_of(path)?;
             let is_first = !paths[..index].iter().any(|other| other.file_name() == path.file_name());
@@ -68,18 +70,31 @@ impl<'a> Upload<'a> {
         tree::walk(root, count).with_context(|| format!("cannot send {root:?}"))
     }
 
-    /// Uploads the files for the application `id`, and adds them to the resources of the job's tasks.
+    /// Uploads the files for the application `id`, and adds them to the resources of the job's tasks. The inputs of
+    /// a sweep go with them.
     ///
     /// If they exceed one of the cluster's limits, the error has the code `NoRoomForUpload`.
     pub async fn send(&self, cluster: &Cluster, id: ApplicationId, spec: &mut Spec) -> Result<()> {
-        if self.paths.is_empty() {
+        let inputs =
+            spec.sweep.inputs.as_mut().map(|inputs| std::mem::take(&mut inputs.unsent)).unwrap_or_default();
+        if self.paths.is_empty() && inputs.is_empty() {
             return Ok(());
         }
+        self.has_begun.store(true, Ordering::Relaxed);
         // A request with no bytes only checks the limits, so files that cannot fit are never read.
-        let least =
-            self.content_bytes.saturating_add((self.entries - self.paths.len() as u64) * HEADER_BYTES);
+        let headers = (self.entries - self.paths.len() as u64) * HEADER_BYTES;
+        let least = self.content_bytes.saturating_add(headers + inputs.len() as u64);
         put(cluster, id, least, 0, &[]).await?;
-        let (bytes, resources) = self.pack()?;
+        let (mut bytes, resources) = self.pack()?;
+        if let Some(Inputs { file, .. }) = &mut spec.sweep.inputs {
+            *file = Some(LocalResource::uploaded(
+                bytes.len(),
+                inputs.len(),
+                Inputs::FILE_NAME,
+                LocalResourceKind::File,
+            ));
+            bytes.extend_from_slice(&inputs);
+        }
         let total = bytes.len() as u64;
         if total > least {
             put(cluster, id, total, 0, &[]).await?;
@@ -123,7 +138,7 @@ impl<'a> Upload<'a> {
 
     /// Frees the room of the files after a refused submission. The RMs would otherwise drop them a little later.
     pub(crate) async fn withdraw(&self, cluster: &Cluster, id: ApplicationId) {
-        if !self.paths.is_empty() {
+        if self.has_begun.load(Ordering::Relaxed) {
             let _ = put(cluster, id, 0, 0, &[]).await;
         }
     }

@@ -50,6 +50,7 @@ pub(crate) struct Delivery {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailureCause {
     OutOfMemory,
+    OutOfTime,
     /// The node could not start the task's program, as opposed to a command that the program ran.
     ProgramNotFound,
 }
@@ -218,6 +219,7 @@ impl Printer {
         let Some(task) = source.task else { return Ok(()) };
         match exit {
             ExitStatus::EXCEEDED_MEMORY => self.delivery.cause = Some(FailureCause::OutOfMemory),
+            ExitStatus::EXCEEDED_TIME_LIMIT => self.delivery.cause = Some(FailureCause::OutOfTime),
             COMMAND_NOT_FOUND if !has_run => self.delivery.cause = Some(FailureCause::ProgramNotFound),
             _ => {}
         }

@@ -1,12 +1,15 @@
 //! Turns a job's options into a submission.
 
 mod conditions;
+mod env_file;
 mod hdfs_tokens;
 mod options;
 mod rerun;
 mod shared_files;
 mod sweep;
 mod task_files;
+mod time_limit;
+mod variables;
 
 use anyhow::{Result, anyhow, ensure};
 use job::Spec;
@@ -44,16 +47,21 @@ pub async fn prepare(
         exact_size(&spec.size()),
         exact_size(&maximum_allocation),
     );
-    let urls = Vec::from_iter(options.shared_files.iter().filter_map(|file| shared_files::url_of(file)));
+    let urls = options.shared.remote_urls();
     let conf_dir = cluster.dir.clone();
     let tokens = tokio::task::spawn_blocking(move || hdfs_tokens::for_job(urls, &conf_dir, warn)).await??;
     if tokens.credentials.tokens().next().is_some() {
         spec.set_tokens(&tokens.credentials);
     }
-    shared_files::add_urls(&mut spec, &options.shared_files, &cluster.dir, &tokens.credentials).await?;
+    options.shared.add_urls(&mut spec, &cluster.dir, &tokens.credentials).await?;
+    let has_inputs = spec.sweep.inputs.is_some();
     upload.send(cluster, id, &mut spec).await.map_err(|error| match error_code(&error) {
+        Some(ErrorCode::NoRoomForUpload) if has_inputs => anyhow!(
+            "{error:#}\nThe inputs of a sweep are part of the upload. Split them over several jobs, or pass large files \
+             with --shared-file."
+        ),
         Some(ErrorCode::NoRoomForUpload) => {
-            anyhow!("{error:#}\nFor a file that the nodes can read at the same path, use --shared-file.")
+            anyhow!("{error:#}\nFor a file that the nodes can read at the same path, use --shared-file. For a packed environment, use --shared-archive.")
         }
         _ => error,
     })?;

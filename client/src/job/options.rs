@@ -6,16 +6,18 @@ use std::path::{Component, Path, PathBuf};
 
 use am_client::Launch;
 use anyhow::Result;
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
 use config::script::{dos_first_line, dos_line_ends_message};
 use job::Spec;
-use model::records::{NODE_VARIABLES, ReservationId};
+use model::records::ReservationId;
 
+use super::Warn;
 use super::conditions::ConditionOptions;
+use super::shared_files::SharedOptions;
 use super::sweep::SweepOptions;
 use super::task_files::TaskFileOptions;
-use super::{Warn, shared_files};
+use super::time_limit::TimeLimitOptions;
+use super::variables::VariableOptions;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -49,21 +51,21 @@ pub struct Options {
     /// Send a file or folder to each task's work folder
     #[arg(long = "file", value_name = "PATH")]
     pub files: Vec<PathBuf>,
-    /// Like --file, but the nodes read it from this same path, or from an hdfs:// or s3a:// URL, so it may be large
-    #[arg(long = "shared-file", value_name = "PATH|URL")]
-    pub shared_files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) shared: SharedOptions,
     #[command(flatten)]
     task_files: TaskFileOptions,
-    /// Set a variable for each task
-    #[arg(long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
-    variables: Vec<(String, OsString)>,
+    #[command(flatten)]
+    variables: VariableOptions,
+    #[command(flatten)]
+    time_limit: TimeLimitOptions,
     /// How many times a failed task is run again. A task that the cluster preempts or loses is always run again
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Start in spare room beyond the queue's share, and give way to guaranteed work
     #[arg(long)]
     opportunistic: bool,
-    /// Start all tasks together or none, and stop them all when one has failed
+    /// Start all tasks together or none, tell them where to meet, and stop or retry them all when one has failed
     #[arg(long, conflicts_with = "opportunistic")]
     gang: bool,
     #[command(flatten)]
@@ -90,17 +92,11 @@ impl Options {
         {
             *program = std::path::absolute(&program)?.into();
         }
-        let mut launch = Launch::exact(command);
-        for (name, value) in &self.variables {
-            if NODE_VARIABLES.contains(&name.as_str()) {
-                warn(format!(
-                    "nodes set {name} themselves, so --env does not change it; start the command with `env {name}=VALUE`"
-                ));
-            }
-            launch = launch.env(name, value);
-        }
-        let mut spec = Spec::new(shared_files::add_paths(launch, &self.shared_files)?);
-        self.sweep.apply(&mut spec)?;
+        let launch = self.variables.add_to(Launch::exact(command), warn)?;
+        let mut spec = Spec::new(launch);
+        self.shared.add_paths(&mut spec)?;
+        self.sweep.apply(&mut spec, &self.command, warn)?;
+        spec.time_limit = self.time_limit.get();
         spec.files = self.task_files.task_files()?;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();
@@ -117,7 +113,7 @@ impl Options {
             return Ok(());
         };
         let parts = || Path::new(program).components().filter(|part| *part != Component::CurDir);
-        let mut sent = self.files.iter().chain(&self.shared_files);
+        let mut sent = self.files.iter().chain(&self.shared.files);
         let source = match sent.find(|file| file.file_name() == parts().next().map(Component::as_os_str)) {
             Some(file) => file.components().chain(parts().skip(1)).collect(),
             None => PathBuf::from(program),
@@ -138,11 +134,14 @@ impl Options {
     /// Whether this is a relative path to a file that exists here, and that will not be where a task starts.
     pub fn is_unsent_file(&self, path: &Path) -> bool {
         let first = path.components().find(|part| *part != Component::CurDir).map(Component::as_os_str);
-        let mut sent = self.files.iter().chain(&self.shared_files);
-        self.task_files.chdir.is_none()
-            && path.is_relative()
-            && path.is_file()
-            && !sent.any(|file| file.file_name() == first)
+        let is_sent = self.files.iter().any(|file| file.file_name() == first)
+            || first.is_some_and(|name| self.shared.has_name(name));
+        self.task_files.chdir.is_none() && path.is_relative() && path.is_file() && !is_sent
+    }
+
+    /// Whether the tasks get a packed environment, or a `PATH` of the user's.
+    pub fn brings_environment(&self) -> bool {
+        self.shared.has_archives() || self.variables.sets("PATH")
     }
 
     pub fn name(&self) -> String {
@@ -166,16 +165,6 @@ fn parse_memory(text: &str) -> Result<Memory, String> {
     }
 }
 
-fn parse_variable(text: OsString) -> Result<(String, OsString), &'static str> {
-    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
-    match (parts.next().map(str::from_utf8), parts.next()) {
-        (Some(Ok(name)), Some(value)) if !name.is_empty() => {
-            Ok((name.to_owned(), OsStr::from_bytes(value).to_owned()))
-        }
-        _ => Err("expected NAME=VALUE"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,12 +176,5 @@ mod tests {
         for text in ["4g..256m", "..1g", "1g..", "1...2g", "1..2..3", "lots"] {
             assert!(parse_memory(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn a_variable_is_split_at_its_first_equals_sign() {
-        assert_eq!(parse_variable("A=b=c".into()), Ok(("A".to_owned(), "b=c".into())));
-        assert_eq!(parse_variable("A=".into()), Ok(("A".to_owned(), OsString::new())));
-        assert!(parse_variable("A".into()).is_err() && parse_variable("=b".into()).is_err());
     }
 }

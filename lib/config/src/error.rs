@@ -20,7 +20,7 @@ impl Origin {
         Self { file: path.to_string_lossy().into(), line: 0 }
     }
 
-    pub(super) fn at(&self, line: usize) -> Self {
+    pub fn at(&self, line: usize) -> Self {
         Self { file: self.file.clone(), line }
     }
 }

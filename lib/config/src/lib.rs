@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use attributes::node_attributes;
 pub use deprecated::present_name;
 pub use error::{ConfigError, Origin};
-pub use file::{MAX_FILE_BYTES, read_text};
+pub use file::{MAX_FILE_BYTES, read_data, read_text};
 pub use keys::{IneffectiveKey, QUEUE_PREFIX, ineffective_keys, key_matches};
 pub use managers::managers;
 pub use markup::markup_warnings;

@@ -73,7 +73,7 @@ impl Sandbox {
     /// Any program, in the sandbox's folder and environment.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        for name in CLUSTER_VARIABLES.iter() {
+        for name in CLUSTER_VARIABLES.iter().chain(&["VIRTUAL_ENV", "CONDA_PREFIX"]) {
             command.env_remove(name);
         }
         command.envs(self.variables.iter().cloned()).current_dir(self.folder.path());

@@ -1,5 +1,6 @@
 //! Clusters on several hosts: what `heddle init` writes, and what such a cluster withstands.
 
+mod batch;
 mod closed;
 mod faults;
 mod import;

@@ -2,8 +2,10 @@
 
 mod changes;
 mod delivery;
+mod environments;
 mod exec;
 mod files;
+mod gangs;
 mod hosts;
 mod input;
 mod kernel;
@@ -12,6 +14,7 @@ mod output;
 mod placement;
 mod recovery;
 mod results;
+mod stopping;
 mod sweeps;
 mod temporary;
 mod users;

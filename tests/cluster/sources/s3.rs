@@ -48,6 +48,10 @@ fn nodes_fetch_from_a_real_s3_server() {
     site.assert_fetched(resource("s3a://test/tree", 1), "tree");
     site.run_shared("s3a://test/tree/inner/", &site.same("inner", "tree/inner")).succeeded();
 
+    let unpack =
+        ["run", "--shared-archive", "s3a://test/tree.tgz", "--", "sh", "-c", &site.same("tree", "tree")];
+    site.cluster.heddle(&unpack).succeeded();
+
     site.assert_refused(resource("s3a://test/tree/large", 1), &["changed on src filesystem"]);
     site.assert_refused(resource("s3a://test/tre", 0), &["no such file"]);
     site.assert_refused(resource("s3a://absent/tree", 0), &["NoSuchBucket"]);
