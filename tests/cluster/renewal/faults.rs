@@ -44,7 +44,7 @@ fn a_silent_namenode_or_a_dead_kdc_delays_only_those_who_need_it() {
     site.wait_for_diagnostics(&id, "The KDC is down or cannot be reached");
     site.kdc.add_principal("rm/localhost", "newer");
     site.kdc.start_again();
-    site.wait_for_diagnostics(&id, "The KDC refuses the keytab's key");
+    site.wait_for_diagnostics(&id, "key is not the one that the KDC has");
     site.kdc.stop();
     site.kdc.add_principal("rm/localhost", "service");
     site.cluster.write("end", "");

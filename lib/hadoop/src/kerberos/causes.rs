@@ -4,7 +4,7 @@
 
 const SKEW: &str = "Clock skew: the clocks of the client, the server and the KDC must agree, by default to within \
                     five minutes";
-const OLD_KEY: &str = "The KDC refuses the keytab's key; export a new keytab";
+const OLD_KEY: &str = "The keytab's key is not the one that the KDC has; export a new keytab";
 
 /// Words of the library's error in lower case, and the advice for them. The first match counts.
 const ADVICE: &[(&str, &str)] = &[
@@ -27,6 +27,7 @@ const ADVICE: &[(&str, &str)] = &[
         "kvno",
         "The ticket is for another principal or an older key than the keytab has; run kinit and check the host's name",
     ),
+    ("decrypt integrity check failed", OLD_KEY),
 ];
 
 pub(super) fn explain(error: &gssapi::Error) -> String {
