@@ -24,6 +24,7 @@ mod package;
 mod pipelines;
 mod proxy;
 mod queues;
+mod recipes;
 mod recovery;
 mod renewal;
 mod reservations;
