@@ -179,7 +179,7 @@ fn main() -> ExitCode {
             return ExitCode::from(*status);
         }
         if !error.is::<output::Closed>() && !error.is::<output::Reported>() {
-            output::note(format_args!("error: {error:#}"));
+            output::error(format_args!("{error:#}"));
         }
         ExitCode::FAILURE
     })

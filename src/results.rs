@@ -105,6 +105,11 @@ impl JobResults {
         self.follower.observer()
     }
 
+    /// Tells which folder the results go to, once that is known.
+    pub(crate) fn folder(&self) -> impl Fn() -> Option<PathBuf> + use<> {
+        self.follower.folder()
+    }
+
     /// Fetches the remaining results of a job that has ended with `outcome`, unless `interrupt` comes first. The job's own
     /// failure is the command's error, if it has one.
     pub(crate) async fn finish(self, outcome: Result<()>, interrupt: impl Future<Output = ()>) -> Result<()> {

@@ -63,10 +63,8 @@ async fn list(cluster: &Cluster, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// Prints the id of a schedule that has been submitted, and what it will do.
+/// Says what a schedule that has been accepted will do.
 pub(crate) async fn announce(cluster: &Cluster, id: ApplicationId) -> Result<()> {
-    cluster.wait_until_accepted(id).await?;
-    output::print(id)?;
     let Ok(schedules) = cluster.schedules().await else { return Ok(()) };
     let Some(schedule) = schedules.iter().find(|schedule| schedule.id == id) else {
         output::warn(format_args!("the schedule has already ended; `heddle app show {id}` says why"));
@@ -105,7 +103,7 @@ async fn end_all(cluster: &Cluster, ids: Vec<ApplicationId>, format: Format) -> 
             Ok(()) => output::print(format_args!("The schedule {id} has ended."))?,
             Err(error) if error.is::<Unavailable>() => return Err(error),
             Err(error) => {
-                output::note(format_args!("error: {error:#}"));
+                output::error(format_args!("{error:#}"));
                 outcome = Err(output::Reported.into());
             }
         }

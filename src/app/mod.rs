@@ -133,7 +133,7 @@ async fn kill_all(cluster: &Cluster, ids: Vec<ApplicationId>, reason: Option<Str
             Ok(state) => output::print(format_args!("{id} had already ended as {state}."))?,
             Err(error) if error.is::<Unavailable>() => return Err(error),
             Err(error) => {
-                output::note(format_args!("error: {error:#}"));
+                output::error(format_args!("{error:#}"));
                 outcome = Err(output::Reported.into());
             }
         }

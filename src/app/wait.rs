@@ -59,10 +59,10 @@ pub(super) async fn run(
     let mut outcome = Ok(());
     for ApplicationReport { id, diagnostics, .. } in failed {
         match diagnostics.trim() {
-            "" => output::note(format_args!(
-                "error: {id} did not succeed; `heddle app logs {id}` shows its output"
-            )),
-            diagnostics => output::note(format_args!("error: {id} did not succeed.\n{diagnostics}")),
+            "" => {
+                output::error(format_args!("{id} did not succeed; `heddle app logs {id}` shows its output"))
+            }
+            diagnostics => output::error(format_args!("{id} did not succeed.\n{diagnostics}")),
         }
         outcome = Err(output::Reported.into());
     }

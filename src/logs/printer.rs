@@ -21,6 +21,7 @@ const COMMAND_NOT_FOUND: ExitStatus = ExitStatus(127);
 pub(crate) enum Item {
     Log(LogEvent),
     Note(String),
+    LeaveStandardOutputFree,
     /// Replaces the line at the bottom of the terminal.
     Progress(String),
     /// It is shown every later event.
@@ -60,6 +61,7 @@ struct Printer {
     style: Style,
     selection: Selection,
     screen: Screen,
+    leaves_standard_output_free: bool,
     runs: Runs,
     delivery: Delivery,
 }
@@ -79,6 +81,7 @@ pub(super) fn print(
         style,
         selection,
         screen: Screen::new(),
+        leaves_standard_output_free: false,
         runs: Runs::default(),
         delivery: Delivery::default(),
     };
@@ -91,6 +94,7 @@ pub(super) fn print(
         match item {
             Item::Observer(new) => observer = Some(new),
             Item::Log(event) => printer.event(event)?,
+            Item::LeaveStandardOutputFree => printer.leaves_standard_output_free = true,
             Item::Note(text) => printer.screen.note(&text)?,
             Item::Progress(text) => printer.screen.progress = text,
         }
@@ -186,7 +190,7 @@ impl Printer {
         }
         self.runs.note_run(task, source.container);
         // A person reads standard error and a terminal, and wants to see every run, so repeats are not dropped there.
-        if name_before_rolling(&file) == "stderr" {
+        if name_before_rolling(&file) == "stderr" || self.leaves_standard_output_free {
             self.screen.write_error(&bytes)?;
         } else if matches!(self.screen.destination, Destination::Terminal | Destination::Device) {
             self.screen.write(&bytes);

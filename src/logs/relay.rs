@@ -56,6 +56,11 @@ impl<'a> Relay<'a> {
         let _ = self.items.send(Item::Observer(observer)).await;
     }
 
+    /// Sends the tasks' standard output to standard error. Call it before any output is read.
+    pub(crate) async fn leave_standard_output_free(&self) {
+        let _ = self.items.send(Item::LeaveStandardOutputFree).await;
+    }
+
     pub(crate) async fn note(&self, text: String) {
         let _ = self.items.send(Item::Note(text)).await;
     }

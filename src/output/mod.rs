@@ -2,10 +2,12 @@
 //!
 //! Names, tags and diagnostics come from other users, so control characters are escaped in all text that is printed.
 
+pub(crate) mod application;
 mod table;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use model::text::escape_if;
@@ -66,8 +68,25 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
     print_as_is(escape_json(&serde_json::to_string_pretty(value)?))
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// While this is set, [`note`] prints nothing.
+pub(crate) fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
 /// Prints a line of progress on standard error.
 pub(crate) fn note(text: impl Display) {
+    if !IS_QUIET.load(Ordering::Relaxed) {
+        print_to_standard_error(text);
+    }
+}
+
+pub(crate) fn error(text: impl Display) {
+    print_to_standard_error(format_args!("error: {text}"));
+}
+
+fn print_to_standard_error(text: impl Display) {
     let mut text = escape_text(&text.to_string()) + "\n";
     // A terminal in raw mode does not return to the first column by itself.
     if tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST)) {
@@ -78,7 +97,7 @@ pub(crate) fn note(text: impl Display) {
 }
 
 pub(crate) fn warn(text: impl Display) {
-    note(format_args!("warning: {text}"));
+    print_to_standard_error(format_args!("warning: {text}"));
 }
 
 pub(crate) fn warn_all(warnings: impl IntoIterator<Item = impl Display>) {

@@ -165,7 +165,7 @@ impl CheckResult {
             output::note(format_args!("{subject} {result}"));
         }
         for error in &self.errors {
-            output::note(format_args!("error: {error}"));
+            output::error(format_args!("{error}"));
         }
         Ok(())
     }

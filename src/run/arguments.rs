@@ -2,6 +2,7 @@
 
 use client::job::Options;
 
+use super::reporting::Reporting;
 use crate::results::ResultOptions;
 
 const EXAMPLES: &str = "\
@@ -27,6 +28,8 @@ pub(crate) struct Arguments {
     /// Print the application's id and leave the job running
     #[arg(long)]
     pub(super) detach: bool,
+    #[command(flatten)]
+    pub(super) reporting: Reporting,
     #[command(flatten)]
     pub(super) input: super::input::InputFlags,
 }

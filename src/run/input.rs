@@ -34,7 +34,7 @@ pub(crate) struct InputFlags {
     #[arg(short, long, conflicts_with = "detach")]
     interactive: bool,
     /// Give the job's one task a terminal; with -it, `bash` is a session on the cluster
-    #[arg(short, long, conflicts_with = "detach")]
+    #[arg(short, long, conflicts_with_all = ["detach", "json"])]
     tty: bool,
 }
 

@@ -3,6 +3,7 @@
 mod arguments;
 mod hints;
 mod input;
+mod reporting;
 mod rerun;
 mod status;
 
@@ -25,6 +26,7 @@ use model::wait::{Limit, Wait};
 pub(crate) use rerun::{RerunArguments, rerun};
 
 use self::input::Input;
+use self::reporting::Reporting;
 use self::status::Status;
 use crate::deploy::local::{StartOptions, TemporaryCluster};
 use crate::logs::{Delivery, Relay};
@@ -35,6 +37,8 @@ use crate::{connect, output, schedule};
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()> {
+    let reporting = arguments.reporting;
+    output::set_quiet(reporting.quiet);
     let mut spec = arguments.job.spec(output::warn)?;
     let input = Input::add_to(&mut spec, &arguments.input)?;
     let upload = Upload::new(&arguments.job.files)?;
@@ -62,23 +66,30 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
     arguments.results.check(&cluster).await?;
     let submission = prepare(&cluster, &arguments.job, spec.clone(), &upload, output::warn).await?;
     if conditions.is_schedule() {
-        return schedule::announce(&cluster, cluster.submit(submission, &upload).await?).await;
+        let id = cluster.submit(submission, &upload).await?;
+        reporting.print_submitted(&cluster, id).await?;
+        return schedule::announce(&cluster, id).await;
     }
     if arguments.detach {
         let id = cluster.submit(submission, &upload).await?;
-        return detach(&cluster, id, !conditions.is_empty()).await;
+        return detach(&cluster, id, !conditions.is_empty(), reporting).await;
     }
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
     let id = cluster.submit(submission, &upload).await?;
     let results = arguments.results.follow(&cluster, id, &spec, arguments.job.name(), temporary.is_some());
-    attend(&cluster, id, &spec, input, results, interrupt, Some(&arguments.job)).await
+    let job = Attached { id, spec: &spec, options: Some(&arguments.job), reporting };
+    attend(&cluster, job, input, results, interrupt).await
 }
 
 /// Prints the id of a job that has been submitted, and what it waits for.
-async fn detach(cluster: &Cluster, id: ApplicationId, has_conditions: bool) -> Result<()> {
-    cluster.wait_until_accepted(id).await?;
-    output::print(id)?;
+async fn detach(
+    cluster: &Cluster,
+    id: ApplicationId,
+    has_conditions: bool,
+    reporting: Reporting,
+) -> Result<()> {
+    reporting.print_submitted(cluster, id).await?;
     if has_conditions && let Ok(report) = cluster.call(&GetApplicationReport { id }).await {
         if report.state == ApplicationState::Killed {
             output::warn(format_args!("{id} has ended. {}", report.diagnostics));
@@ -89,17 +100,24 @@ async fn detach(cluster: &Cluster, id: ApplicationId, has_conditions: bool) -> R
     Ok(())
 }
 
-/// Follows a job to its end, and kills it on an interrupt. A rerun has no options.
+/// A job that this command follows.
+struct Attached<'a> {
+    id: ApplicationId,
+    spec: &'a Spec,
+    /// A rerun has none.
+    options: Option<&'a Options>,
+    reporting: Reporting,
+}
+
+/// Follows a job to its end, and kills it on an interrupt.
 async fn attend(
     cluster: &Cluster,
-    id: ApplicationId,
-    spec: &Spec,
+    Attached { id, spec, options, reporting }: Attached<'_>,
     input: Input,
     results: JobResults,
     interrupt: impl Future<Output = ()>,
-    options: Option<&Options>,
 ) -> Result<()> {
-    let following = follow(cluster, id, spec, results.observer());
+    let following = follow(cluster, id, spec, results.observer(), reporting);
     let mut following = std::pin::pin!(input.pass_during(cluster, id, following));
     let outcome = tokio::select! {
         ending = &mut following => {
@@ -117,7 +135,13 @@ async fn attend(
             }
         }
     };
-    results.finish(outcome, stop_requested()?).await
+    let folder = results.folder();
+    let outcome = results.finish(outcome, stop_requested()?).await;
+    if !reporting.json {
+        return outcome;
+    }
+    let printing = reporting::print_json(cluster, id, folder().filter(|folder| folder.is_dir())).await;
+    outcome.and(printing)
 }
 
 /// Returns the last report, once all output has been printed.
@@ -126,12 +150,17 @@ async fn follow(
     id: ApplicationId,
     spec: &Spec,
     observer: Observer,
+    reporting: Reporting,
 ) -> Result<(ApplicationReport, Delivery)> {
     let mut relay = Relay::of_job(cluster, id, spec);
+    if reporting.json {
+        relay.leave_standard_output_free().await;
+    }
     relay.add_observer(observer).await;
     let mut status = Status::new(spec.tasks_to_run().len());
     let began = Instant::now();
     let shows_progress = io::stderr().is_terminal()
+        && !reporting.quiet
         && !input::shares_terminal(spec)
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_run_nothing = true;

@@ -7,7 +7,7 @@ use daemon::stop_requested;
 use model::records::ApplicationId;
 
 use super::input::Input;
-use super::{attend, detach};
+use super::{Attached, Reporting, attend, detach};
 use crate::results::ResultOptions;
 use crate::{output, units};
 
@@ -34,18 +34,21 @@ pub(crate) struct RerunArguments {
     /// Print the new application's id and leave it running
     #[arg(long)]
     detach: bool,
+    #[command(flatten)]
+    reporting: Reporting,
 }
 
 pub(crate) async fn rerun(cluster: &Cluster, arguments: RerunArguments) -> Result<()> {
-    let RerunArguments { id: of, failed, after, .. } = arguments;
+    let RerunArguments { id: of, failed, after, reporting, .. } = arguments;
+    output::set_quiet(reporting.quiet);
     arguments.results.check(cluster).await?;
     let has_conditions = !after.is_empty();
     let Some(rerun) = Rerun::prepare(cluster, of, failed, after, output::warn).await? else {
         output::note(format_args!("Every task of {of} has succeeded, so none is run again."));
-        return Ok(());
+        return if reporting.json { output::print_json(&()) } else { Ok(()) };
     };
     if arguments.detach {
-        return detach(cluster, rerun.submit(cluster).await?, has_conditions).await;
+        return detach(cluster, rerun.submit(cluster).await?, has_conditions, reporting).await;
     }
     // From here on a signal must not end this process before it has killed the job.
     let interrupt = stop_requested()?;
@@ -55,5 +58,6 @@ pub(crate) async fn rerun(cluster: &Cluster, arguments: RerunArguments) -> Resul
         units::count(rerun.spec.tasks_to_run().len(), "task")
     ));
     let results = arguments.results.follow(cluster, id, &rerun.spec, rerun.name, false);
-    attend(cluster, id, &rerun.spec, Input::default(), results, interrupt, None).await
+    let job = Attached { id, spec: &rerun.spec, options: None, reporting };
+    attend(cluster, job, Input::default(), results, interrupt).await
 }

@@ -77,7 +77,7 @@ pub(crate) async fn run(arguments: Arguments, conf: Option<&Path>) -> Result<()>
         simulator::run(options, &TerminalObserver(&target.cluster), daemon::stop_requested()?).await?;
     format.print(&outcome, report::text(&outcome))?;
     for problem in &outcome.problems {
-        output::note(format_args!("error: {problem}"));
+        output::error(format_args!("{problem}"));
     }
     if outcome.problems.is_empty() { Ok(()) } else { Err(output::Reported.into()) }
 }

@@ -51,3 +51,29 @@ fn bash_completes_the_ids_and_queues_of_the_cluster() {
         assert_eq!(Outcome::of(bash.args(["-c", script, "-", HEDDLE]).args(words)).succeeded(), expected);
     }
 }
+
+#[test]
+fn json_is_all_of_standard_output_and_quiet_leaves_only_the_tasks_output() {
+    let cluster = Cluster::builder().start();
+    let run =
+        |flags: &[&str], script| cluster.heddle(&[&["run"], flags, &["--", "sh", "-c", script]].concat());
+    let quiet = run(&["--quiet"], "echo out; echo err >&2; touch file");
+    assert_eq!((quiet.succeeded(), quiet.stderr.as_str()), ("out\n", "err\n"));
+    assert_contains(run(&["-q"], "exit 3").failed(), &["error: ", "failed"]);
+
+    let failed = run(&["--json", "--name", "trial"], "echo out; echo 7 > file; exit 3");
+    assert_contains(failed.failed(), &["out\n"]);
+    let report = failed.json();
+    assert_eq!([&report["final_status"], &report["results"]], ["FAILED", "trial"]);
+    assert_eq!(cluster.read("trial/0/file"), "7\n");
+
+    let detached = run(&["--json", "--detach"], "true").json();
+    let id = detached["id"].as_str().unwrap();
+    cluster.heddle(&["app", "wait", id]).succeeded();
+    assert_eq!(cluster.json(&["app", "rerun", id, "--failed"]), json!(null));
+    let again = cluster.json(&["app", "rerun", id]);
+    assert!(
+        again["id"] != id && again["final_status"] == "SUCCEEDED" && again["results"].is_null(),
+        "{again}"
+    );
+}
