@@ -10,6 +10,7 @@ use job::Spec;
 use model::records::ApplicationId;
 use serde_json::json;
 
+use crate::deploy::local::keep_temporary_cluster;
 use crate::output::{self, Format, shell_word};
 use crate::units;
 
@@ -48,7 +49,7 @@ pub(crate) async fn fetch(
         output::note(format_args!("{id} has not ended. Run this command again then, for the other tasks."));
     }
     if !fetched.losses.is_empty() {
-        bail!(missing(id, &fetched, true));
+        bail!(missing(id, &fetched));
     }
     Ok(())
 }
@@ -67,7 +68,8 @@ pub(crate) struct JobResults {
     follower: Follower,
     /// The user has asked for them, so a missing one fails the command.
     are_required: bool,
-    is_cluster_temporary: bool,
+    /// The cluster's configuration folder, if it is a temporary cluster.
+    temporary_conf: Option<PathBuf>,
 }
 
 impl ResultOptions {
@@ -95,7 +97,7 @@ impl ResultOptions {
             id,
             follower: Follower::start(cluster, id, spec, destination, output::warn),
             are_required: self.output_dir.is_some() || !spec.files.patterns.is_empty(),
-            is_cluster_temporary,
+            temporary_conf: is_cluster_temporary.then(|| cluster.dir.clone()),
         }
     }
 }
@@ -113,10 +115,10 @@ impl JobResults {
     /// Fetches the remaining results of a job that has ended with `outcome`, unless `interrupt` comes first. The job's own
     /// failure is the command's error, if it has one.
     pub(crate) async fn finish(self, outcome: Result<()>, interrupt: impl Future<Output = ()>) -> Result<()> {
-        let Self { id, follower, are_required, is_cluster_temporary } = self;
+        let Self { id, follower, are_required, temporary_conf } = self;
         let folder = follower.folder();
         let later = || {
-            if is_cluster_temporary {
+            if temporary_conf.is_some() {
                 "the rest is removed with the temporary cluster".to_owned()
             } else {
                 format!("{} fetches the rest", fetch_command(id, folder().as_deref()))
@@ -129,7 +131,7 @@ impl JobResults {
         };
         let (problem, is_error) = tokio::select! {
             fetched = follower.finish() => match fetched {
-                Ok(fetched) => (report(id, &fetched, !is_cluster_temporary), are_required),
+                Ok(fetched) => (report(id, &fetched, temporary_conf.as_deref()), are_required),
                 Err(error) => (Some(format!("cannot fetch the results: {error:#}\nLater, {}.", later())), are_required),
             },
             () = interrupt => (Some(format!("interrupted while fetching the results; {}", later())), true),
@@ -145,12 +147,23 @@ impl JobResults {
 }
 
 /// Says where the results are, and returns the message about those that are missing.
-fn report(id: ApplicationId, fetched: &Fetched, will_cluster_last: bool) -> Option<String> {
+fn report(id: ApplicationId, fetched: &Fetched, temporary_conf: Option<&Path>) -> Option<String> {
     output::warn_all(&fetched.notes);
     if let Some(arrival) = arrival(fetched) {
         output::note(arrival);
     }
-    (!fetched.losses.is_empty()).then(|| missing(id, fetched, will_cluster_last))
+    if fetched.losses.is_empty() {
+        return None;
+    }
+    let mut text = missing(id, fetched);
+    if let Some(folder) = temporary_conf.filter(|_| fetched.can_resume).and_then(keep_temporary_cluster) {
+        let folder = shell_word(&folder.to_string_lossy());
+        text += &format!(
+            "\nThe temporary cluster holds them, so its folder is kept. First run `heddle up --dir {folder}`, and add \
+             `--conf {folder}/conf` to that command. Afterwards run `heddle down --dir {folder}`, and remove the folder."
+        );
+    }
+    Some(text)
 }
 
 fn arrival(Fetched { folder, tasks, .. }: &Fetched) -> Option<String> {
@@ -162,9 +175,9 @@ fn arrival(Fetched { folder, tasks, .. }: &Fetched) -> Option<String> {
     ))
 }
 
-fn missing(id: ApplicationId, fetched: &Fetched, will_cluster_last: bool) -> String {
+fn missing(id: ApplicationId, fetched: &Fetched) -> String {
     let mut text = format!("some results of {id} are missing:\n{}", fetched.losses.join("\n"));
-    if fetched.can_resume && will_cluster_last {
+    if fetched.can_resume {
         let command = fetch_command(id, fetched.folder.as_deref());
         text += &format!("\n{command} tries again, and keeps what has arrived.");
     }

@@ -81,6 +81,11 @@ impl Catalog {
         }
     }
 
+    /// Whether a node has told of the end of this run, and so of its results.
+    pub(super) fn knows_end(&self, task: u32, container: ContainerId) -> bool {
+        self.last_runs.get(&task).is_some_and(|last| last.container == container && last.exit.is_some())
+    }
+
     /// Whether every chosen task is known to have succeeded, so that no other node can have anything that matters.
     pub(super) fn is_complete(&self) -> bool {
         self.chosen.as_ref().is_some_and(|chosen| chosen.len() as usize == self.last_runs.len())

@@ -1,6 +1,6 @@
 //! One fetch: asks the nodes what they have, downloads it, and sums up what is missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use am_client::job::task_ranges;
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use job::{APPLICATION_KIND, OutputPattern};
-use model::calls::{ArchivePosition, GetApplicationReport, ResultFrame, RunResults};
+use model::calls::{ArchivePosition, GetApplicationReport, ResultFrame, RunResults, TaskRun};
+use model::history::TaskRow;
 use model::records::{
-    ApplicationId, ApplicationReport, FinalStatus, GANG_TAG, LogAggregationStatus, NodeAddress, NodeId,
-    TaskSet,
+    ApplicationId, ApplicationReport, ExitStatus, FinalStatus, GANG_TAG, LogAggregationStatus, NodeAddress,
+    NodeId, TaskSet, TaskState,
 };
 use model::text::shown;
 use tokio::task::spawn_blocking;
@@ -45,6 +46,15 @@ pub(super) struct Fetcher {
 
 /// Results that have not arrived, with the reason.
 type Failures = Vec<(Wanted, String)>;
+
+/// The nodes whose runs are not all known, and may matter.
+#[derive(Default)]
+struct Unlisted {
+    /// Each with the reason.
+    nodes: BTreeMap<NodeId, String>,
+    /// A line about the nodes that cannot even be named.
+    problems: Vec<String>,
+}
 
 impl Fetcher {
     pub(super) fn new(
@@ -94,7 +104,12 @@ impl Fetcher {
         let report = self.job_report().await?;
         let has_ended = report.state.has_ended();
         let patience = if has_followed_logs { Duration::ZERO } else { NODE_TIMEOUT };
-        let mut problems = self.list_all(&report, patience).await?;
+        let Unlisted { nodes: unlisted, mut problems } = self.list_all(&report, patience).await?;
+        // A power cut or a missing disk can take runs out of a node's list.
+        let checks_lists = has_ended && !has_followed_logs && !lock(&self.catalog).is_complete();
+        if (checks_lists || !unlisted.is_empty()) && !self.note_unlisted_runs(&unlisted, checks_lists).await {
+            problems.extend(unlisted.iter().map(|(node, why)| format!("any results on node {node}: {why}")));
+        }
 
         let due = {
             let mut catalog = lock(&self.catalog);
@@ -107,7 +122,7 @@ impl Fetcher {
         let mut groups = BTreeMap::<_, TaskSet>::new();
         let mut can_resume = !problems.is_empty();
         for (Wanted { task, node, results, .. }, reason) in self.download(&report, due, NODE_TIMEOUT).await? {
-            can_resume |= matches!(results, RunResults::Kept { .. });
+            can_resume |= matches!(results, RunResults::Kept { .. }) || unlisted.contains_key(&node);
             groups.entry((node, reason)).or_default().insert(task);
         }
         for ((node, reason), tasks) in groups {
@@ -148,14 +163,45 @@ impl Fetcher {
         cases.map(|(tasks, why)| format!("{why} {}", task_names(&tasks))).collect()
     }
 
-    /// Tells the catalog of the runs on every node. Returns a line for each node that may have others which matter.
-    async fn list_all(&self, report: &ApplicationReport, patience: Duration) -> Result<Vec<String>> {
+    /// Asks the RMs which tasks last ran on the `unlisted` nodes, and tells the catalog that their results are missing. With
+    /// `checks_lists` it does the same for a run that another node should have listed. Returns false if the RMs cannot tell.
+    async fn note_unlisted_runs(&self, unlisted: &BTreeMap<NodeId, String>, checks_lists: bool) -> bool {
+        let mut pages = self.cluster.task_pages(self.id, BTreeSet::new(), None);
+        loop {
+            let page = match pages.next_page().await {
+                Ok(Some(page)) if page.is_complete && page.kept_since.is_none() => page,
+                Ok(None) => return true,
+                _ => return false,
+            };
+            let mut catalog = lock(&self.catalog);
+            for TaskRow { task, state, node, container, exit_code, peak_memory_mb, .. } in page.tasks {
+                let (Some(node), Some(container)) = (node, container) else {
+                    if state == TaskState::Succeeded {
+                        return false;
+                    }
+                    continue;
+                };
+                let has_run = state == TaskState::Succeeded || peak_memory_mb.is_some();
+                let unrecorded =
+                    (checks_lists && has_run).then_some("its log folders have no record of their end");
+                let why = unlisted.get(&node).map(String::as_str).or(unrecorded);
+                if let Some(why) = why.filter(|_| !catalog.knows_end(task, container)) {
+                    let results = Some(RunResults::Lost { reason: why.to_owned() });
+                    let exit = exit_code.map(ExitStatus);
+                    catalog.note(&node, TaskRun { task, container, exit, is_running: false, results });
+                }
+            }
+        }
+    }
+
+    /// Tells the catalog of the runs on every node.
+    async fn list_all(&self, report: &ApplicationReport, patience: Duration) -> Result<Unlisted> {
         // A gang's task that has succeeded may have run again.
         let is_complete = || !is_gang(report) && lock(&self.catalog).is_complete();
         if is_complete() {
-            return Ok(Vec::new());
+            return Ok(Unlisted::default());
         }
-        let mut problems = Vec::new();
+        let mut unlisted = Unlisted::default();
         let mut nodes = report.nodes.clone();
         let forgotten = report.log_aggregation.forgotten_nodes as usize;
         if forgotten > 0 && is_aggregated(report) {
@@ -165,18 +211,19 @@ impl Fetcher {
         }
         let unknown = (report.nodes.len() + forgotten).saturating_sub(nodes.len());
         if unknown > 0 {
-            problems
+            unlisted
+                .problems
                 .push(format!("any results on {unknown} of its nodes: the managers have forgotten those"));
         }
         let lists: Vec<_> = nodes.into_iter().map(|node| self.list_node(report, node, patience)).collect();
         let mut lists = stream::iter(lists).buffer_unordered(NODES_AT_ONCE);
         while let Some(listed) = lists.next().await {
             if is_complete() {
-                return Ok(Vec::new());
+                return Ok(Unlisted::default());
             }
-            problems.extend(listed.err());
+            unlisted.nodes.extend(listed.err());
         }
-        Ok(problems)
+        Ok(unlisted)
     }
 
     async fn list_node(
@@ -184,9 +231,9 @@ impl Fetcher {
         report: &ApplicationReport,
         node: NodeAddress,
         patience: Duration,
-    ) -> Result<(), String> {
+    ) -> Result<(), (NodeId, String)> {
         let id = node.id.clone();
-        let problem = |why: &str| format!("any results on node {id}: {why}");
+        let problem = |why: &str| (id.clone(), why.to_owned());
         let mut source =
             Source::new(&self.cluster, self.id, node, is_aggregated(report), patience, self.warn);
         let began = Instant::now();

@@ -63,6 +63,26 @@ pub(crate) struct Plan {
     pub(crate) leaves_output: bool,
 }
 
+impl Plan {
+    /// Leaves on the node the results that would bring the upload's archives above `most_bytes`.
+    pub(crate) fn limit_results(&mut self, most_bytes: u64) {
+        let mut bytes_left = most_bytes;
+        for results in self.results.values_mut() {
+            let RunResults::Kept { length } = *results else { continue };
+            if length <= bytes_left {
+                bytes_left -= length;
+            } else {
+                let reason = format!(
+                    "they were not uploaded, because an upload holds at most {} GiB of results",
+                    most_bytes >> 30
+                );
+                *results = RunResults::Lost { reason };
+                self.leaves_output = true;
+            }
+        }
+    }
+}
+
 pub(crate) struct Missing {
     pub(crate) file: LocalFile,
     /// The file's identity in the store.
@@ -74,7 +94,7 @@ pub(crate) struct Missing {
 #[derive(Default)]
 struct Stored<'a> {
     has_end: bool,
-    has_results: bool,
+    results: Option<&'a RunResults>,
     losses: &'a [Loss],
     /// By identity, and then in the order of their offsets.
     files: BTreeMap<u64, Vec<&'a Part>>,
@@ -93,7 +113,7 @@ impl Planner<'_> {
         for container in uploaded.iter().flat_map(|index| &index.containers) {
             let known = stored.entry(container.source.container).or_default();
             known.has_end |= container.end.is_some();
-            known.has_results |= container.results.is_some();
+            known.results = container.results.as_ref().map(|stored| &stored.results).or(known.results);
             known.losses = &container.losses;
             for part in &container.parts {
                 known.files.entry(part.identity).or_default().push(part);
@@ -118,8 +138,11 @@ impl Planner<'_> {
             }
             files => (files?, Vec::new()),
         };
-        let results =
-            if container.end.is_some() && !stored.has_results { self.logs.results(id) } else { None };
+        let is_stored = matches!(stored.results, Some(RunResults::Kept { .. }));
+        let mut results = if container.end.is_some() && !is_stored { self.logs.results(id) } else { None };
+        // An earlier upload has left them out.
+        let left_out_results = results.take_if(|_| stored.results.is_some());
+        plan.leaves_output |= matches!(left_out_results, Some(RunResults::Kept { .. }));
         if !self.selection.takes_container(&container.source, container.end.map(|end| end.exit)) {
             if !losses.is_empty() || results.is_some() || files.iter().any(|file| file.length > 0) {
                 plan.leaves_output = true;

@@ -596,3 +596,13 @@ fn archives_are_uploaded_once_and_read_back_from_any_offset() {
         assert!(received == expected && unreadable == [99]);
     }
 }
+
+#[test]
+fn results_that_do_not_fit_stay_on_the_node_and_the_others_are_uploaded() {
+    let results =
+        [(2, 60), (3, 50), (4, 40)].map(|(number, length)| (container(number), RunResults::Kept { length }));
+    let mut plan = crate::plan::Plan { results: results.into(), ..Default::default() };
+    plan.limit_results(100);
+    let kept = plan.results.values().map(|results| matches!(results, RunResults::Kept { .. }));
+    assert!(kept.eq([true, false, true]) && plan.leaves_output);
+}

@@ -12,6 +12,8 @@ use crate::tfile::{MAX_CHUNK_BYTES, Writer, java_text};
 
 const FOLDER_MODE: u16 = 0o770;
 const FILE_MODE: u16 = 0o640;
+/// An object holds 430 GiB, and the logs must fit too.
+const MAX_RESULT_BYTES_ON_S3: u64 = 400 << 30;
 const COPY_BYTES: u64 = 256 << 10;
 
 pub struct Upload<'a> {
@@ -59,6 +61,9 @@ impl Upload<'_> {
         if !is_rolling && !surplus.is_empty() {
             // The local logs are about to go, so this upload also takes what only the surplus files have.
             plan = planner.plan(&indexes(kept))?;
+        }
+        if store.is_s3 {
+            plan.limit_results(MAX_RESULT_BYTES_ON_S3);
         }
         self.make_folder(&folder)?;
         let path = format!("{folder}/{}", file_name(self.node, (!is_only_one).then_some(time)));

@@ -19,7 +19,7 @@ use self::limiter::Limiter;
 use self::time_limit::Timing;
 use crate::disks::Disks;
 use crate::enforce::{Limits, Unenforced, cgroup, processes, tree};
-use crate::keeper::{Job, Keeper, KeeperReport, Outcome, Program};
+use crate::keeper::{Job, Keeper, KeeperReport, Outcome, Program, stop_keeping_results};
 use crate::logs::Usage;
 use crate::settings::ContainerSettings;
 use crate::system::blocking;
@@ -66,6 +66,8 @@ pub(crate) struct DesiredState {
     vcores: i64,
     execution: ExecutionType,
     is_paused: bool,
+    /// It is a numbered task, and is being preempted or evicted.
+    is_displaced_task: bool,
     must_stop: bool,
     /// The container gets SIGTERM now, and SIGKILL after its own grace time.
     is_in_grace: bool,
@@ -82,6 +84,11 @@ impl DesiredState {
             is_paused: live.stage == ContainerStage::Paused,
             must_stop: (live.stop.is_some() && !live.is_in_grace()) || live.replaced_since().is_some(),
             is_in_grace: live.is_in_grace(),
+            is_displaced_task: container.task.is_some()
+                && live
+                    .stop
+                    .as_ref()
+                    .is_some_and(|stop| [ExitStatus::PREEMPTED, ExitStatus::EVICTED].contains(&stop.exit)),
         }
     }
 }
@@ -289,6 +296,12 @@ impl ContainerTask {
                     tree::freeze(tree, false)
                 };
                 let _ = self.change_tree(terminate).await;
+                if self.desired.borrow().is_displaced_task {
+                    let (disks, logs) = (self.context.disks.clone(), self.location.logs.clone());
+                    tokio::spawn(async move {
+                        disks.run_slow(&logs.clone(), move || stop_keeping_results(&logs)).await
+                    });
+                }
                 *self.kill_at.insert(Instant::now() + self.context.settings.kill_delay)
             }
             Some(later) if later > Instant::now() => later,

@@ -23,6 +23,7 @@ fn sized(memory_mb: i64) -> DesiredState {
         vcores: 1,
         execution: ExecutionType::Guaranteed,
         is_paused: false,
+        is_displaced_task: false,
         must_stop: false,
         is_in_grace: false,
     }

@@ -147,8 +147,13 @@ impl Walk<'_> {
 
     fn link(&mut self, path: &[u8], target: &[u8]) -> Option<Entry> {
         let place = Path::new(OsStr::from_bytes(target));
-        if self.job.program.work_files.links.iter().any(|(_, sent)| place.starts_with(sent)) {
+        let links = &self.job.program.work_files.links;
+        if links.iter().any(|(name, sent)| name.as_os_str().as_bytes() == path && place == sent) {
             return None;
+        }
+        if links.iter().any(|(_, sent)| place.starts_with(sent)) {
+            return self
+                .leave_out(path, "it is a link to a sent file; `cp -rL` copies the content".to_owned());
         }
         let relative = match place.strip_prefix(&self.job.location.work) {
             Ok(inner) => {

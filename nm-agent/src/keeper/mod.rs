@@ -40,7 +40,7 @@ use self::job::Runner;
 pub(crate) use self::linker::{LINKER, WorkFolder, serve_as_linker};
 pub(crate) use self::orphans::kill_unknown_containers;
 pub(crate) use self::pool::{Keeper, Pool};
-pub(crate) use self::results::ResultsWanted;
+pub(crate) use self::results::{ResultsWanted, stop_keeping_results};
 pub(crate) use self::streams::resize;
 pub(crate) use self::work::WorkFiles;
 use self::work::is_marked_to_keep;

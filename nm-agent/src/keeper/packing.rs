@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use job::archive::{FileInfo, PART_BYTES, Record};
+use job::archive::{FileInfo, Omissions, PART_BYTES, Record};
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags, SeekFrom, fallocate, openat, seek, unlinkat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
@@ -17,16 +19,21 @@ use rustix::process::geteuid;
 use super::listing::{Entry, Listing};
 use crate::logs::{Space, read_at};
 
+pub(super) const UNWRITABLE: &str = "the node cannot write to its log disk";
 /// A larger file is freed in steps of this size.
 const FREEING_BYTES: u64 = 8 << 20;
+/// How much of an archive's end is given up at a time to make room for its last record.
+const GIVING_WAY_BYTES: u64 = 16 << 10;
 /// How long to wait on a full disk for the agent to remove old logs.
 const ROOM_PATIENCE: Duration = Duration::from_secs(6);
 const ROOM_POLL: Duration = Duration::from_millis(100);
 
-/// Returns the archive's length. An entry that fails is left out, and the archive names it.
-pub(super) fn pack(work: &OwnedFd, listing: Listing, file: File) -> io::Result<u64> {
+/// Returns the archive's length. An entry that fails is left out, and the archive names it. If the file `stop_marker`
+/// appears, it gives up all results, unless they fit in one write.
+pub(super) fn pack(work: &OwnedFd, listing: Listing, file: File, stop_marker: &Path) -> Result<u64> {
     let Listing { entries, mut omissions } = listing;
-    let mut archive = Archive { file, written: 0, buffer: Vec::new(), patience: ROOM_PATIENCE };
+    let mut archive = Archive { file, written: 0, buffer: Vec::new(), patience: ROOM_PATIENCE, stop_marker };
+    let mut packed = Vec::new();
     for (path, entry) in entries {
         let path = Bytes::from(path);
         let start = archive.length();
@@ -37,14 +44,18 @@ pub(super) fn pack(work: &OwnedFd, listing: Listing, file: File) -> io::Result<u
             }
             Entry::File { length } => move_file(work, &path, length, &mut archive),
         };
-        if let Err(error) = added {
-            archive.truncate(start)?;
-            omissions.lose(&path, error);
+        match added {
+            Ok(()) => packed.push((path, start)),
+            Err(_) if stop_marker.exists() => {
+                bail!("it was preempted or evicted, and its node could not wait for them")
+            }
+            Err(error) => {
+                archive.truncate(start).context(UNWRITABLE)?;
+                omissions.lose(&path, error);
+            }
         }
     }
-    Record::End(omissions).append_to(&mut archive.buffer);
-    archive.write()?;
-    Ok(archive.written)
+    archive.finish(packed, omissions).context(UNWRITABLE)
 }
 
 fn move_file(work: &OwnedFd, path: &Bytes, length: u64, archive: &mut Archive) -> io::Result<()> {
@@ -110,8 +121,9 @@ fn skip_hole(source: &File, offset: u64) -> u64 {
     }
 }
 
-struct Archive {
+struct Archive<'a> {
     file: File,
+    stop_marker: &'a Path,
     written: u64,
     /// The records that follow the written ones.
     buffer: Vec<u8>,
@@ -119,7 +131,7 @@ struct Archive {
     patience: Duration,
 }
 
-impl Archive {
+impl Archive<'_> {
     fn length(&self) -> u64 {
         self.written + self.buffer.len() as u64
     }
@@ -129,11 +141,30 @@ impl Archive {
         if self.buffer.len() < PART_BYTES {
             return Ok(());
         }
+        if self.stop_marker.exists() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
         let written = self.wait_for_room().and_then(|()| self.write());
-        written.map_err(|error| io::Error::other(format!("the node's log disk did not take it: {error}")))
+        written.map_err(|error| io::Error::other(format!("{UNWRITABLE}: {error}")))
     }
 
-    /// Results leave the disk's reserve alone, because the agent kills a container when that is touched.
+    /// Adds the last record. If the disk or the user's quota takes no more, the last of the `packed` entries make room
+    /// for it. Each comes with its offset.
+    fn finish(mut self, mut packed: Vec<(Bytes, u64)>, mut omissions: Omissions) -> io::Result<u64> {
+        loop {
+            let length = self.length();
+            Record::End(omissions.clone()).append_to(&mut self.buffer);
+            let Err(error) = self.write() else { return Ok(self.written) };
+            let keeps = length.saturating_sub(GIVING_WAY_BYTES);
+            let first = packed.partition_point(|(_, start)| *start <= keeps).checked_sub(1);
+            let Some(first) = first else { return Err(error) };
+            self.truncate(packed[first].1)?;
+            for (path, _) in packed.drain(first..) {
+                omissions.lose(&path, format_args!("{UNWRITABLE}: {error}"));
+            }
+        }
+    }
+
     fn wait_for_room(&mut self) -> io::Result<()> {
         let began = Instant::now();
         while !Space::of_file(&self.file)?.has_room_for(2 * self.buffer.len() as u64) {

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use job::OutputPattern;
@@ -26,6 +26,15 @@ use crate::system::trees::open_folder;
 pub(crate) struct ResultsWanted {
     pub(crate) task: u32,
     pub(crate) patterns: Vec<String>,
+}
+
+/// Tells a task's keeper that another container needs the task's room, and cannot wait for large results to be copied.
+pub(crate) fn stop_keeping_results(container_logs: &Path) {
+    let _ = File::create_new(stop_marker(container_logs));
+}
+
+fn stop_marker(container_logs: &Path) -> PathBuf {
+    container_logs.with_extension("displaced")
 }
 
 /// Returns whether the task had results. They are no longer in its work folder then.
@@ -72,9 +81,8 @@ fn pack(job: &Job, wanted: &ResultsWanted, account: Option<&Account>, archive: &
         Ok(listing.has_results().then_some((work, listing)))
     })?;
     let Some((work, listing)) = found else { return Ok(None) };
-    let unwritable = "the node cannot write to its log disk";
-    let file = create(archive, account).context(unwritable)?;
-    acting_as(account, || packing::pack(&work, listing, file).context(unwritable)).map(Some)
+    let file = create(archive, account).context(packing::UNWRITABLE)?;
+    acting_as(account, || packing::pack(&work, listing, file, &stop_marker(&job.location.logs))).map(Some)
 }
 
 /// The archive is the user's, so that it counts against their quota and their uploader can read it.

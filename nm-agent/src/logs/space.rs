@@ -56,9 +56,9 @@ impl Space {
         self.free.bytes < self.reserve_bytes()
     }
 
-    /// Whether so many more bytes would leave the disk short of nearly full.
+    /// Whether so many more bytes would leave running containers half a reserve to write before the disk is nearly full.
     pub(crate) fn has_room_for(&self, bytes: u64) -> bool {
-        self.free.bytes.saturating_sub(bytes) >= self.reserve_bytes()
+        self.free.bytes.saturating_sub(bytes) >= self.reserve_bytes() / 2 * 3
     }
 
     /// At this point keepers make large writers wait.

@@ -25,7 +25,7 @@ pub(crate) use daemon::detach_if_asked;
 pub(crate) use folder::Folder;
 use hadoop::user::TOKEN_FILE_VARIABLE;
 pub(crate) use start::StartOptions;
-pub(crate) use temporary::{TemporaryCluster, run_cleanup_process};
+pub(crate) use temporary::{TemporaryCluster, keep_temporary_cluster, run_cleanup_process};
 
 use self::start::Lifetime;
 use crate::output::{self, Format, shell_word};

@@ -18,6 +18,14 @@ use super::start::{Lifetime, StartOptions, start};
 use super::stop;
 use crate::output;
 
+/// An empty file that tells the clean-up process to leave the folder.
+const KEEP_MARKER: &str = "keep";
+
+/// Has the temporary cluster with this configuration folder stopped as usual, but not removed. Returns its folder.
+pub(crate) fn keep_temporary_cluster(conf: &Path) -> Option<&Path> {
+    conf.parent().filter(|folder| fs::write(folder.join(KEEP_MARKER), "").is_ok())
+}
+
 /// Dropping it stops the cluster and removes its folder.
 pub(crate) struct TemporaryCluster {
     pub(crate) cluster: Cluster,
@@ -67,6 +75,10 @@ pub(crate) fn run_cleanup_process() -> Result<()> {
     output::print_as_is(folder.to_string())?;
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     stop::everything(&folder)?;
+    if folder.path().join(KEEP_MARKER).exists() {
+        let _ = dir.keep();
+        return Ok(());
+    }
     make_writable(folder.path());
     dir.close().with_context(|| format!("cannot remove {folder}"))
 }

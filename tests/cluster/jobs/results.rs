@@ -45,7 +45,7 @@ fn every_kind_of_file_is_kept_or_named(cluster: &Cluster) {
         "echo $HEDDLE_TASK_INDEX > index; : > empty; echo x > \"$(printf 'caf\\351')\"; echo x > tmp/scratch; \
          mkdir -p {deep} hollow sub/tmp; echo deep > {deep}file; echo x > sub/tmp/kept; \
          echo true > tool; chmod 4755 tool; echo key > private; chmod 600 private; touch -d @1000000000 index; \
-         ln index twin; ln -s index relative; ln -s $PWD/index sub/absolute; ln -s /etc/passwd outside; mkfifo pipe; \
+         ln index twin; ln -s index relative; ln -s $PWD/index sub/absolute; ln -s /etc/passwd outside; mkfifo pipe; cp -r sent.txt copied; \
          sed -i s/before/after/ edited.txt; truncate -s 5G sparse; echo end >> sparse"
     );
     let options = ["-n", "2", "--file", "sent.txt", "--file", "edited.txt", "--output-dir", "all/kinds"];
@@ -53,7 +53,7 @@ fn every_kind_of_file_is_kept_or_named(cluster: &Cluster) {
     outcome.succeeded();
     assert_contains(
         &outcome.stderr,
-        &["results of 2 tasks are in all/kinds", "pipe of task 1", "outside of task 0"],
+        &["results of 2 tasks are in all/kinds", "pipe of task 1", "outside of task 0", "copied of task 0"],
     );
     let deep_file = format!("{deep}file");
     let expected = [
@@ -215,12 +215,39 @@ fn results_outlast_an_agent_and_a_missing_one_is_named() {
     assert_contains(failure.failed(), &["task 1", "damaged"]);
     assert_eq!(names(&cluster, "damaged"), ["0/out"]);
 
+    // As after a power cut, the index of the logs lacks its last lines.
+    let index = archives[1].with_file_name("containers.jsonl");
+    let last = archives[1].file_stem().unwrap().to_str().unwrap();
+    let lines = fs::read_to_string(&index).unwrap();
+    fs::write(&index, &lines[..lines.rfind(&format!("{{\"results\":{{\"container\":\"{last}")).unwrap()])
+        .unwrap();
+    assert_contains(cluster.heddle(&["app", "fetch", &id, "cut"]).failed(), &["task 1", "no record"]);
+
     let node = cluster.nodes().remove(0);
     kill(node.pid);
     assert_contains(
         cluster.heddle(&["app", "fetch", &id, "lost"]).failed(),
-        &[&node.id, "LOST", "tries again"],
+        &[&node.id, "tasks 0-1", "LOST", "tries again"],
     );
+}
+
+#[test]
+fn a_lost_node_does_not_matter_once_its_tasks_have_run_elsewhere() {
+    let builder = Cluster::builder().nodes(2).node_size(1024, 4);
+    let cluster = builder.set("yarn.nm.liveness-monitor.expiry-interval-ms", 3000).start();
+    let script =
+        format!("echo $NM_PORT > port; echo $NM_PORT >> {}; {}", cluster.path("ports"), cluster.gate("go"));
+    let id = cluster.submit(&["-n", "2", "--memory", "640m", "--", "sh", "-c", &script]);
+    wait_until("a task on each node", || cluster.read("ports").lines().count() == 2);
+    let [lost, other] = <[_; 2]>::try_from(cluster.nodes()).unwrap();
+    kill(lost.pid);
+    cluster.write("go", "");
+    cluster.heddle(&["app", "wait", &id]).succeeded();
+    cluster.heddle(&["app", "fetch", &id, "out"]).succeeded();
+    for task in 0..2 {
+        let port = cluster.read(&format!("out/{task}/port"));
+        assert!(other.id.ends_with(&format!(":{}", port.trim())), "{port}");
+    }
 }
 
 #[test]
@@ -251,6 +278,56 @@ fn a_full_disk_costs_only_the_files_that_do_not_fit() {
         &["task 0", "No space left"],
     );
     cluster.down();
+}
+
+#[test]
+fn a_limit_on_the_archive_costs_only_its_last_files() {
+    let cluster = Cluster::builder().start();
+    // A keeper inherits the limit, which acts as a quota does.
+    let limited = ["sh", "-c", "trap '' XFSZ; exec prlimit --fsize=400000 \"$@\"", "sh"];
+    let _agent = restart_agent(&cluster, &limited, &[]);
+    let outcome =
+        run(&cluster, &["--output-dir", "out"], "for i in $(seq 100); do yes | head -c 10000 > $i; done");
+    let lost = outcome.failed().matches("was not kept").count();
+    let kept = names(&cluster, "out");
+    assert!(kept.len() > 30 && kept.len() + lost == 100, "{outcome}");
+    assert!(kept.iter().all(|name| cluster.read(&format!("out/{name}")).len() == 10_000));
+    cluster.down();
+}
+
+#[test]
+fn an_evicted_task_gives_up_large_results() {
+    let cluster = Cluster::builder().node_size(1024, 4).start();
+    let script =
+        format!("trap '' TERM; yes | head -c 5000000 > large; touch {}; sleep 1000", cluster.path("ready"));
+    let id = cluster.submit(&["--opportunistic", "--memory", "512m", "--", "sh", "-c", &script]);
+    wait_until("the large file", || Path::new(&cluster.path("ready")).exists());
+    wait_until("the demotion", || cluster.heddle(&["task", "demote", &id, "0"]).code == 0);
+    cluster.submit(&["--memory", "768m", "--", "sleep", "1000"]);
+    wait_until("the eviction", || {
+        cluster.heddle(&["app", "logs", &id, "--am"]).stdout.contains("lost its container")
+    });
+    assert!(
+        files_under(cluster.dir.as_ref()).iter().all(|path| path.extension() != Some(OsStr::new("results")))
+    );
+}
+
+#[test]
+fn a_temporary_cluster_is_kept_if_its_results_cannot_be_written() {
+    let sandbox = Sandbox::default();
+    // The task puts a file where its results should go.
+    let outcome = run(
+        &sandbox,
+        &["--output-dir", "out"],
+        &format!("printf kept > result; touch {}", sandbox.path("out")),
+    );
+    let after = |start: &str| outcome.failed().split(start).nth(1).unwrap().split([' ', '`']).next().unwrap();
+    let (id, folder) = (after("heddle app fetch "), after("heddle up --dir "));
+    sandbox.heddle(&["up", "--dir", folder]).succeeded();
+    let fetch = sandbox.heddle(&["app", "fetch", id, "later", "--conf", &format!("{folder}/conf")]);
+    sandbox.heddle(&["down", "--dir", folder]).succeeded();
+    fetch.succeeded();
+    assert_eq!(sandbox.read("later/0/result"), "kept");
 }
 
 #[test]
