@@ -1,13 +1,15 @@
 //! The audit log: who changed what, and who was refused, in lines of JSON.
 
+mod budget;
 mod files;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use budget::CommandBudget;
 use config::{ConfigError, Configuration};
 use daemon::logging::LogFile;
 use files::Files;
@@ -30,6 +32,7 @@ pub(crate) struct AuditLog(Mutex<Writer>);
 
 struct Writer {
     files: Files,
+    budget: CommandBudget,
     is_failing: bool,
     /// The refusals of this period.
     tallies: BTreeMap<Subject, Tally>,
@@ -60,12 +63,23 @@ enum Outcome {
     Unknown,
 }
 
+/// The task that a session enters. The index and the node are absent if it has no container.
+#[derive(Serialize)]
+pub(crate) struct Task {
+    /// The user that the task runs as.
+    pub(crate) user: String,
+    pub(crate) index: Option<u32>,
+    pub(crate) node: Option<String>,
+}
+
 #[derive(Serialize)]
 struct Line {
     time: String,
     #[serde(flatten)]
     subject: Subject,
     change: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<Vec<String>>,
     outcome: Outcome,
@@ -85,6 +99,7 @@ pub(crate) struct Entry<'a> {
     caller: &'a Caller,
     call: &'a str,
     change: Option<String>,
+    task: Option<Task>,
     command: Option<Vec<String>>,
     is_admin_change: bool,
 }
@@ -95,11 +110,13 @@ impl AuditLog {
             Some(folder) => dir.join(folder),
             None => data.with_file_name("audit"),
         };
-        Ok(Self::of(Files::new(folder.join(format!("{id}.log")), LogFile::space(conf, MAX_MIB)?)))
+        Ok(Self::at(folder.join(format!("{id}.log")), LogFile::space(conf, MAX_MIB)?))
     }
 
-    fn of(files: Files) -> Self {
-        Self(Mutex::new(Writer { files, is_failing: false, tallies: BTreeMap::new() }))
+    fn at(path: PathBuf, space_bytes: u64) -> Self {
+        let files = Files::new(path, space_bytes);
+        let budget = CommandBudget::new(space_bytes, Instant::now());
+        Self(Mutex::new(Writer { files, budget, is_failing: false, tallies: BTreeMap::new() }))
     }
 
     pub(crate) fn begin<'a>(
@@ -108,7 +125,7 @@ impl AuditLog {
         call: &'a str,
         change: Option<String>,
     ) -> Entry<'a> {
-        Entry { log: self, caller, call, change, command: None, is_admin_change: false }
+        Entry { log: self, caller, call, change, task: None, command: None, is_admin_change: false }
     }
 
     /// Records a certificate that was issued to a node. The node's id is written as the user.
@@ -123,6 +140,7 @@ impl AuditLog {
                 call: "enrolNode".to_owned(),
             },
             change: Some(format!("issue a certificate for the key {key}")),
+            task: None,
             command: None,
             outcome: Outcome::Done,
             reason: None,
@@ -192,12 +210,23 @@ impl Entry<'_> {
         self.change.is_some()
     }
 
-    /// Unlike other text, a command is not cut short, because its end could be what matters.
-    pub(crate) fn set_command(&mut self, command: Option<&[Vec<u8>]>) {
+    pub(crate) fn set_task(&mut self, task: Option<Task>) {
+        self.task = task;
+    }
+
+    /// Unlike other text, a command is not cut short, because its end could be what matters. So the call must be refused
+    /// if the caller has used up its room for long commands.
+    pub(crate) fn set_command(&mut self, command: Option<&[Vec<u8>]>) -> Result<(), Refusal> {
+        let Some(command) = command else { return Ok(()) };
         let text = |bytes: &Vec<u8>| {
             str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), escaped)
         };
-        self.command = command.map(|command| command.iter().map(text).collect());
+        let command: Vec<String> = command.iter().map(text).collect();
+        let bytes = serde_json::to_vec(&command).expect("a command holds only text").len() as u64;
+        let payer = self.caller.real_user.as_deref().unwrap_or(&self.caller.user);
+        self.log.writer().budget.charge(payer, bytes, Instant::now())?;
+        self.command = Some(command);
+        Ok(())
     }
 
     pub(crate) fn mark_as_admin_change(&mut self) {
@@ -224,6 +253,7 @@ impl Entry<'_> {
             time: date::format(wall_clock()),
             subject,
             change: change.as_deref().map(shown),
+            task: self.task.take(),
             command: self.command.take(),
             outcome,
             reason: reason.map(shown),
@@ -270,7 +300,7 @@ mod tests {
 
     fn setting() -> (tempfile::TempDir, AuditLog, Caller) {
         let folder = tempfile::tempdir().unwrap();
-        let log = AuditLog::of(Files::new(folder.path().join("rm1.log"), SPACE_BYTES));
+        let log = AuditLog::at(folder.path().join("rm1.log"), SPACE_BYTES);
         let address = "127.0.0.1:1".parse().unwrap();
         (folder, log, Caller::named("alice".to_owned(), address))
     }
@@ -318,6 +348,22 @@ mod tests {
             }
         }
         assert_eq!(all_lines(folder.path()).iter().filter(|line| line["admin"] == true).count(), 30);
+    }
+
+    #[test]
+    fn long_commands_displace_no_change() {
+        let (folder, log, caller) = setting();
+        log.begin(&caller, "change", Some("first".to_owned())).end(None);
+        let run = |caller: &Caller, length| {
+            let mut entry = log.begin(caller, "session", Some("run".to_owned()));
+            let refusal = entry.set_command(Some(&[vec![1; length]])).err();
+            entry.end(refusal.as_ref());
+            refusal.is_none()
+        };
+        let for_bob = Caller { user: "bob".to_owned(), real_user: Some("alice".into()), ..caller.clone() };
+        assert_eq!((0..1000).filter(|_| run(&caller, 200) || run(&for_bob, 200)).count(), 1);
+        assert!(run(&caller, 10));
+        assert!(all_lines(folder.path()).iter().any(|line| line["change"] == "first"));
     }
 
     #[test]

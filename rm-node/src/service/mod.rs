@@ -49,6 +49,7 @@ pub(crate) use scheduled_runs::submit_scheduled_runs;
 use schema::Format;
 pub(crate) use signing::Signer;
 
+use crate::audit;
 use crate::epoch::Leader;
 
 /// A call that the leader answers.
@@ -77,6 +78,11 @@ pub(crate) trait Serve: Call {
 
     /// The command that the call lets its caller run. The audit log records it whole, so its length must have a limit.
     fn command(&self) -> Option<&[Vec<u8>]> {
+        None
+    }
+
+    /// The task that the call lets its caller enter, for the audit log.
+    fn task(&self, _leader: &Leader) -> Option<audit::Task> {
         None
     }
 

@@ -10,7 +10,7 @@ use crate::service::{Serve, access};
 /// Checks the caller's access, serves the call, and audits the outcome.
 pub(super) async fn serve<C: Serve>(call: C, caller: &Caller, leader: &Leader) -> Result<C::Reply, Refusal> {
     let mut entry = leader.settings.audit.begin(caller, C::NAME, call.change());
-    entry.set_command(call.command());
+    entry.set_task(call.task(leader));
     let admitted = access::admit::<C>(caller, leader).await;
     if admitted.is_ok()
         && entry.is_change()
@@ -19,6 +19,7 @@ pub(super) async fn serve<C: Serve>(call: C, caller: &Caller, leader: &Leader) -
     {
         entry.mark_as_admin_change();
     }
+    let admitted = admitted.and_then(|()| entry.set_command(call.command()));
     let outcome = match admitted.and_then(|()| check_format(&call, leader.format)) {
         Ok(()) => call.serve(caller, leader).await,
         Err(refusal) => Err(refusal),
