@@ -33,7 +33,7 @@ pub(crate) struct Service {
     pub(crate) checker: Arc<Checker>,
     /// What each auxiliary service tells AMs.
     pub(crate) service_metadata: BTreeMap<String, Vec<u8>>,
-    pub(crate) sessions: sessions::Slots,
+    pub(crate) sessions: sessions::Sessions,
 }
 
 impl Service {
@@ -82,7 +82,7 @@ impl Handler for Service {
 
     async fn serve_other(&self, socket: TcpStream) {
         let Ok(keys) = self.keys().await else { return };
-        if let Err(error) = sessions::serve(socket, &keys, &self.agent, &self.sessions).await {
+        if let Err(error) = self.sessions.serve(socket, &keys, &self.agent).await {
             tracing::debug!("a session with a task did not begin: {error}");
         }
     }

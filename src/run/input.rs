@@ -91,14 +91,16 @@ impl Input {
         following: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let Some(mut source) = self.0 else { return following.await };
-        let (end, has_ended) = watch::channel(false);
+        let (end, ended) = watch::channel(None);
         let following = async {
             let outcome = following.await;
-            end.send_replace(true);
+            // If the output is closed, the job has been killed.
+            let has_failed = outcome.as_ref().is_err_and(|error| !error.is::<output::Closed>());
+            end.send_replace(Some(if has_failed { End::FollowingFailed } else { End::JobEnded }));
             anyhow::Ok(outcome)
         };
         let serving = async {
-            let served = source.serve_each_run(Job { cluster, id, has_ended }).await;
+            let served = source.serve_each_run(Job { cluster, id, ended }).await;
             if served.is_err() {
                 kill(cluster, id, "`heddle run` could no longer serve the task's input or terminal.").await?;
             }
@@ -127,7 +129,7 @@ impl Source {
                 continue;
             };
             let has_taken_input;
-            (next, has_taken_input) = self.serve_run(session, successor).await?;
+            (next, has_taken_input) = self.serve_run(&job, session, successor).await?;
             if next.is_some() {
                 self.prepare_rerun(has_taken_input).await?;
             }
@@ -138,6 +140,7 @@ impl Source {
     /// Returns the task's next container if it gets one, and whether this run has taken any input.
     async fn serve_run(
         &mut self,
+        job: &Job<'_>,
         session: Session,
         mut successor: impl Future<Output = Option<TaskContainer>> + Unpin,
     ) -> Result<(Option<TaskContainer>, bool)> {
@@ -146,9 +149,13 @@ impl Source {
         let copied = tokio::select! {
             copied = &mut copying => copied,
             next = &mut successor => {
-                // The job has ended, but the terminal's last output may still be on its way.
                 if next.is_none() && has_terminal {
+                    // The shell may still run, or its last output may still be on its way.
                     copying.await?;
+                } else if next.is_none() && *job.ended.borrow() == Some(End::FollowingFailed) {
+                    output::warn("cannot follow the job any longer, but its task still gets its input");
+                    // The failure to follow is the error that the command reports.
+                    let _ = copying.await;
                 }
                 return Ok((next, session.has_taken_input()));
             }
@@ -198,14 +205,22 @@ impl FileStart {
     }
 }
 
+/// Why `heddle run` no longer follows the job.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    JobEnded,
+    /// The job may still run, for example if the user's token has expired.
+    FollowingFailed,
+}
+
 struct Job<'a> {
     cluster: &'a Cluster,
     id: ApplicationId,
-    has_ended: watch::Receiver<bool>,
+    ended: watch::Receiver<Option<End>>,
 }
 
 impl Job<'_> {
-    /// Waits until the task has a container, and no longer has `last`. `None` once the job has ended.
+    /// Waits until the task has a container, and no longer has `last`. `None` once the job is no longer followed.
     async fn container_after(&self, last: Option<ContainerId>) -> Option<TaskContainer> {
         let began = Instant::now();
         let polling = async {
@@ -221,10 +236,10 @@ impl Job<'_> {
                 }
             }
         };
-        let mut has_ended = self.has_ended.clone();
+        let mut ended = self.ended.clone();
         tokio::select! {
             container = polling => Some(container),
-            _ = has_ended.wait_for(|has_ended| *has_ended) => None,
+            _ = ended.wait_for(Option::is_some) => None,
         }
     }
 
@@ -236,7 +251,7 @@ impl Job<'_> {
                 Ok(Ok(session)) => return Ok(Some(session)),
                 Ok(Err(Obstacle::TaskEnded)) => return Ok(None),
                 Ok(Err(Obstacle::NotStarted | Obstacle::Suspended)) => {}
-                Ok(Err(Obstacle::NotRun { reason, .. } | Obstacle::Other(reason))) => {
+                Ok(Err(Obstacle::Other(reason))) => {
                     bail!("cannot attach to the task: {reason}")
                 }
                 Err(error) if error.is::<NodeUnreachable>() || error.is::<Unavailable>() => {

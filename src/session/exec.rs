@@ -49,7 +49,6 @@ pub(crate) async fn exec(cluster: &Cluster, arguments: ExecArguments) -> Result<
     let container = cluster.task_container(id, task).await?;
     let session = match cluster.open_session(&container, action).await? {
         Ok(session) => session,
-        Err(Obstacle::NotRun { status, reason }) => return fail_with(status, &reason),
         Err(Obstacle::NotStarted) => bail!(
             "task {task} has not started yet; its node {} is fetching its files, or has queued it",
             container.node
@@ -63,7 +62,10 @@ pub(crate) async fn exec(cluster: &Cluster, arguments: ExecArguments) -> Result<
     };
     let Closing { ending, is_output_open } = local.copy(&session).await?;
     match ending {
-        Ending::TaskEnded => fail_with(KILLED, &format!("task {task} has ended, so the command was killed")),
+        Ending::TaskEnded => {
+            output::note(format_args!("error: task {task} has ended, so the command was killed"));
+            exit_with(KILLED)
+        }
         Ending::Exited(status) => {
             if is_output_open {
                 output::warn(
@@ -74,11 +76,6 @@ pub(crate) async fn exec(cluster: &Cluster, arguments: ExecArguments) -> Result<
             exit_with(status)
         }
     }
-}
-
-fn fail_with(status: i32, reason: &str) -> Result<()> {
-    output::note(format_args!("error: {reason}"));
-    exit_with(status)
 }
 
 fn exit_with(status: i32) -> Result<()> {

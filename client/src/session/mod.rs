@@ -82,7 +82,13 @@ impl Cluster {
                 "the node {node} takes no sessions. If its agent is of an earlier release, upgrade every manager and \
                  agent, and then run `heddle upgrade finish`"
             ),
-            connected => connected.map_err(unreachable)?,
+            connected => connected.map_err(|error| {
+                let NodeUnreachable(text) = unreachable(error);
+                NodeUnreachable(format!(
+                    "{text}. Check that its agent runs, and that no firewall keeps this host from its port {}",
+                    node.port
+                ))
+            })?,
         };
         let body =
             SessionPermitRequest { challenge, request: SessionRequest { container: container.id, action } };

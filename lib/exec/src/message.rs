@@ -39,11 +39,6 @@ pub enum Obstacle {
     NotStarted,
     Suspended,
     TaskEnded,
-    /// The command could not be started. The status is the one that a shell would give.
-    NotRun {
-        status: i32,
-        reason: String,
-    },
     Other(String),
 }
 

@@ -7,7 +7,7 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use exec::{Ending, Obstacle, Stream};
 use model::exec::{MAX_COMMAND_BYTES, SessionRequest};
@@ -23,7 +23,7 @@ use rustix::process::getuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::NAME;
+use super::{NAME, system};
 use crate::enforce::processes;
 
 /// JSON takes up to four bytes for each byte of a command.
@@ -33,6 +33,8 @@ const BACKLOG: i32 = 64;
 /// A relay sends its request as soon as it has connected.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a relay still waits after the task has ended, for an answer that the keeper was about to send.
+const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToKeeper {
@@ -102,22 +104,29 @@ impl AsFd for Listener {
 }
 
 impl Connection {
-    /// Sends a request to a keeper, and waits for its first answer.
+    /// Sends a request to a keeper, and waits for its first answer. A keeper answers only while its task runs.
     pub(crate) fn call(
         keeper: &Process,
         request: SessionRequest,
+        is_task_alive: impl Fn() -> bool,
     ) -> io::Result<(Self, ToRelay, Vec<OwnedFd>)> {
         let connection = Self(new_socket(SocketFlags::empty())?);
-        for direction in [Timeout::Send, Timeout::Recv] {
-            set_socket_timeout(&connection.0, direction, Some(ANSWER_TIMEOUT))?;
-        }
+        set_socket_timeout(&connection.0, Timeout::Send, Some(ANSWER_TIMEOUT))?;
         net::connect(&connection.0, &address_of(keeper)?)?;
         let peer = connection.peer()?;
         if peer.pid != keeper.pid || peer.uid != getuid().as_raw() {
             return Err(io::Error::other(format!("process {} has taken the name of its socket", peer.pid)));
         }
         connection.send(&ToKeeper::Open(request), &[])?;
-        let (answer, descriptors) = connection.receive(RecvFlags::empty())?;
+        let began = Instant::now();
+        loop {
+            let is_last_wait = !is_task_alive() || began.elapsed() >= ANSWER_TIMEOUT;
+            let [has_answer] = system::poll([Some(connection.as_fd())], Some(LAST_ANSWER_TIMEOUT));
+            if has_answer || is_last_wait {
+                break;
+            }
+        }
+        let (answer, descriptors) = connection.receive(RecvFlags::DONTWAIT)?;
         Ok((connection, answer, descriptors))
     }
 

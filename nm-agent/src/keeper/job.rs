@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -51,7 +51,7 @@ pub(super) struct Runner {
     spawner: Spawner,
     children: Option<Rc<ChildSignals>>,
     /// Absent if another process has taken its name. Containers then run all the same, but take no sessions.
-    listener: Option<Rc<Listener>>,
+    listener: Option<Listener>,
     account: Option<(RunAs, Instant, Account)>,
     /// The last container's cgroup, with the files through which a process joins it.
     pub(super) cgroup: Option<(Cgroup, Vec<File>)>,
@@ -133,67 +133,66 @@ impl Runner {
     fn start<'a>(&mut self, job: &'a Job) -> Result<Run<'a>, Outcome> {
         let ((input, ends), output, writers) = self.prepare(job).map_err(setup_failure)?;
         let children = self.children().map_err(setup_failure)?;
-        self.listener = self.listener.take().or_else(|| Listener::open().ok().map(Rc::new));
+        self.listener = self.listener.take().or_else(|| Listener::open().ok());
         let program = &job.program;
         let streams = match program.input {
             StandardInput::Terminal(_) => [input.as_fd(); 3],
             _ => [input.as_fd(), writers[0].as_fd(), writers[1].as_fd()],
         };
         let began = Instant::now();
-        let root =
-            self.spawn(job, &program.arguments, &program.input, streams, job.limits.is_opportunistic)?;
+        let account = self.account.as_ref().map(|(_, _, account)| account);
+        let start = Start {
+            arguments: &program.arguments,
+            environment: &environment(job, account, &program.input),
+            work: job.start_folder(),
+            streams,
+            has_terminal: matches!(program.input, StandardInput::Terminal(_)),
+            join_files: self.cgroup.as_ref().map_or(&[], |(_, join_files)| join_files),
+            is_killed_first: job.limits.is_opportunistic,
+            account,
+        };
+        let root = self.spawner.spawn(&start).map_err(|fault| match fault {
+            Fault::Setup(error) => setup_failure(error.into()),
+            Fault::Running(error) => {
+                let exists = acting_as(start.account, || Ok(is_in_folder(&start))).unwrap_or(false);
+                cannot_run(&start, &error, exists)
+            }
+        })?;
         let sessions = Sessions::new(job, root, ends);
         Ok(Run { job, root, began, children, output, sessions, writers: Some(writers), peak_bytes: 0 })
     }
 
     /// Starts a command of `heddle task exec` beside the container's first process, which is `root`.
     fn start_command(
-        &mut self,
+        &self,
         job: &Job,
         root: u32,
         arguments: &[OsString],
         input: &StandardInput,
-    ) -> Result<(u32, SessionEnds), Outcome> {
-        let unopened = |error| Outcome::unstarted(ExitStatus::INVALID, format!("{error:#}"));
-        let (streams, ends) = acting_as(self.account(), || streams::open_all(input)).map_err(unopened)?;
-        // The container may have been promoted or demoted since it started.
-        let is_killed_first = procfs::read(root.cast_signed(), "oom_score_adj").trim() == MAX_OOM_SCORE_ADJ;
-        Ok((self.spawn(job, arguments, input, streams.each_ref().map(AsFd::as_fd), is_killed_first)?, ends))
-    }
-
-    /// Starts a process in the container's cgroup, folder and environment, as its user.
-    fn spawn(
-        &mut self,
-        job: &Job,
-        arguments: &[OsString],
-        input: &StandardInput,
-        streams: [BorrowedFd; 3],
-        is_killed_first: bool,
-    ) -> Result<u32, Outcome> {
-        let program = &job.program;
-        let work = &job.location.work;
-        let account = self.account.as_ref().map(|(_, _, account)| account);
-        let home = account.map_or(work, |account| &account.home);
-        let given = program.environment.iter().map(|(name, value)| (&**name, &**value));
-        let mut environment = BTreeMap::from([("HOME", home.as_os_str())]);
-        environment.extend(given);
-        if let StandardInput::Terminal(terminal) = input {
-            environment.insert("TERM", terminal.name.as_ref());
-        }
+    ) -> Result<(u32, SessionEnds)> {
+        let (streams, ends) = acting_as(self.account(), || streams::open_all(input))?;
         let start = Start {
             arguments,
-            environment: &environment,
+            environment: &environment(job, self.account(), input),
             work: job.start_folder(),
-            streams,
+            streams: streams.each_ref().map(AsFd::as_fd),
             has_terminal: matches!(input, StandardInput::Terminal(_)),
             join_files: self.cgroup.as_ref().map_or(&[], |(_, join_files)| join_files),
-            is_killed_first,
-            account,
+            // The container may have been promoted or demoted since it started.
+            is_killed_first: procfs::read(root.cast_signed(), "oom_score_adj").trim() == MAX_OOM_SCORE_ADJ,
+            account: self.account(),
         };
-        self.spawner.spawn(&start).map_err(|fault| match fault {
-            Fault::Setup(error) => setup_failure(error.into()),
-            Fault::Running(error) => cannot_run(&start, &error),
-        })
+        let explain = |fault| {
+            let Outcome { exit, diagnostics, .. } = match fault {
+                Fault::Setup(error) => Outcome::unstarted(
+                    NOT_EXECUTABLE,
+                    format!("Cannot enter the task or its folder: {error}"),
+                ),
+                Fault::Running(error) => cannot_run(&start, &error, is_in_folder(&start)),
+            };
+            (exit.0, format!("error: {diagnostics}\n"))
+        };
+        Ok((system::fork(&start, explain).context("cannot start a process")?, ends))
     }
 
     fn children(&mut self) -> Result<Rc<ChildSignals>> {
@@ -263,7 +262,7 @@ impl Runner {
 
 impl Run<'_> {
     /// Also returns whether the end was clean: no signal from the keeper, no memory kill, and no process left behind.
-    fn wait(mut self, runner: &mut Runner) -> (Outcome, bool) {
+    fn wait(mut self, runner: &Runner) -> (Outcome, bool) {
         let status = self.wait_for_root(runner);
         let duration_ms = Some(self.began.elapsed().as_millis() as u64);
         self.output.add_to_stdout(&self.sessions.end());
@@ -327,8 +326,8 @@ impl Run<'_> {
         }
     }
 
-    fn wait_for_root(&mut self, runner: &mut Runner) -> Option<std::process::ExitStatus> {
-        let listener = runner.listener.clone();
+    fn wait_for_root(&mut self, runner: &Runner) -> Option<std::process::ExitStatus> {
+        let listener = runner.listener.as_ref();
         loop {
             // A container whose output can no longer be stored is killed, so that it does not seem to succeed.
             let must_die = self.output.has_failed();
@@ -337,8 +336,7 @@ impl Run<'_> {
             }
             let timeout =
                 self.sessions.next_deadline_in().into_iter().chain(must_die.then_some(KILL_REPEAT)).min();
-            let is_called =
-                self.output.copy_or_wake(&self.children, listener.as_deref().map(AsFd::as_fd), timeout);
+            let is_called = self.output.copy_or_wake(&self.children, listener.map(AsFd::as_fd), timeout);
             loop {
                 match system::reap() {
                     Reaped::Child { pid, status, peak_bytes } => {
@@ -352,7 +350,7 @@ impl Run<'_> {
                     Reaped::NoChildren => return None,
                 }
             }
-            if let Some(listener) = listener.as_deref().filter(|_| is_called) {
+            if let Some(listener) = listener.filter(|_| is_called) {
                 self.sessions.serve(listener, |command, input| {
                     runner.start_command(self.job, self.root, command, input)
                 });
@@ -400,13 +398,32 @@ impl Run<'_> {
     }
 }
 
+fn environment<'a>(
+    job: &'a Job,
+    account: Option<&'a Account>,
+    input: &'a StandardInput,
+) -> BTreeMap<&'a str, &'a OsStr> {
+    let home = account.map_or(&job.location.work, |account| &account.home);
+    let mut environment = BTreeMap::from([("HOME", home.as_os_str())]);
+    environment.extend(job.program.environment.iter().map(|(name, value)| (&**name, &**value)));
+    if let StandardInput::Terminal(terminal) = input {
+        environment.insert("TERM", terminal.name.as_ref());
+    }
+    environment
+}
+
 fn setup_failure(error: anyhow::Error) -> Outcome {
     Outcome::unstarted(ExitStatus::INVALID, format!("Cannot prepare the container: {error:#}"))
 }
 
-fn cannot_run(start: &Start, error: &io::Error) -> Outcome {
+/// Whether the program's name leads to a file from the folder in which it starts. Call it with the user's rights.
+fn is_in_folder(start: &Start) -> bool {
+    start.work.join(&start.arguments[0]).is_file()
+}
+
+/// `exists` is the answer of [`is_in_folder`].
+fn cannot_run(start: &Start, error: &io::Error, exists: bool) -> Outcome {
     let name = start.arguments[0].to_string_lossy();
-    let exists = acting_as(start.account, || Ok(start.work.join(&*name).is_file())).unwrap_or(false);
     let (exit, reason) = match error.kind() {
         ErrorKind::NotFound if !name.contains('/') => {
             let advice = exists.then(|| format!("; for the file in the work folder write ./{name}"));

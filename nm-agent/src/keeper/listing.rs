@@ -18,6 +18,25 @@ const MAX_ENTRIES: usize = 2_000_000;
 const MAX_NAMES_BYTES: usize = 512 << 20;
 const MAX_CONTENT_BYTES: u64 = 4 << 40;
 
+/// The files in which programs keep what was typed. `HOME` may be the work folder, and others may fetch the results.
+const HISTORY_FILES: [&str; 15] = [
+    ".Rhistory",
+    ".ash_history",
+    ".bash_history",
+    ".gdb_history",
+    ".lesshst",
+    ".mariadb_history",
+    ".mysql_history",
+    ".node_repl_history",
+    ".psql_history",
+    ".python_history",
+    ".scala_history",
+    ".sh_history",
+    ".sqlite_history",
+    ".viminfo",
+    ".zsh_history",
+];
+
 #[derive(Default)]
 pub(super) struct Listing {
     /// Each with its path in the work folder. A folder comes before what is in it.
@@ -74,7 +93,8 @@ pub(super) fn list(work: &OwnedFd, job: &Job, patterns: &[OutputPattern]) -> Lis
 
 impl Walk<'_> {
     fn visit(&mut self, opened: BorrowedFd, folder: &[u8], name: &CStr) {
-        if folder.is_empty() && self.is_the_nodes(name.to_bytes()) {
+        let is_history = || HISTORY_FILES.iter().any(|file| file.as_bytes() == name.to_bytes());
+        if folder.is_empty() && (self.is_the_nodes(name.to_bytes()) || is_history()) {
             return;
         }
         let path = if folder.is_empty() {

@@ -17,10 +17,10 @@ use exec::{Ending, Obstacle, Stream};
 use model::exec::{SessionAction, SessionRequest, StandardInput};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use super::Job;
 use super::control::{Connection, Listener, ToKeeper, ToRelay};
 use super::job::SIGNAL_BASE;
 use super::streams::SessionEnds;
-use super::{Job, Outcome};
 use crate::enforce::tree;
 
 /// The most commands in one container at a time.
@@ -39,7 +39,7 @@ const HUNG_UP: &str = "Container killed because it lost the connection to `heddl
     rest of its standard input.";
 
 /// A command's process id and the other ends of its streams, or why it did not start.
-type Started = Result<(u32, SessionEnds), Outcome>;
+type Started = anyhow::Result<(u32, SessionEnds)>;
 
 pub(super) struct Sessions<'a> {
     job: &'a Job,
@@ -141,10 +141,7 @@ impl<'a> Sessions<'a> {
             )));
         }
         let arguments: Vec<_> = command.into_iter().map(OsString::from_vec).collect();
-        start(&arguments, &input).map_err(|Outcome { exit, diagnostics, .. }| match exit.0 {
-            status @ 1.. => Obstacle::NotRun { status, reason: diagnostics },
-            _ => Obstacle::Other(diagnostics),
-        })
+        start(&arguments, &input).map_err(|error| Obstacle::Other(format!("{error:#}")))
     }
 
     fn listen_to(&mut self, mut session: Session) {

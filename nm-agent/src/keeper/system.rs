@@ -1,9 +1,10 @@
 //! The system calls of a keeper, some of which have no safe wrapper.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
@@ -23,6 +24,8 @@ use crate::system::accounts::Account;
 
 /// The stack of the new process until it runs its program. `execvp` may also copy the list of arguments there.
 const STACK_BYTES: usize = 128 << 10;
+/// How long [`fork`] waits at most. The new process takes longer only if its container is being suspended.
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Without a cgroup this limit stops a fork bomb, and leaves the agent enough threads to kill it.
 static PROCESS_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
@@ -76,62 +79,100 @@ impl Spawner {
     /// that the standard library has for this, costs more than the whole of a short task.
     #[expect(unsafe_code, reason = "no safe call starts a process inside cgroups without copying its parent")]
     pub(super) fn spawn(&mut self, start: &Start) -> Result<u32, Fault> {
-        unsafe extern "C" {
-            static mut environ: *const *const c_char;
-        }
-
-        let text = |parts: &[&[u8]]| {
-            CString::new(parts.concat()).map_err(|error| Fault::Running(io::Error::other(error)))
-        };
-        let pointers =
-            |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-        let arguments = start.arguments.iter().map(|argument| text(&[argument.as_bytes()]));
-        let variables =
-            start.environment.iter().map(|(name, value)| text(&[name.as_bytes(), b"=", value.as_bytes()]));
-        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
-        let variables = variables.collect::<Result<Vec<_>, _>>()?;
-        let argument_list: Vec<_> = pointers(&arguments);
-        let variable_list: Vec<_> = pointers(&variables);
-        let mut ready = Prepared {
-            start,
-            arguments: argument_list.as_ptr(),
-            work: text(&[start.work.as_os_str().as_bytes()])?,
-            process_limit: start.join_files.is_empty().then(|| *PROCESS_LIMIT),
-            fault: None,
-        };
-        self.stack.reserve(STACK_BYTES / size_of::<u128>() + argument_list.len());
+        self.stack.reserve(STACK_BYTES / size_of::<u128>() + start.arguments.len() + 1);
         let top = self.stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: a keeper has one thread, which sleeps in `clone` until the child has run its program or exited. So
-        // the child has `ready`, its stack and `environ` to itself, and all that they point to outlives its use.
-        let pid = unsafe {
-            let own = environ;
-            environ = variable_list.as_ptr();
-            let pid = libc::clone(enter, top, flags, (&raw mut ready).cast());
-            environ = own;
-            pid
-        };
-        let pid = u32::try_from(pid).map_err(|_| Fault::Setup(io::Error::last_os_error()))?;
-        let Some(fault) = ready.fault else { return Ok(pid) };
-        let _ = waitpid(Pid::from_raw(pid.cast_signed()), WaitOptions::empty());
-        Err(fault)
+        with_prepared(start, |ready| {
+            // SAFETY: a keeper has one thread, which sleeps in `clone` until the child has run its program or exited.
+            // So the child has `ready` and its stack to itself, and all that they point to outlives its use.
+            let pid = unsafe { libc::clone(enter, top, flags, ptr::from_mut(ready).cast()) };
+            let pid = u32::try_from(pid).map_err(|_| Fault::Setup(io::Error::last_os_error()))?;
+            let Some(fault) = ready.fault.take() else { return Ok(pid) };
+            let _ = waitpid(Pid::from_raw(pid.cast_signed()), WaitOptions::empty());
+            Err(fault)
+        })
     }
 }
 
-/// Runs in the new process, and returns only if that fails.
+/// Starts a process without waiting for its program to load, which may take for ever on a network file system. Returns
+/// its id.
+///
+/// If it cannot run its program, it prints a message and exits, as a shell's child does. `explain` runs in that process,
+/// and gives the exit code and the message.
+#[expect(unsafe_code, reason = "the standard library waits until the program has been loaded")]
+pub(super) fn fork(start: &Start, explain: impl FnOnce(Fault) -> (i32, String)) -> io::Result<u32> {
+    let (reader, writer) = io::pipe()?;
+    // SAFETY: a keeper has one thread, so the child may do all that the keeper may. It never returns.
+    let pid = unsafe { libc::fork() };
+    if pid == 0 {
+        // SAFETY: nothing in this process owns the standard error.
+        unsafe { libc::dup2(start.streams[2].as_raw_fd(), libc::STDERR_FILENO) };
+        let Err(fault) = with_prepared(start, |ready| Err::<Infallible, _>(execute(ready)));
+        let (code, message) = explain(fault);
+        let _ = io::stderr().write_all(message.as_bytes());
+        // SAFETY: the call only ends the process.
+        unsafe { libc::_exit(code) }
+    }
+    let pid = u32::try_from(pid).map_err(|_| io::Error::last_os_error())?;
+    // The child closes the pipe once it is in its session and its cgroups, where signals find it.
+    drop(writer);
+    poll([Some(reader.as_fd())], Some(SET_UP_TIMEOUT));
+    Ok(pid)
+}
+
+/// Calls `act` while this process has the environment of the new one, in which `execvp` looks for `PATH`.
+#[expect(unsafe_code, reason = "no safe call replaces the whole environment")]
+fn with_prepared<T>(start: &Start, act: impl FnOnce(&mut Prepared) -> Result<T, Fault>) -> Result<T, Fault> {
+    unsafe extern "C" {
+        static mut environ: *const *const c_char;
+    }
+
+    let text = |parts: &[&[u8]]| {
+        CString::new(parts.concat()).map_err(|error| Fault::Running(io::Error::other(error)))
+    };
+    let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+    let arguments = start.arguments.iter().map(|argument| text(&[argument.as_bytes()]));
+    let variables =
+        start.environment.iter().map(|(name, value)| text(&[name.as_bytes(), b"=", value.as_bytes()]));
+    let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+    let variables = variables.collect::<Result<Vec<_>, _>>()?;
+    let argument_list: Vec<_> = pointers(&arguments);
+    let variable_list: Vec<_> = pointers(&variables);
+    let mut ready = Prepared {
+        start,
+        arguments: argument_list.as_ptr(),
+        work: text(&[start.work.as_os_str().as_bytes()])?,
+        process_limit: start.join_files.is_empty().then(|| *PROCESS_LIMIT),
+        fault: None,
+    };
+    // SAFETY: a keeper has one thread, and the list outlives its use.
+    unsafe {
+        let own = environ;
+        environ = variable_list.as_ptr();
+        let outcome = act(&mut ready);
+        environ = own;
+        outcome
+    }
+}
+
+/// Runs in the process that `spawn` has started, and returns only if that fails.
 #[expect(unsafe_code, reason = "see `spawn`")]
 extern "C" fn enter(ready: *mut c_void) -> c_int {
     // SAFETY: this is the pointer that `spawn` passed, and `spawn` is asleep.
     let ready = unsafe { &mut *ready.cast::<Prepared>() };
-    ready.fault = Some(match set_up_process(ready) {
-        Err(error) => Fault::Setup(error),
-        Ok(()) => {
-            // SAFETY: the list has at least the program's name, and ends in a null pointer.
-            unsafe { libc::execvp(*ready.arguments, ready.arguments) };
-            Fault::Running(io::Error::last_os_error())
-        }
-    });
+    ready.fault = Some(execute(ready));
     1
+}
+
+/// Turns this process into the new one, and returns only if that fails.
+#[expect(unsafe_code, reason = "the safe wrapper allocates")]
+fn execute(ready: &Prepared) -> Fault {
+    if let Err(error) = set_up_process(ready) {
+        return Fault::Setup(error);
+    }
+    // SAFETY: the list has at least the program's name, and ends in a null pointer.
+    unsafe { libc::execvp(*ready.arguments, ready.arguments) };
+    Fault::Running(io::Error::last_os_error())
 }
 
 #[expect(unsafe_code, reason = "these calls have no safe wrapper")]
@@ -160,9 +201,11 @@ fn set_up_process(Prepared { start, work, process_limit, .. }: &Prepared) -> io:
         }
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         libc::sigprocmask(libc::SIG_UNBLOCK, &child_signal(), ptr::null_mut());
+        // The library of a directory service may have left a descriptor open, and `execvp` may take long to close the
+        // keeper's own.
+        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
         if start.account.is_some() {
-            // The library of a directory service may have left a descriptor open, and root's login a keyring.
-            libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
+            // Root's login may have left a keyring.
             libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, ptr::null::<c_char>());
         }
     }

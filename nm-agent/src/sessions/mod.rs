@@ -12,20 +12,23 @@ mod relay;
 mod slots;
 
 use std::io;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use exec::{Admitted, Channel, Message, Obstacle};
 use model::exec::{SessionAction, SessionRequest};
 use model::records::{ContainerPhase, Keyring};
+use model::text::shown;
 use nm_core::ProcessTree;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::relay::Assignment;
 pub(crate) use self::relay::{RELAY, serve_as_relay};
-pub(crate) use self::slots::Slots;
+use self::slots::Slots;
 use crate::mailbox::{AgentHandle, ContainerSummary, Request};
+use crate::system::lock;
 
 /// The caller gets its permit within this time, which allows for an election.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,35 +36,62 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Anyone can show a false permit, so the log gets at most one such line in this time.
+const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
-/// Returns when the session has ended. The session goes on if the future is dropped after it has begun.
-pub(crate) async fn serve(
-    mut socket: TcpStream,
-    keys: &Keyring,
-    agent: &AgentHandle,
-    slots: &Slots,
-) -> io::Result<()> {
-    let Some(Admitted { request, key }) =
-        timeout(HANDSHAKE_TIMEOUT, exec::admit(&mut socket, keys)).await??
-    else {
-        return Ok(());
-    };
-    let ready = wait_for_task(&request, agent).await.and_then(|(user, tree)| Ok((slots.take(user)?, tree)));
-    let obstacle = match ready {
-        Ok((_slot, tree)) => {
-            match relay::start(&socket, &Assignment { request, key: key.clone(), tree }).await {
-                Ok(mut relay) => {
-                    drop(socket);
-                    return relay.wait().await.map(drop);
-                }
-                Err(error) => {
-                    Obstacle::Other(format!("its node cannot start a process for the session: {error}"))
+#[derive(Default)]
+pub(crate) struct Sessions {
+    slots: Slots,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl Sessions {
+    /// Returns when the session has ended. The session goes on if the future is dropped after it has begun.
+    pub(crate) async fn serve(
+        &self,
+        mut socket: TcpStream,
+        keys: &Keyring,
+        agent: &AgentHandle,
+    ) -> io::Result<()> {
+        let caller = socket.peer_addr()?;
+        let Some(Admitted { request, key }) =
+            timeout(HANDSHAKE_TIMEOUT, exec::admit(&mut socket, keys)).await??
+        else {
+            self.warn_of_false_permit(caller);
+            return Ok(());
+        };
+        let session = format!("the session of {caller} with {}", request.container);
+        let ready = wait_for_task(&request, agent)
+            .await
+            .and_then(|(user, tree)| Ok((self.slots.take(user.clone(), &request.action)?, user, tree)));
+        let obstacle = match ready {
+            Ok((_slot, user, tree)) => {
+                match relay::start(&socket, &Assignment { request, key: key.clone(), tree }).await {
+                    Ok(mut relay) => {
+                        drop(socket);
+                        tracing::info!("{session} of user {} begins", shown(&user));
+                        let exit = relay.wait().await?;
+                        tracing::info!("{session} {}", relay::describe(exit));
+                        return Ok(());
+                    }
+                    Err(error) => {
+                        Obstacle::Other(format!("its node cannot start a process for the session: {error}"))
+                    }
                 }
             }
+            Err(obstacle) => obstacle,
+        };
+        tracing::info!(?obstacle, "{session} was refused");
+        Channel::of_node(socket, &key).send_now(&Message::Answer(Err(obstacle))).await
+    }
+
+    fn warn_of_false_permit(&self, caller: SocketAddr) {
+        let mut last = lock(&self.last_warning);
+        if last.is_none_or(|last| last.elapsed() >= WARNING_PAUSE) {
+            *last = Some(Instant::now());
+            tracing::warn!("{caller} has asked for a session that no resource manager has permitted");
         }
-        Err(obstacle) => obstacle,
-    };
-    Channel::of_node(socket, &key).send_now(&Message::Answer(Err(obstacle))).await
+    }
 }
 
 /// Returns the task's user and processes.
@@ -93,7 +123,7 @@ fn readiness(
         ContainerPhase::Paused => true,
         ContainerPhase::Running => status.memory.is_some_and(|memory| memory.held_at_limit),
     };
-    // A new process would be frozen as it joined the cgroup, and the keeper would wait for it.
+    // A new process would be frozen as it joined the cgroup.
     if is_suspended && *action != SessionAction::Attach {
         return Err(Obstacle::Suspended);
     }

@@ -3,24 +3,33 @@
 use std::future::pending;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use exec::{Channel, Ending, Message, Obstacle, Stream};
 use model::exec::SessionRequest;
 use nm_core::ProcessTree;
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::enforce::{cgroup, processes};
 use crate::keeper::{ANSWER_TIMEOUT, Connection, ToKeeper, ToRelay, resize};
 use crate::system::helper::{Helper, receive};
 
 pub(crate) const RELAY: &str = "heddle-relay";
+/// How long a caller has to take the rest of the output and close, once the session or its task has ended.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The id of the user `nobody`, and of its group.
+const NOBODY: u32 = 65534;
+/// A relay has no log, so it tells the agent by this exit code that the keeper did not begin the session.
+const NOT_BEGUN: i32 = 2;
 
 /// What a relay still copies after the command has ended, if a process that the command left behind has the stream open.
 #[derive(Clone, Copy)]
@@ -47,21 +56,43 @@ pub(super) async fn start(socket: &TcpStream, assignment: &Assignment) -> io::Re
     Helper::start_with_output(RELAY, socket.as_fd().try_clone_to_owned()?, assignment).await
 }
 
-pub(crate) fn serve_as_relay() {
-    // A relay has no log. The caller and the keeper both see its connection close.
-    let _ = serve();
+/// What a relay's exit says about its session, for the agent's log.
+pub(super) fn describe(exit: ExitStatus) -> &'static str {
+    if exit.code() == Some(NOT_BEGUN) { "was refused by the task's keeper" } else { "has ended" }
 }
 
-fn serve() -> io::Result<()> {
-    let Assignment { request, key, tree } = receive()?;
+pub(crate) fn serve_as_relay() {
+    let Ok(Assignment { request, key, tree }) = receive() else { std::process::exit(NOT_BEGUN) };
     if let Some(group) = &tree.cgroup {
         // If this fails, the session may end when systemd stops the agent's unit.
         let _ = cgroup::move_keeper_to_unit(group);
     }
     let opened = open(&tree, request);
+    let has_begun = opened.is_ok();
+    // The relay has all that it needs before it reads from the caller. This fails if it is not root in the first place,
+    // or is root only in a user namespace that lacks the id.
+    let _ = become_nobody();
+    // After a failure, the caller and the keeper both see their connections close.
+    let _ = serve(&key, opened);
+    if !has_begun {
+        std::process::exit(NOT_BEGUN);
+    }
+}
+
+fn become_nobody() -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+    set_thread_groups(&[])?;
+    set_thread_res_gid(gid, gid, gid)?;
+    set_thread_res_uid(uid, uid, uid)
+}
+
+/// The connection to the keeper, and the session's ends of the process's streams.
+type Opened = (Connection, Vec<(Stream, OwnedFd)>);
+
+fn serve(key: &[u8], opened: Result<Opened, Obstacle>) -> io::Result<()> {
     let socket = std::net::TcpStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let channel = Channel::of_node(TcpStream::from_std(socket)?, &key);
+        let channel = Channel::of_node(TcpStream::from_std(socket)?, key);
         let answer = opened.as_ref().map(drop).map_err(Obstacle::clone);
         channel.send_now(&Message::Answer(answer)).await?;
         let Ok((keeper, ends)) = opened else { return Ok(()) };
@@ -69,11 +100,9 @@ fn serve() -> io::Result<()> {
     })
 }
 
-fn open(
-    tree: &ProcessTree,
-    request: SessionRequest,
-) -> Result<(Connection, Vec<(Stream, OwnedFd)>), Obstacle> {
-    let error = match Connection::call(&tree.keeper, request) {
+fn open(tree: &ProcessTree, request: SessionRequest) -> Result<Opened, Obstacle> {
+    let is_task_alive = || tree.root.is_some_and(|root| processes::is_alive(&root));
+    let error = match Connection::call(&tree.keeper, request, is_task_alive) {
         Ok((keeper, ToRelay::Opened(streams), ends)) if ends.len() == streams.len() => {
             return Ok((keeper, streams.into_iter().zip(ends).collect()));
         }
@@ -81,7 +110,7 @@ fn open(
         Ok(_) => io::Error::other("it sent no streams"),
         Err(error) => error,
     };
-    if !tree.root.is_some_and(|root| processes::is_alive(&root)) {
+    if !is_task_alive() {
         return Err(Obstacle::TaskEnded);
     }
     Err(Obstacle::Other(match error.kind() {
@@ -103,7 +132,7 @@ struct Relay {
 }
 
 impl Relay {
-    /// Returns when the connection closes. The caller closes it after the last message. If the relay did, the kernel could
+    /// Returns when the connection closes, or after [`CLOSE_TIMEOUT`]. The caller closes it after the last message. If the relay did, the kernel could
     /// answer late input with a reset, which would discard output that the caller has not read.
     async fn run(&self, ends: Vec<(Stream, OwnedFd)>) -> io::Result<()> {
         let [mut input, mut output, mut error] = [None, None, None];
@@ -132,7 +161,24 @@ impl Relay {
         tokio::select! {
             error = receiving => Err(error),
             failed = copying => failed,
+            ended = self.outlast_keeper() => ended,
         }
+    }
+
+    /// Returns [`CLOSE_TIMEOUT`] after the keeper has closed its connection. It does that when the session or the task ends.
+    async fn outlast_keeper(&self) -> io::Result<()> {
+        let socket = self.watch_keeper()?;
+        while !socket.ready(Interest::READABLE).await?.is_read_closed() {
+            // This only clears the readiness. `ending` reads the message.
+            let _ = socket.try_io(|| Err::<(), _>(ErrorKind::WouldBlock.into()));
+        }
+        sleep(CLOSE_TIMEOUT).await;
+        Ok(())
+    }
+
+    /// The result serves only to wait until the keeper's socket can be read.
+    fn watch_keeper(&self) -> io::Result<pipe::Receiver> {
+        pipe::Receiver::from_owned_fd_unchecked(self.keeper.as_fd().try_clone_to_owned()?)
     }
 
     async fn copy_input(
@@ -173,9 +219,10 @@ impl Relay {
             self.copy_output(Stream::Output, output, has_ended.subscribe(), allowance),
             self.copy_output(Stream::Error, error, has_ended.subscribe(), allowance),
         )?;
-        self.tell_keeper(&ToKeeper::Finished);
         let is_output_open = !(is_terminal || (is_output_whole && is_error_whole));
-        self.channel.send_in_order(&Message::Ended { ending, is_output_open }).await
+        self.channel.send_in_order(&Message::Ended { ending, is_output_open }).await?;
+        self.tell_keeper(&ToKeeper::Finished);
+        Ok(())
     }
 
     /// Returns whether it has reached the stream's end.
@@ -211,8 +258,7 @@ impl Relay {
     }
 
     async fn ending(&self) -> io::Result<Ending> {
-        // This serves only to wait until the socket can be read.
-        let socket = pipe::Receiver::from_owned_fd_unchecked(self.keeper.as_fd().try_clone_to_owned()?)?;
+        let socket = self.watch_keeper()?;
         loop {
             socket.readable().await?;
             match socket.try_io(|| self.keeper.try_receive()?.ok_or(ErrorKind::WouldBlock.into())) {

@@ -2,7 +2,7 @@
 //! that began them.
 
 use super::site::{NODES, Site};
-use crate::harness::{Outcome, Terminal, wait_until};
+use crate::harness::{Outcome, Terminal, assert_contains, wait_until};
 
 #[test]
 fn sessions_outlast_the_leader_the_master_and_the_agent() {
@@ -25,6 +25,10 @@ fn sessions_outlast_the_leader_the_master_and_the_agent() {
     task.expect("written-0");
     command.press("echo $(cat tmp/note) $(id -un) $(stat -c %U $(tty))\r");
     command.expect("note-ann ann ann");
+    command.press(
+        "echo relays-$(grep -hs -A9 '^Name:.heddle-relay' /proc/[0-9]*/status | grep ^Uid | sort -u)\r",
+    );
+    command.expect("relays-Uid: 65534 65534 65534 65534\r");
 
     site.stop(&site.leader(), "KILL");
     let node = site.host(NODES[0]);
@@ -34,6 +38,8 @@ fn sessions_outlast_the_leader_the_master_and_the_agent() {
     for terminal in [&mut task, &mut command] {
         terminal.expect_shell();
     }
+
+    assert_contains(site.user(&["task", "exec", &id, "0", "--", "true"]).failed(), &["no firewall"]);
 
     // The new agent finds the keeper that the old one started.
     site.start(NODES[0]);

@@ -1,18 +1,20 @@
 //! `heddle task exec`.
 
 use std::fs;
+use std::time::Duration;
 
 use am_client::Launch;
 use job::Spec;
 use model::calls::{GetNewApplication, SubmitApplication};
-use model::records::ApplicationAcls;
+use model::exec::{SessionAction, SessionPermit, SessionRequest};
+use model::records::{ApplicationAcls, ContainerId};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{pid_in, shell, write_random};
 use crate::harness::{
-    Cluster, HEDDLE, Outcome, Running, Terminal, assert_contains, is_alive, kill, signal, wait_for,
-    wait_until,
+    Cluster, HEDDLE, Outcome, Running, Terminal, assert_contains, block_on, is_alive, kill, signal, wait_for,
+    wait_until, wait_within,
 };
 
 /// A job whose first task runs until the sandbox has a file named after the job.
@@ -55,12 +57,14 @@ fn a_command_runs_inside_its_task() {
     streams_and_status_are_its_own(&job);
     a_terminal_is_the_users_own(&job);
     a_dead_caller_leaves_nothing(&job);
+    a_program_that_does_not_load_holds_nothing_up(&job);
     sessions_have_a_limit_and_end_with_the_task(&job);
     it_counts_against_the_tasks_memory(&cluster);
 
     let shared = fs::canonicalize(cluster.path("tmp")).unwrap().into_os_string().into_string().unwrap();
     let job = Job::start(&cluster, "elsewhere", &["--chdir", &shared]);
     assert_eq!(job.exec("pwd -P").succeeded().trim_end(), shared);
+    a_task_that_has_just_ended_is_refused(&cluster);
 }
 
 #[test]
@@ -146,6 +150,41 @@ fn a_dead_caller_leaves_nothing(job: &Job) {
     assert!(cluster.read("saw-end").is_empty() && is_alive(job.pid));
 }
 
+/// While another process has a lease on a program, `execve` waits as it would for a file server that is down.
+fn a_program_that_does_not_load_holds_nothing_up(job: &Job) {
+    let Job { cluster, id, .. } = job;
+    let program = cluster.path("leased");
+    fs::copy("/bin/true", &program).unwrap();
+    let script = "import fcntl, signal, sys, time\n\
+        signal.signal(signal.SIGIO, lambda *_: print('asked', flush=True))\n\
+        fcntl.fcntl(file := open(sys.argv[1]), fcntl.F_SETLEASE, fcntl.F_WRLCK)\n\
+        print('held', flush=True)\n\
+        time.sleep(600)";
+    let holder = Running::start(cluster.program("python3").args(["-c", script, &program]));
+    wait_until("the lease", || holder.stdout().contains("held"));
+    let waiting = cluster.spawn(&["task", "exec", id, "0", "--", &program]);
+    wait_until("the program to be opened", || holder.stdout().contains("asked"));
+    assert_eq!(job.exec("echo other").succeeded(), "other\n");
+    assert!(!waiting.has_ended());
+    kill(holder.pid());
+    waiting.finish().succeeded();
+}
+
+/// The keeper still waits for a process that the task has left behind.
+fn a_task_that_has_just_ended_is_refused(cluster: &Cluster) {
+    let [left, root] = ["left", "root"].map(|name| cluster.path(name));
+    let id =
+        cluster.submit(&["--", "sh", "-c", &format!("sleep 600 & echo $! >'{left}'; echo $$ >'{root}'")]);
+    let [left, root] = ["left", "root"].map(|name| pid_in(cluster, name));
+    wait_until("the task's end", || !is_alive(root));
+    assert_contains(
+        cluster.heddle(&["task", "exec", &id, "0", "--", "true"]).failed(),
+        &["task 0 has ended"],
+    );
+    assert!(is_alive(left));
+    wait_until("the node to log the refusal", || logged(cluster, "was refused"));
+}
+
 fn sessions_have_a_limit_and_end_with_the_task(job: &Job) {
     let Job { cluster, id, .. } = job;
     let callers: Vec<_> = (0..15).map(|_| job.spawn("trap '' TERM; echo $$; exec sleep 600")).collect();
@@ -202,12 +241,47 @@ fn only_those_who_may_modify_a_job_get_in_and_the_audit_log_has_their_commands()
 
     let audit = fs::read_to_string(format!("{}/managers/audit/rm1.log", cluster.dir)).unwrap();
     let lines = audit.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let sessions = lines.filter(|line| line["call"] == "permitSession");
+    let sessions: Vec<_> = lines.filter(|line| line["call"] == "permitSession").collect();
+    let node = &cluster.json(&["node", "list"])[0]["id"];
+    assert_eq!(sessions[0]["task"], json!({"user": cluster.user(), "index": 0, "node": node}));
     let command = json!(["sh", "-c", script]);
     assert_eq!(
-        Vec::from_iter(sessions.map(|line| json!([line["user"], line["outcome"], line["command"]]))),
+        Vec::from_iter(sessions.iter().map(|line| json!([line["user"], line["outcome"], line["command"]]))),
         [json!(["editor", "done", command]), json!(["viewer", "refused", command])]
     );
+    wait_until("the node to log the end", || logged(&cluster, "has ended"));
+    assert!(logged(&cluster, &format!("of user {} begins", cluster.user())));
+    a_false_permit_is_logged(&cluster, node.as_str().unwrap(), id.attempt(1).container(2));
+}
+
+fn a_false_permit_is_logged(cluster: &Cluster, node: &str, container: ContainerId) {
+    let permit = SessionPermit { key_id: 0, salt: [0; 16], signature: Vec::new(), key: Vec::new() };
+    let request = SessionRequest { container, action: SessionAction::Attach };
+    block_on(async {
+        let mut socket = tokio::net::TcpStream::connect(node).await.unwrap();
+        exec::greet(&mut socket).await.unwrap();
+        exec::ask(&mut socket, &permit, &request).await.unwrap().unwrap_err();
+    });
+    wait_until("the warning", || cluster.log("node1").contains("no resource manager has permitted"));
+}
+
+/// Whether the node has logged this of a session.
+fn logged(cluster: &Cluster, event: &str) -> bool {
+    cluster.log("node1").lines().any(|line| line.contains("the session of") && line.contains(event))
+}
+
+#[test]
+#[ignore = "slow; tests/slow runs it"]
+fn a_stopped_caller_does_not_keep_its_relay_after_the_job() {
+    let cluster = Cluster::builder().start();
+    let job = Job::start(&cluster, "go", &[]);
+    let caller = job.spawn("echo in; sleep 600");
+    wait_until("the command", || caller.stdout() == "in\n");
+    signal(caller.pid(), Signal::STOP);
+    cluster.heddle(&["app", "kill", &job.id]).succeeded();
+    wait_within(Duration::from_secs(180), "the relay's end", || logged(&cluster, "has ended").then_some(()));
+    signal(caller.pid(), Signal::CONT);
+    assert_eq!(caller.finish().code, 137);
 }
 
 #[test]

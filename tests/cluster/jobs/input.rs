@@ -8,7 +8,9 @@ use model::exec::StandardInput;
 use rustix::process::Signal;
 
 use super::{newest, pid_in, shell, write_random};
-use crate::harness::{Cluster, HEDDLE, Running, Terminal, assert_contains, is_alive, kill, signal};
+use crate::harness::{
+    Cluster, HEDDLE, Running, Terminal, assert_contains, files_under, is_alive, kill, signal,
+};
 
 #[test]
 fn a_task_gets_all_of_standard_input_or_fails() {
@@ -97,6 +99,12 @@ fn a_shell_on_the_cluster_lasts_as_long_as_its_user() {
     terminal.press("seq 20000; exit 0\r");
     terminal.expect("19999\r\n20000\r\n");
     assert_eq!(terminal.finish(), 0);
+
+    let mut terminal = bash();
+    terminal.press("history -w && cp ~/.bash_history copy; exit\r");
+    assert_eq!(terminal.finish(), 0);
+    let results = files_under(cluster.path("bash-norc").as_ref());
+    assert!(matches!(&results[..], [only] if only.ends_with("copy")), "{results:?}");
 
     for fatal in [Signal::TERM, Signal::HUP, Signal::KILL] {
         let mut terminal = bash();

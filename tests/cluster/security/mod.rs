@@ -12,6 +12,7 @@ mod proxy_users;
 mod routes;
 mod rules;
 mod service_acls;
+mod sessions;
 mod tokens;
 mod unprivileged;
 
