@@ -21,6 +21,9 @@ use crate::service::Serve;
 use crate::service::access::{Rights, hides_unviewable};
 use crate::service::reports::Reporter;
 
+/// A call may name any number of applications. Only this many of their records are read from the history at a time.
+const MAX_FILTERED_AT_ONCE: usize = 250;
+
 calls! {
     "getHistory": pub(crate) struct GetHistory { pub(crate) id: ApplicationId } -> History;
 }
@@ -46,20 +49,32 @@ impl Serve for GetApplicationReport {
 }
 
 impl Serve for FilterViewable {
-    async fn serve(mut self, caller: &Caller, leader: &Leader) -> Result<Vec<ApplicationId>, Refusal> {
-        let state = super::history::state_with(&self.applications, leader).await?;
-        let known: Vec<_> =
-            self.applications.iter().filter_map(|id| Some(&**state.applications.get(id)?)).collect();
-        let owner = Rights::as_owner(caller);
-        if known.len() == self.applications.len() && known.iter().all(|record| owner.owns(record)) {
-            return Ok(self.applications);
+    async fn serve(self, caller: &Caller, leader: &Leader) -> Result<Vec<ApplicationId>, Refusal> {
+        let mut all = Vec::new();
+        for ids in self.applications.chunks(MAX_FILTERED_AT_ONCE) {
+            all.extend(viewable(ids, caller, leader).await?);
         }
-        let rights = Rights::over(known, caller, leader).await?;
-        // The owner of an application that the history has dropped is unknown, so only callers with every right may view it.
-        (self.applications)
-            .retain(|id| state.applications.get(id).map_or(rights.has_all, |record| rights.may_view(record)));
-        Ok(self.applications)
+        Ok(all)
     }
+}
+
+async fn viewable(
+    ids: &[ApplicationId],
+    caller: &Caller,
+    leader: &Leader,
+) -> Result<Vec<ApplicationId>, Refusal> {
+    let state = super::history::state_with(ids, leader).await?;
+    let known: Vec<_> = ids.iter().filter_map(|id| Some(&**state.applications.get(id)?)).collect();
+    let owner = Rights::as_owner(caller);
+    if known.len() == ids.len() && known.iter().all(|record| owner.owns(record)) {
+        return Ok(ids.to_vec());
+    }
+    let rights = Rights::over(known, caller, leader).await?;
+    // The owner of an application that the history has dropped is unknown, so only callers with every right may view it.
+    let may_view = |id: &ApplicationId| {
+        state.applications.get(id).map_or(rights.has_all, |record| rights.may_view(record))
+    };
+    Ok(ids.iter().copied().filter(may_view).collect())
 }
 
 impl Serve for GetHistory {
