@@ -166,10 +166,16 @@ impl Cluster {
         let whole = self.usage(since, until, Grouping::Cluster).await?;
         let mut groups = BTreeMap::new();
         let first = whole.earliest.unwrap_or(whole.until).max(whole.since);
-        for day in local_day(first).iter_days().take_while(|day| start_of(*day) < whole.until) {
+        let mut start = start_of(local_day(first)).max(since);
+        for day in local_day(first).iter_days() {
+            if start >= whole.until {
+                break;
+            }
             let end = day.succ_opt().map_or(whole.until, start_of).min(whole.until);
             let end = if end < whole.until { Some(end) } else { until };
-            let of_day = self.usage(start_of(day).max(since), end, Grouping::Cluster).await?;
+            let of_day = self.usage(start, end, Grouping::Cluster).await?;
+            // The reply may be widened to a whole hour past midnight, and the next day must not count that again.
+            start = end.map_or(whole.until, |end| end.max(of_day.until));
             groups.extend(of_day.groups.into_values().map(|usage| (day.to_string(), usage)));
         }
         Ok(UsageByGroup { groups, ..whole })
