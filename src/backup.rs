@@ -115,10 +115,9 @@ pub(crate) async fn restore(
     cluster.prefer_leader().await;
     let acls_before = queue_acls(&cluster).await;
     let path = format!("{ROUTE}?force={force}&keep_tokens={keep_tokens}");
-    let how_to_check =
-        "If `heddle app list` shows all of the backup's applications, the restore has taken effect.";
-    let reply =
-        cluster.send(&path, Request::new("PUT", None, TIMEOUT).sending(backup), Some(how_to_check)).await;
+    let advice = "Even if `heddle app list` shows the backup's applications, their tasks and usage may be \
+                  missing. Restore the backup again, with --force.";
+    let reply = cluster.send(&path, Request::new("PUT", None, TIMEOUT).sending(backup), Some(advice)).await;
     let Restored { applications, unfinished } = serde_json::from_slice(&reply.with_context(cannot_restore)?)?;
     output::print(format_args!("Restored the queues, labels, nodes and {applications} applications"))?;
     let is_leader_old = survey.leader().is_some_and(|leader| leader.version() == Version::first());

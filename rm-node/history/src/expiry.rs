@@ -1,9 +1,10 @@
-//! Keeps a store within its limits of age and size.
+//! Keeps a store within its limits of age and size, and from filling its disk.
 
 use anyhow::Result;
 use config::{ConfigError, Configuration};
 use model::records::{ApplicationId, Timestamp};
 use rusqlite::{OptionalExtension, Row, params};
+use rustix::fs::statvfs;
 
 use crate::totals::HOUR_MS;
 use crate::writer::Writer;
@@ -15,11 +16,16 @@ const ROWS_PER_STEP: usize = 100;
 /// Totals are dropped only if there are more than one for each of this many bytes of the limit. That is about a third
 /// of the store.
 const BYTES_PER_TOTAL: i64 = 512;
+const MIN_FREE_BYTES: u64 = 1 << 30;
+/// A store may grow to this size however full its disk is.
+const MIN_BYTES: i64 = if cfg!(test) { 0 } else { 64 << 20 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub(crate) age_ms: Timestamp,
     pub(crate) bytes: i64,
+    /// With less than this free on its disk, the file stops growing.
+    pub(crate) min_free_bytes: u64,
 }
 
 impl Limits {
@@ -31,6 +37,7 @@ impl Limits {
         Ok(Self {
             age_ms: positive(RETAIN_SECONDS, 90 * 86_400)?.saturating_mul(1000),
             bytes: positive(MAX_MB, 10_240)?.saturating_mul(1 << 20),
+            min_free_bytes: MIN_FREE_BYTES,
         })
     }
 }
@@ -39,6 +46,7 @@ impl Writer {
     /// Drops some of the oldest rows, if a limit is passed. Returns whether there may be more to drop.
     pub(crate) fn expire(&mut self, now: Timestamp) -> Result<bool> {
         let cutoff = now.saturating_sub(self.limits.age_ms);
+        let max_bytes = self.max_bytes()?;
         let mut has_checked_totals = false;
         for _ in 0..ROWS_PER_STEP {
             let oldest = self.oldest_application()?;
@@ -46,10 +54,10 @@ impl Writer {
                 self.drop_application(oldest)?;
                 continue;
             }
-            if self.bytes()? <= self.limits.bytes {
+            if self.bytes()? <= max_bytes {
                 return Ok(false);
             }
-            if !std::mem::replace(&mut has_checked_totals, true) && self.has_too_many_totals()? {
+            if !std::mem::replace(&mut has_checked_totals, true) && self.has_too_many_totals(max_bytes)? {
                 self.drop_totals()?;
                 return Ok(true);
             }
@@ -64,10 +72,25 @@ impl Writer {
         Ok(true)
     }
 
+    /// On a disk that is nearly full, a sixteenth of the file is kept free for new rows. Dropping more would not give
+    /// the disk any room, because the file does not shrink.
+    fn max_bytes(&self) -> Result<i64> {
+        let is_nearly_full = statvfs(&self.dir)
+            .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < self.limits.min_free_bytes);
+        if !is_nearly_full {
+            return Ok(self.limits.bytes);
+        }
+        let file = self.pragma("page_count")? * self.pragma("page_size")?;
+        Ok((file - file / 16).max(MIN_BYTES).min(self.limits.bytes))
+    }
+
+    fn pragma(&self, name: &str) -> Result<i64> {
+        Ok(self.connection.pragma_query_value(None, name, |row| row.get(0))?)
+    }
+
     /// The pages that are in use. The file does not shrink, but its free pages are used again.
     pub(crate) fn bytes(&self) -> Result<i64> {
-        let pragma = |name| self.connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-        Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?)
+        Ok((self.pragma("page_count")? - self.pragma("freelist_count")?) * self.pragma("page_size")?)
     }
 
     fn oldest_application(&self) -> Result<Option<(Timestamp, ApplicationId)>> {
@@ -101,9 +124,19 @@ impl Writer {
         Ok(())
     }
 
-    fn has_too_many_totals(&self) -> Result<bool> {
+    /// A backup has its applications first, so an old one can expire before its packs are restored. This drops such
+    /// packs from those that the present entry has restored.
+    pub(crate) fn drop_restored_packs_of_expired_applications(&self) -> Result<()> {
+        let delete = "
+            DELETE FROM packs WHERE position = ? AND latest < ?
+            AND NOT EXISTS (SELECT 1 FROM applications a WHERE a.cluster = packs.cluster AND a.number = packs.number)";
+        self.connection.execute(delete, [self.progress.position, self.progress.records_since])?;
+        Ok(())
+    }
+
+    fn has_too_many_totals(&self, max_bytes: i64) -> Result<bool> {
         let count: i64 = self.connection.query_row("SELECT count(*) FROM totals", [], |row| row.get(0))?;
-        Ok(count > self.limits.bytes / BYTES_PER_TOTAL)
+        Ok(count > max_bytes / BYTES_PER_TOTAL)
     }
 
     /// Drops one hour. The totals of tags go first, because some frameworks give each application a tag of its own.

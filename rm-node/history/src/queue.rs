@@ -23,6 +23,12 @@ const BATCH_WEIGHT: usize = 100_000;
 /// With this much weight waiting, the RM applies no more entries until the writer has caught up.
 const MAX_WEIGHT: usize = 500_000;
 
+/// The queue that an application is stored under. One that no queue took has the name that was submitted, which may be
+/// any text, so all of those share one name.
+pub(crate) fn stored_queue(record: &ApplicationRecord) -> &str {
+    if record.accepted.admission.rejection.is_some() { "(rejected)" } else { &record.queue }
+}
+
 /// Who is charged for a container.
 pub(crate) struct Account {
     pub(crate) id: ApplicationId,
@@ -37,7 +43,7 @@ impl Account {
         Self {
             id: submission.id,
             user: record.accepted.admission.user.clone(),
-            queue: record.queue.as_str().into(),
+            queue: stored_queue(record).into(),
             tags: submission
                 .tags
                 .iter()

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::application::EndedApplication;
 use crate::containers::{ContainerEnd, Pack};
 use crate::database::{LogPosition, Progress, blob, encode};
+use crate::queue::stored_queue;
 use crate::reader::Reader;
 use crate::tasks::JobTasks;
 
@@ -43,7 +44,7 @@ impl ApplicationRow {
             submitted: accepted.submitted,
             ended: application.ended(),
             user: accepted.admission.user.to_string(),
-            queue: application.record.queue.clone(),
+            queue: stored_queue(&application.record).to_owned(),
             name: accepted.submission.name.clone(),
             has_view_acl: accepted.submission.master_launch.acls.view.is_some(),
             body: encode(application),
@@ -244,15 +245,6 @@ pub struct Page {
     /// Whether the pages so far have had every row, as of the entry in `progress`.
     pub is_last: bool,
     pub progress: Progress,
-}
-
-impl Page {
-    /// The rows for a backup. A cluster that restores them can never fill the gap that this store may have.
-    pub fn into_final_rows(self) -> Rows {
-        let lost_before = self.progress.gap.map_or(0, |gap| gap.remembered_since);
-        let records_since = self.rows.records_since.max(lost_before);
-        Rows { records_since, totals_since: self.rows.totals_since.max(lost_before), ..self.rows }
-    }
 }
 
 impl Reader {

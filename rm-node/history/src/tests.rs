@@ -28,7 +28,7 @@ use crate::{CopyMode, Cursor, History, Limits, Page, Reader, Recorder};
 
 const REMEMBERED: usize = 3;
 const STEPS: usize = 150;
-const NO_LIMITS: Limits = Limits { age_ms: Timestamp::MAX, bytes: i64::MAX };
+const NO_LIMITS: Limits = Limits { age_ms: Timestamp::MAX, bytes: i64::MAX, min_free_bytes: 0 };
 
 /// A leader's log, and what its applications have held.
 struct World {
@@ -161,6 +161,22 @@ impl World {
             decisions.push(Decision::ApplicationForgotten(remembered[0]));
         }
         decisions
+    }
+
+    /// Logs a restore of `state`, with the history of `source`.
+    async fn restore(&mut self, state: &ClusterState, source: &Manager) {
+        self.commit(&[
+            Decision::History(HistoryChange::InBackup),
+            Decision::Restored(Box::new(state.clone())),
+        ]);
+        let mut cursor = Some(Cursor::after(0));
+        while let Some(next) = cursor {
+            let page = source.page(next).await;
+            let rows = Decision::History(HistoryChange::Restored(crate::encode(&page.rows)));
+            // A failover makes the restore send a page again.
+            self.commit(&[rows.clone(), rows]);
+            cursor = (!page.is_last).then_some(page.next);
+        }
     }
 
     fn ended(&self) -> BTreeSet<ApplicationId> {
@@ -339,6 +355,9 @@ async fn a_gap_that_nobody_can_fill_keeps_what_is_known_and_says_since_when() {
     early.apply(&world.log[61..], 20).await;
     late.load(world.state());
     assert_eq!(world.stored_in(&late.read().await).len(), REMEMBERED);
+    let oldest = world.state().application_registry.history[0];
+    let usage = late.read().await.usage(0..Timestamp::MAX, Grouping::User, world.now.wall, |_, _| true);
+    assert_eq!(usage.unwrap().kept_since, world.lives[&oldest].1.end);
     late.copy_from(&early, CopyMode::Merge).await;
     assert_eq!(world.stored_in(&late.read().await), world.stored_in(&early.read().await));
 
@@ -360,18 +379,7 @@ async fn a_restore_replaces_the_history_also_on_a_manager_that_missed_it() {
     source.apply(&saved.log, 30).await;
     let mut world = World::run(7);
     let before = world.log.len();
-    world.commit(&[
-        Decision::History(HistoryChange::InBackup),
-        Decision::Restored(Box::new(saved.state().clone())),
-    ]);
-    let mut cursor = Some(Cursor::after(0));
-    while let Some(next) = cursor {
-        let page = source.page(next).await;
-        let rows = Decision::History(HistoryChange::Restored(crate::encode(&page.rows)));
-        // A failover makes the restore send a page again.
-        world.commit(&[rows.clone(), rows]);
-        cursor = (!page.is_last).then_some(page.next);
-    }
+    world.restore(saved.state(), &source).await;
     let [mut present, mut absent] = [(); 2].map(|()| Manager::new(NO_LIMITS));
     present.apply(&world.log, 40).await;
     absent.apply(&world.log[..before], 40).await;
@@ -421,6 +429,87 @@ async fn a_full_store_drops_only_its_oldest_applications() {
     for id in world.ended() {
         assert_eq!(kept.contains(&id), world.lives[&id].1.end >= reader.progress.records_since);
     }
+}
+
+#[tokio::test]
+async fn a_nearly_full_disk_makes_room_in_the_file_and_does_not_empty_it() {
+    let world = World::run(9);
+    let mut manager = Manager::new(NO_LIMITS);
+    manager.apply(&world.log, 1).await;
+    let shrink = manager.history.on_writer(|writer| {
+        let full = writer.bytes()?;
+        writer.limits.min_free_bytes = u64::MAX;
+        for _ in 0..20 {
+            writer.expire(wall_clock())?;
+            writer.commit()?;
+        }
+        Ok((full, writer.bytes()?))
+    });
+    let (full, left) = shrink.await.unwrap();
+    assert!((full * 7 / 8..full).contains(&left), "{left} of {full}");
+    assert!(!world.stored_in(&manager.read().await).is_empty());
+}
+
+#[tokio::test]
+async fn the_names_of_unknown_queues_are_not_kept_as_queues_or_in_totals() {
+    let mut world = World::run(11);
+    let first = world.lives.len() as i32 + 1;
+    let ids = Vec::from_iter((first..first + 5).map(|number| ApplicationId::new(1, number)));
+    for &id in &ids {
+        let submission =
+            Submission { unmanaged: true, queue: format!("typo{}", id.number), ..Submission::new(id) };
+        let user = User { name: "eve".into(), groups: Vec::new() };
+        let admission = world.scheduler.check_submission(&submission, &user).unwrap();
+        let now = world.now.wall;
+        let accepted = AcceptedSubmission { submission, admission, submitted: now, max_attempts: 1 };
+        world.commit(&[
+            Decision::ApplicationCreated(Arc::new(accepted)),
+            Decision::Application(id, ApplicationChange::Entered(ApplicationPhase::Failed, now)),
+            Decision::Application(id, ApplicationChange::Settled(None)),
+        ]);
+        world.commit(&[Decision::ApplicationForgotten(id)]);
+    }
+    let mut manager = Manager::new(NO_LIMITS);
+    manager.apply(&world.log, 50).await;
+    let reader = manager.read().await;
+    assert_eq!(Vec::from_iter(reader.queues().unwrap()), ["(rejected)", "root.default"]);
+    let usage = reader.usage(0..Timestamp::MAX, Grouping::Queue, world.now.wall, |user, _| user == "eve");
+    assert_eq!(usage.unwrap().groups["(rejected)"].failed, 5);
+    assert_eq!(reader.application(ids[0]).unwrap().unwrap().record.queue, format!("typo{first}"));
+}
+
+#[tokio::test]
+async fn catching_up_keeps_the_totals_of_expired_applications_that_the_state_remembers() {
+    let world = World::run(12);
+    let mut whole = Manager::new(NO_LIMITS);
+    whole.apply(&world.log, 50).await;
+    let mut lagging = Manager::new(Limits { age_ms: 1, ..NO_LIMITS });
+    lagging.apply(&world.log[..STEPS], 50).await;
+    lagging.read().await;
+    lagging.history.on_writer(|writer| writer.expire(wall_clock())).await.unwrap();
+    lagging.load(world.state());
+    lagging.copy_from(&whole, CopyMode::Fill).await;
+    let usage = |reader: Reader| {
+        reader.usage(0..Timestamp::MAX, Grouping::User, world.now.wall, |_, _| true).unwrap().groups
+    };
+    assert_eq!(usage(lagging.read().await), usage(whole.read().await));
+}
+
+#[tokio::test]
+async fn a_restore_keeps_no_containers_of_applications_that_expire_during_it() {
+    let mut world = World::run(13);
+    let mut source = Manager::new(NO_LIMITS);
+    source.apply(&world.log, 50).await;
+    let has_containers =
+        |reader: &Reader, id: &ApplicationId| !reader.some_containers(*id).unwrap().0.is_empty();
+    let saved = source.read().await;
+    assert!(world.ended().iter().any(|id| has_containers(&saved, id)));
+    world.restore(&saved.state, &source).await;
+    let mut manager = Manager::new(Limits { age_ms: 1, ..NO_LIMITS });
+    manager.apply(&world.log, 1).await;
+    manager.history.on_writer(|writer| writer.expire(wall_clock())).await.unwrap();
+    let reader = manager.read().await;
+    assert!(!world.ended().iter().any(|id| has_containers(&reader, id)));
 }
 
 #[test]

@@ -103,7 +103,10 @@ impl Reader {
             since,
             until: until.min(now),
             earliest: submissions.chain(first_hour.map(|hour| hour * HOUR_MS)).min(),
-            kept_since: self.progress.totals_since,
+            kept_since: self
+                .progress
+                .totals_since
+                .max(self.progress.gap.map_or(0, |gap| gap.remembered_since)),
             is_complete: self.progress.gap.is_none(),
             groups: sums.groups.into_iter().map(|(name, amounts)| (name, amounts.to_usage())).collect(),
         })

@@ -27,7 +27,7 @@ use crate::totals::{Amounts, Tally};
 type TotalKey = (i64, Arc<str>, Arc<str>, Arc<str>);
 
 pub(crate) struct Writer {
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
     pub(crate) limits: Limits,
     pub(crate) connection: Connection,
     pub(crate) progress: Progress,
@@ -131,13 +131,14 @@ impl Writer {
                 if !has_history {
                     self.note_loss(remembered_since(&state));
                 }
-                self.add_remembered(&state, !has_history)?;
+                self.add_remembered(&state, Timestamp::MIN, !has_history)?;
             }
             Record::RestoredRows(rows) => {
                 self.write_batch()?;
                 let mut rows: Rows = decode(&rows)?;
                 rows.set_position(self.progress.position);
                 self.import(&rows)?;
+                self.drop_restored_packs_of_expired_applications()?;
             }
         }
         Ok(())
@@ -188,11 +189,12 @@ impl Writer {
         let gap = self.progress.gap.get_or_insert(first);
         gap.remembered_since = gap.remembered_since.max(remembered_since(state));
         self.progress.position = position;
-        self.add_remembered(state, true)
+        // The state may still remember applications that have expired here, and those are in the totals already.
+        self.add_remembered(state, self.progress.records_since, true)
     }
 
-    /// Adds the state's ended applications that the store lacks. Their containers are not known.
-    fn add_remembered(&mut self, state: &ClusterState, is_charged: bool) -> Result<()> {
+    /// Adds the state's applications that ended from `since` on, if the store lacks them. Their containers are not known.
+    fn add_remembered(&mut self, state: &ClusterState, since: Timestamp, is_charged: bool) -> Result<()> {
         self.begin()?;
         for application in EndedApplication::all_in(state) {
             let ApplicationId { cluster_timestamp, number } = application.id();
@@ -200,7 +202,7 @@ impl Writer {
                 let query = format!("SELECT 1 FROM {table} WHERE cluster = ? AND number = ?");
                 self.connection.prepare(&query)?.exists(params![cluster_timestamp, number])
             };
-            if is_in("applications")? {
+            if application.ended() < since || is_in("applications")? {
                 continue;
             }
             if is_charged {

@@ -80,15 +80,16 @@ impl Serve for BackUpHistory {
 
     async fn serve(self, _: &Caller, leader: &Leader) -> Result<Self::Reply, Refusal> {
         let reader = leader.read_history().await?;
-        if leader.settings.history.is_copying() {
+        if reader.progress.gap.is_some() {
             return Err(Refusal::general(
-                "The leader is still copying the history from another resource manager; try again in a while",
+                "The leader has yet to copy a part of the history from another resource manager. Start those that are \
+                 down, or remove any that are gone for good with `heddle member remove`, and try again in a while",
             ));
         }
         let read = move || {
             let page = reader.page(self.cursor).map_err(unreadable_history)?;
             let next = (!page.is_last).then_some(page.next);
-            Ok((history::encode(&page.into_final_rows()), next))
+            Ok((history::encode(&page.rows), next))
         };
         run_blocking(read).await?
     }

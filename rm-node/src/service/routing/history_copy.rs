@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use history::{CopyMode, Cursor, Gap, Page, Progress};
 use model::records::Refusal;
+use raft_store::View;
 use tokio::time::{sleep, timeout};
 
 use super::Service;
@@ -71,11 +72,13 @@ impl Service {
         let history = &self.settings.history;
         let Some(gap) = history.read_at_once(&self.applied).await?.progress.gap else { return Ok(()) };
         let own = &self.settings.own.id;
-        let members: Vec<String> = self.view.borrow().members.keys().cloned().collect();
-        let others = members.iter().filter(|id| *id != own);
+        let View { members, leader, .. } = self.view.borrow().clone();
+        let others = members.keys().filter(|id| *id != own);
         let mut openings: FuturesUnordered<_> = others.map(|id| self.open_source(id)).collect();
         let mut incomplete = Vec::new();
-        let mut obstacle = members.is_empty().then(|| anyhow::anyhow!("the members are not known yet"));
+        // A snapshot has the members of its own time, which may be before the leader joined.
+        let is_outdated = members.is_empty() || leader.is_some_and(|leader| !members.contains_key(&leader));
+        let mut obstacle = is_outdated.then(|| anyhow::anyhow!("the members are not known yet"));
         while let Some(opened) = openings.next().await {
             match opened {
                 Ok(source) if source.progress.gap.is_some() => incomplete.push(source),
