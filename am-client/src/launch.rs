@@ -22,6 +22,13 @@ impl From<Launch> for LaunchContext {
     }
 }
 
+#[doc(hidden)]
+impl From<LaunchContext> for Launch {
+    fn from(context: LaunchContext) -> Self {
+        Self(context)
+    }
+}
+
 impl Launch {
     /// A bash command line, as YARN runs it: `$NAME` and `<LOG_DIR>` are expanded in it and in the variables.
     pub fn shell(command: impl Into<String>) -> Self {

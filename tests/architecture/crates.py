@@ -34,6 +34,7 @@ ALLOWED: dict[str, set[str]] = {
     "nm-agent": {"nm-core", "shuffle", *LIB},
     "am-client": {"daemon", "job", "hadoop", "config", "model", "schema"},
     "client": {"am-client", *LIB},
+    "heddle-python": {"client", "am-client", "job", "model"},
     "simulator": {"nm-core", "am-client", *LIB},
     "base2histogram": set(),
     "support": {"schema"},

@@ -22,6 +22,7 @@ mod summary;
 
 use std::process::ExitCode;
 
+pub use self::shell::apply;
 pub use self::summary::task_ranges;
 
 /// Runs the AM in the container that a node has started for it.

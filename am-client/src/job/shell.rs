@@ -184,7 +184,7 @@ impl Shell {
 
 /// Sends a container's new version to its node until the node enforces it. A refusal is not final: the RM
 /// may have sent this version first, or the node may not have reported the previous change yet.
-async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
+pub async fn apply(nodes: &Nodes, container: &Container) -> Result<(), String> {
     let deadline = Instant::now() + APPLY_TIMEOUT;
     let mut pause = Duration::from_millis(2);
     loop {

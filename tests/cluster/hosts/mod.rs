@@ -10,6 +10,7 @@ mod names;
 mod network;
 mod one_machine;
 mod pipelines;
+mod python;
 mod results;
 mod sessions;
 mod shared;

@@ -6,7 +6,7 @@ use super::site::{NODES, Site};
 use crate::harness::{assert_contains, wait_for, wait_until};
 
 /// Kills a job's AM, if this host has one.
-const KILL_MASTER: &str = r#"for process in /proc/[0-9]*; do
+pub(super) const KILL_MASTER: &str = r#"for process in /proc/[0-9]*; do
     if tr '\0' ' ' <$process/cmdline | grep -q '/heddle am $'; then kill -KILL ${process#/proc/}; fi
 done"#;
 
