@@ -158,7 +158,12 @@ impl Cluster {
     ) -> Result<UsageByGroup> {
         let by = serde_json::to_value(by)?;
         let (by, until) = (by.as_str().unwrap_or_default(), until.unwrap_or(Timestamp::MAX));
-        self.get(&format!("/api/v1/usage?since={since}&until={until}&by={by}")).await
+        match self.get(&format!("/api/v1/usage?since={since}&until={until}&by={by}")).await {
+            Err(error) if self.may_lack_history(&error).await => {
+                Err(error.context("release 0.1.0 keeps no usage; upgrade every resource manager"))
+            }
+            usage => usage,
+        }
     }
 
     /// The groups are this host's local days, named like `2030-01-31`. A day without any use is left out.

@@ -68,7 +68,7 @@ pub(super) async fn run(cluster: &Cluster, filters: Filters, format: Format) -> 
     }
     if let Some(time) = list.kept_since {
         output::note(format_args!(
-            "Applications that ended before {} are no longer kept.",
+            "Some applications that ended before {} are no longer kept.",
             units::date(time)
         ));
     }

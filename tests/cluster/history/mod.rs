@@ -156,6 +156,9 @@ fn a_forgotten_application_is_listed_and_shown_only_to_those_who_may_view_it() {
     assert_eq!(web.get(&format!("/ws/v1/cluster/apps/{}", ids[0]))["app"]["finalStatus"], "FAILED");
     assert_contains(web.fetch(&format!("/console/app/{}", ids[0])).expect(200), &["Task 0", "Task 1"]);
     assert_contains(cluster.heddle(&["app", "kill", &ids[0]]).succeeded(), &["had already ended"]);
+    let mut dependent = cluster.program(HEDDLE);
+    dependent.args(["run", "--after", &ids[0], "--", "true"]).env("HADOOP_USER_NAME", "warden");
+    assert_contains(Outcome::of(&mut dependent).failed(), &["did not run", "FAILED"]);
 }
 
 #[test]

@@ -17,14 +17,14 @@ fn variables_come_from_files_and_from_the_caller() {
     let run = |options: &str, command: &[&str]| {
         let mut heddle = cluster.program(HEDDLE);
         heddle.arg("run").args(options.split_whitespace()).arg("--").args(command);
-        Outcome::of(heddle.env("B", "caller's").env("VIRTUAL_ENV", "/work/venv"))
+        Outcome::of(heddle.env("B", "caller's").env("VIRTUAL_ENV", "/opt/venv"))
     };
     let options = "--env B --env-file first.env --env-file second.env";
     let outcome = run(options, &["printenv", "A", "B", "C", "HEDDLE_APP_ID"]);
     assert_eq!(outcome.succeeded(), format!("$(id) #\ncaller's\ntwo\nlines\n{}\n", newest(&cluster)));
     assert!(!outcome.stderr.contains("virtualenv"));
     assert_contains(run("--env ABSENT", &["true"]).failed(), &["--env ABSENT", "no such variable"]);
-    assert_contains(run("", &["false"]).failed(), &["hint: ", "virtualenv", "/work/venv/bin/python"]);
+    assert_contains(run("", &["false"]).failed(), &["hint: ", "virtualenv", "/opt/venv/bin/python"]);
     assert!(!run("--env PATH", &["false"]).failed().contains("virtualenv"));
 }
 
