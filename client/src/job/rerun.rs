@@ -38,7 +38,9 @@ impl Rerun {
             .context("cannot read the job; use the cluster's version of heddle")?;
         if plan.is_own {
             // The first run's tokens for HDFS were cancelled at its end.
-            let urls = Vec::from_iter(spec.shared_files().filter(|url| url.scheme != "file").cloned());
+            let urls = Vec::from_iter(
+                spec.shared_files().filter(|url| !["file", "http", "https"].contains(&&*url.scheme)).cloned(),
+            );
             let conf_dir = cluster.dir.clone();
             let tokens =
                 tokio::task::spawn_blocking(move || hdfs_tokens::for_job(urls, &conf_dir, warn)).await??;

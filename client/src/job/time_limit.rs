@@ -6,8 +6,6 @@ use job::TimeLimit;
 
 use crate::units::parse_time;
 
-const DEFAULT_GRACE: Duration = Duration::from_secs(10);
-
 #[derive(clap::Args)]
 pub(super) struct TimeLimitOptions {
     /// Stop a task that has run for this long, such as 90s or 2h. It has then failed
@@ -21,8 +19,7 @@ pub(super) struct TimeLimitOptions {
 impl TimeLimitOptions {
     pub(super) fn get(&self) -> TimeLimit {
         let milliseconds = |time: Duration| time.as_millis() as u64;
-        let grace = self.grace.or(self.time_limit.map(|_| DEFAULT_GRACE));
-        TimeLimit { limit_ms: self.time_limit.map(milliseconds), grace_ms: grace.map(milliseconds) }
+        TimeLimit::new(self.time_limit.map(milliseconds), self.grace.map(milliseconds))
     }
 }
 

@@ -3,6 +3,8 @@
 use model::records::{GRACE_VARIABLE, LaunchContext, TIME_LIMIT_VARIABLE};
 use serde::{Deserialize, Serialize};
 
+const DEFAULT_GRACE_MS: u64 = 10_000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimeLimit {
     /// For each run of a task.
@@ -12,6 +14,11 @@ pub struct TimeLimit {
 }
 
 impl TimeLimit {
+    /// With a limit, the grace has a default of its own.
+    pub fn new(limit_ms: Option<u64>, grace_ms: Option<u64>) -> Self {
+        Self { limit_ms, grace_ms: grace_ms.or(limit_ms.map(|_| DEFAULT_GRACE_MS)) }
+    }
+
     pub(crate) fn add_to(self, launch: &mut LaunchContext) {
         for (name, value) in [(TIME_LIMIT_VARIABLE, self.limit_ms), (GRACE_VARIABLE, self.grace_ms)] {
             if let Some(milliseconds) = value {

@@ -58,6 +58,35 @@ fn a_rerun_repeats_the_failed_tasks_with_their_files_and_variables_after_the_job
 }
 
 #[test]
+fn a_sweeps_rerun_keeps_its_inputs_and_a_gang_runs_again_whole() {
+    let cluster = Cluster::builder().start();
+    let lines = cluster.write("lines", "good\nslow\nbad\n");
+    // A task that is stopped at its time limit has failed, even if it then exits with 0.
+    let script = format!(
+        "test -e {} && echo $HEDDLE_TASK_INPUT && exit; trap 'exit 0' TERM; \
+         case $HEDDLE_TASK_INPUT in slow) sleep 600 & wait;; bad) exit 1;; esac",
+        cluster.path("fixed")
+    );
+    let sweep = cluster.submit(&["--each-line", &lines, "--time-limit", "3s", "--", "sh", "-c", &script]);
+    let script =
+        format!("test -e {} -o $HEDDLE_TASK_INDEX = 0 && echo $HEDDLE_TASK_INDEX", cluster.path("fixed"));
+    let gang = cluster.submit(&["--gang", "-n", "2", "--", "sh", "-c", &script]);
+    fs::remove_file(lines).unwrap();
+    for id in [&sweep, &gang] {
+        cluster.heddle(&["app", "wait", id]).failed();
+    }
+    cluster.write("fixed", "");
+    assert_eq!(
+        sorted_lines(cluster.heddle(&["app", "rerun", &sweep, "--failed"]).succeeded()),
+        ["[1] slow", "[2] bad"]
+    );
+    assert_eq!(
+        sorted_lines(cluster.heddle(&["app", "rerun", &gang, "--failed"]).succeeded()),
+        ["[0] 0", "[1] 1"]
+    );
+}
+
+#[test]
 fn a_killed_jobs_unfinished_tasks_are_rerun_and_ctrl_c_kills_the_rerun() {
     let cluster = Cluster::builder().start();
     let script = "echo $HEDDLE_TASK_INDEX; test $HEDDLE_TASK_INDEX = 0 || sleep 600";

@@ -32,6 +32,12 @@ fn a_job_is_submitted_and_rerun_over_rest_and_a_wrong_body_gets_its_reason() {
     assert_contains(cluster.heddle(&["app", "wait", &dependent]).failed(), &[&rerun]);
     assert_eq!([output(&rerun, "0"), output(&rerun, "1")], ["", "1 $a b\n"]);
 
+    let limited = json!({ "command": ["sleep", "600"], "tasks": 9, "indexes": [7], "time_limit_seconds": 1 });
+    assert_contains(
+        cluster.heddle(&["app", "wait", &post("/jobs", limited)]).failed(),
+        &["task 7", "time limit"],
+    );
+
     let start = (chrono::Utc::now() + chrono::Duration::days(1)).to_rfc3339();
     let daily =
         json!({ "command": ["true"], "start": start, "every_seconds": 86_400, "time_zone": "Europe/Berlin" });
@@ -57,6 +63,8 @@ fn a_job_is_submitted_and_rerun_over_rest_and_a_wrong_body_gets_its_reason() {
         (json!({ "shared_files": ["/etc/hosts"] }), "give a URL"),
         (json!({ "output": ["../x"] }), "`output` cannot have"),
         (json!({ "chdir": "here" }), "absolute path"),
+        (json!({ "tasks": 2, "indexes": [2] }), "below `tasks`"),
+        (json!({ "shared_archives": { "a/b": "hdfs://main/env.tar" } }), "can have that name"),
         (json!({ "queue": "absent" }), "absent"),
         (json!({ "start": "03:00" }), "must look like"),
         (json!({ "every_seconds": 0 }), "from one second"),

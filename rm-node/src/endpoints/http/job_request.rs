@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use job::{MAX_TASKS, OutputPattern, Spec, TaskFiles};
+use job::{MAX_TASKS, OutputPattern, Spec, TaskFiles, TimeLimit};
 use model::records::{
     ApplicationId, LaunchContext, LocalResource, LocalResourceKind, NODE_VARIABLES, ReservationId,
     StartConditions, Submission, TOKEN_FILE, Timestamp, Visibility,
@@ -25,6 +25,14 @@ pub(super) struct JobRequest {
     command: Vec<String>,
     /// The number of tasks. The default is 1.
     tasks: Option<u32>,
+    /// Run only the tasks with these indexes, each below `tasks`.
+    indexes: Option<Vec<u32>>,
+    /// Run at most this many tasks at a time.
+    max_parallel: Option<u32>,
+    /// Stop a task that has run for this long.
+    time_limit_seconds: Option<u32>,
+    /// The time between SIGTERM and SIGKILL. With a time limit, the default is 10.
+    grace_seconds: Option<u32>,
     /// Each task's memory in MiB. The default is 256.
     memory_mb: Option<i64>,
     /// Lets each task's memory grow from `memory_mb` up to this.
@@ -37,6 +45,9 @@ pub(super) struct JobRequest {
     /// URLs on HDFS or S3. Each file or folder appears under its name in the work folder.
     #[serde(default)]
     shared_files: Vec<String>,
+    /// For each folder's name, the URL on HDFS or S3 of an archive that is unpacked into it.
+    #[serde(default)]
+    shared_archives: BTreeMap<String, String>,
     /// Keep only the results that match one of these patterns, such as `plots/*.png`.
     #[serde(default)]
     output: Vec<String>,
@@ -99,6 +110,13 @@ impl JobRequest {
         let max_memory_mb = self.max_memory_mb.unwrap_or(spec.memory_mb);
         spec.max_memory_mb = in_range("max_memory_mb", max_memory_mb, spec.memory_mb, MAX_AMOUNT)?;
         spec.vcores = in_range("vcores", self.vcores.unwrap_or(spec.vcores), 1, MAX_AMOUNT)?;
+        self.choose_tasks(&mut spec)?;
+        if self.time_limit_seconds == Some(0) {
+            return Err("`time_limit_seconds` must be above 0; for no limit, leave it out".to_owned());
+        }
+        let milliseconds = |seconds: u32| u64::from(seconds) * 1000;
+        spec.time_limit =
+            TimeLimit::new(self.time_limit_seconds.map(milliseconds), self.grace_seconds.map(milliseconds));
         if self.gang && self.opportunistic {
             return Err("A gang cannot be opportunistic; leave out `gang` or `opportunistic`".to_owned());
         }
@@ -107,12 +125,38 @@ impl JobRequest {
         spec.opportunistic = self.opportunistic;
         spec.gang = self.gang;
         for text in &self.shared_files {
-            add_shared_file(&mut spec, text, now)?;
+            let refuse = |problem| format!("`shared_files` cannot have `{}`: {problem}", shown(text));
+            add_shared(&mut spec, text, None, now).map_err(refuse)?;
+        }
+        for (folder, text) in &self.shared_archives {
+            let refuse = |problem| format!("`shared_archives` cannot have `{}`: {problem}", shown(folder));
+            add_shared(&mut spec, text, Some(folder), now).map_err(refuse)?;
         }
         if self.has_conditions() {
             spec.accept_changes_of_shared_files();
         }
         Ok(spec)
+    }
+
+    fn choose_tasks(&self, spec: &mut Spec) -> Result<(), String> {
+        if self.gang && (self.indexes.is_some() || self.max_parallel.is_some()) {
+            return Err(
+                "A gang runs all its tasks at once; leave out `indexes` and `max_parallel`".to_owned()
+            );
+        }
+        if self.max_parallel == Some(0) {
+            return Err("`max_parallel` must be above 0".to_owned());
+        }
+        spec.sweep.max_parallel = self.max_parallel;
+        let Some(indexes) = &self.indexes else { return Ok(()) };
+        if indexes.iter().max().is_none_or(|highest| *highest >= spec.tasks) {
+            return Err(format!(
+                "`indexes` must have at least one index, and each must be below `tasks`, which is {}",
+                spec.tasks
+            ));
+        }
+        spec.indexes = Some(indexes.iter().map(|index| *index..index + 1).collect());
+        Ok(())
     }
 
     fn launch(&self) -> Result<LaunchContext, String> {
@@ -189,20 +233,21 @@ impl JobRequest {
     }
 }
 
-fn add_shared_file(spec: &mut Spec, text: &str, now: Timestamp) -> Result<(), String> {
-    let refuse = |problem: &str| format!("`shared_files` cannot have `{}`: {problem}", shown(text));
-    let url = remote::parse_url(text)
-        .ok_or_else(|| refuse("give a URL on HDFS or S3, such as hdfs://main/data"))?;
-    let name = Path::new(&url.path).file_name().map(|name| name.to_string_lossy().into_owned());
-    let name = name.filter(|name| name != TOKEN_FILE && name != "*");
-    let name = name.ok_or_else(|| refuse("it must end in a name that a file in the work folder can have"))?;
+/// With a `folder`, the source is an archive that is unpacked there.
+fn add_shared(spec: &mut Spec, text: &str, folder: Option<&str>, now: Timestamp) -> Result<(), String> {
+    let url = remote::parse_url(text).ok_or("give a URL on HDFS or S3, such as hdfs://main/data")?;
+    let own_name = Path::new(&url.path).file_name().map(|name| name.to_string_lossy().into_owned());
+    let name = folder.map(str::to_owned).or(own_name).unwrap_or_default();
+    if ["", ".", "..", "*", TOKEN_FILE].contains(&name.as_str()) || name.contains(['/', '\0']) {
+        return Err("nothing in the work folder can have that name".to_owned());
+    }
     let resource = LocalResource {
         url,
-        kind: LocalResourceKind::File,
+        kind: if folder.is_some() { LocalResourceKind::Archive } else { LocalResourceKind::File },
         visibility: Visibility::Application,
         size: 0,
         modified: Version::UnchangedSince(now).timestamp(),
         pattern: None,
     };
-    spec.add_resource(&name, resource).map_err(|error| refuse(&error.to_string()))
+    spec.add_resource(&name, resource).map_err(|error| error.to_string())
 }
