@@ -11,9 +11,34 @@ use super::rows::Row;
 
 /// The header is among the first this many rows.
 const MAX_TITLE_ROWS: usize = 20;
+/// Words that stand in for a number in a row of data.
+const PLACEHOLDERS: [&str; 18] = [
+    "-",
+    "#n/a",
+    "all",
+    "auto",
+    "default",
+    "false",
+    "full",
+    "inf",
+    "n/a",
+    "na",
+    "nan",
+    "no",
+    "none",
+    "null",
+    "off",
+    "random",
+    "true",
+    "unlimited",
+];
 
 /// Returns the header's index in `rows`, which are the table's first and are not empty.
-pub(super) fn find(rows: &[Row], is_delimiter_declared: bool) -> Result<usize, Fault> {
+pub(super) fn find(
+    rows: &[Row],
+    is_delimiter_declared: bool,
+    notes: &mut Vec<Fault>,
+) -> Result<usize, Fault> {
     let header = match rows.iter().take(MAX_TITLE_ROWS).position(|row| row.width() > 1) {
         Some(first_wide) => {
             let header = below_single_cells(rows, first_wide, is_delimiter_declared)?;
@@ -28,15 +53,66 @@ pub(super) fn find(rows: &[Row], is_delimiter_declared: bool) -> Result<usize, F
             "this row could hold the columns' units; remove it, or move it further down if it is a task";
         return Err(Fault::new(units.line, message));
     }
-    let row = &rows[header];
-    let all_numbers = row.values().next().filter(|_| row.values().all(is_number));
-    match row.values().find(|value| is_fraction(value)).or(all_numbers) {
-        Some(value) => Err(Fault::new(
-            row.line,
-            format!("`{}` is a number, but the first row must name the columns; add a header", shown(value)),
-        )),
-        None => Ok(header),
+    check_names(&rows[header], &rows[header + 1..], notes)?;
+    check_for_later_header(&rows[header..], notes)?;
+    Ok(header)
+}
+
+/// Refuses a header that has numbers wherever the rows below it have them, since it is more likely a task.
+fn check_names(header: &Row, below: &[Row], notes: &mut Vec<Fault>) -> Result<(), Fault> {
+    let numbers = || header.values().filter(|value| is_number(value));
+    let Some(number) = numbers().next().map(shown) else { return Ok(()) };
+    let is_year = |value: &str| value.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
+    let are_years = numbers().count() > 1 && numbers().all(is_year);
+    let is_like_data = numeric_columns(below).all(|column| is_number(header.value(column)));
+    if numbers().any(is_fraction) || numbers().count() == header.width() || (is_like_data && !are_years) {
+        let message = format!(
+            "`{number}` is a number, but the first row must name the columns; add a header, or a letter to the name"
+        );
+        return Err(Fault::new(header.line, message));
     }
+    notes.push(Fault::new(
+        header.line,
+        format!("this line is read as the header, and `{number}` as a column's name"),
+    ));
+    Ok(())
+}
+
+/// Looks for the real header below a title that is as wide as the table. `rows` begins with the supposed header.
+fn check_for_later_header(rows: &[Row], notes: &mut Vec<Fault>) -> Result<(), Fault> {
+    let first = &rows[0];
+    let candidates = 1..MAX_TITLE_ROWS.min(rows.len() - 1);
+    for index in candidates.filter(|index| is_text(&rows[*index]) && rows[*index].width() >= first.width()) {
+        let (above, row, below) = (&rows[..index], &rows[index], &rows[index + 1..]);
+        let names_numbers = |column: usize| {
+            let name = row.value(column);
+            !name.is_empty()
+                && !PLACEHOLDERS.iter().any(|word| name.eq_ignore_ascii_case(word))
+                && !above.iter().any(|other| other.value(column) == name)
+                && !above[1..].iter().any(|other| is_number(other.value(column)))
+        };
+        // Many rows of text above a few numbers are data.
+        if index <= below.len().max(3) && numeric_columns(below).any(names_numbers) {
+            let message = format!(
+                "line {} has text where the rows below it have numbers. If it is the header, remove the title above it. \
+                 If it holds units, remove it. If it is a task, move it below a row that has the numbers",
+                row.line
+            );
+            return Err(Fault::new(first.line, message));
+        }
+        let is_first_apart = row.follows_empty_row && !above[1..].iter().any(|other| other.follows_empty_row);
+        if is_first_apart && !is_double_spaced(rows) && above[1..].iter().all(is_text) {
+            if index == 1 && !below.iter().any(|other| other.follows_empty_row) {
+                return Err(ambiguous(first, row));
+            }
+            let note = format!(
+                "this line is read as the header; if that is line {}, remove the title above it",
+                row.line
+            );
+            notes.push(Fault::new(first.line, note));
+        }
+    }
+    Ok(())
 }
 
 /// Skips the rows of one cell above the first row that has several.

@@ -13,6 +13,9 @@ use crate::units::count;
 
 pub(super) const ROW_PREFIX: &str = "HEDDLE_ROW_";
 const MAX_COLUMNS: usize = 1000;
+const TOTALS: [&str; 6] = ["total", "totals", "grand total", "subtotal", "summe", "gesamt"];
+/// These can label a row of totals, but are also the values of parameters such as a reduction.
+const AGGREGATES: [&str; 3] = ["sum", "mean", "average"];
 
 struct Table<'a> {
     csv: Csv<'a>,
@@ -36,7 +39,7 @@ pub(super) fn read(
             "it needs a header that names the columns, and below that a row for each task",
         ));
     }
-    let (titles, rows) = sample.split_at(header::find(&sample, csv.is_declared)?);
+    let (titles, rows) = sample.split_at(header::find(&sample, csv.is_declared, notes)?);
     let table = Table::new(csv, rows)?;
     if !titles.is_empty() {
         notes.push(Fault::new(
@@ -45,7 +48,7 @@ pub(super) fn read(
         ));
     }
     let mut inputs = InputsBuilder::new(table.variables(notes)?);
-    let are_decimal = decimals::decide(&table.check_rows()?, csv.delimiter, mark, notes)?;
+    let are_decimal = decimals::decide(&table.check_rows(notes)?, csv.delimiter, mark, notes)?;
     // A table that has spaces between the header's names was typed with them for the eye.
     let is_spaced =
         header::is_spaced(table.header) || table.header.cells.iter().any(|cell| cell.ends_with(' '));
@@ -63,10 +66,11 @@ pub(super) fn read(
     Ok(inputs)
 }
 
-fn looks_like_totals(row: &Row) -> bool {
+/// Whether the row begins with one of the labels, and goes on with a number.
+fn has_label(row: &Row, labels: &[&str]) -> bool {
     let mut values = row.values();
     let label = values.next().unwrap_or_default().trim_end_matches(':');
-    let is_label = ["total", "totals", "grand total"].iter().any(|word| label.eq_ignore_ascii_case(word));
+    let is_label = labels.iter().any(|word| label.eq_ignore_ascii_case(word));
     is_label && values.any(decimals::is_number)
 }
 
@@ -130,12 +134,13 @@ impl<'a> Table<'a> {
     }
 
     /// Checks every row, and returns what each column's values say about their commas.
-    fn check_rows(&self) -> Result<Vec<Commas>, Fault> {
+    fn check_rows(&self, notes: &mut Vec<Fault>) -> Result<Vec<Commas>, Fault> {
         let mut commas = vec![Commas::default(); self.columns.len()];
         // The first row of one value, if an empty row sets it apart from rows of several.
         let mut footnote = None;
         let mut has_narrow_rows = false;
         let mut totals = None;
+        let mut doubtful = None;
         for (task, row) in (0..).zip(self.rows()) {
             let row = row?;
             if task == MAX_TASKS {
@@ -145,7 +150,10 @@ impl<'a> Table<'a> {
                 ));
             }
             self.check(&row)?;
-            totals = (task > 0 && looks_like_totals(&row)).then_some(row.line);
+            totals = (task > 0 && has_label(&row, &TOTALS)).then_some(row.line);
+            let is_remark =
+                self.columns.len() > 1 && row.width() == 1 && row.value(self.columns[0]).contains(' ');
+            doubtful = (task > 0 && (is_remark || has_label(&row, &AGGREGATES))).then_some(row.line);
             if row.width() > 1 {
                 footnote = None;
             } else if !std::mem::replace(&mut has_narrow_rows, true) && row.follows_empty_row && task > 0 {
@@ -161,6 +169,8 @@ impl<'a> Table<'a> {
                 "this row could hold totals; remove it, or move it up if it is a task",
             ));
         }
+        let note = "this row is read as a task; if it holds totals or a note, remove it";
+        notes.extend(doubtful.map(|line| Fault::new(line, note)));
         let advice = "this line could be a note below the table; remove it, or else the empty row above it";
         footnote.map_or(Ok(commas), |line| Err(Fault::new(line, advice)))
     }

@@ -79,6 +79,10 @@ fn values_and_names_of_every_kind_are_read() {
         ("name\nann\n\nbo\n", "NAME / ann / bo"),
         ("prompt\nhello, you\nbye\n", "PROMPT / hello, you / bye"),
         ("lr\n0,1\n0,25\n3\n", "LR / 0.1 / 0.25 / 3"),
+        ("a,b\nx,32\ny,whole\nz,64\n", "A|B / x|32 / y|whole / z|64"),
+        ("land,2023,2024\nx,1,2\n", "LAND|2023|2024 / x|1|2"),
+        ("a,b\n1.125,x\n", "A|B / 1.125|x"),
+        ("a;b\n1.125;0.5\n", "A|B / 1.125|0.5"),
         ("momentum\nnone\n0.9\n", "MOMENTUM / none / 0.9"),
         ("Seeds to try\n\nseed\n1\n2\n", "SEED / 1 / 2"),
     ] {
@@ -114,9 +118,48 @@ fn a_broken_or_ambiguous_table_is_refused_with_its_line_and_cause() {
         ("By,Ann\n\nlr,seed\n0.1,1\n", 1, "title"),
         ("Seeds to try\nseed\n1\n2\n", 1, "title"),
         ("People\n\nname\nann\n", 1, "title"),
+        ("Seeds\nseed\n1\n2\n", 1, "title"),
+        ("Experiment,May\nlr,seed\n0.1,1\n", 1, "title"),
+        ("Experiment,May\nmodel,lr\nsmall,0.1\n", 1, "title"),
+        ("Experiment,May\nRun,3\nlr,seed\n0.1,1\n", 1, "line 3 has text"),
+        ("Author,Ann\n\nmodel,opt\nsmall,adam\n", 1, "title"),
+        ("mass,time\nkg,s\n1,2\n", 1, "units"),
+        ("small,1\nlarge,2\n", 1, "add a header"),
+        ("steps;lr\n10.000;0,5\n", 2, "give tasks 10000"),
+        ("steps;lr\n10.000;1,5\n", 2, "give tasks 10000"),
+        ("steps\tlr\n10.000\t1,5\n", 2, "give tasks 10000"),
+        ("steps;name\n500;x\n10.000;y\n", 3, "give tasks 10000"),
     ] {
         let error = table(text);
         assert!(error.starts_with(&format!("line {line}: ")) && error.contains(cause), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn with_decimal_commas_thousands_lose_their_points_in_every_column() {
+    let read = |text| brief(table::read(text, Some(DecimalMark::Comma), &mut Vec::new()));
+    assert_eq!(read("steps;lr\n10.000;0,5\n-1.234.567;1\n"), "STEPS|LR / 10000|0.5 / -1234567|1");
+    assert_eq!(read("a;b\n1.234,5;x\n1.234;y\n"), "A|B / 1234.5|x / 1234|y");
+    assert_eq!(
+        read("host;version\n192.168.100.200;1.100\nx;1.2\n"),
+        "HOST|VERSION / 192.168.100.200|1.100 / x|1.2"
+    );
+    assert!(read("a;b\n0,5;x\n0.5;y\n1.234;z\n").starts_with("line 4: "));
+}
+
+#[test]
+fn a_doubtful_row_gets_a_note_and_a_plain_table_gets_none() {
+    for (text, lines) in [
+        ("model,opt\nsmall,adam\nlarge,sgd\n", Some(vec![])),
+        ("By,Ann\nOn,Monday\n\nmodel,opt\nsmall,adam\n", Some(vec![1])),
+        ("lr,2024\n1,2\n", Some(vec![1])),
+        ("a,b\nx,1\ny,2\nSum,3\n", Some(vec![4])),
+        ("a,b\nx,1\nSource: Ann,\n", Some(vec![3])),
+        ("a\tb\nx\t10.000\n", Some(vec![2])),
+    ] {
+        let mut notes = Vec::new();
+        let read = table::read(text, None, &mut notes).ok();
+        assert_eq!(read.map(|_| Vec::from_iter(notes.iter().map(|note| note.line))), lines, "{text}");
     }
 }
 
