@@ -57,7 +57,10 @@ pub(super) async fn run() -> anyhow::Result<()> {
         spec.max_memory_mb = largest_mb.max(spec.memory_mb);
     }
     let step_mb = cluster.conf.number("yarn.scheduler.minimum-allocation-mb", 1024)?;
-    let job = Job::new(spec.clone(), step_mb, master.task_history(), master.survivors());
+    let mut job = Job::new(spec.clone(), step_mb, master.task_history(), master.survivors());
+    if container.attempt.number > 1 {
+        job.count_unseen_restart();
+    }
     let launcher = Arc::new(Launcher::new(spec.clone(), container.application())?);
     let mut shell = Shell { spec, job, master, launcher, node_calls: JoinSet::new(), orders: Vec::new() };
 

@@ -68,6 +68,12 @@ fn a_sweep_and_a_gang_outlive_the_leader_and_their_masters() {
     for id in [sweep, gang] {
         kill_master(site, id);
     }
+    for id in [sweep, gang] {
+        wait_until("the second attempt", || {
+            let shown = site.user(&["app", "show", id, "--json"]);
+            shown.code == 0 && shown.json()["attempt"] == 2
+        });
+    }
     site.user(&["app", "wait", sweep]).failed();
     let rows = output(sweep);
     assert!(

@@ -6,7 +6,7 @@
 //! The RM's history covers only the time since the last restart. A task that is neither running nor in that history has
 //! lost its container. So a new AM comes to the same decision as the one before it would have.
 
-use model::records::{Completion, ExitStatus, GangRestarts, TaskHistory, TaskNotes};
+use model::records::{Completion, ExitStatus, GangRestarts, TaskNotes};
 
 use super::{Effect, Job, RESTART_DELAY, ReleaseReason, Run};
 use crate::job::summary::{Summary, failure};
@@ -23,6 +23,8 @@ pub(super) struct Gang {
     failure: Option<String>,
     /// Nodes have refused too often to start one of the tasks.
     cannot_start: bool,
+    /// Several tasks count as failed on the word of the RM's history, which does not tell failed tasks from stopped ones.
+    pub(super) may_blame_stopped_tasks: bool,
     /// The gang has been stopped, and does not start again.
     pub(super) has_failed: bool,
 }
@@ -35,18 +37,31 @@ impl Gang {
 
 impl Job {
     /// Goes on from where the last AM was. The job already has the running and the ended tasks.
-    pub(super) fn resume_gang(&mut self, history: &TaskHistory) {
+    pub(super) fn resume_gang(&mut self) {
         let known = self.runs.len() as u32 + self.summary.ended;
         let Some(gang) = self.gang.as_mut().filter(|_| known > 0) else { return };
         gang.is_started = true;
         if known < self.total {
             gang.loss = Some("a task lost its container while the job had no AM".to_owned());
         }
-        if !history.failures.is_empty() {
+        gang.may_blame_stopped_tasks = self.summary.failed.len() > 1;
+        if !self.summary.failed.is_empty() {
             gang.failure = Some("a task failed before the AM restarted".to_owned());
         }
         if gang.loss.is_some() || gang.failure.is_some() {
             self.stop_gang();
+        }
+    }
+
+    /// Call it in every attempt but the first. A gang that has lost all its containers leaves no trace in the RM's history,
+    /// so it counts as restarted even if it was still waiting. A count that is too low could make a task overwrite its
+    /// checkpoint.
+    pub(in crate::job) fn count_unseen_restart(&mut self) {
+        let is_waiting = |gang: &&mut Gang| !gang.is_started && !gang.is_stopping;
+        // If the tasks are delayed, this attempt has already counted a restart.
+        if let Some(gang) = self.gang.as_mut().filter(is_waiting).filter(|_| self.delayed.is_empty()) {
+            gang.restarts.count = gang.restarts.count.saturating_add(1);
+            self.effects.push(Effect::Note(TaskNotes { gang: gang.restarts, ..TaskNotes::default() }));
         }
     }
 

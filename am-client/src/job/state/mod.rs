@@ -197,7 +197,7 @@ impl Job {
         }
         job.fill_backlog();
         job.kills.stored = history.notes.killed.clone();
-        job.resume_gang(history);
+        job.resume_gang();
         for task in history.notes.killed.ranges().flatten() {
             job.kill(task);
         }
@@ -276,7 +276,13 @@ impl Job {
         let status = if has_failed { FinalStatus::Failed } else { FinalStatus::Succeeded };
         let is_over =
             self.summary.ended >= self.total || self.gang.as_ref().is_some_and(|gang| gang.has_failed);
-        is_over.then(|| (status, self.summary.text(self.total)))
+        is_over.then(|| {
+            let mut text = self.summary.text(self.total);
+            if self.gang.as_ref().is_some_and(|gang| gang.may_blame_stopped_tasks) {
+                text += "\nSome of the failed tasks may only have been stopped; `heddle task list` shows those with exit code -105.";
+            }
+            (status, text)
+        })
     }
 
     /// Gives a container to its task, or releases it if that task is not waiting.

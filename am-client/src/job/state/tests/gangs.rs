@@ -82,3 +82,35 @@ fn a_new_attempt_decides_as_the_last_would_have() {
     assert_eq!(resume(&[1], &[2], 1), (None, Some(FinalStatus::Failed)));
     assert_eq!(resume(&[], &[2], 1), (Some(restart(5, 1)), None));
 }
+
+#[test]
+fn failures_from_before_a_restart_that_format_1_could_not_note_stop_nothing() {
+    let survivors = [0, 1, 2].map(|task| container(task.into(), task));
+    let history = TaskHistory { failures: [(0, 1), (2, 1)].into(), ..TaskHistory::default() };
+    let mut test = TestJob::resumed(gang(0), &history, &survivors);
+    test.job.count_unseen_restart();
+    assert_eq!(test.effects(), [ask(128, &[])]);
+    for survivor in &survivors {
+        test.end(survivor, ExitStatus::SUCCESS);
+    }
+    assert_eq!(test.job.final_report().unwrap().0, FinalStatus::Succeeded);
+}
+
+#[test]
+fn a_gang_that_was_lost_with_its_master_counts_one_restart() {
+    for succeeded in [&[][..], &[1]] {
+        let history = TaskHistory { succeeded: set(succeeded), ..TaskHistory::default() };
+        let mut test = TestJob::resumed(gang(0), &history, &[]);
+        test.job.count_unseen_restart();
+        let notes = test.advance(500).into_iter().filter(|effect| matches!(effect, Effect::Note(_)));
+        assert_eq!(Vec::from_iter(notes), [restart(1, 0)]);
+        test.start_gang(1);
+    }
+}
+
+#[test]
+fn a_new_attempt_says_that_it_cannot_tell_failed_tasks_from_stopped_ones() {
+    let history = TaskHistory { failures: [(0, 1), (1, 1), (2, 1)].into(), ..TaskHistory::default() };
+    let (_, text) = TestJob::resumed(gang(0), &history, &[]).job.final_report().unwrap();
+    assert!(text.contains("may only have been stopped"), "{text}");
+}
