@@ -31,6 +31,7 @@ pub(crate) enum Style {
     /// the AM's lines are printed as messages from `heddle`.
     Job {
         tasks: u32,
+        is_gang: bool,
     },
     /// Every line says where it is from.
     Labelled,
@@ -41,7 +42,7 @@ pub(crate) enum Style {
 impl Style {
     fn splitting(self) -> Splitting {
         match self {
-            Self::Job { tasks: ..=1 } => Splitting::MasterLines,
+            Self::Job { tasks: ..=1, .. } => Splitting::MasterLines,
             Self::Job { .. } | Self::Labelled | Self::Json => Splitting::Lines,
             Self::Raw => Splitting::None,
         }

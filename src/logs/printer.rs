@@ -63,6 +63,7 @@ struct Printer {
     screen: Screen,
     leaves_standard_output_free: bool,
     runs: Runs,
+    has_noted_restart: bool,
     delivery: Delivery,
 }
 
@@ -83,6 +84,7 @@ pub(super) fn print(
         screen: Screen::new(),
         leaves_standard_output_free: false,
         runs: Runs::default(),
+        has_noted_restart: false,
         delivery: Delivery::default(),
     };
     let expected_count = expected.len();
@@ -189,10 +191,11 @@ impl Printer {
             bytes = prefixed(&format!("[{task}] "), &bytes);
         }
         self.runs.note_run(task, source.container);
+        self.note_restart()?;
         // A person reads standard error and a terminal, and wants to see every run, so repeats are not dropped there.
         if name_before_rolling(&file) == "stderr" || self.leaves_standard_output_free {
             self.screen.write_error(&bytes)?;
-        } else if matches!(self.screen.destination, Destination::Terminal | Destination::Device) {
+        } else if self.is_watched() || self.is_gang() {
             self.screen.write(&bytes);
         } else if is_unfinished {
             self.runs.unfinished_line(task, source.container, &bytes);
@@ -201,6 +204,25 @@ impl Printer {
             self.edit(task, edits)?;
         }
         Ok(())
+    }
+
+    fn is_watched(&self) -> bool {
+        matches!(self.screen.destination, Destination::Terminal | Destination::Device)
+    }
+
+    /// A gang's later run usually goes on from a checkpoint, so its output continues that of the earlier run.
+    fn is_gang(&self) -> bool {
+        matches!(self.style, Style::Job { is_gang: true, .. })
+    }
+
+    fn note_restart(&mut self) -> Result<()> {
+        let is_saved = !self.is_watched() && !self.leaves_standard_output_free;
+        if self.has_noted_restart || !self.runs.has_reruns || !self.is_gang() || !is_saved {
+            return Ok(());
+        }
+        self.has_noted_restart = true;
+        self.screen
+            .note("heddle: the gang was restarted; standard output has all its runs, one after the other")
     }
 
     fn edit(&mut self, task: u32, edits: Vec<Edit>) -> Result<()> {
@@ -228,6 +250,7 @@ impl Printer {
             _ => {}
         }
         let edits = self.runs.ended(task, source.container, exit);
+        self.note_restart()?;
         self.edit(task, edits)
     }
 

@@ -27,7 +27,13 @@ impl<'a> Relay<'a> {
 
     /// Prints the output of a job as `heddle run` does.
     pub(crate) fn of_job(cluster: &'a Cluster, id: ApplicationId, spec: &Spec) -> Self {
-        Self::start(cluster, id, Style::Job { tasks: spec.tasks }, Selection::default(), spec.tasks_to_run())
+        Self::start(
+            cluster,
+            id,
+            Style::Job { tasks: spec.tasks, is_gang: spec.gang },
+            Selection::default(),
+            spec.tasks_to_run(),
+        )
     }
 
     fn start(

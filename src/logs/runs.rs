@@ -23,6 +23,7 @@ pub(super) struct Runs {
     tasks: BTreeMap<u32, Task>,
     /// How many tasks have succeeded with complete output.
     pub(super) succeeded: u32,
+    pub(super) has_reruns: bool,
 }
 
 struct Task {
@@ -57,6 +58,7 @@ impl Runs {
     fn newest(&mut self, task: u32, container: ContainerId) -> Option<&mut Task> {
         let state = self.tasks.entry(task).or_insert_with(|| Task::new(container, Transcript::default()));
         if container > state.newest {
+            self.has_reruns = true;
             self.succeeded -= u32::from(state.has_succeeded());
             *state = Task::new(container, std::mem::take(&mut state.written));
         }

@@ -39,6 +39,22 @@ fn a_retry_restarts_the_whole_gang_and_a_new_master_remembers_that() {
 }
 
 #[test]
+fn a_gang_that_succeeds_on_a_retry_prints_both_runs_and_exits_0() {
+    let cluster = Cluster::builder().start();
+    let script = format!(
+        "cd '{}'; n=$HEDDLE_GANG_RESTARTS; echo run $n; touch printed$RANK; \
+         until [ -e printed0 -a -e printed1 ]; do sleep 0.1; done; [ $n = 1 ]",
+        cluster.path("")
+    );
+    let outcome = cluster.heddle(&["run", "--gang", "-n", "2", "--retries", "1", "--", "sh", "-c", &script]);
+    for task in ["[0] ", "[1] "] {
+        let lines = outcome.succeeded().lines().filter_map(|line| line.strip_prefix(task));
+        assert_eq!(Vec::from_iter(lines), ["run 0", "run 1"]);
+    }
+    assert_eq!(outcome.stderr.matches("one after the other").count(), 1, "{}", outcome.stderr);
+}
+
+#[test]
 #[ignore = "slow; tests/slow runs it"]
 fn pytorch_from_a_packed_environment_sums_over_a_gang() {
     let cluster = Cluster::builder().nodes(2).start();
