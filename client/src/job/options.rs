@@ -20,6 +20,9 @@ use super::time_limit::TimeLimitOptions;
 use super::variables::VariableOptions;
 use crate::units;
 
+/// The RM takes a submission of 1 MiB, of which the rest of the job needs a little. One byte of a value takes up to four.
+const MAX_LAUNCH_BYTES: usize = 1020 << 10;
+
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -94,9 +97,14 @@ impl Options {
         }
         let launch = self.variables.add_to(Launch::exact(command), warn)?;
         let mut spec = Spec::new(launch);
+        anyhow::ensure!(
+            spec.launch_bytes() <= MAX_LAUNCH_BYTES,
+            "the command and the variables of --env and --env-file are too large: together they may have about 250 KiB. \
+             Send large values with --file"
+        );
         self.shared.add_paths(&mut spec)?;
         self.sweep.apply(&mut spec, &self.command, warn)?;
-        spec.time_limit = self.time_limit.get();
+        spec.time_limit = self.time_limit.get(warn);
         spec.files = self.task_files.task_files()?;
         spec.retries = self.retries;
         spec.vcores = self.vcores.into();

@@ -16,12 +16,14 @@ fn a_task_at_its_time_limit_gets_its_grace_time_and_has_failed() {
         cluster.spawn(&["run", "-n", "3", "--time-limit", "2s", "--grace", "1h", "--", "sh", "-c", script]);
     let script = "trap '' TERM; echo began >&2; sleep 600";
     let options =
-        ["run", "--time-limit", "1s", "--grace", "300ms", "--retries", "1", "--", "sh", "-c", script];
+        ["run", "--time-limit", "1", "--grace", "300ms", "--retries", "1", "--", "sh", "-c", script];
     let stubborn = cluster.heddle(&options);
     assert_contains(stubborn.failed(), &["retry 1 of 1", "reached its time limit", "time limit of 1s"]);
+    assert_contains(&stubborn.stderr, &["--time-limit 1 is in seconds"]);
     let outcome = patient.finish();
     assert_contains(outcome.failed(), &["2 of 3 tasks failed: 1-2", "task 2 failed with exit code -1002"]);
     assert_eq!(outcome.stdout, "[1] saved\n");
+    assert!(!outcome.stderr.contains("is in seconds"));
 }
 
 #[test]

@@ -64,6 +64,18 @@ fn a_file_that_cannot_be_read_is_refused_before_any_cluster_is_needed() {
 }
 
 #[test]
+fn variables_fit_up_to_their_stated_size_and_beyond_it_the_option_is_named() {
+    let cluster = Cluster::builder().start();
+    let run = |count: usize| {
+        let lines = (0..count).map(|index| format!("V{index}={}\n", "z".repeat(50 << 10)));
+        cluster.write("vars", String::from_iter(lines));
+        cluster.heddle(&["run", "--env-file", "vars", "--", "sh", "-c", "echo ${#V4}"])
+    };
+    assert_eq!(run(5).succeeded(), "51200\n");
+    assert_contains(run(6).failed(), &["--env-file", "250 KiB"]);
+}
+
+#[test]
 fn a_million_tasks_run_a_few_at_a_time_through_a_restart_of_the_master() {
     let cluster = Cluster::builder().start();
     cluster.write("lines", String::from_iter((0..1_000_000).map(|line| format!("n{line}\n"))));
