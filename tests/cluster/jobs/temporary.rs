@@ -69,8 +69,8 @@ fn what_cannot_work_is_refused_before_a_cluster_starts() {
     let sandbox = Sandbox::default();
     assert_contains(sandbox.heddle(&["run", "--detach", "--", "true"]).failed(), &["heddle up"]);
     assert_contains(sandbox.heddle(&["run", "--file", "absent.txt", "--", "true"]).failed(), &["absent.txt"]);
-    for flags in
-        [&["-n", "0"][..], &["--memory", "2g..1g"], &["--env", "NAME"], &["--gang", "--opportunistic"]]
+    assert_contains(sandbox.heddle(&["run", "--env", "UNSET_NAME", "--", "true"]).failed(), &["UNSET_NAME"]);
+    for flags in [&["-n", "0"][..], &["--memory", "2g..1g"], &["--env", "=1"], &["--gang", "--opportunistic"]]
     {
         assert_eq!(sandbox.heddle(&[&["run"], flags, &["--", "true"]].concat()).code, 2, "{flags:?}");
     }
