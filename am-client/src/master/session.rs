@@ -25,6 +25,7 @@ use crate::error::{Error, Result};
 const SHORTEST_IDLE: Duration = Duration::from_millis(20);
 /// The time between finish calls, while the RM has not stored the outcome.
 const FINISH_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const MAX_REFUSED_POLLS: u32 = 50;
 
 /// How often a [`MasterSession`] calls an RM that has no news.
 #[derive(Clone, Copy, Debug)]
@@ -92,8 +93,8 @@ pub struct MasterSession {
     rm_long_polls: Option<bool>,
     /// The last call got no reply, so the RM may answer the next one with that call's reply.
     may_be_replayed: bool,
-    /// The last call was a long poll, and the RM refused it.
-    was_poll_refused: bool,
+    /// How many long polls in a row the RM has refused.
+    refused_polls: u32,
     /// No long poll or finish call is sent before this time.
     pause_until: Duration,
 }
@@ -112,7 +113,7 @@ impl MasterSession {
             events: VecDeque::new(),
             rm_long_polls: None,
             may_be_replayed: false,
-            was_poll_refused: false,
+            refused_polls: 0,
             pause_until: Duration::ZERO,
         }
     }
@@ -216,7 +217,7 @@ impl MasterSession {
         if was_long_poll && self.rm_long_polls != Some(true) {
             self.rm_long_polls = Some(reply.was_held);
         }
-        self.was_poll_refused = false;
+        self.refused_polls = 0;
         let may_be_replayed = take(&mut self.may_be_replayed);
         if may_be_replayed || reply.was_held {
             self.state.put_back(sent, false);
@@ -242,10 +243,13 @@ impl MasterSession {
         let was_long_poll = sent.long_poll_ms > 0;
         self.may_be_replayed |= refusal_kind.is_none();
         self.state.put_back(sent, refusal_kind.is_some());
-        // The RM refuses a long poll when a late copy of an earlier call replaces it. Any other cause will
-        // refuse the next call too.
-        if was_long_poll && refusal_kind == Some(RefusalKind::General) && !self.was_poll_refused {
-            self.was_poll_refused = true;
+        // The RM refuses a long poll when a late copy of an earlier call replaces it, and a follower that was
+        // frozen may forward several. Any other cause will refuse every later call too.
+        if was_long_poll
+            && refusal_kind == Some(RefusalKind::General)
+            && self.refused_polls < MAX_REFUSED_POLLS
+        {
+            self.refused_polls += 1;
             return Ok(());
         }
         if is_not_registered(&error) {

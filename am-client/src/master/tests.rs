@@ -197,12 +197,14 @@ fn an_rm_without_long_polls_is_polled_at_the_interval_and_no_call_is_replaced() 
 }
 
 #[test]
-fn only_the_second_refusal_of_a_long_poll_is_an_error() {
+fn only_a_lasting_refusal_of_long_polls_is_an_error() {
     let mut session = session(true);
-    for is_error in [false, true] {
+    for _ in 0..super::session::MAX_REFUSED_POLLS {
         sent_allocate(&mut session, LATER);
-        assert_eq!(refuse(&mut session, RefusalKind::General).is_err(), is_error);
+        refuse(&mut session, RefusalKind::General).unwrap();
     }
+    sent_allocate(&mut session, LATER);
+    assert!(refuse(&mut session, RefusalKind::General).is_err());
 }
 
 #[test]
